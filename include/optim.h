@@ -1,0 +1,344 @@
+/* liboptim: Adam and AdamW, with AMSGrad.
+ *
+ * Part 1 is the optimizer, which owns its state: use it from a training loop.
+ * Part 2 is the context, which says where and how the work runs.
+ * Part 3 is the kernels, which own nothing: use them from a framework.
+ *
+ * Rules for every call:
+ *  - A call that can fail returns a status. After a failure nothing has changed, and
+ *    optim_last_error() says why. The library never prints, exits or aborts.
+ *  - A struct starts with its own size, for output too. Begin it with its _INIT or _DEFAULTS macro,
+ *    or zero it and set `size`. An array of structs has that size as its stride.
+ *  - Structs, names and shapes are read during the call and may go away after it. Buffers stay
+ *    yours, and must live for as long as they are registered.
+ *  - One thread at a time may use a handle. Different handles are independent.
+ */
+#ifndef OPTIM_H
+#define OPTIM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define OPTIM_VERSION_MAJOR 0
+#define OPTIM_VERSION_MINOR 1
+#define OPTIM_VERSION_PATCH 0
+
+#if defined(__GNUC__)
+#define OPTIM_API __attribute__((visibility("default")))
+#else
+#define OPTIM_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum optim_status {
+    OPTIM_OK = 0,
+    OPTIM_ERROR_INVALID = 1,       /* an argument or a field has a value that is not allowed */
+    OPTIM_ERROR_OVERLAP = 2,       /* a buffer that a step writes overlaps another buffer */
+    OPTIM_ERROR_NOT_FOUND = 3,     /* no such tensor, group or buffer */
+    OPTIM_ERROR_OUT_OF_MEMORY = 4, /* an allocation failed */
+    OPTIM_ERROR_UNSUPPORTED = 5    /* valid, but not on this machine or in this combination */
+} optim_status;
+
+/* The cause of this thread's latest failure, with the tensor, the field and the value. Never NULL.
+ * The text lasts until the thread's next failure. */
+OPTIM_API const char *optim_last_error(void);
+
+/* The name of the constant, such as "OPTIM_ERROR_OVERLAP". */
+OPTIM_API const char *optim_status_name(optim_status status);
+
+/* The version of the library that is running, as "major.minor.patch". */
+OPTIM_API const char *optim_version(void);
+
+/* ---- Part 1: the optimizer ------------------------------------------------------------------ */
+
+typedef struct optim_optimizer optim_optimizer;
+typedef struct optim_context optim_context;
+
+/* The hyperparameters of a group of tensors. With t counting a tensor's updates from 1:
+ *
+ *     g  = maximize ? -grad : grad
+ *     p *= 1 - lr * weight_decay   if decoupled_decay, else   g += weight_decay * p
+ *     m += (1 - beta1) * (g - m)
+ *     v  = beta2 * v + (1 - beta2) * g * g
+ *     u  = amsgrad ? (vmax = max(vmax, v)) : v
+ *     p -= lr / (1 - beta1^t) * m / (sqrt(u) / sqrt(1 - beta2^t) + eps)
+ */
+typedef struct optim_config {
+    size_t size;
+    double lr;                  /* finite, >= 0 */
+    double beta1;               /* in [0, 1) */
+    double beta2;               /* in [0, 1) */
+    double eps;                 /* finite, >= 0 */
+    double weight_decay;        /* finite, >= 0 */
+    bool decoupled_decay;       /* AdamW rather than Adam */
+    bool amsgrad;               /* without it, moment2_max is not allocated, read or written */
+    bool maximize;              /* climb the gradient */
+    bool eps_before_correction; /* (sqrt(u) + eps) / sqrt(1 - beta2^t), as Keras does */
+    bool no_bias_correction;    /* take both 1 - beta^t as 1 */
+} optim_config;
+
+/* PyTorch's defaults, as initializers. */
+#define OPTIM_ADAM_DEFAULTS                                                                        \
+    { sizeof(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.0, false, false, false, false, false }
+#define OPTIM_ADAMW_DEFAULTS                                                                       \
+    { sizeof(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.01, true, false, false, false, false }
+
+/* The same for languages without macros. Set config->size first. */
+OPTIM_API optim_status optim_adam_defaults(optim_config *config);
+OPTIM_API optim_status optim_adamw_defaults(optim_config *config);
+
+typedef enum optim_dtype {
+    OPTIM_DTYPE_DEFAULT = 0, /* f32 */
+    OPTIM_F32 = 1,
+    OPTIM_F64 = 2
+} optim_dtype;
+
+#define OPTIM_MAX_DIMS 8
+
+/* One tensor of weights. Every buffer is contiguous and aligned to its element type. Weights and
+ * state may overlap nothing else; gradients may overlap each other. */
+typedef struct optim_tensor {
+    size_t size;
+    const char *name;       /* optional; unique within an optimizer */
+    void *data;             /* the weights, updated in place */
+    void *grad;             /* NULL: no gradient, so a step leaves the tensor and its t alone */
+    int64_t count;          /* elements; may be 0 */
+    optim_dtype dtype;      /* of weights, gradient and moments */
+    int32_t group;          /* whose hyperparameters apply */
+    const double *lr_scale; /* multiplies the group's lr; copied; NULL means 1 */
+    const int64_t *shape;   /* optional: `dims` extents whose product is `count` */
+    int32_t dims;           /* at most OPTIM_MAX_DIMS */
+    bool frozen;            /* never updated, and given no state until it is thawed */
+
+    /* State. Leave all of it NULL and optim_add allocates it. To keep it in your own buffers, as
+     * the kernels require, give all of it, zeroed before the first step. */
+    void *moment1;     /* m */
+    void *moment2;     /* v */
+    void *moment2_max; /* vmax; ignored unless the group has amsgrad */
+    int64_t *step;     /* the updates applied so far; each step adds 1 */
+} optim_tensor;
+
+#define OPTIM_TENSOR_INIT .size = sizeof(optim_tensor)
+
+/* Makes an optimizer whose group 0 has `config`. A NULL context means the CPU with defaults. */
+OPTIM_API optim_status optim_create(optim_context *context, const optim_config *config,
+                                    optim_optimizer **optimizer);
+
+/* Frees the optimizer and the state that it allocated. NULL is allowed. */
+OPTIM_API optim_status optim_destroy(optim_optimizer *optimizer);
+
+/* Registers a tensor. Ids count up from 0 and are never reused; `id` may be NULL. Overlap with
+ * other tensors is reported by the next optim_prepare or step. */
+OPTIM_API optim_status optim_add(optim_optimizer *optimizer, const optim_tensor *tensor,
+                                 int64_t *id);
+
+/* Updates every tensor that has a gradient and is not frozen. It checks and allocates only after a
+ * change to the tensors. */
+OPTIM_API optim_status optim_step(optim_optimizer *optimizer);
+
+/* Does now the checking and allocating that the next step would do. Optional. */
+OPTIM_API optim_status optim_prepare(optim_optimizer *optimizer);
+
+/* -- Groups. Hyperparameters may change between any two steps. */
+
+#define OPTIM_ALL_GROUPS (-1)
+
+/* Groups count up from 1; `group` may be NULL. */
+OPTIM_API optim_status optim_add_group(optim_optimizer *optimizer, const optim_config *config,
+                                       int32_t *group);
+OPTIM_API optim_status optim_set_lr(optim_optimizer *optimizer, int32_t group, double lr);
+OPTIM_API optim_status optim_get_config(const optim_optimizer *optimizer, int32_t group,
+                                        optim_config *config);
+
+/* Turning amsgrad on starts moment2_max as a copy of moment2, in a new buffer or in the one that
+ * you gave with your own state. Turning it off frees the buffer if the optimizer allocated it. */
+OPTIM_API optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
+                                        const optim_config *config);
+
+/* -- Tensors. */
+
+OPTIM_API optim_status optim_find(const optim_optimizer *optimizer, const char *name, int64_t *id);
+
+/* Points a tensor at another gradient, or with NULL at none. Cheap enough for every step. */
+OPTIM_API optim_status optim_set_grad(optim_optimizer *optimizer, int64_t id, void *grad);
+
+/* Points a tensor at weights that have moved. Its state is kept. */
+OPTIM_API optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data);
+
+/* Freezing keeps any state, so that thawing carries on from it. */
+OPTIM_API optim_status optim_set_frozen(optim_optimizer *optimizer, int64_t id, bool frozen);
+OPTIM_API optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id, double lr_scale);
+
+/* Forgets a tensor and frees its state. The other ids stay as they are. */
+OPTIM_API optim_status optim_remove(optim_optimizer *optimizer, int64_t id);
+
+/* Describes a tensor as it is now, with NULL for state that does not exist. Pointers into the
+ * optimizer last until a call adds or removes a tensor, or changes amsgrad. */
+OPTIM_API optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id,
+                                        optim_tensor *tensor);
+
+/* -- State. */
+
+typedef enum optim_state {
+    OPTIM_MOMENT1 = 0,
+    OPTIM_MOMENT2 = 1,
+    OPTIM_MOMENT2_MAX = 2
+} optim_state;
+
+/* Copy elements [first, first + count) of a state buffer to or from `values` in host memory:
+ * doubles for an f64 tensor, floats for any other. */
+OPTIM_API optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, optim_state state,
+                                        int64_t first, int64_t count, void *values);
+OPTIM_API optim_status optim_write_state(optim_optimizer *optimizer, int64_t id, optim_state state,
+                                         int64_t first, int64_t count, const void *values);
+
+/* The number of updates that a tensor has had. */
+OPTIM_API optim_status optim_get_step_count(optim_optimizer *optimizer, int64_t id, int64_t *steps);
+OPTIM_API optim_status optim_set_step_count(optim_optimizer *optimizer, int64_t id, int64_t steps);
+
+/* The bytes that an optimizer has allocated. Your own buffers are not counted. */
+typedef struct optim_memory {
+    size_t size;
+    int64_t total;
+    int64_t moment1;
+    int64_t moment2;
+    int64_t moment2_max;
+    int64_t overhead; /* step counts, names, tables, scratch and padding */
+} optim_memory;
+
+#define OPTIM_MEMORY_INIT .size = sizeof(optim_memory)
+
+OPTIM_API optim_status optim_get_memory(const optim_optimizer *optimizer, optim_memory *memory);
+
+/* -- What a step does besides the update. */
+
+typedef struct optim_step_options {
+    size_t size;
+    const int32_t *skip; /* read by every step: when not 0, no weight, moment or t changes */
+} optim_step_options;
+
+#define OPTIM_STEP_OPTIONS_INIT .size = sizeof(optim_step_options)
+
+/* The options hold for all later steps. NULL turns them all off. */
+OPTIM_API optim_status optim_set_step_options(optim_optimizer *optimizer,
+                                              const optim_step_options *options);
+
+typedef struct optim_report {
+    size_t size;
+    bool skipped;
+} optim_report;
+
+#define OPTIM_REPORT_INIT .size = sizeof(optim_report)
+
+/* What the latest step did. */
+OPTIM_API optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report);
+
+/* ---- Part 2: the context -------------------------------------------------------------------- */
+
+/* Every instruction set and thread count gives the same bits. */
+typedef enum optim_isa {
+    OPTIM_ISA_AUTO = 0, /* the one named by the environment variable OPTIM_ISA, else the best */
+    OPTIM_ISA_PORTABLE = 1,
+    OPTIM_ISA_AVX2 = 2,
+    OPTIM_ISA_AVX512 = 3,
+    OPTIM_ISA_NEON = 4
+} optim_isa;
+
+/* "auto", "portable", "avx2", "avx512" or "neon"; NULL for any other value. */
+OPTIM_API const char *optim_isa_name(optim_isa isa);
+
+/* Whether this build and this CPU can run it. */
+OPTIM_API bool optim_isa_available(optim_isa isa);
+
+/* The `device` of host memory. */
+#define OPTIM_HOST (-1)
+
+/* Takes the place of the library's own allocation, for state and for bookkeeping. */
+typedef struct optim_allocator {
+    size_t size;
+    void *user;
+    /* Returns NULL on failure. `bytes` is never 0, and `alignment` is a power of two. */
+    void *(*allocate)(void *user, size_t bytes, size_t alignment, int32_t device, void *stream);
+    void (*release)(void *user, void *memory, size_t bytes, int32_t device, void *stream);
+    bool zeroes; /* `allocate` returns zeroed memory, so the library need not touch it */
+} optim_allocator;
+
+#define OPTIM_ALLOCATOR_INIT .size = sizeof(optim_allocator)
+
+/* Takes the place of OpenMP. It must call task(work, i) once for each i in [0, task_count), in any
+ * order and on any threads, and return when all have returned. */
+typedef void (*optim_parallel_for)(void *user, int32_t task_count,
+                                   void (*task)(void *work, int32_t index), void *work);
+
+typedef struct optim_context_options {
+    size_t size;
+    optim_isa isa;
+    int32_t threads;                  /* the most to use; 0 follows OpenMP's setting at each step */
+    const optim_allocator *allocator; /* optional; copied */
+    optim_parallel_for parallel_for;  /* optional; needs `threads` */
+    void *parallel_for_user;
+} optim_context_options;
+
+#define OPTIM_CONTEXT_OPTIONS_INIT .size = sizeof(optim_context_options)
+
+/* NULL options mean the CPU with defaults. Optimizers on different threads may share a context for
+ * as long as nobody changes it. */
+OPTIM_API optim_status optim_context_create(const optim_context_options *options,
+                                            optim_context **context);
+
+/* Gives up your handle. The context lives on until its last optimizer is destroyed. NULL is
+ * allowed. */
+OPTIM_API void optim_context_destroy(optim_context *context);
+
+/* The optimizer's context, borrowed: do not destroy it. NULL for a NULL optimizer. */
+OPTIM_API optim_context *optim_get_context(const optim_optimizer *optimizer);
+
+OPTIM_API optim_status optim_context_set_threads(optim_context *context, int32_t threads);
+
+typedef struct optim_context_info {
+    size_t size;
+    optim_isa isa;   /* the one in use */
+    int32_t threads; /* the most that a step would use now; small steps use fewer */
+} optim_context_info;
+
+#define OPTIM_CONTEXT_INFO_INIT .size = sizeof(optim_context_info)
+
+OPTIM_API optim_status optim_context_get_info(const optim_context *context,
+                                              optim_context_info *info);
+
+/* ---- Part 3: the kernels -------------------------------------------------------------------- */
+
+/* Each call checks its tensors and takes one step on them. Tensors bring their own state, and their
+ * `group` is an index into `configs`. The context keeps the scratch, so a call allocates only when
+ * its list is the longest so far. */
+
+/* One tensor. */
+OPTIM_API optim_status optim_adam_dense(optim_context *context, const optim_config *config,
+                                        const optim_tensor *tensor);
+
+/* Any list, in one parallel region: sizes, dtypes, groups and step counts may all differ. */
+OPTIM_API optim_status optim_adam_multi(optim_context *context, const optim_config *configs,
+                                        int32_t config_count, const optim_tensor *tensors,
+                                        int64_t tensor_count);
+
+/* The same with step options. `options` and `report` may be NULL. */
+OPTIM_API optim_status optim_adam_fused(optim_context *context, const optim_config *configs,
+                                        int32_t config_count, const optim_tensor *tensors,
+                                        int64_t tensor_count, const optim_step_options *options,
+                                        optim_report *report);
+
+/* Checks a list once, for many steps. The plan is an optimizer over your state, so all of part 1
+ * applies to it: ids and groups are the indices of the two arrays. Free it with optim_destroy. */
+OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_config *configs,
+                                         int32_t config_count, const optim_tensor *tensors,
+                                         int64_t tensor_count, optim_optimizer **plan);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,58 @@
+# liboptim.so and liboptim.a.
+
+version_part = $(shell sed -n 's/^.define OPTIM_VERSION_$(1) //p' include/optim.h)
+VERSION_MAJOR := $(call version_part,MAJOR)
+VERSION := $(VERSION_MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
+SONAME := liboptim.so.$(VERSION_MAJOR)
+SHARED_FILE := liboptim.so.$(VERSION)
+
+ISAS_x86_64 := avx2 avx512
+ISAS_aarch64 := neon
+ISAS := portable $(ISAS_$(ARCH))
+ISA_FLAGS_avx2 := -mavx2 -mf16c
+ISA_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
+
+# Link-time optimization would mix the instruction sets, and undo the partial link below.
+LIBRARY_FLAGS := -Isrc -fPIC -fvisibility=hidden -fno-lto
+loop_flags = $(ISA_FLAGS_$(1)) -DISA_HEADER='"cpu/isa_$(1).h"' -DPRECISION=$(2) -DLOOPS=loops_$(1)_$(2)
+
+LIBRARY_SOURCES := $(filter-out src/cpu/loops.c,$(wildcard src/base/*.c src/core/*.c src/cpu/*.c))
+LOOP_OBJECTS := $(foreach isa,$(ISAS),$(foreach bits,32 64,$(BUILD)/obj/loops/$(isa)/$(bits).o))
+LIBRARY_OBJECTS = $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o) $(LOOP_OBJECTS)
+LIBRARY_LIBS = -lm -pthread
+
+.PHONY: all
+all: $(BUILD)/liboptim.so $(BUILD)/liboptim.a ## build the shared and the static library
+
+$(BUILD)/obj/src/%.o: src/%.c $(SETTINGS_FILE)
+	$(SAY)
+	$(Q)$(COMPILE) $(LIBRARY_FLAGS) -c $< -o $@
+
+$(LOOP_OBJECTS): $(BUILD)/obj/loops/%.o: src/cpu/loops.c $(SETTINGS_FILE)
+	$(SAY)
+	$(Q)$(COMPILE) $(LIBRARY_FLAGS) $(call loop_flags,$(*D),$(*F)) -c $< -o $@
+
+$(BUILD)/$(SHARED_FILE): $(LIBRARY_OBJECTS) packaging/liboptim.map
+	$(SAY)
+	$(Q)$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=packaging/liboptim.map,--as-needed \
+	    $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
+
+$(BUILD)/liboptim.so: $(BUILD)/$(SHARED_FILE)
+	$(Q)ln -sf $(SHARED_FILE) $(BUILD)/$(SONAME)
+	$(Q)ln -sf $(SONAME) $@
+
+# One object whose inner symbols are local, so that they cannot clash with a program's own.
+$(BUILD)/liboptim.a: $(LIBRARY_OBJECTS)
+	$(SAY)
+	$(Q)$(CC) -r -nostdlib $^ -o $(BUILD)/obj/optim.o
+	$(Q)$(OBJCOPY) --wildcard --keep-global-symbol='optim_*' $(BUILD)/obj/optim.o
+	$(Q)rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/optim.o
+
+# For the programs in this repository, which run from the build folder.
+USE_LIBRARY = -L$(BUILD) -loptim -Wl,-rpath,$(abspath $(BUILD)) -lm
+
+$(BUILD)/obj/%.o: %.c $(SETTINGS_FILE)
+	$(SAY)
+	$(Q)$(COMPILE) $(PROGRAM_FLAGS) -c $< -o $@
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

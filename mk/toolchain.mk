@@ -1,0 +1,39 @@
+# What the compiler can do, and the flags that all C code shares.
+
+ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
+
+OPENMP ?= auto
+ifeq ($(OPENMP),auto)
+override OPENMP := $(shell echo 'int main(void) { return !omp_get_max_threads(); }' | \
+    $(CC) -fopenmp -include omp.h -x c - -o /dev/null 2>/dev/null && echo 1 || echo 0)
+ifeq ($(OPENMP),0)
+$(info $(CC) has no OpenMP, so the library will use one thread)
+endif
+endif
+ifeq ($(filter 0 1,$(OPENMP)),)
+$(error OPENMP is '$(OPENMP)', but must be auto, 1 or 0)
+endif
+OPENMP_FLAG := $(if $(filter 1,$(OPENMP)),-fopenmp)
+
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wdouble-promotion -Wstrict-prototypes \
+    -Wmissing-prototypes -Wvla $(if $(filter 1,$(WERROR)),-Werror)
+LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude
+
+# These follow the user's CFLAGS, since equal bits everywhere depend on them.
+EXACT_MATH := -fno-fast-math -ffp-contract=off -fno-math-errno
+
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) -MMD -MP
+LINK = $(CC) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) $(LDFLAGS)
+
+# Objects depend on this file, which is rewritten when a setting changes.
+SETTINGS_FILE := $(BUILD)/settings
+SETTINGS = $(subst ','\'',$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(OPENMP) $(WERROR) $(RUNNER) $(CUDA_SETTINGS))
+.PHONY: FORCE
+$(SETTINGS_FILE): FORCE
+	@mkdir -p $(@D)
+	@echo '$(SETTINGS)' | cmp -s - $@ || echo '$(SETTINGS)' > $@
+
+# `V=1` shows whole commands.
+Q := $(if $(filter 1,$(V)),,@)
+SAY = @mkdir -p $(@D); $(if $(Q),echo '  $@' >&2,true)

@@ -1,0 +1,60 @@
+/* The one table through which the core reaches a backend, and what it hands over. */
+#ifndef BASE_BACKEND_H
+#define BASE_BACKEND_H
+
+#include "base/heap.h"
+#include "fused/decision.h"
+#include "fused/table.h"
+
+/* Where and how a context runs. Steps only read it. */
+struct device {
+    const struct backend *backend;
+    optim_allocator allocator; /* the caller's; all zero if there is none */
+    int32_t ordinal;           /* OPTIM_HOST for the CPU */
+    void *stream;
+    size_t alignment; /* of state buffers */
+
+    optim_isa isa;
+    int32_t threads;
+    optim_parallel_for parallel_for;
+    void *parallel_for_user;
+};
+
+/* The tensors that one call updates, in order. */
+struct work_list {
+    struct work_item *items;
+    int64_t *grains_before; /* one entry more than items: the last is the total */
+    int32_t count;
+    int32_t chunk_count;
+};
+
+/* The part of a plan that a backend sees. Everything here has been checked. */
+struct engine {
+    const struct device *device;
+    struct heap heap;
+    optim_config *configs;
+    struct slot *slots;
+    int32_t config_count;
+    int32_t slot_count;
+    struct step_settings settings;
+    struct decision decision; /* of the latest step */
+};
+
+struct backend {
+    /* Fills in the backend's part of `device`. */
+    optim_status (*open)(struct device *device, const optim_context_options *options);
+    int32_t (*thread_limit)(const struct device *device);
+
+    /* Memory of the device. `allocate` zeroes it. */
+    optim_status (*allocate)(const struct device *device, size_t bytes, void **memory);
+    void (*release)(const struct device *device, void *memory, size_t bytes);
+    optim_status (*zero)(const struct device *device, void *memory, size_t bytes);
+    /* Either side may be host memory. The copy is complete on return. */
+    optim_status (*copy)(const struct device *device, void *to, const void *from, size_t bytes);
+
+    optim_status (*apply)(struct engine *engine, const struct work_list *work);
+};
+
+extern const struct backend cpu_backend;
+
+#endif

@@ -1,0 +1,49 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MESSAGE_BYTES = 768 };
+
+static _Thread_local char message[MESSAGE_BYTES];
+
+void set_error(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+}
+
+void set_error_subject(const char *format, ...) {
+    char subject[MESSAGE_BYTES / 2];
+    char cause[MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(subject, sizeof subject, format, arguments);
+    va_end(arguments);
+    memcpy(cause, message, sizeof cause);
+    set_error("%s: %s", subject, cause);
+}
+
+const char *optim_last_error(void) {
+    return message;
+}
+
+const char *optim_status_name(optim_status status) {
+    switch (status) {
+    case OPTIM_OK:
+        return "OPTIM_OK";
+    case OPTIM_ERROR_INVALID:
+        return "OPTIM_ERROR_INVALID";
+    case OPTIM_ERROR_OVERLAP:
+        return "OPTIM_ERROR_OVERLAP";
+    case OPTIM_ERROR_NOT_FOUND:
+        return "OPTIM_ERROR_NOT_FOUND";
+    case OPTIM_ERROR_OUT_OF_MEMORY:
+        return "OPTIM_ERROR_OUT_OF_MEMORY";
+    case OPTIM_ERROR_UNSUPPORTED:
+        return "OPTIM_ERROR_UNSUPPORTED";
+    }
+    return "unknown status";
+}

@@ -1,0 +1,29 @@
+/* Failing with a status and a message. */
+#ifndef BASE_ERROR_H
+#define BASE_ERROR_H
+
+#include "optim.h"
+
+/* Sets the text of optim_last_error(). */
+__attribute__((cold, format(printf, 1, 2))) void set_error(const char *format, ...);
+
+/* Puts "<subject>: " before that text. */
+__attribute__((cold, format(printf, 1, 2))) void set_error_subject(const char *format, ...);
+
+/* A macro, so that the compiler and the analyzer see which status comes back. */
+#define FAIL(status, ...) (set_error(__VA_ARGS__), (optim_status)(status))
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        const optim_status tried = (call);                                                         \
+        if (tried != OPTIM_OK)                                                                     \
+            return tried;                                                                          \
+    } while (0)
+
+#define REQUIRE(pointer)                                                                           \
+    do {                                                                                           \
+        if (!(pointer))                                                                            \
+            return FAIL(OPTIM_ERROR_INVALID, "%s is NULL", #pointer);                              \
+    } while (0)
+
+#endif

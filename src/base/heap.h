@@ -1,0 +1,40 @@
+/* Every allocation, through the caller's allocator or the default one, counted and zeroed. */
+#ifndef BASE_HEAP_H
+#define BASE_HEAP_H
+
+#include "optim.h"
+
+enum { CACHE_LINE_BYTES = 64, PAGE_BYTES = 4096 };
+
+struct heap {
+    const struct device *device;
+    int64_t bytes; /* held now */
+};
+
+/* An allocation that remembers its size. All zero when empty. */
+struct block {
+    void *memory;
+    size_t bytes;
+};
+
+enum place {
+    ON_HOST,  /* bookkeeping */
+    ON_DEVICE /* wherever steps run, which may be the host too */
+};
+
+optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes, struct block *block);
+void heap_release(struct heap *heap, enum place place, struct block *block);
+
+/* Makes a host block at least `bytes` long and keeps its contents. It at least doubles, so growing
+ * by one element at a time costs linear time in all. */
+optim_status heap_grow(struct heap *heap, size_t bytes, struct block *block);
+
+/* The default allocator of host memory. */
+optim_status host_allocate(size_t bytes, void **memory);
+void host_release(void *memory, size_t bytes);
+
+static inline size_t round_up(size_t value, size_t multiple) {
+    return (value + multiple - 1) / multiple * multiple;
+}
+
+#endif

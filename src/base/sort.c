@@ -1,0 +1,45 @@
+#include "base/sort.h"
+
+enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, FEW_ENTRIES = 32 };
+
+static void insertion_sort(struct keyed *entries, size_t count) {
+    for (size_t i = 1; i < count; i++) {
+        const struct keyed entry = entries[i];
+        size_t at = i;
+        for (; at > 0 && entries[at - 1].key > entry.key; at--)
+            entries[at] = entries[at - 1];
+        entries[at] = entry;
+    }
+}
+
+static void sort_by_digit(const struct keyed *from, struct keyed *to, size_t count, int shift) {
+    size_t next[DIGITS] = {0};
+    for (size_t i = 0; i < count; i++)
+        next[(from[i].key >> shift) % DIGITS]++;
+    for (size_t digit = 0, before = 0; digit < DIGITS; digit++) {
+        const size_t here = next[digit];
+        next[digit] = before;
+        before += here;
+    }
+    for (size_t i = 0; i < count; i++)
+        to[next[(from[i].key >> shift) % DIGITS]++] = from[i];
+}
+
+struct keyed *sort_by_key(struct keyed *entries, struct keyed *spare, size_t count) {
+    if (count <= FEW_ENTRIES) {
+        insertion_sort(entries, count);
+        return entries;
+    }
+    uint64_t unsorted_bits = 0;
+    for (size_t i = 1; i < count; i++)
+        unsorted_bits |= entries[i].key ^ entries[0].key;
+    while (unsorted_bits) {
+        const int shift = __builtin_ctzll(unsorted_bits);
+        struct keyed *sorted = spare;
+        sort_by_digit(entries, sorted, count, shift);
+        spare = entries;
+        entries = sorted;
+        unsorted_bits &= ~((uint64_t)(DIGITS - 1) << shift);
+    }
+    return entries;
+}

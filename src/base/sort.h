@@ -1,0 +1,16 @@
+/* A stable sort in linear time. Unlike qsort it never allocates. */
+#ifndef BASE_SORT_H
+#define BASE_SORT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct keyed {
+    uint64_t key;
+    uint64_t value;
+};
+
+/* `spare` has room for `count` entries too. Returns whichever of the two holds the result. */
+struct keyed *sort_by_key(struct keyed *entries, struct keyed *spare, size_t count);
+
+#endif

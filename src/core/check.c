@@ -1,0 +1,94 @@
+#include "core/check.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+optim_status check_struct_size(const char *type, size_t size, size_t known_size) {
+    if (size == known_size)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID,
+                "%s.size is %zu, but must be %zu: was the struct begun with its _INIT or _DEFAULTS "
+                "macro, from a header no newer than liboptim %s?",
+                type, size, known_size, optim_version());
+}
+
+optim_status check_count(const char *field, int64_t count, int64_t most) {
+    if (count >= 0 && count <= most)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID, "%s is %" PRId64 ", but must be from 0 to %" PRId64, field,
+                count, most);
+}
+
+optim_status check_non_negative(const char *field, double value) {
+    if (isfinite(value) && value >= 0)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID, "%s is %g, but must be finite and at least 0", field, value);
+}
+
+static optim_status check_beta(const char *field, double value) {
+    if (isfinite(value) && value >= 0 && value < 1)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID, "%s is %.15g, but must be at least 0 and below 1", field,
+                value);
+}
+
+optim_status check_config(const optim_config *config) {
+    TRY(CHECK_STRUCT(config, optim_config));
+    TRY(check_non_negative("lr", config->lr));
+    TRY(check_beta("beta1", config->beta1));
+    TRY(check_beta("beta2", config->beta2));
+    TRY(check_non_negative("eps", config->eps));
+    return check_non_negative("weight_decay", config->weight_decay);
+}
+
+optim_status check_group_config(const optim_config *config, int32_t group) {
+    const optim_status status = check_config(config);
+    if (status != OPTIM_OK)
+        set_error_subject("group %" PRId32, group);
+    return status;
+}
+
+optim_status check_optional_buffer(const char *field, const void *buffer, int64_t count,
+                                   int element_bytes) {
+    const uintptr_t address = (uintptr_t)buffer;
+    uintptr_t bytes = 0;
+    if (address & (uintptr_t)(element_bytes - 1))
+        return FAIL(OPTIM_ERROR_INVALID, "%s is %p, which is not aligned to %d bytes", field,
+                    buffer, element_bytes);
+    if (__builtin_mul_overflow(count, element_bytes, &bytes) || bytes > UINTPTR_MAX - address)
+        return FAIL(OPTIM_ERROR_INVALID,
+                    "%s is %p, and %" PRId64 " elements from there overflow the address space",
+                    field, buffer, count);
+    return OPTIM_OK;
+}
+
+optim_status check_buffer(const char *field, const void *buffer, int64_t count, int element_bytes) {
+    if (!buffer && count > 0)
+        return FAIL(OPTIM_ERROR_INVALID, "%s is NULL", field);
+    return check_optional_buffer(field, buffer, count, element_bytes);
+}
+
+const char *buffer_name(int buffer) {
+    static const char *const names[BUFFER_KINDS] = {[WEIGHTS] = "data",
+                                                    [GRAD] = "grad",
+                                                    [MOMENT1] = "moment1",
+                                                    [MOMENT2] = "moment2",
+                                                    [MOMENT2_MAX] = "moment2_max"};
+    return names[buffer];
+}
+
+struct tensor_label label_tensor(int64_t id, const char *name) {
+    struct tensor_label label;
+    if (!name) {
+        (void)snprintf(label.text, sizeof label.text, "tensor %" PRId64, id);
+        return label;
+    }
+    /* A long name is cut between characters, so that the message stays valid UTF-8. */
+    size_t shown = strnlen(name, 160);
+    while (shown > 0 && ((unsigned char)name[shown] & 0xc0) == 0x80)
+        shown--;
+    (void)snprintf(label.text, sizeof label.text, "tensor %" PRId64 " \"%.*s%s\"", id, (int)shown,
+                   name, name[shown] ? "..." : "");
+    return label;
+}

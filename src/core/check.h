@@ -1,0 +1,46 @@
+/* Checks of single arguments. Each failure names the field and the value. */
+#ifndef CORE_CHECK_H
+#define CORE_CHECK_H
+
+#include "base/error.h"
+#include "core/plan.h"
+
+/* There is one version of each struct so far, so any other size is an error. */
+#define CHECK_STRUCT(pointer, type)                                                                \
+    ((pointer) ? check_struct_size(#type, (pointer)->size, sizeof(type))                           \
+               : FAIL(OPTIM_ERROR_INVALID, "%s is NULL", #pointer))
+
+optim_status check_struct_size(const char *type, size_t size, size_t known_size);
+optim_status check_count(const char *field, int64_t count, int64_t most);
+optim_status check_non_negative(const char *field, double value);
+optim_status check_config(const optim_config *config);
+
+/* A buffer of `count` elements. It may be NULL only when it is empty, or optional. */
+optim_status check_buffer(const char *field, const void *buffer, int64_t count, int element_bytes);
+optim_status check_optional_buffer(const char *field, const void *buffer, int64_t count,
+                                   int element_bytes);
+
+/* Checks a tensor by itself, and gives its slot and record. The record borrows name and shape. */
+optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, bool needs_state,
+                          struct slot *slot, struct record *record);
+
+/* The field of optim_tensor that holds an `enum buffer`. */
+const char *buffer_name(int buffer);
+
+/* How messages refer to a tensor. */
+struct tensor_label {
+    char text[200];
+};
+struct tensor_label label_tensor(int64_t id, const char *name);
+
+/* Passes `status` on, with the tensor named in the message if it is a failure. */
+static inline optim_status blame(optim_status status, int64_t id, const char *name) {
+    if (status != OPTIM_OK)
+        set_error_subject("%s", label_tensor(id, name).text);
+    return status;
+}
+
+/* check_config, with the group named in the message. */
+optim_status check_group_config(const optim_config *config, int32_t group);
+
+#endif

@@ -1,0 +1,14 @@
+#ifndef CORE_CONTEXT_H
+#define CORE_CONTEXT_H
+
+#include <stdatomic.h>
+
+#include "core/plan.h"
+
+struct optim_context {
+    struct device device;
+    atomic_long holders;   /* the caller's handle, and each optimizer */
+    struct plan list_plan; /* the list of the latest kernel call */
+};
+
+#endif

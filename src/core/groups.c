@@ -1,0 +1,90 @@
+/* An optimizer's hyperparameters. */
+#include <inttypes.h>
+
+#include "core/check.h"
+#include "core/optimizer.h"
+#include "core/state.h"
+
+optim_status optim_adam_defaults(optim_config *config) {
+    TRY(CHECK_STRUCT(config, optim_config));
+    *config = (optim_config)OPTIM_ADAM_DEFAULTS;
+    return OPTIM_OK;
+}
+
+optim_status optim_adamw_defaults(optim_config *config) {
+    TRY(CHECK_STRUCT(config, optim_config));
+    *config = (optim_config)OPTIM_ADAMW_DEFAULTS;
+    return OPTIM_OK;
+}
+
+static optim_status check_group(const optim_optimizer *optimizer, int32_t group) {
+    const int32_t count = optimizer->plan.engine.config_count;
+    if (group >= 0 && group < count)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_NOT_FOUND, "group is %" PRId32 ", but there are %" PRId32 " groups",
+                group, count);
+}
+
+static optim_status select_groups(const optim_optimizer *optimizer, int32_t group,
+                                  struct group_range *range) {
+    REQUIRE(optimizer);
+    if (group == OPTIM_ALL_GROUPS) {
+        *range = (struct group_range){0, optimizer->plan.engine.config_count};
+        return OPTIM_OK;
+    }
+    TRY(check_group(optimizer, group));
+    *range = (struct group_range){group, group + 1};
+    return OPTIM_OK;
+}
+
+optim_status optim_add_group(optim_optimizer *optimizer, const optim_config *config,
+                             int32_t *group) {
+    REQUIRE(optimizer);
+    struct engine *engine = &optimizer->plan.engine;
+    const int32_t added = engine->config_count;
+    TRY(check_group_config(config, added));
+    TRY(plan_reserve_configs(&optimizer->plan, (int64_t)added + 1));
+    engine->configs[added] = *config;
+    engine->config_count++;
+    if (group)
+        *group = added;
+    return OPTIM_OK;
+}
+
+optim_status optim_set_lr(optim_optimizer *optimizer, int32_t group, double lr) {
+    struct group_range range;
+    TRY(select_groups(optimizer, group, &range));
+    TRY(check_non_negative("lr", lr));
+    for (int32_t i = range.first; i < range.end; i++)
+        optimizer->plan.engine.configs[i].lr = lr;
+    return OPTIM_OK;
+}
+
+optim_status optim_get_config(const optim_optimizer *optimizer, int32_t group,
+                              optim_config *config) {
+    REQUIRE(optimizer);
+    TRY(check_group(optimizer, group));
+    TRY(CHECK_STRUCT(config, optim_config));
+    *config = optimizer->plan.engine.configs[group];
+    return OPTIM_OK;
+}
+
+optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
+                              const optim_config *config) {
+    struct group_range range;
+    TRY(select_groups(optimizer, group, &range));
+    TRY(check_config(config));
+    struct plan *plan = &optimizer->plan;
+
+    bool switches_amsgrad = false;
+    for (int32_t i = range.first; i < range.end; i++)
+        switches_amsgrad |= plan->engine.configs[i].amsgrad != config->amsgrad;
+    if (switches_amsgrad && config->amsgrad)
+        TRY(start_amsgrad(plan, range));
+    else if (switches_amsgrad)
+        stop_amsgrad(plan, range);
+
+    for (int32_t i = range.first; i < range.end; i++)
+        plan->engine.configs[i] = *config;
+    return OPTIM_OK;
+}

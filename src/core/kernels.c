@@ -1,0 +1,79 @@
+/* The calls on the caller's own buffers. Each loads its list into the context's plan, which skips
+ * the search for overlaps when the buffers are those of the last call. */
+#include <string.h>
+
+#include "core/check.h"
+#include "core/context.h"
+
+static bool same_slot(const struct slot *a, const struct slot *b) {
+    return memcmp(&a->buffers, &b->buffers, sizeof a->buffers) == 0 && a->step == b->step &&
+           a->count == b->count && a->lr_scale == b->lr_scale && a->group == b->group &&
+           same_layout(a->layout, b->layout);
+}
+
+static optim_status load_configs(struct plan *plan, const optim_config *configs, int32_t count) {
+    TRY(plan_reserve_configs(plan, count));
+    if (count > 0)
+        REQUIRE(configs);
+    for (int32_t group = 0; group < count; group++) {
+        TRY(check_group_config(&configs[group], group));
+        plan->engine.configs[group] = configs[group];
+    }
+    plan->engine.config_count = count;
+    return OPTIM_OK;
+}
+
+static optim_status load_tensor(struct plan *plan, const optim_tensor *tensor, int32_t id) {
+    struct slot slot;
+    struct record record;
+    TRY(blame(CHECK_STRUCT(tensor, optim_tensor), id, NULL));
+    TRY(blame(check_tensor(plan, tensor, true, &slot, &record), id, tensor->name));
+    if (!same_slot(&slot, &plan->engine.slots[id])) {
+        plan->engine.slots[id] = slot;
+        plan->slots_changed = true;
+    }
+    if (record.grad != plan->records[id].grad || record.frozen != plan->records[id].frozen)
+        plan->grads_changed = true;
+    plan->records[id] = record;
+    return OPTIM_OK;
+}
+
+static optim_status load_tensors(struct plan *plan, const optim_tensor *tensors, int64_t count) {
+    if (count > 0)
+        REQUIRE(tensors);
+    TRY(plan_reserve_slots(plan, count));
+    if (count != plan->engine.slot_count)
+        plan->slots_changed = true;
+    plan->engine.slot_count = (int32_t)count;
+    for (int32_t id = 0; id < count; id++)
+        TRY(load_tensor(plan, &tensors[id], id));
+    return OPTIM_OK;
+}
+
+optim_status optim_adam_fused(optim_context *context, const optim_config *configs,
+                              int32_t config_count, const optim_tensor *tensors,
+                              int64_t tensor_count, const optim_step_options *options,
+                              optim_report *report) {
+    REQUIRE(context);
+    struct plan *plan = &context->list_plan;
+    if (report)
+        TRY(CHECK_STRUCT(report, optim_report));
+    TRY(load_configs(plan, configs, config_count));
+    TRY(load_tensors(plan, tensors, tensor_count));
+    TRY(plan_set_step_options(plan, options));
+    TRY(plan_step(plan));
+    return report ? plan_get_report(plan, report) : OPTIM_OK;
+}
+
+optim_status optim_adam_multi(optim_context *context, const optim_config *configs,
+                              int32_t config_count, const optim_tensor *tensors,
+                              int64_t tensor_count) {
+    return optim_adam_fused(context, configs, config_count, tensors, tensor_count, NULL, NULL);
+}
+
+optim_status optim_adam_dense(optim_context *context, const optim_config *config,
+                              const optim_tensor *tensor) {
+    REQUIRE(config);
+    REQUIRE(tensor);
+    return optim_adam_multi(context, config, 1, tensor, 1);
+}

@@ -1,0 +1,58 @@
+#include "core/names.h"
+
+#include <string.h>
+
+#include "base/error.h"
+
+enum { FEWEST_CELLS = 16 };
+
+/* FNV-1a. */
+static uint64_t hash_name(const char *name) {
+    uint64_t hash = 0xcbf29ce484222325U;
+    for (; *name; name++)
+        hash = (hash ^ (unsigned char)*name) * 0x100000001b3U;
+    return hash;
+}
+
+static size_t cell_count(const struct name_index *index) {
+    return index->storage.bytes / sizeof(int32_t);
+}
+
+/* The cell that holds the name, or the empty one where it would go. */
+static int32_t *cell_for(const struct name_index *index, const struct plan *plan,
+                         const char *name) {
+    int32_t *cells = index->storage.memory;
+    const uint64_t hash = hash_name(name);
+    for (size_t probe = (size_t)(hash ^ hash >> 32);; probe++) {
+        int32_t *cell = &cells[probe & (cell_count(index) - 1)];
+        if (*cell == 0)
+            return cell;
+        const char *held = plan->records[*cell - 1].name;
+        if (held && strcmp(held, name) == 0)
+            return cell;
+    }
+}
+
+int32_t names_find(const struct name_index *index, const struct plan *plan, const char *name) {
+    return index->used ? *cell_for(index, plan, name) - 1 : -1;
+}
+
+void names_insert(struct name_index *index, const struct plan *plan, int32_t id) {
+    if (!plan->records[id].name)
+        return;
+    *cell_for(index, plan, plan->records[id].name) = id + 1;
+    index->used++;
+}
+
+optim_status names_reserve(struct name_index *index, struct plan *plan) {
+    if (2 * (index->used + 1) <= cell_count(index))
+        return OPTIM_OK;
+    struct name_index larger = {0};
+    const size_t cells = cell_count(index) ? 2 * cell_count(index) : FEWEST_CELLS;
+    TRY(heap_allocate(&plan->engine.heap, ON_HOST, cells * sizeof(int32_t), &larger.storage));
+    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+        names_insert(&larger, plan, id);
+    heap_release(&plan->engine.heap, ON_HOST, &index->storage);
+    *index = larger;
+    return OPTIM_OK;
+}

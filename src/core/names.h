@@ -1,0 +1,19 @@
+/* A hash table from the names of a plan's tensors to their ids. */
+#ifndef CORE_NAMES_H
+#define CORE_NAMES_H
+
+#include "core/plan.h"
+
+struct name_index {
+    struct block storage; /* id + 1 in each cell, or 0; never more than half full */
+    size_t used;          /* removed tensors keep their cell until the table grows */
+};
+
+/* The id, or -1. */
+int32_t names_find(const struct name_index *index, const struct plan *plan, const char *name);
+
+/* Makes room for one more, so that names_insert cannot fail. */
+optim_status names_reserve(struct name_index *index, struct plan *plan);
+void names_insert(struct name_index *index, const struct plan *plan, int32_t id);
+
+#endif

@@ -1,0 +1,101 @@
+/* The life of an optimizer, and its steps. */
+#include "core/optimizer.h"
+
+#include "core/check.h"
+#include "core/context.h"
+
+static optim_status create_empty(optim_context *context, optim_optimizer **optimizer) {
+    if (context)
+        atomic_fetch_add(&context->holders, 1);
+    else
+        TRY(optim_context_create(NULL, &context));
+
+    struct plan plan;
+    struct block block;
+    plan_init(&plan, &context->device);
+    const optim_status status =
+        heap_allocate(&plan.engine.heap, ON_HOST, sizeof(optim_optimizer), &block);
+    if (status != OPTIM_OK) {
+        optim_context_destroy(context);
+        return status;
+    }
+    *optimizer = block.memory;
+    **optimizer = (optim_optimizer){.context = context, .plan = plan};
+    return OPTIM_OK;
+}
+
+static optim_status fill(optim_optimizer *optimizer, const optim_config *configs,
+                         int32_t config_count, const optim_tensor *tensors, int64_t tensor_count) {
+    if (config_count > 0)
+        REQUIRE(configs);
+    if (tensor_count > 0)
+        REQUIRE(tensors);
+    TRY(plan_reserve_configs(&optimizer->plan, config_count));
+    for (int32_t group = 0; group < config_count; group++)
+        TRY(optim_add_group(optimizer, &configs[group], NULL));
+    TRY(plan_reserve_slots(&optimizer->plan, tensor_count));
+    for (int64_t id = 0; id < tensor_count; id++)
+        TRY(add_tensor(optimizer, &tensors[id], true));
+    return plan_prepare(&optimizer->plan);
+}
+
+optim_status optim_plan_create(optim_context *context, const optim_config *configs,
+                               int32_t config_count, const optim_tensor *tensors,
+                               int64_t tensor_count, optim_optimizer **plan) {
+    optim_optimizer *made = NULL;
+    REQUIRE(plan);
+    TRY(create_empty(context, &made));
+    const optim_status status = fill(made, configs, config_count, tensors, tensor_count);
+    if (status == OPTIM_OK)
+        *plan = made;
+    else
+        optim_destroy(made);
+    return status;
+}
+
+optim_status optim_create(optim_context *context, const optim_config *config,
+                          optim_optimizer **optimizer) {
+    REQUIRE(config);
+    REQUIRE(optimizer);
+    return optim_plan_create(context, config, 1, NULL, 0, optimizer);
+}
+
+optim_status optim_destroy(optim_optimizer *optimizer) {
+    if (!optimizer)
+        return OPTIM_OK;
+    struct plan *plan = &optimizer->plan;
+    optim_context *context = optimizer->context;
+    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+        release_tensor(plan, id);
+    heap_release(&plan->engine.heap, ON_HOST, &optimizer->names.storage);
+    plan_release(plan);
+    struct heap heap = plan->engine.heap;
+    heap_release(&heap, ON_HOST, &(struct block){optimizer, sizeof *optimizer});
+    optim_context_destroy(context);
+    return OPTIM_OK;
+}
+
+optim_context *optim_get_context(const optim_optimizer *optimizer) {
+    return optimizer ? optimizer->context : NULL;
+}
+
+optim_status optim_prepare(optim_optimizer *optimizer) {
+    REQUIRE(optimizer);
+    return plan_prepare(&optimizer->plan);
+}
+
+optim_status optim_step(optim_optimizer *optimizer) {
+    REQUIRE(optimizer);
+    return plan_step(&optimizer->plan);
+}
+
+optim_status optim_set_step_options(optim_optimizer *optimizer, const optim_step_options *options) {
+    REQUIRE(optimizer);
+    return plan_set_step_options(&optimizer->plan, options);
+}
+
+optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report) {
+    REQUIRE(optimizer);
+    TRY(CHECK_STRUCT(report, optim_report));
+    return plan_get_report(&optimizer->plan, report);
+}

@@ -1,0 +1,60 @@
+/* A checked list of tensors. The optimizer and every kernel call run through one. */
+#ifndef CORE_PLAN_H
+#define CORE_PLAN_H
+
+#include "base/backend.h"
+#include "base/sort.h"
+
+/* What the host alone needs to know of a tensor, beside its slot. */
+struct record {
+    const char *name;
+    const int64_t *shape;
+    void *grad;
+    void *given_maximum;      /* the caller's moment2_max, kept for when AMSGrad is on */
+    struct block description; /* the optimizer's copy of shape and name */
+    struct block moments;     /* the optimizer's own state: step count, moment1 and moment2 */
+    struct block maximum;     /* and moment2_max, apart so that it can come and go */
+    int32_t dims;
+    bool owns_state;
+    bool frozen;
+    bool removed;
+};
+
+/* The buffers that steps write, sorted by address. */
+struct span_index {
+    struct block storage;
+    const struct keyed *spans;
+    size_t count;
+};
+
+struct work_storage {
+    struct work_list list;
+    struct block items, grains_before;
+};
+
+struct plan {
+    struct engine engine;
+    struct record *records;
+    struct block config_storage, slot_storage, record_storage;
+    struct span_index written;
+    struct work_storage work;
+    bool slots_changed; /* since the last plan_prepare */
+    bool grads_changed;
+};
+
+void plan_init(struct plan *plan, const struct device *device);
+void plan_release(struct plan *plan);
+
+/* Make room, and keep what is there. */
+optim_status plan_reserve_configs(struct plan *plan, int64_t count);
+optim_status plan_reserve_slots(struct plan *plan, int64_t count);
+
+/* Checks what has changed, and lists the work of a step. */
+optim_status plan_prepare(struct plan *plan);
+optim_status plan_step(struct plan *plan);
+
+/* `options` may be NULL. */
+optim_status plan_set_step_options(struct plan *plan, const optim_step_options *options);
+optim_status plan_get_report(struct plan *plan, optim_report *report);
+
+#endif

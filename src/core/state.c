@@ -1,0 +1,108 @@
+#include "core/state.h"
+
+#include "core/check.h"
+
+/* From this size, padding a buffer by up to a page costs little. */
+enum { STAGGERED_BYTES = 256 * 1024, STAGGER_BYTES = 768 };
+
+/* Where a buffer starts in its block, given the bytes in use before it. Large buffers each start
+ * elsewhere in a page: a CPU takes a load for dependent on a store with the same low 12 bits. */
+static size_t place(const struct heap *heap, const struct slot *slot, int buffer, size_t used) {
+    if (buffer_bytes(slot, buffer) < STAGGERED_BYTES)
+        return round_up(used, heap->device->alignment);
+    const size_t within_page = (size_t)(buffer - GRAD) * STAGGER_BYTES;
+    return used + (within_page - used) % PAGE_BYTES;
+}
+
+static optim_status allocate_maximum(struct heap *heap, struct slot *slot, struct record *record) {
+    const size_t start = place(heap, slot, MOMENT2_MAX, 0);
+    TRY(heap_allocate(heap, ON_DEVICE, start + buffer_bytes(slot, MOMENT2_MAX), &record->maximum));
+    slot->buffers.of[MOMENT2_MAX] = (char *)record->maximum.memory + start;
+    return OPTIM_OK;
+}
+
+optim_status allocate_state(struct heap *heap, struct slot *slot, struct record *record) {
+    const size_t moment1 = place(heap, slot, MOMENT1, sizeof *slot->step);
+    const size_t moment2 = place(heap, slot, MOMENT2, moment1 + buffer_bytes(slot, MOMENT1));
+    TRY(heap_allocate(heap, ON_DEVICE, moment2 + buffer_bytes(slot, MOMENT2), &record->moments));
+    const optim_status status =
+        slot->layout.amsgrad ? allocate_maximum(heap, slot, record) : OPTIM_OK;
+    if (status != OPTIM_OK) {
+        release_state(heap, record);
+        return status;
+    }
+    slot->step = record->moments.memory;
+    slot->buffers.of[MOMENT1] = (char *)record->moments.memory + moment1;
+    slot->buffers.of[MOMENT2] = (char *)record->moments.memory + moment2;
+    return OPTIM_OK;
+}
+
+void release_state(struct heap *heap, struct record *record) {
+    heap_release(heap, ON_DEVICE, &record->moments);
+    heap_release(heap, ON_DEVICE, &record->maximum);
+}
+
+static bool in_groups(const struct plan *plan, int32_t id, struct group_range groups) {
+    const int32_t group = plan->engine.slots[id].group;
+    return !plan->records[id].removed && group >= groups.first && group < groups.end;
+}
+
+/* The group's config still holds the old setting while its tensors are switched. */
+static bool is_starting(const struct plan *plan, int32_t id, struct group_range groups) {
+    return in_groups(plan, id, groups) &&
+           !plan->engine.configs[plan->engine.slots[id].group].amsgrad;
+}
+
+static optim_status attach_maximum(struct plan *plan, int32_t id) {
+    struct slot *slot = &plan->engine.slots[id];
+    struct record *record = &plan->records[id];
+    slot->layout.amsgrad = true;
+    if (!has_state(slot))
+        return OPTIM_OK;
+    if (record->owns_state)
+        return allocate_maximum(&plan->engine.heap, slot, record);
+    slot->buffers.of[MOMENT2_MAX] = record->given_maximum;
+    return check_buffer(buffer_name(MOMENT2_MAX), record->given_maximum, slot->count,
+                        element_bytes(slot->layout, MOMENT2_MAX));
+}
+
+static void detach_maximum(struct plan *plan, int32_t id) {
+    heap_release(&plan->engine.heap, ON_DEVICE, &plan->records[id].maximum);
+    plan->engine.slots[id].buffers.of[MOMENT2_MAX] = NULL;
+    plan->engine.slots[id].layout.amsgrad = false;
+    plan->slots_changed = true;
+}
+
+static optim_status seed_maximum(const struct device *device, const struct slot *slot) {
+    if (!has_state(slot) || slot->count == 0)
+        return OPTIM_OK;
+    return device->backend->copy(device, slot->buffers.of[MOMENT2_MAX], slot->buffers.of[MOMENT2],
+                                 buffer_bytes(slot, MOMENT2));
+}
+
+static optim_status attach_and_seed(struct plan *plan, struct group_range groups) {
+    plan->slots_changed = true;
+    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+        if (is_starting(plan, id, groups))
+            TRY(blame(attach_maximum(plan, id), id, plan->records[id].name));
+    /* A buffer of the caller's may overlap another, which must come out before it is written. */
+    TRY(plan_prepare(plan));
+    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+        if (is_starting(plan, id, groups))
+            TRY(seed_maximum(plan->engine.device, &plan->engine.slots[id]));
+    return OPTIM_OK;
+}
+
+optim_status start_amsgrad(struct plan *plan, struct group_range groups) {
+    const optim_status status = attach_and_seed(plan, groups);
+    for (int32_t id = 0; status != OPTIM_OK && id < plan->engine.slot_count; id++)
+        if (is_starting(plan, id, groups))
+            detach_maximum(plan, id);
+    return status;
+}
+
+void stop_amsgrad(struct plan *plan, struct group_range groups) {
+    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+        if (in_groups(plan, id, groups))
+            detach_maximum(plan, id);
+}

@@ -1,0 +1,175 @@
+/* Adding, changing and removing an optimizer's tensors. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/check.h"
+#include "core/optimizer.h"
+#include "core/state.h"
+
+optim_status check_id(const optim_optimizer *optimizer, int64_t id) {
+    REQUIRE(optimizer);
+    const struct plan *plan = &optimizer->plan;
+    if (id < 0 || id >= plan->engine.slot_count)
+        return FAIL(OPTIM_ERROR_NOT_FOUND, "id is %" PRId64 ", but %" PRId32 " tensors were added",
+                    id, plan->engine.slot_count);
+    if (plan->records[id].removed)
+        return FAIL(OPTIM_ERROR_NOT_FOUND, "tensor %" PRId64 " has been removed", id);
+    return OPTIM_OK;
+}
+
+static optim_status copy_description(struct heap *heap, struct record *record) {
+    const size_t shape_bytes = (size_t)record->dims * sizeof *record->shape;
+    const size_t name_bytes = record->name ? strlen(record->name) + 1 : 0;
+    if (!record->shape && !record->name)
+        return OPTIM_OK;
+    TRY(heap_allocate(heap, ON_HOST, shape_bytes + name_bytes, &record->description));
+    char *copy = record->description.memory;
+    if (record->shape)
+        record->shape = memcpy(copy, record->shape, shape_bytes);
+    if (record->name)
+        record->name = memcpy(copy + shape_bytes, record->name, name_bytes);
+    return OPTIM_OK;
+}
+
+static optim_status append(optim_optimizer *optimizer, const optim_tensor *tensor,
+                           bool needs_state) {
+    struct plan *plan = &optimizer->plan;
+    struct heap *heap = &plan->engine.heap;
+    const int32_t id = plan->engine.slot_count;
+    struct slot slot;
+    struct record record;
+    TRY(check_tensor(plan, tensor, needs_state, &slot, &record));
+    if (record.name) {
+        const int32_t holder = names_find(&optimizer->names, plan, record.name);
+        if (holder >= 0)
+            return FAIL(OPTIM_ERROR_INVALID, "name is taken by tensor %" PRId32, holder);
+        TRY(names_reserve(&optimizer->names, plan));
+    }
+    TRY(plan_reserve_slots(plan, (int64_t)id + 1));
+    TRY(copy_description(heap, &record));
+    if (record.owns_state && !record.frozen) {
+        const optim_status status = allocate_state(heap, &slot, &record);
+        if (status != OPTIM_OK) {
+            heap_release(heap, ON_HOST, &record.description);
+            return status;
+        }
+    }
+    plan->engine.slots[id] = slot;
+    plan->records[id] = record;
+    plan->engine.slot_count++;
+    plan->slots_changed = true;
+    names_insert(&optimizer->names, plan, id);
+    return OPTIM_OK;
+}
+
+optim_status add_tensor(optim_optimizer *optimizer, const optim_tensor *tensor, bool needs_state) {
+    const int32_t id = optimizer->plan.engine.slot_count;
+    TRY(blame(CHECK_STRUCT(tensor, optim_tensor), id, NULL));
+    return blame(append(optimizer, tensor, needs_state), id, tensor->name);
+}
+
+optim_status optim_add(optim_optimizer *optimizer, const optim_tensor *tensor, int64_t *id) {
+    REQUIRE(optimizer);
+    REQUIRE(tensor);
+    TRY(add_tensor(optimizer, tensor, false));
+    if (id)
+        *id = optimizer->plan.engine.slot_count - 1;
+    return OPTIM_OK;
+}
+
+void release_tensor(struct plan *plan, int32_t id) {
+    release_state(&plan->engine.heap, &plan->records[id]);
+    heap_release(&plan->engine.heap, ON_HOST, &plan->records[id].description);
+    plan->records[id] = (struct record){.removed = true};
+    plan->engine.slots[id] = (struct slot){0};
+    plan->slots_changed = true;
+}
+
+optim_status optim_remove(optim_optimizer *optimizer, int64_t id) {
+    TRY(check_id(optimizer, id));
+    release_tensor(&optimizer->plan, (int32_t)id);
+    return OPTIM_OK;
+}
+
+optim_status optim_find(const optim_optimizer *optimizer, const char *name, int64_t *id) {
+    REQUIRE(optimizer);
+    REQUIRE(name);
+    REQUIRE(id);
+    const int32_t found = names_find(&optimizer->names, &optimizer->plan, name);
+    if (found < 0)
+        return FAIL(OPTIM_ERROR_NOT_FOUND, "no tensor is named \"%s\"", name);
+    *id = found;
+    return OPTIM_OK;
+}
+
+optim_status optim_set_grad(optim_optimizer *optimizer, int64_t id, void *grad) {
+    TRY(check_id(optimizer, id));
+    struct plan *plan = &optimizer->plan;
+    const struct slot *slot = &plan->engine.slots[id];
+    struct record *record = &plan->records[id];
+    if (grad == record->grad)
+        return OPTIM_OK;
+    TRY(blame(check_optional_buffer("grad", grad, slot->count, element_bytes(slot->layout, GRAD)),
+              id, record->name));
+    record->grad = grad;
+    plan->grads_changed = true;
+    return OPTIM_OK;
+}
+
+optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data) {
+    TRY(check_id(optimizer, id));
+    struct plan *plan = &optimizer->plan;
+    struct slot *slot = &plan->engine.slots[id];
+    if (data == slot->buffers.of[WEIGHTS])
+        return OPTIM_OK;
+    TRY(blame(check_buffer("data", data, slot->count, element_bytes(slot->layout, WEIGHTS)), id,
+              plan->records[id].name));
+    slot->buffers.of[WEIGHTS] = data;
+    plan->slots_changed = true;
+    return OPTIM_OK;
+}
+
+optim_status optim_set_frozen(optim_optimizer *optimizer, int64_t id, bool frozen) {
+    TRY(check_id(optimizer, id));
+    struct plan *plan = &optimizer->plan;
+    struct slot *slot = &plan->engine.slots[id];
+    struct record *record = &plan->records[id];
+    if (!frozen && !has_state(slot)) {
+        TRY(blame(allocate_state(&plan->engine.heap, slot, record), id, record->name));
+        plan->slots_changed = true;
+    }
+    plan->grads_changed |= record->frozen != frozen;
+    record->frozen = frozen;
+    return OPTIM_OK;
+}
+
+optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id, double lr_scale) {
+    TRY(check_id(optimizer, id));
+    struct plan *plan = &optimizer->plan;
+    TRY(blame(check_non_negative("lr_scale", lr_scale), id, plan->records[id].name));
+    plan->engine.slots[id].lr_scale = lr_scale;
+    return OPTIM_OK;
+}
+
+optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, optim_tensor *tensor) {
+    TRY(check_id(optimizer, id));
+    TRY(CHECK_STRUCT(tensor, optim_tensor));
+    const struct slot *slot = &optimizer->plan.engine.slots[id];
+    const struct record *record = &optimizer->plan.records[id];
+    *tensor = (optim_tensor){OPTIM_TENSOR_INIT,
+                             .name = record->name,
+                             .data = slot->buffers.of[WEIGHTS],
+                             .grad = record->grad,
+                             .count = slot->count,
+                             .dtype = (optim_dtype)slot->layout.weights,
+                             .group = slot->group,
+                             .lr_scale = &slot->lr_scale,
+                             .shape = record->shape,
+                             .dims = record->dims,
+                             .frozen = record->frozen,
+                             .moment1 = slot->buffers.of[MOMENT1],
+                             .moment2 = slot->buffers.of[MOMENT2],
+                             .moment2_max = slot->buffers.of[MOMENT2_MAX],
+                             .step = slot->step};
+    return OPTIM_OK;
+}

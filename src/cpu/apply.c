@@ -1,0 +1,97 @@
+#include "cpu/apply.h"
+
+#include "cpu/coefficient_cache.h"
+#include "cpu/dispatch.h"
+#include "cpu/fp_mode.h"
+#include "cpu/threads.h"
+
+struct job {
+    const struct engine *engine;
+    const struct work_list *work;
+    int32_t task_count;
+};
+
+static int64_t first_grain(const struct job *job, int32_t task) {
+    return share_start(job->work->grains_before[job->work->count], task, job->task_count);
+}
+
+static int32_t item_holding(const struct work_list *work, int64_t grain) {
+    int32_t low = 0;
+    for (int32_t high = work->count; high - low > 1;) {
+        const int32_t middle = low + (high - low) / 2;
+        if (work->grains_before[middle] <= grain)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void update_elements(const struct job *job, int32_t index, int64_t first, int64_t end,
+                            struct coefficient_cache *cache) {
+    const struct engine *engine = job->engine;
+    const struct work_item *item = &job->work->items[index];
+    const struct slot *slot = &engine->slots[item->slot];
+    struct run run = {
+        .buffers = buffers_from(slot, item, first), .count = end - first, .layout = slot->layout};
+
+    run.next = run.buffers;
+    if (end == slot->count && index + 1 < job->work->count) {
+        const struct slot *next = &engine->slots[item[1].slot];
+        run.next = next->buffers;
+        run.next.of[GRAD] = item[1].grad;
+        __builtin_prefetch(next->step);
+    }
+    loops_for(engine->device->isa, slot->layout)
+        ->update(&run, cached_coefficients(cache, engine, slot, next_step(*slot->step)));
+}
+
+static void advance_step(const struct job *job, int32_t index) {
+    int64_t *step = job->engine->slots[job->work->items[index].slot].step;
+    *step = next_step(*step);
+}
+
+static void update_share(void *argument, int32_t task) {
+    const struct job *job = argument;
+    const int64_t *before = job->work->grains_before;
+    const int64_t from = first_grain(job, task);
+    const int64_t to = first_grain(job, task + 1);
+    struct coefficient_cache cache = {0};
+    const fp_mode callers_mode = fp_mode_save();
+    fp_mode_set(true);
+
+    for (int32_t i = item_holding(job->work, from); before[i] < to; i++) {
+        const int64_t count = job->engine->slots[job->work->items[i].slot].count;
+        const int64_t first = from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0;
+        const int64_t end = lesser(count, (to - before[i]) * GRAIN_ELEMENTS);
+        if (first < end)
+            update_elements(job, i, first, end, &cache);
+        if (from <= before[i] && before[i + 1] <= to)
+            advance_step(job, i);
+    }
+    fp_mode_restore(&callers_mode);
+}
+
+/* The step count of a tensor that tasks share must stand until all of them have read it. */
+static void advance_shared_steps(const struct job *job) {
+    int32_t advanced_last = -1;
+    for (int32_t task = 1; task < job->task_count; task++) {
+        const int64_t cut = first_grain(job, task);
+        const int32_t index = item_holding(job->work, cut);
+        if (job->work->grains_before[index] < cut && index != advanced_last) {
+            advance_step(job, index);
+            advanced_last = index;
+        }
+    }
+}
+
+optim_status cpu_apply(struct engine *engine, const struct work_list *work) {
+    engine->decision = decide(&engine->settings);
+    if (engine->decision.skip || work->count == 0)
+        return OPTIM_OK;
+    const int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
+    struct job job = {engine, work, tasks_for(engine->device, elements)};
+    run_tasks(engine->device, job.task_count, update_share, &job);
+    advance_shared_steps(&job);
+    return OPTIM_OK;
+}

@@ -1,0 +1,9 @@
+/* The update of a work list, shared among threads by elements. */
+#ifndef CPU_APPLY_H
+#define CPU_APPLY_H
+
+#include "base/backend.h"
+
+optim_status cpu_apply(struct engine *engine, const struct work_list *work);
+
+#endif

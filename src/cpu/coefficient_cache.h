@@ -1,0 +1,27 @@
+/* Neighbouring tensors mostly share their coefficients, and working them out takes as long as
+ * updating a hundred elements. */
+#ifndef CPU_COEFFICIENT_CACHE_H
+#define CPU_COEFFICIENT_CACHE_H
+
+#include "base/backend.h"
+#include "fused/coefficients.h"
+
+enum { CACHED_GROUPS = 4 };
+
+/* One thread's, for one step. Zeroed, it is empty. */
+struct coefficient_cache {
+    struct cached_coefficients {
+        int64_t t;
+        uint64_t lr_scale_bits;
+        int32_t group;
+        bool f64;
+        struct coefficients coefficients;
+    } entries[CACHED_GROUPS];
+};
+
+/* For update number `t` of a slot. Expects fp_mode_set(true), and leaves it so. */
+const struct coefficients *cached_coefficients(struct coefficient_cache *cache,
+                                               const struct engine *engine, const struct slot *slot,
+                                               int64_t t);
+
+#endif

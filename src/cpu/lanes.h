@@ -1,0 +1,53 @@
+/* The lane primitives that the compiler's vector types give every instruction set, for vectors of
+ * VECTOR_BYTES and reals of PRECISION bits. */
+#ifndef CPU_LANES_H
+#define CPU_LANES_H
+
+#include <string.h>
+
+#include "cpu/fp_mode.h"
+
+#if PRECISION == 64
+typedef double real;
+typedef int64_t real_bits;
+#define REAL_MIN DBL_MIN
+#else
+typedef float real;
+typedef int32_t real_bits;
+#define REAL_MIN FLT_MIN
+#endif
+
+typedef real reals __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_bits lane_mask __attribute__((vector_size(VECTOR_BYTES)));
+
+enum { IS_F64 = PRECISION == 64, LANES = VECTOR_BYTES / sizeof(real) };
+
+#define HARDWARE_FLUSH CPU_FLUSH
+
+LANEWISE reals splat(real x) {
+    return x - (reals){0}; /* a sum would lose the sign of -0 */
+}
+
+LANEWISE reals choose(lane_mask mask, reals yes, reals no) {
+    return (reals)((mask & (lane_mask)yes) | (~mask & (lane_mask)no));
+}
+
+LANEWISE reals magnitude(reals x) {
+    return (reals)((lane_mask)x & ~(lane_mask)splat((real)-0.0));
+}
+
+LANEWISE lane_mask is_nan(reals x) {
+    return x != x; // NOLINT(misc-redundant-expression)
+}
+
+LANEWISE reals load_reals(const char *buffer, int64_t i) {
+    reals x;
+    memcpy(&x, buffer + i * (int64_t)sizeof(real), sizeof x);
+    return x;
+}
+
+LANEWISE void store_reals(char *buffer, int64_t i, reals x) {
+    memcpy(buffer + i * (int64_t)sizeof(real), &x, sizeof x);
+}
+
+#endif

@@ -1,0 +1,75 @@
+#include "cpu/threads.h"
+
+/* A share of this size takes several times as long as waking a team. */
+enum { ELEMENTS_PER_TASK = 8192 };
+
+#ifdef _OPENMP
+
+#include <omp.h>
+#include <pthread.h>
+
+/* Written only in a new child, while it has one thread. */
+static bool forked;
+
+static void note_fork(void) {
+    forked = true;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+static int32_t own_thread_limit(int32_t requested) {
+    return requested ? requested : omp_get_max_threads();
+}
+
+/* The team may be smaller than asked for, as it is inside the caller's own parallel region. */
+static void run_team(int32_t count, void (*task)(void *, int32_t), void *work) {
+#pragma omp parallel for num_threads(count) schedule(static, 1)
+    for (int32_t index = 0; index < count; index++)
+        task(work, index);
+}
+
+static void run_on_own_threads(int32_t count, void (*task)(void *, int32_t), void *work) {
+    if (!forked) {
+        run_team(count, task, work);
+        return;
+    }
+    /* libgomp would wait for ever on its pool, whose threads stayed in the parent. It never takes
+     * a nested team from the pool. */
+#pragma omp parallel num_threads(1)
+    run_team(count, task, work);
+}
+
+#else
+
+static int32_t own_thread_limit(int32_t requested) {
+    (void)requested;
+    return 1;
+}
+
+static void run_on_own_threads(int32_t count, void (*task)(void *, int32_t), void *work) {
+    for (int32_t index = 0; index < count; index++)
+        task(work, index);
+}
+
+#endif
+
+int32_t thread_limit(const struct device *device) {
+    return device->parallel_for ? device->threads : own_thread_limit(device->threads);
+}
+
+int32_t tasks_for(const struct device *device, int64_t elements) {
+    const int64_t worthwhile = elements / ELEMENTS_PER_TASK;
+    return worthwhile < 2 ? 1 : (int32_t)lesser(worthwhile, thread_limit(device));
+}
+
+void run_tasks(const struct device *device, int32_t count, void (*task)(void *, int32_t),
+               void *work) {
+    if (count == 1)
+        task(work, 0);
+    else if (device->parallel_for)
+        device->parallel_for(device->parallel_for_user, count, task, work);
+    else
+        run_on_own_threads(count, task, work);
+}

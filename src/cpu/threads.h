@@ -1,0 +1,22 @@
+/* Running tasks in parallel, on OpenMP or on the caller's threads. */
+#ifndef CPU_THREADS_H
+#define CPU_THREADS_H
+
+#include "base/backend.h"
+
+int32_t thread_limit(const struct device *device);
+
+/* How many tasks it pays to make of this many elements. */
+int32_t tasks_for(const struct device *device, int64_t elements);
+
+/* Calls task(work, i) for each i in [0, count). Task i goes to the same thread at every step, so
+ * the state stays in that thread's cache and on its memory node. */
+void run_tasks(const struct device *device, int32_t count, void (*task)(void *, int32_t),
+               void *work);
+
+/* Where the share of task `index` starts, when `count` tasks split `total` units. */
+static inline int64_t share_start(int64_t total, int32_t index, int32_t count) {
+    return total / count * index + lesser(index, total % count);
+}
+
+#endif

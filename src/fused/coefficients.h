@@ -1,0 +1,89 @@
+/* The constants of one tensor's update. Host and device must agree on every bit, so this uses only
+ * correctly rounded operations, and runs in the default floating-point mode. */
+#ifndef FUSED_COEFFICIENTS_H
+#define FUSED_COEFFICIENTS_H
+
+#include "fused/shared.h"
+
+/* Each is already rounded to the precision of the update. */
+struct coefficients {
+    double grad_factor;
+    double grad_shift; /* a power of two that holds what of the factor is out of range; mostly 1 */
+    double coupled_decay;
+    double weight_keep;
+    double one_minus_beta1;
+    double beta2;
+    double one_minus_beta2;
+    double eps;
+    double step_size;
+    bool shifts_grad;
+    bool couples_decay;
+    bool forgets_moment1;
+};
+
+/* Total, because a step count in device memory cannot be checked without a wait. */
+SHARED int64_t next_step(int64_t steps_done) {
+    if (steps_done < 0)
+        return 1;
+    return steps_done == INT64_MAX ? steps_done : steps_done + 1;
+}
+
+/* 1 - beta^t, by squaring: `pow` differs from one platform to the next. */
+SHARED double bias_correction(double beta, int64_t t) {
+    const double negligible = 0x1p-60; /* stopping here also keeps clear of subnormals */
+    double power = 1;
+    for (; t > 0; t /= 2) {
+        if (beta < negligible)
+            return 1;
+        if (t % 2)
+            power *= beta;
+        beta *= beta;
+    }
+    return 1 - power;
+}
+
+SHARED double smallest_normal(bool f64) {
+    return f64 ? DBL_MIN : (double)FLT_MIN;
+}
+
+SHARED double in_precision(double value, bool f64) {
+    const double rounded = f64 ? value : (double)(float)value;
+    return fabs(rounded) < smallest_normal(f64) ? 0 : rounded;
+}
+
+SHARED struct coefficients coefficients_for(const optim_config *config, double lr_scale, int64_t t,
+                                            double grad_factor, bool f64) {
+    const double smallest = smallest_normal(f64);
+    const double lr = config->lr * lr_scale;
+    const bool corrects = !config->no_bias_correction;
+    const double correction1 = corrects ? bias_correction(config->beta1, t) : 1;
+    const double root_correction2 = corrects ? sqrt(bias_correction(config->beta2, t)) : 1;
+    struct coefficients c;
+
+    /* A factor such as 2^-127 must not be flushed, so it is applied in two parts. */
+    c.grad_shift = 1;
+    if (fabs(grad_factor) < smallest)
+        c.grad_shift = smallest;
+    else if (fabs(grad_factor) > 1 / smallest)
+        c.grad_shift = 1 / smallest;
+    c.shifts_grad = c.grad_shift != 1;
+    c.grad_factor = in_precision((config->maximize ? -1 : 1) * grad_factor / c.grad_shift, f64);
+
+    c.couples_decay = !config->decoupled_decay && config->weight_decay != 0;
+    c.coupled_decay = in_precision(config->weight_decay, f64);
+    c.weight_keep = config->decoupled_decay ? in_precision(1 - lr * config->weight_decay, f64) : 1;
+
+    c.forgets_moment1 = config->beta1 == 0;
+    c.one_minus_beta1 = in_precision(1 - config->beta1, f64);
+    c.beta2 = in_precision(config->beta2, f64);
+    c.one_minus_beta2 = in_precision(1 - config->beta2, f64);
+
+    /* Moving the second correction into these two leaves one division for each element. */
+    c.step_size = in_precision(lr / correction1 * root_correction2, f64);
+    c.eps = in_precision(config->eps * (config->eps_before_correction ? 1 : root_correction2), f64);
+    if (c.eps == 0 && config->eps > 0)
+        c.eps = smallest; /* or a zero gradient would give 0 / 0 */
+    return c;
+}
+
+#endif

@@ -1,0 +1,48 @@
+/* Adam, AdamW and AMSGrad, for every backend and format.
+ *
+ * Included once for each precision, after fused/arithmetic.h, so it has no guard. */
+
+/* `struct coefficients`, with each value in every lane. */
+struct rule {
+    reals grad_factor, grad_shift, coupled_decay, weight_keep;
+    reals one_minus_beta1, beta2, one_minus_beta2, eps, step_size;
+    bool shifts_grad, couples_decay, forgets_moment1;
+};
+
+struct values {
+    reals p, g, m, v, vmax;
+};
+
+LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad) {
+    reals g = mul(r->grad_factor, x.g);
+    if (r->shifts_grad)
+        g = mul(r->grad_shift, g);
+    if (r->couples_decay)
+        g = add(g, mul(r->coupled_decay, x.p));
+
+    x.m = r->forgets_moment1 ? g : add(x.m, mul(r->one_minus_beta1, sub(g, x.m)));
+    x.v = add(mul(r->beta2, x.v), mul(mul(r->one_minus_beta2, g), g));
+    if (amsgrad)
+        x.vmax = maximum(x.vmax, x.v);
+
+    const reals direction = divide(x.m, add(square_root(amsgrad ? x.vmax : x.v), r->eps));
+    x.p = sub(mul(r->weight_keep, x.p), mul(r->step_size, direction));
+    return x;
+}
+
+LANEWISE struct rule rule_from(const struct coefficients *c) {
+    struct rule r;
+    r.grad_factor = splat((real)c->grad_factor);
+    r.grad_shift = splat((real)c->grad_shift);
+    r.coupled_decay = splat((real)c->coupled_decay);
+    r.weight_keep = splat((real)c->weight_keep);
+    r.one_minus_beta1 = splat((real)c->one_minus_beta1);
+    r.beta2 = splat((real)c->beta2);
+    r.one_minus_beta2 = splat((real)c->one_minus_beta2);
+    r.eps = splat((real)c->eps);
+    r.step_size = splat((real)c->step_size);
+    r.shifts_grad = c->shifts_grad;
+    r.couples_decay = c->couples_decay;
+    r.forgets_moment1 = c->forgets_moment1;
+    return r;
+}

@@ -1,0 +1,33 @@
+/* This folder is compiled as C for the CPU and as C++ for the GPU. */
+#ifndef FUSED_SHARED_H
+#define FUSED_SHARED_H
+
+#include <float.h>
+#include <math.h>
+
+#include "optim.h"
+
+/* Always inlined, so that constant arguments specialize the code. LANEWISE functions use a target's
+ * lane primitives, which on the GPU exist in device code alone. */
+#ifdef __CUDACC__
+#define SHARED static __host__ __device__ __forceinline__
+#define LANEWISE static __device__ __forceinline__
+#define UNROLLED _Pragma("unroll")
+#else
+#define SHARED static inline __attribute__((always_inline))
+#define LANEWISE SHARED
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+/* What a target does with subnormals by itself while an update runs. */
+enum flush { NO_FLUSH, FLUSH_BEFORE_ROUNDING, FLUSH_AFTER_ROUNDING };
+
+SHARED int64_t lesser(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+SHARED int64_t divide_up(int64_t value, int64_t divisor) {
+    return value / divisor + (value % divisor != 0);
+}
+
+#endif
