@@ -1,0 +1,66 @@
+/* Runs each test in a process of its own. Arguments are patterns of the "suite/name"s to run. */
+#include <criterion/criterion.h>
+#include <fnmatch.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { MOST_TESTS = 1024, SECONDS_PER_TEST = 600 };
+
+static struct {
+    const char *name;
+    void (*body)(void);
+} tests[MOST_TESTS];
+static int test_count;
+
+void register_test(const char *name, void (*body)(void)) {
+    if (test_count == MOST_TESTS)
+        abort();
+    tests[test_count].name = name;
+    tests[test_count++].body = body;
+}
+
+void end_test(int outcome, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+    _exit(outcome);
+}
+
+static int outcome_of(int test) {
+    fflush(NULL);
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(SECONDS_PER_TEST);
+        tests[test].body();
+        exit(0);
+    }
+    int status = 0;
+    if (child < 0 || waitpid(child, &status, 0) != child || !WIFEXITED(status))
+        return TEST_FAILED;
+    return WEXITSTATUS(status);
+}
+
+int main(int argc, char **argv) {
+    int passed = 0, failed = 0, skipped = 0;
+    for (int test = 0; test < test_count; test++) {
+        bool wanted = argc == 1;
+        for (int i = 1; i < argc; i++)
+            wanted |= fnmatch(argv[i], tests[test].name, 0) == 0;
+        if (!wanted)
+            continue;
+        const int outcome = outcome_of(test);
+        if (outcome != 0)
+            printf("%s %s\n", outcome == TEST_SKIPPED ? "SKIP" : "FAIL", tests[test].name);
+        passed += outcome == 0;
+        skipped += outcome == TEST_SKIPPED;
+        failed += outcome != 0 && outcome != TEST_SKIPPED;
+    }
+    printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
+    return failed > 0 || passed == 0;
+}

@@ -1,0 +1,149 @@
+#include "support/routes.h"
+
+#include <stdlib.h>
+
+const char *route_name(enum route route) {
+    static const char *const names[ROUTES] = {"dense", "multi", "fused", "plan", "object"};
+    return names[route];
+}
+
+optim_context *make_context(optim_context_options options) {
+    optim_context *context = NULL;
+    OK(optim_context_create(&options, &context));
+    return context;
+}
+
+optim_optimizer *make_optimizer(optim_config config) {
+    optim_context *context = make_context(device_options());
+    optim_optimizer *optimizer = NULL;
+    OK(optim_create(context, &config, &optimizer));
+    optim_context_destroy(context);
+    return optimizer;
+}
+
+struct trial begin_trial(enum route route, optim_config *configs, int config_count,
+                         optim_tensor *tensors, int tensor_count) {
+    return (struct trial){.route = route,
+                          .configs = configs,
+                          .config_count = config_count,
+                          .tensors = tensors,
+                          .tensor_count = tensor_count,
+                          .report = {OPTIM_REPORT_INIT}};
+}
+
+enum direction { INTO_OPTIMIZER, OUT_OF_OPTIMIZER };
+
+static void move_state(const struct trial *trial, int id, enum direction direction) {
+    const optim_tensor *tensor = &trial->tensors[id];
+    optim_tensor owned = {OPTIM_TENSOR_INIT};
+    OK(optim_get_tensor(trial->optimizer, id, &owned));
+    if (!owned.step)
+        return;
+    for (enum part part = M; part < PARTS; part++) {
+        if (!part_of(&owned, part))
+            continue;
+        const optim_state state = (optim_state)(part - M);
+        const size_t bytes = (size_t)tensor->count * part_width(tensor, part);
+        void *values = malloc(bytes + 1);
+        if (direction == INTO_OPTIMIZER) {
+            to_host(values, part_of(tensor, part), bytes);
+            OK(optim_write_state(trial->optimizer, id, state, 0, tensor->count, values));
+        } else {
+            OK(optim_read_state(trial->optimizer, id, state, 0, tensor->count, values));
+            to_device(part_of(tensor, part), values, bytes);
+        }
+        free(values);
+    }
+    int64_t steps = steps_of(tensor);
+    if (direction == INTO_OPTIMIZER)
+        OK(optim_set_step_count(trial->optimizer, id, steps));
+    OK(optim_get_step_count(trial->optimizer, id, &steps));
+    set_steps(tensor, steps);
+}
+
+#define PASS_ON(call)                                                                              \
+    do {                                                                                           \
+        const optim_status status = (call);                                                        \
+        if (status != OPTIM_OK)                                                                    \
+            return status;                                                                         \
+    } while (0)
+
+static optim_status create_object(struct trial *trial) {
+    PASS_ON(optim_create(trial->context, trial->configs, &trial->optimizer));
+    for (int group = 1; group < trial->config_count; group++)
+        PASS_ON(optim_add_group(trial->optimizer, &trial->configs[group], NULL));
+    for (int id = 0; id < trial->tensor_count; id++) {
+        const optim_tensor tensor = without_state(trial->tensors[id]);
+        PASS_ON(optim_add(trial->optimizer, &tensor, NULL));
+        move_state(trial, id, INTO_OPTIMIZER);
+    }
+    return OPTIM_OK;
+}
+
+static optim_status step_optimizer(struct trial *trial) {
+    if (!trial->optimizer) {
+        PASS_ON(trial->route == OBJECT
+                    ? create_object(trial)
+                    : optim_plan_create(trial->context, trial->configs, trial->config_count,
+                                        trial->tensors, trial->tensor_count, &trial->optimizer));
+        PASS_ON(optim_set_step_options(trial->optimizer, trial->options));
+    }
+    for (int group = 0; group < trial->config_count; group++)
+        PASS_ON(optim_set_config(trial->optimizer, group, &trial->configs[group]));
+    for (int id = 0; id < trial->tensor_count; id++) {
+        const optim_tensor *tensor = &trial->tensors[id];
+        PASS_ON(optim_set_grad(trial->optimizer, id, tensor->grad));
+        if (tensor->lr_scale)
+            PASS_ON(optim_set_lr_scale(trial->optimizer, id, *tensor->lr_scale));
+    }
+    PASS_ON(optim_step(trial->optimizer));
+    for (int id = 0; trial->route == OBJECT && id < trial->tensor_count; id++)
+        move_state(trial, id, OUT_OF_OPTIMIZER);
+    return optim_get_report(trial->optimizer, &trial->report);
+}
+
+static optim_status step_one_by_one(const struct trial *trial) {
+    for (int id = 0; id < trial->tensor_count; id++) {
+        optim_tensor tensor = trial->tensors[id];
+        const optim_config *config = &trial->configs[tensor.group];
+        tensor.group = 0;
+        PASS_ON(optim_adam_dense(trial->context, config, &tensor));
+    }
+    return OPTIM_OK;
+}
+
+optim_status try_step(struct trial *trial) {
+    EXPECT(!trial->options || trial->route >= FUSED);
+    if (!trial->context)
+        trial->context = make_context(device_options());
+    switch (trial->route) {
+    case DENSE:
+        return step_one_by_one(trial);
+    case MULTI:
+        return optim_adam_multi(trial->context, trial->configs, trial->config_count, trial->tensors,
+                                trial->tensor_count);
+    case FUSED:
+        return optim_adam_fused(trial->context, trial->configs, trial->config_count, trial->tensors,
+                                trial->tensor_count, trial->options, &trial->report);
+    default:
+        return step_optimizer(trial);
+    }
+}
+
+void take_steps(struct trial *trial, int count) {
+    for (int i = 0; i < count; i++)
+        OK(try_step(trial));
+}
+
+void end_trial(struct trial *trial) {
+    OK(optim_destroy(trial->optimizer));
+    optim_context_destroy(trial->context);
+    trial->optimizer = NULL;
+    trial->context = NULL;
+}
+
+void step_once(enum route route, optim_config config, optim_tensor *tensors, int tensor_count) {
+    struct trial trial = begin_trial(route, &config, 1, tensors, tensor_count);
+    take_steps(&trial, 1);
+    end_trial(&trial);
+}

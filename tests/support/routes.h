@@ -1,0 +1,49 @@
+/* Stepping one list through any of the library's calls, so that a case is written once. */
+#ifndef SUPPORT_ROUTES_H
+#define SUPPORT_ROUTES_H
+
+#include "support/tensors.h"
+
+enum route { DENSE, MULTI, FUSED, PLAN, OBJECT, ROUTES };
+
+/* The arrays stay the test's: a step takes the configs, gradient pointers and lr scales as they are
+ * then. On the OBJECT route the optimizer owns the state, which starts as the tensors' and is
+ * copied back to them after each step. */
+struct trial {
+    enum route route;
+    optim_config *configs;
+    int config_count;
+    optim_tensor *tensors;
+    int tensor_count;
+    const optim_step_options *options; /* only on routes from FUSED on */
+    optim_report report;               /* likewise */
+    optim_context *context;            /* if NULL, the first step makes one on the device */
+    optim_optimizer *optimizer;
+};
+
+struct trial begin_trial(enum route route, optim_config *configs, int config_count,
+                         optim_tensor *tensors, int tensor_count);
+optim_status try_step(struct trial *trial);
+void take_steps(struct trial *trial, int count);
+
+/* Destroys the optimizer and the context. The buffers stay. */
+void end_trial(struct trial *trial);
+
+/* A whole trial of one step. */
+void step_once(enum route route, optim_config config, optim_tensor *tensors, int tensor_count);
+
+optim_context *make_context(optim_context_options options);
+
+/* An optimizer on the device under test. */
+optim_optimizer *make_optimizer(optim_config config);
+
+const char *route_name(enum route route);
+
+/* These declare `route` and `dtype` for the statement that follows. */
+#define EACH_ROUTE_FROM(first)                                                                     \
+    for (enum route route = (first); route < ROUTES && (set_scene("%s", route_name(route)), true); \
+         route++)
+#define EACH_ROUTE() EACH_ROUTE_FROM (DENSE)
+#define EACH_PRECISION() for (optim_dtype dtype = OPTIM_F32; dtype <= OPTIM_F64; dtype++)
+
+#endif

@@ -1,0 +1,211 @@
+#include "support/tensors.h"
+
+#include <stdlib.h>
+
+enum { MARGIN = 256, SENTINEL = 0xa5 };
+
+static _Thread_local struct allocation {
+    struct allocation *earlier;
+    char *device; /* NULL for scratch */
+    size_t start, bytes;
+    _Alignas(max_align_t) char scratch[];
+} * latest;
+
+static struct allocation *remember(size_t scratch_bytes) {
+    struct allocation *allocation = calloc(1, sizeof *allocation + scratch_bytes);
+    EXPECT(allocation);
+    allocation->earlier = latest;
+    return latest = allocation;
+}
+
+void *make_scratch(size_t bytes) {
+    return remember(bytes)->scratch;
+}
+
+void *make_buffer(size_t bytes, size_t offset_bytes) {
+    struct allocation *buffer = remember(0);
+    buffer->start = MARGIN + offset_bytes;
+    buffer->bytes = bytes;
+    const size_t total = buffer->start + bytes + MARGIN;
+    char *image = malloc(total);
+    buffer->device = device_allocate(total);
+    EXPECT(image && buffer->device);
+    memset(image, SENTINEL, total);
+    memset(image + buffer->start, 0, bytes);
+    to_device(buffer->device, image, total);
+    free(image);
+    return buffer->device + buffer->start;
+}
+
+void *make_copy(const void *values, size_t bytes) {
+    void *buffer = make_buffer(bytes, 0);
+    to_device(buffer, values, bytes);
+    return buffer;
+}
+
+static void expect_sentinel(const char *margin) {
+    unsigned char bytes[MARGIN];
+    to_host(bytes, margin, MARGIN);
+    for (int i = 0; i < MARGIN; i++)
+        EXPECT(bytes[i] == SENTINEL);
+}
+
+void release_buffers(void) {
+    while (latest) {
+        struct allocation *done = latest;
+        if (done->device) {
+            expect_sentinel(done->device + done->start - MARGIN);
+            expect_sentinel(done->device + done->start + done->bytes);
+            device_release(done->device);
+        }
+        latest = done->earlier;
+        free(done);
+    }
+}
+
+void *part_of(const optim_tensor *tensor, enum part part) {
+    void *parts[PARTS] = {tensor->data, tensor->grad, tensor->moment1, tensor->moment2,
+                          tensor->moment2_max};
+    return parts[part];
+}
+
+static optim_dtype part_dtype(const optim_tensor *tensor, enum part part) {
+    (void)part;
+    return tensor->dtype == OPTIM_F64 ? OPTIM_F64 : OPTIM_F32;
+}
+
+size_t part_width(const optim_tensor *tensor, enum part part) {
+    return part_dtype(tensor, part) == OPTIM_F64 ? sizeof(double) : sizeof(float);
+}
+
+static void encode(optim_dtype dtype, void *raw, int64_t i, double value) {
+    if (dtype == OPTIM_F64)
+        ((double *)raw)[i] = value;
+    else
+        ((float *)raw)[i] = (float)value;
+}
+
+static double decode(optim_dtype dtype, const void *raw, int64_t i) {
+    return dtype == OPTIM_F64 ? ((const double *)raw)[i] : (double)((const float *)raw)[i];
+}
+
+static void put_range(const optim_tensor *tensor, enum part part, int64_t first, int64_t count,
+                      const double *values, int stride) {
+    const size_t width = part_width(tensor, part);
+    void *raw = malloc((size_t)count * width + 1);
+    EXPECT(raw);
+    for (int64_t i = 0; i < count; i++)
+        encode(part_dtype(tensor, part), raw, i, values[i * stride]);
+    to_device((char *)part_of(tensor, part) + (size_t)first * width, raw, (size_t)count * width);
+    free(raw);
+}
+
+static void get_range(const optim_tensor *tensor, enum part part, int64_t first, int64_t count,
+                      double *values) {
+    const size_t width = part_width(tensor, part);
+    void *raw = malloc((size_t)count * width + 1);
+    EXPECT(raw);
+    to_host(raw, (char *)part_of(tensor, part) + (size_t)first * width, (size_t)count * width);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = decode(part_dtype(tensor, part), raw, i);
+    free(raw);
+}
+
+void put(const optim_tensor *tensor, enum part part, const double *values) {
+    put_range(tensor, part, 0, tensor->count, values, 1);
+}
+
+void put_at(const optim_tensor *tensor, enum part part, int64_t index, double value) {
+    put_range(tensor, part, index, 1, &value, 1);
+}
+
+void fill(const optim_tensor *tensor, enum part part, double value) {
+    put_range(tensor, part, 0, tensor->count, &value, 0);
+}
+
+void get(const optim_tensor *tensor, enum part part, double *values) {
+    get_range(tensor, part, 0, tensor->count, values);
+}
+
+double at(const optim_tensor *tensor, enum part part, int64_t index) {
+    double value;
+    get_range(tensor, part, index, 1, &value);
+    return value;
+}
+
+int64_t steps_of(const optim_tensor *tensor) {
+    int64_t steps;
+    to_host(&steps, tensor->step, sizeof steps);
+    return steps;
+}
+
+void set_steps(const optim_tensor *tensor, int64_t steps) {
+    to_device(tensor->step, &steps, sizeof steps);
+}
+
+optim_tensor make_tensor(struct spec spec) {
+    optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = spec.count, .dtype = spec.dtype,
+                           .group = spec.group, .step = make_buffer(sizeof(int64_t), 0)};
+    void **parts[PARTS] = {&tensor.data, &tensor.grad, &tensor.moment1, &tensor.moment2,
+                           &tensor.moment2_max};
+    for (enum part part = P; part < PARTS; part++) {
+        const size_t width = part_width(&tensor, part);
+        *parts[part] = make_buffer((size_t)spec.count * width, (size_t)spec.offsets[part] * width);
+    }
+    fill(&tensor, P, 1);
+    fill(&tensor, G, 1);
+    return tensor;
+}
+
+static double *values_of(const optim_tensor *tensor, enum part part) {
+    double *values = calloc((size_t)tensor->count + 1, sizeof *values);
+    EXPECT(values);
+    get(tensor, part, values);
+    return values;
+}
+
+void expect_all_near_at(const char *file, int line, const optim_tensor *tensor, enum part part,
+                        double wanted, double tolerance) {
+    static const char *const names[PARTS] = {"p", "g", "m", "v", "vmax"};
+    double *values = values_of(tensor, part);
+    for (int64_t i = 0; i < tensor->count; i++)
+        expect_near_at(file, line, names[part], values[i], wanted, tolerance);
+    free(values);
+}
+
+static uint64_t mixed(uint64_t hash, uint64_t bits) {
+    hash = (hash ^ bits) * 0x9e3779b97f4a7c15U;
+    return hash ^ hash >> 32;
+}
+
+uint64_t digest(const optim_tensor *tensors, int count) {
+    uint64_t hash = 1;
+    for (const optim_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        for (enum part part = P; part < PARTS; part++) {
+            if (!part_of(tensor, part))
+                continue;
+            double *values = values_of(tensor, part);
+            for (int64_t i = 0; i < tensor->count; i++) {
+                uint64_t bits;
+                memcpy(&bits, &values[i], sizeof bits);
+                hash = mixed(hash, isnan(values[i]) ? UINT64_MAX : bits);
+            }
+            free(values);
+        }
+        if (tensor->step)
+            hash = mixed(hash, (uint64_t)steps_of(tensor));
+    }
+    return hash;
+}
+
+optim_tensor without_state(optim_tensor tensor) {
+    tensor.moment1 = tensor.moment2 = tensor.moment2_max = NULL;
+    tensor.step = NULL;
+    return tensor;
+}
+
+optim_config base_config(void) {
+    optim_config config = OPTIM_ADAM_DEFAULTS;
+    config.lr = 0.1;
+    return config;
+}

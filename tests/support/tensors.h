@@ -1,0 +1,59 @@
+/* Tensors on the device under test, read and written as doubles. */
+#ifndef SUPPORT_TENSORS_H
+#define SUPPORT_TENSORS_H
+
+#include "support/device.h"
+#include "support/expect.h"
+
+enum part { P, G, M, V, VMAX, PARTS };
+
+struct spec {
+    int64_t count;
+    optim_dtype dtype;
+    int32_t group;
+    int offsets[PARTS]; /* in elements, from a 256-byte boundary */
+};
+
+/* Weights and gradient 1, and zeroed state of its own, moment2_max included. */
+optim_tensor make_tensor(struct spec spec);
+#define TENSOR(...) make_tensor((struct spec){__VA_ARGS__})
+
+/* A zeroed device buffer between two sentinels. */
+void *make_buffer(size_t bytes, size_t offset_bytes);
+
+/* The same, holding a copy of host memory. */
+void *make_copy(const void *values, size_t bytes);
+
+/* Zeroed host memory that lives as long as those buffers. */
+void *make_scratch(size_t bytes);
+
+/* Frees all of the above, and fails if a sentinel was written. */
+void release_buffers(void);
+
+void *part_of(const optim_tensor *tensor, enum part part);
+size_t part_width(const optim_tensor *tensor, enum part part);
+
+void put(const optim_tensor *tensor, enum part part, const double *values);
+void put_at(const optim_tensor *tensor, enum part part, int64_t index, double value);
+void fill(const optim_tensor *tensor, enum part part, double value);
+void get(const optim_tensor *tensor, enum part part, double *values);
+double at(const optim_tensor *tensor, enum part part, int64_t index);
+int64_t steps_of(const optim_tensor *tensor);
+void set_steps(const optim_tensor *tensor, int64_t steps);
+
+/* Every element is within `tolerance` of `wanted`. */
+#define ALL_NEAR(tensor, part, wanted, tolerance)                                                  \
+    expect_all_near_at(__FILE__, __LINE__, (tensor), (part), (wanted), (tolerance))
+void expect_all_near_at(const char *file, int line, const optim_tensor *tensor, enum part part,
+                        double wanted, double tolerance);
+
+/* A hash of the bits of every buffer and step count. All NaNs count as one. */
+uint64_t digest(const optim_tensor *tensors, int count);
+
+/* The tensor as one would give it to optim_add, for the optimizer to allocate the state. */
+optim_tensor without_state(optim_tensor tensor);
+
+/* Adam with lr 0.1. One step on a fresh tensor gives p = 0.9, m = 0.1 and v = 0.001. */
+optim_config base_config(void);
+
+#endif
