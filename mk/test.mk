@@ -13,9 +13,8 @@ SUPPORT_SOURCES := $(filter-out tests/support/device_%,$(wildcard tests/support/
 SUITE_SOURCES := $(wildcard tests/suite/*.c) $(SUPPORT_SOURCES) $(RUNNER_SOURCES_$(RUNNER))
 CPU_TEST_SOURCES := $(SUITE_SOURCES) $(wildcard tests/cpu/*.c) tests/support/device_cpu.c
 
-$(BUILD)/obj/tests/%.o: tests/%.c $(SETTINGS_FILE) | $(RUNNER_NEEDS_$(RUNNER))
-	$(SAY)
-	$(Q)$(COMPILE) $(TEST_FLAGS) -c $< -o $@
+$(BUILD)/obj/tests/%.o: PROGRAM_FLAGS = $(TEST_FLAGS)
+$(call objects,$(CPU_TEST_SOURCES)): | $(RUNNER_NEEDS_$(RUNNER))
 
 $(BUILD)/test-cpu: $(call objects,$(CPU_TEST_SOURCES)) $(BUILD)/liboptim.so
 	$(SAY)
@@ -26,3 +25,51 @@ test: test-unit test-examples test-install ## run the tests
 
 test-unit: $(BUILD)/test-cpu
 	$(EMULATOR) $< $(TEST_ARGS)
+
+# Other builds of the same tests, each in a folder of its own. All must print the digests that this
+# build prints.
+
+DIGEST_SOURCES := tests/tools/digests.c $(SUPPORT_SOURCES) $(RUNNER_SOURCES_$(RUNNER)) \
+    tests/support/device_cpu.c
+$(call objects,$(DIGEST_SOURCES)): | $(RUNNER_NEEDS_$(RUNNER))
+
+$(BUILD)/print-digests: $(call objects,$(DIGEST_SOURCES)) $(BUILD)/liboptim.so
+	$(SAY)
+	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(RUNNER_LIBS_$(RUNNER)) -o $@
+
+$(BUILD)/digests.txt: $(BUILD)/print-digests
+	$(Q)$< > $@
+
+.PHONY: test-same-bits
+test-same-bits: $(BUILD)/print-digests
+	$(EMULATOR) $< | grep -Ex '[0-9a-f]{16}' > $(BUILD)/digests.found
+	grep -Ex '[0-9a-f]{16}' $(DIGESTS) | cmp - $(BUILD)/digests.found
+
+variant = $(MAKE) BUILD=$(BUILD)/$(1) DIGESTS=$(BUILD)/digests.txt CUDA=0 test-unit test-same-bits
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+VARIANTS := test-sanitize test-clang test-no-openmp test-wide test-qemu
+.PHONY: test-variants $(VARIANTS)
+test-variants: $(VARIANTS) ## run the tests in all the other builds
+$(VARIANTS): $(BUILD)/digests.txt
+
+test-sanitize: ## run the tests under ASan and UBSan
+	+$(call variant,sanitize) RUNNER=builtin CFLAGS='$(SANITIZE)'
+
+test-clang: | need-clang ## run the tests on a Clang build
+	+$(call variant,clang) CC=clang OPENMP=1
+
+test-no-openmp: ## run the tests on a build without OpenMP
+	+$(call variant,no-openmp) OPENMP=0
+
+test-wide: ## run the tests with 16 portable lanes and flushing in software
+	+OPTIM_ISA=portable $(call variant,wide) RUNNER=builtin \
+	    CPPFLAGS='-DPORTABLE_VECTOR_BYTES=64 -DSOFTWARE_FLUSH -Wno-psabi'
+
+# qemu-user cannot start threads after a fork, and its x86 flushes before rounding, unlike hardware.
+test-qemu: | need-qemu need-aarch64 ## run the tests on emulated NEON, AVX2 and pre-AVX CPUs
+	+$(call variant,aarch64) RUNNER=builtin CC=aarch64-linux-gnu-gcc TEST_ARGS="'!fork/*'" \
+	    EMULATOR='qemu-aarch64 -L /usr/aarch64-linux-gnu'
+	+for cpu in Nehalem max; do \
+	    $(call variant,x86) RUNNER=builtin TEST_ARGS="'!fork/*' '!boundary/*'" \
+	    EMULATOR="qemu-x86_64 -cpu $$cpu" || exit; done

@@ -5,7 +5,8 @@
 
 #include "fused/shared.h"
 
-#if defined(__x86_64__)
+/* A test build defines SOFTWARE_FLUSH, to run the code of other CPUs on this one. */
+#if defined(__x86_64__) && !defined(SOFTWARE_FLUSH)
 
 #include <xmmintrin.h>
 
@@ -26,7 +27,7 @@ static inline void fp_mode_set(bool flush) {
     _mm_setcsr(all_masked | (flush ? flush_results_and_operands : 0));
 }
 
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(SOFTWARE_FLUSH)
 
 #define CPU_FLUSH FLUSH_BEFORE_ROUNDING
 typedef struct {

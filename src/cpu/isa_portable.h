@@ -1,5 +1,7 @@
 /* Any CPU: no intrinsics. A test build widens it, to run the 16-lane body without AVX-512. */
-#ifndef VECTOR_BYTES
+#ifdef PORTABLE_VECTOR_BYTES
+#define VECTOR_BYTES PORTABLE_VECTOR_BYTES
+#else
 #define VECTOR_BYTES 16
 #endif
 #include "cpu/lanes.h"

@@ -1,4 +1,5 @@
-/* Runs each test in a process of its own. Arguments are patterns of the "suite/name"s to run. */
+/* Runs each test in a process of its own. Arguments are patterns of the "suite/name"s to run, or
+ * after a "!", to leave out. */
 #include <criterion/criterion.h>
 #include <fnmatch.h>
 #include <stdarg.h>
@@ -46,13 +47,23 @@ static int outcome_of(int test) {
     return WEXITSTATUS(status);
 }
 
+static bool is_wanted(const char *name, char **patterns, int count) {
+    bool any_listed = false, listed = false;
+    for (int i = 0; i < count; i++) {
+        const bool leaves_out = patterns[i][0] == '!';
+        const bool matches = fnmatch(patterns[i] + leaves_out, name, 0) == 0;
+        if (leaves_out && matches)
+            return false;
+        any_listed |= !leaves_out;
+        listed |= matches;
+    }
+    return listed || !any_listed;
+}
+
 int main(int argc, char **argv) {
     int passed = 0, failed = 0, skipped = 0;
     for (int test = 0; test < test_count; test++) {
-        bool wanted = argc == 1;
-        for (int i = 1; i < argc; i++)
-            wanted |= fnmatch(argv[i], tests[test].name, 0) == 0;
-        if (!wanted)
+        if (!is_wanted(tests[test].name, argv + 1, argc - 1))
             continue;
         const int outcome = outcome_of(test);
         if (outcome != 0)

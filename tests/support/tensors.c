@@ -69,6 +69,12 @@ void *part_of(const optim_tensor *tensor, enum part part) {
     return parts[part];
 }
 
+void set_part(optim_tensor *tensor, enum part part, void *buffer) {
+    void **parts[PARTS] = {&tensor->data, &tensor->grad, &tensor->moment1, &tensor->moment2,
+                           &tensor->moment2_max};
+    *parts[part] = buffer;
+}
+
 static optim_dtype part_dtype(const optim_tensor *tensor, enum part part) {
     (void)part;
     return tensor->dtype == OPTIM_F64 ? OPTIM_F64 : OPTIM_F32;
@@ -146,11 +152,10 @@ void set_steps(const optim_tensor *tensor, int64_t steps) {
 optim_tensor make_tensor(struct spec spec) {
     optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = spec.count, .dtype = spec.dtype,
                            .group = spec.group, .step = make_buffer(sizeof(int64_t), 0)};
-    void **parts[PARTS] = {&tensor.data, &tensor.grad, &tensor.moment1, &tensor.moment2,
-                           &tensor.moment2_max};
     for (enum part part = P; part < PARTS; part++) {
         const size_t width = part_width(&tensor, part);
-        *parts[part] = make_buffer((size_t)spec.count * width, (size_t)spec.offsets[part] * width);
+        set_part(&tensor, part,
+                 make_buffer((size_t)spec.count * width, (size_t)spec.offsets[part] * width));
     }
     fill(&tensor, P, 1);
     fill(&tensor, G, 1);

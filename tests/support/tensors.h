@@ -16,7 +16,7 @@ struct spec {
 
 /* Weights and gradient 1, and zeroed state of its own, moment2_max included. */
 optim_tensor make_tensor(struct spec spec);
-#define TENSOR(...) make_tensor((struct spec){__VA_ARGS__})
+#define TENSOR(...) make_tensor((struct spec){.count = __VA_ARGS__})
 
 /* A zeroed device buffer between two sentinels. */
 void *make_buffer(size_t bytes, size_t offset_bytes);
@@ -31,6 +31,7 @@ void *make_scratch(size_t bytes);
 void release_buffers(void);
 
 void *part_of(const optim_tensor *tensor, enum part part);
+void set_part(optim_tensor *tensor, enum part part, void *buffer);
 size_t part_width(const optim_tensor *tensor, enum part part);
 
 void put(const optim_tensor *tensor, enum part part, const double *values);

@@ -1,0 +1,211 @@
+/* The optimizer object: names, groups, tensors that change, and access to state. */
+#include <stdio.h>
+
+#include "support/routes.h"
+
+enum { COUNT = 24 };
+
+static int64_t add(optim_optimizer *optimizer, optim_tensor tensor) {
+    int64_t id = -1;
+    tensor = without_state(tensor);
+    OK(optim_add(optimizer, &tensor, &id));
+    return id;
+}
+
+static optim_tensor described(const optim_optimizer *optimizer, int64_t id) {
+    optim_tensor tensor = {OPTIM_TENSOR_INIT};
+    OK(optim_get_tensor(optimizer, id, &tensor));
+    return tensor;
+}
+
+static void finish(optim_optimizer *optimizer) {
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(optimizer, defaults_are_pytorchs) {
+    optim_config adam = {.size = sizeof adam}, adamw = {.size = sizeof adamw};
+    OK(optim_adam_defaults(&adam));
+    OK(optim_adamw_defaults(&adamw));
+    EXPECT(adam.lr == 1e-3 && adam.beta1 == 0.9 && adam.beta2 == 0.999 && adam.eps == 1e-8);
+    EXPECT(adam.weight_decay == 0 && !adam.decoupled_decay && !adam.amsgrad);
+    EXPECT(adamw.lr == 1e-3 && adamw.weight_decay == 0.01 && adamw.decoupled_decay);
+    REFUSED(optim_adam_defaults(&(optim_config){0}), OPTIM_ERROR_INVALID, "size is 0");
+}
+
+Test(optimizer, names_and_shapes_are_copied_unique_and_found) {
+    enum { TENSORS = 300 };
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_tensor tensor = {OPTIM_TENSOR_INIT, .dims = 2};
+    int64_t shape[2] = {0}, id = -1;
+    char name[32];
+    tensor.name = name;
+    tensor.shape = shape;
+    for (int i = 0; i < TENSORS; i++) {
+        snprintf(name, sizeof name, "layer.%d \"é\"", i);
+        shape[1] = i;
+        EXPECT(add(optimizer, tensor) == i);
+    }
+    REFUSED(optim_add(optimizer, &tensor, NULL), OPTIM_ERROR_INVALID, "taken by tensor 299");
+    for (int i = 0; i < TENSORS; i++) {
+        snprintf(name, sizeof name, "layer.%d \"é\"", i);
+        OK(optim_find(optimizer, name, &id));
+        EXPECT(id == i && described(optimizer, id).shape[1] == i);
+    }
+    OK(optim_remove(optimizer, id));
+    REFUSED(optim_find(optimizer, name, &id), OPTIM_ERROR_NOT_FOUND, "layer.299");
+    EXPECT(add(optimizer, tensor) == TENSORS);
+    OK(optim_find(optimizer, name, &id));
+    EXPECT(id == TENSORS);
+    finish(optimizer);
+}
+
+Test(optimizer, groups_change_their_hyperparameters_between_steps) {
+    optim_config config = base_config();
+    optim_optimizer *optimizer = make_optimizer(config);
+    int32_t group = 0;
+    config.lr = 0.2;
+    OK(optim_add_group(optimizer, &config, &group));
+    const optim_tensor first = TENSOR(COUNT), second = TENSOR(COUNT, .group = group);
+    add(optimizer, first);
+    add(optimizer, second);
+    OK(optim_step(optimizer));
+    OK(optim_set_lr(optimizer, group, 0.3));
+    OK(optim_step(optimizer));
+    OK(optim_set_lr(optimizer, OPTIM_ALL_GROUPS, 0.01));
+    REFUSED(optim_set_lr(optimizer, 2, 1), OPTIM_ERROR_NOT_FOUND, "group is 2");
+    REFUSED(optim_set_lr(optimizer, 0, -1), OPTIM_ERROR_INVALID, "lr is -1");
+    config.beta1 = 2;
+    REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_INVALID, "beta1 is 2");
+    OK(optim_step(optimizer));
+    ALL_NEAR(&first, P, 0.79, 1e-6);
+    ALL_NEAR(&second, P, 0.49, 1e-6);
+    OK(optim_get_config(optimizer, group, &config));
+    EXPECT(config.lr == 0.01 && config.beta1 == 0.9);
+    finish(optimizer);
+}
+
+Test(optimizer, a_frozen_tensor_has_no_state_until_thawed_and_then_keeps_it) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_tensor tensor = TENSOR(COUNT);
+    float value = 0;
+    int64_t steps = -1;
+    tensor.frozen = true;
+    add(optimizer, tensor);
+    OK(optim_step(optimizer));
+    EXPECT(!described(optimizer, 0).moment1);
+    REFUSED(optim_read_state(optimizer, 0, OPTIM_MOMENT1, 0, 1, &value), OPTIM_ERROR_NOT_FOUND,
+            "frozen");
+    for (int round = 0; round < 4; round++) {
+        OK(optim_set_frozen(optimizer, 0, round % 2));
+        OK(optim_step(optimizer));
+    }
+    OK(optim_get_step_count(optimizer, 0, &steps));
+    EXPECT(steps == 2);
+    ALL_NEAR(&tensor, P, 0.8, 1e-6);
+    finish(optimizer);
+}
+
+Test(optimizer, weights_can_move_and_even_swap) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    const optim_tensor a = TENSOR(COUNT), b = TENSOR(COUNT);
+    add(optimizer, a);
+    add(optimizer, b);
+    OK(optim_set_lr_scale(optimizer, 1, 3));
+    OK(optim_step(optimizer));
+    OK(optim_set_data(optimizer, 0, b.data));
+    REFUSED(optim_step(optimizer), OPTIM_ERROR_OVERLAP, "data overlaps data");
+    REFUSED(optim_set_data(optimizer, 1, NULL), OPTIM_ERROR_INVALID, "data is NULL");
+    OK(optim_set_data(optimizer, 1, a.data));
+    OK(optim_step(optimizer));
+    ALL_NEAR(&a, P, 0.6, 1e-6);
+    ALL_NEAR(&b, P, 0.6, 1e-6);
+    finish(optimizer);
+}
+
+Test(optimizer, removing_a_tensor_leaves_the_others_their_ids) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    const optim_tensor a = TENSOR(COUNT), b = TENSOR(COUNT);
+    add(optimizer, a);
+    add(optimizer, a);
+    add(optimizer, b);
+    REFUSED(optim_prepare(optimizer), OPTIM_ERROR_OVERLAP, "tensor 1");
+    OK(optim_remove(optimizer, 1));
+    OK(optim_step(optimizer));
+    OK(optim_remove(optimizer, 0));
+    OK(optim_step(optimizer));
+    REFUSED(optim_set_grad(optimizer, 0, NULL), OPTIM_ERROR_NOT_FOUND, "removed");
+    REFUSED(optim_set_grad(optimizer, 3, NULL), OPTIM_ERROR_NOT_FOUND, "id is 3");
+    EXPECT(described(optimizer, 2).data == b.data);
+    ALL_NEAR(&a, P, 0.9, 1e-6);
+    ALL_NEAR(&b, P, 0.8, 1e-6);
+    finish(optimizer);
+}
+
+Test(optimizer, state_is_read_and_written_in_pieces) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    double values[4] = {0};
+    add(optimizer, TENSOR(COUNT, OPTIM_F64));
+    OK(optim_write_state(optimizer, 0, OPTIM_MOMENT2, COUNT - 3, 2, (double[]){3, 5}));
+    OK(optim_read_state(optimizer, 0, OPTIM_MOMENT2, COUNT - 4, 4, values));
+    EXPECT(values[0] == 0 && values[1] == 3 && values[2] == 5 && values[3] == 0);
+    const optim_tensor owned = described(optimizer, 0);
+    NEAR(at(&owned, V, COUNT - 2), 5, 0);
+
+    REFUSED(optim_read_state(optimizer, 0, OPTIM_MOMENT1, COUNT - 3, 4, values),
+            OPTIM_ERROR_INVALID, "count is 4");
+    REFUSED(optim_read_state(optimizer, 0, OPTIM_MOMENT1, -1, 1, values), OPTIM_ERROR_INVALID,
+            "first is -1");
+    REFUSED(optim_read_state(optimizer, 0, OPTIM_MOMENT2_MAX, 0, 1, values), OPTIM_ERROR_NOT_FOUND,
+            "no moment2_max");
+    REFUSED(optim_read_state(optimizer, 0, (optim_state)9, 0, 1, values), OPTIM_ERROR_INVALID,
+            "state is 9");
+    REFUSED(optim_write_state(optimizer, 0, OPTIM_MOMENT1, 0, 1, NULL), OPTIM_ERROR_INVALID,
+            "values is NULL");
+    REFUSED(optim_set_step_count(optimizer, 0, -1), OPTIM_ERROR_INVALID, "steps is -1");
+    finish(optimizer);
+}
+
+Test(optimizer, amsgrad_turned_on_starts_from_v_each_time) {
+    EACH_ROUTE_FROM (PLAN) {
+        optim_config config = base_config();
+        optim_tensor tensor = TENSOR(COUNT);
+        struct trial trial = begin_trial(route, &config, 1, &tensor, 1);
+        config.beta2 = 0.5;
+        fill(&tensor, VMAX, 99);
+        take_steps(&trial, 1);
+        fill(&tensor, G, 0);
+        for (int round = 0; round < 2; round++) {
+            const double v = at(&tensor, V, 0);
+            config.amsgrad = true;
+            take_steps(&trial, 1);
+            ALL_NEAR(&tensor, VMAX, v, 0);
+            if (round == 0)
+                ALL_NEAR(&tensor, P, 0.841986, 1e-6);
+            config.amsgrad = false;
+            take_steps(&trial, 1);
+            EXPECT(!described(trial.optimizer, 0).moment2_max);
+        }
+        end_trial(&trial);
+    }
+    release_buffers();
+}
+
+Test(optimizer, amsgrad_is_refused_without_a_sound_buffer_of_the_callers) {
+    for (int overlaps = 0; overlaps < 2; overlaps++) {
+        optim_config config = base_config();
+        optim_tensor tensors[] = {TENSOR(COUNT), TENSOR(COUNT)};
+        tensors[1].moment2_max = overlaps ? tensors[0].data : NULL;
+        struct trial trial = begin_trial(PLAN, &config, 1, tensors, 2);
+        take_steps(&trial, 1);
+        config.amsgrad = true;
+        REFUSED(try_step(&trial), overlaps ? OPTIM_ERROR_OVERLAP : OPTIM_ERROR_INVALID,
+                "moment2_max");
+        config.amsgrad = false;
+        take_steps(&trial, 1);
+        ALL_NEAR(&tensors[0], P, 0.8, 1e-6);
+        ALL_NEAR(&tensors[0], VMAX, 0, 0);
+        end_trial(&trial);
+    }
+    release_buffers();
+}

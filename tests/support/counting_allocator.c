@@ -1,0 +1,42 @@
+#include "support/counting_allocator.h"
+
+#include <stdlib.h>
+
+#include "support/device.h"
+#include "support/expect.h"
+
+static void *allocate(void *user, size_t bytes, size_t alignment, int32_t device, void *stream) {
+    struct allocations *allocations = user;
+    void *dirt = NULL;
+    (void)stream;
+    EXPECT(bytes > 0 && alignment <= 256);
+    if (++allocations->calls == allocations->failing_call)
+        return NULL;
+    allocations->bytes += (int64_t)bytes;
+    EXPECT(posix_memalign(&dirt, alignment, bytes) == 0);
+    memset(dirt, 0xff, bytes);
+    if (device == OPTIM_HOST)
+        return dirt;
+    void *memory = device_allocate(bytes);
+    to_device(memory, dirt, bytes);
+    free(dirt);
+    return memory;
+}
+
+static void release(void *user, void *memory, size_t bytes, int32_t device, void *stream) {
+    struct allocations *allocations = user;
+    (void)stream;
+    allocations->bytes -= (int64_t)bytes;
+    if (device == OPTIM_HOST)
+        free(memory);
+    else
+        device_release(memory);
+}
+
+optim_status create_counting_context(struct allocations *allocations, optim_context **context) {
+    const optim_allocator allocator = {OPTIM_ALLOCATOR_INIT, .user = allocations,
+                                       .allocate = allocate, .release = release};
+    optim_context_options options = device_options();
+    options.allocator = &allocator;
+    return optim_context_create(&options, context);
+}

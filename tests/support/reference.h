@@ -1,0 +1,44 @@
+/* The rule as the papers write it, in long double. It shares no code with the library. */
+#ifndef SUPPORT_REFERENCE_H
+#define SUPPORT_REFERENCE_H
+
+#include <math.h>
+
+#include "optim.h"
+
+struct reference {
+    long double p, m, v, vmax;
+};
+
+/* The second half of a step: the weight, from moments that are already updated. */
+static inline void reference_move(struct reference *x, const optim_config *config,
+                                  long double lr_scale, int64_t t) {
+    const long double beta1 = config->beta1, beta2 = config->beta2, eps = config->eps;
+    const long double lr = lr_scale * (long double)config->lr, decay = config->weight_decay;
+    const long double correction1 =
+        config->no_bias_correction ? 1 : 1 - powl(beta1, (long double)t);
+    const long double correction2 =
+        config->no_bias_correction ? 1 : 1 - powl(beta2, (long double)t);
+    const long double u = config->amsgrad ? x->vmax : x->v;
+    const long double denominator = config->eps_before_correction
+                                        ? (sqrtl(u) + eps) / sqrtl(correction2)
+                                        : sqrtl(u / correction2) + eps;
+    if (config->decoupled_decay)
+        x->p -= lr * decay * x->p;
+    x->p -= lr * (x->m / correction1) / denominator;
+}
+
+static inline void reference_step(struct reference *x, long double grad, const optim_config *config,
+                                  long double lr_scale, int64_t t) {
+    const long double beta1 = config->beta1, beta2 = config->beta2, decay = config->weight_decay;
+    long double g = config->maximize ? -grad : grad;
+    if (!config->decoupled_decay)
+        g += decay * x->p;
+    x->m = beta1 * x->m + (1 - beta1) * g;
+    x->v = beta2 * x->v + (1 - beta2) * g * g;
+    if (config->amsgrad && x->v > x->vmax)
+        x->vmax = x->v;
+    reference_move(x, config, lr_scale, t);
+}
+
+#endif
