@@ -8,12 +8,13 @@ CFLAGS ?= -O2 -g
 .SUFFIXES:
 MAKEFLAGS += --no-print-directory
 
-include mk/toolchain.mk
 include mk/deps.mk
+include mk/toolchain.mk
 include mk/library.mk
 include mk/install.mk
 include mk/examples.mk
 include mk/test.mk
+include mk/traces.mk
 include mk/bench.mk
 include mk/lint.mk
 

@@ -1,0 +1,43 @@
+# shellcheck shell=sh
+# Sourced by the shell tests, which run from the repository's root. It gives them $scratch.
+
+scratch=$(mktemp -d) || exit
+trap 'rm -rf "$scratch"' EXIT
+trap 'exit 1' HUP INT TERM
+passed=0 failed=0
+
+# check CLAIM COMMAND...: the command must succeed. Its output shows only if it does not.
+check() {
+    claim=$1
+    shift
+    if ("$@") >"$scratch/log" 2>&1; then
+        passed=$((passed + 1))
+    else
+        failed=$((failed + 1))
+        echo "FAILED: $claim"
+        sed 's/^/    /' "$scratch/log"
+    fi
+}
+
+# exits STATUS PATTERN COMMAND...: it ends with that status, and a line of its output matches.
+exits() {
+    expected=$1 pattern=$2
+    shift 2
+    output=$("$@" 2>&1)
+    status=$?
+    printf '%s\n' "$output" "wanted status $expected and /$pattern/; the status was $status"
+    [ "$status" = "$expected" ] && printf '%s\n' "$output" | grep -q -e "$pattern"
+}
+
+prints() { exits 0 "$@"; }
+refuses() { exits 1 "$@"; }
+
+equal() {
+    printf 'got:    %s\nwanted: %s\n' "$1" "$2"
+    [ "$1" = "$2" ]
+}
+
+finish() {
+    echo "$1: $passed passed, $failed failed"
+    [ "$failed" = 0 ]
+}
