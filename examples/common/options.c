@@ -1,0 +1,73 @@
+#include "options.h"
+
+#include "check.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void print_help(const char *program, const char *summary, const option *table) {
+    printf("usage: %s [options]\n%s\n\n", program, summary);
+    for (const option *entry = table; entry->name; entry++) {
+        const char *value = entry->flag ? "" : entry->text ? "TEXT" : entry->integer ? "N" : "X";
+        printf("  %s %-*s %s", entry->name, 16 - (int)strlen(entry->name), value, entry->help);
+        if (entry->text && *entry->text)
+            printf(" (default: %s)", *entry->text);
+        if (entry->integer)
+            printf(" (default: %d)", *entry->integer);
+        if (entry->real)
+            printf(" (default: %g)", *entry->real);
+        putchar('\n');
+    }
+    printf("  %-17s %s\n", "--help", "show this text");
+}
+
+static const option *find_option(const option *table, const char *argument) {
+    size_t length = strcspn(argument, "=");
+    for (const option *entry = table; entry->name; entry++)
+        if (strlen(entry->name) == length && strncmp(entry->name, argument, length) == 0)
+            return entry;
+    fail("unknown option '%s'; --help lists the options", argument);
+}
+
+static void set_value(const option *entry, const char *text) {
+    if (entry->text) {
+        *entry->text = text;
+        return;
+    }
+    char *end;
+    double number = strtod(text, &end);
+    bool in_range = number >= entry->min && number <= entry->max; /* false for a NaN */
+    if (*end || !in_range || (entry->integer && number != floor(number)))
+        fail("%s is '%s', but must be a %s from %.10g to %.10g", entry->name, text,
+             entry->integer ? "whole number" : "number", entry->min, entry->max);
+    if (entry->integer)
+        *entry->integer = (int)number;
+    else
+        *entry->real = number;
+}
+
+void parse_options(int argc, char **argv, const char *summary, const option *table) {
+    /* First, while the table still holds the defaults. */
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
+            print_help(argv[0], summary, table);
+            exit(EXIT_SUCCESS);
+        }
+    }
+    for (int i = 1; i < argc; i++) {
+        const option *entry = find_option(table, argv[i]);
+        const char *equals = strchr(argv[i], '=');
+        if (entry->flag) {
+            if (equals)
+                fail("%s takes no value", entry->name);
+            *entry->flag = true;
+        } else {
+            const char *text = equals ? equals + 1 : argv[++i]; /* argv ends with NULL */
+            if (!text || !*text)
+                fail("%s needs a value", entry->name);
+            set_value(entry, text);
+        }
+    }
+}

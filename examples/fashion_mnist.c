@@ -1,0 +1,208 @@
+/* Trains a 784-256-128-10 network on Fashion-MNIST: AdamW with AMSGrad, on a cosine schedule. */
+#include "common/check.h"
+#include "common/clock.h"
+#include "common/cross_entropy.h"
+#include "common/idx.h"
+#include "common/linear.h"
+#include "common/options.h"
+#include "common/relu.h"
+
+#include <cblas.h>
+#include <limits.h>
+#include <math.h>
+#include <optim.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { LAYERS = 3, CLASSES = 10 };
+
+typedef struct settings {
+    const char *data;
+    int epochs, batch, seed, threads;
+    double lr;
+    bool no_amsgrad;
+} settings;
+
+/* Layer i reads values[i] and writes values[i + 1]. The pixels need no gradient, so grads[0] is
+ * NULL. */
+typedef struct network {
+    linear layers[LAYERS];
+    float *values[LAYERS + 1], *grads[LAYERS + 1];
+    int *labels;
+} network;
+
+static settings read_settings(int argc, char **argv) {
+    settings run = {
+        .data = "/usr/share/datasets/fashion-mnist", .epochs = 8, .batch = 128, .lr = 2e-3};
+    const option table[] = {
+        {"--data", "folder of the four IDX files, gzipped or not", .text = &run.data},
+        {"--epochs", "passes over the training set", .integer = &run.epochs, .min = 1, .max = 1e6},
+        {"--batch", "images in a step", .integer = &run.batch, .min = 1, .max = 1e6},
+        {"--lr", "learning rate of the first step", .real = &run.lr, .max = 1e6},
+        {"--seed", "for the weights and the shuffling", .integer = &run.seed, .max = INT_MAX},
+        {"--threads", "most threads to use; 0 follows OpenMP", .integer = &run.threads,
+         .max = 1024},
+        {"--no-amsgrad", "use plain AdamW", .flag = &run.no_amsgrad},
+        {0},
+    };
+    parse_options(argc, argv, "Trains an image classifier with liboptim.", table);
+    return run;
+}
+
+static network create_network(int pixels, int batch, rng *generator) {
+    const int widths[LAYERS + 1] = {pixels, 256, 128, CLASSES};
+    network net = {.labels = allocate(batch, sizeof(int))};
+    net.values[0] = allocate((int64_t)batch * pixels, sizeof(float));
+    for (int i = 1; i <= LAYERS; i++) {
+        net.layers[i - 1] = linear_create(widths[i - 1], widths[i], generator);
+        net.values[i] = allocate((int64_t)batch * widths[i], sizeof(float));
+        net.grads[i] = allocate((int64_t)batch * widths[i], sizeof(float));
+    }
+    return net;
+}
+
+static void free_network(network *net) {
+    for (int i = 0; i < LAYERS; i++)
+        linear_free(&net->layers[i]);
+    for (int i = 0; i <= LAYERS; i++) {
+        free(net->values[i]);
+        free(net->grads[i]);
+    }
+    free(net->labels);
+}
+
+static optim_optimizer *create_optimizer(const settings *run, const network *net) {
+    static const char *const names[LAYERS] = {"hidden1", "hidden2", "output"};
+    optim_config config = OPTIM_ADAMW_DEFAULTS;
+    config.amsgrad = !run->no_amsgrad;
+    optim_optimizer *optimizer;
+    check(optim_create(NULL, &config, &optimizer));
+    check(optim_context_set_threads(optim_get_context(optimizer), run->threads));
+    for (int i = 0; i < LAYERS; i++)
+        linear_register(&net->layers[i], names[i], optimizer);
+    check(optim_prepare(optimizer));
+    return optimizer;
+}
+
+/* Loads the batch that starts at `first` in `order`, or in the set's own order if that is NULL.
+ * Returns its rows, which are fewer than `batch` at the end of the set. */
+static int load_batch(network *net, const image_set *set, const int *order, int first, int batch) {
+    int rows = batch < set->count - first ? batch : set->count - first;
+    int pixels = net->layers[0].inputs;
+    for (int row = 0; row < rows; row++) {
+        int index = order ? order[first + row] : first + row;
+        const uint8_t *image = set->pixels + (int64_t)index * pixels;
+        float *input = net->values[0] + (int64_t)row * pixels;
+        for (int i = 0; i < pixels; i++)
+            input[i] = (float)image[i] * (1.0f / 255);
+        net->labels[row] = set->labels[index];
+    }
+    return rows;
+}
+
+static score forward(network *net, int rows) {
+    for (int i = 0; i < LAYERS; i++) {
+        if (i > 0)
+            relu_forward((int64_t)rows * net->layers[i].inputs, net->values[i]);
+        linear_forward(&net->layers[i], rows, net->values[i], net->values[i + 1]);
+    }
+    score result =
+        cross_entropy(rows, CLASSES, net->values[LAYERS], net->labels, net->grads[LAYERS]);
+    if (!isfinite(result.loss))
+        fail("training diverged; try a lower --lr");
+    return result;
+}
+
+static void backward(network *net, int rows) {
+    for (int i = LAYERS - 1; i >= 0; i--) {
+        linear *layer = &net->layers[i];
+        if (i > 0) {
+            linear_backward_input(layer, rows, net->grads[i + 1], net->grads[i]);
+            relu_backward((int64_t)rows * layer->inputs, net->values[i], net->grads[i]);
+        }
+        linear_backward_weights(layer, rows, net->values[i], net->grads[i + 1]);
+    }
+}
+
+static void train(const settings *run, network *net, optim_optimizer *optimizer,
+                  const image_set *set, rng *generator) {
+    int *order = allocate(set->count, sizeof *order);
+    for (int i = 0; i < set->count; i++)
+        order[i] = i;
+    int64_t step = 0, steps = (int64_t)run->epochs * ((set->count - 1) / run->batch + 1);
+    double start = clock_seconds(), optimizer_seconds = 0;
+
+    for (int epoch = 1; epoch <= run->epochs; epoch++) {
+        rng_shuffle(generator, order, set->count);
+        double loss = 0, correct = 0;
+        for (int first = 0, rows; first < set->count; first += rows, step++) {
+            rows = load_batch(net, set, order, first, run->batch);
+            score result = forward(net, rows);
+            loss += result.loss;
+            correct += result.correct;
+            backward(net, rows);
+
+            double step_start = clock_seconds();
+            double lr = run->lr * (1 + cos(M_PI * (double)step / (double)steps)) / 2;
+            check(optim_set_lr(optimizer, OPTIM_ALL_GROUPS, lr));
+            check(optim_step(optimizer));
+            optimizer_seconds += clock_seconds() - step_start;
+        }
+        printf("epoch %d/%d  loss %.6f  train accuracy %.4f  %5.1f s\n", epoch, run->epochs,
+               loss / set->count, correct / set->count, clock_seconds() - start);
+    }
+    printf("optimizer: %.1f%% of the training time, %.0f us a step\n",
+           100 * optimizer_seconds / (clock_seconds() - start),
+           1e6 * optimizer_seconds / (double)steps);
+    free(order);
+}
+
+static double accuracy(network *net, const image_set *set, int batch) {
+    double correct = 0;
+    for (int first = 0, rows; first < set->count; first += rows) {
+        rows = load_batch(net, set, NULL, first, batch);
+        correct += forward(net, rows).correct;
+    }
+    return correct / set->count;
+}
+
+static void print_setup(const settings *run, const optim_optimizer *optimizer) {
+    optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};
+    optim_memory memory = {OPTIM_MEMORY_INIT};
+    check(optim_context_get_info(optim_get_context(optimizer), &info));
+    check(optim_get_memory(optimizer, &memory));
+    printf("liboptim %s: AdamW%s, ISA %s, threads %d, state %.2f MB\n", optim_version(),
+           run->no_amsgrad ? "" : " with AMSGrad", optim_isa_name(info.isa), info.threads,
+           (double)memory.total / 1e6);
+    printf("OpenBLAS: core %s, threads %d\n", openblas_get_corename(), openblas_get_num_threads());
+}
+
+int main(int argc, char **argv) {
+    setvbuf(stdout, NULL, _IOLBF, 0); /* so that progress shows through a pipe too */
+    settings run = read_settings(argc, argv);
+    if (run.threads)
+        openblas_set_num_threads(run.threads);
+
+    image_set training = idx_load(run.data, "train", CLASSES);
+    image_set test = idx_load(run.data, "t10k", CLASSES);
+    if (test.rows != training.rows || test.columns != training.columns)
+        fail("the training images are %dx%d, but the test images are %dx%d", training.rows,
+             training.columns, test.rows, test.columns);
+    printf("data: %d training and %d test images of %dx%d\n", training.count, test.count, test.rows,
+           test.columns);
+    if (run.batch > training.count)
+        run.batch = training.count;
+
+    rng generator = {(uint64_t)run.seed};
+    network net = create_network(training.rows * training.columns, run.batch, &generator);
+    optim_optimizer *optimizer = create_optimizer(&run, &net);
+    print_setup(&run, optimizer);
+    train(&run, &net, optimizer, &training, &generator);
+    printf("test accuracy: %.4f\n", accuracy(&net, &test, run.batch));
+
+    check(optim_destroy(optimizer));
+    free_network(&net);
+    idx_free(&training);
+    idx_free(&test);
+    return 0;
+}

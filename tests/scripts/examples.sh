@@ -1,0 +1,114 @@
+#!/bin/sh
+# Tests the examples on tiny made-up data:  examples.sh BUILD
+set -u
+# shellcheck source=tests/scripts/harness.sh
+. tests/scripts/harness.sh
+minimal=$1/minimal demo=$1/fashion_mnist
+
+# Turns decimal numbers, one on each line, into bytes. Not every awk can print a zero byte.
+bytes() { printf '%b' "$(awk '{ printf "\\0%o", $1 }')"; }
+
+header() {
+    for word; do
+        for bits in 24 16 8 0; do echo $((word >> bits & 255)); done
+    done | bytes
+}
+
+# images COUNT SIDE: noise, with a bright pixel at the position that is the image's label.
+images() {
+    header 0x803 "$1" "$2" "$2"
+    awk -v count="$1" -v pixels=$(($2 * $2)) 'BEGIN {
+        noise = count
+        for (image = 0; image < count; image++)
+            for (pixel = 0; pixel < pixels; pixel++) {
+                noise = (noise * 75 + 74) % 65537
+                print (pixel == image % 10 ? 255 : noise % 100)
+            }
+    }' | bytes
+}
+
+# labels COUNT [OFFSET]
+labels() {
+    header 0x801 "$1"
+    awk -v count="$1" -v offset="${2:-0}" \
+        'BEGIN { for (i = 0; i < count; i++) print (i + offset) % 10 }' | bytes
+}
+
+plain=$scratch/plain gzipped=$scratch/gzipped dotted=$scratch/dotted changed=$scratch/changed
+train_images=train-images-idx3-ubyte train_labels=train-labels-idx1-ubyte
+test_images=t10k-images-idx3-ubyte test_labels=t10k-labels-idx1-ubyte
+mkdir "$plain" "$gzipped" "$dotted"
+# Neither count is a multiple of the batch.
+images 203 4 >"$plain/$train_images"
+labels 203 >"$plain/$train_labels"
+images 50 4 >"$plain/$test_images"
+labels 50 >"$plain/$test_labels"
+for name in $train_images $train_labels $test_images $test_labels; do
+    gzip <"$plain/$name" >"$gzipped/$name.gz"
+    cp "$plain/$name" "$dotted/${name%-idx*}.idx${name#*-idx}"
+done
+
+train() { "$demo" --data "$plain" --epochs 4 --batch 16 --threads 1 "$@"; }
+losses() { train "$@" | grep -o 'loss [0-9.]*'; }
+same_losses() { found=$(losses "$@") && equal "$found" "$usual_losses"; }
+other_losses() { found=$(losses "$@") && ! equal "$found" "$usual_losses"; }
+usual_losses=$(losses)
+
+# train_with FILE COMMAND...: trains on the plain data, with the command's output as that file.
+train_with() {
+    file=$1
+    shift
+    rm -rf "$changed" && cp -R "$plain" "$changed" && rm "$changed/${file%.gz}" &&
+        "$@" >"$changed/$file" && train --data "$changed"
+}
+
+one_byte_more() { cat "$plain/$train_images" && printf x; }
+label_of_ten() { header 0x801 203 && { seq 202 | sed 's/.*/0/' && echo 10; } | bytes; }
+wrong_checksum() {
+    size=$(wc -c <"$1")
+    head -c $((size - 8)) "$1" && printf 'XXXX' && tail -c 4 "$1"
+}
+
+check "minimal finds the minimum" prints '^x = 3.000, y = -1.000$' "$minimal"
+check "minimal reports the library's error" refuses OPTIM_ISA env OPTIM_ISA=abacus "$minimal"
+
+check "the demo learns, and ends with its accuracy" \
+    equal "$(train | tail -n 1)" 'test accuracy: 1.0000'
+check "it learns nothing without a learning rate" prints '^test accuracy: 0\.[012]' train --lr 0
+check "the accuracy is that of the test set" \
+    prints '^test accuracy: 0.0000' train_with $test_labels labels 50 1
+check "it names the ISA and the threads" prints 'ISA [a-z0-9]*, threads 1' train
+check "a batch may exceed the data" prints '^epoch 4/4' train --batch 1000000
+check "gzipped files give the same losses" same_losses --data "$gzipped"
+check "names with a dot give the same losses" same_losses --data="$dotted"
+check "--seed changes the run" other_losses --seed 1
+check "--no-amsgrad changes the run" other_losses --no-amsgrad
+check "divergence is reported" refuses diverged train --lr 1e6
+
+check "a missing file is named" refuses "no $train_images" train --data "$scratch"
+check "an empty file" refuses "$train_images is truncated" train_with $train_images true
+check "a truncated file" refuses 'truncated: .* 3248 bytes, but 84 follow' \
+    train_with $train_images head -c 100 "$plain/$train_images"
+check "a file that is too long" refuses 'too long' train_with $train_images one_byte_more
+check "a truncated gzip file" refuses "damaged .*$train_images.gz: unexpected end" \
+    train_with $train_images.gz head -c 100 "$gzipped/$train_images.gz"
+check "a wrong gzip checksum" refuses "damaged .*$train_images.gz: incorrect data check" \
+    train_with $train_images.gz wrong_checksum "$gzipped/$train_images.gz"
+check "labels in place of images" refuses 'not an IDX file of images' \
+    train_with $train_images labels 203
+check "a header with no images" refuses 'no data' train_with $train_images header 0x803 0 4 4
+check "a header whose size overflows" refuses '2 GiB or more' \
+    train_with $train_images header 0x803 0x40000000 0x40000000 16
+check "too few labels" refuses '203 images, but .* 202 labels' train_with $train_labels labels 202
+check "a label out of range" refuses 'label 202 is 10' train_with $train_labels label_of_ten
+check "test images of another size" refuses '4x4, but .* 5x5' train_with $test_images images 50 5
+
+check "--help shows the defaults" prints '--epochs N .*(default: 8)' train --help
+check "an unknown option" refuses "unknown option '--epoch'" train --epoch 1
+check "a missing value" refuses '--lr needs a value' train --lr
+check "a value for a flag" refuses 'takes no value' train --no-amsgrad=0
+for bad in epochs=0 epochs=1.5 batch=8x threads=-1 seed=1e99 lr=nan; do
+    check "--$bad" refuses "--${bad%=*} is '${bad#*=}', but must be" train "--$bad"
+done
+
+finish examples
