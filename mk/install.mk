@@ -2,23 +2,33 @@ PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 
-# A relative LIBDIR, such as lib64, is taken from PREFIX.
-libdir = $(if $(filter /%,$(firstword $(LIBDIR))),,$(PREFIX)/)$(LIBDIR)
+# A relative folder, such as LIBDIR=lib64, is taken from PREFIX.
+from_prefix = $(if $(filter /%,$(firstword $(1))),,$(PREFIX)/)$(1)
+libdir = $(call from_prefix,$(LIBDIR))
+includedir = $(call from_prefix,$(INCLUDEDIR))
 CMAKE_FILES := optim-config.cmake optim-config-version.cmake
 
 # The runtime is named outright, since the program may be linked by another compiler.
 OPENMP_RUNTIME = $(if $(OPENMP_FLAG),$(shell $(CC) -fopenmp -\#\#\# -x c /dev/null 2>&1 | \
     tr -d '"' | tr ' ' '\n' | grep -E '^-l(g|i)?omp5?$$|^-L.*llvm' | uniq))
 
-FILL_TEMPLATE = sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(libdir)|' \
-    -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' -e 's|@VERSION@|$(VERSION)|' -e 's|@SONAME@|$(SONAME)|' \
-    -e 's|@STATIC_LIBS@|$(strip $(OPENMP_RUNTIME) $(LIBRARY_LIBS))|'
+fill = -e 's|@$(1)@|$(subst &,\&,$(subst |,\|,$(2)))|'
+FILL_TEMPLATE = sed $(call fill,PREFIX,$(PREFIX)) $(call fill,LIBDIR,$(libdir)) \
+    $(call fill,INCLUDEDIR,$(includedir)) $(call fill,VERSION,$(VERSION)) \
+    $(call fill,SONAME,$(SONAME)) $(call fill,STATIC_LIBS,$(strip $(OPENMP_RUNTIME) $(LIBRARY_LIBS))) \
+    $(call fill,PC_LIBDIR,$(call relocatable,$(libdir))) \
+    $(call fill,PC_INCLUDEDIR,$(call relocatable,$(includedir)))
 
-.PHONY: install uninstall
+# pkg-config can move only the paths that start with ${prefix}. The ^ anchors the match.
+relocatable = $(subst ^,,$(subst ^$(PREFIX)/,$${prefix}/,^$(1)))
+
+REFRESH_LOADER_CACHE = if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
+
+.PHONY: install uninstall test-install
 install: all ## install under PREFIX; honours LIBDIR, INCLUDEDIR and DESTDIR
 	$(if $(filter /%,$(firstword $(PREFIX))),,$(error PREFIX is '$(PREFIX)', but must be an absolute path))
-	install -d "$(DESTDIR)$(INCLUDEDIR)" "$(DESTDIR)$(libdir)/pkgconfig" "$(DESTDIR)$(libdir)/cmake/optim"
-	install -m 644 include/optim.h "$(DESTDIR)$(INCLUDEDIR)"
+	install -d "$(DESTDIR)$(includedir)" "$(DESTDIR)$(libdir)/pkgconfig" "$(DESTDIR)$(libdir)/cmake/optim"
+	install -m 644 include/optim.h "$(DESTDIR)$(includedir)"
 	install -m 644 $(BUILD)/liboptim.a "$(DESTDIR)$(libdir)"
 	install -m 755 $(BUILD)/$(SHARED_FILE) "$(DESTDIR)$(libdir)"
 	ln -sf $(SHARED_FILE) "$(DESTDIR)$(libdir)/$(SONAME)"
@@ -26,10 +36,15 @@ install: all ## install under PREFIX; honours LIBDIR, INCLUDEDIR and DESTDIR
 	$(Q)umask 022; $(FILL_TEMPLATE) packaging/optim.pc.in > "$(DESTDIR)$(libdir)/pkgconfig/optim.pc"
 	$(Q)umask 022; for file in $(CMAKE_FILES); do \
 	    $(FILL_TEMPLATE) packaging/$$file.in > "$(DESTDIR)$(libdir)/cmake/optim/$$file" || exit; done
-	$(Q)if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
+	$(Q)$(REFRESH_LOADER_CACHE)
 
 uninstall: ## remove what install put there
-	rm -f "$(DESTDIR)$(INCLUDEDIR)/optim.h"
+	rm -f "$(DESTDIR)$(includedir)/optim.h"
 	for file in liboptim.a liboptim.so $(SONAME) $(SHARED_FILE) pkgconfig/optim.pc \
 	    $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done
 	if [ -d "$(DESTDIR)$(libdir)/cmake/optim" ]; then rmdir "$(DESTDIR)$(libdir)/cmake/optim"; fi
+	$(Q)$(REFRESH_LOADER_CACHE)
+
+# MAKE_COMMAND, since a recipe that names MAKE would run under `make -n` too.
+test-install: all | need-pkg-config need-cmake need-c++ ## test programs against a staged install
+	@MAKE='$(MAKE_COMMAND)' CC='$(CC)' CXX='$(CXX)' tests/install/run.sh $(VERSION)
