@@ -1,0 +1,45 @@
+"""paddle_sparse_{lazy,not_lazy}.safetensors: paddle.optimizer.Adam on SelectedRows gradients, in
+f64, laid out as sparse_inputs.py says, with AMSGrad off and on.
+
+- Its bias correction runs a step ahead: to follow these traces, start from a step count of 1.
+- When not lazy, it adds eps before the bias correction on the rows that a step does not list, and
+  after it on the others. That trace has an eps too small to tell the two apart.
+- When not lazy, it now and then gives a stray gradient, different in each run, to a row beyond the
+  highest listed. In that trace every step lists the last row.
+- Every step lists a row, since it does not count a step that lists none.
+- No case decays: Adam refuses to with a sparse gradient, and AdamW crashes on one.
+"""
+
+from collections.abc import Iterator
+
+import paddle
+from paddle_dense import make_optimizer, make_weights, state_of, step
+from recording import Arrays, Case, at_checkpoints, hypers, prefixed, write
+from sparse_inputs import ROW_COUNT, sparse_gradients, sparse_inputs
+
+
+def run(inputs: Arrays, case: Case, lazy: bool) -> Iterator[Arrays]:
+    weights = make_weights(inputs["start"], "float64")
+    optimizer = make_optimizer(inputs, case, [weights], lazy_mode=lazy)
+    gradients = sparse_gradients(inputs, "float64")
+    for hyper, (rows, grad) in zip(hypers(inputs, case), gradients, strict=True):
+        found = paddle.nn.functional.embedding(paddle.to_tensor(rows), weights, sparse=True)
+        found.backward(paddle.to_tensor(grad))
+        assert weights.grad.is_selected_rows()
+        step(optimizer, hyper)
+        yield state_of(optimizer, weights)
+
+
+def main() -> None:
+    cases = [Case(), Case(amsgrad=True)]
+    for name, lazy, eps in (("lazy", True, 1e-6), ("not_lazy", False, 1e-30)):
+        trace = sparse_inputs(cases, eps)
+        if not lazy:
+            trace["rows"][trace["offsets"][:-1]] = ROW_COUNT - 1
+        for index, case in enumerate(cases):
+            trace |= prefixed(f"{index}.f64", at_checkpoints(trace, run(trace, case, lazy)))
+        write(f"paddle_sparse_{name}", "paddlepaddle", trace)
+
+
+if __name__ == "__main__":
+    main()
