@@ -33,9 +33,18 @@ void end_test(int outcome, const char *format, ...) {
     _exit(outcome);
 }
 
+/* _Fork runs no fork handlers, so the library behaves as it does in a new program. */
+static pid_t fresh_process(void) {
+#if __GLIBC_PREREQ(2, 34)
+    return _Fork();
+#else
+    return fork();
+#endif
+}
+
 static int outcome_of(int test) {
     fflush(NULL);
-    const pid_t child = fork();
+    const pid_t child = fresh_process();
     if (child == 0) {
         alarm(SECONDS_PER_TEST);
         tests[test].body();

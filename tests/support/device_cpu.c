@@ -17,9 +17,10 @@ void device_release(void *memory) {
 }
 
 void to_device(void *to, const void *from, size_t bytes) {
-    memcpy(to, from, bytes);
+    if (bytes)
+        memcpy(to, from, bytes);
 }
 
 void to_host(void *to, const void *from, size_t bytes) {
-    memcpy(to, from, bytes);
+    to_device(to, from, bytes);
 }
