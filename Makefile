@@ -10,6 +10,7 @@ MAKEFLAGS += --no-print-directory
 
 include mk/deps.mk
 include mk/toolchain.mk
+include mk/cuda.mk
 include mk/library.mk
 include mk/install.mk
 include mk/examples.mk

@@ -11,6 +11,8 @@
  *    or zero it and set `size`. An array of structs has that size as its stride.
  *  - Structs, names and shapes are read during the call and may go away after it. Buffers stay
  *    yours, and must live for as long as they are registered.
+ *  - Buffers are in the memory of the context's device. On a GPU, steps and changes to settings are
+ *    queued on the context's stream and return at once; calls that allocate, free or copy wait.
  *  - One thread at a time may use a handle. Different handles are independent.
  */
 #ifndef OPTIM_H
@@ -40,7 +42,12 @@ typedef enum optim_status {
     OPTIM_ERROR_OVERLAP = 2,       /* a buffer that a step writes overlaps another buffer */
     OPTIM_ERROR_NOT_FOUND = 3,     /* no such tensor, group or buffer */
     OPTIM_ERROR_OUT_OF_MEMORY = 4, /* an allocation failed */
-    OPTIM_ERROR_UNSUPPORTED = 5    /* valid, but not on this machine or in this combination */
+    OPTIM_ERROR_UNSUPPORTED = 5,   /* valid, but not on this machine or in this combination */
+    OPTIM_ERROR_NOT_BUILT = 6,     /* the library was built without that backend */
+    OPTIM_ERROR_NO_DRIVER = 7,     /* there is no GPU driver, or it is too old */
+    OPTIM_ERROR_NO_DEVICE = 8,     /* there is no such GPU */
+    OPTIM_ERROR_DEVICE = 9,        /* the GPU's runtime failed; the call may be partly done */
+    OPTIM_ERROR_IN_GRAPH = 10      /* not allowed during capture, or while a graph holds a step */
 } optim_status;
 
 /* The cause of this thread's latest failure, with the tensor, the field and the value. Never NULL.
@@ -128,7 +135,8 @@ typedef struct optim_tensor {
 OPTIM_API optim_status optim_create(optim_context *context, const optim_config *config,
                                     optim_optimizer **optimizer);
 
-/* Frees the optimizer and the state that it allocated. NULL is allowed. */
+/* Frees the optimizer and the state that it allocated. NULL is allowed. The handle is gone after
+ * any status but OPTIM_ERROR_IN_GRAPH. */
 OPTIM_API optim_status optim_destroy(optim_optimizer *optimizer);
 
 /* Registers a tensor. Ids count up from 0 and are never reused; `id` may be NULL. Overlap with
@@ -204,6 +212,7 @@ OPTIM_API optim_status optim_set_step_count(optim_optimizer *optimizer, int64_t 
 typedef struct optim_memory {
     size_t size;
     int64_t total;
+    int64_t on_gpu; /* the part of the total that is in a GPU's memory */
     int64_t moment1;
     int64_t moment2;
     int64_t moment2_max;
@@ -234,12 +243,30 @@ typedef struct optim_report {
 
 #define OPTIM_REPORT_INIT .size = sizeof(optim_report)
 
-/* What the latest step did. */
+/* What the latest step did. On a GPU this waits for it. */
 OPTIM_API optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report);
+
+/* -- CUDA graphs.
+ *
+ * After optim_prepare or a first step, a step can be captured. The graph keeps the gradient
+ * pointers, the frozen set and the step options of that moment. Each replay takes the step counts,
+ * hyperparameters and lr scales as they then are, so set those between replays, not during capture.
+ *
+ * From then on, calls that would free or move what the graph uses are refused: adding or removing,
+ * optim_set_data, a first thaw, changing amsgrad, and optim_destroy. */
+
+/* Promises that no graph with a step of this optimizer will be launched again, and so allows those
+ * calls. Without a graph it does nothing. */
+OPTIM_API optim_status optim_release_graphs(optim_optimizer *optimizer);
 
 /* ---- Part 2: the context -------------------------------------------------------------------- */
 
-/* Every instruction set and thread count gives the same bits. */
+/* Every backend, instruction set and thread count gives the same bits. */
+typedef enum optim_backend { OPTIM_BACKEND_CPU = 0, OPTIM_BACKEND_CUDA = 1 } optim_backend;
+
+/* Gives at least 1, or fails with the reason why there is none. */
+OPTIM_API optim_status optim_device_count(optim_backend backend, int32_t *count);
+
 typedef enum optim_isa {
     OPTIM_ISA_AUTO = 0, /* the one named by the environment variable OPTIM_ISA, else the best */
     OPTIM_ISA_PORTABLE = 1,
@@ -257,7 +284,9 @@ OPTIM_API bool optim_isa_available(optim_isa isa);
 /* The `device` of host memory. */
 #define OPTIM_HOST (-1)
 
-/* Takes the place of the library's own allocation, for state and for bookkeeping. */
+/* Takes the place of the library's own allocation, for state and for bookkeeping. `device` is
+ * OPTIM_HOST or a GPU's ordinal; that GPU need not be current. Its memory must be ready for work on
+ * `stream`, and is released only after that work has finished. */
 typedef struct optim_allocator {
     size_t size;
     void *user;
@@ -276,10 +305,17 @@ typedef void (*optim_parallel_for)(void *user, int32_t task_count,
 
 typedef struct optim_context_options {
     size_t size;
-    optim_isa isa;
-    int32_t threads;                  /* the most to use; 0 follows OpenMP's setting at each step */
     const optim_allocator *allocator; /* optional; copied */
-    optim_parallel_for parallel_for;  /* optional; needs `threads` */
+    optim_backend backend;
+
+    /* CUDA only. */
+    int32_t device;
+    void *stream; /* a cudaStream_t, which must last for as long as it is the context's */
+
+    /* CPU only. */
+    optim_isa isa;
+    int32_t threads;                 /* the most to use; 0 follows OpenMP's setting at each step */
+    optim_parallel_for parallel_for; /* optional; needs `threads` */
     void *parallel_for_user;
 } optim_context_options;
 
@@ -299,10 +335,16 @@ OPTIM_API optim_context *optim_get_context(const optim_optimizer *optimizer);
 
 OPTIM_API optim_status optim_context_set_threads(optim_context *context, int32_t threads);
 
+/* Later work goes to this stream. It is for you to order it after the work on the old one. */
+OPTIM_API optim_status optim_context_set_stream(optim_context *context, void *stream);
+
 typedef struct optim_context_info {
     size_t size;
-    optim_isa isa;   /* the one in use */
-    int32_t threads; /* the most that a step would use now; small steps use fewer */
+    optim_backend backend;
+    int32_t device;   /* OPTIM_HOST, or the GPU's ordinal */
+    const char *name; /* "CPU", or the GPU's; it lasts as long as the context */
+    optim_isa isa;    /* the one in use; OPTIM_ISA_AUTO on a GPU */
+    int32_t threads;  /* the most that a step would use now, which small steps do not; 0 on a GPU */
 } optim_context_info;
 
 #define OPTIM_CONTEXT_INFO_INIT .size = sizeof(optim_context_info)
@@ -314,7 +356,7 @@ OPTIM_API optim_status optim_context_get_info(const optim_context *context,
 
 /* Each call checks its tensors and takes one step on them. Tensors bring their own state, and their
  * `group` is an index into `configs`. The context keeps the scratch, so a call allocates only when
- * its list is the longest so far. */
+ * its list is the longest so far. These calls cannot be captured in a CUDA graph; a plan can. */
 
 /* One tensor. */
 OPTIM_API optim_status optim_adam_dense(optim_context *context, const optim_config *config,

@@ -18,8 +18,8 @@ loop_flags = $(ISA_FLAGS_$(1)) -DISA_HEADER='"cpu/isa_$(1).h"' -DPRECISION=$(2) 
 
 LIBRARY_SOURCES := $(filter-out src/cpu/loops.c,$(wildcard src/base/*.c src/core/*.c src/cpu/*.c))
 LOOP_OBJECTS := $(foreach isa,$(ISAS),$(foreach bits,32 64,$(BUILD)/obj/loops/$(isa)/$(bits).o))
-LIBRARY_OBJECTS = $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o) $(LOOP_OBJECTS)
-LIBRARY_LIBS = -lm -pthread
+LIBRARY_OBJECTS = $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o) $(LOOP_OBJECTS) $(GPU_OBJECTS)
+LIBRARY_LIBS = $(CUDA_LIBS) -lm -pthread
 
 .PHONY: all
 all: $(BUILD)/liboptim.so $(BUILD)/liboptim.a ## build the shared and the static library

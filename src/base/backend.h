@@ -6,6 +6,10 @@
 #include "fused/decision.h"
 #include "fused/table.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* Where and how a context runs. Steps only read it. */
 struct device {
     const struct backend *backend;
@@ -13,6 +17,8 @@ struct device {
     int32_t ordinal;           /* OPTIM_HOST for the CPU */
     void *stream;
     size_t alignment; /* of state buffers */
+    char name[128];
+    bool has_pool; /* of stream-ordered memory */
 
     optim_isa isa;
     int32_t threads;
@@ -37,24 +43,53 @@ struct engine {
     int32_t config_count;
     int32_t slot_count;
     struct step_settings settings;
-    struct decision decision; /* of the latest step */
+    struct decision decision; /* of the latest step, as of fetch_decision */
+    struct block backend_state;
+    bool in_graph; /* a step has been captured; the backend sets this */
+};
+
+/* Of groups or of slots. */
+struct range {
+    int32_t first, end;
 };
 
 struct backend {
+    optim_status (*count_devices)(int32_t *count);
     /* Fills in the backend's part of `device`. */
     optim_status (*open)(struct device *device, const optim_context_options *options);
     int32_t (*thread_limit)(const struct device *device);
 
-    /* Memory of the device. `allocate` zeroes it. */
+    /* Memory of the device. `allocate` zeroes it. All but `release` are complete on return. */
     optim_status (*allocate)(const struct device *device, size_t bytes, void **memory);
-    void (*release)(const struct device *device, void *memory, size_t bytes);
+    optim_status (*release)(const struct device *device, void *memory, size_t bytes);
     optim_status (*zero)(const struct device *device, void *memory, size_t bytes);
-    /* Either side may be host memory. The copy is complete on return. */
+    /* Either side may be host memory. */
     optim_status (*copy)(const struct device *device, void *to, const void *from, size_t bytes);
+    optim_status (*wait)(const struct device *device);
+    /* Fails for memory that the device cannot reach. */
+    optim_status (*check_memory)(const struct device *device, const char *field,
+                                 const void *memory);
+    /* Fails while the stream is being captured. `action` completes "cannot ...". */
+    optim_status (*refuse_capture)(const struct device *device, const char *action);
+
+    /* Makes room for the engine's tables as they are now. All rows must then be published. */
+    optim_status (*reserve)(struct engine *engine);
+    /* Lets later steps see these rows as they are now. */
+    optim_status (*publish)(struct engine *engine, struct range configs, struct range slots);
+    void (*forget)(struct engine *engine);
 
     optim_status (*apply)(struct engine *engine, const struct work_list *work);
+    optim_status (*fetch_decision)(struct engine *engine);
 };
 
 extern const struct backend cpu_backend;
+
+/* From src/gpu, with or without CUDA. */
+optim_status find_cuda_backend(const struct backend **backend);
+bool is_gpu_memory(const void *memory);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -44,6 +44,16 @@ const char *optim_status_name(optim_status status) {
         return "OPTIM_ERROR_OUT_OF_MEMORY";
     case OPTIM_ERROR_UNSUPPORTED:
         return "OPTIM_ERROR_UNSUPPORTED";
+    case OPTIM_ERROR_NOT_BUILT:
+        return "OPTIM_ERROR_NOT_BUILT";
+    case OPTIM_ERROR_NO_DRIVER:
+        return "OPTIM_ERROR_NO_DRIVER";
+    case OPTIM_ERROR_NO_DEVICE:
+        return "OPTIM_ERROR_NO_DEVICE";
+    case OPTIM_ERROR_DEVICE:
+        return "OPTIM_ERROR_DEVICE";
+    case OPTIM_ERROR_IN_GRAPH:
+        return "OPTIM_ERROR_IN_GRAPH";
     }
     return "unknown status";
 }

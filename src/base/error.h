@@ -4,6 +4,10 @@
 
 #include "optim.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* Sets the text of optim_last_error(). */
 __attribute__((cold, format(printf, 1, 2))) void set_error(const char *format, ...);
 
@@ -25,5 +29,9 @@ __attribute__((cold, format(printf, 1, 2))) void set_error_subject(const char *f
         if (!(pointer))                                                                            \
             return FAIL(OPTIM_ERROR_INVALID, "%s is NULL", #pointer);                              \
     } while (0)
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -82,7 +82,7 @@ optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes, st
         TRY(host_allocate(bytes, &memory));
     else
         TRY(device->backend->allocate(device, bytes, &memory));
-    heap->bytes += (int64_t)bytes;
+    heap->bytes[place] += (int64_t)bytes;
     *block = (struct block){memory, bytes};
     return OPTIM_OK;
 }
@@ -92,14 +92,20 @@ void heap_release(struct heap *heap, enum place place, struct block *block) {
     const struct block old = *block;
     if (!old.memory)
         return;
-    heap->bytes -= (int64_t)old.bytes;
+    heap->bytes[place] -= (int64_t)old.bytes;
     *block = (struct block){0};
-    if (device->allocator.allocate)
+    optim_status status = OPTIM_OK;
+    if (device->allocator.allocate) {
+        if (place == ON_DEVICE)
+            status = device->backend->wait(device);
         release_to_caller(device, place, old);
-    else if (place == ON_HOST)
+    } else if (place == ON_HOST) {
         host_release(old.memory, old.bytes);
-    else
-        device->backend->release(device, old.memory, old.bytes);
+    } else {
+        status = device->backend->release(device, old.memory, old.bytes);
+    }
+    if (status != OPTIM_OK)
+        heap->trouble = status;
 }
 
 optim_status heap_grow(struct heap *heap, size_t bytes, struct block *block) {

@@ -4,11 +4,16 @@
 
 #include "optim.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 enum { CACHE_LINE_BYTES = 64, PAGE_BYTES = 4096 };
 
 struct heap {
     const struct device *device;
-    int64_t bytes; /* held now */
+    int64_t bytes[2];     /* held now, by `enum place` */
+    optim_status trouble; /* the latest failure of a release, which cannot be acted on at once */
 };
 
 /* An allocation that remembers its size. All zero when empty. */
@@ -36,5 +41,9 @@ void host_release(void *memory, size_t bytes);
 static inline size_t round_up(size_t value, size_t multiple) {
     return (value + multiple - 1) / multiple * multiple;
 }
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -69,6 +69,12 @@ optim_status check_buffer(const char *field, const void *buffer, int64_t count, 
     return check_optional_buffer(field, buffer, count, element_bytes);
 }
 
+optim_status check_reach(const struct plan *plan, const char *field, const void *buffer,
+                         int64_t count) {
+    const struct device *device = plan->engine.device;
+    return buffer && count > 0 ? device->backend->check_memory(device, field, buffer) : OPTIM_OK;
+}
+
 const char *buffer_name(int buffer) {
     static const char *const names[BUFFER_KINDS] = {[WEIGHTS] = "data",
                                                     [GRAD] = "grad",

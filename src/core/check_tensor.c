@@ -44,16 +44,13 @@ static optim_status take_buffer(struct slot *slot, int buffer, void *memory) {
                         element_bytes(slot->layout, buffer));
 }
 
-static optim_status take_state(const struct plan *plan, const optim_tensor *tensor,
-                               struct slot *slot) {
+static optim_status take_state(const optim_tensor *tensor, struct slot *slot) {
     TRY(take_buffer(slot, MOMENT1, tensor->moment1));
     TRY(take_buffer(slot, MOMENT2, tensor->moment2));
     if (slot->layout.amsgrad)
         TRY(take_buffer(slot, MOMENT2_MAX, tensor->moment2_max));
     TRY(check_buffer("step", tensor->step, 1, sizeof *tensor->step));
     slot->step = tensor->step;
-    if (plan->engine.device->ordinal == OPTIM_HOST)
-        TRY(check_count("step", *tensor->step, INT64_MAX));
     return OPTIM_OK;
 }
 
@@ -77,7 +74,7 @@ optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, b
     const bool gives_state = tensor->moment1 || tensor->moment2 || tensor->step ||
                              (slot->layout.amsgrad && tensor->moment2_max);
     if (gives_state || (needs_state && !tensor->frozen))
-        TRY(take_state(plan, tensor, slot));
+        TRY(take_state(tensor, slot));
 
     *record = (struct record){.name = tensor->name,
                               .shape = tensor->shape,
@@ -87,4 +84,16 @@ optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, b
                               .owns_state = !gives_state,
                               .frozen = tensor->frozen};
     return OPTIM_OK;
+}
+
+optim_status check_slot_reach(const struct plan *plan, const struct slot *slot) {
+    for (int buffer = 0; buffer < BUFFER_KINDS; buffer++)
+        TRY(check_reach(plan, buffer_name(buffer), slot->buffers.of[buffer], slot->count));
+    return check_reach(plan, "step", slot->step, 1);
+}
+
+optim_status check_step_count(const struct plan *plan, const struct slot *slot) {
+    if (!slot->step || plan->engine.device->ordinal != OPTIM_HOST)
+        return OPTIM_OK;
+    return check_count("step", *slot->step, INT64_MAX);
 }

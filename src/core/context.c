@@ -5,19 +5,50 @@
 /* A wrong value should be an error here, not a failure to make threads inside OpenMP. */
 enum { MOST_THREADS = 4096 };
 
-static optim_status check_threads(int32_t threads, optim_parallel_for parallel_for) {
-    if (parallel_for && threads == 0)
+static optim_status find_backend(optim_backend kind, const struct backend **backend) {
+    if (kind == OPTIM_BACKEND_CUDA)
+        return find_cuda_backend(backend);
+    if (kind != OPTIM_BACKEND_CPU)
+        return FAIL(OPTIM_ERROR_INVALID, "backend is %d, which is no optim_backend", (int)kind);
+    *backend = &cpu_backend;
+    return OPTIM_OK;
+}
+
+optim_status optim_device_count(optim_backend backend, int32_t *count) {
+    const struct backend *table = NULL;
+    REQUIRE(count);
+    TRY(find_backend(backend, &table));
+    return table->count_devices(count);
+}
+
+static bool is_cpu(const struct device *device) {
+    return device->backend == &cpu_backend;
+}
+
+static optim_status set_threads(struct device *device, int32_t threads) {
+    if (!is_cpu(device) && threads != 0)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "threads applies to the CPU, not to a CUDA context");
+    if (is_cpu(device) && device->parallel_for && threads == 0)
         return FAIL(OPTIM_ERROR_INVALID, "threads is 0, but parallel_for needs a count");
-    return check_count("threads", threads, MOST_THREADS);
+    TRY(check_count("threads", threads, MOST_THREADS));
+    device->threads = threads;
+    return OPTIM_OK;
+}
+
+static optim_status set_stream(struct device *device, void *stream) {
+    if (is_cpu(device) && stream)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "stream applies to a CUDA context, not to the CPU");
+    device->stream = stream;
+    return OPTIM_OK;
 }
 
 static optim_status open_device(const optim_context_options *options, struct device *device) {
     TRY(CHECK_STRUCT(options, optim_context_options));
-    TRY(check_threads(options->threads, options->parallel_for));
-    *device = (struct device){.backend = &cpu_backend,
-                              .threads = options->threads,
-                              .parallel_for = options->parallel_for,
+    *device = (struct device){.parallel_for = options->parallel_for,
                               .parallel_for_user = options->parallel_for_user};
+    TRY(find_backend(options->backend, &device->backend));
+    TRY(set_threads(device, options->threads));
+    TRY(set_stream(device, options->stream));
     const optim_allocator *allocator = options->allocator;
     if (allocator) {
         TRY(CHECK_STRUCT(allocator, optim_allocator));
@@ -56,14 +87,20 @@ void optim_context_destroy(optim_context *context) {
 
 optim_status optim_context_set_threads(optim_context *context, int32_t threads) {
     REQUIRE(context);
-    TRY(check_threads(threads, context->device.parallel_for));
-    context->device.threads = threads;
-    return OPTIM_OK;
+    return set_threads(&context->device, threads);
+}
+
+optim_status optim_context_set_stream(optim_context *context, void *stream) {
+    REQUIRE(context);
+    return set_stream(&context->device, stream);
 }
 
 optim_status optim_context_get_info(const optim_context *context, optim_context_info *info) {
     REQUIRE(context);
     TRY(CHECK_STRUCT(info, optim_context_info));
+    info->backend = is_cpu(&context->device) ? OPTIM_BACKEND_CPU : OPTIM_BACKEND_CUDA;
+    info->device = context->device.ordinal;
+    info->name = context->device.name;
     info->isa = context->device.isa;
     info->threads = context->device.backend->thread_limit(&context->device);
     return OPTIM_OK;

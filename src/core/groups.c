@@ -26,14 +26,14 @@ static optim_status check_group(const optim_optimizer *optimizer, int32_t group)
 }
 
 static optim_status select_groups(const optim_optimizer *optimizer, int32_t group,
-                                  struct group_range *range) {
+                                  struct range *range) {
     REQUIRE(optimizer);
     if (group == OPTIM_ALL_GROUPS) {
-        *range = (struct group_range){0, optimizer->plan.engine.config_count};
+        *range = (struct range){0, optimizer->plan.engine.config_count};
         return OPTIM_OK;
     }
     TRY(check_group(optimizer, group));
-    *range = (struct group_range){group, group + 1};
+    *range = (struct range){group, group + 1};
     return OPTIM_OK;
 }
 
@@ -43,21 +43,24 @@ optim_status optim_add_group(optim_optimizer *optimizer, const optim_config *con
     struct engine *engine = &optimizer->plan.engine;
     const int32_t added = engine->config_count;
     TRY(check_group_config(config, added));
+    TRY(plan_allow_reshaping(&optimizer->plan, "add a group"));
     TRY(plan_reserve_configs(&optimizer->plan, (int64_t)added + 1));
     engine->configs[added] = *config;
     engine->config_count++;
+    optimizer->plan.slots_changed = true;
     if (group)
         *group = added;
     return OPTIM_OK;
 }
 
 optim_status optim_set_lr(optim_optimizer *optimizer, int32_t group, double lr) {
-    struct group_range range;
+    struct range range;
     TRY(select_groups(optimizer, group, &range));
     TRY(check_non_negative("lr", lr));
+    TRY(plan_allow_tuning(&optimizer->plan, "set lr"));
     for (int32_t i = range.first; i < range.end; i++)
         optimizer->plan.engine.configs[i].lr = lr;
-    return OPTIM_OK;
+    return plan_publish(&optimizer->plan, range, (struct range){0});
 }
 
 optim_status optim_get_config(const optim_optimizer *optimizer, int32_t group,
@@ -71,7 +74,7 @@ optim_status optim_get_config(const optim_optimizer *optimizer, int32_t group,
 
 optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
                               const optim_config *config) {
-    struct group_range range;
+    struct range range;
     TRY(select_groups(optimizer, group, &range));
     TRY(check_config(config));
     struct plan *plan = &optimizer->plan;
@@ -79,6 +82,8 @@ optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
     bool switches_amsgrad = false;
     for (int32_t i = range.first; i < range.end; i++)
         switches_amsgrad |= plan->engine.configs[i].amsgrad != config->amsgrad;
+    TRY(switches_amsgrad ? plan_allow_reshaping(plan, "change amsgrad")
+                         : plan_allow_tuning(plan, "set hyperparameters"));
     if (switches_amsgrad && config->amsgrad)
         TRY(start_amsgrad(plan, range));
     else if (switches_amsgrad)
@@ -86,5 +91,5 @@ optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
 
     for (int32_t i = range.first; i < range.end; i++)
         plan->engine.configs[i] = *config;
-    return OPTIM_OK;
+    return plan_publish(plan, range, (struct range){0});
 }

@@ -15,26 +15,34 @@ static optim_status load_configs(struct plan *plan, const optim_config *configs,
     TRY(plan_reserve_configs(plan, count));
     if (count > 0)
         REQUIRE(configs);
+    plan->unpublished = true;
+    plan->slots_changed |= count != plan->engine.config_count;
+    plan->engine.config_count = count;
     for (int32_t group = 0; group < count; group++) {
         TRY(check_group_config(&configs[group], group));
         plan->engine.configs[group] = configs[group];
     }
-    plan->engine.config_count = count;
     return OPTIM_OK;
 }
 
 static optim_status load_tensor(struct plan *plan, const optim_tensor *tensor, int32_t id) {
     struct slot slot;
     struct record record;
-    TRY(blame(CHECK_STRUCT(tensor, optim_tensor), id, NULL));
-    TRY(blame(check_tensor(plan, tensor, true, &slot, &record), id, tensor->name));
-    if (!same_slot(&slot, &plan->engine.slots[id])) {
+    TRY(check_tensor(plan, tensor, true, &slot, &record));
+    const bool moved = !same_slot(&slot, &plan->engine.slots[id]);
+    const bool regraded =
+        record.grad != plan->records[id].grad || record.frozen != plan->records[id].frozen;
+    if (moved)
+        TRY(check_slot_reach(plan, &slot));
+    if (moved || regraded)
+        TRY(check_reach(plan, "grad", record.grad, slot.count));
+    TRY(check_step_count(plan, &slot));
+
+    if (moved)
         plan->engine.slots[id] = slot;
-        plan->slots_changed = true;
-    }
-    if (record.grad != plan->records[id].grad || record.frozen != plan->records[id].frozen)
-        plan->grads_changed = true;
     plan->records[id] = record;
+    plan->slots_changed |= moved;
+    plan->grads_changed |= regraded;
     return OPTIM_OK;
 }
 
@@ -45,8 +53,10 @@ static optim_status load_tensors(struct plan *plan, const optim_tensor *tensors,
     if (count != plan->engine.slot_count)
         plan->slots_changed = true;
     plan->engine.slot_count = (int32_t)count;
-    for (int32_t id = 0; id < count; id++)
-        TRY(load_tensor(plan, &tensors[id], id));
+    for (int32_t id = 0; id < count; id++) {
+        TRY(blame(CHECK_STRUCT(&tensors[id], optim_tensor), id, NULL));
+        TRY(blame(load_tensor(plan, &tensors[id], id), id, tensors[id].name));
+    }
     return OPTIM_OK;
 }
 
@@ -58,6 +68,7 @@ optim_status optim_adam_fused(optim_context *context, const optim_config *config
     struct plan *plan = &context->list_plan;
     if (report)
         TRY(CHECK_STRUCT(report, optim_report));
+    TRY(plan_allow_tuning(plan, "step a list that is not a plan"));
     TRY(load_configs(plan, configs, config_count));
     TRY(load_tensors(plan, tensors, tensor_count));
     TRY(plan_set_step_options(plan, options));

@@ -24,6 +24,19 @@ static optim_status create_empty(optim_context *context, optim_optimizer **optim
     return OPTIM_OK;
 }
 
+static optim_status dismantle(optim_optimizer *optimizer) {
+    struct plan *plan = &optimizer->plan;
+    optim_context *context = optimizer->context;
+    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+        release_tensor(plan, id);
+    heap_release(&plan->engine.heap, ON_HOST, &optimizer->names.storage);
+    plan_release(plan);
+    struct heap heap = plan->engine.heap;
+    heap_release(&heap, ON_HOST, &(struct block){optimizer, sizeof *optimizer});
+    optim_context_destroy(context);
+    return heap.trouble;
+}
+
 static optim_status fill(optim_optimizer *optimizer, const optim_config *configs,
                          int32_t config_count, const optim_tensor *tensors, int64_t tensor_count) {
     if (config_count > 0)
@@ -49,7 +62,7 @@ optim_status optim_plan_create(optim_context *context, const optim_config *confi
     if (status == OPTIM_OK)
         *plan = made;
     else
-        optim_destroy(made);
+        dismantle(made);
     return status;
 }
 
@@ -63,15 +76,20 @@ optim_status optim_create(optim_context *context, const optim_config *config,
 optim_status optim_destroy(optim_optimizer *optimizer) {
     if (!optimizer)
         return OPTIM_OK;
-    struct plan *plan = &optimizer->plan;
-    optim_context *context = optimizer->context;
-    for (int32_t id = 0; id < plan->engine.slot_count; id++)
-        release_tensor(plan, id);
-    heap_release(&plan->engine.heap, ON_HOST, &optimizer->names.storage);
-    plan_release(plan);
-    struct heap heap = plan->engine.heap;
-    heap_release(&heap, ON_HOST, &(struct block){optimizer, sizeof *optimizer});
-    optim_context_destroy(context);
+    /* A broken device must not keep the optimizer alive. */
+    const optim_status allowed = plan_allow_reshaping(&optimizer->plan, "destroy the optimizer");
+    if (allowed == OPTIM_ERROR_IN_GRAPH)
+        return allowed;
+    const optim_status released = dismantle(optimizer);
+    return allowed != OPTIM_OK ? allowed : released;
+}
+
+optim_status optim_release_graphs(optim_optimizer *optimizer) {
+    REQUIRE(optimizer);
+    if (!optimizer->plan.engine.in_graph)
+        return OPTIM_OK;
+    TRY(plan_allow_tuning(&optimizer->plan, "release graphs"));
+    optimizer->plan.engine.in_graph = false;
     return OPTIM_OK;
 }
 

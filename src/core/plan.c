@@ -9,6 +9,7 @@ void plan_init(struct plan *plan, const struct device *device) {
 }
 
 void plan_release(struct plan *plan) {
+    plan->engine.device->backend->forget(&plan->engine);
     struct block *blocks[] = {&plan->config_storage, &plan->slot_storage,
                               &plan->record_storage, &plan->written.storage,
                               &plan->work.items,     &plan->work.grains_before};
@@ -61,13 +62,44 @@ static optim_status append_work(const struct plan *plan, struct work_list *work,
     return OPTIM_OK;
 }
 
+optim_status plan_allow_tuning(const struct plan *plan, const char *action) {
+    return plan->engine.device->backend->refuse_capture(plan->engine.device, action);
+}
+
+optim_status plan_allow_reshaping(const struct plan *plan, const char *action) {
+    if (plan->engine.in_graph)
+        return FAIL(
+            OPTIM_ERROR_IN_GRAPH,
+            "cannot %s while a captured graph holds a step: call optim_release_graphs first",
+            action);
+    return plan_allow_tuning(plan, action);
+}
+
+optim_status plan_publish(struct plan *plan, struct range configs, struct range slots) {
+    struct engine *engine = &plan->engine;
+    if (plan->slots_changed)
+        return OPTIM_OK;
+    if (plan->unpublished) {
+        configs = (struct range){0, engine->config_count};
+        slots = (struct range){0, engine->slot_count};
+    }
+    const optim_status status = engine->device->backend->publish(engine, configs, slots);
+    plan->unpublished = status != OPTIM_OK;
+    return status;
+}
+
 optim_status plan_prepare(struct plan *plan) {
+    if (plan->slots_changed || plan->unpublished)
+        TRY(plan_allow_tuning(plan, "prepare a changed optimizer (call optim_prepare first)"));
     if (plan->slots_changed) {
         TRY(index_written_buffers(plan));
         TRY(reserve_work(plan, &plan->work));
+        TRY(plan->engine.device->backend->reserve(&plan->engine));
         plan->slots_changed = false;
-        plan->grads_changed = true;
+        plan->grads_changed = plan->unpublished = true;
     }
+    if (plan->unpublished)
+        TRY(plan_publish(plan, (struct range){0}, (struct range){0}));
     if (plan->grads_changed) {
         struct work_list *work = &plan->work.list;
         work->count = work->chunk_count = 0;
@@ -80,7 +112,9 @@ optim_status plan_prepare(struct plan *plan) {
 
 optim_status plan_step(struct plan *plan) {
     TRY(plan_prepare(plan));
-    return plan->engine.device->backend->apply(&plan->engine, &plan->work.list);
+    TRY(plan->engine.device->backend->apply(&plan->engine, &plan->work.list));
+    plan->has_stepped = true;
+    return OPTIM_OK;
 }
 
 optim_status plan_set_step_options(struct plan *plan, const optim_step_options *options) {
@@ -88,6 +122,7 @@ optim_status plan_set_step_options(struct plan *plan, const optim_step_options *
     if (options) {
         TRY(CHECK_STRUCT(options, optim_step_options));
         TRY(check_optional_buffer("skip", options->skip, 1, sizeof *options->skip));
+        TRY(check_reach(plan, "skip", options->skip, 1));
         settings.skip = options->skip;
     }
     plan->engine.settings = settings;
@@ -95,6 +130,8 @@ optim_status plan_set_step_options(struct plan *plan, const optim_step_options *
 }
 
 optim_status plan_get_report(struct plan *plan, optim_report *report) {
+    if (plan->has_stepped)
+        TRY(plan->engine.device->backend->fetch_decision(&plan->engine));
     report->skipped = plan->engine.decision.skip;
     return OPTIM_OK;
 }

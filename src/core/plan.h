@@ -38,8 +38,11 @@ struct plan {
     struct block config_storage, slot_storage, record_storage;
     struct span_index written;
     struct work_storage work;
-    bool slots_changed; /* since the last plan_prepare */
+    /* What plan_prepare has yet to catch up with. */
+    bool slots_changed; /* buffers have come, gone or moved, or groups have been added */
     bool grads_changed;
+    bool unpublished; /* the backend may have old values in any row */
+    bool has_stepped;
 };
 
 void plan_init(struct plan *plan, const struct device *device);
@@ -48,6 +51,15 @@ void plan_release(struct plan *plan);
 /* Make room, and keep what is there. */
 optim_status plan_reserve_configs(struct plan *plan, int64_t count);
 optim_status plan_reserve_slots(struct plan *plan, int64_t count);
+
+/* Fail unless the plan's buffers may be freed or moved now, or its values changed. `action`
+ * completes "cannot ...". */
+optim_status plan_allow_reshaping(const struct plan *plan, const char *action);
+optim_status plan_allow_tuning(const struct plan *plan, const char *action);
+
+/* Passes on new values in these rows at once, since a graph may be replayed before the next call.
+ */
+optim_status plan_publish(struct plan *plan, struct range configs, struct range slots);
 
 /* Checks what has changed, and lists the work of a step. */
 optim_status plan_prepare(struct plan *plan);

@@ -42,13 +42,13 @@ void release_state(struct heap *heap, struct record *record) {
     heap_release(heap, ON_DEVICE, &record->maximum);
 }
 
-static bool in_groups(const struct plan *plan, int32_t id, struct group_range groups) {
+static bool in_groups(const struct plan *plan, int32_t id, struct range groups) {
     const int32_t group = plan->engine.slots[id].group;
     return !plan->records[id].removed && group >= groups.first && group < groups.end;
 }
 
 /* The group's config still holds the old setting while its tensors are switched. */
-static bool is_starting(const struct plan *plan, int32_t id, struct group_range groups) {
+static bool is_starting(const struct plan *plan, int32_t id, struct range groups) {
     return in_groups(plan, id, groups) &&
            !plan->engine.configs[plan->engine.slots[id].group].amsgrad;
 }
@@ -62,8 +62,9 @@ static optim_status attach_maximum(struct plan *plan, int32_t id) {
     if (record->owns_state)
         return allocate_maximum(&plan->engine.heap, slot, record);
     slot->buffers.of[MOMENT2_MAX] = record->given_maximum;
-    return check_buffer(buffer_name(MOMENT2_MAX), record->given_maximum, slot->count,
-                        element_bytes(slot->layout, MOMENT2_MAX));
+    TRY(check_buffer(buffer_name(MOMENT2_MAX), record->given_maximum, slot->count,
+                     element_bytes(slot->layout, MOMENT2_MAX)));
+    return check_slot_reach(plan, slot);
 }
 
 static void detach_maximum(struct plan *plan, int32_t id) {
@@ -80,7 +81,7 @@ static optim_status seed_maximum(const struct device *device, const struct slot 
                                  buffer_bytes(slot, MOMENT2));
 }
 
-static optim_status attach_and_seed(struct plan *plan, struct group_range groups) {
+static optim_status attach_and_seed(struct plan *plan, struct range groups) {
     plan->slots_changed = true;
     for (int32_t id = 0; id < plan->engine.slot_count; id++)
         if (is_starting(plan, id, groups))
@@ -93,7 +94,7 @@ static optim_status attach_and_seed(struct plan *plan, struct group_range groups
     return OPTIM_OK;
 }
 
-optim_status start_amsgrad(struct plan *plan, struct group_range groups) {
+optim_status start_amsgrad(struct plan *plan, struct range groups) {
     const optim_status status = attach_and_seed(plan, groups);
     for (int32_t id = 0; status != OPTIM_OK && id < plan->engine.slot_count; id++)
         if (is_starting(plan, id, groups))
@@ -101,7 +102,7 @@ optim_status start_amsgrad(struct plan *plan, struct group_range groups) {
     return status;
 }
 
-void stop_amsgrad(struct plan *plan, struct group_range groups) {
+void stop_amsgrad(struct plan *plan, struct range groups) {
     for (int32_t id = 0; id < plan->engine.slot_count; id++)
         if (in_groups(plan, id, groups))
             detach_maximum(plan, id);

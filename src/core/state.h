@@ -4,17 +4,13 @@
 
 #include "core/plan.h"
 
-struct group_range {
-    int32_t first, end;
-};
-
 /* Gives a tensor zeroed state of the optimizer's own, or changes nothing. */
 optim_status allocate_state(struct heap *heap, struct slot *slot, struct record *record);
 void release_state(struct heap *heap, struct record *record);
 
 /* For all tensors of the groups, or for none. */
-optim_status start_amsgrad(struct plan *plan, struct group_range groups);
-void stop_amsgrad(struct plan *plan, struct group_range groups);
+optim_status start_amsgrad(struct plan *plan, struct range groups);
+void stop_amsgrad(struct plan *plan, struct range groups);
 
 static inline bool has_state(const struct slot *slot) {
     return slot->step != NULL;

@@ -91,7 +91,9 @@ optim_status optim_get_memory(const optim_optimizer *optimizer, optim_memory *me
             all_buffers += (int64_t)buffer_bytes(slot, buffer);
         }
     }
-    memory->total = plan->engine.heap.bytes;
+    const int64_t *held = plan->engine.heap.bytes;
+    memory->total = held[ON_HOST] + held[ON_DEVICE];
+    memory->on_gpu = plan->engine.device->ordinal == OPTIM_HOST ? 0 : held[ON_DEVICE];
     memory->moment1 = bytes[MOMENT1];
     memory->moment2 = bytes[MOMENT2];
     memory->moment2_max = bytes[MOMENT2_MAX];

@@ -39,6 +39,10 @@ static optim_status append(optim_optimizer *optimizer, const optim_tensor *tenso
     struct slot slot;
     struct record record;
     TRY(check_tensor(plan, tensor, needs_state, &slot, &record));
+    TRY(plan_allow_reshaping(plan, "add a tensor"));
+    TRY(check_slot_reach(plan, &slot));
+    TRY(check_reach(plan, "grad", record.grad, slot.count));
+    TRY(check_step_count(plan, &slot));
     if (record.name) {
         const int32_t holder = names_find(&optimizer->names, plan, record.name);
         if (holder >= 0)
@@ -87,6 +91,7 @@ void release_tensor(struct plan *plan, int32_t id) {
 
 optim_status optim_remove(optim_optimizer *optimizer, int64_t id) {
     TRY(check_id(optimizer, id));
+    TRY(plan_allow_reshaping(&optimizer->plan, "remove a tensor"));
     release_tensor(&optimizer->plan, (int32_t)id);
     return OPTIM_OK;
 }
@@ -111,6 +116,7 @@ optim_status optim_set_grad(optim_optimizer *optimizer, int64_t id, void *grad) 
         return OPTIM_OK;
     TRY(blame(check_optional_buffer("grad", grad, slot->count, element_bytes(slot->layout, GRAD)),
               id, record->name));
+    TRY(blame(check_reach(plan, "grad", grad, slot->count), id, record->name));
     record->grad = grad;
     plan->grads_changed = true;
     return OPTIM_OK;
@@ -124,6 +130,8 @@ optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data) 
         return OPTIM_OK;
     TRY(blame(check_buffer("data", data, slot->count, element_bytes(slot->layout, WEIGHTS)), id,
               plan->records[id].name));
+    TRY(blame(check_reach(plan, "data", data, slot->count), id, plan->records[id].name));
+    TRY(plan_allow_reshaping(plan, "move weights"));
     slot->buffers.of[WEIGHTS] = data;
     plan->slots_changed = true;
     return OPTIM_OK;
@@ -135,6 +143,7 @@ optim_status optim_set_frozen(optim_optimizer *optimizer, int64_t id, bool froze
     struct slot *slot = &plan->engine.slots[id];
     struct record *record = &plan->records[id];
     if (!frozen && !has_state(slot)) {
+        TRY(plan_allow_reshaping(plan, "give a tensor its state"));
         TRY(blame(allocate_state(&plan->engine.heap, slot, record), id, record->name));
         plan->slots_changed = true;
     }
@@ -147,8 +156,9 @@ optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id, double l
     TRY(check_id(optimizer, id));
     struct plan *plan = &optimizer->plan;
     TRY(blame(check_non_negative("lr_scale", lr_scale), id, plan->records[id].name));
+    TRY(plan_allow_tuning(plan, "set lr_scale"));
     plan->engine.slots[id].lr_scale = lr_scale;
-    return OPTIM_OK;
+    return plan_publish(plan, (struct range){0}, (struct range){(int32_t)id, (int32_t)id + 1});
 }
 
 optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, optim_tensor *tensor) {

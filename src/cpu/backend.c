@@ -3,11 +3,20 @@
 
 #include <string.h>
 
+#include "base/error.h"
 #include "cpu/apply.h"
 #include "cpu/dispatch.h"
 #include "cpu/threads.h"
 
+static optim_status count_devices(int32_t *count) {
+    *count = 1;
+    return OPTIM_OK;
+}
+
 static optim_status open_cpu(struct device *device, const optim_context_options *options) {
+    if (options->device != 0 && options->device != OPTIM_HOST)
+        return FAIL(OPTIM_ERROR_INVALID, "device is %d, but backend is the CPU", options->device);
+    memcpy(device->name, "CPU", sizeof "CPU");
     device->ordinal = OPTIM_HOST;
     device->alignment = CACHE_LINE_BYTES;
     return choose_isa(options->isa, &device->isa);
@@ -18,9 +27,10 @@ static optim_status allocate(const struct device *device, size_t bytes, void **m
     return host_allocate(bytes, memory);
 }
 
-static void release(const struct device *device, void *memory, size_t bytes) {
+static optim_status release(const struct device *device, void *memory, size_t bytes) {
     (void)device;
     host_release(memory, bytes);
+    return OPTIM_OK;
 }
 
 static optim_status zero(const struct device *device, void *memory, size_t bytes) {
@@ -35,12 +45,55 @@ static optim_status copy(const struct device *device, void *to, const void *from
     return OPTIM_OK;
 }
 
+static optim_status check_memory(const struct device *device, const char *field,
+                                 const void *memory) {
+    (void)device;
+    if (!is_gpu_memory(memory))
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID, "%s is %p, in a GPU's memory, but the context is on the CPU",
+                field, memory);
+}
+
+/* The CPU has no queue and no copy of the tables, so these have nothing to do. */
+
+static optim_status wait_for_nothing(const struct device *device) {
+    (void)device;
+    return OPTIM_OK;
+}
+
+static optim_status never_capturing(const struct device *device, const char *action) {
+    (void)device, (void)action;
+    return OPTIM_OK;
+}
+
+static optim_status already_there(struct engine *engine) {
+    (void)engine;
+    return OPTIM_OK;
+}
+
+static optim_status already_seen(struct engine *engine, struct range configs, struct range slots) {
+    (void)engine, (void)configs, (void)slots;
+    return OPTIM_OK;
+}
+
+static void forget(struct engine *engine) {
+    heap_release(&engine->heap, ON_HOST, &engine->backend_state);
+}
+
 const struct backend cpu_backend = {
+    .count_devices = count_devices,
     .open = open_cpu,
     .thread_limit = thread_limit,
     .allocate = allocate,
     .release = release,
     .zero = zero,
     .copy = copy,
+    .wait = wait_for_nothing,
+    .check_memory = check_memory,
+    .refuse_capture = never_capturing,
+    .reserve = already_there,
+    .publish = already_seen,
+    .forget = forget,
     .apply = cpu_apply,
+    .fetch_decision = already_there,
 };

@@ -40,7 +40,8 @@ LANEWISE void update_whole_lines(const struct run *run, int64_t count, struct la
     struct buffers at = run->buffers;
     struct buffers ahead = advanced(at, layout, last_part);
     int64_t part = count - last_part;
-    _Pragma("GCC unroll 1") for (int pass = 0; pass < 2; pass++) {
+    ROLLED
+    for (int pass = 0; pass < 2; pass++) {
         update_lines(at, ahead, part, layout, &rule);
         at = advanced(at, layout, part);
         ahead = run->next;
@@ -68,7 +69,7 @@ static __attribute__((noinline)) void update_tail(const struct run *run, int64_t
     }
     update_any_layout(&copy, LINE_ELEMENTS, coefficients);
     for (int b = 0; b < BUFFER_KINDS; b++)
-        if (bytes[b] && b != GRAD)
+        if (is_written(run->layout, b))
             memcpy(tail.of[b], padded[b], bytes[b]);
 }
 

@@ -12,11 +12,20 @@
 #ifdef __CUDACC__
 #define SHARED static __host__ __device__ __forceinline__
 #define LANEWISE static __device__ __forceinline__
-#define UNROLLED _Pragma("unroll")
 #else
 #define SHARED static inline __attribute__((always_inline))
 #define LANEWISE SHARED
+#endif
+
+#if defined(__CUDA_ARCH__)
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#elif defined(__CUDACC__)
+#define UNROLLED
+#define ROLLED
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
 #endif
 
 /* What a target does with subnormals by itself while an update runs. */

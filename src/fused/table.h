@@ -44,6 +44,10 @@ SHARED int element_bytes(struct layout layout, int buffer) {
     return dtype_bytes(layout.weights);
 }
 
+SHARED bool is_written(struct layout layout, int buffer) {
+    return element_bytes(layout, buffer) && buffer != GRAD;
+}
+
 SHARED bool same_layout(struct layout a, struct layout b) {
     return a.weights == b.weights && a.amsgrad == b.amsgrad;
 }

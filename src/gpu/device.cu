@@ -1,0 +1,101 @@
+#include "gpu/device.cuh"
+
+#include "gpu/kernels.cuh"
+
+namespace gpu {
+
+/* A warp's accesses then fall into the fewest memory transactions. */
+constexpr size_t STATE_ALIGNMENT = 128;
+
+optim_status count_devices(int32_t *count) {
+    int found = 0;
+    TRY(vendor::count_devices(&found));
+    if (found == 0)
+        return FAIL(OPTIM_ERROR_NO_DEVICE, "the driver finds no CUDA device");
+    *count = found;
+    return OPTIM_OK;
+}
+
+optim_status open_device(struct device *device, const optim_context_options *options) {
+    if (options->isa != OPTIM_ISA_AUTO || options->parallel_for)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "%s applies to the CPU, not to a CUDA context",
+                    options->parallel_for ? "parallel_for" : "isa");
+    int32_t count = 0;
+    TRY(count_devices(&count));
+    if (options->device < 0 || options->device >= count)
+        return FAIL(OPTIM_ERROR_NO_DEVICE, "device is %d, but there are %d CUDA devices",
+                    options->device, count);
+    device->ordinal = options->device;
+    device->alignment = STATE_ALIGNMENT;
+    return on_device(device, [&] {
+        TRY(vendor::describe_device(device->ordinal, device->name, sizeof device->name,
+                                    &device->has_pool));
+        const optim_status status = load_kernels();
+        if (status == OPTIM_ERROR_UNSUPPORTED)
+            set_error_subject("CUDA_ARCHS of this build lacks %s", device->name);
+        return status;
+    });
+}
+
+optim_status refuse_capture(const struct device *device, const char *action) {
+    bool capturing = false;
+    TRY(on_device(device, [&] { return vendor::is_capturing(device->stream, &capturing); }));
+    if (capturing)
+        return FAIL(OPTIM_ERROR_IN_GRAPH, "cannot %s while the stream is being captured", action);
+    return OPTIM_OK;
+}
+
+optim_status allocate(const struct device *device, size_t bytes, void **memory) {
+    return on_device(device, [&] {
+        void *fresh = nullptr;
+        TRY(vendor::allocate(bytes, device->has_pool, device->stream, &fresh));
+        const optim_status status = zero(device, fresh, bytes);
+        if (status == OPTIM_OK)
+            *memory = fresh;
+        else
+            TRY(release(device, fresh, bytes));
+        return status;
+    });
+}
+
+optim_status release(const struct device *device, void *memory, size_t /* bytes */) {
+    return on_device(device,
+                     [&] { return vendor::release(memory, device->has_pool, device->stream); });
+}
+
+optim_status zero(const struct device *device, void *memory, size_t bytes) {
+    return on_device(device, [&] {
+        TRY(vendor::queue_zero(memory, bytes, device->stream));
+        return vendor::wait(device->stream);
+    });
+}
+
+optim_status copy(const struct device *device, void *to, const void *from, size_t bytes) {
+    return on_device(device, [&] {
+        TRY(refuse_capture(device, "read or write state or a report"));
+        TRY(vendor::queue_copy(to, from, bytes, device->stream));
+        return vendor::wait(device->stream);
+    });
+}
+
+optim_status wait(const struct device *device) {
+    return on_device(device, [&] { return vendor::wait(device->stream); });
+}
+
+optim_status check_memory(const struct device *device, const char *field, const void *memory) {
+    int owner = OPTIM_HOST;
+    TRY(on_device(device, [&] { return vendor::owner_of(memory, &owner); }));
+    if (owner == OPTIM_HOST)
+        return FAIL(OPTIM_ERROR_INVALID, "%s is %p, in host memory, but the context is on GPU %d",
+                    field, memory, device->ordinal);
+    if (owner != device->ordinal && owner != vendor::ANY_DEVICE)
+        return FAIL(OPTIM_ERROR_INVALID, "%s is %p, on GPU %d, but the context is on GPU %d", field,
+                    memory, owner, device->ordinal);
+    return OPTIM_OK;
+}
+
+} // namespace gpu
+
+bool is_gpu_memory(const void *memory) {
+    return vendor::is_device_only(memory);
+}

@@ -1,0 +1,36 @@
+/* A GPU and its memory. */
+#ifndef GPU_DEVICE_CUH
+#define GPU_DEVICE_CUH
+
+#include "base/backend.h"
+#include "gpu/vendor.cuh"
+
+namespace gpu {
+
+/* Runs `action` with the device current, and then restores the caller's. */
+template <class Action> static optim_status on_device(const struct device *device, Action action) {
+    int callers = 0;
+    TRY(vendor::current_device(&callers));
+    if (callers == device->ordinal)
+        return action();
+    TRY(vendor::set_current_device(device->ordinal));
+    const optim_status status = action();
+    const optim_status restored = vendor::set_current_device(callers);
+    return restored != OPTIM_OK ? restored : status;
+}
+
+optim_status count_devices(int32_t *count);
+optim_status open_device(struct device *device, const optim_context_options *options);
+optim_status allocate(const struct device *device, size_t bytes, void **memory);
+optim_status release(const struct device *device, void *memory, size_t bytes);
+optim_status zero(const struct device *device, void *memory, size_t bytes);
+optim_status copy(const struct device *device, void *to, const void *from, size_t bytes);
+optim_status wait(const struct device *device);
+optim_status check_memory(const struct device *device, const char *field, const void *memory);
+
+/* Fails while the stream is being captured. `action` completes "cannot ...". */
+optim_status refuse_capture(const struct device *device, const char *action);
+
+} // namespace gpu
+
+#endif

@@ -1,0 +1,89 @@
+/* The kernel that updates any number of tensors. Each block takes one chunk. */
+#include "gpu/sweep.cuh"
+
+namespace gpu {
+
+/* What a block's first thread works out for all of them. */
+struct assignment {
+    struct coefficients coefficients;
+    struct buffers buffers;
+    struct layout layout;
+    int count;
+};
+
+/* The last block of a tensor to read its step count is the one that advances it. */
+LANEWISE int64_t take_step_number(const struct slot *slot, unsigned *arrivals) {
+    const int64_t t = next_step(*static_cast<volatile int64_t *>(slot->step));
+    const unsigned others = (unsigned)chunks_in(slot->count) - 1;
+    if (others > 0) {
+        __threadfence(); /* the read above comes before this block's arrival */
+        if (atomicInc(arrivals, others) != others)
+            return t;
+        __threadfence(); /* and every arrival before the write below */
+    }
+    *slot->step = t;
+    return t;
+}
+
+LANEWISE void assign(const step_arguments &step, assignment *task) {
+    const int32_t chunk = (int32_t)blockIdx.x;
+    const struct decision decision = decide(&step.settings);
+    if (chunk == 0)
+        *step.decision = decision;
+    task->count = 0;
+    if (decision.skip || chunk >= step.chunk_count)
+        return;
+
+    const struct work_item *item = &step.items[item_of_chunk(step, chunk)];
+    const struct slot *slot = &step.slots[item->slot];
+    const int64_t t = take_step_number(slot, &step.arrivals[item->slot]);
+    if (slot->count == 0)
+        return;
+    const int64_t first = (int64_t)(chunk - item->first_chunk) * CHUNK_ELEMENTS;
+    task->count = (int)lesser(slot->count - first, CHUNK_ELEMENTS);
+    task->buffers = buffers_from(slot, item, first);
+    task->layout = slot->layout;
+    task->coefficients = coefficients_for(&step.configs[slot->group], slot->lr_scale, t,
+                                          decision.grad_factor, slot->layout.weights == OPTIM_F64);
+}
+
+/* Returns how many elements the fast way did. */
+LANEWISE int sweep_hot_layout(const assignment &task) {
+    constexpr struct layout plain = {OPTIM_F32, false};
+    constexpr struct layout amsgrad = {OPTIM_F32, true};
+    if (!all_aligned(task.buffers, task.layout))
+        return 0;
+    if (same_layout(task.layout, plain))
+        return sweep_in_registers<4>(task.buffers, task.count, plain, &task.coefficients);
+    if (same_layout(task.layout, amsgrad))
+        return sweep_in_registers<4>(task.buffers, task.count, amsgrad, &task.coefficients);
+    return 0;
+}
+
+/* Three blocks on a multiprocessor keep several times the bytes in flight that HBM needs, and leave
+ * enough registers that nothing spills. */
+static __global__ void __launch_bounds__(BLOCK_THREADS, 3)
+    update_kernel(const __grid_constant__ step_arguments step) {
+    __shared__ assignment task;
+    __shared__ tiles staging;
+    if (threadIdx.x == 0)
+        assign(step, &task);
+    __syncthreads();
+    if (task.count == 0)
+        return;
+
+    sweep_through_tiles(task.buffers, sweep_hot_layout(task), task.count, task.layout,
+                        &task.coefficients, &staging);
+}
+
+optim_status load_update_kernel() {
+    return vendor::load(update_kernel);
+}
+
+optim_status launch_update(const step_arguments &step, void *stream) {
+    /* An empty step still records its decision. */
+    const int32_t blocks = step.chunk_count > 0 ? step.chunk_count : 1;
+    return vendor::launch(update_kernel, blocks, BLOCK_THREADS, step, stream);
+}
+
+} // namespace gpu

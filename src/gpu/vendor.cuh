@@ -1,0 +1,196 @@
+/* All that is particular to CUDA: the runtime's calls, the warp, and wide accesses. A port to a
+ * platform like it rewrites this file. */
+#ifndef GPU_VENDOR_CUH
+#define GPU_VENDOR_CUH
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+
+#include "base/error.h"
+
+namespace vendor {
+
+/* -- Device side. */
+
+constexpr int WARP_LANES = 32;
+
+/* Kernel arguments that every supported device accepts. */
+constexpr size_t MOST_ARGUMENT_BYTES = 4096;
+
+/* The widest access, to global memory and aligned to its size. It bypasses the first-level cache,
+ * since nothing is read twice. */
+using word = uint4;
+
+static __device__ __forceinline__ word load_word(const void *address) {
+    return __ldcg(static_cast<const word *>(address));
+}
+
+static __device__ __forceinline__ void store_word(void *address, word value) {
+    __stcg(static_cast<word *>(address), value);
+}
+
+/* The value of the lane whose index differs by `mask`. The whole warp must call it. */
+template <class T> static __device__ __forceinline__ T from_partner_lane(T value, int mask) {
+    return __shfl_xor_sync(0xffffffffU, value, mask);
+}
+
+/* -- Host side. */
+
+static inline optim_status status_for(cudaError_t error) {
+    switch (error) {
+    case cudaErrorInsufficientDriver:
+    case cudaErrorStubLibrary:
+    case cudaErrorSystemDriverMismatch:
+        return OPTIM_ERROR_NO_DRIVER;
+    case cudaErrorNoDevice:
+    case cudaErrorInvalidDevice:
+        return OPTIM_ERROR_NO_DEVICE;
+    case cudaErrorMemoryAllocation:
+        return OPTIM_ERROR_OUT_OF_MEMORY;
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorUnsupportedPtxVersion:
+        return OPTIM_ERROR_UNSUPPORTED;
+    default:
+        return OPTIM_ERROR_DEVICE;
+    }
+}
+
+static inline optim_status checked(cudaError_t error, const char *call) {
+    if (error == cudaSuccess)
+        return OPTIM_OK;
+    /* A program that shares this runtime should not find our error as its own. */
+    (void)cudaGetLastError();
+    if (error == cudaErrorInsufficientDriver)
+        return FAIL(OPTIM_ERROR_NO_DRIVER, "found no NVIDIA driver that supports CUDA %d.%d",
+                    CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+    return FAIL(status_for(error), "%s failed: %s", call, cudaGetErrorString(error));
+}
+
+#define VENDOR_CALL(function, ...) checked(function(__VA_ARGS__), #function)
+
+static inline cudaStream_t as_stream(void *stream) {
+    return static_cast<cudaStream_t>(stream);
+}
+
+static inline optim_status count_devices(int *count) {
+    return VENDOR_CALL(cudaGetDeviceCount, count);
+}
+
+static inline optim_status current_device(int *ordinal) {
+    return VENDOR_CALL(cudaGetDevice, ordinal);
+}
+
+static inline optim_status set_current_device(int ordinal) {
+    return VENDOR_CALL(cudaSetDevice, ordinal);
+}
+
+static inline optim_status describe_device(int ordinal, char *name, size_t name_bytes,
+                                           bool *has_pool) {
+    cudaDeviceProp properties;
+    TRY(VENDOR_CALL(cudaGetDeviceProperties, &properties, ordinal));
+    (void)snprintf(name, name_bytes, "%.96s (sm_%d%d)", properties.name, properties.major,
+                   properties.minor);
+    *has_pool = properties.memoryPoolsSupported != 0;
+    return OPTIM_OK;
+}
+
+/* The pool packs buffers closely, where cudaMalloc rounds each large one up to 2 MiB. */
+static inline optim_status allocate(size_t bytes, bool from_pool, void *stream, void **memory) {
+    return from_pool ? VENDOR_CALL(cudaMallocAsync, memory, bytes, as_stream(stream))
+                     : VENDOR_CALL(cudaMalloc, memory, bytes);
+}
+
+static inline optim_status release(void *memory, bool from_pool, void *stream) {
+    return from_pool ? VENDOR_CALL(cudaFreeAsync, memory, as_stream(stream))
+                     : VENDOR_CALL(cudaFree, memory);
+}
+
+static inline optim_status queue_zero(void *memory, size_t bytes, void *stream) {
+    return VENDOR_CALL(cudaMemsetAsync, memory, 0, bytes, as_stream(stream));
+}
+
+static inline optim_status queue_copy(void *to, const void *from, size_t bytes, void *stream) {
+    return VENDOR_CALL(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, as_stream(stream));
+}
+
+static inline optim_status wait(void *stream) {
+    return VENDOR_CALL(cudaStreamSynchronize, as_stream(stream));
+}
+
+static inline optim_status is_capturing(void *stream, bool *capturing) {
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    TRY(VENDOR_CALL(cudaStreamIsCapturing, as_stream(stream), &capture));
+    *capturing = capture != cudaStreamCaptureStatusNone;
+    return OPTIM_OK;
+}
+
+/* The runtime copies `arguments` before this returns, into the queue or into the graph. */
+template <class Arguments>
+static optim_status launch(void (*kernel)(Arguments), int32_t blocks, int threads,
+                           const Arguments &arguments, void *stream) {
+    static_assert(sizeof arguments <= MOST_ARGUMENT_BYTES, "too many bytes of arguments");
+    void *list[] = {const_cast<Arguments *>(&arguments)};
+    return VENDOR_CALL(cudaLaunchKernel, kernel, dim3((unsigned)blocks), dim3((unsigned)threads),
+                       list, 0, as_stream(stream));
+}
+
+/* Loads a kernel now. A lazy load could make its first launch wait. */
+template <class Arguments> static optim_status load(void (*kernel)(Arguments)) {
+    cudaFuncAttributes attributes;
+    return VENDOR_CALL(cudaFuncGetAttributes, &attributes, kernel);
+}
+
+constexpr int ANY_DEVICE = -2;
+
+/* Gives a device's ordinal, OPTIM_HOST, or ANY_DEVICE for managed memory. */
+static inline optim_status owner_of(const void *address, int *owner) {
+    cudaPointerAttributes attributes;
+    TRY(VENDOR_CALL(cudaPointerGetAttributes, &attributes, address));
+    if (attributes.type == cudaMemoryTypeManaged)
+        *owner = ANY_DEVICE;
+    else
+        *owner = attributes.type == cudaMemoryTypeDevice ? attributes.device : OPTIM_HOST;
+    return OPTIM_OK;
+}
+
+using pointer_query = decltype(&cuPointerGetAttribute);
+
+/* NULL unless the program has loaded the driver. The search is slow, so it is made again only when
+ * the loader has added a library. */
+static inline pointer_query query_of_loaded_driver() {
+    static thread_local unsigned long long searched_at;
+    static thread_local pointer_query query;
+    if (query)
+        return query;
+    unsigned long long libraries_added = 0;
+    dl_iterate_phdr(
+        [](dl_phdr_info *info, size_t, void *added) {
+            *static_cast<unsigned long long *>(added) = info->dlpi_adds;
+            return 1;
+        },
+        &libraries_added);
+    if (libraries_added != searched_at) {
+        searched_at = libraries_added;
+        if (void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD))
+            query = reinterpret_cast<pointer_query>(dlsym(driver, "cuPointerGetAttribute"));
+    }
+    return query;
+}
+
+/* For the CPU backend. It must not start CUDA, which takes seconds and breaks a later fork, so it
+ * asks the driver directly: one that has not been started answers with an error. */
+static inline bool is_device_only(const void *address) {
+    const pointer_query query = query_of_loaded_driver();
+    const CUdeviceptr pointer = reinterpret_cast<uintptr_t>(address);
+    unsigned type = 0, managed = 0;
+    return query && query(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer) == CUDA_SUCCESS &&
+           type == CU_MEMORYTYPE_DEVICE &&
+           query(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, pointer) == CUDA_SUCCESS && !managed;
+}
+
+} // namespace vendor
+
+#endif
