@@ -1,0 +1,92 @@
+/* The sections that race contenders against the stream limit. */
+#include <stdlib.h>
+
+#include "baselines.h"
+#include "sections.h"
+#include "stream_limit.h"
+#include "timings.h"
+
+typedef void race_function(const struct model *model, struct schedule schedule);
+
+/* Races on each workload, without and with AMSGrad, on one thread and on all. */
+static void race_everywhere(const struct settings *settings, const struct names *defaults,
+                            race_function *race) {
+    const struct names *workloads = settings->workloads.count ? &settings->workloads : defaults;
+    for (int i = 0; i < workloads->count; i++) {
+        struct model model = model_create(workloads->of[i]);
+        for (int amsgrad = 0; amsgrad <= 1; amsgrad++)
+            for (int all = 0; all <= (settings->threads > 1); all++) {
+                model_start(&model, amsgrad, all ? settings->threads : 1, NULL);
+                race(&model, settings->schedule);
+            }
+        model_destroy(&model);
+    }
+}
+
+static void race_baselines(const struct model *model, struct schedule schedule) {
+    struct baseline baselines[BASELINE_KINDS];
+    struct contender field[1 + BASELINE_KINDS] = {
+        optimizer_contender("liboptim", model->optimizer)};
+    require_baselines_agree(model->config.amsgrad, model->threads);
+    for (int kind = 0; kind < BASELINE_KINDS; kind++) {
+        baselines[kind] = baseline_create((enum baseline_kind)kind, model);
+        field[1 + kind] = baseline_contender(&baselines[kind]);
+    }
+    race_stream_limit(model, field, COUNT_OF(field), schedule);
+    for (int kind = 0; kind < BASELINE_KINDS; kind++)
+        baseline_destroy(&baselines[kind]);
+}
+
+void section_workloads(const struct settings *settings) {
+    static const struct names workloads = {5, {"gpt2", "resnet50", "mlp", "2000x512", "1x1024000"}};
+    begin_timings("workloads", "liboptim, two baselines and the stream limit");
+    race_everywhere(settings, &workloads, race_baselines);
+}
+
+static void race_alone(const struct model *model, struct schedule schedule) {
+    const struct contender library = optimizer_contender("liboptim", model->optimizer);
+    race_stream_limit(model, &library, 1, schedule);
+}
+
+void section_sweep(const struct settings *settings) {
+    static const struct names sizes = {9,
+                                       {"1x512", "1x2048", "1x8192", "1x32768", "1x131072",
+                                        "1x524288", "1x2097152", "1x8388608", "1x33554432"}};
+    begin_timings("sweep", "from the L1 cache to DRAM, at 16 bytes an element or 20 with AMSGrad");
+    race_everywhere(settings, &sizes, race_alone);
+}
+
+/* A plan over the model's own buffers, so that only the instruction set differs. */
+static optim_optimizer *plan_with_isa(const struct model *model, optim_isa isa) {
+    const optim_context_options options = {OPTIM_CONTEXT_OPTIONS_INIT, .isa = isa,
+                                           .threads = model->threads};
+    optim_tensor *tensors = allocate(model->workload.tensors, sizeof *tensors);
+    for (int i = 0; i < model->workload.tensors; i++) {
+        tensors[i] = (optim_tensor){OPTIM_TENSOR_INIT};
+        require(optim_get_tensor(model->optimizer, i, &tensors[i]));
+    }
+    optim_context *context = NULL;
+    optim_optimizer *plan = NULL;
+    require(optim_context_create(&options, &context));
+    require(optim_plan_create(context, &model->config, 1, tensors, model->workload.tensors, &plan));
+    optim_context_destroy(context);
+    free(tensors);
+    return plan;
+}
+
+static void race_isas(const struct model *model, struct schedule schedule) {
+    struct contender field[8];
+    int count = 0;
+    for (optim_isa isa = OPTIM_ISA_PORTABLE; optim_isa_name(isa) && count < COUNT_OF(field); isa++)
+        if (optim_isa_available(isa))
+            field[count++] = optimizer_contender(optim_isa_name(isa), plan_with_isa(model, isa));
+    race_stream_limit(model, field, count, schedule);
+    for (int i = 0; i < count; i++)
+        require(optim_destroy(field[i].argument));
+}
+
+void section_isas(const struct settings *settings) {
+    static const struct names workloads = {3, {"1x1024", "mlp", "resnet50"}};
+    begin_timings("isas", "liboptim on each instruction set that this CPU has");
+    race_everywhere(settings, &workloads, race_isas);
+}
