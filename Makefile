@@ -15,6 +15,7 @@ include mk/library.mk
 include mk/install.mk
 include mk/examples.mk
 include mk/test.mk
+include mk/test_gpu.mk
 include mk/traces.mk
 include mk/bench.mk
 include mk/lint.mk

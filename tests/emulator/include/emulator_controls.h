@@ -1,0 +1,50 @@
+/* What a test can do to the emulator, and learn from it, that it cannot with a real GPU. The
+ * environment variable EMULATOR_SEED picks another order of blocks and threads. */
+#ifndef EMULATOR_CONTROLS_H
+#define EMULATOR_CONTROLS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum emulator_lack {
+    EMULATOR_LACKS_NOTHING,
+    EMULATOR_LACKS_DRIVER,
+    EMULATOR_LACKS_DEVICES,
+    EMULATOR_LACKS_MEMORY_POOLS,
+    EMULATOR_LACKS_KERNEL_IMAGE
+};
+
+void emulator_set_lack(enum emulator_lack new_lack);
+
+/* Numbers the runtime calls from here on, starting at 1. Call `failing`, if not 0, does nothing and
+ * returns cudaErrorUnknown. */
+void emulator_fail_call(int64_t failing);
+
+/* The name of one of those calls, or NULL if it has not been made. */
+const char *emulator_call_name(int64_t number);
+
+struct emulator_counters {
+    int64_t launches;      /* of any kernel, queued or captured; replays do not count */
+    int64_t copies;        /* and memsets */
+    int64_t waits;         /* of the host, for a stream or a device */
+    int64_t device_waits;  /* those that were for a whole device */
+    int64_t allocations;   /* of any kind of memory */
+    int64_t wide_accesses; /* of 16 bytes, by __ldcg and __stcg */
+    int64_t device_bytes;  /* allocated, and not yet freed in stream order */
+    bool started;          /* the runtime has been called */
+};
+
+struct emulator_counters emulator_counts(void);
+
+/* The launches of the kernels that have `name` in their names. */
+int64_t emulator_launches_of(const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,112 @@
+/* The types, variables and functions that are built into device code. */
+#ifndef EMULATOR_INTRINSICS_H
+#define EMULATOR_INTRINSICS_H
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+struct alignas(8) uint2 {
+    unsigned x, y;
+};
+
+struct uint3 {
+    unsigned x, y, z;
+};
+
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+
+struct dim3 : uint3 {
+    constexpr dim3(unsigned width = 1, unsigned height = 1, unsigned depth = 1)
+        : uint3{width, height, depth} {}
+};
+
+extern uint3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+constexpr unsigned WARP_LANES = 32;
+
+void meet_block(const char *file, int line);
+
+struct warp_answer {
+    uint64_t value;  /* of the lane that was asked for; garbage if that took no part */
+    unsigned ballot; /* the lanes whose value was not 0 */
+};
+
+unsigned lane();
+warp_answer meet_warp(unsigned mask, uint64_t value, unsigned source_lane);
+
+void check_global_access(const void *address, size_t bytes);
+
+template <class T> T value_of_lane(unsigned mask, T value, unsigned source_lane) {
+    static_assert(sizeof value == 4 || sizeof value == 8, "a shuffle moves 32 or 64 bits");
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof value);
+    bits = meet_warp(mask, bits, source_lane).value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+} // namespace emulator
+
+inline void __syncthreads(const char *file = __builtin_FILE(), int line = __builtin_LINE()) {
+    emulator::meet_block(file, line);
+}
+
+inline void __syncwarp(unsigned mask = ~0U) {
+    emulator::meet_warp(mask, 0, 0);
+}
+
+inline unsigned __ballot_sync(unsigned mask, int predicate) {
+    return emulator::meet_warp(mask, predicate != 0, 0).ballot;
+}
+
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
+    return emulator::value_of_lane(mask, value, emulator::lane() ^ (unsigned)lane_mask);
+}
+
+template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned delta) {
+    const unsigned lane = emulator::lane();
+    return emulator::value_of_lane(mask, value, lane < delta ? lane : lane - delta);
+}
+
+inline int __popc(unsigned bits) {
+    return __builtin_popcount(bits);
+}
+
+template <class T> T __ldcg(const T *address) {
+    emulator::check_global_access(address, sizeof(T));
+    T value;
+    memcpy(&value, address, sizeof value);
+    return value;
+}
+
+template <class T> void __stcg(T *address, T value) {
+    emulator::check_global_access(address, sizeof value);
+    memcpy(address, &value, sizeof value);
+}
+
+/* Threads take turns only at barriers, so memory is always in order and any update is atomic. */
+
+inline void __threadfence() {}
+
+#define EMULATOR_ATOMIC(name, type, result)                                                        \
+    inline type name(type(*address), type value) {                                                 \
+        const type old = *address;                                                                 \
+        *address = (result);                                                                       \
+        return old;                                                                                \
+    }
+#define EMULATOR_ATOMICS(name, result)                                                             \
+    EMULATOR_ATOMIC(name, unsigned, result)                                                        \
+    EMULATOR_ATOMIC(name, unsigned long long, result)
+
+EMULATOR_ATOMIC(atomicInc, unsigned, old >= value ? 0 : old + 1)
+EMULATOR_ATOMICS(atomicAdd, old + value)
+EMULATOR_ATOMICS(atomicMin, value < old ? value : old)
+EMULATOR_ATOMICS(atomicMax, value > old ? value : old)
+EMULATOR_ATOMICS(atomicOr, old | value)
+
+#endif

@@ -1,0 +1,116 @@
+#include "stream.h"
+
+#include "capture.h"
+
+namespace emulator {
+
+static CUstream_st new_stream(int device, bool is_legacy, bool is_blocking) {
+    CUstream_st stream = {};
+    stream.device = device;
+    stream.is_legacy = is_legacy;
+    stream.is_blocking = is_blocking;
+    return stream;
+}
+
+std::list<CUstream_st> &all_streams() {
+    static std::list<CUstream_st> streams;
+    for (int device = (int)streams.size(); device < DEVICES; device++)
+        streams.push_back(new_stream(device, true, false));
+    return streams;
+}
+
+cudaError_t resolve(cudaStream_t *stream) {
+    for (CUstream_st &known : all_streams()) {
+        if (*stream ? *stream == &known : known.is_legacy && known.device == current_device) {
+            *stream = &known;
+            return cudaSuccess;
+        }
+    }
+    return cudaErrorInvalidResourceHandle;
+}
+
+static void drain(CUstream_st &stream) {
+    for (const task &work : stream.queued)
+        work();
+    stream.queued.clear();
+}
+
+/* The legacy stream and blocking streams wait for each other. */
+static void drain_implicit_predecessors(const CUstream_st &stream) {
+    for (CUstream_st &other : all_streams())
+        if (other.device == stream.device &&
+            ((stream.is_legacy && other.is_blocking) || (stream.is_blocking && other.is_legacy)))
+            drain(other);
+}
+
+cudaError_t submit(cudaStream_t stream, task work) {
+    PASS_ON(forbid_implicit_capture(*stream));
+    if (stream->capture == cudaStreamCaptureStatusInvalidated)
+        return cudaErrorStreamCaptureInvalidated;
+    if (stream->capture == cudaStreamCaptureStatusActive) {
+        stream->captured.push_back(std::move(work));
+    } else {
+        drain_implicit_predecessors(*stream);
+        stream->queued.push_back(std::move(work));
+    }
+    return cudaSuccess;
+}
+
+cudaError_t wait_for_stream(cudaStream_t stream) {
+    PASS_ON(forbid_capture_of(*stream));
+    PASS_ON(forbid_implicit_capture(*stream));
+    PASS_ON(forbid_unsafe_call());
+    counters.waits++;
+    if (stream->is_legacy)
+        drain_implicit_predecessors(*stream);
+    drain(*stream);
+    return cudaSuccess;
+}
+
+cudaError_t wait_for_device(int device) {
+    for (CUstream_st &stream : all_streams())
+        if (stream.device == device)
+            PASS_ON(forbid_capture_of(stream));
+    counters.waits++;
+    counters.device_waits++;
+    for (CUstream_st &stream : all_streams())
+        if (stream.device == device)
+            drain(stream);
+    return cudaSuccess;
+}
+
+} // namespace emulator
+
+using namespace emulator;
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
+    return runtime_call(__func__, [&] {
+        all_streams().push_back(new_stream(current_device, false, flags != cudaStreamNonBlocking));
+        *stream = &all_streams().back();
+        return cudaSuccess;
+    });
+}
+
+cudaError_t cudaStreamCreate(cudaStream_t *stream) {
+    return cudaStreamCreateWithFlags(stream, cudaStreamDefault);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    return runtime_call(__func__, [&] {
+        PASS_ON(stream ? resolve(&stream) : cudaErrorInvalidResourceHandle);
+        drain(*stream);
+        all_streams().remove_if([&](const CUstream_st &known) { return &known == stream; });
+        return cudaSuccess;
+    });
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    return runtime_call(__func__, [&] {
+        PASS_ON(resolve(&stream));
+        return wait_for_stream(stream);
+    });
+}
+
+cudaError_t cudaDeviceSynchronize() {
+    return runtime_call(__func__, [] { return wait_for_device(current_device); });
+}

@@ -1,0 +1,42 @@
+/* Streams that run their work as late as they may: when the host waits for that very stream. */
+#ifndef EMULATOR_STREAM_H
+#define EMULATOR_STREAM_H
+
+#include <list>
+#include <thread>
+#include <vector>
+
+#include "machine.h"
+
+namespace emulator {
+using task = std::function<void()>;
+}
+
+struct CUstream_st {
+    int device;
+    bool is_legacy;   /* the NULL stream of its device */
+    bool is_blocking; /* ordered with that one */
+    std::vector<emulator::task> queued;
+
+    cudaStreamCaptureStatus capture;
+    cudaStreamCaptureMode capture_mode;
+    std::thread::id capturer;
+    std::vector<emulator::task> captured;
+};
+
+namespace emulator {
+
+std::list<CUstream_st> &all_streams();
+
+/* Checks a handle, and replaces NULL with the current device's legacy stream. */
+cudaError_t resolve(cudaStream_t *stream);
+
+/* Queues the work, or captures it. */
+cudaError_t submit(cudaStream_t stream, task work);
+
+cudaError_t wait_for_stream(cudaStream_t stream);
+cudaError_t wait_for_device(int device);
+
+} // namespace emulator
+
+#endif
