@@ -12,6 +12,7 @@ include mk/deps.mk
 include mk/toolchain.mk
 include mk/cuda.mk
 include mk/library.mk
+include mk/tools.mk
 include mk/install.mk
 include mk/examples.mk
 include mk/test.mk

@@ -1,9 +1,11 @@
 PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 
 # A relative folder, such as LIBDIR=lib64, is taken from PREFIX.
 from_prefix = $(if $(filter /%,$(firstword $(1))),,$(PREFIX)/)$(1)
+bindir = $(call from_prefix,$(BINDIR))
 libdir = $(call from_prefix,$(LIBDIR))
 includedir = $(call from_prefix,$(INCLUDEDIR))
 CMAKE_FILES := optim-config.cmake optim-config-version.cmake
@@ -25,9 +27,11 @@ relocatable = $(subst ^,,$(subst ^$(PREFIX)/,$${prefix}/,^$(1)))
 REFRESH_LOADER_CACHE = if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
 
 .PHONY: install uninstall test-install
-install: all ## install under PREFIX; honours LIBDIR, INCLUDEDIR and DESTDIR
+install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DESTDIR
 	$(if $(filter /%,$(firstword $(PREFIX))),,$(error PREFIX is '$(PREFIX)', but must be an absolute path))
 	install -d "$(DESTDIR)$(includedir)" "$(DESTDIR)$(libdir)/pkgconfig" "$(DESTDIR)$(libdir)/cmake/optim"
+	install -d "$(DESTDIR)$(bindir)"
+	install -m 755 $(BUILD)/optim-info "$(DESTDIR)$(bindir)"
 	install -m 644 include/optim.h "$(DESTDIR)$(includedir)"
 	install -m 644 $(BUILD)/liboptim.a "$(DESTDIR)$(libdir)"
 	install -m 755 $(BUILD)/$(SHARED_FILE) "$(DESTDIR)$(libdir)"
@@ -39,7 +43,7 @@ install: all ## install under PREFIX; honours LIBDIR, INCLUDEDIR and DESTDIR
 	$(Q)$(REFRESH_LOADER_CACHE)
 
 uninstall: ## remove what install put there
-	rm -f "$(DESTDIR)$(includedir)/optim.h"
+	rm -f "$(DESTDIR)$(bindir)/optim-info" "$(DESTDIR)$(includedir)/optim.h"
 	for file in liboptim.a liboptim.so $(SONAME) $(SHARED_FILE) pkgconfig/optim.pc \
 	    $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done
 	if [ -d "$(DESTDIR)$(libdir)/cmake/optim" ]; then rmdir "$(DESTDIR)$(libdir)/cmake/optim"; fi

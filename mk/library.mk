@@ -22,7 +22,7 @@ LIBRARY_OBJECTS = $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o) $(LOOP_OBJECTS) $(GPU_
 LIBRARY_LIBS = $(CUDA_LIBS) -lm -pthread
 
 .PHONY: all
-all: $(BUILD)/liboptim.so $(BUILD)/liboptim.a ## build the shared and the static library
+all: $(BUILD)/liboptim.so $(BUILD)/liboptim.a ## build the libraries and optim-info
 
 $(BUILD)/obj/src/%.o: src/%.c $(SETTINGS_FILE)
 	$(SAY)

@@ -11,7 +11,8 @@ staged=$stage$prefix libdir=$prefix/lib/multiarch
 
 # Every folder is given, so that none comes from the make that runs this test.
 staged_make() {
-    "${MAKE:-make}" -j1 DESTDIR="$stage" PREFIX="$prefix" LIBDIR="$libdir" INCLUDEDIR=include "$@"
+    "${MAKE:-make}" -j1 DESTDIR="$stage" PREFIX="$prefix" LIBDIR="$libdir" INCLUDEDIR=include \
+        BINDIR=sbin "$@"
 }
 staged_files() { find "$stage" ! -type d | sort; }
 dynamic_entries() { readelf -d "$2" | sed -n "s/.*($1).*\[\(.*\)\]/\1/p"; }
@@ -23,6 +24,7 @@ installs() {
     shift 2
     umask 077
     staged_make install "$@" && equal "$(staged_files)" "$(printf '%s\n' "$top/include/optim.h" \
+        "$top/sbin/optim-info" \
         "$lib/liboptim.a" "$lib/liboptim.so" "$lib/$soname" "$lib/liboptim.so.$version" \
         "$lib/pkgconfig/optim.pc" "$lib/cmake/optim/optim-config.cmake" \
         "$lib/cmake/optim/optim-config-version.cmake" | sort)" &&
@@ -76,7 +78,7 @@ builds_by_cmake() {
         -DCMAKE_PREFIX_PATH="$stage$libdir/cmake" && cmake --build "$scratch/cmake"
 }
 
-check "install honours DESTDIR, PREFIX and LIBDIR" installs "$prefix" "$libdir"
+check "install honours DESTDIR, PREFIX, BINDIR and LIBDIR" installs "$prefix" "$libdir"
 check "it writes nothing outside DESTDIR" test ! -e "$prefix"
 check "no installed text names DESTDIR" equal "$(grep -rIlF "$stage" "$stage")" ''
 
@@ -99,6 +101,8 @@ check "the soname" equal "$(dynamic_entries SONAME "$libdir/liboptim.so")" "$son
 check "the shared library exports the API alone" exports_the_api -D "$libdir/liboptim.so"
 check "the static library exports the API alone" exports_the_api -g "$libdir/liboptim.a"
 check "it needs only libc, libm and OpenMP" needs_only_the_runtime "$libdir/liboptim.so"
+check "optim-info runs where it was installed" prints 'cpu self-check  *passed' "$prefix/sbin/optim-info"
+check "and needs no more than the library does" needs_only_the_runtime "$prefix/sbin/optim-info"
 check "uninstall leaves no file" uninstalls
 
 odd="$scratch/R&D tools"
