@@ -18,9 +18,25 @@ $(BUILD)/minimal: $(call objects,examples/minimal.c) $(BUILD)/liboptim.so
 	$(SAY)
 	$(Q)$(LINK) $< $(USE_LIBRARY) -o $@
 
-.PHONY: demo test-examples test-deps
+CUBLAS_LIBS = -lcublas $(CUDA_LIBDIR:%=-Xlinker -rpath=%)
+
+# It takes nothing from examples/common, so that it builds without OpenBLAS and zlib.
+ifdef CUDA_LIBS
+$(call objects,examples/cuda_loop.c): PROGRAM_FLAGS = $(CUDA_INCLUDE)
+$(BUILD)/cuda_loop: $(call objects,examples/cuda_loop.c) $(BUILD)/liboptim.so
+	$(SAY)
+	$(Q)$(LINK) $< $(USE_LIBRARY) $(CUDA_LIBS) $(CUBLAS_LIBS) -pthread -o $@
+else
+$(BUILD)/cuda_loop: FORCE
+	$(error examples/cuda_loop.c needs a build with CUDA, and so nvcc)
+endif
+
+.PHONY: demo demo-cuda test-examples test-deps
 demo: $(BUILD)/fashion_mnist | $(if $(DATA),,need-fashion-mnist) ## train on Fashion-MNIST; honours DATA and DEMO_ARGS
 	$< --data "$(or $(DATA),$(FASHION_MNIST))" $(DEMO_ARGS)
+
+demo-cuda: $(BUILD)/cuda_loop ## train on a GPU, replaying a CUDA graph
+	$<
 
 test-examples: $(BUILD)/minimal $(BUILD)/fashion_mnist ## test the examples on made-up data
 	@tests/scripts/examples.sh $(BUILD)

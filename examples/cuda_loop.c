@@ -1,0 +1,164 @@
+/* Least squares on a GPU. One training step is captured in a CUDA graph, and then replayed with a
+ * new learning rate each time. */
+#include <cublas_v2.h>
+#include <cuda_runtime_api.h>
+#include <math.h>
+#include <optim.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { SAMPLES = 512, FEATURES = 64, STEPS = 300, WARM_UP_STEPS = 20, REPORT_EVERY = 50 };
+
+struct problem {
+    float inputs[FEATURES][SAMPLES]; /* column-major, as cuBLAS has it */
+    float targets[SAMPLES], residuals[SAMPLES];
+    float weights[FEATURES], grad[FEATURES];
+};
+
+struct trainer {
+    cudaStream_t stream;
+    cublasHandle_t blas;
+    optim_optimizer *optimizer;
+    struct problem *problem; /* on the GPU */
+};
+
+static _Noreturn void fail(const char *who, const char *why) {
+    fprintf(stderr, "%s: %s\n", who, why);
+    exit(EXIT_FAILURE);
+}
+
+static void check_optim(optim_status status) {
+    if (status != OPTIM_OK)
+        fail(optim_status_name(status), optim_last_error());
+}
+
+static void check_cuda(cudaError_t error) {
+    if (error != cudaSuccess)
+        fail("CUDA", cudaGetErrorString(error));
+}
+
+static void check_blas(cublasStatus_t status) {
+    if (status != CUBLAS_STATUS_SUCCESS)
+        fail("cuBLAS", cublasGetStatusString(status));
+}
+
+/* In [-1, 1), and the same in every run. */
+static float random_value(void) {
+    static uint32_t state = 1;
+    state = state * 1664525U + 1013904223U;
+    return (float)(state >> 8) * 0x1p-23F - 1;
+}
+
+/* Some weights fit the targets exactly, so the loss can fall to 0. */
+static void upload_problem(const struct trainer *trainer) {
+    static struct problem problem;
+    for (int feature = 0; feature < FEATURES; feature++) {
+        const float true_weight = random_value();
+        for (int sample = 0; sample < SAMPLES; sample++) {
+            problem.inputs[feature][sample] = random_value();
+            problem.targets[sample] += true_weight * problem.inputs[feature][sample];
+        }
+    }
+    check_cuda(cudaMemcpyAsync(trainer->problem, &problem, sizeof problem, cudaMemcpyHostToDevice,
+                               trainer->stream));
+}
+
+static struct trainer create_trainer(void) {
+    struct trainer trainer;
+    int32_t devices = 0;
+    check_optim(optim_device_count(OPTIM_BACKEND_CUDA, &devices)); /* says why if there is none */
+    check_cuda(cudaStreamCreateWithFlags(&trainer.stream, cudaStreamNonBlocking));
+    check_blas(cublasCreate(&trainer.blas));
+    check_blas(cublasSetStream(trainer.blas, trainer.stream));
+    check_cuda(cudaMalloc((void **)&trainer.problem, sizeof *trainer.problem));
+    upload_problem(&trainer);
+
+    const optim_context_options options = {OPTIM_CONTEXT_OPTIONS_INIT,
+                                           .backend = OPTIM_BACKEND_CUDA, .stream = trainer.stream};
+    const optim_tensor tensor = {OPTIM_TENSOR_INIT, .data = trainer.problem->weights,
+                                 .grad = trainer.problem->grad, .count = FEATURES};
+    optim_config config = OPTIM_ADAM_DEFAULTS;
+    config.lr = 0; /* where the schedule starts */
+    optim_context *context = NULL;
+    check_optim(optim_context_create(&options, &context));
+    check_optim(optim_create(context, &config, &trainer.optimizer));
+    optim_context_destroy(context); /* the optimizer keeps it alive */
+    check_optim(optim_add(trainer.optimizer, &tensor, NULL));
+    return trainer;
+}
+
+static void destroy_trainer(const struct trainer *trainer) {
+    check_optim(optim_destroy(trainer->optimizer)); /* before the stream, which it still uses */
+    check_blas(cublasDestroy(trainer->blas));
+    check_cuda(cudaFree(trainer->problem));
+    check_cuda(cudaStreamDestroy(trainer->stream));
+}
+
+/* residuals = inputs * weights - targets, grad = inputs' * residuals / SAMPLES, and the update. */
+static void queue_step(const struct trainer *trainer) {
+    const float one = 1, minus_one = -1, zero = 0, mean = 1.0F / SAMPLES;
+    struct problem *p = trainer->problem;
+    check_cuda(cudaMemcpyAsync(p->residuals, p->targets, sizeof p->targets,
+                               cudaMemcpyDeviceToDevice, trainer->stream));
+    check_blas(cublasSgemv(trainer->blas, CUBLAS_OP_N, SAMPLES, FEATURES, &one, p->inputs[0],
+                           SAMPLES, p->weights, 1, &minus_one, p->residuals, 1));
+    check_blas(cublasSgemv(trainer->blas, CUBLAS_OP_T, SAMPLES, FEATURES, &mean, p->inputs[0],
+                           SAMPLES, p->residuals, 1, &zero, p->grad, 1));
+    check_optim(optim_step(trainer->optimizer));
+}
+
+static cudaGraphExec_t capture_step(const struct trainer *trainer) {
+    cudaGraph_t graph;
+    cudaGraphExec_t replayable;
+    check_cuda(cudaStreamBeginCapture(trainer->stream, cudaStreamCaptureModeGlobal));
+    queue_step(trainer);
+    check_cuda(cudaStreamEndCapture(trainer->stream, &graph));
+    check_cuda(cudaGraphInstantiateWithFlags(&replayable, graph, 0));
+    check_cuda(cudaGraphDestroy(graph));
+    return replayable;
+}
+
+/* The only place where the loop waits for the GPU. */
+static double report_loss(const struct trainer *trainer, int step) {
+    float residuals[SAMPLES];
+    check_cuda(cudaMemcpyAsync(residuals, trainer->problem->residuals, sizeof residuals,
+                               cudaMemcpyDeviceToHost, trainer->stream));
+    check_cuda(cudaStreamSynchronize(trainer->stream));
+    double loss = 0;
+    for (int sample = 0; sample < SAMPLES; sample++)
+        loss += pow((double)residuals[sample], 2) / (2 * SAMPLES);
+    printf("step %3d  loss %.3e\n", step, loss);
+    return loss;
+}
+
+/* A linear warm-up, times a linear decay. */
+static double learning_rate(int step) {
+    return 0.05 * fmin((double)step / WARM_UP_STEPS, 1) * (1 - (double)step / STEPS);
+}
+
+int main(void) {
+    const struct trainer trainer = create_trainer();
+
+    /* A plain step first, so that cuBLAS and liboptim allocate before the capture. */
+    queue_step(&trainer);
+    const double first_loss = report_loss(&trainer, 0);
+    double loss = first_loss;
+
+    cudaGraphExec_t graph = capture_step(&trainer);
+    for (int step = 1; step <= STEPS; step++) {
+        check_optim(optim_set_lr(trainer.optimizer, OPTIM_ALL_GROUPS, learning_rate(step)));
+        check_cuda(cudaGraphLaunch(graph, trainer.stream));
+        if (step % REPORT_EVERY == 0)
+            loss = report_loss(&trainer, step);
+    }
+
+    /* The optimizer refuses to free its state until it is told that the graph is gone. */
+    check_cuda(cudaGraphExecDestroy(graph));
+    check_optim(optim_release_graphs(trainer.optimizer));
+    destroy_trainer(&trainer);
+
+    if (!(loss < 1e-6 * first_loss))
+        fail("cuda_loop", "the loss did not fall a millionfold");
+    puts("learned");
+    return 0;
+}
