@@ -8,49 +8,45 @@
 #include "model.h"
 #include "support.h"
 
-typedef void meter(const struct model *model, const void *source, struct footprint *footprint);
-
-/* The model has taken its first step. */
-static void read_while_stepping(const struct model *model, meter *read_meter, const void *source,
-                                struct footprint *footprint) {
+void read_while_stepping(optim_optimizer *optimizer, meter *read_meter, const void *source,
+                         struct footprint *footprint) {
     struct footprint second = *footprint;
-    step_optimizer(model->optimizer);
-    read_meter(model, source, &second);
+    step_optimizer(optimizer);
+    read_meter(optimizer, source, &second);
     for (int step = 3; step <= FOOTPRINT_STEPS; step++)
-        step_optimizer(model->optimizer);
-    read_meter(model, source, footprint);
+        step_optimizer(optimizer);
+    read_meter(optimizer, source, footprint);
     for (int i = 0; i < footprint->count; i++)
         footprint->readings[i].growth = footprint->readings[i].bytes - second.readings[i].bytes;
 }
 
-struct tally {
-    int64_t live, peak;
-};
+void tally_add(struct tally *tally, int64_t bytes) {
+    tally->live += bytes;
+    if (tally->live > tally->peak)
+        tally->peak = tally->live;
+}
 
-static void *counted_allocate(void *user, size_t bytes, size_t alignment, int32_t device,
+static void *counted_allocate(void *tally, size_t bytes, size_t alignment, int32_t device,
                               void *stream) {
     (void)device, (void)stream;
-    struct tally *tally = user;
     void *memory = NULL;
     if (posix_memalign(&memory, alignment < sizeof memory ? sizeof memory : alignment, bytes) != 0)
         return NULL;
-    tally->live += (int64_t)bytes;
-    if (tally->live > tally->peak)
-        tally->peak = tally->live;
+    tally_add(tally, (int64_t)bytes);
     return memory;
 }
 
-static void counted_release(void *user, void *memory, size_t bytes, int32_t device, void *stream) {
+static void counted_release(void *tally, void *memory, size_t bytes, int32_t device, void *stream) {
     (void)device, (void)stream;
-    struct tally *tally = user;
-    tally->live -= (int64_t)bytes;
+    tally_add(tally, -(int64_t)bytes);
     free(memory);
 }
 
-static void read_tally(const struct model *model, const void *source, struct footprint *footprint) {
+static void read_tally(const optim_optimizer *optimizer, const void *source,
+                       struct footprint *footprint) {
     const struct tally *tally = source;
     optim_memory memory = {OPTIM_MEMORY_INIT};
-    require(optim_get_memory(model->optimizer, &memory));
+    require(optim_get_memory(optimizer, &memory));
     footprint->readings[0].bytes = memory.total;
     footprint->readings[1].bytes = tally->live;
     footprint->readings[2].bytes = tally->peak;
@@ -65,7 +61,7 @@ struct footprint footprint_by_allocator(const char *workload, bool amsgrad, int 
                                        .allocate = counted_allocate, .release = counted_release};
     struct model model = model_create(workload);
     model_start(&model, amsgrad, threads, &allocator);
-    read_while_stepping(&model, read_tally, &tally, &footprint);
+    read_while_stepping(model.optimizer, read_tally, &tally, &footprint);
     model_destroy(&model);
     return footprint;
 }
@@ -92,9 +88,9 @@ static struct usage read_usage(void) {
                           field_bytes(status, "VmSize:"), field_bytes(status, "VmPeak:")};
 }
 
-static void read_system(const struct model *model, const void *source,
+static void read_system(const optim_optimizer *optimizer, const void *source,
                         struct footprint *footprint) {
-    (void)model;
+    (void)optimizer;
     const struct usage *before = source;
     const struct usage now = read_usage();
     footprint->readings[0].bytes = now.resident - before->resident;
@@ -127,7 +123,7 @@ struct footprint footprint_by_system(const char *workload, bool amsgrad, int thr
     struct model model = model_create(workload);
     const struct usage before = read_usage();
     model_start(&model, amsgrad, threads, NULL);
-    read_while_stepping(&model, read_system, &before, &footprint);
+    read_while_stepping(model.optimizer, read_system, &before, &footprint);
     model_destroy(&model);
     model_destroy(&small);
     return footprint;

@@ -2,8 +2,7 @@
 #ifndef BENCH_FOOTPRINT_H
 #define BENCH_FOOTPRINT_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include <optim.h>
 
 enum { FOOTPRINT_STEPS = 5, MAX_READINGS = 4 };
 
@@ -12,6 +11,7 @@ struct reading {
     int64_t bytes;      /* after the last step */
     int64_t growth;     /* since the second step */
     int64_t resolution; /* the growth that the measure cannot tell from none */
+    int64_t granule;    /* what the measure may round `bytes` by */
 };
 
 struct footprint {
@@ -24,5 +24,26 @@ struct footprint footprint_by_allocator(const char *workload, bool amsgrad, int 
 
 /* By the operating system, with the library's default allocator. */
 struct footprint footprint_by_system(const char *workload, bool amsgrad, int threads);
+
+/* The same two for the memory of the first GPU. The driver counts other processes too. */
+struct footprint gpu_footprint_by_allocator(const char *workload, bool amsgrad, int threads);
+struct footprint gpu_footprint_by_driver(const char *workload, bool amsgrad, int threads);
+
+/* -- What those four share. */
+
+/* Sets the `bytes` of each reading. */
+typedef void meter(const optim_optimizer *optimizer, const void *source,
+                   struct footprint *footprint);
+
+/* The optimizer has taken its first step. */
+void read_while_stepping(optim_optimizer *optimizer, meter *read_meter, const void *source,
+                         struct footprint *footprint);
+
+struct tally {
+    int64_t live, peak;
+};
+
+/* `bytes` is negative for a release. */
+void tally_add(struct tally *tally, int64_t bytes);
 
 #endif

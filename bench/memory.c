@@ -16,13 +16,16 @@
 
 static const double most_deviation_percent = 1;
 
+/* The methods for the host come first, and then as many for the GPU. */
+enum { METHODS_EACH = 2, HOST_METHODS = 0, GPU_METHODS = METHODS_EACH };
 static struct footprint (*const methods[])(const char *workload, bool amsgrad, int threads) = {
-    footprint_by_allocator, footprint_by_system};
+    footprint_by_allocator, footprint_by_system, gpu_footprint_by_allocator,
+    gpu_footprint_by_driver};
 
 struct options {
     struct names workloads;
     int threads;
-    bool json;
+    bool json, gpu_only;
 };
 
 /* What the program does when it calls itself with --probe METHOD WORKLOAD AMSGRAD THREADS. */
@@ -69,7 +72,8 @@ static bool report_reading(const char *workload, const char *amsgrad, struct rea
                            int64_t expected) {
     const double deviation = 100 * (double)(reading.bytes - expected) / (double)expected;
     const bool flat = reading.growth <= reading.resolution;
-    const bool met = flat && fabs(deviation) <= most_deviation_percent;
+    const double rounding = 100 * (double)reading.granule / (double)expected;
+    const bool met = flat && fabs(deviation) <= most_deviation_percent + rounding;
     report_row((union cell[]){{.text = workload},
                               {.text = reading.measure},
                               {.text = amsgrad},
@@ -82,13 +86,13 @@ static bool report_reading(const char *workload, const char *amsgrad, struct rea
     return met;
 }
 
-static bool measure_workload(const char *name, int threads) {
+static bool measure_workload(const char *name, int first_method, int threads) {
     struct workload workload = workload_create(name);
     const int64_t moment_bytes = workload.elements * (int64_t)sizeof(float);
     workload_destroy(&workload);
 
     bool met = true;
-    for (int method = 0; method < COUNT_OF(methods); method++) {
+    for (int method = first_method; method < first_method + METHODS_EACH; method++) {
         const struct footprint off = probe_in_new_process(method, name, false, threads);
         const struct footprint on = probe_in_new_process(method, name, true, threads);
         for (int i = 0; i < off.count; i++) {
@@ -102,13 +106,38 @@ static bool measure_workload(const char *name, int threads) {
     return met;
 }
 
+static bool measure_workloads(const struct options *options, int first_method) {
+    bool met = true;
+    for (int i = 0; i < options->workloads.count; i++)
+        met &= measure_workload(options->workloads.of[i], first_method, options->threads);
+    return met;
+}
+
+/* Gives the first GPU's name, or why there is none. */
+static bool find_gpu(char *text, size_t text_bytes) {
+    const optim_context_options options = {OPTIM_CONTEXT_OPTIONS_INIT,
+                                           .backend = OPTIM_BACKEND_CUDA};
+    optim_context *context = NULL;
+    optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};
+    if (optim_context_create(&options, &context) != OPTIM_OK) {
+        snprintf(text, text_bytes, "not measured: %s", optim_last_error());
+        return false;
+    }
+    require(optim_context_get_info(context, &info));
+    snprintf(text, text_bytes, "%s", info.name);
+    optim_context_destroy(context);
+    return true;
+}
+
 static struct options parse_options(int argc, char **argv) {
     static const struct option known[] = {{"workloads", required_argument, NULL, 'w'},
                                           {"threads", required_argument, NULL, 't'},
+                                          {"gpu-only", no_argument, NULL, 'g'},
                                           {"json", no_argument, NULL, 'j'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
-    struct options options = {{2, {"resnet50", "gpt2"}}, default_context().threads, false};
+    struct options options = {.workloads = {2, {"resnet50", "gpt2"}},
+                              .threads = default_context().threads};
     for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;)
         switch (option) {
         case 'w':
@@ -117,6 +146,9 @@ static struct options parse_options(int argc, char **argv) {
         case 't':
             options.threads = parse_threads(optarg);
             break;
+        case 'g':
+            options.gpu_only = true;
+            break;
         case 'j':
             options.json = true;
             break;
@@ -124,6 +156,7 @@ static struct options parse_options(int argc, char **argv) {
             puts("usage: bench-memory [options]\n"
                  "  --workloads A,B  resnet50 and gpt2 (the default), mlp, or TENSORSxELEMENTS\n"
                  "  --threads N      default: OpenMP's setting\n"
+                 "  --gpu-only       leave out the host's memory, and fail without a GPU\n"
                  "  --json           print JSON rather than a table\n\n"
                  "Exits with 1 if a target is missed. The targets are meant for large models.");
             exit(0);
@@ -148,15 +181,23 @@ int main(int argc, char **argv) {
         return probe(argv + 2);
 
     const struct options options = parse_options(argc, argv);
+    char gpu[256];
+    const bool has_gpu = find_gpu(gpu, sizeof gpu);
+    if (options.gpu_only && !has_gpu)
+        die("%s", gpu);
+
     report_begin(options.json);
     report_machine();
+    report_text("gpu", gpu);
     report_integer("threads", options.threads);
     report_integer("steps", FOOTPRINT_STEPS);
     report_table("footprint", "to be within 1% of expected, with no growth after the second step",
                  columns);
-    bool met = true;
-    for (int i = 0; i < options.workloads.count; i++)
-        met &= measure_workload(options.workloads.of[i], options.threads);
+    bool met = options.gpu_only || measure_workloads(&options, HOST_METHODS);
+    report_table("gpu_footprint", "the same, but cudaMemGetInfo may round by a further 32 MiB",
+                 columns);
+    if (has_gpu)
+        met &= measure_workloads(&options, GPU_METHODS);
     report_end();
     if (!met)
         fputs("bench: a memory target was missed\n", stderr);

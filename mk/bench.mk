@@ -3,7 +3,7 @@
 BENCH_SHARED := $(addprefix bench/,machine.c model.c report.c support.c workloads.c)
 BENCH_SPEED := $(BENCH_SHARED) $(addprefix bench/,agreement.c baselines.c comparisons.c shares.c \
     speed.c stream_limit.c stream_loops.c targets.c timings.c turns.c)
-BENCH_MEMORY := $(BENCH_SHARED) bench/footprint.c bench/memory.c
+BENCH_MEMORY := $(BENCH_SHARED) bench/footprint.c bench/footprint_gpu.c bench/memory.c
 
 # A cross compiler has no native CPU.
 BENCH_NATIVE = $(shell $(CC) -march=native -E -x c /dev/null >/dev/null 2>&1 && echo -march=native)
@@ -18,18 +18,22 @@ $(BUILD)/bench-speed: $(call objects,$(BENCH_SPEED)) $(BUILD)/liboptim.so | need
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(OPENBLAS_LIBS) -o $@
 
-$(BUILD)/bench-memory: $(call objects,$(BENCH_MEMORY)) $(BUILD)/liboptim.so
+$(call objects,bench/footprint_gpu.c): PROGRAM_FLAGS = -Itools
+$(BUILD)/bench-memory: $(call objects,$(BENCH_MEMORY) $(GPU_MEMORY)) $(BUILD)/liboptim.so
 	$(SAY)
-	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) -o $@
+	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(LIBRARY_LIBS) -o $@
 
-.PHONY: bench bench-memory test-bench
+.PHONY: bench bench-memory test-bench test-bench-python
 bench: $(BUILD)/bench-speed ## measure speed; BENCH_ARGS=--help lists the options
 	$(Q)$< $(BENCH_ARGS)
 
-bench-memory: $(BUILD)/bench-memory ## measure the memory footprint; takes BENCH_ARGS too
+bench-memory: $(BUILD)/bench-memory ## measure the memory footprint, on a GPU too; takes BENCH_ARGS too
 	$(Q)$< $(BENCH_ARGS)
 
 # Nothing here depends on time: it fails if a baseline is wrong or a memory target is missed.
-test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory ## check that the benchmarks work
+test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory test-bench-python ## check that the benchmarks work
 	$(BUILD)/bench-speed --workloads mlp,2000x512,3x7 --rounds 1 --sample-ms 0 > $(BUILD)/bench-speed.txt
 	$(BUILD)/bench-memory --workloads resnet50
+
+test-bench-python: $(BUILD)/liboptim.so | need-python
+	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=bench/python python3 -m unittest discover -s tests/python

@@ -1,0 +1,106 @@
+"""AdamW by each contender. All start from equal weights and read the same gradients."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+
+from devices import Device
+from native import Library, Optimizer
+from turns import Work
+
+# Standard deviations that are typical of training.
+WEIGHT_SCALE = 0.02
+GRADIENT_SCALE = 1e-3
+
+# Ten times the default, so that a missing decay stands well clear of rounding.
+WEIGHT_DECAY = 0.1
+
+
+@dataclass(frozen=True)
+class Model:
+    weights: list[torch.Tensor]
+    grads: list[torch.Tensor]
+    amsgrad: bool
+
+    @staticmethod
+    def create(sizes: list[int], amsgrad: bool, device: Device) -> "Model":
+        def draw(scale: float) -> list[torch.Tensor]:
+            return [torch.empty(size, device=device.kind).normal_(0, scale) for size in sizes]
+
+        return Model(draw(WEIGHT_SCALE), draw(GRADIENT_SCALE), amsgrad)
+
+    @property
+    def written(self) -> list[str]:
+        return ["weights", "moment1", "moment2", *(["moment2_max"] if self.amsgrad else [])]
+
+    @property
+    def traffic(self) -> int:
+        """The bytes that a step must move: it reads what it writes, and the gradients."""
+        return (2 * len(self.written) + 1) * sum(int(grad.nbytes) for grad in self.grads)
+
+
+class Trainer(Protocol):
+    def step(self) -> None: ...
+
+    def read(self, buffer: str, tensor: int) -> torch.Tensor:
+        """`buffer` is one of Model.written."""
+
+
+class Liboptim:
+    def __init__(self, library: Library, device: Device, model: Model) -> None:
+        config = {"weight_decay": WEIGHT_DECAY, "amsgrad": model.amsgrad}
+        self.weights = [weights.clone() for weights in model.weights]
+        self.optimizer = Optimizer(library, config, device.context)
+        for weights, grad in zip(self.weights, model.grads, strict=True):
+            self.optimizer.add(weights.data_ptr(), grad.data_ptr(), weights.numel())
+        self.optimizer.prepare()
+
+    def step(self) -> None:
+        self.optimizer.step()
+
+    def read(self, buffer: str, tensor: int) -> torch.Tensor:
+        if buffer == "weights":
+            return self.weights[tensor]
+        values = torch.empty(self.weights[tensor].numel())
+        self.optimizer.read_state(tensor, buffer, values.numel(), values.data_ptr())
+        return values
+
+    def close(self) -> None:
+        self.optimizer.close()
+
+
+class LiboptimInGraph(Liboptim):
+    def __init__(self, library: Library, device: Device, model: Model) -> None:
+        super().__init__(library, device, model)
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph, stream=torch.cuda.current_stream()):
+            self.optimizer.step()
+
+    def step(self) -> None:
+        self.graph.replay()
+
+
+class TorchFused:
+    def __init__(self, model: Model) -> None:
+        self.weights = [weights.clone() for weights in model.weights]
+        for weights, grad in zip(self.weights, model.grads, strict=True):
+            weights.grad = grad
+        self.optimizer = torch.optim.AdamW(
+            self.weights, weight_decay=WEIGHT_DECAY, amsgrad=model.amsgrad, fused=True
+        )
+
+    def step(self) -> None:
+        self.optimizer.step()
+
+    def read(self, buffer: str, tensor: int) -> torch.Tensor:
+        keys = {"moment1": "exp_avg", "moment2": "exp_avg_sq", "moment2_max": "max_exp_avg_sq"}
+        weights = self.weights[tensor]
+        return weights if buffer == "weights" else self.optimizer.state[weights][keys[buffer]]
+
+
+def copy_of_equal_traffic(model: Model, device: Device) -> Work:
+    """One copy that reads and writes as many bytes as a step, so that times compare directly."""
+    source = torch.rand(model.traffic // 2 // torch.float32.itemsize, device=device.kind)
+    destination = torch.empty_like(source)
+    return lambda: destination.copy_(source)

@@ -1,0 +1,81 @@
+"""liboptim.so through ctypes. Buffers are plain addresses, so this needs no framework."""
+
+import ctypes
+from pathlib import Path
+from typing import Any
+
+from header import Header
+
+
+class OptimError(RuntimeError):
+    pass
+
+
+class Library:
+    def __init__(self, path: Path) -> None:
+        self.header = Header()
+        self._library = ctypes.CDLL(str(path.resolve()))
+
+    def function(self, name: str) -> Any:
+        function = self._library[name]
+        function.restype, function.argtypes = self.header.signature(name)
+        return function
+
+    def check(self, status: int) -> None:
+        if status != 0:
+            name = self.function("optim_status_name")(status).decode()
+            raise OptimError(f"{name}: {self.function('optim_last_error')().decode()}")
+
+    def call(self, name: str, *arguments: object) -> None:
+        """Calls a function that gives a status. Structs are passed by address."""
+        passed = [ctypes.byref(a) if isinstance(a, ctypes.Structure) else a for a in arguments]
+        self.check(self.function(name)(*passed))
+
+    def struct(self, struct_name: str, /, **fields: object) -> ctypes.Structure:
+        """What the struct's _INIT macro gives, with these fields set."""
+        kind = self.header.structs[struct_name]
+        return kind(size=ctypes.sizeof(kind), **fields)
+
+
+class Optimizer:
+    """AdamW. `config` has fields of optim_config, and `context` those of optim_context_options."""
+
+    def __init__(
+        self, library: Library, config: dict[str, float | bool], context: dict[str, int]
+    ) -> None:
+        self._library = library
+        self._handle = ctypes.c_void_p()
+        self._step = library.function("optim_step")  # found once, since it is what gets timed
+
+        settings = library.struct("optim_config")
+        library.call("optim_adamw_defaults", settings)
+        for field, value in config.items():
+            setattr(settings, field, value)
+        options = library.struct("optim_context_options", **context)
+        handle = ctypes.c_void_p()
+        library.call("optim_context_create", options, ctypes.byref(handle))
+        try:
+            library.call("optim_create", handle, settings, ctypes.byref(self._handle))
+        finally:
+            library.function("optim_context_destroy")(handle)
+
+    def add(self, data: int, grad: int, count: int) -> None:
+        tensor = self._library.struct("optim_tensor", data=data, grad=grad, count=count)
+        self._library.call("optim_add", self._handle, tensor, None)
+
+    def prepare(self) -> None:
+        self._library.call("optim_prepare", self._handle)
+
+    def step(self) -> None:
+        self._library.check(self._step(self._handle))
+
+    def read_state(self, tensor: int, state: str, count: int, host_address: int) -> None:
+        """`state` is "moment1", "moment2" or "moment2_max"."""
+        which = self._library.header.constants[f"OPTIM_{state.upper()}"]
+        self._library.call("optim_read_state", self._handle, tensor, which, 0, count, host_address)
+
+    def close(self) -> None:
+        """No graph with a step of this optimizer may be launched afterwards."""
+        self._library.call("optim_release_graphs", self._handle)
+        self._library.call("optim_destroy", self._handle)
+        self._handle = ctypes.c_void_p()

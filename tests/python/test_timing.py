@@ -1,0 +1,42 @@
+"""The parts of a race that need no PyTorch."""
+
+import unittest
+
+from targets import COPY, LIBOPTIM, Target
+from turns import Timing, Work, take_turns
+from workloads import STANDARD, tensor_sizes
+
+
+class TimingTest(unittest.TestCase):
+    def test_workloads_have_the_sizes_of_the_models(self) -> None:
+        found = [(len(sizes), sum(sizes)) for sizes in map(tensor_sizes, STANDARD)]
+        self.assertEqual(
+            found, [(148, 124_439_808), (161, 25_557_032), (6, 235_146), (2000, 1_024_000)]
+        )
+
+    def test_an_unknown_workload_is_refused(self) -> None:
+        for name in ["gpt3", "0x5", "5x", ""]:
+            with self.assertRaisesRegex(ValueError, "no workload"):
+                tensor_sizes(name)
+
+    def test_short_work_is_repeated_and_the_order_rotates(self) -> None:
+        samples = []
+
+        def stopwatch(work: Work, repeats: int) -> float:
+            seconds = work()
+            assert isinstance(seconds, float)
+            samples.append((seconds, repeats))
+            return seconds * repeats
+
+        timings = take_turns({"quick": lambda: 0.25, "slow": lambda: 2.0}, stopwatch, 2, 1)
+        self.assertEqual(samples[-4:], [(0.25, 4), (2, 1), (2, 1), (0.25, 4)])
+        self.assertEqual(timings, {"quick": Timing([0.25, 0.25]), "slow": Timing([2, 2])})
+
+    def test_an_outlier_moves_neither_median_nor_spread(self) -> None:
+        timing = Timing([3, 4, 1000, 5, 2])
+        self.assertEqual((timing.median, timing.spread), (4, 0.5))
+
+    def test_a_target_is_missed_by_being_slower(self) -> None:
+        target = Target("gpt2", COPY, 0.95)
+        self.assertTrue(target.is_met({LIBOPTIM: Timing([1.05]), COPY: Timing([1])}))
+        self.assertFalse(target.is_met({LIBOPTIM: Timing([1.06]), COPY: Timing([1])}))
