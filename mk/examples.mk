@@ -18,7 +18,8 @@ $(BUILD)/minimal: $(call objects,examples/minimal.c) $(BUILD)/liboptim.so
 	$(SAY)
 	$(Q)$(LINK) $< $(USE_LIBRARY) -o $@
 
-CUBLAS_LIBS = -lcublas $(CUDA_LIBDIR:%=-Xlinker -rpath=%)
+# The emulator has its own cuBLAS.
+CUBLAS_LIBS = $(if $(CUDA_STAND_IN),,-lcublas $(CUDA_LIBDIR:%=-Xlinker -rpath=%))
 
 # It takes nothing from examples/common, so that it builds without OpenBLAS and zlib.
 ifdef CUDA_LIBS
