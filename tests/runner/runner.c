@@ -1,11 +1,13 @@
 /* Runs each test in a process of its own. Arguments are patterns of the "suite/name"s to run, or
- * after a "!", to leave out. */
+ * after a "!", to leave out. With --no-fork before them, for a debugger or a GPU's sanitizer, the
+ * tests share this process, and the first that fails or is skipped ends it. */
 #include <criterion/criterion.h>
 #include <fnmatch.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -42,7 +44,11 @@ static pid_t fresh_process(void) {
 #endif
 }
 
-static int outcome_of(int test) {
+static int outcome_of(int test, bool no_fork) {
+    if (no_fork) {
+        tests[test].body();
+        return 0;
+    }
     fflush(NULL);
     const pid_t child = fresh_process();
     if (child == 0) {
@@ -70,11 +76,12 @@ static bool is_wanted(const char *name, char **patterns, int count) {
 }
 
 int main(int argc, char **argv) {
+    const bool no_fork = argc > 1 && strcmp(argv[1], "--no-fork") == 0;
     int passed = 0, failed = 0, skipped = 0;
     for (int test = 0; test < test_count; test++) {
-        if (!is_wanted(tests[test].name, argv + 1, argc - 1))
+        if (!is_wanted(tests[test].name, argv + 1 + no_fork, argc - 1 - no_fork))
             continue;
-        const int outcome = outcome_of(test);
+        const int outcome = outcome_of(test, no_fork);
         if (outcome != 0)
             printf("%s %s\n", outcome == TEST_SKIPPED ? "SKIP" : "FAIL", tests[test].name);
         passed += outcome == 0;
