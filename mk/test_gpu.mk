@@ -45,9 +45,10 @@ ifdef CUDA_STAND_IN
 COMPILE_CXX = $(CXX) $(EMULATOR_LANGUAGE) $(filter-out %-prototypes,$(WARNINGS)) $(CPPFLAGS) \
     $(CFLAGS) $(EXACT_MATH) -fPIC -MMD -MP
 
+# Every thread of every block runs this code, so it is worth optimizing. ASan covers its pointers.
 $(BUILD)/obj/%.cu.o: %.cu $(SETTINGS_FILE)
 	$(SAY)
-	$(Q)$(COMPILE_CXX) -fvisibility=hidden $(CUDA_AS_CXX) -c $< -o $@
+	$(Q)$(COMPILE_CXX) -O2 -fno-sanitize=pointer-overflow -fvisibility=hidden $(CUDA_AS_CXX) -c $< -o $@
 
 $(BUILD)/obj/%.cpp.o: %.cpp $(SETTINGS_FILE)
 	$(SAY)

@@ -33,7 +33,7 @@ cudaError_t admit_call(const char *name) {
     if (!numbering_calls)
         return cudaSuccess;
     call_names.push_back(name);
-    return (int64_t)call_names.size() == failing_call ? cudaErrorUnknown : cudaSuccess;
+    return (int64_t)call_names.size() == failing_call ? INJECTED_ERROR : cudaSuccess;
 }
 
 cudaError_t remember_error(cudaError_t error) {

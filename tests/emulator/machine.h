@@ -10,6 +10,7 @@
 namespace emulator {
 
 constexpr int DEVICES = 2;
+constexpr cudaError_t INJECTED_ERROR = cudaErrorUnknown;
 
 extern std::mutex machine_lock;
 extern emulator_lack lack;

@@ -105,10 +105,17 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-    return runtime_call(__func__, [&] {
+    const auto wait = [&] {
         PASS_ON(resolve(&stream));
         return wait_for_stream(stream);
-    });
+    };
+    const cudaError_t result = runtime_call(__func__, wait);
+    /* On hardware a wait fails because the work has, so none of that work is left to run later. */
+    if (result == INJECTED_ERROR) {
+        const std::lock_guard<std::mutex> only_caller(machine_lock);
+        wait();
+    }
+    return result;
 }
 
 cudaError_t cudaDeviceSynchronize() {

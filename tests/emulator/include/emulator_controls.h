@@ -20,8 +20,8 @@ enum emulator_lack {
 
 void emulator_set_lack(enum emulator_lack new_lack);
 
-/* Numbers the runtime calls from here on, starting at 1. Call `failing`, if not 0, does nothing and
- * returns cudaErrorUnknown. */
+/* Numbers the runtime calls from here on, starting at 1. Call `failing`, if not 0, returns
+ * cudaErrorUnknown, and does nothing unless it is a wait for a stream. */
 void emulator_fail_call(int64_t failing);
 
 /* The name of one of those calls, or NULL if it has not been made. */

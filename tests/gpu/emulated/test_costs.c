@@ -1,0 +1,131 @@
+/* What a step asks of the runtime and of memory. */
+#include <emulator_controls.h>
+
+#include "gpu/fixture.h"
+
+static int64_t patches(void) {
+    return emulator_launches_of("patch_kernel");
+}
+
+Test(costs, two_thousand_tensors_take_one_launch_and_are_sent_once) {
+    enum { TENSORS = 2000, COUNT = 4 };
+    const optim_tensor flat = TENSOR((int64_t)TENSORS * COUNT);
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    for (int64_t id = 0; id < TENSORS; id++) {
+        const optim_tensor view = {OPTIM_TENSOR_INIT, .data = (float *)flat.data + id * COUNT,
+                                   .grad = (float *)flat.grad + id * COUNT, .count = COUNT};
+        OK(optim_add(optimizer, &view, NULL));
+    }
+    OK(optim_step(optimizer));
+    const struct emulator_counters first = emulator_counts();
+    EXPECT(emulator_launches_of("update_kernel") == 1 && first.launches == 1 + patches());
+
+    OK(optim_step(optimizer));
+    EXPECT(emulator_counts().launches == first.launches + 1);
+    EXPECT(emulator_counts().copies == first.copies);
+
+    const int64_t sent = patches();
+    OK(optim_set_grad(optimizer, TENSORS / 2, flat.grad));
+    OK(optim_step(optimizer));
+    EXPECT(patches() == sent + 1);
+    ALL_NEAR(&flat, P, 0.7, 1e-6);
+    finish(optimizer);
+}
+
+Test(costs, settings_that_are_given_again_are_not_sent_again) {
+    static const double half = 0.5;
+    EACH_ROUTE () {
+        optim_config config = base_config();
+        optim_tensor tensor = TENSOR(10);
+        tensor.lr_scale = &half;
+        struct trial trial = begin_trial(route, &config, 1, &tensor, 1);
+        take_steps(&trial, 1);
+        const int64_t sent = patches();
+        take_steps(&trial, 2);
+        EXPECT(sent > 0 && patches() == sent);
+        end_trial(&trial);
+    }
+    release_buffers();
+}
+
+Test(costs, steady_steps_neither_allocate_nor_wait_nor_copy) {
+    optim_config config = base_config();
+    optim_tensor tensors[] = {TENSOR(10), TENSOR(10), TENSOR(10)};
+    void *grads[] = {NULL, tensors[0].grad, tensors[1].grad};
+    optim_optimizer *plan = make_plan(tensors, 2);
+    optim_context *context = optim_get_context(plan);
+    OK(optim_adam_dense(context, &config, &tensors[2]));
+    const struct emulator_counters before = emulator_counts();
+    for (int step = 0; step < 6; step++) {
+        config.lr /= 2;
+        tensors[2].grad = grads[step % LENGTH(grads)];
+        OK(optim_adam_dense(context, &config, &tensors[2]));
+        OK(optim_set_grad(plan, 0, tensors[2].grad));
+        OK(optim_set_frozen(plan, 1, step % 2));
+        OK(optim_set_config(plan, 0, &config));
+        OK(optim_set_lr(plan, 0, 0.01));
+        OK(optim_set_lr_scale(plan, 1, step));
+        OK(optim_step(plan));
+    }
+    const struct emulator_counters after = emulator_counts();
+    EXPECT(after.allocations == before.allocations && after.waits == before.waits);
+    EXPECT(after.copies == before.copies);
+    EXPECT(steps_of(&tensors[0]) == 4 && steps_of(&tensors[1]) == 3 && steps_of(&tensors[2]) == 5);
+    finish(plan);
+}
+
+Test(costs, nothing_waits_for_the_whole_device) {
+    const optim_tensor tensor = without_state(TENSOR(10));
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    int64_t steps = 0;
+    OK(optim_add(optimizer, &tensor, NULL));
+    OK(optim_step(optimizer));
+    OK(optim_get_step_count(optimizer, 0, &steps));
+    OK(optim_destroy(optimizer));
+    EXPECT(steps == 1 && emulator_counts().device_waits == 0);
+    release_buffers();
+}
+
+Test(costs, odd_lengths_and_offset_views_move_in_wide_words) {
+    enum { COUNT = 20011, WORD_BYTES = 16, PASSES = 7 }; /* p, g, m and v in; p, m and v out */
+    const struct spec specs[] = {{.count = COUNT},
+                                 {.count = COUNT, .offsets = {1, 1, 1, 1}},
+                                 {.count = COUNT, .offsets = {1, 2, 3, 0}},
+                                 {.count = COUNT, .dtype = OPTIM_F64, .offsets = {1, 0, 1, 0}}};
+    for (int i = 0; i < LENGTH(specs); i++) {
+        set_scene("spec %d", i);
+        optim_tensor tensor = make_tensor(specs[i]);
+        const int64_t before = emulator_counts().wide_accesses;
+        step_once(PLAN, base_config(), &tensor, 1);
+        ALL_NEAR(&tensor, P, 0.9, 1e-6);
+        const double all = (double)part_width(&tensor, P) * COUNT * PASSES / WORD_BYTES;
+        NEAR(emulator_counts().wide_accesses - before, all, all / 100);
+    }
+    release_buffers();
+}
+
+static int64_t settled_device_bytes(void) {
+    CUDA_OK(cudaStreamSynchronize(test_stream()));
+    return emulator_counts().device_bytes;
+}
+
+Test(costs, the_device_holds_moment2_max_only_under_amsgrad) {
+    enum { COUNT = 50000, BYTES = COUNT * sizeof(float) };
+    optim_config config = base_config();
+    const optim_tensor tensor = without_state(TENSOR(COUNT));
+    const int64_t of_test = settled_device_bytes();
+    optim_optimizer *optimizer = make_optimizer(config);
+    OK(optim_add(optimizer, &tensor, NULL));
+    for (int round = 0; round < 3; round++) {
+        optim_memory memory = {OPTIM_MEMORY_INIT};
+        config.amsgrad = round == 1;
+        OK(optim_set_config(optimizer, 0, &config));
+        OK(optim_step(optimizer));
+        OK(optim_get_memory(optimizer, &memory));
+        EXPECT(memory.on_gpu == settled_device_bytes() - of_test);
+        NEAR(memory.on_gpu, (config.amsgrad ? 3.0 : 2.0) * BYTES, 0.1 * BYTES);
+    }
+    OK(optim_destroy(optimizer));
+    EXPECT(settled_device_bytes() == of_test);
+    release_buffers();
+}

@@ -1,0 +1,65 @@
+#include "gpu/fixture.h"
+
+optim_optimizer *make_plan(const optim_tensor *tensors, int count) {
+    const optim_config config = base_config();
+    optim_context *context = make_context(device_options());
+    optim_optimizer *plan = NULL;
+    OK(optim_plan_create(context, &config, 1, tensors, count, &plan));
+    optim_context_destroy(context);
+    return plan;
+}
+
+void finish(optim_optimizer *optimizer) {
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+void *make_gradient(const optim_tensor *tensor, double value) {
+    optim_tensor holder = *tensor;
+    holder.grad = make_buffer((size_t)tensor->count * sizeof(float), 0);
+    fill(&holder, G, value);
+    return holder.grad;
+}
+
+void keep_stream_busy(void) {
+    enum { BYTES = 4096, MEMSETS = 500 };
+    void *scratch = make_buffer(BYTES, 0);
+    for (int i = 0; i < MEMSETS; i++)
+        CUDA_OK(cudaMemsetAsync(scratch, i, BYTES, test_stream()));
+}
+
+void begin_capture(void) {
+    CUDA_OK(cudaStreamBeginCapture(test_stream(), cudaStreamCaptureModeGlobal));
+}
+
+cudaGraphExec_t end_capture(void) {
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t executable = NULL;
+    CUDA_OK(cudaStreamEndCapture(test_stream(), &graph));
+    CUDA_OK(cudaGraphInstantiateWithFlags(&executable, graph, 0));
+    CUDA_OK(cudaGraphDestroy(graph));
+    return executable;
+}
+
+cudaGraphExec_t capture_step(optim_optimizer *optimizer) {
+    begin_capture();
+    OK(optim_step(optimizer));
+    return end_capture();
+}
+
+void replay(cudaGraphExec_t graph, int times) {
+    for (int i = 0; i < times; i++)
+        CUDA_OK(cudaGraphLaunch(graph, test_stream()));
+}
+
+void release_graph(cudaGraphExec_t graph, optim_optimizer *optimizer) {
+    CUDA_OK(cudaStreamSynchronize(test_stream()));
+    CUDA_OK(cudaGraphExecDestroy(graph));
+    OK(optim_release_graphs(optimizer));
+}
+
+int current_device(void) {
+    int device = -1;
+    CUDA_OK(cudaGetDevice(&device));
+    return device;
+}
