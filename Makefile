@@ -19,6 +19,7 @@ include mk/test.mk
 include mk/test_gpu.mk
 include mk/traces.mk
 include mk/bench.mk
+include mk/gpu_check.mk
 include mk/lint.mk
 
 .PHONY: clean help

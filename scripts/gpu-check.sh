@@ -1,0 +1,144 @@
+#!/bin/sh
+# Builds in BUILD, and checks and times the CUDA backend on a GPU:  gpu-check.sh BUILD
+# To rehearse with programs that were built for the emulator:      gpu-check.sh BUILD EMULATED
+# It installs nothing. Logs go to $OUT, or else to BUILD/logs.
+set -u
+# shellcheck source=scripts/stages.sh
+. scripts/stages.sh
+
+build=${1:?usage: gpu-check.sh BUILD [EMULATED]} rehearsal=${2:-}
+programs=${rehearsal:-$build}
+: "${PYTHON:=python3}" "${COMPUTE_SANITIZER:=compute-sanitizer}"
+title='gpu-check' traces='*'
+if [ -n "$rehearsal" ]; then
+    title='gpu-check REHEARSAL: every GPU below is emulated, and none was used'
+    traces='f64_matches_paddle'
+fi
+
+# -- Judges.
+
+logged() { grep -Eq -e "$1" "$log"; }
+
+by_device() {
+    detail=$(sed -n -e 's/^gpu 0   *//p' -e 's/^gpus  *none/there is no GPU/p' "$log")
+    logged '^gpu 0 self-check' || outcome=FAILED
+}
+
+by_counts() {
+    counts=$(grep -E '^[0-9]+ passed, ' "$log") || outcome=FAILED
+    detail=${counts:-$detail}
+}
+
+# For a stage whose claim rests on each of its tests.
+by_counts_without_skips() {
+    by_counts
+    if logged '^[0-9]+ passed, 0 failed, [1-9]'; then
+        outcome='NOT RUN' detail="skipped: $(head -n 1 "$log")"
+    fi
+}
+
+by_digests() {
+    [ "$outcome" = passed ] || return
+    on_cpu=$(grep -Ex '[0-9a-f]{16}' "$logs/cpu-bits.log")
+    if [ -n "$on_cpu" ] && [ "$on_cpu" = "$(grep -Ex '[0-9a-f]{16}' "$log")" ]; then
+        detail="$(echo "$on_cpu" | wc -l) digests equal the CPU's"
+    else
+        outcome=FAILED detail="the digests are not the CPU's"
+    fi
+}
+
+by_sanitizer() {
+    if [ "$status" = 127 ]; then
+        outcome='NOT RUN' detail="there is no $COMPUTE_SANITIZER"
+    elif logged '^=+ .*([Dd]evice not supported|Failed to initialize|Unable to find injection)'; then
+        outcome='NOT RUN' detail='compute-sanitizer cannot work with this device'
+    elif [ "$status" = 0 ]; then
+        detail=$(grep -Eo '(ERROR|RACECHECK) SUMMARY: 0 .*' "$log") && logged '^[1-9][0-9]* passed' ||
+            outcome=FAILED detail='there is no clean report of tests that ran'
+    fi
+}
+
+# The targets are set for one model of GPU, so a miss is reported and is no failure.
+by_targets() {
+    if [ "$status" = 127 ] || logged "No module named 'torch'"; then
+        outcome='NOT RUN' detail="there is no $PYTHON with PyTorch"
+    elif [ "$status" = 0 ] && [ -n "$rehearsal" ]; then
+        detail='on the CPU, so it judges no target'
+    elif [ "$status" = 0 ] || [ "$status" = 3 ]; then
+        detail="H100 targets: $(grep -c ' met$' "$log") met, $(grep -c ' missed$' "$log") missed"
+        [ "$status" = 0 ] || outcome=MISSED missed=', but a speed target was missed'
+    fi
+}
+
+# -- Stages.
+
+build_stage() {
+    stage "$1" "$2" by_status "${MAKE:-make}" -k -j"$(nproc)" BUILD="$build" CUDA=1 RUNNER=builtin \
+        DEPS=no "$3"
+}
+
+# with_small_cases COMMAND...: in one process, so that all of it is in the sanitizer's sight.
+with_small_cases() {
+    "$@" "$programs/test-cuda" --no-fork 'lists/an_empty_tensor_*' 'lists/lengths_around_*' \
+        'properties/every_call_and_alignment_*'
+}
+
+check_results() {
+    tests=$programs/test-cuda
+    stage traces 90 by_counts_without_skips "$tests" "traces/$traces"
+    stage cpu-bits 15 by_status "$build/print-digests"
+    stage gpu-bits 30 by_digests "$programs/print-digests-cuda"
+    stage graphs 60 by_counts_without_skips "$tests" 'graph*/*'
+    stage large 60 by_counts_without_skips "$tests" 'large/*'
+    stage cuda-loop 30 by_status "$programs/cuda_loop"
+}
+
+measure_and_sanitize() {
+    stage timing 120 by_targets "$PYTHON" bench/python/race.py --library "$build/liboptim.so"
+    for tool in memcheck racecheck synccheck initcheck; do
+        # The library checks every call itself, and expects some to fail.
+        with_small_cases stage $tool 40 by_sanitizer "$COMPUTE_SANITIZER" --tool $tool \
+            --error-exitcode 1 --report-api-errors no
+    done
+    stage memory 40 by_status "$programs/bench-memory" --gpu-only
+    # Last, since each test starts CUDA anew. The tests of 100,000 tensors or steps are left out.
+    stage other-tests 300 by_counts "$programs/test-cuda" '!traces/*' '!graph*/*' '!large/*' \
+        '!*/a_hundred_thousand_tensors_*' '!published/amsgrad_finds_*'
+}
+
+rehearse_the_rest() {
+    stage timing 120 by_targets "$PYTHON" bench/python/race.py --library "$build/liboptim.so" \
+        --device cpu --workloads mlp --rounds 2
+    with_small_cases stage small-cases 120 by_counts
+    record sanitizers 'NOT RUN' 'compute-sanitizer needs a GPU'
+    stage memory 60 by_status "$programs/bench-memory" --gpu-only --workloads 2x500000
+    record other-tests 'NOT RUN' 'make test-gpu-emulated runs them'
+}
+
+give_up() {
+    summarize "$title" "FAILED: $1"
+    exit 1
+}
+
+missed=''
+begin_stages "${OUT:-$build/logs}" "${GPU_CHECK_SECONDS:-465}"
+build_stage library 200 all
+[ "$outcome" = passed ] || give_up 'the library could not be built with CUDA'
+stage device 40 by_device "$programs/optim-info"
+! logged '^gpus +none' || give_up 'there is no GPU, so nothing was checked'
+build_stage programs 200 gpu-check-programs
+
+check_results
+if [ -n "$rehearsal" ]; then rehearse_the_rest; else measure_and_sanitize; fi
+
+[ -n "$rehearsal" ] || { echo && cat "$logs/timing.log"; }
+echo "The logs are in $logs."
+[ "$failures" = 0 ] || give_up "$failures of the stages"
+if [ -n "$rehearsal" ]; then
+    summarize "$title" 'The rehearsal passed. It says nothing about hardware.'
+elif [ "$not_run" != 0 ]; then
+    summarize "$title" "INCOMPLETE: $not_run of the stages did not run"
+    exit 1
+else
+    summarize "$title" "Every check passed$missed."
+fi

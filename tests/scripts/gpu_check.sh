@@ -1,0 +1,53 @@
+#!/bin/sh
+# Tests the verdicts of scripts/gpu-check.sh. Every program that it runs is a mock.
+# shellcheck disable=SC2016 # A mock's body is expanded when it runs.
+set -u
+# shellcheck source=tests/scripts/harness.sh
+. tests/scripts/harness.sh
+mocks=$scratch/mocks out=$scratch/out
+
+mock() { printf '#!/bin/sh\n%s\n' "$2" >"$mocks/$1" && chmod +x "$mocks/$1"; }
+
+# check_with [PROGRAM BODY]: all is well but for that program. With no body, it is missing.
+check_with() {
+    rm -rf "$mocks" "$out" && mkdir "$mocks"
+    for program in make cuda_loop bench-memory; do mock $program true; done
+    mock optim-info 'echo "gpu 0    Mock"; echo "gpu 0 self-check passed"'
+    mock test-cuda 'echo "1 passed, 0 failed, 0 skipped"'
+    mock print-digests 'echo 0123456789abcdef'
+    mock print-digests-cuda 'echo 0123456789abcdef'
+    mock sanitizer 'echo "1 passed, 0 failed, 0 skipped"; echo "===== ERROR SUMMARY: 0 errors"'
+    mock python 'echo "gpt2 met"'
+    if [ $# = 1 ]; then rm "$mocks/$1"; elif [ $# = 2 ]; then mock "$1" "$2"; fi
+    OUT=$out MAKE=$mocks/make PYTHON=$mocks/python COMPUTE_SANITIZER=$mocks/sanitizer \
+        scripts/gpu-check.sh "$mocks"
+}
+
+hangs() { GPU_CHECK_SECONDS=3 check_with cuda_loop 'sleep 60'; }
+no_digests() { check_with make 'echo "#!/bin/sh" | tee "${0%/*}"/print-digests*'; }
+
+check "all may pass" equal "$(check_with | tail -n 1)" 'Every check passed.'
+check "the summary is kept under OUT" grep '^device  *passed .*Mock' "$out/summary.txt"
+check "no GPU" refuses '^FAILED: there is no GPU' check_with optim-info 'echo "gpus  none: no driver"'
+check "a failed build" refuses '^FAILED: the library' check_with make false
+check "a failure stops no later stage" refuses '^other-tests  *passed' check_with cuda_loop false
+check "a hang is stopped" refuses '^cuda-loop  *FAILED .*stopped after' hangs
+check "and the deadline holds" grep '^memory  *NOT RUN .*no time' "$out/summary.txt"
+check "other bits" refuses '^gpu-bits  *FAILED' check_with print-digests-cuda 'echo 0123456789abcdee'
+check "no bits on either side" refuses '^gpu-bits  *FAILED' no_digests
+check "tests that report nothing" refuses '^traces  *FAILED' check_with test-cuda true
+check "a skipped test is no pass" refuses '^large  *NOT RUN .*too small' \
+    check_with test-cuda 'echo "too small"; echo "1 passed, 0 failed, 1 skipped"'
+check "no sanitizer" refuses '^memcheck  *NOT RUN .*there is no' check_with sanitizer
+check "a sanitizer that refuses the device" refuses '^memcheck  *NOT RUN .*this device' \
+    check_with sanitizer 'echo "===== Error: Device not supported"; exit 1'
+check "a silent sanitizer" refuses '^memcheck  *FAILED' check_with sanitizer true
+check "a sanitizer that finds a fault" refuses '^racecheck  *FAILED' \
+    check_with sanitizer 'echo "===== RACECHECK SUMMARY: 1 hazard displayed"; exit 1'
+check "no PyTorch" refuses '^timing  *NOT RUN' \
+    check_with python "echo \"No module named 'torch'\"; exit 1"
+check "optimizers that disagree" refuses '^timing  *FAILED' check_with python 'exit 1'
+check "a missed target is reported" prints '^timing  *MISSED .*0 met, 1 missed' \
+    check_with python 'echo "gpt2 missed"; exit 3'
+
+finish gpu-check

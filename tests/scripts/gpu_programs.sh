@@ -1,0 +1,22 @@
+#!/bin/sh
+# What the programs say with no GPU, and with emulated ones:  gpu_programs.sh CUDA_BUILD EMULATED
+set -u
+# shellcheck source=tests/scripts/harness.sh
+. tests/scripts/harness.sh
+real=$1 emulated=$2
+
+without_gpu() { CUDA_VISIBLE_DEVICES=-1 "$@"; }
+
+check "gpu-check says that there is no GPU" refuses '^FAILED: there is no GPU' \
+    without_gpu env MAKE=true OUT="$scratch" scripts/gpu-check.sh "$real"
+check "cuda_loop says why it cannot run" refuses '^OPTIM_ERROR_NO_D' without_gpu "$real/cuda_loop"
+check "bench-memory says why it measured no GPU" \
+    prints '^gpu  *not measured: .' without_gpu "$real/bench-memory" --workloads resnet50
+check "bench-memory --gpu-only fails" exits 2 'not measured' without_gpu "$real/bench-memory" --gpu-only
+
+check "optim-info names each GPU" prints '^gpu 1  *Emulated GPU' "$emulated/optim-info"
+check "optim-info checks each GPU" prints '^gpu 1 self-check  *passed' "$emulated/optim-info"
+check "bench-memory sees moment2_max on the GPU" prints 'cudaMemGetInfo  *added  *4[0-9]\{6\} ' \
+    "$emulated/bench-memory" --gpu-only --workloads 1x1000000
+
+finish "GPU programs"
