@@ -98,35 +98,76 @@ typedef struct optim_config {
 OPTIM_API optim_status optim_adam_defaults(optim_config *config);
 OPTIM_API optim_status optim_adamw_defaults(optim_config *config);
 
+/* Arithmetic and moments are f64 for f64 weights, and f32 for all others. */
 typedef enum optim_dtype {
-    OPTIM_DTYPE_DEFAULT = 0, /* f32 */
+    OPTIM_DTYPE_DEFAULT = 0, /* f32 for weights; the weights' type for a gradient */
     OPTIM_F32 = 1,
-    OPTIM_F64 = 2
+    OPTIM_F64 = 2, /* weights and gradient are both f64, or neither is */
+    OPTIM_F16 = 3,
+    OPTIM_BF16 = 4
 } optim_dtype;
+
+/* How 16-bit weights keep updates that are too small for them. A weight that you overwrite between
+ * steps wins over its master, so a master starts as zeros, like all state. */
+typedef enum optim_master {
+    OPTIM_MASTER_DEFAULT = 0, /* f32 for 16-bit weights; none for others */
+    OPTIM_MASTER_NONE = 1,    /* round to nearest, and lose them */
+    OPTIM_MASTER_F32 = 2      /* an f32 copy, written back in the same pass */
+} optim_master;
+
+/* What a step does with a gradient that lists only some rows. */
+typedef enum optim_sparsity {
+    OPTIM_DENSE = 0,              /* such a gradient is refused */
+    OPTIM_SPARSE = 1,             /* the dense step, with zeros for the other rows */
+    OPTIM_SPARSE_LAZY = 2,        /* only listed rows change, decay included */
+    OPTIM_SPARSE_LAZY_PER_ROW = 3 /* lazy, and each row has a t of its own */
+} optim_sparsity;
+
+typedef enum optim_index_type { OPTIM_INDEX_I64 = 0, OPTIM_INDEX_I32 = 1 } optim_index_type;
+
+/* A sparse gradient. Rows may come in any order; repeats are summed in the order given. Indices are
+ * read at each step. One out of range is an error on the CPU, and skips the step on a GPU. */
+typedef struct optim_rows {
+    size_t size;
+    const void *indices;
+    void *values;  /* count * row_width elements of the tensor's grad_dtype */
+    int64_t count; /* may be 0, which still advances the tensor's t */
+    optim_index_type index_type;
+} optim_rows;
+
+#define OPTIM_ROWS_INIT .size = sizeof(optim_rows)
 
 #define OPTIM_MAX_DIMS 8
 
 /* One tensor of weights. Every buffer is contiguous and aligned to its element type. Weights and
- * state may overlap nothing else; gradients may overlap each other. */
+ * state may overlap nothing else. Gradients may overlap each other, unless one call zeroes both. */
 typedef struct optim_tensor {
     size_t size;
-    const char *name;       /* optional; unique within an optimizer */
-    void *data;             /* the weights, updated in place */
-    void *grad;             /* NULL: no gradient, so a step leaves the tensor and its t alone */
-    int64_t count;          /* elements; may be 0 */
-    optim_dtype dtype;      /* of weights, gradient and moments */
-    int32_t group;          /* whose hyperparameters apply */
+    const char *name; /* optional; unique within an optimizer */
+    void *data;       /* the weights, updated in place */
+    void *grad;       /* with neither this nor `rows`, a step leaves the tensor and its t alone */
+    int64_t count;    /* elements; may be 0 */
     const double *lr_scale; /* multiplies the group's lr; copied; NULL means 1 */
     const int64_t *shape;   /* optional: `dims` extents whose product is `count` */
     int32_t dims;           /* at most OPTIM_MAX_DIMS */
-    bool frozen;            /* never updated, and given no state until it is thawed */
+    int32_t group;          /* whose hyperparameters apply */
+    optim_dtype dtype;
+    optim_dtype grad_dtype;
+    optim_master master_format;
+    bool frozen; /* never updated, and given no state until it is thawed */
+
+    optim_sparsity sparsity;
+    int64_t row_width;      /* for a sparse tensor: at least 1, and a divisor of `count` */
+    const optim_rows *rows; /* a sparse gradient, in place of `grad`; copied */
 
     /* State. Leave all of it NULL and optim_add allocates it. To keep it in your own buffers, as
-     * the kernels require, give all of it, zeroed before the first step. */
-    void *moment1;     /* m */
-    void *moment2;     /* v */
-    void *moment2_max; /* vmax; ignored unless the group has amsgrad */
-    int64_t *step;     /* the updates applied so far; each step adds 1 */
+     * the kernels require, give all that applies, zeroed before the first step. */
+    void *moment1;      /* m */
+    void *moment2;      /* v */
+    void *moment2_max;  /* vmax; ignored unless the group has amsgrad */
+    void *master;       /* if master_format has one */
+    int64_t *step;      /* the updates applied so far; each step adds 1 */
+    int64_t *row_steps; /* the same for each row, under OPTIM_SPARSE_LAZY_PER_ROW */
 } optim_tensor;
 
 #define OPTIM_TENSOR_INIT .size = sizeof(optim_tensor)
@@ -174,6 +215,11 @@ OPTIM_API optim_status optim_find(const optim_optimizer *optimizer, const char *
 /* Points a tensor at another gradient, or with NULL at none. Cheap enough for every step. */
 OPTIM_API optim_status optim_set_grad(optim_optimizer *optimizer, int64_t id, void *grad);
 
+/* The same for a sparse gradient. Either call replaces a gradient of the other kind. The next step
+ * allocates if the optimizer has not had so many rows before. */
+OPTIM_API optim_status optim_set_rows(optim_optimizer *optimizer, int64_t id,
+                                      const optim_rows *rows);
+
 /* Points a tensor at weights that have moved. Its state is kept. */
 OPTIM_API optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data);
 
@@ -194,7 +240,9 @@ OPTIM_API optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_
 typedef enum optim_state {
     OPTIM_MOMENT1 = 0,
     OPTIM_MOMENT2 = 1,
-    OPTIM_MOMENT2_MAX = 2
+    OPTIM_MOMENT2_MAX = 2,
+    OPTIM_MASTER = 3,   /* the weights at full precision; writing it sets the weights too */
+    OPTIM_ROW_STEPS = 4 /* one int64_t for each row */
 } optim_state;
 
 /* Copy elements [first, first + count) of a state buffer to or from `values` in host memory:
@@ -203,6 +251,10 @@ OPTIM_API optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, 
                                         int64_t first, int64_t count, void *values);
 OPTIM_API optim_status optim_write_state(optim_optimizer *optimizer, int64_t id, optim_state state,
                                          int64_t first, int64_t count, const void *values);
+
+/* Makes the master equal to the weights. Only needed where you have stored a weight that was there
+ * already, and want the finer digits behind it gone too. */
+OPTIM_API optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t id);
 
 /* The number of updates that a tensor has had. */
 OPTIM_API optim_status optim_get_step_count(optim_optimizer *optimizer, int64_t id, int64_t *steps);
@@ -216,6 +268,8 @@ typedef struct optim_memory {
     int64_t moment1;
     int64_t moment2;
     int64_t moment2_max;
+    int64_t master;
+    int64_t row_steps;
     int64_t overhead; /* step counts, names, tables, scratch and padding */
 } optim_memory;
 
@@ -223,11 +277,21 @@ typedef struct optim_memory {
 
 OPTIM_API optim_status optim_get_memory(const optim_optimizer *optimizer, optim_memory *memory);
 
-/* -- What a step does besides the update. */
+/* -- The fused step: unscale, check, clip, update, cast and zero, in at most two passes.
+ *
+ * The update sees each gradient times  grad_multiplier / loss_scale * clip,  where
+ * clip = min(1, max_grad_norm / (N + 1e-6)) and N is the 2-norm of all of them before clipping.
+ * A skipped step changes no weight, moment or t. */
 
+/* The pointers are optional, and are read by every step. */
 typedef struct optim_step_options {
     size_t size;
-    const int32_t *skip; /* read by every step: when not 0, no weight, moment or t changes */
+    const int32_t *skip;           /* the step is skipped when this is not 0 */
+    const float *loss_scale;       /* finite, > 0; for a scale that you manage */
+    const double *grad_multiplier; /* finite; 1 / k averages k accumulated gradients */
+    double max_grad_norm;          /* 0 for no clipping; INFINITY only measures the norm */
+    bool check_finite;             /* skip the step if any unscaled gradient is Inf or NaN */
+    bool zero_grad;                /* zero the gradients that it uses, even in a skipped step */
 } optim_step_options;
 
 #define OPTIM_STEP_OPTIONS_INIT .size = sizeof(optim_step_options)
@@ -236,8 +300,46 @@ typedef struct optim_step_options {
 OPTIM_API optim_status optim_set_step_options(optim_optimizer *optimizer,
                                               const optim_step_options *options);
 
+/* A loss scale that the optimizer manages. It implies check_finite, and excludes a `loss_scale` in
+ * the step options. The scale is kept as a normal float. */
+typedef struct optim_loss_scaling {
+    size_t size;
+    double scale;
+    double growth_factor;    /* >= 1; applied after growth_interval good steps in a row */
+    double backoff_factor;   /* in (0, 1]; applied after an overflow */
+    int64_t growth_interval; /* >= 1 */
+    int64_t good_steps;      /* so far; not 0 only to resume a run */
+} optim_loss_scaling;
+
+#define OPTIM_LOSS_SCALING_DEFAULTS                                                                \
+    { sizeof(optim_loss_scaling), 65536.0, 2.0, 0.5, 2000, 0 }
+OPTIM_API optim_status optim_loss_scaling_defaults(optim_loss_scaling *scaling);
+
+/* NULL turns it off, after which the two getters give OPTIM_ERROR_NOT_FOUND. */
+OPTIM_API optim_status optim_set_loss_scaling(optim_optimizer *optimizer,
+                                              const optim_loss_scaling *scaling);
+OPTIM_API optim_status optim_get_loss_scaling(optim_optimizer *optimizer,
+                                              optim_loss_scaling *scaling);
+
+/* Where the current scale is kept on the device, for your backward pass to read without a wait.
+ * The address lasts as long as the optimizer. */
+OPTIM_API optim_status optim_get_loss_scale_address(optim_optimizer *optimizer,
+                                                    const float **address);
+
+typedef enum optim_skip_reason {
+    OPTIM_SKIP_REQUESTED = 1,
+    OPTIM_SKIP_OVERFLOW = 2,
+    /* These two are errors on the CPU. A GPU finds them too late for that. */
+    OPTIM_SKIP_BAD_INDEX = 4,
+    OPTIM_SKIP_BAD_SCALE = 8 /* loss_scale or grad_multiplier */
+} optim_skip_reason;
+
 typedef struct optim_report {
     size_t size;
+    double grad_norm;      /* N; NaN if it was not measured */
+    double clip;           /* 1 if nothing was clipped */
+    double loss_scale;     /* for the next step */
+    uint32_t skip_reasons; /* optim_skip_reason bits */
     bool skipped;
 } optim_report;
 
@@ -246,6 +348,64 @@ typedef struct optim_report {
 /* What the latest step did. On a GPU this waits for it. */
 OPTIM_API optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report);
 
+/* -- The phases of a step, for driving them yourself. optim_step is measure (if the options need
+ * it), apply and finish, over all tensors.
+ *
+ * `ids` lists `id_count` different tensors, or is ignored if id_count is OPTIM_ALL_TENSORS. */
+
+#define OPTIM_ALL_TENSORS (-1)
+
+/* What the unscaled gradients hold. It lives in the device's memory. Two measurements combine by
+ * adding them field by field, so shards can sum it as five doubles. It has no size, and is final.
+ */
+typedef struct optim_measurement {
+    double squares;       /* N * N, unless N is beyond 2^400 or 2^-400; then it is in one of: */
+    double large_squares; /* times 2^-1200 */
+    double small_squares; /* times 2^1200 */
+    double overflows;     /* above 0 if a gradient is Inf or NaN */
+    double bad_indices;   /* above 0 if a row index is out of range */
+} optim_measurement;
+
+/* Reads the gradients once. With `add`, it adds to the measurement, so one can cover several
+ * optimizers. */
+OPTIM_API optim_status optim_measure(optim_optimizer *optimizer, const int64_t *ids,
+                                     int64_t id_count, bool add, optim_measurement *measurement);
+
+/* Updates the tensors, so each can be stepped as soon as its gradient is ready. The measurement may
+ * be NULL unless there is clipping, check_finite or a managed loss scale. */
+OPTIM_API optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
+                                   const optim_measurement *measurement);
+
+/* Advances a managed loss scale, once after the step's last optim_apply. Otherwise it does nothing.
+ */
+OPTIM_API optim_status optim_finish(optim_optimizer *optimizer);
+
+/* cblas_sgemm, from a BLAS with 32-bit integers. Several threads will call it at once. */
+typedef void (*optim_sgemm)(unsigned order, unsigned transpose_a, unsigned transpose_b, int m,
+                            int n, int k, float alpha, const float *a, int lda, const float *b,
+                            int ldb, float beta, float *c, int ldc);
+
+/* The backward pass of a linear layer. Matrices are row-major and contiguous. */
+typedef struct optim_linear {
+    size_t size;
+    optim_sgemm sgemm;
+    const float *inputs;       /* batch x in_features */
+    const float *output_grads; /* batch x out_features */
+    int64_t batch;
+    int64_t in_features;
+    int64_t out_features;
+    bool weights_in_by_out; /* the weights are in_features x out_features, not the reverse */
+} optim_linear;
+
+#define OPTIM_LINEAR_INIT .size = sizeof(optim_linear)
+
+/* optim_apply for a layer's weights, with no gradient buffer: the gradient is made in cache-sized
+ * tiles, each applied at once. Work out the inputs' gradient first, since this changes the weights.
+ * It needs the CPU and a dense tensor that has no gradient and is not f64. Nothing is measured, so
+ * clipping, check_finite and a managed loss scale are refused. */
+OPTIM_API optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
+                                          const optim_linear *linear);
+
 /* -- CUDA graphs.
  *
  * After optim_prepare or a first step, a step can be captured. The graph keeps the gradient
@@ -253,7 +413,8 @@ OPTIM_API optim_status optim_get_report(optim_optimizer *optimizer, optim_report
  * hyperparameters and lr scales as they then are, so set those between replays, not during capture.
  *
  * From then on, calls that would free or move what the graph uses are refused: adding or removing,
- * optim_set_data, a first thaw, changing amsgrad, and optim_destroy. */
+ * optim_set_data, a first thaw, changing amsgrad, more sparse rows than before, and optim_destroy.
+ */
 
 /* Promises that no graph with a step of this optimizer will be launched again, and so allows those
  * calls. Without a graph it does nothing. */
@@ -362,12 +523,17 @@ OPTIM_API optim_status optim_context_get_info(const optim_context *context,
 OPTIM_API optim_status optim_adam_dense(optim_context *context, const optim_config *config,
                                         const optim_tensor *tensor);
 
-/* Any list, in one parallel region: sizes, dtypes, groups and step counts may all differ. */
+/* One sparse tensor, with `rows` as its gradient. */
+OPTIM_API optim_status optim_adam_sparse(optim_context *context, const optim_config *config,
+                                         const optim_tensor *tensor, const optim_rows *rows);
+
+/* Any list: sizes, dtypes, groups and step counts may all differ. Its dense tensors take one
+ * parallel region or one launch. */
 OPTIM_API optim_status optim_adam_multi(optim_context *context, const optim_config *configs,
                                         int32_t config_count, const optim_tensor *tensors,
                                         int64_t tensor_count);
 
-/* The same with step options. `options` and `report` may be NULL. */
+/* The same as a fused step. `options` and `report` may be NULL; on a GPU, a report means a wait. */
 OPTIM_API optim_status optim_adam_fused(optim_context *context, const optim_config *configs,
                                         int32_t config_count, const optim_tensor *tensors,
                                         int64_t tensor_count, const optim_step_options *options,

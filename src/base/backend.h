@@ -4,7 +4,7 @@
 
 #include "base/heap.h"
 #include "fused/decision.h"
-#include "fused/table.h"
+#include "fused/rows.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -28,10 +28,13 @@ struct device {
 
 /* The tensors that one call updates, in order. */
 struct work_list {
-    struct work_item *items;
-    int64_t *grains_before; /* one entry more than items: the last is the total */
+    struct work_item *items; /* those with a dense gradient */
+    int64_t *grains_before;  /* one entry more than items: the last is the total */
+    struct sparse_item *sparse;
     int32_t count;
-    int32_t chunk_count;
+    int32_t sparse_count;
+    int32_t chunk_count;          /* of the dense gradients */
+    int32_t measured_chunk_count; /* with those of the sparse ones after them */
 };
 
 /* The part of a plan that a backend sees. Everything here has been checked. */
@@ -43,10 +46,15 @@ struct engine {
     int32_t config_count;
     int32_t slot_count;
     struct step_settings settings;
-    struct decision decision; /* of the latest step, as of fetch_decision */
+    struct block control;    /* on the device: a struct control */
+    struct block chunk_sums; /* on the device: a struct chunk_sum for each measured chunk */
     struct block backend_state;
     bool in_graph; /* a step has been captured; the backend sets this */
 };
+
+static inline struct control *control_of(const struct engine *engine) {
+    return (struct control *)engine->control.memory;
+}
 
 /* Of groups or of slots. */
 struct range {
@@ -78,8 +86,17 @@ struct backend {
     optim_status (*publish)(struct engine *engine, struct range configs, struct range slots);
     void (*forget)(struct engine *engine);
 
-    optim_status (*apply)(struct engine *engine, const struct work_list *work);
-    optim_status (*fetch_decision)(struct engine *engine);
+    /* Comes before `measure`, `apply` or both: it takes the list in and sorts its rows. On a bad
+     * index it either fails and gives the slot, or makes the step skip. */
+    optim_status (*begin)(struct engine *engine, struct work_list *work, int32_t *bad_slot);
+    optim_status (*measure)(struct engine *engine, const struct work_list *work, bool add,
+                            optim_measurement *measurement);
+    /* Decides, and updates. `measurement` may be NULL if the settings need none. */
+    optim_status (*apply)(struct engine *engine, const struct work_list *work,
+                          const optim_measurement *measurement);
+    optim_status (*finish)(struct engine *engine, const struct scaling_policy *policy);
+    /* NULL if the backend has no such thing. */
+    optim_status (*apply_linear)(struct engine *engine, int32_t slot, const optim_linear *linear);
 };
 
 extern const struct backend cpu_backend;

@@ -108,14 +108,32 @@ void heap_release(struct heap *heap, enum place place, struct block *block) {
         heap->trouble = status;
 }
 
-optim_status heap_grow(struct heap *heap, size_t bytes, struct block *block) {
+static optim_status enlarge(struct heap *heap, enum place place, size_t bytes,
+                            struct block *block) {
     if (bytes <= block->bytes)
         return OPTIM_OK;
     struct block larger;
-    TRY(heap_allocate(heap, ON_HOST, bytes > 2 * block->bytes ? bytes : 2 * block->bytes, &larger));
-    if (block->memory)
+    TRY(heap_allocate(heap, place, bytes > 2 * block->bytes ? bytes : 2 * block->bytes, &larger));
+    if (place == ON_HOST && block->memory)
         memcpy(larger.memory, block->memory, block->bytes);
-    heap_release(heap, ON_HOST, block);
+    heap_release(heap, place, block);
     *block = larger;
     return OPTIM_OK;
+}
+
+optim_status heap_grow(struct heap *heap, size_t bytes, struct block *block) {
+    return enlarge(heap, ON_HOST, bytes, block);
+}
+
+optim_status heap_reserve_on_device(struct heap *heap, size_t bytes, struct block *block) {
+    return enlarge(heap, ON_DEVICE, bytes, block);
+}
+
+void heap_advise(const struct heap *heap, const struct block *block, bool scattered) {
+    const struct device *device = heap->device;
+    if (device->ordinal != OPTIM_HOST || device->allocator.allocate || block->bytes < MAPPED_BYTES)
+        return;
+    /* Huge pages save page faults and TLB misses, but one row would make a whole one resident. It
+     * is only advice, so a refusal does not matter. */
+    (void)madvise(block->memory, block->bytes, scattered ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
 }

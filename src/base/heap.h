@@ -34,6 +34,12 @@ void heap_release(struct heap *heap, enum place place, struct block *block);
  * by one element at a time costs linear time in all. */
 optim_status heap_grow(struct heap *heap, size_t bytes, struct block *block);
 
+/* The same for a block on the device, but its contents are lost if it grows. */
+optim_status heap_reserve_on_device(struct heap *heap, size_t bytes, struct block *block);
+
+/* Tells the system whether all of a block on the device will be used, or only scattered pages. */
+void heap_advise(const struct heap *heap, const struct block *block, bool scattered);
+
 /* The default allocator of host memory. */
 optim_status host_allocate(size_t bytes, void **memory);
 void host_release(void *memory, size_t bytes);

@@ -80,7 +80,8 @@ const char *buffer_name(int buffer) {
                                                     [GRAD] = "grad",
                                                     [MOMENT1] = "moment1",
                                                     [MOMENT2] = "moment2",
-                                                    [MOMENT2_MAX] = "moment2_max"};
+                                                    [MOMENT2_MAX] = "moment2_max",
+                                                    [MASTER] = "master"};
     return names[buffer];
 }
 

@@ -24,12 +24,19 @@ optim_status check_optional_buffer(const char *field, const void *buffer, int64_
 optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, bool needs_state,
                           struct slot *slot, struct record *record);
 
+/* Checks a gradient for a slot. Either argument may be NULL, or both. */
+optim_status check_gradient(const struct slot *slot, void *dense, const optim_rows *rows,
+                            struct gradient *gradient);
+
 /* Fails if a buffer that will be used is in memory that the plan's device cannot reach. */
 optim_status check_reach(const struct plan *plan, const char *field, const void *buffer,
                          int64_t count);
 
-/* That for a slot's weights and state. It may ask a driver, so it is apart from check_tensor. */
+/* That for a slot's weights and state, and for its gradient. It may ask a driver, so it is apart
+ * from check_tensor. */
 optim_status check_slot_reach(const struct plan *plan, const struct slot *slot);
+optim_status check_gradient_reach(const struct plan *plan, const struct slot *slot,
+                                  const struct gradient *gradient);
 
 /* Looks at the step count if that needs no wait. The slot must be within reach. */
 optim_status check_step_count(const struct plan *plan, const struct slot *slot);

@@ -28,13 +28,70 @@ static optim_status check_shape(const optim_tensor *tensor) {
     return OPTIM_OK;
 }
 
+static optim_status check_enum(const char *field, const char *type, int value, int last) {
+    if (value >= 0 && value <= last)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID, "%s is %d, which is no %s", field, value, type);
+}
+
 static optim_status check_layout(const optim_tensor *tensor, const optim_config *config,
                                  struct layout *layout) {
-    if ((unsigned)tensor->dtype > OPTIM_F64)
-        return FAIL(OPTIM_ERROR_INVALID, "dtype is %d, which is no optim_dtype",
-                    (int)tensor->dtype);
+    TRY(check_enum("dtype", "optim_dtype", (int)tensor->dtype, OPTIM_BF16));
+    TRY(check_enum("grad_dtype", "optim_dtype", (int)tensor->grad_dtype, OPTIM_BF16));
+    TRY(check_enum("master_format", "optim_master", (int)tensor->master_format, OPTIM_MASTER_F32));
     layout->weights = (uint8_t)(tensor->dtype ? tensor->dtype : OPTIM_F32);
+    layout->grad = tensor->grad_dtype ? (uint8_t)tensor->grad_dtype : layout->weights;
     layout->amsgrad = config->amsgrad;
+    if ((layout->weights == OPTIM_F64) != (layout->grad == OPTIM_F64))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "only one of dtype and grad_dtype is f64");
+
+    const bool narrow = dtype_bytes(layout->weights) == 2;
+    layout->master = (uint8_t)tensor->master_format;
+    if (layout->master == OPTIM_MASTER_DEFAULT)
+        layout->master = narrow ? OPTIM_MASTER_F32 : OPTIM_MASTER_NONE;
+    if (!narrow && layout->master != OPTIM_MASTER_NONE)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "master_format is %d, but the weights are not 16-bit",
+                    layout->master);
+    return OPTIM_OK;
+}
+
+static optim_status check_sparsity(const optim_tensor *tensor) {
+    TRY(check_enum("sparsity", "optim_sparsity", (int)tensor->sparsity, OPTIM_SPARSE_LAZY_PER_ROW));
+    if (tensor->sparsity == OPTIM_DENSE && tensor->row_width != 0)
+        return FAIL(OPTIM_ERROR_INVALID, "row_width is %" PRId64 ", but sparsity is OPTIM_DENSE",
+                    tensor->row_width);
+    if (tensor->sparsity != OPTIM_DENSE &&
+        (tensor->row_width < 1 || tensor->row_width > MOST_ELEMENTS ||
+         tensor->count % tensor->row_width != 0))
+        return FAIL(OPTIM_ERROR_INVALID,
+                    "row_width is %" PRId64 ", but must be at least 1 and divide count, %" PRId64,
+                    tensor->row_width, tensor->count);
+    return OPTIM_OK;
+}
+
+static optim_status check_rows(const struct slot *slot, const optim_rows *rows) {
+    TRY(CHECK_STRUCT(rows, optim_rows));
+    if (slot->sparsity == OPTIM_DENSE)
+        return FAIL(OPTIM_ERROR_INVALID, "rows are given, but sparsity is OPTIM_DENSE");
+    TRY(check_enum("rows.index_type", "optim_index_type", (int)rows->index_type, OPTIM_INDEX_I32));
+    TRY(check_count("rows.count", rows->count, MOST_ELEMENTS / slot->row_width));
+    TRY(check_buffer("rows.indices", rows->indices, rows->count, index_bytes(rows)));
+    return check_buffer("rows.values", rows->values, rows->count * slot->row_width,
+                        element_bytes(slot->layout, GRAD));
+}
+
+optim_status check_gradient(const struct slot *slot, void *dense, const optim_rows *rows,
+                            struct gradient *gradient) {
+    if (dense && rows)
+        return FAIL(OPTIM_ERROR_INVALID, "both grad and rows are given");
+    if (dense && slot->sparsity == OPTIM_SPARSE_LAZY_PER_ROW)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "grad is dense, but rows have their own step counts");
+    TRY(rows
+            ? check_rows(slot, rows)
+            : check_optional_buffer("grad", dense, slot->count, element_bytes(slot->layout, GRAD)));
+    *gradient = (struct gradient){.dense = dense};
+    if (rows)
+        gradient->rows = *rows;
     return OPTIM_OK;
 }
 
@@ -49,6 +106,12 @@ static optim_status take_state(const optim_tensor *tensor, struct slot *slot) {
     TRY(take_buffer(slot, MOMENT2, tensor->moment2));
     if (slot->layout.amsgrad)
         TRY(take_buffer(slot, MOMENT2_MAX, tensor->moment2_max));
+    if (element_bytes(slot->layout, MASTER))
+        TRY(take_buffer(slot, MASTER, tensor->master));
+    if (row_step_bytes(slot)) {
+        TRY(check_buffer("row_steps", tensor->row_steps, row_count_of(slot), sizeof(int64_t)));
+        slot->row_steps = tensor->row_steps;
+    }
     TRY(check_buffer("step", tensor->step, 1, sizeof *tensor->step));
     slot->step = tensor->step;
     return OPTIM_OK;
@@ -61,24 +124,29 @@ optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, b
                     tensor->group, plan->engine.config_count);
     TRY(check_count("count", tensor->count, MOST_ELEMENTS));
     TRY(check_shape(tensor));
+    TRY(check_sparsity(tensor));
 
+    struct gradient gradient;
     *slot = (struct slot){.count = tensor->count,
+                          .row_width = tensor->row_width,
                           .lr_scale = tensor->lr_scale ? *tensor->lr_scale : 1,
-                          .group = tensor->group};
+                          .group = tensor->group,
+                          .sparsity = (int32_t)tensor->sparsity};
     TRY(check_non_negative("lr_scale", slot->lr_scale));
     TRY(check_layout(tensor, &plan->engine.configs[tensor->group], &slot->layout));
     TRY(take_buffer(slot, WEIGHTS, tensor->data));
-    TRY(check_optional_buffer("grad", tensor->grad, slot->count,
-                              element_bytes(slot->layout, GRAD)));
+    TRY(check_gradient(slot, tensor->grad, tensor->rows, &gradient));
 
     const bool gives_state = tensor->moment1 || tensor->moment2 || tensor->step ||
-                             (slot->layout.amsgrad && tensor->moment2_max);
+                             (slot->layout.amsgrad && tensor->moment2_max) ||
+                             (element_bytes(slot->layout, MASTER) && tensor->master) ||
+                             (row_step_bytes(slot) && tensor->row_steps);
     if (gives_state || (needs_state && !tensor->frozen))
         TRY(take_state(tensor, slot));
 
     *record = (struct record){.name = tensor->name,
                               .shape = tensor->shape,
-                              .grad = tensor->grad,
+                              .gradient = gradient,
                               .given_maximum = tensor->moment2_max,
                               .dims = tensor->dims,
                               .owns_state = !gives_state,
@@ -86,9 +154,17 @@ optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, b
     return OPTIM_OK;
 }
 
+optim_status check_gradient_reach(const struct plan *plan, const struct slot *slot,
+                                  const struct gradient *gradient) {
+    TRY(check_reach(plan, "grad", gradient->dense, slot->count));
+    TRY(check_reach(plan, "rows.indices", gradient->rows.indices, gradient->rows.count));
+    return check_reach(plan, "rows.values", gradient->rows.values, gradient->rows.count);
+}
+
 optim_status check_slot_reach(const struct plan *plan, const struct slot *slot) {
     for (int buffer = 0; buffer < BUFFER_KINDS; buffer++)
         TRY(check_reach(plan, buffer_name(buffer), slot->buffers.of[buffer], slot->count));
+    TRY(check_reach(plan, "row_steps", slot->row_steps, slot->count));
     return check_reach(plan, "step", slot->step, 1);
 }
 

@@ -4,11 +4,13 @@
 
 #include "core/check.h"
 #include "core/context.h"
+#include "core/step.h"
 
 static bool same_slot(const struct slot *a, const struct slot *b) {
     return memcmp(&a->buffers, &b->buffers, sizeof a->buffers) == 0 && a->step == b->step &&
-           a->count == b->count && a->lr_scale == b->lr_scale && a->group == b->group &&
-           same_layout(a->layout, b->layout);
+           a->row_steps == b->row_steps && a->row_width == b->row_width &&
+           a->sparsity == b->sparsity && a->count == b->count && a->lr_scale == b->lr_scale &&
+           a->group == b->group && same_layout(a->layout, b->layout);
 }
 
 static optim_status load_configs(struct plan *plan, const optim_config *configs, int32_t count) {
@@ -30,19 +32,19 @@ static optim_status load_tensor(struct plan *plan, const optim_tensor *tensor, i
     struct record record;
     TRY(check_tensor(plan, tensor, true, &slot, &record));
     const bool moved = !same_slot(&slot, &plan->engine.slots[id]);
-    const bool regraded =
-        record.grad != plan->records[id].grad || record.frozen != plan->records[id].frozen;
+    const bool regraded = !same_gradient(&record.gradient, &plan->records[id].gradient) ||
+                          record.frozen != plan->records[id].frozen;
     if (moved)
         TRY(check_slot_reach(plan, &slot));
     if (moved || regraded)
-        TRY(check_reach(plan, "grad", record.grad, slot.count));
+        TRY(check_gradient_reach(plan, &slot, &record.gradient));
     TRY(check_step_count(plan, &slot));
 
     if (moved)
         plan->engine.slots[id] = slot;
     plan->records[id] = record;
     plan->slots_changed |= moved;
-    plan->grads_changed |= regraded;
+    plan->work_changed |= regraded;
     return OPTIM_OK;
 }
 
@@ -87,4 +89,13 @@ optim_status optim_adam_dense(optim_context *context, const optim_config *config
     REQUIRE(config);
     REQUIRE(tensor);
     return optim_adam_multi(context, config, 1, tensor, 1);
+}
+
+optim_status optim_adam_sparse(optim_context *context, const optim_config *config,
+                               const optim_tensor *tensor, const optim_rows *rows) {
+    TRY(CHECK_STRUCT(tensor, optim_tensor));
+    REQUIRE(rows);
+    optim_tensor with_rows = *tensor;
+    with_rows.rows = rows;
+    return optim_adam_dense(context, config, &with_rows);
 }

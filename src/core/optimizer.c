@@ -1,8 +1,9 @@
-/* The life of an optimizer, and its steps. */
+/* The life of an optimizer. */
 #include "core/optimizer.h"
 
 #include "core/check.h"
 #include "core/context.h"
+#include "core/work.h"
 
 static optim_status create_empty(optim_context *context, optim_optimizer **optimizer) {
     if (context)
@@ -49,7 +50,7 @@ static optim_status fill(optim_optimizer *optimizer, const optim_config *configs
     TRY(plan_reserve_slots(&optimizer->plan, tensor_count));
     for (int64_t id = 0; id < tensor_count; id++)
         TRY(add_tensor(optimizer, &tensors[id], true));
-    return plan_prepare(&optimizer->plan);
+    return list_all_work(&optimizer->plan);
 }
 
 optim_status optim_plan_create(optim_context *context, const optim_config *configs,
@@ -99,21 +100,5 @@ optim_context *optim_get_context(const optim_optimizer *optimizer) {
 
 optim_status optim_prepare(optim_optimizer *optimizer) {
     REQUIRE(optimizer);
-    return plan_prepare(&optimizer->plan);
-}
-
-optim_status optim_step(optim_optimizer *optimizer) {
-    REQUIRE(optimizer);
-    return plan_step(&optimizer->plan);
-}
-
-optim_status optim_set_step_options(optim_optimizer *optimizer, const optim_step_options *options) {
-    REQUIRE(optimizer);
-    return plan_set_step_options(&optimizer->plan, options);
-}
-
-optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report) {
-    REQUIRE(optimizer);
-    TRY(CHECK_STRUCT(report, optim_report));
-    return plan_get_report(&optimizer->plan, report);
+    return list_all_work(&optimizer->plan);
 }

@@ -3,81 +3,146 @@
 #include "core/check.h"
 
 /* A span is a `struct keyed`: its address, and tensor * SPAN_KINDS + kind. */
-enum { STEP_COUNT = BUFFER_KINDS, SPAN_KINDS };
+enum { STEP_COUNT = BUFFER_KINDS, ROW_STEPS, ROW_VALUES, ROW_INDICES, SPAN_KINDS };
 
-static struct keyed span_of(const void *address, int32_t id, int kind) {
-    return (struct keyed){(uintptr_t)address, (uint64_t)id * SPAN_KINDS + (uint64_t)kind};
+struct extent {
+    const void *start;
+    int64_t bytes;
+};
+
+static struct extent extent_of(const struct plan *plan, int32_t id, int kind) {
+    const struct slot *slot = &plan->engine.slots[id];
+    const struct gradient *gradient = &plan->records[id].gradient;
+    const optim_rows *rows = &gradient->rows;
+    switch (kind) {
+    case STEP_COUNT:
+        return (struct extent){slot->step, sizeof *slot->step};
+    case ROW_STEPS:
+        return (struct extent){slot->row_steps, row_step_bytes(slot)};
+    case ROW_VALUES:
+        return (struct extent){rows->values,
+                               rows->count * slot->row_width * element_bytes(slot->layout, GRAD)};
+    case ROW_INDICES:
+        return (struct extent){rows->indices, rows->count * index_bytes(rows)};
+    default:
+        return (struct extent){kind == GRAD ? gradient->dense : slot->buffers.of[kind],
+                               slot->count * element_bytes(slot->layout, kind)};
+    }
+}
+
+static struct keyed span_of(struct extent extent, int32_t id, int kind) {
+    return (struct keyed){(uintptr_t)extent.start, (uint64_t)id * SPAN_KINDS + (uint64_t)kind};
+}
+
+static int32_t span_tensor(struct keyed span) {
+    return (int32_t)(span.value / SPAN_KINDS);
 }
 
 static uint64_t span_end(const struct plan *plan, struct keyed span) {
-    const struct slot *slot = &plan->engine.slots[span.value / SPAN_KINDS];
-    const int kind = (int)(span.value % SPAN_KINDS);
-    if (kind == STEP_COUNT)
-        return span.key + sizeof *slot->step;
-    return span.key + (uint64_t)(slot->count * element_bytes(slot->layout, kind));
+    return span.key +
+           (uint64_t)extent_of(plan, span_tensor(span), (int)(span.value % SPAN_KINDS)).bytes;
 }
 
-static const char *span_name(struct keyed span) {
-    const int kind = (int)(span.value % SPAN_KINDS);
-    return kind == STEP_COUNT ? "step" : buffer_name(kind);
+static const char *kind_name(int kind) {
+    static const char *const names[] = {"step", "row_steps", "rows.values", "rows.indices"};
+    return kind < BUFFER_KINDS ? buffer_name(kind) : names[kind - BUFFER_KINDS];
 }
 
-static struct tensor_label span_owner(const struct plan *plan, struct keyed span) {
-    const int64_t id = (int64_t)(span.value / SPAN_KINDS);
-    return label_tensor(id, plan->records[id].name);
+static optim_status overlap(const struct plan *plan, const char *field, struct keyed other) {
+    const int32_t id = span_tensor(other);
+    return FAIL(OPTIM_ERROR_OVERLAP, "%s overlaps %s of %s", field,
+                kind_name((int)(other.value % SPAN_KINDS)),
+                label_tensor(id, plan->records[id].name).text);
 }
 
-static optim_status overlap(const struct plan *plan, struct keyed a, struct keyed b) {
-    return FAIL(OPTIM_ERROR_OVERLAP, "%s: %s overlaps %s of %s", span_owner(plan, a).text,
-                span_name(a), span_name(b), span_owner(plan, b).text);
+/* Counts a span if it holds anything, and lists it too unless `spans` is NULL. */
+static size_t list_span(const struct plan *plan, int32_t id, int kind, struct keyed *spans,
+                        size_t count) {
+    const struct extent extent = extent_of(plan, id, kind);
+    if (!extent.start || extent.bytes == 0)
+        return count;
+    if (spans)
+        spans[count] = span_of(extent, id, kind);
+    return count + 1;
 }
 
-/* Counts the spans, and lists them too unless `spans` is NULL. */
 static size_t list_written(const struct plan *plan, struct keyed *spans) {
     size_t count = 0;
-    for (int32_t id = 0; id < plan->engine.slot_count; id++) {
-        const struct slot *slot = &plan->engine.slots[id];
-        for (int kind = 0; kind < SPAN_KINDS; kind++) {
-            const void *address = kind == STEP_COUNT ? (void *)slot->step : slot->buffers.of[kind];
-            if (!address || (kind != STEP_COUNT && slot->count == 0))
-                continue;
-            if (spans)
-                spans[count] = span_of(address, id, kind);
-            count++;
-        }
-    }
+    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+        for (int kind = 0; kind <= ROW_STEPS; kind++)
+            if (kind != GRAD)
+                count = list_span(plan, id, kind, spans, count);
     return count;
 }
 
-optim_status index_written_buffers(struct plan *plan) {
-    struct span_index *index = &plan->written;
-    const size_t count = list_written(plan, NULL);
+static size_t list_zeroed(const struct plan *plan, struct keyed *spans) {
+    size_t count = 0;
+    for (int32_t i = 0; i < plan->work.count; i++)
+        count = list_span(plan, plan->work.items[i].slot, GRAD, spans, count);
+    for (int32_t i = 0; i < plan->work.sparse_count; i++)
+        count = list_span(plan, plan->work.sparse[i].slot, ROW_VALUES, spans, count);
+    return count;
+}
+
+static optim_status build_index(struct plan *plan, struct span_index *index, size_t most,
+                                size_t (*list)(const struct plan *, struct keyed *)) {
     index->count = 0;
-    if (count == 0)
+    if (most == 0)
         return OPTIM_OK;
-    TRY(heap_grow(&plan->engine.heap, 2 * count * sizeof(struct keyed), &index->storage));
+    TRY(heap_grow(&plan->engine.heap, 2 * most * sizeof(struct keyed), &index->storage));
     struct keyed *spans = index->storage.memory;
-    list_written(plan, spans);
+    const size_t count = list(plan, spans);
     spans = sort_by_key(spans, spans + count, count);
-    for (size_t i = 1; i < count; i++)
-        if (spans[i].key < span_end(plan, spans[i - 1]))
-            return overlap(plan, spans[i], spans[i - 1]);
+    for (size_t i = 1; i < count; i++) {
+        if (spans[i].key >= span_end(plan, spans[i - 1]))
+            continue;
+        const int32_t id = span_tensor(spans[i]);
+        return blame(overlap(plan, kind_name((int)(spans[i].value % SPAN_KINDS)), spans[i - 1]), id,
+                     plan->records[id].name);
+    }
     index->spans = spans;
     index->count = count;
     return OPTIM_OK;
 }
 
-optim_status check_grad_overlap(const struct plan *plan, int32_t id) {
-    const struct keyed grad = span_of(plan->records[id].grad, id, GRAD);
-    const uint64_t end = span_end(plan, grad);
-    if (end == grad.key || plan->written.count == 0)
+static optim_status check_against(const struct plan *plan, const struct span_index *index,
+                                  const char *field, struct extent extent) {
+    if (!extent.start || extent.bytes == 0 || index->count == 0)
         return OPTIM_OK;
-    /* The spans are disjoint, so only the last that starts before the gradient ends can reach it.
-     */
-    const struct keyed *last = plan->written.spans;
-    for (size_t left = plan->written.count; left > 1; left -= left / 2)
+    /* The spans are disjoint, so only the last that starts before the extent ends can reach it. */
+    const uint64_t start = (uintptr_t)extent.start, end = start + (uint64_t)extent.bytes;
+    const struct keyed *last = index->spans;
+    for (size_t left = index->count; left > 1; left -= left / 2)
         last += last[left / 2].key < end ? left / 2 : 0;
-    if (last->key < end && grad.key < span_end(plan, *last))
-        return overlap(plan, grad, *last);
+    return last->key < end && start < span_end(plan, *last) ? overlap(plan, field, *last)
+                                                            : OPTIM_OK;
+}
+
+static optim_status check_kind(const struct plan *plan, const struct span_index *index, int32_t id,
+                               int kind) {
+    return blame(check_against(plan, index, kind_name(kind), extent_of(plan, id, kind)), id,
+                 plan->records[id].name);
+}
+
+optim_status index_written_buffers(struct plan *plan) {
+    return build_index(plan, &plan->written, list_written(plan, NULL), list_written);
+}
+
+optim_status check_gradient_overlap(const struct plan *plan, int32_t id) {
+    if (plan->records[id].gradient.dense)
+        return check_kind(plan, &plan->written, id, GRAD);
+    TRY(check_kind(plan, &plan->written, id, ROW_VALUES));
+    return check_kind(plan, &plan->written, id, ROW_INDICES);
+}
+
+optim_status check_argument_overlap(const struct plan *plan, const char *field, const void *memory,
+                                    size_t bytes) {
+    return check_against(plan, &plan->written, field, (struct extent){memory, (int64_t)bytes});
+}
+
+optim_status check_zeroed_overlap(struct plan *plan) {
+    TRY(build_index(plan, &plan->zeroed, (size_t)plan->engine.slot_count, list_zeroed));
+    for (int32_t i = 0; i < plan->work.sparse_count; i++)
+        TRY(check_kind(plan, &plan->zeroed, plan->work.sparse[i].slot, ROW_INDICES));
     return OPTIM_OK;
 }

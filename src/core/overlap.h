@@ -7,7 +7,12 @@
 /* Sorts the weights and state of all tensors by address, and fails if any two overlap. */
 optim_status index_written_buffers(struct plan *plan);
 
-/* Fails if the tensor's gradient overlaps a buffer in that index. */
-optim_status check_grad_overlap(const struct plan *plan, int32_t id);
+/* These fail if the tensor's gradient, or some other argument, overlaps a buffer in that index. */
+optim_status check_gradient_overlap(const struct plan *plan, int32_t id);
+optim_status check_argument_overlap(const struct plan *plan, const char *field, const void *memory,
+                                    size_t bytes);
+
+/* Fails if zeroing one gradient of the work list would change another. */
+optim_status check_zeroed_overlap(struct plan *plan);
 
 #endif

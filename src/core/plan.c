@@ -1,5 +1,7 @@
 #include "core/plan.h"
 
+#include <inttypes.h>
+
 #include "core/check.h"
 #include "core/overlap.h"
 
@@ -9,12 +11,16 @@ void plan_init(struct plan *plan, const struct device *device) {
 }
 
 void plan_release(struct plan *plan) {
-    plan->engine.device->backend->forget(&plan->engine);
-    struct block *blocks[] = {&plan->config_storage, &plan->slot_storage,
-                              &plan->record_storage, &plan->written.storage,
-                              &plan->work.items,     &plan->work.grains_before};
-    for (size_t i = 0; i < sizeof blocks / sizeof(struct block *); i++)
-        heap_release(&plan->engine.heap, ON_HOST, blocks[i]);
+    struct engine *engine = &plan->engine;
+    struct block *on_host[] = {&plan->config_storage,  &plan->slot_storage,   &plan->record_storage,
+                               &plan->written.storage, &plan->zeroed.storage, &plan->item_storage,
+                               &plan->grain_storage,   &plan->sparse_storage};
+    engine->device->backend->forget(engine);
+    for (size_t i = 0; i < sizeof on_host / sizeof(struct block *); i++)
+        heap_release(&engine->heap, ON_HOST, on_host[i]);
+    heap_release(&engine->heap, ON_DEVICE, &engine->control);
+    heap_release(&engine->heap, ON_DEVICE, &engine->chunk_sums);
+    heap_release(&engine->heap, ON_DEVICE, &plan->row_scratch);
 }
 
 optim_status plan_reserve_configs(struct plan *plan, int64_t count) {
@@ -34,32 +40,45 @@ optim_status plan_reserve_slots(struct plan *plan, int64_t count) {
     return OPTIM_OK;
 }
 
-/* Room for every tensor, so that gradients can come and go without an allocation. */
-static optim_status reserve_work(struct plan *plan, struct work_storage *work) {
-    struct heap *heap = &plan->engine.heap;
-    const size_t count = (size_t)plan->engine.slot_count;
-    TRY(heap_grow(heap, count * sizeof(struct work_item), &work->items));
-    work->list.items = work->items.memory;
-    TRY(heap_grow(heap, (count + 1) * sizeof(int64_t), &work->grains_before));
-    work->list.grains_before = work->grains_before.memory;
-    return OPTIM_OK;
+optim_status plan_reserve_scratch(struct plan *plan, struct block *scratch, size_t bytes) {
+    if (bytes <= scratch->bytes)
+        return OPTIM_OK;
+    TRY(plan_allow_reshaping(plan, "enlarge the scratch for these gradients"));
+    return heap_reserve_on_device(&plan->engine.heap, bytes, scratch);
 }
 
-static optim_status append_work(const struct plan *plan, struct work_list *work, int32_t id) {
-    const struct record *record = &plan->records[id];
-    const int64_t count = plan->engine.slots[id].count;
-    if (!record->grad || record->frozen)
-        return OPTIM_OK;
-    TRY(check_grad_overlap(plan, id));
-    if (chunks_in(count) > INT32_MAX - work->chunk_count)
-        return blame(FAIL(OPTIM_ERROR_INVALID, "count takes the step past 2^44 elements"), id,
-                     record->name);
+/* Room for every tensor, so that dense gradients can come and go without an allocation. */
+static optim_status reserve_work(struct plan *plan) {
+    struct heap *heap = &plan->engine.heap;
+    const size_t count = (size_t)plan->engine.slot_count;
+    size_t sparse_count = 0;
+    int64_t dense_chunks = 0;
+    for (size_t id = 0; id < count; id++) {
+        const struct slot *slot = &plan->engine.slots[id];
+        sparse_count += slot->sparsity != OPTIM_DENSE;
+        if (slot->sparsity == OPTIM_DENSE && slot->step)
+            dense_chunks = lesser(dense_chunks + chunks_in(slot->count), INT32_MAX);
+    }
+    TRY(heap_grow(heap, count * sizeof(struct work_item), &plan->item_storage));
+    plan->work.items = plan->item_storage.memory;
+    TRY(heap_grow(heap, (count + 1) * sizeof(int64_t), &plan->grain_storage));
+    plan->work.grains_before = plan->grain_storage.memory;
+    TRY(heap_grow(heap, (sparse_count + 1) * sizeof(struct sparse_item), &plan->sparse_storage));
+    plan->work.sparse = plan->sparse_storage.memory;
+    return plan_reserve_scratch(plan, &plan->engine.chunk_sums,
+                                (size_t)dense_chunks * sizeof(struct chunk_sum));
+}
 
-    work->items[work->count] = (struct work_item){record->grad, id, work->chunk_count};
-    work->grains_before[work->count + 1] = work->grains_before[work->count] + grains_in(count);
-    work->chunk_count += (int32_t)chunks_in(count);
-    work->count++;
-    return OPTIM_OK;
+static optim_status make_control(struct plan *plan) {
+    struct engine *engine = &plan->engine;
+    const struct decision before_any_step = {
+        .grad_norm = (double)NAN, .clip = 1, .next_loss_scale = 1};
+    TRY(heap_allocate(&engine->heap, ON_DEVICE, sizeof(struct control), &engine->control));
+    const optim_status status =
+        plan_copy(plan, &control_of(engine)->decision, &before_any_step, sizeof before_any_step);
+    if (status != OPTIM_OK)
+        heap_release(&engine->heap, ON_DEVICE, &engine->control);
+    return status;
 }
 
 optim_status plan_allow_tuning(const struct plan *plan, const char *action) {
@@ -88,50 +107,32 @@ optim_status plan_publish(struct plan *plan, struct range configs, struct range 
     return status;
 }
 
-optim_status plan_prepare(struct plan *plan) {
-    if (plan->slots_changed || plan->unpublished)
-        TRY(plan_allow_tuning(plan, "prepare a changed optimizer (call optim_prepare first)"));
+optim_status plan_update_tables(struct plan *plan) {
+    if (!plan->slots_changed && !plan->unpublished)
+        return OPTIM_OK;
+    TRY(plan_allow_tuning(plan, "prepare a changed optimizer (call optim_prepare first)"));
     if (plan->slots_changed) {
         TRY(index_written_buffers(plan));
-        TRY(reserve_work(plan, &plan->work));
+        TRY(reserve_work(plan));
+        if (!plan->engine.control.memory)
+            TRY(make_control(plan));
         TRY(plan->engine.device->backend->reserve(&plan->engine));
         plan->slots_changed = false;
-        plan->grads_changed = plan->unpublished = true;
+        plan->work_changed = plan->unpublished = true;
     }
-    if (plan->unpublished)
-        TRY(plan_publish(plan, (struct range){0}, (struct range){0}));
-    if (plan->grads_changed) {
-        struct work_list *work = &plan->work.list;
-        work->count = work->chunk_count = 0;
-        for (int32_t id = 0; id < plan->engine.slot_count; id++)
-            TRY(append_work(plan, work, id));
-        plan->grads_changed = false;
-    }
-    return OPTIM_OK;
+    return plan_publish(plan, (struct range){0}, (struct range){0});
 }
 
-optim_status plan_step(struct plan *plan) {
-    TRY(plan_prepare(plan));
-    TRY(plan->engine.device->backend->apply(&plan->engine, &plan->work.list));
-    plan->has_stepped = true;
-    return OPTIM_OK;
+optim_status plan_copy(const struct plan *plan, void *to, const void *from, size_t bytes) {
+    const struct device *device = plan->engine.device;
+    return bytes ? device->backend->copy(device, to, from, bytes) : OPTIM_OK;
 }
 
-optim_status plan_set_step_options(struct plan *plan, const optim_step_options *options) {
-    struct step_settings settings = {0};
-    if (options) {
-        TRY(CHECK_STRUCT(options, optim_step_options));
-        TRY(check_optional_buffer("skip", options->skip, 1, sizeof *options->skip));
-        TRY(check_reach(plan, "skip", options->skip, 1));
-        settings.skip = options->skip;
-    }
-    plan->engine.settings = settings;
-    return OPTIM_OK;
-}
-
-optim_status plan_get_report(struct plan *plan, optim_report *report) {
-    if (plan->has_stepped)
-        TRY(plan->engine.device->backend->fetch_decision(&plan->engine));
-    report->skipped = plan->engine.decision.skip;
+optim_status plan_check_id(const struct plan *plan, int64_t id) {
+    if (id < 0 || id >= plan->engine.slot_count)
+        return FAIL(OPTIM_ERROR_NOT_FOUND, "id is %" PRId64 ", but %" PRId32 " tensors were added",
+                    id, plan->engine.slot_count);
+    if (plan->records[id].removed)
+        return FAIL(OPTIM_ERROR_NOT_FOUND, "tensor %" PRId64 " has been removed", id);
     return OPTIM_OK;
 }

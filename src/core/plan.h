@@ -5,45 +5,77 @@
 #include "base/backend.h"
 #include "base/sort.h"
 
+/* At most one of the two kinds is present. */
+struct gradient {
+    void *dense;
+    optim_rows rows; /* all zero if absent */
+};
+
 /* What the host alone needs to know of a tensor, beside its slot. */
 struct record {
     const char *name;
     const int64_t *shape;
-    void *grad;
+    struct gradient gradient;
     void *given_maximum;      /* the caller's moment2_max, kept for when AMSGrad is on */
     struct block description; /* the optimizer's copy of shape and name */
-    struct block moments;     /* the optimizer's own state: step count, moment1 and moment2 */
-    struct block maximum;     /* and moment2_max, apart so that it can come and go */
+    struct block state;       /* the optimizer's own, but for moment2_max, */
+    struct block maximum;     /* which is apart so that it can come and go */
+    uint64_t listing;         /* the latest subset that named the tensor */
     int32_t dims;
     bool owns_state;
     bool frozen;
     bool removed;
 };
 
-/* The buffers that steps write, sorted by address. */
+/* Buffers that are written, sorted by address. */
 struct span_index {
     struct block storage;
     const struct keyed *spans;
     size_t count;
 };
 
-struct work_storage {
-    struct work_list list;
-    struct block items, grains_before;
-};
-
 struct plan {
     struct engine engine;
     struct record *records;
     struct block config_storage, slot_storage, record_storage;
-    struct span_index written;
-    struct work_storage work;
-    /* What plan_prepare has yet to catch up with. */
+    struct span_index written; /* weights and state */
+    struct span_index zeroed;  /* the gradients of the work list, under zero_grad */
+
+    struct work_list work;
+    struct block item_storage, grain_storage, sparse_storage;
+    struct block row_scratch; /* on the device */
+    uint64_t listings;
+
+    struct step_settings options; /* the caller's; the engine's add a managed loss scale */
+    struct scaling_policy scaling;
+    bool manages_scale;
+    bool awaits_finish;
+
+    /* What the next step has yet to catch up with. */
     bool slots_changed; /* buffers have come, gone or moved, or groups have been added */
-    bool grads_changed;
-    bool unpublished; /* the backend may have old values in any row */
-    bool has_stepped;
+    bool unpublished;   /* the backend may have old values in any row */
+    bool work_changed;  /* `work` is not the list of all tensors as they are now */
 };
+
+static inline bool has_rows(const struct gradient *gradient) {
+    return gradient->rows.size != 0;
+}
+
+static inline int index_bytes(const optim_rows *rows) {
+    return rows->index_type == OPTIM_INDEX_I32 ? sizeof(int32_t) : sizeof(int64_t);
+}
+
+static inline int64_t row_step_bytes(const struct slot *slot) {
+    return slot->sparsity == OPTIM_SPARSE_LAZY_PER_ROW
+               ? row_count_of(slot) * (int64_t)sizeof(int64_t)
+               : 0;
+}
+
+static inline bool same_gradient(const struct gradient *a, const struct gradient *b) {
+    return a->dense == b->dense && a->rows.size == b->rows.size &&
+           a->rows.indices == b->rows.indices && a->rows.values == b->rows.values &&
+           a->rows.count == b->rows.count && a->rows.index_type == b->rows.index_type;
+}
 
 void plan_init(struct plan *plan, const struct device *device);
 void plan_release(struct plan *plan);
@@ -51,6 +83,9 @@ void plan_release(struct plan *plan);
 /* Make room, and keep what is there. */
 optim_status plan_reserve_configs(struct plan *plan, int64_t count);
 optim_status plan_reserve_slots(struct plan *plan, int64_t count);
+
+/* Makes scratch on the device at least this long. Its contents are lost if it grows. */
+optim_status plan_reserve_scratch(struct plan *plan, struct block *scratch, size_t bytes);
 
 /* Fail unless the plan's buffers may be freed or moved now, or its values changed. `action`
  * completes "cannot ...". */
@@ -61,12 +96,13 @@ optim_status plan_allow_tuning(const struct plan *plan, const char *action);
  */
 optim_status plan_publish(struct plan *plan, struct range configs, struct range slots);
 
-/* Checks what has changed, and lists the work of a step. */
-optim_status plan_prepare(struct plan *plan);
-optim_status plan_step(struct plan *plan);
+/* Checks the tensors against each other and hands them to the backend, if they have changed. */
+optim_status plan_update_tables(struct plan *plan);
 
-/* `options` may be NULL. */
-optim_status plan_set_step_options(struct plan *plan, const optim_step_options *options);
-optim_status plan_get_report(struct plan *plan, optim_report *report);
+/* Between the device and the host, either way. */
+optim_status plan_copy(const struct plan *plan, void *to, const void *from, size_t bytes);
+
+/* Fails for a tensor that does not exist or has been removed. */
+optim_status plan_check_id(const struct plan *plan, int64_t id);
 
 #endif

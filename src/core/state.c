@@ -1,6 +1,9 @@
 #include "core/state.h"
 
+#include <string.h>
+
 #include "core/check.h"
+#include "core/work.h"
 
 /* From this size, padding a buffer by up to a page costs little. */
 enum { STAGGERED_BYTES = 256 * 1024, STAGGER_BYTES = 768 };
@@ -17,28 +20,39 @@ static size_t place(const struct heap *heap, const struct slot *slot, int buffer
 static optim_status allocate_maximum(struct heap *heap, struct slot *slot, struct record *record) {
     const size_t start = place(heap, slot, MOMENT2_MAX, 0);
     TRY(heap_allocate(heap, ON_DEVICE, start + buffer_bytes(slot, MOMENT2_MAX), &record->maximum));
+    heap_advise(heap, &record->maximum, is_lazy(slot));
     slot->buffers.of[MOMENT2_MAX] = (char *)record->maximum.memory + start;
     return OPTIM_OK;
 }
 
 optim_status allocate_state(struct heap *heap, struct slot *slot, struct record *record) {
-    const size_t moment1 = place(heap, slot, MOMENT1, sizeof *slot->step);
-    const size_t moment2 = place(heap, slot, MOMENT2, moment1 + buffer_bytes(slot, MOMENT1));
-    TRY(heap_allocate(heap, ON_DEVICE, moment2 + buffer_bytes(slot, MOMENT2), &record->moments));
+    /* The step counts come first. */
+    size_t used = sizeof *slot->step + (size_t)row_step_bytes(slot);
+    size_t starts[BUFFER_KINDS] = {0};
+    for (int buffer = MOMENT1; buffer < BUFFER_KINDS; buffer++) {
+        if (buffer == MOMENT2_MAX || !element_bytes(slot->layout, buffer))
+            continue;
+        starts[buffer] = place(heap, slot, buffer, used);
+        used = starts[buffer] + buffer_bytes(slot, buffer);
+    }
+    TRY(heap_allocate(heap, ON_DEVICE, used, &record->state));
+    heap_advise(heap, &record->state, is_lazy(slot));
     const optim_status status =
         slot->layout.amsgrad ? allocate_maximum(heap, slot, record) : OPTIM_OK;
     if (status != OPTIM_OK) {
         release_state(heap, record);
         return status;
     }
-    slot->step = record->moments.memory;
-    slot->buffers.of[MOMENT1] = (char *)record->moments.memory + moment1;
-    slot->buffers.of[MOMENT2] = (char *)record->moments.memory + moment2;
+    slot->step = record->state.memory;
+    slot->row_steps = row_step_bytes(slot) ? slot->step + 1 : NULL;
+    for (int buffer = MOMENT1; buffer < BUFFER_KINDS; buffer++)
+        if (starts[buffer])
+            slot->buffers.of[buffer] = (char *)record->state.memory + starts[buffer];
     return OPTIM_OK;
 }
 
 void release_state(struct heap *heap, struct record *record) {
-    heap_release(heap, ON_DEVICE, &record->moments);
+    heap_release(heap, ON_DEVICE, &record->state);
     heap_release(heap, ON_DEVICE, &record->maximum);
 }
 
@@ -74,11 +88,23 @@ static void detach_maximum(struct plan *plan, int32_t id) {
     plan->slots_changed = true;
 }
 
-static optim_status seed_maximum(const struct device *device, const struct slot *slot) {
-    if (!has_state(slot) || slot->count == 0)
+/* Reading a page that was never written costs no memory, but writing zeros to one would. */
+static void copy_what_differs(char *to, const char *from, size_t bytes) {
+    for (size_t done = 0; done < bytes; done += CACHE_LINE_BYTES) {
+        const size_t here = bytes - done < CACHE_LINE_BYTES ? bytes - done : CACHE_LINE_BYTES;
+        if (memcmp(to + done, from + done, here) != 0)
+            memcpy(to + done, from + done, here);
+    }
+}
+
+static optim_status seed_maximum(const struct plan *plan, const struct slot *slot) {
+    char *const *buffers = slot->buffers.of;
+    if (!has_state(slot))
         return OPTIM_OK;
-    return device->backend->copy(device, slot->buffers.of[MOMENT2_MAX], slot->buffers.of[MOMENT2],
-                                 buffer_bytes(slot, MOMENT2));
+    if (!is_lazy(slot) || plan->engine.device->ordinal != OPTIM_HOST)
+        return plan_copy(plan, buffers[MOMENT2_MAX], buffers[MOMENT2], buffer_bytes(slot, MOMENT2));
+    copy_what_differs(buffers[MOMENT2_MAX], buffers[MOMENT2], buffer_bytes(slot, MOMENT2));
+    return OPTIM_OK;
 }
 
 static optim_status attach_and_seed(struct plan *plan, struct range groups) {
@@ -87,10 +113,10 @@ static optim_status attach_and_seed(struct plan *plan, struct range groups) {
         if (is_starting(plan, id, groups))
             TRY(blame(attach_maximum(plan, id), id, plan->records[id].name));
     /* A buffer of the caller's may overlap another, which must come out before it is written. */
-    TRY(plan_prepare(plan));
+    TRY(list_all_work(plan));
     for (int32_t id = 0; id < plan->engine.slot_count; id++)
         if (is_starting(plan, id, groups))
-            TRY(seed_maximum(plan->engine.device, &plan->engine.slots[id]));
+            TRY(seed_maximum(plan, &plan->engine.slots[id]));
     return OPTIM_OK;
 }
 

@@ -8,13 +8,7 @@
 
 optim_status check_id(const optim_optimizer *optimizer, int64_t id) {
     REQUIRE(optimizer);
-    const struct plan *plan = &optimizer->plan;
-    if (id < 0 || id >= plan->engine.slot_count)
-        return FAIL(OPTIM_ERROR_NOT_FOUND, "id is %" PRId64 ", but %" PRId32 " tensors were added",
-                    id, plan->engine.slot_count);
-    if (plan->records[id].removed)
-        return FAIL(OPTIM_ERROR_NOT_FOUND, "tensor %" PRId64 " has been removed", id);
-    return OPTIM_OK;
+    return plan_check_id(&optimizer->plan, id);
 }
 
 static optim_status copy_description(struct heap *heap, struct record *record) {
@@ -41,7 +35,7 @@ static optim_status append(optim_optimizer *optimizer, const optim_tensor *tenso
     TRY(check_tensor(plan, tensor, needs_state, &slot, &record));
     TRY(plan_allow_reshaping(plan, "add a tensor"));
     TRY(check_slot_reach(plan, &slot));
-    TRY(check_reach(plan, "grad", record.grad, slot.count));
+    TRY(check_gradient_reach(plan, &slot, &record.gradient));
     TRY(check_step_count(plan, &slot));
     if (record.name) {
         const int32_t holder = names_find(&optimizer->names, plan, record.name);
@@ -107,19 +101,29 @@ optim_status optim_find(const optim_optimizer *optimizer, const char *name, int6
     return OPTIM_OK;
 }
 
+static optim_status replace_gradient(struct plan *plan, int64_t id, void *dense,
+                                     const optim_rows *rows) {
+    const struct slot *slot = &plan->engine.slots[id];
+    struct gradient gradient;
+    TRY(check_gradient(slot, dense, rows, &gradient));
+    if (same_gradient(&gradient, &plan->records[id].gradient))
+        return OPTIM_OK;
+    TRY(check_gradient_reach(plan, slot, &gradient));
+    plan->records[id].gradient = gradient;
+    plan->work_changed = true;
+    return OPTIM_OK;
+}
+
 optim_status optim_set_grad(optim_optimizer *optimizer, int64_t id, void *grad) {
     TRY(check_id(optimizer, id));
-    struct plan *plan = &optimizer->plan;
-    const struct slot *slot = &plan->engine.slots[id];
-    struct record *record = &plan->records[id];
-    if (grad == record->grad)
-        return OPTIM_OK;
-    TRY(blame(check_optional_buffer("grad", grad, slot->count, element_bytes(slot->layout, GRAD)),
-              id, record->name));
-    TRY(blame(check_reach(plan, "grad", grad, slot->count), id, record->name));
-    record->grad = grad;
-    plan->grads_changed = true;
-    return OPTIM_OK;
+    return blame(replace_gradient(&optimizer->plan, id, grad, NULL), id,
+                 optimizer->plan.records[id].name);
+}
+
+optim_status optim_set_rows(optim_optimizer *optimizer, int64_t id, const optim_rows *rows) {
+    TRY(check_id(optimizer, id));
+    return blame(replace_gradient(&optimizer->plan, id, NULL, rows), id,
+                 optimizer->plan.records[id].name);
 }
 
 optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data) {
@@ -147,7 +151,7 @@ optim_status optim_set_frozen(optim_optimizer *optimizer, int64_t id, bool froze
         TRY(blame(allocate_state(&plan->engine.heap, slot, record), id, record->name));
         plan->slots_changed = true;
     }
-    plan->grads_changed |= record->frozen != frozen;
+    plan->work_changed |= record->frozen != frozen;
     record->frozen = frozen;
     return OPTIM_OK;
 }
@@ -169,9 +173,14 @@ optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, opti
     *tensor = (optim_tensor){OPTIM_TENSOR_INIT,
                              .name = record->name,
                              .data = slot->buffers.of[WEIGHTS],
-                             .grad = record->grad,
+                             .grad = record->gradient.dense,
                              .count = slot->count,
                              .dtype = (optim_dtype)slot->layout.weights,
+                             .grad_dtype = (optim_dtype)slot->layout.grad,
+                             .master_format = (optim_master)slot->layout.master,
+                             .sparsity = (optim_sparsity)slot->sparsity,
+                             .row_width = slot->row_width,
+                             .rows = has_rows(&record->gradient) ? &record->gradient.rows : NULL,
                              .group = slot->group,
                              .lr_scale = &slot->lr_scale,
                              .shape = record->shape,
@@ -180,6 +189,8 @@ optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, opti
                              .moment1 = slot->buffers.of[MOMENT1],
                              .moment2 = slot->buffers.of[MOMENT2],
                              .moment2_max = slot->buffers.of[MOMENT2_MAX],
-                             .step = slot->step};
+                             .master = slot->buffers.of[MASTER],
+                             .step = slot->step,
+                             .row_steps = slot->row_steps};
     return OPTIM_OK;
 }

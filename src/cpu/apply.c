@@ -1,30 +1,24 @@
 #include "cpu/apply.h"
 
+#include <string.h>
+
+#include "base/error.h"
 #include "cpu/coefficient_cache.h"
+#include "cpu/control.h"
 #include "cpu/dispatch.h"
 #include "cpu/fp_mode.h"
+#include "cpu/sparse.h"
 #include "cpu/threads.h"
 
 struct job {
     const struct engine *engine;
     const struct work_list *work;
     int32_t task_count;
+    bool skips; /* and so only zeroes the gradients */
 };
 
 static int64_t first_grain(const struct job *job, int32_t task) {
     return share_start(job->work->grains_before[job->work->count], task, job->task_count);
-}
-
-static int32_t item_holding(const struct work_list *work, int64_t grain) {
-    int32_t low = 0;
-    for (int32_t high = work->count; high - low > 1;) {
-        const int32_t middle = low + (high - low) / 2;
-        if (work->grains_before[middle] <= grain)
-            low = middle;
-        else
-            high = middle;
-    }
-    return low;
 }
 
 static void update_elements(const struct job *job, int32_t index, int64_t first, int64_t end,
@@ -32,9 +26,14 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
     const struct engine *engine = job->engine;
     const struct work_item *item = &job->work->items[index];
     const struct slot *slot = &engine->slots[item->slot];
-    struct run run = {
-        .buffers = buffers_from(slot, item, first), .count = end - first, .layout = slot->layout};
+    struct run run = {.buffers = buffers_from(slot, item->grad, first),
+                      .count = end - first,
+                      .layout = slot->layout};
 
+    if (job->skips) {
+        memset(run.buffers.of[GRAD], 0, (size_t)(run.count * element_bytes(run.layout, GRAD)));
+        return;
+    }
     run.next = run.buffers;
     if (end == slot->count && index + 1 < job->work->count) {
         const struct slot *next = &engine->slots[item[1].slot];
@@ -48,7 +47,8 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
 
 static void advance_step(const struct job *job, int32_t index) {
     int64_t *step = job->engine->slots[job->work->items[index].slot].step;
-    *step = next_step(*step);
+    if (!job->skips)
+        *step = next_step(*step);
 }
 
 static void update_share(void *argument, int32_t task) {
@@ -57,8 +57,7 @@ static void update_share(void *argument, int32_t task) {
     const int64_t from = first_grain(job, task);
     const int64_t to = first_grain(job, task + 1);
     struct coefficient_cache cache = {0};
-    const fp_mode callers_mode = fp_mode_save();
-    fp_mode_set(true);
+    const fp_mode callers_mode = fp_mode_enter(true);
 
     for (int32_t i = item_holding(job->work, from); before[i] < to; i++) {
         const int64_t count = job->engine->slots[job->work->items[i].slot].count;
@@ -85,13 +84,18 @@ static void advance_shared_steps(const struct job *job) {
     }
 }
 
-optim_status cpu_apply(struct engine *engine, const struct work_list *work) {
-    engine->decision = decide(&engine->settings);
-    if (engine->decision.skip || work->count == 0)
-        return OPTIM_OK;
-    const int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
-    struct job job = {engine, work, tasks_for(engine->device, elements)};
-    run_tasks(engine->device, job.task_count, update_share, &job);
-    advance_shared_steps(&job);
+optim_status cpu_apply(struct engine *engine, const struct work_list *work,
+                       const optim_measurement *measurement) {
+    TRY(cpu_decide(engine, measurement));
+    const struct decision *decision = &control_of(engine)->decision;
+    if (work->count > 0 && (!decision->skip_reasons || decision->zero_grad)) {
+        const int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
+        struct job job = {engine, work, tasks_for(engine->device, elements),
+                          decision->skip_reasons != 0};
+        run_tasks(engine->device, job.task_count, update_share, &job);
+        advance_shared_steps(&job);
+    }
+    for (int32_t i = 0; i < work->sparse_count; i++)
+        apply_sparse(engine, &work->sparse[i]);
     return OPTIM_OK;
 }

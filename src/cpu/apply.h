@@ -4,6 +4,7 @@
 
 #include "base/backend.h"
 
-optim_status cpu_apply(struct engine *engine, const struct work_list *work);
+optim_status cpu_apply(struct engine *engine, const struct work_list *work,
+                       const optim_measurement *measurement);
 
 #endif

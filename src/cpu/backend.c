@@ -5,7 +5,11 @@
 
 #include "base/error.h"
 #include "cpu/apply.h"
+#include "cpu/control.h"
 #include "cpu/dispatch.h"
+#include "cpu/linear.h"
+#include "cpu/measure.h"
+#include "cpu/sparse.h"
 #include "cpu/threads.h"
 
 static optim_status count_devices(int32_t *count) {
@@ -94,6 +98,9 @@ const struct backend cpu_backend = {
     .reserve = already_there,
     .publish = already_seen,
     .forget = forget,
+    .begin = cpu_sort_rows,
+    .measure = cpu_measure,
     .apply = cpu_apply,
-    .fetch_decision = already_there,
+    .finish = cpu_finish,
+    .apply_linear = cpu_apply_linear,
 };

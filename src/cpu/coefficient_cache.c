@@ -8,7 +8,7 @@
 static __attribute__((noinline)) void fill(struct cached_coefficients *entry,
                                            const struct engine *engine, const struct slot *slot) {
     entry->coefficients = coefficients_for(&engine->configs[slot->group], slot->lr_scale, entry->t,
-                                           engine->decision.grad_factor, entry->f64);
+                                           &control_of(engine)->decision, entry->f64);
 }
 
 const struct coefficients *cached_coefficients(struct coefficient_cache *cache,

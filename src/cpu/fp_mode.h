@@ -74,4 +74,11 @@ static inline void fp_mode_set(bool flush) {
 
 #endif
 
+/* Sets a mode, and returns the one to restore. */
+static inline fp_mode fp_mode_enter(bool flush) {
+    const fp_mode before = fp_mode_save();
+    fp_mode_set(flush);
+    return before;
+}
+
 #endif

@@ -7,3 +7,29 @@
 LANEWISE reals square_root(reals x) {
     return IS_F64 ? (reals)_mm256_sqrt_pd((__m256d)x) : (reals)_mm256_sqrt_ps((__m256)x);
 }
+
+#if PRECISION == 32
+
+LANEWISE words load_u16(const char *buffer, int64_t i) {
+    return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(buffer + 2 * i)));
+}
+
+LANEWISE void store_u16(char *buffer, int64_t i, words x) {
+    const __m128i low = _mm256_castsi256_si128((__m256i)x);
+    const __m128i high = _mm256_extracti128_si256((__m256i)x, 1);
+    _mm_storeu_si128((__m128i *)(buffer + 2 * i), _mm_packus_epi32(low, high));
+}
+
+LANEWISE reals load_f16(const char *buffer, int64_t i) {
+    return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(buffer + 2 * i)));
+}
+
+LANEWISE void store_f16(char *buffer, int64_t i, reals x) {
+    _mm_storeu_si128((__m128i *)(buffer + 2 * i), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+LANEWISE reals rounded_to_f16(reals x) {
+    return _mm256_cvtph_ps(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#endif

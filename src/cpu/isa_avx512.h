@@ -7,3 +7,32 @@
 LANEWISE reals square_root(reals x) {
     return IS_F64 ? (reals)_mm512_sqrt_pd((__m512d)x) : (reals)_mm512_sqrt_ps((__m512)x);
 }
+
+#if PRECISION == 32
+
+/* The masked form, since GCC's plain one trips -Wsign-conversion when it is a macro. */
+LANEWISE __m256i to_f16(reals x) {
+    return _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+LANEWISE words load_u16(const char *buffer, int64_t i) {
+    return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)(buffer + 2 * i)));
+}
+
+LANEWISE void store_u16(char *buffer, int64_t i, words x) {
+    _mm256_storeu_si256((__m256i *)(buffer + 2 * i), _mm512_cvtepi32_epi16((__m512i)x));
+}
+
+LANEWISE reals load_f16(const char *buffer, int64_t i) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)(buffer + 2 * i)));
+}
+
+LANEWISE void store_f16(char *buffer, int64_t i, reals x) {
+    _mm256_storeu_si256((__m256i *)(buffer + 2 * i), to_f16(x));
+}
+
+LANEWISE reals rounded_to_f16(reals x) {
+    return _mm512_cvtph_ps(to_f16(x));
+}
+
+#endif

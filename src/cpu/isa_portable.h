@@ -12,3 +12,34 @@ LANEWISE reals square_root(reals x) {
         x[lane] = IS_F64 ? (real)sqrt((double)x[lane]) : (real)sqrtf((float)x[lane]);
     return x;
 }
+
+#if PRECISION == 32
+
+#include "cpu/half.h"
+
+typedef uint16_t half_words __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+LANEWISE words load_u16(const char *buffer, int64_t i) {
+    half_words narrow;
+    memcpy(&narrow, buffer + 2 * i, sizeof narrow);
+    return __builtin_convertvector(narrow, words);
+}
+
+LANEWISE void store_u16(char *buffer, int64_t i, words x) {
+    const half_words narrow = __builtin_convertvector(x, half_words);
+    memcpy(buffer + 2 * i, &narrow, sizeof narrow);
+}
+
+LANEWISE reals load_f16(const char *buffer, int64_t i) {
+    return widened_half(load_u16(buffer, i));
+}
+
+LANEWISE void store_f16(char *buffer, int64_t i, reals x) {
+    store_u16(buffer, i, narrowed_half(x));
+}
+
+LANEWISE reals rounded_to_f16(reals x) {
+    return widened_half(narrowed_half(x));
+}
+
+#endif

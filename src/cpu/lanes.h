@@ -50,4 +50,25 @@ LANEWISE void store_reals(char *buffer, int64_t i, reals x) {
     memcpy(buffer + i * (int64_t)sizeof(real), &x, sizeof x);
 }
 
+/* In double, one sum for each lane. */
+LANEWISE void add_products(double *sums, reals a, reals b) {
+    typedef double doubles
+        __attribute__((vector_size(LANES * sizeof(double)), aligned(8), may_alias));
+    *(doubles *)sums += __builtin_convertvector(a, doubles) * __builtin_convertvector(b, doubles);
+}
+
+#if PRECISION == 32
+
+typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
+
+LANEWISE words bits_of(reals x) {
+    return (words)x;
+}
+
+LANEWISE reals from_bits(words bits) {
+    return (reals)bits;
+}
+
+#endif
+
 #endif

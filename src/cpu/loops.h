@@ -8,14 +8,33 @@
 /* Consecutive elements of one tensor. */
 struct run {
     struct buffers buffers;
-    struct buffers next; /* what the thread will update afterwards; only prefetched */
+    struct buffers next; /* what the thread will update soon; only prefetched */
     int64_t count;
     struct layout layout;
 };
 
-/* All of them expect fp_mode_set(true). */
+/* A chunk's share of the norm, part of the way through. */
+struct lane_sums {
+    _Alignas(64) double squares[NORM_LANES];
+    double largest;
+};
+
+/* A buffer that is said to be padded has room up to a multiple of this many elements. */
+enum { PADDING_ELEMENTS = 16 };
+
+/* All of them expect fp_mode_set(true). A value is a float, or a double under f64. */
 struct loops {
     void (*update)(const struct run *run, const struct coefficients *coefficients);
+    /* `grad` starts at lane 0. */
+    void (*measure)(const char *grad, int64_t count, struct layout layout, double scale,
+                    struct lane_sums *sums);
+    /* Adds a gradient to padded values. */
+    void (*add_grad)(char *values, const char *grad, int64_t count, struct layout layout);
+    /* Between padded values and the master weights in padded buffers. */
+    void (*decode_master)(const struct buffers *at, int64_t count, struct layout layout,
+                          char *values);
+    void (*encode_master)(const struct buffers *at, int64_t count, struct layout layout,
+                          const char *values);
 };
 
 #endif

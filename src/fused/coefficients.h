@@ -3,7 +3,7 @@
 #ifndef FUSED_COEFFICIENTS_H
 #define FUSED_COEFFICIENTS_H
 
-#include "fused/shared.h"
+#include "fused/decision.h"
 
 /* Each is already rounded to the precision of the update. */
 struct coefficients {
@@ -19,6 +19,7 @@ struct coefficients {
     bool shifts_grad;
     bool couples_decay;
     bool forgets_moment1;
+    bool zeroes_grad;
 };
 
 /* Total, because a step count in device memory cannot be checked without a wait. */
@@ -52,13 +53,15 @@ SHARED double in_precision(double value, bool f64) {
 }
 
 SHARED struct coefficients coefficients_for(const optim_config *config, double lr_scale, int64_t t,
-                                            double grad_factor, bool f64) {
+                                            const struct decision *decision, bool f64) {
+    const double grad_factor = decision->grad_factor;
     const double smallest = smallest_normal(f64);
     const double lr = config->lr * lr_scale;
     const bool corrects = !config->no_bias_correction;
     const double correction1 = corrects ? bias_correction(config->beta1, t) : 1;
     const double root_correction2 = corrects ? sqrt(bias_correction(config->beta2, t)) : 1;
     struct coefficients c;
+    c.zeroes_grad = decision->zero_grad;
 
     /* A factor such as 2^-127 must not be flushed, so it is applied in two parts. */
     c.grad_shift = 1;

@@ -6,7 +6,7 @@
 struct rule {
     reals grad_factor, grad_shift, coupled_decay, weight_keep;
     reals one_minus_beta1, beta2, one_minus_beta2, eps, step_size;
-    bool shifts_grad, couples_decay, forgets_moment1;
+    bool shifts_grad, couples_decay, forgets_moment1, zeroes_grad;
 };
 
 struct values {
@@ -44,5 +44,6 @@ LANEWISE struct rule rule_from(const struct coefficients *c) {
     r.shifts_grad = c->shifts_grad;
     r.couples_decay = c->couples_decay;
     r.forgets_moment1 = c->forgets_moment1;
+    r.zeroes_grad = c->zeroes_grad;
     return r;
 }

@@ -5,24 +5,33 @@
 #include "fused/shared.h"
 
 /* The buffers that hold a value for each element. */
-enum buffer { WEIGHTS, GRAD, MOMENT1, MOMENT2, MOMENT2_MAX, BUFFER_KINDS };
+enum buffer { WEIGHTS, GRAD, MOMENT1, MOMENT2, MOMENT2_MAX, MASTER, BUFFER_KINDS };
 
 struct buffers {
     char *of[BUFFER_KINDS];
 };
 
-/* Which buffers an update uses, and how they are stored. A hot loop makes this a constant. */
+/* As a gradient's dtype: there is no buffer, and every element is zero. */
+enum { NO_GRAD = OPTIM_DTYPE_DEFAULT };
+
+/* Which buffers an update uses, and how they are stored. No field has its default value. A hot loop
+ * makes this a constant. */
 struct layout {
-    uint8_t weights; /* an optim_dtype, never the default */
+    uint8_t weights; /* an optim_dtype */
+    uint8_t grad;    /* an optim_dtype, or NO_GRAD */
+    uint8_t master;  /* an optim_master */
     bool amsgrad;
 };
 
 struct slot {
     struct buffers buffers; /* NULL where absent; the gradient is the work item's */
     int64_t *step;
+    int64_t *row_steps;
     int64_t count;
+    int64_t row_width;
     double lr_scale;
     int32_t group;
+    int32_t sparsity; /* an optim_sparsity */
     struct layout layout;
 };
 
@@ -34,22 +43,43 @@ struct work_item {
 };
 
 SHARED int dtype_bytes(int dtype) {
+    if (dtype == OPTIM_F16 || dtype == OPTIM_BF16)
+        return 2;
     return dtype == OPTIM_F64 ? 8 : 4;
+}
+
+/* That of the arithmetic. */
+SHARED uint8_t working_dtype(struct layout layout) {
+    return layout.weights == OPTIM_F64 ? OPTIM_F64 : OPTIM_F32;
 }
 
 /* 0 for a buffer that the layout does not use. */
 SHARED int element_bytes(struct layout layout, int buffer) {
-    if (buffer == MOMENT2_MAX && !layout.amsgrad)
-        return 0;
-    return dtype_bytes(layout.weights);
+    switch (buffer) {
+    case WEIGHTS:
+        return dtype_bytes(layout.weights);
+    case GRAD:
+        return layout.grad == NO_GRAD ? 0 : dtype_bytes(layout.grad);
+    case MASTER:
+        return layout.master == OPTIM_MASTER_F32 ? 4 : 0;
+    default:
+        return buffer == MOMENT2_MAX && !layout.amsgrad ? 0 : dtype_bytes(working_dtype(layout));
+    }
 }
 
-SHARED bool is_written(struct layout layout, int buffer) {
-    return element_bytes(layout, buffer) && buffer != GRAD;
+SHARED bool is_written(struct layout layout, int buffer, bool zeroes_grad) {
+    return element_bytes(layout, buffer) && (buffer != GRAD || zeroes_grad);
 }
 
 SHARED bool same_layout(struct layout a, struct layout b) {
-    return a.weights == b.weights && a.amsgrad == b.amsgrad;
+    return a.weights == b.weights && a.grad == b.grad && a.master == b.master &&
+           a.amsgrad == b.amsgrad;
+}
+
+/* Weights and gradient of one dtype. The loops are specialized for some of these. */
+SHARED struct layout uniform_layout(int dtype, int master, bool amsgrad) {
+    const struct layout layout = {(uint8_t)dtype, (uint8_t)dtype, (uint8_t)master, amsgrad};
+    return layout;
 }
 
 SHARED struct buffers advanced(struct buffers buffers, struct layout layout, int64_t elements) {
@@ -60,12 +90,14 @@ SHARED struct buffers advanced(struct buffers buffers, struct layout layout, int
     return buffers;
 }
 
-/* The buffers of an item from element `first` on. The tensor must not be empty. */
-SHARED struct buffers buffers_from(const struct slot *slot, const struct work_item *item,
-                                   int64_t first) {
+/* A tensor's buffers from element `first` on. It must not be empty. `grad` may be NULL. */
+SHARED struct buffers buffers_from(const struct slot *slot, void *grad, int64_t first) {
+    struct layout layout = slot->layout;
     struct buffers buffers = slot->buffers;
-    buffers.of[GRAD] = (char *)item->grad;
-    return advanced(buffers, slot->layout, first);
+    buffers.of[GRAD] = (char *)grad;
+    if (!grad)
+        layout.grad = NO_GRAD;
+    return advanced(buffers, layout, first);
 }
 
 enum {

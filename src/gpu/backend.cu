@@ -8,7 +8,6 @@ namespace gpu {
 struct tables {
     mirror configs, slots, items;
     struct block arrivals;
-    struct block decision;
 };
 
 static tables *tables_of(const struct engine *engine) {
@@ -45,8 +44,7 @@ static optim_status reserve(struct engine *engine) {
     const size_t slots = (size_t)engine->slot_count;
     TRY(heap_grow(heap, sizeof(tables), &engine->backend_state));
     tables *t = tables_of(engine);
-    TRY(reserve_on_device(heap, &t->decision, sizeof(struct decision)));
-    TRY(reserve_on_device(heap, &t->arrivals, slots * sizeof(unsigned)));
+    TRY(heap_reserve_on_device(heap, slots * sizeof(unsigned), &t->arrivals));
     TRY(reserve_mirror(heap, &t->configs, (size_t)engine->config_count * sizeof(optim_config)));
     TRY(reserve_mirror(heap, &t->slots, slots * sizeof(struct slot)));
     return reserve_mirror(heap, &t->items, slots * sizeof(struct work_item));
@@ -60,17 +58,23 @@ static void forget(struct engine *engine) {
     release_mirror(&engine->heap, &t->slots);
     release_mirror(&engine->heap, &t->items);
     heap_release(&engine->heap, ON_DEVICE, &t->arrivals);
-    heap_release(&engine->heap, ON_DEVICE, &t->decision);
     heap_release(&engine->heap, ON_HOST, &engine->backend_state);
 }
 
+/* Runs `launches`, which queues part of a step, and notes if that goes into a graph. */
+template <class Launches> static optim_status queue(struct engine *engine, Launches launches) {
+    return on_device(engine->device, [&] {
+        bool capturing = false;
+        TRY(vendor::is_capturing(engine->device->stream, &capturing));
+        engine->in_graph = engine->in_graph || capturing;
+        return launches(engine->device->stream);
+    });
+}
+
 /* A graph carries its own work list, and a replay writes that to the device at a time that the
- * host does not know. So once a graph exists, every step sends its whole list. */
+ * host does not know. So once a graph exists, every call sends its whole list. */
 static optim_status send_work(struct engine *engine, const struct work_list *work) {
     tables *t = tables_of(engine);
-    bool capturing = false;
-    TRY(vendor::is_capturing(engine->device->stream, &capturing));
-    engine->in_graph = engine->in_graph || capturing;
     if (engine->in_graph)
         t->items.known = 0;
     TRY(send(engine, [&](sender &changes) {
@@ -81,30 +85,64 @@ static optim_status send_work(struct engine *engine, const struct work_list *wor
     return OPTIM_OK;
 }
 
-static step_arguments arguments_for(const struct engine *engine, const struct work_list *work) {
+static step_arguments arguments_for(const struct engine *engine, const struct work_list *work,
+                                    const optim_measurement *measurement) {
     const tables *t = tables_of(engine);
     step_arguments step = {};
     step.configs = as<optim_config>(t->configs.on_device);
     step.slots = as<struct slot>(t->slots.on_device);
     step.items = as<struct work_item>(t->items.on_device);
     step.arrivals = as<unsigned>(t->arrivals);
-    step.decision = as<struct decision>(t->decision);
+    step.control = control_of(engine);
+    step.chunk_sums = as<struct chunk_sum>(engine->chunk_sums);
+    step.measurement = const_cast<optim_measurement *>(measurement);
     step.settings = engine->settings;
     step.item_count = work->count;
     step.chunk_count = work->chunk_count;
+    step.measured_chunk_count = work->measured_chunk_count;
+    step.has_rows = work->sparse_count > 0;
     return step;
 }
 
-static optim_status apply(struct engine *engine, const struct work_list *work) {
-    return on_device(engine->device, [&] {
+static optim_status begin(struct engine *engine, struct work_list *work, int32_t * /* bad_slot */) {
+    return queue(engine, [&](void *stream) {
+        unsigned *bad_indices = &control_of(engine)->bad_indices;
         TRY(send_work(engine, work));
-        return launch_update(arguments_for(engine, work), engine->device->stream);
+        if (work->sparse_count > 0)
+            TRY(vendor::queue_zero(bad_indices, sizeof *bad_indices, stream));
+        for (int32_t i = 0; i < work->sparse_count; i++)
+            TRY(launch_sort(&work->sparse[i], row_count_of(&engine->slots[work->sparse[i].slot]),
+                            bad_indices, stream));
+        return OPTIM_OK;
     });
 }
 
-static optim_status fetch_decision(struct engine *engine) {
-    return copy(engine->device, &engine->decision, tables_of(engine)->decision.memory,
-                sizeof engine->decision);
+static optim_status measure(struct engine *engine, const struct work_list *work, bool add,
+                            optim_measurement *measurement) {
+    return queue(engine, [&](void *stream) {
+        const step_arguments step = arguments_for(engine, work, measurement);
+        for (int32_t i = 0; i < work->sparse_count; i++)
+            TRY(launch_sparse_measure(step, work->sparse[i], engine->slots[work->sparse[i].slot],
+                                      stream));
+        return launch_measure(step, add, stream);
+    });
+}
+
+static optim_status apply(struct engine *engine, const struct work_list *work,
+                          const optim_measurement *measurement) {
+    return queue(engine, [&](void *stream) {
+        const step_arguments step = arguments_for(engine, work, measurement);
+        TRY(launch_update(step, stream));
+        for (int32_t i = 0; i < work->sparse_count; i++)
+            TRY(launch_sparse_update(step, work->sparse[i], engine->slots[work->sparse[i].slot],
+                                     stream));
+        return OPTIM_OK;
+    });
+}
+
+static optim_status finish(struct engine *engine, const struct scaling_policy *policy) {
+    return queue(engine,
+                 [&](void *stream) { return launch_finish(control_of(engine), *policy, stream); });
 }
 
 static int32_t thread_limit(const struct device * /* device */) {
@@ -126,8 +164,10 @@ static constexpr struct backend make_table() {
     table.reserve = reserve;
     table.publish = publish;
     table.forget = forget;
+    table.begin = begin;
+    table.measure = measure;
     table.apply = apply;
-    table.fetch_decision = fetch_decision;
+    table.finish = finish;
     return table;
 }
 

@@ -34,10 +34,15 @@ LANEWISE void store_reals(char *buffer, int64_t i, reals x) {
     write_at(buffer, i, x);
 }
 
+LANEWISE void add_products(double *sums, reals a, reals b) {
+    *sums += (double)a * (double)b;
+}
+
 #include "fused/update.h"
 
 /* Lets a template take the precision as an argument. */
 struct precision {
+    using scalar = real;
     using constants = struct rule;
 
     LANEWISE constants prepare(const struct coefficients *coefficients) {
@@ -47,5 +52,32 @@ struct precision {
     LANEWISE void update(const struct buffers *at, int64_t i, struct layout layout,
                          const constants *constants) {
         update_lanes(at, i, layout, constants);
+    }
+
+    LANEWISE void update_with(real g, const struct buffers *at, int64_t i, struct layout layout,
+                              const constants *constants) {
+        update_lanes_with(g, at, i, layout, constants);
+    }
+
+    LANEWISE void measure(real g, real scale, double *squares, real *largest) {
+        measure_lanes(g, scale, squares, largest);
+    }
+
+    LANEWISE real grad(const char *buffer, int64_t i, struct layout layout) {
+        return load_grad(buffer, i, layout);
+    }
+
+    LANEWISE void zero_grad(char *buffer, int64_t i, struct layout layout) {
+        store_as(layout.grad, buffer, i, 0);
+    }
+
+    /* One column of the row that `entry` leads. */
+    LANEWISE real merged_grad(const struct sparse_item *item, const struct slot *slot,
+                              int64_t entry, int64_t column) {
+        const int64_t end = end_of_row(item, entry);
+        real sum = grad(values_of(item, slot, entry, column), 0, slot->layout);
+        while (++entry < end)
+            sum = add(sum, grad(values_of(item, slot, entry, column), 0, slot->layout));
+        return sum;
     }
 };

@@ -4,22 +4,11 @@
 
 namespace gpu {
 
-optim_status reserve_on_device(struct heap *heap, struct block *block, size_t bytes) {
-    if (bytes <= block->bytes)
-        return OPTIM_OK;
-    struct block larger;
-    TRY(heap_allocate(heap, ON_DEVICE, bytes > 2 * block->bytes ? bytes : 2 * block->bytes,
-                      &larger));
-    heap_release(heap, ON_DEVICE, block);
-    *block = larger;
-    return OPTIM_OK;
-}
-
 optim_status reserve_mirror(struct heap *heap, mirror *table, size_t bytes) {
     TRY(heap_grow(heap, bytes, &table->sent));
     if (bytes > table->on_device.bytes)
         table->known = 0;
-    return reserve_on_device(heap, &table->on_device, bytes);
+    return heap_reserve_on_device(heap, bytes, &table->on_device);
 }
 
 void release_mirror(struct heap *heap, mirror *table) {

@@ -17,9 +17,6 @@ struct mirror {
 optim_status reserve_mirror(struct heap *heap, mirror *table, size_t bytes);
 void release_mirror(struct heap *heap, mirror *table);
 
-/* Like that for device memory with no twin on the host. New memory is zeroed. */
-optim_status reserve_on_device(struct heap *heap, struct block *block, size_t bytes);
-
 /* Gathers changes to any mirrors into as few launches as it can. After a failure, the caller must
  * set `known` to 0 in each of them. */
 class sender {

@@ -2,8 +2,11 @@
 #ifndef GPU_PRECISIONS_CUH
 #define GPU_PRECISIONS_CUH
 
+#include <string.h>
+
 #include "fused/coefficients.h"
-#include "fused/table.h"
+#include "fused/rows.h"
+#include "gpu/vendor.cuh"
 
 namespace gpu {
 
@@ -20,14 +23,52 @@ template <class T> LANEWISE void write_at(char *buffer, int64_t i, T value) {
 
 namespace f32 {
 using real = float;
+using words = uint32_t;
 constexpr real REAL_MIN = FLT_MIN;
+
+LANEWISE words bits_of(real x) {
+    words bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+LANEWISE real from_bits(words bits) {
+    real x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+LANEWISE words load_u16(const char *buffer, int64_t i) {
+    return read_at<uint16_t>(buffer, i);
+}
+
+LANEWISE void store_u16(char *buffer, int64_t i, words x) {
+    write_at(buffer, i, (uint16_t)x);
+}
+
+LANEWISE real load_f16(const char *buffer, int64_t i) {
+    return vendor::from_f16(read_at<uint16_t>(buffer, i));
+}
+
+LANEWISE void store_f16(char *buffer, int64_t i, real x) {
+    write_at(buffer, i, vendor::to_f16(x));
+}
+
+LANEWISE real rounded_to_f16(real x) {
+    return vendor::from_f16(vendor::to_f16(x));
+}
+
+#define PRECISION 32
 #include "gpu/lanes.cuh"
+#undef PRECISION
 } // namespace f32
 
 namespace f64 {
 using real = double;
 constexpr real REAL_MIN = DBL_MIN;
+#define PRECISION 64
 #include "gpu/lanes.cuh"
+#undef PRECISION
 } // namespace f64
 
 } // namespace gpu

@@ -1,4 +1,4 @@
-/* Two ways for a block to take consecutive elements through the rule, both by 16-byte accesses. */
+/* Two ways for a block to take consecutive elements through the rule with wide accesses. */
 #ifndef GPU_SWEEP_CUH
 #define GPU_SWEEP_CUH
 
@@ -13,6 +13,12 @@ LANEWISE int misalignment(const char *address) {
     return (int)(reinterpret_cast<uintptr_t>(address) % WORD_BYTES);
 }
 
+/* The bytes before the first aligned word. */
+LANEWISE int head_of(const char *start, int bytes) {
+    const int gap = (WORD_BYTES - misalignment(start)) % WORD_BYTES;
+    return bytes < gap ? bytes : gap;
+}
+
 LANEWISE bool all_aligned(const struct buffers &at, struct layout layout) {
     bool aligned = true;
     UNROLLED
@@ -21,36 +27,47 @@ LANEWISE bool all_aligned(const struct buffers &at, struct layout layout) {
     return aligned;
 }
 
-/* The fast way, for aligned buffers and a constant f32 layout: each thread holds PACK elements in
- * registers. Returns how many elements it did, which is all but a part of a pack. */
-template <int PACK>
+/* The elements that a thread holds at once: a word of f32. Holding a word of a 16-bit buffer would
+ * mean two of each f32 one, and a warp would then ask for each sector of those twice. */
+constexpr int PACK = WORD_BYTES / sizeof(float);
+
+LANEWISE vendor::word load_pack(const char *address, int element_bytes) {
+    if (element_bytes == sizeof(float))
+        return vendor::load_word(address);
+    const vendor::half_word half = vendor::load_word<vendor::half_word>(address);
+    return {half.x, half.y, 0, 0};
+}
+
+LANEWISE void store_pack(char *address, int element_bytes, vendor::word pack) {
+    if (element_bytes == sizeof(float))
+        vendor::store_word(address, pack);
+    else
+        vendor::store_word(address, vendor::half_word{pack.x, pack.y});
+}
+
+/* The fast way, for aligned buffers and a constant layout that is not f64. Returns how many
+ * elements it did, which is all but a part of a pack. */
 LANEWISE int sweep_in_registers(const struct buffers &at, int count, struct layout layout,
                                 const struct coefficients *coefficients) {
-    constexpr int MOST_WORDS = PACK * sizeof(float) / WORD_BYTES;
     const auto constants = f32::precision::prepare(coefficients);
     const int whole = count - count % PACK;
     for (int first = (int)threadIdx.x * PACK; first < whole; first += BLOCK_THREADS * PACK) {
-        const struct buffers pack = advanced(at, layout, first);
-        vendor::word words[BUFFER_KINDS][MOST_WORDS];
+        const struct buffers source = advanced(at, layout, first);
+        vendor::word packs[BUFFER_KINDS];
         struct buffers held;
         UNROLLED
         for (int b = 0; b < BUFFER_KINDS; b++) {
-            held.of[b] = reinterpret_cast<char *>(words[b]);
-            UNROLLED
-            for (int64_t w = 0; w < MOST_WORDS; w++)
-                if (w < PACK * element_bytes(layout, b) / WORD_BYTES)
-                    words[b][w] = vendor::load_word(pack.of[b] + w * WORD_BYTES);
+            held.of[b] = reinterpret_cast<char *>(&packs[b]);
+            if (element_bytes(layout, b))
+                packs[b] = load_pack(source.of[b], element_bytes(layout, b));
         }
         UNROLLED
         for (int i = 0; i < PACK; i++)
             f32::precision::update(&held, i, layout, &constants);
         UNROLLED
-        for (int b = 0; b < BUFFER_KINDS; b++) {
-            UNROLLED
-            for (int64_t w = 0; w < MOST_WORDS; w++)
-                if (is_written(layout, b) && w < PACK * element_bytes(layout, b) / WORD_BYTES)
-                    vendor::store_word(pack.of[b] + w * WORD_BYTES, words[b][w]);
-        }
+        for (int b = 0; b < BUFFER_KINDS; b++)
+            if (is_written(layout, b, constants.zeroes_grad))
+                store_pack(source.of[b], element_bytes(layout, b), packs[b]);
     }
     return whole;
 }
@@ -77,8 +94,7 @@ struct share {
 LANEWISE share share_of(const tiles *tile, int buffer) {
     const int thread = (int)threadIdx.x;
     const int bytes = tile->bytes[buffer];
-    const int gap = (WORD_BYTES - misalignment(tile->source.of[buffer])) % WORD_BYTES;
-    const int head = bytes < gap ? bytes : gap;
+    const int head = head_of(tile->source.of[buffer], bytes);
     const int words = (bytes - head) / WORD_BYTES;
     const int byte = thread < head ? thread : thread + words * WORD_BYTES;
     return {thread < words ? head + thread * WORD_BYTES : -1, byte < bytes ? byte : -1};
@@ -103,10 +119,10 @@ LANEWISE void stage_in(tiles *tile) {
     }
 }
 
-LANEWISE void stage_out(tiles *tile, struct layout layout) {
+LANEWISE void stage_out(tiles *tile, struct layout layout, bool zeroes_grad) {
     ROLLED
     for (int b = 0; b < BUFFER_KINDS; b++) {
-        if (!is_written(layout, b))
+        if (!is_written(layout, b, zeroes_grad))
             continue;
         const share mine = share_of(tile, b);
         if (mine.word >= 0)
@@ -151,9 +167,20 @@ LANEWISE void sweep_through_tiles(const struct buffers &at, int first, int end,
         else
             update_tile<f32::precision>(tile, count, layout, coefficients);
         __syncthreads();
-        stage_out(tile, layout);
+        stage_out(tile, layout, coefficients->zeroes_grad);
         __syncthreads();
     }
+}
+
+/* For a skipped step. */
+LANEWISE void sweep_zeros(char *start, int bytes) {
+    const int head = head_of(start, bytes);
+    const int body = (bytes - head) / WORD_BYTES * WORD_BYTES;
+    const int thread = (int)threadIdx.x;
+    for (int done = thread * WORD_BYTES; done < body; done += BLOCK_THREADS * WORD_BYTES)
+        vendor::store_word(start + head + done, vendor::word{});
+    if (thread + body < bytes)
+        start[thread < head ? thread : thread + body] = 0;
 }
 
 } // namespace gpu

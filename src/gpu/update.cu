@@ -9,6 +9,7 @@ struct assignment {
     struct buffers buffers;
     struct layout layout;
     int count;
+    bool skips; /* and so only zeroes the gradient */
 };
 
 /* The last block of a tensor to read its step count is the one that advances it. */
@@ -27,37 +28,44 @@ LANEWISE int64_t take_step_number(const struct slot *slot, unsigned *arrivals) {
 
 LANEWISE void assign(const step_arguments &step, assignment *task) {
     const int32_t chunk = (int32_t)blockIdx.x;
-    const struct decision decision = decide(&step.settings);
+    const struct decision decision =
+        decide(&step.settings, step.measurement, step.has_rows && step.control->bad_indices);
     if (chunk == 0)
-        *step.decision = decision;
+        step.control->decision = decision;
     task->count = 0;
-    if (decision.skip || chunk >= step.chunk_count)
+    task->skips = decision.skip_reasons != 0;
+    if ((task->skips && !decision.zero_grad) || chunk >= step.chunk_count)
         return;
 
     const struct work_item *item = &step.items[item_of_chunk(step, chunk)];
     const struct slot *slot = &step.slots[item->slot];
-    const int64_t t = take_step_number(slot, &step.arrivals[item->slot]);
+    const int64_t t = task->skips ? 1 : take_step_number(slot, &step.arrivals[item->slot]);
     if (slot->count == 0)
         return;
     const int64_t first = (int64_t)(chunk - item->first_chunk) * CHUNK_ELEMENTS;
     task->count = (int)lesser(slot->count - first, CHUNK_ELEMENTS);
-    task->buffers = buffers_from(slot, item, first);
+    task->buffers = buffers_from(slot, item->grad, first);
     task->layout = slot->layout;
-    task->coefficients = coefficients_for(&step.configs[slot->group], slot->lr_scale, t,
-                                          decision.grad_factor, slot->layout.weights == OPTIM_F64);
+    task->coefficients = coefficients_for(&step.configs[slot->group], slot->lr_scale, t, &decision,
+                                          slot->layout.weights == OPTIM_F64);
 }
 
-/* Returns how many elements the fast way did. */
+/* The fast way, if the task has this dtype and master. Returns how many elements it did. */
+template <int DTYPE, int MASTER_FORMAT> LANEWISE int sweep_if(const assignment &task) {
+    if (!same_layout(task.layout, uniform_layout(DTYPE, MASTER_FORMAT, task.layout.amsgrad)))
+        return 0;
+    if (task.layout.amsgrad)
+        return sweep_in_registers(task.buffers, task.count,
+                                  uniform_layout(DTYPE, MASTER_FORMAT, true), &task.coefficients);
+    return sweep_in_registers(task.buffers, task.count, uniform_layout(DTYPE, MASTER_FORMAT, false),
+                              &task.coefficients);
+}
+
 LANEWISE int sweep_hot_layout(const assignment &task) {
-    constexpr struct layout plain = {OPTIM_F32, false};
-    constexpr struct layout amsgrad = {OPTIM_F32, true};
     if (!all_aligned(task.buffers, task.layout))
         return 0;
-    if (same_layout(task.layout, plain))
-        return sweep_in_registers<4>(task.buffers, task.count, plain, &task.coefficients);
-    if (same_layout(task.layout, amsgrad))
-        return sweep_in_registers<4>(task.buffers, task.count, amsgrad, &task.coefficients);
-    return 0;
+    return sweep_if<OPTIM_F32, OPTIM_MASTER_NONE>(task) +
+           sweep_if<OPTIM_BF16, OPTIM_MASTER_F32>(task);
 }
 
 /* Three blocks on a multiprocessor keep several times the bytes in flight that HBM needs, and leave
@@ -72,6 +80,10 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     if (task.count == 0)
         return;
 
+    if (task.skips) {
+        sweep_zeros(task.buffers.of[GRAD], task.count * element_bytes(task.layout, GRAD));
+        return;
+    }
     sweep_through_tiles(task.buffers, sweep_hot_layout(task), task.count, task.layout,
                         &task.coefficients, &staging);
 }
@@ -81,9 +93,7 @@ optim_status load_update_kernel() {
 }
 
 optim_status launch_update(const step_arguments &step, void *stream) {
-    /* An empty step still records its decision. */
-    const int32_t blocks = step.chunk_count > 0 ? step.chunk_count : 1;
-    return vendor::launch(update_kernel, blocks, BLOCK_THREADS, step, stream);
+    return vendor::launch(update_kernel, blocks_for_chunks(step), BLOCK_THREADS, step, stream);
 }
 
 } // namespace gpu

@@ -4,6 +4,7 @@
 #define GPU_VENDOR_CUH
 
 #include <cuda.h>
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 #include <dlfcn.h>
 #include <link.h>
@@ -23,18 +24,27 @@ constexpr size_t MOST_ARGUMENT_BYTES = 4096;
 /* The widest access, to global memory and aligned to its size. It bypasses the first-level cache,
  * since nothing is read twice. */
 using word = uint4;
+using half_word = uint2;
 
-static __device__ __forceinline__ word load_word(const void *address) {
-    return __ldcg(static_cast<const word *>(address));
+template <class Word = word> static __device__ __forceinline__ Word load_word(const void *address) {
+    return __ldcg(static_cast<const Word *>(address));
 }
 
-static __device__ __forceinline__ void store_word(void *address, word value) {
-    __stcg(static_cast<word *>(address), value);
+template <class Word> static __device__ __forceinline__ void store_word(void *address, Word value) {
+    __stcg(static_cast<Word *>(address), value);
 }
 
 /* The value of the lane whose index differs by `mask`. The whole warp must call it. */
 template <class T> static __device__ __forceinline__ T from_partner_lane(T value, int mask) {
     return __shfl_xor_sync(0xffffffffU, value, mask);
+}
+
+static __device__ __forceinline__ float from_f16(uint16_t bits) {
+    return __half2float(__ushort_as_half(bits));
+}
+
+static __device__ __forceinline__ uint16_t to_f16(float value) {
+    return __half_as_ushort(__float2half_rn(value));
 }
 
 /* -- Host side. */

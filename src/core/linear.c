@@ -1,0 +1,63 @@
+/* The checks of optim_apply_linear. */
+#include <inttypes.h>
+#include <limits.h>
+
+#include "core/check.h"
+#include "core/optimizer.h"
+#include "core/overlap.h"
+#include "core/step.h"
+
+static optim_status check_matrix(const struct plan *plan, const char *field, const float *matrix,
+                                 int64_t count) {
+    TRY(check_buffer(field, matrix, count, sizeof *matrix));
+    TRY(check_reach(plan, field, matrix, count));
+    return check_argument_overlap(plan, field, matrix, (size_t)count * sizeof *matrix);
+}
+
+static optim_status check_features(const struct slot *slot, const struct record *record,
+                                   const optim_linear *linear) {
+    TRY(check_count("in_features", linear->in_features, INT_MAX));
+    TRY(check_count("out_features", linear->out_features, INT_MAX));
+    if (linear->in_features * linear->out_features != slot->count)
+        return FAIL(OPTIM_ERROR_INVALID,
+                    "in_features * out_features is %" PRId64 ", but count is %" PRId64,
+                    linear->in_features * linear->out_features, slot->count);
+    const int64_t rows = linear->weights_in_by_out ? linear->in_features : linear->out_features;
+    if (record->dims == 2 && record->shape[0] != rows)
+        return FAIL(OPTIM_ERROR_INVALID,
+                    "its shape has %" PRId64 " rows, but weights_in_by_out makes that %" PRId64,
+                    record->shape[0], rows);
+    return OPTIM_OK;
+}
+
+static optim_status check_layer(const struct plan *plan, int32_t id, const optim_linear *linear) {
+    const struct slot *slot = &plan->engine.slots[id];
+    const struct record *record = &plan->records[id];
+    if (slot->layout.weights == OPTIM_F64 || slot->sparsity != OPTIM_DENSE)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear cannot step %s tensor",
+                    slot->sparsity ? "a sparse" : "an f64");
+    if (record->gradient.dense)
+        return FAIL(OPTIM_ERROR_INVALID, "it has a gradient, so optim_step would step it again");
+    REQUIRE(linear->sgemm);
+    TRY(check_count("batch", linear->batch, INT_MAX));
+    TRY(check_features(slot, record, linear));
+    TRY(check_matrix(plan, "inputs", linear->inputs, linear->batch * linear->in_features));
+    return check_matrix(plan, "output_grads", linear->output_grads,
+                        linear->batch * linear->out_features);
+}
+
+optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
+                                const optim_linear *linear) {
+    TRY(check_id(optimizer, id));
+    TRY(CHECK_STRUCT(linear, optim_linear));
+    struct plan *plan = &optimizer->plan;
+    const struct backend *backend = plan->engine.device->backend;
+    if (!backend->apply_linear)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear needs a CPU context");
+    TRY(refuse_without_measurement(plan));
+    TRY(plan_update_tables(plan));
+    TRY(blame(check_layer(plan, (int32_t)id, linear), id, plan->records[id].name));
+    if (plan->records[id].frozen)
+        return OPTIM_OK;
+    return backend->apply_linear(&plan->engine, (int32_t)id, linear);
+}

@@ -1,0 +1,155 @@
+#include "core/step.h"
+
+#include "core/check.h"
+#include "core/optimizer.h"
+#include "core/overlap.h"
+#include "core/work.h"
+
+static optim_status begin(struct plan *plan, const int64_t *ids, int64_t id_count) {
+    int32_t bad_slot = -1;
+    TRY(list_work(plan, ids, id_count));
+    const optim_status status =
+        plan->engine.device->backend->begin(&plan->engine, &plan->work, &bad_slot);
+    return bad_slot < 0 ? status : blame(status, bad_slot, plan->records[bad_slot].name);
+}
+
+static optim_status apply(struct plan *plan, const optim_measurement *measurement) {
+    TRY(plan->engine.device->backend->apply(&plan->engine, &plan->work, measurement));
+    plan->awaits_finish = true;
+    return OPTIM_OK;
+}
+
+static optim_status finish(struct plan *plan) {
+    if (!plan->manages_scale)
+        return OPTIM_OK;
+    if (!plan->awaits_finish)
+        return FAIL(OPTIM_ERROR_INVALID, "there has been no optim_apply since the last step ended");
+    TRY(plan->engine.device->backend->finish(&plan->engine, &plan->scaling));
+    plan->awaits_finish = false;
+    return OPTIM_OK;
+}
+
+optim_status plan_step(struct plan *plan) {
+    struct engine *engine = &plan->engine;
+    optim_measurement *measurement = NULL;
+    TRY(begin(plan, NULL, OPTIM_ALL_TENSORS));
+    if (needs_measurement(&engine->settings)) {
+        measurement = &control_of(engine)->measurement;
+        TRY(engine->device->backend->measure(engine, &plan->work, false, measurement));
+    }
+    TRY(apply(plan, measurement));
+    return finish(plan);
+}
+
+static optim_status check_scalar(const struct plan *plan, const char *field, const void *scalar,
+                                 int bytes) {
+    TRY(check_optional_buffer(field, scalar, 1, bytes));
+    return check_reach(plan, field, scalar, 1);
+}
+
+static optim_status check_measurement(struct plan *plan, const optim_measurement *measurement) {
+    TRY(check_scalar(plan, "measurement", measurement, sizeof(double)));
+    TRY(plan_update_tables(plan));
+    return check_argument_overlap(plan, "measurement", measurement, sizeof *measurement);
+}
+
+optim_status refuse_without_measurement(const struct plan *plan) {
+    if (!needs_measurement(&plan->engine.settings))
+        return OPTIM_OK;
+    const char *asker = plan->options.check_finite ? "check_finite" : "max_grad_norm";
+    return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                "%s needs a measurement of all gradients, and this call has none",
+                plan->manages_scale ? "a managed loss scale" : asker);
+}
+
+optim_status optim_step(optim_optimizer *optimizer) {
+    REQUIRE(optimizer);
+    return plan_step(&optimizer->plan);
+}
+
+optim_status optim_measure(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
+                           bool add, optim_measurement *measurement) {
+    REQUIRE(optimizer);
+    REQUIRE(measurement);
+    struct plan *plan = &optimizer->plan;
+    TRY(check_measurement(plan, measurement));
+    TRY(begin(plan, ids, id_count));
+    return plan->engine.device->backend->measure(&plan->engine, &plan->work, add, measurement);
+}
+
+optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
+                         const optim_measurement *measurement) {
+    REQUIRE(optimizer);
+    struct plan *plan = &optimizer->plan;
+    if (!measurement)
+        TRY(refuse_without_measurement(plan));
+    TRY(check_measurement(plan, measurement));
+    TRY(begin(plan, ids, id_count));
+    return apply(plan, measurement);
+}
+
+optim_status optim_finish(optim_optimizer *optimizer) {
+    REQUIRE(optimizer);
+    return finish(&optimizer->plan);
+}
+
+void plan_update_settings(struct plan *plan) {
+    struct step_settings *settings = &plan->engine.settings;
+    plan->work_changed |= settings->zero_grad != plan->options.zero_grad;
+    *settings = plan->options;
+    if (plan->manages_scale) {
+        settings->loss_scale = &control_of(&plan->engine)->managed.scale;
+        settings->check_finite = true;
+    }
+}
+
+static optim_status check_options(const struct plan *plan, const optim_step_options *options) {
+    TRY(CHECK_STRUCT(options, optim_step_options));
+    TRY(check_scalar(plan, "skip", options->skip, sizeof *options->skip));
+    TRY(check_scalar(plan, "loss_scale", options->loss_scale, sizeof *options->loss_scale));
+    TRY(check_scalar(plan, "grad_multiplier", options->grad_multiplier, sizeof(double)));
+    if (isnan(options->max_grad_norm) || options->max_grad_norm < 0)
+        return FAIL(OPTIM_ERROR_INVALID, "max_grad_norm is %g, but must be at least 0",
+                    options->max_grad_norm);
+    if (options->loss_scale && plan->manages_scale)
+        return FAIL(OPTIM_ERROR_INVALID,
+                    "loss_scale is given, but the optimizer manages the scale");
+    return OPTIM_OK;
+}
+
+optim_status plan_set_step_options(struct plan *plan, const optim_step_options *options) {
+    const optim_step_options none = {OPTIM_STEP_OPTIONS_INIT};
+    if (!options)
+        options = &none;
+    TRY(check_options(plan, options));
+    plan->options = (struct step_settings){.skip = options->skip,
+                                           .loss_scale = options->loss_scale,
+                                           .grad_multiplier = options->grad_multiplier,
+                                           .max_grad_norm = options->max_grad_norm,
+                                           .check_finite = options->check_finite,
+                                           .zero_grad = options->zero_grad};
+    plan_update_settings(plan);
+    return OPTIM_OK;
+}
+
+optim_status optim_set_step_options(optim_optimizer *optimizer, const optim_step_options *options) {
+    REQUIRE(optimizer);
+    return plan_set_step_options(&optimizer->plan, options);
+}
+
+optim_status plan_get_report(struct plan *plan, optim_report *report) {
+    struct decision decision;
+    TRY(plan_copy(plan, &decision, &control_of(&plan->engine)->decision, sizeof decision));
+    report->grad_norm = decision.grad_norm;
+    report->clip = decision.clip;
+    report->loss_scale = decision.next_loss_scale;
+    report->skip_reasons = decision.skip_reasons;
+    report->skipped = decision.skip_reasons != 0;
+    return OPTIM_OK;
+}
+
+optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report) {
+    REQUIRE(optimizer);
+    TRY(CHECK_STRUCT(report, optim_report));
+    return plan_get_report(&optimizer->plan, report);
+}

@@ -1,0 +1,101 @@
+#include "core/work.h"
+
+#include "core/check.h"
+#include "core/overlap.h"
+
+static optim_status add_chunks(int32_t *total, int64_t elements) {
+    if (chunks_in(elements) > INT32_MAX - *total)
+        return FAIL(OPTIM_ERROR_INVALID, "the gradients of one step hold more than 2^44 elements");
+    *total += (int32_t)chunks_in(elements);
+    return OPTIM_OK;
+}
+
+static optim_status append_dense(struct plan *plan, int32_t id) {
+    struct work_list *work = &plan->work;
+    const int64_t count = plan->engine.slots[id].count;
+    work->items[work->count] =
+        (struct work_item){plan->records[id].gradient.dense, id, work->chunk_count};
+    work->grains_before[work->count + 1] = work->grains_before[work->count] + grains_in(count);
+    work->count++;
+    return add_chunks(&work->chunk_count, count);
+}
+
+static void append_sparse(struct plan *plan, int32_t id) {
+    const optim_rows *rows = &plan->records[id].gradient.rows;
+    plan->work.sparse[plan->work.sparse_count++] =
+        (struct sparse_item){.indices = rows->indices,
+                             .values = rows->values,
+                             .count = rows->count,
+                             .slot = id,
+                             .narrow_indices = rows->index_type == OPTIM_INDEX_I32};
+}
+
+static optim_status append(struct plan *plan, int32_t id) {
+    const struct record *record = &plan->records[id];
+    if (record->frozen || (!record->gradient.dense && !has_rows(&record->gradient)))
+        return OPTIM_OK;
+    TRY(check_gradient_overlap(plan, id));
+    if (record->gradient.dense)
+        return append_dense(plan, id);
+    append_sparse(plan, id);
+    return OPTIM_OK;
+}
+
+static optim_status append_subset(struct plan *plan, const int64_t *ids, int64_t count) {
+    TRY(check_count("id_count", count, INT64_MAX));
+    if (count > 0)
+        REQUIRE(ids);
+    plan->listings++;
+    for (int64_t i = 0; i < count; i++) {
+        TRY(plan_check_id(plan, ids[i]));
+        struct record *record = &plan->records[ids[i]];
+        if (record->listing == plan->listings)
+            return blame(FAIL(OPTIM_ERROR_OVERLAP, "ids lists it twice"), ids[i], record->name);
+        record->listing = plan->listings;
+        TRY(append(plan, (int32_t)ids[i]));
+    }
+    return OPTIM_OK;
+}
+
+/* Scratch follows the rows listed, never the size of their table. */
+static optim_status assign_scratch(struct plan *plan) {
+    struct work_list *work = &plan->work;
+    size_t entries = 0;
+    work->measured_chunk_count = work->chunk_count;
+    for (struct sparse_item *item = work->sparse; item < work->sparse + work->sparse_count;
+         item++) {
+        item->first_chunk = work->measured_chunk_count;
+        TRY(add_chunks(&work->measured_chunk_count,
+                       item->count * plan->engine.slots[item->slot].row_width));
+        entries += 2 * (size_t)item->count;
+    }
+    TRY(plan_reserve_scratch(plan, &plan->engine.chunk_sums,
+                             (size_t)work->measured_chunk_count * sizeof(struct chunk_sum)));
+    TRY(plan_reserve_scratch(plan, &plan->row_scratch, entries * sizeof(struct keyed)));
+
+    struct keyed *scratch = plan->row_scratch.memory;
+    for (int32_t i = 0; entries > 0 && i < work->sparse_count; i++) {
+        work->sparse[i].scratch = scratch;
+        scratch += 2 * work->sparse[i].count;
+    }
+    return OPTIM_OK;
+}
+
+optim_status list_work(struct plan *plan, const int64_t *ids, int64_t id_count) {
+    const bool whole = id_count == OPTIM_ALL_TENSORS;
+    TRY(plan_update_tables(plan));
+    if (whole && !plan->work_changed)
+        return OPTIM_OK;
+
+    plan->work_changed = true;
+    plan->work.count = plan->work.sparse_count = plan->work.chunk_count = 0;
+    if (!whole)
+        TRY(append_subset(plan, ids, id_count));
+    for (int32_t id = 0; whole && id < plan->engine.slot_count; id++)
+        TRY(append(plan, id));
+    if (plan->engine.settings.zero_grad)
+        TRY(check_zeroed_overlap(plan));
+    TRY(assign_scratch(plan));
+    plan->work_changed = !whole;
+    return OPTIM_OK;
+}

@@ -1,0 +1,15 @@
+/* Listing the work of one call. */
+#ifndef CORE_WORK_H
+#define CORE_WORK_H
+
+#include "core/plan.h"
+
+/* Brings the plan up to date, and makes plan->work the list of those tensors that have a gradient
+ * and are not frozen. The time is that of the subset, and nil for a whole list that stands. */
+optim_status list_work(struct plan *plan, const int64_t *ids, int64_t id_count);
+
+static inline optim_status list_all_work(struct plan *plan) {
+    return list_work(plan, NULL, OPTIM_ALL_TENSORS);
+}
+
+#endif

@@ -1,0 +1,52 @@
+#include "cpu/control.h"
+
+#include "base/error.h"
+#include "cpu/fp_mode.h"
+
+/* These three are not inlined, so that none of their arithmetic moves across a change of mode. */
+
+static __attribute__((noinline)) optim_status find_factor(const struct step_settings *settings,
+                                                          double *factor) {
+    *factor = unscaling_factor(settings);
+    if (!isnan(*factor))
+        return OPTIM_OK;
+    return FAIL(
+        OPTIM_ERROR_INVALID,
+        "loss_scale is %g and grad_multiplier is %g, but both must be finite, as must their "
+        "quotient, and loss_scale above 0",
+        loss_scale_of(settings), settings->grad_multiplier ? *settings->grad_multiplier : 1);
+}
+
+static __attribute__((noinline)) void record_decision(struct engine *engine,
+                                                      const optim_measurement *measurement) {
+    control_of(engine)->decision = decide(&engine->settings, measurement, false);
+}
+
+static __attribute__((noinline)) void advance(struct engine *engine,
+                                              const struct scaling_policy *policy) {
+    advance_loss_scale(control_of(engine), policy);
+}
+
+optim_status cpu_unscaling_factor(const struct engine *engine, double *factor) {
+    const fp_mode callers_mode = fp_mode_enter(false);
+    const optim_status status = find_factor(&engine->settings, factor);
+    fp_mode_restore(&callers_mode);
+    return status;
+}
+
+optim_status cpu_decide(struct engine *engine, const optim_measurement *measurement) {
+    double factor = 0;
+    const fp_mode callers_mode = fp_mode_enter(false);
+    const optim_status status = find_factor(&engine->settings, &factor);
+    if (status == OPTIM_OK)
+        record_decision(engine, measurement);
+    fp_mode_restore(&callers_mode);
+    return status;
+}
+
+optim_status cpu_finish(struct engine *engine, const struct scaling_policy *policy) {
+    const fp_mode callers_mode = fp_mode_enter(false);
+    advance(engine, policy);
+    fp_mode_restore(&callers_mode);
+    return OPTIM_OK;
+}

@@ -1,0 +1,13 @@
+/* The shared decisions, made in the default floating-point mode whatever the caller's. */
+#ifndef CPU_CONTROL_H
+#define CPU_CONTROL_H
+
+#include "base/backend.h"
+
+/* Both fail if the caller's loss scale and multiplier make no factor. */
+optim_status cpu_unscaling_factor(const struct engine *engine, double *factor);
+optim_status cpu_decide(struct engine *engine, const optim_measurement *measurement);
+
+optim_status cpu_finish(struct engine *engine, const struct scaling_policy *policy);
+
+#endif

@@ -1,0 +1,13 @@
+/* Between stored state and plain values, on the host. Every backend stores the same bits, so this
+ * serves a GPU's state too once it has been copied over. */
+#ifndef CPU_CONVERT_H
+#define CPU_CONVERT_H
+
+#include "cpu/loops.h"
+
+/* Buffers and values are padded. */
+void decode_master(const struct buffers *at, int64_t count, struct layout layout, float *values);
+void encode_master(const struct buffers *at, int64_t count, struct layout layout,
+                   const float *values);
+
+#endif

@@ -1,0 +1,9 @@
+/* Stepping a linear layer from its inputs and output gradients. */
+#ifndef CPU_LINEAR_H
+#define CPU_LINEAR_H
+
+#include "base/backend.h"
+
+optim_status cpu_apply_linear(struct engine *engine, int32_t slot, const optim_linear *linear);
+
+#endif

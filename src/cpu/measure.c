@@ -1,0 +1,122 @@
+#include "cpu/measure.h"
+
+#include "base/error.h"
+#include "cpu/control.h"
+#include "cpu/dispatch.h"
+#include "cpu/fp_mode.h"
+#include "cpu/sparse.h"
+#include "cpu/threads.h"
+
+struct job {
+    const struct engine *engine;
+    const struct work_list *work;
+    int32_t task_count;
+    double unscaling;
+};
+
+/* Elements [first, end) of a dense gradient, or if that is NULL, of a sparse one. */
+struct chunk {
+    const struct slot *slot;
+    const char *grad;
+    const struct sparse_item *sparse;
+    int64_t first, end;
+};
+
+static double folded(double lanes[NORM_LANES]) {
+    UNROLLED
+    for (int half = NORM_LANES / 2; half > 0; half /= 2)
+        for (int lane = 0; lane < half; lane++)
+            lanes[lane] += lanes[lane + half];
+    return lanes[0];
+}
+
+static void sum_lanes(const struct job *job, const struct chunk *chunk, double scale,
+                      struct lane_sums *sums) {
+    const struct layout layout = chunk->slot->layout;
+    const struct loops *loops = loops_for(job->engine->device->isa, layout);
+    *sums = (struct lane_sums){0};
+    if (chunk->sparse)
+        measure_merged(loops, chunk->sparse, chunk->slot, chunk->first, chunk->end, scale, sums);
+    else
+        loops->measure(chunk->grad + chunk->first * element_bytes(layout, GRAD),
+                       chunk->end - chunk->first, layout, scale, sums);
+}
+
+static struct chunk_sum measure_chunk(const struct job *job, const struct chunk *chunk) {
+    const bool f64 = chunk->slot->layout.weights == OPTIM_F64;
+    struct lane_sums sums;
+    sum_lanes(job, chunk, 1, &sums);
+    const enum sum_kind range = range_for(sums.largest, f64);
+    if (range != MIDDLE_SQUARES)
+        sum_lanes(job, chunk, scale_for(range), &sums);
+    return chunk_sum_of(folded(sums.squares), sums.largest, job->unscaling, f64);
+}
+
+/* Measures those chunks of a gradient of `count` elements that start in [from, to). */
+static void measure_span(const struct job *job, struct chunk chunk, int32_t first_chunk,
+                         int64_t count, int64_t from, int64_t to) {
+    struct chunk_sum *sums = (struct chunk_sum *)job->engine->chunk_sums.memory + first_chunk;
+    for (int64_t index = divide_up(from, CHUNK_ELEMENTS);
+         index < chunks_in(count) && index * CHUNK_ELEMENTS < to; index++) {
+        chunk.first = index * CHUNK_ELEMENTS;
+        chunk.end = lesser(count, chunk.first + CHUNK_ELEMENTS);
+        sums[index] = measure_chunk(job, &chunk);
+    }
+}
+
+/* Dense gradients are shared as the update shares them, so a thread's may still be in its cache. */
+static void measure_share(void *argument, int32_t task) {
+    const struct job *job = argument;
+    const struct work_list *work = job->work;
+    const int64_t *before = work->grains_before;
+    const int64_t from = share_start(before[work->count], task, job->task_count);
+    const int64_t to = share_start(before[work->count], task + 1, job->task_count);
+    const fp_mode callers_mode = fp_mode_enter(true);
+
+    for (int32_t i = item_holding(work, from); from < to && before[i] < to; i++) {
+        const struct work_item *item = &work->items[i];
+        const struct slot *slot = &job->engine->slots[item->slot];
+        measure_span(job, (struct chunk){.slot = slot, .grad = item->grad}, item->first_chunk,
+                     slot->count, from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0,
+                     (to - before[i]) * GRAIN_ELEMENTS);
+    }
+    for (int32_t i = 0; i < work->sparse_count; i++) {
+        const struct sparse_item *item = &work->sparse[i];
+        const struct slot *slot = &job->engine->slots[item->slot];
+        const int64_t count = item->count * slot->row_width;
+        measure_span(job, (struct chunk){.slot = slot, .sparse = item}, item->first_chunk, count,
+                     share_start(count + 1, task, job->task_count),
+                     share_start(count + 1, task + 1, job->task_count));
+    }
+    fp_mode_restore(&callers_mode);
+}
+
+static __attribute__((noinline)) void add_up(const struct job *job,
+                                             optim_measurement *measurement) {
+    const struct chunk_sum *sums = job->engine->chunk_sums.memory;
+    double lanes[SUM_KINDS][NORM_LANES] = {{0}};
+    double totals[SUM_KINDS];
+    for (int32_t chunk = 0; chunk < job->work->measured_chunk_count; chunk++)
+        for (int kind = 0; kind < SUM_KINDS; kind++)
+            lanes[kind][chunk % NORM_LANES] += part_of_total(sums[chunk], kind);
+    for (int kind = 0; kind < SUM_KINDS; kind++)
+        totals[kind] = folded(lanes[kind]);
+    add_totals(measurement, totals, job->unscaling);
+}
+
+optim_status cpu_measure(struct engine *engine, const struct work_list *work, bool add,
+                         optim_measurement *measurement) {
+    int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
+    for (int32_t i = 0; i < work->sparse_count; i++)
+        elements += work->sparse[i].count * engine->slots[work->sparse[i].slot].row_width;
+    struct job job = {engine, work, tasks_for(engine->device, elements), 0};
+    TRY(cpu_unscaling_factor(engine, &job.unscaling));
+    run_tasks(engine->device, job.task_count, measure_share, &job);
+
+    if (!add)
+        *measurement = (optim_measurement){0};
+    const fp_mode callers_mode = fp_mode_enter(false);
+    add_up(&job, measurement);
+    fp_mode_restore(&callers_mode);
+    return OPTIM_OK;
+}

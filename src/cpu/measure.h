@@ -1,0 +1,10 @@
+/* The norm and the overflow check of a work list. */
+#ifndef CPU_MEASURE_H
+#define CPU_MEASURE_H
+
+#include "base/backend.h"
+
+optim_status cpu_measure(struct engine *engine, const struct work_list *work, bool add,
+                         optim_measurement *measurement);
+
+#endif

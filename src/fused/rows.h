@@ -1,0 +1,71 @@
+/* A sparse gradient, and finding its rows once they are sorted. */
+#ifndef FUSED_ROWS_H
+#define FUSED_ROWS_H
+
+#include "base/sort.h"
+#include "fused/table.h"
+
+/* A sparse tensor's part in one step.
+ *
+ * Sorted, its entries have the row as key and the place in the input as value. The first entry of
+ * each row stands for the row: it has the sum of the row's values, and the others count as zeros.
+ * The norm takes the entries in that order, as a dense tensor of count * row_width elements. */
+struct sparse_item {
+    const void *indices;
+    char *values;
+    struct keyed *scratch; /* room for 2 * count */
+    const struct keyed *sorted;
+    int64_t count;
+    int32_t slot;
+    int32_t first_chunk;
+    bool narrow_indices;
+};
+
+SHARED int64_t index_at(const struct sparse_item *item, int64_t place) {
+    return item->narrow_indices ? ((const int32_t *)item->indices)[place]
+                                : ((const int64_t *)item->indices)[place];
+}
+
+SHARED int64_t row_count_of(const struct slot *slot) {
+    return slot->count / slot->row_width;
+}
+
+SHARED bool is_lazy(const struct slot *slot) {
+    return slot->sparsity >= OPTIM_SPARSE_LAZY;
+}
+
+SHARED bool leads_row(const struct sparse_item *item, int64_t entry) {
+    return entry == 0 || item->sorted[entry - 1].key != item->sorted[entry].key;
+}
+
+/* The first entry in [low, high) whose row is at least `row`, or `high`. */
+SHARED int64_t first_entry_from(const struct sparse_item *item, uint64_t row, int64_t low,
+                                int64_t high) {
+    while (low < high) {
+        const int64_t middle = low + (high - low) / 2;
+        if (item->sorted[middle].key < row)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* The entry after the last that has the same row. It gallops, since most rows come once. */
+SHARED int64_t end_of_row(const struct sparse_item *item, int64_t entry) {
+    const uint64_t row = item->sorted[entry].key;
+    int64_t reach = 1;
+    while (entry + reach < item->count && item->sorted[entry + reach].key == row)
+        reach *= 2;
+    return first_entry_from(item, row + 1, entry + reach / 2 + 1,
+                            lesser(entry + reach, item->count));
+}
+
+/* Where an entry's values are, from `column` on. */
+SHARED char *values_of(const struct sparse_item *item, const struct slot *slot, int64_t entry,
+                       int64_t column) {
+    const int64_t element = (int64_t)item->sorted[entry].value * slot->row_width + column;
+    return item->values + element * element_bytes(slot->layout, GRAD);
+}
+
+#endif
