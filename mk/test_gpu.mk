@@ -31,9 +31,9 @@ EMULATED_MAKE = $(MAKE) BUILD=$(EMULATED) CUDA=0 RUNNER=builtin CFLAGS='$(SANITI
     CUDA_INCLUDE=$(EMULATOR_INCLUDE) CUDA_STAND_IN=$(EMULATED)/libcuda.so.1 \
     CUDA_LIBS='$(EMULATED)/libcuda.so.1 -Wl,-rpath,$(abspath $(EMULATED)) -lstdc++ -ldl'
 
-.PHONY: test-gpu-emulated test-emulated-unit
+.PHONY: test-gpu-emulated test-emulated-unit test-emulated-longest
 test-gpu-emulated: $(DIGESTS) | need-c++ ## run the tests on the CUDA backend, with no GPU or nvcc
-	+$(EMULATED_MAKE) test-emulated-unit test-cuda-same-bits
+	+$(EMULATED_MAKE) test-emulated-longest test-emulated-unit test-cuda-same-bits
 
 EMULATOR_SOURCES := $(wildcard tests/emulator/*.cpp)
 EMULATOR_SELF_TESTS := $(wildcard tests/emulator/self_test/*.cpp)
@@ -68,8 +68,14 @@ $(BUILD)/$(SHARED_FILE): $(CUDA_STAND_IN)
 $(BUILD)/test-emulated: $(call objects,$(CUDA_TEST_SOURCES) $(wildcard tests/gpu/emulated/*.c)) \
     $(EMULATOR_SELF_TESTS:%=$(BUILD)/obj/%.o)
 
+# This one takes as long as all the others, so `make -j` runs it beside them.
+LONGEST_TEST := published/amsgrad_finds_*
+
+test-emulated-longest: $(BUILD)/test-emulated
+	$(if $(TEST_ARGS),,$< '$(LONGEST_TEST)')
+
 test-emulated-unit: $(BUILD)/test-emulated
-	$< $(TEST_ARGS)
+	$< $(or $(TEST_ARGS),'!$(LONGEST_TEST)')
 endif
 
 # -- Static checks.

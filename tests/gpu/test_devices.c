@@ -85,6 +85,7 @@ Test(devices, memory_of_the_second_device_serves_its_own_context_only) {
     CUDA_OK(cudaMemcpy(values, memory, sizeof values, cudaMemcpyDeviceToHost));
     NEAR(values[0], 0.9, 1e-6);
     device_release(memory);
+    CUDA_OK(cudaSetDevice(0));
     OK(optim_destroy(on_first));
     OK(optim_destroy(on_second));
     optim_context_destroy(second);
