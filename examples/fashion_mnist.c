@@ -6,6 +6,7 @@
 #include "common/linear.h"
 #include "common/options.h"
 #include "common/relu.h"
+#include "common/setup.h"
 
 #include <cblas.h>
 #include <limits.h>
@@ -20,7 +21,7 @@ typedef struct settings {
     const char *data;
     int epochs, batch, seed, threads;
     double lr;
-    bool no_amsgrad;
+    bool no_amsgrad, fused_linear;
 } settings;
 
 /* Layer i reads values[i] and writes values[i + 1]. The pixels need no gradient, so grads[0] is
@@ -43,20 +44,24 @@ static settings read_settings(int argc, char **argv) {
         {"--threads", "most threads to use; 0 follows OpenMP", .integer = &run.threads,
          .max = 1024},
         {"--no-amsgrad", "use plain AdamW", .flag = &run.no_amsgrad},
+        {"--fused-linear", "step the weights with no buffer for their gradient",
+         .flag = &run.fused_linear},
         {0},
     };
     parse_options(argc, argv, "Trains an image classifier with liboptim.", table);
     return run;
 }
 
-static network create_network(int pixels, int batch, rng *generator) {
+static network create_network(const settings *run, int pixels, rng *generator) {
     const int widths[LAYERS + 1] = {pixels, 256, 128, CLASSES};
+    int64_t batch = run->batch;
+    linear_mode mode = run->fused_linear ? LINEAR_FUSED : LINEAR_KEEPS_GRAD;
     network net = {.labels = allocate(batch, sizeof(int))};
-    net.values[0] = allocate((int64_t)batch * pixels, sizeof(float));
+    net.values[0] = allocate(batch * pixels, sizeof(float));
     for (int i = 1; i <= LAYERS; i++) {
-        net.layers[i - 1] = linear_create(widths[i - 1], widths[i], generator);
-        net.values[i] = allocate((int64_t)batch * widths[i], sizeof(float));
-        net.grads[i] = allocate((int64_t)batch * widths[i], sizeof(float));
+        net.layers[i - 1] = linear_create(widths[i - 1], widths[i], mode, generator);
+        net.values[i] = allocate(batch * widths[i], sizeof(float));
+        net.grads[i] = allocate(batch * widths[i], sizeof(float));
     }
     return net;
 }
@@ -71,7 +76,7 @@ static void free_network(network *net) {
     free(net->labels);
 }
 
-static optim_optimizer *create_optimizer(const settings *run, const network *net) {
+static optim_optimizer *create_optimizer(const settings *run, network *net) {
     static const char *const names[LAYERS] = {"hidden1", "hidden2", "output"};
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     config.amsgrad = !run->no_amsgrad;
@@ -145,13 +150,18 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
             double step_start = clock_seconds();
             double lr = run->lr * (1 + cos(M_PI * (double)step / (double)steps)) / 2;
             check(optim_set_lr(optimizer, OPTIM_ALL_GROUPS, lr));
+            if (run->fused_linear)
+                for (int i = 0; i < LAYERS; i++)
+                    linear_step_fused(&net->layers[i], rows, net->values[i], net->grads[i + 1],
+                                      optimizer);
             check(optim_step(optimizer));
             optimizer_seconds += clock_seconds() - step_start;
         }
         printf("epoch %d/%d  loss %.6f  train accuracy %.4f  %5.1f s\n", epoch, run->epochs,
                loss / set->count, correct / set->count, clock_seconds() - start);
     }
-    printf("optimizer: %.1f%% of the training time, %.0f us a step\n",
+    printf("optimizer%s: %.1f%% of the training time, %.0f us a step\n",
+           run->fused_linear ? " and weight gradients" : "",
            100 * optimizer_seconds / (clock_seconds() - start),
            1e6 * optimizer_seconds / (double)steps);
     free(order);
@@ -164,17 +174,6 @@ static double accuracy(network *net, const image_set *set, int batch) {
         correct += forward(net, rows).correct;
     }
     return correct / set->count;
-}
-
-static void print_setup(const settings *run, const optim_optimizer *optimizer) {
-    optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};
-    optim_memory memory = {OPTIM_MEMORY_INIT};
-    check(optim_context_get_info(optim_get_context(optimizer), &info));
-    check(optim_get_memory(optimizer, &memory));
-    printf("liboptim %s: AdamW%s, ISA %s, threads %d, state %.2f MB\n", optim_version(),
-           run->no_amsgrad ? "" : " with AMSGrad", optim_isa_name(info.isa), info.threads,
-           (double)memory.total / 1e6);
-    printf("OpenBLAS: core %s, threads %d\n", openblas_get_corename(), openblas_get_num_threads());
 }
 
 int main(int argc, char **argv) {
@@ -194,9 +193,9 @@ int main(int argc, char **argv) {
         run.batch = training.count;
 
     rng generator = {(uint64_t)run.seed};
-    network net = create_network(training.rows * training.columns, run.batch, &generator);
+    network net = create_network(&run, training.rows * training.columns, &generator);
     optim_optimizer *optimizer = create_optimizer(&run, &net);
-    print_setup(&run, optimizer);
+    print_setup(optimizer);
     train(&run, &net, optimizer, &training, &generator);
     printf("test accuracy: %.4f\n", accuracy(&net, &test, run.batch));
 

@@ -6,18 +6,23 @@
 
 #include <optim.h>
 
+/* A fused layer has no weight_grad: linear_step_fused steps its weights, and optim_step its bias.
+ */
+typedef enum linear_mode { LINEAR_KEEPS_GRAD, LINEAR_FUSED } linear_mode;
+
 typedef struct linear {
     int inputs, outputs;
     float *weight, *weight_grad; /* [outputs][inputs] */
     float *bias, *bias_grad;     /* [outputs] */
+    int64_t weight_id;           /* in the optimizer */
 } linear;
 
 /* Starts as PyTorch's does: uniform within 1 / sqrt(inputs). */
-linear linear_create(int inputs, int outputs, rng *generator);
+linear linear_create(int inputs, int outputs, linear_mode mode, rng *generator);
 void linear_free(linear *layer);
 
 /* Registers NAME.weight and NAME.bias. */
-void linear_register(const linear *layer, const char *name, optim_optimizer *optimizer);
+void linear_register(linear *layer, const char *name, optim_optimizer *optimizer);
 
 void linear_forward(const linear *layer, int rows, const float *x, float *y);
 
@@ -25,5 +30,9 @@ void linear_forward(const linear *layer, int rows, const float *x, float *y);
  * it must come before they are stepped. */
 void linear_backward_input(const linear *layer, int rows, const float *y_grad, float *x_grad);
 void linear_backward_weights(linear *layer, int rows, const float *x, const float *y_grad);
+
+/* Steps a fused layer's weights, making their gradient a tile at a time. */
+void linear_step_fused(const linear *layer, int rows, const float *x, const float *y_grad,
+                       optim_optimizer *optimizer);
 
 #endif

@@ -5,9 +5,6 @@ set -u
 . tests/scripts/harness.sh
 minimal=$1/minimal demo=$1/fashion_mnist
 
-# Turns decimal numbers, one on each line, into bytes. Not every awk can print a zero byte.
-bytes() { printf '%b' "$(awk '{ printf "\\0%o", $1 }')"; }
-
 header() {
     for word; do
         for bits in 24 16 8 0; do echo $((word >> bits & 255)); done
@@ -54,6 +51,13 @@ same_losses() { found=$(losses "$@") && equal "$found" "$usual_losses"; }
 other_losses() { found=$(losses "$@") && ! equal "$found" "$usual_losses"; }
 usual_losses=$(losses)
 
+# Each epoch's loss is within 0.1% of the usual one. BLAS may round a tile unlike a whole matrix.
+close_losses() {
+    echo "$usual_losses" >"$scratch/usual"
+    losses "$@" | paste - "$scratch/usual" |
+        awk '{ print; agreed += ($2 > 0.999 * $4 && $2 < 1.001 * $4) } END { exit agreed != 4 }'
+}
+
 # train_with FILE COMMAND...: trains on the plain data, with the command's output as that file.
 train_with() {
     file=$1
@@ -83,6 +87,9 @@ check "gzipped files give the same losses" same_losses --data "$gzipped"
 check "names with a dot give the same losses" same_losses --data="$dotted"
 check "--seed changes the run" other_losses --seed 1
 check "--no-amsgrad changes the run" other_losses --no-amsgrad
+check "--fused-linear learns as the usual route does" close_losses --fused-linear
+check "it counts the weight gradients as the optimizer's time" \
+    prints '^optimizer and weight gradients: ' train --fused-linear
 check "divergence is reported" refuses diverged train --lr 1e6
 
 check "a missing file is named" refuses "no $train_images" train --data "$scratch"

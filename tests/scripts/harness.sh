@@ -37,6 +37,9 @@ equal() {
     [ "$1" = "$2" ]
 }
 
+# Turns decimal numbers, one on each line, into bytes. Not every awk can print a zero byte.
+bytes() { printf '%b' "$(awk '{ printf "\\0%o", $1 }')"; }
+
 finish() {
     echo "$1: $passed passed, $failed failed"
     [ "$failed" = 0 ]
