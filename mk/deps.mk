@@ -9,7 +9,7 @@ need-%:
 
 # toolchain.mk runs the compiler while it is being read, which is too early for any rule.
 DRY_RUN := $(findstring n,$(filter-out -%,$(firstword $(MAKEFLAGS))))
-ifneq ($(if $(DRY_RUN),,$(filter demo test test-%,$(MAKECMDGOALS))),)
+ifneq ($(if $(DRY_RUN),,$(filter demo demo-% test test-%,$(MAKECMDGOALS))),)
 ifneq ($(shell $(PROVIDE) cc && echo ready),ready)
 $(error '$(CC)' cannot build a C program)
 endif

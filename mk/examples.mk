@@ -1,10 +1,11 @@
 # The programs in examples/, and their tests.
 
 FASHION_MNIST := /usr/share/datasets/fashion-mnist
+FORTUNES := /usr/share/games/fortunes/cookie
 
 EXAMPLE_COMMON := $(call objects,$(wildcard examples/common/*.c))
 EXAMPLE_FLAGS = $(OPENBLAS_FLAGS) $(ZLIB_FLAGS)
-TRAINERS := fashion_mnist
+TRAINERS := fashion_mnist language_model
 TRAINER_OBJECTS := $(EXAMPLE_COMMON) $(call objects,$(TRAINERS:%=examples/%.c))
 
 $(TRAINER_OBJECTS): PROGRAM_FLAGS = $(EXAMPLE_FLAGS)
@@ -32,15 +33,19 @@ $(BUILD)/cuda_loop: FORCE
 	$(error examples/cuda_loop.c needs a build with CUDA, and so nvcc)
 endif
 
-.PHONY: demo demo-cuda test-examples test-deps
+.PHONY: demo demo-lm demo-cuda test-examples test-deps
 demo: $(BUILD)/fashion_mnist | $(if $(DATA),,need-fashion-mnist) ## train on Fashion-MNIST; honours DATA and DEMO_ARGS
 	$< --data "$(or $(DATA),$(FASHION_MNIST))" $(DEMO_ARGS)
+
+demo-lm: $(BUILD)/language_model | $(if $(DATA),,need-fortunes) ## train a language model; honours DATA and DEMO_ARGS
+	$< --data "$(or $(DATA),$(FORTUNES))" $(DEMO_ARGS)
 
 demo-cuda: $(BUILD)/cuda_loop ## train on a GPU, replaying a CUDA graph
 	$<
 
-test-examples: $(BUILD)/minimal $(BUILD)/fashion_mnist ## test the examples on made-up data
+test-examples: $(BUILD)/minimal $(TRAINERS:%=$(BUILD)/%) ## test the examples on made-up data
 	@tests/scripts/examples.sh $(BUILD)
+	@tests/scripts/language_model.sh $(BUILD)
 
 test: test-deps
 test-deps: ## test scripts/deps.sh against a mock of apt-get

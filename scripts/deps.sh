@@ -17,6 +17,7 @@ look_up() {
     zlib)          probe='has_library zlib'            packages='zlib1g-dev pkg-config' ;;
     fashion-mnist) probe='test -f /usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz'
                    packages='dataset-fashion-mnist' ;;
+    fortunes)      probe='test -f /usr/share/games/fortunes/cookie' packages='fortunes' ;;
     pkg-config)    probe='has pkg-config'              packages='pkg-config' ;;
     cmake)         probe='has cmake'                   packages='cmake' ;;
     lint)          probe='has clang-format clang-tidy shellcheck'

@@ -8,8 +8,8 @@ static uint64_t next_bits(rng *generator) {
     return bits ^ (bits >> 31);
 }
 
-int rng_below(rng *generator, int limit) {
-    return (int)(next_bits(generator) % (uint64_t)limit);
+int64_t rng_below(rng *generator, int64_t limit) {
+    return (int64_t)(next_bits(generator) % (uint64_t)limit);
 }
 
 float rng_uniform(rng *generator, float bound) {
@@ -19,7 +19,7 @@ float rng_uniform(rng *generator, float bound) {
 
 void rng_shuffle(rng *generator, int *values, int count) {
     for (int last = count - 1; last > 0; last--) {
-        int chosen = rng_below(generator, last + 1), value = values[chosen];
+        int chosen = (int)rng_below(generator, last + 1), value = values[chosen];
         values[chosen] = values[last];
         values[last] = value;
     }

@@ -10,7 +10,7 @@ typedef struct rng {
 } rng;
 
 /* In [0, limit). */
-int rng_below(rng *generator, int limit);
+int64_t rng_below(rng *generator, int64_t limit);
 
 /* In [-bound, bound). */
 float rng_uniform(rng *generator, float bound);

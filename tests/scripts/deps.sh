@@ -53,7 +53,7 @@ is_silent_when_nothing_lacks() {
 knows_every_name() {
     refuses 'lacking: cc c++ clang aarch64 criterion openblas zlib pkg-config cmake lint qemu python' \
         on_system DEPS=no scripts/deps.sh cc c++ clang aarch64 criterion openblas zlib pkg-config \
-        cmake lint qemu python fashion-mnist
+        cmake lint qemu python fashion-mnist fortunes
 }
 obeys_deps_no() { refuses 'apt-get install cmake$' deps_with DEPS=no cmake && calls_were ''; }
 rejects_a_bad_deps() { refuses 'must be yes or no' deps_with DEPS=0 cmake && calls_were ''; }

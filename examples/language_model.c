@@ -1,0 +1,234 @@
+/* Trains a network to predict a token from those before it: a lazy embedding and three dense
+ * layers, by AdamW with clipping, on a cosine schedule. */
+#include "common/check.h"
+#include "common/clock.h"
+#include "common/cross_entropy.h"
+#include "common/embedding.h"
+#include "common/linear.h"
+#include "common/megatron.h"
+#include "common/options.h"
+#include "common/relu.h"
+#include "common/setup.h"
+#include "common/text.h"
+
+#include <cblas.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <optim.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { CONTEXT = 8, EMBEDDING_WIDTH = 24, HIDDEN_WIDTH = 256, LAYERS = 3, PROGRESS_LINES = 10 };
+
+/* The last tenth is held out, up to a size whose loss is already steady. */
+enum { HELD_OUT_PARTS = 10, MAX_HELD_OUT = 1 << 16, MIN_TOKENS = HELD_OUT_PARTS * CONTEXT };
+
+typedef struct settings {
+    const char *data;
+    int steps, batch, seed, threads;
+    double lr, clip;
+    bool no_mmap;
+} settings;
+
+/* Tokens [0, training) are trained on, and the rest are held out. */
+typedef struct corpus {
+    token_set tokens;
+    int64_t training;
+    int held_out;
+} corpus;
+
+/* The embedding writes values[0]. Layer i reads values[i] and writes values[i + 1]. */
+typedef struct network {
+    embedding embedding;
+    linear layers[LAYERS];
+    float *values[LAYERS + 1], *grads[LAYERS + 1];
+    int *contexts; /* [batch][CONTEXT] */
+    int *labels;   /* [batch] */
+} network;
+
+static settings read_settings(int argc, char **argv) {
+    settings run = {.data = "/usr/share/games/fortunes/cookie",
+                    .steps = 5000,
+                    .batch = 128,
+                    .lr = 3e-3,
+                    .clip = 1};
+    const option table[] = {
+        {"--data", "a text file, or a Megatron set's .bin, .idx or prefix", .text = &run.data},
+        {"--no-mmap", "read tokens on demand, without mapping the file", .flag = &run.no_mmap},
+        {"--steps", "updates to make", .integer = &run.steps, .min = 1, .max = 1e9},
+        {"--batch", "tokens to predict in a step", .integer = &run.batch, .min = 1, .max = 65536},
+        {"--lr", "learning rate of the first step", .real = &run.lr, .max = 1e6},
+        {"--clip", "largest gradient norm; 0 for no clipping", .real = &run.clip, .max = 1e6},
+        {"--seed", "for the weights and the sampling", .integer = &run.seed, .max = INT_MAX},
+        {"--threads", "most threads to use; 0 follows OpenMP", .integer = &run.threads,
+         .max = 1024},
+        {0},
+    };
+    parse_options(argc, argv, "Trains a next-token model with liboptim.", table);
+    return run;
+}
+
+static corpus open_corpus(const settings *run) {
+    token_set tokens =
+        megatron_names_set(run->data) ? megatron_open(run->data) : text_open(run->data);
+    if (tokens.count < MIN_TOKENS)
+        fail("%s has %" PRId64 " tokens, but at least %d are needed", tokens.file.path,
+             tokens.count, MIN_TOKENS);
+    tokens_scan(&tokens); /* before mapping, or it would bring the whole file into the process */
+    if (!run->no_mmap)
+        file_view_map(&tokens.file);
+    int64_t part = tokens.count / HELD_OUT_PARTS;
+    int held_out = part < MAX_HELD_OUT ? (int)part : MAX_HELD_OUT;
+    return (corpus){tokens, tokens.count - held_out, held_out};
+}
+
+static void print_corpus(const corpus *data) {
+    const token_set *tokens = &data->tokens;
+    printf("data: %s (%s, %s)\n", tokens->file.path, tokens->format.name,
+           tokens->file.mapping ? "mapped" : "read on demand");
+    printf("tokens: %" PRId64 " training and %d held out, vocabulary %d\n", data->training,
+           data->held_out, tokens->vocabulary);
+}
+
+static network create_network(int vocabulary, int batch, rng *generator) {
+    const int widths[LAYERS + 1] = {CONTEXT * EMBEDDING_WIDTH, HIDDEN_WIDTH, HIDDEN_WIDTH,
+                                    vocabulary};
+    network net = {.embedding = embedding_create(vocabulary, EMBEDDING_WIDTH, generator),
+                   .contexts = allocate((int64_t)batch * CONTEXT, sizeof(int)),
+                   .labels = allocate(batch, sizeof(int))};
+    for (int i = 0; i < LAYERS; i++)
+        net.layers[i] = linear_create(widths[i], widths[i + 1], LINEAR_KEEPS_GRAD, generator);
+    for (int i = 0; i <= LAYERS; i++) {
+        net.values[i] = allocate((int64_t)batch * widths[i], sizeof(float));
+        net.grads[i] = allocate((int64_t)batch * widths[i], sizeof(float));
+    }
+    return net;
+}
+
+static void free_network(network *net) {
+    embedding_free(&net->embedding);
+    for (int i = 0; i < LAYERS; i++)
+        linear_free(&net->layers[i]);
+    for (int i = 0; i <= LAYERS; i++) {
+        free(net->values[i]);
+        free(net->grads[i]);
+    }
+    free(net->contexts);
+    free(net->labels);
+}
+
+static optim_optimizer *create_optimizer(const settings *run, network *net) {
+    static const char *const names[LAYERS] = {"hidden1", "hidden2", "output"};
+    optim_config config = OPTIM_ADAMW_DEFAULTS;
+    config.weight_decay = 0.1;
+    optim_step_options options = {OPTIM_STEP_OPTIONS_INIT, .max_grad_norm = run->clip};
+    optim_optimizer *optimizer;
+    check(optim_create(NULL, &config, &optimizer));
+    check(optim_context_set_threads(optim_get_context(optimizer), run->threads));
+    check(optim_set_step_options(optimizer, &options));
+    embedding_register(&net->embedding, "embedding.weight", optimizer);
+    for (int i = 0; i < LAYERS; i++)
+        linear_register(&net->layers[i], names[i], optimizer);
+    return optimizer;
+}
+
+/* Makes the token at `position` a row's label, and those before it the row's context. */
+static void load_row(network *net, int64_t row, const token_set *tokens, int64_t position) {
+    int window[CONTEXT + 1];
+    tokens_read(tokens, position - CONTEXT, CONTEXT + 1, window);
+    for (int i = 0; i < CONTEXT; i++)
+        net->contexts[row * CONTEXT + i] = window[i];
+    net->labels[row] = window[CONTEXT];
+}
+
+/* Returns the loss, summed over the rows. */
+static double forward(network *net, int rows) {
+    embedding_forward(&net->embedding, rows * CONTEXT, net->contexts, net->values[0]);
+    for (int i = 0; i < LAYERS; i++) {
+        if (i > 0)
+            relu_forward((int64_t)rows * net->layers[i].inputs, net->values[i]);
+        linear_forward(&net->layers[i], rows, net->values[i], net->values[i + 1]);
+    }
+    score result = cross_entropy(rows, net->embedding.rows, net->values[LAYERS], net->labels,
+                                 net->grads[LAYERS]);
+    if (!isfinite(result.loss))
+        fail("training diverged; try a lower --lr");
+    return result.loss;
+}
+
+static void backward(network *net, int rows, optim_optimizer *optimizer) {
+    for (int i = LAYERS - 1; i >= 0; i--) {
+        linear *layer = &net->layers[i];
+        linear_backward_input(layer, rows, net->grads[i + 1], net->grads[i]);
+        if (i > 0)
+            relu_backward((int64_t)rows * layer->inputs, net->values[i], net->grads[i]);
+        linear_backward_weights(layer, rows, net->values[i], net->grads[i + 1]);
+    }
+    embedding_backward(&net->embedding, rows * CONTEXT, net->contexts, net->grads[0], optimizer);
+}
+
+static bool was_clipped(optim_optimizer *optimizer) {
+    optim_report report = {OPTIM_REPORT_INIT};
+    check(optim_get_report(optimizer, &report));
+    return report.clip < 1;
+}
+
+static void train(const settings *run, network *net, optim_optimizer *optimizer, const corpus *data,
+                  rng *generator) {
+    int steps_per_line = (run->steps - 1) / PROGRESS_LINES + 1;
+    double start = clock_seconds();
+    for (int step = 0; step < run->steps;) {
+        int steps = 0, clipped = 0;
+        double loss = 0;
+        for (; steps < steps_per_line && step < run->steps; steps++, step++) {
+            for (int row = 0; row < run->batch; row++)
+                load_row(net, row, &data->tokens,
+                         CONTEXT + rng_below(generator, data->training - CONTEXT));
+            loss += forward(net, run->batch) / run->batch;
+            backward(net, run->batch, optimizer);
+
+            double lr = run->lr * (1 + cos(M_PI * step / run->steps)) / 2;
+            check(optim_set_lr(optimizer, OPTIM_ALL_GROUPS, lr));
+            check(optim_step(optimizer));
+            clipped += was_clipped(optimizer);
+        }
+        printf("step %d/%d  loss %.6f  clipped %3.0f%%  %5.1f s\n", step, run->steps, loss / steps,
+               100.0 * clipped / steps, clock_seconds() - start);
+    }
+}
+
+static double held_out_loss(network *net, const corpus *data, int batch) {
+    double loss = 0;
+    for (int first = 0, rows; first < data->held_out; first += rows) {
+        rows = batch < data->held_out - first ? batch : data->held_out - first;
+        for (int row = 0; row < rows; row++)
+            load_row(net, row, &data->tokens, data->training + first + row);
+        loss += forward(net, rows);
+    }
+    return loss / data->held_out;
+}
+
+int main(int argc, char **argv) {
+    setvbuf(stdout, NULL, _IOLBF, 0); /* so that progress shows through a pipe too */
+    settings run = read_settings(argc, argv);
+    if (run.threads)
+        openblas_set_num_threads(run.threads);
+
+    corpus data = open_corpus(&run);
+    print_corpus(&data);
+
+    rng generator = {(uint64_t)run.seed};
+    network net = create_network(data.tokens.vocabulary, run.batch, &generator);
+    optim_optimizer *optimizer = create_optimizer(&run, &net);
+    print_setup(optimizer);
+    train(&run, &net, optimizer, &data, &generator);
+    printf("unigram entropy: %.4f\n",
+           tokens_unigram_entropy(&data.tokens, data.training, data.held_out));
+    printf("held-out loss: %.4f\n", held_out_loss(&net, &data, run.batch));
+
+    check(optim_destroy(optimizer));
+    free_network(&net);
+    tokens_close(&data.tokens);
+    return 0;
+}
