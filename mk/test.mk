@@ -20,8 +20,21 @@ $(BUILD)/test-cpu: $(call objects,$(CPU_TEST_SOURCES)) $(BUILD)/liboptim.so
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(RUNNER_LIBS_$(RUNNER)) -pthread -o $@
 
-.PHONY: test test-unit
-test: test-unit test-examples test-install ## run the tests
+# Apart, so that the other tests run where there is no OpenBLAS.
+BLAS_TEST_SOURCES := $(wildcard tests/blas/*.c) $(SUPPORT_SOURCES) $(RUNNER_SOURCES_$(RUNNER)) \
+    tests/support/device_cpu.c
+$(BUILD)/obj/tests/blas/%.o: TEST_FLAGS += $(OPENBLAS_FLAGS)
+$(call objects,$(wildcard tests/blas/*.c)): | need-openblas $(RUNNER_NEEDS_$(RUNNER))
+
+$(BUILD)/test-blas: $(call objects,$(BLAS_TEST_SOURCES)) $(BUILD)/liboptim.so
+	$(SAY)
+	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(RUNNER_LIBS_$(RUNNER)) $(OPENBLAS_LIBS) -o $@
+
+test-linear: $(BUILD)/test-blas
+	$<
+
+.PHONY: test test-unit test-linear
+test: test-unit test-linear test-examples test-install ## run the tests
 
 test-unit: $(BUILD)/test-cpu
 	$(EMULATOR) $< $(TEST_ARGS)
@@ -54,7 +67,7 @@ test-variants: $(VARIANTS) ## run the tests in all the other builds
 $(VARIANTS): $(BUILD)/digests.txt
 
 test-sanitize: ## run the tests under ASan and UBSan
-	+$(call variant,sanitize) RUNNER=builtin CFLAGS='$(SANITIZE)'
+	+$(call variant,sanitize) RUNNER=builtin CFLAGS='$(SANITIZE)' test-linear
 
 test-clang: | need-clang ## run the tests on a Clang build
 	+$(call variant,clang) CC=clang OPENMP=1

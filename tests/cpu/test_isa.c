@@ -39,12 +39,13 @@ Test(isa, the_best_is_the_default_and_any_can_be_forced) {
 }
 
 Test(isa, every_set_and_thread_count_gives_the_same_bits) {
-    const int32_t thread_counts[] = {1, 2, 3, 7};
+    const int32_t thread_counts[] = {1, 2, 3, 7, 2, 1};
     for (int round = 0; round < LENGTH(thread_counts); round++) {
         struct scenario scenario = {
             .seed = 20 + (uint64_t)round,
             .values = round % 2 ? EXTREME : ORDINARY,
-            .route = MULTI,
+            .route = FUSED,
+            .fused = round >= 2,
             .options = {OPTIM_CONTEXT_OPTIONS_INIT, .isa = OPTIM_ISA_PORTABLE, .threads = 1}};
         const uint64_t wanted = run_scenario(scenario);
         for (optim_isa isa = OPTIM_ISA_PORTABLE; optim_isa_name(isa); isa++) {
@@ -61,10 +62,10 @@ Test(isa, every_set_and_thread_count_gives_the_same_bits) {
 
 /* Sentinels show stray writes; only a forbidden page shows stray reads. */
 static void step_between_guard_pages(optim_context *context, optim_dtype dtype) {
-    const size_t page = (size_t)sysconf(_SC_PAGESIZE), total = (2 * PARTS + 1) * page;
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), total = (2 * ALL_PARTS + 1) * page;
     char *pages = mmap(NULL, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     EXPECT(pages != MAP_FAILED);
-    for (size_t part = 0; part < PARTS; part++)
+    for (size_t part = 0; part < ALL_PARTS; part++)
         EXPECT(mprotect(pages + (2 * part + 1) * page, page, PROT_READ | PROT_WRITE) == 0);
 
     for (int variant = 0; variant < 4 * 130; variant++) {
@@ -74,12 +75,15 @@ static void step_between_guard_pages(optim_context *context, optim_dtype dtype) 
         optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = variant / 4 + 1, .dtype = dtype,
                                .step = &step};
         config.amsgrad = variant / 2 % 2;
-        for (enum part part = P; part < PARTS; part++) {
+        for (enum part part = P; part < ALL_PARTS; part++) {
             const size_t bytes = (size_t)tensor.count * part_width(&tensor, part);
             set_part(&tensor, part, pages + (2 * part + 1) * page + (at_end ? page - bytes : 0));
             fill(&tensor, part, part <= G);
         }
-        OK(optim_adam_dense(context, &config, &tensor));
+        OK(optim_adam_fused(
+            context, &config, 1, &tensor, 1,
+            &(optim_step_options){OPTIM_STEP_OPTIONS_INIT, .check_finite = true, .zero_grad = true},
+            NULL));
         ALL_NEAR(&tensor, M, 0.1, 1e-7);
     }
     munmap(pages, total);
@@ -91,7 +95,7 @@ Test(isa, no_set_reaches_past_either_end_of_a_buffer) {
             continue;
         optim_context *context =
             make_context((optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .isa = isa});
-        EACH_PRECISION ()
+        EACH_DTYPE ()
             step_between_guard_pages(context, dtype);
         optim_context_destroy(context);
     }

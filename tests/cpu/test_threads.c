@@ -39,7 +39,8 @@ static optim_context_options with_own_loop(int32_t threads, struct loop_log *log
 
 Test(threads, the_callers_parallel_for_gives_the_same_bits_in_any_order) {
     struct loop_log log = {0};
-    struct scenario scenario = {.seed = 5, .route = PLAN, .options = with_threads(1)};
+    struct scenario scenario = {
+        .seed = 5, .route = PLAN, .fused = true, .options = with_threads(1)};
     const uint64_t wanted = run_scenario(scenario);
     for (int32_t threads = 2; threads < 6; threads++) {
         scenario.options = with_own_loop(threads, &log);

@@ -1,10 +1,11 @@
 /* Sizes, offsets and the make-up of a list. */
 #include "fused/table.h"
+#include "support/numbers.h"
 #include "support/random.h"
 #include "support/routes.h"
 
 static void expect_one_step(const optim_tensor *tensor) {
-    ALL_NEAR(tensor, P, 0.9, 1e-6);
+    ALL_NEAR(tensor, P, rounded_to(part_dtype(tensor, P), 0.9), 1e-6);
     ALL_NEAR(tensor, M, 0.1, 1e-7);
     ALL_NEAR(tensor, V, 0.001, 1e-9);
     EXPECT(steps_of(tensor) == 1);
@@ -16,11 +17,11 @@ Test(lists, every_length_and_offset_is_updated_and_nothing_else) {
     config.amsgrad = true;
     uint64_t seed = 1;
     EACH_ROUTE () {
-        EACH_PRECISION () {
+        EACH_DTYPE () {
             optim_tensor tensors[LONGEST];
             for (int i = 0; i < LONGEST; i++) {
                 struct spec spec = {.count = i + 1, .dtype = dtype};
-                for (enum part part = P; route != MULTI && part < PARTS; part++)
+                for (enum part part = P; route != MULTI && part < ALL_PARTS; part++)
                     spec.offsets[part] = random_below(&seed, 16);
                 tensors[i] = make_tensor(spec);
             }

@@ -88,3 +88,14 @@ Test(properties, every_call_and_alignment_gives_the_same_bits) {
         EXPECT(run_scenario(scenario) != wanted);
     }
 }
+
+Test(properties, every_fused_call_and_alignment_gives_the_same_bits_and_norm) {
+    struct scenario scenario = {
+        .seed = 7, .route = FUSED, .fused = true, .options = device_options()};
+    const uint64_t wanted = run_scenario(scenario);
+    EACH_ROUTE_FROM (FUSED) {
+        scenario.route = route;
+        scenario.alignment_seed = 200 + route;
+        EXPECT(run_scenario(scenario) == wanted);
+    }
+}

@@ -33,27 +33,44 @@ struct trial begin_trial(enum route route, optim_config *configs, int config_cou
 
 enum direction { INTO_OPTIMIZER, OUT_OF_OPTIMIZER };
 
+static void move_buffer(const struct trial *trial, int id, enum direction direction,
+                        optim_state state, void *buffer, int64_t count, size_t width) {
+    void *values = malloc((size_t)count * width + 1);
+    if (direction == INTO_OPTIMIZER) {
+        to_host(values, buffer, (size_t)count * width);
+        OK(optim_write_state(trial->optimizer, id, state, 0, count, values));
+    } else {
+        OK(optim_read_state(trial->optimizer, id, state, 0, count, values));
+        to_device(buffer, values, (size_t)count * width);
+    }
+    free(values);
+}
+
+/* As it is stored, since optim_write_state would set the weights too. */
+static void move_master(const optim_tensor *to, const optim_tensor *from) {
+    const size_t bytes = (size_t)to->count * part_width(to, W);
+    void *values = malloc(bytes + 1);
+    to_host(values, from->master, bytes);
+    to_device(to->master, values, bytes);
+    free(values);
+}
+
 static void move_state(const struct trial *trial, int id, enum direction direction) {
     const optim_tensor *tensor = &trial->tensors[id];
     optim_tensor owned = {OPTIM_TENSOR_INIT};
     OK(optim_get_tensor(trial->optimizer, id, &owned));
     if (!owned.step)
         return;
-    for (enum part part = M; part < PARTS; part++) {
-        if (!part_of(&owned, part))
-            continue;
-        const optim_state state = (optim_state)(part - M);
-        const size_t bytes = (size_t)tensor->count * part_width(tensor, part);
-        void *values = malloc(bytes + 1);
-        if (direction == INTO_OPTIMIZER) {
-            to_host(values, part_of(tensor, part), bytes);
-            OK(optim_write_state(trial->optimizer, id, state, 0, tensor->count, values));
-        } else {
-            OK(optim_read_state(trial->optimizer, id, state, 0, tensor->count, values));
-            to_device(part_of(tensor, part), values, bytes);
-        }
-        free(values);
-    }
+    for (enum part part = M; part < PARTS; part++)
+        if (part_of(&owned, part))
+            move_buffer(trial, id, direction, (optim_state)(part - M), part_of(tensor, part),
+                        tensor->count, part_width(tensor, part));
+    if (owned.row_steps)
+        move_buffer(trial, id, direction, OPTIM_ROW_STEPS, tensor->row_steps,
+                    tensor->count / tensor->row_width, sizeof(int64_t));
+    if (owned.master)
+        move_master(direction == INTO_OPTIMIZER ? &owned : tensor,
+                    direction == INTO_OPTIMIZER ? tensor : &owned);
     int64_t steps = steps_of(tensor);
     if (direction == INTO_OPTIMIZER)
         OK(optim_set_step_count(trial->optimizer, id, steps));
@@ -92,7 +109,8 @@ static optim_status step_optimizer(struct trial *trial) {
         PASS_ON(optim_set_config(trial->optimizer, group, &trial->configs[group]));
     for (int id = 0; id < trial->tensor_count; id++) {
         const optim_tensor *tensor = &trial->tensors[id];
-        PASS_ON(optim_set_grad(trial->optimizer, id, tensor->grad));
+        PASS_ON(tensor->rows ? optim_set_rows(trial->optimizer, id, tensor->rows)
+                             : optim_set_grad(trial->optimizer, id, tensor->grad));
         if (tensor->lr_scale)
             PASS_ON(optim_set_lr_scale(trial->optimizer, id, *tensor->lr_scale));
     }
@@ -107,7 +125,10 @@ static optim_status step_one_by_one(const struct trial *trial) {
         optim_tensor tensor = trial->tensors[id];
         const optim_config *config = &trial->configs[tensor.group];
         tensor.group = 0;
-        PASS_ON(optim_adam_dense(trial->context, config, &tensor));
+        tensor.rows = NULL;
+        PASS_ON(trial->tensors[id].rows
+                    ? optim_adam_sparse(trial->context, config, &tensor, trial->tensors[id].rows)
+                    : optim_adam_dense(trial->context, config, &tensor));
     }
     return OPTIM_OK;
 }

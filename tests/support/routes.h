@@ -4,6 +4,7 @@
 
 #include "support/tensors.h"
 
+/* DENSE takes one tensor at a time, through optim_adam_dense or optim_adam_sparse. */
 enum route { DENSE, MULTI, FUSED, PLAN, OBJECT, ROUTES };
 
 /* The arrays stay the test's: a step takes the configs, gradient pointers and lr scales as they are
@@ -37,6 +38,8 @@ optim_context *make_context(optim_context_options options);
 /* An optimizer on the device under test. */
 optim_optimizer *make_optimizer(optim_config config);
 
+#define OPTIONS(...) ((optim_step_options){OPTIM_STEP_OPTIONS_INIT, __VA_ARGS__})
+
 const char *route_name(enum route route);
 
 /* These declare `route` and `dtype` for the statement that follows. */
@@ -44,6 +47,7 @@ const char *route_name(enum route route);
     for (enum route route = (first); route < ROUTES && (set_scene("%s", route_name(route)), true); \
          route++)
 #define EACH_ROUTE() EACH_ROUTE_FROM (DENSE)
+#define EACH_DTYPE() for (optim_dtype dtype = OPTIM_F32; dtype <= OPTIM_BF16; dtype++)
 #define EACH_PRECISION() for (optim_dtype dtype = OPTIM_F32; dtype <= OPTIM_F64; dtype++)
 
 #endif

@@ -1,8 +1,9 @@
 #include "support/scenario.h"
 
+#include "support/numbers.h"
 #include "support/random.h"
 
-enum { GROUPS = 6, TENSORS = 12, STEPS = 3, LONGEST = 20011 };
+enum { GROUPS = 6, TENSORS = 16, STEPS = 3, LONGEST = 20011 };
 
 optim_config random_config(uint64_t *seed) {
     static const double beta1s[] = {0, 0.5, 0.9, 0.99};
@@ -22,9 +23,9 @@ optim_config random_config(uint64_t *seed) {
     return config;
 }
 
-static double extreme_value(uint64_t *seed, bool f64) {
+static double extreme_value(uint64_t *seed, optim_dtype dtype) {
     static const double special[] = {0.0, -0.0, (double)INFINITY, -(double)INFINITY, (double)NAN};
-    const int lowest = f64 ? -1022 : -126;
+    const int lowest = lowest_exponent(dtype);
     switch (random_below(seed, 8)) {
     case 0:
         return special[random_below(seed, random_below(seed, 8) ? 2 : LENGTH(special))];
@@ -42,29 +43,60 @@ static double extreme_value(uint64_t *seed, bool f64) {
 
 static void randomize(const optim_tensor *tensor, enum part part, enum values kind, uint64_t *seed,
                       double *values) {
-    for (int64_t i = 0; i < tensor->count; i++) {
-        values[i] = kind == EXTREME ? extreme_value(seed, tensor->dtype == OPTIM_F64)
+    for (int64_t i = 0; i < part_count(tensor, part); i++) {
+        values[i] = kind == EXTREME ? extreme_value(seed, part_dtype(tensor, part))
                                     : random_magnitude(seed, -14, 2);
         if (part == V || part == VMAX)
             values[i] = fabs(values[i]);
     }
-    put(tensor, part, values);
+    if (part_of(tensor, part))
+        put(tensor, part, values);
+}
+
+static void new_gradient(struct scenario *scenario, optim_tensor *tensor, double *values) {
+    uint64_t *seed = &scenario->seed;
+    if (tensor->sparsity) {
+        const int count = random_below(seed, (int)(LONGEST / 2 / tensor->row_width));
+        int64_t *indices = make_scratch((size_t)count * sizeof *indices);
+        for (int i = 0; i < count; i++) /* the low rows are repeated, and the high ones rare */
+            indices[i] = random_below(
+                seed, 1 + random_below(seed, (int)(tensor->count / tensor->row_width)));
+        give_rows(tensor, (optim_index_type)random_below(seed, 2), indices, count, values);
+    }
+    randomize(tensor, G, scenario->values, seed, values);
 }
 
 static optim_tensor random_tensor(struct scenario *scenario, int index, double *values) {
+    static const optim_dtype narrow[] = {OPTIM_F32, OPTIM_F16, OPTIM_BF16};
+    static const int64_t widths[] = {1, 3, 16, 50, 1100};
     uint64_t *seed = &scenario->seed;
     struct spec spec = {.count = index % 4 == 1 ? LONGEST - random_below(seed, 9000)
                                                 : random_below(seed, 300)};
-    spec.dtype = random_below(seed, 3) ? OPTIM_F32 : OPTIM_F64;
+    spec.dtype = (optim_dtype)(OPTIM_F32 + random_below(seed, 4));
+    if (spec.dtype != OPTIM_F64 && random_below(seed, 3) == 0)
+        spec.grad_dtype = narrow[random_below(seed, LENGTH(narrow))];
+    spec.master_format = random_below(seed, 4) ? OPTIM_MASTER_DEFAULT : OPTIM_MASTER_NONE;
     spec.group = random_below(seed, GROUPS);
-    for (enum part part = P; scenario->alignment_seed && part < PARTS; part++)
+    if (index >= TENSORS - OPTIM_SPARSE_LAZY_PER_ROW) {
+        spec.sparsity = (optim_sparsity)(TENSORS - index);
+        spec.row_width = widths[random_below(seed, LENGTH(widths))];
+        spec.count =
+            spec.row_width * (spec.sparsity == OPTIM_SPARSE ? LONGEST / spec.row_width : 17);
+    }
+    for (enum part part = P; scenario->alignment_seed && part < ALL_PARTS; part++)
         spec.offsets[part] = random_below(&scenario->alignment_seed, 16);
 
     optim_tensor tensor = make_tensor(spec);
-    for (enum part part = P; part < PARTS; part++)
+    for (enum part part = P; part < ALL_PARTS; part++)
         randomize(&tensor, part, scenario->values, seed, values);
     set_steps(&tensor, random_below(seed, 2) ? 0 : random_below(seed, 100000));
     return tensor;
+}
+
+static uint64_t bits_of(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return isnan(value) ? UINT64_MAX : bits;
 }
 
 uint64_t run_scenario(struct scenario scenario) {
@@ -78,15 +110,22 @@ uint64_t run_scenario(struct scenario scenario) {
         tensors[i] = random_tensor(&scenario, i, values);
         tensors[i].lr_scale = i % 3 ? NULL : &half;
     }
+    /* A NaN would make a clip of NaN, and hide everything else. */
+    const optim_step_options fused = {
+        OPTIM_STEP_OPTIONS_INIT, .loss_scale = make_copy(&(float){3}, sizeof(float)),
+        .max_grad_norm = scenario.values == EXTREME ? (double)INFINITY : 5, .zero_grad = true};
 
     struct trial trial = begin_trial(scenario.route, configs, GROUPS, tensors, TENSORS);
     trial.context = make_context(scenario.options);
+    trial.options = scenario.fused ? &fused : NULL;
     uint64_t result = 0;
     for (int step = 0; step < STEPS; step++) {
+        for (int i = 0; i < TENSORS; i++)
+            new_gradient(&scenario, &tensors[i], values);
         take_steps(&trial, 1);
         result = result * 31 + digest(tensors, TENSORS);
-        for (int i = 0; i < TENSORS; i++)
-            randomize(&tensors[i], G, scenario.values, &scenario.seed, values);
+        if (scenario.fused)
+            result = result * 31 + bits_of(trial.report.grad_norm);
     }
     end_trial(&trial);
     release_buffers();

@@ -13,6 +13,7 @@ struct scenario {
     uint64_t seed;
     enum values values;
     enum route route;
+    bool fused;              /* with a loss scale, a norm and zeroing, so from the FUSED route on */
     uint64_t alignment_seed; /* must not change the result */
     optim_context_options options;
 };

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "support/numbers.h"
+
 enum { MARGIN = 256, SENTINEL = 0xa5 };
 
 static _Thread_local struct allocation {
@@ -64,35 +66,31 @@ void release_buffers(void) {
 }
 
 void *part_of(const optim_tensor *tensor, enum part part) {
-    void *parts[PARTS] = {tensor->data, tensor->grad, tensor->moment1, tensor->moment2,
-                          tensor->moment2_max};
+    void *parts[ALL_PARTS] = {
+        tensor->data,        tensor->rows ? tensor->rows->values : tensor->grad,
+        tensor->moment1,     tensor->moment2,
+        tensor->moment2_max, tensor->master};
     return parts[part];
 }
 
 void set_part(optim_tensor *tensor, enum part part, void *buffer) {
-    void **parts[PARTS] = {&tensor->data, &tensor->grad, &tensor->moment1, &tensor->moment2,
-                           &tensor->moment2_max};
+    void **parts[ALL_PARTS] = {&tensor->data,    &tensor->grad,        &tensor->moment1,
+                               &tensor->moment2, &tensor->moment2_max, &tensor->master};
     *parts[part] = buffer;
 }
 
-static optim_dtype part_dtype(const optim_tensor *tensor, enum part part) {
-    (void)part;
-    return tensor->dtype == OPTIM_F64 ? OPTIM_F64 : OPTIM_F32;
+optim_dtype part_dtype(const optim_tensor *tensor, enum part part) {
+    if (part == G && tensor->grad_dtype)
+        return tensor->grad_dtype;
+    return tensor->dtype && (part <= G || tensor->dtype == OPTIM_F64) ? tensor->dtype : OPTIM_F32;
+}
+
+int64_t part_count(const optim_tensor *tensor, enum part part) {
+    return part == G && tensor->rows ? tensor->rows->count * tensor->row_width : tensor->count;
 }
 
 size_t part_width(const optim_tensor *tensor, enum part part) {
-    return part_dtype(tensor, part) == OPTIM_F64 ? sizeof(double) : sizeof(float);
-}
-
-static void encode(optim_dtype dtype, void *raw, int64_t i, double value) {
-    if (dtype == OPTIM_F64)
-        ((double *)raw)[i] = value;
-    else
-        ((float *)raw)[i] = (float)value;
-}
-
-static double decode(optim_dtype dtype, const void *raw, int64_t i) {
-    return dtype == OPTIM_F64 ? ((const double *)raw)[i] : (double)((const float *)raw)[i];
+    return width_of(part_dtype(tensor, part));
 }
 
 static void put_range(const optim_tensor *tensor, enum part part, int64_t first, int64_t count,
@@ -118,7 +116,7 @@ static void get_range(const optim_tensor *tensor, enum part part, int64_t first,
 }
 
 void put(const optim_tensor *tensor, enum part part, const double *values) {
-    put_range(tensor, part, 0, tensor->count, values, 1);
+    put_range(tensor, part, 0, part_count(tensor, part), values, 1);
 }
 
 void put_at(const optim_tensor *tensor, enum part part, int64_t index, double value) {
@@ -126,11 +124,11 @@ void put_at(const optim_tensor *tensor, enum part part, int64_t index, double va
 }
 
 void fill(const optim_tensor *tensor, enum part part, double value) {
-    put_range(tensor, part, 0, tensor->count, &value, 0);
+    put_range(tensor, part, 0, part_count(tensor, part), &value, 0);
 }
 
 void get(const optim_tensor *tensor, enum part part, double *values) {
-    get_range(tensor, part, 0, tensor->count, values);
+    get_range(tensor, part, 0, part_count(tensor, part), values);
 }
 
 double at(const optim_tensor *tensor, enum part part, int64_t index) {
@@ -149,21 +147,57 @@ void set_steps(const optim_tensor *tensor, int64_t steps) {
     to_device(tensor->step, &steps, sizeof steps);
 }
 
+int64_t row_steps_of(const optim_tensor *tensor, int64_t row) {
+    int64_t steps;
+    to_host(&steps, tensor->row_steps + row, sizeof steps);
+    return steps;
+}
+
 optim_tensor make_tensor(struct spec spec) {
-    optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = spec.count, .dtype = spec.dtype,
-                           .group = spec.group, .step = make_buffer(sizeof(int64_t), 0)};
-    for (enum part part = P; part < PARTS; part++) {
+    optim_tensor tensor = {OPTIM_TENSOR_INIT,
+                           .count = spec.count,
+                           .dtype = spec.dtype,
+                           .grad_dtype = spec.grad_dtype,
+                           .master_format = spec.master_format,
+                           .sparsity = spec.sparsity,
+                           .row_width = spec.row_width,
+                           .group = spec.group,
+                           .step = make_buffer(sizeof(int64_t), 0)};
+    const bool has_master = part_width(&tensor, P) == 2 && spec.master_format != OPTIM_MASTER_NONE;
+    for (enum part part = P; part < ALL_PARTS; part++) {
         const size_t width = part_width(&tensor, part);
+        if ((part == W && !has_master) || (part == G && spec.sparsity))
+            continue;
         set_part(&tensor, part,
                  make_buffer((size_t)spec.count * width, (size_t)spec.offsets[part] * width));
+        if (part <= G)
+            fill(&tensor, part, 1);
     }
-    fill(&tensor, P, 1);
-    fill(&tensor, G, 1);
+    if (spec.sparsity == OPTIM_SPARSE_LAZY_PER_ROW)
+        tensor.row_steps = make_buffer((size_t)(spec.count / spec.row_width) * sizeof(int64_t), 0);
     return tensor;
 }
 
+void give_rows(optim_tensor *tensor, optim_index_type index_type, const int64_t *indices,
+               int64_t count, const double *values) {
+    optim_rows *rows = make_scratch(sizeof *rows);
+    int32_t *narrow = make_scratch((size_t)count * sizeof *narrow);
+    for (int64_t i = 0; i < count; i++)
+        narrow[i] = (int32_t)indices[i];
+    *rows = (optim_rows){OPTIM_ROWS_INIT, .count = count, .index_type = index_type};
+    tensor->grad = NULL;
+    tensor->rows = rows;
+    if (count == 0)
+        return;
+    rows->indices = index_type == OPTIM_INDEX_I32
+                        ? make_copy(narrow, (size_t)count * sizeof *narrow)
+                        : make_copy(indices, (size_t)count * sizeof *indices);
+    rows->values = make_buffer((size_t)part_count(tensor, G) * part_width(tensor, G), 0);
+    put(tensor, G, values);
+}
+
 static double *values_of(const optim_tensor *tensor, enum part part) {
-    double *values = calloc((size_t)tensor->count + 1, sizeof *values);
+    double *values = calloc((size_t)part_count(tensor, part) + 1, sizeof *values);
     EXPECT(values);
     get(tensor, part, values);
     return values;
@@ -171,9 +205,9 @@ static double *values_of(const optim_tensor *tensor, enum part part) {
 
 void expect_all_near_at(const char *file, int line, const optim_tensor *tensor, enum part part,
                         double wanted, double tolerance) {
-    static const char *const names[PARTS] = {"p", "g", "m", "v", "vmax"};
+    static const char *const names[ALL_PARTS] = {"p", "g", "m", "v", "vmax", "master"};
     double *values = values_of(tensor, part);
-    for (int64_t i = 0; i < tensor->count; i++)
+    for (int64_t i = 0; i < part_count(tensor, part); i++)
         expect_near_at(file, line, names[part], values[i], wanted, tolerance);
     free(values);
 }
@@ -186,17 +220,19 @@ static uint64_t mixed(uint64_t hash, uint64_t bits) {
 uint64_t digest(const optim_tensor *tensors, int count) {
     uint64_t hash = 1;
     for (const optim_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
-        for (enum part part = P; part < PARTS; part++) {
+        for (enum part part = P; part < ALL_PARTS; part++) {
             if (!part_of(tensor, part))
                 continue;
             double *values = values_of(tensor, part);
-            for (int64_t i = 0; i < tensor->count; i++) {
+            for (int64_t i = 0; i < part_count(tensor, part); i++) {
                 uint64_t bits;
                 memcpy(&bits, &values[i], sizeof bits);
                 hash = mixed(hash, isnan(values[i]) ? UINT64_MAX : bits);
             }
             free(values);
         }
+        for (int64_t row = 0; tensor->row_steps && row * tensor->row_width < tensor->count; row++)
+            hash = mixed(hash, (uint64_t)row_steps_of(tensor, row));
         if (tensor->step)
             hash = mixed(hash, (uint64_t)steps_of(tensor));
     }
@@ -204,8 +240,8 @@ uint64_t digest(const optim_tensor *tensors, int count) {
 }
 
 optim_tensor without_state(optim_tensor tensor) {
-    tensor.moment1 = tensor.moment2 = tensor.moment2_max = NULL;
-    tensor.step = NULL;
+    tensor.moment1 = tensor.moment2 = tensor.moment2_max = tensor.master = NULL;
+    tensor.step = tensor.row_steps = NULL;
     return tensor;
 }
 

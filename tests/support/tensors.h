@@ -5,18 +5,28 @@
 #include "support/device.h"
 #include "support/expect.h"
 
-enum part { P, G, M, V, VMAX, PARTS };
+/* Every tensor has the first PARTS. W is the master, which only some have. */
+enum part { P, G, M, V, VMAX, PARTS, W = PARTS, ALL_PARTS };
 
 struct spec {
     int64_t count;
     optim_dtype dtype;
     int32_t group;
-    int offsets[PARTS]; /* in elements, from a 256-byte boundary */
+    optim_dtype grad_dtype;
+    optim_master master_format;
+    optim_sparsity sparsity;
+    int64_t row_width;
+    int offsets[ALL_PARTS]; /* in elements, from a 256-byte boundary */
 };
 
-/* Weights and gradient 1, and zeroed state of its own, moment2_max included. */
+/* Weights and gradient 1, and zeroed state of its own, moment2_max included. A sparse tensor
+ * starts without a gradient. */
 optim_tensor make_tensor(struct spec spec);
 #define TENSOR(...) make_tensor((struct spec){.count = __VA_ARGS__})
+
+/* Gives a sparse tensor these rows as its gradient. Its part G is then their values. */
+void give_rows(optim_tensor *tensor, optim_index_type index_type, const int64_t *indices,
+               int64_t count, const double *values);
 
 /* A zeroed device buffer between two sentinels. */
 void *make_buffer(size_t bytes, size_t offset_bytes);
@@ -32,6 +42,8 @@ void release_buffers(void);
 
 void *part_of(const optim_tensor *tensor, enum part part);
 void set_part(optim_tensor *tensor, enum part part, void *buffer);
+optim_dtype part_dtype(const optim_tensor *tensor, enum part part);
+int64_t part_count(const optim_tensor *tensor, enum part part);
 size_t part_width(const optim_tensor *tensor, enum part part);
 
 void put(const optim_tensor *tensor, enum part part, const double *values);
@@ -40,6 +52,7 @@ void fill(const optim_tensor *tensor, enum part part, double value);
 void get(const optim_tensor *tensor, enum part part, double *values);
 double at(const optim_tensor *tensor, enum part part, int64_t index);
 int64_t steps_of(const optim_tensor *tensor);
+int64_t row_steps_of(const optim_tensor *tensor, int64_t row);
 void set_steps(const optim_tensor *tensor, int64_t steps);
 
 /* Every element is within `tolerance` of `wanted`. */
