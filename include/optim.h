@@ -65,6 +65,34 @@ OPTIM_API const char *optim_version(void);
 typedef struct optim_optimizer optim_optimizer;
 typedef struct optim_context optim_context;
 
+/* How 16-bit weights keep updates that are too small for them. Like all state, a master starts as
+ * zeros, which stand for the weights as they are. A weight that you overwrite between steps wins
+ * over an f32 master, and keeps at most half a rounding step of an old remainder. */
+typedef enum optim_master {
+    OPTIM_MASTER_DEFAULT = 0, /* SPLIT16 for bf16 weights, F32 for f16, NONE for others */
+    OPTIM_MASTER_NONE = 1,    /* round to nearest, and lose them */
+    OPTIM_MASTER_F32 = 2,     /* an f32 copy, written back in the same pass */
+    /* For bf16 only: */
+    OPTIM_MASTER_SPLIT16 = 3,   /* a 2-byte remainder, which gives exactly the f32 copy's values */
+    OPTIM_MASTER_SPLIT8 = 4,    /* a 1-byte remainder, rounded stochastically */
+    OPTIM_MASTER_STOCHASTIC = 5 /* no master; the weights are rounded stochastically */
+} optim_master;
+
+/* How a moment is stored. moment2_max has the format of moment2. */
+typedef enum optim_format {
+    OPTIM_FORMAT_DEFAULT = 0,
+    OPTIM_FORMAT_FULL = 1, /* f32, or f64 for f64 weights, which can have no smaller format */
+    OPTIM_FORMAT_BF16 = 2,
+    OPTIM_FORMAT_8BIT = 3, /* and a byte for each block; under amsgrad, moment2 is bf16 instead */
+    OPTIM_FORMAT_NONE = 4  /* for moment1 only, whose group must then keep beta1 at 0 */
+} optim_format;
+
+/* With an 8-bit moment, `row_width` and `first_element` must be multiples of this. */
+#define OPTIM_BLOCK_ELEMENTS 16
+
+/* A group's bf16 or 8-bit moments are for its tensors of at least this many elements. */
+#define OPTIM_COMPACT_ELEMENTS 4096
+
 /* The hyperparameters of a group of tensors. With t counting a tensor's updates from 1:
  *
  *     g  = maximize ? -grad : grad
@@ -86,19 +114,31 @@ typedef struct optim_config {
     bool maximize;              /* climb the gradient */
     bool eps_before_correction; /* (sqrt(u) + eps) / sqrt(1 - beta2^t), as Keras does */
     bool no_bias_correction;    /* take both 1 - beta^t as 1 */
+
+    /* The formats of those tensors that name none and can take these. They cannot be changed. */
+    optim_master master_format;
+    optim_format moment1_format;
+    optim_format moment2_format;
+    uint64_t seed; /* of the rounding noise */
 } optim_config;
 
 /* PyTorch's defaults, as initializers. */
 #define OPTIM_ADAM_DEFAULTS                                                                        \
-    { sizeof(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.0, false, false, false, false, false }
+    {                                                                                              \
+        sizeof(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.0, false, false, false, false, false,      \
+            OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0                    \
+    }
 #define OPTIM_ADAMW_DEFAULTS                                                                       \
-    { sizeof(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.01, true, false, false, false, false }
+    {                                                                                              \
+        sizeof(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.01, true, false, false, false, false,      \
+            OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0                    \
+    }
 
 /* The same for languages without macros. Set config->size first. */
 OPTIM_API optim_status optim_adam_defaults(optim_config *config);
 OPTIM_API optim_status optim_adamw_defaults(optim_config *config);
 
-/* Arithmetic and moments are f64 for f64 weights, and f32 for all others. */
+/* Arithmetic is f64 for f64 weights, and f32 for all others. */
 typedef enum optim_dtype {
     OPTIM_DTYPE_DEFAULT = 0, /* f32 for weights; the weights' type for a gradient */
     OPTIM_F32 = 1,
@@ -106,14 +146,6 @@ typedef enum optim_dtype {
     OPTIM_F16 = 3,
     OPTIM_BF16 = 4
 } optim_dtype;
-
-/* How 16-bit weights keep updates that are too small for them. A weight that you overwrite between
- * steps wins over its master, so a master starts as zeros, like all state. */
-typedef enum optim_master {
-    OPTIM_MASTER_DEFAULT = 0, /* f32 for 16-bit weights; none for others */
-    OPTIM_MASTER_NONE = 1,    /* round to nearest, and lose them */
-    OPTIM_MASTER_F32 = 2      /* an f32 copy, written back in the same pass */
-} optim_master;
 
 /* What a step does with a gradient that lists only some rows. */
 typedef enum optim_sparsity {
@@ -153,15 +185,25 @@ typedef struct optim_tensor {
     int32_t group;          /* whose hyperparameters apply */
     optim_dtype dtype;
     optim_dtype grad_dtype;
-    optim_master master_format;
     bool frozen; /* never updated, and given no state until it is thawed */
+
+    /* The defaults follow the group. */
+    optim_master master_format;
+    optim_format moment1_format;
+    optim_format moment2_format;
+
+    /* Rounding noise depends on the seed, this key, t and the element's index, and on nothing else.
+     */
+    uint64_t noise_key;    /* 0 takes a hash of the name, or without one the id plus 1 */
+    int64_t first_element; /* for a shard: its place in the whole tensor */
 
     optim_sparsity sparsity;
     int64_t row_width;      /* for a sparse tensor: at least 1, and a divisor of `count` */
     const optim_rows *rows; /* a sparse gradient, in place of `grad`; copied */
 
     /* State. Leave all of it NULL and optim_add allocates it. To keep it in your own buffers, as
-     * the kernels require, give all that applies, zeroed before the first step. */
+     * the kernels require, give all that applies, zeroed before the first step. optim_get_layout
+     * gives the sizes. */
     void *moment1;      /* m */
     void *moment2;      /* v */
     void *moment2_max;  /* vmax; ignored unless the group has amsgrad */
@@ -171,6 +213,26 @@ typedef struct optim_tensor {
 } optim_tensor;
 
 #define OPTIM_TENSOR_INIT .size = sizeof(optim_tensor)
+
+/* The formats that a tensor would get in a group, and the bytes of each buffer of its state. A
+ * buffer of 0 bytes is not needed. */
+typedef struct optim_layout {
+    size_t size;
+    int64_t moment1_bytes;
+    int64_t moment2_bytes;
+    int64_t moment2_max_bytes;
+    int64_t master_bytes;
+    int64_t row_steps_bytes;
+    optim_master master_format;
+    optim_format moment1_format;
+    optim_format moment2_format;
+} optim_layout;
+
+#define OPTIM_LAYOUT_INIT .size = sizeof(optim_layout)
+
+/* It looks at none of the tensor's buffers, which may all be NULL. */
+OPTIM_API optim_status optim_get_layout(const optim_config *config, const optim_tensor *tensor,
+                                        optim_layout *layout);
 
 /* Makes an optimizer whose group 0 has `config`. A NULL context means the CPU with defaults. */
 OPTIM_API optim_status optim_create(optim_context *context, const optim_config *config,
@@ -204,7 +266,9 @@ OPTIM_API optim_status optim_get_config(const optim_optimizer *optimizer, int32_
                                         optim_config *config);
 
 /* Turning amsgrad on starts moment2_max as a copy of moment2, in a new buffer or in the one that
- * you gave with your own state. Turning it off frees the buffer if the optimizer allocated it. */
+ * you gave with your own state. Turning it off frees the buffer if the optimizer allocated it.
+ * Turning it on also widens an 8-bit moment2 to bf16 for good, which it refuses for your own state.
+ */
 OPTIM_API optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
                                         const optim_config *config);
 
@@ -246,14 +310,14 @@ typedef enum optim_state {
 } optim_state;
 
 /* Copy elements [first, first + count) of a state buffer to or from `values` in host memory:
- * doubles for an f64 tensor, floats for any other. */
+ * doubles for an f64 tensor, and floats for any other, whatever the format. Writing rounds to
+ * nearest, so a run can move to other formats. */
 OPTIM_API optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, optim_state state,
                                         int64_t first, int64_t count, void *values);
 OPTIM_API optim_status optim_write_state(optim_optimizer *optimizer, int64_t id, optim_state state,
                                          int64_t first, int64_t count, const void *values);
 
-/* Makes the master equal to the weights. Only needed where you have stored a weight that was there
- * already, and want the finer digits behind it gone too. */
+/* Makes the master exactly equal to the weights, after you have overwritten them. */
 OPTIM_API optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t id);
 
 /* The number of updates that a tensor has had. */
@@ -411,13 +475,14 @@ OPTIM_API optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id
  * After optim_prepare or a first step, a step can be captured. The graph keeps the gradient
  * pointers, the frozen set and the step options of that moment. Each replay takes the step counts,
  * hyperparameters and lr scales as they then are, so set those between replays, not during capture.
+ * A new value travels on the context's stream, so order a replay on another stream after it.
  *
  * From then on, calls that would free or move what the graph uses are refused: adding or removing,
  * optim_set_data, a first thaw, changing amsgrad, more sparse rows than before, and optim_destroy.
  */
 
-/* Promises that no graph with a step of this optimizer will be launched again, and so allows those
- * calls. Without a graph it does nothing. */
+/* Promises that no graph with a step of this optimizer is running or will be launched, and so
+ * allows those calls. Without a graph it does nothing. */
 OPTIM_API optim_status optim_release_graphs(optim_optimizer *optimizer);
 
 /* ---- Part 2: the context -------------------------------------------------------------------- */
@@ -488,8 +553,8 @@ OPTIM_API optim_status optim_context_create(const optim_context_options *options
                                             optim_context **context);
 
 /* Gives up your handle. The context lives on until its last optimizer is destroyed. NULL is
- * allowed. */
-OPTIM_API void optim_context_destroy(optim_context *context);
+ * allowed. The handle is gone after any status but OPTIM_ERROR_IN_GRAPH. */
+OPTIM_API optim_status optim_context_destroy(optim_context *context);
 
 /* The optimizer's context, borrowed: do not destroy it. NULL for a NULL optimizer. */
 OPTIM_API optim_context *optim_get_context(const optim_optimizer *optimizer);

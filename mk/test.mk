@@ -36,6 +36,10 @@ test-linear: $(BUILD)/test-blas
 .PHONY: test test-unit test-linear
 test: test-unit test-linear test-examples test-install ## run the tests
 
+.PHONY: tracking
+tracking: $(BUILD)/test-cpu ## show how closely compact moments follow f32
+	$(Q)SHOW_TRACKING=1 $< $(if $(filter criterion,$(RUNNER)),--jobs 1 --filter) 'tracking/*'
+
 test-unit: $(BUILD)/test-cpu
 	$(EMULATOR) $< $(TEST_ARGS)
 

@@ -67,7 +67,7 @@ struct backend {
     optim_status (*open)(struct device *device, const optim_context_options *options);
     int32_t (*thread_limit)(const struct device *device);
 
-    /* Memory of the device. `allocate` zeroes it. All but `release` are complete on return. */
+    /* Memory of the device. `allocate` zeroes it. Each waits for the stream. */
     optim_status (*allocate)(const struct device *device, size_t bytes, void **memory);
     optim_status (*release)(const struct device *device, void *memory, size_t bytes);
     optim_status (*zero)(const struct device *device, void *memory, size_t bytes);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/formats.h"
+
 optim_status check_struct_size(const char *type, size_t size, size_t known_size) {
     if (size == known_size)
         return OPTIM_OK;
@@ -18,6 +20,12 @@ optim_status check_count(const char *field, int64_t count, int64_t most) {
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_INVALID, "%s is %" PRId64 ", but must be from 0 to %" PRId64, field,
                 count, most);
+}
+
+optim_status check_enum(const char *field, const char *type, int value, int last) {
+    if (value >= 0 && value <= last)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID, "%s is %d, which is no %s", field, value, type);
 }
 
 optim_status check_non_negative(const char *field, double value) {
@@ -39,7 +47,8 @@ optim_status check_config(const optim_config *config) {
     TRY(check_beta("beta1", config->beta1));
     TRY(check_beta("beta2", config->beta2));
     TRY(check_non_negative("eps", config->eps));
-    return check_non_negative("weight_decay", config->weight_decay);
+    TRY(check_non_negative("weight_decay", config->weight_decay));
+    return check_config_formats(config);
 }
 
 optim_status check_group_config(const optim_config *config, int32_t group) {
@@ -81,7 +90,9 @@ const char *buffer_name(int buffer) {
                                                     [MOMENT1] = "moment1",
                                                     [MOMENT2] = "moment2",
                                                     [MOMENT2_MAX] = "moment2_max",
-                                                    [MASTER] = "master"};
+                                                    [MASTER] = "master",
+                                                    [MOMENT1_BASES] = "moment1",
+                                                    [MOMENT2_BASES] = "moment2"};
     return names[buffer];
 }
 

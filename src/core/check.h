@@ -13,6 +13,7 @@
 optim_status check_struct_size(const char *type, size_t size, size_t known_size);
 optim_status check_count(const char *field, int64_t count, int64_t most);
 optim_status check_non_negative(const char *field, double value);
+optim_status check_enum(const char *field, const char *type, int value, int last);
 optim_status check_config(const optim_config *config);
 
 /* A buffer of `count` elements. It may be NULL only when it is empty, or optional. */
@@ -20,9 +21,13 @@ optim_status check_buffer(const char *field, const void *buffer, int64_t count, 
 optim_status check_optional_buffer(const char *field, const void *buffer, int64_t count,
                                    int element_bytes);
 
+/* Checks all of a tensor but its buffers, and gives a slot without them. */
+optim_status check_description(const optim_tensor *tensor, const optim_config *config,
+                               struct slot *slot);
+
 /* Checks a tensor by itself, and gives its slot and record. The record borrows name and shape. */
-optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, bool needs_state,
-                          struct slot *slot, struct record *record);
+optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, int32_t id,
+                          bool needs_state, struct slot *slot, struct record *record);
 
 /* Checks a gradient for a slot. Either argument may be NULL, or both. */
 optim_status check_gradient(const struct slot *slot, void *dense, const optim_rows *rows,

@@ -3,6 +3,9 @@
 
 #include <inttypes.h>
 
+#include "core/formats.h"
+#include "core/names.h"
+
 /* The most that one step can cover. It also keeps every size in bytes far from overflow. */
 #if SIZE_MAX > UINT32_MAX
 #define MOST_ELEMENTS ((int64_t)INT32_MAX * CHUNK_ELEMENTS)
@@ -25,33 +28,6 @@ static optim_status check_shape(const optim_tensor *tensor) {
     if (product != tensor->count)
         return FAIL(OPTIM_ERROR_INVALID, "shape holds %" PRId64 " elements, but count is %" PRId64,
                     product, tensor->count);
-    return OPTIM_OK;
-}
-
-static optim_status check_enum(const char *field, const char *type, int value, int last) {
-    if (value >= 0 && value <= last)
-        return OPTIM_OK;
-    return FAIL(OPTIM_ERROR_INVALID, "%s is %d, which is no %s", field, value, type);
-}
-
-static optim_status check_layout(const optim_tensor *tensor, const optim_config *config,
-                                 struct layout *layout) {
-    TRY(check_enum("dtype", "optim_dtype", (int)tensor->dtype, OPTIM_BF16));
-    TRY(check_enum("grad_dtype", "optim_dtype", (int)tensor->grad_dtype, OPTIM_BF16));
-    TRY(check_enum("master_format", "optim_master", (int)tensor->master_format, OPTIM_MASTER_F32));
-    layout->weights = (uint8_t)(tensor->dtype ? tensor->dtype : OPTIM_F32);
-    layout->grad = tensor->grad_dtype ? (uint8_t)tensor->grad_dtype : layout->weights;
-    layout->amsgrad = config->amsgrad;
-    if ((layout->weights == OPTIM_F64) != (layout->grad == OPTIM_F64))
-        return FAIL(OPTIM_ERROR_UNSUPPORTED, "only one of dtype and grad_dtype is f64");
-
-    const bool narrow = dtype_bytes(layout->weights) == 2;
-    layout->master = (uint8_t)tensor->master_format;
-    if (layout->master == OPTIM_MASTER_DEFAULT)
-        layout->master = narrow ? OPTIM_MASTER_F32 : OPTIM_MASTER_NONE;
-    if (!narrow && layout->master != OPTIM_MASTER_NONE)
-        return FAIL(OPTIM_ERROR_UNSUPPORTED, "master_format is %d, but the weights are not 16-bit",
-                    layout->master);
     return OPTIM_OK;
 }
 
@@ -96,18 +72,20 @@ optim_status check_gradient(const struct slot *slot, void *dense, const optim_ro
 }
 
 static optim_status take_buffer(struct slot *slot, int buffer, void *memory) {
-    slot->buffers.of[buffer] = memory;
-    return check_buffer(buffer_name(buffer), memory, slot->count,
-                        element_bytes(slot->layout, buffer));
+    const int width = element_bytes(slot->layout, buffer);
+    if (width == 0)
+        return OPTIM_OK;
+    TRY(check_buffer(buffer_name(buffer), memory, (int64_t)state_bytes(slot, buffer) / width,
+                     width));
+    point_at_state(slot, buffer, memory);
+    return OPTIM_OK;
 }
 
 static optim_status take_state(const optim_tensor *tensor, struct slot *slot) {
     TRY(take_buffer(slot, MOMENT1, tensor->moment1));
     TRY(take_buffer(slot, MOMENT2, tensor->moment2));
-    if (slot->layout.amsgrad)
-        TRY(take_buffer(slot, MOMENT2_MAX, tensor->moment2_max));
-    if (element_bytes(slot->layout, MASTER))
-        TRY(take_buffer(slot, MASTER, tensor->master));
+    TRY(take_buffer(slot, MOMENT2_MAX, tensor->moment2_max));
+    TRY(take_buffer(slot, MASTER, tensor->master));
     if (row_step_bytes(slot)) {
         TRY(check_buffer("row_steps", tensor->row_steps, row_count_of(slot), sizeof(int64_t)));
         slot->row_steps = tensor->row_steps;
@@ -117,29 +95,41 @@ static optim_status take_state(const optim_tensor *tensor, struct slot *slot) {
     return OPTIM_OK;
 }
 
-optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, bool needs_state,
-                          struct slot *slot, struct record *record) {
-    if (tensor->group < 0 || tensor->group >= plan->engine.config_count)
-        return FAIL(OPTIM_ERROR_NOT_FOUND, "group is %" PRId32 ", but there are %" PRId32 " groups",
-                    tensor->group, plan->engine.config_count);
+optim_status check_description(const optim_tensor *tensor, const optim_config *config,
+                               struct slot *slot) {
     TRY(check_count("count", tensor->count, MOST_ELEMENTS));
+    TRY(check_count("first_element", tensor->first_element, INT64_MAX - tensor->count));
     TRY(check_shape(tensor));
     TRY(check_sparsity(tensor));
-
-    struct gradient gradient;
     *slot = (struct slot){.count = tensor->count,
                           .row_width = tensor->row_width,
                           .lr_scale = tensor->lr_scale ? *tensor->lr_scale : 1,
                           .group = tensor->group,
                           .sparsity = (int32_t)tensor->sparsity};
     TRY(check_non_negative("lr_scale", slot->lr_scale));
-    TRY(check_layout(tensor, &plan->engine.configs[tensor->group], &slot->layout));
+    return resolve_layout(tensor, config, &slot->layout);
+}
+
+static uint64_t noise_key_of(const optim_tensor *tensor, int32_t id) {
+    if (tensor->noise_key)
+        return tensor->noise_key;
+    return tensor->name ? hash_name(tensor->name) : (uint64_t)id + 1;
+}
+
+optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, int32_t id,
+                          bool needs_state, struct slot *slot, struct record *record) {
+    struct gradient gradient;
+    TRY(plan_check_group(plan, tensor->group));
+    TRY(check_description(tensor, &plan->engine.configs[tensor->group], slot));
+    const uint64_t noise_key =
+        needs_noise(slot->layout) ? noise_key_of(tensor, id) : tensor->noise_key;
+    slot->buffers.noise_position = noise_position_of(noise_key, tensor->first_element);
     TRY(take_buffer(slot, WEIGHTS, tensor->data));
     TRY(check_gradient(slot, tensor->grad, tensor->rows, &gradient));
 
-    const bool gives_state = tensor->moment1 || tensor->moment2 || tensor->step ||
-                             (slot->layout.amsgrad && tensor->moment2_max) ||
-                             (element_bytes(slot->layout, MASTER) && tensor->master) ||
+    const bool gives_state = (uses(slot->layout, MOMENT1) && tensor->moment1) || tensor->moment2 ||
+                             tensor->step || (slot->layout.amsgrad && tensor->moment2_max) ||
+                             (uses(slot->layout, MASTER) && tensor->master) ||
                              (row_step_bytes(slot) && tensor->row_steps);
     if (gives_state || (needs_state && !tensor->frozen))
         TRY(take_state(tensor, slot));
@@ -148,6 +138,8 @@ optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, b
                               .shape = tensor->shape,
                               .gradient = gradient,
                               .given_maximum = tensor->moment2_max,
+                              .noise_key = noise_key,
+                              .first_element = tensor->first_element,
                               .dims = tensor->dims,
                               .owns_state = !gives_state,
                               .frozen = tensor->frozen};

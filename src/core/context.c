@@ -76,13 +76,27 @@ optim_status optim_context_create(const optim_context_options *options, optim_co
     return OPTIM_OK;
 }
 
-void optim_context_destroy(optim_context *context) {
-    if (!context || atomic_fetch_sub(&context->holders, 1) > 1)
-        return;
+optim_status context_let_go(optim_context *context) {
+    if (atomic_fetch_sub(&context->holders, 1) > 1)
+        return OPTIM_OK;
     plan_release(&context->list_plan);
     const struct device device = context->device;
-    struct heap heap = {.device = &device};
+    struct heap heap = {.device = &device, .trouble = context->list_plan.engine.heap.trouble};
     heap_release(&heap, ON_HOST, &(struct block){context, sizeof *context});
+    return heap.trouble;
+}
+
+optim_status optim_context_destroy(optim_context *context) {
+    if (!context)
+        return OPTIM_OK;
+    const bool frees =
+        atomic_load(&context->holders) == 1 && context->list_plan.engine.heap.bytes[ON_DEVICE] > 0;
+    const optim_status allowed =
+        frees ? plan_allow_tuning(&context->list_plan, "destroy the context") : OPTIM_OK;
+    if (allowed == OPTIM_ERROR_IN_GRAPH)
+        return allowed;
+    const optim_status released = context_let_go(context);
+    return allowed != OPTIM_OK ? allowed : released;
 }
 
 optim_status optim_context_set_threads(optim_context *context, int32_t threads) {

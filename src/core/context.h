@@ -11,4 +11,7 @@ struct optim_context {
     struct plan list_plan; /* the list of the latest kernel call */
 };
 
+/* Drops one hold, and frees the context with the last. */
+optim_status context_let_go(optim_context *context);
+
 #endif

@@ -1,9 +1,8 @@
 /* An optimizer's hyperparameters. */
-#include <inttypes.h>
-
+#include "core/amsgrad.h"
 #include "core/check.h"
+#include "core/formats.h"
 #include "core/optimizer.h"
-#include "core/state.h"
 
 optim_status optim_adam_defaults(optim_config *config) {
     TRY(CHECK_STRUCT(config, optim_config));
@@ -17,14 +16,6 @@ optim_status optim_adamw_defaults(optim_config *config) {
     return OPTIM_OK;
 }
 
-static optim_status check_group(const optim_optimizer *optimizer, int32_t group) {
-    const int32_t count = optimizer->plan.engine.config_count;
-    if (group >= 0 && group < count)
-        return OPTIM_OK;
-    return FAIL(OPTIM_ERROR_NOT_FOUND, "group is %" PRId32 ", but there are %" PRId32 " groups",
-                group, count);
-}
-
 static optim_status select_groups(const optim_optimizer *optimizer, int32_t group,
                                   struct range *range) {
     REQUIRE(optimizer);
@@ -32,7 +23,7 @@ static optim_status select_groups(const optim_optimizer *optimizer, int32_t grou
         *range = (struct range){0, optimizer->plan.engine.config_count};
         return OPTIM_OK;
     }
-    TRY(check_group(optimizer, group));
+    TRY(plan_check_group(&optimizer->plan, group));
     *range = (struct range){group, group + 1};
     return OPTIM_OK;
 }
@@ -66,9 +57,27 @@ optim_status optim_set_lr(optim_optimizer *optimizer, int32_t group, double lr) 
 optim_status optim_get_config(const optim_optimizer *optimizer, int32_t group,
                               optim_config *config) {
     REQUIRE(optimizer);
-    TRY(check_group(optimizer, group));
+    TRY(plan_check_group(&optimizer->plan, group));
     TRY(CHECK_STRUCT(config, optim_config));
     *config = optimizer->plan.engine.configs[group];
+    return OPTIM_OK;
+}
+
+/* Fails if the state that the group's tensors have could not follow the new config. */
+static optim_status check_formats_stay(const struct plan *plan, int32_t group,
+                                       const optim_config *config) {
+    const optim_config *old = &plan->engine.configs[group];
+    if (config->master_format != old->master_format ||
+        config->moment1_format != old->moment1_format ||
+        config->moment2_format != old->moment2_format)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "the formats of group %d cannot be changed", group);
+    for (int32_t id = 0; old->beta1 == 0 && config->beta1 != 0 && id < plan->engine.slot_count;
+         id++) {
+        const struct slot *slot = &plan->engine.slots[id];
+        if (slot->group == group)
+            TRY(blame(check_beta1_for(slot->layout.moment1, config->beta1), id,
+                      plan->records[id].name));
+    }
     return OPTIM_OK;
 }
 
@@ -80,8 +89,10 @@ optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
     struct plan *plan = &optimizer->plan;
 
     bool switches_amsgrad = false;
-    for (int32_t i = range.first; i < range.end; i++)
+    for (int32_t i = range.first; i < range.end; i++) {
+        TRY(check_formats_stay(plan, i, config));
         switches_amsgrad |= plan->engine.configs[i].amsgrad != config->amsgrad;
+    }
     TRY(switches_amsgrad ? plan_allow_reshaping(plan, "change amsgrad")
                          : plan_allow_tuning(plan, "set hyperparameters"));
     if (switches_amsgrad && config->amsgrad)

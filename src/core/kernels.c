@@ -30,7 +30,7 @@ static optim_status load_configs(struct plan *plan, const optim_config *configs,
 static optim_status load_tensor(struct plan *plan, const optim_tensor *tensor, int32_t id) {
     struct slot slot;
     struct record record;
-    TRY(check_tensor(plan, tensor, true, &slot, &record));
+    TRY(check_tensor(plan, tensor, id, true, &slot, &record));
     const bool moved = !same_slot(&slot, &plan->engine.slots[id]);
     const bool regraded = !same_gradient(&record.gradient, &plan->records[id].gradient) ||
                           record.frozen != plan->records[id].frozen;

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "core/check.h"
+#include "core/formats.h"
 #include "core/optimizer.h"
 #include "core/overlap.h"
 #include "core/step.h"
@@ -27,7 +28,9 @@ static optim_status check_features(const struct slot *slot, const struct record 
         return FAIL(OPTIM_ERROR_INVALID,
                     "its shape has %" PRId64 " rows, but weights_in_by_out makes that %" PRId64,
                     record->shape[0], rows);
-    return OPTIM_OK;
+    return linear->weights_in_by_out
+               ? check_whole_blocks("out_features", linear->out_features, slot->layout)
+               : check_whole_blocks("in_features", linear->in_features, slot->layout);
 }
 
 static optim_status check_layer(const struct plan *plan, int32_t id, const optim_linear *linear) {

@@ -1,4 +1,5 @@
 #include "core/check.h"
+#include "core/formats.h"
 #include "core/optimizer.h"
 #include "core/state.h"
 
@@ -12,10 +13,10 @@ optim_status optim_get_memory(const optim_optimizer *optimizer, optim_memory *me
         const struct slot *slot = &plan->engine.slots[id];
         if (!plan->records[id].owns_state || !has_state(slot))
             continue;
-        sum.moment1 += (int64_t)buffer_bytes(slot, MOMENT1);
-        sum.moment2 += (int64_t)buffer_bytes(slot, MOMENT2);
-        sum.moment2_max += (int64_t)buffer_bytes(slot, MOMENT2_MAX);
-        sum.master += (int64_t)buffer_bytes(slot, MASTER);
+        sum.moment1 += (int64_t)state_bytes(slot, MOMENT1);
+        sum.moment2 += (int64_t)state_bytes(slot, MOMENT2);
+        sum.moment2_max += (int64_t)state_bytes(slot, MOMENT2_MAX);
+        sum.master += (int64_t)state_bytes(slot, MASTER);
         sum.row_steps += row_step_bytes(slot);
     }
     sum.on_gpu = plan->engine.device->ordinal == OPTIM_HOST ? 0 : held[ON_DEVICE];

@@ -6,8 +6,7 @@
 
 enum { FEWEST_CELLS = 16 };
 
-/* FNV-1a. */
-static uint64_t hash_name(const char *name) {
+uint64_t hash_name(const char *name) {
     uint64_t hash = 0xcbf29ce484222325U;
     for (; *name; name++)
         hash = (hash ^ (unsigned char)*name) * 0x100000001b3U;

@@ -9,6 +9,9 @@ struct name_index {
     size_t used;          /* removed tensors keep their cell until the table grows */
 };
 
+/* FNV-1a. It must never change, since it is the default key of the rounding noise. */
+uint64_t hash_name(const char *name);
+
 /* The id, or -1. */
 int32_t names_find(const struct name_index *index, const struct plan *plan, const char *name);
 

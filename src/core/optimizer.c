@@ -17,7 +17,7 @@ static optim_status create_empty(optim_context *context, optim_optimizer **optim
     const optim_status status =
         heap_allocate(&plan.engine.heap, ON_HOST, sizeof(optim_optimizer), &block);
     if (status != OPTIM_OK) {
-        optim_context_destroy(context);
+        context_let_go(context);
         return status;
     }
     *optimizer = block.memory;
@@ -34,8 +34,8 @@ static optim_status dismantle(optim_optimizer *optimizer) {
     plan_release(plan);
     struct heap heap = plan->engine.heap;
     heap_release(&heap, ON_HOST, &(struct block){optimizer, sizeof *optimizer});
-    optim_context_destroy(context);
-    return heap.trouble;
+    const optim_status let_go = context_let_go(context);
+    return heap.trouble != OPTIM_OK ? heap.trouble : let_go;
 }
 
 static optim_status fill(optim_optimizer *optimizer, const optim_config *configs,

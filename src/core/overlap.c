@@ -26,7 +26,7 @@ static struct extent extent_of(const struct plan *plan, int32_t id, int kind) {
         return (struct extent){rows->indices, rows->count * index_bytes(rows)};
     default:
         return (struct extent){kind == GRAD ? gradient->dense : slot->buffers.of[kind],
-                               slot->count * element_bytes(slot->layout, kind)};
+                               bytes_of_elements(slot->layout, kind, slot->count)};
     }
 }
 

@@ -136,3 +136,10 @@ optim_status plan_check_id(const struct plan *plan, int64_t id) {
         return FAIL(OPTIM_ERROR_NOT_FOUND, "tensor %" PRId64 " has been removed", id);
     return OPTIM_OK;
 }
+
+optim_status plan_check_group(const struct plan *plan, int32_t group) {
+    if (group >= 0 && group < plan->engine.config_count)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_NOT_FOUND, "group is %" PRId32 ", but there are %" PRId32 " groups",
+                group, plan->engine.config_count);
+}

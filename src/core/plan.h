@@ -18,11 +18,15 @@ struct record {
     struct gradient gradient;
     void *given_maximum;      /* the caller's moment2_max, kept for when AMSGrad is on */
     struct block description; /* the optimizer's copy of shape and name */
-    struct block state;       /* the optimizer's own, but for moment2_max, */
-    struct block maximum;     /* which is apart so that it can come and go */
-    uint64_t listing;         /* the latest subset that named the tensor */
+    /* The optimizer's own state. Only `state` is always there. */
+    struct block state, maximum;
+    struct block narrow_moment2, wide_moment2; /* an 8-bit one, and what AMSGrad makes of it */
+    uint64_t noise_key;
+    int64_t first_element;
+    uint64_t listing; /* the latest subset that named the tensor */
     int32_t dims;
     bool owns_state;
+    bool widening; /* only while AMSGrad is being turned on */
     bool frozen;
     bool removed;
 };
@@ -104,5 +108,6 @@ optim_status plan_copy(const struct plan *plan, void *to, const void *from, size
 
 /* Fails for a tensor that does not exist or has been removed. */
 optim_status plan_check_id(const struct plan *plan, int64_t id);
+optim_status plan_check_group(const struct plan *plan, int32_t group);
 
 #endif

@@ -8,16 +8,14 @@
 optim_status allocate_state(struct heap *heap, struct slot *slot, struct record *record);
 void release_state(struct heap *heap, struct record *record);
 
-/* For all tensors of the groups, or for none. */
-optim_status start_amsgrad(struct plan *plan, struct range groups);
-void stop_amsgrad(struct plan *plan, struct range groups);
+/* Gives one buffer a block of its own, and points the slot at it. */
+optim_status allocate_apart(struct heap *heap, struct slot *slot, int buffer, struct block *block);
+
+/* Where that buffer starts in its block. */
+void *state_in(const struct block *block, const struct slot *slot, int buffer);
 
 static inline bool has_state(const struct slot *slot) {
     return slot->step != NULL;
-}
-
-static inline size_t buffer_bytes(const struct slot *slot, int buffer) {
-    return (size_t)(slot->count * element_bytes(slot->layout, buffer));
 }
 
 #endif

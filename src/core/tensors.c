@@ -32,7 +32,7 @@ static optim_status append(optim_optimizer *optimizer, const optim_tensor *tenso
     const int32_t id = plan->engine.slot_count;
     struct slot slot;
     struct record record;
-    TRY(check_tensor(plan, tensor, needs_state, &slot, &record));
+    TRY(check_tensor(plan, tensor, id, needs_state, &slot, &record));
     TRY(plan_allow_reshaping(plan, "add a tensor"));
     TRY(check_slot_reach(plan, &slot));
     TRY(check_gradient_reach(plan, &slot, &record.gradient));
@@ -178,6 +178,10 @@ optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, opti
                              .dtype = (optim_dtype)slot->layout.weights,
                              .grad_dtype = (optim_dtype)slot->layout.grad,
                              .master_format = (optim_master)slot->layout.master,
+                             .moment1_format = (optim_format)slot->layout.moment1,
+                             .moment2_format = (optim_format)slot->layout.moment2,
+                             .noise_key = record->noise_key,
+                             .first_element = record->first_element,
                              .sparsity = (optim_sparsity)slot->sparsity,
                              .row_width = slot->row_width,
                              .rows = has_rows(&record->gradient) ? &record->gradient.rows : NULL,

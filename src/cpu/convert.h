@@ -5,9 +5,10 @@
 
 #include "cpu/loops.h"
 
-/* Buffers and values are padded. */
-void decode_master(const struct buffers *at, int64_t count, struct layout layout, float *values);
-void encode_master(const struct buffers *at, int64_t count, struct layout layout,
-                   const float *values);
+/* For a moment or the master. Buffers and values are padded, and start a block. */
+void decode_state(const struct buffers *at, int buffer, int64_t count, struct layout layout,
+                  float *values);
+void encode_state(const struct buffers *at, int buffer, int64_t count, struct layout layout,
+                  const float *values);
 
 #endif

@@ -8,6 +8,16 @@ LANEWISE reals square_root(reals x) {
     return IS_F64 ? (reals)_mm256_sqrt_pd((__m256d)x) : (reals)_mm256_sqrt_ps((__m256)x);
 }
 
+LANEWISE reals larger_or_second(reals a, reals b) {
+    return IS_F64 ? (reals)_mm256_max_pd((__m256d)a, (__m256d)b)
+                  : (reals)_mm256_max_ps((__m256)a, (__m256)b);
+}
+
+LANEWISE reals smaller_or_second(reals a, reals b) {
+    return IS_F64 ? (reals)_mm256_min_pd((__m256d)a, (__m256d)b)
+                  : (reals)_mm256_min_ps((__m256)a, (__m256)b);
+}
+
 #if PRECISION == 32
 
 LANEWISE words load_u16(const char *buffer, int64_t i) {
@@ -30,6 +40,26 @@ LANEWISE void store_f16(char *buffer, int64_t i, reals x) {
 
 LANEWISE reals rounded_to_f16(reals x) {
     return _mm256_cvtph_ps(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+LANEWISE words load_u8(const char *buffer, int64_t i) {
+    return (words)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(buffer + i)));
+}
+
+LANEWISE void store_u8(char *buffer, int64_t i, words x) {
+    const __m128i low = _mm256_castsi256_si128((__m256i)x);
+    const __m128i pairs = _mm_packus_epi32(low, _mm256_extracti128_si256((__m256i)x, 1));
+    _mm_storel_epi64((__m128i *)(buffer + i), _mm_packus_epi16(pairs, pairs));
+}
+
+LANEWISE words larger_halves(words a, words b) {
+    return (words)_mm256_max_epu16((__m256i)a, (__m256i)b);
+}
+
+LANEWISE words largest_halves(words x) {
+    x = larger_halves(x, (words)_mm256_permute2x128_si256((__m256i)x, (__m256i)x, 1));
+    x = larger_halves(x, (words)_mm256_shuffle_epi32((__m256i)x, 0x4e));
+    return larger_halves(x, (words)_mm256_shuffle_epi32((__m256i)x, 0xb1));
 }
 
 #endif

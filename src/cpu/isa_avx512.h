@@ -8,6 +8,16 @@ LANEWISE reals square_root(reals x) {
     return IS_F64 ? (reals)_mm512_sqrt_pd((__m512d)x) : (reals)_mm512_sqrt_ps((__m512)x);
 }
 
+LANEWISE reals larger_or_second(reals a, reals b) {
+    return IS_F64 ? (reals)_mm512_max_pd((__m512d)a, (__m512d)b)
+                  : (reals)_mm512_max_ps((__m512)a, (__m512)b);
+}
+
+LANEWISE reals smaller_or_second(reals a, reals b) {
+    return IS_F64 ? (reals)_mm512_min_pd((__m512d)a, (__m512d)b)
+                  : (reals)_mm512_min_ps((__m512)a, (__m512)b);
+}
+
 #if PRECISION == 32
 
 /* The masked form, since GCC's plain one trips -Wsign-conversion when it is a macro. */
@@ -33,6 +43,25 @@ LANEWISE void store_f16(char *buffer, int64_t i, reals x) {
 
 LANEWISE reals rounded_to_f16(reals x) {
     return _mm512_cvtph_ps(to_f16(x));
+}
+
+LANEWISE words load_u8(const char *buffer, int64_t i) {
+    return (words)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(buffer + i)));
+}
+
+LANEWISE void store_u8(char *buffer, int64_t i, words x) {
+    _mm_storeu_si128((__m128i *)(buffer + i), _mm512_cvtepi32_epi8((__m512i)x));
+}
+
+LANEWISE words larger_halves(words a, words b) {
+    return (words)_mm512_max_epu16((__m512i)a, (__m512i)b);
+}
+
+LANEWISE words largest_halves(words x) {
+    x = larger_halves(x, (words)_mm512_shuffle_i32x4((__m512i)x, (__m512i)x, 0x4e));
+    x = larger_halves(x, (words)_mm512_shuffle_i32x4((__m512i)x, (__m512i)x, 0xb1));
+    x = larger_halves(x, (words)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_BADC));
+    return larger_halves(x, (words)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_CDAB));
 }
 
 #endif

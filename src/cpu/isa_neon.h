@@ -8,6 +8,14 @@ LANEWISE reals square_root(reals x) {
     return IS_F64 ? (reals)vsqrtq_f64((float64x2_t)x) : (reals)vsqrtq_f32((float32x4_t)x);
 }
 
+LANEWISE reals larger_or_second(reals a, reals b) {
+    return choose(a > b, a, b);
+}
+
+LANEWISE reals smaller_or_second(reals a, reals b) {
+    return choose(a < b, a, b);
+}
+
 #if PRECISION == 32
 
 LANEWISE words load_u16(const char *buffer, int64_t i) {
@@ -28,6 +36,28 @@ LANEWISE void store_f16(char *buffer, int64_t i, reals x) {
 
 LANEWISE reals rounded_to_f16(reals x) {
     return vcvt_f32_f16(vcvt_f16_f32(x));
+}
+
+LANEWISE words load_u8(const char *buffer, int64_t i) {
+    uint32_t four;
+    memcpy(&four, buffer + i, sizeof four);
+    return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(four))));
+}
+
+LANEWISE void store_u8(char *buffer, int64_t i, words x) {
+    const uint16x4_t pairs = vmovn_u32(x);
+    const uint32_t four =
+        vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(pairs, pairs))), 0);
+    memcpy(buffer + i, &four, sizeof four);
+}
+
+LANEWISE words larger_halves(words a, words b) {
+    return (words)vmaxq_u16((uint16x8_t)a, (uint16x8_t)b);
+}
+
+LANEWISE words largest_halves(words x) {
+    x = larger_halves(x, vextq_u32(x, x, 2));
+    return larger_halves(x, vrev64q_u32(x));
 }
 
 #endif

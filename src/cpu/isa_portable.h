@@ -13,11 +13,20 @@ LANEWISE reals square_root(reals x) {
     return x;
 }
 
+LANEWISE reals larger_or_second(reals a, reals b) {
+    return choose(a > b, a, b);
+}
+
+LANEWISE reals smaller_or_second(reals a, reals b) {
+    return choose(a < b, a, b);
+}
+
 #if PRECISION == 32
 
 #include "cpu/half.h"
 
 typedef uint16_t half_words __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef uint8_t quarter_words __attribute__((vector_size(VECTOR_BYTES / 4)));
 
 LANEWISE words load_u16(const char *buffer, int64_t i) {
     half_words narrow;
@@ -40,6 +49,30 @@ LANEWISE void store_f16(char *buffer, int64_t i, reals x) {
 
 LANEWISE reals rounded_to_f16(reals x) {
     return widened_half(narrowed_half(x));
+}
+
+LANEWISE words load_u8(const char *buffer, int64_t i) {
+    quarter_words narrow;
+    memcpy(&narrow, buffer + i, sizeof narrow);
+    return __builtin_convertvector(narrow, words);
+}
+
+LANEWISE void store_u8(char *buffer, int64_t i, words x) {
+    const quarter_words narrow = __builtin_convertvector(x, quarter_words);
+    memcpy(buffer + i, &narrow, sizeof narrow);
+}
+
+LANEWISE words larger_halves(words a, words b) {
+    typedef int16_t halves __attribute__((vector_size(VECTOR_BYTES)));
+    return bits_of(choose((lane_mask)((halves)a > (halves)b), from_bits(a), from_bits(b)));
+}
+
+LANEWISE words largest_halves(words x) {
+    words largest = x;
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        largest = larger_halves(largest, splat_word(x[lane]));
+    return largest;
 }
 
 #endif

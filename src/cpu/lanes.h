@@ -1,5 +1,10 @@
 /* The lane primitives that the compiler's vector types give every instruction set, for vectors of
- * VECTOR_BYTES and reals of PRECISION bits. */
+ * VECTOR_BYTES and reals of PRECISION bits. Each isa_*.h adds the rest:
+ *
+ *     load_u8, load_u16       zero-extend; the stores are given values that fit
+ *     larger_halves           the larger of each pair of 16-bit halves, all of them below 2^15
+ *     largest_halves          that across all lanes, in every lane
+ */
 #ifndef CPU_LANES_H
 #define CPU_LANES_H
 
@@ -57,9 +62,13 @@ LANEWISE void add_products(double *sums, reals a, reals b) {
     *(doubles *)sums += __builtin_convertvector(a, doubles) * __builtin_convertvector(b, doubles);
 }
 
-#if PRECISION == 32
-
 typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
+
+LANEWISE words splat_word(uint32_t x) {
+    return (words){0} + x;
+}
+
+#if PRECISION == 32
 
 LANEWISE words bits_of(reals x) {
     return (words)x;
@@ -67,6 +76,18 @@ LANEWISE words bits_of(reals x) {
 
 LANEWISE reals from_bits(words bits) {
     return (reals)bits;
+}
+
+LANEWISE words lane_indices(void) {
+    words indices = {0};
+    UNROLLED
+    for (unsigned lane = 0; lane < LANES; lane++)
+        indices[lane] = lane;
+    return indices;
+}
+
+LANEWISE uint32_t first_lane(words x) {
+    return x[0];
 }
 
 #endif

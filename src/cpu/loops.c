@@ -12,25 +12,49 @@
 #endif
 enum {
     DTYPE = IS_F64 ? OPTIM_F64 : OPTIM_F32,
+    /* In f32 this is also a block. */
     LINE_ELEMENTS = CACHE_LINE_BYTES / sizeof(real),
+    LINE_VECTORS = LINE_ELEMENTS / LANES,
     /* The hardware prefetcher stops at each page, and knows nothing of the next tensor. */
     PREFETCH_ELEMENTS = AHEAD / sizeof(real),
     /* A single stream needs as many lines under way as the update has in all. */
     MEASURE_PREFETCH_BYTES = 4096
 };
 
-/* Updates `count` elements, a whole number of cache lines, while it prefetches as many. */
+/* Stores the 8-bit moments of the block at `i`, if the layout has any. */
+LANEWISE void finish_block(const struct buffers *at, int64_t i, struct layout layout,
+                           const struct levels levels[LINE_VECTORS]) {
+#if PRECISION == 32
+    if (!has_blocks(layout))
+        return;
+    words highest = levels[0].both;
+    UNROLLED
+    for (int k = 1; k < LINE_VECTORS; k++)
+        highest = larger_halves(highest, levels[k].both);
+    highest = largest_halves(highest);
+    UNROLLED
+    for (int64_t k = 0; k < LINE_VECTORS; k++)
+        store_codes(at, i + k * LANES, layout, levels[k], highest);
+#else
+    (void)at, (void)i, (void)layout, (void)levels;
+#endif
+}
+
+/* Updates `count` elements, a whole number of lines, while it prefetches as many. */
 LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t count,
                            struct layout layout, const struct rule *rule) {
-    for (int64_t i = 0; i < count; i += LINE_ELEMENTS) {
+    for (int64_t line = 0; line < count / LINE_ELEMENTS; line++) {
+        const int64_t i = line * LINE_ELEMENTS;
+        struct levels levels[LINE_VECTORS];
         UNROLLED
-        for (int b = 0; b < BUFFER_KINDS; b++)
-            if (element_bytes(layout, b))
+        for (int b = 0; b < MOMENT1_BASES; b++)
+            if (uses(layout, b))
                 __builtin_prefetch((const void *)((uintptr_t)ahead.of[b] +
-                                                  (uintptr_t)(i * element_bytes(layout, b))));
+                                                  (uintptr_t)offset_of_element(layout, b, i)));
         UNROLLED
-        for (int lane = 0; lane < LINE_ELEMENTS; lane += LANES)
-            update_lanes(&at, i + lane, layout, rule);
+        for (int64_t k = 0; k < LINE_VECTORS; k++)
+            levels[k] = update_lanes(&at, i + k * LANES, layout, rule);
+        finish_block(&at, i, layout, levels);
     }
 }
 
@@ -38,7 +62,8 @@ LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t coun
 LANEWISE void update_whole_lines(const struct run *run, int64_t count, struct layout layout,
                                  const struct coefficients *coefficients) {
     const struct rule rule = rule_from(coefficients);
-    const int64_t last_part = lesser(count, PREFETCH_ELEMENTS);
+    const int64_t last_part =
+        lesser(count, (int64_t)PREFETCH_ELEMENTS * (has_compact_moments(layout) ? 2 : 1));
     struct buffers at = run->buffers;
     struct buffers ahead = advanced(at, layout, last_part);
     int64_t part = count - last_part;
@@ -62,9 +87,10 @@ static __attribute__((noinline)) void update_tail(const struct run *run, int64_t
     _Alignas(CACHE_LINE_BYTES) char padded[BUFFER_KINDS][CACHE_LINE_BYTES] = {{0}};
     const struct buffers tail = advanced(run->buffers, run->layout, first);
     struct run copy = *run;
+    copy.buffers.noise_position = tail.noise_position;
     size_t bytes[BUFFER_KINDS];
     for (int b = 0; b < BUFFER_KINDS; b++) {
-        bytes[b] = (size_t)((run->count - first) * element_bytes(run->layout, b));
+        bytes[b] = (size_t)bytes_of_elements(run->layout, b, run->count - first);
         copy.buffers.of[b] = padded[b];
         if (bytes[b])
             memcpy(padded[b], tail.of[b], bytes[b]);
@@ -75,22 +101,26 @@ static __attribute__((noinline)) void update_tail(const struct run *run, int64_t
             memcpy(tail.of[b], padded[b], bytes[b]);
 }
 
-/* Takes the loop that is specialized for this dtype and master, if the run has them. */
-LANEWISE bool update_if(int dtype, int master, const struct run *run, int64_t count,
-                        const struct coefficients *coefficients) {
-    if (!same_layout(run->layout, uniform_layout(dtype, master, run->layout.amsgrad)))
-        return false;
-    if (run->layout.amsgrad)
-        update_whole_lines(run, count, uniform_layout(dtype, master, true), coefficients);
-    else
-        update_whole_lines(run, count, uniform_layout(dtype, master, false), coefficients);
-    return true;
+/* Returns false if no specialized loop has the run's layout. */
+LANEWISE bool update_hot_layout(const struct run *run, int64_t count,
+                                const struct coefficients *coefficients) {
+    bool found = false;
+    UNROLLED
+    for (int index = 0; index < (IS_F64 ? 2 : HOT_LAYOUTS); index++) {
+        const struct layout layout =
+            IS_F64 ? uniform_layout(OPTIM_F64, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, index)
+                   : hot_layout(index);
+        if (!found && same_layout(run->layout, layout)) {
+            update_whole_lines(run, count, layout, coefficients);
+            found = true;
+        }
+    }
+    return found;
 }
 
 static void update(const struct run *run, const struct coefficients *coefficients) {
     const int64_t whole = run->count - run->count % LINE_ELEMENTS;
-    if (!update_if(DTYPE, OPTIM_MASTER_NONE, run, whole, coefficients) &&
-        (IS_F64 || !update_if(OPTIM_BF16, OPTIM_MASTER_F32, run, whole, coefficients)))
+    if (whole > 0 && !update_hot_layout(run, whole, coefficients))
         update_any_layout(run, whole, coefficients);
     if (whole < run->count)
         update_tail(run, whole, coefficients);
@@ -106,7 +136,7 @@ LANEWISE reals load_last_grad(const char *grad, int64_t first, int64_t end, stru
 
 LANEWISE void measure_as(int dtype, const char *grad, int64_t count, double scale,
                          struct lane_sums *sums) {
-    const struct layout layout = uniform_layout(dtype, OPTIM_MASTER_NONE, false);
+    const struct layout layout = layout_of_grad(dtype);
     const reals scales = splat((real)scale);
     reals largest = splat(0);
     int64_t i = 0;
@@ -142,16 +172,33 @@ static void add_grad(char *values, const char *grad, int64_t count, struct layou
     }
 }
 
-static void decode_master(const struct buffers *at, int64_t count, struct layout layout,
-                          char *values) {
+static void decode(const struct buffers *at, int buffer, int64_t count, struct layout layout,
+                   char *values) {
     for (int64_t i = 0; i < count; i += LANES)
-        store_reals(values, i, load_weights(at, i, layout));
+        store_reals(values, i,
+                    buffer == MASTER ? load_weights(at, i, layout)
+                                     : load_moment(at, buffer, i, layout));
 }
 
-static void encode_master(const struct buffers *at, int64_t count, struct layout layout,
-                          const char *values) {
-    for (int64_t i = 0; i < count; i += LANES)
-        store_weights(at, i, layout, load_reals(values, i));
+static void encode(const struct buffers *at, int buffer, int64_t count, struct layout layout,
+                   const char *values) {
+    const struct noise noise = no_noise();
+    /* The other moment's codes must stay. */
+    if (buffer != MOMENT1)
+        layout.moment1 = OPTIM_FORMAT_NONE;
+    if (buffer == MOMENT1 || buffer == MASTER)
+        layout.moment2 = OPTIM_FORMAT_NONE;
+    for (int64_t i = 0; i < count; i += LINE_ELEMENTS) {
+        struct levels levels[LINE_VECTORS] = {0};
+        for (int64_t k = 0; k < LINE_VECTORS; k++) {
+            const reals x = load_reals(values, i + k * LANES);
+            if (buffer == MASTER)
+                store_weights(at, i + k * LANES, layout, x, &noise);
+            else
+                store_moment(at, buffer, i + k * LANES, layout, x, &noise, &levels[k]);
+        }
+        finish_block(at, i, layout, levels);
+    }
 }
 
-const struct loops LOOPS = {update, measure, add_grad, decode_master, encode_master};
+const struct loops LOOPS = {update, measure, add_grad, decode, encode};

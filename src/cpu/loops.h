@@ -20,7 +20,7 @@ struct lane_sums {
 };
 
 /* A buffer that is said to be padded has room up to a multiple of this many elements. */
-enum { PADDING_ELEMENTS = 16 };
+enum { PADDING_ELEMENTS = BLOCK_ELEMENTS };
 
 /* All of them expect fp_mode_set(true). A value is a float, or a double under f64. */
 struct loops {
@@ -30,11 +30,11 @@ struct loops {
                     struct lane_sums *sums);
     /* Adds a gradient to padded values. */
     void (*add_grad)(char *values, const char *grad, int64_t count, struct layout layout);
-    /* Between padded values and the master weights in padded buffers. */
-    void (*decode_master)(const struct buffers *at, int64_t count, struct layout layout,
-                          char *values);
-    void (*encode_master)(const struct buffers *at, int64_t count, struct layout layout,
-                          const char *values);
+    /* Between padded values and a moment or the master, in padded buffers that start a block. */
+    void (*decode)(const struct buffers *at, int buffer, int64_t count, struct layout layout,
+                   char *values);
+    void (*encode)(const struct buffers *at, int buffer, int64_t count, struct layout layout,
+                   const char *values);
 };
 
 #endif

@@ -48,3 +48,8 @@ LANEWISE reals divide(reals a, reals b) {
 LANEWISE reals maximum(reals a, reals b) {
     return choose((a > b) | is_nan(a), a, b);
 }
+
+/* To [-limit, limit]. A NaN stays. */
+LANEWISE reals clamped(reals x, reals limit) {
+    return larger_or_second(-limit, smaller_or_second(limit, x));
+}

@@ -4,6 +4,7 @@
 #define FUSED_COEFFICIENTS_H
 
 #include "fused/decision.h"
+#include "fused/noise.h"
 
 /* Each is already rounded to the precision of the update. */
 struct coefficients {
@@ -16,6 +17,9 @@ struct coefficients {
     double one_minus_beta2;
     double eps;
     double step_size;
+    double longest_direction;
+    uint32_t noise_offset;
+    uint32_t noise_step;
     bool shifts_grad;
     bool couples_decay;
     bool forgets_moment1;
@@ -52,6 +56,14 @@ SHARED double in_precision(double value, bool f64) {
     return fabs(rounded) < smallest_normal(f64) ? 0 : rounded;
 }
 
+/* The most that |m| / sqrt(v) can be in exact arithmetic, by Cauchy and Schwarz. Compact moments
+ * are held to it, since their rounding could take them past it. */
+SHARED double longest_direction(double beta1, double beta2) {
+    if (beta1 > 0 && beta1 * beta1 >= beta2)
+        return (double)INFINITY;
+    return (1 - beta1) / sqrt((1 - beta2) * (beta1 > 0 ? 1 - beta1 * beta1 / beta2 : 1));
+}
+
 SHARED struct coefficients coefficients_for(const optim_config *config, double lr_scale, int64_t t,
                                             const struct decision *decision, bool f64) {
     const double grad_factor = decision->grad_factor;
@@ -86,6 +98,10 @@ SHARED struct coefficients coefficients_for(const optim_config *config, double l
     c.eps = in_precision(config->eps * (config->eps_before_correction ? 1 : root_correction2), f64);
     if (c.eps == 0 && config->eps > 0)
         c.eps = smallest; /* or a zero gradient would give 0 / 0 */
+
+    c.longest_direction = in_precision(longest_direction(config->beta1, config->beta2), f64);
+    c.noise_offset = noise_offset_of(config->seed);
+    c.noise_step = (uint32_t)t;
     return c;
 }
 

@@ -1,16 +1,46 @@
-/* Each number format as a load and a store around the rule.
+/* Each number format as a load and a store around the rule in f32. docs/formats.md defines them.
  *
- * Included once for each precision, so it has no guard. For f32, the target also defines `words`
- * (a uint32_t in each lane), bits_of, from_bits, load_u16, store_u16, load_f16, store_f16 and
- * rounded_to_f16. */
+ * Included after fused/arithmetic.h, so it has no guard. The target also defines
+ * lane_indices, first_lane, bits_of, from_bits, larger_halves, rounded_to_f16, and a
+ * load and a store for each of u8, u16 and f16. `i` is an element's index. */
 
-#if PRECISION == 32
+/* A random fraction of 2^32 in each lane, for each thing that is rounded. */
+struct noise {
+    words weights, moment1, moment2;
+};
 
-/* To nearest, ties to even. The carry would turn some NaNs into numbers. */
-LANEWISE reals rounded_to_bf16(reals x) {
-    const words bits = bits_of(x);
-    const reals rounded = from_bits((bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U);
-    return choose(is_nan(x), splat(NAN), rounded);
+LANEWISE struct noise no_noise(void) {
+    const struct noise noise = {splat_word(HALF_TURN), splat_word(HALF_TURN),
+                                splat_word(HALF_TURN)};
+    return noise;
+}
+
+LANEWISE struct noise noise_at(const struct buffers *at, int64_t i, uint32_t offset, uint32_t t) {
+    const uint32_t position = (uint32_t)(at->noise_position + (uint64_t)i) + offset;
+    const words spread = lane_indices() * PHASE_SPREAD + position * PHASE_SPREAD;
+    const words phase = (spread ^ spread >> 15) * PHASE_MIX;
+    const struct noise noise = {phase + t * WEIGHT_TURN, phase + t * MOMENT1_TURN,
+                                phase + t * MOMENT2_TURN};
+    return noise;
+}
+
+/* The bits, with any NaN made one that a carry from below cannot turn into a number. */
+LANEWISE words roundable_bits(reals x) {
+    return bits_of(choose(is_nan(x), from_bits(splat_word(0x7fc00000U)), x));
+}
+
+/* Adds noise below the lowest `dropped` bits. Cutting those off then rounds without bias, and
+ * leaves a number that needs no rounding as it is. */
+LANEWISE words dithered(reals x, words noise, int dropped) {
+    return roundable_bits(x) + (noise >> (32 - dropped));
+}
+
+/* -- Weights and gradients. */
+
+/* To nearest, ties to even. */
+LANEWISE words nearest_bf16(reals x) {
+    const words bits = roundable_bits(x);
+    return (bits + 0x7fffU + (bits >> 16 & 1U)) >> 16;
 }
 
 LANEWISE reals load_as(int dtype, const char *buffer, int64_t i) {
@@ -21,7 +51,7 @@ LANEWISE reals load_as(int dtype, const char *buffer, int64_t i) {
 
 LANEWISE void store_as(int dtype, char *buffer, int64_t i, reals x) {
     if (dtype == OPTIM_BF16)
-        store_u16(buffer, i, bits_of(rounded_to_bf16(x)) >> 16);
+        store_u16(buffer, i, nearest_bf16(x));
     else if (dtype == OPTIM_F16)
         store_f16(buffer, i, x);
     else
@@ -29,40 +59,117 @@ LANEWISE void store_as(int dtype, char *buffer, int64_t i, reals x) {
 }
 
 /* A master that no longer rounds to its weight is stale: the caller has overwritten the weight. */
+LANEWISE reals with_master(reals weights, reals master, int dtype) {
+    const words shown =
+        dtype == OPTIM_F16 ? bits_of(rounded_to_f16(master)) : nearest_bf16(master) << 16;
+    return choose(shown == bits_of(weights), master, weights);
+}
+
+/* `remainder` is a signed 16-bit number. One left from before the caller overwrote the weight is
+ * within half a step of it, unless it makes a NaN of a zero or an infinity. */
+LANEWISE reals with_remainder(reals weights, words remainder) {
+    const reals joined = from_bits(bits_of(weights) + (remainder ^ 0x8000U) - 0x8000U);
+    return choose(is_nan(joined), weights, joined);
+}
+
 LANEWISE reals load_weights(const struct buffers *at, int64_t i, struct layout layout) {
     const reals weights = load_as(layout.weights, at->of[WEIGHTS], i);
-    if (layout.master != OPTIM_MASTER_F32)
-        return weights;
-    const reals master = load_reals(at->of[MASTER], i);
-    const reals shown =
-        layout.weights == OPTIM_F16 ? rounded_to_f16(master) : rounded_to_bf16(master);
-    return choose(bits_of(shown) == bits_of(weights), master, weights);
-}
-
-#else
-
-LANEWISE reals load_as(int dtype, const char *buffer, int64_t i) {
-    (void)dtype;
-    return load_reals(buffer, i);
-}
-
-LANEWISE void store_as(int dtype, char *buffer, int64_t i, reals x) {
-    (void)dtype;
-    store_reals(buffer, i, x);
-}
-
-LANEWISE reals load_weights(const struct buffers *at, int64_t i, struct layout layout) {
-    return load_as(layout.weights, at->of[WEIGHTS], i);
-}
-
-#endif
-
-LANEWISE void store_weights(const struct buffers *at, int64_t i, struct layout layout, reals x) {
-    store_as(layout.weights, at->of[WEIGHTS], i, x);
     if (layout.master == OPTIM_MASTER_F32)
-        store_reals(at->of[MASTER], i, x);
+        return with_master(weights, load_reals(at->of[MASTER], i), layout.weights);
+    if (layout.master == OPTIM_MASTER_SPLIT16)
+        return with_remainder(weights, load_u16(at->of[MASTER], i));
+    if (layout.master == OPTIM_MASTER_SPLIT8)
+        return with_remainder(weights, load_u8(at->of[MASTER], i) << 8);
+    return weights;
 }
 
-LANEWISE reals load_grad(const char *grad, int64_t i, struct layout layout) {
-    return layout.grad == NO_GRAD ? splat(0) : flushed(load_as(layout.grad, grad, i));
+LANEWISE void store_weights(const struct buffers *at, int64_t i, struct layout layout, reals x,
+                            const struct noise *noise) {
+    if (layout.master == OPTIM_MASTER_STOCHASTIC) {
+        store_u16(at->of[WEIGHTS], i, dithered(x, noise->weights, 16) >> 16);
+    } else if (layout.master == OPTIM_MASTER_SPLIT16) {
+        const words bits = roundable_bits(x);
+        store_u16(at->of[WEIGHTS], i, (bits + 0x8000U) >> 16);
+        store_u16(at->of[MASTER], i, bits & 0xffffU);
+    } else if (layout.master == OPTIM_MASTER_SPLIT8) {
+        const words bits = dithered(x, noise->weights, 8);
+        store_u16(at->of[WEIGHTS], i, (bits + 0x8000U) >> 16);
+        store_u8(at->of[MASTER], i, bits >> 8 & 0xffU);
+    } else {
+        store_as(layout.weights, at->of[WEIGHTS], i, x);
+        if (layout.master == OPTIM_MASTER_F32)
+            store_reals(at->of[MASTER], i, x);
+    }
+}
+
+/* -- Moments.
+ *
+ * An 8-bit moment is a float cut to three bits of fraction: a "level", eight to an octave. Its code
+ * is the level less that of the block's base octave. The grid never moves, so only what falls below
+ * a block's reach is changed by its neighbours. */
+
+enum { LEVEL_SHIFT = 20 };
+
+/* The 8-bit moments of some lanes, until their block's base is known. */
+struct levels {
+    words both; /* of |m| in the low half, and of v in the high */
+    words sign; /* of m, as it stands in a code */
+};
+
+LANEWISE reals load_code(const struct buffers *at, int moment, int64_t i) {
+    const uint32_t base = ((const uint8_t *)at->of[bases_of(moment)])[(uint64_t)i / BLOCK_ELEMENTS];
+    const words code = load_u8(at->of[moment], i);
+    const words size = moment == MOMENT1 ? code & 0x7fU : code;
+    const words sign = (code ^ size) << 24;
+    return choose(size == 0U, splat(0), from_bits(((size << LEVEL_SHIFT) + (base << 23)) | sign));
+}
+
+LANEWISE reals load_moment(const struct buffers *at, int moment, int64_t i, struct layout layout) {
+    const int format = format_of(layout, moment);
+    if (format == OPTIM_FORMAT_NONE)
+        return splat(0);
+    if (format == OPTIM_FORMAT_8BIT)
+        return load_code(at, moment, i);
+    return load_as(format == OPTIM_FORMAT_BF16 ? OPTIM_BF16 : OPTIM_F32, at->of[moment], i);
+}
+
+/* v and its maximum take the same noise, so that the maximum is always a value that v has had. */
+LANEWISE void store_moment(const struct buffers *at, int moment, int64_t i, struct layout layout,
+                           reals x, const struct noise *noise, struct levels *levels) {
+    const int format = format_of(layout, moment);
+    const words mine = moment == MOMENT1 ? noise->moment1 : noise->moment2;
+    if (format == OPTIM_FORMAT_FULL) {
+        store_reals(at->of[moment], i, x);
+    } else if (format == OPTIM_FORMAT_BF16) {
+        store_u16(at->of[moment], i, dithered(x, mine, 16) >> 16);
+    } else if (format == OPTIM_FORMAT_8BIT && moment == MOMENT1) {
+        const words level = dithered(x, mine, LEVEL_SHIFT) >> LEVEL_SHIFT;
+        levels->both |= level & 0x7ffU;
+        levels->sign = level >> 4 & 0x80U;
+    } else if (format == OPTIM_FORMAT_8BIT) {
+        levels->both |= dithered(x, mine, LEVEL_SHIFT) >> (LEVEL_SHIFT - 16) & 0x07ff0000U;
+    }
+}
+
+/* `highest` is the larger_halves of the whole block's levels. Below the base, m becomes zero, and a
+ * v that is not zero takes the lowest code: both can only shorten a step. */
+LANEWISE void store_codes(const struct buffers *at, int64_t i, struct layout layout,
+                          struct levels levels, words highest) {
+    const words reach = splat_word(31U * 8 << 16 | 15U * 8);
+    const words bases = larger_halves(highest & 0x07f807f8U, reach) - reach;
+    const words lowest =
+        bits_of(choose(levels.both >> 16 == 0U, from_bits(bases), from_bits(bases + 0x10000U)));
+    const words codes = larger_halves(levels.both, lowest) - bases;
+    if (layout.moment1 == OPTIM_FORMAT_8BIT)
+        store_u8(at->of[MOMENT1], i, (codes & 0x7fU) | levels.sign);
+    if (layout.moment2 == OPTIM_FORMAT_8BIT)
+        store_u8(at->of[MOMENT2], i, codes >> 16);
+
+    if ((uint64_t)i % BLOCK_ELEMENTS != 0)
+        return;
+    const uint32_t octaves = first_lane(bases) >> 3;
+    if (layout.moment1 == OPTIM_FORMAT_8BIT)
+        ((uint8_t *)at->of[MOMENT1_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)octaves;
+    if (layout.moment2 == OPTIM_FORMAT_8BIT)
+        ((uint8_t *)at->of[MOMENT2_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)(octaves >> 16);
 }

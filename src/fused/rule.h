@@ -5,7 +5,8 @@
 /* `struct coefficients`, with each value in every lane. */
 struct rule {
     reals grad_factor, grad_shift, coupled_decay, weight_keep;
-    reals one_minus_beta1, beta2, one_minus_beta2, eps, step_size;
+    reals one_minus_beta1, beta2, one_minus_beta2, eps, step_size, longest_direction;
+    uint32_t noise_offset, noise_step;
     bool shifts_grad, couples_decay, forgets_moment1, zeroes_grad;
 };
 
@@ -13,7 +14,7 @@ struct values {
     reals p, g, m, v, vmax;
 };
 
-LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad) {
+LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad, bool bounded) {
     reals g = mul(r->grad_factor, x.g);
     if (r->shifts_grad)
         g = mul(r->grad_shift, g);
@@ -25,7 +26,9 @@ LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad)
     if (amsgrad)
         x.vmax = maximum(x.vmax, x.v);
 
-    const reals direction = divide(x.m, add(square_root(amsgrad ? x.vmax : x.v), r->eps));
+    reals direction = divide(x.m, add(square_root(amsgrad ? x.vmax : x.v), r->eps));
+    if (bounded)
+        direction = clamped(direction, r->longest_direction);
     x.p = sub(mul(r->weight_keep, x.p), mul(r->step_size, direction));
     return x;
 }
@@ -41,6 +44,9 @@ LANEWISE struct rule rule_from(const struct coefficients *c) {
     r.one_minus_beta2 = splat((real)c->one_minus_beta2);
     r.eps = splat((real)c->eps);
     r.step_size = splat((real)c->step_size);
+    r.longest_direction = splat((real)c->longest_direction);
+    r.noise_offset = c->noise_offset;
+    r.noise_step = c->noise_step;
     r.shifts_grad = c->shifts_grad;
     r.couples_decay = c->couples_decay;
     r.forgets_moment1 = c->forgets_moment1;

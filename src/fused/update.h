@@ -4,43 +4,60 @@
  *
  *     PRECISION                32 or 64
  *     real, reals, REAL_MIN    the scalar type, LANES of them, and its smallest normal value
+ *     words, splat_word        a uint32_t in each lane
  *     HARDWARE_FLUSH           an `enum flush`
- *     splat, choose, magnitude, is_nan, square_root, load_reals, store_reals, add_products
+ *     splat, choose, magnitude, is_nan, square_root, load_reals, store_reals, add_products,
+ *     larger_or_second (a > b ? a : b) and smaller_or_second
  */
 #include "fused/arithmetic.h"
-#include "fused/formats.h"
 #include "fused/rule.h"
 
-/* Updates elements [i, i + LANES) with the gradient `g`. */
-LANEWISE void update_lanes_with(reals g, const struct buffers *at, int64_t i, struct layout layout,
-                                const struct rule *rule) {
+#if PRECISION == 32
+#include "fused/formats.h"
+#else
+#include "fused/formats_f64.h"
+#endif
+
+LANEWISE reals load_grad(const char *grad, int64_t i, struct layout layout) {
+    return layout.grad == NO_GRAD ? splat(0) : flushed(load_as(layout.grad, grad, i));
+}
+
+/* Updates elements [i, i + LANES) with the gradient `g`. If the layout has blocks, the caller must
+ * gather the levels of a whole block and pass them to store_codes. */
+LANEWISE struct levels update_lanes_with(reals g, const struct buffers *at, int64_t i,
+                                         struct layout layout, const struct rule *rule) {
     struct values x;
     x.g = g;
     x.p = flushed(load_weights(at, i, layout));
-    x.m = flushed(load_reals(at->of[MOMENT1], i));
-    x.v = flushed(load_reals(at->of[MOMENT2], i));
-    x.vmax = layout.amsgrad ? flushed(load_reals(at->of[MOMENT2_MAX], i)) : splat(0);
+    x.m = flushed(load_moment(at, MOMENT1, i, layout));
+    x.v = flushed(load_moment(at, MOMENT2, i, layout));
+    x.vmax = flushed(load_moment(at, MOMENT2_MAX, i, layout));
 
-    x = adam(x, rule, layout.amsgrad);
+    x = adam(x, rule, layout.amsgrad, has_compact_moments(layout));
 
-    store_weights(at, i, layout, x.p);
-    store_reals(at->of[MOMENT1], i, x.m);
-    store_reals(at->of[MOMENT2], i, x.v);
-    if (layout.amsgrad)
-        store_reals(at->of[MOMENT2_MAX], i, x.vmax);
+    const struct noise noise =
+        needs_noise(layout) ? noise_at(at, i, rule->noise_offset, rule->noise_step) : no_noise();
+    struct levels levels = {splat_word(0), splat_word(0)};
+    store_weights(at, i, layout, x.p, &noise);
+    store_moment(at, MOMENT1, i, layout, x.m, &noise, &levels);
+    store_moment(at, MOMENT2, i, layout, x.v, &noise, &levels);
+    store_moment(at, MOMENT2_MAX, i, layout, x.vmax, &noise, &levels);
+    return levels;
 }
 
 /* The same with the gradient in its buffer. */
-LANEWISE void update_lanes(const struct buffers *at, int64_t i, struct layout layout,
-                           const struct rule *rule) {
-    update_lanes_with(load_grad(at->of[GRAD], i, layout), at, i, layout, rule);
+LANEWISE struct levels update_lanes(const struct buffers *at, int64_t i, struct layout layout,
+                                    const struct rule *rule) {
+    const struct levels levels =
+        update_lanes_with(load_grad(at->of[GRAD], i, layout), at, i, layout, rule);
     if (rule->zeroes_grad && layout.grad != NO_GRAD)
         store_as(layout.grad, at->of[GRAD], i, splat(0));
+    return levels;
 }
 
 /* Adds each lane's square to its sum. `scale` is from scale_for. A NaN shows in the sum alone. */
 LANEWISE void measure_lanes(reals g, reals scale, double *sums, reals *largest) {
-    *largest = choose(magnitude(g) > *largest, magnitude(g), *largest);
+    *largest = larger_or_second(magnitude(g), *largest);
     if (PRECISION == 32) {
         add_products(sums, g, g);
     } else {

@@ -45,41 +45,45 @@ optim_status refuse_capture(const struct device *device, const char *action) {
     return OPTIM_OK;
 }
 
-optim_status allocate(const struct device *device, size_t bytes, void **memory) {
+/* Runs `action` on the device, and waits for the stream. */
+template <class Action> static optim_status complete(const struct device *device, Action action) {
     return on_device(device, [&] {
-        void *fresh = nullptr;
-        TRY(vendor::allocate(bytes, device->has_pool, device->stream, &fresh));
-        const optim_status status = zero(device, fresh, bytes);
-        if (status == OPTIM_OK)
-            *memory = fresh;
-        else
-            TRY(release(device, fresh, bytes));
-        return status;
+        return vendor::despite_other_captures([&] {
+            TRY(action());
+            return vendor::wait(device->stream);
+        });
     });
+}
+
+optim_status allocate(const struct device *device, size_t bytes, void **memory) {
+    void *fresh = nullptr;
+    const optim_status status = complete(device, [&] {
+        TRY(vendor::allocate(bytes, device->has_pool, device->stream, &fresh));
+        return vendor::queue_zero(fresh, bytes, device->stream);
+    });
+    if (status == OPTIM_OK)
+        *memory = fresh;
+    else if (fresh)
+        TRY(release(device, fresh, bytes));
+    return status;
 }
 
 optim_status release(const struct device *device, void *memory, size_t /* bytes */) {
-    return on_device(device,
-                     [&] { return vendor::release(memory, device->has_pool, device->stream); });
+    return complete(device,
+                    [&] { return vendor::release(memory, device->has_pool, device->stream); });
 }
 
 optim_status zero(const struct device *device, void *memory, size_t bytes) {
-    return on_device(device, [&] {
-        TRY(vendor::queue_zero(memory, bytes, device->stream));
-        return vendor::wait(device->stream);
-    });
+    return complete(device, [&] { return vendor::queue_zero(memory, bytes, device->stream); });
 }
 
 optim_status copy(const struct device *device, void *to, const void *from, size_t bytes) {
-    return on_device(device, [&] {
-        TRY(refuse_capture(device, "read or write state or a report"));
-        TRY(vendor::queue_copy(to, from, bytes, device->stream));
-        return vendor::wait(device->stream);
-    });
+    TRY(refuse_capture(device, "read or write state or a report"));
+    return complete(device, [&] { return vendor::queue_copy(to, from, bytes, device->stream); });
 }
 
 optim_status wait(const struct device *device) {
-    return on_device(device, [&] { return vendor::wait(device->stream); });
+    return complete(device, [] { return OPTIM_OK; });
 }
 
 optim_status check_memory(const struct device *device, const char *field, const void *memory) {

@@ -14,6 +14,14 @@ LANEWISE reals choose(bool condition, reals yes, reals no) {
     return condition ? yes : no;
 }
 
+LANEWISE reals larger_or_second(reals a, reals b) {
+    return a > b ? a : b;
+}
+
+LANEWISE reals smaller_or_second(reals a, reals b) {
+    return a < b ? a : b;
+}
+
 LANEWISE reals magnitude(reals x) {
     return sizeof x == sizeof(float) ? (real)fabsf((float)x) : (real)fabs((double)x);
 }
@@ -40,6 +48,21 @@ LANEWISE void add_products(double *sums, reals a, reals b) {
 
 #include "fused/update.h"
 
+/* For threads that take one element each, in order. A block's threads must all call it, even those
+ * past the end of the tensor, which give no levels. */
+LANEWISE void finish_block(const struct buffers *at, int64_t i, bool inside, struct layout layout,
+                           struct levels levels) {
+#if PRECISION == 32
+    if (!has_blocks(layout))
+        return;
+    const words highest = largest_halves(levels.both, BLOCK_ELEMENTS);
+    if (inside)
+        store_codes(at, i, layout, levels, highest);
+#else
+    (void)at, (void)i, (void)inside, (void)layout, (void)levels;
+#endif
+}
+
 /* Lets a template take the precision as an argument. */
 struct precision {
     using scalar = real;
@@ -49,14 +72,17 @@ struct precision {
         return rule_from(coefficients);
     }
 
-    LANEWISE void update(const struct buffers *at, int64_t i, struct layout layout,
+    LANEWISE void update(const struct buffers *at, int64_t i, bool inside, struct layout layout,
                          const constants *constants) {
-        update_lanes(at, i, layout, constants);
+        struct levels levels = {};
+        if (inside)
+            levels = update_lanes(at, i, layout, constants);
+        finish_block(at, i, inside, layout, levels);
     }
 
     LANEWISE void update_with(real g, const struct buffers *at, int64_t i, struct layout layout,
                               const constants *constants) {
-        update_lanes_with(g, at, i, layout, constants);
+        finish_block(at, i, true, layout, update_lanes_with(g, at, i, layout, constants));
     }
 
     LANEWISE void measure(real g, real scale, double *squares, real *largest) {

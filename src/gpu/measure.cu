@@ -77,9 +77,8 @@ LANEWISE lane_sum sum_lane(int count, double scale, Element element) {
 
 template <class Precision, int DTYPE>
 LANEWISE lane_sum sum_dense(const char *grad, int count, double scale) {
-    return sum_lane<Precision, 16>(count, scale, [=](int i) {
-        return Precision::grad(grad, i, uniform_layout(DTYPE, OPTIM_MASTER_NONE, false));
-    });
+    return sum_lane<Precision, 16>(
+        count, scale, [=](int i) { return Precision::grad(grad, i, layout_of_grad(DTYPE)); });
 }
 
 template <class Precision>

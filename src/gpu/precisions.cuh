@@ -21,9 +21,14 @@ template <class T> LANEWISE void write_at(char *buffer, int64_t i, T value) {
     reinterpret_cast<element<T> *>(buffer)[i].value = value;
 }
 
+using words = uint32_t;
+
+LANEWISE words splat_word(uint32_t x) {
+    return x;
+}
+
 namespace f32 {
 using real = float;
-using words = uint32_t;
 constexpr real REAL_MIN = FLT_MIN;
 
 LANEWISE words bits_of(real x) {
@@ -36,6 +41,35 @@ LANEWISE real from_bits(words bits) {
     real x;
     memcpy(&x, &bits, sizeof x);
     return x;
+}
+
+LANEWISE words lane_indices() {
+    return 0;
+}
+
+LANEWISE uint32_t first_lane(words x) {
+    return x;
+}
+
+LANEWISE words larger_halves(words a, words b) {
+    const words low = (a & 0xffffU) > (b & 0xffffU) ? a : b;
+    return ((a > b ? a : b) & 0xffff0000U) | (low & 0xffffU);
+}
+
+/* That across the `team` threads that share a block. */
+LANEWISE words largest_halves(words x, int team) {
+    UNROLLED
+    for (int gap = team / 2; gap > 0; gap /= 2)
+        x = larger_halves(x, vendor::from_partner_lane(x, gap, team));
+    return x;
+}
+
+LANEWISE words load_u8(const char *buffer, int64_t i) {
+    return read_at<uint8_t>(buffer, i);
+}
+
+LANEWISE void store_u8(char *buffer, int64_t i, words x) {
+    write_at(buffer, i, (uint8_t)x);
 }
 
 LANEWISE words load_u16(const char *buffer, int64_t i) {

@@ -22,52 +22,76 @@ LANEWISE int head_of(const char *start, int bytes) {
 LANEWISE bool all_aligned(const struct buffers &at, struct layout layout) {
     bool aligned = true;
     UNROLLED
-    for (int b = 0; b < BUFFER_KINDS; b++)
-        aligned = aligned && (!element_bytes(layout, b) || misalignment(at.of[b]) == 0);
+    for (int b = 0; b < MOMENT1_BASES; b++)
+        aligned = aligned && (!uses(layout, b) || misalignment(at.of[b]) == 0);
     return aligned;
 }
 
-/* The elements that a thread holds at once: a word of f32. Holding a word of a 16-bit buffer would
- * mean two of each f32 one, and a warp would then ask for each sector of those twice. */
+/* The elements that a thread holds at once: a word of f32. Holding a word of a narrower buffer
+ * would mean several of each f32 one, and a warp would then ask for each sector of those
+ * repeatedly. */
 constexpr int PACK = WORD_BYTES / sizeof(float);
 
-LANEWISE vendor::word load_pack(const char *address, int element_bytes) {
-    if (element_bytes == sizeof(float))
+LANEWISE vendor::word load_pack(const char *address, int64_t bytes) {
+    if (bytes == WORD_BYTES)
         return vendor::load_word(address);
+    if (bytes == 1)
+        return {vendor::load_word<uint8_t>(address), 0, 0, 0};
+    if (bytes == sizeof(uint32_t))
+        return {vendor::load_word<uint32_t>(address), 0, 0, 0};
     const vendor::half_word half = vendor::load_word<vendor::half_word>(address);
     return {half.x, half.y, 0, 0};
 }
 
-LANEWISE void store_pack(char *address, int element_bytes, vendor::word pack) {
-    if (element_bytes == sizeof(float))
+LANEWISE void store_pack(char *address, int64_t bytes, vendor::word pack) {
+    if (bytes == WORD_BYTES)
         vendor::store_word(address, pack);
+    else if (bytes == 1)
+        vendor::store_word(address, (uint8_t)pack.x);
+    else if (bytes == sizeof(uint32_t))
+        vendor::store_word(address, pack.x);
     else
         vendor::store_word(address, vendor::half_word{pack.x, pack.y});
 }
 
+LANEWISE void update_pack(const struct buffers *held, struct layout layout, const f32::rule *rule) {
+    f32::levels levels[PACK];
+    words highest = 0;
+    UNROLLED
+    for (int i = 0; i < PACK; i++) {
+        levels[i] = f32::update_lanes(held, i, layout, rule);
+        highest = f32::larger_halves(highest, levels[i].both);
+    }
+    if (!has_blocks(layout))
+        return;
+    highest = f32::largest_halves(highest, BLOCK_ELEMENTS / PACK);
+    UNROLLED
+    for (int i = 0; i < PACK; i++)
+        f32::store_codes(held, i, layout, levels[i], highest);
+}
+
 /* The fast way, for aligned buffers and a constant layout that is not f64. Returns how many
- * elements it did, which is all but a part of a pack. */
+ * elements it did, which is all but a part of a pack or of a block. */
 LANEWISE int sweep_in_registers(const struct buffers &at, int count, struct layout layout,
                                 const struct coefficients *coefficients) {
-    const auto constants = f32::precision::prepare(coefficients);
-    const int whole = count - count % PACK;
+    const f32::rule rule = f32::rule_from(coefficients);
+    const int whole = count - count % (has_blocks(layout) ? BLOCK_ELEMENTS : PACK);
     for (int first = (int)threadIdx.x * PACK; first < whole; first += BLOCK_THREADS * PACK) {
         const struct buffers source = advanced(at, layout, first);
         vendor::word packs[BUFFER_KINDS];
-        struct buffers held;
+        struct buffers held = source;
         UNROLLED
         for (int b = 0; b < BUFFER_KINDS; b++) {
             held.of[b] = reinterpret_cast<char *>(&packs[b]);
-            if (element_bytes(layout, b))
-                packs[b] = load_pack(source.of[b], element_bytes(layout, b));
+            if (uses(layout, b))
+                packs[b] = load_pack(source.of[b], bytes_of_elements(layout, b, PACK));
         }
-        UNROLLED
-        for (int i = 0; i < PACK; i++)
-            f32::precision::update(&held, i, layout, &constants);
+        update_pack(&held, layout, &rule);
         UNROLLED
         for (int b = 0; b < BUFFER_KINDS; b++)
-            if (is_written(layout, b, constants.zeroes_grad))
-                store_pack(source.of[b], element_bytes(layout, b), packs[b]);
+            if (is_written(layout, b, rule.zeroes_grad) &&
+                (!holds_bases(b) || first % BLOCK_ELEMENTS == 0))
+                store_pack(source.of[b], bytes_of_elements(layout, b, PACK), packs[b]);
     }
     return whole;
 }
@@ -100,17 +124,17 @@ LANEWISE share share_of(const tiles *tile, int buffer) {
     return {thread < words ? head + thread * WORD_BYTES : -1, byte < bytes ? byte : -1};
 }
 
-LANEWISE void stage_in(tiles *tile) {
+/* For buffers [FIRST, END), every load is under way before the first is needed. */
+template <int FIRST, int END> LANEWISE void stage_in(tiles *tile) {
     vendor::word words[BUFFER_KINDS] = {};
-    /* Every load is under way before the first is needed. */
     UNROLLED
-    for (int b = 0; b < BUFFER_KINDS; b++) {
+    for (int b = FIRST; b < END; b++) {
         const share mine = share_of(tile, b);
         if (mine.word >= 0)
             words[b] = vendor::load_word(tile->source.of[b] + mine.word);
     }
     UNROLLED
-    for (int b = 0; b < BUFFER_KINDS; b++) {
+    for (int b = FIRST; b < END; b++) {
         const share mine = share_of(tile, b);
         if (mine.word >= 0)
             *reinterpret_cast<vendor::word *>(staged(tile, b) + mine.word) = words[b];
@@ -138,12 +162,13 @@ LANEWISE void update_tile(tiles *tile, int count, struct layout layout,
                           const struct coefficients *coefficients) {
     const auto constants = Precision::prepare(coefficients);
     struct buffers held;
+    held.noise_position = tile->source.noise_position;
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++)
         held.of[b] = staged(tile, b);
     ROLLED
-    for (int i = (int)threadIdx.x; i < count; i += BLOCK_THREADS)
-        Precision::update(&held, i, layout, &constants);
+    for (int i = (int)threadIdx.x; i - i % BLOCK_ELEMENTS < count; i += BLOCK_THREADS)
+        Precision::update(&held, i, i < count, layout, &constants);
 }
 
 /* The general way, for elements [first, end) in any layout, with each buffer at an offset of its
@@ -156,11 +181,15 @@ LANEWISE void sweep_through_tiles(const struct buffers &at, int first, int end,
     for (; first < end; first += tile_elements) {
         const int count = end - first < tile_elements ? end - first : tile_elements;
         if (const int b = (int)threadIdx.x; b < BUFFER_KINDS) {
-            tile->source.of[b] = at.of[b] + (int64_t)first * element_bytes(layout, b);
-            tile->bytes[b] = count * element_bytes(layout, b);
+            tile->source.of[b] = at.of[b] + offset_of_element(layout, b, first);
+            tile->bytes[b] = (int)bytes_of_elements(layout, b, count);
+        } else if (b == BUFFER_KINDS) {
+            tile->source.noise_position = at.noise_position + (uint64_t)first;
         }
         __syncthreads();
-        stage_in(tile);
+        stage_in<0, MOMENT1_BASES>(tile);
+        if (has_blocks(layout))
+            stage_in<MOMENT1_BASES, BUFFER_KINDS>(tile);
         __syncthreads();
         if (is_f64)
             update_tile<f64::precision>(tile, count, layout, coefficients);

@@ -50,22 +50,16 @@ LANEWISE void assign(const step_arguments &step, assignment *task) {
                                           slot->layout.weights == OPTIM_F64);
 }
 
-/* The fast way, if the task has this dtype and master. Returns how many elements it did. */
-template <int DTYPE, int MASTER_FORMAT> LANEWISE int sweep_if(const assignment &task) {
-    if (!same_layout(task.layout, uniform_layout(DTYPE, MASTER_FORMAT, task.layout.amsgrad)))
-        return 0;
-    if (task.layout.amsgrad)
-        return sweep_in_registers(task.buffers, task.count,
-                                  uniform_layout(DTYPE, MASTER_FORMAT, true), &task.coefficients);
-    return sweep_in_registers(task.buffers, task.count, uniform_layout(DTYPE, MASTER_FORMAT, false),
-                              &task.coefficients);
-}
-
-LANEWISE int sweep_hot_layout(const assignment &task) {
-    if (!all_aligned(task.buffers, task.layout))
-        return 0;
-    return sweep_if<OPTIM_F32, OPTIM_MASTER_NONE>(task) +
-           sweep_if<OPTIM_BF16, OPTIM_MASTER_F32>(task);
+/* Returns how many elements the fast way did. */
+template <int INDEX = 0> LANEWISE int sweep_hot_layout(const assignment &task) {
+    if (same_layout(task.layout, hot_layout(INDEX)))
+        return all_aligned(task.buffers, hot_layout(INDEX))
+                   ? sweep_in_registers(task.buffers, task.count, hot_layout(INDEX),
+                                        &task.coefficients)
+                   : 0;
+    if constexpr (INDEX + 1 < HOT_LAYOUTS)
+        return sweep_hot_layout<INDEX + 1>(task);
+    return 0;
 }
 
 /* Three blocks on a multiprocessor keep several times the bytes in flight that HBM needs, and leave

@@ -34,9 +34,12 @@ template <class Word> static __device__ __forceinline__ void store_word(void *ad
     __stcg(static_cast<Word *>(address), value);
 }
 
-/* The value of the lane whose index differs by `mask`. The whole warp must call it. */
-template <class T> static __device__ __forceinline__ T from_partner_lane(T value, int mask) {
-    return __shfl_xor_sync(0xffffffffU, value, mask);
+/* The value of the lane whose index differs by `gap`. It must be called by all the `team` lanes
+ * around this one: an aligned power of two. */
+template <class T>
+static __device__ __forceinline__ T from_partner_lane(T value, int gap, int team = WARP_LANES) {
+    const unsigned first = threadIdx.x % WARP_LANES / (unsigned)team * (unsigned)team;
+    return __shfl_xor_sync(0xffffffffU >> (WARP_LANES - team) << first, value, gap);
 }
 
 static __device__ __forceinline__ float from_f16(uint16_t bits) {
@@ -63,6 +66,8 @@ static inline optim_status status_for(cudaError_t error) {
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorUnsupportedPtxVersion:
         return OPTIM_ERROR_UNSUPPORTED;
+    case cudaErrorStreamCaptureImplicit:
+        return OPTIM_ERROR_IN_GRAPH;
     default:
         return OPTIM_ERROR_DEVICE;
     }
@@ -135,6 +140,15 @@ static inline optim_status is_capturing(void *stream, bool *capturing) {
     TRY(VENDOR_CALL(cudaStreamIsCapturing, as_stream(stream), &capture));
     *capturing = capture != cudaStreamCaptureStatusNone;
     return OPTIM_OK;
+}
+
+/* Runs calls that wait or allocate. By default they would break a capture on any other stream. */
+template <class Action> static optim_status despite_other_captures(Action action) {
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    TRY(VENDOR_CALL(cudaThreadExchangeStreamCaptureMode, &mode));
+    const optim_status status = action();
+    TRY(VENDOR_CALL(cudaThreadExchangeStreamCaptureMode, &mode));
+    return status;
 }
 
 /* The runtime copies `arguments` before this returns, into the queue or into the graph. */

@@ -75,16 +75,22 @@ static void step_between_guard_pages(optim_context *context, optim_dtype dtype) 
         optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = variant / 4 + 1, .dtype = dtype,
                                .step = &step};
         config.amsgrad = variant / 2 % 2;
-        for (enum part part = P; part < ALL_PARTS; part++) {
-            const size_t bytes = (size_t)tensor.count * part_width(&tensor, part);
-            set_part(&tensor, part, pages + (2 * part + 1) * page + (at_end ? page - bytes : 0));
-            fill(&tensor, part, part <= G);
+        if (dtype == OPTIM_BF16) {
+            tensor.master_format = OPTIM_MASTER_SPLIT8;
+            tensor.moment1_format = OPTIM_FORMAT_8BIT;
+            tensor.moment2_format = config.amsgrad ? OPTIM_FORMAT_BF16 : OPTIM_FORMAT_8BIT;
         }
+        for (enum part part = P; part < ALL_PARTS; part++) {
+            const size_t bytes = part_bytes(&tensor, part);
+            set_part(&tensor, part, pages + (2 * part + 1) * page + (at_end ? page - bytes : 0));
+            memset(part_of(&tensor, part), 0, bytes);
+        }
+        fill(&tensor, G, 1);
         OK(optim_adam_fused(
             context, &config, 1, &tensor, 1,
             &(optim_step_options){OPTIM_STEP_OPTIONS_INIT, .check_finite = true, .zero_grad = true},
             NULL));
-        ALL_NEAR(&tensor, M, 0.1, 1e-7);
+        ALL_NEAR(&tensor, M, 0.1, dtype == OPTIM_BF16 ? 0x1p-7 : 1e-7);
     }
     munmap(pages, total);
 }

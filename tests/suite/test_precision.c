@@ -50,7 +50,7 @@ Test(precision, a_master_keeps_the_decay_that_rounding_would_lose) {
     for (int with_master = 0; with_master < 2; with_master++) {
         const optim_tensor tensor =
             TENSOR(20, OPTIM_BF16,
-                   .master_format = with_master ? OPTIM_MASTER_DEFAULT : OPTIM_MASTER_NONE);
+                   .master_format = with_master ? OPTIM_MASTER_SPLIT16 : OPTIM_MASTER_NONE);
         optim_optimizer *optimizer = optimizer_with((optim_config)OPTIM_ADAMW_DEFAULTS, tensor);
         fill(&tensor, G, 0);
         for (int step = 0; step < 1000; step++)

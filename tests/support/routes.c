@@ -33,44 +33,28 @@ struct trial begin_trial(enum route route, optim_config *configs, int config_cou
 
 enum direction { INTO_OPTIMIZER, OUT_OF_OPTIMIZER };
 
-static void move_buffer(const struct trial *trial, int id, enum direction direction,
-                        optim_state state, void *buffer, int64_t count, size_t width) {
-    void *values = malloc((size_t)count * width + 1);
-    if (direction == INTO_OPTIMIZER) {
-        to_host(values, buffer, (size_t)count * width);
-        OK(optim_write_state(trial->optimizer, id, state, 0, count, values));
-    } else {
-        OK(optim_read_state(trial->optimizer, id, state, 0, count, values));
-        to_device(buffer, values, (size_t)count * width);
-    }
-    free(values);
-}
-
-/* As it is stored, since optim_write_state would set the weights too. */
-static void move_master(const optim_tensor *to, const optim_tensor *from) {
-    const size_t bytes = (size_t)to->count * part_width(to, W);
-    void *values = malloc(bytes + 1);
-    to_host(values, from->master, bytes);
-    to_device(to->master, values, bytes);
-    free(values);
+/* As it is stored, since optim_write_state would round, and set the weights too. */
+static void copy_bytes(void *to, const void *from, size_t bytes) {
+    void *staged = malloc(bytes + 1);
+    to_host(staged, from, bytes);
+    to_device(to, staged, bytes);
+    free(staged);
 }
 
 static void move_state(const struct trial *trial, int id, enum direction direction) {
     const optim_tensor *tensor = &trial->tensors[id];
     optim_tensor owned = {OPTIM_TENSOR_INIT};
     OK(optim_get_tensor(trial->optimizer, id, &owned));
+    const optim_tensor *to = direction == INTO_OPTIMIZER ? &owned : tensor;
+    const optim_tensor *from = direction == INTO_OPTIMIZER ? tensor : &owned;
     if (!owned.step)
         return;
-    for (enum part part = M; part < PARTS; part++)
+    for (enum part part = M; part < ALL_PARTS; part++)
         if (part_of(&owned, part))
-            move_buffer(trial, id, direction, (optim_state)(part - M), part_of(tensor, part),
-                        tensor->count, part_width(tensor, part));
+            copy_bytes(part_of(to, part), part_of(from, part), part_bytes(tensor, part));
     if (owned.row_steps)
-        move_buffer(trial, id, direction, OPTIM_ROW_STEPS, tensor->row_steps,
-                    tensor->count / tensor->row_width, sizeof(int64_t));
-    if (owned.master)
-        move_master(direction == INTO_OPTIMIZER ? &owned : tensor,
-                    direction == INTO_OPTIMIZER ? tensor : &owned);
+        copy_bytes(to->row_steps, from->row_steps,
+                   (size_t)(tensor->count / tensor->row_width) * sizeof(int64_t));
     int64_t steps = steps_of(tensor);
     if (direction == INTO_OPTIMIZER)
         OK(optim_set_step_count(trial->optimizer, id, steps));

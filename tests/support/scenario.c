@@ -3,7 +3,7 @@
 #include "support/numbers.h"
 #include "support/random.h"
 
-enum { GROUPS = 6, TENSORS = 16, STEPS = 3, LONGEST = 20011 };
+enum { GROUPS = 6, TENSORS = 20, STEPS = 3, LONGEST = 20011 };
 
 optim_config random_config(uint64_t *seed) {
     static const double beta1s[] = {0, 0.5, 0.9, 0.99};
@@ -20,6 +20,7 @@ optim_config random_config(uint64_t *seed) {
     config.maximize = random_below(seed, 2);
     config.eps_before_correction = random_below(seed, 2);
     config.no_bias_correction = random_below(seed, 4) == 0;
+    config.seed = random_bits(seed);
     return config;
 }
 
@@ -49,7 +50,7 @@ static void randomize(const optim_tensor *tensor, enum part part, enum values ki
         if (part == V || part == VMAX)
             values[i] = fabs(values[i]);
     }
-    if (part_of(tensor, part))
+    if (part_of(tensor, part) && !is_compact(tensor, part))
         put(tensor, part, values);
 }
 
@@ -66,16 +67,34 @@ static void new_gradient(struct scenario *scenario, optim_tensor *tensor, double
     randomize(tensor, G, scenario->values, seed, values);
 }
 
-static optim_tensor random_tensor(struct scenario *scenario, int index, double *values) {
+static void choose_formats(struct spec *spec, const optim_config *config, uint64_t *seed) {
+    const int masters = spec->dtype == OPTIM_BF16 ? OPTIM_MASTER_STOCHASTIC : OPTIM_MASTER_F32;
+    const int formats =
+        spec->row_width % OPTIM_BLOCK_ELEMENTS ? OPTIM_FORMAT_BF16 : OPTIM_FORMAT_8BIT;
+    if (width_of(spec->dtype) == 2)
+        spec->master_format = (optim_master)(1 + random_below(seed, masters));
+    if (spec->dtype != OPTIM_F64) {
+        spec->moment1_format = (optim_format)(1 + random_below(seed, formats));
+        spec->moment2_format = random_below(seed, 3)
+                                   ? spec->moment1_format
+                                   : (optim_format)(1 + random_below(seed, formats));
+    }
+    if (config->amsgrad && spec->moment2_format == OPTIM_FORMAT_8BIT)
+        spec->moment2_format = OPTIM_FORMAT_BF16;
+    if (config->beta1 == 0 && random_below(seed, 2))
+        spec->moment1_format = OPTIM_FORMAT_NONE;
+}
+
+static optim_tensor random_tensor(struct scenario *scenario, const optim_config *configs, int index,
+                                  double *values) {
     static const optim_dtype narrow[] = {OPTIM_F32, OPTIM_F16, OPTIM_BF16};
-    static const int64_t widths[] = {1, 3, 16, 50, 1100};
+    static const int64_t widths[] = {1, 3, 16, 48, 50, 1104};
     uint64_t *seed = &scenario->seed;
     struct spec spec = {.count = index % 4 == 1 ? LONGEST - random_below(seed, 9000)
                                                 : random_below(seed, 300)};
     spec.dtype = (optim_dtype)(OPTIM_F32 + random_below(seed, 4));
     if (spec.dtype != OPTIM_F64 && random_below(seed, 3) == 0)
         spec.grad_dtype = narrow[random_below(seed, LENGTH(narrow))];
-    spec.master_format = random_below(seed, 4) ? OPTIM_MASTER_DEFAULT : OPTIM_MASTER_NONE;
     spec.group = random_below(seed, GROUPS);
     if (index >= TENSORS - OPTIM_SPARSE_LAZY_PER_ROW) {
         spec.sparsity = (optim_sparsity)(TENSORS - index);
@@ -83,12 +102,14 @@ static optim_tensor random_tensor(struct scenario *scenario, int index, double *
         spec.count =
             spec.row_width * (spec.sparsity == OPTIM_SPARSE ? LONGEST / spec.row_width : 17);
     }
+    choose_formats(&spec, &configs[spec.group], seed);
     for (enum part part = P; scenario->alignment_seed && part < ALL_PARTS; part++)
         spec.offsets[part] = random_below(&scenario->alignment_seed, 16);
 
     optim_tensor tensor = make_tensor(spec);
     for (enum part part = P; part < ALL_PARTS; part++)
         randomize(&tensor, part, scenario->values, seed, values);
+    tensor.noise_key = random_bits(seed);
     set_steps(&tensor, random_below(seed, 2) ? 0 : random_below(seed, 100000));
     return tensor;
 }
@@ -107,7 +128,7 @@ uint64_t run_scenario(struct scenario scenario) {
     for (int group = 0; group < GROUPS; group++)
         configs[group] = random_config(&scenario.seed);
     for (int i = 0; i < TENSORS; i++) {
-        tensors[i] = random_tensor(&scenario, i, values);
+        tensors[i] = random_tensor(&scenario, configs, i, values);
         tensors[i].lr_scale = i % 3 ? NULL : &half;
     }
     /* A NaN would make a clip of NaN, and hide everything else. */

@@ -79,9 +79,23 @@ void set_part(optim_tensor *tensor, enum part part, void *buffer) {
     *parts[part] = buffer;
 }
 
+static optim_format part_format(const optim_tensor *tensor, enum part part) {
+    if (part == M)
+        return tensor->moment1_format;
+    return part == V || part == VMAX ? tensor->moment2_format : OPTIM_FORMAT_DEFAULT;
+}
+
+/* It cannot be set with `put`. */
+bool is_compact(const optim_tensor *tensor, enum part part) {
+    return part == W ? tensor->master_format >= OPTIM_MASTER_SPLIT16
+                     : part_format(tensor, part) == OPTIM_FORMAT_8BIT;
+}
+
 optim_dtype part_dtype(const optim_tensor *tensor, enum part part) {
     if (part == G && tensor->grad_dtype)
         return tensor->grad_dtype;
+    if (part_format(tensor, part) == OPTIM_FORMAT_BF16)
+        return OPTIM_BF16;
     return tensor->dtype && (part <= G || tensor->dtype == OPTIM_F64) ? tensor->dtype : OPTIM_F32;
 }
 
@@ -90,14 +104,43 @@ int64_t part_count(const optim_tensor *tensor, enum part part) {
 }
 
 size_t part_width(const optim_tensor *tensor, enum part part) {
+    if (is_compact(tensor, part))
+        return part == W && tensor->master_format == OPTIM_MASTER_SPLIT16 ? 2 : 1;
     return width_of(part_dtype(tensor, part));
+}
+
+size_t part_bytes(const optim_tensor *tensor, enum part part) {
+    const size_t count = (size_t)part_count(tensor, part);
+    return count * part_width(tensor, part) +
+           (is_compact(tensor, part) && part != W ? (count + 15) / 16 : 0);
+}
+
+static double compact_at(const optim_tensor *tensor, enum part part, const void *raw,
+                         const uint16_t *weights, int64_t i) {
+    const uint8_t *bytes = raw;
+    if (part != W)
+        return decode_8bit(bytes[i], bytes[tensor->count + i / 16], part == M);
+    return decode_split(weights[i], part_width(tensor, W) == 2 ? ((const int16_t *)raw)[i]
+                                                               : ((const int8_t *)raw)[i] * 256);
+}
+
+static void get_compact(const optim_tensor *tensor, enum part part, int64_t first, int64_t count,
+                        double *values) {
+    void *raw = malloc(part_bytes(tensor, part) + 1), *weights = malloc(part_bytes(tensor, P) + 1);
+    EXPECT(raw && weights);
+    to_host(raw, part_of(tensor, part), part_bytes(tensor, part));
+    to_host(weights, tensor->data, part_bytes(tensor, P));
+    for (int64_t i = 0; i < count; i++)
+        values[i] = compact_at(tensor, part, raw, weights, first + i);
+    free(raw);
+    free(weights);
 }
 
 static void put_range(const optim_tensor *tensor, enum part part, int64_t first, int64_t count,
                       const double *values, int stride) {
     const size_t width = part_width(tensor, part);
     void *raw = malloc((size_t)count * width + 1);
-    EXPECT(raw);
+    EXPECT(raw && !is_compact(tensor, part));
     for (int64_t i = 0; i < count; i++)
         encode(part_dtype(tensor, part), raw, i, values[i * stride]);
     to_device((char *)part_of(tensor, part) + (size_t)first * width, raw, (size_t)count * width);
@@ -106,6 +149,10 @@ static void put_range(const optim_tensor *tensor, enum part part, int64_t first,
 
 static void get_range(const optim_tensor *tensor, enum part part, int64_t first, int64_t count,
                       double *values) {
+    if (is_compact(tensor, part)) {
+        get_compact(tensor, part, first, count, values);
+        return;
+    }
     const size_t width = part_width(tensor, part);
     void *raw = malloc((size_t)count * width + 1);
     EXPECT(raw);
@@ -159,17 +206,25 @@ optim_tensor make_tensor(struct spec spec) {
                            .dtype = spec.dtype,
                            .grad_dtype = spec.grad_dtype,
                            .master_format = spec.master_format,
+                           .moment1_format = spec.moment1_format,
+                           .moment2_format = spec.moment2_format,
                            .sparsity = spec.sparsity,
                            .row_width = spec.row_width,
                            .group = spec.group,
                            .step = make_buffer(sizeof(int64_t), 0)};
-    const bool has_master = part_width(&tensor, P) == 2 && spec.master_format != OPTIM_MASTER_NONE;
+    if (part_width(&tensor, P) == 2 && !spec.master_format)
+        tensor.master_format = OPTIM_MASTER_F32;
+    const bool absent[ALL_PARTS] = {[G] = spec.sparsity != OPTIM_DENSE,
+                                    [M] = spec.moment1_format == OPTIM_FORMAT_NONE,
+                                    [VMAX] = spec.moment2_format == OPTIM_FORMAT_8BIT,
+                                    [W] = tensor.master_format <= OPTIM_MASTER_NONE ||
+                                          tensor.master_format == OPTIM_MASTER_STOCHASTIC};
     for (enum part part = P; part < ALL_PARTS; part++) {
-        const size_t width = part_width(&tensor, part);
-        if ((part == W && !has_master) || (part == G && spec.sparsity))
+        if (absent[part])
             continue;
         set_part(&tensor, part,
-                 make_buffer((size_t)spec.count * width, (size_t)spec.offsets[part] * width));
+                 make_buffer(part_bytes(&tensor, part),
+                             (size_t)spec.offsets[part] * part_width(&tensor, part)));
         if (part <= G)
             fill(&tensor, part, 1);
     }

@@ -14,12 +14,16 @@ struct spec {
     int32_t group;
     optim_dtype grad_dtype;
     optim_master master_format;
+    optim_format moment1_format, moment2_format;
     optim_sparsity sparsity;
     int64_t row_width;
     int offsets[ALL_PARTS]; /* in elements, from a 256-byte boundary */
 };
 
-/* Weights and gradient 1, and zeroed state of its own, moment2_max included. A sparse tensor
+/* Its master, if any, is f32 unless the spec names another. Compact state is laid out as
+ * docs/formats.md says, and is read here by code of the tests' own.
+ *
+ * Weights and gradient 1, and zeroed state of its own, moment2_max included. A sparse tensor
  * starts without a gradient. */
 optim_tensor make_tensor(struct spec spec);
 #define TENSOR(...) make_tensor((struct spec){.count = __VA_ARGS__})
@@ -44,6 +48,8 @@ void *part_of(const optim_tensor *tensor, enum part part);
 void set_part(optim_tensor *tensor, enum part part, void *buffer);
 optim_dtype part_dtype(const optim_tensor *tensor, enum part part);
 int64_t part_count(const optim_tensor *tensor, enum part part);
+size_t part_bytes(const optim_tensor *tensor, enum part part);
+bool is_compact(const optim_tensor *tensor, enum part part);
 size_t part_width(const optim_tensor *tensor, enum part part);
 
 void put(const optim_tensor *tensor, enum part part, const double *values);

@@ -54,7 +54,7 @@ static struct run run_failing(int64_t failing, int callers_device) {
         succeeds(&run, optim_create(context, &config, &optimizer)))
         use_optimizer(&run, optimizer, tensors);
     succeeds(&run, optim_destroy(optimizer));
-    optim_context_destroy(context);
+    succeeds(&run, optim_context_destroy(context));
     EXPECT(!emulator_call_name(MOST_CALLS - 1));
     for (int call = 1; call < MOST_CALLS; call++)
         run.calls[call] = emulator_call_name(call);
@@ -72,10 +72,11 @@ static bool is_call(const struct run *run, int call, const char *name) {
     return run->calls[call] && strcmp(run->calls[call], name) == 0;
 }
 
-/* No library can free memory if the free itself fails, or the choice of device that leads to it. */
+/* No library can free memory if the free itself fails, or the choice of device or mode that leads to it. */
 static bool leads_to_free(const struct run *run, int call) {
     call += is_call(run, call, "cudaGetDevice");
     call += is_call(run, call, "cudaSetDevice") && is_call(run, call - 1, "cudaGetDevice");
+    call += is_call(run, call, "cudaThreadExchangeStreamCaptureMode");
     return is_call(run, call, "cudaFreeAsync") || is_call(run, call, "cudaFree");
 }
 
@@ -88,7 +89,7 @@ static void fail_each_call(int callers_device) {
         EXPECT(run.errors > 0);
         const bool restored = run.device_after == callers_device;
         EXPECT(restored || is_call(&clean, call, "cudaSetDevice"));
-        EXPECT(run.leaked_bytes == 0 || leads_to_free(&clean, call) || !restored);
+        EXPECT(run.leaked_bytes == 0 || leads_to_free(&clean, call));
     }
 }
 

@@ -1,0 +1,117 @@
+#include "core/formats.h"
+
+#include <inttypes.h>
+
+#include "core/check.h"
+
+static optim_status check_formats(optim_master master, optim_format moment1, optim_format moment2) {
+    TRY(check_enum("master_format", "optim_master", (int)master, OPTIM_MASTER_STOCHASTIC));
+    TRY(check_enum("moment1_format", "optim_format", (int)moment1, OPTIM_FORMAT_NONE));
+    TRY(check_enum("moment2_format", "optim_format", (int)moment2, OPTIM_FORMAT_NONE));
+    if (moment2 == OPTIM_FORMAT_NONE)
+        return FAIL(OPTIM_ERROR_INVALID, "moment2_format is OPTIM_FORMAT_NONE, but Adam needs v");
+    return OPTIM_OK;
+}
+
+optim_status check_beta1_for(int moment1_format, double beta1) {
+    if (moment1_format != OPTIM_FORMAT_NONE || beta1 == 0)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID, "beta1 is %g, but moment1_format is OPTIM_FORMAT_NONE", beta1);
+}
+
+optim_status check_config_formats(const optim_config *config) {
+    TRY(check_formats(config->master_format, config->moment1_format, config->moment2_format));
+    return check_beta1_for((int)config->moment1_format, config->beta1);
+}
+
+static bool can_take_master(int dtype, optim_master master) {
+    return master == OPTIM_MASTER_NONE || dtype == OPTIM_BF16 ||
+           (dtype == OPTIM_F16 && master == OPTIM_MASTER_F32);
+}
+
+static optim_status resolve_master(optim_master own, optim_master groups, struct layout *layout) {
+    if (own && !can_take_master(layout->weights, own))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "master_format is %d, but the weights are not %s",
+                    (int)own, own == OPTIM_MASTER_F32 ? "16-bit" : "bf16");
+    if (!own && can_take_master(layout->weights, groups))
+        own = groups;
+    if (!own && layout->weights == OPTIM_BF16)
+        own = OPTIM_MASTER_SPLIT16;
+    if (!own)
+        own = layout->weights == OPTIM_F16 ? OPTIM_MASTER_F32 : OPTIM_MASTER_NONE;
+    layout->master = (uint8_t)own;
+    return OPTIM_OK;
+}
+
+/* Small tensors are mostly biases and norms, which are sensitive and would save little. */
+static uint8_t resolve_moment(const optim_tensor *tensor, optim_format own, optim_format groups) {
+    const bool takes_compact =
+        tensor->dtype != OPTIM_F64 && tensor->count >= OPTIM_COMPACT_ELEMENTS;
+    if (!own && (takes_compact || groups == OPTIM_FORMAT_NONE))
+        own = groups;
+    return (uint8_t)(own ? own : OPTIM_FORMAT_FULL);
+}
+
+optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout) {
+    if (!has_blocks(layout) || value % BLOCK_ELEMENTS == 0)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                "%s is %" PRId64 ", but 8-bit moments need a multiple of %d; bf16 ones take any",
+                field, value, BLOCK_ELEMENTS);
+}
+
+optim_status resolve_layout(const optim_tensor *tensor, const optim_config *config,
+                            struct layout *layout) {
+    TRY(check_enum("dtype", "optim_dtype", (int)tensor->dtype, OPTIM_BF16));
+    TRY(check_enum("grad_dtype", "optim_dtype", (int)tensor->grad_dtype, OPTIM_BF16));
+    TRY(check_formats(tensor->master_format, tensor->moment1_format, tensor->moment2_format));
+    layout->weights = (uint8_t)(tensor->dtype ? tensor->dtype : OPTIM_F32);
+    layout->grad = tensor->grad_dtype ? (uint8_t)tensor->grad_dtype : layout->weights;
+    if ((layout->weights == OPTIM_F64) != (layout->grad == OPTIM_F64))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "only one of dtype and grad_dtype is f64");
+    TRY(resolve_master(tensor->master_format, config->master_format, layout));
+
+    layout->amsgrad = config->amsgrad;
+    layout->moment1 = resolve_moment(tensor, tensor->moment1_format, config->moment1_format);
+    layout->moment2 = moment2_format_under(
+        config->amsgrad, resolve_moment(tensor, tensor->moment2_format, config->moment2_format));
+    if (layout->weights == OPTIM_F64 && has_compact_moments(*layout))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "f64 weights cannot have bf16 or 8-bit moments");
+    TRY(check_beta1_for(layout->moment1, config->beta1));
+    TRY(check_whole_blocks("row_width", tensor->row_width, *layout));
+    return check_whole_blocks("first_element", tensor->first_element, *layout);
+}
+
+static bool has_bases(const struct slot *slot, int buffer) {
+    return (buffer == MOMENT1 || buffer == MOMENT2) && uses(slot->layout, bases_of(buffer));
+}
+
+size_t state_bytes(const struct slot *slot, int buffer) {
+    const int64_t bases = has_bases(slot, buffer) ? divide_up(slot->count, BLOCK_ELEMENTS) : 0;
+    return (size_t)(bytes_of_elements(slot->layout, buffer, slot->count) + bases);
+}
+
+void point_at_state(struct slot *slot, int buffer, void *memory) {
+    slot->buffers.of[buffer] = memory;
+    if (buffer == MOMENT1 || buffer == MOMENT2)
+        slot->buffers.of[bases_of(buffer)] =
+            memory && has_bases(slot, buffer) ? (char *)memory + slot->count : NULL;
+}
+
+optim_status optim_get_layout(const optim_config *config, const optim_tensor *tensor,
+                              optim_layout *layout) {
+    struct slot slot;
+    TRY(check_config(config));
+    TRY(CHECK_STRUCT(tensor, optim_tensor));
+    TRY(CHECK_STRUCT(layout, optim_layout));
+    TRY(check_description(tensor, config, &slot));
+    layout->moment1_bytes = (int64_t)state_bytes(&slot, MOMENT1);
+    layout->moment2_bytes = (int64_t)state_bytes(&slot, MOMENT2);
+    layout->moment2_max_bytes = (int64_t)state_bytes(&slot, MOMENT2_MAX);
+    layout->master_bytes = (int64_t)state_bytes(&slot, MASTER);
+    layout->row_steps_bytes = row_step_bytes(&slot);
+    layout->master_format = (optim_master)slot.layout.master;
+    layout->moment1_format = (optim_format)slot.layout.moment1;
+    layout->moment2_format = (optim_format)slot.layout.moment2;
+    return OPTIM_OK;
+}

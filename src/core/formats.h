@@ -1,0 +1,26 @@
+/* From the formats that a tensor and its group ask for to the layout that it gets. */
+#ifndef CORE_FORMATS_H
+#define CORE_FORMATS_H
+
+#include "core/plan.h"
+
+/* Checks the formats of a config by themselves. */
+optim_status check_config_formats(const optim_config *config);
+
+/* Fails unless a group with this beta1 can do with this optim_format of moment1. */
+optim_status check_beta1_for(int moment1_format, double beta1);
+
+/* Fails if a length or an offset would cut through a block of the layout. */
+optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout);
+
+/* The tensor's count and sparsity have been checked. */
+optim_status resolve_layout(const optim_tensor *tensor, const optim_config *config,
+                            struct layout *layout);
+
+/* The bytes of a buffer of state, with the bases that follow an 8-bit moment. */
+size_t state_bytes(const struct slot *slot, int buffer);
+
+/* Points a slot at such a buffer. */
+void point_at_state(struct slot *slot, int buffer, void *memory);
+
+#endif

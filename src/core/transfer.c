@@ -1,0 +1,96 @@
+#include "core/transfer.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "cpu/convert.h"
+
+enum { PIECE_ELEMENTS = 2048 };
+
+/* Whole blocks of a buffer on the host, with what it takes to make sense of them: the weights for a
+ * master, or the bases for an 8-bit moment. */
+struct piece {
+    int64_t first, count;
+    struct buffers staged;
+    float stored[2][PIECE_ELEMENTS];
+    float values[PIECE_ELEMENTS];
+};
+
+static optim_status move(const struct plan *plan, enum direction direction, char *stored,
+                         char *host, int64_t bytes) {
+    return direction == READ ? plan_copy(plan, host, stored, (size_t)bytes)
+                             : plan_copy(plan, stored, host, (size_t)bytes);
+}
+
+static optim_status move_piece(const struct transfer *transfer, enum direction direction,
+                               const struct piece *piece) {
+    const struct layout layout = transfer->slot->layout;
+    const struct buffers stored = buffers_from(transfer->slot, NULL, piece->first);
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        if (piece->staged.of[b] && uses(layout, b))
+            TRY(move(transfer->plan, direction, stored.of[b], piece->staged.of[b],
+                     bytes_of_elements(layout, b, piece->count)));
+    return OPTIM_OK;
+}
+
+static optim_status transfer_piece(const struct transfer *transfer, struct piece *piece) {
+    const struct layout layout = transfer->slot->layout;
+    const int64_t from = transfer->first > piece->first ? transfer->first : piece->first;
+    const int64_t count =
+        lesser(transfer->first + transfer->count, piece->first + piece->count) - from;
+    char *callers = transfer->values + (from - transfer->first) * (int64_t)sizeof(float);
+    float *ours = piece->values + (from - piece->first);
+
+    if (transfer->direction == READ || count < piece->count) {
+        TRY(move_piece(transfer, READ, piece));
+        decode_state(&piece->staged, transfer->buffer, piece->count, layout, piece->values);
+    }
+    if (transfer->direction == READ) {
+        memcpy(callers, ours, (size_t)count * sizeof(float));
+        return OPTIM_OK;
+    }
+    memcpy(ours, callers, (size_t)count * sizeof(float));
+    /* Padding must not raise the last block's base. */
+    for (int64_t i = piece->count; i % BLOCK_ELEMENTS != 0; i++)
+        piece->values[i] = 0;
+    encode_state(&piece->staged, transfer->buffer, piece->count, layout, piece->values);
+    return move_piece(transfer, WRITE, piece);
+}
+
+optim_status transfer_values(const struct transfer *transfer) {
+    const struct slot *slot = transfer->slot;
+    const int buffer = transfer->buffer;
+    if (transfer->count == 0)
+        return OPTIM_OK;
+    if (buffer != MASTER && format_of(slot->layout, buffer) == OPTIM_FORMAT_FULL)
+        return move(transfer->plan, transfer->direction,
+                    buffers_from(slot, NULL, transfer->first).of[buffer], transfer->values,
+                    bytes_of_elements(slot->layout, buffer, transfer->count));
+
+    const int64_t unit =
+        element_bytes(slot->layout, buffer) == 1 && buffer != MASTER ? BLOCK_ELEMENTS : 1;
+    const int64_t end =
+        lesser(slot->count, divide_up(transfer->first + transfer->count, unit) * unit);
+    struct piece piece = {.first = transfer->first / unit * unit};
+    piece.staged.of[buffer] = (char *)piece.stored[0];
+    piece.staged.of[buffer == MASTER ? WEIGHTS : bases_of(buffer)] = (char *)piece.stored[1];
+    for (; piece.first < end; piece.first += PIECE_ELEMENTS) {
+        piece.count = lesser(end - piece.first, PIECE_ELEMENTS);
+        TRY(transfer_piece(transfer, &piece));
+    }
+    return OPTIM_OK;
+}
+
+optim_status transcode(const struct plan *plan, const struct slot *to, const struct slot *from,
+                       int buffer) {
+    static const char zeros[PIECE_ELEMENTS * sizeof(float)];
+    _Alignas(float) char values[sizeof zeros];
+    for (int64_t first = 0; first < to->count; first += PIECE_ELEMENTS) {
+        const int64_t count = lesser(to->count - first, PIECE_ELEMENTS);
+        TRY(transfer_values(&(struct transfer){plan, from, READ, buffer, first, count, values}));
+        /* The pages of a lazy table's unused rows stay untouched. */
+        if (memcmp(values, zeros, (size_t)count * sizeof(float)) != 0)
+            TRY(transfer_values(&(struct transfer){plan, to, WRITE, buffer, first, count, values}));
+    }
+    return OPTIM_OK;
+}

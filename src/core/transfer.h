@@ -1,0 +1,26 @@
+/* Moving a moment or a master between its stored format and plain values on the host. */
+#ifndef CORE_TRANSFER_H
+#define CORE_TRANSFER_H
+
+#include "core/plan.h"
+
+enum direction { READ, WRITE };
+
+/* Elements [first, first + count) of one buffer. Values are of the slot's working dtype. */
+struct transfer {
+    const struct plan *plan;
+    const struct slot *slot;
+    enum direction direction;
+    int buffer;
+    int64_t first, count;
+    char *values;
+};
+
+/* The range has been checked. Memory use does not depend on its length. */
+optim_status transfer_values(const struct transfer *transfer);
+
+/* Between two formats of one tensor's buffer, neither f64. `to` must be zeroed. */
+optim_status transcode(const struct plan *plan, const struct slot *to, const struct slot *from,
+                       int buffer);
+
+#endif

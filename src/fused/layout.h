@@ -1,0 +1,173 @@
+/* Which buffers an update uses, and how each is stored. */
+#ifndef FUSED_LAYOUT_H
+#define FUSED_LAYOUT_H
+
+#include "fused/shared.h"
+
+enum buffer {
+    /* These hold a value for each element, */
+    WEIGHTS,
+    GRAD,
+    MOMENT1,
+    MOMENT2,
+    MOMENT2_MAX,
+    MASTER,
+    /* and these a byte for each block of an 8-bit moment, after its codes. */
+    MOMENT1_BASES,
+    MOMENT2_BASES,
+    BUFFER_KINDS
+};
+
+enum { BLOCK_ELEMENTS = OPTIM_BLOCK_ELEMENTS };
+
+/* As a gradient's dtype: there is no buffer, and every element is zero. */
+enum { NO_GRAD = OPTIM_DTYPE_DEFAULT };
+
+/* No field has its enum's default value. A hot loop makes this a constant. */
+struct layout {
+    uint8_t weights; /* an optim_dtype */
+    uint8_t grad;    /* an optim_dtype, or NO_GRAD */
+    uint8_t master;  /* an optim_master */
+    uint8_t moment1; /* an optim_format */
+    uint8_t moment2; /* an optim_format, for moment2_max too; never 8-bit under AMSGrad */
+    bool amsgrad;
+};
+
+SHARED int dtype_bytes(int dtype) {
+    if (dtype == OPTIM_F16 || dtype == OPTIM_BF16)
+        return 2;
+    return dtype == OPTIM_F64 ? 8 : 4;
+}
+
+/* That of the arithmetic. */
+SHARED uint8_t working_dtype(struct layout layout) {
+    return layout.weights == OPTIM_F64 ? OPTIM_F64 : OPTIM_F32;
+}
+
+SHARED int format_of(struct layout layout, int buffer) {
+    if (buffer == MOMENT1 || buffer == MOMENT1_BASES)
+        return layout.moment1;
+    return buffer == MOMENT2_MAX && !layout.amsgrad ? (int)OPTIM_FORMAT_NONE : layout.moment2;
+}
+
+SHARED int format_bytes(int format, int dtype) {
+    if (format == OPTIM_FORMAT_FULL)
+        return dtype_bytes(dtype);
+    return format == OPTIM_FORMAT_BF16 ? 2 : format == OPTIM_FORMAT_8BIT;
+}
+
+SHARED int master_bytes(int master) {
+    if (master == OPTIM_MASTER_F32)
+        return 4;
+    return master == OPTIM_MASTER_SPLIT16 ? 2 : master == OPTIM_MASTER_SPLIT8;
+}
+
+SHARED bool holds_bases(int buffer) {
+    return buffer >= MOMENT1_BASES;
+}
+
+SHARED int bases_of(int moment) {
+    return moment == MOMENT1 ? MOMENT1_BASES : MOMENT2_BASES;
+}
+
+/* The bytes of one value; 0 for a buffer that the layout does not use. */
+SHARED int element_bytes(struct layout layout, int buffer) {
+    switch (buffer) {
+    case WEIGHTS:
+        return dtype_bytes(layout.weights);
+    case GRAD:
+        return layout.grad == NO_GRAD ? 0 : dtype_bytes(layout.grad);
+    case MASTER:
+        return master_bytes(layout.master);
+    case MOMENT1_BASES:
+    case MOMENT2_BASES:
+        return format_of(layout, buffer) == OPTIM_FORMAT_8BIT;
+    default:
+        return format_bytes(format_of(layout, buffer), working_dtype(layout));
+    }
+}
+
+SHARED bool uses(struct layout layout, int buffer) {
+    return element_bytes(layout, buffer) != 0;
+}
+
+SHARED int64_t offset_of_element(struct layout layout, int buffer, int64_t index) {
+    return (holds_bases(buffer) ? (int64_t)((uint64_t)index / BLOCK_ELEMENTS) : index) *
+           element_bytes(layout, buffer);
+}
+
+/* For elements from the start of a block on. */
+SHARED int64_t bytes_of_elements(struct layout layout, int buffer, int64_t count) {
+    return offset_of_element(layout, buffer,
+                             holds_bases(buffer) ? count + BLOCK_ELEMENTS - 1 : count);
+}
+
+SHARED bool is_written(struct layout layout, int buffer, bool zeroes_grad) {
+    return uses(layout, buffer) && (buffer != GRAD || zeroes_grad);
+}
+
+SHARED bool has_blocks(struct layout layout) {
+    return layout.moment1 == OPTIM_FORMAT_8BIT || layout.moment2 == OPTIM_FORMAT_8BIT;
+}
+
+SHARED bool has_compact_moments(struct layout layout) {
+    return has_blocks(layout) || layout.moment1 == OPTIM_FORMAT_BF16 ||
+           layout.moment2 == OPTIM_FORMAT_BF16;
+}
+
+SHARED bool needs_noise(struct layout layout) {
+    return has_compact_moments(layout) || layout.master == OPTIM_MASTER_SPLIT8 ||
+           layout.master == OPTIM_MASTER_STOCHASTIC;
+}
+
+SHARED bool same_layout(struct layout a, struct layout b) {
+    return a.weights == b.weights && a.grad == b.grad && a.master == b.master &&
+           a.moment1 == b.moment1 && a.moment2 == b.moment2 && a.amsgrad == b.amsgrad;
+}
+
+/* One outlier would hold a block's maximum up for good, far above what 8 bits reach from there. */
+SHARED uint8_t moment2_format_under(bool amsgrad, int format) {
+    return (uint8_t)(amsgrad && format == OPTIM_FORMAT_8BIT ? (int)OPTIM_FORMAT_BF16 : format);
+}
+
+/* Weights and gradient of one dtype, and moments of one format. */
+SHARED struct layout uniform_layout(int dtype, int master, int moments, bool amsgrad) {
+    const struct layout layout = {(uint8_t)dtype,
+                                  (uint8_t)dtype,
+                                  (uint8_t)master,
+                                  (uint8_t)moments,
+                                  moment2_format_under(amsgrad, moments),
+                                  amsgrad};
+    return layout;
+}
+
+/* For code that reads nothing but a gradient. */
+SHARED struct layout layout_of_grad(int dtype) {
+    return uniform_layout(dtype, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, false);
+}
+
+/* The layouts in f32 arithmetic for which each backend has specialized loops. The others take a
+ * general loop, and give the same bits. */
+enum { HOT_LAYOUTS = 14 };
+
+SHARED struct layout hot_layout(int index) {
+    const bool amsgrad = index % 2;
+    switch (index / 2) {
+    case 0:
+        return uniform_layout(OPTIM_F32, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, amsgrad);
+    case 1:
+        return uniform_layout(OPTIM_BF16, OPTIM_MASTER_SPLIT16, OPTIM_FORMAT_FULL, amsgrad);
+    case 2:
+        return uniform_layout(OPTIM_BF16, OPTIM_MASTER_STOCHASTIC, OPTIM_FORMAT_BF16, amsgrad);
+    case 3:
+        return uniform_layout(OPTIM_BF16, OPTIM_MASTER_SPLIT8, OPTIM_FORMAT_8BIT, amsgrad);
+    case 4:
+        return uniform_layout(OPTIM_BF16, OPTIM_MASTER_STOCHASTIC, OPTIM_FORMAT_8BIT, amsgrad);
+    case 5:
+        return uniform_layout(OPTIM_F32, OPTIM_MASTER_NONE, OPTIM_FORMAT_8BIT, amsgrad);
+    default:
+        return uniform_layout(OPTIM_F16, OPTIM_MASTER_F32, OPTIM_FORMAT_FULL, amsgrad);
+    }
+}
+
+#endif
