@@ -1,18 +1,8 @@
 /* Parity with PyTorch and Paddle. tests/traces/dense_inputs.py describes the traces. */
+#include "support/parity.h"
 #include "support/routes.h"
-#include "support/trace.h"
 
-enum { LR, BETA1, BETA2, EPS, DECAY };         /* the columns of `schedule` */
-enum { DECOUPLED, AMSGRAD, DECAYS, MAXIMIZE }; /* the columns of `cases` */
 enum { MOST_CASES = 16, MOST_TENSORS = 64, MOST_ELEMENTS = 64 };
-
-/* Of the relative error of any one element. */
-static const double F64_BOUND = 1e-12;
-
-/* Of a buffer's distance from the f64 trace, over that of the framework's own f32 run. */
-static const double F32_BOUND = 2;
-
-static const char *const PART_NAMES[PARTS] = {"p", "g", "m", "v", "vmax"};
 
 /* Each case is a group, with a tensor for each gradient scale, and all go in one list. */
 struct replay {
@@ -58,23 +48,10 @@ static struct replay *begin_replay(const char *name, optim_dtype dtype, enum rou
     return r;
 }
 
-static optim_config config_of(const double *hyper, const double *flags) {
-    optim_config config = OPTIM_ADAM_DEFAULTS;
-    config.lr = hyper[LR];
-    config.beta1 = hyper[BETA1];
-    config.beta2 = hyper[BETA2];
-    config.eps = hyper[EPS];
-    config.weight_decay = flags[DECAYS] != 0 ? hyper[DECAY] : 0;
-    config.decoupled_decay = flags[DECOUPLED] != 0;
-    config.amsgrad = flags[AMSGRAD] != 0;
-    config.maximize = flags[MAXIMIZE] != 0;
-    return config;
-}
-
 static void replay_step(struct replay *r, int step, mistake spoil) {
     for (int group = 0; group < r->trial.config_count; group++) {
         r->configs[group] =
-            config_of(row_of(r->schedule, step), row_of(r->cases, r->first_case + group));
+            recorded_config(row_of(r->schedule, step), row_of(r->cases, r->first_case + group));
         if (spoil)
             spoil(&r->configs[group]);
     }
@@ -87,34 +64,6 @@ static void replay_step(struct replay *r, int step, mistake spoil) {
     take_steps(&r->trial, 1);
 }
 
-/* A NaN counts as infinite, so that no maximum can lose it. */
-static double error_ratio(double error, double allowed) {
-    const double ratio = error == 0 ? 0 : error / allowed;
-    return isnan(ratio) ? (double)INFINITY : ratio;
-}
-
-static double largest_relative_error(const double *values, const double *wanted, int count) {
-    double largest = 0;
-    for (int i = 0; i < count; i++)
-        largest = fmax(largest, error_ratio(fabs(values[i] - wanted[i]), fabs(wanted[i])));
-    return largest;
-}
-
-static double distance(const double *a, const double *b, int count) {
-    double sum = 0;
-    for (int i = 0; i < count; i++)
-        sum += (a[i] - b[i]) * (a[i] - b[i]);
-    return sqrt(sum);
-}
-
-static const double *recorded(const struct replay *r, const char *run, struct worst at, int point) {
-    const struct table table =
-        trace_table(&r->trace, "%d.%s.%s", at.case_index, run, PART_NAMES[at.part]);
-    EXPECT(table.columns == r->grad_scale.rows * r->grad.columns);
-    return row_of(table, point) + (ptrdiff_t)at.scale * r->grad.columns;
-}
-
-/* In the terms of F64_BOUND or F32_BOUND. */
 static struct worst measure(const struct replay *r, int id, enum part part, int point) {
     const optim_tensor *tensor = &r->tensors[id];
     const int count = (int)tensor->count;
@@ -122,13 +71,10 @@ static struct worst measure(const struct replay *r, int id, enum part part, int 
                           .scale = id % r->grad_scale.rows,
                           .step = (int)r->checkpoints.values[point],
                           .part = part};
-    const double *wanted = recorded(r, "f64", found, point);
     double values[MOST_ELEMENTS];
     get(tensor, part, values);
-    found.error = tensor->dtype == OPTIM_F64
-                      ? largest_relative_error(values, wanted, count)
-                      : error_ratio(distance(values, wanted, count),
-                                    distance(recorded(r, "f32", found, point), wanted, count));
+    found.error = checkpoint_error(&r->trace, found.case_index, part, point, tensor->dtype, values,
+                                   found.scale * count, count);
     return found;
 }
 
@@ -140,9 +86,7 @@ static struct worst finish_replay(struct replay *r, double bound, mistake spoil)
             replay_step(r, step, spoil);
         for (int id = 0; id < r->trial.tensor_count; id++) {
             const double *flags = row_of(r->cases, r->first_case + r->tensors[id].group);
-            for (enum part part = P; part <= (flags[AMSGRAD] != 0 ? VMAX : V); part++) {
-                if (part == G)
-                    continue;
+            EACH_RECORDED_PART (recorded_config(r->schedule.values, flags).amsgrad) {
                 const struct worst found = measure(r, id, part, point);
                 worst = found.error > worst.error ? found : worst;
             }
@@ -153,24 +97,20 @@ static struct worst finish_replay(struct replay *r, double bound, mistake spoil)
     return worst;
 }
 
-static double bound_of(optim_dtype dtype) {
-    return dtype == OPTIM_F64 ? F64_BOUND : F32_BOUND;
-}
-
 /* The last case has every option on. */
 static void expect_parity(const char *name, optim_dtype dtype, int last_case) {
     EACH_ROUTE () {
         /* A call for each tensor is slow on an emulated device. */
         struct replay *r = begin_replay(name, dtype, route, route == DENSE ? last_case : 0);
         EXPECT(r->cases.rows == last_case + 1);
-        const struct worst worst = finish_replay(r, bound_of(dtype), NULL);
+        const struct worst worst = finish_replay(r, parity_bound(dtype), NULL);
         set_scene("%s, case %d, scale %d, %s after %d steps", route_name(route), worst.case_index,
-                  worst.scale, PART_NAMES[worst.part], worst.step);
-        NEAR(worst.error, 0, bound_of(dtype));
+                  worst.scale, part_name(worst.part), worst.step);
+        NEAR(worst.error, 0, parity_bound(dtype));
     }
 }
 
-enum { LAST_TORCH_CASE = 15, LAST_PADDLE_CASE = 7 };
+enum { LAST_TORCH_CASE = 15, LAST_PADDLE_CASE = 7, LAST_PADDLE_LIST_CASE = 3 };
 
 Test(traces, f64_matches_pytorch) {
     expect_parity("torch_dense", OPTIM_F64, LAST_TORCH_CASE);
@@ -182,6 +122,19 @@ Test(traces, f64_matches_paddle) {
 
 Test(traces, f32_is_within_twice_the_error_of_pytorch) {
     expect_parity("torch_dense", OPTIM_F32, LAST_TORCH_CASE);
+}
+
+Test(traces, f64_matches_paddles_merged_and_fused_adam) {
+    expect_parity("paddle_merged", OPTIM_F64, LAST_PADDLE_LIST_CASE);
+    expect_parity("paddle_fused", OPTIM_F64, LAST_PADDLE_LIST_CASE);
+}
+
+Test(traces, f32_is_within_twice_the_error_of_paddles_merged_adam) {
+    expect_parity("paddle_merged", OPTIM_F32, LAST_PADDLE_LIST_CASE);
+}
+
+Test(traces, f32_is_within_twice_the_error_of_paddles_fused_adam) {
+    expect_parity("paddle_fused", OPTIM_F32, LAST_PADDLE_LIST_CASE);
 }
 
 static void misplace_eps(optim_config *config) {
@@ -206,7 +159,7 @@ Test(traces, a_wrong_rule_is_rejected) {
         for (int i = 0; i < LENGTH(mistakes); i++) {
             set_scene("dtype %d, mistake %d", dtype, i);
             struct replay *r = begin_replay("torch_dense", dtype, MULTI, LAST_TORCH_CASE);
-            EXPECT(finish_replay(r, bound_of(dtype), mistakes[i]).error > bound_of(dtype));
+            EXPECT(finish_replay(r, parity_bound(dtype), mistakes[i]).error > parity_bound(dtype));
         }
     }
 }
@@ -215,6 +168,6 @@ Test(traces, a_nan_is_rejected) {
     EACH_PRECISION () {
         struct replay *r = begin_replay("torch_dense", dtype, MULTI, LAST_TORCH_CASE);
         put_at(&r->tensors[0], P, 0, (double)NAN);
-        EXPECT(finish_replay(r, bound_of(dtype), NULL).error > bound_of(dtype));
+        EXPECT(finish_replay(r, parity_bound(dtype), NULL).error > parity_bound(dtype));
     }
 }

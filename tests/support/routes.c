@@ -88,6 +88,8 @@ static optim_status step_optimizer(struct trial *trial) {
                     : optim_plan_create(trial->context, trial->configs, trial->config_count,
                                         trial->tensors, trial->tensor_count, &trial->optimizer));
         PASS_ON(optim_set_step_options(trial->optimizer, trial->options));
+        if (trial->scaling)
+            PASS_ON(optim_set_loss_scaling(trial->optimizer, trial->scaling));
     }
     for (int group = 0; group < trial->config_count; group++)
         PASS_ON(optim_set_config(trial->optimizer, group, &trial->configs[group]));
@@ -119,6 +121,7 @@ static optim_status step_one_by_one(const struct trial *trial) {
 
 optim_status try_step(struct trial *trial) {
     EXPECT(!trial->options || trial->route >= FUSED);
+    EXPECT(!trial->scaling || trial->route >= PLAN);
     if (!trial->context)
         trial->context = make_context(device_options());
     switch (trial->route) {

@@ -18,6 +18,7 @@ struct trial {
     int tensor_count;
     const optim_step_options *options; /* only on routes from FUSED on */
     optim_report report;               /* likewise */
+    const optim_loss_scaling *scaling; /* only on routes from PLAN on */
     optim_context *context;            /* if NULL, the first step makes one on the device */
     optim_optimizer *optimizer;
 };
