@@ -31,7 +31,7 @@ static void require_close(const char *baseline, const char *buffer, const float 
         die("%s differs from liboptim by %g in %s", baseline, relative, buffer);
 }
 
-static void require_same_tensor(const char *baseline, struct span actual, struct span expected) {
+void require_same_tensor(const char *baseline, struct span actual, struct span expected) {
     require_close(baseline, "weights", actual.weights, expected.weights, actual.count);
     require_close(baseline, "moment1", actual.moment1, expected.moment1, actual.count);
     require_close(baseline, "moment2", actual.moment2, expected.moment2, actual.count);

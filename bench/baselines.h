@@ -23,6 +23,9 @@ struct contender baseline_contender(struct baseline *baseline);
 /* Exits unless every baseline computes what liboptim does. */
 void require_baselines_agree(bool amsgrad, int threads);
 
+/* Exits unless the weights and moments are equal but for rounding. */
+void require_same_tensor(const char *baseline, struct span actual, struct span expected);
+
 /* OpenBLAS's version and build, and the core whose kernels it has chosen. */
 const char *openblas_build(void);
 const char *openblas_core(void);

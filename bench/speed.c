@@ -1,4 +1,4 @@
-/* `make bench`: the speed of a step, against the stream limit and two baselines. */
+/* `make bench-c`: the speed of a step, against the stream limit and two baselines. */
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +14,7 @@ static const struct {
 } sections[] = {{"workloads", section_workloads},
                 {"sweep", section_sweep},
                 {"isas", section_isas},
+                {"linear", section_linear},
                 {"targets", section_targets}};
 
 enum { DEFAULT_ROUNDS = 9, DEFAULT_SAMPLE_MS = 4 };
@@ -32,6 +33,7 @@ static void print_usage(void) {
     printf(
         " (default: all)\n"
         "  --workloads A,B  only these: gpt2, resnet50, mlp, or TENSORSxELEMENTS as in 2000x512\n"
+        "                   (linear has a layer of its own)\n"
         "  --threads N      what \"all threads\" means (default: OpenMP's setting)\n"
         "  --rounds N       samples of each contender (default: %d)\n"
         "  --sample-ms N    repeat a short step until a sample lasts this long (default: %d)\n"

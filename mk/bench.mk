@@ -1,8 +1,8 @@
 # The benchmarks. BENCH_ARGS=--help lists their options.
 
 BENCH_SHARED := $(addprefix bench/,machine.c model.c report.c support.c workloads.c)
-BENCH_SPEED := $(BENCH_SHARED) $(addprefix bench/,agreement.c baselines.c comparisons.c shares.c \
-    speed.c stream_limit.c stream_loops.c targets.c timings.c turns.c)
+BENCH_SPEED := $(BENCH_SHARED) $(addprefix bench/,agreement.c baselines.c comparisons.c linear.c \
+    shares.c speed.c stream_limit.c stream_loops.c targets.c timings.c turns.c)
 BENCH_MEMORY := $(BENCH_SHARED) bench/footprint.c bench/footprint_gpu.c bench/memory.c
 
 # A cross compiler has no native CPU.
@@ -12,7 +12,8 @@ BENCH_NATIVE = $(shell $(CC) -march=native -E -x c /dev/null >/dev/null 2>&1 && 
 $(call objects,bench/shares.c bench/stream_loops.c bench/workloads.c): PROGRAM_FLAGS = -O3
 $(call objects,bench/baselines.c): PROGRAM_FLAGS = -O3 $(BENCH_NATIVE) -ffp-contract=fast \
     $(OPENBLAS_FLAGS)
-$(call objects,bench/baselines.c): | need-openblas
+$(call objects,bench/linear.c): PROGRAM_FLAGS = $(OPENBLAS_FLAGS)
+$(call objects,bench/baselines.c bench/linear.c): | need-openblas
 
 $(BUILD)/bench-speed: $(call objects,$(BENCH_SPEED)) $(BUILD)/liboptim.so | need-openblas
 	$(SAY)
