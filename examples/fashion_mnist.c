@@ -2,6 +2,7 @@
 #include "common/check.h"
 #include "common/clock.h"
 #include "common/cross_entropy.h"
+#include "common/formats.h"
 #include "common/idx.h"
 #include "common/linear.h"
 #include "common/options.h"
@@ -21,6 +22,7 @@ typedef struct settings {
     const char *data;
     int epochs, batch, seed, threads;
     double lr;
+    formats formats;
     bool no_amsgrad, fused_linear;
 } settings;
 
@@ -33,19 +35,24 @@ typedef struct network {
 } network;
 
 static settings read_settings(int argc, char **argv) {
-    settings run = {
-        .data = "/usr/share/datasets/fashion-mnist", .epochs = 8, .batch = 128, .lr = 2e-3};
+    settings run = {.data = "/usr/share/datasets/fashion-mnist",
+                    .epochs = 8,
+                    .batch = 128,
+                    .lr = 2e-3,
+                    .formats.moments = OPTIM_FORMAT_FULL};
     const option table[] = {
         {"--data", "folder of the four IDX files, gzipped or not", .text = &run.data},
         {"--epochs", "passes over the training set", .integer = &run.epochs, .min = 1, .max = 1e6},
         {"--batch", "images in a step", .integer = &run.batch, .min = 1, .max = 1e6},
         {"--lr", "learning rate of the first step", .real = &run.lr, .max = 1e6},
-        {"--seed", "for the weights and the shuffling", .integer = &run.seed, .max = INT_MAX},
+        {"--seed", "for weights, shuffling and rounding", .integer = &run.seed, .max = INT_MAX},
         {"--threads", "most threads to use; 0 follows OpenMP", .integer = &run.threads,
          .max = 1024},
         {"--no-amsgrad", "use plain AdamW", .flag = &run.no_amsgrad},
         {"--fused-linear", "step the weights with no buffer for their gradient",
          .flag = &run.fused_linear},
+        master_option(&run.formats),
+        moments_option(&run.formats),
         {0},
     };
     parse_options(argc, argv, "Trains an image classifier with liboptim.", table);
@@ -55,11 +62,12 @@ static settings read_settings(int argc, char **argv) {
 static network create_network(const settings *run, int pixels, rng *generator) {
     const int widths[LAYERS + 1] = {pixels, 256, 128, CLASSES};
     int64_t batch = run->batch;
+    optim_dtype dtype = formats_dtype(run->formats);
     linear_mode mode = run->fused_linear ? LINEAR_FUSED : LINEAR_KEEPS_GRAD;
     network net = {.labels = allocate(batch, sizeof(int))};
     net.values[0] = allocate(batch * pixels, sizeof(float));
     for (int i = 1; i <= LAYERS; i++) {
-        net.layers[i - 1] = linear_create(widths[i - 1], widths[i], mode, generator);
+        net.layers[i - 1] = linear_create(widths[i - 1], widths[i], dtype, mode, generator);
         net.values[i] = allocate(batch * widths[i], sizeof(float));
         net.grads[i] = allocate(batch * widths[i], sizeof(float));
     }
@@ -79,6 +87,7 @@ static void free_network(network *net) {
 static optim_optimizer *create_optimizer(const settings *run, network *net) {
     static const char *const names[LAYERS] = {"hidden1", "hidden2", "output"};
     optim_config config = OPTIM_ADAMW_DEFAULTS;
+    formats_configure(run->formats, run->seed, &config);
     config.amsgrad = !run->no_amsgrad;
     optim_optimizer *optimizer;
     check(optim_create(NULL, &config, &optimizer));

@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/cross_entropy.h"
 #include "common/embedding.h"
+#include "common/formats.h"
 #include "common/linear.h"
 #include "common/megatron.h"
 #include "common/options.h"
@@ -19,7 +20,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CONTEXT = 8, EMBEDDING_WIDTH = 24, HIDDEN_WIDTH = 256, LAYERS = 3, PROGRESS_LINES = 10 };
+enum { CONTEXT = 8, HIDDEN_WIDTH = 256, LAYERS = 3, PROGRESS_LINES = 10 };
+
+/* 8-bit moments need rows of whole blocks, and three bring a table for ASCII text up to
+ * OPTIM_COMPACT_ELEMENTS. */
+enum { EMBEDDING_WIDTH = 3 * OPTIM_BLOCK_ELEMENTS };
 
 /* The last tenth is held out, up to a size whose loss is already steady. */
 enum { HELD_OUT_PARTS = 10, MAX_HELD_OUT = 1 << 16, MIN_TOKENS = HELD_OUT_PARTS * CONTEXT };
@@ -28,6 +33,7 @@ typedef struct settings {
     const char *data;
     int steps, batch, seed, threads;
     double lr, clip;
+    formats formats;
     bool no_mmap;
 } settings;
 
@@ -52,7 +58,8 @@ static settings read_settings(int argc, char **argv) {
                     .steps = 5000,
                     .batch = 128,
                     .lr = 3e-3,
-                    .clip = 1};
+                    .clip = 1,
+                    .formats.moments = OPTIM_FORMAT_FULL};
     const option table[] = {
         {"--data", "a text file, or a Megatron set's .bin, .idx or prefix", .text = &run.data},
         {"--no-mmap", "read tokens on demand, without mapping the file", .flag = &run.no_mmap},
@@ -60,9 +67,11 @@ static settings read_settings(int argc, char **argv) {
         {"--batch", "tokens to predict in a step", .integer = &run.batch, .min = 1, .max = 65536},
         {"--lr", "learning rate of the first step", .real = &run.lr, .max = 1e6},
         {"--clip", "largest gradient norm; 0 for no clipping", .real = &run.clip, .max = 1e6},
-        {"--seed", "for the weights and the sampling", .integer = &run.seed, .max = INT_MAX},
+        {"--seed", "for weights, sampling and rounding", .integer = &run.seed, .max = INT_MAX},
         {"--threads", "most threads to use; 0 follows OpenMP", .integer = &run.threads,
          .max = 1024},
+        master_option(&run.formats),
+        moments_option(&run.formats),
         {0},
     };
     parse_options(argc, argv, "Trains a next-token model with liboptim.", table);
@@ -91,14 +100,18 @@ static void print_corpus(const corpus *data) {
            data->held_out, tokens->vocabulary);
 }
 
-static network create_network(int vocabulary, int batch, rng *generator) {
+static network create_network(const settings *run, int vocabulary, rng *generator) {
     const int widths[LAYERS + 1] = {CONTEXT * EMBEDDING_WIDTH, HIDDEN_WIDTH, HIDDEN_WIDTH,
                                     vocabulary};
-    network net = {.embedding = embedding_create(vocabulary, EMBEDDING_WIDTH, generator),
+    int batch = run->batch;
+    optim_dtype dtype = formats_dtype(run->formats);
+    network net = {.embedding = embedding_create(vocabulary, EMBEDDING_WIDTH, batch * CONTEXT,
+                                                 dtype, generator),
                    .contexts = allocate((int64_t)batch * CONTEXT, sizeof(int)),
                    .labels = allocate(batch, sizeof(int))};
     for (int i = 0; i < LAYERS; i++)
-        net.layers[i] = linear_create(widths[i], widths[i + 1], LINEAR_KEEPS_GRAD, generator);
+        net.layers[i] =
+            linear_create(widths[i], widths[i + 1], dtype, LINEAR_KEEPS_GRAD, generator);
     for (int i = 0; i <= LAYERS; i++) {
         net.values[i] = allocate((int64_t)batch * widths[i], sizeof(float));
         net.grads[i] = allocate((int64_t)batch * widths[i], sizeof(float));
@@ -121,6 +134,7 @@ static void free_network(network *net) {
 static optim_optimizer *create_optimizer(const settings *run, network *net) {
     static const char *const names[LAYERS] = {"hidden1", "hidden2", "output"};
     optim_config config = OPTIM_ADAMW_DEFAULTS;
+    formats_configure(run->formats, run->seed, &config);
     config.weight_decay = 0.1;
     optim_step_options options = {OPTIM_STEP_OPTIONS_INIT, .max_grad_norm = run->clip};
     optim_optimizer *optimizer;
@@ -219,7 +233,7 @@ int main(int argc, char **argv) {
     print_corpus(&data);
 
     rng generator = {(uint64_t)run.seed};
-    network net = create_network(data.tokens.vocabulary, run.batch, &generator);
+    network net = create_network(&run, data.tokens.vocabulary, &generator);
     optim_optimizer *optimizer = create_optimizer(&run, &net);
     print_setup(optimizer);
     train(&run, &net, optimizer, &data, &generator);

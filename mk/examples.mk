@@ -9,6 +9,8 @@ TRAINERS := fashion_mnist language_model
 TRAINER_OBJECTS := $(EXAMPLE_COMMON) $(call objects,$(TRAINERS:%=examples/%.c))
 
 $(TRAINER_OBJECTS): PROGRAM_FLAGS = $(EXAMPLE_FLAGS)
+# At -O2, GCC leaves these loops scalar, and they run over every weight at every step.
+$(call objects,examples/common/bf16.c): PROGRAM_FLAGS = -O3
 $(TRAINER_OBJECTS): | need-openblas need-zlib
 
 $(TRAINERS:%=$(BUILD)/%): $(BUILD)/%: $(BUILD)/obj/examples/%.o $(EXAMPLE_COMMON) $(BUILD)/liboptim.so

@@ -2,18 +2,21 @@
 #ifndef EXAMPLES_EMBEDDING_H
 #define EXAMPLES_EMBEDDING_H
 
+#include "bf16.h"
 #include "rng.h"
 
 #include <optim.h>
 
 typedef struct embedding {
     int rows, width;
-    float *table; /* [rows][width] */
-    int64_t id;   /* in the optimizer */
+    optim_dtype dtype; /* OPTIM_F32 or OPTIM_BF16 */
+    void *table;       /* [rows][width] */
+    bf16 *bf16_grad;   /* [max_tokens][width]; NULL for f32 */
+    int64_t id;        /* in the optimizer */
 } embedding;
 
-/* Starts uniform within 1. */
-embedding embedding_create(int rows, int width, rng *generator);
+/* Starts uniform within 1. A pass may have up to max_tokens. */
+embedding embedding_create(int rows, int width, int max_tokens, optim_dtype dtype, rng *generator);
 void embedding_free(embedding *layer);
 
 void embedding_register(embedding *layer, const char *name, optim_optimizer *optimizer);

@@ -7,14 +7,42 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef struct choice_list {
+    char text[128];
+} choice_list;
+
+static choice_list list_choices(const choice *choices) {
+    choice_list list = {""};
+    for (const choice *item = choices; item->name; item++) {
+        size_t used = strlen(list.text);
+        snprintf(list.text + used, sizeof list.text - used, "%s%s", used ? "|" : "", item->name);
+    }
+    return list;
+}
+
+static const char *placeholder(const option *entry) {
+    if (entry->choices)
+        return "NAME";
+    return entry->flag ? "" : entry->text ? "TEXT" : entry->integer ? "N" : "X";
+}
+
+static void print_choices(const choice *choices, int usual) {
+    printf(": %s", list_choices(choices).text);
+    for (const choice *item = choices; item->name; item++)
+        if (item->value == usual)
+            printf(" (default: %s)", item->name);
+}
+
 static void print_help(const char *program, const char *summary, const option *table) {
     printf("usage: %s [options]\n%s\n\n", program, summary);
     for (const option *entry = table; entry->name; entry++) {
-        const char *value = entry->flag ? "" : entry->text ? "TEXT" : entry->integer ? "N" : "X";
+        const char *value = placeholder(entry);
         printf("  %s %-*s %s", entry->name, 16 - (int)strlen(entry->name), value, entry->help);
         if (entry->text && *entry->text)
             printf(" (default: %s)", *entry->text);
-        if (entry->integer)
+        if (entry->integer && entry->choices)
+            print_choices(entry->choices, *entry->integer);
+        else if (entry->integer)
             printf(" (default: %d)", *entry->integer);
         if (entry->real)
             printf(" (default: %g)", *entry->real);
@@ -31,7 +59,18 @@ static const option *find_option(const option *table, const char *argument) {
     fail("unknown option '%s'; --help lists the options", argument);
 }
 
+static int find_choice(const option *entry, const char *text) {
+    for (const choice *item = entry->choices; item->name; item++)
+        if (strcmp(item->name, text) == 0)
+            return item->value;
+    fail("%s is '%s', but must be one of %s", entry->name, text, list_choices(entry->choices).text);
+}
+
 static void set_value(const option *entry, const char *text) {
+    if (entry->choices) {
+        *entry->integer = find_choice(entry, text);
+        return;
+    }
     if (entry->text) {
         *entry->text = text;
         return;

@@ -4,7 +4,12 @@
 
 #include <stdbool.h>
 
-/* Exactly one of the four pointers is set. What it points to is the default. */
+typedef struct choice {
+    const char *name;
+    int value;
+} choice;
+
+/* Exactly one of flag, text, integer and real is set. What it points to is the default. */
 typedef struct option {
     const char *name; /* with its dashes */
     const char *help;
@@ -12,7 +17,8 @@ typedef struct option {
     const char **text;
     int *integer;
     double *real;
-    double min, max; /* of an integer or a real, inclusive */
+    double min, max;       /* of an integer or a real, inclusive */
+    const choice *choices; /* names for an integer, in place of a range; ends with a NULL name */
 } option;
 
 /* Takes `--name value` and `--name=value`. The table ends with a NULL name. It exits after --help,

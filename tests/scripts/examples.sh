@@ -51,12 +51,19 @@ same_losses() { found=$(losses "$@") && equal "$found" "$usual_losses"; }
 other_losses() { found=$(losses "$@") && ! equal "$found" "$usual_losses"; }
 usual_losses=$(losses)
 
-# Each epoch's loss is within 0.1% of the usual one. BLAS may round a tile unlike a whole matrix.
-close_losses() {
+# losses_within FRACTION OPTION...: each epoch's loss is that close to the usual one.
+losses_within() {
+    fraction=$1
+    shift
     echo "$usual_losses" >"$scratch/usual"
-    losses "$@" | paste - "$scratch/usual" |
-        awk '{ print; agreed += ($2 > 0.999 * $4 && $2 < 1.001 * $4) } END { exit agreed != 4 }'
+    losses "$@" | paste - "$scratch/usual" | awk -v fraction="$fraction" '
+        { print; agreed += ($2 > (1 - fraction) * $4 && $2 < (1 + fraction) * $4) }
+        END { exit agreed != 4 }'
 }
+
+# against 'OPTIONS' COMMAND...: the usual losses are those with these options.
+# shellcheck disable=SC2086
+against() { usual_losses=$(losses $1) && shift && "$@"; }
 
 # train_with FILE COMMAND...: trains on the plain data, with the command's output as that file.
 train_with() {
@@ -87,10 +94,36 @@ check "gzipped files give the same losses" same_losses --data "$gzipped"
 check "names with a dot give the same losses" same_losses --data="$dotted"
 check "--seed changes the run" other_losses --seed 1
 check "--no-amsgrad changes the run" other_losses --no-amsgrad
-check "--fused-linear learns as the usual route does" close_losses --fused-linear
+# BLAS may round a tile unlike a whole matrix.
+check "--fused-linear learns as the usual route does" losses_within 0.001 --fused-linear
 check "it counts the weight gradients as the optimizer's time" \
     prints '^optimizer and weight gradients: ' train --fused-linear
 check "divergence is reported" refuses diverged train --lr 1e6
+
+for formats in f32/f32 split16/f32 split8/8bit stochastic/bf16 stochastic/8bit none/f32; do
+    for route in --no-amsgrad --fused-linear; do
+        check "$formats with $route learns as f32 does" against $route \
+            losses_within 0.1 --master ${formats%/*} --moments ${formats#*/} $route
+    done
+done
+check "--master rounds the weights that the passes see" \
+    against '--lr 0' other_losses --lr 0 --master f32
+check "the passes do not see the master" \
+    against '--lr 0 --master none' same_losses --lr 0 --master f32
+check "stochastic rounding is not rounding to nearest" \
+    against '--master none' other_losses --master stochastic
+check "a seed repeats its rounding" against '--master split8 --moments 8bit' \
+    same_losses --master split8 --moments 8bit
+
+# state_takes BYTES OPTION...: the biases, the last layer and the bookkeeping add less than 1.
+state_takes() { whole=$1 && shift && prints " $whole\.[0-9]* bytes a parameter" train "$@"; }
+check "f32 state with AMSGrad" state_takes 12
+check "an f32 master" state_takes 16 --master f32
+check "a 2-byte remainder" state_takes 14 --master split16
+check "a 1-byte remainder" state_takes 13 --master split8
+check "bf16 moments" state_takes 6 --master stochastic --moments bf16
+check "8-bit moments" state_takes 2 --moments 8bit --no-amsgrad
+check "8-bit moments with AMSGrad" state_takes 5 --moments 8bit
 
 check "a missing file is named" refuses "no $train_images" train --data "$scratch"
 check "an empty file" refuses "$train_images is truncated" train_with $train_images true
@@ -111,10 +144,11 @@ check "a label out of range" refuses 'label 202 is 10' train_with $train_labels 
 check "test images of another size" refuses '4x4, but .* 5x5' train_with $test_images images 50 5
 
 check "--help shows the defaults" prints '--epochs N .*(default: 8)' train --help
+check "--help lists the choices" prints ': f32|bf16|8bit (default: f32)$' train --help
 check "an unknown option" refuses "unknown option '--epoch'" train --epoch 1
 check "a missing value" refuses '--lr needs a value' train --lr
 check "a value for a flag" refuses 'takes no value' train --no-amsgrad=0
-for bad in epochs=0 epochs=1.5 batch=8x threads=-1 seed=1e99 lr=nan; do
+for bad in epochs=0 epochs=1.5 batch=8x threads=-1 seed=1e99 lr=nan master=split moments=8; do
     check "--$bad" refuses "--${bad%=*} is '${bad#*=}', but must be" train "--$bad"
 done
 

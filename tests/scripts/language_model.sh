@@ -66,6 +66,11 @@ file_wins_over_prefix() {
     cp "$sets/int32.idx" "$scratch/both.idx" && cp "$text" "$scratch/both" &&
         train --data "$scratch/both"
 }
+follows_f32() {
+    echo "$usual_losses" >"$scratch/usual"
+    losses "$@" | paste - "$scratch/usual" |
+        awk '{ print; agreed += ($2 > 0.99 * $4 && $2 < 1.01 * $4) } END { exit agreed != 11 }'
+}
 ends_with() { pattern=$1 && shift && "$@" | tail -n 1 | grep -x "$pattern"; }
 
 check "it learns from the context, and ends with its loss" \
@@ -83,6 +88,16 @@ check "a low --clip clips every step" prints '^step 10/10 .* clipped 100%' train
 check "--clip 0 clips none" prints '^step 1/10 .* clipped   0%' train --clip 0
 check "--seed changes the run" other_losses --seed 1
 check "divergence is reported" refuses diverged train --lr 1e6
+
+for formats in f32/f32 split16/f32 split8/8bit stochastic/bf16 stochastic/8bit none/f32; do
+    check "it learns in $formats" ends_with 'held-out loss: 0\.0[0-9]\{3\}' \
+        train --data "$scratch/pattern" --steps 40 --master ${formats%/*} --moments ${formats#*/}
+done
+check "bf16 stays within 1% of f32" follows_f32 --master split16
+check "--master changes the run" other_losses --master split16
+check "a master adds to the state" prints ' 10\.0[0-9] bytes a parameter' train --master split16
+# f32 moments for the table would add 0.17.
+check "8-bit moments cover the table too" prints ' 2\.1[0-9] bytes a parameter' train --moments 8bit
 
 check "a set is mapped" prints '(int32, mapped)' train --data $sets/int32
 check "--no-mmap reads it on demand" prints 'read on demand' train --data $sets/int32 --no-mmap
