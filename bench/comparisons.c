@@ -1,7 +1,6 @@
 /* The sections that race contenders against the stream limit. */
-#include <stdlib.h>
-
 #include "baselines.h"
+#include "isas.h"
 #include "sections.h"
 #include "stream_limit.h"
 #include "timings.h"
@@ -56,33 +55,12 @@ void section_sweep(const struct settings *settings) {
     race_everywhere(settings, &sizes, race_alone);
 }
 
-/* A plan over the model's own buffers, so that only the instruction set differs. */
-static optim_optimizer *plan_with_isa(const struct model *model, optim_isa isa) {
-    const optim_context_options options = {OPTIM_CONTEXT_OPTIONS_INIT, .isa = isa,
-                                           .threads = model->threads};
-    optim_tensor *tensors = allocate(model->workload.tensors, sizeof *tensors);
-    for (int i = 0; i < model->workload.tensors; i++) {
-        tensors[i] = (optim_tensor){OPTIM_TENSOR_INIT};
-        require(optim_get_tensor(model->optimizer, i, &tensors[i]));
-    }
-    optim_context *context = NULL;
-    optim_optimizer *plan = NULL;
-    require(optim_context_create(&options, &context));
-    require(optim_plan_create(context, &model->config, 1, tensors, model->workload.tensors, &plan));
-    optim_context_destroy(context);
-    free(tensors);
-    return plan;
-}
-
 static void race_isas(const struct model *model, struct schedule schedule) {
-    struct contender field[8];
-    int count = 0;
-    for (optim_isa isa = OPTIM_ISA_PORTABLE; optim_isa_name(isa) && count < COUNT_OF(field); isa++)
-        if (optim_isa_available(isa))
-            field[count++] = optimizer_contender(optim_isa_name(isa), plan_with_isa(model, isa));
+    struct contender field[MAX_ISAS];
+    const int count =
+        isa_contenders_create(model->optimizer, model->workload.tensors, model->threads, field);
     race_stream_limit(model, field, count, schedule);
-    for (int i = 0; i < count; i++)
-        require(optim_destroy(field[i].argument));
+    isa_contenders_destroy(field, count);
 }
 
 void section_isas(const struct settings *settings) {

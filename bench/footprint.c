@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "formats.h"
 #include "model.h"
 #include "support.h"
 
@@ -125,6 +126,18 @@ struct footprint footprint_by_system(const char *workload, bool amsgrad, int thr
     model_start(&model, amsgrad, threads, NULL);
     read_while_stepping(model.optimizer, read_system, &before, &footprint);
     model_destroy(&model);
+    model_destroy(&small);
+    return footprint;
+}
+
+struct footprint footprint_of_format(int format, const char *workload, bool amsgrad, int threads) {
+    struct footprint footprint = {2, {{.measure = "resident"}, {.measure = "resident peak"}}};
+    struct model small = warm_up(amsgrad, threads);
+    const struct usage before = read_usage();
+    struct formatted_model model =
+        formatted_model_create(workload, &formats[format], amsgrad, threads);
+    read_while_stepping(model.optimizer, read_system, &before, &footprint);
+    formatted_model_destroy(&model);
     model_destroy(&small);
     return footprint;
 }

@@ -29,7 +29,11 @@ struct footprint footprint_by_system(const char *workload, bool amsgrad, int thr
 struct footprint gpu_footprint_by_allocator(const char *workload, bool amsgrad, int threads);
 struct footprint gpu_footprint_by_driver(const char *workload, bool amsgrad, int threads);
 
-/* -- What those four share. */
+/* By the operating system, for a whole model in formats[format], weights and gradients included.
+ * The readings are the resident memory and its peak. */
+struct footprint footprint_of_format(int format, const char *workload, bool amsgrad, int threads);
+
+/* -- What those share. */
 
 /* Sets the `bytes` of each reading. */
 typedef void meter(const optim_optimizer *optimizer, const void *source,

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "footprint.h"
+#include "formats.h"
 #include "report.h"
 #include "support.h"
 #include "workloads.h"
@@ -28,12 +29,18 @@ struct options {
     bool json, gpu_only;
 };
 
+/* After those, --probe has a METHOD for each format. */
+enum { FORMAT_PROBES = COUNT_OF(methods), PROBES = FORMAT_PROBES + FORMATS };
+
 /* What the program does when it calls itself with --probe METHOD WORKLOAD AMSGRAD THREADS. */
 static int probe(char **arguments) {
-    const long method = parse_integer("METHOD", arguments[0], 0, COUNT_OF(methods) - 1);
+    const int method = (int)parse_integer("METHOD", arguments[0], 0, PROBES - 1);
     const bool amsgrad = parse_integer("AMSGRAD", arguments[2], 0, 1);
+    const int threads = parse_threads(arguments[3]);
     const struct footprint footprint =
-        methods[method](arguments[1], amsgrad, parse_threads(arguments[3]));
+        method < FORMAT_PROBES
+            ? methods[method](arguments[1], amsgrad, threads)
+            : footprint_of_format(method - FORMAT_PROBES, arguments[1], amsgrad, threads);
     return fwrite(&footprint, sizeof footprint, 1, stdout) != 1;
 }
 
@@ -110,6 +117,42 @@ static bool measure_workloads(const struct options *options, int first_method) {
     bool met = true;
     for (int i = 0; i < options->workloads.count; i++)
         met &= measure_workload(options->workloads.of[i], first_method, options->threads);
+    return met;
+}
+
+static bool measure_format(const struct workload *workload, int format, bool amsgrad, int threads) {
+    const struct footprint footprint =
+        probe_in_new_process(FORMAT_PROBES + format, workload->name, amsgrad, threads);
+    const double resident = (double)footprint.readings[0].bytes / (double)workload->elements;
+    const double peak = (double)footprint.readings[1].bytes / (double)workload->elements;
+    const bool has_target = !amsgrad && strcmp(workload->name, "gpt2") == 0;
+    const bool met = peak <= formats[format].most_bytes;
+    const char *result = met ? "met" : "missed";
+    report_row((union cell[]){{.text = workload->name},
+                              {.text = formats[format].name},
+                              {.text = amsgrad ? "on" : "off"},
+                              {.number = resident},
+                              {.number = peak},
+                              {.number = has_target ? formats[format].most_bytes : (double)NAN},
+                              {.text = has_target ? result : "-"}});
+    return met || !has_target;
+}
+
+static bool measure_formats(const struct options *options) {
+    static const struct column columns[] = {
+        {"workload", TEXT, 8, 0},         {"format", TEXT, 30, 0},
+        {"amsgrad", TEXT, 7, 0},          {"resident", NUMBER, 8, 3},
+        {"resident_peak", NUMBER, 13, 3}, {"at_most", NUMBER, 7, 2},
+        {"result", TEXT, 0, 0},           {0}};
+    report_table("formats", "bytes a parameter, weights and gradients included", columns);
+    bool met = true;
+    for (int i = 0; i < options->workloads.count; i++) {
+        struct workload workload = workload_create(options->workloads.of[i]);
+        for (int amsgrad = 0; amsgrad <= 1; amsgrad++)
+            for (int format = 0; format < FORMATS; format++)
+                met &= measure_format(&workload, format, amsgrad, options->threads);
+        workload_destroy(&workload);
+    }
     return met;
 }
 
@@ -194,6 +237,8 @@ int main(int argc, char **argv) {
     report_table("footprint", "to be within 1% of expected, with no growth after the second step",
                  columns);
     bool met = options.gpu_only || measure_workloads(&options, HOST_METHODS);
+    if (!options.gpu_only)
+        met &= measure_formats(&options);
     report_table("gpu_footprint", "the same, but cudaMemGetInfo may round by a further 32 MiB",
                  columns);
     if (has_gpu)

@@ -14,6 +14,7 @@ struct settings {
 void section_workloads(const struct settings *settings);
 void section_sweep(const struct settings *settings);
 void section_isas(const struct settings *settings);
+void section_formats(const struct settings *settings);
 void section_linear(const struct settings *settings);
 void section_targets(const struct settings *settings);
 

@@ -11,11 +11,9 @@
 static const struct {
     const char *name;
     void (*run)(const struct settings *settings);
-} sections[] = {{"workloads", section_workloads},
-                {"sweep", section_sweep},
-                {"isas", section_isas},
-                {"linear", section_linear},
-                {"targets", section_targets}};
+} sections[] = {{"workloads", section_workloads}, {"sweep", section_sweep},
+                {"isas", section_isas},           {"formats", section_formats},
+                {"linear", section_linear},       {"targets", section_targets}};
 
 enum { DEFAULT_ROUNDS = 9, DEFAULT_SAMPLE_MS = 4 };
 
