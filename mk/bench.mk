@@ -1,4 +1,4 @@
-# The benchmarks. BENCH_ARGS=--help lists their options.
+# The benchmarks. BENCH_ARGS=--help and BENCH_TORCH_ARGS=--help list their options.
 
 BENCH_SHARED := $(addprefix bench/,formats.c machine.c model.c report.c support.c workloads.c)
 BENCH_SPEED := $(BENCH_SHARED) $(addprefix bench/,agreement.c baselines.c comparisons.c \
@@ -25,9 +25,29 @@ $(BUILD)/bench-memory: $(call objects,$(BENCH_MEMORY) $(GPU_MEMORY)) $(BUILD)/li
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(LIBRARY_LIBS) -o $@
 
-.PHONY: bench bench-memory test-bench test-bench-python
-bench: $(BUILD)/bench-speed ## measure speed; BENCH_ARGS=--help lists the options
+# BENCH_PYTHON names a Python that already has bench/python/requirements.txt.
+BENCH_VENV := $(BUILD)/bench-venv
+BENCH_PYTHON ?= $(BENCH_VENV)/bin/python
+BENCH_SETUP := $(if $(filter $(BENCH_VENV)/%,$(BENCH_PYTHON)),$(BENCH_VENV)/installed)
+
+$(BENCH_VENV)/installed: bench/python/requirements.txt | need-python
+	python3 -m venv $(BENCH_VENV)
+	$(BENCH_VENV)/bin/python -m pip install --quiet -r $<
+	touch $@
+
+.PHONY: bench bench-c bench-torch bench-memory test-bench test-bench-python
+
+# One after the other, even under -j, or they would disturb each other.
+bench: ## measure speed: bench-c, then bench-torch
+	+$(Q)$(MAKE) bench-c
+	+$(Q)$(MAKE) bench-torch
+
+bench-c: $(BUILD)/bench-speed ## measure speed in C; BENCH_ARGS=--help lists the options
 	$(Q)$< $(BENCH_ARGS)
+
+# torch.compile builds its kernels with a C++ compiler.
+bench-torch: $(BUILD)/liboptim.so $(BENCH_SETUP) | need-c++ ## race PyTorch; takes BENCH_TORCH_ARGS
+	$(Q)$(BENCH_PYTHON) bench/python/cpu_race.py --library $< $(BENCH_TORCH_ARGS)
 
 bench-memory: $(BUILD)/bench-memory ## measure the memory footprint, on a GPU too; takes BENCH_ARGS too
 	$(Q)$< $(BENCH_ARGS)

@@ -19,7 +19,13 @@ def distance(actual: Trainer, expected: Trainer, buffer: str, model: Model) -> l
     return distances
 
 
-def require_agreement(trainers: Mapping[str, Trainer], judge: str, model: Model) -> None:
+def require_agreement(
+    trainers: Mapping[str, Trainer],
+    judge: str,
+    model: Model,
+    tolerances: Mapping[str, float] | None = None,
+) -> None:
+    """`tolerances` has the buffers, if any, that are not held to TOLERANCE."""
     for step in range(STEPS):
         # The gradients shrink, so that moment2 falls below moment2_max.
         draw_gradients(model, GRADIENT_SCALE / 4**step)
@@ -30,7 +36,7 @@ def require_agreement(trainers: Mapping[str, Trainer], judge: str, model: Model)
     for name in trainers.keys() - {judge}:
         for buffer in model.written:
             for tensor, gap in enumerate(distance(trainers[name], trainers[judge], buffer, model)):
-                if not gap <= TOLERANCE:
+                if not gap <= (tolerances or {}).get(buffer, TOLERANCE):
                     raise SystemExit(
                         f"{name} differs from {judge} by {gap:.2g} in {buffer} of tensor {tensor}"
                     )

@@ -16,6 +16,8 @@ GRADIENT_SCALE = 1e-3
 # Ten times the default, so that a missing decay stands well clear of rounding.
 WEIGHT_DECAY = 0.1
 
+TORCH_STATE = {"moment1": "exp_avg", "moment2": "exp_avg_sq", "moment2_max": "max_exp_avg_sq"}
+
 
 @dataclass(frozen=True)
 class Model:
@@ -47,6 +49,12 @@ class Trainer(Protocol):
         """`buffer` is one of Model.written."""
 
 
+def read_liboptim(optimizer: Optimizer, tensor: int, state: str, count: int) -> torch.Tensor:
+    values = torch.empty(count)
+    optimizer.read_state(tensor, state, count, values.data_ptr())
+    return values
+
+
 class Liboptim:
     def __init__(self, library: Library, device: Device, model: Model) -> None:
         config = {"weight_decay": WEIGHT_DECAY, "amsgrad": model.amsgrad}
@@ -62,9 +70,7 @@ class Liboptim:
     def read(self, buffer: str, tensor: int) -> torch.Tensor:
         if buffer == "weights":
             return self.weights[tensor]
-        values = torch.empty(self.weights[tensor].numel())
-        self.optimizer.read_state(tensor, buffer, values.numel(), values.data_ptr())
-        return values
+        return read_liboptim(self.optimizer, tensor, buffer, self.weights[tensor].numel())
 
     def close(self) -> None:
         self.optimizer.close()
@@ -81,6 +87,12 @@ class LiboptimInGraph(Liboptim):
         self.graph.replay()
 
 
+def read_torch(
+    optimizer: torch.optim.Optimizer, weights: torch.Tensor, buffer: str
+) -> torch.Tensor:
+    return weights if buffer == "weights" else optimizer.state[weights][TORCH_STATE[buffer]]
+
+
 class TorchFused:
     def __init__(self, model: Model) -> None:
         self.weights = [weights.clone() for weights in model.weights]
@@ -94,9 +106,7 @@ class TorchFused:
         self.optimizer.step()
 
     def read(self, buffer: str, tensor: int) -> torch.Tensor:
-        keys = {"moment1": "exp_avg", "moment2": "exp_avg_sq", "moment2_max": "max_exp_avg_sq"}
-        weights = self.weights[tensor]
-        return weights if buffer == "weights" else self.optimizer.state[weights][keys[buffer]]
+        return read_torch(self.optimizer, self.weights[tensor], buffer)
 
 
 def copy_of_equal_traffic(model: Model, device: Device) -> Work:

@@ -45,7 +45,9 @@ class Optimizer:
     ) -> None:
         self._library = library
         self._handle = ctypes.c_void_p()
-        self._step = library.function("optim_step")  # found once, since it is what gets timed
+        # Found once, since they are what gets timed.
+        self._step = library.function("optim_step")
+        self._set_rows = library.function("optim_set_rows")
 
         settings = library.struct("optim_config")
         library.call("optim_adamw_defaults", settings)
@@ -59,9 +61,18 @@ class Optimizer:
         finally:
             library.function("optim_context_destroy")(handle)
 
-    def add(self, data: int, grad: int, count: int) -> None:
-        tensor = self._library.struct("optim_tensor", data=data, grad=grad, count=count)
+    def add(self, data: int, grad: int | None, count: int, **fields: int) -> None:
+        tensor = self._library.struct("optim_tensor", data=data, grad=grad, count=count, **fields)
         self._library.call("optim_add", self._handle, tensor, None)
+
+    def set_step_options(self, **fields: float) -> None:
+        options = self._library.struct("optim_step_options", **fields)
+        self._library.call("optim_set_step_options", self._handle, options)
+
+    def set_rows(self, tensor: int, indices: int, values: int, count: int) -> None:
+        """The indices have 64 bits."""
+        rows = self._library.struct("optim_rows", indices=indices, values=values, count=count)
+        self._library.check(self._set_rows(self._handle, tensor, ctypes.byref(rows)))
 
     def prepare(self) -> None:
         self._library.call("optim_prepare", self._handle)
@@ -70,7 +81,7 @@ class Optimizer:
         self._library.check(self._step(self._handle))
 
     def read_state(self, tensor: int, state: str, count: int, host_address: int) -> None:
-        """`state` is "moment1", "moment2" or "moment2_max"."""
+        """`state` is "moment1", "moment2", "moment2_max" or "master"."""
         which = self._library.header.constants[f"OPTIM_{state.upper()}"]
         self._library.call("optim_read_state", self._handle, tensor, which, 0, count, host_address)
 

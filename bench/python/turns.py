@@ -2,8 +2,9 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 Work = Callable[[], object]
 
@@ -46,18 +47,44 @@ def repeats_for(work: Work, stopwatch: Stopwatch, sample_seconds: float) -> int:
     return repeats
 
 
+def rotation(names: Sequence[str], rounds: int) -> Iterator[str]:
+    """Each round starts one contender further on."""
+    for first in range(rounds):
+        for turn in range(len(names)):
+            yield names[(first + turn) % len(names)]
+
+
 def take_turns(
     contenders: Mapping[str, Work], stopwatch: Stopwatch, rounds: int, sample_seconds: float
 ) -> dict[str, Timing]:
-    """Each round starts one contender further on."""
     names = list(contenders)
     repeats = {name: repeats_for(contenders[name], stopwatch, sample_seconds) for name in names}
     timings = {name: Timing([]) for name in names}
-    for first in range(rounds):
-        for turn in range(len(names)):
-            name = names[(first + turn) % len(names)]
-            if repeats[name] > 1:
-                # A short run must not pay for what the previous contender did to the caches.
-                contenders[name]()
-            timings[name].seconds.append(stopwatch(contenders[name], repeats[name]) / repeats[name])
+    for name in rotation(names, rounds):
+        if repeats[name] > 1:
+            # A short run must not pay for what the previous contender did to the caches.
+            contenders[name]()
+        timings[name].seconds.append(stopwatch(contenders[name], repeats[name]) / repeats[name])
+    return timings
+
+
+class Staged(Protocol):
+    """Work that needs new input for every run."""
+
+    def prepare(self) -> None: ...
+
+    def run(self) -> None: ...
+
+
+def take_staged_turns(
+    contenders: Mapping[str, Staged], stopwatch: Stopwatch, rounds: int
+) -> dict[str, Timing]:
+    """A sample is one run, without its preparation. A first run of each is not counted."""
+    for contender in contenders.values():
+        contender.prepare()
+        contender.run()
+    timings = {name: Timing([]) for name in contenders}
+    for name in rotation(list(contenders), rounds):
+        contenders[name].prepare()
+        timings[name].seconds.append(stopwatch(contenders[name].run, 1))
     return timings

@@ -2,8 +2,9 @@
 
 import unittest
 
+from outcomes import Outcome
 from targets import COPY, LIBOPTIM, Target
-from turns import Timing, Work, take_turns
+from turns import Timing, Work, take_staged_turns, take_turns
 from workloads import STANDARD, tensor_sizes
 
 
@@ -31,6 +32,37 @@ class TimingTest(unittest.TestCase):
         timings = take_turns({"quick": lambda: 0.25, "slow": lambda: 2.0}, stopwatch, 2, 1)
         self.assertEqual(samples[-4:], [(0.25, 4), (2, 1), (2, 1), (0.25, 4)])
         self.assertEqual(timings, {"quick": Timing([0.25, 0.25]), "slow": Timing([2, 2])})
+
+    def test_every_staged_run_is_prepared_off_the_clock(self) -> None:
+        events = []
+
+        class Contender:
+            def prepare(self) -> None:
+                events.append("prepare")
+
+            def run(self) -> None:
+                events.append("run")
+
+        def stopwatch(work: Work, repeats: int) -> float:
+            events.append("start")
+            work()
+            return 1
+
+        self.assertEqual(take_staged_turns({"a": Contender()}, stopwatch, 2), {"a": Timing([1, 1])})
+        self.assertEqual(events, ["prepare", "run", *2 * ["prepare", "start", "run"]])
+
+    def test_a_verdict_is_against_the_fastest_rival(self) -> None:
+        rivals = {"usual": Timing([4]), "tuned": Timing([1.4])}
+        outcome = Outcome("race", {"ours": Timing([1])}, rivals, at_least={"ours": 1.5})
+        (verdict,) = outcome.verdict_rows()
+        self.assertEqual((verdict["against"], verdict["result"]), ("tuned", "missed"))
+        self.assertEqual((verdict["measured"], verdict["x_usual"]), (1.4, 4))
+
+    def test_a_limit_on_time_is_missed_by_being_slower(self) -> None:
+        for seconds, result in [(1.4, "met"), (1.6, "missed")]:
+            ours, rivals = {"large": Timing([seconds])}, {"small": Timing([1])}
+            (verdict,) = Outcome("race", ours, rivals, at_most={"large": 1.5}).verdict_rows()
+            self.assertEqual((verdict["measured"], verdict["result"]), (seconds, result))
 
     def test_an_outlier_moves_neither_median_nor_spread(self) -> None:
         timing = Timing([3, 4, 1000, 5, 2])

@@ -1,0 +1,16 @@
+"""What every race on the CPU is given."""
+
+from dataclasses import dataclass
+
+from devices import Device
+from native import Library
+
+
+@dataclass(frozen=True)
+class Settings:
+    library: Library
+    device: Device
+    rounds: int
+    workload: str
+    table_rows: int
+    compile: bool

@@ -1,0 +1,201 @@
+"""PyTorch's ways to do a job, from the documented one to the most tuned.
+
+None sets the gradients to None for zeroing, which would only move the cost to the backward pass.
+None takes the norm in bf16, which is quick but has three digits.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+import torch
+
+from contenders import TORCH_STATE, WEIGHT_DECAY, Model, read_torch
+from jobs import Buffers, DenseContender, Job
+
+# A piece stays in the last-level cache between calls, and is long enough to hide Python.
+PIECE_ELEMENTS = 2**19
+
+
+class TorchState:
+    """All ways can work on one of these, so that racing many costs no more memory."""
+
+    def __init__(self, model: Model, job: Job) -> None:
+        self.buffers = Buffers(model, job)
+        self.job, self.weights, self.grads = job, self.buffers.weights, self.buffers.grads
+        self.has_masters = job.dtype != torch.float32
+        # In an f32 job these are the weights and the gradients themselves.
+        self.masters = [weights.float() for weights in self.weights]
+        self.f32_grads = [grad.float() for grad in self.grads]
+        self.scratch = torch.empty(PIECE_ELEMENTS)
+
+        self.optimizer = torch.optim.AdamW(
+            self.masters, weight_decay=WEIGHT_DECAY, amsgrad=model.amsgrad, fused=True
+        )
+        moments = [TORCH_STATE[buffer] for buffer in model.written if buffer != "weights"]
+        for master, grad in zip(self.masters, self.f32_grads, strict=True):
+            master.grad = grad
+            zeros = {name: torch.zeros_like(master) for name in moments}
+            self.optimizer.state[master] = {"step": torch.tensor(0.0), **zeros}
+        states = [self.optimizer.state[master] for master in self.masters]
+        self.steps, self.m, self.v = (
+            [state[name] for state in states] for name in ("step", "exp_avg", "exp_avg_sq")
+        )
+        self.pieces = [
+            piece
+            for tensor in self.tensors()
+            for piece in zip(*(buffer.split(PIECE_ELEMENTS) for buffer in tensor), strict=True)
+        ]
+
+    def tensors(self) -> Iterator[tuple[torch.Tensor, ...]]:
+        return zip(self.weights, self.masters, self.grads, self.m, self.v, strict=True)
+
+    def widen_gradients(self) -> None:
+        if self.has_masters:
+            torch._foreach_copy_(self.f32_grads, self.grads)
+
+    def narrow_and_zero(self) -> None:
+        if self.has_masters:
+            torch._foreach_copy_(self.weights, self.masters)
+        if self.job.zero_grad:
+            torch._foreach_zero_(self.grads)
+
+    def divisor(self, scaled_norm: torch.Tensor) -> torch.Tensor:
+        """What both unscales and clips a gradient."""
+        norm = scaled_norm / self.job.loss_scale
+        return self.job.loss_scale * ((norm + 1e-6) / self.job.max_norm).clamp(min=1)
+
+
+Way = Callable[[TorchState], None]
+
+
+def only_adamw(state: TorchState) -> None:
+    state.optimizer.step()
+
+
+def documented(state: TorchState, foreach: bool) -> None:
+    """The calls behind GradScaler.unscale_, then clip_grad_norm_ and the fused step."""
+    state.widen_gradients()
+    overflowed = torch.zeros(())
+    if state.job.loss_scale != 1:
+        inverse = torch.tensor(1 / state.job.loss_scale)
+        torch._amp_foreach_non_finite_check_and_unscale_(state.f32_grads, overflowed, inverse)
+    torch.nn.utils.clip_grad_norm_(state.masters, state.job.max_norm, foreach=foreach)
+    if not overflowed:
+        state.optimizer.grad_scale = None
+        state.optimizer.step()
+    state.narrow_and_zero()
+
+
+def norm_by_foreach(grads: list[torch.Tensor]) -> torch.Tensor:
+    return torch.nn.utils.get_total_norm(grads, foreach=True)
+
+
+def norm_by_dot(grads: list[torch.Tensor]) -> torch.Tensor:
+    return torch.stack([grad.dot(grad) for grad in grads]).sum().sqrt()
+
+
+def folded(state: TorchState, norm_of: Callable[[list[torch.Tensor]], torch.Tensor]) -> None:
+    """The fused step unscales and clips through grad_scale, and the norm reveals an overflow."""
+    state.widen_gradients()
+    norm = norm_of(state.f32_grads)
+    if norm.isfinite():
+        state.optimizer.grad_scale = state.divisor(norm)
+        state.optimizer.step()
+    state.narrow_and_zero()
+
+
+def in_pieces(state: TorchState) -> None:
+    """As `folded`, but each piece is cast, stepped and zeroed while it is in the cache."""
+
+    def widened(grad: torch.Tensor) -> torch.Tensor:
+        return state.scratch[: len(grad)].copy_(grad) if state.has_masters else grad
+
+    grads = (widened(grad) for _, _, grad, _, _ in state.pieces)
+    norm = torch.stack([grad.dot(grad) for grad in grads]).sum().sqrt()
+    if not norm.isfinite():
+        state.narrow_and_zero()
+        return
+    torch._foreach_add_(state.steps, 1)
+    group = state.optimizer.defaults
+    options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+    options |= {"beta1": group["betas"][0], "beta2": group["betas"][1]}
+    options |= {"grad_scale": state.divisor(norm)}
+    for weights, master, grad, m, v in state.pieces:
+        torch._fused_adamw_([master], [widened(grad)], [m], [v], [], state.steps[:1], **options)
+        if state.has_masters:
+            weights.copy_(master)
+        if state.job.zero_grad:
+            grad.zero_()
+
+
+def sum_of_squares(grad: torch.Tensor) -> torch.Tensor:
+    return grad.float().square().sum()
+
+
+def update(
+    weights: torch.Tensor | None,
+    master: torch.Tensor,
+    grad: torch.Tensor,
+    m: torch.Tensor,
+    v: torch.Tensor,
+    factors: torch.Tensor,
+    zero_grad: bool,
+) -> None:
+    grad_factor, keep, gain1, gain2, step_size, correction2, eps = factors
+    g = grad.float() * grad_factor
+    m.add_(gain1 * (g - m))
+    v.add_(gain2 * (g * g - v))
+    master.copy_(keep * master - step_size * m / (v.sqrt() * correction2 + eps))
+    if weights is not None:
+        weights.copy_(master)
+    if zero_grad:
+        grad.sub_(grad)  # zero_() would get a loop of its own
+
+
+@cache
+def compiled_kernels() -> tuple[Callable[..., torch.Tensor], Callable[..., None]]:
+    """One kernel serves all sizes. It would be threaded or not by the first size that it saw."""
+    options = {"cpp.dynamic_threads": True, "cpp.min_chunk_size": 1}
+    build = partial(torch.compile, dynamic=True, fullgraph=True, options=options)
+    return build(sum_of_squares), build(update)
+
+
+def compiled(state: TorchState) -> None:
+    """AdamW written out by hand, for torch.compile to make one loop of the whole job."""
+    squares_kernel, update_kernel = compiled_kernels()
+    norm = torch.stack([squares_kernel(grad) for grad in state.grads]).sum().sqrt()
+    if not norm.isfinite():
+        state.narrow_and_zero()
+        return
+    torch._foreach_add_(state.steps, 1)
+    group, t = state.optimizer.defaults, float(state.steps[0])
+    lr, (beta1, beta2) = group["lr"], group["betas"]
+    gains = 1 - lr * group["weight_decay"], 1 - beta1, 1 - beta2
+    corrections = lr / (1 - beta1**t), (1 - beta2**t) ** -0.5
+    factors = torch.tensor([1 / state.divisor(norm), *gains, *corrections, group["eps"]])
+    for weights, *buffers in state.tensors():
+        narrow = weights if state.has_masters else None
+        update_kernel(narrow, *buffers, factors, state.job.zero_grad)
+
+
+def clipping_ways(may_compile: bool) -> dict[str, Way]:
+    """The first is the usual one. They do without AMSGrad."""
+    ways: dict[str, Way] = {
+        "torch clip_grad_norm_, foreach": partial(documented, foreach=True),
+        "torch clip_grad_norm_, loop": partial(documented, foreach=False),
+        "torch grad_scale, foreach norm": partial(folded, norm_of=norm_by_foreach),
+        "torch grad_scale, dot norm": partial(folded, norm_of=norm_by_dot),
+        "torch grad_scale, in pieces": in_pieces,
+    }
+    return ways | {"torch.compile, AdamW by hand": compiled} if may_compile else ways
+
+
+class TorchJob(DenseContender):
+    def __init__(self, state: TorchState, way: Way) -> None:
+        self.state, self.way, self.buffers = state, way, state.buffers
+
+    def run(self) -> None:
+        self.way(self.state)
+
+    def read(self, buffer: str, tensor: int) -> torch.Tensor:
+        return read_torch(self.state.optimizer, self.state.masters[tensor], buffer)
