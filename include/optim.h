@@ -203,7 +203,7 @@ typedef struct optim_tensor {
 
     /* State. Leave all of it NULL and optim_add allocates it. To keep it in your own buffers, as
      * the kernels require, give all that applies, zeroed before the first step. optim_get_layout
-     * gives the sizes. */
+     * gives the sizes, and the formats to name here. */
     void *moment1;      /* m */
     void *moment2;      /* v */
     void *moment2_max;  /* vmax; ignored unless the group has amsgrad */

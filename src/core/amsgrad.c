@@ -33,9 +33,8 @@ static optim_status attach_maximum(struct plan *plan, int32_t id) {
     struct slot *slot = &plan->engine.slots[id];
     struct record *record = &plan->records[id];
     const bool narrow = slot->layout.moment2 == OPTIM_FORMAT_8BIT;
-    if (narrow && !record->owns_state)
-        return FAIL(OPTIM_ERROR_UNSUPPORTED,
-                    "amsgrad needs a bf16 moment2, and the given one is 8-bit");
+    if (!record->owns_state)
+        TRY(check_given_moment2(slot->layout.moment2, true));
     record->widening = narrow;
     slot->layout.amsgrad = true;
     slot->layout.moment2 = moment2_format_under(true, slot->layout.moment2);

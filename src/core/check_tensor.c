@@ -81,7 +81,9 @@ static optim_status take_buffer(struct slot *slot, int buffer, void *memory) {
     return OPTIM_OK;
 }
 
-static optim_status take_state(const optim_tensor *tensor, struct slot *slot) {
+static optim_status take_state(const optim_tensor *tensor, const optim_config *config,
+                               struct slot *slot) {
+    TRY(check_given_moment2(requested_moment2(tensor, config), config->amsgrad));
     TRY(take_buffer(slot, MOMENT1, tensor->moment1));
     TRY(take_buffer(slot, MOMENT2, tensor->moment2));
     TRY(take_buffer(slot, MOMENT2_MAX, tensor->moment2_max));
@@ -120,7 +122,8 @@ optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, i
                           bool needs_state, struct slot *slot, struct record *record) {
     struct gradient gradient;
     TRY(plan_check_group(plan, tensor->group));
-    TRY(check_description(tensor, &plan->engine.configs[tensor->group], slot));
+    const optim_config *config = &plan->engine.configs[tensor->group];
+    TRY(check_description(tensor, config, slot));
     const uint64_t noise_key =
         needs_noise(slot->layout) ? noise_key_of(tensor, id) : tensor->noise_key;
     slot->buffers.noise_position = noise_position_of(noise_key, tensor->first_element);
@@ -132,7 +135,7 @@ optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, i
                              (uses(slot->layout, MASTER) && tensor->master) ||
                              (row_step_bytes(slot) && tensor->row_steps);
     if (gives_state || (needs_state && !tensor->frozen))
-        TRY(take_state(tensor, slot));
+        TRY(take_state(tensor, config, slot));
 
     *record = (struct record){.name = tensor->name,
                               .shape = tensor->shape,

@@ -52,6 +52,17 @@ static uint8_t resolve_moment(const optim_tensor *tensor, optim_format own, opti
     return (uint8_t)(own ? own : OPTIM_FORMAT_FULL);
 }
 
+uint8_t requested_moment2(const optim_tensor *tensor, const optim_config *config) {
+    return resolve_moment(tensor, tensor->moment2_format, config->moment2_format);
+}
+
+optim_status check_given_moment2(int format, bool amsgrad) {
+    if (moment2_format_under(amsgrad, format) == format)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                "amsgrad needs a bf16 moment2, but the given one is 8-bit: set moment2_format");
+}
+
 optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout) {
     if (!has_blocks(layout) || value % BLOCK_ELEMENTS == 0)
         return OPTIM_OK;
@@ -73,8 +84,7 @@ optim_status resolve_layout(const optim_tensor *tensor, const optim_config *conf
 
     layout->amsgrad = config->amsgrad;
     layout->moment1 = resolve_moment(tensor, tensor->moment1_format, config->moment1_format);
-    layout->moment2 = moment2_format_under(
-        config->amsgrad, resolve_moment(tensor, tensor->moment2_format, config->moment2_format));
+    layout->moment2 = moment2_format_under(config->amsgrad, requested_moment2(tensor, config));
     if (layout->weights == OPTIM_F64 && has_compact_moments(*layout))
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "f64 weights cannot have bf16 or 8-bit moments");
     TRY(check_beta1_for(layout->moment1, config->beta1));

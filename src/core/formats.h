@@ -10,12 +10,18 @@ optim_status check_config_formats(const optim_config *config);
 /* Fails unless a group with this beta1 can do with this optim_format of moment1. */
 optim_status check_beta1_for(int moment1_format, double beta1);
 
+/* Fails if AMSGrad would have the caller's 8-bit moment2 taken for a bf16 one, twice as long. */
+optim_status check_given_moment2(int format, bool amsgrad);
+
 /* Fails if a length or an offset would cut through a block of the layout. */
 optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout);
 
 /* The tensor's count and sparsity have been checked. */
 optim_status resolve_layout(const optim_tensor *tensor, const optim_config *config,
                             struct layout *layout);
+
+/* The optim_format that the tensor or its group asks for, before AMSGrad has its say. */
+uint8_t requested_moment2(const optim_tensor *tensor, const optim_config *config);
 
 /* The bytes of a buffer of state, with the bases that follow an 8-bit moment. */
 size_t state_bytes(const struct slot *slot, int buffer);

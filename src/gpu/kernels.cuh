@@ -63,7 +63,7 @@ optim_status launch_sparse_measure(const step_arguments &step, const struct spar
 optim_status launch_measure(const step_arguments &step, bool add, void *stream);
 
 /* The dense launch comes first, since it also records the decision. */
-optim_status launch_update(const step_arguments &step, void *stream);
+optim_status launch_update(const step_arguments &step, bool has_noise, void *stream);
 optim_status launch_sparse_update(const step_arguments &step, const struct sparse_item &item,
                                   const struct slot &slot, void *stream);
 

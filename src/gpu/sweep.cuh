@@ -76,6 +76,7 @@ LANEWISE int sweep_in_registers(const struct buffers &at, int count, struct layo
                                 const struct coefficients *coefficients) {
     const f32::rule rule = f32::rule_from(coefficients);
     const int whole = count - count % (has_blocks(layout) ? BLOCK_ELEMENTS : PACK);
+    ROLLED
     for (int first = (int)threadIdx.x * PACK; first < whole; first += BLOCK_THREADS * PACK) {
         const struct buffers source = advanced(at, layout, first);
         vendor::word packs[BUFFER_KINDS];
@@ -124,17 +125,17 @@ LANEWISE share share_of(const tiles *tile, int buffer) {
     return {thread < words ? head + thread * WORD_BYTES : -1, byte < bytes ? byte : -1};
 }
 
-/* For buffers [FIRST, END), every load is under way before the first is needed. */
-template <int FIRST, int END> LANEWISE void stage_in(tiles *tile) {
+/* Every load is under way before the first is needed. */
+LANEWISE void stage_in(tiles *tile) {
     vendor::word words[BUFFER_KINDS] = {};
     UNROLLED
-    for (int b = FIRST; b < END; b++) {
+    for (int b = 0; b < BUFFER_KINDS; b++) {
         const share mine = share_of(tile, b);
         if (mine.word >= 0)
             words[b] = vendor::load_word(tile->source.of[b] + mine.word);
     }
     UNROLLED
-    for (int b = FIRST; b < END; b++) {
+    for (int b = 0; b < BUFFER_KINDS; b++) {
         const share mine = share_of(tile, b);
         if (mine.word >= 0)
             *reinterpret_cast<vendor::word *>(staged(tile, b) + mine.word) = words[b];
@@ -187,9 +188,7 @@ LANEWISE void sweep_through_tiles(const struct buffers &at, int first, int end,
             tile->source.noise_position = at.noise_position + (uint64_t)first;
         }
         __syncthreads();
-        stage_in<0, MOMENT1_BASES>(tile);
-        if (has_blocks(layout))
-            stage_in<MOMENT1_BASES, BUFFER_KINDS>(tile);
+        stage_in(tile);
         __syncthreads();
         if (is_f64)
             update_tile<f64::precision>(tile, count, layout, coefficients);

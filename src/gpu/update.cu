@@ -51,20 +51,22 @@ LANEWISE void assign(const step_arguments &step, assignment *task) {
 }
 
 /* Returns how many elements the fast way did. */
-template <int INDEX = 0> LANEWISE int sweep_hot_layout(const assignment &task) {
-    if (same_layout(task.layout, hot_layout(INDEX)))
+template <bool NOISE, int INDEX = 0> LANEWISE int sweep_hot_layout(const assignment &task) {
+    if (same_layout(task.layout, hot_layout(INDEX)) && (NOISE || !needs_noise(hot_layout(INDEX))))
         return all_aligned(task.buffers, hot_layout(INDEX))
                    ? sweep_in_registers(task.buffers, task.count, hot_layout(INDEX),
                                         &task.coefficients)
                    : 0;
     if constexpr (INDEX + 1 < HOT_LAYOUTS)
-        return sweep_hot_layout<INDEX + 1>(task);
+        return sweep_hot_layout<NOISE, INDEX + 1>(task);
     return 0;
 }
 
-/* Three blocks on a multiprocessor keep several times the bytes in flight that HBM needs, and leave
- * enough registers that nothing spills. */
-static __global__ void __launch_bounds__(BLOCK_THREADS, 3)
+/* Three blocks on a multiprocessor keep several times the bytes in flight that HBM needs. The fast
+ * way for formats that round with noise would then spill registers, so a plan that has those runs
+ * two. */
+template <bool NOISE>
+static __global__ void __launch_bounds__(BLOCK_THREADS, NOISE ? 2 : 3)
     update_kernel(const __grid_constant__ step_arguments step) {
     __shared__ assignment task;
     __shared__ tiles staging;
@@ -78,16 +80,18 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 3)
         sweep_zeros(task.buffers.of[GRAD], task.count * element_bytes(task.layout, GRAD));
         return;
     }
-    sweep_through_tiles(task.buffers, sweep_hot_layout(task), task.count, task.layout,
+    sweep_through_tiles(task.buffers, sweep_hot_layout<NOISE>(task), task.count, task.layout,
                         &task.coefficients, &staging);
 }
 
 optim_status load_update_kernel() {
-    return vendor::load(update_kernel);
+    TRY(vendor::load(update_kernel<false>));
+    return vendor::load(update_kernel<true>);
 }
 
-optim_status launch_update(const step_arguments &step, void *stream) {
-    return vendor::launch(update_kernel, blocks_for_chunks(step), BLOCK_THREADS, step, stream);
+optim_status launch_update(const step_arguments &step, bool has_noise, void *stream) {
+    return vendor::launch(has_noise ? update_kernel<true> : update_kernel<false>,
+                          blocks_for_chunks(step), BLOCK_THREADS, step, stream);
 }
 
 } // namespace gpu

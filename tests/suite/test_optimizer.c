@@ -5,19 +5,6 @@
 
 enum { COUNT = 24 };
 
-static int64_t add(optim_optimizer *optimizer, optim_tensor tensor) {
-    int64_t id = -1;
-    tensor = without_state(tensor);
-    OK(optim_add(optimizer, &tensor, &id));
-    return id;
-}
-
-static optim_tensor described(const optim_optimizer *optimizer, int64_t id) {
-    optim_tensor tensor = {OPTIM_TENSOR_INIT};
-    OK(optim_get_tensor(optimizer, id, &tensor));
-    return tensor;
-}
-
 static void finish(optim_optimizer *optimizer) {
     OK(optim_destroy(optimizer));
     release_buffers();
@@ -44,7 +31,7 @@ Test(optimizer, names_and_shapes_are_copied_unique_and_found) {
     for (int i = 0; i < TENSORS; i++) {
         snprintf(name, sizeof name, "layer.%d \"é\"", i);
         shape[1] = i;
-        EXPECT(add(optimizer, tensor) == i);
+        EXPECT(add_owned(optimizer, tensor) == i);
     }
     REFUSED(optim_add(optimizer, &tensor, NULL), OPTIM_ERROR_INVALID, "taken by tensor 299");
     for (int i = 0; i < TENSORS; i++) {
@@ -54,7 +41,7 @@ Test(optimizer, names_and_shapes_are_copied_unique_and_found) {
     }
     OK(optim_remove(optimizer, id));
     REFUSED(optim_find(optimizer, name, &id), OPTIM_ERROR_NOT_FOUND, "layer.299");
-    EXPECT(add(optimizer, tensor) == TENSORS);
+    EXPECT(add_owned(optimizer, tensor) == TENSORS);
     OK(optim_find(optimizer, name, &id));
     EXPECT(id == TENSORS);
     finish(optimizer);
@@ -67,8 +54,8 @@ Test(optimizer, groups_change_their_hyperparameters_between_steps) {
     config.lr = 0.2;
     OK(optim_add_group(optimizer, &config, &group));
     const optim_tensor first = TENSOR(COUNT), second = TENSOR(COUNT, .group = group);
-    add(optimizer, first);
-    add(optimizer, second);
+    add_owned(optimizer, first);
+    add_owned(optimizer, second);
     OK(optim_step(optimizer));
     OK(optim_set_lr(optimizer, group, 0.3));
     OK(optim_step(optimizer));
@@ -91,7 +78,7 @@ Test(optimizer, a_frozen_tensor_has_no_state_until_thawed_and_then_keeps_it) {
     float value = 0;
     int64_t steps = -1;
     tensor.frozen = true;
-    add(optimizer, tensor);
+    add_owned(optimizer, tensor);
     OK(optim_step(optimizer));
     EXPECT(!described(optimizer, 0).moment1);
     REFUSED(optim_read_state(optimizer, 0, OPTIM_MOMENT1, 0, 1, &value), OPTIM_ERROR_NOT_FOUND,
@@ -109,8 +96,8 @@ Test(optimizer, a_frozen_tensor_has_no_state_until_thawed_and_then_keeps_it) {
 Test(optimizer, weights_can_move_and_even_swap) {
     optim_optimizer *optimizer = make_optimizer(base_config());
     const optim_tensor a = TENSOR(COUNT), b = TENSOR(COUNT);
-    add(optimizer, a);
-    add(optimizer, b);
+    add_owned(optimizer, a);
+    add_owned(optimizer, b);
     OK(optim_set_lr_scale(optimizer, 1, 3));
     OK(optim_step(optimizer));
     OK(optim_set_data(optimizer, 0, b.data));
@@ -126,9 +113,9 @@ Test(optimizer, weights_can_move_and_even_swap) {
 Test(optimizer, removing_a_tensor_leaves_the_others_their_ids) {
     optim_optimizer *optimizer = make_optimizer(base_config());
     const optim_tensor a = TENSOR(COUNT), b = TENSOR(COUNT);
-    add(optimizer, a);
-    add(optimizer, a);
-    add(optimizer, b);
+    add_owned(optimizer, a);
+    add_owned(optimizer, a);
+    add_owned(optimizer, b);
     REFUSED(optim_prepare(optimizer), OPTIM_ERROR_OVERLAP, "tensor 1");
     OK(optim_remove(optimizer, 1));
     OK(optim_step(optimizer));
@@ -145,7 +132,7 @@ Test(optimizer, removing_a_tensor_leaves_the_others_their_ids) {
 Test(optimizer, state_is_read_and_written_in_pieces) {
     optim_optimizer *optimizer = make_optimizer(base_config());
     double values[4] = {0};
-    add(optimizer, TENSOR(COUNT, OPTIM_F64));
+    add_owned(optimizer, TENSOR(COUNT, OPTIM_F64));
     OK(optim_write_state(optimizer, 0, OPTIM_MOMENT2, COUNT - 3, 2, (double[]){3, 5}));
     OK(optim_read_state(optimizer, 0, OPTIM_MOMENT2, COUNT - 4, 4, values));
     EXPECT(values[0] == 0 && values[1] == 3 && values[2] == 5 && values[3] == 0);

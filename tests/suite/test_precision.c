@@ -7,8 +7,7 @@ static const optim_dtype narrow[] = {OPTIM_F16, OPTIM_BF16};
 
 static optim_optimizer *optimizer_with(optim_config config, optim_tensor tensor) {
     optim_optimizer *optimizer = make_optimizer(config);
-    tensor = without_state(tensor);
-    OK(optim_add(optimizer, &tensor, NULL));
+    add_owned(optimizer, tensor);
     return optimizer;
 }
 

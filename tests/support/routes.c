@@ -155,3 +155,16 @@ void step_once(enum route route, optim_config config, optim_tensor *tensors, int
     take_steps(&trial, 1);
     end_trial(&trial);
 }
+
+int64_t add_owned(optim_optimizer *optimizer, optim_tensor tensor) {
+    int64_t id = -1;
+    tensor = without_state(tensor);
+    OK(optim_add(optimizer, &tensor, &id));
+    return id;
+}
+
+optim_tensor described(const optim_optimizer *optimizer, int64_t id) {
+    optim_tensor tensor = {OPTIM_TENSOR_INIT};
+    OK(optim_get_tensor(optimizer, id, &tensor));
+    return tensor;
+}

@@ -39,6 +39,10 @@ optim_context *make_context(optim_context_options options);
 /* An optimizer on the device under test. */
 optim_optimizer *make_optimizer(optim_config config);
 
+/* Adds a tensor, with state of the optimizer's own. */
+int64_t add_owned(optim_optimizer *optimizer, optim_tensor tensor);
+optim_tensor described(const optim_optimizer *optimizer, int64_t id);
+
 #define OPTIONS(...) ((optim_step_options){OPTIM_STEP_OPTIONS_INIT, __VA_ARGS__})
 
 const char *route_name(enum route route);

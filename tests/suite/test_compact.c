@@ -1,0 +1,438 @@
+/* Compact masters and moments. */
+#include "support/counting_allocator.h"
+#include "support/random.h"
+#include "support/routes.h"
+
+#define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
+
+enum { MANY = 4096 };
+
+static double values[MANY], others[MANY];
+
+static void randomize_grad(const optim_tensor *tensor, int lowest, int highest, uint64_t *seed) {
+    for (int i = 0; i < tensor->count; i++)
+        values[i] = random_magnitude(seed, lowest, highest);
+    put(tensor, G, values);
+}
+
+static double mean_of(const optim_tensor *tensor, enum part part) {
+    double sum = 0;
+    get(tensor, part, values);
+    for (int i = 0; i < tensor->count; i++)
+        sum += values[i];
+    return sum / (double)tensor->count;
+}
+
+Test(compact, a_two_byte_remainder_gives_the_f32_masters_values) {
+    optim_config config = OPTIM_ADAMW_DEFAULTS;
+    optim_tensor tensors[] = {TENSOR(333, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16),
+                              TENSOR(333, OPTIM_BF16, .master_format = OPTIM_MASTER_F32)};
+    const double edges[] = {0, -0.0, 3.38e38, -(double)INFINITY, (double)NAN, 0x1p-126, -1e-3};
+    uint64_t seed = 1;
+    config.amsgrad = true;
+    tensors[1].grad = tensors[0].grad;
+    for (int i = 0; i < 2 * LENGTH(edges); i++)
+        put_at(&tensors[i % 2], P, i / 2, edges[i / 2]);
+    struct trial trial = begin_trial(PLAN, &config, 1, tensors, 2);
+    for (int step = 0; step < 40; step++) {
+        randomize_grad(&tensors[0], -10, 3, &seed);
+        take_steps(&trial, 1);
+        get(&tensors[0], W, values);
+        get(&tensors[1], W, others);
+        for (int i = 0; i < 333; i++)
+            EXPECT(values[i] == others[i] || (isnan(values[i]) && isnan(others[i])));
+    }
+    end_trial(&trial);
+    release_buffers();
+}
+
+Test(compact, an_old_remainder_leaves_an_overwritten_weight_within_half_a_step) {
+    const double written[] = {5, 0, -0.0, -3, (double)INFINITY};
+    for (optim_master master = OPTIM_MASTER_SPLIT16; master <= OPTIM_MASTER_SPLIT8; master++) {
+        optim_config config = base_config();
+        optim_tensor tensor = TENSOR(200, OPTIM_BF16, .master_format = master);
+        struct trial trial = begin_trial(PLAN, &config, 1, &tensor, 1);
+        uint64_t seed = 2;
+        for (int step = 0; step < 3; step++) {
+            randomize_grad(&tensor, -3, 3, &seed);
+            take_steps(&trial, 1);
+        }
+        for (int i = 0; i < 200; i++)
+            put_at(&tensor, P, i, written[i % LENGTH(written)]);
+        config.lr = 0;
+        take_steps(&trial, 1);
+        for (int i = 0; i < 200; i++)
+            EXPECT(at(&tensor, P, i) == written[i % LENGTH(written)]);
+        OK(optim_refresh_master(trial.optimizer, 0));
+        EXPECT(at(&tensor, W, 0) == 5);
+        end_trial(&trial);
+    }
+    release_buffers();
+}
+
+Test(compact, decay_survives_a_one_byte_remainder_and_stochastic_rounding) {
+    optim_config config = OPTIM_ADAMW_DEFAULTS;
+    optim_tensor tensors[] = {TENSOR(256, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8),
+                              TENSOR(1024, OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC)};
+    fill(&tensors[0], G, 0);
+    fill(&tensors[1], G, 0);
+    struct trial trial = begin_trial(PLAN, &config, 1, tensors, 2);
+    take_steps(&trial, 1000);
+    end_trial(&trial);
+    ALL_NEAR(&tensors[0], W, 0.99005, 2e-4);
+    NEAR(mean_of(&tensors[1], P), 0.99005, 3e-4);
+    release_buffers();
+}
+
+/* One step takes each weight to halfway between two bf16 numbers. Sets which ones went up. */
+static int round_halves(optim_tensor tensor, uint64_t seed, int64_t steps_before, bool *up) {
+    optim_config config = base_config();
+    int count = 0;
+    config.lr = 1;
+    config.weight_decay = 0x1p-9;
+    config.decoupled_decay = true;
+    config.seed = seed;
+    fill(&tensor, P, 1);
+    fill(&tensor, G, 0);
+    set_steps(&tensor, steps_before);
+    step_once(MULTI, config, &tensor, 1);
+    get(&tensor, P, values);
+    for (int i = 0; i < tensor.count; i++) {
+        EXPECT(values[i] == 1 || values[i] == 1 - 0x1p-8);
+        count += up[i] = values[i] == 1;
+    }
+    return count;
+}
+
+static int differences(const bool *a, const bool *b, int count) {
+    int different = 0;
+    for (int i = 0; i < count; i++)
+        different += a[i] != b[i];
+    return different;
+}
+
+Test(compact, noise_rounds_half_up_and_depends_on_seed_key_step_and_index_alone) {
+    static bool first[MANY], other[MANY];
+    optim_tensor tensor = TENSOR(MANY, OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC);
+    tensor.name = "a";
+    NEAR(round_halves(tensor, 0, 0, first), MANY / 2.0, 130);
+    for (int gap = 1; gap <= 64; gap *= 2)
+        NEAR(differences(first, first + gap, MANY - gap), MANY / 2.0, 200);
+    NEAR(round_halves(tensor, 1, 0, other), MANY / 2.0, 130);
+    NEAR(differences(first, other, MANY), MANY / 2.0, 130);
+    NEAR(round_halves(tensor, 0, 1, other), MANY / 2.0, 130);
+    EXPECT(differences(first, other, MANY) > MANY / 4);
+
+    optim_tensor shard = TENSOR(1000, OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC);
+    shard.name = "a";
+    shard.first_element = 777;
+    round_halves(shard, 0, 0, other);
+    EXPECT(differences(first + 777, other, 1000) == 0);
+
+    tensor.name = "b";
+    NEAR(round_halves(tensor, 0, 0, other), MANY / 2.0, 130);
+    NEAR(differences(first, other, MANY), MANY / 2.0, 130);
+    release_buffers();
+}
+
+Test(compact, a_first_step_is_exact_and_stores_a_neighbour_of_each_moment) {
+    EACH_ROUTE () {
+        for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
+            const double step = format == OPTIM_FORMAT_BF16 ? 0x1p-7 : 0x1p-3;
+            optim_tensor tensor = TENSOR(MANY - 5, MOMENTS(format));
+            fill(&tensor, G, -1);
+            step_once(route, base_config(), &tensor, 1);
+            ALL_NEAR(&tensor, P, 1.1, 1e-6);
+            ALL_NEAR(&tensor, M, -0.1, 0.1 * step);
+            ALL_NEAR(&tensor, V, 0.001, 0.001 * step);
+            NEAR(mean_of(&tensor, M), -0.1, 0.1 * step / 40);
+            NEAR(mean_of(&tensor, V), 0.001, 0.001 * step / 40);
+        }
+        release_buffers();
+    }
+}
+
+/* A decay of 0.1% a step is below half a bf16 step, so rounding to nearest would stall it. */
+Test(compact, v_can_fall_and_the_maximum_neither_falls_nor_creeps_up) {
+    optim_config configs[] = {base_config(), base_config()};
+    optim_tensor tensors[] = {TENSOR(512, MOMENTS(OPTIM_FORMAT_8BIT)),
+                              TENSOR(512, MOMENTS(OPTIM_FORMAT_BF16), .group = 1)};
+    configs[1].amsgrad = true;
+    struct trial trial = begin_trial(PLAN, configs, 2, tensors, 2);
+    take_steps(&trial, 1);
+    get(&tensors[1], VMAX, others);
+    fill(&tensors[0], G, 0);
+    fill(&tensors[1], G, 0);
+    take_steps(&trial, 1000);
+    end_trial(&trial);
+    for (int i = 0; i < 2; i++) {
+        /* The dither is not independent from step to step, so the mean may be a level off. */
+        const double exact = 0.001 * pow(0.999, 1000);
+        NEAR(mean_of(&tensors[i], V), exact, i ? 1e-5 : exact / 8);
+        ALL_NEAR(&tensors[i], M, 0, 1e-36);
+    }
+    get(&tensors[1], VMAX, values);
+    for (int i = 0; i < 512; i++)
+        EXPECT(values[i] == others[i] && values[i] > 0);
+    release_buffers();
+}
+
+Test(compact, beside_a_far_larger_neighbour_m_is_dropped_but_v_is_never_zero) {
+    optim_tensor tensor = TENSOR(32, MOMENTS(OPTIM_FORMAT_8BIT));
+    fill(&tensor, G, 1e-12);
+    put_at(&tensor, G, 0, 1e6);
+    put_at(&tensor, G, 1, 0);
+    step_once(MULTI, base_config(), &tensor, 1);
+    EXPECT(at(&tensor, M, 1) == 0 && at(&tensor, V, 1) == 0);
+    EXPECT(at(&tensor, M, 2) == 0 && at(&tensor, V, 2) > 0 && at(&tensor, V, 2) < 1e9 * 0x1p-30);
+    NEAR(at(&tensor, M, 16), 1e-13, 1e-13 / 8);
+    NEAR(at(&tensor, V, 16), 1e-27, 1e-27 / 8);
+    release_buffers();
+}
+
+static void expect_bounded_steps(double beta2, optim_format format) {
+    enum { COUNT = 256 };
+    optim_config config = OPTIM_ADAM_DEFAULTS;
+    optim_tensor tensor = TENSOR(COUNT, MOMENTS(format));
+    struct trial trial = begin_trial(PLAN, &config, 1, &tensor, 1);
+    const double bound = 0.1 / sqrt((1 - beta2) * (1 - 0.81 / beta2));
+    uint64_t seed = 4;
+    config.beta2 = beta2;
+    config.eps = 1e-30;
+    for (int t = 1; t <= 300; t++) {
+        /* Any size; steady; and growing at the rate that reaches the bound. */
+        for (int i = 0; i < COUNT; i++)
+            values[i] = i < 128 ? random_magnitude(&seed, -40, 19)
+                                : 1e-6 * (i < 192 ? 1 : pow(beta2 / 0.9, t % 200));
+        put(&tensor, G, values);
+        fill(&tensor, P, 0);
+        take_steps(&trial, 1);
+        ALL_NEAR(&tensor, P, 0,
+                 (1 + 1e-6) * config.lr * bound * sqrt(1 - pow(beta2, t)) / (1 - pow(0.9, t)));
+    }
+    end_trial(&trial);
+    release_buffers();
+}
+
+Test(compact, no_gradient_makes_a_step_longer_than_adams_bound) {
+    for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_8BIT; format++) {
+        set_scene("format %d", (int)format);
+        expect_bounded_steps(0.999, format);
+        expect_bounded_steps(0.95, format);
+    }
+}
+
+Test(compact, a_nan_stays_one) {
+    for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
+        optim_tensor tensor = TENSOR(40, OPTIM_BF16, .grad_dtype = OPTIM_F32, MOMENTS(format),
+                                     .master_format = (optim_master)(format + 2));
+        to_device((uint32_t *)tensor.grad + 3, &(uint32_t){UINT32_MAX}, sizeof(uint32_t));
+        step_once(MULTI, base_config(), &tensor, 1);
+        EXPECT(isnan(at(&tensor, P, 3)) && isnan(at(&tensor, M, 3)) && isnan(at(&tensor, V, 3)));
+        NEAR(at(&tensor, P, 4), 0.9, 0x1p-8);
+    }
+    release_buffers();
+}
+
+Test(compact, an_unlisted_row_keeps_its_bytes_and_a_listed_one_matches_the_dense_step) {
+    enum { WIDTH = 48, COUNT = 3 * WIDTH };
+    EACH_ROUTE () {
+        optim_config config = base_config();
+        optim_tensor table =
+            TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
+                   MOMENTS(OPTIM_FORMAT_8BIT), .sparsity = OPTIM_SPARSE_LAZY, .row_width = WIDTH);
+        optim_tensor twin = TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
+                                   MOMENTS(OPTIM_FORMAT_8BIT));
+        struct trial trial = begin_trial(route, &config, 1, &table, 1);
+        uint64_t seed = 6;
+        table.noise_key = twin.noise_key = 99;
+        randomize_grad(&twin, -8, 3, &seed);
+        give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){0, 1, 2}, 3, values);
+        take_steps(&trial, 1);
+        step_once(MULTI, config, &twin, 1);
+        EXPECT(digest(&table, 1) == digest(&twin, 1));
+
+        give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){2, 0, 2}, 3, values);
+        take_steps(&trial, 1);
+        end_trial(&trial);
+        for (enum part part = M; part < ALL_PARTS; part++)
+            for (int i = WIDTH; part != VMAX && i < 2 * WIDTH; i += 5)
+                EXPECT(at(&table, part, i) == at(&twin, part, i));
+        EXPECT(at(&table, W, 0) != at(&twin, W, 0));
+        release_buffers();
+    }
+}
+
+Test(compact, without_moment1_the_result_is_that_of_beta1_zero) {
+    optim_config config = base_config();
+    config.beta1 = 0;
+    EACH_ROUTE () {
+        EACH_PRECISION () {
+            optim_tensor tensors[] = {TENSOR(37, dtype, .moment1_format = OPTIM_FORMAT_NONE),
+                                      TENSOR(37, dtype)};
+            struct trial trial = begin_trial(route, &config, 1, tensors, 2);
+            take_steps(&trial, 3);
+            ALL_NEAR(&tensors[0], P, at(&tensors[1], P, 0), 0);
+            config.beta1 = 0.5;
+            REFUSED(try_step(&trial), OPTIM_ERROR_INVALID, "beta1 is 0.5, but moment1_format");
+            config.beta1 = 0;
+            end_trial(&trial);
+        }
+    }
+    release_buffers();
+}
+
+Test(compact, a_groups_formats_reach_the_tensors_that_can_take_them) {
+    optim_config config = base_config();
+    optim_memory memory = {OPTIM_MEMORY_INIT};
+    optim_layout layout = {OPTIM_LAYOUT_INIT};
+    config.master_format = OPTIM_MASTER_SPLIT8;
+    config.moment1_format = config.moment2_format = OPTIM_FORMAT_8BIT;
+    optim_optimizer *optimizer = make_optimizer(config);
+    optim_tensor large = without_state(TENSOR(OPTIM_COMPACT_ELEMENTS + 1, OPTIM_BF16));
+    optim_tensor small = TENSOR(OPTIM_COMPACT_ELEMENTS - 1, OPTIM_F16);
+    large.master_format = small.master_format = OPTIM_MASTER_DEFAULT;
+    add_owned(optimizer, large);
+    OK(optim_get_memory(optimizer, &memory));
+    OK(optim_get_layout(&config, &large, &layout));
+    EXPECT(memory.moment1 == 4097 + 257 && memory.moment2 == 4097 + 257 && memory.master == 4097);
+    EXPECT(layout.moment1_bytes == memory.moment1 && layout.moment2_bytes == memory.moment2);
+    EXPECT(layout.master_bytes == memory.master && layout.moment2_max_bytes == 0);
+
+    optim_tensor got = described(optimizer, add_owned(optimizer, small));
+    EXPECT(got.moment1_format == OPTIM_FORMAT_FULL && got.master_format == OPTIM_MASTER_F32);
+    got = described(optimizer, add_owned(optimizer, TENSOR(MANY, OPTIM_F64)));
+    EXPECT(got.moment2_format == OPTIM_FORMAT_FULL && got.master_format == OPTIM_MASTER_NONE);
+    got =
+        described(optimizer, add_owned(optimizer, TENSOR(3, .moment2_format = OPTIM_FORMAT_BF16)));
+    EXPECT(got.moment1_format == OPTIM_FORMAT_FULL && got.moment2_format == OPTIM_FORMAT_BF16);
+
+    config.amsgrad = true;
+    OK(optim_get_layout(&config, &large, &layout));
+    EXPECT(layout.moment2_format == OPTIM_FORMAT_BF16 && layout.moment2_max_bytes == 8194);
+    config = base_config();
+    OK(optim_get_layout(&config, &large, &layout));
+    EXPECT(layout.master_format == OPTIM_MASTER_SPLIT16 && layout.moment1_bytes == 16388);
+    REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_UNSUPPORTED, "cannot be changed");
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(compact, state_goes_in_and_out_as_f32_in_pieces_of_any_length) {
+    enum { COUNT = MANY - 3, PIECE = 1001 };
+    static float written[COUNT], read[COUNT];
+    uint64_t seed = 8;
+    for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
+        optim_optimizer *optimizer = make_optimizer(base_config());
+        const optim_master master =
+            format == OPTIM_FORMAT_BF16 ? OPTIM_MASTER_SPLIT16 : OPTIM_MASTER_SPLIT8;
+        add_owned(optimizer, TENSOR(COUNT, OPTIM_BF16, .master_format = master, MOMENTS(format)));
+        const optim_tensor owned = described(optimizer, 0);
+        for (enum part part = M; part < ALL_PARTS; part++) {
+            if (part == VMAX)
+                continue;
+            const optim_state state = (optim_state)(part - M);
+            const double half_step = part == W ? 0x1p-16 * (format == OPTIM_FORMAT_8BIT)
+                                     : format == OPTIM_FORMAT_BF16 ? 0x1p-8
+                                                                   : 0x1p-4;
+            for (int i = 0; i < COUNT; i++)
+                written[i] = (float)random_magnitude(&seed, -9, 3);
+            for (int i = 0; part == V && i < COUNT; i++)
+                written[i] *= written[i];
+            for (int first = 0; first < COUNT; first += PIECE)
+                OK(optim_write_state(optimizer, 0, state, first,
+                                     COUNT - first < PIECE ? COUNT - first : PIECE,
+                                     written + first));
+            OK(optim_read_state(optimizer, 0, state, 0, 5, read));
+            OK(optim_read_state(optimizer, 0, state, 5, COUNT - 5, read + 5));
+            get(&owned, part, values);
+            for (int i = 0; i < COUNT; i++) {
+                NEAR(read[i], (double)written[i], half_step * fabs((double)written[i]));
+                NEAR(read[i], values[i], 0);
+            }
+            const uint64_t before = digest(&owned, 1);
+            OK(optim_write_state(optimizer, 0, state, 0, COUNT, read));
+            EXPECT(digest(&owned, 1) == before);
+        }
+        OK(optim_destroy(optimizer));
+    }
+    release_buffers();
+}
+
+Test(compact, amsgrad_turned_on_widens_an_8_bit_v_or_changes_nothing) {
+    struct allocations allocations = {0};
+    optim_config config = base_config();
+    optim_context *context = NULL;
+    optim_optimizer *optimizer = NULL;
+    optim_tensor tensor = TENSOR(3000, MOMENTS(OPTIM_FORMAT_8BIT)),
+                 frozen = TENSOR(16, MOMENTS(OPTIM_FORMAT_8BIT));
+    uint64_t seed = 5;
+    frozen.frozen = true;
+    OK(create_counting_context(&allocations, &context));
+    OK(optim_create(context, &config, &optimizer));
+    add_owned(optimizer, frozen);
+    add_owned(optimizer, tensor);
+    randomize_grad(&tensor, -5, 5, &seed);
+    OK(optim_step(optimizer));
+    optim_tensor owned = described(optimizer, 1);
+    const uint64_t before = digest(&owned, 1);
+    get(&owned, V, others);
+
+    config.amsgrad = true;
+    for (int call = 1; call <= 2; call++) {
+        allocations.failing_call = allocations.calls + call;
+        REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_OUT_OF_MEMORY, "tensor 1");
+        owned = described(optimizer, 1);
+        EXPECT(digest(&owned, 1) == before &&
+               described(optimizer, 0).moment2_format == OPTIM_FORMAT_8BIT);
+    }
+    OK(optim_set_config(optimizer, 0, &config));
+    OK(optim_set_frozen(optimizer, 0, false));
+    owned = described(optimizer, 1);
+    EXPECT(owned.moment2_format == OPTIM_FORMAT_BF16 && owned.moment1_format == OPTIM_FORMAT_8BIT);
+    for (enum part part = V; part <= VMAX; part++) {
+        get(&owned, part, values);
+        for (int i = 0; i < 3000; i++)
+            NEAR(values[i], others[i], 0);
+    }
+    OK(optim_step(optimizer));
+    ALL_NEAR(&frozen, P, 0.9, 1e-6);
+    OK(optim_destroy(optimizer));
+    OK(optim_context_destroy(context));
+    EXPECT(allocations.bytes == 0);
+    release_buffers();
+}
+
+#define REFUSED_TENSOR(change, status, words)                                                      \
+    (tensor = good, (change),                                                                      \
+     REFUSED(optim_adam_dense(context, &config, &tensor), (status), (words)))
+
+Test(compact, what_a_format_cannot_serve_is_refused) {
+    optim_config config = base_config();
+    optim_context *context = make_context(device_options());
+    optim_tensor good = TENSOR(48, MOMENTS(OPTIM_FORMAT_8BIT)), tensor;
+    REFUSED_TENSOR((tensor.sparsity = OPTIM_SPARSE_LAZY, tensor.row_width = 24),
+                   OPTIM_ERROR_UNSUPPORTED, "row_width is 24");
+    REFUSED_TENSOR(tensor.first_element = 8, OPTIM_ERROR_UNSUPPORTED, "first_element is 8");
+    REFUSED_TENSOR(tensor.first_element = -16, OPTIM_ERROR_INVALID, "first_element is -16");
+    REFUSED_TENSOR(tensor.dtype = OPTIM_F64, OPTIM_ERROR_UNSUPPORTED, "f64 weights");
+    REFUSED_TENSOR((tensor.dtype = OPTIM_F16, tensor.master_format = OPTIM_MASTER_STOCHASTIC),
+                   OPTIM_ERROR_UNSUPPORTED, "not bf16");
+    REFUSED_TENSOR(tensor.moment2_format = OPTIM_FORMAT_NONE, OPTIM_ERROR_INVALID, "needs v");
+    REFUSED_TENSOR(tensor.moment1_format = (optim_format)5, OPTIM_ERROR_INVALID,
+                   "moment1_format is 5");
+    REFUSED_TENSOR(tensor.moment2 = (char *)good.moment1 + 50, OPTIM_ERROR_OVERLAP,
+                   "moment2 overlaps moment1");
+    optim_context_destroy(context);
+
+    struct trial trial = begin_trial(PLAN, &config, 1, &good, 1);
+    take_steps(&trial, 1);
+    config.amsgrad = true;
+    good.moment2_max = make_buffer(96, 0);
+    REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8-bit");
+    end_trial(&trial);
+    trial.route = MULTI;
+    REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8-bit");
+    end_trial(&trial);
+    release_buffers();
+}
