@@ -12,6 +12,10 @@ ISAS := portable $(ISAS_$(ARCH))
 ISA_FLAGS_avx2 := -mavx2 -mf16c
 ISA_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
 
+# GCC would rebuild each vector constant from an integer register in every turn of a loop.
+KEEP_CONSTANTS := $(shell $(CC) -Werror -mtune-ctrl=^inter_unit_moves_to_vec -E -x c /dev/null \
+    >/dev/null 2>&1 && echo -mtune-ctrl=^inter_unit_moves_to_vec)
+
 # Link-time optimization would mix the instruction sets, and undo the partial link below.
 LIBRARY_FLAGS := -Isrc -fPIC -fvisibility=hidden -fno-lto
 loop_flags = $(ISA_FLAGS_$(1)) -DISA_HEADER='"cpu/isa_$(1).h"' -DPRECISION=$(2) -DLOOPS=loops_$(1)_$(2)
@@ -30,7 +34,7 @@ $(BUILD)/obj/src/%.o: src/%.c $(SETTINGS_FILE)
 
 $(LOOP_OBJECTS): $(BUILD)/obj/loops/%.o: src/cpu/loops.c $(SETTINGS_FILE)
 	$(SAY)
-	$(Q)$(COMPILE) $(LIBRARY_FLAGS) $(call loop_flags,$(*D),$(*F)) -c $< -o $@
+	$(Q)$(COMPILE) $(LIBRARY_FLAGS) $(KEEP_CONSTANTS) $(call loop_flags,$(*D),$(*F)) -c $< -o $@
 
 $(BUILD)/$(SHARED_FILE): $(LIBRARY_OBJECTS) packaging/liboptim.map
 	$(SAY)

@@ -52,6 +52,14 @@ LANEWISE void store_u8(char *buffer, int64_t i, words x) {
     _mm_storel_epi64((__m128i *)(buffer + i), _mm_packus_epi16(pairs, pairs));
 }
 
+LANEWISE reals unless_nan(reals x, reals otherwise) {
+    return _mm256_blendv_ps(x, otherwise, (reals)is_nan(x));
+}
+
+LANEWISE words smaller_words(words a, words b) {
+    return (words)_mm256_min_epu32((__m256i)a, (__m256i)b);
+}
+
 LANEWISE words larger_halves(words a, words b) {
     return (words)_mm256_max_epu16((__m256i)a, (__m256i)b);
 }

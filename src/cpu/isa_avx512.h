@@ -53,6 +53,14 @@ LANEWISE void store_u8(char *buffer, int64_t i, words x) {
     _mm_storeu_si128((__m128i *)(buffer + i), _mm512_cvtepi32_epi8((__m512i)x));
 }
 
+LANEWISE reals unless_nan(reals x, reals otherwise) {
+    return _mm512_mask_mov_ps(x, _mm512_cmpunord_ps_mask(x, x), otherwise);
+}
+
+LANEWISE words smaller_words(words a, words b) {
+    return (words)_mm512_min_epu32((__m512i)a, (__m512i)b);
+}
+
 LANEWISE words larger_halves(words a, words b) {
     return (words)_mm512_max_epu16((__m512i)a, (__m512i)b);
 }

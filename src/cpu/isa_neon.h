@@ -51,6 +51,14 @@ LANEWISE void store_u8(char *buffer, int64_t i, words x) {
     memcpy(buffer + i, &four, sizeof four);
 }
 
+LANEWISE reals unless_nan(reals x, reals otherwise) {
+    return choose(is_nan(x), otherwise, x);
+}
+
+LANEWISE words smaller_words(words a, words b) {
+    return vminq_u32(a, b);
+}
+
 LANEWISE words larger_halves(words a, words b) {
     return (words)vmaxq_u16((uint16x8_t)a, (uint16x8_t)b);
 }

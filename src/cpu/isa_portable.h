@@ -62,6 +62,14 @@ LANEWISE void store_u8(char *buffer, int64_t i, words x) {
     memcpy(buffer + i, &narrow, sizeof narrow);
 }
 
+LANEWISE reals unless_nan(reals x, reals otherwise) {
+    return choose(is_nan(x), otherwise, x);
+}
+
+LANEWISE words smaller_words(words a, words b) {
+    return bits_of(choose(a < b, from_bits(a), from_bits(b)));
+}
+
 LANEWISE words larger_halves(words a, words b) {
     typedef int16_t halves __attribute__((vector_size(VECTOR_BYTES)));
     return bits_of(choose((lane_mask)((halves)a > (halves)b), from_bits(a), from_bits(b)));

@@ -40,28 +40,43 @@ LANEWISE void finish_block(const struct buffers *at, int64_t i, struct layout la
 #endif
 }
 
-/* Updates `count` elements, a whole number of lines, while it prefetches as many. */
+LANEWISE void update_line(const struct buffers *at, const struct buffers *ahead, int64_t i,
+                          struct layout layout, const struct rule *rule,
+                          struct levels levels[LINE_VECTORS]) {
+    UNROLLED
+    for (int b = 0; b < MOMENT1_BASES; b++)
+        if (uses(layout, b))
+            __builtin_prefetch((const void *)((uintptr_t)ahead->of[b] +
+                                              (uintptr_t)offset_of_element(layout, b, i)));
+    UNROLLED
+    for (int64_t k = 0; k < LINE_VECTORS; k++)
+        levels[k] = update_lanes(at, i + k * LANES, layout, rule);
+}
+
+/* Updates `count` elements, a whole number of lines, while it prefetches as many. Blocks are
+ * finished in a loop of their own: one chain of dependent instructions for both halves would be too
+ * long for the CPU to overlap with the next. */
 LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t count,
                            struct layout layout, const struct rule *rule) {
-    for (int64_t line = 0; line < count / LINE_ELEMENTS; line++) {
-        const int64_t i = line * LINE_ELEMENTS;
-        struct levels levels[LINE_VECTORS];
-        UNROLLED
-        for (int b = 0; b < MOMENT1_BASES; b++)
-            if (uses(layout, b))
-                __builtin_prefetch((const void *)((uintptr_t)ahead.of[b] +
-                                                  (uintptr_t)offset_of_element(layout, b, i)));
-        UNROLLED
-        for (int64_t k = 0; k < LINE_VECTORS; k++)
-            levels[k] = update_lanes(&at, i + k * LANES, layout, rule);
-        finish_block(&at, i, layout, levels);
+    enum { BATCH_LINES = 16 };
+    const int64_t lines = count / LINE_ELEMENTS;
+    struct levels levels[BATCH_LINES][LINE_VECTORS];
+    for (int64_t line = 0; !has_blocks(layout) && line < lines; line++)
+        update_line(&at, &ahead, line * LINE_ELEMENTS, layout, rule, levels[0]);
+    for (int64_t first = 0; has_blocks(layout) && first < lines; first += BATCH_LINES) {
+        const int64_t batch = lesser(lines - first, BATCH_LINES);
+        ROLLED
+        for (int64_t k = 0; k < batch; k++)
+            update_line(&at, &ahead, (first + k) * LINE_ELEMENTS, layout, rule, levels[k]);
+        ROLLED
+        for (int64_t k = 0; k < batch; k++)
+            finish_block(&at, (first + k) * LINE_ELEMENTS, layout, levels[k]);
     }
 }
 
 /* The last part of a run prefetches the start of the next. */
 LANEWISE void update_whole_lines(const struct run *run, int64_t count, struct layout layout,
-                                 const struct coefficients *coefficients) {
-    const struct rule rule = rule_from(coefficients);
+                                 const struct rule *rule) {
     const int64_t last_part =
         lesser(count, (int64_t)PREFETCH_ELEMENTS * (has_compact_moments(layout) ? 2 : 1));
     struct buffers at = run->buffers;
@@ -69,7 +84,7 @@ LANEWISE void update_whole_lines(const struct run *run, int64_t count, struct la
     int64_t part = count - last_part;
     ROLLED
     for (int pass = 0; pass < 2; pass++) {
-        update_lines(at, ahead, part, layout, &rule);
+        update_lines(at, ahead, part, layout, rule);
         at = advanced(at, layout, part);
         ahead = run->next;
         part = last_part;
@@ -78,7 +93,8 @@ LANEWISE void update_whole_lines(const struct run *run, int64_t count, struct la
 
 static __attribute__((noinline)) void update_any_layout(const struct run *run, int64_t count,
                                                         const struct coefficients *coefficients) {
-    update_whole_lines(run, count, run->layout, coefficients);
+    const struct rule rule = rule_from(coefficients);
+    update_whole_lines(run, count, run->layout, &rule);
 }
 
 /* Less than a line goes through a padded copy, so nothing past a buffer's end is touched. */
@@ -101,17 +117,33 @@ static __attribute__((noinline)) void update_tail(const struct run *run, int64_t
             memcpy(tail.of[b], padded[b], bytes[b]);
 }
 
-/* Returns false if no specialized loop has the run's layout. */
+/* What the specialized loops leave out, since it is rare. */
+LANEWISE bool is_plain(const struct coefficients *coefficients) {
+    return !coefficients->shifts_grad && !coefficients->forgets_moment1;
+}
+
+LANEWISE struct rule plain_rule_from(const struct coefficients *coefficients) {
+    struct rule rule = rule_from(coefficients);
+    rule.shifts_grad = rule.forgets_moment1 = false;
+    return rule;
+}
+
+LANEWISE struct layout specialized_layout(int index) {
+    return IS_F64 ? uniform_layout(OPTIM_F64, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, index)
+                  : hot_layout(index);
+}
+
+/* Returns false if no specialized loop can do it. */
 LANEWISE bool update_hot_layout(const struct run *run, int64_t count,
                                 const struct coefficients *coefficients) {
+    if (!is_plain(coefficients))
+        return false;
+    const struct rule rule = plain_rule_from(coefficients);
     bool found = false;
     UNROLLED
     for (int index = 0; index < (IS_F64 ? 2 : HOT_LAYOUTS); index++) {
-        const struct layout layout =
-            IS_F64 ? uniform_layout(OPTIM_F64, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, index)
-                   : hot_layout(index);
-        if (!found && same_layout(run->layout, layout)) {
-            update_whole_lines(run, count, layout, coefficients);
+        if (!found && same_layout(run->layout, specialized_layout(index))) {
+            update_whole_lines(run, count, specialized_layout(index), &rule);
             found = true;
         }
     }
@@ -124,6 +156,38 @@ static void update(const struct run *run, const struct coefficients *coefficient
         update_any_layout(run, whole, coefficients);
     if (whole < run->count)
         update_tail(run, whole, coefficients);
+}
+
+LANEWISE struct buffers buffers_of_entry(const struct buffers *table, int64_t width,
+                                         struct keyed entry, struct layout layout) {
+    struct layout in_table = layout;
+    in_table.grad = NO_GRAD;
+    struct buffers row = advanced(*table, in_table, (int64_t)entry.key * width);
+    row.of[GRAD] = table->of[GRAD] + offset_of_element(layout, GRAD, (int64_t)entry.value * width);
+    return row;
+}
+
+LANEWISE void update_rows_as(const struct slot *slot, const struct sparse_item *item, int64_t first,
+                             int64_t end, struct layout layout, const struct rule *rule) {
+    const int64_t width = slot->row_width;
+    struct buffers table = slot->buffers;
+    table.of[GRAD] = item->values;
+    for (int64_t entry = first; entry < end; entry++) {
+        const struct keyed later = item->sorted[lesser(entry + ROWS_AHEAD, item->count - 1)];
+        update_lines(buffers_of_entry(&table, width, item->sorted[entry], layout),
+                     buffers_of_entry(&table, width, later, layout), width, layout, rule);
+    }
+}
+
+static void update_rows(const struct slot *slot, const struct sparse_item *item, int64_t first,
+                        int64_t end, const struct coefficients *coefficients) {
+    if (is_plain(coefficients) && same_layout(slot->layout, specialized_layout(0))) {
+        const struct rule rule = plain_rule_from(coefficients);
+        update_rows_as(slot, item, first, end, specialized_layout(0), &rule);
+    } else {
+        const struct rule rule = rule_from(coefficients);
+        update_rows_as(slot, item, first, end, slot->layout, &rule);
+    }
 }
 
 /* Lanes past the gradient's end are zero. */
@@ -191,7 +255,9 @@ static void encode(const struct buffers *at, int buffer, int64_t count, struct l
     for (int64_t i = 0; i < count; i += LINE_ELEMENTS) {
         struct levels levels[LINE_VECTORS] = {0};
         for (int64_t k = 0; k < LINE_VECTORS; k++) {
-            const reals x = load_reals(values, i + k * LANES);
+            reals x = load_reals(values, i + k * LANES);
+            if (buffer == MOMENT2 || buffer == MOMENT2_MAX)
+                x = choose(x == splat(0), splat(0), x); /* -0 would be taken for a NaN */
             if (buffer == MASTER)
                 store_weights(at, i + k * LANES, layout, x, &noise);
             else
@@ -201,4 +267,4 @@ static void encode(const struct buffers *at, int buffer, int64_t count, struct l
     }
 }
 
-const struct loops LOOPS = {update, measure, add_grad, decode, encode};
+const struct loops LOOPS = {update, update_rows, measure, add_grad, decode, encode};

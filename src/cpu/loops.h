@@ -3,7 +3,7 @@
 #define CPU_LOOPS_H
 
 #include "fused/coefficients.h"
-#include "fused/table.h"
+#include "fused/rows.h"
 
 /* Consecutive elements of one tensor. */
 struct run {
@@ -12,6 +12,12 @@ struct run {
     int64_t count;
     struct layout layout;
 };
+
+/* Each listed row is a miss in the cache and in the TLB, so several must be under way at once. */
+#ifndef RA
+#define RA 6
+#endif
+enum { ROWS_AHEAD = RA };
 
 /* A chunk's share of the norm, part of the way through. */
 struct lane_sums {
@@ -25,6 +31,10 @@ enum { PADDING_ELEMENTS = BLOCK_ELEMENTS };
 /* All of them expect fp_mode_set(true). A value is a float, or a double under f64. */
 struct loops {
     void (*update)(const struct run *run, const struct coefficients *coefficients);
+    /* Entries [first, end) of a sparse gradient, none of them repeated, in rows that need no
+     * padding. */
+    void (*update_rows)(const struct slot *slot, const struct sparse_item *item, int64_t first,
+                        int64_t end, const struct coefficients *coefficients);
     /* `grad` starts at lane 0. */
     void (*measure)(const char *grad, int64_t count, struct layout layout, double scale,
                     struct lane_sums *sums);

@@ -9,11 +9,7 @@
 #include "cpu/fp_mode.h"
 #include "cpu/threads.h"
 
-enum {
-    TILE_ELEMENTS = 4 * NORM_LANES,
-    /* Each row is a miss in the cache and in the TLB, so several must be under way at once. */
-    ROWS_AHEAD = 8
-};
+enum { TILE_ELEMENTS = 4 * NORM_LANES };
 
 struct tile {
     _Alignas(CACHE_LINE_BYTES) char values[(TILE_ELEMENTS + PADDING_ELEMENTS) * sizeof(double)];
@@ -60,8 +56,11 @@ static void add_row(const struct loops *loops, const struct sparse_item *item,
                     const struct slot *slot, int64_t entry, int64_t column, int64_t count,
                     char *values) {
     for (const int64_t end = end_of_row(item, entry); entry < end; entry++) {
-        __builtin_prefetch(
-            values_of(item, slot, lesser(entry + ROWS_AHEAD, item->count - 1), column));
+        const char *later =
+            values_of(item, slot, lesser(entry + ROWS_AHEAD, item->count - 1), column);
+        for (int64_t byte = 0; byte < count * element_bytes(slot->layout, GRAD);
+             byte += CACHE_LINE_BYTES)
+            __builtin_prefetch(later + byte);
         loops->add_grad(values, values_of(item, slot, entry, column), count, slot->layout);
     }
 }
@@ -133,9 +132,8 @@ static void update_repeated_row(const struct job *job, int64_t entry, int64_t en
 static int64_t update_row(const struct job *job, int64_t entry, struct coefficient_cache *cache) {
     const struct slot *slot = job->slot;
     const int64_t end = end_of_row(job->item, entry);
-    const int64_t later = lesser(end + ROWS_AHEAD, job->item->count - 1);
-    struct run run = run_of_entry(job, entry);
-    run.next = run_of_entry(job, later).buffers;
+    const int64_t later = lesser(end - 1 + ROWS_AHEAD, job->item->count - 1);
+    const struct buffers next = run_of_entry(job, later).buffers;
 
     int64_t t = next_step(*slot->step);
     if (slot->row_steps) {
@@ -144,10 +142,30 @@ static int64_t update_row(const struct job *job, int64_t entry, struct coefficie
         t = *row_step = next_step(*row_step);
     }
     const struct coefficients *coefficients = cached_coefficients(cache, job->engine, slot, t);
-    if (end == entry + 1)
+    if (end == entry + 1) {
+        struct run run = run_of_entry(job, entry);
+        run.next = next;
         job->loops->update(&run, coefficients);
-    else
-        update_repeated_row(job, entry, end, &run.next, coefficients);
+    } else {
+        update_repeated_row(job, entry, end, &next, coefficients);
+    }
+    return end;
+}
+
+/* Updates the rows from `entry` on that can be taken in one sweep, and returns the entry after. */
+static int64_t update_single_rows(const struct job *job, int64_t entry, int64_t to,
+                                  struct coefficient_cache *cache) {
+    const struct sparse_item *item = job->item;
+    const struct slot *slot = job->slot;
+    if (slot->row_steps || slot->row_width % PADDING_ELEMENTS != 0)
+        return entry;
+    int64_t end = entry;
+    while (end < to && (end + 1 == item->count || leads_row(item, end + 1)))
+        end++;
+    if (end > entry)
+        job->loops->update_rows(
+            slot, item, entry, end,
+            cached_coefficients(cache, job->engine, slot, next_step(*slot->step)));
     return end;
 }
 
@@ -157,7 +175,7 @@ static void update_listed_rows(const struct job *job, int32_t task,
     int64_t entry = share_start(job->item->count, task, job->task_count);
     if (entry < to && !leads_row(job->item, entry))
         entry = end_of_row(job->item, entry);
-    while (entry < to)
+    while ((entry = update_single_rows(job, entry, to, cache)) < to)
         entry = update_row(job, entry, cache);
 }
 

@@ -1,8 +1,8 @@
 /* Each number format as a load and a store around the rule in f32. docs/formats.md defines them.
  *
  * Included after fused/arithmetic.h, so it has no guard. The target also defines
- * lane_indices, first_lane, bits_of, from_bits, larger_halves, rounded_to_f16, and a
- * load and a store for each of u8, u16 and f16. `i` is an element's index. */
+ * lane_indices, first_lane, bits_of, from_bits, unless_nan, smaller_words, larger_halves,
+ * rounded_to_f16, and a load and a store for each of u8, u16 and f16. `i` is an element's index. */
 
 /* A random fraction of 2^32 in each lane, for each thing that is rounded. */
 struct noise {
@@ -24,15 +24,22 @@ LANEWISE struct noise noise_at(const struct buffers *at, int64_t i, uint32_t off
     return noise;
 }
 
+#define PLAIN_NAN 0x7fc00000U
+
 /* The bits, with any NaN made one that a carry from below cannot turn into a number. */
 LANEWISE words roundable_bits(reals x) {
-    return bits_of(choose(is_nan(x), from_bits(splat_word(0x7fc00000U)), x));
+    return bits_of(unless_nan(x, from_bits(splat_word(PLAIN_NAN))));
 }
 
-/* Adds noise below the lowest `dropped` bits. Cutting those off then rounds without bias, and
- * leaves a number that needs no rounding as it is. */
-LANEWISE words dithered(reals x, words noise, int dropped) {
-    return roundable_bits(x) + (noise >> (32 - dropped));
+/* The same in one instruction, for a value without a sign. */
+LANEWISE words roundable_size(reals x) {
+    return smaller_words(bits_of(x), splat_word(PLAIN_NAN));
+}
+
+/* Adds noise below the lowest `dropped` bits. Cutting those off then rounds up with the right odds,
+ * and leaves a number that needs no rounding as it is. */
+LANEWISE words dithered(words bits, words noise, int dropped) {
+    return bits + (noise >> (32 - dropped));
 }
 
 /* -- Weights and gradients. */
@@ -69,7 +76,7 @@ LANEWISE reals with_master(reals weights, reals master, int dtype) {
  * within half a step of it, unless it makes a NaN of a zero or an infinity. */
 LANEWISE reals with_remainder(reals weights, words remainder) {
     const reals joined = from_bits(bits_of(weights) + (remainder ^ 0x8000U) - 0x8000U);
-    return choose(is_nan(joined), weights, joined);
+    return unless_nan(joined, weights);
 }
 
 LANEWISE reals load_weights(const struct buffers *at, int64_t i, struct layout layout) {
@@ -86,13 +93,13 @@ LANEWISE reals load_weights(const struct buffers *at, int64_t i, struct layout l
 LANEWISE void store_weights(const struct buffers *at, int64_t i, struct layout layout, reals x,
                             const struct noise *noise) {
     if (layout.master == OPTIM_MASTER_STOCHASTIC) {
-        store_u16(at->of[WEIGHTS], i, dithered(x, noise->weights, 16) >> 16);
+        store_u16(at->of[WEIGHTS], i, dithered(roundable_bits(x), noise->weights, 16) >> 16);
     } else if (layout.master == OPTIM_MASTER_SPLIT16) {
         const words bits = roundable_bits(x);
         store_u16(at->of[WEIGHTS], i, (bits + 0x8000U) >> 16);
         store_u16(at->of[MASTER], i, bits & 0xffffU);
     } else if (layout.master == OPTIM_MASTER_SPLIT8) {
-        const words bits = dithered(x, noise->weights, 8);
+        const words bits = dithered(roundable_bits(x), noise->weights, 8);
         store_u16(at->of[WEIGHTS], i, (bits + 0x8000U) >> 16);
         store_u8(at->of[MASTER], i, bits >> 8 & 0xffU);
     } else {
@@ -141,13 +148,14 @@ LANEWISE void store_moment(const struct buffers *at, int moment, int64_t i, stru
     if (format == OPTIM_FORMAT_FULL) {
         store_reals(at->of[moment], i, x);
     } else if (format == OPTIM_FORMAT_BF16) {
-        store_u16(at->of[moment], i, dithered(x, mine, 16) >> 16);
+        const words bits = moment == MOMENT1 ? roundable_bits(x) : roundable_size(x);
+        store_u16(at->of[moment], i, dithered(bits, mine, 16) >> 16);
     } else if (format == OPTIM_FORMAT_8BIT && moment == MOMENT1) {
-        const words level = dithered(x, mine, LEVEL_SHIFT) >> LEVEL_SHIFT;
-        levels->both |= level & 0x7ffU;
-        levels->sign = level >> 4 & 0x80U;
+        levels->both |= dithered(roundable_size(magnitude(x)), mine, LEVEL_SHIFT) >> LEVEL_SHIFT;
+        levels->sign = bits_of(x) >> 24 & 0x80U;
     } else if (format == OPTIM_FORMAT_8BIT) {
-        levels->both |= dithered(x, mine, LEVEL_SHIFT) >> (LEVEL_SHIFT - 16) & 0x07ff0000U;
+        levels->both |=
+            dithered(roundable_size(x), mine, LEVEL_SHIFT) >> (LEVEL_SHIFT - 16) & 0x07ff0000U;
     }
 }
 
@@ -157,8 +165,7 @@ LANEWISE void store_codes(const struct buffers *at, int64_t i, struct layout lay
                           struct levels levels, words highest) {
     const words reach = splat_word(31U * 8 << 16 | 15U * 8);
     const words bases = larger_halves(highest & 0x07f807f8U, reach) - reach;
-    const words lowest =
-        bits_of(choose(levels.both >> 16 == 0U, from_bits(bases), from_bits(bases + 0x10000U)));
+    const words lowest = bases + (smaller_words(levels.both, splat_word(0x10000U)) & 0x10000U);
     const words codes = larger_halves(levels.both, lowest) - bases;
     if (layout.moment1 == OPTIM_FORMAT_8BIT)
         store_u8(at->of[MOMENT1], i, (codes & 0x7fU) | levels.sign);

@@ -51,6 +51,14 @@ LANEWISE uint32_t first_lane(words x) {
     return x;
 }
 
+LANEWISE real unless_nan(real x, real otherwise) {
+    return isnan(x) ? otherwise : x;
+}
+
+LANEWISE words smaller_words(words a, words b) {
+    return a < b ? a : b;
+}
+
 LANEWISE words larger_halves(words a, words b) {
     const words low = (a & 0xffffU) > (b & 0xffffU) ? a : b;
     return ((a > b ? a : b) & 0xffff0000U) | (low & 0xffffU);
