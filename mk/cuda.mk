@@ -10,6 +10,11 @@ endif
 # A cross build gets CUDA only on request, since nvcc would compile for this machine.
 ifeq ($(CUDA),auto)
 override CUDA := $(if $(and $(NVCC),$(filter $(ARCH),$(shell uname -m))),1,0)
+UNKNOWN_ARCHS := $(if $(NVCC),$(filter-out $(shell $(NVCC) --list-gpu-code 2>/dev/null),$(CUDA_ARCHS:%=sm_%)))
+ifneq ($(UNKNOWN_ARCHS),)
+$(info $(NVCC) does not know $(UNKNOWN_ARCHS), so CUDA is left out: set CUDA_ARCHS or CUDA=1)
+override CUDA := 0
+endif
 endif
 ifeq ($(filter 0 1,$(CUDA)),)
 $(error CUDA is '$(CUDA)', but must be auto, 1 or 0)
