@@ -25,7 +25,8 @@ $(BUILD)/bench-memory: $(call objects,$(BENCH_MEMORY) $(GPU_MEMORY)) $(BUILD)/li
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(LIBRARY_LIBS) -o $@
 
-# BENCH_PYTHON names a Python that already has bench/python/requirements.txt.
+# BENCH_PYTHON names a Python that already has bench/python/requirements.txt, or for
+# bench-convergence plot-requirements.txt.
 BENCH_VENV := $(BUILD)/bench-venv
 BENCH_PYTHON ?= $(BENCH_VENV)/bin/python
 BENCH_SETUP := $(if $(filter $(BENCH_VENV)/%,$(BENCH_PYTHON)),$(BENCH_VENV)/installed)
@@ -35,7 +36,17 @@ $(BENCH_VENV)/installed: bench/python/requirements.txt | need-python
 	$(BENCH_VENV)/bin/python -m pip install --quiet -r $<
 	touch $@
 
-.PHONY: bench bench-c bench-torch bench-memory test-bench test-bench-python
+# A venv of its own, so that a plot does not cost a download of PyTorch.
+PLOT_VENV := $(BUILD)/plot-venv
+PLOT_PYTHON := $(if $(BENCH_SETUP),$(PLOT_VENV)/bin/python,$(BENCH_PYTHON))
+PLOT_SETUP := $(if $(BENCH_SETUP),$(PLOT_VENV)/installed)
+
+$(PLOT_VENV)/installed: bench/python/plot-requirements.txt | need-python
+	python3 -m venv $(PLOT_VENV)
+	$(PLOT_VENV)/bin/python -m pip install --quiet -r $<
+	touch $@
+
+.PHONY: bench bench-c bench-torch bench-memory bench-convergence test-bench test-bench-python
 
 # One after the other, even under -j, or they would disturb each other.
 bench: ## measure speed: bench-c, then bench-torch
@@ -52,10 +63,14 @@ bench-torch: $(BUILD)/liboptim.so $(BENCH_SETUP) | need-c++ ## race PyTorch; tak
 bench-memory: $(BUILD)/bench-memory ## measure the memory footprint, on a GPU too; takes BENCH_ARGS too
 	$(Q)$< $(BENCH_ARGS)
 
+bench-convergence: $(TRAINERS:%=$(BUILD)/%) $(PLOT_SETUP) | need-fashion-mnist need-fortunes ## train the examples in each format, against f32; takes BENCH_ARGS too
+	$(Q)$(PLOT_PYTHON) bench/python/convergence.py --programs $(BUILD) \
+	    --output $(BUILD)/convergence $(BENCH_ARGS)
+
 # Nothing here depends on time: it fails if a baseline is wrong or a memory target is missed.
 test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory test-bench-python ## check that the benchmarks work
 	$(BUILD)/bench-speed --workloads mlp,2000x512,3x7 --rounds 1 --sample-ms 0 > $(BUILD)/bench-speed.txt
 	$(BUILD)/bench-memory --workloads resnet50
 
-test-bench-python: $(BUILD)/liboptim.so | need-python
+test-bench-python: $(BUILD)/liboptim.so $(BUILD)/language_model | need-python
 	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=bench/python python3 -m unittest discover -s tests/python

@@ -1,0 +1,86 @@
+"""The convergence benchmark's verdicts, and its reading of a real example's output."""
+
+import io
+import os
+import sys
+import tempfile
+import unittest
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+from convergence_runs import Outcome, Run, RunError, read_outcome
+from convergence_studies import ACCURACY, EIGHT_BIT, F32, HELD_OUT_LOSS, STUDIES, Metric
+from convergence_table import misses
+
+PROGRAMS = Path(os.environ["OPTIM_LIBRARY"]).parent
+LANGUAGE_MODEL = STUDIES[-1]
+COMPACT = EIGHT_BIT[0]
+
+
+def is_met(metric: Metric, f32: list[float], compact: list[float]) -> bool:
+    scores = {F32: f32, COMPACT: compact}
+    results = {each: [Outcome(score, {}, 0) for score in scores[each]] for each in scores}
+    return not misses(metric, results)
+
+
+def judge_made_up_logs(last_score: float) -> tuple[int, str]:
+    """The exit status and the report, when every run but the last one scores 0.5."""
+    runs = [Run(study, formats, 0) for study in STUDIES for formats in study.formats]
+    report = io.StringIO()
+    with tempfile.TemporaryDirectory() as folder:
+        for run in runs:
+            Path(folder, run.log_name).write_text(
+                f"8.00 bytes a parameter\n{run.study.progress_unit} 1/1  loss 1.0\n"
+                f"{run.study.metric.name}: {last_score if run is runs[-1] else 0.5}\n"
+            )
+        with (
+            mock.patch.dict(sys.modules, convergence_plot=mock.Mock()),  # it needs matplotlib
+            mock.patch("sys.argv", ["convergence", "--from-logs", "--seeds=1", "--output", folder]),
+            mock.patch("sys.stderr"),
+            redirect_stdout(report),
+        ):
+            from convergence import main
+
+            return main(), report.getvalue()
+
+
+def train_briefly(data: str) -> Outcome:
+    study = replace(LANGUAGE_MODEL, command=("language_model", "--steps", "20", "--data", data))
+    return read_outcome(study, Run(study, COMPACT, 0).train(PROGRAMS))
+
+
+class ConvergenceTest(unittest.TestCase):
+    def test_accuracy_may_differ_by_the_tolerance_and_no_more(self) -> None:
+        found = [is_met(ACCURACY, [0.888], [score]) for score in (0.8849, 0.885, 0.891, 0.8911)]
+        self.assertEqual(found, [False, True, True, False])
+
+    def test_the_tolerance_of_a_loss_is_relative(self) -> None:
+        self.assertTrue(is_met(HELD_OUT_LOSS, [4], [4.03]))
+        self.assertFalse(is_met(HELD_OUT_LOSS, [0.4], [0.405]))
+
+    def test_the_mean_of_the_seeds_is_judged(self) -> None:
+        self.assertTrue(is_met(ACCURACY, [0.7, 0.8, 0.9], [0.9, 0.75, 0.75]))
+        self.assertFalse(is_met(ACCURACY, [0.8, 0.8, 0.8], [0.8, 0.8, 0.7]))
+
+    def test_one_miss_fails_the_benchmark(self) -> None:
+        status, report = judge_made_up_logs(0.504)
+        self.assertEqual((status, report.count("MISSED")), (0, 0))
+        status, report = judge_made_up_logs(0.506)
+        self.assertEqual((status, report.count("MISSED")), (3, 1))
+        self.assertIn("+1.20%  MISSED", report)
+
+    def test_a_real_run_is_read_and_has_the_formats(self) -> None:
+        outcome = train_briefly("tests/data/tokens/sample.txt")
+        self.assertEqual(list(outcome.losses), list(range(2, 21, 2)))
+        self.assertLess(outcome.losses[20], outcome.losses[2])
+        self.assertAlmostEqual(outcome.state_bytes, 3.125, delta=0.1)
+
+    def test_a_failed_run_is_reported_with_its_cause(self) -> None:
+        with self.assertRaisesRegex(RunError, "status 1\nerror: .* is a folder"):
+            train_briefly("tests")
+
+    def test_output_that_stops_early_is_refused(self) -> None:
+        with self.assertRaisesRegex(RunError, "expected .* held-out loss"):
+            read_outcome(LANGUAGE_MODEL, "8.00 bytes a parameter\nstep 1/2  loss 1.0\n")
