@@ -120,25 +120,25 @@ LANEWISE share share_of(const tiles *tile, int buffer) {
     const int thread = (int)threadIdx.x;
     const int bytes = tile->bytes[buffer];
     const int head = head_of(tile->source.of[buffer], bytes);
-    const int words = (bytes - head) / WORD_BYTES;
-    const int byte = thread < head ? thread : thread + words * WORD_BYTES;
-    return {thread < words ? head + thread * WORD_BYTES : -1, byte < bytes ? byte : -1};
+    const int word_count = (bytes - head) / WORD_BYTES;
+    const int byte = thread < head ? thread : thread + word_count * WORD_BYTES;
+    return {thread < word_count ? head + thread * WORD_BYTES : -1, byte < bytes ? byte : -1};
 }
 
 /* Every load is under way before the first is needed. */
 LANEWISE void stage_in(tiles *tile) {
-    vendor::word words[BUFFER_KINDS] = {};
+    vendor::word loaded[BUFFER_KINDS] = {};
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++) {
         const share mine = share_of(tile, b);
         if (mine.word >= 0)
-            words[b] = vendor::load_word(tile->source.of[b] + mine.word);
+            loaded[b] = vendor::load_word(tile->source.of[b] + mine.word);
     }
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++) {
         const share mine = share_of(tile, b);
         if (mine.word >= 0)
-            *reinterpret_cast<vendor::word *>(staged(tile, b) + mine.word) = words[b];
+            *reinterpret_cast<vendor::word *>(staged(tile, b) + mine.word) = loaded[b];
         if (mine.byte >= 0)
             staged(tile, b)[mine.byte] = tile->source.of[b][mine.byte];
     }
