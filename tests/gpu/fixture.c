@@ -21,6 +21,16 @@ void *make_gradient(const optim_tensor *tensor, double value) {
     return holder.grad;
 }
 
+void clip_and_scale(optim_optimizer *optimizer) {
+    const optim_step_options options = {OPTIM_STEP_OPTIONS_INIT, .max_grad_norm = 1,
+                                        .zero_grad = true};
+    optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;
+    scaling.scale = FIRST_LOSS_SCALE;
+    scaling.growth_interval = 2;
+    OK(optim_set_step_options(optimizer, &options));
+    OK(optim_set_loss_scaling(optimizer, &scaling));
+}
+
 void keep_stream_busy(void) {
     enum { BYTES = 4096, MEMSETS = 500 };
     void *scratch = make_buffer(BYTES, 0);

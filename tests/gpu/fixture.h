@@ -14,6 +14,11 @@ void finish(optim_optimizer *optimizer);
 /* An f32 gradient for the tensor, with every element `value`. */
 void *make_gradient(const optim_tensor *tensor, double value);
 
+enum { FIRST_LOSS_SCALE = 1024 };
+
+/* Clips to a norm of 1, zeroes gradients, and manages a scale that grows after two good steps. */
+void clip_and_scale(optim_optimizer *optimizer);
+
 /* Waits, then queues a backlog, so that the host gets ahead of a real GPU. */
 void keep_stream_busy(void);
 

@@ -95,3 +95,78 @@ Test(graph_refusals, nothing_that_a_graph_uses_moves_until_it_is_released) {
     expect_reshaping(&subject, OPTIM_OK, "");
     release_buffers();
 }
+
+Test(graph_refusals, more_rows_than_before_wait_for_the_release) {
+    enum { MANY = 1000 };
+    static const int64_t indices[MANY];
+    static const double values[MANY] = {1};
+    optim_tensor table = TENSOR(10, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 1);
+    give_rows(&table, OPTIM_INDEX_I64, indices, 1, values);
+    optim_optimizer *plan = make_plan(&table, 1);
+    cudaGraphExec_t graph = capture_step(plan);
+    give_rows(&table, OPTIM_INDEX_I64, indices, MANY, values);
+    OK(optim_set_rows(plan, 0, table.rows));
+    IN_GRAPH(optim_step(plan), "optim_release_graphs");
+    replay(graph, 1);
+    NEAR(at(&table, P, 0), 0.9, 1e-6);
+    release_graph(graph, plan);
+    OK(optim_step(plan));
+    NEAR(at(&table, P, 0), 0.8, 1e-6);
+    finish(plan);
+}
+
+Test(graph_refusals, a_context_with_scratch_is_not_destroyed_during_capture) {
+    const optim_config config = base_config();
+    const optim_tensor tensor = TENSOR(10);
+    optim_context *context = make_context(device_options());
+    OK(optim_adam_dense(context, &config, &tensor));
+    begin_capture();
+    IN_GRAPH(optim_context_destroy(context), "captured");
+    CUDA_OK(cudaGraphExecDestroy(end_capture()));
+    OK(optim_adam_dense(context, &config, &tensor));
+    OK(optim_context_destroy(context));
+    ALL_NEAR(&tensor, P, 0.8, 1e-6);
+    release_buffers();
+}
+
+static cudaStream_t begin_other_capture(unsigned stream_flags) {
+    cudaStream_t other = NULL;
+    CUDA_OK(cudaStreamCreateWithFlags(&other, stream_flags));
+    CUDA_OK(cudaStreamBeginCapture(other, cudaStreamCaptureModeGlobal));
+    return other;
+}
+
+/* Fails the test if the capture is invalid. */
+static void end_other_capture(cudaStream_t other) {
+    cudaGraph_t graph = NULL;
+    CUDA_OK(cudaStreamEndCapture(other, &graph));
+    CUDA_OK(cudaGraphDestroy(graph));
+    CUDA_OK(cudaStreamDestroy(other));
+}
+
+Test(graph_refusals, adding_a_tensor_leaves_a_capture_on_another_stream_valid) {
+    const optim_tensor tensor = without_state(TENSOR(10));
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    cudaStream_t other = begin_other_capture(cudaStreamNonBlocking);
+    OK(optim_add(optimizer, &tensor, NULL));
+    OK(optim_step(optimizer));
+    end_other_capture(other);
+    ALL_NEAR(&tensor, P, 0.9, 1e-6);
+    finish(optimizer);
+}
+
+Test(graph_refusals, the_default_stream_is_not_used_while_a_blocking_stream_captures) {
+    const optim_tensor tensor = TENSOR(10);
+    optim_optimizer *plan = make_plan(&tensor, 1);
+    CUDA_OK(cudaStreamSynchronize(test_stream()));
+    OK(optim_context_set_stream(optim_get_context(plan), NULL));
+    cudaStream_t other = begin_other_capture(cudaStreamDefault);
+    IN_GRAPH(optim_step(plan), "");
+    IN_GRAPH(optim_set_lr(plan, 0, 0.5), "");
+    IN_GRAPH(optim_destroy(plan), "");
+    end_other_capture(other);
+    OK(optim_step(plan));
+    CUDA_OK(cudaStreamSynchronize(NULL));
+    ALL_NEAR(&tensor, P, 0.9, 1e-6);
+    finish(plan);
+}

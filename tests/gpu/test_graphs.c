@@ -103,3 +103,70 @@ Test(graphs, a_step_after_release_does_not_use_the_gradients_of_the_last_replay)
     ALL_NEAR(&tensor, M, 0.09, 1e-7);
     finish(plan);
 }
+
+enum { LISTED = 4, TABLE_ROWS = 7, ROW_WIDTH = OPTIM_BLOCK_ELEMENTS };
+
+static void write_gradients(const optim_tensor *dense, const optim_tensor *table, int step,
+                            bool overflows) {
+    int64_t indices[LISTED];
+    for (int i = 0; i < LISTED; i++)
+        indices[i] = (step + i * i * i) % TABLE_ROWS; /* the second and third are the same */
+    to_device((void *)table->rows->indices, indices, sizeof indices);
+    fill(dense, G, 300 * (step - 1.5));
+    fill(table, G, 100 * (step + 1));
+    if (overflows)
+        put_at(step % 2 ? table : dense, G, ROW_WIDTH, INFINITY);
+}
+
+static uint64_t run_fused(struct spec spec, bool in_graph) {
+    static const bool overflows[] = {false, true, false, false, true, false};
+    static const double next_scales[] = {1, 0.5, 0.5, 1, 0.5, 0.5};
+    static const int64_t indices[LISTED];
+    static const double values[LISTED * ROW_WIDTH];
+    optim_tensor tensors[2];
+    spec.count = CHUNK_ELEMENTS + 5;
+    tensors[0] = make_tensor(spec);
+    spec.count = (int64_t)TABLE_ROWS * ROW_WIDTH;
+    spec.sparsity = OPTIM_SPARSE_LAZY;
+    spec.row_width = ROW_WIDTH;
+    tensors[1] = make_tensor(spec);
+    give_rows(&tensors[1], OPTIM_INDEX_I64, indices, LISTED, values);
+    optim_optimizer *plan = make_plan(tensors, LENGTH(tensors));
+    clip_and_scale(plan);
+    OK(optim_prepare(plan));
+
+    cudaGraphExec_t graph = in_graph ? capture_step(plan) : NULL;
+    for (int step = 0; step < LENGTH(overflows); step++) {
+        optim_report report = {OPTIM_REPORT_INIT};
+        write_gradients(&tensors[0], &tensors[1], step, overflows[step]);
+        if (in_graph)
+            replay(graph, 1);
+        else
+            OK(optim_step(plan));
+        OK(optim_get_report(plan, &report));
+        EXPECT(report.skipped == overflows[step] && (report.skipped || report.clip < 1));
+        NEAR(report.loss_scale, FIRST_LOSS_SCALE * next_scales[step], 0);
+    }
+    EXPECT(steps_of(&tensors[0]) == 4 && steps_of(&tensors[1]) == 4);
+    const uint64_t result = digest(tensors, LENGTH(tensors));
+    if (in_graph)
+        release_graph(graph, plan);
+    finish(plan);
+    return result;
+}
+
+Test(graphs, fused_replays_with_new_rows_and_overflows_give_the_bits_of_eager_steps) {
+    const struct spec specs[] = {{.dtype = OPTIM_F32},
+                                 {.dtype = OPTIM_BF16,
+                                  .master_format = OPTIM_MASTER_SPLIT8,
+                                  .moment1_format = OPTIM_FORMAT_BF16,
+                                  .moment2_format = OPTIM_FORMAT_BF16},
+                                 {.dtype = OPTIM_BF16,
+                                  .master_format = OPTIM_MASTER_STOCHASTIC,
+                                  .moment1_format = OPTIM_FORMAT_8BIT,
+                                  .moment2_format = OPTIM_FORMAT_8BIT}};
+    for (int i = 0; i < LENGTH(specs); i++) {
+        set_scene("spec %d", i);
+        EXPECT(run_fused(specs[i], true) == run_fused(specs[i], false));
+    }
+}

@@ -74,3 +74,18 @@ Test(streams, later_work_goes_to_a_new_stream) {
     CUDA_OK(cudaStreamDestroy(streams[0]));
     finish(plan);
 }
+
+Test(streams, destroying_an_optimizer_waits_for_its_queued_steps) {
+    const optim_tensor tensor = TENSOR(10);
+    float weight = 0;
+    optim_optimizer *plan = make_plan(&tensor, 1);
+    keep_stream_busy();
+    OK(optim_step(plan));
+    OK(optim_step(plan));
+    OK(optim_destroy(plan));
+    /* The default stream is not ordered with the steps. */
+    CUDA_OK(cudaMemcpyAsync(&weight, tensor.data, sizeof weight, cudaMemcpyDefault, NULL));
+    CUDA_OK(cudaStreamSynchronize(NULL));
+    NEAR(weight, 0.8, 1e-6);
+    release_buffers();
+}

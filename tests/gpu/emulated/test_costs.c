@@ -129,3 +129,32 @@ Test(costs, the_device_holds_moment2_max_only_under_amsgrad) {
     EXPECT(settled_device_bytes() == of_test);
     release_buffers();
 }
+
+Test(costs, a_clipped_and_scaled_step_takes_three_launches_and_only_its_report_waits) {
+    enum { TENSORS = 2000, COUNT = 2 };
+    const optim_tensor flat = TENSOR((int64_t)TENSORS * COUNT);
+    optim_report report = {OPTIM_REPORT_INIT};
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    for (int64_t id = 0; id < TENSORS; id++) {
+        const optim_tensor view = {OPTIM_TENSOR_INIT, .data = (float *)flat.data + id * COUNT,
+                                   .grad = (float *)flat.grad + id * COUNT, .count = COUNT};
+        OK(optim_add(optimizer, &view, NULL));
+    }
+    clip_and_scale(optimizer);
+    fill(&flat, G, FIRST_LOSS_SCALE);
+    OK(optim_prepare(optimizer));
+
+    const struct emulator_counters before = emulator_counts();
+    const int64_t sent = patches();
+    OK(optim_step(optimizer));
+    const struct emulator_counters after = emulator_counts();
+    EXPECT(after.launches - before.launches - (patches() - sent) <= 3);
+    EXPECT(after.allocations == before.allocations && after.waits == before.waits);
+    EXPECT(after.copies == before.copies);
+
+    OK(optim_get_report(optimizer, &report));
+    EXPECT(emulator_counts().waits == before.waits + 1);
+    NEAR(report.clip, 1 / sqrt(TENSORS * COUNT), 1e-6);
+    ALL_NEAR(&flat, P, 0.9, 1e-6);
+    finish(optimizer);
+}
