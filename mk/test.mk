@@ -40,6 +40,10 @@ test: test-unit test-linear test-examples test-install ## run the tests
 tracking: $(BUILD)/test-cpu ## show how closely compact moments follow f32
 	$(Q)SHOW_TRACKING=1 $< $(if $(filter criterion,$(RUNNER)),--jobs 1 --filter) 'tracking/*'
 
+.PHONY: test-large
+test-large: $(BUILD)/test-cpu ## step a tensor past 2^31 elements, in 13 GB of memory
+	OPTIM_TEST_LARGE=1 $< $(if $(filter criterion,$(RUNNER)),--filter) 'large/*'
+
 test-unit: $(BUILD)/test-cpu
 	$(EMULATOR) $< $(TEST_ARGS)
 
