@@ -140,6 +140,14 @@ optim_status check_argument_overlap(const struct plan *plan, const char *field, 
     return check_against(plan, &plan->written, field, (struct extent){memory, (int64_t)bytes});
 }
 
+optim_status check_input_overlap(const struct plan *plan, const char *field, const void *memory,
+                                 size_t bytes) {
+    TRY(check_argument_overlap(plan, field, memory, bytes));
+    if (!plan->engine.settings.zero_grad)
+        return OPTIM_OK;
+    return check_against(plan, &plan->zeroed, field, (struct extent){memory, (int64_t)bytes});
+}
+
 optim_status check_zeroed_overlap(struct plan *plan) {
     TRY(build_index(plan, &plan->zeroed, (size_t)plan->engine.slot_count, list_zeroed));
     for (int32_t i = 0; i < plan->work.sparse_count; i++)

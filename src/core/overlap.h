@@ -15,4 +15,9 @@ optim_status check_argument_overlap(const struct plan *plan, const char *field, 
 /* Fails if zeroing one gradient of the work list would change another. */
 optim_status check_zeroed_overlap(struct plan *plan);
 
+/* For what a step reads while it writes: weights, state and zeroed gradients must lie elsewhere.
+ * The work must have been listed. */
+optim_status check_input_overlap(const struct plan *plan, const char *field, const void *memory,
+                                 size_t bytes);
+
 #endif

@@ -5,9 +5,20 @@
 #include "core/overlap.h"
 #include "core/work.h"
 
-static optim_status begin(struct plan *plan, const int64_t *ids, int64_t id_count) {
+/* Each block of a GPU reads these for itself, so all must find the same values. */
+static optim_status check_inputs(const struct plan *plan, const optim_measurement *measurement) {
+    const struct step_settings *options = &plan->options;
+    TRY(check_input_overlap(plan, "skip", options->skip, sizeof *options->skip));
+    TRY(check_input_overlap(plan, "loss_scale", options->loss_scale, sizeof *options->loss_scale));
+    TRY(check_input_overlap(plan, "grad_multiplier", options->grad_multiplier, sizeof(double)));
+    return check_input_overlap(plan, "measurement", measurement, sizeof *measurement);
+}
+
+static optim_status begin(struct plan *plan, const int64_t *ids, int64_t id_count,
+                          const optim_measurement *measurement) {
     int32_t bad_slot = -1;
     TRY(list_work(plan, ids, id_count));
+    TRY(check_inputs(plan, measurement));
     const optim_status status =
         plan->engine.device->backend->begin(&plan->engine, &plan->work, &bad_slot);
     return bad_slot < 0 ? status : blame(status, bad_slot, plan->records[bad_slot].name);
@@ -32,7 +43,7 @@ static optim_status finish(struct plan *plan) {
 optim_status plan_step(struct plan *plan) {
     struct engine *engine = &plan->engine;
     optim_measurement *measurement = NULL;
-    TRY(begin(plan, NULL, OPTIM_ALL_TENSORS));
+    TRY(begin(plan, NULL, OPTIM_ALL_TENSORS, NULL));
     if (needs_measurement(&engine->settings)) {
         measurement = &control_of(engine)->measurement;
         TRY(engine->device->backend->measure(engine, &plan->work, false, measurement));
@@ -45,12 +56,6 @@ static optim_status check_scalar(const struct plan *plan, const char *field, con
                                  int bytes) {
     TRY(check_optional_buffer(field, scalar, 1, bytes));
     return check_reach(plan, field, scalar, 1);
-}
-
-static optim_status check_measurement(struct plan *plan, const optim_measurement *measurement) {
-    TRY(check_scalar(plan, "measurement", measurement, sizeof(double)));
-    TRY(plan_update_tables(plan));
-    return check_argument_overlap(plan, "measurement", measurement, sizeof *measurement);
 }
 
 optim_status refuse_without_measurement(const struct plan *plan) {
@@ -72,8 +77,8 @@ optim_status optim_measure(optim_optimizer *optimizer, const int64_t *ids, int64
     REQUIRE(optimizer);
     REQUIRE(measurement);
     struct plan *plan = &optimizer->plan;
-    TRY(check_measurement(plan, measurement));
-    TRY(begin(plan, ids, id_count));
+    TRY(check_scalar(plan, "measurement", measurement, sizeof(double)));
+    TRY(begin(plan, ids, id_count, measurement));
     return plan->engine.device->backend->measure(&plan->engine, &plan->work, add, measurement);
 }
 
@@ -83,8 +88,8 @@ optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t
     struct plan *plan = &optimizer->plan;
     if (!measurement)
         TRY(refuse_without_measurement(plan));
-    TRY(check_measurement(plan, measurement));
-    TRY(begin(plan, ids, id_count));
+    TRY(check_scalar(plan, "measurement", measurement, sizeof(double)));
+    TRY(begin(plan, ids, id_count, measurement));
     return apply(plan, measurement);
 }
 

@@ -203,3 +203,27 @@ Test(phases, clipping_checking_and_scaling_are_refused_without_a_measurement) {
     OK(optim_destroy(plan));
     release_buffers();
 }
+
+Test(phases, what_a_step_reads_may_not_lie_in_what_it_writes) {
+    const optim_tensor tensor = TENSOR(16);
+    const optim_step_options zeroing = {OPTIM_STEP_OPTIONS_INIT, .zero_grad = true};
+    const optim_step_options overlapping[] = {
+        {OPTIM_STEP_OPTIONS_INIT, .skip = tensor.moment1},
+        {OPTIM_STEP_OPTIONS_INIT, .grad_multiplier = tensor.data},
+        {OPTIM_STEP_OPTIONS_INIT, .loss_scale = tensor.grad, .zero_grad = true}};
+    const char *const fields[] = {"skip overlaps", "grad_multiplier overlaps",
+                                  "loss_scale overlaps"};
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    OK(optim_add(optimizer, &tensor, NULL));
+    for (int i = 0; i < LENGTH(overlapping); i++) {
+        OK(optim_set_step_options(optimizer, &overlapping[i]));
+        REFUSED(optim_step(optimizer), OPTIM_ERROR_OVERLAP, fields[i]);
+    }
+    OK(optim_set_step_options(optimizer, &zeroing));
+    REFUSED(optim_apply(optimizer, NULL, OPTIM_ALL_TENSORS, tensor.grad), OPTIM_ERROR_OVERLAP,
+            "measurement overlaps");
+    ALL_NEAR(&tensor, P, 1, 0);
+    ALL_NEAR(&tensor, G, 1, 0);
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
