@@ -19,6 +19,9 @@ static optim_status move_row_steps(const struct transfer *transfer) {
     if (!transfer->slot->row_steps)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no row_steps");
     TRY(check_range(transfer, row_count_of(transfer->slot), sizeof(int64_t)));
+    const int64_t *given = (const void *)transfer->values;
+    for (int64_t i = 0; transfer->direction == WRITE && i < transfer->count; i++)
+        TRY(check_count("a row's step count", given[i], INT64_MAX));
     int64_t *stored = transfer->slot->row_steps + transfer->first;
     const size_t bytes = (size_t)transfer->count * sizeof *stored;
     return transfer->direction == READ ? plan_copy(transfer->plan, transfer->values, stored, bytes)

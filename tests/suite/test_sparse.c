@@ -287,3 +287,15 @@ Test(sparse, bad_tables_and_rows_are_refused) {
     optim_context_destroy(context);
     release_buffers();
 }
+
+Test(sparse, a_negative_step_count_for_a_row_is_refused) {
+    const optim_tensor table = TENSOR(2, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = 1);
+    const int64_t steps[] = {3, -1};
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    OK(optim_add(optimizer, &table, NULL));
+    REFUSED(optim_write_state(optimizer, 0, OPTIM_ROW_STEPS, 0, 2, steps), OPTIM_ERROR_INVALID,
+            "step count is -1");
+    EXPECT(row_steps_of(&table, 0) == 0);
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
