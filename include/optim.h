@@ -47,7 +47,11 @@ typedef enum optim_status {
     OPTIM_ERROR_NO_DRIVER = 7,     /* there is no GPU driver, or it is too old */
     OPTIM_ERROR_NO_DEVICE = 8,     /* there is no such GPU */
     OPTIM_ERROR_DEVICE = 9,        /* the GPU's runtime failed; the call may be partly done */
-    OPTIM_ERROR_IN_GRAPH = 10      /* not allowed during capture, or while a graph holds a step */
+    OPTIM_ERROR_IN_GRAPH = 10,     /* not allowed during capture, or while a graph holds a step */
+    OPTIM_ERROR_IO = 11,           /* a checkpoint could not be read or written */
+    OPTIM_ERROR_BAD_FILE = 12,     /* a checkpoint is truncated, damaged or not safetensors */
+    OPTIM_ERROR_MISMATCH = 13,     /* a checkpoint is sound, but does not fit the optimizer */
+    OPTIM_ERROR_PARTLY_LOADED = 14 /* a load broke off; no step or save until one succeeds */
 } optim_status;
 
 /* The cause of this thread's latest failure, with the tensor, the field and the value. Never NULL.
@@ -469,6 +473,63 @@ typedef struct optim_linear {
  * clipping, check_finite and a managed loss scale are refused. */
 OPTIM_API optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
                                           const optim_linear *linear);
+
+/* -- Checkpoints, as safetensors files. docs/checkpoints.md defines what is in them.
+ *
+ * Tensors are matched by name. One without a name goes by its id, in decimal. Both calls stream, so
+ * the memory that they take does not depend on the size of the state. */
+
+/* A checkpoint that is not a file. A callback moves all `count` bytes, or returns false. */
+typedef struct optim_io {
+    size_t size;
+    void *user;
+    bool (*write)(void *user, const void *bytes, size_t count);          /* for saving; appends */
+    bool (*read)(void *user, int64_t offset, void *bytes, size_t count); /* for loading */
+    int64_t length;                                                      /* for loading */
+} optim_io;
+
+#define OPTIM_IO_INIT .size = sizeof(optim_io)
+
+typedef struct optim_save_options {
+    size_t size;
+    const char *path; /* give either this or `io` */
+    const optim_io *io;
+    /* Your own notes, such as the epoch, in UTF-8. No key may begin with "liboptim.". */
+    const char *const *metadata_keys;
+    const char *const *metadata_values;
+    int64_t metadata_count;
+    bool weights; /* include them */
+} optim_save_options;
+
+#define OPTIM_SAVE_OPTIONS_INIT .size = sizeof(optim_save_options)
+
+/* Saves state, step counts, groups, lr scales, frozen flags, noise keys and a managed loss scale.
+ * A file is replaced in one move, so a kill or a full disk leaves the old one whole. */
+OPTIM_API optim_status optim_save(optim_optimizer *optimizer, const optim_save_options *options);
+
+typedef struct optim_load_options {
+    size_t size;
+    const char *path; /* give either this or `io` */
+    const optim_io *io;
+    /* Optional. It gets each of your notes once all else has succeeded. Copy what you keep. */
+    void (*on_metadata)(void *user, const char *key, const char *value);
+    void *metadata_user;
+    bool weights;              /* load them too; otherwise restore them yourself, beforehand */
+    bool maximum_from_moment2; /* under amsgrad, start a moment2_max that the file lacks from v */
+    bool keep_hyperparameters; /* leave groups, lr scales, frozen flags and noise keys alone */
+} optim_load_options;
+
+#define OPTIM_LOAD_OPTIONS_INIT .size = sizeof(optim_load_options)
+
+/* Add the groups and tensors first, and turn on loss scaling if you use it. Formats and amsgrad
+ * stay as you set them, and state in another format is converted. The whole file is checked before
+ * anything changes; a failure after that is OPTIM_ERROR_PARTLY_LOADED. */
+OPTIM_API optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *options);
+
+/* Reads only the header, and calls options->on_metadata. The context lends its allocator, and may
+ * be NULL. */
+OPTIM_API optim_status optim_read_metadata(optim_context *context,
+                                           const optim_load_options *options);
 
 /* -- CUDA graphs.
  *

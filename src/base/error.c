@@ -26,6 +26,16 @@ void set_error_subject(const char *format, ...) {
     set_error("%s: %s", subject, cause);
 }
 
+struct quoted quote(const char *text) {
+    struct quoted quoted;
+    size_t shown = strnlen(text, QUOTED_BYTES);
+    while (shown > 0 && ((unsigned char)text[shown] & 0xc0) == 0x80)
+        shown--;
+    (void)snprintf(quoted.text, sizeof quoted.text, "\"%.*s%s\"", (int)shown, text,
+                   text[shown] ? "..." : "");
+    return quoted;
+}
+
 const char *optim_last_error(void) {
     return message;
 }
@@ -54,6 +64,14 @@ const char *optim_status_name(optim_status status) {
         return "OPTIM_ERROR_DEVICE";
     case OPTIM_ERROR_IN_GRAPH:
         return "OPTIM_ERROR_IN_GRAPH";
+    case OPTIM_ERROR_IO:
+        return "OPTIM_ERROR_IO";
+    case OPTIM_ERROR_BAD_FILE:
+        return "OPTIM_ERROR_BAD_FILE";
+    case OPTIM_ERROR_MISMATCH:
+        return "OPTIM_ERROR_MISMATCH";
+    case OPTIM_ERROR_PARTLY_LOADED:
+        return "OPTIM_ERROR_PARTLY_LOADED";
     }
     return "unknown status";
 }

@@ -14,6 +14,13 @@ __attribute__((cold, format(printf, 1, 2))) void set_error(const char *format, .
 /* Puts "<subject>: " before that text. */
 __attribute__((cold, format(printf, 1, 2))) void set_error_subject(const char *format, ...);
 
+/* A name in quotes. A long one is cut between characters, so that a message stays valid UTF-8. */
+enum { QUOTED_BYTES = 160 };
+struct quoted {
+    char text[QUOTED_BYTES + sizeof "\"...\""];
+};
+struct quoted quote(const char *text);
+
 /* A macro, so that the compiler and the analyzer see which status comes back. */
 #define FAIL(status, ...) (set_error(__VA_ARGS__), (optim_status)(status))
 

@@ -43,3 +43,32 @@ struct keyed *sort_by_key(struct keyed *entries, struct keyed *spare, size_t cou
     }
     return entries;
 }
+
+static void swap(char *a, char *b, size_t width) {
+    for (size_t i = 0; i < width; i++) {
+        const char held = a[i];
+        a[i] = b[i];
+        b[i] = held;
+    }
+}
+
+static void sift_down(char *items, size_t parent, size_t count, size_t width,
+                      int (*compare)(const void *, const void *)) {
+    for (size_t child = 2 * parent + 1; child < count; parent = child, child = 2 * parent + 1) {
+        if (child + 1 < count && compare(items + child * width, items + (child + 1) * width) < 0)
+            child++;
+        if (compare(items + parent * width, items + child * width) >= 0)
+            return;
+        swap(items + parent * width, items + child * width, width);
+    }
+}
+
+void heap_sort(void *items, size_t count, size_t width,
+               int (*compare)(const void *, const void *)) {
+    for (size_t parent = count / 2; parent > 0; parent--)
+        sift_down(items, parent - 1, count, width, compare);
+    for (size_t left = count; left > 1; left--) {
+        swap(items, (char *)items + (left - 1) * width, width);
+        sift_down(items, 0, left - 1, width, compare);
+    }
+}

@@ -1,4 +1,4 @@
-/* A stable sort in linear time. Unlike qsort it never allocates. */
+/* Sorting. Unlike qsort, it never allocates. */
 #ifndef BASE_SORT_H
 #define BASE_SORT_H
 
@@ -10,7 +10,11 @@ struct keyed {
     uint64_t value;
 };
 
-/* `spare` has room for `count` entries too. Returns whichever of the two holds the result. */
+/* Stable, and in linear time. `spare` has room for `count` entries too. Returns whichever of the
+ * two holds the result. */
 struct keyed *sort_by_key(struct keyed *entries, struct keyed *spare, size_t count);
+
+/* With qsort's arguments, and in n log n time on any input. */
+void heap_sort(void *items, size_t count, size_t width, int (*compare)(const void *, const void *));
 
 #endif

@@ -1,7 +1,5 @@
 #include "core/amsgrad.h"
 
-#include <string.h>
-
 #include "core/check.h"
 #include "core/formats.h"
 #include "core/state.h"
@@ -57,15 +55,6 @@ static void detach_maximum(struct plan *plan, int32_t id) {
     plan->slots_changed = true;
 }
 
-/* Reading a page that was never written costs no memory, but writing zeros to one would. */
-static void copy_what_differs(char *to, const char *from, size_t bytes) {
-    for (size_t done = 0; done < bytes; done += CACHE_LINE_BYTES) {
-        const size_t here = bytes - done < CACHE_LINE_BYTES ? bytes - done : CACHE_LINE_BYTES;
-        if (memcmp(to + done, from + done, here) != 0)
-            memcpy(to + done, from + done, here);
-    }
-}
-
 static optim_status seed_maximum(const struct plan *plan, int32_t id) {
     const struct slot *slot = &plan->engine.slots[id];
     char *const *buffers = slot->buffers.of;
@@ -75,10 +64,8 @@ static optim_status seed_maximum(const struct plan *plan, int32_t id) {
         const struct slot narrow = before_widening(slot, &plan->records[id]);
         TRY(transcode(plan, slot, &narrow, MOMENT2));
     }
-    if (!is_lazy(slot) || plan->engine.device->ordinal != OPTIM_HOST)
-        return plan_copy(plan, buffers[MOMENT2_MAX], buffers[MOMENT2], state_bytes(slot, MOMENT2));
-    copy_what_differs(buffers[MOMENT2_MAX], buffers[MOMENT2], state_bytes(slot, MOMENT2));
-    return OPTIM_OK;
+    return write_stored(plan, slot, buffers[MOMENT2_MAX], buffers[MOMENT2],
+                        state_bytes(slot, MOMENT2));
 }
 
 static optim_status attach_and_seed(struct plan *plan, struct range groups) {

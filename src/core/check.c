@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "core/formats.h"
 
@@ -102,11 +101,6 @@ struct tensor_label label_tensor(int64_t id, const char *name) {
         (void)snprintf(label.text, sizeof label.text, "tensor %" PRId64, id);
         return label;
     }
-    /* A long name is cut between characters, so that the message stays valid UTF-8. */
-    size_t shown = strnlen(name, 160);
-    while (shown > 0 && ((unsigned char)name[shown] & 0xc0) == 0x80)
-        shown--;
-    (void)snprintf(label.text, sizeof label.text, "tensor %" PRId64 " \"%.*s%s\"", id, (int)shown,
-                   name, name[shown] ? "..." : "");
+    (void)snprintf(label.text, sizeof label.text, "tensor %" PRId64 " %s", id, quote(name).text);
     return label;
 }

@@ -15,6 +15,7 @@ optim_status check_count(const char *field, int64_t count, int64_t most);
 optim_status check_non_negative(const char *field, double value);
 optim_status check_enum(const char *field, const char *type, int value, int last);
 optim_status check_config(const optim_config *config);
+optim_status check_scaling(const optim_loss_scaling *scaling);
 
 /* A buffer of `count` elements. It may be NULL only when it is empty, or optional. */
 optim_status check_buffer(const char *field, const void *buffer, int64_t count, int element_bytes);

@@ -57,6 +57,7 @@ optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
     const struct backend *backend = plan->engine.device->backend;
     if (!backend->apply_linear)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear needs a CPU context");
+    TRY(plan_check_whole(plan));
     TRY(refuse_without_measurement(plan));
     TRY(plan_update_tables(plan));
     TRY(blame(check_layer(plan, (int32_t)id, linear), id, plan->records[id].name));

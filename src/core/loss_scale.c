@@ -18,7 +18,7 @@ static optim_status check_within(const char *field, double value, double least, 
                 most);
 }
 
-static optim_status check_scaling(const optim_loss_scaling *scaling) {
+optim_status check_scaling(const optim_loss_scaling *scaling) {
     TRY(CHECK_STRUCT(scaling, optim_loss_scaling));
     TRY(check_within("scale", scaling->scale, (double)FLT_MIN, (double)FLT_MAX));
     TRY(check_within("growth_factor", scaling->growth_factor, 1, DBL_MAX));

@@ -94,6 +94,13 @@ optim_status plan_allow_reshaping(const struct plan *plan, const char *action) {
     return plan_allow_tuning(plan, action);
 }
 
+optim_status plan_check_whole(const struct plan *plan) {
+    if (!plan->partly_loaded)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_PARTLY_LOADED,
+                "the state is a mix, since optim_load broke off: load a checkpoint again");
+}
+
 optim_status plan_publish(struct plan *plan, struct range configs, struct range slots) {
     struct engine *engine = &plan->engine;
     if (plan->slots_changed)

@@ -54,6 +54,7 @@ struct plan {
     struct scaling_policy scaling;
     bool manages_scale;
     bool awaits_finish;
+    bool partly_loaded; /* the state is a mix of a checkpoint and what was there before */
 
     /* What the next step has yet to catch up with. */
     bool slots_changed; /* buffers have come, gone or moved, or groups have been added */
@@ -95,6 +96,9 @@ optim_status plan_reserve_scratch(struct plan *plan, struct block *scratch, size
  * completes "cannot ...". */
 optim_status plan_allow_reshaping(const struct plan *plan, const char *action);
 optim_status plan_allow_tuning(const struct plan *plan, const char *action);
+
+/* Fails after a load that broke off. */
+optim_status plan_check_whole(const struct plan *plan);
 
 /* Passes on new values in these rows at once, since a graph may be replayed before the next call.
  */

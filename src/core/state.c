@@ -72,3 +72,10 @@ void release_state(struct heap *heap, struct record *record) {
     heap_release(heap, ON_DEVICE, &record->narrow_moment2);
     heap_release(heap, ON_DEVICE, &record->wide_moment2);
 }
+
+void take_state_back(struct heap *heap, struct slot *slot, struct record *record) {
+    release_state(heap, record);
+    for (int buffer = MOMENT1; buffer <= MASTER; buffer++)
+        point_at_state(slot, buffer, NULL);
+    slot->step = slot->row_steps = NULL;
+}

@@ -8,6 +8,9 @@
 optim_status allocate_state(struct heap *heap, struct slot *slot, struct record *record);
 void release_state(struct heap *heap, struct record *record);
 
+/* Undoes allocate_state. */
+void take_state_back(struct heap *heap, struct slot *slot, struct record *record);
+
 /* Gives one buffer a block of its own, and points the slot at it. */
 optim_status allocate_apart(struct heap *heap, struct slot *slot, int buffer, struct block *block);
 

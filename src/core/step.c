@@ -17,6 +17,7 @@ static optim_status check_inputs(const struct plan *plan, const optim_measuremen
 static optim_status begin(struct plan *plan, const int64_t *ids, int64_t id_count,
                           const optim_measurement *measurement) {
     int32_t bad_slot = -1;
+    TRY(plan_check_whole(plan));
     TRY(list_work(plan, ids, id_count));
     TRY(check_inputs(plan, measurement));
     const optim_status status =
@@ -95,6 +96,7 @@ optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t
 
 optim_status optim_finish(optim_optimizer *optimizer) {
     REQUIRE(optimizer);
+    TRY(plan_check_whole(&optimizer->plan));
     return finish(&optimizer->plan);
 }
 

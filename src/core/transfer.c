@@ -16,10 +16,24 @@ struct piece {
     float values[PIECE_ELEMENTS];
 };
 
-static optim_status move(const struct plan *plan, enum direction direction, char *stored,
+optim_status write_stored(const struct plan *plan, const struct slot *slot, char *to,
+                          const char *from, size_t bytes) {
+    if (!is_lazy(slot) || plan->engine.device->ordinal != OPTIM_HOST)
+        return plan_copy(plan, to, from, bytes);
+    /* Reading a page that was never written costs no memory, but writing zeros to one would. */
+    for (size_t done = 0; done < bytes; done += CACHE_LINE_BYTES) {
+        const size_t here = bytes - done < CACHE_LINE_BYTES ? bytes - done : CACHE_LINE_BYTES;
+        if (memcmp(to + done, from + done, here) != 0)
+            memcpy(to + done, from + done, here);
+    }
+    return OPTIM_OK;
+}
+
+static optim_status move(const struct transfer *transfer, enum direction direction, char *stored,
                          char *host, int64_t bytes) {
-    return direction == READ ? plan_copy(plan, host, stored, (size_t)bytes)
-                             : plan_copy(plan, stored, host, (size_t)bytes);
+    return direction == READ
+               ? plan_copy(transfer->plan, host, stored, (size_t)bytes)
+               : write_stored(transfer->plan, transfer->slot, stored, host, (size_t)bytes);
 }
 
 static optim_status move_piece(const struct transfer *transfer, enum direction direction,
@@ -28,7 +42,7 @@ static optim_status move_piece(const struct transfer *transfer, enum direction d
     const struct buffers stored = buffers_from(transfer->slot, NULL, piece->first);
     for (int b = 0; b < BUFFER_KINDS; b++)
         if (piece->staged.of[b] && uses(layout, b))
-            TRY(move(transfer->plan, direction, stored.of[b], piece->staged.of[b],
+            TRY(move(transfer, direction, stored.of[b], piece->staged.of[b],
                      bytes_of_elements(layout, b, piece->count)));
     return OPTIM_OK;
 }
@@ -63,7 +77,7 @@ optim_status transfer_values(const struct transfer *transfer) {
     if (transfer->count == 0)
         return OPTIM_OK;
     if (buffer != MASTER && format_of(slot->layout, buffer) == OPTIM_FORMAT_FULL)
-        return move(transfer->plan, transfer->direction,
+        return move(transfer, transfer->direction,
                     buffers_from(slot, NULL, transfer->first).of[buffer], transfer->values,
                     bytes_of_elements(slot->layout, buffer, transfer->count));
 

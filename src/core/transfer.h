@@ -19,6 +19,10 @@ struct transfer {
 /* The range has been checked. Memory use does not depend on its length. */
 optim_status transfer_values(const struct transfer *transfer);
 
+/* plan_copy into one of a slot's buffers, which leaves a lazy table's unused pages untouched. */
+optim_status write_stored(const struct plan *plan, const struct slot *slot, char *to,
+                          const char *from, size_t bytes);
+
 /* Between two formats of one tensor's buffer, neither f64. `to` must be zeroed. */
 optim_status transcode(const struct plan *plan, const struct slot *to, const struct slot *from,
                        int buffer);

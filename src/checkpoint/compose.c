@@ -1,0 +1,131 @@
+#include "checkpoint/compose.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "checkpoint/settings.h"
+#include "core/check.h"
+#include "core/optimizer.h"
+
+/* The header's checksum comes first, so that it can be filled in last. */
+#define OPENING "{\"" METADATA_NAME "\":{\"" HEADER_CRC_KEY "\":\""
+
+static void append_key(struct text *text, const char *head, const char *tail) {
+    append(text, ",");
+    append_string(text, head, tail);
+    append(text, ":");
+}
+
+static void append_tensor_notes(const struct plan *plan, struct text *text) {
+    for (int32_t id = 0; id < plan->engine.slot_count; id++) {
+        const struct slot *slot = &plan->engine.slots[id];
+        const struct record *record = &plan->records[id];
+        struct digits digits;
+        if (record->removed)
+            continue;
+        append_key(text, TENSOR_PREFIX, key_of(plan, id, &digits));
+        const struct tensor_settings settings = tensor_settings_of(slot, record);
+        append_settings(text, tensor_fields, &settings);
+    }
+}
+
+static optim_status append_settings_notes(optim_optimizer *optimizer, struct text *text) {
+    const struct plan *plan = &optimizer->plan;
+    if (plan->manages_scale) {
+        optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;
+        TRY(optim_get_loss_scaling(optimizer, &scaling));
+        append_key(text, SCALING_KEY, "");
+        append_settings(text, scaling_fields, &scaling);
+    }
+    for (int32_t group = 0; group < plan->engine.config_count; group++) {
+        struct digits digits;
+        append_key(text, GROUP_PREFIX, in_decimal(group, &digits));
+        append_settings(text, group_fields, &plan->engine.configs[group]);
+    }
+    append_tensor_notes(plan, text);
+    return OPTIM_OK;
+}
+
+static void append_crc_note(const struct plan *plan, const struct saved_part *saved,
+                            struct text *text) {
+    struct digits digits;
+    append(text, ",\"" DATA_CRC_PREFIX);
+    append_escaped(text, key_of(plan, saved->id, &digits));
+    append(text, "%s\":\"" CRC_FORMAT "\"", suffix_of(saved->kind), saved->crc);
+}
+
+static void append_entry(const struct plan *plan, const struct saved_part *saved, int64_t begin,
+                         struct text *text) {
+    const struct record *record = &plan->records[saved->id];
+    struct digits digits;
+    append_key(text, key_of(plan, saved->id, &digits), suffix_of(saved->kind));
+    append(text, "{\"dtype\":\"%s\",\"shape\":[", dtype_name(saved->part.dtype));
+    if (record->shape && is_elementwise(saved->kind))
+        for (int32_t d = 0; d < record->dims; d++)
+            append(text, "%s%" PRId64, d ? "," : "", record->shape[d]);
+    else if (saved->kind != STEP)
+        append(text, "%" PRId64, saved->part.count);
+    append(text, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", begin,
+           begin + part_bytes(saved->part));
+}
+
+/* The weights of "a.master" would pass for the master of "a", even if "a" has none. */
+static optim_status check_absent_parts(const struct plan *plan, const struct header *header) {
+    for (int32_t id = 0; id < plan->engine.slot_count; id++) {
+        struct digits digits;
+        const char *key = key_of(plan, id, &digits);
+        for (int kind = MOMENT1; kind < PART_KINDS && !plan->records[id].removed; kind++) {
+            const struct entry *entry = find_entry(header, key, suffix_of(kind));
+            if (entry && part_of(&plan->engine.slots[id], kind).dtype == OTHER_DTYPE)
+                return FAIL(OPTIM_ERROR_BAD_FILE, "%s would pass for state of %s",
+                            quote(entry->name).text, quote(key).text);
+        }
+    }
+    return OPTIM_OK;
+}
+
+/* Reading the header back finds names that collide, and gives the checksum as a load will. */
+static optim_status seal(const struct contents *contents, int64_t data_bytes, struct text *text) {
+    struct header header = {0};
+    struct block copy;
+    TRY(heap_allocate(text->heap, ON_HOST, text->length + 1, &copy));
+    memcpy(copy.memory, text->storage.memory, text->length);
+    optim_status status = parse_header(text->heap, copy.memory, text->length, data_bytes, &header);
+    if (status == OPTIM_OK)
+        status = check_absent_parts(&contents->optimizer->plan, &header);
+    if (status == OPTIM_OK) {
+        char crc[CRC_DIGITS + 1];
+        (void)snprintf(crc, sizeof crc, CRC_FORMAT, header_crc(&contents->tables, &header));
+        memcpy((char *)text->storage.memory + strlen(OPENING), crc, CRC_DIGITS);
+    }
+    release_header(text->heap, &header);
+    heap_release(text->heap, ON_HOST, &copy);
+    if (status != OPTIM_ERROR_BAD_FILE)
+        return status;
+    set_error_subject("names collide");
+    return OPTIM_ERROR_INVALID;
+}
+
+optim_status compose_header(const struct contents *contents, struct text *text) {
+    const struct plan *plan = &contents->optimizer->plan;
+    const optim_save_options *options = contents->options;
+    append(text, OPENING CRC_FORMAT "\",\"" VERSION_KEY "\":\"%d\"", 0U, FORMAT_VERSION);
+    for (int64_t i = 0; i < options->metadata_count; i++) {
+        append_key(text, options->metadata_keys[i], "");
+        append_string(text, options->metadata_values[i], "");
+    }
+    TRY(append_settings_notes(contents->optimizer, text));
+    for (size_t i = 0; i < contents->part_count; i++)
+        append_crc_note(plan, &contents->parts[i], text);
+    append(text, "}");
+
+    int64_t data_bytes = 0;
+    for (size_t i = 0; i < contents->part_count; i++) {
+        append_entry(plan, &contents->parts[i], data_bytes, text);
+        data_bytes += part_bytes(contents->parts[i].part);
+    }
+    append(text, "}");
+    append(text, "%*s", (int)(round_up(text->length, sizeof(double)) - text->length), "");
+    TRY(text->status);
+    return seal(contents, data_bytes, text);
+}

@@ -1,0 +1,34 @@
+/* From entries in any format to plain values. */
+#ifndef CHECKPOINT_DECODE_H
+#define CHECKPOINT_DECODE_H
+
+#include "checkpoint/source.h"
+
+enum { DECODED_ELEMENTS = 2048 };
+
+static inline bool is_real(int dtype) {
+    return dtype >= OPTIM_F32 && dtype <= OPTIM_BF16;
+}
+
+union values {
+    float floats[DECODED_ELEMENTS];
+    double doubles[DECODED_ELEMENTS];
+};
+
+/* Elements of a file, from the start of a block on. */
+struct encoded {
+    int64_t count;
+    int buffer;
+    int dtype;
+    int companion_dtype; /* OTHER_DTYPE if there is none */
+    union values stored;
+    float companion[DECODED_ELEMENTS]; /* the weights' master, or an 8-bit moment's bases */
+};
+
+/* `dtype` is OPTIM_F32 or OPTIM_F64. */
+void decode_values(struct encoded *encoded, int dtype, union values *values);
+
+/* PyTorch keeps it as a float. */
+optim_status decode_step(const struct source *source, const struct entry *entry, int64_t *step);
+
+#endif

@@ -1,0 +1,228 @@
+/* The parser follows the format's three levels, so it has no recursion and takes nothing deeper. */
+#include "checkpoint/header.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/sort.h"
+#include "checkpoint/json.h"
+
+static const struct {
+    const char *name;
+    int width;
+} dtypes[DTYPES] = {[OPTIM_F32] = {"F32", 4},   [OPTIM_F64] = {"F64", 8}, [OPTIM_F16] = {"F16", 2},
+                    [OPTIM_BF16] = {"BF16", 2}, [DTYPE_I64] = {"I64", 8}, [DTYPE_I32] = {"I32", 4},
+                    [DTYPE_I16] = {"I16", 2},   [DTYPE_I8] = {"I8", 1},   [DTYPE_U8] = {"U8", 1}};
+
+const char *dtype_name(int dtype) {
+    return dtypes[dtype].name;
+}
+
+int dtype_width(int dtype) {
+    return dtypes[dtype].width;
+}
+
+struct parser {
+    struct scanner scanner;
+    struct heap *heap;
+    struct header *header;
+    bool has_metadata;
+    struct entry entry;   /* the one being read */
+    unsigned seen_fields; /* of that */
+};
+
+enum { DTYPE_FIELD = 1, SHAPE_FIELD = 2, OFFSETS_FIELD = 4, ALL_FIELDS = 7 };
+
+static optim_status repeated(const char *name) {
+    return FAIL(OPTIM_ERROR_BAD_FILE, "the header has %s twice", quote(name).text);
+}
+
+static optim_status parse_object(struct parser *parser,
+                                 optim_status (*parse_value)(struct parser *, const char *key)) {
+    struct scanner *scanner = &parser->scanner;
+    TRY(expect_token(scanner, "{"));
+    if (accept_token(scanner, "}"))
+        return OPTIM_OK;
+    do {
+        const char *key;
+        TRY(scan_string(scanner, &key));
+        TRY(expect_token(scanner, ":"));
+        TRY(parse_value(parser, key));
+    } while (accept_token(scanner, ","));
+    return expect_token(scanner, "}");
+}
+
+static optim_status parse_note(struct parser *parser, const char *key) {
+    struct header *header = parser->header;
+    struct note note = {.key = key};
+    TRY(scan_string(&parser->scanner, &note.value));
+    TRY(heap_grow(parser->heap, (header->note_count + 1) * sizeof note, &header->note_storage));
+    header->notes = header->note_storage.memory;
+    header->notes[header->note_count++] = note;
+    return OPTIM_OK;
+}
+
+static optim_status parse_dtype(struct scanner *scanner, struct entry *entry) {
+    TRY(scan_string(scanner, &entry->dtype_name));
+    for (int dtype = OTHER_DTYPE + 1; dtype < DTYPES; dtype++)
+        if (strcmp(entry->dtype_name, dtype_name(dtype)) == 0)
+            entry->dtype = dtype;
+    return OPTIM_OK;
+}
+
+static optim_status parse_shape(struct scanner *scanner, struct entry *entry) {
+    TRY(expect_token(scanner, "["));
+    if (accept_token(scanner, "]"))
+        return OPTIM_OK;
+    do {
+        int64_t extent;
+        TRY(scan_count(scanner, &extent));
+        if (__builtin_mul_overflow(entry->count, extent, &entry->count))
+            return FAIL(OPTIM_ERROR_BAD_FILE, "the shape of %s overflows", quote(entry->name).text);
+        if (entry->dims < OPTIM_MAX_DIMS)
+            entry->shape[entry->dims] = extent;
+        entry->dims++;
+    } while (accept_token(scanner, ","));
+    return expect_token(scanner, "]");
+}
+
+static optim_status parse_offsets(struct scanner *scanner, struct entry *entry) {
+    TRY(expect_token(scanner, "["));
+    TRY(scan_count(scanner, &entry->begin));
+    TRY(expect_token(scanner, ","));
+    TRY(scan_count(scanner, &entry->end));
+    return expect_token(scanner, "]");
+}
+
+static bool is_first(struct parser *parser, unsigned field) {
+    const bool first = !(parser->seen_fields & field);
+    parser->seen_fields |= field;
+    return first;
+}
+
+static optim_status parse_field(struct parser *parser, const char *key) {
+    if (strcmp(key, "dtype") == 0 && is_first(parser, DTYPE_FIELD))
+        return parse_dtype(&parser->scanner, &parser->entry);
+    if (strcmp(key, "shape") == 0 && is_first(parser, SHAPE_FIELD))
+        return parse_shape(&parser->scanner, &parser->entry);
+    if (strcmp(key, "data_offsets") == 0 && is_first(parser, OFFSETS_FIELD))
+        return parse_offsets(&parser->scanner, &parser->entry);
+    return FAIL(OPTIM_ERROR_BAD_FILE, "%s has an unknown or repeated field, %s",
+                quote(parser->entry.name).text, quote(key).text);
+}
+
+/* Of a dtype that is never loaded, only the place has to be right. */
+static bool fills_its_place(const struct entry *entry) {
+    int64_t bytes = entry->end - entry->begin;
+    if (entry->dtype != OTHER_DTYPE &&
+        __builtin_mul_overflow(entry->count, dtype_width(entry->dtype), &bytes))
+        return false;
+    return bytes >= 0 && bytes == entry->end - entry->begin;
+}
+
+static optim_status parse_entry(struct parser *parser, const char *name) {
+    struct header *header = parser->header;
+    parser->entry = (struct entry){.name = name, .count = 1};
+    parser->seen_fields = 0;
+    TRY(parse_object(parser, parse_field));
+    if (parser->seen_fields != ALL_FIELDS)
+        return FAIL(OPTIM_ERROR_BAD_FILE, "%s lacks dtype, shape or data_offsets",
+                    quote(name).text);
+    if (!fills_its_place(&parser->entry))
+        return FAIL(OPTIM_ERROR_BAD_FILE, "the data_offsets of %s do not fit its dtype and shape",
+                    quote(name).text);
+    TRY(heap_grow(parser->heap, (header->entry_count + 1) * sizeof(struct entry),
+                  &header->entry_storage));
+    header->entries = header->entry_storage.memory;
+    header->entries[header->entry_count++] = parser->entry;
+    return OPTIM_OK;
+}
+
+static optim_status parse_member(struct parser *parser, const char *name) {
+    if (strcmp(name, METADATA_NAME) != 0)
+        return parse_entry(parser, name);
+    if (parser->has_metadata)
+        return repeated(name);
+    parser->has_metadata = true;
+    return accept_token(&parser->scanner, "null") ? OPTIM_OK : parse_object(parser, parse_note);
+}
+
+static int by_place(const void *left, const void *right) {
+    const struct entry *a = left, *b = right;
+    if (a->begin != b->begin)
+        return a->begin < b->begin ? -1 : 1;
+    return (a->end > b->end) - (a->end < b->end);
+}
+
+static optim_status check_places(struct header *header, int64_t data_bytes) {
+    int64_t covered = 0;
+    heap_sort(header->entries, header->entry_count, sizeof *header->entries, by_place);
+    for (size_t i = 0; i < header->entry_count; i++) {
+        if (header->entries[i].begin != covered)
+            return FAIL(OPTIM_ERROR_BAD_FILE, "the data of %s leaves a gap or overlaps other data",
+                        quote(header->entries[i].name).text);
+        covered = header->entries[i].end;
+    }
+    if (covered == data_bytes)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_BAD_FILE,
+                "the file is %s: it has %" PRId64 " bytes of data, not %" PRId64,
+                covered > data_bytes ? "truncated" : "too long", data_bytes, covered);
+}
+
+/* Entries and notes both start with their name. */
+static const char *name_of(const void *item) {
+    return *(const char *const *)item;
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(name_of(a), name_of(b));
+}
+
+static optim_status sort_names(void *items, size_t count, size_t width) {
+    heap_sort(items, count, width, by_name);
+    for (size_t i = 1; i < count; i++) {
+        const char *item = (const char *)items + i * width;
+        if (by_name(item - width, item) == 0)
+            return repeated(name_of(item));
+    }
+    return OPTIM_OK;
+}
+
+optim_status parse_header(struct heap *heap, char *text, size_t bytes, int64_t data_bytes,
+                          struct header *header) {
+    struct parser parser = {.scanner = {text, text}, .heap = heap, .header = header};
+    TRY(parse_object(&parser, parse_member));
+    TRY(expect_end(&parser.scanner, text + bytes));
+    TRY(check_places(header, data_bytes));
+    TRY(sort_names(header->entries, header->entry_count, sizeof *header->entries));
+    return sort_names(header->notes, header->note_count, sizeof *header->notes);
+}
+
+void release_header(struct heap *heap, struct header *header) {
+    heap_release(heap, ON_HOST, &header->entry_storage);
+    heap_release(heap, ON_HOST, &header->note_storage);
+}
+
+static int joined_by_name(const void *joined, const void *item) {
+    const char *const *halves = joined;
+    const size_t length = strlen(halves[0]);
+    const int order = strncmp(halves[0], name_of(item), length);
+    return order ? order : strcmp(halves[1], name_of(item) + length);
+}
+
+static void *find(const char *head, const char *tail, void *items, size_t count, size_t width) {
+    const char *halves[] = {head, tail};
+    return count ? bsearch(halves, items, count, width, joined_by_name) : NULL;
+}
+
+struct entry *find_entry(const struct header *header, const char *stem, const char *suffix) {
+    return find(stem, suffix, header->entries, header->entry_count, sizeof *header->entries);
+}
+
+const char *find_note(const struct header *header, const char *prefix, const char *stem) {
+    const struct note *note = find(prefix, stem, header->notes, header->note_count, sizeof *note);
+    return note ? note->value : NULL;
+}

@@ -1,0 +1,167 @@
+/* optim_load: check everything, allocate what is lacking, and only then write. */
+#include "checkpoint/place.h"
+#include "checkpoint/restore.h"
+#include "core/context.h"
+#include "core/optimizer.h"
+#include "core/state.h"
+
+static optim_status match_group(const struct loader *loader, int32_t group, optim_config *config) {
+    struct digits digits;
+    const char *note = find_note(&loader->source.header, GROUP_PREFIX, in_decimal(group, &digits));
+    const bool amsgrad = config->amsgrad;
+    if (!note)
+        return FAIL(OPTIM_ERROR_MISMATCH, "the file lacks group %" PRId32 KEEP_HINT, group);
+    TRY(parse_settings(note, group_fields, config));
+    if (config->amsgrad && !amsgrad)
+        return FAIL(OPTIM_ERROR_MISMATCH,
+                    "group %" PRId32 " has amsgrad only in the file" KEEP_HINT, group);
+    config->amsgrad = amsgrad;
+    return check_group_config(config, group) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_MISMATCH;
+}
+
+static optim_status match_groups(struct loader *loader) {
+    struct engine *engine = &loader->plan->engine;
+    TRY(heap_allocate(&engine->heap, ON_HOST, (size_t)engine->config_count * sizeof(optim_config),
+                      &loader->configs));
+    optim_config *configs = loader->configs.memory;
+    for (int32_t group = 0; group < engine->config_count; group++) {
+        configs[group] = engine->configs[group];
+        if (restores_hyperparameters(loader))
+            TRY(match_group(loader, group, &configs[group]));
+    }
+    return OPTIM_OK;
+}
+
+/* A load never turns scaling on: the caller's backward pass would not know of it. */
+static optim_status match_scaling(struct loader *loader) {
+    const struct scaling_policy *policy = &loader->plan->scaling;
+    const char *note = find_note(&loader->source.header, SCALING_KEY, "");
+    optim_loss_scaling *scaling = &loader->scaling;
+    if (!note || !loader->plan->manages_scale)
+        return OPTIM_OK;
+    scaling->size = sizeof *scaling;
+    TRY(parse_settings(note, scaling_fields, scaling));
+    if (!restores_hyperparameters(loader)) {
+        scaling->growth_factor = policy->growth_factor;
+        scaling->backoff_factor = policy->backoff_factor;
+        scaling->growth_interval = policy->growth_interval;
+        scaling->good_steps = lesser(scaling->good_steps, policy->growth_interval - 1);
+    }
+    return check_scaling(scaling) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_BAD_FILE;
+}
+
+static optim_status check_everything(struct loader *loader) {
+    struct plan *plan = loader->plan;
+    struct heap *heap = &plan->engine.heap;
+    TRY(open_source(&loader->source, heap, loader->options->path, loader->options->io));
+    TRY(plan_allow_tuning(plan, "load"));
+    /* Buffers that overlap must come out before they are written. */
+    TRY(plan_update_tables(plan));
+    TRY(heap_allocate(heap, ON_HOST, CHUNK_BYTES, &loader->chunk));
+    TRY(heap_allocate(heap, ON_HOST, (size_t)plan->engine.slot_count * sizeof(struct match),
+                      &loader->matches));
+    TRY(verify_data(&loader->source, loader->chunk.memory));
+    TRY(match_groups(loader));
+    struct match *matches = loader->matches.memory;
+    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+        if (!plan->records[id].removed)
+            TRY(blame(match_tensor(loader, id, &matches[id]), id, plan->records[id].name));
+    return match_scaling(loader);
+}
+
+static optim_status give_state(struct plan *plan, int32_t id, struct match *match) {
+    struct slot *slot = &plan->engine.slots[id];
+    if (plan->records[id].removed || has_state(slot) ||
+        (!match->entries[STEP] && match->settings.frozen))
+        return OPTIM_OK;
+    TRY(plan_allow_reshaping(plan, "give a tensor its state"));
+    TRY(allocate_state(&plan->engine.heap, slot, &plan->records[id]));
+    match->got_state = true;
+    return OPTIM_OK;
+}
+
+/* To all tensors that have always been frozen here but not in the file, or to none. */
+static optim_status give_lacking_state(const struct loader *loader) {
+    struct plan *plan = loader->plan;
+    struct match *matches = loader->matches.memory;
+    optim_status status = OPTIM_OK;
+    for (int32_t id = 0; status == OPTIM_OK && id < plan->engine.slot_count; id++)
+        status = blame(give_state(plan, id, &matches[id]), id, plan->records[id].name);
+    for (int32_t id = 0; id < plan->engine.slot_count; id++) {
+        if (matches[id].got_state && status != OPTIM_OK)
+            take_state_back(&plan->engine.heap, &plan->engine.slots[id], &plan->records[id]);
+        plan->slots_changed |= matches[id].got_state && status == OPTIM_OK;
+    }
+    return status;
+}
+
+static optim_status write_everything(optim_optimizer *optimizer, const struct loader *loader) {
+    struct plan *plan = loader->plan;
+    struct engine *engine = &plan->engine;
+    const struct match *matches = loader->matches.memory;
+    const optim_config *configs = loader->configs.memory;
+    for (int32_t id = 0; id < engine->slot_count; id++)
+        if (!plan->records[id].removed)
+            TRY(restore_tensor(loader, &engine->slots[id], &matches[id]));
+
+    for (int32_t id = 0; id < engine->slot_count; id++) {
+        const struct tensor_settings *settings = &matches[id].settings;
+        plan->records[id].frozen = settings->frozen;
+        plan->records[id].noise_key = settings->noise_key;
+        engine->slots[id].lr_scale = settings->lr_scale;
+        engine->slots[id].buffers.noise_position =
+            noise_position_of(settings->noise_key, settings->first_element);
+    }
+    for (int32_t group = 0; group < engine->config_count; group++)
+        engine->configs[group] = configs[group];
+    plan->work_changed = true;
+    plan->awaits_finish = false;
+    TRY(plan_publish(plan, (struct range){0, engine->config_count},
+                     (struct range){0, engine->slot_count}));
+    return loader->scaling.size ? optim_set_loss_scaling(optimizer, &loader->scaling) : OPTIM_OK;
+}
+
+static void hand_over_metadata(const struct header *header, const optim_load_options *options) {
+    for (size_t i = 0; options->on_metadata && i < header->note_count; i++)
+        if (!is_our_key(header->notes[i].key))
+            options->on_metadata(options->metadata_user, header->notes[i].key,
+                                 header->notes[i].value);
+}
+
+static optim_status load(optim_optimizer *optimizer, struct loader *loader) {
+    TRY(check_everything(loader));
+    TRY(give_lacking_state(loader));
+    optimizer->plan.partly_loaded = write_everything(optimizer, loader) != OPTIM_OK;
+    if (optimizer->plan.partly_loaded) {
+        set_error_subject("only partly loaded");
+        return OPTIM_ERROR_PARTLY_LOADED;
+    }
+    hand_over_metadata(&loader->source.header, loader->options);
+    return OPTIM_OK;
+}
+
+optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *options) {
+    REQUIRE(optimizer);
+    TRY(CHECK_STRUCT(options, optim_load_options));
+    struct heap *heap = &optimizer->plan.engine.heap;
+    struct loader loader = {.plan = &optimizer->plan, .options = options};
+    const optim_status status = load(optimizer, &loader);
+    close_source(&loader.source);
+    heap_release(heap, ON_HOST, &loader.chunk);
+    heap_release(heap, ON_HOST, &loader.configs);
+    heap_release(heap, ON_HOST, &loader.matches);
+    return blame_file(status, options->path);
+}
+
+optim_status optim_read_metadata(optim_context *context, const optim_load_options *options) {
+    TRY(CHECK_STRUCT(options, optim_load_options));
+    REQUIRE(options->on_metadata);
+    const struct device without_allocator = {.ordinal = OPTIM_HOST};
+    struct heap heap = {.device = context ? &context->device : &without_allocator};
+    struct source source;
+    const optim_status status = open_source(&source, &heap, options->path, options->io);
+    if (status == OPTIM_OK)
+        hand_over_metadata(&source.header, options);
+    close_source(&source);
+    return blame_file(status, options->path);
+}

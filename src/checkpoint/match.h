@@ -1,0 +1,35 @@
+/* Finding a tensor in a checkpoint, and checking that it fits. Nothing here changes it. */
+#ifndef CHECKPOINT_MATCH_H
+#define CHECKPOINT_MATCH_H
+
+#include "checkpoint/parts.h"
+#include "checkpoint/settings.h"
+#include "checkpoint/source.h"
+
+struct match {
+    const struct entry *entries[PART_KINDS]; /* those to be used; NULL for the others */
+    struct tensor_settings settings;         /* what the tensor will have */
+    int64_t step;
+    bool got_state; /* from this load */
+};
+
+struct loader {
+    struct plan *plan;
+    const optim_load_options *options;
+    struct source source;
+    struct block chunk;         /* CHUNK_BYTES */
+    struct block configs;       /* what each group will have */
+    struct block matches;       /* by id */
+    optim_loss_scaling scaling; /* all zero if it stays as it is */
+};
+
+/* `loader->configs` must be ready. */
+optim_status match_tensor(const struct loader *loader, int32_t id, struct match *match);
+
+static inline bool restores_hyperparameters(const struct loader *loader) {
+    return loader->source.is_ours && !loader->options->keep_hyperparameters;
+}
+
+#define KEEP_HINT "; keep_hyperparameters loads the state alone"
+
+#endif

@@ -1,0 +1,64 @@
+#include "checkpoint/parts.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "core/state.h"
+
+const char *suffix_of(int kind) {
+    static const char *const suffixes[PART_KINDS] = {[WEIGHTS] = "",
+                                                     [MOMENT1] = ".exp_avg",
+                                                     [MOMENT2] = ".exp_avg_sq",
+                                                     [MOMENT2_MAX] = ".max_exp_avg_sq",
+                                                     [MASTER] = ".master",
+                                                     [MOMENT1_BASES] = ".exp_avg_bases",
+                                                     [MOMENT2_BASES] = ".exp_avg_sq_bases",
+                                                     [ROW_STEPS] = ".row_steps",
+                                                     [STEP] = ".step"};
+    return suffixes[kind];
+}
+
+static int dtype_of(struct layout layout, int buffer) {
+    if (buffer == WEIGHTS)
+        return layout.weights;
+    if (buffer == MASTER && layout.master == OPTIM_MASTER_F32)
+        return OPTIM_F32;
+    if (buffer == MASTER)
+        return layout.master == OPTIM_MASTER_SPLIT16 ? DTYPE_I16 : DTYPE_I8;
+    if (format_of(layout, buffer) == OPTIM_FORMAT_FULL)
+        return working_dtype(layout);
+    return format_of(layout, buffer) == OPTIM_FORMAT_BF16 ? (int)OPTIM_BF16 : DTYPE_U8;
+}
+
+int64_t part_count(const struct slot *slot, int kind) {
+    if (is_elementwise(kind))
+        return slot->count;
+    if (kind == STEP)
+        return 1;
+    return kind == ROW_STEPS ? row_count_of(slot) : divide_up(slot->count, BLOCK_ELEMENTS);
+}
+
+static bool has_part(const struct slot *slot, int kind) {
+    if (kind == GRAD || (kind != WEIGHTS && !has_state(slot)))
+        return false;
+    return kind == STEP ||
+           (kind == ROW_STEPS ? row_step_bytes(slot) > 0 : uses(slot->layout, kind));
+}
+
+struct part part_of(const struct slot *slot, int kind) {
+    if (!has_part(slot, kind))
+        return (struct part){.dtype = OTHER_DTYPE};
+    const int64_t count = part_count(slot, kind);
+    if (kind < BUFFER_KINDS)
+        return (struct part){slot->buffers.of[kind], count, dtype_of(slot->layout, kind)};
+    return (struct part){(char *)(kind == STEP ? slot->step : slot->row_steps), count, DTYPE_I64};
+}
+
+const char *in_decimal(int32_t number, struct digits *digits) {
+    (void)snprintf(digits->text, sizeof digits->text, "%" PRId32, number);
+    return digits->text;
+}
+
+const char *key_of(const struct plan *plan, int32_t id, struct digits *digits) {
+    return plan->records[id].name ? plan->records[id].name : in_decimal(id, digits);
+}

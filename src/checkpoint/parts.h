@@ -1,0 +1,50 @@
+/* How a tensor's buffers appear in a checkpoint. */
+#ifndef CHECKPOINT_PARTS_H
+#define CHECKPOINT_PARTS_H
+
+#include "checkpoint/header.h"
+#include "core/plan.h"
+
+/* A part is an `enum buffer`, or one of these. */
+enum { ROW_STEPS = BUFFER_KINDS, STEP, PART_KINDS };
+
+/* The most that goes between a device and a file at once. */
+enum { CHUNK_BYTES = 256 * 1024 };
+
+struct part {
+    char *memory;
+    int64_t count;
+    int dtype; /* OTHER_DTYPE if the tensor has no such part */
+};
+
+struct part part_of(const struct slot *slot, int kind);
+
+/* The elements that such a part has, or would have. */
+int64_t part_count(const struct slot *slot, int kind);
+
+static inline int64_t part_bytes(struct part part) {
+    return part.count * dtype_width(part.dtype);
+}
+
+static inline size_t next_chunk(int64_t done, int64_t total) {
+    return (size_t)lesser(total - done, CHUNK_BYTES);
+}
+
+/* What follows the tensor's key in the entry's name; NULL for the gradient, which is not saved. */
+const char *suffix_of(int kind);
+
+/* Whether the part has a value for each element, and so the tensor's shape. */
+static inline bool is_elementwise(int kind) {
+    return kind <= MASTER;
+}
+
+struct digits {
+    char text[12];
+};
+
+const char *in_decimal(int32_t number, struct digits *digits);
+
+/* The tensor's name, or else its id. */
+const char *key_of(const struct plan *plan, int32_t id, struct digits *digits);
+
+#endif

@@ -1,0 +1,144 @@
+#include "checkpoint/restore.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "checkpoint/decode.h"
+#include "core/formats.h"
+#include "core/state.h"
+#include "core/transfer.h"
+
+struct restorer {
+    const struct plan *plan;
+    const struct source *source;
+    const struct slot *slot;
+    const struct entry *const *entries;
+    char *chunk;
+};
+
+/* The entry's bytes as they are, or zeros without one. */
+static optim_status copy_part(const struct restorer *restorer, int kind,
+                              const struct entry *entry) {
+    const struct part part = part_of(restorer->slot, kind);
+    const int64_t total = part_bytes(part);
+    for (int64_t done = 0; done < total; done += CHUNK_BYTES) {
+        const size_t bytes = next_chunk(done, total);
+        if (entry)
+            TRY(read_entry(restorer->source, entry, done, restorer->chunk, bytes));
+        else
+            memset(restorer->chunk, 0, bytes);
+        TRY(write_stored(restorer->plan, restorer->slot, part.memory + done, restorer->chunk,
+                         bytes));
+    }
+    return OPTIM_OK;
+}
+
+static bool needs_conversion(const struct restorer *restorer, int kind) {
+    const struct entry *entry = restorer->entries[kind];
+    return entry && entry->dtype != part_of(restorer->slot, kind).dtype;
+}
+
+static optim_status read_elements(const struct restorer *restorer, const struct entry *entry,
+                                  int64_t first, int64_t count, void *bytes) {
+    const int width = dtype_width(entry->dtype);
+    return read_entry(restorer->source, entry, first * width, bytes, (size_t)(count * width));
+}
+
+/* Into a moment, or with MASTER into the weights and their master. */
+static optim_status write_decoded(const struct restorer *restorer, struct encoded *encoded,
+                                  int64_t first) {
+    const struct slot *slot = restorer->slot;
+    union values values;
+    decode_values(encoded, working_dtype(slot->layout), &values);
+    if (encoded->buffer == MASTER && slot->layout.weights == OPTIM_F64)
+        return write_stored(restorer->plan, slot,
+                            slot->buffers.of[WEIGHTS] + first * (int64_t)sizeof(double),
+                            (char *)&values, (size_t)encoded->count * sizeof(double));
+    return transfer_values(&(struct transfer){restorer->plan, slot, WRITE, encoded->buffer, first,
+                                              encoded->count, (char *)&values});
+}
+
+static optim_status convert_moment(const struct restorer *restorer, int moment) {
+    const struct entry *entry = restorer->entries[moment];
+    struct encoded encoded = {.buffer = moment, .dtype = entry->dtype};
+    for (int64_t first = 0; first < entry->count; first += DECODED_ELEMENTS) {
+        encoded.count = lesser(entry->count - first, DECODED_ELEMENTS);
+        TRY(read_elements(restorer, entry, first, encoded.count, &encoded.stored));
+        if (entry->dtype == DTYPE_U8)
+            TRY(read_elements(restorer, restorer->entries[bases_of(moment)], first / BLOCK_ELEMENTS,
+                              divide_up(encoded.count, BLOCK_ELEMENTS), encoded.companion));
+        TRY(write_decoded(restorer, &encoded, first));
+    }
+    return OPTIM_OK;
+}
+
+static optim_status restore_moment(const struct restorer *restorer, int moment) {
+    if (needs_conversion(restorer, moment))
+        return convert_moment(restorer, moment);
+    if (moment != MOMENT2_MAX)
+        TRY(copy_part(restorer, bases_of(moment), restorer->entries[bases_of(moment)]));
+    return copy_part(restorer, moment, restorer->entries[moment]);
+}
+
+static bool is_all_zero(const void *memory, int64_t bytes) {
+    const char *first = memory;
+    return *first == 0 && memcmp(first, first + 1, (size_t)bytes - 1) == 0;
+}
+
+/* Joins the file's master, if any, with these weights, or with NULL with the tensor's own. */
+static optim_status convert_weights(const struct restorer *restorer, const struct entry *weights) {
+    const struct part own = part_of(restorer->slot, WEIGHTS);
+    const struct entry *master = restorer->entries[MASTER];
+    struct encoded encoded = {.buffer = MASTER,
+                              .dtype = weights ? weights->dtype : own.dtype,
+                              .companion_dtype = master ? master->dtype : OTHER_DTYPE};
+    const int width = dtype_width(encoded.dtype);
+    for (int64_t first = 0; first < own.count; first += DECODED_ELEMENTS) {
+        encoded.count = lesser(own.count - first, DECODED_ELEMENTS);
+        if (master)
+            TRY(read_elements(restorer, master, first, encoded.count, encoded.companion));
+        /* Zeros mean the same in every format, and keep a lazy table's pages untouched. */
+        if (!weights &&
+            is_all_zero(encoded.companion, encoded.count * dtype_width(encoded.companion_dtype)))
+            continue;
+        TRY(weights ? read_elements(restorer, weights, first, encoded.count, &encoded.stored)
+                    : plan_copy(restorer->plan, &encoded.stored, own.memory + first * width,
+                                (size_t)(encoded.count * width)));
+        TRY(write_decoded(restorer, &encoded, first));
+    }
+    return OPTIM_OK;
+}
+
+static optim_status restore_weights(const struct restorer *restorer) {
+    const struct entry *weights = restorer->entries[WEIGHTS];
+    if (needs_conversion(restorer, WEIGHTS))
+        return convert_weights(restorer, weights);
+    if (weights)
+        TRY(copy_part(restorer, WEIGHTS, weights));
+    if (!needs_conversion(restorer, MASTER))
+        return copy_part(restorer, MASTER, restorer->entries[MASTER]);
+    TRY(copy_part(restorer, MASTER, NULL));
+    return convert_weights(restorer, NULL);
+}
+
+optim_status restore_tensor(const struct loader *loader, const struct slot *slot,
+                            const struct match *match) {
+    struct slot target = *slot;
+    const struct restorer restorer = {loader->plan, &loader->source, &target, match->entries,
+                                      loader->chunk.memory};
+    if (!has_state(slot)) {
+        target.layout =
+            uniform_layout(slot->layout.weights, OPTIM_MASTER_NONE, OPTIM_FORMAT_NONE, false);
+        return restore_weights(&restorer);
+    }
+    TRY(restore_weights(&restorer));
+    TRY(restore_moment(&restorer, MOMENT1));
+    TRY(restore_moment(&restorer, MOMENT2));
+    if (match->entries[MOMENT2_MAX])
+        TRY(restore_moment(&restorer, MOMENT2_MAX));
+    else
+        TRY(write_stored(loader->plan, slot, slot->buffers.of[MOMENT2_MAX],
+                         slot->buffers.of[MOMENT2], state_bytes(slot, MOMENT2_MAX)));
+    TRY(copy_part(&restorer, ROW_STEPS, match->entries[ROW_STEPS]));
+    return plan_copy(loader->plan, slot->step, &match->step, sizeof match->step);
+}

@@ -1,0 +1,112 @@
+/* optim_save. The checksums precede the data, so the state is read twice and the file never is. */
+#include "checkpoint/compose.h"
+#include "checkpoint/json.h"
+#include "checkpoint/place.h"
+#include "checkpoint/seal.h"
+#include "checkpoint/sink.h"
+#include "core/optimizer.h"
+
+struct saver {
+    struct contents contents;
+    struct block part_storage, chunk;
+    struct text header;
+    struct sink sink;
+};
+
+static optim_status check_metadata(const optim_save_options *options) {
+    TRY(check_count("metadata_count", options->metadata_count, MOST_HEADER_BYTES));
+    for (int64_t i = 0; i < options->metadata_count; i++) {
+        REQUIRE(options->metadata_keys);
+        REQUIRE(options->metadata_values);
+        const char *key = options->metadata_keys[i], *value = options->metadata_values[i];
+        if (!key || !value || !is_utf8(key) || !is_utf8(value))
+            return FAIL(OPTIM_ERROR_INVALID,
+                        "key or value %" PRId64 " of the metadata is NULL or not UTF-8", i);
+        if (is_our_key(key))
+            return FAIL(OPTIM_ERROR_INVALID, "the metadata key %s begins with \"" OUR_PREFIX "\"",
+                        quote(key).text);
+    }
+    return OPTIM_OK;
+}
+
+static optim_status check_savable(const struct plan *plan) {
+    TRY(plan_check_whole(plan));
+    TRY(plan_allow_tuning(plan, "save"));
+    if (plan->manages_scale && plan->awaits_finish)
+        return FAIL(OPTIM_ERROR_INVALID, "a step is under way: call optim_finish before saving");
+    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+        if (plan->records[id].name && !is_utf8(plan->records[id].name))
+            return blame(FAIL(OPTIM_ERROR_INVALID, "its name is not UTF-8"), id, NULL);
+    return OPTIM_OK;
+}
+
+/* Wide dtypes come first, which aligns every entry without the gaps that the format forbids. */
+static optim_status list_parts(struct plan *plan, struct saver *saver) {
+    struct contents *contents = &saver->contents;
+    TRY(heap_allocate(&plan->engine.heap, ON_HOST,
+                      (size_t)plan->engine.slot_count * PART_KINDS * sizeof *contents->parts,
+                      &saver->part_storage));
+    contents->parts = saver->part_storage.memory;
+    for (int width = sizeof(double); width > 0; width /= 2)
+        for (int32_t id = 0; id < plan->engine.slot_count; id++)
+            for (int kind = contents->options->weights ? WEIGHTS : MOMENT1; kind < PART_KINDS;
+                 kind++) {
+                const struct part part = part_of(&plan->engine.slots[id], kind);
+                if (!plan->records[id].removed && dtype_width(part.dtype) == width)
+                    contents->parts[contents->part_count++] =
+                        (struct saved_part){part, id, kind, 0};
+            }
+    return OPTIM_OK;
+}
+
+enum pass { SUMMING, WRITING };
+
+static optim_status stream_parts(const struct plan *plan, struct saver *saver, enum pass pass) {
+    char *chunk = saver->chunk.memory;
+    for (size_t i = 0; i < saver->contents.part_count; i++) {
+        struct saved_part *saved = &saver->contents.parts[i];
+        const int64_t total = part_bytes(saved->part);
+        for (int64_t done = 0; done < total; done += CHUNK_BYTES) {
+            const size_t bytes = next_chunk(done, total);
+            TRY(plan_copy(plan, chunk, saved->part.memory + done, bytes));
+            if (pass == SUMMING)
+                saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
+            else
+                TRY(write_to(&saver->sink, chunk, bytes));
+        }
+    }
+    return OPTIM_OK;
+}
+
+static optim_status save(struct plan *plan, struct saver *saver) {
+    TRY(open_sink(&saver->sink, saver->contents.options->path, saver->contents.options->io));
+    TRY(heap_allocate(&plan->engine.heap, ON_HOST, CHUNK_BYTES, &saver->chunk));
+    TRY(list_parts(plan, saver));
+    make_crc_tables(&saver->contents.tables);
+    TRY(stream_parts(plan, saver, SUMMING));
+    TRY(compose_header(&saver->contents, &saver->header));
+
+    const uint64_t length = saver->header.length;
+    TRY(write_to(&saver->sink, &length, LENGTH_BYTES));
+    TRY(write_to(&saver->sink, saver->header.storage.memory, saver->header.length));
+    TRY(stream_parts(plan, saver, WRITING));
+    return commit_sink(&saver->sink);
+}
+
+optim_status optim_save(optim_optimizer *optimizer, const optim_save_options *options) {
+    REQUIRE(optimizer);
+    TRY(CHECK_STRUCT(options, optim_save_options));
+    TRY(check_place(options->path, options->io));
+    TRY(check_metadata(options));
+    TRY(check_savable(&optimizer->plan));
+
+    struct heap *heap = &optimizer->plan.engine.heap;
+    struct saver saver = {.contents = {.optimizer = optimizer, .options = options},
+                          .header = {.heap = heap}};
+    const optim_status status = save(&optimizer->plan, &saver);
+    close_sink(&saver.sink);
+    heap_release(heap, ON_HOST, &saver.header.storage);
+    heap_release(heap, ON_HOST, &saver.part_storage);
+    heap_release(heap, ON_HOST, &saver.chunk);
+    return blame_file(status, options->path);
+}

@@ -1,0 +1,64 @@
+#include "checkpoint/seal.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "checkpoint/json.h"
+
+bool is_our_key(const char *key) {
+    return strncmp(key, OUR_PREFIX, strlen(OUR_PREFIX)) == 0;
+}
+
+bool is_our_file(const struct header *header) {
+    for (size_t i = 0; i < header->note_count; i++)
+        if (is_our_key(header->notes[i].key))
+            return true;
+    return false;
+}
+
+static uint32_t with_pair(const struct crc_tables *tables, uint32_t crc, const char *first,
+                          const char *second) {
+    crc = extend_crc(tables, crc, first, strlen(first) + 1);
+    return extend_crc(tables, crc, second, strlen(second) + 1);
+}
+
+uint32_t header_crc(const struct crc_tables *tables, const struct header *header) {
+    uint32_t crc = 0;
+    for (size_t i = 0; i < header->note_count; i++)
+        if (strcmp(header->notes[i].key, HEADER_CRC_KEY) != 0)
+            crc = with_pair(tables, crc, header->notes[i].key, header->notes[i].value);
+    for (size_t i = 0; i < header->entry_count; i++) {
+        const struct entry *entry = &header->entries[i];
+        crc = with_pair(tables, crc, entry->name, entry->dtype_name);
+        for (int32_t d = 0; d < entry->dims && d < OPTIM_MAX_DIMS; d++)
+            crc = extend_crc(tables, crc, &entry->shape[d], sizeof entry->shape[d]);
+    }
+    return crc;
+}
+
+static bool states_crc(const char *note, uint32_t crc) {
+    uint64_t stated;
+    return note && scan_hex(&note, CRC_DIGITS, &stated) && !*note && stated == crc;
+}
+
+optim_status check_header_seal(const struct crc_tables *tables, const struct header *header) {
+    const char *note = find_note(header, VERSION_KEY, "");
+    uint64_t version = 0;
+    if (!note || !scan_decimal(&note, &version) || *note || version == 0)
+        return FAIL(OPTIM_ERROR_BAD_FILE, "the header is damaged: it has no valid " VERSION_KEY);
+    if (version > FORMAT_VERSION)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                    "the file has format version %" PRIu64
+                    ", which is newer than the %d of liboptim %s",
+                    version, FORMAT_VERSION, optim_version());
+    if (!states_crc(find_note(header, HEADER_CRC_KEY, ""), header_crc(tables, header)))
+        return FAIL(OPTIM_ERROR_BAD_FILE, "the header is damaged: its checksum does not match");
+    return OPTIM_OK;
+}
+
+optim_status check_data_seal(const struct header *header, const struct entry *entry, uint32_t crc) {
+    if (states_crc(find_note(header, DATA_CRC_PREFIX, entry->name), crc))
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_BAD_FILE, "the data of %s is damaged: its checksum does not match",
+                quote(entry->name).text);
+}

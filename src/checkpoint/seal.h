@@ -1,0 +1,30 @@
+/* The version and the checksums, which tell our files from others and whole ones from damaged. */
+#ifndef CHECKPOINT_SEAL_H
+#define CHECKPOINT_SEAL_H
+
+#include <inttypes.h>
+
+#include "checkpoint/crc32.h"
+#include "checkpoint/header.h"
+
+#define OUR_PREFIX "liboptim."
+#define VERSION_KEY OUR_PREFIX "version"
+#define HEADER_CRC_KEY OUR_PREFIX "header_crc32"
+#define DATA_CRC_PREFIX OUR_PREFIX "crc32."
+#define CRC_FORMAT "%08" PRIx32
+
+enum { FORMAT_VERSION = 1, CRC_DIGITS = 8 };
+
+bool is_our_key(const char *key);
+
+/* Whether any key is ours. One damaged key must not make a file pass as another writer's. */
+bool is_our_file(const struct header *header);
+
+/* Of what the header means, not of its text, so that another program can copy the file. */
+uint32_t header_crc(const struct crc_tables *tables, const struct header *header);
+
+/* These are for our files only. */
+optim_status check_header_seal(const struct crc_tables *tables, const struct header *header);
+optim_status check_data_seal(const struct header *header, const struct entry *entry, uint32_t crc);
+
+#endif

@@ -1,0 +1,45 @@
+/* Groups, tensors and the loss scale as notes of the form "name=value name=value". */
+#ifndef CHECKPOINT_SETTINGS_H
+#define CHECKPOINT_SETTINGS_H
+
+#include "checkpoint/seal.h"
+#include "checkpoint/text.h"
+#include "core/plan.h"
+
+#define GROUP_PREFIX OUR_PREFIX "group."
+#define TENSOR_PREFIX OUR_PREFIX "tensor."
+#define SCALING_KEY OUR_PREFIX "loss_scaling"
+
+struct tensor_settings {
+    int64_t count, first_element, group;
+    double lr_scale;
+    uint64_t noise_key; /* 0 if it had no use for one */
+    bool frozen;
+};
+
+static inline struct tensor_settings tensor_settings_of(const struct slot *slot,
+                                                        const struct record *record) {
+    return (struct tensor_settings){slot->count,    record->first_element, slot->group,
+                                    slot->lr_scale, record->noise_key,     record->frozen};
+}
+
+enum kind { FLAG, COUNT, WORD, REAL };
+
+struct field {
+    const char *name;
+    size_t offset;
+    enum kind kind;
+};
+
+/* The fields of one struct, in order, until one without a name. */
+extern const struct field group_fields[];   /* optim_config, but for its formats */
+extern const struct field tensor_fields[];  /* struct tensor_settings */
+extern const struct field scaling_fields[]; /* optim_loss_scaling */
+
+/* As a JSON string. */
+void append_settings(struct text *text, const struct field *fields, const void *settings);
+
+/* Leaves the struct's other members alone. */
+optim_status parse_settings(const char *note, const struct field *fields, void *settings);
+
+#endif

@@ -1,0 +1,124 @@
+#include "checkpoint/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "checkpoint/parts.h"
+#include "checkpoint/place.h"
+#include "checkpoint/seal.h"
+
+static optim_status read_at(const struct source *source, int64_t offset, void *bytes,
+                            size_t count) {
+    if (source->io)
+        return source->io->read(source->io->user, offset, bytes, count)
+                   ? OPTIM_OK
+                   : FAIL(OPTIM_ERROR_IO, "the read callback failed at byte %" PRId64, offset);
+    for (size_t done = 0; done < count;) {
+        const ssize_t got =
+            pread(source->file, (char *)bytes + done, count - done, offset + (int64_t)done);
+        if (got > 0)
+            done += (size_t)got;
+        else if (got == 0)
+            return FAIL(OPTIM_ERROR_IO, "the file shrank while it was being read");
+        else if (errno != EINTR)
+            return system_failure("read");
+    }
+    return OPTIM_OK;
+}
+
+optim_status read_entry(const struct source *source, const struct entry *entry, int64_t offset,
+                        void *bytes, size_t count) {
+    return read_at(source, source->data_start + entry->begin + offset, bytes, count);
+}
+
+static optim_status open_file(struct source *source, const char *path) {
+    struct stat facts;
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    source->file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (source->file < 0 || fstat(source->file, &facts) != 0)
+        return system_failure("open the file");
+    if (!S_ISREG(facts.st_mode))
+        return FAIL(OPTIM_ERROR_IO, "it is not a regular file");
+    source->length = facts.st_size;
+    return OPTIM_OK;
+}
+
+/* What people are likely to have in place of a checkpoint. */
+static const char *guess_kind(const char *start) {
+    if (memcmp(start, "PK\3\4", 4) == 0)
+        return "; it is a zip archive, as torch.save writes";
+    if (memcmp(start, "\x1f\x8b", 2) == 0)
+        return "; it is compressed with gzip";
+    return memcmp(start, "version ", 8) == 0 ? "; it may be a Git LFS pointer" : "";
+}
+
+static optim_status read_header_length(const struct source *source, uint64_t *bytes) {
+    char start[LENGTH_BYTES + 1];
+    if (source->length < (int64_t)sizeof start)
+        return FAIL(OPTIM_ERROR_BAD_FILE, "the file is truncated: it has only %" PRId64 " bytes",
+                    source->length);
+    TRY(read_at(source, 0, start, sizeof start));
+    memcpy(bytes, start, sizeof *bytes);
+    if (start[LENGTH_BYTES] != '{' || *bytes == 0)
+        return FAIL(OPTIM_ERROR_BAD_FILE, "this is not a safetensors file%s", guess_kind(start));
+    if (*bytes > MOST_HEADER_BYTES)
+        return FAIL(OPTIM_ERROR_BAD_FILE,
+                    "the header claims %" PRIu64 " bytes, but the limit is %d", *bytes,
+                    MOST_HEADER_BYTES);
+    if ((int64_t)*bytes > source->length - LENGTH_BYTES)
+        return FAIL(OPTIM_ERROR_BAD_FILE, "the file is truncated: it ends within its header");
+    return OPTIM_OK;
+}
+
+static optim_status read_header(struct source *source) {
+    uint64_t bytes = 0;
+    TRY(read_header_length(source, &bytes));
+    source->data_start = LENGTH_BYTES + (int64_t)bytes;
+    TRY(heap_allocate(source->heap, ON_HOST, (size_t)bytes + 1, &source->text));
+    TRY(read_at(source, LENGTH_BYTES, source->text.memory, (size_t)bytes));
+    TRY(parse_header(source->heap, source->text.memory, (size_t)bytes,
+                     source->length - source->data_start, &source->header));
+    source->is_ours = is_our_file(&source->header);
+    if (!source->is_ours)
+        return OPTIM_OK;
+    make_crc_tables(&source->tables);
+    return check_header_seal(&source->tables, &source->header);
+}
+
+optim_status open_source(struct source *source, struct heap *heap, const char *path,
+                         const optim_io *io) {
+    *source = (struct source){.heap = heap, .io = io, .file = -1};
+    TRY(check_place(path, io));
+    if (io) {
+        REQUIRE(io->read);
+        TRY(check_count("io.length", io->length, INT64_MAX));
+        source->length = io->length;
+    } else {
+        TRY(open_file(source, path));
+    }
+    return read_header(source);
+}
+
+void close_source(struct source *source) {
+    release_header(source->heap, &source->header);
+    heap_release(source->heap, ON_HOST, &source->text);
+    if (source->file >= 0)
+        (void)close(source->file);
+}
+
+optim_status verify_data(const struct source *source, char *chunk) {
+    for (size_t i = 0; source->is_ours && i < source->header.entry_count; i++) {
+        const struct entry *entry = &source->header.entries[i];
+        const int64_t total = entry->end - entry->begin;
+        uint32_t crc = 0;
+        for (int64_t done = 0; done < total; done += CHUNK_BYTES) {
+            TRY(read_entry(source, entry, done, chunk, next_chunk(done, total)));
+            crc = extend_crc(&source->tables, crc, chunk, next_chunk(done, total));
+        }
+        TRY(check_data_seal(&source->header, entry, crc));
+    }
+    return OPTIM_OK;
+}

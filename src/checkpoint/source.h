@@ -1,0 +1,31 @@
+/* A checkpoint that is open for reading, with its header checked. */
+#ifndef CHECKPOINT_SOURCE_H
+#define CHECKPOINT_SOURCE_H
+
+#include "checkpoint/crc32.h"
+#include "checkpoint/header.h"
+
+struct source {
+    struct heap *heap;
+    const optim_io *io;
+    int file; /* a descriptor, or -1 */
+    int64_t length, data_start;
+    struct block text;
+    struct header header;
+    bool is_ours;
+    struct crc_tables tables;
+};
+
+/* Call close_source whatever this returns. */
+optim_status open_source(struct source *source, struct heap *heap, const char *path,
+                         const optim_io *io);
+void close_source(struct source *source);
+
+/* `offset` is from the start of the entry's data. */
+optim_status read_entry(const struct source *source, const struct entry *entry, int64_t offset,
+                        void *bytes, size_t count);
+
+/* Reads all data and compares it with the checksums, if there are any. `chunk` has CHUNK_BYTES. */
+optim_status verify_data(const struct source *source, char *chunk);
+
+#endif
