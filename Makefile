@@ -18,6 +18,7 @@ include mk/examples.mk
 include mk/test.mk
 include mk/test_gpu.mk
 include mk/traces.mk
+include mk/checkpoints.mk
 include mk/bench.mk
 include mk/gpu_check.mk
 include mk/lint.mk

@@ -10,6 +10,8 @@ look_up() {
     cc)            probe='builds c "${CC:-cc}"'        packages='gcc libc6-dev' ;;
     c++)           probe='builds c++ "${CXX:-c++}"'    packages='g++' ;;
     clang)         probe='builds c "clang -fopenmp"'   packages='clang libomp-dev' ;;
+    libfuzzer)     probe='builds c "clang -fsanitize=fuzzer-no-link,address"'
+                   packages='clang libclang-rt-dev' ;;
     aarch64)       probe='builds c aarch64-linux-gnu-gcc'
                    packages='gcc-aarch64-linux-gnu libc6-dev-arm64-cross' ;;
     criterion)     probe='has_library criterion'       packages='libcriterion-dev pkg-config' ;;

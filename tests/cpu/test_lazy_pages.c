@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "support/routes.h"
+#include "support/checkpoints.h"
 
 static long resident_bytes(void) {
     char line[128];
@@ -47,5 +47,34 @@ Test(lazy_pages, rows_never_listed_stay_untouched_even_when_amsgrad_starts) {
     NEAR(maximum, 0.001, 1e-9);
     OK(optim_destroy(optimizer));
     munmap(table.data, bytes);
+    release_buffers();
+}
+
+Test(lazy_pages, rows_never_listed_stay_untouched_by_save_and_load) {
+    enum { COUNT = 1 << 21 };
+    const struct storage split = {.spec = {.dtype = OPTIM_BF16,
+                                           .master_format = OPTIM_MASTER_SPLIT16,
+                                           .sparsity = OPTIM_SPARSE_LAZY,
+                                           .row_width = ROW_WIDTH}};
+    struct storage other = split;
+    other.spec.master_format = OPTIM_MASTER_F32;
+    other.spec.moment1_format = OPTIM_FORMAT_BF16;
+    other.amsgrad = true;
+    struct run saved = begin_run(NULL, &split, COUNT), loaded = begin_run(NULL, &other, COUNT);
+    struct tape tape = {.capacity = 11 * (size_t)COUNT};
+    float maximum = 0;
+    tape.bytes = memset(make_scratch(tape.capacity), 1, tape.capacity);
+    advance(&saved, 0, 1);
+
+    const long before = resident_bytes();
+    OK(SAVE(saved.optimizer, &tape, .weights = false));
+    OK(LOAD(saved.optimizer, &tape, .weights = false));
+    OK(LOAD(loaded.optimizer, &tape, .maximum_from_moment2 = true));
+    /* The smallest buffer is this long. */
+    EXPECT(resident_bytes() - before < 2L * COUNT);
+    OK(optim_read_state(loaded.optimizer, 0, OPTIM_MOMENT2_MAX, 7, 1, &maximum));
+    NEAR(maximum, 0.001, 1e-9);
+    OK(optim_destroy(saved.optimizer));
+    OK(optim_destroy(loaded.optimizer));
     release_buffers();
 }

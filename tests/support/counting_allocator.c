@@ -13,6 +13,8 @@ static void *allocate(void *user, size_t bytes, size_t alignment, int32_t device
     if (++allocations->calls == allocations->failing_call)
         return NULL;
     allocations->bytes += (int64_t)bytes;
+    if (allocations->bytes > allocations->peak)
+        allocations->peak = allocations->bytes;
     EXPECT(posix_memalign(&dirt, alignment, bytes) == 0);
     memset(dirt, 0xff, bytes);
     if (device == OPTIM_HOST)

@@ -8,6 +8,7 @@ struct allocations {
     int64_t calls;
     int64_t bytes;        /* held now */
     int64_t failing_call; /* counted from 1; 0 for none */
+    int64_t peak;         /* of `bytes` */
 };
 
 /* A context on the device under test that allocates through `allocations`. */

@@ -1,0 +1,216 @@
+/* Damaged checkpoints, and reads, writes and allocations that fail. */
+#include "support/checkpoints.h"
+#include "support/counting_allocator.h"
+
+/* A tape of one run, and another run that could load it. */
+struct fixture {
+    struct allocations allocations;
+    struct run run;
+    struct tape tape;
+    uint64_t saved, before; /* fingerprints */
+};
+
+static void set_up(struct fixture *fixture, int from, int to, int64_t count) {
+    optim_context *context = NULL;
+    struct run saved = begin_run(NULL, &storages[from], count);
+    *fixture = (struct fixture){0};
+    advance(&saved, 0, 2);
+    OK(SAVE(saved.optimizer, &fixture->tape, .weights = true));
+    fixture->saved = fingerprint(saved.optimizer);
+    OK(optim_destroy(saved.optimizer));
+    OK(create_counting_context(&fixture->allocations, &context));
+    fixture->run = begin_run(context, &storages[to], count);
+    OK(optim_context_destroy(context));
+    advance(&fixture->run, 4, 5);
+    fixture->before = fingerprint(fixture->run.optimizer);
+}
+
+static void tear_down(struct fixture *fixture) {
+    OK(optim_destroy(fixture->run.optimizer));
+    EXPECT(fixture->allocations.bytes == 0);
+    release_buffers();
+}
+
+static optim_status load(struct fixture *fixture) {
+    return LOAD(fixture->run.optimizer, &fixture->tape, .weights = true);
+}
+
+Test(checkpoint, every_truncation_and_every_flipped_byte_is_refused) {
+    struct fixture fixture;
+    set_up(&fixture, 0, 0, 2);
+    struct tape *tape = &fixture.tape;
+    const size_t length = tape->length;
+    for (tape->length = 0; tape->length < length; tape->length++)
+        REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "truncated");
+    for (size_t i = 0; i < length; i++) {
+        const char sound = tape->bytes[i];
+        const int flips[] = {1, 1 << (1 + i % 7)};
+        for (int f = 0; f < LENGTH(flips); f++) {
+            set_scene("byte %zu ^ %d", i, flips[f]);
+            tape->bytes[i] = (char)(sound ^ flips[f]);
+            const optim_status status = load(&fixture);
+            EXPECT(status == OPTIM_ERROR_BAD_FILE ||
+                   (status == OPTIM_ERROR_UNSUPPORTED && sound == '1'));
+        }
+        tape->bytes[i] = sound;
+    }
+    tape->bytes[length - 1] ^= 1;
+    REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "\"w.exp_avg_sq\" is damaged");
+    char *version = memmem(tape->bytes, length, "version\":\"1", 11);
+    EXPECT(version);
+    version[10] = '2';
+    REFUSED(load(&fixture), OPTIM_ERROR_UNSUPPORTED, "version 2, which is newer");
+    EXPECT(fingerprint(fixture.run.optimizer) == fixture.before);
+    tear_down(&fixture);
+}
+
+#define ENTRY(name, dtype, shape, begin, end)                                                      \
+    "\"" name "\":{\"dtype\":\"" dtype "\",\"shape\":[" shape "],\"data_offsets\":[" #begin        \
+    "," #end "]}"
+#define MOMENTS ENTRY("w.exp_avg", "F16", "2", 0, 4) "," ENTRY("w.exp_avg_sq", "F16", "2", 4, 8)
+
+Test(checkpoint, a_bad_header_gets_a_message_with_the_cause) {
+    /* The data is 12 bytes, and ends with the float 1.5. */
+    static const char *const cases[][2] = {
+        {"[1]", "not a safetensors file"},
+        {"{}", "too long"},
+        {"{} x", "nothing more"},
+        {"{\"a\":{\"shape\":[[[[1]]]]}}", "a whole number"},
+        {"{\"__metadata__\":{\"a\":{}}}", "a string"},
+        {"{\"\\ud83d\":{}}", "escapes"},
+        {"{\"\\u0000\":{}}", "escapes"},
+        {"{\"\xff\":{}}", "UTF-8"},
+        {"{\"\\ud83d\\ude00\\u00e9\\/\":{}}", "\"\xf0\x9f\x98\x80\xc3\xa9/\" lacks dtype"},
+        {"{" ENTRY("a", "F32", "4294967296,4294967296", 0, 12) "}", "overflows"},
+        {"{" ENTRY("a", "F32", "2", 0, 12) "}", "do not fit"},
+        {"{" ENTRY("a", "F32", "2", 4, 12) "}", "gap"},
+        {"{" ENTRY("a", "F32", "2", 0, 8) "," ENTRY("b", "F32", "2", 4, 12) "}", "overlaps"},
+        {"{" ENTRY("a", "F32", "2", 0, 8) "," ENTRY("\\u0061", "F32", "", 8, 12) "}", "twice"},
+        {"{\"__metadata__\":null," ENTRY("a", "F8_E4M3", "12", 0, 12) "}", "missing"},
+        {"{" MOMENTS "," ENTRY("w.step", "F32", "", 8, 12) "}", "\"w.step\" is not a whole number"},
+        {"{" MOMENTS "," ENTRY("w.step", "U32", "", 8, 12) "}", "cannot be of dtype \"U32\""},
+        {"{" MOMENTS "," ENTRY("w.step", "F16", "2", 8, 12) "}", "has 2 elements"}};
+    struct fixture fixture;
+    set_up(&fixture, 0, 0, 2);
+    for (int i = 0; i < LENGTH(cases); i++) {
+        const uint64_t length = strlen(cases[i][0]);
+        const float data[] = {0, 0, 1.5F};
+        memcpy(fixture.tape.bytes, &length, 8);
+        memcpy(fixture.tape.bytes + 8, cases[i][0], length);
+        memcpy(fixture.tape.bytes + 8 + length, data, sizeof data);
+        fixture.tape.length = 8 + length + sizeof data;
+        set_scene("%s", cases[i][0]);
+        EXPECT(LOAD(fixture.run.optimizer, &fixture.tape, .weights = false) != OPTIM_OK);
+        cr_assert(strstr(optim_last_error(), cases[i][1]), "%s: %s", cases[i][0],
+                  optim_last_error());
+    }
+    fixture.tape.bytes[4] = 1;
+    REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "the limit is 100000000");
+    memcpy(fixture.tape.bytes, "PK\3\4\0\0\0\0", 9);
+    REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "torch.save");
+    EXPECT(fingerprint(fixture.run.optimizer) == fixture.before);
+    tear_down(&fixture);
+}
+
+Test(checkpoint, a_failed_read_changes_nothing_or_blocks_steps_until_a_load_succeeds) {
+    for (int from = 4; from <= 5; from++) {
+        struct fixture fixture;
+        set_up(&fixture, from, 5, 20);
+        optim_optimizer *optimizer = fixture.run.optimizer;
+        int harmless = 0, blocking = 0;
+        optim_status status;
+        for (fixture.tape.failing_call = 1; (status = load(&fixture)) != OPTIM_OK;
+             fixture.tape.failing_call++) {
+            EXPECT(strstr(optim_last_error(), "read callback failed"));
+            if (status == OPTIM_ERROR_IO) {
+                EXPECT(blocking == 0 && fingerprint(optimizer) == fixture.before);
+                harmless++;
+                continue;
+            }
+            blocking++;
+            EXPECT(status == OPTIM_ERROR_PARTLY_LOADED);
+            REFUSED(LOAD(optimizer, &(struct tape){0}, .weights = true), OPTIM_ERROR_BAD_FILE, "");
+            REFUSED(optim_step(optimizer), status, "load a checkpoint again");
+            REFUSED(optim_apply(optimizer, NULL, OPTIM_ALL_TENSORS, NULL), status, "");
+            REFUSED(SAVE(optimizer, &(struct tape){0}, .weights = true), status, "");
+        }
+        EXPECT(harmless > 4 && blocking >= 4);
+        EXPECT(from != 5 || fingerprint(optimizer) == fixture.saved);
+        OK(optim_step(optimizer));
+        tear_down(&fixture);
+    }
+}
+
+Test(checkpoint, a_save_survives_each_write_and_allocation_failing) {
+    struct fixture fixture;
+    set_up(&fixture, 5, 5, 20);
+    struct allocations *allocations = &fixture.allocations;
+    struct tape *tape = &fixture.tape;
+    const int64_t held = allocations->bytes, earlier = allocations->calls;
+    OK(SAVE(fixture.run.optimizer, tape, .weights = true));
+    const int64_t allocation_count = allocations->calls - earlier;
+    const int write_count = tape->calls;
+    EXPECT(allocation_count > 4 && write_count > 4);
+    for (int n = 1; n <= allocation_count; n++) {
+        allocations->failing_call = allocations->calls + n;
+        REFUSED(SAVE(fixture.run.optimizer, tape, .weights = true), OPTIM_ERROR_OUT_OF_MEMORY, "");
+    }
+    for (tape->failing_call = 1; tape->failing_call <= write_count; tape->failing_call++)
+        REFUSED(SAVE(fixture.run.optimizer, tape, .weights = true), OPTIM_ERROR_IO,
+                "write callback");
+    EXPECT(allocations->bytes == held && fingerprint(fixture.run.optimizer) == fixture.before);
+    tear_down(&fixture);
+}
+
+Test(checkpoint, a_load_that_must_allocate_state_survives_each_allocation_failing) {
+    struct fixture fixture;
+    set_up(&fixture, 5, 5, 20);
+    struct run saved = begin_run(NULL, &storages[5], 20);
+    optim_optimizer *optimizer = fixture.run.optimizer;
+    for (int i = 0; i < 2; i++) {
+        optim_tensor tensor =
+            named(NULL, (struct spec){.count = 5, .moment2_format = OPTIM_FORMAT_8BIT});
+        OK(optim_add(saved.optimizer, &tensor, NULL));
+        tensor.frozen = true;
+        OK(optim_add(optimizer, &tensor, NULL));
+    }
+    advance(&saved, 0, 1);
+    OK(SAVE(saved.optimizer, &fixture.tape, .weights = true));
+    OK(optim_prepare(optimizer));
+    const uint64_t before = fingerprint(optimizer);
+    const int64_t held = fixture.allocations.bytes;
+    optim_status status = OPTIM_ERROR_OUT_OF_MEMORY;
+    int n = 0;
+    while (status == OPTIM_ERROR_OUT_OF_MEMORY) {
+        EXPECT(fixture.allocations.bytes == held && fingerprint(optimizer) == before);
+        fixture.allocations.failing_call = fixture.allocations.calls + ++n;
+        status = load(&fixture);
+    }
+    EXPECT(status == OPTIM_OK && n > 8 && fingerprint(optimizer) == fingerprint(saved.optimizer));
+    OK(optim_destroy(saved.optimizer));
+    tear_down(&fixture);
+}
+
+Test(checkpoint, the_memory_that_it_takes_does_not_grow_with_the_state) {
+    int64_t extra[2];
+    for (int large = 0; large < 2; large++) {
+        struct allocations allocations = {0};
+        optim_context *context = NULL;
+        struct tape tape = {0};
+        OK(create_counting_context(&allocations, &context));
+        struct run run = begin_run(context, &storages[0], large ? 200002 : 2);
+        OK(optim_prepare(run.optimizer));
+        const int64_t last = run.tensor.count - 1;
+        put_at(&run.tensor, P, last, 7);
+        allocations.peak = allocations.bytes;
+        OK(SAVE(run.optimizer, &tape, .weights = true));
+        put_at(&run.tensor, P, last, 8);
+        OK(LOAD(run.optimizer, &tape, .weights = true));
+        EXPECT(at(&run.tensor, P, last) == 7);
+        extra[large] = allocations.peak - allocations.bytes;
+        OK(optim_destroy(run.optimizer));
+        OK(optim_context_destroy(context));
+    }
+    EXPECT(extra[0] > 0 && extra[1] < extra[0] + 4096);
+    release_buffers();
+}

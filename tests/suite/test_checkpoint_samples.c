@@ -1,0 +1,85 @@
+/* The files in tests/data/checkpoints, which every later release must open. */
+#include <stdio.h>
+
+#include "support/checkpoints.h"
+
+#define FOLDER TEST_DATA "/checkpoints/"
+
+static void read_values(const struct run *run, optim_state state, double *values) {
+    float floats[2 * ROW_WIDTH];
+    const bool f64 = run->tensor.dtype == OPTIM_F64;
+    OK(optim_read_state(run->optimizer, 0, state, 0, run->tensor.count,
+                        f64 ? (void *)values : floats));
+    for (int i = 0; !f64 && i < run->tensor.count; i++)
+        values[i] = (double)floats[i];
+}
+
+static void take_epoch(void *user, const char *key, const char *value) {
+    *(bool *)user = strcmp(key, "epoch") == 0 && strcmp(value, "1") == 0;
+}
+
+/* Each holds one step of Adam from weights of 1, whose result is known in closed form. */
+Test(checkpoint, files_of_version_1_load) {
+    enum { COUNT = 2 * ROW_WIDTH };
+    for (const struct storage *storage = storages; storage < storages + STORAGES; storage++) {
+        char path[sizeof FOLDER + 64];
+        double p[COUNT] = {0}, m[COUNT] = {0}, v[COUNT] = {0};
+        bool has_epoch = false;
+        struct run run = begin_run(NULL, storage, COUNT);
+        optim_tensor now = {OPTIM_TENSOR_INIT};
+        optim_config config = base_config();
+        set_scene("%s", storage->name);
+        snprintf(path, sizeof path, FOLDER "v1_%s.safetensors", storage->name);
+        OK(optim_read_metadata(
+            NULL, &LOADING(.path = path, .on_metadata = take_epoch, .metadata_user = &has_epoch)));
+        OK(optim_set_lr(run.optimizer, 0, 5));
+        OK(optim_load(run.optimizer, &LOADING(.path = path, .weights = true)));
+        OK(optim_get_tensor(run.optimizer, 0, &now));
+        OK(optim_get_config(run.optimizer, 0, &config));
+        EXPECT(has_epoch && config.lr == 0.1 && steps_of(&now) == 1);
+        EXPECT(!now.row_steps || row_steps_of(&now, 1) == 1);
+        if (now.master)
+            read_values(&run, OPTIM_MASTER, p);
+        else
+            get(&now, P, p);
+        if (now.moment1)
+            read_values(&run, OPTIM_MOMENT1, m);
+        read_values(&run, storage->amsgrad ? OPTIM_MOMENT2_MAX : OPTIM_MOMENT2, v);
+        for (int i = 0; i < COUNT; i++) {
+            const double g = run_gradient(0, i);
+            NEAR(p[i] / (1 - 0.1 * g / (fabs(g) + config.eps)), 1, storage->weight_error);
+            NEAR(v[i] / (0.001 * g * g), 1, storage->moment_error);
+            if (now.moment1)
+                NEAR(m[i] / (0.1 * g), 1, storage->moment_error);
+        }
+        OK(optim_destroy(run.optimizer));
+    }
+    release_buffers();
+}
+
+/* tests/traces/torch_checkpoint.py says what it holds. */
+Test(checkpoint, a_file_of_pytorchs_state_loads) {
+    static const char *const names[] = {"float32", "float64", "float16", "bfloat16"};
+    static const double errors[] = {1e-6, 1e-6, 0x1p-8, 0x1p-5};
+    optim_config config = base_config();
+    config.amsgrad = true;
+    optim_optimizer *optimizer = make_optimizer(config);
+    for (int id = 0; id < LENGTH(names); id++) {
+        const optim_tensor tensor = named(names[id], (struct spec){.count = 6});
+        OK(optim_add(optimizer, &tensor, NULL));
+    }
+    OK(optim_load(optimizer, &LOADING(.path = FOLDER "torch.safetensors", .weights = true)));
+    for (int id = 0; id < LENGTH(names); id++) {
+        optim_tensor now = {OPTIM_TENSOR_INIT};
+        OK(optim_get_tensor(optimizer, id, &now));
+        EXPECT(steps_of(&now) == 2);
+        ALL_NEAR(&now, P, 0.8, errors[id]);
+        for (int i = 0; i < 6; i++) {
+            NEAR(at(&now, M, i) / (0.19 * (i + 1)), 1, errors[id]);
+            NEAR(at(&now, V, i) / (0.001999 * (i + 1) * (i + 1)), 1, errors[id]);
+            EXPECT(at(&now, VMAX, i) == at(&now, V, i));
+        }
+    }
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}

@@ -1,0 +1,161 @@
+#include "support/checkpoints.h"
+
+static bool write_tape(void *user, const void *bytes, size_t count) {
+    struct tape *tape = user;
+    if (++tape->calls == tape->failing_call)
+        return false;
+    if (tape->length + count > tape->capacity) {
+        tape->capacity = 2 * (tape->length + count);
+        char *larger = make_scratch(tape->capacity);
+        tape->bytes = tape->length ? memcpy(larger, tape->bytes, tape->length) : larger;
+    }
+    memcpy(tape->bytes + tape->length, bytes, count);
+    tape->length += count;
+    return true;
+}
+
+static bool read_tape(void *user, int64_t offset, void *bytes, size_t count) {
+    struct tape *tape = user;
+    EXPECT(offset >= 0 && (size_t)offset + count <= tape->length);
+    memcpy(bytes, tape->bytes + offset, count);
+    return ++tape->calls != tape->failing_call;
+}
+
+optim_status save_tape(optim_optimizer *optimizer, struct tape *tape, optim_save_options options) {
+    const optim_io io = {OPTIM_IO_INIT, .user = tape, .write = write_tape};
+    tape->length = 0;
+    tape->calls = 0;
+    options.io = &io;
+    return optim_save(optimizer, &options);
+}
+
+optim_status load_tape(optim_optimizer *optimizer, struct tape *tape, optim_load_options options) {
+    const optim_io io = {OPTIM_IO_INIT, .user = tape, .read = read_tape,
+                         .length = (int64_t)tape->length};
+    tape->calls = 0;
+    options.io = &io;
+    return optim_load(optimizer, &options);
+}
+
+#define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
+
+const struct storage storages[STORAGES] = {
+    {"f32", {.dtype = OPTIM_F32}, false, 1e-6, 1e-6},
+    {"f64_amsgrad", {.dtype = OPTIM_F64}, true, 1e-14, 1e-14},
+    {"f16_master", {.dtype = OPTIM_F16, .master_format = OPTIM_MASTER_F32}, false, 1e-6, 1e-6},
+    {"bf16_master", {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_F32}, false, 1e-6, 1e-6},
+    {"split16", {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16}, false, 1e-6, 1e-6},
+    {"split8_8bit",
+     {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8, MOMENTS(OPTIM_FORMAT_8BIT)},
+     false,
+     0x1p-15,
+     0x1p-3},
+    {"stochastic_bf16_amsgrad",
+     {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC, MOMENTS(OPTIM_FORMAT_BF16)},
+     true,
+     0x1p-7,
+     0x1p-7},
+    {"f16_alone", {.dtype = OPTIM_F16, .master_format = OPTIM_MASTER_NONE}, false, 0x1p-11, 1e-6},
+    {"no_moment1", {.dtype = OPTIM_F32, .moment1_format = OPTIM_FORMAT_NONE}, false, 1e-6, 1e-6},
+    {"row_steps",
+     {.dtype = OPTIM_F32, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = ROW_WIDTH},
+     false,
+     1e-6,
+     1e-6}};
+
+optim_tensor named(const char *name, struct spec spec) {
+    optim_tensor tensor = without_state(make_tensor(spec));
+    tensor.name = name;
+    return tensor;
+}
+
+struct run begin_run(optim_context *context, const struct storage *storage, int64_t count) {
+    const int64_t shape[] = {count / 2, 2};
+    optim_config config = base_config();
+    struct spec spec = storage->spec;
+    spec.count = count;
+    config.amsgrad = storage->amsgrad;
+    if (spec.moment1_format == OPTIM_FORMAT_NONE)
+        config.beta1 = 0;
+    struct run run = {.tensor = named("w", spec)};
+    if (context)
+        OK(optim_create(context, &config, &run.optimizer));
+    else
+        run.optimizer = make_optimizer(config);
+    optim_tensor shaped = run.tensor;
+    shaped.shape = shape;
+    shaped.dims = 2;
+    OK(optim_add(run.optimizer, &shaped, NULL));
+    return run;
+}
+
+double run_gradient(int step, int64_t i) {
+    return (i % 2 ? -1 : 1) * (double)((i + 5 * (int64_t)step) % 13 + 1) / 8;
+}
+
+void advance(struct run *run, int first, int end) {
+    optim_tensor *tensor = &run->tensor;
+    double *grads = make_scratch((size_t)tensor->count * sizeof *grads);
+    for (int step = first; step < end; step++) {
+        for (int64_t i = 0; i < tensor->count; i++)
+            grads[i] = run_gradient(step, i);
+        if (tensor->sparsity == OPTIM_DENSE) {
+            put(tensor, G, grads);
+        } else {
+            const int64_t rows[] = {0, 1};
+            give_rows(tensor, OPTIM_INDEX_I64, rows, 2 - step % 2, grads);
+            OK(optim_set_rows(run->optimizer, 0, tensor->rows));
+        }
+        OK(optim_step(run->optimizer));
+    }
+}
+
+static void mix(uint64_t *hash, const void *memory, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++)
+        *hash = (*hash ^ ((const unsigned char *)memory)[i]) * 0x100000001b3U;
+}
+
+static void mix_buffer(uint64_t *hash, const void *buffer, int64_t bytes) {
+    char piece[4096];
+    for (int64_t done = 0; buffer && done < bytes; done += LENGTH(piece)) {
+        const size_t here = (size_t)(bytes - done < LENGTH(piece) ? bytes - done : LENGTH(piece));
+        to_host(piece, (const char *)buffer + done, here);
+        mix(hash, piece, here);
+    }
+}
+
+uint64_t fingerprint(optim_optimizer *optimizer) {
+    uint64_t hash = 1;
+    optim_tensor tensor = {OPTIM_TENSOR_INIT};
+    for (int64_t id = 0; optim_get_tensor(optimizer, id, &tensor) == OPTIM_OK; id++) {
+        optim_config config = base_config();
+        optim_layout layout = {OPTIM_LAYOUT_INIT};
+        OK(optim_get_config(optimizer, tensor.group, &config));
+        OK(optim_get_layout(&config, &tensor, &layout));
+        const double settings[] = {config.lr,
+                                   config.beta1,
+                                   config.beta2,
+                                   config.eps,
+                                   config.weight_decay,
+                                   config.decoupled_decay,
+                                   config.maximize,
+                                   config.eps_before_correction,
+                                   config.no_bias_correction,
+                                   *tensor.lr_scale,
+                                   tensor.frozen};
+        const uint64_t noise[] = {config.seed, tensor.noise_key};
+        mix(&hash, settings, sizeof settings);
+        mix(&hash, noise, sizeof noise);
+        mix_buffer(&hash, tensor.data, (int64_t)part_bytes(&tensor, P));
+        mix_buffer(&hash, tensor.moment1, layout.moment1_bytes);
+        mix_buffer(&hash, tensor.moment2, layout.moment2_bytes);
+        mix_buffer(&hash, tensor.moment2_max, layout.moment2_max_bytes);
+        mix_buffer(&hash, tensor.master, layout.master_bytes);
+        mix_buffer(&hash, tensor.row_steps, layout.row_steps_bytes);
+        mix_buffer(&hash, tensor.step, sizeof *tensor.step);
+    }
+    optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;
+    if (optim_get_loss_scaling(optimizer, &scaling) == OPTIM_OK)
+        mix(&hash, &scaling, sizeof scaling);
+    return hash;
+}

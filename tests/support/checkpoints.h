@@ -1,0 +1,53 @@
+/* Checkpoints in memory, and small runs to save and load. */
+#ifndef SUPPORT_CHECKPOINTS_H
+#define SUPPORT_CHECKPOINTS_H
+
+#include "support/routes.h"
+
+/* Its bytes last until release_buffers(). */
+struct tape {
+    char *bytes;
+    size_t length, capacity;
+    int calls;        /* of the latest save or load */
+    int failing_call; /* counted from 1; 0 for none */
+};
+
+optim_status save_tape(optim_optimizer *optimizer, struct tape *tape, optim_save_options options);
+optim_status load_tape(optim_optimizer *optimizer, struct tape *tape, optim_load_options options);
+
+#define SAVING(...) ((optim_save_options){OPTIM_SAVE_OPTIONS_INIT, __VA_ARGS__})
+#define LOADING(...) ((optim_load_options){OPTIM_LOAD_OPTIONS_INIT, __VA_ARGS__})
+#define SAVE(optimizer, tape, ...) save_tape(optimizer, tape, SAVING(__VA_ARGS__))
+#define LOAD(optimizer, tape, ...) load_tape(optimizer, tape, LOADING(__VA_ARGS__))
+
+/* One way to store a tensor. tests/data/checkpoints has a file of each. */
+struct storage {
+    const char *name;
+    struct spec spec;
+    bool amsgrad;
+    double weight_error, moment_error; /* relative, after one step */
+};
+
+enum { STORAGES = 10, ROW_WIDTH = 16 };
+extern const struct storage storages[STORAGES];
+
+/* An optimizer with base_config() and one tensor, "w". */
+struct run {
+    optim_optimizer *optimizer;
+    optim_tensor tensor;
+};
+
+/* `count` is a multiple of ROW_WIDTH if the storage is sparse. A NULL context makes one. */
+struct run begin_run(optim_context *context, const struct storage *storage, int64_t count);
+
+/* Steps [first, end), in which element i has the gradient run_gradient(step, i). */
+void advance(struct run *run, int first, int end);
+double run_gradient(int step, int64_t i);
+
+/* The tensor's spec with a name, for the optimizer to allocate the state. */
+optim_tensor named(const char *name, struct spec spec);
+
+/* A hash of all that a load can change, taken without saving. Ids must count up from 0. */
+uint64_t fingerprint(optim_optimizer *optimizer);
+
+#endif
