@@ -6,6 +6,7 @@
 #include "common/idx.h"
 #include "common/linear.h"
 #include "common/options.h"
+#include "common/progress.h"
 #include "common/relu.h"
 #include "common/setup.h"
 
@@ -20,9 +21,10 @@ enum { LAYERS = 3, CLASSES = 10 };
 
 typedef struct settings {
     const char *data;
-    int epochs, batch, seed, threads;
+    int epochs, stop_after, batch, seed, threads;
     double lr;
     formats formats;
+    checkpoint_paths paths;
     bool no_amsgrad, fused_linear;
 } settings;
 
@@ -53,6 +55,10 @@ static settings read_settings(int argc, char **argv) {
          .flag = &run.fused_linear},
         master_option(&run.formats),
         moments_option(&run.formats),
+        {"--save", "write a checkpoint to this file after each epoch", .text = &run.paths.save},
+        resume_option(&run.paths),
+        {"--stop-after", "break off after this epoch; 0 for never", .integer = &run.stop_after,
+         .max = 1e9},
         {0},
     };
     parse_options(argc, argv, "Trains an image classifier with liboptim.", table);
@@ -143,10 +149,18 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
     int *order = allocate(set->count, sizeof *order);
     for (int i = 0; i < set->count; i++)
         order[i] = i;
-    int64_t step = 0, steps = (int64_t)run->epochs * ((set->count - 1) / run->batch + 1);
+    int done = resume_progress(run->paths, optimizer, "epoch", generator);
+    int last = run->stop_after && run->stop_after < run->epochs ? run->stop_after : run->epochs;
+    /* Each shuffle starts from the last, so a checkpoint keeps the generator from before the first.
+     */
+    rng unshuffled = *generator;
+    for (int epoch = 1; epoch <= done; epoch++)
+        rng_shuffle(generator, order, set->count);
+    int64_t per_epoch = (set->count - 1) / run->batch + 1;
+    int64_t step = done * per_epoch, steps = run->epochs * per_epoch;
     double start = clock_seconds(), optimizer_seconds = 0;
 
-    for (int epoch = 1; epoch <= run->epochs; epoch++) {
+    for (int epoch = done + 1; epoch <= last; epoch++) {
         rng_shuffle(generator, order, set->count);
         double loss = 0, correct = 0;
         for (int first = 0, rows; first < set->count; first += rows, step++) {
@@ -168,11 +182,13 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
         }
         printf("epoch %d/%d  loss %.6f  train accuracy %.4f  %5.1f s\n", epoch, run->epochs,
                loss / set->count, correct / set->count, clock_seconds() - start);
+        save_progress(run->paths, optimizer, "epoch", epoch, unshuffled);
     }
-    printf("optimizer%s: %.1f%% of the training time, %.0f us a step\n",
-           run->fused_linear ? " and weight gradients" : "",
-           100 * optimizer_seconds / (clock_seconds() - start),
-           1e6 * optimizer_seconds / (double)steps);
+    if (last > done)
+        printf("optimizer%s: %.1f%% of the training time, %.0f us a step\n",
+               run->fused_linear ? " and weight gradients" : "",
+               100 * optimizer_seconds / (clock_seconds() - start),
+               1e6 * optimizer_seconds / (double)((last - done) * per_epoch));
     free(order);
 }
 

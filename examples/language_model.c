@@ -8,6 +8,7 @@
 #include "common/linear.h"
 #include "common/megatron.h"
 #include "common/options.h"
+#include "common/progress.h"
 #include "common/relu.h"
 #include "common/setup.h"
 #include "common/text.h"
@@ -31,9 +32,10 @@ enum { HELD_OUT_PARTS = 10, MAX_HELD_OUT = 1 << 16, MIN_TOKENS = HELD_OUT_PARTS 
 
 typedef struct settings {
     const char *data;
-    int steps, batch, seed, threads;
+    int steps, stop_after, batch, seed, threads;
     double lr, clip;
     formats formats;
+    checkpoint_paths paths;
     bool no_mmap;
 } settings;
 
@@ -72,6 +74,11 @@ static settings read_settings(int argc, char **argv) {
          .max = 1024},
         master_option(&run.formats),
         moments_option(&run.formats),
+        {"--save", "write a checkpoint to this file with each line of progress",
+         .text = &run.paths.save},
+        resume_option(&run.paths),
+        {"--stop-after", "break off after this step; 0 for never", .integer = &run.stop_after,
+         .max = 1e9},
         {0},
     };
     parse_options(argc, argv, "Trains a next-token model with liboptim.", table);
@@ -191,11 +198,13 @@ static bool was_clipped(optim_optimizer *optimizer) {
 static void train(const settings *run, network *net, optim_optimizer *optimizer, const corpus *data,
                   rng *generator) {
     int steps_per_line = (run->steps - 1) / PROGRESS_LINES + 1;
+    int step = resume_progress(run->paths, optimizer, "step", generator);
+    int last = run->stop_after && run->stop_after < run->steps ? run->stop_after : run->steps;
     double start = clock_seconds();
-    for (int step = 0; step < run->steps;) {
+    while (step < last) {
         int steps = 0, clipped = 0;
         double loss = 0;
-        for (; steps < steps_per_line && step < run->steps; steps++, step++) {
+        for (; steps < steps_per_line && step < last; steps++, step++) {
             for (int row = 0; row < run->batch; row++)
                 load_row(net, row, &data->tokens,
                          CONTEXT + rng_below(generator, data->training - CONTEXT));
@@ -209,6 +218,7 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
         }
         printf("step %d/%d  loss %.6f  clipped %3.0f%%  %5.1f s\n", step, run->steps, loss / steps,
                100.0 * clipped / steps, clock_seconds() - start);
+        save_progress(run->paths, optimizer, "step", step, *generator);
     }
 }
 

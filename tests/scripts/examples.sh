@@ -152,4 +152,9 @@ for bad in epochs=0 epochs=1.5 batch=8x threads=-1 seed=1e99 lr=nan master=split
     check "--$bad" refuses "--${bad%=*} is '${bad#*=}', but must be" train "--$bad"
 done
 
+check "a resumed run ends as a whole one" resumes 2
+check "so does a compact, fused one" resumes 1 --master split8 --moments 8bit --fused-linear
+check "a finished run resumes to its result" prints 'test accuracy' train --resume "$scratch/whole"
+check "a file that is no checkpoint" refuses 'not a safetensors' train --resume "$plain/$test_images"
+
 finish examples

@@ -37,6 +37,17 @@ equal() {
     [ "$1" = "$2" ]
 }
 
+# resumes STOP OPTION...: the script's `train`, broken off and resumed, ends as a whole run does.
+resumes() {
+    stop=$1
+    shift
+    train --save "$scratch/whole" "$@" &&
+        train --save "$scratch/part" --stop-after "$stop" "$@" &&
+        ! cmp "$scratch/whole" "$scratch/part" &&
+        prints "resumed after .* $stop\$" train --resume "$scratch/part" --save "$scratch/part" "$@" &&
+        cmp "$scratch/whole" "$scratch/part"
+}
+
 # Turns decimal numbers, one on each line, into bytes. Not every awk can print a zero byte.
 bytes() { printf '%b' "$(awk '{ printf "\\0%o", $1 }')"; }
 

@@ -159,4 +159,9 @@ check "an id whose low half is valid" refuses 'token 0 is 4294967380,' patched i
 check "too few ids" refuses 'changed.bin has 79 tokens' as_set head -c 79 "$text"
 check "no sequences" refuses 'changed.bin has 0 tokens' as_set true
 
+check "a resumed run ends as a whole one" resumes 3
+check "so does a compact one" resumes 7 --master stochastic --moments 8bit
+check "another vocabulary" refuses 'embedding.weight": its count is' \
+    train --data "$scratch/pattern" --resume "$scratch/whole"
+
 finish language_model
