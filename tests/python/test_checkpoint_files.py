@@ -4,13 +4,11 @@ import struct
 import zlib
 from pathlib import Path
 
-import pytest
 import torch
 from safetensors import deserialize, safe_open
 from safetensors.torch import load_file
 
 FOLDER = Path(__file__).parents[1] / "data" / "checkpoints"
-FILES = sorted(FOLDER.glob("v1_*.safetensors"))
 GRADIENT = torch.tensor([(-1) ** i * (i % 13 + 1) / 8 for i in range(32)]).reshape(16, 2)
 
 
@@ -27,8 +25,7 @@ def second_moment(entries: dict[str, torch.Tensor]) -> torch.Tensor:
     return ((stored.int() << 20) + (bases << 23)).view(torch.float32)
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_state_has_pytorchs_names_and_the_tensors_shape(path: Path) -> None:
+def check_entries(path: Path) -> None:
     entries = load_file(path)
     assert entries["w.step"].shape == () and entries["w.step"].item() == 1
     assert ("w.max_exp_avg_sq" in entries) == ("amsgrad" in path.stem)
@@ -38,8 +35,7 @@ def test_state_has_pytorchs_names_and_the_tensors_shape(path: Path) -> None:
     torch.testing.assert_close(second_moment(entries), 0.001 * GRADIENT**2, rtol=2**-3, atol=0)
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_metadata_has_the_version_the_settings_and_zlibs_checksums(path: Path) -> None:
+def check_metadata(path: Path) -> None:
     metadata = metadata_of(path)
     group = dict(field.split("=") for field in metadata["liboptim.group.0"].split())
     assert (metadata["liboptim.version"], metadata["epoch"]) == ("1", "1")
@@ -52,3 +48,19 @@ def test_metadata_has_the_version_the_settings_and_zlibs_checksums(path: Path) -
         meaning += f"{name}\0{entry['dtype']}\0".encode()
         meaning += b"".join(struct.pack("<q", extent) for extent in entry["shape"])
     assert stated == f"{zlib.crc32(meaning):08x}"
+
+
+def samples() -> list[Path]:
+    paths = sorted(FOLDER.glob("v1_*.safetensors"))
+    assert len(paths) == 10
+    return paths
+
+
+def test_state_has_pytorchs_names_and_the_tensors_shape() -> None:
+    for path in samples():
+        check_entries(path)
+
+
+def test_metadata_has_the_version_the_settings_and_zlibs_checksums() -> None:
+    for path in samples():
+        check_metadata(path)
