@@ -2,7 +2,9 @@
 
 import struct
 import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import deserialize, safe_open
@@ -10,6 +12,8 @@ from safetensors.torch import load_file
 
 FOLDER = Path(__file__).parents[1] / "data" / "checkpoints"
 GRADIENT = torch.tensor([(-1) ** i * (i % 13 + 1) / 8 for i in range(32)]).reshape(16, 2)
+
+raw_entries: Callable[[bytes], list[tuple[str, dict[str, Any]]]] = deserialize
 
 
 def metadata_of(path: Path) -> dict[str, str]:
@@ -43,7 +47,7 @@ def check_metadata(path: Path) -> None:
 
     stated = metadata.pop("liboptim.header_crc32")
     meaning = "".join(f"{key}\0{value}\0" for key, value in sorted(metadata.items())).encode()
-    for name, entry in sorted(deserialize(path.read_bytes())):
+    for name, entry in sorted(raw_entries(path.read_bytes())):
         assert metadata[f"liboptim.crc32.{name}"] == f"{zlib.crc32(entry['data']):08x}"
         meaning += f"{name}\0{entry['dtype']}\0".encode()
         meaning += b"".join(struct.pack("<q", extent) for extent in entry["shape"])

@@ -111,8 +111,11 @@ void advance(struct run *run, int first, int end) {
 }
 
 static void mix(uint64_t *hash, const void *memory, size_t bytes) {
-    for (size_t i = 0; i < bytes; i++)
-        *hash = (*hash ^ ((const unsigned char *)memory)[i]) * 0x100000001b3U;
+    for (size_t i = 0; i < bytes; i++) {
+        unsigned char byte = 0;
+        memcpy(&byte, (const char *)memory + i, 1);
+        *hash = (*hash ^ byte) * 0x100000001b3U;
+    }
 }
 
 static void mix_buffer(uint64_t *hash, const void *buffer, int64_t bytes) {
