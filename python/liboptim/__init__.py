@@ -1,0 +1,1 @@
+"""Adam and AdamW from a C library. `liboptim.torch` has the optimizers for PyTorch."""

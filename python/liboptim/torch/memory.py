@@ -1,0 +1,65 @@
+"""How a tensor lies in memory. The library sees only flat runs of real numbers."""
+
+import torch
+from torch import Tensor
+
+from liboptim.torch.handle import library
+
+# Dimensions from the outermost in memory to the innermost.
+Order = tuple[int, ...]
+
+_DTYPES = {
+    torch.float32: "f32",
+    torch.float64: "f64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.complex64: "f32",
+    torch.complex128: "f64",
+}
+
+
+def dtype_code(dtype: torch.dtype) -> int:
+    if dtype not in _DTYPES:
+        raise RuntimeError(f"liboptim does not support parameters or gradients of {dtype}")
+    return library.constant(_DTYPES[dtype])
+
+
+def full_dtype(dtype: torch.dtype) -> torch.dtype:
+    """That of the arithmetic on such weights."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def reals_per_element(tensor: Tensor) -> int:
+    return 2 if tensor.is_complex() else 1
+
+
+def row_major(tensor: Tensor) -> Order:
+    return tuple(range(tensor.dim()))
+
+
+def order_of(tensor: Tensor) -> Order:
+    if tensor.is_contiguous():
+        return row_major(tensor)
+    return tuple(sorted(row_major(tensor), key=tensor.stride, reverse=True))
+
+
+def is_flat(tensor: Tensor, order: Order) -> bool:
+    """Whether its memory holds just its values, in that order."""
+    return tensor.permute(order).is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def empty_flat(like: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
+    return torch.empty_permuted(like.shape, order, dtype=dtype, device=like.device)
+
+
+def as_flat(tensor: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
+    """The tensor itself if it will do, or else a copy."""
+    if tensor.dtype == dtype and is_flat(tensor, order):
+        return tensor
+    return empty_flat(tensor, order, dtype).copy_(tensor)
+
+
+def address_range(tensor: Tensor) -> tuple[int, int]:
+    reach = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    extent = (reach + 1) * tensor.element_size() if tensor.numel() else 0
+    return tensor.data_ptr(), tensor.data_ptr() + extent

@@ -1,0 +1,26 @@
+"""Swaps the optimizers into torch.optim, for trainers that build their own."""
+
+from contextlib import ExitStack
+
+import torch
+
+from liboptim.torch.optimizers import Adam, AdamW, SparseAdam
+
+_replaced: dict[str, type] = {}
+
+
+def patch() -> ExitStack:
+    """Lasts until `unpatch()`, or with `with patch():` until the end of the block."""
+    undo = ExitStack()
+    if not _replaced:
+        for ours in (Adam, AdamW, SparseAdam):
+            _replaced[ours.__name__] = getattr(torch.optim, ours.__name__)
+            setattr(torch.optim, ours.__name__, ours)
+        undo.callback(unpatch)
+    return undo
+
+
+def unpatch() -> None:
+    """Puts PyTorch's classes back. Optimizers that already exist stay as they are."""
+    while _replaced:
+        setattr(torch.optim, *_replaced.popitem())

@@ -1,0 +1,64 @@
+"""Parameters that are spread over ranks. For a plain tensor, the shard is the whole."""
+
+import sys
+from typing import TYPE_CHECKING, TypeGuard
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+    from torch.distributed.tensor import DTensor
+
+# A gradient's norm is summed over each of these in turn.
+Peers = tuple["ProcessGroup", ...]
+
+
+def is_distributed(tensor: Tensor) -> TypeGuard["DTensor"]:
+    # The module is slow to import, and some builds lack it. Whoever has a DTensor has imported it.
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(tensor, module.DTensor)
+
+
+def local(tensor: Tensor) -> Tensor:
+    if not is_distributed(tensor):
+        return tensor
+    with torch.no_grad():
+        return tensor.to_local()
+
+
+def local_like(tensor: Tensor, param: Tensor) -> Tensor:
+    """The part of a gradient or a moment that goes with this rank's part of the parameter."""
+    if is_distributed(tensor) and is_distributed(param) and tensor.placements != param.placements:
+        tensor = tensor.redistribute(placements=param.placements)
+    return local(tensor)
+
+
+def spread_like(shard: Tensor, param: Tensor) -> Tensor:
+    if not is_distributed(param):
+        return shard
+    from torch.distributed.tensor import DTensor
+
+    return DTensor.from_local(
+        shard, param.device_mesh, param.placements, shape=param.shape, stride=param.stride()
+    )
+
+
+def peers_of(param: Tensor) -> Peers:
+    if not is_distributed(param):
+        return ()
+    split = [axis for axis, place in enumerate(param.placements) if not place.is_replicate()]
+    return tuple(param.device_mesh.get_group(axis) for axis in split)
+
+
+def shard_number(param: Tensor) -> int:
+    """Equal on ranks that hold the same part, and only on those."""
+    number = 0
+    for group in peers_of(param):
+        number = number * group.size() + group.rank()
+    return number
+
+
+def has_unknown_peers(param: Tensor) -> bool:
+    """FullyShardedDataParallel hands out plain tensors that do not say where the rest is."""
+    return hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param")

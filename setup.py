@@ -1,0 +1,44 @@
+"""Builds liboptim.so with the Makefile, and puts it in the package.
+
+The Makefile's variables, such as CC and CUDA, are taken from the environment.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
+
+
+class BuildWithMake(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        return os.path.join(*fullname.split(".")) + ".so"
+
+    def build_extension(self, ext: Extension) -> None:
+        library = Path(self.build_temp, "liboptim.so")
+        # An outer make's options and variables are not meant for this build.
+        environment = os.environ | {"MAKEFLAGS": ""}
+        command = ["make", f"-j{os.cpu_count() or 1}", f"BUILD={library.parent}", str(library)]
+        subprocess.run(command, env=environment, check=True)
+        destination = Path(self.get_ext_fullpath(ext.name))
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(library, destination)
+
+
+class WheelForAnyPython(bdist_wheel):
+    """The library is loaded through ctypes, so it depends on the platform alone."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+header = Path("include/optim.h").read_text()
+setup(
+    version=".".join(re.findall(r"#define OPTIM_VERSION_\w+ (\d+)", header)),
+    ext_modules=[Extension("liboptim.liboptim", sources=[])],
+    cmdclass={"build_ext": BuildWithMake, "bdist_wheel": WheelForAnyPython},
+)
