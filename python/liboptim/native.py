@@ -1,6 +1,7 @@
 """liboptim.so through ctypes. Buffers are plain addresses, so this needs no framework."""
 
 import ctypes
+import os
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ class OptimError(RuntimeError):
 
 class Library:
     def __init__(self, path: Path) -> None:
-        self.header = Header()
+        self.path, self.header = path, Header()
         self._library = ctypes.CDLL(str(path.resolve()))
         self._functions: dict[str, Any] = {}
 
@@ -47,4 +48,5 @@ class Library:
 
 @cache
 def packaged_library() -> Library:
-    return Library(Path(__file__).with_name("liboptim.so"))
+    """The one in the package, unless the variable OPTIM_LIBRARY names another build."""
+    return Library(Path(os.environ.get("OPTIM_LIBRARY") or Path(__file__).with_name("liboptim.so")))

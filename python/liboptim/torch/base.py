@@ -23,7 +23,7 @@ _FORMAT_KEYS = ("moments", "master")
 
 @dataclass(frozen=True)
 class _Shielded:
-    """Hides a parameter's state from PyTorch's loader, which would cast it to the weights' dtype."""
+    """Hides state from PyTorch's loader, which would cast it to the weights' dtype."""
 
     state: State
 

@@ -3,6 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Sequence
+from itertools import repeat
 
 import torch
 
@@ -55,12 +56,11 @@ class Handle:
     def call(self, function: str, *arguments: object) -> None:
         library.call(function, self._plan, *arguments)
 
-    def set_grads(self, ids: Sequence[int], addresses: Sequence[int]) -> None:
-        """The bare function, since this may run for every tensor in every step."""
-        set_grad, plan = library.function("optim_set_grad"), self._plan
-        for tensor in ids:
-            if status := set_grad(plan, tensor, addresses[tensor]):
-                library.check(status)
+    def try_set_grads(self, ids: Sequence[int], addresses: Sequence[int]) -> bool:
+        """False if one is refused. It may run for every tensor in every step."""
+        chosen = map(addresses.__getitem__, ids)
+        statuses = map(library.function("optim_set_grad"), repeat(self._plan), ids, chosen)
+        return not any(statuses)
 
     def follow_torch(self) -> None:
         """Later work uses PyTorch's thread count, or its current stream."""

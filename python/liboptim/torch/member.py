@@ -26,6 +26,7 @@ class Member:
         """`position` counts the optimizer's parameters, and keys the rounding noise."""
         if param.layout != torch.strided:
             raise RuntimeError(f"liboptim does not support parameters of layout {param.layout}")
+        dtype = memory.dtype_code(param.dtype)
         self.param, self.state, self.structure = param, state, structure
         self._position, self._group = position, group
         grad = param.grad
@@ -33,13 +34,13 @@ class Member:
         self.weights = shards.local(param).detach()
         self.order = (memory.row_major if self.kind.row_width else memory.order_of)(self.weights)
 
-        # Weights with gaps between them are stepped in a flat copy.
+        # Weights that are strided or misaligned are stepped in a flat copy.
         self.flat = memory.as_flat(self.weights, self.order, self.weights.dtype)
 
         # Formats follow the whole parameter's size, so that all of its shards agree. Complex state
         # has no compact dtype, so it counts as too small for one.
         count = 0 if param.is_complex() else param.numel()
-        self._layout = formats.layout_of(config, count=count, dtype=memory.dtype_code(param.dtype))
+        self._layout = formats.layout_of(config, count=count, dtype=dtype)
         self._dtypes = self._state_dtypes()
         if shards.is_distributed(param) and formats.PACKED in self._dtypes.values():
             raise RuntimeError("liboptim does not support moments='8bit' for a DTensor; use 'bf16'")

@@ -43,9 +43,18 @@ def order_of(tensor: Tensor) -> Order:
     return tuple(sorted(row_major(tensor), key=tensor.stride, reverse=True))
 
 
+def is_aligned(tensor: Tensor) -> bool:
+    """Weights that are mapped from a safetensors file may start at any byte."""
+    return tensor.data_ptr() % tensor.element_size() == 0
+
+
 def is_flat(tensor: Tensor, order: Order) -> bool:
-    """Whether its memory holds just its values, in that order."""
-    return tensor.permute(order).is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+    """Whether its memory holds just its values, in that order and aligned."""
+    return (
+        tensor.permute(order).is_contiguous()
+        and not (tensor.is_conj() or tensor.is_neg())
+        and is_aligned(tensor)
+    )
 
 
 def empty_flat(like: Tensor, order: Order, dtype: torch.dtype) -> Tensor:

@@ -61,7 +61,7 @@ class Stepper:
                 continue
             member = Member(
                 param,
-                state[param] if param in state else {},
+                state.get(param, {}),
                 position=position,
                 group=index,
                 config=configs[index],

@@ -22,7 +22,7 @@ _params_of = itemgetter("params")
 
 def _objects(groups: Groups, state: Mapping[Tensor, State]) -> list[object]:
     """It looks up no parameter, since a tensor's hash is computed in Python."""
-    states = state.values()
+    states = filter(dict.__instancecheck__, state.values())
     lists = map(_params_of, groups)
     return [*chain.from_iterable(lists), *state, *chain.from_iterable(map(dict.values, states))]
 
