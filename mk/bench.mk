@@ -58,7 +58,7 @@ bench-c: $(BUILD)/bench-speed ## measure speed in C; BENCH_ARGS=--help lists the
 
 # torch.compile builds its kernels with a C++ compiler.
 bench-torch: $(BUILD)/liboptim.so $(BENCH_SETUP) | need-c++ ## race PyTorch; takes BENCH_TORCH_ARGS
-	$(Q)$(BENCH_PYTHON) bench/python/cpu_race.py --library $< $(BENCH_TORCH_ARGS)
+	$(Q)PYTHONPATH=python $(BENCH_PYTHON) bench/python/cpu_race.py --library $< $(BENCH_TORCH_ARGS)
 
 bench-memory: $(BUILD)/bench-memory ## measure the memory footprint, on a GPU too; takes BENCH_ARGS too
 	$(Q)$< $(BENCH_ARGS)
@@ -73,4 +73,4 @@ test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory test-bench-python ## chec
 	$(BUILD)/bench-memory --workloads resnet50
 
 test-bench-python: $(BUILD)/liboptim.so $(BUILD)/language_model | need-python
-	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=bench/python python3 -m unittest discover -s tests/python
+	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=python:bench/python python3 -m unittest discover -s tests/python

@@ -9,6 +9,7 @@ set -u
 build=${1:?usage: gpu-check.sh BUILD [EMULATED]} rehearsal=${2:-}
 programs=${rehearsal:-$build}
 : "${PYTHON:=python3}" "${COMPUTE_SANITIZER:=compute-sanitizer}"
+export PYTHONPATH=python${PYTHONPATH:+:$PYTHONPATH}
 title='gpu-check' traces='*'
 if [ -n "$rehearsal" ]; then
     title='gpu-check REHEARSAL: every GPU below is emulated, and none was used'

@@ -6,7 +6,8 @@ from typing import Protocol
 import torch
 
 from devices import Device
-from native import Library, Optimizer
+from liboptim.native import Library
+from optimizer import Optimizer
 from turns import Work
 
 # Standard deviations that are typical of training.
@@ -94,11 +95,11 @@ def read_torch(
 
 
 class TorchFused:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, adamw: type[torch.optim.AdamW] = torch.optim.AdamW) -> None:
         self.weights = [weights.clone() for weights in model.weights]
         for weights, grad in zip(self.weights, model.grads, strict=True):
             weights.grad = grad
-        self.optimizer = torch.optim.AdamW(
+        self.optimizer = adamw(
             self.weights, weight_decay=WEIGHT_DECAY, amsgrad=model.amsgrad, fused=True
         )
 

@@ -12,7 +12,8 @@ import torch
 
 from dense_races import race_bf16_pipeline, race_clipping, race_formats
 from devices import open_cpu
-from native import Library, OptimError
+from dropin_races import race_dropin
+from liboptim.native import Library, OptimError
 from settings import Settings
 from sparse_races import race_sparse_adam, race_table_sizes
 from tables import Row, print_table
@@ -24,6 +25,7 @@ SECTIONS = {
     "sparse": race_sparse_adam,
     "table-size": race_table_sizes,
     "formats": race_formats,
+    "drop-in": race_dropin,
 }
 
 TARGETS_CAPTION = """\

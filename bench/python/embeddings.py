@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 
 from contenders import Model, read_liboptim, read_torch
-from native import Optimizer
+from optimizer import Optimizer
 from settings import Settings
 
 

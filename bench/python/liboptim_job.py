@@ -5,7 +5,7 @@ import torch
 from contenders import WEIGHT_DECAY, Model, read_liboptim
 from formats import Format
 from jobs import Buffers, DenseContender, Job
-from native import Optimizer
+from optimizer import Optimizer
 from settings import Settings
 
 DTYPES = {torch.float32: "OPTIM_F32", torch.bfloat16: "OPTIM_BF16"}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from devices import Device
-from native import Library
+from liboptim.native import Library
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from header import HEADER
-from native import Library, OptimError, Optimizer
+from liboptim.header import HEADER
+from liboptim.native import Library, OptimError
+from optimizer import Optimizer
 
 
 class NativeTest(unittest.TestCase):

@@ -1,40 +1,8 @@
-"""liboptim.so through ctypes. Buffers are plain addresses, so this needs no framework."""
+"""The optimizer object of the C API, over plain addresses."""
 
 import ctypes
-from pathlib import Path
-from typing import Any
 
-from header import Header
-
-
-class OptimError(RuntimeError):
-    pass
-
-
-class Library:
-    def __init__(self, path: Path) -> None:
-        self.header = Header()
-        self._library = ctypes.CDLL(str(path.resolve()))
-
-    def function(self, name: str) -> Any:
-        function = self._library[name]
-        function.restype, function.argtypes = self.header.signature(name)
-        return function
-
-    def check(self, status: int) -> None:
-        if status != 0:
-            name = self.function("optim_status_name")(status).decode()
-            raise OptimError(f"{name}: {self.function('optim_last_error')().decode()}")
-
-    def call(self, name: str, *arguments: object) -> None:
-        """Calls a function that gives a status. Structs are passed by address."""
-        passed = [ctypes.byref(a) if isinstance(a, ctypes.Structure) else a for a in arguments]
-        self.check(self.function(name)(*passed))
-
-    def struct(self, struct_name: str, /, **fields: object) -> ctypes.Structure:
-        """What the struct's _INIT macro gives, with these fields set."""
-        kind = self.header.structs[struct_name]
-        return kind(size=ctypes.sizeof(kind), **fields)
+from liboptim.native import Library
 
 
 class Optimizer:
@@ -82,7 +50,7 @@ class Optimizer:
 
     def read_state(self, tensor: int, state: str, count: int, host_address: int) -> None:
         """`state` is "moment1", "moment2", "moment2_max" or "master"."""
-        which = self._library.header.constants[f"OPTIM_{state.upper()}"]
+        which = self._library.constant(state)
         self._library.call("optim_read_state", self._handle, tensor, which, 0, count, host_address)
 
     def close(self) -> None:
