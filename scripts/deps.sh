@@ -26,6 +26,7 @@ look_up() {
                    packages='clang-format clang-tidy shellcheck' ;;
     qemu)          probe='has qemu-aarch64 qemu-x86_64' packages='qemu-user' ;;
     python)        probe='python3 -c "import ensurepip, venv"' packages='python3 python3-venv' ;;
+    git)           probe='has git'                     packages='git' ;;
     *)             die "'$1' is not a known dependency" ;;
     esac
 }

@@ -1,0 +1,127 @@
+"""What each of two ranks runs. PyTorch's optimizer on one whole model is the judge."""
+
+import copy
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as checkpoint
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.nn.parallel import DistributedDataParallel
+
+import liboptim.torch as ours
+from twins import assert_close, assert_equal
+
+# A large eps makes the step depend on the gradients' scale, and so on the clip.
+OPTIONS = {"lr": 0.01, "eps": 0.01}
+LIMIT = 0.05
+
+
+def new_model():
+    """The first layer splits unevenly, and the last leaves one rank with nothing."""
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(6, 5), torch.nn.Tanh(), torch.nn.Linear(5, 1))
+
+
+def whole(model):
+    return [p.full_tensor() if hasattr(p, "full_tensor") else p for p in model.parameters()]
+
+
+def step(model, optimizer, batches):
+    optimizer.zero_grad()
+    model(batches[dist.get_rank()]).square().mean().backward()
+    optimizer.step()
+
+
+def compare(model, optimizer, clips=False):
+    judge = new_model()
+    theirs = torch.optim.AdamW(judge.parameters(), **OPTIONS)
+    for batches in torch.randn(5, 2, 4, 6):
+        step(model, optimizer, batches)
+        theirs.zero_grad()
+        judge(batches).square().mean().backward()
+        if clips:
+            norm = float(torch.nn.utils.clip_grad_norm_(judge.parameters(), LIMIT))
+            assert norm > LIMIT and optimizer.last_grad_norm == pytest.approx(norm, rel=1e-5)
+        theirs.step()
+    for mine, expected in zip(whole(model), judge.parameters(), strict=True):
+        assert_close(mine, expected)
+
+
+def ddp():
+    for views in (False, True):
+        model = DistributedDataParallel(new_model(), gradient_as_bucket_view=views)
+        compare(model, ours.AdamW(model.parameters(), max_grad_norm=LIMIT, **OPTIONS), clips=True)
+
+
+def zero():
+    for views in (False, True):
+        model = DistributedDataParallel(new_model())
+        optimizer = ZeroRedundancyOptimizer(
+            model.parameters(), ours.AdamW, parameters_as_bucket_view=views, **OPTIONS
+        )
+        compare(model, optimizer)
+    optimizer.consolidate_state_dict()
+    saved = [copy.deepcopy(optimizer.state_dict()) if dist.get_rank() == 0 else None]
+    dist.broadcast_object_list(saved)
+    twin = DistributedDataParallel(copy.deepcopy(model.module))
+    resumed = ZeroRedundancyOptimizer(twin.parameters(), ours.AdamW, **OPTIONS)
+    resumed.load_state_dict(saved[0])
+    assert_same_next_step((model, optimizer), (twin, resumed))
+    with pytest.raises(ValueError, match="max_grad_norm"):
+        ZeroRedundancyOptimizer(model.parameters(), ours.AdamW, max_grad_norm=LIMIT)
+
+
+def assert_same_next_step(first, second):
+    batches = torch.randn(2, 4, 6)
+    for model, optimizer in (first, second):
+        step(model, optimizer, batches)
+    assert_equal(whole(second[0]), whole(first[0]))
+
+
+def sharded(mesh):
+    model = new_model()
+    for module in (model[0], model):
+        fully_shard(module, mesh=mesh)
+    return model, ours.AdamW(model.parameters(), max_grad_norm=LIMIT, **OPTIONS)
+
+
+def fsdp2():
+    mesh = init_device_mesh("cpu", (2,))
+    first, second = sharded(mesh), sharded(mesh)
+    compare(*first, clips=True)
+
+    def state_of(pair):
+        return dict(
+            zip(("model_state_dict", "optim_state_dict"), get_state_dict(*pair), strict=True)
+        )
+
+    checkpoint.save(state_of(first), checkpoint_id=sys.argv[1])
+    checkpoint.load(state := state_of(second), checkpoint_id=sys.argv[1])
+    set_state_dict(*second, **state)
+    assert_same_next_step(first, second)
+
+    large = fully_shard(torch.nn.Linear(6, 1024), mesh=mesh)
+    with pytest.raises(RuntimeError, match="8bit"):
+        step(large, ours.AdamW(large.parameters(), moments="8bit"), torch.randn(2, 4, 6))
+    step(large, compact := ours.AdamW(large.parameters(), moments="bf16"), torch.randn(2, 4, 6))
+    assert compact.state[large.weight]["exp_avg"].dtype == torch.bfloat16
+
+
+def fsdp1():
+    model = FullyShardedDataParallel(new_model(), device_id=torch.device("cpu"))
+    optimizer = ours.AdamW(model.parameters(), max_grad_norm=LIMIT)
+    with pytest.raises(RuntimeError, match="max_grad_norm"):
+        step(model, optimizer, torch.randn(2, 4, 6))
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    for client in (ddp, zero, fsdp2, fsdp1):
+        client()
+        print(f"{client.__name__} passed", flush=True)
+    dist.destroy_process_group()

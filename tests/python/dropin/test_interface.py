@@ -1,0 +1,206 @@
+"""What code written for torch.optim can rely on."""
+
+import copy
+import inspect
+import math
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch.optim.lr_scheduler import OneCycleLR
+
+import liboptim.torch as ours
+from twins import (
+    Twins,
+    assert_close,
+    assert_equal,
+    copies,
+    give_gradients,
+    parameters,
+    params_of,
+    train,
+)
+
+NAMES = ["Adam", "AdamW", "SparseAdam"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_signatures_start_with_pytorchs(name):
+    def described(module):
+        signature = inspect.signature(getattr(module, name))
+        return [(p.name, p.kind, p.default) for p in signature.parameters.values()]
+
+    expected = described(torch.optim)
+    assert described(ours)[: len(expected)] == expected
+    assert issubclass(getattr(ours, name), getattr(torch.optim, name))
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("bad", [{"lr": -1}, {"eps": -1}, {"betas": (0.9, 1.0)}, {"params": []}])
+def test_errors_are_pytorchs(name, bad):
+    arguments = {"params": parameters(3)} | bad
+    with pytest.raises(ValueError) as expected:
+        getattr(torch.optim, name)(**arguments)
+    with pytest.raises(ValueError, match=re.escape(str(expected.value))):
+        getattr(ours, name)(**arguments)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"differentiable": True}, {"moments": "4bit"}, {"master": "f64"}, {"max_grad_norm": 0}],
+    ids=lambda bad: next(iter(bad)),
+)
+def test_refusals_name_the_keyword(bad):
+    refused = pytest.raises((ValueError, RuntimeError), match=next(iter(bad)))
+    with refused:
+        ours.AdamW(parameters(3), **bad)
+    optimizer = ours.AdamW(parameters(3))
+    with refused:
+        optimizer.add_param_group({"params": parameters(3)} | bad)
+    assert len(optimizer.param_groups) == 1
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64, torch.complex128])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"amsgrad": True, "weight_decay": 0.3},
+        {"maximize": True, "weight_decay": 0.3, "eps": 0.1, "betas": (0.0, 0.5)},
+        {"lr": torch.tensor(0.125, dtype=torch.float64)},
+    ],
+)
+def test_results_are_pytorchs(name, dtype, options):
+    Twins(lambda: parameters((5, 7), (33,), (), (0, 3), dtype=dtype), name, **options).train(10)
+
+
+def test_groups_and_a_scheduler_that_changes_betas():
+    twins = Twins(lambda: [{"params": parameters(9)}, {"params": parameters(4), "eps": 0.1}])
+    schedulers = [OneCycleLR(each, [0.1, 0.01], total_steps=9) for each in twins.both]
+    for _ in range(8):
+        twins.train(1)
+        for scheduler in schedulers:
+            scheduler.step()
+
+
+def test_a_group_added_in_mid_run():
+    twins = Twins()
+    twins.train()
+    added = parameters(6)
+    for optimizer in twins.both:
+        optimizer.add_param_group({"params": copies(added), "lr": 0.1, "amsgrad": True})
+    twins.train()
+
+
+def test_amsgrad_turned_on_in_mid_run_starts_from_the_second_moment():
+    twins = Twins()
+    twins.train()
+    for state in twins.theirs.state.values():
+        state["max_exp_avg_sq"] = state["exp_avg_sq"].clone()
+    for optimizer in twins.both:
+        optimizer.param_groups[0]["amsgrad"] = True
+    twins.train(draw=torch.zeros_like)
+
+
+def test_a_bad_hyperparameter_changes_nothing():
+    twins = Twins()
+    twins.train()
+    twins.ours.param_groups[0]["lr"] = math.nan
+    with pytest.raises(ours.OptimError, match="lr is nan"):
+        twins.ours.step()
+    twins.ours.param_groups[0]["lr"] = 0.01
+    twins.train()
+
+
+def test_closures_and_hooks_run_once_and_in_order():
+    ours.Adam(parameters(1))
+    (param,), events = parameters(3), []
+    optimizer, before = ours.AdamW([param]), param.detach().clone()
+    optimizer.register_step_pre_hook(lambda *_: events.append("pre"))
+    optimizer.register_step_post_hook(lambda *_: events.append("post"))
+
+    def closure():
+        events.append("closure")
+        param.sum().backward()
+        return 7
+
+    with torch.no_grad():
+        assert optimizer.step(closure) == 7
+    assert events == ["pre", "closure", "post"]
+    assert (param < before).all()
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_carries_on_by_itself(duplicate):
+    params = parameters((64, 64), (3,), dtype=torch.bfloat16)
+    original = ours.AdamW(params, max_grad_norm=0.5, moments="8bit", master="split8")
+    train([original])
+    twin = duplicate(original)
+    train([original, twin])
+    assert_equal(params_of(twin), params)
+    assert int(original.state[params[0]]["step"]) == 6
+
+
+@pytest.mark.parametrize("unscale_first", [False, True])
+def test_grad_scaler_unscales_skips_and_backs_off(unscale_first):
+    twins = Twins(eps=0.1)
+    scalers = [torch.amp.GradScaler("cpu", growth_interval=2) for _ in twins.both]
+    for factor in [1, 2, math.inf, 3, 4, 5]:
+        for optimizer, scaler in zip(twins.both, scalers, strict=True):
+            optimizer.zero_grad()
+            scaler.scale(factor * sum(p.square().sum() for p in params_of(optimizer))).backward()
+            if unscale_first:
+                scaler.unscale_(optimizer)
+            scaler.step(optimizer)
+            scaler.update()
+        assert twins.ours.last_step_skipped == (factor == math.inf)
+        assert scalers[0].get_scale() == scalers[1].get_scale()
+        for mine, expected in zip(*map(params_of, twins.both), strict=True):
+            assert_close(mine, expected)
+    twins.train()
+
+
+def test_max_grad_norm_is_clip_grad_norm():
+    twins = Twins(lambda: [{"params": parameters(9)}, {"params": parameters(40)}], eps=0.1)
+    for limit in [0.5, 100, 2]:
+        twins.ours.max_grad_norm = limit
+        give_gradients(*map(params_of, twins.both))
+        norm = torch.nn.utils.clip_grad_norm_(params_of(twins.theirs), limit)
+        for optimizer in twins.both:
+            optimizer.step()
+        twins.check()
+        assert twins.ours.last_grad_norm == pytest.approx(float(norm), rel=1e-6)
+        assert not twins.ours.last_step_skipped
+    params_of(twins.ours)[1].grad[3] = math.nan
+    twins.ours.step()
+    assert twins.ours.last_step_skipped
+    twins.check()
+
+
+def test_patch_swaps_the_classes_and_is_undone():
+    originals = [getattr(torch.optim, name) for name in NAMES]
+    with ours.patch():
+        with ours.patch():
+            pass
+        assert all(getattr(torch.optim, name) is getattr(ours, name) for name in NAMES)
+        optimizer = torch.optim.AdamW(parameters(3))
+        assert isinstance(optimizer, torch.optim.Adam)
+    assert [getattr(torch.optim, name) for name in NAMES] == originals
+    ours.patch()
+    ours.unpatch()
+    assert [getattr(torch.optim, name) for name in NAMES] == originals
+
+
+def test_a_compiled_function_may_step():
+    twins = Twins()
+    twins.ours.step = torch.compile(twins.ours.step, backend="eager")
+    twins.train()
+
+
+def test_there_is_one_openmp_runtime():
+    train([ours.AdamW(parameters(100_000))])
+    runtimes = re.findall(r"/\S*lib[gi]?omp[^/\s]*$", Path("/proc/self/maps").read_text(), re.M)
+    assert len(set(runtimes)) == 1

@@ -1,0 +1,62 @@
+import pytest
+import torch
+from torch.nn import Parameter
+
+import liboptim.torch as ours
+from twins import Twins, assert_close, assert_equal, copies, parameters, sparse_rows, train
+
+
+def sparse_elements(param):
+    return (torch.randn_like(param) * (torch.rand_like(param) < 0.3)).to_sparse()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("maximize", [False, True])
+def test_sparse_adam_is_pytorchs(dtype, maximize):
+    def tables():
+        return [*parameters((20, 6), 9, dtype=dtype), Parameter(torch.randn(4, 8, dtype=dtype).t())]
+
+    twins = Twins(tables, "SparseAdam", eps=0.01, maximize=maximize)
+    for draw in (sparse_rows, sparse_elements, lambda p: torch.zeros_like(p).to_sparse(1)):
+        twins.train(draw=draw)
+
+
+def test_not_lazy_is_the_dense_step_for_either_kind_of_gradient():
+    (table,) = parameters((20, 6))
+    (dense,) = copies([table])
+    optimizers = ours.AdamW([table], lazy=False), torch.optim.AdamW([dense])
+    for draw in (sparse_rows, torch.randn_like, torch.randn_like, sparse_rows, sparse_rows):
+        table.grad = draw(table)
+        dense.grad = table.grad.to_dense()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert_close(table, dense)
+
+
+def test_lazy_changes_only_the_rows_that_were_looked_up():
+    embedding = torch.nn.Embedding(10, 4, sparse=True)
+    optimizer = ours.AdamW(embedding.parameters(), lazy=True)
+    for rows in ([1, 7, 1], [2]):
+        before = embedding.weight.detach().clone()
+        optimizer.zero_grad()
+        embedding(torch.tensor(rows)).sum().backward()
+        optimizer.step()
+        assert (embedding.weight != before).any(1).nonzero().flatten().tolist() == sorted({*rows})
+
+
+@pytest.mark.parametrize(
+    ("name", "draw"), [("Adam", sparse_rows), ("SparseAdam", torch.randn_like)]
+)
+def test_the_wrong_kind_of_gradient_gets_pytorchs_error(name, draw):
+    twins = Twins(lambda: parameters((5, 2)), name)
+    with pytest.raises(RuntimeError) as expected:
+        train([twins.theirs], draw=draw)
+    before = copies(params := twins.ours.param_groups[0]["params"])
+    with pytest.raises(RuntimeError, match=str(expected.value)):
+        train([twins.ours], draw=draw)
+    assert_equal(params, before)
+
+
+def test_8_bit_moments_need_rows_of_whole_blocks():
+    with pytest.raises(ours.OptimError, match="row_width is 10"):
+        train([ours.SparseAdam(parameters((500, 10)), moments="8bit")], draw=sparse_rows)

@@ -1,0 +1,158 @@
+"""Formats of state, and its way through state_dict."""
+
+import io
+
+import pytest
+import torch
+from torch.nn import Parameter
+
+import liboptim.torch as ours
+from twins import Twins, assert_equal, copies, parameters, params_of, sparse_rows, train
+
+MOMENTS = {"f32": torch.float32, "bf16": torch.bfloat16, "8bit": torch.uint8}
+MASTERS = ["f32", "split16", "split8", "stochastic", "none"]
+
+
+def through_a_file(state_dict):
+    torch.save(state_dict, file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def bf16_model():
+    return parameters((70, 65), 5, dtype=torch.bfloat16)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "master"),
+    [(torch.bfloat16, None), (torch.bfloat16, "f32"), (torch.float16, None)],
+)
+def test_16_bit_weights_follow_the_f32_master_pipeline(dtype, master):
+    (narrow,) = parameters(500, dtype=dtype)
+    wide = Parameter(narrow.detach().float())
+    train([ours.AdamW([narrow], master=master), ours.AdamW([wide])], steps=30)
+    half_a_step = torch.finfo(dtype).eps / 2
+    torch.testing.assert_close(narrow.float(), wide.detach(), rtol=half_a_step, atol=1e-7)
+
+
+@pytest.mark.parametrize("master", MASTERS)
+def test_small_updates_add_up_unless_there_is_no_master(master):
+    param = Parameter(torch.ones(4096, dtype=torch.bfloat16))
+    train([ours.Adam([param], lr=1e-3, master=master)], steps=125, draw=torch.ones_like)
+    expected = 1 if master == "none" else 0.875
+    assert float(param.detach().float().mean()) == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize("master", MASTERS)
+def test_overwritten_weights_win_over_the_master(master):
+    optimizer = ours.AdamW(params := bf16_model(), master=master)
+    train([optimizer])
+    params[0].data.fill_(3)
+    optimizer.param_groups[0]["lr"] = 0
+    train([optimizer], steps=1)
+    assert (params[0] == 3).all()
+
+
+@pytest.mark.parametrize("master", MASTERS)
+@pytest.mark.parametrize("moments", MOMENTS)
+@pytest.mark.parametrize("amsgrad", [False, True])
+def test_resuming_is_bit_exact(moments, master, amsgrad):
+    first = ours.AdamW(params := bf16_model(), moments=moments, master=master, amsgrad=amsgrad)
+    train([first])
+    assert first.state[params[0]]["exp_avg"].dtype == MOMENTS[moments]
+    second = ours.AdamW(copies(params), lr=1, moments=moments, master=master)
+    second.load_state_dict(through_a_file(first.state_dict()))
+    train([first, second])
+    assert_equal(params_of(second), params)
+    assert_equal(second.state_dict()["state"], first.state_dict()["state"])
+
+
+@pytest.mark.parametrize("swaps", [1, 2])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("AdamW", {"amsgrad": True}),
+        ("AdamW", {"fused": True}),
+        ("Adam", {"foreach": True}),
+        ("SparseAdam", {}),
+    ],
+)
+def test_state_dict_goes_both_ways(name, options, swaps):
+    twins = Twins(lambda: parameters((20, 3), 4), name, **options)
+    draw = sparse_rows if name == "SparseAdam" else torch.randn_like
+    twins.train(draw=draw)
+    for _ in range(swaps):
+        mine, theirs = (through_a_file(optimizer.state_dict()) for optimizer in twins.both)
+        twins.ours.load_state_dict(theirs)
+        twins.theirs.load_state_dict(mine)
+    twins.train(draw=draw)
+
+
+def test_pytorchs_bf16_state_is_widened():
+    theirs = torch.optim.AdamW(params := bf16_model())
+    train([theirs])
+    mine = ours.AdamW(copies(params))
+    mine.load_state_dict(through_a_file(theirs.state_dict()))
+    train([mine], steps=1, draw=torch.zeros_like)
+    expected = theirs.state[params[0]]["exp_avg"].float() * 0.9
+    torch.testing.assert_close(mine.state[params_of(mine)[0]]["exp_avg"], expected)
+
+
+@pytest.mark.parametrize(("moments", "error"), [("bf16", 2**-7), ("8bit", 2**-3)])
+def test_the_export_decodes_compact_moments(moments, error):
+    params = [Parameter(torch.randn(65, 70).t())]
+    compact, theirs = ours.AdamW(params, moments=moments), torch.optim.AdamW(copies(params))
+    train([compact, theirs], steps=1, draw=lambda p: torch.rand_like(p) + 1)
+    exported = compact.state_dict_for_torch()
+    torch.testing.assert_close(exported["state"], theirs.state_dict()["state"], rtol=error, atol=0)
+    theirs.load_state_dict(exported)
+    train([theirs], steps=1)
+    assert compact.state[params[0]]["exp_avg"].dtype == MOMENTS[moments]
+
+
+@pytest.mark.parametrize("saved", MOMENTS)
+@pytest.mark.parametrize("loaded", MOMENTS)
+def test_state_loads_into_other_formats_and_layouts(saved, loaded):
+    transposed = Parameter(torch.randn(65, 70).t())
+    first = ours.AdamW([transposed], moments=saved)
+    train([first], steps=1, draw=lambda p: torch.rand_like(p) + 1)
+    second = ours.AdamW([Parameter(torch.zeros(70, 65))], moments=loaded, max_grad_norm=1)
+    second.load_state_dict(through_a_file(first.state_dict()))
+    train([second], steps=1, draw=lambda p: torch.full_like(p, torch.inf))
+    assert second.state_dict()["state"][0]["exp_avg"].dtype == MOMENTS[loaded]
+    nearest = {"f32": 0, "bf16": 2**-8, "8bit": 2**-4}[loaded] * (saved != loaded)
+    states = (optimizer.state_dict_for_torch()["state"] for optimizer in (second, first))
+    torch.testing.assert_close(*states, rtol=nearest, atol=0)
+
+
+@pytest.mark.parametrize(("saved", "loaded"), [("f32", "split16"), ("split16", "f32")])
+def test_a_master_loads_into_another_format(saved, loaded):
+    first = ours.AdamW(params := bf16_model(), master=saved)
+    reference = ours.AdamW(copies(params), master=loaded)
+    train([first, reference])
+    second = ours.AdamW(copies(params), master=loaded)
+    second.load_state_dict(through_a_file(first.state_dict()))
+    train([second, reference])
+    assert_equal(second.state_dict()["state"], reference.state_dict()["state"])
+    assert_equal(params_of(second), params_of(reference))
+
+
+def test_state_dict_hooks_see_plain_state():
+    optimizer, seen = ours.AdamW(parameters(3)), []
+    train([optimizer])
+
+    def look(_, saved):
+        seen.append(saved["state"][0]["step"].dtype)
+
+    optimizer.register_state_dict_post_hook(look)
+    optimizer.register_load_state_dict_pre_hook(look)
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert seen == [torch.float32, torch.float32]
+
+
+def test_a_state_dict_for_another_model_is_refused():
+    twins = Twins()
+    twins.train()
+    with pytest.raises(ValueError, match="doesn't match the size"):
+        twins.ours.load_state_dict(ours.AdamW(parameters(3)).state_dict())
+    twins.train()

@@ -1,0 +1,194 @@
+"""The tensors that real models have, and what users do to them between steps."""
+
+import copy
+
+import pytest
+import torch
+from torch.nn import Parameter
+
+import liboptim.torch as ours
+from twins import Twins, assert_equal, give_gradients, parameters, params_of, train
+
+
+def misaligned(count):
+    return torch.frombuffer(bytearray(4 * count + 1), dtype=torch.float32, offset=1).normal_()
+
+
+LAYOUTS = {
+    "misaligned": lambda: misaligned(7),
+    "channels_last": lambda: torch.randn(4, 3, 2, 5).to(memory_format=torch.channels_last),
+    "transposed": lambda: torch.randn(6, 9).t(),
+    "strided": lambda: torch.randn(8, 10)[1::2, ::3],
+    "offset": lambda: torch.randn(30)[3:20],
+    "conjugate": lambda: torch.randn(7, dtype=torch.complex64).conj(),
+}
+
+
+def row_major_gradient(param):
+    return torch.randn(param.shape, dtype=param.dtype)
+
+
+@pytest.mark.parametrize("layout", sorted(LAYOUTS.keys() - {"conjugate"}))
+def test_any_layout_of_weights_and_gradients(layout):
+    twins = Twins(lambda: [Parameter(LAYOUTS[layout]())], amsgrad=True)
+    for draw in (torch.randn_like, row_major_gradient, torch.randn_like):
+        twins.train(draw=draw)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_gradient_may_change_its_layout(layout):
+    twins = Twins(lambda: [Parameter(row_major_gradient(LAYOUTS[layout]()))])
+    twins.train()
+    (mine,), (theirs,) = map(params_of, twins.both)
+    mine.grad = LAYOUTS[layout]()
+    theirs.grad = torch.empty_like(theirs).copy_(mine.grad)
+    for optimizer in twins.both:
+        optimizer.step()
+    twins.train()
+
+
+def test_the_gaps_in_a_strided_weight_are_left_alone():
+    whole = torch.ones(10)
+    train([ours.AdamW([Parameter(whole[::2])])])
+    assert (whole[1::2] == 1).all() and (whole[::2] != 1).all()
+
+
+def test_parameters_that_share_memory_are_each_stepped():
+    def tied():
+        shared = torch.randn(4, 6)
+        return [Parameter(shared), Parameter(shared), Parameter(shared.t())]
+
+    Twins(tied, foreach=False).train()
+
+
+def test_a_parameter_listed_twice_is_stepped_once():
+    params = parameters(3)
+    with pytest.warns(UserWarning, match="duplicate"):
+        optimizer = ours.AdamW(params * 2)
+    train([optimizer], steps=2)
+    assert int(optimizer.state[params[0]]["step"]) == 2
+
+
+def test_gradients_come_and_go():
+    twins = Twins(lambda: parameters(3, 4, 5))
+    for absent in [{0, 1, 2}, {0, 2}, {2}, {1, 2}, set(), set(), {0}, {0, 1, 2}, set()]:
+        give_gradients(*map(params_of, twins.both))
+        for optimizer in twins.both:
+            for index in absent:
+                params_of(optimizer)[index].grad = None
+            optimizer.step()
+        twins.check()
+
+
+def test_f32_gradients_for_bf16_weights():
+    params = [Parameter(torch.ones(5, dtype=torch.bfloat16)) for _ in range(2)]
+    params[0].grad_dtype = None
+    optimizer = ours.AdamW(params, lr=0.1)
+    for dtype in (torch.bfloat16, torch.bfloat16, torch.float32, torch.float64):
+        params[1].grad = torch.randn(5, dtype=torch.bfloat16)
+        params[0].grad = params[1].grad.to(dtype)
+        optimizer.step()
+    assert_equal(*params)
+
+
+def replace_data(tensor):
+    tensor.data = tensor.data * 0.5
+
+
+def replace_parameter(optimizer, param):
+    optimizer.param_groups[0]["params"][0] = Parameter(param.detach() + 1)
+    del optimizer.state[param]
+
+
+def move_to_next_group(optimizer, _):
+    first, second = optimizer.param_groups
+    second["params"].insert(0, first["params"].pop())
+
+
+def reallocate(tensor):
+    values, storage = tensor.detach().clone(), tensor.untyped_storage()
+    storage.resize_(1 << 20)
+    tensor.data.copy_(values)
+
+
+MEDDLING = {
+    "overwrite weights": lambda _, p: p.data.fill_(0.25),
+    "replace weights": lambda _, p: replace_data(p),
+    "transpose weights": lambda _, p: setattr(p, "data", p.data.t()),
+    "reallocate weights": lambda _, p: reallocate(p),
+    "share weights": lambda _, p: p.share_memory_(),
+    "replace parameter": replace_parameter,
+    "move to next group": move_to_next_group,
+    "replace moment": lambda o, p: o.state[p].update(exp_avg=torch.ones(4, 4).tril().t()),
+    "replace moment's data": lambda o, p: replace_data(o.state[p]["exp_avg_sq"]),
+    "reallocate moment": lambda o, p: reallocate(o.state[p]["exp_avg"]),
+    "overwrite step": lambda o, p: o.state[p]["step"].fill_(50),
+    "replace step": lambda o, p: o.state[p].update(step=torch.tensor(50.0)),
+    "reallocate step": lambda o, p: reallocate(o.state[p]["step"]),
+    "clear one state": lambda o, p: o.state[p].clear(),
+    "clear all state": lambda o, _: o.state.clear(),
+    "add a key": lambda o, _: o.state.update(epoch=3),
+    "reload": lambda o, _: o.load_state_dict(copy.deepcopy(o.state_dict())),
+}
+
+
+@pytest.mark.parametrize("meddling", MEDDLING)
+def test_changes_between_steps_are_noticed(meddling):
+    twins = Twins(lambda: [{"params": parameters((4, 4), 2)}, {"params": parameters(3), "lr": 0.1}])
+    twins.train(draw=row_major_gradient)
+    for optimizer in twins.both:
+        MEDDLING[meddling](optimizer, params_of(optimizer)[0])
+    twins.train(draw=row_major_gradient)
+
+
+def test_weights_may_change_dtype():
+    twins = Twins()
+    twins.train()
+    for optimizer in twins.both:
+        for param in params_of(optimizer):
+            param.grad, param.data = None, param.data.double()
+    train([twins.ours], steps=1, draw=torch.zeros_like)
+    for mine, theirs in zip(*map(params_of, twins.both), strict=True):
+        expected = twins.theirs.state[theirs]["exp_avg"].double() * 0.9
+        torch.testing.assert_close(twins.ours.state[mine]["exp_avg"], expected, atol=2e-6, rtol=0)
+
+
+def test_state_of_the_wrong_size_is_refused():
+    optimizer = ours.AdamW(params := parameters(8))
+    train([optimizer])
+    optimizer.state[params[0]]["exp_avg"] = torch.zeros(4)
+    with pytest.raises(RuntimeError, match=r"exp_avg has shape \(4,\)"):
+        optimizer.step()
+
+
+def test_a_gradient_of_the_wrong_size_is_refused():
+    optimizer = ours.AdamW(params := parameters(8))
+    train([optimizer])
+    params[0].grad.data = params[0].grad.data[:4]
+    with pytest.raises(RuntimeError, match=r"gradient of shape \(4,\)"):
+        optimizer.step()
+
+
+def test_autograd_notices_the_weights_that_changed():
+    stepped, untouched = parameters(3, 3)
+    optimizer = ours.AdamW([stepped, untouched])
+    for _ in range(3):
+        stepped.grad = torch.ones(3)
+        stale, sound = stepped.square().sum(), untouched.square().sum()
+        optimizer.step()
+        torch.autograd.grad(sound, untouched)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            stale.backward()
+
+
+@pytest.mark.parametrize(
+    ("name", "weights"),
+    [
+        ("meta", torch.empty(3, device="meta")),
+        ("float8", torch.zeros(3, dtype=torch.float8_e5m2)),
+        ("sparse_coo", torch.ones(3).to_sparse()),
+    ],
+)
+def test_other_tensors_are_refused_by_name(name, weights):
+    with pytest.raises(RuntimeError, match=name):
+        train([ours.AdamW([Parameter(weights)])], draw=torch.Tensor.detach)
