@@ -280,7 +280,8 @@ OPTIM_API optim_status optim_set_config(optim_optimizer *optimizer, int32_t grou
 
 OPTIM_API optim_status optim_find(const optim_optimizer *optimizer, const char *name, int64_t *id);
 
-/* Points a tensor at another gradient, or with NULL at none. Cheap enough for every step. */
+/* Points a tensor at another gradient, or with NULL at none. Cheap enough for every step, though
+ * a sparse tensor's first dense gradient may make the next step allocate. */
 OPTIM_API optim_status optim_set_grad(optim_optimizer *optimizer, int64_t id, void *grad);
 
 /* The same for a sparse gradient. Either call replaces a gradient of the other kind. The next step
@@ -351,7 +352,8 @@ OPTIM_API optim_status optim_get_memory(const optim_optimizer *optimizer, optim_
  * clip = min(1, max_grad_norm / (N + 1e-6)) and N is the 2-norm of all of them before clipping.
  * A skipped step changes no weight, moment or t. */
 
-/* The pointers are optional, and are read by every step. */
+/* The pointers are optional. Every step reads them, in the device's memory and outside any buffer
+ * that it writes. */
 typedef struct optim_step_options {
     size_t size;
     const int32_t *skip;           /* the step is skipped when this is not 0 */
@@ -439,8 +441,9 @@ typedef struct optim_measurement {
 OPTIM_API optim_status optim_measure(optim_optimizer *optimizer, const int64_t *ids,
                                      int64_t id_count, bool add, optim_measurement *measurement);
 
-/* Updates the tensors, so each can be stepped as soon as its gradient is ready. The measurement may
- * be NULL unless there is clipping, check_finite or a managed loss scale. */
+/* Updates the tensors, so each can be stepped as soon as its gradient is ready. All of a step's
+ * calls take the same measurement. It may be NULL unless there is clipping, check_finite or a
+ * managed loss scale. */
 OPTIM_API optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
                                    const optim_measurement *measurement);
 
@@ -533,14 +536,15 @@ OPTIM_API optim_status optim_read_metadata(optim_context *context,
 
 /* -- CUDA graphs.
  *
- * After optim_prepare or a first step, a step can be captured. The graph keeps the gradient
- * pointers, the frozen set and the step options of that moment. Each replay takes the step counts,
- * hyperparameters and lr scales as they then are, so set those between replays, not during capture.
- * A new value travels on the context's stream, so order a replay on another stream after it.
+ * After optim_prepare or a first step, a step can be captured. The graph keeps what holds at that
+ * moment of the gradient and index pointers, the row counts, the frozen set, the step options and
+ * the way the loss scale changes. Each replay takes the step counts, hyperparameters, lr scales and
+ * loss scale as they then are, so set those between replays, not during capture. A new value
+ * travels on the context's stream, so order a replay on another stream after it.
  *
  * From then on, calls that would free or move what the graph uses are refused: adding or removing,
- * optim_set_data, a first thaw, changing amsgrad, more sparse rows than before, and optim_destroy.
- */
+ * optim_set_data, a first thaw, changing amsgrad, optim_destroy, and a step with more sparse rows
+ * in all than any before. */
 
 /* Promises that no graph with a step of this optimizer is running or will be launched, and so
  * allows those calls. Without a graph it does nothing. */
@@ -643,7 +647,8 @@ OPTIM_API optim_status optim_context_get_info(const optim_context *context,
 
 /* Each call checks its tensors and takes one step on them. Tensors bring their own state, and their
  * `group` is an index into `configs`. The context keeps the scratch, so a call allocates only when
- * its list is the longest so far. These calls cannot be captured in a CUDA graph; a plan can. */
+ * it has more tensors, elements or rows than any before. These calls cannot be captured in a CUDA
+ * graph; a plan can. */
 
 /* One tensor. */
 OPTIM_API optim_status optim_adam_dense(optim_context *context, const optim_config *config,

@@ -53,7 +53,7 @@ class Header:
     def _declared(self, declaration: str) -> tuple[str, Any]:
         if callback := re.search(r"\(\*(\w+)\)", declaration):
             return callback[1], ctypes.c_void_p
-        match = re.fullmatch(r"\s*(?:const )?(\w+) (\**)(\w+)\s*", declaration)
+        match = re.fullmatch(r"\s*(?:const )?(\w+) ((?:\*const )?\**)(\w+)\s*", declaration)
         if not match:
             raise ValueError(f"cannot read '{declaration.strip()}' in optim.h")
         base, stars, name = match.groups()

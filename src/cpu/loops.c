@@ -7,16 +7,13 @@
 
 #include "fused/update.h"
 
-#ifndef AHEAD
-#define AHEAD 1024
-#endif
 enum {
     DTYPE = IS_F64 ? OPTIM_F64 : OPTIM_F32,
     /* In f32 this is also a block. */
     LINE_ELEMENTS = CACHE_LINE_BYTES / sizeof(real),
     LINE_VECTORS = LINE_ELEMENTS / LANES,
     /* The hardware prefetcher stops at each page, and knows nothing of the next tensor. */
-    PREFETCH_ELEMENTS = AHEAD / sizeof(real),
+    PREFETCH_ELEMENTS = 1024 / sizeof(real),
     /* A single stream needs as many lines under way as the update has in all. */
     MEASURE_PREFETCH_BYTES = 4096
 };

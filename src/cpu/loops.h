@@ -14,10 +14,7 @@ struct run {
 };
 
 /* Each listed row is a miss in the cache and in the TLB, so several must be under way at once. */
-#ifndef RA
-#define RA 6
-#endif
-enum { ROWS_AHEAD = RA };
+enum { ROWS_AHEAD = 6 };
 
 /* A chunk's share of the norm, part of the way through. */
 struct lane_sums {

@@ -92,8 +92,8 @@ Test(sparse_traces, f64_matches_sparse_adam) {
     expect_parity(PYTORCH, OPTIM_F64, VMAX);
 }
 
-/* Not v, whose error is 3.1 times SparseAdam's: like PyTorch's dense Adam, to which the dense traces
- * hold it, liboptim multiplies v by beta2 rounded to f32, and SparseAdam does not. */
+/* Not v, whose error is 3.1 times SparseAdam's: like PyTorch's dense Adam, to which the dense
+ * traces hold it, liboptim multiplies v by beta2 rounded to f32, and SparseAdam does not. */
 Test(sparse_traces, f32_weights_and_moment1_are_within_twice_the_error_of_sparse_adam) {
     expect_parity(PYTORCH, OPTIM_F32, M);
 }

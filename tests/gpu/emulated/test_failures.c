@@ -72,7 +72,8 @@ static bool is_call(const struct run *run, int call, const char *name) {
     return run->calls[call] && strcmp(run->calls[call], name) == 0;
 }
 
-/* No library can free memory if the free itself fails, or the choice of device or mode that leads to it. */
+/* No library can free memory if the free itself fails, or the choice of device or mode that leads
+ * to it. */
 static bool leads_to_free(const struct run *run, int call) {
     call += is_call(run, call, "cudaGetDevice");
     call += is_call(run, call, "cudaSetDevice") && is_call(run, call - 1, "cudaGetDevice");
