@@ -30,6 +30,14 @@ LANEWISE void store_u16(char *buffer, int64_t i, words x) {
     _mm_storeu_si128((__m128i *)(buffer + 2 * i), _mm_packus_epi32(low, high));
 }
 
+LANEWISE words load_high_u16(const char *buffer, int64_t i) {
+    return load_u16(buffer, i) << 16;
+}
+
+LANEWISE void store_high_u16(char *buffer, int64_t i, words x) {
+    store_u16(buffer, i, x >> 16);
+}
+
 LANEWISE reals load_f16(const char *buffer, int64_t i) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(buffer + 2 * i)));
 }

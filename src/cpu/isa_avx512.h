@@ -33,6 +33,18 @@ LANEWISE void store_u16(char *buffer, int64_t i, words x) {
     _mm256_storeu_si256((__m256i *)(buffer + 2 * i), _mm512_cvtepi32_epi16((__m512i)x));
 }
 
+LANEWISE words load_high_u16(const char *buffer, int64_t i) {
+    const __m256i narrow = _mm256_loadu_si256((const __m256i *)(buffer + 2 * i));
+    return (words)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, (__m512i)(lane_indices() << 16),
+                                                 _mm512_castsi256_si512(narrow));
+}
+
+LANEWISE void store_high_u16(char *buffer, int64_t i, words x) {
+    const words odd_halves = lane_indices() * 0x40004U + 0x30001U;
+    const __m512i packed = _mm512_permutexvar_epi16((__m512i)odd_halves, (__m512i)x);
+    _mm256_storeu_si256((__m256i *)(buffer + 2 * i), _mm512_castsi512_si256(packed));
+}
+
 LANEWISE reals load_f16(const char *buffer, int64_t i) {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)(buffer + 2 * i)));
 }

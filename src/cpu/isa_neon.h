@@ -26,6 +26,14 @@ LANEWISE void store_u16(char *buffer, int64_t i, words x) {
     vst1_u16((uint16_t *)buffer + i, vmovn_u32(x));
 }
 
+LANEWISE words load_high_u16(const char *buffer, int64_t i) {
+    return load_u16(buffer, i) << 16;
+}
+
+LANEWISE void store_high_u16(char *buffer, int64_t i, words x) {
+    store_u16(buffer, i, x >> 16);
+}
+
 LANEWISE reals load_f16(const char *buffer, int64_t i) {
     return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16((const uint16_t *)buffer + i)));
 }

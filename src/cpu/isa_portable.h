@@ -39,6 +39,14 @@ LANEWISE void store_u16(char *buffer, int64_t i, words x) {
     memcpy(buffer + 2 * i, &narrow, sizeof narrow);
 }
 
+LANEWISE words load_high_u16(const char *buffer, int64_t i) {
+    return load_u16(buffer, i) << 16;
+}
+
+LANEWISE void store_high_u16(char *buffer, int64_t i, words x) {
+    store_u16(buffer, i, x >> 16);
+}
+
 LANEWISE reals load_f16(const char *buffer, int64_t i) {
     return widened_half(load_u16(buffer, i));
 }

@@ -2,6 +2,7 @@
  * VECTOR_BYTES and reals of PRECISION bits. Each isa_*.h adds the rest:
  *
  *     load_u8, load_u16       zero-extend; the stores are given values that fit
+ *     load_high_u16           into the high half of each lane; the store drops the low half
  *     larger_halves           the larger of each pair of 16-bit halves, all of them below 2^15
  *     largest_halves          that across all lanes, in every lane
  */

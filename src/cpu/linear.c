@@ -9,13 +9,9 @@
 #include "cpu/fp_mode.h"
 #include "cpu/threads.h"
 
-#ifndef TR
-#define TR 64
-#define TC 1024
-#endif
 /* A tile stays in the second-level cache between sgemm and the update. Its shape does not depend on
  * the thread count, so neither does what sgemm rounds. */
-enum { TILE_ROWS = TR, TILE_COLUMNS = TC };
+enum { TILE_ROWS = 64, TILE_COLUMNS = 1024 };
 
 enum { CBLAS_ROW_MAJOR = 101, CBLAS_AS_IS = 111, CBLAS_TRANSPOSED = 112 };
 

@@ -13,7 +13,7 @@ enum {
     LINE_ELEMENTS = CACHE_LINE_BYTES / sizeof(real),
     LINE_VECTORS = LINE_ELEMENTS / LANES,
     /* The hardware prefetcher stops at each page, and knows nothing of the next tensor. */
-    PREFETCH_ELEMENTS = 1024 / sizeof(real),
+    PREFETCH_ELEMENTS = 512 / sizeof(real),
     /* A single stream needs as many lines under way as the update has in all. */
     MEASURE_PREFETCH_BYTES = 4096
 };
@@ -75,7 +75,7 @@ LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t coun
 LANEWISE void update_whole_lines(const struct run *run, int64_t count, struct layout layout,
                                  const struct rule *rule) {
     const int64_t last_part =
-        lesser(count, (int64_t)PREFETCH_ELEMENTS * (has_compact_moments(layout) ? 2 : 1));
+        lesser(count, (int64_t)PREFETCH_ELEMENTS * (has_compact_moments(layout) ? 4 : 1));
     struct buffers at = run->buffers;
     struct buffers ahead = advanced(at, layout, last_part);
     int64_t part = count - last_part;
@@ -121,6 +121,8 @@ LANEWISE bool is_plain(const struct coefficients *coefficients) {
 
 LANEWISE struct rule plain_rule_from(const struct coefficients *coefficients) {
     struct rule rule = rule_from(coefficients);
+    /* Hiding where the constants came from keeps GCC from working them out again for each line. */
+    __asm__("" : "+m"(rule));
     rule.shifts_grad = rule.forgets_moment1 = false;
     return rule;
 }

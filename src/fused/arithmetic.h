@@ -49,7 +49,7 @@ LANEWISE reals maximum(reals a, reals b) {
     return choose((a > b) | is_nan(a), a, b);
 }
 
-/* To [-limit, limit]. A NaN stays. */
-LANEWISE reals clamped(reals x, reals limit) {
-    return larger_or_second(-limit, smaller_or_second(limit, x));
+/* A NaN stays. */
+LANEWISE reals clamped(reals x, reals lowest, reals highest) {
+    return larger_or_second(lowest, smaller_or_second(highest, x));
 }

@@ -1,8 +1,9 @@
 /* Each number format as a load and a store around the rule in f32. docs/formats.md defines them.
  *
- * Included after fused/arithmetic.h, so it has no guard. The target also defines
+ * Included after fused/rule.h, so it has no guard. The target also defines
  * lane_indices, first_lane, bits_of, from_bits, unless_nan, smaller_words, larger_halves,
- * rounded_to_f16, and a load and a store for each of u8, u16 and f16. `i` is an element's index. */
+ * rounded_to_f16, and a load and a store for each of u8, u16, high_u16 and f16. `i` is an element's
+ * index. */
 
 /* A random fraction of 2^32 in each lane, for each thing that is rounded. */
 struct noise {
@@ -15,12 +16,12 @@ LANEWISE struct noise no_noise(void) {
     return noise;
 }
 
-LANEWISE struct noise noise_at(const struct buffers *at, int64_t i, uint32_t offset, uint32_t t) {
-    const uint32_t position = (uint32_t)(at->noise_position + (uint64_t)i) + offset;
+LANEWISE struct noise noise_at(const struct buffers *at, int64_t i, const struct rule *rule) {
+    const uint32_t position = (uint32_t)(at->noise_position + (uint64_t)i) + rule->noise_offset;
     const words spread = lane_indices() * PHASE_SPREAD + position * PHASE_SPREAD;
     const words phase = (spread ^ spread >> 15) * PHASE_MIX;
-    const struct noise noise = {phase + t * WEIGHT_TURN, phase + t * MOMENT1_TURN,
-                                phase + t * MOMENT2_TURN};
+    const struct noise noise = {phase + rule->weight_turns, phase + rule->moment1_turns,
+                                phase + rule->moment2_turns};
     return noise;
 }
 
@@ -52,7 +53,7 @@ LANEWISE words nearest_bf16(reals x) {
 
 LANEWISE reals load_as(int dtype, const char *buffer, int64_t i) {
     if (dtype == OPTIM_BF16)
-        return from_bits(load_u16(buffer, i) << 16);
+        return from_bits(load_high_u16(buffer, i));
     return dtype == OPTIM_F16 ? load_f16(buffer, i) : load_reals(buffer, i);
 }
 
@@ -63,6 +64,13 @@ LANEWISE void store_as(int dtype, char *buffer, int64_t i, reals x) {
         store_f16(buffer, i, x);
     else
         store_reals(buffer, i, x);
+}
+
+LANEWISE void store_zeros(int dtype, char *buffer, int64_t i) {
+    if (dtype_bytes(dtype) == 2)
+        store_u16(buffer, i, splat_word(0));
+    else
+        store_reals(buffer, i, splat(0));
 }
 
 /* A master that no longer rounds to its weight is stale: the caller has overwritten the weight. */
@@ -93,14 +101,14 @@ LANEWISE reals load_weights(const struct buffers *at, int64_t i, struct layout l
 LANEWISE void store_weights(const struct buffers *at, int64_t i, struct layout layout, reals x,
                             const struct noise *noise) {
     if (layout.master == OPTIM_MASTER_STOCHASTIC) {
-        store_u16(at->of[WEIGHTS], i, dithered(roundable_bits(x), noise->weights, 16) >> 16);
+        store_high_u16(at->of[WEIGHTS], i, dithered(roundable_bits(x), noise->weights, 16));
     } else if (layout.master == OPTIM_MASTER_SPLIT16) {
         const words bits = roundable_bits(x);
-        store_u16(at->of[WEIGHTS], i, (bits + 0x8000U) >> 16);
+        store_high_u16(at->of[WEIGHTS], i, bits + 0x8000U);
         store_u16(at->of[MASTER], i, bits & 0xffffU);
     } else if (layout.master == OPTIM_MASTER_SPLIT8) {
         const words bits = dithered(roundable_bits(x), noise->weights, 8);
-        store_u16(at->of[WEIGHTS], i, (bits + 0x8000U) >> 16);
+        store_high_u16(at->of[WEIGHTS], i, bits + 0x8000U);
         store_u8(at->of[MASTER], i, bits >> 8 & 0xffU);
     } else {
         store_as(layout.weights, at->of[WEIGHTS], i, x);
@@ -120,14 +128,14 @@ enum { LEVEL_SHIFT = 20 };
 /* The 8-bit moments of some lanes, until their block's base is known. */
 struct levels {
     words both; /* of |m| in the low half, and of v in the high */
-    words sign; /* of m, as it stands in a code */
+    words sign; /* of m, in bit 7 */
 };
 
 LANEWISE reals load_code(const struct buffers *at, int moment, int64_t i) {
     const uint32_t base = ((const uint8_t *)at->of[bases_of(moment)])[(uint64_t)i / BLOCK_ELEMENTS];
     const words code = load_u8(at->of[moment], i);
     const words size = moment == MOMENT1 ? code & 0x7fU : code;
-    const words sign = (code ^ size) << 24;
+    const words sign = moment == MOMENT1 ? code << 24 & 0x80000000U : splat_word(0);
     return choose(size == 0U, splat(0), from_bits(((size << LEVEL_SHIFT) + (base << 23)) | sign));
 }
 
@@ -149,10 +157,10 @@ LANEWISE void store_moment(const struct buffers *at, int moment, int64_t i, stru
         store_reals(at->of[moment], i, x);
     } else if (format == OPTIM_FORMAT_BF16) {
         const words bits = moment == MOMENT1 ? roundable_bits(x) : roundable_size(x);
-        store_u16(at->of[moment], i, dithered(bits, mine, 16) >> 16);
+        store_high_u16(at->of[moment], i, dithered(bits, mine, 16));
     } else if (format == OPTIM_FORMAT_8BIT && moment == MOMENT1) {
         levels->both |= dithered(roundable_size(magnitude(x)), mine, LEVEL_SHIFT) >> LEVEL_SHIFT;
-        levels->sign = bits_of(x) >> 24 & 0x80U;
+        levels->sign = bits_of(x) >> 24;
     } else if (format == OPTIM_FORMAT_8BIT) {
         levels->both |=
             dithered(roundable_size(x), mine, LEVEL_SHIFT) >> (LEVEL_SHIFT - 16) & 0x07ff0000U;
@@ -168,7 +176,7 @@ LANEWISE void store_codes(const struct buffers *at, int64_t i, struct layout lay
     const words lowest = bases + (smaller_words(levels.both, splat_word(0x10000U)) & 0x10000U);
     const words codes = larger_halves(levels.both, lowest) - bases;
     if (layout.moment1 == OPTIM_FORMAT_8BIT)
-        store_u8(at->of[MOMENT1], i, (codes & 0x7fU) | levels.sign);
+        store_u8(at->of[MOMENT1], i, (codes & 0x7fU) | (levels.sign & 0x80U));
     if (layout.moment2 == OPTIM_FORMAT_8BIT)
         store_u8(at->of[MOMENT2], i, codes >> 16);
 

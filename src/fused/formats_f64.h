@@ -13,8 +13,8 @@ LANEWISE struct noise no_noise(void) {
     return noise;
 }
 
-LANEWISE struct noise noise_at(const struct buffers *at, int64_t i, uint32_t offset, uint32_t t) {
-    (void)at, (void)i, (void)offset, (void)t;
+LANEWISE struct noise noise_at(const struct buffers *at, int64_t i, const struct rule *rule) {
+    (void)at, (void)i, (void)rule;
     return no_noise();
 }
 
@@ -26,6 +26,10 @@ LANEWISE reals load_as(int dtype, const char *buffer, int64_t i) {
 LANEWISE void store_as(int dtype, char *buffer, int64_t i, reals x) {
     (void)dtype;
     store_reals(buffer, i, x);
+}
+
+LANEWISE void store_zeros(int dtype, char *buffer, int64_t i) {
+    store_as(dtype, buffer, i, splat(0));
 }
 
 LANEWISE reals load_weights(const struct buffers *at, int64_t i, struct layout layout) {

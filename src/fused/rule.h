@@ -5,8 +5,10 @@
 /* `struct coefficients`, with each value in every lane. */
 struct rule {
     reals grad_factor, grad_shift, coupled_decay, weight_keep;
-    reals one_minus_beta1, beta2, one_minus_beta2, eps, step_size, longest_direction;
-    uint32_t noise_offset, noise_step;
+    reals one_minus_beta1, beta2, one_minus_beta2, eps, step_size, lowest_direction,
+        highest_direction;
+    words weight_turns, moment1_turns, moment2_turns;
+    uint32_t noise_offset;
     bool shifts_grad, couples_decay, forgets_moment1, zeroes_grad;
 };
 
@@ -28,7 +30,7 @@ LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad,
 
     reals direction = divide(x.m, add(square_root(amsgrad ? x.vmax : x.v), r->eps));
     if (bounded)
-        direction = clamped(direction, r->longest_direction);
+        direction = clamped(direction, r->lowest_direction, r->highest_direction);
     x.p = sub(mul(r->weight_keep, x.p), mul(r->step_size, direction));
     return x;
 }
@@ -44,9 +46,12 @@ LANEWISE struct rule rule_from(const struct coefficients *c) {
     r.one_minus_beta2 = splat((real)c->one_minus_beta2);
     r.eps = splat((real)c->eps);
     r.step_size = splat((real)c->step_size);
-    r.longest_direction = splat((real)c->longest_direction);
+    r.lowest_direction = splat((real)-c->longest_direction);
+    r.highest_direction = splat((real)c->longest_direction);
     r.noise_offset = c->noise_offset;
-    r.noise_step = c->noise_step;
+    r.weight_turns = splat_word(c->noise_step * WEIGHT_TURN);
+    r.moment1_turns = splat_word(c->noise_step * MOMENT1_TURN);
+    r.moment2_turns = splat_word(c->noise_step * MOMENT2_TURN);
     r.shifts_grad = c->shifts_grad;
     r.couples_decay = c->couples_decay;
     r.forgets_moment1 = c->forgets_moment1;

@@ -35,8 +35,7 @@ LANEWISE struct levels update_lanes_with(reals g, const struct buffers *at, int6
 
     x = adam(x, rule, layout.amsgrad, has_compact_moments(layout));
 
-    const struct noise noise =
-        needs_noise(layout) ? noise_at(at, i, rule->noise_offset, rule->noise_step) : no_noise();
+    const struct noise noise = needs_noise(layout) ? noise_at(at, i, rule) : no_noise();
     struct levels levels = {splat_word(0), splat_word(0)};
     store_weights(at, i, layout, x.p, &noise);
     store_moment(at, MOMENT1, i, layout, x.m, &noise, &levels);
@@ -51,7 +50,7 @@ LANEWISE struct levels update_lanes(const struct buffers *at, int64_t i, struct 
     const struct levels levels =
         update_lanes_with(load_grad(at->of[GRAD], i, layout), at, i, layout, rule);
     if (rule->zeroes_grad && layout.grad != NO_GRAD)
-        store_as(layout.grad, at->of[GRAD], i, splat(0));
+        store_zeros(layout.grad, at->of[GRAD], i);
     return levels;
 }
 

@@ -94,7 +94,7 @@ struct precision {
     }
 
     LANEWISE void zero_grad(char *buffer, int64_t i, struct layout layout) {
-        store_as(layout.grad, buffer, i, 0);
+        store_zeros(layout.grad, buffer, i);
     }
 
     /* One column of the row that `entry` leads. */

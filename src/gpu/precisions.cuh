@@ -88,6 +88,14 @@ LANEWISE void store_u16(char *buffer, int64_t i, words x) {
     write_at(buffer, i, (uint16_t)x);
 }
 
+LANEWISE words load_high_u16(const char *buffer, int64_t i) {
+    return load_u16(buffer, i) << 16;
+}
+
+LANEWISE void store_high_u16(char *buffer, int64_t i, words x) {
+    store_u16(buffer, i, x >> 16);
+}
+
 LANEWISE real load_f16(const char *buffer, int64_t i) {
     return vendor::from_f16(read_at<uint16_t>(buffer, i));
 }
