@@ -14,6 +14,8 @@ enum {
     LINE_VECTORS = LINE_ELEMENTS / LANES,
     /* The hardware prefetcher stops at each page, and knows nothing of the next tensor. */
     PREFETCH_ELEMENTS = 512 / sizeof(real),
+    /* The hardware gets no hold on a run this short, so the whole of the next is prefetched. */
+    SHORT_RUN_ELEMENTS = PAGE_BYTES / sizeof(real),
     /* A single stream needs as many lines under way as the update has in all. */
     MEASURE_PREFETCH_BYTES = 4096
 };
@@ -74,8 +76,8 @@ LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t coun
 /* The last part of a run prefetches the start of the next. */
 LANEWISE void update_whole_lines(const struct run *run, int64_t count, struct layout layout,
                                  const struct rule *rule) {
-    const int64_t last_part =
-        lesser(count, (int64_t)PREFETCH_ELEMENTS * (has_compact_moments(layout) ? 4 : 1));
+    const int64_t distance = (int64_t)PREFETCH_ELEMENTS * (has_compact_moments(layout) ? 4 : 1);
+    const int64_t last_part = count <= SHORT_RUN_ELEMENTS ? count : distance;
     struct buffers at = run->buffers;
     struct buffers ahead = advanced(at, layout, last_part);
     int64_t part = count - last_part;
