@@ -81,6 +81,8 @@ wrong_checksum() {
 }
 
 check "minimal finds the minimum" prints '^x = 3.000, y = -1.000$' "$minimal"
+check "the README shows minimal as it is" \
+    equal "$(sed -n '/^...c$/,/^...$/p' README.md | sed '1d;$d')" "$(cat examples/minimal.c)"
 check "minimal reports the library's error" refuses OPTIM_ISA env OPTIM_ISA=abacus "$minimal"
 
 check "the demo learns, and ends with its accuracy" \
