@@ -7,7 +7,8 @@ RUNNER_SOURCES_builtin := tests/runner/runner.c
 RUNNER_FLAGS_criterion = $(shell pkg-config --cflags criterion 2>/dev/null)
 RUNNER_LIBS_criterion = $(shell pkg-config --libs criterion 2>/dev/null || echo -lcriterion)
 RUNNER_NEEDS_criterion := need-criterion
-TEST_FLAGS = -Itests -Isrc $(RUNNER_FLAGS_$(RUNNER)) -DTEST_DATA='"$(abspath tests/data)"'
+# The reference works in long double on purpose.
+TEST_FLAGS = -Wno-double-promotion -Itests -Isrc $(RUNNER_FLAGS_$(RUNNER)) -DTEST_DATA='"$(abspath tests/data)"'
 
 SUPPORT_SOURCES := $(filter-out tests/support/device_%,$(wildcard tests/support/*.c))
 SUITE_SOURCES := $(wildcard tests/suite/*.c) $(SUPPORT_SOURCES) $(RUNNER_SOURCES_$(RUNNER))

@@ -72,10 +72,21 @@ LANEWISE words larger_halves(words a, words b) {
     return (words)_mm256_max_epu16((__m256i)a, (__m256i)b);
 }
 
-LANEWISE words largest_halves(words x) {
-    x = larger_halves(x, (words)_mm256_permute2x128_si256((__m256i)x, (__m256i)x, 1));
-    x = larger_halves(x, (words)_mm256_shuffle_epi32((__m256i)x, 0x4e));
-    return larger_halves(x, (words)_mm256_shuffle_epi32((__m256i)x, 0xb1));
+LANEWISE words largest_halves_of_four(const words x[4]) {
+    const __m256i a = (__m256i)x[0], b = (__m256i)x[1], c = (__m256i)x[2], d = (__m256i)x[3];
+    const __m256i ab = _mm256_max_epu16(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+    const __m256i cd = _mm256_max_epu16(_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+    const __m256i all =
+        _mm256_max_epu16(_mm256_unpacklo_epi64(ab, cd), _mm256_unpackhi_epi64(ab, cd));
+    return (words)_mm256_max_epu16(all, _mm256_permute2x128_si256(all, all, 1));
+}
+
+LANEWISE void store_u8_halves(char *low, char *high, int64_t i, words x) {
+    const __m256i fours = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi64x(0x0e0a06020c080400));
+    const __m128i both =
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1));
+    _mm_storel_epi64((__m128i *)(low + i), both);
+    _mm_storel_epi64((__m128i *)(high + i), _mm_unpackhi_epi64(both, both));
 }
 
 #endif

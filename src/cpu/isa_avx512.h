@@ -77,11 +77,21 @@ LANEWISE words larger_halves(words a, words b) {
     return (words)_mm512_max_epu16((__m512i)a, (__m512i)b);
 }
 
-LANEWISE words largest_halves(words x) {
-    x = larger_halves(x, (words)_mm512_shuffle_i32x4((__m512i)x, (__m512i)x, 0x4e));
-    x = larger_halves(x, (words)_mm512_shuffle_i32x4((__m512i)x, (__m512i)x, 0xb1));
-    x = larger_halves(x, (words)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_BADC));
-    return larger_halves(x, (words)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_CDAB));
+LANEWISE words largest_halves_of_four(const words x[4]) {
+    const __m512i a = (__m512i)x[0], b = (__m512i)x[1], c = (__m512i)x[2], d = (__m512i)x[3];
+    const __m512i ab = _mm512_max_epu16(_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+    const __m512i cd = _mm512_max_epu16(_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+    __m512i all = _mm512_max_epu16(_mm512_unpacklo_epi64(ab, cd), _mm512_unpackhi_epi64(ab, cd));
+    all = _mm512_max_epu16(all, _mm512_shuffle_i32x4(all, all, 0x4e));
+    return (words)_mm512_max_epu16(all, _mm512_shuffle_i32x4(all, all, 0xb1));
+}
+
+LANEWISE void store_u8_halves(char *low, char *high, int64_t i, words x) {
+    const words in_order = {0, 4, 8, 12, 1, 5, 9, 13};
+    const __m512i fours = _mm512_shuffle_epi8((__m512i)x, _mm512_set1_epi64(0x0e0a06020c080400));
+    const __m256i both = _mm512_castsi512_si256(_mm512_permutexvar_epi32((__m512i)in_order, fours));
+    _mm_storeu_si128((__m128i *)(low + i), _mm256_castsi256_si128(both));
+    _mm_storeu_si128((__m128i *)(high + i), _mm256_extracti128_si256(both, 1));
 }
 
 #endif

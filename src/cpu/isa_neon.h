@@ -71,9 +71,15 @@ LANEWISE words larger_halves(words a, words b) {
     return (words)vmaxq_u16((uint16x8_t)a, (uint16x8_t)b);
 }
 
-LANEWISE words largest_halves(words x) {
-    x = larger_halves(x, vextq_u32(x, x, 2));
-    return larger_halves(x, vrev64q_u32(x));
+LANEWISE words largest_halves_of_four(const words x[4]) {
+    const words ab = larger_halves(vuzp1q_u32(x[0], x[1]), vuzp2q_u32(x[0], x[1]));
+    const words cd = larger_halves(vuzp1q_u32(x[2], x[3]), vuzp2q_u32(x[2], x[3]));
+    return larger_halves(vuzp1q_u32(ab, cd), vuzp2q_u32(ab, cd));
+}
+
+LANEWISE void store_u8_halves(char *low, char *high, int64_t i, words x) {
+    store_u8(low, i, x & 0xffU);
+    store_u8(high, i, x >> 16);
 }
 
 #endif

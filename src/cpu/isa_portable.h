@@ -83,12 +83,17 @@ LANEWISE words larger_halves(words a, words b) {
     return bits_of(choose((lane_mask)((halves)a > (halves)b), from_bits(a), from_bits(b)));
 }
 
-LANEWISE words largest_halves(words x) {
-    words largest = x;
+LANEWISE words largest_halves_of_four(const words x[4]) {
+    words largest = {0};
     UNROLLED
     for (int lane = 0; lane < LANES; lane++)
-        largest = larger_halves(largest, splat_word(x[lane]));
+        largest = larger_halves(largest, (words){x[0][lane], x[1][lane], x[2][lane], x[3][lane]});
     return largest;
+}
+
+LANEWISE void store_u8_halves(char *low, char *high, int64_t i, words x) {
+    store_u8(low, i, x & 0xffU);
+    store_u8(high, i, x >> 16);
 }
 
 #endif

@@ -4,7 +4,8 @@
  *     load_u8, load_u16       zero-extend; the stores are given values that fit
  *     load_high_u16           into the high half of each lane; the store drops the low half
  *     larger_halves           the larger of each pair of 16-bit halves, all of them below 2^15
- *     largest_halves          that across all lanes, in every lane
+ *     largest_halves_of_four  that across all lanes of four vectors, in lanes 0 to 3
+ *     store_u8_halves         the low halves to one buffer, and the high to another
  */
 #ifndef CPU_LANES_H
 #define CPU_LANES_H
@@ -85,10 +86,6 @@ LANEWISE words lane_indices(void) {
     for (unsigned lane = 0; lane < LANES; lane++)
         indices[lane] = lane;
     return indices;
-}
-
-LANEWISE uint32_t first_lane(words x) {
-    return x[0];
 }
 
 #endif

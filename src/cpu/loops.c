@@ -12,6 +12,7 @@ enum {
     /* In f32 this is also a block. */
     LINE_ELEMENTS = CACHE_LINE_BYTES / sizeof(real),
     LINE_VECTORS = LINE_ELEMENTS / LANES,
+    BATCH_LINES = 16,
     /* The hardware prefetcher stops at each page, and knows nothing of the next tensor. */
     PREFETCH_ELEMENTS = 512 / sizeof(real),
     /* The hardware gets no hold on a run this short, so the whole of the next is prefetched. */
@@ -20,22 +21,37 @@ enum {
     MEASURE_PREFETCH_BYTES = 4096
 };
 
-/* Stores the 8-bit moments of the block at `i`, if the layout has any. */
-LANEWISE void finish_block(const struct buffers *at, int64_t i, struct layout layout,
-                           const struct levels levels[LINE_VECTORS]) {
+/* Stores the 8-bit moments of up to BATCH_LINES blocks from element `i` on, if the layout has any.
+ * Four blocks share one search for their bases. */
+LANEWISE void finish_blocks(const struct buffers *at, int64_t i, int64_t blocks,
+                            struct layout layout, struct levels levels[][LINE_VECTORS]) {
 #if PRECISION == 32
     if (!has_blocks(layout))
         return;
-    words highest = levels[0].both;
-    UNROLLED
-    for (int k = 1; k < LINE_VECTORS; k++)
-        highest = larger_halves(highest, levels[k].both);
-    highest = largest_halves(highest);
-    UNROLLED
-    for (int64_t k = 0; k < LINE_VECTORS; k++)
-        store_codes(at, i + k * LANES, layout, levels[k], highest);
+    uint32_t bases[BATCH_LINES];
+    ROLLED
+    for (int64_t first = 0; first < blocks; first += 4) {
+        words highest[4];
+        UNROLLED
+        for (int k = 0; k < 4; k++) {
+            const struct levels *block = levels[lesser(first + k, blocks - 1)];
+            highest[k] = block[0].both;
+            UNROLLED
+            for (int vector = 1; vector < LINE_VECTORS; vector++)
+                highest[k] = larger_halves(highest[k], block[vector].both);
+        }
+        const words four = bases_for(largest_halves_of_four(highest));
+        memcpy(&bases[first], &four, 4 * sizeof *bases);
+    }
+    ROLLED
+    for (int64_t block = 0; block < blocks; block++) {
+        UNROLLED
+        for (int64_t k = 0; k < LINE_VECTORS; k++)
+            store_codes(at, i + block * LINE_ELEMENTS + k * LANES, layout, levels[block][k],
+                        bases[block]);
+    }
 #else
-    (void)at, (void)i, (void)layout, (void)levels;
+    (void)at, (void)i, (void)blocks, (void)layout, (void)levels;
 #endif
 }
 
@@ -57,7 +73,6 @@ LANEWISE void update_line(const struct buffers *at, const struct buffers *ahead,
  * long for the CPU to overlap with the next. */
 LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t count,
                            struct layout layout, const struct rule *rule) {
-    enum { BATCH_LINES = 16 };
     const int64_t lines = count / LINE_ELEMENTS;
     struct levels levels[BATCH_LINES][LINE_VECTORS];
     for (int64_t line = 0; !has_blocks(layout) && line < lines; line++)
@@ -67,9 +82,7 @@ LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t coun
         ROLLED
         for (int64_t k = 0; k < batch; k++)
             update_line(&at, &ahead, (first + k) * LINE_ELEMENTS, layout, rule, levels[k]);
-        ROLLED
-        for (int64_t k = 0; k < batch; k++)
-            finish_block(&at, (first + k) * LINE_ELEMENTS, layout, levels[k]);
+        finish_blocks(&at, first * LINE_ELEMENTS, batch, layout, levels);
     }
 }
 
@@ -264,7 +277,7 @@ static void encode(const struct buffers *at, int buffer, int64_t count, struct l
             else
                 store_moment(at, buffer, i + k * LANES, layout, x, &noise, &levels[k]);
         }
-        finish_block(at, i, layout, levels);
+        finish_blocks(at, i, 1, layout, &levels);
     }
 }
 

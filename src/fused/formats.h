@@ -1,9 +1,9 @@
 /* Each number format as a load and a store around the rule in f32. docs/formats.md defines them.
  *
  * Included after fused/rule.h, so it has no guard. The target also defines
- * lane_indices, first_lane, bits_of, from_bits, unless_nan, smaller_words, larger_halves,
- * rounded_to_f16, and a load and a store for each of u8, u16, high_u16 and f16. `i` is an element's
- * index. */
+ * lane_indices, bits_of, from_bits, unless_nan, smaller_words, larger_halves,
+ * rounded_to_f16, and a load and a store for each of u8, u16, high_u16 and f16, and
+ * store_u8_halves. `i` is an element's index. */
 
 /* A random fraction of 2^32 in each lane, for each thing that is rounded. */
 struct noise {
@@ -83,7 +83,7 @@ LANEWISE reals with_master(reals weights, reals master, int dtype) {
 /* `remainder` is a signed 16-bit number. One left from before the caller overwrote the weight is
  * within half a step of it, unless it makes a NaN of a zero or an infinity. */
 LANEWISE reals with_remainder(reals weights, words remainder) {
-    const reals joined = from_bits(bits_of(weights) + (remainder ^ 0x8000U) - 0x8000U);
+    const reals joined = from_bits((bits_of(weights) | (remainder ^ 0x8000U)) - 0x8000U);
     return unless_nan(joined, weights);
 }
 
@@ -167,24 +167,29 @@ LANEWISE void store_moment(const struct buffers *at, int moment, int64_t i, stru
     }
 }
 
-/* `highest` is the larger_halves of the whole block's levels. Below the base, m becomes zero, and a
- * v that is not zero takes the lowest code: both can only shorten a step. */
-LANEWISE void store_codes(const struct buffers *at, int64_t i, struct layout layout,
-                          struct levels levels, words highest) {
+/* The levels of a block's two bases, from the larger_halves of all its levels. */
+LANEWISE words bases_for(words highest) {
     const words reach = splat_word(31U * 8 << 16 | 15U * 8);
-    const words bases = larger_halves(highest & 0x07f807f8U, reach) - reach;
-    const words lowest = bases + (smaller_words(levels.both, splat_word(0x10000U)) & 0x10000U);
-    const words codes = larger_halves(levels.both, lowest) - bases;
-    if (layout.moment1 == OPTIM_FORMAT_8BIT)
-        store_u8(at->of[MOMENT1], i, (codes & 0x7fU) | (levels.sign & 0x80U));
-    if (layout.moment2 == OPTIM_FORMAT_8BIT)
+    return larger_halves(highest & 0x07f807f8U, reach) - reach;
+}
+
+/* Below the base, m becomes zero, and a v that is not zero takes the lowest code: both can only
+ * shorten a step. */
+LANEWISE void store_codes(const struct buffers *at, int64_t i, struct layout layout,
+                          struct levels levels, uint32_t bases) {
+    const words lowest = (smaller_words(levels.both, splat_word(0x10000U)) & 0x10000U) + bases;
+    const words codes = (larger_halves(levels.both, lowest) - bases) | (levels.sign & 0x80U);
+    if (layout.moment1 == OPTIM_FORMAT_8BIT && layout.moment2 == OPTIM_FORMAT_8BIT)
+        store_u8_halves(at->of[MOMENT1], at->of[MOMENT2], i, codes);
+    else if (layout.moment1 == OPTIM_FORMAT_8BIT)
+        store_u8(at->of[MOMENT1], i, codes);
+    else
         store_u8(at->of[MOMENT2], i, codes >> 16);
 
     if ((uint64_t)i % BLOCK_ELEMENTS != 0)
         return;
-    const uint32_t octaves = first_lane(bases) >> 3;
     if (layout.moment1 == OPTIM_FORMAT_8BIT)
-        ((uint8_t *)at->of[MOMENT1_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)octaves;
+        ((uint8_t *)at->of[MOMENT1_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)(bases >> 3);
     if (layout.moment2 == OPTIM_FORMAT_8BIT)
-        ((uint8_t *)at->of[MOMENT2_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)(octaves >> 16);
+        ((uint8_t *)at->of[MOMENT2_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)(bases >> 19);
 }

@@ -57,7 +57,7 @@ LANEWISE void finish_block(const struct buffers *at, int64_t i, bool inside, str
         return;
     const words highest = largest_halves(levels.both, BLOCK_ELEMENTS);
     if (inside)
-        store_codes(at, i, layout, levels, highest);
+        store_codes(at, i, layout, levels, bases_for(highest));
 #else
     (void)at, (void)i, (void)inside, (void)layout, (void)levels;
 #endif

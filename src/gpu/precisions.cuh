@@ -47,10 +47,6 @@ LANEWISE words lane_indices() {
     return 0;
 }
 
-LANEWISE uint32_t first_lane(words x) {
-    return x;
-}
-
 LANEWISE real unless_nan(real x, real otherwise) {
     return isnan(x) ? otherwise : x;
 }
@@ -78,6 +74,11 @@ LANEWISE words load_u8(const char *buffer, int64_t i) {
 
 LANEWISE void store_u8(char *buffer, int64_t i, words x) {
     write_at(buffer, i, (uint8_t)x);
+}
+
+LANEWISE void store_u8_halves(char *low, char *high, int64_t i, words x) {
+    store_u8(low, i, x);
+    store_u8(high, i, x >> 16);
 }
 
 LANEWISE words load_u16(const char *buffer, int64_t i) {

@@ -67,7 +67,7 @@ LANEWISE void update_pack(const struct buffers *held, struct layout layout, cons
     highest = f32::largest_halves(highest, BLOCK_ELEMENTS / PACK);
     UNROLLED
     for (int i = 0; i < PACK; i++)
-        f32::store_codes(held, i, layout, levels[i], highest);
+        f32::store_codes(held, i, layout, levels[i], f32::bases_for(highest));
 }
 
 /* The fast way, for aligned buffers and a constant layout that is not f64. Returns how many

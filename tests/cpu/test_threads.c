@@ -172,6 +172,9 @@ static uint64_t step_in_mode(int rounding, bool flush) {
 }
 
 Test(threads, the_callers_floating_point_mode_is_kept_and_changes_nothing) {
+    /* LLVM's OpenMP raises the inexact flag while it starts. */
+    const optim_tensor warm_up = TENSOR(LARGE);
+    step_on_new_context(&warm_up);
     const uint64_t wanted = step_in_mode(FE_TONEAREST, false);
     EXPECT(step_in_mode(FE_UPWARD, false) == wanted);
     EXPECT(step_in_mode(FE_TOWARDZERO, true) == wanted);
