@@ -62,10 +62,14 @@ $(BUILD)/print-digests: $(call objects,$(DIGEST_SOURCES)) $(BUILD)/liboptim.so
 $(BUILD)/digests.txt: $(BUILD)/print-digests
 	$(Q)$< > $@
 
+# Every second digest is of extreme values, some of them right on the flushing boundary.
+PICK_DIGESTS = grep -Ex '[0-9a-f]{16}' $(if $(ORDINARY_ONLY),| sed -n 'p;n')
+
 .PHONY: test-same-bits
 test-same-bits: $(BUILD)/print-digests
-	$(EMULATOR) $< | grep -Ex '[0-9a-f]{16}' > $(BUILD)/digests.found
-	grep -Ex '[0-9a-f]{16}' $(DIGESTS) | cmp - $(BUILD)/digests.found
+	$(EMULATOR) $< | $(PICK_DIGESTS) > $(BUILD)/digests.found
+	test -s $(BUILD)/digests.found
+	cat $(DIGESTS) | $(PICK_DIGESTS) | cmp - $(BUILD)/digests.found
 
 variant = $(MAKE) BUILD=$(BUILD)/$(1) DIGESTS=$(BUILD)/digests.txt CUDA=0 test-unit test-same-bits
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -95,5 +99,5 @@ test-qemu: | need-qemu need-aarch64 ## run the tests on emulated NEON, AVX2 and 
 	+$(call variant,aarch64) RUNNER=builtin CC=aarch64-linux-gnu-gcc TEST_ARGS="$(NOT_IN_QEMU)" \
 	    EMULATOR='qemu-aarch64 -L /usr/aarch64-linux-gnu'
 	+for cpu in Nehalem max; do \
-	    $(call variant,x86) RUNNER=builtin TEST_ARGS="$(NOT_IN_QEMU) '!boundary/*'" \
+	    $(call variant,x86) RUNNER=builtin ORDINARY_ONLY=1 TEST_ARGS="$(NOT_IN_QEMU) '!boundary/*'" \
 	    EMULATOR="qemu-x86_64 -cpu $$cpu" || exit; done

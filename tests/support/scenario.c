@@ -131,10 +131,9 @@ uint64_t run_scenario(struct scenario scenario) {
         tensors[i] = random_tensor(&scenario, configs, i, values);
         tensors[i].lr_scale = i % 3 ? NULL : &half;
     }
-    /* A NaN would make a clip of NaN, and hide everything else. A scale of 3 would put
-     * products right on the flushing boundary, which qemu's x86 gets wrong. */
+    /* A NaN would make a clip of NaN, and hide everything else. */
     const optim_step_options fused = {
-        OPTIM_STEP_OPTIONS_INIT, .loss_scale = make_copy(&(float){3.3F}, sizeof(float)),
+        OPTIM_STEP_OPTIONS_INIT, .loss_scale = make_copy(&(float){3}, sizeof(float)),
         .max_grad_norm = scenario.values == EXTREME ? (double)INFINITY : 5, .zero_grad = true};
 
     struct trial trial = begin_trial(scenario.route, configs, GROUPS, tensors, TENSORS);

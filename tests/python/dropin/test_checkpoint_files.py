@@ -10,7 +10,7 @@ import torch
 from safetensors import deserialize, safe_open
 from safetensors.torch import load_file
 
-FOLDER = Path(__file__).parents[1] / "data" / "checkpoints"
+FOLDER = Path(__file__).parents[2] / "data" / "checkpoints"
 GRADIENT = torch.tensor([(-1) ** i * (i % 13 + 1) / 8 for i in range(32)]).reshape(16, 2)
 
 raw_entries: Callable[[bytes], list[tuple[str, dict[str, Any]]]] = deserialize
