@@ -41,5 +41,5 @@ lint-python: $(LINT_VENV)/ready
 	$(LINT_VENV)/bin/mypy
 
 .PHONY: compile_commands.json
-compile_commands.json: ## write the compilation database for editors
+compile_commands.json: | need-bear ## write the compilation database for editors
 	bear --output $@ -- $(MAKE) --always-make all $(BUILD)/test-cpu

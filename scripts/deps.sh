@@ -22,6 +22,7 @@ look_up() {
     fortunes)      probe='test -f /usr/share/games/fortunes/cookie' packages='fortunes' ;;
     pkg-config)    probe='has pkg-config'              packages='pkg-config' ;;
     cmake)         probe='has cmake'                   packages='cmake' ;;
+    bear)          probe='has bear'                    packages='bear' ;;
     lint)          probe='has clang-format clang-tidy shellcheck'
                    packages='clang-format clang-tidy shellcheck' ;;
     qemu)          probe='has qemu-aarch64 qemu-x86_64' packages='qemu-user' ;;
