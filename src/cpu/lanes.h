@@ -29,7 +29,7 @@ typedef real_bits lane_mask __attribute__((vector_size(VECTOR_BYTES)));
 
 enum { IS_F64 = PRECISION == 64, LANES = VECTOR_BYTES / sizeof(real) };
 
-#define HARDWARE_FLUSH CPU_FLUSH
+static const enum flush HARDWARE_FLUSH = CPU_FLUSH;
 
 LANEWISE reals splat(real x) {
     return x - (reals){0}; /* a sum would lose the sign of -0 */
