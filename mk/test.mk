@@ -93,11 +93,11 @@ test-wide: ## run the tests with 16 portable lanes and flushing in software
 	    CPPFLAGS='-DPORTABLE_VECTOR_BYTES=64 -DSOFTWARE_FLUSH -Wno-psabi'
 
 # qemu-user cannot start threads after a fork, and its x86 flushes before rounding, unlike hardware.
+# Its AVX2 is of no use: it flushes f16 subnormals, which hardware does not.
 # The tracking tests would take minutes, and the digests already show that the bits are the same.
 NOT_IN_QEMU := '!fork/*' '!tracking/*'
-test-qemu: | need-qemu need-aarch64 ## run the tests on emulated NEON, AVX2 and pre-AVX CPUs
+test-qemu: | need-qemu need-aarch64 ## run the tests on emulated NEON and pre-AVX CPUs
 	+$(call variant,aarch64) RUNNER=builtin CC=aarch64-linux-gnu-gcc TEST_ARGS="$(NOT_IN_QEMU)" \
 	    EMULATOR='qemu-aarch64 -L /usr/aarch64-linux-gnu'
-	+for cpu in Nehalem max; do \
-	    $(call variant,x86) RUNNER=builtin ORDINARY_ONLY=1 TEST_ARGS="$(NOT_IN_QEMU) '!boundary/*'" \
-	    EMULATOR="qemu-x86_64 -cpu $$cpu" || exit; done
+	+$(call variant,x86) RUNNER=builtin ORDINARY_ONLY=1 TEST_ARGS="$(NOT_IN_QEMU) '!boundary/*'" \
+	    EMULATOR='qemu-x86_64 -cpu Nehalem'
