@@ -56,6 +56,17 @@ static inline struct control *control_of(const struct engine *engine) {
     return (struct control *)engine->control.memory;
 }
 
+/* Sums of gradients, each `width` elements long, over a divisor. Sum j takes grads[starts[j]] to
+ * grads[starts[j + 1] - 1] in order, and has at least one. */
+struct averages {
+    char *values; /* the results, end to end: doubles for f64 gradients, and otherwise floats */
+    const char *const *grads;
+    const int64_t *starts;
+    int64_t count, width;
+    int32_t dtype;
+    int32_t divisor;
+};
+
 /* Of groups or of slots. */
 struct range {
     int32_t first, end;
@@ -95,8 +106,10 @@ struct backend {
     optim_status (*apply)(struct engine *engine, const struct work_list *work,
                           const optim_measurement *measurement);
     optim_status (*finish)(struct engine *engine, const struct scaling_policy *policy);
-    /* NULL if the backend has no such thing. */
+
+    /* These are NULL if the backend has no such thing. Sharding needs the second. */
     optim_status (*apply_linear)(struct engine *engine, int32_t slot, const optim_linear *linear);
+    void (*average)(const struct device *device, const struct averages *averages);
 };
 
 extern const struct backend cpu_backend;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cpu/apply.h"
+#include "cpu/average.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
 #include "cpu/linear.h"
@@ -103,4 +104,5 @@ const struct backend cpu_backend = {
     .apply = cpu_apply,
     .finish = cpu_finish,
     .apply_linear = cpu_apply_linear,
+    .average = cpu_average,
 };

@@ -37,6 +37,9 @@ struct loops {
                     struct lane_sums *sums);
     /* Adds a gradient to padded values. */
     void (*add_grad)(char *values, const char *grad, int64_t count, struct layout layout);
+    /* Elements [first, end) of the sum of gradients, taken in order, over a divisor. */
+    void (*average)(char *values, const char *const *grads, int64_t grad_count, int64_t first,
+                    int64_t end, int dtype, double divisor);
     /* Between padded values and a moment or the master, in padded buffers that start a block. */
     void (*decode)(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                    char *values);
