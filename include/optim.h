@@ -3,6 +3,7 @@
  * Part 1 is the optimizer, which owns its state: use it from a training loop.
  * Part 2 is the context, which says where and how the work runs.
  * Part 3 is the kernels, which own nothing: use them from a framework.
+ * Part 4 shards an optimizer across processes. With MPI, start from optim_mpi.h.
  *
  * Rules for every call:
  *  - A call that can fail returns a status. After a failure nothing has changed, and
@@ -38,20 +39,21 @@ extern "C" {
 
 typedef enum optim_status {
     OPTIM_OK = 0,
-    OPTIM_ERROR_INVALID = 1,       /* an argument or a field has a value that is not allowed */
-    OPTIM_ERROR_OVERLAP = 2,       /* a buffer that a step writes overlaps another buffer */
-    OPTIM_ERROR_NOT_FOUND = 3,     /* no such tensor, group or buffer */
-    OPTIM_ERROR_OUT_OF_MEMORY = 4, /* an allocation failed */
-    OPTIM_ERROR_UNSUPPORTED = 5,   /* valid, but not on this machine or in this combination */
-    OPTIM_ERROR_NOT_BUILT = 6,     /* the library was built without that backend */
-    OPTIM_ERROR_NO_DRIVER = 7,     /* there is no GPU driver, or it is too old */
-    OPTIM_ERROR_NO_DEVICE = 8,     /* there is no such GPU */
-    OPTIM_ERROR_DEVICE = 9,        /* the GPU's runtime failed; the call may be partly done */
-    OPTIM_ERROR_IN_GRAPH = 10,     /* not allowed during capture, or while a graph holds a step */
-    OPTIM_ERROR_IO = 11,           /* a checkpoint could not be read or written */
-    OPTIM_ERROR_BAD_FILE = 12,     /* a checkpoint is truncated, damaged or not safetensors */
-    OPTIM_ERROR_MISMATCH = 13,     /* a checkpoint is sound, but does not fit the optimizer */
-    OPTIM_ERROR_PARTLY_LOADED = 14 /* a load broke off; no step or save until one succeeds */
+    OPTIM_ERROR_INVALID = 1,        /* an argument or a field has a value that is not allowed */
+    OPTIM_ERROR_OVERLAP = 2,        /* a buffer that a step writes overlaps another buffer */
+    OPTIM_ERROR_NOT_FOUND = 3,      /* no such tensor, group or buffer */
+    OPTIM_ERROR_OUT_OF_MEMORY = 4,  /* an allocation failed */
+    OPTIM_ERROR_UNSUPPORTED = 5,    /* valid, but not on this machine or in this combination */
+    OPTIM_ERROR_NOT_BUILT = 6,      /* the library was built without that backend */
+    OPTIM_ERROR_NO_DRIVER = 7,      /* there is no GPU driver, or it is too old */
+    OPTIM_ERROR_NO_DEVICE = 8,      /* there is no such GPU */
+    OPTIM_ERROR_DEVICE = 9,         /* the GPU's runtime failed; the call may be partly done */
+    OPTIM_ERROR_IN_GRAPH = 10,      /* not allowed during capture, or while a graph holds a step */
+    OPTIM_ERROR_IO = 11,            /* a checkpoint could not be read or written */
+    OPTIM_ERROR_BAD_FILE = 12,      /* a checkpoint is truncated, damaged or not safetensors */
+    OPTIM_ERROR_MISMATCH = 13,      /* a sound checkpoint does not fit, or ranks disagree */
+    OPTIM_ERROR_PARTLY_LOADED = 14, /* a load broke off; no step or save until one succeeds */
+    OPTIM_ERROR_TRANSPORT = 15      /* ranks cannot reach each other; the call may be partly done */
 } optim_status;
 
 /* The cause of this thread's latest failure, with the tensor, the field and the value. Never NULL.
@@ -339,7 +341,8 @@ typedef struct optim_memory {
     int64_t moment2_max;
     int64_t master;
     int64_t row_steps;
-    int64_t overhead; /* step counts, names, tables, scratch and padding */
+    int64_t grad_shard; /* a rank's part of the averaged gradient, kept for clipping or checking */
+    int64_t overhead;   /* step counts, names, tables, scratch and padding */
 } optim_memory;
 
 #define OPTIM_MEMORY_INIT .size = sizeof(optim_memory)
@@ -675,6 +678,85 @@ OPTIM_API optim_status optim_adam_fused(optim_context *context, const optim_conf
 OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_config *configs,
                                          int32_t config_count, const optim_tensor *tensors,
                                          int64_t tensor_count, optim_optimizer **plan);
+
+/* ---- Part 4: sharding ----------------------------------------------------------------------- */
+
+/* A sharded optimizer runs on several processes, its ranks. Each adds all tensors whole, with its
+ * own gradients, and keeps the state of one shard of each. A step averages the gradients, updates
+ * the shards, and leaves the same weights on every rank.
+ *
+ * These calls are joint: optim_prepare, optim_step, optim_measure, optim_apply, optim_save,
+ * optim_load and optim_destroy. All ranks make them in the same order, and get the same status. The
+ * first after an optim_add copies that tensor's weights from rank 0 to the others. Other calls act
+ * on one rank, and a joint call fails if they have left the ranks with different tensors or
+ * settings. Only rank 0 opens a checkpoint, which is the same file as without sharding. */
+
+/* Exchanges that can be under way at once. */
+#define OPTIM_LANES 16
+
+/* In the device's memory. With 0 bytes there is no message. It has no size, and is final. */
+typedef struct optim_message {
+    void *memory;
+    size_t bytes;
+} optim_message;
+
+/* How ranks reach each other. A function returns NULL, or a text that says why it failed and lasts
+ * until the next call. All are called on the thread that uses the optimizer. */
+typedef struct optim_collectives {
+    size_t size;
+    void *user; /* for `open` alone */
+
+    /* Makes a link that no other traffic uses. It fails on all ranks or on none. */
+    const char *(*open)(void *user, void **link, int32_t *rank, int32_t *rank_count);
+
+    /* Replaces each value, in host memory, with its maximum over all ranks, and waits for that. */
+    const char *(*maximum)(void *link, int64_t *values, int32_t count);
+
+    /* Starts to send sends[r] to rank r and to receive receives[r] from it, after the work on
+     * `stream`. Only ranks with a message take part, and none has one for itself. Between two
+     * ranks, the messages of a lane arrive in order. The arrays go away after the call. */
+    const char *(*start)(void *link, int32_t lane, const optim_message *sends,
+                         const optim_message *receives, void *stream);
+
+    /* Makes `stream` wait for the lane's exchange; on the CPU, the caller. Other lanes must make
+     * progress meanwhile. It comes once after each `start`, before the lane is used again. */
+    const char *(*wait)(void *link, int32_t lane, void *stream);
+
+    /* After a failure it is called at once, and must stop any exchange that is under way. */
+    void (*close)(void *link);
+} optim_collectives;
+
+#define OPTIM_COLLECTIVES_INIT .size = sizeof(optim_collectives)
+
+/* For speed and memory. Results do not depend on these, but for the rounding of the norm. */
+typedef struct optim_shard_options {
+    size_t size;
+    int64_t bucket_bytes;      /* of gradient, for all ranks together; 0 lets the library choose */
+    int32_t buckets_in_flight; /* at most OPTIM_LANES; 1 overlaps nothing; 0 as above */
+} optim_shard_options;
+
+#define OPTIM_SHARD_OPTIONS_INIT .size = sizeof(optim_shard_options)
+
+/* optim_create, as a joint call. `options` may be NULL. A GPU context is refused, and later so are
+ * state in your own buffers, writing OPTIM_MASTER, and optim_apply_linear. */
+OPTIM_API optim_status optim_create_sharded(const optim_collectives *collectives,
+                                            const optim_shard_options *options,
+                                            optim_context *context, const optim_config *config,
+                                            optim_optimizer **optimizer);
+
+/* The elements of a tensor whose state this rank keeps: all of them, without sharding. They are the
+ * ones that optim_read_state and optim_write_state reach, by their indices in the whole tensor, and
+ * that the state pointers of optim_get_tensor cover. */
+typedef struct optim_shard {
+    size_t size;
+    int64_t first;
+    int64_t count; /* may be 0 */
+} optim_shard;
+
+#define OPTIM_SHARD_INIT .size = sizeof(optim_shard)
+
+OPTIM_API optim_status optim_get_shard(const optim_optimizer *optimizer, int64_t id,
+                                       optim_shard *shard);
 
 #ifdef __cplusplus
 }

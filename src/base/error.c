@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MESSAGE_BYTES = 768 };
-
 static _Thread_local char message[MESSAGE_BYTES];
 
 void set_error(const char *format, ...) {
@@ -72,6 +70,8 @@ const char *optim_status_name(optim_status status) {
         return "OPTIM_ERROR_MISMATCH";
     case OPTIM_ERROR_PARTLY_LOADED:
         return "OPTIM_ERROR_PARTLY_LOADED";
+    case OPTIM_ERROR_TRANSPORT:
+        return "OPTIM_ERROR_TRANSPORT";
     }
     return "unknown status";
 }

@@ -8,6 +8,8 @@
 extern "C" {
 #endif
 
+enum { MESSAGE_BYTES = 768 };
+
 /* Sets the text of optim_last_error(). */
 __attribute__((cold, format(printf, 1, 2))) void set_error(const char *format, ...);
 

@@ -1,5 +1,4 @@
-/* The CRC-32 of zlib. Those of a buffer's pieces can be combined, so shards can each make their
- * own. */
+/* The CRC-32 of zlib. */
 #ifndef CHECKPOINT_CRC32_H
 #define CHECKPOINT_CRC32_H
 

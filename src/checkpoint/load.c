@@ -1,5 +1,6 @@
 /* optim_load: check everything, allocate what is lacking, and only then write. */
 #include "checkpoint/place.h"
+#include "checkpoint/relay.h"
 #include "checkpoint/restore.h"
 #include "core/context.h"
 #include "core/optimizer.h"
@@ -53,14 +54,17 @@ static optim_status match_scaling(struct loader *loader) {
 static optim_status check_everything(struct loader *loader) {
     struct plan *plan = loader->plan;
     struct heap *heap = &plan->engine.heap;
-    TRY(open_source(&loader->source, heap, loader->options->path, loader->options->io));
+    const bool relayed = plan->team.rank != 0;
+    TRY(relayed ? open_source(&loader->source, heap, NULL, &loader->relay)
+                : open_source(&loader->source, heap, loader->options->path, loader->options->io));
     TRY(plan_allow_tuning(plan, "load"));
     /* Buffers that overlap must come out before they are written. */
     TRY(plan_update_tables(plan));
     TRY(heap_allocate(heap, ON_HOST, CHUNK_BYTES, &loader->chunk));
     TRY(heap_allocate(heap, ON_HOST, (size_t)plan->engine.slot_count * sizeof(struct match),
                       &loader->matches));
-    TRY(verify_data(&loader->source, loader->chunk.memory));
+    if (!relayed)
+        TRY(verify_data(&loader->source, loader->chunk.memory));
     TRY(match_groups(loader));
     struct match *matches = loader->matches.memory;
     for (int32_t id = 0; id < plan->engine.slot_count; id++)
@@ -87,6 +91,7 @@ static optim_status give_lacking_state(const struct loader *loader) {
     optim_status status = OPTIM_OK;
     for (int32_t id = 0; status == OPTIM_OK && id < plan->engine.slot_count; id++)
         status = blame(give_state(plan, id, &matches[id]), id, plan->records[id].name);
+    status = agree(plan, status);
     for (int32_t id = 0; id < plan->engine.slot_count; id++) {
         if (matches[id].got_state && status != OPTIM_OK)
             take_state_back(&plan->engine.heap, &plan->engine.slots[id], &plan->records[id]);
@@ -95,22 +100,22 @@ static optim_status give_lacking_state(const struct loader *loader) {
     return status;
 }
 
-static optim_status write_everything(optim_optimizer *optimizer, const struct loader *loader) {
+static optim_status write_everything(struct loader *loader) {
     struct plan *plan = loader->plan;
     struct engine *engine = &plan->engine;
     const struct match *matches = loader->matches.memory;
     const optim_config *configs = loader->configs.memory;
     for (int32_t id = 0; id < engine->slot_count; id++)
         if (!plan->records[id].removed)
-            TRY(restore_tensor(loader, &engine->slots[id], &matches[id]));
+            TRY(restore_tensor(loader, id, &matches[id]));
 
     for (int32_t id = 0; id < engine->slot_count; id++) {
         const struct tensor_settings *settings = &matches[id].settings;
         plan->records[id].frozen = settings->frozen;
         plan->records[id].noise_key = settings->noise_key;
         engine->slots[id].lr_scale = settings->lr_scale;
-        engine->slots[id].buffers.noise_position =
-            noise_position_of(settings->noise_key, settings->first_element);
+        engine->slots[id].buffers.noise_position = noise_position_of(
+            settings->noise_key, settings->first_element + plan->records[id].whole.first_kept);
     }
     for (int32_t group = 0; group < engine->config_count; group++)
         engine->configs[group] = configs[group];
@@ -118,7 +123,8 @@ static optim_status write_everything(optim_optimizer *optimizer, const struct lo
     plan->awaits_finish = false;
     TRY(plan_publish(plan, (struct range){0, engine->config_count},
                      (struct range){0, engine->slot_count}));
-    return loader->scaling.size ? optim_set_loss_scaling(optimizer, &loader->scaling) : OPTIM_OK;
+    return loader->scaling.size ? optim_set_loss_scaling(loader->optimizer, &loader->scaling)
+                                : OPTIM_OK;
 }
 
 static void hand_over_metadata(const struct header *header, const optim_load_options *options) {
@@ -128,11 +134,17 @@ static void hand_over_metadata(const struct header *header, const optim_load_opt
                                  header->notes[i].value);
 }
 
-static optim_status load(optim_optimizer *optimizer, struct loader *loader) {
-    TRY(check_everything(loader));
+static optim_status write_on_all_ranks(struct loader *loader) {
+    TRY(share_weights(loader->plan, NEW_WEIGHTS));
+    TRY(read_in_turns(loader, write_everything));
+    return share_weights(loader->plan, OWN_SHARDS);
+}
+
+static optim_status load(struct loader *loader) {
+    TRY(read_in_turns(loader, check_everything));
     TRY(give_lacking_state(loader));
-    optimizer->plan.partly_loaded = write_everything(optimizer, loader) != OPTIM_OK;
-    if (optimizer->plan.partly_loaded) {
+    loader->plan->partly_loaded = write_on_all_ranks(loader) != OPTIM_OK;
+    if (loader->plan->partly_loaded) {
         set_error_subject("only partly loaded");
         return OPTIM_ERROR_PARTLY_LOADED;
     }
@@ -140,12 +152,25 @@ static optim_status load(optim_optimizer *optimizer, struct loader *loader) {
     return OPTIM_OK;
 }
 
+static optim_status check_options(const optim_load_options *options, struct call *call) {
+    TRY(CHECK_STRUCT(options, optim_load_options));
+    call->arguments =
+        options->weights + 2U * options->maximum_from_moment2 + 4U * options->keep_hyperparameters;
+    return check_place(options->path, options->io);
+}
+
 optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *options) {
     REQUIRE(optimizer);
-    TRY(CHECK_STRUCT(options, optim_load_options));
-    struct heap *heap = &optimizer->plan.engine.heap;
-    struct loader loader = {.plan = &optimizer->plan, .options = options};
-    const optim_status status = load(optimizer, &loader);
+    struct plan *plan = &optimizer->plan;
+    struct call call = {.kind = LOADING, .id_count = OPTIM_ALL_TENSORS};
+    TRY(meet(plan, &call, check_options(options, &call)));
+
+    struct heap *heap = &plan->engine.heap;
+    struct loader loader = {.optimizer = optimizer,
+                            .plan = plan,
+                            .options = options,
+                            .source = {.heap = heap, .file = -1}};
+    const optim_status status = load(&loader);
     close_source(&loader.source);
     heap_release(heap, ON_HOST, &loader.chunk);
     heap_release(heap, ON_HOST, &loader.configs);

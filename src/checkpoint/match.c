@@ -5,6 +5,7 @@
 #include "checkpoint/decode.h"
 #include "core/check.h"
 #include "core/formats.h"
+#include "core/shards.h"
 
 struct matcher {
     const struct loader *loader;
@@ -140,9 +141,10 @@ static optim_status take_state(const struct matcher *matcher) {
 optim_status match_tensor(const struct loader *loader, int32_t id, struct match *match) {
     const struct plan *plan = loader->plan;
     const optim_config *configs = loader->configs.memory;
+    const struct slot whole = whole_slot(plan, id);
     struct digits digits;
     struct matcher matcher = {.loader = loader,
-                              .slot = &plan->engine.slots[id],
+                              .slot = &whole,
                               .record = &plan->records[id],
                               .key = key_of(plan, id, &digits),
                               .match = match};

@@ -14,9 +14,11 @@ struct match {
 };
 
 struct loader {
+    optim_optimizer *optimizer;
     struct plan *plan;
     const optim_load_options *options;
     struct source source;
+    optim_io relay;             /* through which ranks other than 0 read */
     struct block chunk;         /* CHUNK_BYTES */
     struct block configs;       /* what each group will have */
     struct block matches;       /* by id */

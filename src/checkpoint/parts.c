@@ -38,11 +38,21 @@ int64_t part_count(const struct slot *slot, int kind) {
     return kind == ROW_STEPS ? row_count_of(slot) : divide_up(slot->count, BLOCK_ELEMENTS);
 }
 
+struct shard shard_of_part(const struct plan *plan, int32_t id, int kind, int32_t rank) {
+    if (kind == STEP)
+        return (struct shard){0, rank == 0};
+    const struct shard elements = shard_of(plan, id, rank);
+    struct slot before = plan->engine.slots[id], within = before;
+    before.count = elements.first;
+    within.count = elements.count;
+    return (struct shard){part_count(&before, kind), part_count(&within, kind)};
+}
+
 static bool has_part(const struct slot *slot, int kind) {
     if (kind == GRAD || (kind != WEIGHTS && !has_state(slot)))
         return false;
-    return kind == STEP ||
-           (kind == ROW_STEPS ? row_step_bytes(slot) > 0 : uses(slot->layout, kind));
+    return kind == STEP || (kind == ROW_STEPS ? slot->sparsity == OPTIM_SPARSE_LAZY_PER_ROW
+                                              : uses(slot->layout, kind));
 }
 
 struct part part_of(const struct slot *slot, int kind) {

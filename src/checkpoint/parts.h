@@ -3,7 +3,7 @@
 #define CHECKPOINT_PARTS_H
 
 #include "checkpoint/header.h"
-#include "core/plan.h"
+#include "core/shards.h"
 
 /* A part is an `enum buffer`, or one of these. */
 enum { ROW_STEPS = BUFFER_KINDS, STEP, PART_KINDS };
@@ -21,6 +21,9 @@ struct part part_of(const struct slot *slot, int kind);
 
 /* The elements that such a part has, or would have. */
 int64_t part_count(const struct slot *slot, int kind);
+
+/* Those of them that a rank keeps. The step count is taken from rank 0. */
+struct shard shard_of_part(const struct plan *plan, int32_t id, int kind, int32_t rank);
 
 static inline int64_t part_bytes(struct part part) {
     return part.count * dtype_width(part.dtype);

@@ -14,17 +14,28 @@ struct restorer {
     const struct slot *slot;
     const struct entry *const *entries;
     char *chunk;
+    int32_t id;
 };
+
+/* Reads elements of a part, counted from the first that this rank keeps. */
+static optim_status read_elements(const struct restorer *restorer, int kind, int64_t first,
+                                  int64_t count, void *bytes) {
+    const struct entry *entry = restorer->entries[kind];
+    const int width = dtype_width(entry->dtype);
+    first += shard_of_part(restorer->plan, restorer->id, kind, restorer->plan->team.rank).first;
+    return read_entry(restorer->source, entry, first * width, bytes, (size_t)(count * width));
+}
 
 /* The entry's bytes as they are, or zeros without one. */
 static optim_status copy_part(const struct restorer *restorer, int kind,
                               const struct entry *entry) {
     const struct part part = part_of(restorer->slot, kind);
-    const int64_t total = part_bytes(part);
+    const int64_t total = part_bytes(part), width = dtype_width(part.dtype);
     for (int64_t done = 0; done < total; done += CHUNK_BYTES) {
         const size_t bytes = next_chunk(done, total);
         if (entry)
-            TRY(read_entry(restorer->source, entry, done, restorer->chunk, bytes));
+            TRY(read_elements(restorer, kind, done / width, (int64_t)bytes / width,
+                              restorer->chunk));
         else
             memset(restorer->chunk, 0, bytes);
         TRY(write_stored(restorer->plan, restorer->slot, part.memory + done, restorer->chunk,
@@ -36,12 +47,6 @@ static optim_status copy_part(const struct restorer *restorer, int kind,
 static bool needs_conversion(const struct restorer *restorer, int kind) {
     const struct entry *entry = restorer->entries[kind];
     return entry && entry->dtype != part_of(restorer->slot, kind).dtype;
-}
-
-static optim_status read_elements(const struct restorer *restorer, const struct entry *entry,
-                                  int64_t first, int64_t count, void *bytes) {
-    const int width = dtype_width(entry->dtype);
-    return read_entry(restorer->source, entry, first * width, bytes, (size_t)(count * width));
 }
 
 /* Into a moment, or with MASTER into the weights and their master. */
@@ -61,11 +66,11 @@ static optim_status write_decoded(const struct restorer *restorer, struct encode
 static optim_status convert_moment(const struct restorer *restorer, int moment) {
     const struct entry *entry = restorer->entries[moment];
     struct encoded encoded = {.buffer = moment, .dtype = entry->dtype};
-    for (int64_t first = 0; first < entry->count; first += DECODED_ELEMENTS) {
-        encoded.count = lesser(entry->count - first, DECODED_ELEMENTS);
-        TRY(read_elements(restorer, entry, first, encoded.count, &encoded.stored));
+    for (int64_t first = 0; first < restorer->slot->count; first += DECODED_ELEMENTS) {
+        encoded.count = lesser(restorer->slot->count - first, DECODED_ELEMENTS);
+        TRY(read_elements(restorer, moment, first, encoded.count, &encoded.stored));
         if (entry->dtype == DTYPE_U8)
-            TRY(read_elements(restorer, restorer->entries[bases_of(moment)], first / BLOCK_ELEMENTS,
+            TRY(read_elements(restorer, bases_of(moment), first / BLOCK_ELEMENTS,
                               divide_up(encoded.count, BLOCK_ELEMENTS), encoded.companion));
         TRY(write_decoded(restorer, &encoded, first));
     }
@@ -96,12 +101,12 @@ static optim_status convert_weights(const struct restorer *restorer, const struc
     for (int64_t first = 0; first < own.count; first += DECODED_ELEMENTS) {
         encoded.count = lesser(own.count - first, DECODED_ELEMENTS);
         if (master)
-            TRY(read_elements(restorer, master, first, encoded.count, encoded.companion));
+            TRY(read_elements(restorer, MASTER, first, encoded.count, encoded.companion));
         /* Zeros mean the same in every format, and keep a lazy table's pages untouched. */
         if (!weights &&
             is_all_zero(encoded.companion, encoded.count * dtype_width(encoded.companion_dtype)))
             continue;
-        TRY(weights ? read_elements(restorer, weights, first, encoded.count, &encoded.stored)
+        TRY(weights ? read_elements(restorer, WEIGHTS, first, encoded.count, &encoded.stored)
                     : plan_copy(restorer->plan, &encoded.stored, own.memory + first * width,
                                 (size_t)(encoded.count * width)));
         TRY(write_decoded(restorer, &encoded, first));
@@ -121,11 +126,11 @@ static optim_status restore_weights(const struct restorer *restorer) {
     return convert_weights(restorer, NULL);
 }
 
-optim_status restore_tensor(const struct loader *loader, const struct slot *slot,
-                            const struct match *match) {
+optim_status restore_tensor(const struct loader *loader, int32_t id, const struct match *match) {
+    const struct slot *slot = &loader->plan->engine.slots[id];
     struct slot target = *slot;
-    const struct restorer restorer = {loader->plan, &loader->source, &target, match->entries,
-                                      loader->chunk.memory};
+    const struct restorer restorer = {loader->plan,   &loader->source,      &target,
+                                      match->entries, loader->chunk.memory, id};
     if (!has_state(slot)) {
         target.layout =
             uniform_layout(slot->layout.weights, OPTIM_MASTER_NONE, OPTIM_FORMAT_NONE, false);

@@ -1,11 +1,10 @@
-/* Writing what a checkpoint holds of one tensor into its buffers. */
+/* Writing what a checkpoint holds of one tensor, or of this rank's shard, into its buffers. */
 #ifndef CHECKPOINT_RESTORE_H
 #define CHECKPOINT_RESTORE_H
 
 #include "checkpoint/match.h"
 
 /* Only a read or the device can fail. */
-optim_status restore_tensor(const struct loader *loader, const struct slot *slot,
-                            const struct match *match);
+optim_status restore_tensor(const struct loader *loader, int32_t id, const struct match *match);
 
 #endif

@@ -2,6 +2,7 @@
 #include "checkpoint/compose.h"
 #include "checkpoint/json.h"
 #include "checkpoint/place.h"
+#include "checkpoint/relay.h"
 #include "checkpoint/seal.h"
 #include "checkpoint/sink.h"
 #include "core/optimizer.h"
@@ -48,33 +49,41 @@ static optim_status list_parts(struct plan *plan, struct saver *saver) {
                       &saver->part_storage));
     contents->parts = saver->part_storage.memory;
     for (int width = sizeof(double); width > 0; width /= 2)
-        for (int32_t id = 0; id < plan->engine.slot_count; id++)
+        for (int32_t id = 0; id < plan->engine.slot_count; id++) {
+            const struct slot whole = whole_slot(plan, id);
             for (int kind = contents->options->weights ? WEIGHTS : MOMENT1; kind < PART_KINDS;
                  kind++) {
-                const struct part part = part_of(&plan->engine.slots[id], kind);
+                const struct part part = part_of(&whole, kind);
                 if (!plan->records[id].removed && dtype_width(part.dtype) == width)
                     contents->parts[contents->part_count++] =
                         (struct saved_part){part, id, kind, 0};
             }
+        }
     return OPTIM_OK;
 }
 
 enum pass { SUMMING, WRITING };
 
-static optim_status stream_parts(const struct plan *plan, struct saver *saver, enum pass pass) {
+static optim_status stream_shard(struct plan *plan, struct saver *saver, struct saved_part *saved,
+                                 int32_t rank, enum pass pass) {
     char *chunk = saver->chunk.memory;
-    for (size_t i = 0; i < saver->contents.part_count; i++) {
-        struct saved_part *saved = &saver->contents.parts[i];
-        const int64_t total = part_bytes(saved->part);
-        for (int64_t done = 0; done < total; done += CHUNK_BYTES) {
-            const size_t bytes = next_chunk(done, total);
-            TRY(plan_copy(plan, chunk, saved->part.memory + done, bytes));
-            if (pass == SUMMING)
-                saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
-            else
-                TRY(write_to(&saver->sink, chunk, bytes));
-        }
+    const int64_t total =
+        shard_of_part(plan, saved->id, saved->kind, rank).count * dtype_width(saved->part.dtype);
+    for (int64_t done = 0; done < total; done += CHUNK_BYTES) {
+        const size_t bytes = next_chunk(done, total);
+        TRY(fetch_part(plan, rank, (struct wanted){saved->id, saved->kind, done, bytes}, chunk));
+        if (pass == SUMMING)
+            saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
+        else
+            TRY(write_to(&saver->sink, chunk, bytes));
     }
+    return OPTIM_OK;
+}
+
+static optim_status stream_parts(struct plan *plan, struct saver *saver, enum pass pass) {
+    for (size_t i = 0; i < saver->contents.part_count; i++)
+        for (int32_t rank = 0; rank < plan->team.size; rank++)
+            TRY(stream_shard(plan, saver, &saver->contents.parts[i], rank, pass));
     return OPTIM_OK;
 }
 
@@ -93,13 +102,7 @@ static optim_status save(struct plan *plan, struct saver *saver) {
     return commit_sink(&saver->sink);
 }
 
-optim_status optim_save(optim_optimizer *optimizer, const optim_save_options *options) {
-    REQUIRE(optimizer);
-    TRY(CHECK_STRUCT(options, optim_save_options));
-    TRY(check_place(options->path, options->io));
-    TRY(check_metadata(options));
-    TRY(check_savable(&optimizer->plan));
-
+static optim_status write_file(optim_optimizer *optimizer, const optim_save_options *options) {
     struct heap *heap = &optimizer->plan.engine.heap;
     struct saver saver = {.contents = {.optimizer = optimizer, .options = options},
                           .header = {.heap = heap}};
@@ -108,5 +111,24 @@ optim_status optim_save(optim_optimizer *optimizer, const optim_save_options *op
     heap_release(heap, ON_HOST, &saver.header.storage);
     heap_release(heap, ON_HOST, &saver.part_storage);
     heap_release(heap, ON_HOST, &saver.chunk);
+    TRY(dismiss_ranks(&optimizer->plan));
     return blame_file(status, options->path);
+}
+
+static optim_status check_options(const struct plan *plan, const optim_save_options *options,
+                                  struct call *call) {
+    TRY(CHECK_STRUCT(options, optim_save_options));
+    TRY(check_place(options->path, options->io));
+    TRY(check_metadata(options));
+    call->arguments = options->weights;
+    return check_savable(plan);
+}
+
+optim_status optim_save(optim_optimizer *optimizer, const optim_save_options *options) {
+    REQUIRE(optimizer);
+    struct plan *plan = &optimizer->plan;
+    struct call call = {.kind = SAVING, .id_count = OPTIM_ALL_TENSORS};
+    TRY(meet(plan, &call, check_options(plan, options, &call)));
+    TRY(share_weights(plan, NEW_WEIGHTS));
+    return agree(plan, plan->team.rank == 0 ? write_file(optimizer, options) : serve_parts(plan));
 }

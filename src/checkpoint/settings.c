@@ -71,10 +71,15 @@ static size_t bytes_of(const struct field *field) {
     return field->kind == FLAG ? sizeof(bool) : sizeof(uint64_t);
 }
 
+uint64_t field_value(const struct field *field, const void *settings) {
+    uint64_t value = 0;
+    memcpy(&value, (const char *)settings + field->offset, bytes_of(field));
+    return value;
+}
+
 void append_settings(struct text *text, const struct field *fields, const void *settings) {
     for (const struct field *field = fields; field->name; field++) {
-        uint64_t value = 0;
-        memcpy(&value, (const char *)settings + field->offset, bytes_of(field));
+        const uint64_t value = field_value(field, settings);
         append(text, "%c%s=", field == fields ? '"' : ' ', field->name);
         if (field->kind == REAL)
             append_real(text, value);

@@ -19,8 +19,8 @@ struct tensor_settings {
 
 static inline struct tensor_settings tensor_settings_of(const struct slot *slot,
                                                         const struct record *record) {
-    return (struct tensor_settings){slot->count,    record->first_element, slot->group,
-                                    slot->lr_scale, record->noise_key,     record->frozen};
+    return (struct tensor_settings){record->whole.count, record->first_element, slot->group,
+                                    slot->lr_scale,      record->noise_key,     record->frozen};
 }
 
 enum kind { FLAG, COUNT, WORD, REAL };
@@ -35,6 +35,9 @@ struct field {
 extern const struct field group_fields[];   /* optim_config, but for its formats */
 extern const struct field tensor_fields[];  /* struct tensor_settings */
 extern const struct field scaling_fields[]; /* optim_loss_scaling */
+
+/* Its bits. */
+uint64_t field_value(const struct field *field, const void *settings);
 
 /* As a JSON string. */
 void append_settings(struct text *text, const struct field *fields, const void *settings);

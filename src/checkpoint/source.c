@@ -10,8 +10,7 @@
 #include "checkpoint/place.h"
 #include "checkpoint/seal.h"
 
-static optim_status read_at(const struct source *source, int64_t offset, void *bytes,
-                            size_t count) {
+optim_status read_at(const struct source *source, int64_t offset, void *bytes, size_t count) {
     if (source->io)
         return source->io->read(source->io->user, offset, bytes, count)
                    ? OPTIM_OK

@@ -21,6 +21,8 @@ optim_status open_source(struct source *source, struct heap *heap, const char *p
                          const optim_io *io);
 void close_source(struct source *source);
 
+optim_status read_at(const struct source *source, int64_t offset, void *bytes, size_t count);
+
 /* `offset` is from the start of the entry's data. */
 optim_status read_entry(const struct source *source, const struct entry *entry, int64_t offset,
                         void *bytes, size_t count);

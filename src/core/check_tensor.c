@@ -140,6 +140,7 @@ optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, i
     *record = (struct record){.name = tensor->name,
                               .shape = tensor->shape,
                               .gradient = gradient,
+                              .whole = {.weights = tensor->data, .count = tensor->count},
                               .given_maximum = tensor->moment2_max,
                               .noise_key = noise_key,
                               .first_element = tensor->first_element,

@@ -57,6 +57,9 @@ optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
     const struct backend *backend = plan->engine.device->backend;
     if (!backend->apply_linear)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear needs a CPU context");
+    if (plan->team.calls)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                    "optim_apply_linear makes no gradient that a sharded optimizer could average");
     TRY(plan_check_whole(plan));
     TRY(refuse_without_measurement(plan));
     TRY(plan_update_tables(plan));

@@ -20,8 +20,9 @@ optim_status optim_get_memory(const optim_optimizer *optimizer, optim_memory *me
         sum.row_steps += row_step_bytes(slot);
     }
     sum.on_gpu = plan->engine.device->ordinal == OPTIM_HOST ? 0 : held[ON_DEVICE];
-    sum.overhead =
-        sum.total - sum.moment1 - sum.moment2 - sum.moment2_max - sum.master - sum.row_steps;
+    sum.grad_shard = (int64_t)plan->team.grad_shard.bytes;
+    sum.overhead = sum.total - sum.moment1 - sum.moment2 - sum.moment2_max - sum.master -
+                   sum.row_steps - sum.grad_shard;
     *memory = sum;
     return OPTIM_OK;
 }

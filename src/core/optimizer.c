@@ -28,6 +28,7 @@ static optim_status create_empty(optim_context *context, optim_optimizer **optim
 static optim_status dismantle(optim_optimizer *optimizer) {
     struct plan *plan = &optimizer->plan;
     optim_context *context = optimizer->context;
+    const optim_status left = plan->team.calls ? plan->team.calls->leave(plan) : OPTIM_OK;
     for (int32_t id = 0; id < plan->engine.slot_count; id++)
         release_tensor(plan, id);
     heap_release(&plan->engine.heap, ON_HOST, &optimizer->names.storage);
@@ -35,6 +36,7 @@ static optim_status dismantle(optim_optimizer *optimizer) {
     struct heap heap = plan->engine.heap;
     heap_release(&heap, ON_HOST, &(struct block){optimizer, sizeof *optimizer});
     const optim_status let_go = context_let_go(context);
+    TRY(left);
     return heap.trouble != OPTIM_OK ? heap.trouble : let_go;
 }
 
@@ -96,9 +98,4 @@ optim_status optim_release_graphs(optim_optimizer *optimizer) {
 
 optim_context *optim_get_context(const optim_optimizer *optimizer) {
     return optimizer ? optimizer->context : NULL;
-}
-
-optim_status optim_prepare(optim_optimizer *optimizer) {
-    REQUIRE(optimizer);
-    return list_all_work(&optimizer->plan);
 }

@@ -13,6 +13,7 @@ struct extent {
 static struct extent extent_of(const struct plan *plan, int32_t id, int kind) {
     const struct slot *slot = &plan->engine.slots[id];
     const struct gradient *gradient = &plan->records[id].gradient;
+    const struct whole *whole = &plan->records[id].whole;
     const optim_rows *rows = &gradient->rows;
     switch (kind) {
     case STEP_COUNT:
@@ -24,8 +25,12 @@ static struct extent extent_of(const struct plan *plan, int32_t id, int kind) {
                                rows->count * slot->row_width * element_bytes(slot->layout, GRAD)};
     case ROW_INDICES:
         return (struct extent){rows->indices, rows->count * index_bytes(rows)};
+    case WEIGHTS:
+    case GRAD:
+        return (struct extent){kind == GRAD ? gradient->dense : whole->weights,
+                               whole->count * element_bytes(slot->layout, kind)};
     default:
-        return (struct extent){kind == GRAD ? gradient->dense : slot->buffers.of[kind],
+        return (struct extent){slot->buffers.of[kind],
                                bytes_of_elements(slot->layout, kind, slot->count)};
     }
 }

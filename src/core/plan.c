@@ -7,6 +7,7 @@
 
 void plan_init(struct plan *plan, const struct device *device) {
     *plan = (struct plan){.engine = {.device = device, .heap = {.device = device}},
+                          .team = {.size = 1},
                           .slots_changed = true};
 }
 

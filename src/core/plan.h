@@ -4,6 +4,7 @@
 
 #include "base/backend.h"
 #include "base/sort.h"
+#include "core/team.h"
 
 /* At most one of the two kinds is present. */
 struct gradient {
@@ -16,6 +17,7 @@ struct record {
     const char *name;
     const int64_t *shape;
     struct gradient gradient;
+    struct whole whole;
     void *given_maximum;      /* the caller's moment2_max, kept for when AMSGrad is on */
     struct block description; /* the optimizer's copy of shape and name */
     /* The optimizer's own state. Only `state` is always there. */
@@ -40,6 +42,7 @@ struct span_index {
 
 struct plan {
     struct engine engine;
+    struct team team;
     struct record *records;
     struct block config_storage, slot_storage, record_storage;
     struct span_index written; /* weights and state */

@@ -1,7 +1,10 @@
 /* Reading and writing a tensor's state. */
+#include <inttypes.h>
+
 #include "core/check.h"
 #include "core/formats.h"
 #include "core/optimizer.h"
+#include "core/shards.h"
 #include "core/state.h"
 #include "core/transfer.h"
 
@@ -9,16 +12,26 @@ static optim_status no_state(void) {
     return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no state, since it has always been frozen");
 }
 
-static optim_status check_range(const struct transfer *transfer, int64_t length, int value_bytes) {
-    TRY(check_count("first", transfer->first, length));
-    TRY(check_count("count", transfer->count, length - transfer->first));
+/* Checks a range of the whole tensor, in units of `unit` elements, and makes it one of the slot. */
+static optim_status locate(struct transfer *transfer, const struct whole *whole, int64_t unit,
+                           int value_bytes) {
+    const int64_t start = whole->first_kept / unit, end = start + transfer->slot->count / unit;
+    TRY(check_count("first", transfer->first, whole->count / unit));
+    TRY(check_count("count", transfer->count, whole->count / unit - transfer->first));
+    if (transfer->first < start || transfer->first + transfer->count > end)
+        return FAIL(OPTIM_ERROR_NOT_FOUND,
+                    "this rank keeps only [%" PRId64 ", %" PRId64 "); see optim_get_shard", start,
+                    end);
+    transfer->first -= start;
     return check_buffer("values", transfer->values, transfer->count, value_bytes);
 }
 
-static optim_status move_row_steps(const struct transfer *transfer) {
-    if (!transfer->slot->row_steps)
+static optim_status move_row_steps(struct transfer *transfer, const struct whole *whole) {
+    if (transfer->slot->sparsity != OPTIM_SPARSE_LAZY_PER_ROW)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no row_steps");
-    TRY(check_range(transfer, row_count_of(transfer->slot), sizeof(int64_t)));
+    TRY(locate(transfer, whole, transfer->slot->row_width, sizeof(int64_t)));
+    if (transfer->count == 0)
+        return OPTIM_OK;
     const int64_t *given = (const void *)transfer->values;
     for (int64_t i = 0; transfer->direction == WRITE && i < transfer->count; i++)
         TRY(check_count("a row's step count", given[i], INT64_MAX));
@@ -28,17 +41,21 @@ static optim_status move_row_steps(const struct transfer *transfer) {
                                        : plan_copy(transfer->plan, stored, transfer->values, bytes);
 }
 
-static optim_status move_state(struct transfer *transfer, optim_state state) {
+static optim_status move_state(struct transfer *transfer, const struct whole *whole,
+                               optim_state state) {
     const struct slot *slot = transfer->slot;
     TRY(check_enum("state", "optim_state", (int)state, OPTIM_ROW_STEPS));
     if (!has_state(slot))
         return no_state();
     if (state == OPTIM_ROW_STEPS)
-        return move_row_steps(transfer);
+        return move_row_steps(transfer, whole);
     transfer->buffer = MOMENT1 + (int)state;
     if (!uses(slot->layout, transfer->buffer))
         return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no %s", buffer_name(transfer->buffer));
-    TRY(check_range(transfer, slot->count, dtype_bytes(working_dtype(slot->layout))));
+    if (state == OPTIM_MASTER && transfer->direction == WRITE && transfer->plan->team.calls)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                    "writing a sharded master would leave the ranks with different weights");
+    TRY(locate(transfer, whole, 1, dtype_bytes(working_dtype(slot->layout))));
     return transfer_values(transfer);
 }
 
@@ -47,7 +64,8 @@ static optim_status access_state(optim_optimizer *optimizer, int64_t id, optim_s
     TRY(check_id(optimizer, id));
     transfer.plan = &optimizer->plan;
     transfer.slot = &optimizer->plan.engine.slots[id];
-    return blame(move_state(&transfer, state), id, optimizer->plan.records[id].name);
+    const struct record *record = &optimizer->plan.records[id];
+    return blame(move_state(&transfer, &record->whole, state), id, record->name);
 }
 
 optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, optim_state state,

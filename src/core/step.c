@@ -14,21 +14,48 @@ static optim_status check_inputs(const struct plan *plan, const optim_measuremen
     return check_input_overlap(plan, "measurement", measurement, sizeof *measurement);
 }
 
-static optim_status begin(struct plan *plan, const int64_t *ids, int64_t id_count,
-                          const optim_measurement *measurement) {
-    int32_t bad_slot = -1;
-    TRY(plan_check_whole(plan));
-    TRY(list_work(plan, ids, id_count));
-    TRY(check_inputs(plan, measurement));
-    const optim_status status =
-        plan->engine.device->backend->begin(&plan->engine, &plan->work, &bad_slot);
-    return bad_slot < 0 ? status : blame(status, bad_slot, plan->records[bad_slot].name);
+static optim_status check_scalar(const struct plan *plan, const char *field, const void *scalar,
+                                 int bytes) {
+    TRY(check_optional_buffer(field, scalar, 1, bytes));
+    return check_reach(plan, field, scalar, 1);
 }
 
-static optim_status apply(struct plan *plan, const optim_measurement *measurement) {
-    TRY(plan->engine.device->backend->apply(&plan->engine, &plan->work, measurement));
-    plan->awaits_finish = true;
-    return OPTIM_OK;
+/* All the checks that need neither the backend nor another rank. */
+static optim_status get_ready(struct plan *plan, const struct call *call) {
+    const optim_measurement *measurement = call->kind == MEASURING ? call->measured : call->given;
+    if (call->kind == PREPARING)
+        return list_all_work(plan);
+    if (call->kind == MEASURING)
+        REQUIRE(measurement);
+    if (call->kind == APPLYING && !measurement)
+        TRY(refuse_without_measurement(plan));
+    TRY(check_scalar(plan, "measurement", measurement, sizeof(double)));
+    TRY(plan_check_whole(plan));
+    TRY(list_work(plan, call->ids, call->id_count));
+    return check_inputs(plan, measurement);
+}
+
+static optim_status run_alone(struct plan *plan, const struct call *call) {
+    struct engine *engine = &plan->engine;
+    const struct backend *backend = engine->device->backend;
+    int32_t bad_slot = -1;
+    const optim_status status = backend->begin(engine, &plan->work, &bad_slot);
+    TRY(bad_slot < 0 ? status : blame(status, bad_slot, plan->records[bad_slot].name));
+    if (call->measured)
+        TRY(backend->measure(engine, &plan->work, call->add, call->measured));
+    return updates(call) ? backend->apply(engine, &plan->work, measurement_for(call)) : OPTIM_OK;
+}
+
+static optim_status run(struct plan *plan, struct call call) {
+    optim_status status = get_ready(plan, &call);
+    if (status == OPTIM_OK && call.kind == STEPPING && needs_measurement(&plan->engine.settings))
+        call.measured = &control_of(&plan->engine)->measurement;
+    if (plan->team.calls)
+        status = plan->team.calls->run(plan, &call, status);
+    else if (status == OPTIM_OK && call.kind != PREPARING)
+        status = run_alone(plan, &call);
+    plan->awaits_finish |= status == OPTIM_OK && updates(&call);
+    return status;
 }
 
 static optim_status finish(struct plan *plan) {
@@ -42,21 +69,8 @@ static optim_status finish(struct plan *plan) {
 }
 
 optim_status plan_step(struct plan *plan) {
-    struct engine *engine = &plan->engine;
-    optim_measurement *measurement = NULL;
-    TRY(begin(plan, NULL, OPTIM_ALL_TENSORS, NULL));
-    if (needs_measurement(&engine->settings)) {
-        measurement = &control_of(engine)->measurement;
-        TRY(engine->device->backend->measure(engine, &plan->work, false, measurement));
-    }
-    TRY(apply(plan, measurement));
+    TRY(run(plan, (struct call){.kind = STEPPING, .id_count = OPTIM_ALL_TENSORS}));
     return finish(plan);
-}
-
-static optim_status check_scalar(const struct plan *plan, const char *field, const void *scalar,
-                                 int bytes) {
-    TRY(check_optional_buffer(field, scalar, 1, bytes));
-    return check_reach(plan, field, scalar, 1);
 }
 
 optim_status refuse_without_measurement(const struct plan *plan) {
@@ -68,6 +82,11 @@ optim_status refuse_without_measurement(const struct plan *plan) {
                 plan->manages_scale ? "a managed loss scale" : asker);
 }
 
+optim_status optim_prepare(optim_optimizer *optimizer) {
+    REQUIRE(optimizer);
+    return run(&optimizer->plan, (struct call){.kind = PREPARING, .id_count = OPTIM_ALL_TENSORS});
+}
+
 optim_status optim_step(optim_optimizer *optimizer) {
     REQUIRE(optimizer);
     return plan_step(&optimizer->plan);
@@ -76,22 +95,19 @@ optim_status optim_step(optim_optimizer *optimizer) {
 optim_status optim_measure(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
                            bool add, optim_measurement *measurement) {
     REQUIRE(optimizer);
-    REQUIRE(measurement);
-    struct plan *plan = &optimizer->plan;
-    TRY(check_scalar(plan, "measurement", measurement, sizeof(double)));
-    TRY(begin(plan, ids, id_count, measurement));
-    return plan->engine.device->backend->measure(&plan->engine, &plan->work, add, measurement);
+    return run(&optimizer->plan, (struct call){.kind = MEASURING,
+                                               .ids = ids,
+                                               .id_count = id_count,
+                                               .measured = measurement,
+                                               .add = add});
 }
 
 optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
                          const optim_measurement *measurement) {
     REQUIRE(optimizer);
-    struct plan *plan = &optimizer->plan;
-    if (!measurement)
-        TRY(refuse_without_measurement(plan));
-    TRY(check_scalar(plan, "measurement", measurement, sizeof(double)));
-    TRY(begin(plan, ids, id_count, measurement));
-    return apply(plan, measurement);
+    return run(
+        &optimizer->plan,
+        (struct call){.kind = APPLYING, .ids = ids, .id_count = id_count, .given = measurement});
 }
 
 optim_status optim_finish(optim_optimizer *optimizer) {

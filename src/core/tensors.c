@@ -4,6 +4,7 @@
 
 #include "core/check.h"
 #include "core/optimizer.h"
+#include "core/shards.h"
 #include "core/state.h"
 
 optim_status check_id(const optim_optimizer *optimizer, int64_t id) {
@@ -37,6 +38,7 @@ static optim_status append(optim_optimizer *optimizer, const optim_tensor *tenso
     TRY(check_slot_reach(plan, &slot));
     TRY(check_gradient_reach(plan, &slot, &record.gradient));
     TRY(check_step_count(plan, &slot));
+    TRY(keep_own_shard(&plan->team, &slot, &record));
     if (record.name) {
         const int32_t holder = names_find(&optimizer->names, plan, record.name);
         if (holder >= 0)
@@ -55,6 +57,7 @@ static optim_status append(optim_optimizer *optimizer, const optim_tensor *tenso
     plan->engine.slots[id] = slot;
     plan->records[id] = record;
     plan->engine.slot_count++;
+    plan->team.turn = turn_after(plan, id);
     plan->slots_changed = true;
     names_insert(&optimizer->names, plan, id);
     return OPTIM_OK;
@@ -103,12 +106,12 @@ optim_status optim_find(const optim_optimizer *optimizer, const char *name, int6
 
 static optim_status replace_gradient(struct plan *plan, int64_t id, void *dense,
                                      const optim_rows *rows) {
-    const struct slot *slot = &plan->engine.slots[id];
+    const struct slot whole = whole_slot(plan, (int32_t)id);
     struct gradient gradient;
-    TRY(check_gradient(slot, dense, rows, &gradient));
+    TRY(check_gradient(&whole, dense, rows, &gradient));
     if (same_gradient(&gradient, &plan->records[id].gradient))
         return OPTIM_OK;
-    TRY(check_gradient_reach(plan, slot, &gradient));
+    TRY(check_gradient_reach(plan, &whole, &gradient));
     plan->records[id].gradient = gradient;
     plan->work_changed = true;
     return OPTIM_OK;
@@ -130,13 +133,15 @@ optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data) 
     TRY(check_id(optimizer, id));
     struct plan *plan = &optimizer->plan;
     struct slot *slot = &plan->engine.slots[id];
-    if (data == slot->buffers.of[WEIGHTS])
+    struct record *record = &plan->records[id];
+    const int64_t count = record->whole.count;
+    if (data == record->whole.weights)
         return OPTIM_OK;
-    TRY(blame(check_buffer("data", data, slot->count, element_bytes(slot->layout, WEIGHTS)), id,
-              plan->records[id].name));
-    TRY(blame(check_reach(plan, "data", data, slot->count), id, plan->records[id].name));
+    TRY(blame(check_buffer("data", data, count, element_bytes(slot->layout, WEIGHTS)), id,
+              record->name));
+    TRY(blame(check_reach(plan, "data", data, count), id, record->name));
     TRY(plan_allow_reshaping(plan, "move weights"));
-    slot->buffers.of[WEIGHTS] = data;
+    point_at_weights(slot, record, data);
     plan->slots_changed = true;
     return OPTIM_OK;
 }
@@ -172,9 +177,9 @@ optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, opti
     const struct record *record = &optimizer->plan.records[id];
     *tensor = (optim_tensor){OPTIM_TENSOR_INIT,
                              .name = record->name,
-                             .data = slot->buffers.of[WEIGHTS],
+                             .data = record->whole.weights,
                              .grad = record->gradient.dense,
-                             .count = slot->count,
+                             .count = record->whole.count,
                              .dtype = (optim_dtype)slot->layout.weights,
                              .grad_dtype = (optim_dtype)slot->layout.grad,
                              .master_format = (optim_master)slot->layout.master,

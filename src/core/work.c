@@ -10,11 +10,8 @@ static optim_status add_chunks(int32_t *total, int64_t elements) {
     return OPTIM_OK;
 }
 
-static optim_status append_dense(struct plan *plan, int32_t id) {
-    struct work_list *work = &plan->work;
-    const int64_t count = plan->engine.slots[id].count;
-    work->items[work->count] =
-        (struct work_item){plan->records[id].gradient.dense, id, work->chunk_count};
+optim_status append_dense(struct work_list *work, int32_t slot, void *grad, int64_t count) {
+    work->items[work->count] = (struct work_item){grad, slot, work->chunk_count};
     work->grains_before[work->count + 1] = work->grains_before[work->count] + grains_in(count);
     work->count++;
     return add_chunks(&work->chunk_count, count);
@@ -36,7 +33,7 @@ static optim_status append(struct plan *plan, int32_t id) {
         return OPTIM_OK;
     TRY(check_gradient_overlap(plan, id));
     if (record->gradient.dense)
-        return append_dense(plan, id);
+        return append_dense(&plan->work, id, record->gradient.dense, plan->engine.slots[id].count);
     append_sparse(plan, id);
     return OPTIM_OK;
 }

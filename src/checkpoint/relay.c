@@ -1,0 +1,106 @@
+#include "checkpoint/relay.h"
+
+#include "base/error.h"
+
+/* Bytes of the file. Like a `struct wanted`, one for no bytes ends the conversation. */
+struct reading {
+    int64_t offset;
+    size_t bytes;
+};
+
+static optim_status send_to(struct plan *plan, int32_t rank, void *memory, size_t bytes) {
+    return plan->team.calls->pass(plan, plan->team.rank, rank, (optim_message){memory, bytes});
+}
+
+static optim_status receive_from(struct plan *plan, int32_t rank, void *memory, size_t bytes) {
+    return plan->team.calls->pass(plan, rank, plan->team.rank, (optim_message){memory, bytes});
+}
+
+static char *own_bytes(const struct plan *plan, struct wanted wanted) {
+    return part_of(&plan->engine.slots[wanted.id], wanted.kind).memory + wanted.offset;
+}
+
+optim_status fetch_part(struct plan *plan, int32_t rank, struct wanted wanted, void *chunk) {
+    if (rank == 0)
+        return plan_copy(plan, chunk, own_bytes(plan, wanted), wanted.bytes);
+    TRY(send_to(plan, rank, &wanted, sizeof wanted));
+    return receive_from(plan, rank, chunk, wanted.bytes);
+}
+
+optim_status dismiss_ranks(struct plan *plan) {
+    struct wanted nothing = {0};
+    for (int32_t rank = 1; rank < plan->team.size; rank++)
+        TRY(send_to(plan, rank, &nothing, sizeof nothing));
+    return OPTIM_OK;
+}
+
+optim_status serve_parts(struct plan *plan) {
+    for (;;) {
+        struct wanted wanted = {0};
+        TRY(receive_from(plan, 0, &wanted, sizeof wanted));
+        if (wanted.bytes == 0)
+            return OPTIM_OK;
+        TRY(send_to(plan, 0, own_bytes(plan, wanted), wanted.bytes));
+    }
+}
+
+static optim_status read_chunk(struct plan *plan, struct reading reading, char *chunk) {
+    optim_status outcome = OPTIM_OK;
+    TRY(send_to(plan, 0, &reading, sizeof reading));
+    TRY(receive_from(plan, 0, &outcome, sizeof outcome));
+    TRY(outcome);
+    return receive_from(plan, 0, chunk, reading.bytes);
+}
+
+static bool read_through_rank_0(void *plan, int64_t offset, void *bytes, size_t count) {
+    for (int64_t done = 0; done < (int64_t)count; done += CHUNK_BYTES) {
+        const struct reading reading = {offset + done, next_chunk(done, (int64_t)count)};
+        if (read_chunk(plan, reading, (char *)bytes + done) != OPTIM_OK)
+            return false;
+    }
+    return true;
+}
+
+/* `outcome` keeps the first read that failed, after which none is tried. */
+static optim_status serve_reads(struct loader *loader, int32_t rank, optim_status *outcome) {
+    struct plan *plan = loader->plan;
+    TRY(send_to(plan, rank, &loader->source.length, sizeof loader->source.length));
+    for (;;) {
+        struct reading reading = {0};
+        TRY(receive_from(plan, rank, &reading, sizeof reading));
+        if (reading.bytes == 0)
+            return OPTIM_OK;
+        if (*outcome == OPTIM_OK)
+            *outcome =
+                read_at(&loader->source, reading.offset, loader->chunk.memory, reading.bytes);
+        TRY(send_to(plan, rank, outcome, sizeof *outcome));
+        if (*outcome == OPTIM_OK)
+            TRY(send_to(plan, rank, loader->chunk.memory, reading.bytes));
+    }
+}
+
+static optim_status serve_all(struct loader *loader) {
+    optim_status outcome = OPTIM_OK;
+    for (int32_t rank = 1; rank < loader->plan->team.size; rank++)
+        TRY(serve_reads(loader, rank, &outcome));
+    return outcome;
+}
+
+static optim_status take_turn(struct loader *loader, optim_status (*stage)(struct loader *)) {
+    struct reading nothing = {0};
+    loader->relay = (optim_io){OPTIM_IO_INIT, .user = loader->plan, .read = read_through_rank_0};
+    TRY(receive_from(loader->plan, 0, &loader->relay.length, sizeof loader->relay.length));
+    const optim_status status = stage(loader);
+    TRY(send_to(loader->plan, 0, &nothing, sizeof nothing));
+    return status;
+}
+
+optim_status read_in_turns(struct loader *loader, optim_status (*stage)(struct loader *)) {
+    struct plan *plan = loader->plan;
+    if (plan->team.rank == 0) {
+        TRY(agree(plan, stage(loader)));
+        return agree(plan, serve_all(loader));
+    }
+    TRY(agree(plan, OPTIM_OK));
+    return agree(plan, take_turn(loader, stage));
+}

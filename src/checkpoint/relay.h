@@ -1,0 +1,25 @@
+/* How other ranks reach a checkpoint that only rank 0 has open.
+ *
+ * Bytes move only when they are asked for, a chunk at a time, so they never pile up on a rank. */
+#ifndef CHECKPOINT_RELAY_H
+#define CHECKPOINT_RELAY_H
+
+#include "checkpoint/match.h"
+
+/* Bytes of one rank's shard of a part. */
+struct wanted {
+    int32_t id, kind;
+    int64_t offset;
+    size_t bytes;
+};
+
+/* While saving, rank 0 fetches from any rank and then dismisses them all. The others serve. */
+optim_status fetch_part(struct plan *plan, int32_t rank, struct wanted wanted, void *chunk);
+optim_status dismiss_ranks(struct plan *plan);
+optim_status serve_parts(struct plan *plan);
+
+/* Runs a stage of a load on rank 0, and then on each other rank with loader->relay to read from.
+ * All get the first failure. */
+optim_status read_in_turns(struct loader *loader, optim_status (*stage)(struct loader *loader));
+
+#endif

@@ -1,0 +1,191 @@
+#include "dist/digests.h"
+
+#include <string.h>
+
+#include "checkpoint/settings.h"
+#include "core/check.h"
+#include "core/names.h"
+#include "core/state.h"
+
+/* Of a tensor. */
+enum aspect { NAME, SIZE, FORMATS, GROUP, TUNING, STEP_COUNT, GRADIENT, ASPECTS };
+
+static uint64_t mixed(uint64_t digest, uint64_t word) {
+    return scrambled(digest + MOMENT2_TURN) ^ word;
+}
+
+static uint64_t bits_of(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* A load replaces these, and may be what mends a difference in them. */
+static bool compares_settings(const struct call *call) {
+    return call->kind != LOADING;
+}
+
+/* Gradients, and what the step options point at, need be there only for these. */
+static bool reads_gradients(const struct call *call) {
+    return updates(call) || call->kind == MEASURING;
+}
+
+static uint64_t digest_size(const struct slot *slot, const struct record *record) {
+    uint64_t digest = mixed((uint64_t)record->whole.count, (uint64_t)record->first_element);
+    digest = mixed(mixed(digest, (uint64_t)slot->row_width), (uint64_t)record->whole.turn);
+    for (int32_t d = 0; d < record->dims; d++)
+        digest = mixed(digest, (uint64_t)record->shape[d]);
+    return digest;
+}
+
+static uint64_t digest_formats(const struct slot *slot) {
+    uint64_t bytes = 0;
+    memcpy(&bytes, &slot->layout, sizeof slot->layout);
+    return mixed(bytes, (uint64_t)slot->sparsity);
+}
+
+static uint64_t digest_aspect(const struct plan *plan, const struct call *call, int32_t id,
+                              enum aspect aspect) {
+    const struct slot *slot = &plan->engine.slots[id];
+    const struct record *record = &plan->records[id];
+    if (aspect > GROUP && !compares_settings(call))
+        return 0;
+    switch (aspect) {
+    case NAME:
+        return record->name ? hash_name(record->name) : record->removed;
+    case SIZE:
+        return digest_size(slot, record);
+    case FORMATS:
+        return digest_formats(slot);
+    case GROUP:
+        return (uint64_t)slot->group;
+    case TUNING:
+        return mixed(mixed(bits_of(slot->lr_scale), record->noise_key),
+                     record->frozen + 2U * has_state(slot));
+    case STEP_COUNT:
+        return has_state(slot) ? (uint64_t)*slot->step : 0;
+    default:
+        if (!reads_gradients(call) || record->frozen)
+            return 0;
+        return record->gradient.dense ? 2 : has_rows(&record->gradient);
+    }
+}
+
+static int64_t group_field_count(void) {
+    int64_t count = 0;
+    while (group_fields[count].name)
+        count++;
+    return count;
+}
+
+int64_t detail_count(const struct plan *plan, enum topic topic) {
+    return topic == GROUPS ? plan->engine.config_count * group_field_count()
+                           : plan->engine.slot_count * (int64_t)ASPECTS;
+}
+
+uint64_t detail_word(const struct plan *plan, const struct call *call, enum topic topic,
+                     int64_t index) {
+    if (topic == TENSORS)
+        return digest_aspect(plan, call, (int32_t)(index / ASPECTS),
+                             (enum aspect)(index % ASPECTS));
+    const int64_t fields = group_field_count();
+    return field_value(&group_fields[index % fields], &plan->engine.configs[index / fields]);
+}
+
+void blame_detail(const struct plan *plan, enum topic topic, int64_t index) {
+    static const char *const aspect_names[ASPECTS] = {
+        [NAME] = "its name, or whether it has been removed",
+        [SIZE] = "its count, shape, row_width or first_element",
+        [FORMATS] = "its dtypes, formats, sparsity or amsgrad",
+        [GROUP] = "its group",
+        [TUNING] = "its lr_scale or noise_key, or whether it is or has always been frozen",
+        [STEP_COUNT] = "its step count",
+        [GRADIENT] = "whether it has a dense gradient, rows or neither"};
+    if (topic == GROUPS) {
+        const int64_t fields = group_field_count();
+        set_error("the ranks disagree on %s of group %d", group_fields[index % fields].name,
+                  (int)(index / fields));
+        return;
+    }
+    set_error("the ranks disagree on %s", aspect_names[index % ASPECTS]);
+    (void)blame(OPTIM_ERROR_MISMATCH, index / ASPECTS, plan->records[index / ASPECTS].name);
+}
+
+static uint64_t digest_tensor(const struct plan *plan, const struct call *call, int32_t id) {
+    uint64_t digest = (uint64_t)id;
+    for (int aspect = 0; aspect < ASPECTS; aspect++)
+        digest = mixed(digest, digest_aspect(plan, call, id, (enum aspect)aspect));
+    return digest;
+}
+
+static uint64_t digest_tensors(const struct plan *plan, const struct call *call, bool all) {
+    uint64_t digest = (uint64_t)call->id_count;
+    for (int64_t i = 0; i < call->id_count; i++)
+        digest = mixed(digest, digest_tensor(plan, call, (int32_t)call->ids[i]));
+    for (int32_t id = 0; all && id < plan->engine.slot_count; id++)
+        digest = mixed(digest, digest_tensor(plan, call, id));
+    return digest;
+}
+
+static uint64_t digest_fields(uint64_t digest, const struct field *fields, const void *settings) {
+    for (; fields->name; fields++)
+        digest = mixed(digest, field_value(fields, settings));
+    return digest;
+}
+
+static uint64_t digest_managed_scale(const struct plan *plan) {
+    const struct managed_scale *managed = &control_of(&plan->engine)->managed;
+    const optim_loss_scaling scaling = {.scale = (double)managed->scale,
+                                        .growth_factor = plan->scaling.growth_factor,
+                                        .backoff_factor = plan->scaling.backoff_factor,
+                                        .growth_interval = plan->scaling.growth_interval,
+                                        .good_steps = managed->good_steps};
+    return digest_fields(0, scaling_fields, &scaling);
+}
+
+static uint64_t digest_measurement(const optim_measurement *measurement) {
+    uint64_t words[sizeof *measurement / sizeof(uint64_t)], digest = 0;
+    memcpy(words, measurement, sizeof words);
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        digest = mixed(digest, words[i]);
+    return digest;
+}
+
+void digest_call(const struct plan *plan, const struct call *call, bool all_tensors,
+                 uint64_t words[TOPICS]) {
+    const struct step_settings *options = &plan->options;
+    memset(words, 0, TOPICS * sizeof *words);
+    words[CALL_KIND] = call->kind;
+    words[CALL_ARGUMENTS] = call->arguments;
+    words[GROUP_COUNT] = (uint64_t)plan->engine.config_count;
+    words[TENSOR_COUNT] = (uint64_t)plan->engine.slot_count;
+    words[TENSORS] = digest_tensors(plan, call, all_tensors || call->id_count == OPTIM_ALL_TENSORS);
+    words[STEP_OPTIONS] =
+        mixed(bits_of(options->max_grad_norm),
+              options->check_finite + 2U * options->zero_grad + 4U * plan->manages_scale);
+    if (!compares_settings(call))
+        return;
+    for (int32_t group = 0; group < plan->engine.config_count; group++)
+        words[GROUPS] = digest_fields(words[GROUPS], group_fields, &plan->engine.configs[group]);
+    if (plan->manages_scale)
+        words[LOSS_SCALE] = digest_managed_scale(plan);
+    if (!reads_gradients(call))
+        return;
+    words[LOSS_SCALE] ^= bits_of(loss_scale_of(options));
+    words[GRAD_MULTIPLIER] = bits_of(options->grad_multiplier ? *options->grad_multiplier : 1);
+    words[GIVEN_MEASUREMENT] = call->given ? digest_measurement(call->given) : 0;
+}
+
+const char *topic_name(enum topic topic) {
+    static const char *const names[TOPICS] = {[CALL_KIND] = "which call to make",
+                                              [CALL_ARGUMENTS] = "the options of this call",
+                                              [GROUP_COUNT] = "the number of groups",
+                                              [TENSOR_COUNT] = "the number of tensors",
+                                              [STEP_OPTIONS] = "the step options or loss scaling",
+                                              [LOSS_SCALE] = "the loss scale",
+                                              [GRAD_MULTIPLIER] = "grad_multiplier",
+                                              [GIVEN_MEASUREMENT] = "the measurement",
+                                              [GROUPS] = "the groups",
+                                              [TENSORS] = "the ids to step"};
+    return names[topic];
+}

@@ -1,0 +1,154 @@
+/* liboptim_mpi: the table of collectives, filled from a communicator.
+ *
+ * Exchanges are point-to-point messages. MPI_Ireduce_scatter would sum in an order of its own, and
+ * could not sum 16-bit gradients in f32. */
+#include "optim_mpi.h"
+
+#include <stdlib.h>
+
+struct link {
+    MPI_Comm communicator;
+    int size;
+    /* For each lane, a receive from every rank and then a send to every rank. */
+    MPI_Request requests[];
+};
+
+static const char *trouble_from(int code) {
+    static _Thread_local char text[MPI_MAX_ERROR_STRING];
+    int length = 0;
+    if (code == MPI_SUCCESS)
+        return NULL;
+    return MPI_Error_string(code, text, &length) == MPI_SUCCESS ? text : "MPI failed";
+}
+
+#define TRY_MPI(call)                                                                              \
+    do {                                                                                           \
+        const char *const failure = trouble_from(call);                                            \
+        if (failure)                                                                               \
+            return failure;                                                                        \
+    } while (0)
+
+/* Any other MPI call would abort the program in these cases. */
+static const char *check_running(void) {
+    int initialized = 0, finalized = 0;
+    MPI_Initialized(&initialized);
+    MPI_Finalized(&finalized);
+    if (!initialized)
+        return "MPI_Init has not been called";
+    return finalized ? "MPI_Finalize has been called" : NULL;
+}
+
+static size_t requests_in_lanes(int ranks, int32_t lanes) {
+    return 2 * (size_t)ranks * (size_t)lanes;
+}
+
+static const char *check_communicator(MPI_Comm communicator) {
+    int joins_two_groups = 0;
+    if (communicator == MPI_COMM_NULL)
+        return "the communicator is MPI_COMM_NULL";
+    TRY_MPI(MPI_Comm_test_inter(communicator, &joins_two_groups));
+    return joins_two_groups ? "the communicator is an intercommunicator" : NULL;
+}
+
+static const char *make_link(MPI_Comm communicator, int size, void **made) {
+    const size_t requests = requests_in_lanes(size, OPTIM_LANES);
+    struct link *link = malloc(sizeof *link + requests * sizeof(MPI_Request));
+    int any_lacks = link == NULL;
+    const char *trouble =
+        trouble_from(MPI_Allreduce(MPI_IN_PLACE, &any_lacks, 1, MPI_INT, MPI_MAX, communicator));
+    if (trouble || any_lacks || !link) {
+        free(link);
+        return trouble ? trouble : "a rank is out of memory";
+    }
+    link->communicator = communicator;
+    link->size = size;
+    for (size_t i = 0; i < requests; i++)
+        link->requests[i] = MPI_REQUEST_NULL;
+    *made = link;
+    return NULL;
+}
+
+static const char *open_link(void *user, void **link, int32_t *rank, int32_t *rank_count) {
+    MPI_Comm given = *(MPI_Comm *)user, own = MPI_COMM_NULL;
+    const char *trouble = check_running();
+    if (!trouble)
+        trouble = check_communicator(given);
+    if (trouble)
+        return trouble;
+    TRY_MPI(MPI_Comm_rank(given, rank));
+    TRY_MPI(MPI_Comm_size(given, rank_count));
+    TRY_MPI(MPI_Comm_dup(given, &own));
+    trouble = make_link(own, *rank_count, link);
+    if (trouble)
+        MPI_Comm_free(&own);
+    return trouble;
+}
+
+/* Every joint call starts with this, so it is where a late one is caught. */
+static const char *maximum(void *handle, int64_t *values, int32_t count) {
+    const struct link *link = handle;
+    const char *trouble = check_running();
+    if (trouble)
+        return trouble;
+    return trouble_from(
+        MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT64_T, MPI_MAX, link->communicator));
+}
+
+static const char *start(void *handle, int32_t lane, const optim_message *sends,
+                         const optim_message *receives, void *stream) {
+    struct link *link = handle;
+    MPI_Request *requests = link->requests + requests_in_lanes(link->size, lane);
+    int own_rank = 0;
+    (void)stream;
+    TRY_MPI(MPI_Comm_rank(link->communicator, &own_rank));
+    for (int rank = 0; rank < link->size; rank++)
+        if (receives[rank].bytes > 0)
+            TRY_MPI(MPI_Irecv(receives[rank].memory, (int)receives[rank].bytes, MPI_BYTE, rank,
+                              lane, link->communicator, &requests[rank]));
+    /* Each starts with its neighbour, so that all do not send to one rank at once. */
+    for (int distance = 1; distance < link->size; distance++) {
+        const int rank = (own_rank + distance) % link->size;
+        if (sends[rank].bytes > 0)
+            TRY_MPI(MPI_Isend(sends[rank].memory, (int)sends[rank].bytes, MPI_BYTE, rank, lane,
+                              link->communicator, &requests[link->size + rank]));
+    }
+    return NULL;
+}
+
+static const char *wait_for(void *handle, int32_t lane, void *stream) {
+    struct link *link = handle;
+    (void)stream;
+    return trouble_from(MPI_Waitall(
+        2 * link->size, link->requests + requests_in_lanes(link->size, lane), MPI_STATUSES_IGNORE));
+}
+
+/* A receive can be cancelled without the sender's help. A send can only be let go. */
+static void abandon_requests(struct link *link) {
+    for (size_t i = 0; i < requests_in_lanes(link->size, OPTIM_LANES); i++) {
+        MPI_Request *request = &link->requests[i];
+        if (*request == MPI_REQUEST_NULL)
+            continue;
+        if (i / (size_t)link->size % 2 == 0 && MPI_Cancel(request) == MPI_SUCCESS)
+            MPI_Wait(request, MPI_STATUS_IGNORE);
+        else
+            MPI_Request_free(request);
+    }
+}
+
+static void close_link(void *handle) {
+    struct link *link = handle;
+    if (!check_running()) {
+        abandon_requests(link);
+        MPI_Comm_free(&link->communicator);
+    }
+    free(link);
+}
+
+optim_status optim_mpi_create(MPI_Comm communicator, const optim_shard_options *options,
+                              optim_context *context, const optim_config *config,
+                              optim_optimizer **optimizer) {
+    const optim_collectives collectives = {
+        OPTIM_COLLECTIVES_INIT, .user = &communicator, .open = open_link,  .maximum = maximum,
+        .start = start,         .wait = wait_for,      .close = close_link};
+    return optim_create_sharded(&collectives, options, context, config, optimizer);
+}

@@ -1,0 +1,113 @@
+#include "dist/roll_call.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "dist/digests.h"
+
+/* The maximum of a word and that of its complement give its whole range over the ranks. */
+struct spread {
+    int64_t most, least_inverted;
+};
+
+/* Ranks count down from the team's size here, so that the lowest wins and 0 is nobody. */
+struct roll {
+    int64_t failing, leaving, skips;
+    struct spread topics[TOPICS];
+};
+
+#define MAXIMUM_OF(link, object) take_maximum(link, (int64_t *)&(object), sizeof(object) / 8)
+
+static struct spread spread_of(uint64_t word) {
+    return (struct spread){(int64_t)word, (int64_t)~word};
+}
+
+static bool differs(struct spread spread) {
+    return spread.most != ~spread.least_inverted;
+}
+
+static optim_status share_failure(struct link *link, int32_t rank, optim_status own) {
+    struct {
+        int64_t status;
+        int64_t text[MESSAGE_BYTES / sizeof(int64_t)];
+    } failure = {own, {0}};
+    if (rank == link->rank)
+        (void)snprintf((char *)failure.text, sizeof failure.text, "%s", optim_last_error());
+    for (size_t i = 0; rank != link->rank && i < sizeof failure.text / sizeof(int64_t); i++)
+        failure.text[i] = failure.status = INT64_MIN;
+    TRY(MAXIMUM_OF(link, failure));
+    return FAIL(failure.status, "rank %" PRId32 ": %s", rank, (const char *)failure.text);
+}
+
+/* Sets the error if one of a topic's words differs. */
+static optim_status find_detail(struct link *link, const struct answer *answer, enum topic topic) {
+    enum { BATCH = 256 };
+    const int64_t count = detail_count(answer->plan, topic);
+    for (int64_t first = 0; first < count; first += BATCH) {
+        const int64_t here = lesser(count - first, BATCH);
+        struct spread words[BATCH] = {0};
+        for (int64_t i = 0; i < here; i++)
+            words[i] = spread_of(detail_word(answer->plan, answer->call, topic, first + i));
+        TRY(MAXIMUM_OF(link, words));
+        for (int64_t i = 0; i < here; i++)
+            if (differs(words[i])) {
+                blame_detail(answer->plan, topic, first + i);
+                return OPTIM_ERROR_MISMATCH;
+            }
+    }
+    return OPTIM_OK;
+}
+
+static optim_status explain(struct link *link, const struct answer *answer, enum topic topic,
+                            struct spread spread) {
+    static const char *const calls[] = {[CREATING] = "optim_create_sharded",
+                                        [PREPARING] = "optim_prepare",
+                                        [STEPPING] = "optim_step",
+                                        [MEASURING] = "optim_measure",
+                                        [APPLYING] = "optim_apply",
+                                        [SAVING] = "optim_save",
+                                        [LOADING] = "optim_load"};
+    if (topic == CALL_KIND)
+        return FAIL(OPTIM_ERROR_MISMATCH,
+                    "one rank called %s and another %s, but all must make each joint call",
+                    calls[~spread.least_inverted], calls[spread.most]);
+    if (topic == GROUP_COUNT || topic == TENSOR_COUNT)
+        return FAIL(OPTIM_ERROR_MISMATCH, "the ranks disagree on %s: from %" PRId64 " to %" PRId64,
+                    topic_name(topic), ~spread.least_inverted, spread.most);
+    if (topic == GROUPS || topic == TENSORS)
+        TRY(find_detail(link, answer, topic));
+    return FAIL(OPTIM_ERROR_MISMATCH, "the ranks disagree on %s", topic_name(topic));
+}
+
+optim_status roll_call(struct link *link, struct answer *answer) {
+    const int32_t own_mark = link->size - link->rank;
+    uint64_t words[TOPICS] = {0};
+    /* A closed link must not hide why it was closed. */
+    if (!link->is_open && answer->status != OPTIM_OK)
+        return answer->status;
+    if (answer->call && answer->status == OPTIM_OK)
+        digest_call(answer->plan, answer->call, answer->all_tensors, words);
+    struct roll roll = {.failing = answer->status != OPTIM_OK ? own_mark : 0,
+                        .leaving = answer->leaves ? own_mark : 0,
+                        .skips = answer->skips};
+    for (int topic = 0; topic < TOPICS; topic++)
+        roll.topics[topic] = spread_of(words[topic]);
+    TRY(MAXIMUM_OF(link, roll));
+
+    answer->skips = roll.skips != 0;
+    if (roll.leaving) {
+        close_link(link);
+        if (answer->leaves)
+            return OPTIM_OK;
+        return FAIL(OPTIM_ERROR_TRANSPORT, "rank %" PRId64 " has destroyed its optimizer",
+                    link->size - roll.leaving);
+    }
+    if (roll.failing)
+        return share_failure(link, link->size - (int32_t)roll.failing, answer->status);
+    for (int topic = 0; answer->call && topic < TOPICS; topic++)
+        if (differs(roll.topics[topic]))
+            return explain(link, answer, (enum topic)topic, roll.topics[topic]);
+    return OPTIM_OK;
+}

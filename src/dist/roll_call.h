@@ -1,0 +1,24 @@
+/* How ranks learn of each other's failures and disagreements before any waits for a message.
+ *
+ * Every roll call starts with the same exchange, whatever the call and however it has gone, so
+ * ranks that are out of step still pair up. It allocates nothing. */
+#ifndef DIST_ROLL_CALL_H
+#define DIST_ROLL_CALL_H
+
+#include "core/plan.h"
+#include "dist/link.h"
+
+struct answer {
+    optim_status status;
+    /* With these, all ranks must be making the same call on the same plan. */
+    const struct plan *plan;
+    const struct call *call;
+    bool all_tensors; /* and not only those that the call lists */
+    bool skips;       /* on return: whether any rank does */
+    bool leaves;      /* which closes the link on all ranks */
+};
+
+/* Returns the same on all ranks, but for one that leaves. */
+optim_status roll_call(struct link *link, struct answer *answer);
+
+#endif

@@ -1,0 +1,10 @@
+/* The sharded step. */
+#ifndef DIST_STEP_H
+#define DIST_STEP_H
+
+#include "dist/sharder.h"
+
+/* The team's `run`. */
+optim_status run_together(struct plan *plan, const struct call *call, optim_status own);
+
+#endif

@@ -1,0 +1,13 @@
+/* Making whole tensors of weights the same on all ranks. */
+#ifndef DIST_WEIGHTS_H
+#define DIST_WEIGHTS_H
+
+#include "dist/sharder.h"
+
+/* From the rank that keeps each shard. */
+optim_status gather_tensor(struct sharder *sharder, int32_t id);
+
+/* The team's share_weights. */
+optim_status share_tensors(struct plan *plan, enum weights weights);
+
+#endif
