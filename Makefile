@@ -20,6 +20,7 @@ include mk/test_gpu.mk
 include mk/traces.mk
 include mk/checkpoints.mk
 include mk/bench.mk
+include mk/mpi.mk
 include mk/python.mk
 include mk/gpu_check.mk
 include mk/lint.mk

@@ -1,4 +1,5 @@
-/* Trains a 784-256-128-10 network on Fashion-MNIST: AdamW with AMSGrad, on a cosine schedule. */
+/* Trains a 784-256-128-10 network on Fashion-MNIST: AdamW with AMSGrad, on a cosine schedule.
+ * Linked with ranks/mpi.c, each rank takes a share of every batch. */
 #include "common/check.h"
 #include "common/clock.h"
 #include "common/cross_entropy.h"
@@ -9,6 +10,7 @@
 #include "common/progress.h"
 #include "common/relu.h"
 #include "common/setup.h"
+#include "ranks/ranks.h"
 
 #include <cblas.h>
 #include <limits.h>
@@ -26,6 +28,7 @@ typedef struct settings {
     formats formats;
     checkpoint_paths paths;
     bool no_amsgrad, fused_linear;
+    ranks ranks;
 } settings;
 
 /* Layer i reads values[i] and writes values[i + 1]. The pixels need no gradient, so grads[0] is
@@ -95,8 +98,7 @@ static optim_optimizer *create_optimizer(const settings *run, network *net) {
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     formats_configure(run->formats, run->seed, &config);
     config.amsgrad = !run->no_amsgrad;
-    optim_optimizer *optimizer;
-    check(optim_create(NULL, &config, &optimizer));
+    optim_optimizer *optimizer = ranks_create_optimizer(&config);
     check(optim_context_set_threads(optim_get_context(optimizer), run->threads));
     for (int i = 0; i < LAYERS; i++)
         linear_register(&net->layers[i], names[i], optimizer);
@@ -104,10 +106,8 @@ static optim_optimizer *create_optimizer(const settings *run, network *net) {
     return optimizer;
 }
 
-/* Loads the batch that starts at `first` in `order`, or in the set's own order if that is NULL.
- * Returns its rows, which are fewer than `batch` at the end of the set. */
-static int load_batch(network *net, const image_set *set, const int *order, int first, int batch) {
-    int rows = batch < set->count - first ? batch : set->count - first;
+/* Loads images from `first` on in `order`, or in the set's own order if that is NULL. */
+static void load_images(network *net, const image_set *set, const int *order, int first, int rows) {
     int pixels = net->layers[0].inputs;
     for (int row = 0; row < rows; row++) {
         int index = order ? order[first + row] : first + row;
@@ -117,7 +117,11 @@ static int load_batch(network *net, const image_set *set, const int *order, int 
             input[i] = (float)image[i] * (1.0f / 255);
         net->labels[row] = set->labels[index];
     }
-    return rows;
+}
+
+/* The last batch of a set may be short. */
+static int rows_from(const image_set *set, int first, int batch) {
+    return batch < set->count - first ? batch : set->count - first;
 }
 
 static score forward(network *net, int rows) {
@@ -144,6 +148,19 @@ static void backward(network *net, int rows) {
     }
 }
 
+/* The optimizer averages the ranks' gradients, so each is weighted by its share of the batch. */
+static score find_gradients(ranks team, network *net, const image_set *set, const int *order,
+                            int first, int rows) {
+    int before = (int)((int64_t)rows * team.own / team.count);
+    int own_rows = (int)((int64_t)rows * (team.own + 1) / team.count) - before;
+    load_images(net, set, order, first + before, own_rows);
+    score result = forward(net, own_rows);
+    cblas_sscal(own_rows * CLASSES, (float)own_rows * (float)team.count / (float)rows,
+                net->grads[LAYERS], 1);
+    backward(net, own_rows);
+    return result;
+}
+
 static void train(const settings *run, network *net, optim_optimizer *optimizer,
                   const image_set *set, rng *generator) {
     int *order = allocate(set->count, sizeof *order);
@@ -164,11 +181,10 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
         rng_shuffle(generator, order, set->count);
         double loss = 0, correct = 0;
         for (int first = 0, rows; first < set->count; first += rows, step++) {
-            rows = load_batch(net, set, order, first, run->batch);
-            score result = forward(net, rows);
+            rows = rows_from(set, first, run->batch);
+            score result = find_gradients(run->ranks, net, set, order, first, rows);
             loss += result.loss;
             correct += result.correct;
-            backward(net, rows);
 
             double step_start = clock_seconds();
             double lr = run->lr * (1 + cos(M_PI * (double)step / (double)steps)) / 2;
@@ -180,6 +196,8 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
             check(optim_step(optimizer));
             optimizer_seconds += clock_seconds() - step_start;
         }
+        loss = ranks_sum(loss);
+        correct = ranks_sum(correct);
         printf("epoch %d/%d  loss %.6f  train accuracy %.4f  %5.1f s\n", epoch, run->epochs,
                loss / set->count, correct / set->count, clock_seconds() - start);
         save_progress(run->paths, optimizer, "epoch", epoch, unshuffled);
@@ -195,7 +213,8 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
 static double accuracy(network *net, const image_set *set, int batch) {
     double correct = 0;
     for (int first = 0, rows; first < set->count; first += rows) {
-        rows = load_batch(net, set, NULL, first, batch);
+        rows = rows_from(set, first, batch);
+        load_images(net, set, NULL, first, rows);
         correct += forward(net, rows).correct;
     }
     return correct / set->count;
@@ -204,6 +223,7 @@ static double accuracy(network *net, const image_set *set, int batch) {
 int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0); /* so that progress shows through a pipe too */
     settings run = read_settings(argc, argv);
+    run.ranks = ranks_start();
     if (run.threads)
         openblas_set_num_threads(run.threads);
 
@@ -228,5 +248,6 @@ int main(int argc, char **argv) {
     free_network(&net);
     idx_free(&training);
     idx_free(&test);
+    ranks_end();
     return 0;
 }

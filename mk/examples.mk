@@ -13,6 +13,7 @@ $(TRAINER_OBJECTS): PROGRAM_FLAGS = $(EXAMPLE_FLAGS)
 $(call objects,examples/common/bf16.c): PROGRAM_FLAGS = -O3
 $(TRAINER_OBJECTS): | need-openblas need-zlib
 
+$(BUILD)/fashion_mnist: $(call objects,examples/ranks/alone.c)
 $(TRAINERS:%=$(BUILD)/%): $(BUILD)/%: $(BUILD)/obj/examples/%.o $(EXAMPLE_COMMON) $(BUILD)/liboptim.so
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(OPENBLAS_LIBS) $(ZLIB_LIBS) -o $@

@@ -42,9 +42,10 @@ install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DES
 	    $(FILL_TEMPLATE) packaging/$$file.in > "$(DESTDIR)$(libdir)/cmake/optim/$$file" || exit; done
 	$(Q)$(REFRESH_LOADER_CACHE)
 
-uninstall: ## remove what install put there
-	rm -f "$(DESTDIR)$(bindir)/optim-info" "$(DESTDIR)$(includedir)/optim.h"
+uninstall: ## remove what install and install-mpi put there
+	rm -f "$(DESTDIR)$(bindir)/optim-info" "$(DESTDIR)$(includedir)/optim.h" "$(DESTDIR)$(includedir)/optim_mpi.h"
 	for file in liboptim.a liboptim.so $(SONAME) $(SHARED_FILE) pkgconfig/optim.pc \
+	    liboptim_mpi.a liboptim_mpi.so $(MPI_SONAME) $(MPI_SHARED_FILE) pkgconfig/optim-mpi.pc \
 	    $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done
 	if [ -d "$(DESTDIR)$(libdir)/cmake/optim" ]; then rmdir "$(DESTDIR)$(libdir)/cmake/optim"; fi
 	$(Q)$(REFRESH_LOADER_CACHE)

@@ -6,7 +6,7 @@ C_FILES = $(call find_files,-name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -
 SHELL_FILES = $(call find_files,-name '*.sh',scripts tests) .ci/run
 TIDY_SOURCES = $(filter-out src/cpu/loops.c,$(filter %.c,$(C_FILES)))
 TIDY_FLAGS = $(LANGUAGE) -fopenmp -Isrc -Itests -Itests/runner -Ibench -Iexamples -Itools \
-    -DTEST_DATA='"tests/data"' $(TIDY_EXTRA_FLAGS) \
+    -DTEST_DATA='"tests/data"' $(TIDY_EXTRA_FLAGS) $(MPI_FLAGS) \
     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags openblas 2>/dev/null))
 
 LINT_VENV := $(BUILD)/lint-venv
@@ -24,7 +24,7 @@ lint: lint-format lint-tidy lint-loops lint-shell lint-python ## run the formatt
 lint-format: | need-lint
 	$(Q)clang-format --dry-run --Werror $(C_FILES)
 
-lint-tidy: | need-lint need-clang need-openblas need-zlib
+lint-tidy: | need-lint need-clang need-openblas need-zlib need-mpi
 	$(Q)printf '%s\n' $(TIDY_SOURCES) | \
 	    xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(TIDY_FLAGS) -fno-caret-diagnostics
 

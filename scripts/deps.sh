@@ -17,6 +17,8 @@ look_up() {
     criterion)     probe='has_library criterion'       packages='libcriterion-dev pkg-config' ;;
     openblas)      probe='has_library openblas'        packages='libopenblas-openmp-dev pkg-config' ;;
     zlib)          probe='has_library zlib'            packages='zlib1g-dev pkg-config' ;;
+    mpi)           probe='has "${MPICC:-mpicc}" mpirun && has_mpi_header'
+                   packages='libopenmpi-dev openmpi-bin' ;;
     fashion-mnist) probe='test -f /usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz'
                    packages='dataset-fashion-mnist' ;;
     fortunes)      probe='test -f /usr/share/games/fortunes/cookie' packages='fortunes' ;;
@@ -40,6 +42,8 @@ has() {
 }
 
 has_library() { pkg-config --exists "$1"; }
+
+has_mpi_header() { echo '#include <mpi.h>' | "${MPICC:-mpicc}" -E -x c -; }
 
 # A compiler can be present without libc's headers or its runtime, so this links a program.
 builds() {

@@ -5,41 +5,12 @@ set -u
 . tests/scripts/harness.sh
 minimal=$1/minimal demo=$1/fashion_mnist
 
-header() {
-    for word; do
-        for bits in 24 16 8 0; do echo $((word >> bits & 255)); done
-    done | bytes
-}
-
-# images COUNT SIDE: noise, with a bright pixel at the position that is the image's label.
-images() {
-    header 0x803 "$1" "$2" "$2"
-    awk -v count="$1" -v pixels=$(($2 * $2)) 'BEGIN {
-        noise = count
-        for (image = 0; image < count; image++)
-            for (pixel = 0; pixel < pixels; pixel++) {
-                noise = (noise * 75 + 74) % 65537
-                print (pixel == image % 10 ? 255 : noise % 100)
-            }
-    }' | bytes
-}
-
-# labels COUNT [OFFSET]
-labels() {
-    header 0x801 "$1"
-    awk -v count="$1" -v offset="${2:-0}" \
-        'BEGIN { for (i = 0; i < count; i++) print (i + offset) % 10 }' | bytes
-}
+# shellcheck source=tests/scripts/images.sh
+. tests/scripts/images.sh
 
 plain=$scratch/plain gzipped=$scratch/gzipped dotted=$scratch/dotted changed=$scratch/changed
-train_images=train-images-idx3-ubyte train_labels=train-labels-idx1-ubyte
-test_images=t10k-images-idx3-ubyte test_labels=t10k-labels-idx1-ubyte
 mkdir "$plain" "$gzipped" "$dotted"
-# Neither count is a multiple of the batch.
-images 203 4 >"$plain/$train_images"
-labels 203 >"$plain/$train_labels"
-images 50 4 >"$plain/$test_images"
-labels 50 >"$plain/$test_labels"
+make_images "$plain"
 for name in $train_images $train_labels $test_images $test_labels; do
     gzip <"$plain/$name" >"$gzipped/$name.gz"
     cp "$plain/$name" "$dotted/${name%-idx*}.idx${name#*-idx}"

@@ -1,0 +1,81 @@
+#!/bin/sh
+# Tests sharding:  run.sh BUILD [RANKS]. With RANKS, only the C tests, on that many.
+set -u
+# shellcheck source=tests/scripts/harness.sh
+. tests/scripts/harness.sh
+build=$1
+export SCRATCH="$scratch" OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive
+# A rank that waits must not spin on a core that another needs.
+export OMPI_MCA_mpi_yield_when_idle=1
+
+# A hang is a failure.
+launch() { timeout 300 scripts/on-this-machine.sh "$@" </dev/null; }
+passes() { prints '^[1-9][0-9]* passed, 0 failed, 0 skipped' launch "$1" "$build/test-mpi" --no-fork "$2"; }
+over_loopback() { export TRANSPORT=tcp && "$@"; }
+
+for ranks in ${2:-1 2 3 4}; do
+    check "$ranks ranks" passes "$ranks" '!alone/*'
+done
+if [ $# -gt 1 ]; then
+    finish mpi
+    exit
+fi
+check "3 ranks over loopback" over_loopback passes 3 '!alone/*'
+check "calls before MPI_Init and after MPI_Finalize" passes 2 alone/calls_outside_mpi_are_errors
+
+# The half-written file shows that the rank died in the middle of saving.
+survives_death_of() {
+    rm -f "$scratch"/copy "$scratch"/kept "$scratch"/*.tmp
+    export VICTIM="$1"
+    ! launch 3 "$build/test-mpi" --no-fork alone/a_rank_dies_while_saving &&
+        test -s "$scratch"/liboptim-*.tmp && cmp "$scratch/copy" "$scratch/kept"
+}
+check "a checkpoint outlives rank 0" survives_death_of 0
+check "a checkpoint outlives another rank" survives_death_of 2
+
+# shellcheck source=tests/scripts/images.sh
+. tests/scripts/images.sh
+mkdir "$scratch/data" && make_images "$scratch/data"
+train_on() {
+    count=$1
+    shift
+    launch "$count" "$build/fashion_mnist_mpi" --data "$scratch/data" --epochs 4 --batch 20 "$@"
+}
+train() { train_on 2 "$@"; }
+losses() { "$@" | grep -o 'loss [0-9.]*'; }
+
+# The last batch has three images, so with four ranks one has none.
+follows_one_process() {
+    losses "$build/fashion_mnist" --data "$scratch/data" --epochs 4 --batch 20 >"$scratch/usual"
+    losses train_on "$1" | paste - "$scratch/usual" |
+        awk '{ print; agreed += ($2 > 0.99 * $4 && $2 < 1.01 * $4) } END { exit agreed != 4 }'
+}
+check "the demo on 2 ranks follows one process" follows_one_process 2
+check "and on 4" follows_one_process 4
+check "it resumes exactly" resumes 2 --master split8 --moments 8bit
+check "its checkpoint resumes without MPI" prints 'resumed after epoch 4' \
+    "$build/fashion_mnist" --data "$scratch/data" --epochs 5 --resume "$scratch/whole"
+
+check "the benchmark's contenders agree" prints 'all-reduce' \
+    launch 3 "$build/bench-mpi" --workloads mlp,3x7 --warm-up 0 --repeats 1 --clip
+
+prefix=$scratch/prefix
+staged_make() { "${MAKE:-make}" -j1 DESTDIR= PREFIX="$prefix" LIBDIR=lib INCLUDEDIR=include BINDIR=bin "$@"; }
+works_by_pkg_config() {
+    flags=$(PKG_CONFIG_PATH="$prefix/lib/pkgconfig" pkg-config --cflags --libs optim-mpi) || return
+    # shellcheck disable=SC2086 # A list of words.
+    "${MPICC:-mpicc}" -Wall -Wextra -Werror examples/minimal_mpi.c $flags -Wl,-rpath,"$prefix/lib" \
+        -o "$scratch/consumer" && prints '^x = 0.500$' launch 2 "$scratch/consumer"
+}
+works_by_cmake() {
+    unset MAKEFLAGS
+    cmake -S tests/mpi -B "$scratch/cmake" -DCMAKE_PREFIX_PATH="$prefix" &&
+        cmake --build "$scratch/cmake" && prints '^x = 1.000$' launch 3 "$scratch/cmake/consumer"
+}
+check "install-mpi" staged_make install-mpi
+check "a program builds against it by pkg-config" works_by_pkg_config
+check "and by CMake" works_by_cmake
+check "uninstall" staged_make uninstall
+check "which leaves no file" equal "$(find "$prefix" ! -type d)" ''
+
+finish mpi

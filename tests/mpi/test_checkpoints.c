@@ -1,0 +1,236 @@
+/* One file, whatever the number of ranks. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "mpi/model.h"
+#include "support/counting_allocator.h"
+
+/* A checkpoint in memory. Reads or writes fail from the chosen one on. */
+struct file {
+    char *bytes;
+    size_t length;
+    int64_t calls, failing_call;
+};
+
+static bool fails(struct file *file) {
+    return ++file->calls >= file->failing_call && file->failing_call > 0;
+}
+
+static bool write_file(void *user, const void *bytes, size_t count) {
+    struct file *file = user;
+    if (fails(file))
+        return false;
+    char *longer = realloc(file->bytes, file->length + count);
+    EXPECT(longer != NULL);
+    memcpy(longer + file->length, bytes, count);
+    file->bytes = longer;
+    file->length += count;
+    return true;
+}
+
+static bool read_file(void *user, int64_t offset, void *bytes, size_t count) {
+    struct file *file = user;
+    EXPECT((size_t)offset + count <= file->length);
+    memcpy(bytes, file->bytes + offset, count);
+    return !fails(file);
+}
+
+static optim_status save(const struct model *model, struct file *file) {
+    const char *key = "epoch", *value = "3";
+    const optim_io io = {OPTIM_IO_INIT, .user = file, .write = write_file};
+    return optim_save(model->optimizer,
+                      &(optim_save_options){OPTIM_SAVE_OPTIONS_INIT, .io = &io, .weights = true,
+                                            .metadata_keys = &key, .metadata_values = &value,
+                                            .metadata_count = 1});
+}
+
+static void count_epoch(void *user, const char *key, const char *value) {
+    *(int *)user += strcmp(key, "epoch") == 0 && strcmp(value, "3") == 0;
+}
+
+static optim_status load(const struct model *model, struct file *file, bool weights) {
+    int notes = 0;
+    const optim_io io = {OPTIM_IO_INIT, .user = file, .read = read_file,
+                         .length = (int64_t)file->length};
+    file->calls = 0;
+    const optim_status status =
+        optim_load(model->optimizer,
+                   &(optim_load_options){OPTIM_LOAD_OPTIONS_INIT, .io = &io, .weights = weights,
+                                         .on_metadata = count_epoch, .metadata_user = &notes});
+    EXPECT(notes == (status == OPTIM_OK));
+    return status;
+}
+
+/* Every rank gets the file of a plain optimizer that has taken three steps. */
+static struct model *trained(struct recipe recipe, int ranks, struct file *file) {
+    struct model *plain = make_model(MPI_COMM_NULL, recipe);
+    for (int step = 0; step < 3; step++) {
+        set_gradients(plain, step, ranks);
+        OK(optim_step(plain->optimizer));
+    }
+    OK(save(plain, file));
+    return plain;
+}
+
+Test(checkpoints, are_byte_for_byte_those_of_one_process) {
+    const int ranks = size_of(world());
+    struct file wanted = {0}, file = {0};
+    struct model *plain = trained(mixed_recipe(), ranks, &wanted);
+    struct model *sharded = make_model(world(), mixed_recipe());
+    for (int step = 0; step < 3; step++) {
+        set_gradients(sharded, step, ranks);
+        OK(optim_step(sharded->optimizer));
+    }
+    OK(save(sharded, &file));
+    EXPECT(file.length == (sharded->rank == 0 ? wanted.length : 0));
+    EXPECT(file.length == 0 || memcmp(file.bytes, wanted.bytes, wanted.length) == 0);
+    free(file.bytes);
+    free(wanted.bytes);
+    free_model(sharded);
+    free_model(plain);
+}
+
+/* From a run on `before` ranks to one on `after`; 0 ranks is a plain optimizer. */
+static void resume(int before, int after) {
+    MPI_Comm savers = first_ranks(before), loaders = first_ranks(after);
+    const char *path = scratch_path("resumed");
+    struct model *plain = make_model(MPI_COMM_NULL, mixed_recipe());
+    struct model *model = make_model(savers, mixed_recipe());
+    for (int step = 0; step < 2; step++)
+        step_both(model, plain, step, before);
+    if (savers != MPI_COMM_NULL) {
+        OK(optim_save(model->optimizer, &(optim_save_options){OPTIM_SAVE_OPTIONS_INIT, .path = path,
+                                                              .weights = true}));
+        MPI_Comm_free(&savers);
+    }
+    free_model(model);
+    MPI_Barrier(world());
+
+    struct recipe fresh = mixed_recipe();
+    fresh.configs[0].seed = 99;
+    model = make_model(loaders, fresh);
+    OK(optim_load(model->optimizer,
+                  &(optim_load_options){OPTIM_LOAD_OPTIONS_INIT, .path = path, .weights = true}));
+    expect_same(model, plain, 0);
+    step_both(model, plain, 3, after ? after : 1);
+    expect_same(model, plain, 0);
+    free_model(model);
+    free_model(plain);
+    if (loaders != MPI_COMM_NULL)
+        MPI_Comm_free(&loaders);
+    MPI_Barrier(world());
+}
+
+Test(checkpoints, resume_on_any_number_of_ranks) {
+    const int ranks = size_of(world());
+    for (int others = 0; others <= ranks; others++) {
+        resume(ranks, others);
+        if (others > 0 && others < ranks)
+            resume(others, ranks);
+    }
+}
+
+Test(checkpoints, load_into_other_formats_as_in_one_process) {
+    const struct recipe saved = mixed_recipe();
+    optim_tensor tensors[MOST_TENSORS];
+    memcpy(tensors, saved.tensors, (size_t)saved.count * sizeof *tensors);
+    tensors[0].moment1_format = tensors[0].moment2_format = OPTIM_FORMAT_8BIT;
+    tensors[6].master_format = OPTIM_MASTER_F32;
+    tensors[7].master_format = OPTIM_MASTER_SPLIT16;
+    tensors[9] = (optim_tensor){.count = tensors[9].count};
+    tensors[12].frozen = true;
+    tensors[13].moment1_format = tensors[13].moment2_format = OPTIM_FORMAT_BF16;
+    struct file file = {0};
+    free_model(trained(saved, 2, &file));
+    for (int weights = 0; weights < 2; weights++) {
+        tensors[9].dtype = weights ? OPTIM_F32 : OPTIM_BF16;
+        struct model *sharded = make_model(world(), recipe_of(tensors, saved.count));
+        struct model *plain = make_model(MPI_COMM_NULL, recipe_of(tensors, saved.count));
+        OK(load(sharded, &file, weights));
+        OK(load(plain, &file, weights));
+        expect_same(sharded, plain, 0);
+        step_both(sharded, plain, 3, size_of(world()));
+        expect_same(sharded, plain, 0);
+        free_model(sharded);
+        free_model(plain);
+    }
+    free(file.bytes);
+}
+
+Test(checkpoints, stream_through_little_memory) {
+    const optim_tensor tensor = {.count = 1 << 20, .group = 1};
+    struct allocations allocations = {0};
+    struct recipe recipe = recipe_of(&tensor, 1);
+    struct file file = {0};
+    OK(create_counting_context(&allocations, &recipe.context));
+    struct model *model = make_model(world(), recipe);
+    set_gradients(model, 0, size_of(world()));
+    OK(optim_step(model->optimizer));
+    allocations.peak = allocations.bytes;
+    OK(save(model, &file));
+    OK(load(model, &file, true));
+    EXPECT(allocations.peak - allocations.bytes < 300000);
+    free(file.bytes);
+    free_model(model);
+    OK(optim_context_destroy(recipe.context));
+}
+
+Test(checkpoints, that_fail_on_rank_0_fail_on_all) {
+    const int ranks = size_of(world());
+    const optim_tensor tensors[] = {{.count = 100}, {.count = 70, .group = 1}};
+    struct file file = {0};
+    struct model *plain = trained(recipe_of(tensors, 2), ranks, &file);
+    struct model *sharded = make_model(world(), recipe_of(tensors, 2));
+    optim_status status = OPTIM_ERROR_IO;
+    bool broke_off = false;
+
+    file.bytes[file.length - 1] ^= 1;
+    REFUSED(load(sharded, &file, true), OPTIM_ERROR_BAD_FILE, "rank 0: ");
+    file.bytes[file.length - 1] ^= 1;
+    for (file.failing_call = 1; status != OPTIM_OK; file.failing_call++) {
+        status = load(sharded, &file, true);
+        broke_off |= status == OPTIM_ERROR_PARTLY_LOADED;
+        if (status == OPTIM_ERROR_PARTLY_LOADED)
+            REFUSED(optim_step(sharded->optimizer), status, "load a checkpoint again");
+        else if (status != OPTIM_OK)
+            REFUSED(status, OPTIM_ERROR_IO, "the read callback failed");
+    }
+    EXPECT(broke_off);
+    expect_same(sharded, plain, 0);
+
+    status = OPTIM_ERROR_IO;
+    for (int64_t failing = 1; status != OPTIM_OK; failing++) {
+        struct file written = {.failing_call = failing};
+        status = save(sharded, &written);
+        if (status != OPTIM_OK || failing < 10)
+            REFUSED(status, OPTIM_ERROR_IO, "rank 0: the write callback failed");
+        free(written.bytes);
+    }
+    step_both(sharded, plain, 3, ranks);
+    expect_same(sharded, plain, 0);
+    free(file.bytes);
+    free_model(sharded);
+    free_model(plain);
+}
+
+/* The runner must be asked for this one alone. Rank VICTIM dies in the last save, once the new file
+ * is half written, and tests/mpi/run.sh looks at what is left. */
+Test(alone, a_rank_dies_while_saving) {
+    const char *victim = getenv("VICTIM");
+    struct model *model = make_model(world(), mixed_recipe());
+    optim_save_options options = {OPTIM_SAVE_OPTIONS_INIT, .path = scratch_path("copy"),
+                                  .weights = true};
+    EXPECT(victim != NULL);
+    OK(optim_prepare(model->optimizer));
+    sends.count = 0;
+    OK(optim_save(model->optimizer, &options));
+    const int64_t in_one_save = sends.count;
+    options.path = scratch_path("kept");
+    OK(optim_save(model->optimizer, &options));
+    set_gradients(model, 0, size_of(world()));
+    OK(optim_step(model->optimizer));
+    if (model->rank == strtol(victim, NULL, 10))
+        sends.fatal = sends.count + in_one_save * 3 / 4;
+    (void)optim_save(model->optimizer, &options);
+    free_model(model);
+}
