@@ -17,9 +17,10 @@ static size_t cell_count(const struct name_index *index) {
     return index->storage.bytes / sizeof(int32_t);
 }
 
-/* The cell that holds the name, or the empty one where it would go. */
-static int32_t *cell_for(const struct name_index *index, const struct plan *plan,
-                         const char *name) {
+/* The cell that holds the name, or an empty one. A name that is new may also take the cell of a
+ * removed tensor, or each return of one name would make its search longer. */
+static int32_t *cell_for(const struct name_index *index, const struct plan *plan, const char *name,
+                         bool is_new) {
     int32_t *cells = index->storage.memory;
     const uint64_t hash = hash_name(name);
     for (size_t probe = (size_t)(hash ^ hash >> 32);; probe++) {
@@ -27,20 +28,21 @@ static int32_t *cell_for(const struct name_index *index, const struct plan *plan
         if (*cell == 0)
             return cell;
         const char *held = plan->records[*cell - 1].name;
-        if (held && strcmp(held, name) == 0)
+        if (is_new ? !held : held && strcmp(held, name) == 0)
             return cell;
     }
 }
 
 int32_t names_find(const struct name_index *index, const struct plan *plan, const char *name) {
-    return index->used ? *cell_for(index, plan, name) - 1 : -1;
+    return index->used ? *cell_for(index, plan, name, false) - 1 : -1;
 }
 
 void names_insert(struct name_index *index, const struct plan *plan, int32_t id) {
     if (!plan->records[id].name)
         return;
-    *cell_for(index, plan, plan->records[id].name) = id + 1;
-    index->used++;
+    int32_t *cell = cell_for(index, plan, plan->records[id].name, true);
+    index->used += *cell == 0;
+    *cell = id + 1;
 }
 
 optim_status names_reserve(struct name_index *index, struct plan *plan) {

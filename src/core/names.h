@@ -6,7 +6,7 @@
 
 struct name_index {
     struct block storage; /* id + 1 in each cell, or 0; never more than half full */
-    size_t used;          /* removed tensors keep their cell until the table grows */
+    size_t used;          /* a removed tensor keeps its cell until it is taken or the table grows */
 };
 
 /* FNV-1a. It must never change, since it is the default key of the rounding noise. */

@@ -1,6 +1,7 @@
 /* The optimizer object: names, groups, tensors that change, and access to state. */
 #include <stdio.h>
 
+#include "support/random.h"
 #include "support/routes.h"
 
 enum { COUNT = 24 };
@@ -195,4 +196,29 @@ Test(optimizer, amsgrad_is_refused_without_a_sound_buffer_of_the_callers) {
         end_trial(&trial);
     }
     release_buffers();
+}
+
+Test(optimizer, names_that_come_and_go_hide_no_other) {
+    enum { NAMES = 31 };
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    int64_t ids[NAMES] = {0}, found = -1;
+    bool present[NAMES] = {false};
+    char name[16];
+    uint64_t seed = 1;
+    for (int turn = 0; turn < 500; turn++) {
+        const int chosen = random_below(&seed, NAMES);
+        snprintf(name, sizeof name, "%d", chosen);
+        if (present[chosen])
+            OK(optim_remove(optimizer, ids[chosen]));
+        else
+            ids[chosen] = add_owned(
+                optimizer, (optim_tensor){OPTIM_TENSOR_INIT, .name = name, .frozen = true});
+        present[chosen] = !present[chosen];
+        for (int i = 0; i < NAMES; i++) {
+            snprintf(name, sizeof name, "%d", i);
+            EXPECT((optim_find(optimizer, name, &found) == OPTIM_OK) == present[i]);
+            EXPECT(!present[i] || found == ids[i]);
+        }
+    }
+    finish(optimizer);
 }
