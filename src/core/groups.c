@@ -63,18 +63,22 @@ optim_status optim_get_config(const optim_optimizer *optimizer, int32_t group,
     return OPTIM_OK;
 }
 
-/* Fails if the state that the group's tensors have could not follow the new config. */
-static optim_status check_formats_stay(const struct plan *plan, int32_t group,
+/* Fails if the state that the groups' tensors have could not follow the new config. */
+static optim_status check_formats_stay(const struct plan *plan, struct range groups,
                                        const optim_config *config) {
-    const optim_config *old = &plan->engine.configs[group];
-    if (config->master_format != old->master_format ||
-        config->moment1_format != old->moment1_format ||
-        config->moment2_format != old->moment2_format)
-        return FAIL(OPTIM_ERROR_UNSUPPORTED, "the formats of group %d cannot be changed", group);
-    for (int32_t id = 0; old->beta1 == 0 && config->beta1 != 0 && id < plan->engine.slot_count;
-         id++) {
+    bool starts_moment1 = false;
+    for (int32_t group = groups.first; group < groups.end; group++) {
+        const optim_config *old = &plan->engine.configs[group];
+        if (config->master_format != old->master_format ||
+            config->moment1_format != old->moment1_format ||
+            config->moment2_format != old->moment2_format)
+            return FAIL(OPTIM_ERROR_UNSUPPORTED, "the formats of group %d cannot be changed",
+                        group);
+        starts_moment1 |= old->beta1 == 0 && config->beta1 != 0;
+    }
+    for (int32_t id = 0; starts_moment1 && id < plan->engine.slot_count; id++) {
         const struct slot *slot = &plan->engine.slots[id];
-        if (slot->group == group)
+        if (slot->group >= groups.first && slot->group < groups.end)
             TRY(blame(check_beta1_for(slot->layout.moment1, config->beta1), id,
                       plan->records[id].name));
     }
@@ -87,12 +91,11 @@ optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
     TRY(select_groups(optimizer, group, &range));
     TRY(check_config(config));
     struct plan *plan = &optimizer->plan;
+    TRY(check_formats_stay(plan, range, config));
 
     bool switches_amsgrad = false;
-    for (int32_t i = range.first; i < range.end; i++) {
-        TRY(check_formats_stay(plan, i, config));
+    for (int32_t i = range.first; i < range.end; i++)
         switches_amsgrad |= plan->engine.configs[i].amsgrad != config->amsgrad;
-    }
     TRY(switches_amsgrad ? plan_allow_reshaping(plan, "change amsgrad")
                          : plan_allow_tuning(plan, "set hyperparameters"));
     if (switches_amsgrad && config->amsgrad)
