@@ -1,5 +1,7 @@
 #include "base/sort.h"
 
+#include <string.h>
+
 enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, FEW_ENTRIES = 32 };
 
 static void insertion_sort(struct keyed *entries, size_t count) {
@@ -45,10 +47,11 @@ struct keyed *sort_by_key(struct keyed *entries, struct keyed *spare, size_t cou
 }
 
 static void swap(char *a, char *b, size_t width) {
-    for (size_t i = 0; i < width; i++) {
-        const char held = a[i];
-        a[i] = b[i];
-        b[i] = held;
+    for (size_t i = 0; i < width; i += sizeof(void *)) {
+        void *held;
+        memcpy(&held, a + i, sizeof held);
+        memcpy(a + i, b + i, sizeof held);
+        memcpy(b + i, &held, sizeof held);
     }
 }
 

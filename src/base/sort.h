@@ -14,7 +14,8 @@ struct keyed {
  * two holds the result. */
 struct keyed *sort_by_key(struct keyed *entries, struct keyed *spare, size_t count);
 
-/* With qsort's arguments, and in n log n time on any input. */
+/* With qsort's arguments, and in n log n time on any input. `width` is a multiple of a pointer's
+ * size. */
 void heap_sort(void *items, size_t count, size_t width, int (*compare)(const void *, const void *));
 
 #endif
