@@ -12,7 +12,7 @@ $(TRACE_VENV)/installed: tests/traces/requirements.txt | need-python
 
 # A process for each script, since PyTorch and Paddle bring their own OpenMP runtimes.
 .PHONY: traces
-traces: $(TRACE_SETUP) | need-python ## record tests/data again from PyTorch, Paddle and Megatron
-	$(Q)for script in tests/traces/torch_*.py tests/traces/paddle_*.py tests/traces/megatron_*.py; do \
+traces: $(TRACE_SETUP) | need-python ## record tests/data again from the other frameworks
+	$(Q)for script in $(patsubst %,tests/traces/%_*.py,torch paddle keras optax megatron); do \
 	    $(TRACE_PYTHON) $$script || exit; \
 	done

@@ -1,4 +1,4 @@
-/* Parity with PyTorch and Paddle. tests/traces/dense_inputs.py describes the traces. */
+/* Parity with other frameworks. tests/traces/dense_inputs.py describes the traces. */
 #include "support/parity.h"
 #include "support/routes.h"
 
@@ -21,7 +21,7 @@ struct worst {
     enum part part;
 };
 
-typedef void (*mistake)(optim_config *config);
+typedef void (*change)(optim_config *config);
 
 /* Takes the cases from `first_case` on. */
 static struct replay *begin_replay(const char *name, optim_dtype dtype, enum route route,
@@ -48,12 +48,12 @@ static struct replay *begin_replay(const char *name, optim_dtype dtype, enum rou
     return r;
 }
 
-static void replay_step(struct replay *r, int step, mistake spoil) {
+static void replay_step(struct replay *r, int step, change adjust) {
     for (int group = 0; group < r->trial.config_count; group++) {
         r->configs[group] =
             recorded_config(row_of(r->schedule, step), row_of(r->cases, r->first_case + group));
-        if (spoil)
-            spoil(&r->configs[group]);
+        if (adjust)
+            adjust(&r->configs[group]);
     }
     for (int scale = 0; scale < r->grad_scale.rows; scale++) {
         double grad[MOST_ELEMENTS];
@@ -79,11 +79,11 @@ static struct worst measure(const struct replay *r, int id, enum part part, int 
 }
 
 /* Runs up to the last checkpoint, or to the first at which an error is over `bound`. */
-static struct worst finish_replay(struct replay *r, double bound, mistake spoil) {
+static struct worst finish_replay(struct replay *r, double bound, change adjust) {
     struct worst worst = {0};
     for (int point = 0, step = 0; point < r->checkpoints.rows && worst.error <= bound; point++) {
         for (; step < r->checkpoints.values[point]; step++)
-            replay_step(r, step, spoil);
+            replay_step(r, step, adjust);
         for (int id = 0; id < r->trial.tensor_count; id++) {
             const double *flags = row_of(r->cases, r->first_case + r->tensors[id].group);
             EACH_RECORDED_PART (recorded_config(r->schedule.values, flags).amsgrad) {
@@ -137,8 +137,21 @@ Test(traces, f32_is_within_twice_the_error_of_paddles_fused_adam) {
     expect_parity("paddle_fused", OPTIM_F32, LAST_PADDLE_LIST_CASE);
 }
 
-static void misplace_eps(optim_config *config) {
+static void add_eps_first(optim_config *config) {
     config->eps_before_correction = true;
+}
+
+static double f64_error(const char *name, change adjust) {
+    return finish_replay(begin_replay(name, OPTIM_F64, MULTI, 0), INFINITY, adjust).error;
+}
+
+Test(traces, f64_matches_keras_if_eps_comes_before_the_correction) {
+    NEAR(f64_error("keras_dense", add_eps_first), 0, parity_bound(OPTIM_F64));
+    EXPECT(f64_error("keras_dense", NULL) > 1e-3);
+}
+
+Test(traces, f64_matches_optax) {
+    NEAR(f64_error("optax_dense", NULL), 0, parity_bound(OPTIM_F64));
 }
 
 static void couple_decay(optim_config *config) {
@@ -154,7 +167,7 @@ static void round_beta2_to_f32(optim_config *config) {
 }
 
 Test(traces, a_wrong_rule_is_rejected) {
-    const mistake mistakes[] = {misplace_eps, couple_decay, drop_amsgrad, round_beta2_to_f32};
+    const change mistakes[] = {add_eps_first, couple_decay, drop_amsgrad, round_beta2_to_f32};
     EACH_PRECISION () {
         for (int i = 0; i < LENGTH(mistakes); i++) {
             set_scene("dtype %d, mistake %d", dtype, i);

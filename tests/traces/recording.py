@@ -1,4 +1,4 @@
-"""What all traces share. Each torch_*.py and paddle_*.py script records some; see `make traces`.
+"""What all traces share. Each script named for a framework records some; see `make traces`.
 
 A trace is a safetensors file whose metadata gives the versions that made it. Every one holds:
 

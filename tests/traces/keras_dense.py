@@ -1,0 +1,48 @@
+"""keras_dense.safetensors: keras.optimizers.Adam on JAX in f64, laid out as dense_inputs.py says.
+Its decay is always decoupled, and only the learning rate changes along the way."""
+
+import os
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+from dense_inputs import dense_gradients, dense_inputs
+from recording import Arrays, Case, Hyper, at_checkpoints, hypers, prefixed, warm_cosine, write
+
+os.environ |= {"KERAS_BACKEND": "jax", "KERAS_X64_MODE": "explicit_x64", "JAX_PLATFORMS": "cpu"}
+
+import keras
+
+# Keras holds the learning rate in f32, so all of these are exact there.
+HYPER = Hyper(0, beta1=1 - 2**-3, beta2=1 - 2**-10, eps=2**-23, decay=2**-5)
+
+
+def run(inputs: Arrays, case: Case) -> Iterator[Arrays]:
+    weights = keras.Variable(inputs["start"].astype("float64"), dtype="float64")
+    optimizer = keras.optimizers.Adam(
+        beta_1=HYPER.beta1,
+        beta_2=HYPER.beta2,
+        epsilon=HYPER.eps,
+        amsgrad=case.amsgrad,
+        weight_decay=HYPER.decay if case.decay else None,
+    )
+    for hyper, grad in zip(hypers(inputs, case), dense_gradients(inputs, "float64"), strict=True):
+        optimizer.learning_rate = hyper.lr
+        optimizer.apply([keras.ops.convert_to_tensor(grad, "float64")], [weights])
+        _step, _lr, *moments = optimizer.variables
+        buffers = zip(("p", "m", "v", "vmax"), (weights, *moments), strict=False)
+        yield {name: np.array(x) for name, x in buffers}
+
+
+def main() -> None:
+    schedule = [HYPER._replace(lr=float(np.float32(lr))) for lr in warm_cosine(300, 2e-3)]
+    cases = [Case(True, *flags) for flags in product((False, True), repeat=2)]
+    inputs = dense_inputs(schedule, cases, checkpoints=(2, 70, 300), n=19)
+    results: Arrays = {}
+    for index, case in enumerate(cases):
+        results |= prefixed(f"{index}.f64", at_checkpoints(inputs, run(inputs, case)))
+    write("keras_dense", "keras", inputs | results)
+
+
+if __name__ == "__main__":
+    main()

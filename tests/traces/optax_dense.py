@@ -1,0 +1,37 @@
+"""optax_dense.safetensors: optax.adamw in f64, laid out as dense_inputs.py says. All five
+hyperparameters change along the way."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+import optax
+from dense_inputs import dense_gradients, dense_inputs
+from recording import Arrays, Case, Hyper, at_checkpoints, hypers, prefixed, warm_cosine, write
+
+
+def run(inputs: Arrays, case: Case) -> Iterator[Arrays]:
+    weights = inputs["start"].astype("float64")
+    state = optax.adamw(0).init(weights)
+    for hyper, grad in zip(hypers(inputs, case), dense_gradients(inputs, "float64"), strict=True):
+        rule = optax.adamw(hyper.lr, hyper.beta1, hyper.beta2, hyper.eps, weight_decay=hyper.decay)
+        updates, state = rule.update(grad, state, weights)
+        weights = optax.apply_updates(weights, updates)
+        yield {"p": np.array(weights), "m": np.array(state[0].mu), "v": np.array(state[0].nu)}
+
+
+def main() -> None:
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_platforms", "cpu")
+    phases = [(0.9, 0.999, 1e-8, 1e-4), (0.8, 0.95, 1e-6, 0.1)]
+    schedule = [Hyper(lr, *phases[t // 150]) for t, lr in enumerate(warm_cosine(300, 2e-3))]
+    cases = [Case(decoupled=True, decay=decay) for decay in (False, True)]
+    inputs = dense_inputs(schedule, cases, checkpoints=(2, 70, 300), n=19)
+    results: Arrays = {}
+    for index, case in enumerate(cases):
+        results |= prefixed(f"{index}.f64", at_checkpoints(inputs, run(inputs, case)))
+    write("optax_dense", "optax", inputs | results)
+
+
+if __name__ == "__main__":
+    main()
