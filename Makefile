@@ -17,6 +17,7 @@ include mk/install.mk
 include mk/examples.mk
 include mk/test.mk
 include mk/test_gpu.mk
+include mk/harden.mk
 include mk/traces.mk
 include mk/checkpoints.mk
 include mk/bench.mk

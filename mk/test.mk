@@ -7,11 +7,15 @@ RUNNER_SOURCES_builtin := tests/runner/runner.c
 RUNNER_FLAGS_criterion = $(shell pkg-config --cflags criterion 2>/dev/null)
 RUNNER_LIBS_criterion = $(shell pkg-config --libs criterion 2>/dev/null || echo -lcriterion)
 RUNNER_NEEDS_criterion := need-criterion
+ONLY := $(if $(filter criterion,$(RUNNER)),--filter)
+ONE_AT_A_TIME := $(if $(filter criterion,$(RUNNER)),--jobs 1)
 # The reference works in long double on purpose.
 TEST_FLAGS = -Wno-double-promotion -Itests -Isrc $(RUNNER_FLAGS_$(RUNNER)) -DTEST_DATA='"$(abspath tests/data)"'
 
 SUPPORT_SOURCES := $(filter-out tests/support/device_%,$(wildcard tests/support/*.c))
-SUITE_SOURCES := $(wildcard tests/suite/*.c) $(SUPPORT_SOURCES) $(RUNNER_SOURCES_$(RUNNER))
+CPU_SUPPORT_SOURCES := $(SUPPORT_SOURCES) $(RUNNER_SOURCES_$(RUNNER)) tests/support/device_cpu.c
+SUITE_SOURCES := $(wildcard tests/suite/*.c tests/suite/*/*.c) $(SUPPORT_SOURCES) \
+    $(RUNNER_SOURCES_$(RUNNER))
 CPU_TEST_SOURCES := $(SUITE_SOURCES) $(wildcard tests/cpu/*.c) tests/support/device_cpu.c
 
 $(BUILD)/obj/tests/%.o: PROGRAM_FLAGS = $(TEST_FLAGS)
@@ -22,8 +26,7 @@ $(BUILD)/test-cpu: $(call objects,$(CPU_TEST_SOURCES)) $(BUILD)/liboptim.so
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(RUNNER_LIBS_$(RUNNER)) -pthread -o $@
 
 # Apart, so that the other tests run where there is no OpenBLAS.
-BLAS_TEST_SOURCES := $(wildcard tests/blas/*.c) $(SUPPORT_SOURCES) $(RUNNER_SOURCES_$(RUNNER)) \
-    tests/support/device_cpu.c
+BLAS_TEST_SOURCES := $(wildcard tests/blas/*.c) $(CPU_SUPPORT_SOURCES)
 $(BUILD)/obj/tests/blas/%.o: TEST_FLAGS += $(OPENBLAS_FLAGS)
 $(call objects,$(wildcard tests/blas/*.c)): | need-openblas $(RUNNER_NEEDS_$(RUNNER))
 
@@ -39,11 +42,7 @@ test: test-unit test-linear test-examples test-install ## run the tests
 
 .PHONY: tracking
 tracking: $(BUILD)/test-cpu ## show how closely compact moments follow f32
-	$(Q)SHOW_TRACKING=1 $< $(if $(filter criterion,$(RUNNER)),--jobs 1 --filter) 'tracking/*'
-
-.PHONY: test-large
-test-large: $(BUILD)/test-cpu ## step a tensor past 2^31 elements, in 13 GB of memory
-	OPTIM_TEST_LARGE=1 $< $(if $(filter criterion,$(RUNNER)),--filter) 'large/*'
+	$(Q)SHOW_TRACKING=1 $< $(ONE_AT_A_TIME) $(ONLY) 'tracking/*'
 
 test-unit: $(BUILD)/test-cpu
 	$(EMULATOR) $< $(TEST_ARGS)
@@ -51,8 +50,7 @@ test-unit: $(BUILD)/test-cpu
 # Other builds of the same tests, each in a folder of its own. All must print the digests that this
 # build prints.
 
-DIGEST_SOURCES := tests/tools/digests.c $(SUPPORT_SOURCES) $(RUNNER_SOURCES_$(RUNNER)) \
-    tests/support/device_cpu.c
+DIGEST_SOURCES := tests/tools/digests.c $(CPU_SUPPORT_SOURCES)
 $(call objects,$(DIGEST_SOURCES)): | $(RUNNER_NEEDS_$(RUNNER))
 
 $(BUILD)/print-digests: $(call objects,$(DIGEST_SOURCES)) $(BUILD)/liboptim.so
@@ -94,8 +92,8 @@ test-wide: ## run the tests with 16 portable lanes and flushing in software
 
 # qemu-user cannot start threads after a fork, and its x86 flushes before rounding, unlike hardware.
 # Its AVX2 is of no use: it flushes f16 subnormals, which hardware does not.
-# The tracking tests would take minutes, and the digests already show that the bits are the same.
-NOT_IN_QEMU := '!fork/*' '!tracking/*'
+# Tracking and combinations would be slow, and the digests already show that the bits are the same.
+NOT_IN_QEMU := '!fork/*' '!tracking/*' '!combinations/*'
 test-qemu: | need-qemu need-aarch64 ## run the tests on emulated NEON and pre-AVX CPUs
 	+$(call variant,aarch64) RUNNER=builtin CC=aarch64-linux-gnu-gcc TEST_ARGS="$(NOT_IN_QEMU)" \
 	    EMULATOR='qemu-aarch64 -L /usr/aarch64-linux-gnu'

@@ -25,6 +25,7 @@ look_up() {
     pkg-config)    probe='has pkg-config'              packages='pkg-config' ;;
     cmake)         probe='has cmake'                   packages='cmake' ;;
     bear)          probe='has bear'                    packages='bear' ;;
+    gcovr)         probe='has gcovr'                   packages='gcovr' ;;
     lint)          probe='has clang-format clang-tidy shellcheck'
                    packages='clang-format clang-tidy shellcheck' ;;
     qemu)          probe='has qemu-aarch64 qemu-x86_64' packages='qemu-user' ;;

@@ -62,13 +62,6 @@ static void move_state(const struct trial *trial, int id, enum direction directi
     set_steps(tensor, steps);
 }
 
-#define PASS_ON(call)                                                                              \
-    do {                                                                                           \
-        const optim_status status = (call);                                                        \
-        if (status != OPTIM_OK)                                                                    \
-            return status;                                                                         \
-    } while (0)
-
 static optim_status create_object(struct trial *trial) {
     PASS_ON(optim_create(trial->context, trial->configs, &trial->optimizer));
     for (int group = 1; group < trial->config_count; group++)

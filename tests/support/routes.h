@@ -43,6 +43,13 @@ optim_optimizer *make_optimizer(optim_config config);
 int64_t add_owned(optim_optimizer *optimizer, optim_tensor tensor);
 optim_tensor described(const optim_optimizer *optimizer, int64_t id);
 
+#define PASS_ON(call)                                                                              \
+    do {                                                                                           \
+        const optim_status status = (call);                                                        \
+        if (status != OPTIM_OK)                                                                    \
+            return status;                                                                         \
+    } while (0)
+
 #define OPTIONS(...) ((optim_step_options){OPTIM_STEP_OPTIONS_INIT, __VA_ARGS__})
 
 const char *route_name(enum route route);

@@ -1,0 +1,192 @@
+/* Each thing that a caller can have more of. */
+#include <stdio.h>
+
+#include "large/growth.h"
+#include "support/checkpoints.h"
+#include "support/random.h"
+
+enum { WIDTH = 16 };
+
+static float *ones(int64_t count) {
+    float *values = make_scratch((size_t)count * sizeof *values);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = 1;
+    return values;
+}
+
+static optim_optimizer *create(optim_context *context, optim_config config) {
+    optim_optimizer *optimizer = NULL;
+    OK(optim_create(context, &config, &optimizer));
+    return optimizer;
+}
+
+static optim_tensor ones_tensor(int64_t count) {
+    return (optim_tensor){OPTIM_TENSOR_INIT, .data = ones(count), .grad = ones(count),
+                          .count = count};
+}
+
+/* Cuts `whole` into named tensors of WIDTH elements, which take the groups in turn. */
+static void add_slices(optim_optimizer *optimizer, const optim_tensor *whole, int64_t groups) {
+    for (int64_t id = 0; id < whole->count / WIDTH; id++) {
+        char name[32];
+        snprintf(name, sizeof name, "%07d", (int)id);
+        OK(optim_add(optimizer,
+                     &(optim_tensor){OPTIM_TENSOR_INIT, .name = name, .count = WIDTH,
+                                     .data = (float *)whole->data + id * WIDTH,
+                                     .grad = (float *)whole->grad + id * WIDTH,
+                                     .group = (int32_t)(id % groups)},
+                     NULL));
+    }
+}
+
+static void many_elements(optim_context *context, int64_t count, struct stopwatch *watch) {
+    const optim_tensor tensor = ones_tensor(count);
+    optim_optimizer *optimizer = create(context, base_config());
+    lap(watch, NULL);
+    OK(optim_add(optimizer, &tensor, NULL));
+    OK(optim_step(optimizer));
+    lap(watch, "add and first step");
+    OK(optim_step(optimizer));
+    lap(watch, "step");
+    OK(optim_set_step_options(optimizer, &OPTIONS(.max_grad_norm = 1, .zero_grad = true)));
+    OK(optim_step(optimizer));
+    lap(watch, "clip, step and zero");
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, with_elements) {
+    check_growth("Elements", 12500000, many_elements);
+}
+
+static void many_tensors(optim_context *context, int64_t count, struct stopwatch *watch) {
+    const optim_tensor whole = ones_tensor(count * WIDTH);
+    optim_optimizer *optimizer = create(context, base_config());
+    lap(watch, NULL);
+    add_slices(optimizer, &whole, 1);
+    lap(watch, "add");
+    OK(optim_prepare(optimizer));
+    lap(watch, "prepare");
+    OK(optim_step(optimizer));
+    lap(watch, "step");
+    for (int64_t id = 0; id < count; id++)
+        OK(optim_set_grad(optimizer, id, (float *)whole.grad + (count - 1 - id) * WIDTH));
+    OK(optim_set_step_options(optimizer, &OPTIONS(.zero_grad = true)));
+    OK(optim_step(optimizer));
+    lap(watch, "new gradients, step and zero");
+    for (int64_t id = 0; id < count; id++)
+        OK(optim_apply(optimizer, &id, 1, NULL));
+    lap(watch, "apply one by one");
+    for (int64_t id = 0; id < count; id++)
+        OK(optim_remove(optimizer, id));
+    OK(optim_destroy(optimizer));
+    lap(watch, "remove and destroy");
+}
+
+Test(growth, with_tensors) {
+    check_growth("Tensors", 100000, many_tensors);
+}
+
+static void many_steps(optim_context *context, int64_t count, struct stopwatch *watch) {
+    const optim_tensor tensor = ones_tensor(512);
+    optim_optimizer *optimizer = create(context, base_config());
+    OK(optim_add(optimizer, &tensor, NULL));
+    lap(watch, NULL);
+    for (int64_t step = 0; step < count; step++)
+        OK(optim_step(optimizer));
+    lap(watch, "of 512 elements");
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, with_steps) {
+    check_growth("Steps", 100000, many_steps);
+}
+
+/* The table grows with the list. */
+static void many_rows(optim_context *context, int64_t count, struct stopwatch *watch) {
+    const int64_t table_rows = 4 * count;
+    const optim_tensor table = {OPTIM_TENSOR_INIT, .data = ones(table_rows * WIDTH),
+                                .count = table_rows * WIDTH, .sparsity = OPTIM_SPARSE_LAZY,
+                                .row_width = WIDTH};
+    int64_t *indices = make_scratch((size_t)count * sizeof *indices);
+    uint64_t seed = 1;
+    for (int64_t i = 0; i < count; i++)
+        indices[i] = random_below(&seed, (int)table_rows);
+    optim_optimizer *optimizer = create(context, base_config());
+    OK(optim_add(optimizer, &table, NULL));
+    OK(optim_set_rows(optimizer, 0,
+                      &(optim_rows){OPTIM_ROWS_INIT, .indices = indices,
+                                    .values = ones(count * WIDTH), .count = count}));
+    OK(optim_step(optimizer));
+    lap(watch, NULL);
+    OK(optim_step(optimizer));
+    lap(watch, "lazy step");
+    memset(indices, 0, (size_t)count * sizeof *indices);
+    lap(watch, NULL);
+    OK(optim_step(optimizer));
+    lap(watch, "lazy step, all on one row");
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, with_rows) {
+    check_growth("Listed rows", 16384, many_rows);
+}
+
+static void many_groups(optim_context *context, int64_t count, struct stopwatch *watch) {
+    const optim_tensor whole = ones_tensor(count * WIDTH);
+    optim_config config = base_config();
+    config.beta1 = 0;
+    optim_optimizer *optimizer = create(context, config);
+    lap(watch, NULL);
+    for (int64_t group = 1; group < count; group++)
+        OK(optim_add_group(optimizer, &config, NULL));
+    add_slices(optimizer, &whole, count);
+    OK(optim_step(optimizer));
+    lap(watch, "add and first step");
+    for (int32_t group = 0; group < count; group++)
+        OK(optim_set_config(optimizer, group, &config));
+    OK(optim_step(optimizer));
+    lap(watch, "set each and step");
+    config.beta1 = 0.9;
+    config.amsgrad = true;
+    OK(optim_set_config(optimizer, OPTIM_ALL_GROUPS, &config));
+    lap(watch, "start m and AMSGrad in all");
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, with_groups) {
+    check_growth("Groups, of a tensor each", 3000, many_groups);
+}
+
+static void many_replacements(optim_context *context, int64_t count, struct stopwatch *watch) {
+    optim_tensor tensor = ones_tensor(WIDTH);
+    optim_optimizer *optimizer = create(context, base_config());
+    tensor.name = "head";
+    lap(watch, NULL);
+    for (int64_t id = 0; id < count; id++) {
+        OK(optim_add(optimizer, &tensor, NULL));
+        OK(optim_remove(optimizer, id));
+    }
+    lap(watch, "add and remove");
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, with_replacements) {
+    check_growth("Replacements under one name", 3000, many_replacements);
+}
+
+static void many_entries(optim_context *context, int64_t count, struct stopwatch *watch) {
+    const optim_tensor whole = ones_tensor(count * WIDTH);
+    optim_optimizer *optimizer = create(context, base_config());
+    struct tape tape = {0};
+    add_slices(optimizer, &whole, 1);
+    lap(watch, NULL);
+    OK(SAVE(optimizer, &tape, .weights = true));
+    lap(watch, "save");
+    OK(LOAD(optimizer, &tape, .weights = true));
+    lap(watch, "load");
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, with_checkpoints) {
+    check_growth("Tensors in a checkpoint", 3000, many_entries);
+}

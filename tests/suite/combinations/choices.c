@@ -1,0 +1,84 @@
+#include "suite/combinations/choices.h"
+
+#include "support/device.h"
+
+/* An option that is off has no name. */
+static const char *const names[AXES][LINEAR_CALL + 2] = {
+    [CALL] = {"`optim_adam_dense`", "`optim_adam_sparse`", "`optim_adam_multi`",
+              "`optim_adam_fused`", "`optim_step`", "`optim_apply`", "`optim_apply_linear`"},
+    [STATE] = {"your own state", "the library's state"},
+    [SPARSITY] = {"`OPTIM_DENSE`", "`OPTIM_SPARSE`", "`OPTIM_SPARSE_LAZY`",
+                  "`OPTIM_SPARSE_LAZY_PER_ROW`"},
+    [GRADIENT] = {"a dense gradient", "`rows`"},
+    [WIDTH] = {"", "an odd width"},
+    [WEIGHT_TYPE] = {"f32 weights", "f64 weights", "f16 weights", "bf16 weights"},
+    [GRAD_TYPE] = {"f32 gradients", "f64 gradients", "f16 gradients", "bf16 gradients"},
+    [MASTER] = {"no master", "an f32 master", "`SPLIT16`", "`SPLIT8`", "`STOCHASTIC`"},
+    [MOMENT1] = {"full m", "bf16 m", "8-bit m", "no m"},
+    [MOMENT2] = {"full v", "bf16 v", "8-bit v", "no v"},
+    [AMSGRAD] = {"", "`amsgrad`"},
+    [DECAY] = {"", "Adam's decay", "AdamW's decay"},
+    [MAXIMIZE] = {"", "`maximize`"},
+    [EPS_FIRST] = {"", "`eps_before_correction`"},
+    [UNCORRECTED] = {"", "`no_bias_correction`"},
+    [NO_BETA1] = {"", "a beta1 of 0"},
+    [LR_SCALE] = {"", "`lr_scale`"},
+    [SKIP] = {"", "`skip`"},
+    [MULTIPLIER] = {"", "`grad_multiplier`"},
+    [ZERO_GRAD] = {"", "`zero_grad`"},
+    [CLIP] = {"", "`max_grad_norm`"},
+    [CHECK_FINITE] = {"", "`check_finite`"},
+    [OWN_SCALE] = {"", "`loss_scale`"},
+    [MANAGED_SCALE] = {"", "a managed scale"},
+    [BACKEND] = {"the CPU", "CUDA"}};
+
+int value_count(enum axis axis) {
+    int count = 0;
+    while (names[axis][count])
+        count++;
+    return count;
+}
+
+size_t value_named(const char *text, enum axis *axis, int *value) {
+    size_t longest = 0;
+    for (enum axis candidate = CALL; candidate < AXES; candidate++) {
+        for (int i = 0; names[candidate][i]; i++) {
+            const size_t length = strlen(names[candidate][i]);
+            if (length > longest && strncmp(text, names[candidate][i], length) == 0) {
+                longest = length;
+                *axis = candidate;
+                *value = i;
+            }
+        }
+    }
+    return longest;
+}
+
+struct choice open_choice(void) {
+    struct choice choice;
+    for (enum axis axis = CALL; axis < AXES; axis++)
+        choice.of[axis] = UNCHOSEN;
+    choice.of[BACKEND] = (int)device_options().backend;
+    return choice;
+}
+
+bool can_be_asked(const struct choice *choice) {
+    const int call = choice->of[CALL];
+    if (call == UNCHOSEN)
+        return true;
+    for (enum axis axis = SKIP; axis <= MANAGED_SCALE; axis++)
+        if (choice->of[axis] > 0 && call < (axis == MANAGED_SCALE ? STEP_CALL : FUSED_CALL))
+            return false;
+    return !(call < STEP_CALL && choice->of[STATE] == LIBRARYS_STATE) &&
+           !(call == SPARSE_CALL && choice->of[GRADIENT] == WHOLE_GRADIENT) &&
+           !(call == LINEAR_CALL && choice->of[GRADIENT] == LISTED_ROWS);
+}
+
+const char *describe(const struct choice *choice) {
+    static char text[AXES * 32];
+    char *end = text;
+    for (enum axis axis = CALL; axis < AXES; axis++)
+        if (choice->of[axis] != UNCHOSEN && *names[axis][choice->of[axis]])
+            end = stpcpy(stpcpy(end, end == text ? "" : ", "), names[axis][choice->of[axis]]);
+    return text;
+}

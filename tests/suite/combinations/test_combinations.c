@@ -1,0 +1,338 @@
+/* Combinations of formats, options and calls: each matches the reference, or is refused as
+ * docs/support.md says. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "suite/combinations/judge.h"
+#include "suite/combinations/page.h"
+#include "support/numbers.h"
+#include "support/random.h"
+#include "support/routes.h"
+
+struct bench {
+    struct subject subject;
+    uint64_t seed;
+    long matched, refused;
+};
+
+static struct bench open_bench(void) {
+    return (struct bench){.subject = {.context = make_context(device_options()),
+                                      .on_device = make_buffer(sizeof(struct image), 0),
+                                      .measurement = make_buffer(sizeof(optim_measurement), 0)}};
+}
+
+static void close_bench(const struct bench *bench) {
+    OK(optim_context_destroy(bench->subject.context));
+    release_buffers();
+}
+
+/* -- One combination. */
+
+/* Two steps count. The two between them are taken if the options must skip them. */
+enum turn { FIRST_STEP, FLAGGED_STEP, OVERFLOWING_STEP, SECOND_STEP };
+
+static bool takes_turn(const int *of, enum turn turn) {
+    if (turn == FLAGGED_STEP)
+        return of[SKIP];
+    return turn != OVERFLOWING_STEP || of[CHECK_FINITE] || of[MANAGED_SCALE];
+}
+
+static void fill_gradient(const struct settings *settings, enum turn turn, uint64_t *seed,
+                          struct image *image) {
+    /* Repeats, and a row that is listed in both steps, in either alone, and in neither. */
+    static const int64_t indices[][ROWS] = {{3, 0, 3, 4, 0}, {4, 1, 1, 3, 1}};
+    const int64_t width = settings->width;
+    memcpy(image->indices, indices[turn != FIRST_STEP], sizeof image->indices);
+    for (int64_t j = 0; j < width; j++) {
+        /* One sign for a column, so that summing repeats cancels nothing. */
+        const double size = random_magnitude(seed, -2, 0) * image->loss_scale;
+        image->inputs[j] = (float)size;
+        for (int64_t row = 0; row < ROWS; row++)
+            encode(settings->tensor.grad_dtype, image->grad, row * width + j,
+                   size * fabs(random_magnitude(seed, -1, 0)));
+    }
+    for (int64_t row = 0; row < ROWS; row++)
+        image->output_grads[row] = (float)random_magnitude(seed, -1, 0);
+    if (turn == OVERFLOWING_STEP)
+        encode(settings->tensor.grad_dtype, image->grad, ROWS * width - 1, (double)INFINITY);
+    image->skip = turn == FLAGGED_STEP;
+}
+
+/* Gives the library's status, and in `fault` what the judge found, who is told of `judged`. */
+static optim_status run(struct bench *bench, const struct choice *asked,
+                        const struct choice *judged, const char **fault) {
+    const struct settings settings = settings_of(asked);
+    const int *of = asked->of;
+    struct image image = {.loss_scale = of[OWN_SCALE] || of[MANAGED_SCALE] ? 12 : 1,
+                          .multiplier = settings.multiplier};
+    for (int64_t i = 0; i < settings.tensor.count; i++)
+        encode(settings.tensor.dtype, image.weights, i, random_magnitude(&bench->seed, -3, 0));
+
+    optim_status status = OPTIM_OK;
+    bench->subject.choice = *asked;
+    *fault = NULL;
+    for (enum turn turn = FIRST_STEP; turn <= SECOND_STEP && !status && !*fault; turn++) {
+        if (!takes_turn(of, turn))
+            continue;
+        optim_report report = {OPTIM_REPORT_INIT};
+        fill_gradient(&settings, turn, &bench->seed, &image);
+        const struct image before = image;
+        status = step_image(&bench->subject, &image, &report);
+        if (status == OPTIM_OK)
+            *fault = fault_in_step(judged, &before, &image, &report);
+        else if (turn != FIRST_STEP || memcmp((const char *)&before, &image, sizeof image) != 0)
+            *fault = "it was refused after something had changed";
+        if (of[MANAGED_SCALE])
+            image.loss_scale = (float)report.loss_scale;
+    }
+    OK(optim_destroy(bench->subject.optimizer));
+    bench->subject.optimizer = NULL;
+    return status;
+}
+
+static int reasons_against(const struct choice *choice) {
+    int count = 0;
+    for (const struct refusal *refusal = documented_refusals(); refusal->clause_count; refusal++)
+        count += applies(refusal, choice);
+    return count;
+}
+
+static bool explains(const struct refusal *refusal, optim_status status) {
+    const char *name = optim_status_name(status) + strlen("OPTIM_ERROR_");
+    return strcmp(refusal->status, name) == 0 && strstr(optim_last_error(), refusal->words);
+}
+
+static bool is_accepted(struct bench *bench, const struct choice *choice) {
+    const char *fault = NULL;
+    const optim_status status = run(bench, choice, choice, &fault);
+    if (fault)
+        fail_at(__FILE__, __LINE__, "%s: %s", describe(choice), fault);
+    if (status == OPTIM_OK) {
+        if (reasons_against(choice))
+            fail_at(__FILE__, __LINE__, "%s: it works, but the page refuses it", describe(choice));
+        bench->matched++;
+        return true;
+    }
+    bench->refused++;
+    for (const struct refusal *refusal = documented_refusals(); refusal->clause_count; refusal++)
+        if (applies(refusal, choice) && explains(refusal, status))
+            return false;
+    fail_at(__FILE__, __LINE__, "%s: the page lacks %s, %s", describe(choice),
+            optim_status_name(status), optim_last_error());
+}
+
+/* -- Choosing them. */
+
+/* Gives an axis the first value, from a random one on, that adds no reason for a refusal. */
+static void draw_value(struct choice *choice, enum axis axis, uint64_t *seed) {
+    const int count = value_count(axis), start = random_below(seed, count);
+    const int reasons = reasons_against(choice);
+    int fallback = UNCHOSEN;
+    for (int i = 0; i < count; i++) {
+        choice->of[axis] = (start + i) % count;
+        if (!can_be_asked(choice))
+            continue;
+        if (reasons_against(choice) == reasons)
+            return;
+        fallback = choice->of[axis];
+    }
+    EXPECT(fallback != UNCHOSEN);
+    choice->of[axis] = fallback;
+}
+
+/* An early draw can leave a later axis no good value, so this may take a few attempts. */
+static struct choice completed(const struct choice *partial, uint64_t *seed) {
+    enum { ATTEMPTS = 8 };
+    const int reasons = reasons_against(partial);
+    struct choice choice;
+    for (int attempt = 0; attempt < (reasons ? 1 : ATTEMPTS); attempt++) {
+        choice = *partial;
+        for (enum axis axis = CALL; axis < AXES; axis++)
+            if (choice.of[axis] == UNCHOSEN)
+                draw_value(&choice, axis, seed);
+        if (reasons_against(&choice) == reasons)
+            break;
+    }
+    return choice;
+}
+
+/* Sets of axes, a bit for each. */
+#define AXES_FROM(first, last) ((2U << (last)) - (1U << (first)))
+#define ROUTE_AXES AXES_FROM(CALL, WIDTH)
+#define FORMAT_AXES AXES_FROM(WEIGHT_TYPE, MOMENT2)
+#define RULE_AXES AXES_FROM(AMSGRAD, LR_SCALE)
+#define OPTION_AXES AXES_FROM(SKIP, MANAGED_SCALE)
+
+static struct choice first_of(unsigned axes) {
+    struct choice choice = open_choice();
+    for (enum axis axis = CALL; axis < AXES; axis++)
+        if (axes >> axis & 1)
+            choice.of[axis] = 0;
+    return choice;
+}
+
+/* Counts through all values of these axes. False after the last. */
+static bool advance(struct choice *choice, unsigned axes) {
+    for (enum axis axis = CALL; axis < AXES; axis++) {
+        if (!(axes >> axis & 1))
+            continue;
+        if (++choice->of[axis] < value_count(axis))
+            return true;
+        choice->of[axis] = 0;
+    }
+    return false;
+}
+
+/* Every combination of these axes, with the others drawn. */
+static void sweep(struct bench *bench, unsigned axes) {
+    struct choice partial = first_of(axes);
+    do {
+        if (!can_be_asked(&partial))
+            continue;
+        const struct choice choice = completed(&partial, &bench->seed);
+        is_accepted(bench, &choice);
+    } while (advance(&partial, axes));
+}
+
+Test(combinations, of_all_formats) {
+    struct bench bench = open_bench();
+    sweep(&bench, FORMAT_AXES);
+    /* Eight kinds of weights, three of gradients, four of m and three of v; f64 with m or without.
+     */
+    EXPECT(bench.matched == 8 * 3 * 4 * 3 + 2);
+    close_bench(&bench);
+}
+
+/* One run that works covers many pairs, which need no run of their own. */
+Test(combinations, of_any_two_choices) {
+    static unsigned covered[AXES][LINEAR_CALL + 1][AXES];
+    struct bench bench = open_bench();
+    for (enum axis a = CALL; a < BACKEND; a++) {
+        for (enum axis b = a + 1; b < BACKEND; b++) {
+            struct choice pair = first_of(1U << a | 1U << b);
+            do {
+                if (!can_be_asked(&pair) || covered[a][pair.of[a]][b] >> pair.of[b] & 1)
+                    continue;
+                const struct choice choice = completed(&pair, &bench.seed);
+                const bool works = is_accepted(&bench, &choice);
+                for (int i = 0; works && i < AXES * AXES; i++)
+                    covered[i / AXES][choice.of[i / AXES]][i % AXES] |= 1U << choice.of[i % AXES];
+            } while (advance(&pair, 1U << a | 1U << b));
+        }
+    }
+    close_bench(&bench);
+}
+
+/* The refusals that take more than two choices all lie here. */
+Test(combinations, of_every_route_with_8_bit_moments) {
+    struct bench bench = open_bench();
+    for (int kind = 0; kind < 3; kind++) {
+        struct choice partial = first_of(ROUTE_AXES | FORMAT_AXES);
+        partial.of[kind == 0 ? MOMENT1 : MOMENT2] = OPTIM_FORMAT_8BIT - 1;
+        partial.of[AMSGRAD] = kind == 2;
+        do {
+            if (!can_be_asked(&partial))
+                continue;
+            const struct choice choice = completed(&partial, &bench.seed);
+            is_accepted(&bench, &choice);
+        } while (advance(&partial, ROUTE_AXES));
+    }
+    close_bench(&bench);
+}
+
+static const char *verdict(struct bench *bench, const struct choice *partial) {
+    if (!can_be_asked(partial))
+        return "-";
+    const struct choice choice = completed(partial, &bench->seed);
+    return is_accepted(bench, &choice) ? "yes" : "no";
+}
+
+static void check_cell(struct bench *bench, const char *feature, const char *call_name,
+                       const char *cell) {
+    struct clause clauses[MOST_CLAUSES];
+    struct choice column = open_choice();
+    enum axis axis = CALL;
+    EXPECT(value_named(call_name, &axis, &column.of[CALL]) && axis == CALL);
+    EXPECT(read_clauses(feature, clauses) == 1);
+    for (; axis < AXES; axis++) {
+        for (int value = 0; value < value_count(axis); value++) {
+            struct choice partial = column;
+            partial.of[axis] = value;
+            if (!(clauses->values[axis] >> value & 1) || partial.of[BACKEND] != column.of[BACKEND])
+                continue;
+            /* The row for a backend speaks for a call that the backend lacks. */
+            if (axis != BACKEND && reasons_against(&column))
+                continue;
+            const char *found = verdict(bench, &partial);
+            cr_assert(strcmp(found, cell) == 0, "%s: the page has '%s' for '%s'",
+                      describe(&partial), cell, found);
+        }
+    }
+}
+
+Test(combinations, in_the_table_of_calls_are_as_it_says) {
+    static struct row rows[MOST_ROWS];
+    struct bench bench = open_bench();
+    const int count = read_table("| Call |", rows);
+    for (int i = 1; i < count; i++) {
+        EXPECT(rows[i].cell_count == LINEAR_CALL + 2);
+        for (int cell = 1; cell < rows[i].cell_count; cell++)
+            check_cell(&bench, rows[i].cells[0], rows[0].cells[cell], rows[i].cells[cell]);
+    }
+    close_bench(&bench);
+}
+
+Test(combinations, are_judged_so_closely_that_any_wrong_option_shows_in_the_coarsest_formats) {
+    static const enum axis options[] = {AMSGRAD,  DECAY,      MAXIMIZE,  EPS_FIRST, UNCORRECTED,
+                                        NO_BETA1, MULTIPLIER, ZERO_GRAD, LR_SCALE,  CLIP};
+    struct bench bench = open_bench();
+    struct choice plain = first_of(AXES_FROM(CALL, MANAGED_SCALE));
+    plain.of[CALL] = STEP_CALL;
+    plain.of[STATE] = LIBRARYS_STATE;
+    plain.of[WEIGHT_TYPE] = OPTIM_BF16 - 1;
+    plain.of[MASTER] = OPTIM_MASTER_STOCHASTIC - 1;
+    plain.of[MOMENT1] = plain.of[MOMENT2] = OPTIM_FORMAT_8BIT - 1;
+    EXPECT(is_accepted(&bench, &plain));
+    for (int i = 0; i < LENGTH(options); i++) {
+        struct choice other = plain;
+        const char *fault = NULL;
+        other.of[options[i]] = value_count(options[i]) - 1;
+        set_scene("%s", describe(&other));
+        EXPECT(run(&bench, &other, &plain, &fault) == OPTIM_OK && fault);
+    }
+    close_bench(&bench);
+}
+
+static void sweep_in_full(unsigned axes) {
+    if (!getenv("OPTIM_TEST_ALL_COMBINATIONS"))
+        cr_skip_test("this is slow: run make test-combinations");
+    struct bench bench = open_bench();
+    sweep(&bench, axes);
+    printf("%ld match the reference, and %ld are refused\n", bench.matched, bench.refused);
+    fflush(stdout);
+    close_bench(&bench);
+}
+
+Test(all_combinations, of_routes_and_formats) {
+    sweep_in_full(ROUTE_AXES | FORMAT_AXES);
+}
+
+Test(all_combinations, of_routes_and_rules) {
+    sweep_in_full(ROUTE_AXES | RULE_AXES);
+}
+
+Test(all_combinations, of_routes_and_step_options) {
+    sweep_in_full(ROUTE_AXES | OPTION_AXES);
+}
+
+Test(all_combinations, of_formats_and_rules) {
+    sweep_in_full(FORMAT_AXES | RULE_AXES);
+}
+
+Test(all_combinations, of_formats_and_step_options) {
+    sweep_in_full(FORMAT_AXES | OPTION_AXES);
+}
+
+Test(all_combinations, of_rules_and_step_options) {
+    sweep_in_full(RULE_AXES | OPTION_AXES);
+}
