@@ -1,4 +1,4 @@
-"""Builds liboptim.so with the Makefile, and puts it in the package.
+"""Builds liboptim.so and liboptim_scan.so with the Makefile, and puts them in the package.
 
 The Makefile's variables, such as CC and CUDA, are taken from the environment.
 """
@@ -19,18 +19,18 @@ class BuildWithMake(build_ext):
         return os.path.join(*fullname.split(".")) + ".so"
 
     def build_extension(self, ext: Extension) -> None:
-        library = Path(self.build_temp, "liboptim.so")
+        destination = Path(self.get_ext_fullpath(ext.name))
+        built = Path(self.build_temp, destination.name)
         # An outer make's options and variables are not meant for this build.
         environment = os.environ | {"MAKEFLAGS": ""}
-        command = ["make", f"-j{os.cpu_count() or 1}", f"BUILD={library.parent}", str(library)]
+        command = ["make", f"-j{os.cpu_count() or 1}", f"BUILD={built.parent}", str(built)]
         subprocess.run(command, env=environment, check=True)
-        destination = Path(self.get_ext_fullpath(ext.name))
         destination.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(library, destination)
+        shutil.copy(built, destination)
 
 
 class WheelForAnyPython(bdist_wheel):
-    """The library is loaded through ctypes, so it depends on the platform alone."""
+    """Both are loaded through ctypes, so they depend on the platform alone."""
 
     def get_tag(self) -> tuple[str, str, str]:
         return "py3", "none", super().get_tag()[2]
@@ -39,6 +39,6 @@ class WheelForAnyPython(bdist_wheel):
 header = Path("include/optim.h").read_text()
 setup(
     version=".".join(re.findall(r"#define OPTIM_VERSION_\w+ (\d+)", header)),
-    ext_modules=[Extension("liboptim.liboptim", sources=[])],
+    ext_modules=[Extension(f"liboptim.{name}", []) for name in ("liboptim", "liboptim_scan")],
     cmdclass={"build_ext": BuildWithMake, "bdist_wheel": WheelForAnyPython},
 )

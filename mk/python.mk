@@ -16,6 +16,14 @@ $(CACHED_PYTHON_ENV)/ready: | need-python
 	    $(@D)/bin/python -m pip install --quiet -r $(PYTHON_REQUIREMENTS)'
 	touch $@
 
+# The package's own loops. From the source tree, it finds them beside liboptim.so.
+$(call objects,python/scan.c): PROGRAM_FLAGS = -fPIC
+$(BUILD)/liboptim_scan.so: $(call objects,python/scan.c)
+	$(SAY)
+	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) -shared $< -o $@
+
+bench-torch bench-peers: $(BUILD)/liboptim_scan.so
+
 # The package goes here and not into the environment, which other clones may be using.
 PYTHON_SITE := $(abspath $(BUILD))/python/site
 PYTHON_DIST := $(BUILD)/python/dist

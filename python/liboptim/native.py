@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from liboptim.header import Header
+from liboptim._header import Header
 
 
 class OptimError(RuntimeError):

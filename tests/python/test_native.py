@@ -7,7 +7,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from liboptim.header import HEADER
+from liboptim._header import HEADER
 from liboptim.native import Library, OptimError
 from optimizer import Optimizer
 

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import liboptim.torch as ours
-from liboptim.torch import handle
-from liboptim.torch.handle import Handle, library
+from liboptim.torch._handle import Handle, library
 from twins import Twins, parameters, train
 
 has_gpu = torch.cuda.is_available()
@@ -36,7 +35,7 @@ def test_a_missing_gpu_is_explained():
 
 def test_a_gpus_ordinal_and_current_stream_are_passed_on(monkeypatch):
     calls, stream = {}, SimpleNamespace(cuda_stream=2**40)
-    monkeypatch.setattr(handle.library, "call", lambda name, *rest: calls.update({name: rest}))
+    monkeypatch.setattr(library, "call", lambda name, *rest: calls.update({name: rest}))
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     monkeypatch.setattr(torch.cuda, "current_stream", {torch.device("cuda", 3): stream}.get)
     plan = Handle(torch.device("cuda", 3), [], [])

@@ -1,13 +1,22 @@
 """The tensors that real models have, and what users do to them between steps."""
 
 import copy
+from collections import defaultdict
 
 import pytest
 import torch
 from torch.nn import Parameter
 
 import liboptim.torch as ours
+from liboptim.torch import _scan
 from twins import Twins, assert_equal, give_gradients, parameters, params_of, train
+
+
+@pytest.fixture(autouse=True, params=["dlpack", "older pytorch"])
+def either_scan(request, monkeypatch):
+    assert _scan._exchange is not None
+    if request.param != "dlpack":
+        monkeypatch.setattr(_scan, "_exchange", None)
 
 
 def misaligned(count):
@@ -71,7 +80,7 @@ def test_a_parameter_listed_twice_is_stepped_once():
 
 def test_gradients_come_and_go():
     twins = Twins(lambda: parameters(3, 4, 5))
-    for absent in [{0, 1, 2}, {0, 2}, {2}, {1, 2}, set(), set(), {0}, {0, 1, 2}, set()]:
+    for absent in [{0, 1, 2}, {0, 2}, {2}, {2}, {1, 2}, set(), set(), {0}, {0, 1, 2}, set()]:
         give_gradients(*map(params_of, twins.both))
         for optimizer in twins.both:
             for index in absent:
@@ -122,6 +131,9 @@ MEDDLING = {
     "replace moment": lambda o, p: o.state[p].update(exp_avg=torch.ones(4, 4).tril().t()),
     "replace moment's data": lambda o, p: replace_data(o.state[p]["exp_avg_sq"]),
     "reallocate moment": lambda o, p: reallocate(o.state[p]["exp_avg"]),
+    "transpose moment": lambda o, p: o.state[p]["exp_avg"].t_(),
+    "replace state": lambda o, p: o.state.update({p: copy.deepcopy(o.state[p])}),
+    "replace all state": lambda o, _: setattr(o, "state", defaultdict(dict)),
     "overwrite step": lambda o, p: o.state[p]["step"].fill_(50),
     "replace step": lambda o, p: o.state[p].update(step=torch.tensor(50.0)),
     "reallocate step": lambda o, p: reallocate(o.state[p]["step"]),
@@ -141,6 +153,49 @@ def test_changes_between_steps_are_noticed(meddling):
     twins.train(draw=row_major_gradient)
 
 
+def test_weights_may_become_their_conjugate_view():
+    twins = Twins(lambda: parameters(5, dtype=torch.complex64))
+    twins.train()
+    (mine,), (theirs,) = map(params_of, twins.both)
+    mine.data, theirs.data = mine.data.conj(), theirs.data.conj_physical()
+    twins.train()
+
+
+def test_weights_may_be_retyped_where_they_lie():
+    param = Parameter(torch.ones(8, dtype=torch.bfloat16))
+    param.grad_dtype, param.grad = None, torch.ones(8)
+    optimizer = ours.Adam([param], lr=0.125, master="none")
+    optimizer.step()
+    param.data = param.data.view(torch.float16).fill_(1)
+    optimizer.step()
+    assert (param == 0.875).all()
+
+
+def test_a_moment_may_be_retyped_where_it_lies():
+    optimizer = ours.Adam(params := parameters(4096), betas=(0.5, 0.5), moments="bf16")
+    train([optimizer])
+    moment = optimizer.state[params[0]]["exp_avg"]
+    moment.data = moment.view(torch.float16).fill_(1)
+    train([optimizer], steps=1, draw=torch.zeros_like)
+    assert (optimizer.state[params[0]]["exp_avg"] == 0.5).all()
+
+
+@pytest.mark.parametrize("victim", ["weights", "gradient", "exp_avg", "exp_avg_sq"])
+@pytest.mark.parametrize("shrink", ["shape", "storage"])
+def test_a_tensor_that_shrinks_is_refused(victim, shrink):
+    optimizer = ours.AdamW(params := parameters(8, 8))
+    train([optimizer])
+    tensors = {"weights": params[1], "gradient": params[1].grad} | optimizer.state[params[1]]
+    if shrink == "shape":
+        tensors[victim].data = tensors[victim].data[:4]
+    else:
+        tensors[victim].untyped_storage().resize_(0)
+    before = params[0].detach().clone()
+    with pytest.raises(RuntimeError, match=r"shape \(4,\)|0 of its 32 bytes"):
+        optimizer.step()
+    assert_equal(params[0], before)
+
+
 def test_weights_may_change_dtype():
     twins = Twins()
     twins.train()
@@ -158,14 +213,6 @@ def test_state_of_the_wrong_size_is_refused():
     train([optimizer])
     optimizer.state[params[0]]["exp_avg"] = torch.zeros(4)
     with pytest.raises(RuntimeError, match=r"exp_avg has shape \(4,\)"):
-        optimizer.step()
-
-
-def test_a_gradient_of_the_wrong_size_is_refused():
-    optimizer = ours.AdamW(params := parameters(8))
-    train([optimizer])
-    params[0].grad.data = params[0].grad.data[:4]
-    with pytest.raises(RuntimeError, match=r"gradient of shape \(4,\)"):
         optimizer.step()
 
 

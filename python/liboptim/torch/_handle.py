@@ -3,14 +3,17 @@
 import ctypes
 import weakref
 from collections.abc import Sequence
-from itertools import repeat
 
 import torch
 
 from liboptim.native import packaged_library
+from liboptim.torch import _scan
 
 # PyTorch is imported first, so the library binds to the OpenMP runtime that PyTorch has loaded.
 library = packaged_library()
+_apply = library.function("optim_apply")
+
+ALL_TENSORS = -1
 
 
 def _array(struct_name: str, structs: Sequence[ctypes.Structure]) -> object:
@@ -34,6 +37,7 @@ class Handle:
         tensors: Sequence[ctypes.Structure],
     ) -> None:
         self._device, self._on_gpu = device, device.type == "cuda"
+        self._threads = 0
         self._context, self._plan = ctypes.c_void_p(), ctypes.c_void_p()
         library.call("optim_context_create", _context_options(device), ctypes.byref(self._context))
         try:
@@ -56,17 +60,19 @@ class Handle:
     def call(self, function: str, *arguments: object) -> None:
         library.call(function, self._plan, *arguments)
 
-    def try_set_grads(self, ids: Sequence[int], addresses: Sequence[int]) -> bool:
-        """False if one is refused. It may run for every tensor in every step."""
-        chosen = map(addresses.__getitem__, ids)
-        statuses = map(library.function("optim_set_grad"), repeat(self._plan), ids, chosen)
-        return not any(statuses)
+    def apply(self, measurement: int | None) -> None:
+        """Spared the cost of `call`, since every step runs it."""
+        library.check(_apply(self._plan, None, ALL_TENSORS, measurement))
+
+    def set_grads(self, ids: _scan.Words, addresses: _scan.Words) -> int:
+        return _scan.set_grads(self._plan, ids, addresses)
 
     def follow_torch(self) -> None:
         """Later work uses PyTorch's thread count, or its current stream."""
         if not self._on_gpu:
-            threads = torch.get_num_threads()
-            library.check(library.function("optim_context_set_threads")(self._context, threads))
+            if (threads := torch.get_num_threads()) != self._threads:
+                library.call("optim_context_set_threads", self._context, threads)
+                self._threads = threads
         elif torch.cuda.is_current_stream_capturing():
             raise RuntimeError("liboptim.torch does not support capturing a step in a CUDA graph")
         else:

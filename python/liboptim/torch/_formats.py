@@ -5,8 +5,8 @@ import ctypes
 import torch
 from torch import Tensor
 
-from liboptim.torch.handle import Handle, library
-from liboptim.torch.memory import Order, as_flat, dtype_code, empty_flat
+from liboptim.torch._handle import Handle, library
+from liboptim.torch._memory import Order, as_flat, dtype_code, empty_flat
 
 # The library's name for each key of state[p].
 FIELDS = {

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from liboptim.torch import shards
-from liboptim.torch.binder import Binder
-from liboptim.torch.handle import Handle, library
-from liboptim.torch.member import Member
+from liboptim.torch import _shards
+from liboptim.torch._binder import Binder
+from liboptim.torch._handle import ALL_TENSORS, Handle, library
+from liboptim.torch._member import Member
 
-_ALL_TENSORS = -1
 _MEASUREMENT_DOUBLES = len(library.header.structs["optim_measurement"]._fields_)
 
 
@@ -25,7 +24,7 @@ class StepOptions(NamedTuple):
 
 class Plan:
     def __init__(self, members: Sequence[Member], configs: Sequence[ctypes.Structure]) -> None:
-        self._peers = shards.peers_of(members[0].param)
+        self._peers = _shards.peers_of(members[0].param)
         device = members[0].weights.device
 
         steps = [int(member.state["step"]) for member in members]
@@ -38,7 +37,7 @@ class Plan:
         self._skip = torch.zeros((), dtype=torch.int32, device=device)
         self._scale = torch.ones((), dtype=torch.float32, device=device)
         self._options: tuple[float | None, bool, bool] = (None, False, False)
-        self._staged = [member for member in members if member.flat is not member.weights]
+        self._staged = [member for member in members if member.is_staged]
         self._binder = Binder(self.handle, members)
 
     def bind_gradients(self) -> bool:
@@ -50,7 +49,7 @@ class Plan:
         if scale is not None:
             self._scale.copy_(scale.reshape(()))
         if found_inf is not None:
-            self._skip.copy_(shards.local(found_inf).reshape(()) != 0)
+            self._skip.copy_(_shards.local(found_inf).reshape(()) != 0)
         wanted = (max_norm, scale is not None, found_inf is not None)
         if wanted != self._options:
             struct = library.struct(
@@ -65,7 +64,7 @@ class Plan:
 
     def measure(self) -> Tensor:
         """An optim_measurement of this plan's gradients, over all of their shards."""
-        self.handle.call("optim_measure", None, _ALL_TENSORS, False, self._measurement.data_ptr())
+        self.handle.call("optim_measure", None, ALL_TENSORS, False, self._measurement.data_ptr())
         for group in self._peers:
             torch.distributed.all_reduce(self._measurement, group=group)
         return self._measurement
@@ -74,7 +73,7 @@ class Plan:
         for member in self._staged:
             member.flat.copy_(member.weights)
         address = None if measurement is None else self._measurement.copy_(measurement).data_ptr()
-        self.handle.call("optim_apply", None, _ALL_TENSORS, address)
+        self.handle.apply(address)
         for member in self._staged:
             if member.param.grad is not None:
                 member.weights.copy_(member.flat)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import StateDict
 
-from liboptim.torch.plan import StepOptions
-from liboptim.torch.settings import Hyperparameters, Structure, check_group
-from liboptim.torch.state import State, decoded
-from liboptim.torch.stepper import Stepper
+from liboptim.torch._plan import StepOptions
+from liboptim.torch._settings import Hyperparameters, Structure, check_group
+from liboptim.torch._state import State, decoded
+from liboptim.torch._stepper import Stepper
 
 Group = dict[str, Any]
 
@@ -96,6 +96,8 @@ class Base(torch.optim.Optimizer):
         if not (
             stepper and stepper.fits(groups, self.state, structures) and stepper.bind_gradients()
         ):
+            if not isinstance(self.state, dict):
+                raise TypeError(f"optimizer.state must be a dict, not {type(self.state).__name__}")
             earlier = stepper.dense_params if stepper else set()
             # The old plans hold on to memory that the new ones may need.
             stepper = self._stepper = None

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import torch
 
-from liboptim.torch.optimizers import Adam, AdamW, SparseAdam
+from liboptim.torch._optimizers import Adam, AdamW, SparseAdam
 
 _replaced: dict[str, type] = {}
 

@@ -8,17 +8,17 @@ from operator import is_
 import torch
 from torch import Tensor
 
-from liboptim.torch import memory, shards
-from liboptim.torch.member import Member
-from liboptim.torch.plan import Plan, StepOptions
-from liboptim.torch.settings import Hyperparameters, Structure, check_group, config_of
-from liboptim.torch.state import State
-from liboptim.torch.watch import Groups, Watch, grad_of
+from liboptim.torch import _memory, _shards
+from liboptim.torch._member import Member
+from liboptim.torch._plan import Plan, StepOptions
+from liboptim.torch._settings import Hyperparameters, Structure, check_group, config_of
+from liboptim.torch._state import State
+from liboptim.torch._watch import Groups, Watch, grad_of
 
 
 def _turns(members: Sequence[Member]) -> list[int]:
     """Weights that share memory get different turns, since one call may not write it twice."""
-    ranges = [memory.address_range(member.weights) for member in members]
+    ranges = [_memory.address_range(member.weights) for member in members]
     turns = [0] * len(members)
     ends: list[int] = []
     for index in sorted(range(len(members)), key=ranges.__getitem__):
@@ -32,7 +32,7 @@ def _turns(members: Sequence[Member]) -> list[int]:
 def _partition(members: Sequence[Member]) -> list[list[Member]]:
     parts: defaultdict[object, list[Member]] = defaultdict(list)
     for member, turn in zip(members, _turns(members), strict=True):
-        parts[member.weights.device, shards.peers_of(member.param), turn].append(member)
+        parts[member.weights.device, _shards.peers_of(member.param), turn].append(member)
     return list(parts.values())
 
 
@@ -70,7 +70,7 @@ class Stepper:
             state[param] = member.state
             members.append(member)
         self.dense_params = {member.param for member in members if not member.kind.row_width}
-        self._has_unknown_peers = any(map(shards.has_unknown_peers, group_of))
+        self._has_unknown_peers = any(map(_shards.has_unknown_peers, group_of))
         self.plans = [Plan(part, configs) for part in _partition(members)]
         self._watch = Watch(groups, state, members)
 
@@ -80,7 +80,7 @@ class Stepper:
         return (
             structures == self._structures
             and self._watch.sees_no_change(groups, state)
-            and all(map(is_, map(grad_of, self._idle), repeat(None)))
+            and (not self._idle or all(map(is_, map(grad_of, self._idle), repeat(None))))
         )
 
     def bind_gradients(self) -> bool:

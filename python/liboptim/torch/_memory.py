@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from liboptim.torch.handle import library
+from liboptim.torch._handle import library
 
 # Dimensions from the outermost in memory to the innermost.
 Order = tuple[int, ...]
@@ -61,8 +61,18 @@ def empty_flat(like: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
     return torch.empty_permuted(like.shape, order, dtype=dtype, device=like.device)
 
 
+def _check_storage(tensor: Tensor) -> None:
+    """Code that offloads a tensor may shrink its storage and leave its shape."""
+    start, end = address_range(tensor)
+    needed = tensor.storage_offset() * tensor.element_size() + end - start
+    if tensor.numel() and (held := tensor.untyped_storage().nbytes()) < needed:
+        shape = tuple(tensor.shape)
+        raise RuntimeError(f"a tensor of shape {shape} has {held} of its {needed} bytes of storage")
+
+
 def as_flat(tensor: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
     """The tensor itself if it will do, or else a copy."""
+    _check_storage(tensor)
     if tensor.dtype == dtype and is_flat(tensor, order):
         return tensor
     return empty_flat(tensor, order, dtype).copy_(tensor)

@@ -3,7 +3,7 @@
 import ctypes
 from typing import Any, NamedTuple
 
-from liboptim.torch.handle import library
+from liboptim.torch._handle import library
 
 MOMENT_FORMATS = {"f32": "format_full", "bf16": "format_bf16", "8bit": "format_8bit"}
 MASTER_FORMATS = (None, "f32", "split16", "split8", "stochastic", "none")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from liboptim.torch.memory import full_dtype, reals_per_element
-from liboptim.torch.settings import Structure
+from liboptim.torch._memory import full_dtype, reals_per_element
+from liboptim.torch._settings import Structure
 
 
 class Kind(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from liboptim.torch import formats, shards
-from liboptim.torch.memory import Order, as_flat, full_dtype, row_major
+from liboptim.torch import _formats, _shards
+from liboptim.torch._memory import Order, as_flat, full_dtype, row_major
 
 State = dict[str, Any]
 
@@ -16,53 +16,53 @@ PACKED_ORDER = "packed_order"
 
 def conform(state: State, param: Tensor, order: Order, dtypes: dict[str, torch.dtype]) -> None:
     """Afterwards it has the buffers in `dtypes`, flat in `order`. Those that fit are kept."""
-    if state.keys() & formats.FIELDS.keys():
+    if state.keys() & _formats.FIELDS.keys():
         for key in ("step", "exp_avg", "exp_avg_sq"):
             if key not in state:
                 raise KeyError(f"the state of a parameter lacks '{key}'")
     buffers = {key: _conformed(state, key, param, order, dtype) for key, dtype in dtypes.items()}
-    for key in {*formats.FIELDS, PACKED_ORDER} - buffers.keys():
+    for key in {*_formats.FIELDS, PACKED_ORDER} - buffers.keys():
         state.pop(key, None)
     state.setdefault("step", 0)
     state.update(buffers)
-    if formats.PACKED in dtypes.values() and order != row_major(param):
+    if _formats.PACKED in dtypes.values() and order != row_major(param):
         state[PACKED_ORDER] = order
 
 
 def decoded(state: State, param: Tensor) -> State:
     """A copy with moments at full precision, and nothing that PyTorch does not know."""
     plain = {key: value for key, value in state.items() if key not in ("master", PACKED_ORDER)}
-    for key in plain.keys() & formats.FIELDS.keys():
+    for key in plain.keys() & _formats.FIELDS.keys():
         values = plain[key]
-        if values.dtype == formats.PACKED:
+        if values.dtype == _formats.PACKED:
             values = _values(state, key, param).to(param.device)
         plain[key] = values.to(full_dtype(values.dtype))
     return plain
 
 
 def _conformed(state: State, key: str, param: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
-    weights = shards.local(param).detach()
+    weights = _shards.local(param).detach()
     # AMSGrad that is turned on in mid-run starts from the second moment.
     source = "exp_avg_sq" if key == "max_exp_avg_sq" and key not in state else key
     if not _is_usable(state, source):
-        return shards.spread_like(formats.zeros(weights, order, dtype), param)
+        return _shards.spread_like(_formats.zeros(weights, order, dtype), param)
 
     stored = _stored(state, source, param)
-    if source == key and stored.dtype == dtype != formats.PACKED:
+    if source == key and stored.dtype == dtype != _formats.PACKED:
         buffer = as_flat(stored.to(weights.device), order, dtype)
-    elif stored.dtype == dtype == formats.PACKED and _packed_order(state, param) == order:
+    elif stored.dtype == dtype == _formats.PACKED and _packed_order(state, param) == order:
         buffer = stored.to(weights.device).contiguous()
-    elif formats.is_encoded(key, dtype):
-        buffer = formats.encode(key, _values(state, source, param), weights, order, dtype)
+    elif _formats.is_encoded(key, dtype):
+        buffer = _formats.encode(key, _values(state, source, param), weights, order, dtype)
     else:
-        buffer = formats.zeros(weights, order, dtype).copy_(_values(state, source, param))
+        buffer = _formats.zeros(weights, order, dtype).copy_(_values(state, source, param))
     kept: Tensor = state[source]
-    return kept if buffer is shards.local(kept) else shards.spread_like(buffer, param)
+    return kept if buffer is _shards.local(kept) else _shards.spread_like(buffer, param)
 
 
 def _is_usable(state: State, key: str) -> bool:
     """PyTorch's loader casts a master to the weights' dtype, which leaves nothing of use."""
-    return key in state and (key != "master" or state[key].dtype in formats.MASTERS.values())
+    return key in state and (key != "master" or state[key].dtype in _formats.MASTERS.values())
 
 
 def _packed_order(state: State, param: Tensor) -> Order:
@@ -70,9 +70,9 @@ def _packed_order(state: State, param: Tensor) -> Order:
 
 
 def _stored(state: State, key: str, param: Tensor) -> Tensor:
-    stored, weights = shards.local_like(state[key], param), shards.local(param)
-    packed = stored.dtype == formats.PACKED
-    shape = (formats.packed_bytes(weights),) if packed else tuple(weights.shape)
+    stored, weights = _shards.local_like(state[key], param), _shards.local(param)
+    packed = stored.dtype == _formats.PACKED
+    shape = (_formats.packed_bytes(weights),) if packed else tuple(weights.shape)
     if stored.shape != shape:
         raise RuntimeError(f"{key} has shape {tuple(stored.shape)}, but must have {shape}")
     return stored
@@ -80,6 +80,6 @@ def _stored(state: State, key: str, param: Tensor) -> Tensor:
 
 def _values(state: State, key: str, param: Tensor) -> Tensor:
     stored = _stored(state, key, param)
-    if not formats.is_encoded(key, stored.dtype):
+    if not _formats.is_encoded(key, stored.dtype):
         return stored
-    return formats.decode(key, stored, shards.local(param).detach(), _packed_order(state, param))
+    return _formats.decode(key, stored, _shards.local(param).detach(), _packed_order(state, param))
