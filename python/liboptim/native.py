@@ -1,4 +1,7 @@
-"""liboptim.so through ctypes. Buffers are plain addresses, so this needs no framework."""
+"""liboptim.so through ctypes. Buffers are plain addresses, so this needs no framework.
+
+It serves liboptim.torch and the benchmarks, and is not public.
+"""
 
 import ctypes
 import os
@@ -6,11 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from liboptim import OptimError as OptimError
 from liboptim._header import Header
-
-
-class OptimError(RuntimeError):
-    """A call into the library failed. The message has its status and the cause."""
 
 
 class Library:

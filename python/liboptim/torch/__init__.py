@@ -1,7 +1,9 @@
 """Replacements for the Adam, AdamW and SparseAdam of torch.optim."""
 
-from liboptim.native import OptimError
 from liboptim.torch._optimizers import Adam, AdamW, SparseAdam
 from liboptim.torch._patching import patch, unpatch
 
-__all__ = ["Adam", "AdamW", "OptimError", "SparseAdam", "patch", "unpatch"]
+__all__ = ["Adam", "AdamW", "SparseAdam", "patch", "unpatch"]
+
+# A pickle names its class's module, and must outlast the private ones.
+Adam.__module__ = AdamW.__module__ = SparseAdam.__module__ = __name__

@@ -66,7 +66,7 @@ class Base(torch.optim.Optimizer):
     @max_grad_norm.setter
     def max_grad_norm(self, limit: float | None) -> None:
         if limit is not None and not limit > 0:
-            raise ValueError(f"Invalid max_grad_norm value: {limit}")
+            raise ValueError(f"Invalid max_grad_norm value: {limit}; it must be above 0, or None")
         self._max_grad_norm = None if limit is None else float(limit)
 
     @property
@@ -77,10 +77,12 @@ class Base(torch.optim.Optimizer):
 
     @property
     def last_step_skipped(self) -> bool:
+        """Whether max_grad_norm or a GradScaler found an Inf or a NaN in the last step."""
         plans = self._stepper.plans if self._stepper else []
         return any(plan.report().skipped for plan in plans)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates each parameter that has a gradient, and returns the closure's result."""
         loss = None
         if closure is not None:
             with torch.enable_grad():
@@ -156,13 +158,14 @@ class Base(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         state = defaultdict(dict, {key: self._portable(value) for key, value in self.state.items()})
-        return super().__getstate__() | {"state": state, "_max_grad_norm": self._max_grad_norm}
+        return super().__getstate__() | {"state": state, "max_grad_norm": self._max_grad_norm}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for key, value in state["state"].items():
             if isinstance(value, _Shielded):
                 state["state"][key] = value.state
         self._stepper = None
+        self._max_grad_norm = state.pop("max_grad_norm", self._max_grad_norm)
         super().__setstate__(state)
 
 

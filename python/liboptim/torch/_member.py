@@ -68,6 +68,7 @@ class Member:
         sparse = "sparse_lazy" if self.structure.lazy else "sparse"
         return library.struct(
             "optim_tensor",
+            # The name keys the rounding noise, so a saved run depends on it.
             name=f"parameter {self._position}".encode(),
             data=self.flat.data_ptr(),
             count=self.flat.numel() * _memory.reals_per_element(self.flat),

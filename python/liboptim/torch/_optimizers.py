@@ -8,7 +8,7 @@ from torch.optim import SparseAdam as TorchSparseAdam
 from torch.optim.optimizer import ParamsT
 
 from liboptim.torch._base import Base, Group
-from liboptim.torch._settings import Hyperparameters, Structure, check_group
+from liboptim.torch._settings import Hyperparameters, Master, Moments, Structure, check_group
 
 _LARGEST_EXACT_F32 = 2**24
 
@@ -24,7 +24,8 @@ class Adam(Base, TorchAdam):
 
     max_grad_norm: clip the 2-norm of all gradients together, and skip a step with an Inf or a NaN.
     moments: "f32", "bf16" or "8bit".
-    master: for 16-bit weights, "f32", "split16", "split8", "stochastic" or "none".
+    master: for 16-bit weights, "f32", "split16", "split8", "stochastic" or "none". "auto" is
+        "split16" for bf16, and "f32" for f16.
     lazy: take sparse gradients, and update only their rows (True) or all rows (False).
     """
 
@@ -44,8 +45,8 @@ class Adam(Base, TorchAdam):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
         max_grad_norm: float | None = None,
-        moments: str = "f32",
-        master: str | None = None,
+        moments: Moments = "f32",
+        master: Master = "auto",
         lazy: bool | None = None,
     ) -> None:
         # By name, since for an AdamW the next in line is PyTorch's AdamW.
@@ -98,8 +99,8 @@ class AdamW(Adam, TorchAdamW):
         differentiable: bool = False,
         fused: bool | None = None,
         max_grad_norm: float | None = None,
-        moments: str = "f32",
-        master: str | None = None,
+        moments: Moments = "f32",
+        master: Master = "auto",
         lazy: bool | None = None,
     ) -> None:
         super().__init__(
@@ -134,8 +135,8 @@ class SparseAdam(Base, TorchSparseAdam):
         maximize: bool = False,
         *,
         max_grad_norm: float | None = None,
-        moments: str = "f32",
-        master: str | None = None,
+        moments: Moments = "f32",
+        master: Master = "auto",
     ) -> None:
         TorchSparseAdam.__init__(self, params, lr, betas, eps, maximize)
         self._add_keywords(max_grad_norm, moments=moments, master=master)

@@ -1,6 +1,6 @@
 """Swaps the optimizers into torch.optim, for trainers that build their own."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 
 import torch
 
@@ -9,8 +9,11 @@ from liboptim.torch._optimizers import Adam, AdamW, SparseAdam
 _replaced: dict[str, type] = {}
 
 
-def patch() -> ExitStack:
-    """Lasts until `unpatch()`, or with `with patch():` until the end of the block."""
+def patch() -> AbstractContextManager[object]:
+    """Swaps Adam, AdamW and SparseAdam into torch.optim.
+
+    It lasts until `unpatch()`, or with `with patch():` until the end of the block.
+    """
     undo = ExitStack()
     if not _replaced:
         for ours in (Adam, AdamW, SparseAdam):

@@ -1,12 +1,14 @@
 """What a parameter group asks for, in the library's terms."""
 
 import ctypes
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from liboptim.torch._handle import library
 
-MOMENT_FORMATS = {"f32": "format_full", "bf16": "format_bf16", "8bit": "format_8bit"}
-MASTER_FORMATS = (None, "f32", "split16", "split8", "stochastic", "none")
+Moments = Literal["f32", "bf16", "8bit"]
+Master = Literal["auto", "f32", "split16", "split8", "stochastic", "none"]
+
+_CHOICES = {"moments": get_args(Moments), "master": get_args(Master), "lazy": (None, False, True)}
 
 
 class Hyperparameters(NamedTuple):
@@ -25,8 +27,8 @@ class Hyperparameters(NamedTuple):
 class Structure(NamedTuple):
     """What decides a group's state and its kind of gradient. A change needs a new plan."""
 
-    moments: str
-    master: str | None
+    moments: Moments
+    master: Master
     lazy: bool | None  # None refuses sparse gradients
     amsgrad: bool = False
     sparse_only: bool = False
@@ -40,23 +42,19 @@ def check_group(group: dict[str, Any]) -> None:
             "max_grad_norm covers all parameters, so it cannot be set for a group, nor through "
             "ZeroRedundancyOptimizer, which gives each rank only some of them"
         )
-    choices = {
-        "moments": tuple(MOMENT_FORMATS),
-        "master": MASTER_FORMATS,
-        "lazy": (None, False, True),
-    }
-    for key, allowed in choices.items():
+    for key, allowed in _CHOICES.items():
         if key in group and group[key] not in allowed:
             raise ValueError(f"Invalid {key} value: {group[key]!r}; it must be one of {allowed}")
 
 
 def config_of(hyperparameters: Hyperparameters, structure: Structure) -> ctypes.Structure:
-    moments = library.constant(MOMENT_FORMATS[structure.moments])
+    moments = "full" if structure.moments == "f32" else structure.moments
+    master = "default" if structure.master == "auto" else structure.master
     return library.struct(
         "optim_config",
         **hyperparameters._asdict(),
         amsgrad=structure.amsgrad,
-        moment1_format=moments,
-        moment2_format=moments,
-        master_format=library.constant(f"master_{structure.master or 'default'}"),
+        moment1_format=library.constant(f"format_{moments}"),
+        moment2_format=library.constant(f"format_{moments}"),
+        master_format=library.constant(f"master_{master}"),
     )

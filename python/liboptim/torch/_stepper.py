@@ -59,14 +59,18 @@ class Stepper:
             if param.grad is None and not (param in earlier and state.get(param)):
                 self._idle.append(param)
                 continue
-            member = Member(
-                param,
-                state.get(param, {}),
-                position=position,
-                group=index,
-                config=configs[index],
-                structure=structures[index],
-            )
+            try:
+                member = Member(
+                    param,
+                    state.get(param, {}),
+                    position=position,
+                    group=index,
+                    config=configs[index],
+                    structure=structures[index],
+                )
+            except (KeyError, RuntimeError) as error:
+                error.add_note(f"This is the optimizer's parameter {position}, in group {index}.")
+                raise
             state[param] = member.state
             members.append(member)
         self.dense_params = {member.param for member in members if not member.kind.row_width}

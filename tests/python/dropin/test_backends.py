@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import liboptim.torch as ours
+from liboptim import OptimError
 from liboptim.torch._handle import Handle, library
 from twins import Twins, parameters, train
 
@@ -29,7 +30,7 @@ def test_the_thread_count_follows_pytorchs():
 
 @pytest.mark.skipif(has_gpu, reason="there is a GPU")
 def test_a_missing_gpu_is_explained():
-    with pytest.raises(ours.OptimError, match=r"NOT_BUILT|NO_DRIVER|NO_DEVICE"):
+    with pytest.raises(OptimError, match=r"NOT_BUILT|NO_DRIVER|NO_DEVICE"):
         Handle(torch.device("cuda", 0), [], [])
 
 

@@ -12,6 +12,7 @@ import torch
 from torch.optim.lr_scheduler import OneCycleLR
 
 import liboptim.torch as ours
+from liboptim import OptimError
 from twins import (
     Twins,
     assert_close,
@@ -26,14 +27,28 @@ from twins import (
 NAMES = ["Adam", "AdamW", "SparseAdam"]
 
 
+def public(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+def test_nothing_else_is_public():
+    assert public(ours) == set(ours.__all__) == {*NAMES, "patch", "unpatch"}
+    added = {"max_grad_norm", "last_grad_norm", "last_step_skipped", "state_dict_for_torch"}
+    for name in NAMES:
+        mine, theirs = (getattr(module, name)(parameters(3)) for module in (ours, torch.optim))
+        assert public(mine) - public(theirs) == added
+
+
 @pytest.mark.parametrize("name", NAMES)
-def test_signatures_start_with_pytorchs(name):
+def test_signatures_are_pytorchs_and_then_keywords(name):
     def described(module):
         signature = inspect.signature(getattr(module, name))
         return [(p.name, p.kind, p.default) for p in signature.parameters.values()]
 
-    expected = described(torch.optim)
-    assert described(ours)[: len(expected)] == expected
+    extras = {"max_grad_norm": None, "moments": "f32", "master": "auto"}
+    extras |= {} if name == "SparseAdam" else {"lazy": None}
+    keywords = [(key, inspect.Parameter.KEYWORD_ONLY, value) for key, value in extras.items()]
+    assert described(ours) == described(torch.optim) + keywords
     assert issubclass(getattr(ours, name), getattr(torch.optim, name))
 
 
@@ -49,7 +64,7 @@ def test_errors_are_pytorchs(name, bad):
 
 @pytest.mark.parametrize(
     "bad",
-    [{"differentiable": True}, {"moments": "4bit"}, {"master": "f64"}, {"max_grad_norm": 0}],
+    [{"differentiable": True}, {"moments": "4bit"}, {"master": None}, {"max_grad_norm": 0}],
     ids=lambda bad: next(iter(bad)),
 )
 def test_refusals_name_the_keyword(bad):
@@ -109,7 +124,7 @@ def test_a_bad_hyperparameter_changes_nothing():
     twins = Twins()
     twins.train()
     twins.ours.param_groups[0]["lr"] = math.nan
-    with pytest.raises(ours.OptimError, match="lr is nan"):
+    with pytest.raises(OptimError, match="lr is nan"):
         twins.ours.step()
     twins.ours.param_groups[0]["lr"] = 0.01
     twins.train()

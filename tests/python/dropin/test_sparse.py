@@ -3,6 +3,7 @@ import torch
 from torch.nn import Parameter
 
 import liboptim.torch as ours
+from liboptim import OptimError
 from twins import Twins, assert_close, assert_equal, copies, parameters, sparse_rows, train
 
 
@@ -58,5 +59,5 @@ def test_the_wrong_kind_of_gradient_gets_pytorchs_error(name, draw):
 
 
 def test_8_bit_moments_need_rows_of_whole_blocks():
-    with pytest.raises(ours.OptimError, match="row_width is 10"):
+    with pytest.raises(OptimError, match="row_width is 10"):
         train([ours.SparseAdam(parameters((500, 10)), moments="8bit")], draw=sparse_rows)

@@ -25,7 +25,7 @@ def bf16_model():
 
 @pytest.mark.parametrize(
     ("dtype", "master"),
-    [(torch.bfloat16, None), (torch.bfloat16, "f32"), (torch.float16, None)],
+    [(torch.bfloat16, "auto"), (torch.bfloat16, "f32"), (torch.float16, "auto")],
 )
 def test_16_bit_weights_follow_the_f32_master_pipeline(dtype, master):
     (narrow,) = parameters(500, dtype=dtype)

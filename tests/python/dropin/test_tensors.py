@@ -212,7 +212,7 @@ def test_state_of_the_wrong_size_is_refused():
     optimizer = ours.AdamW(params := parameters(8))
     train([optimizer])
     optimizer.state[params[0]]["exp_avg"] = torch.zeros(4)
-    with pytest.raises(RuntimeError, match=r"exp_avg has shape \(4,\)"):
+    with pytest.raises(RuntimeError, match=r"exp_avg has shape \(4,\).*\n.*parameter 0"):
         optimizer.step()
 
 

@@ -1,0 +1,56 @@
+"""The runs behind tests/data/dropin, which every later release must load.
+
+Running this saves a new file there, at the path given. A committed one is never written again.
+"""
+
+import sys
+
+import torch
+from torch.nn import Parameter
+
+import liboptim.torch as ours
+
+STEPS, LIMIT = 3, 1e6
+
+# The class, the weights' dtype, and the keywords that PyTorch's class has and lacks.
+RUNS = {
+    "f32": ("Adam", torch.float32, {"weight_decay": 0.1, "amsgrad": True}, {"lazy": False}),
+    "f16": ("AdamW", torch.float16, {}, {}),
+    "split16": ("AdamW", torch.bfloat16, {}, {"moments": "bf16", "max_grad_norm": LIMIT}),
+    "split8": ("AdamW", torch.bfloat16, {}, {"master": "split8"}),
+    "8bit": ("AdamW", torch.float32, {}, {"moments": "8bit"}),
+    "sparse": ("SparseAdam", torch.float64, {}, {}),
+}
+
+
+def pattern(shape, offset):
+    """Exact in every dtype, and the same with any PyTorch, as random numbers might not be."""
+    index = torch.arange(shape.numel()).view(shape)
+    return ((index * 7 + offset) % 13 + 8) / 16 * (1 - index % 3 % 2 * 2)
+
+
+def start(run, module=ours):
+    """PyTorch's optimizer gets f32 weights for 16-bit ones, as a master would be."""
+    name, dtype, shared, extra = RUNS[run]
+    shape = torch.Size((128, 32) if "moments" in extra else (3, 5))
+    if module is not ours:
+        dtype, extra = torch.promote_types(dtype, torch.float32), {}
+    transposed = Parameter(pattern(shape, 0).to(dtype).t())
+    return getattr(module, name)([transposed], lr=0.01, **shared, **extra)
+
+
+def advance(optimizer, steps):
+    (param,) = optimizer.param_groups[0]["params"]
+    for step in steps:
+        grad = pattern(param.shape, step).to(param.dtype)
+        param.grad = grad.to_sparse(1) if isinstance(optimizer, torch.optim.SparseAdam) else grad
+        optimizer.step()
+    optimizer.zero_grad()
+    return optimizer
+
+
+if __name__ == "__main__":
+    optimizers = {run: advance(start(run), range(STEPS)) for run in RUNS}
+    state_dicts = {run: optimizer.state_dict() for run, optimizer in optimizers.items()}
+    with open(sys.argv[1], "xb") as file:
+        torch.save({"pickles": optimizers, "state_dicts": state_dicts}, file)

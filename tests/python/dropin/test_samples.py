@@ -1,0 +1,56 @@
+"""What earlier releases saved still loads, and carries on as PyTorch's unbroken run does."""
+
+import io
+from pathlib import Path
+
+import pytest
+import torch
+
+import liboptim.torch as ours
+from samples import RUNS, STEPS, advance, start
+from twins import params_of
+
+FILES = sorted((Path(__file__).parents[2] / "data" / "dropin").glob("*.pt"))
+
+# What the formats' rounding may add up to. A lost master would be 4e-4 off, or 2e-3 for bf16.
+MOMENT_ERRORS = {"f32": 1e-6, "bf16": 2**-6, "8bit": 2**-2}
+WEIGHT_ERRORS = {"split16": 2e-4, "split8": 1e-4, "8bit": 2e-3}
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
+@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("form", ["pickle", "state_dict"])
+def test_a_sample_carries_on(file, run, form):
+    saved = torch.load(file, weights_only=False)
+    optimizer, fresh = saved["pickles"][run], start(run)
+    if form == "state_dict":
+        params_of(fresh)[0].data.copy_(params_of(optimizer)[0])
+        fresh.param_groups[0]["lr"] = 1
+        fresh.load_state_dict(saved["state_dicts"][run])
+        optimizer = fresh
+    assert type(optimizer) is type(fresh) and optimizer.max_grad_norm == fresh.max_grad_norm
+
+    (weights,), group = params_of(optimizer), optimizer.param_groups[0]
+    # An f32 master shows what a remainder held.
+    group["master"] = "f32" if weights.itemsize == 2 else "auto"
+    advance(optimizer, [STEPS])
+    judge = advance(start(run, torch.optim), range(STEPS + 1))
+    states = optimizer.state_dict_for_torch()["state"], judge.state_dict()["state"]
+    torch.testing.assert_close(*states, rtol=MOMENT_ERRORS[group["moments"]], atol=0)
+    master = optimizer.state[weights].get("master", weights)
+    error = WEIGHT_ERRORS.get(run, 1e-6)
+    torch.testing.assert_close(master, params_of(judge)[0], rtol=0, atol=error)
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_pickle_names_only_what_is_public(run):
+    optimizer = advance(start(run), [0])
+    torch.save(optimizer, file := io.BytesIO())
+    file.seek(0)
+    named = torch.serialization.get_unsafe_globals_in_checkpoint(file)
+    assert [name for name in named if "liboptim" in name] == [f"{ours.__name__}.{RUNS[run][0]}"]
+    assert optimizer.__getstate__().keys() == {"defaults", "param_groups", "state", "max_grad_norm"}
+
+
+def test_the_samples_are_there():
+    assert "v0.1.pt" in [file.name for file in FILES]
