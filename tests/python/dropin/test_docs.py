@@ -1,0 +1,40 @@
+"""Runs the Python blocks of the README and the docs. A page's blocks run in turn, as one script."""
+
+import re
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import liboptim.torch as ours
+from twins import train
+
+ROOT = Path(__file__).parents[3]
+
+
+def script_of(page):
+    """All else is blanked, so that a traceback has the page's own line numbers."""
+    parts = re.split(r"^```(?:python|py)\n(.*?)^```", page.read_text(), flags=re.M | re.S)
+    return "".join(f"\n{p}" if i % 2 else "\n" * p.count("\n") for i, p in enumerate(parts))
+
+
+ALL_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [page for page in ALL_PAGES if script_of(page).strip()]
+
+
+def test_the_blocks_are_found():
+    assert {"pytorch.md", "checkpoints.md"} <= {page.name for page in PAGES}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_blocks_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # What a fragment may take for granted.
+    model = torch.nn.Linear(4, 2)
+    train([optimizer := torch.optim.AdamW(model.parameters())])
+    names = {"torch": torch, "safetensors": safetensors, "model": model, "optimizer": optimizer}
+    try:
+        exec(compile(script_of(page), page, "exec"), names)
+    finally:
+        ours.unpatch()
