@@ -1,6 +1,7 @@
 """Builds liboptim.so and liboptim_scan.so with the Makefile, and puts them in the package.
 
-The Makefile's variables, such as CC and CUDA, are taken from the environment.
+The Makefile's variables, such as CC and CUDA, are taken from the environment. CFLAGS lacks its -g,
+which would make the wheel larger and slower to build.
 """
 
 import os
@@ -22,7 +23,7 @@ class BuildWithMake(build_ext):
         destination = Path(self.get_ext_fullpath(ext.name))
         built = Path(self.build_temp, destination.name)
         # An outer make's options and variables are not meant for this build.
-        environment = os.environ | {"MAKEFLAGS": ""}
+        environment = {"CFLAGS": "-O2", **os.environ, "MAKEFLAGS": ""}
         command = ["make", f"-j{os.cpu_count() or 1}", f"BUILD={built.parent}", str(built)]
         subprocess.run(command, env=environment, check=True)
         destination.parent.mkdir(parents=True, exist_ok=True)

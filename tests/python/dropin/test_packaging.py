@@ -1,4 +1,4 @@
-"""The other tests use a wheel that was built from the sdist. These install in the other ways."""
+"""The other tests use a wheel that was built from the sdist. This installs from the source."""
 
 import os
 import shutil
@@ -6,8 +6,6 @@ import subprocess
 import sys
 from importlib.metadata import distribution
 from pathlib import Path
-
-import pytest
 
 from liboptim.native import packaged_library
 
@@ -22,8 +20,9 @@ def test_the_wheel_is_for_any_python_on_one_platform():
     assert installed.version == packaged_library().function("optim_version")().decode()
 
 
-@pytest.mark.parametrize("source", ["folder", "git"])
-def test_pip_installs_a_library_that_loads_with_no_tools(source, tmp_path):
+def test_pip_installs_a_library_that_loads_with_no_tools(tmp_path):
+    """From git, which covers a folder too: pip clones, and then installs the clone as one."""
+
     def run(*command, cwd, **environment):
         options = {"cwd": cwd, "env": os.environ | environment, "stdout": subprocess.PIPE}
         return subprocess.run(command, check=True, text=True, **options).stdout
@@ -33,17 +32,16 @@ def test_pip_installs_a_library_that_loads_with_no_tools(source, tmp_path):
         shutil.copytree(ROOT / folder, tree / folder, symlinks=True)
     for file in SOURCES:
         shutil.copy(ROOT / file, tree)
-    if source == "git":
-        author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for command in (["init"], ["add", "."], [*author, "commit", "--message=test"]):
-            run("git", *command, cwd=tree)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], [*author, "commit", "--message=test"]):
+        run("git", *command, cwd=tree)
 
     pip = [sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-index"]
     # Optimizing would take most of the time, and show nothing more.
-    what = f"git+{tree.as_uri()}" if source == "git" else "."
-    run(*pip, "--target", site, what, cwd=tree, CFLAGS="-O0", CUDA="0")
+    run(*pip, "--target", site, f"git+{tree.as_uri()}", cwd=tmp_path, CFLAGS="-O0", CUDA="0")
     shutil.rmtree(tree)
 
     probe = "from liboptim.native import packaged_library; print(packaged_library().path)"
     loaded = run(sys.executable, "-c", probe, cwd=site, PYTHONPATH="", PATH="", OPTIM_LIBRARY="")
     assert Path(loaded.strip()) == site / "liboptim" / "liboptim.so"
+    assert (site / "liboptim" / "liboptim_scan.so").is_file()
