@@ -42,10 +42,11 @@ _set_grad = ctypes.cast(packaged_library().function("optim_set_grad"), c_void_p)
 def _find_exchange() -> int | None:
     """The address of PyTorch's DLPack functions, which older releases lack."""
     capsule = getattr(Tensor, "__dlpack_c_exchange_api__", None)
-    if capsule is None:
-        return None
     unwrap = _function(ctypes.pythonapi, "PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
-    exchange: int = unwrap(capsule, b"dlpack_exchange_api")
+    try:
+        exchange: int = unwrap(py_object(capsule), b"dlpack_exchange_api")
+    except ValueError:
+        return None
     return exchange if _function(_loops, "can_scan", c_bool, c_void_p)(exchange) else None
 
 
