@@ -45,6 +45,10 @@ class Base(torch.optim.Optimizer):
         """A step count in the type that PyTorch's class keeps."""
         raise NotImplementedError
 
+    def _keyword(self, group: Group, key: str) -> Any:
+        """A group that was taken over from another optimizer lacks the extra keywords."""
+        return group[key] if key in group else self.defaults[key]
+
     def _add_keywords(self, max_grad_norm: float | None, **defaults: object) -> None:
         self.max_grad_norm = max_grad_norm
         self.defaults.update(defaults)
@@ -148,7 +152,7 @@ class Base(torch.optim.Optimizer):
                 state[key] = _Shielded(_moved(saved["state"][key], param.device))
             groups = list(saved["param_groups"])
             for index, ours in enumerate(self.param_groups[: len(groups)]):
-                kept = {key: ours[key] for key in _FORMAT_KEYS}
+                kept = {key: self._keyword(ours, key) for key in _FORMAT_KEYS}
                 lacking = {"lazy": ours["lazy"]} if "lazy" in ours else {}
                 groups[index] = lacking | groups[index] | kept
             return saved | {"state": state, "param_groups": groups}

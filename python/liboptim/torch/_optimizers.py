@@ -74,7 +74,8 @@ class Adam(Base, TorchAdam):
     def _structure(self, group: Group) -> Structure:
         if group["differentiable"]:
             check_group(group)
-        return Structure(group["moments"], group["master"], group["lazy"], bool(group["amsgrad"]))
+        moments, master = self._keyword(group, "moments"), self._keyword(group, "master")
+        return Structure(moments, master, self._keyword(group, "lazy"), bool(group["amsgrad"]))
 
     def _portable_step(self, count: int) -> Tensor:
         dtype = torch.float32 if count <= _LARGEST_EXACT_F32 else torch.float64
@@ -145,7 +146,8 @@ class SparseAdam(Base, TorchSparseAdam):
         return Hyperparameters(*_shared_hyperparameters(group), eps_before_correction=True)
 
     def _structure(self, group: Group) -> Structure:
-        return Structure(group["moments"], group["master"], lazy=True, sparse_only=True)
+        moments, master = self._keyword(group, "moments"), self._keyword(group, "master")
+        return Structure(moments, master, lazy=True, sparse_only=True)
 
     def _portable_step(self, count: int) -> int:
         return count

@@ -110,6 +110,14 @@ def test_a_group_added_in_mid_run():
     twins.train()
 
 
+def test_groups_may_be_taken_over_from_pytorchs_optimizer():
+    twins = Twins()
+    twins.ours.param_groups = torch.optim.AdamW(params_of(twins.ours), lr=0.01).param_groups
+    twins.train()
+    twins.ours.load_state_dict(twins.ours.state_dict())
+    twins.train()
+
+
 def test_amsgrad_turned_on_in_mid_run_starts_from_the_second_moment():
     twins = Twins()
     twins.train()
