@@ -48,6 +48,7 @@ coverage: | need-gcovr ## count the library's lines that the tests run, and fail
 	$(Q)mkdir -p $(COVERED) && find $(COVERED) -name '*.gcda' -delete
 	+$(COVERED_MAKE) test-unit test-linear TEST_ARGS="'!tracking/*'"
 	+$(COVERED_MAKE) test-gpu-emulated DIGESTS= TEST_ARGS="'!published/*'"
+	+$(COVERED_MAKE) test-mpi-unit
 	+$(MAKE) coverage-report
 
 coverage-report: | need-gcovr

@@ -84,9 +84,12 @@ $(BUILD)/test-mpi: $(MPI_TEST_OBJECTS) $(BUILD)/liboptim_mpi.so
 
 test-mpi: all mpi $(addprefix $(BUILD)/,test-mpi fashion_mnist fashion_mnist_mpi bench-mpi) | need-pkg-config need-cmake ## test sharding on 1 to 4 ranks
 	@MAKE='$(MAKE_COMMAND)' MPICC='$(MPICC)' MPIRUN='$(MPIRUN)' tests/mpi/run.sh $(BUILD)
+	@$(DOCS_TOOLS) tests/docs/check.sh docs/mpi.md
 
 # Open MPI itself leaks. The tests count the library's allocations instead.
-.PHONY: test-mpi-sanitize
-test-mpi-sanitize: ## run the sharded tests under ASan and UBSan
-	+$(MAKE) BUILD=$(BUILD)/sanitize CUDA=0 RUNNER=builtin CFLAGS='$(SANITIZE)' $(BUILD)/sanitize/test-mpi
-	@ASAN_OPTIONS=detect_leaks=0 MPIRUN='$(MPIRUN)' tests/mpi/run.sh $(BUILD)/sanitize 3
+.PHONY: test-mpi-unit test-mpi-sanitize
+test-mpi-unit: $(BUILD)/test-mpi
+	@ASAN_OPTIONS=detect_leaks=0 MPIRUN='$(MPIRUN)' tests/mpi/run.sh $(BUILD) 3
+
+test-mpi-sanitize: ## run the sharded tests on 3 ranks under ASan and UBSan
+	+$(MAKE) BUILD=$(BUILD)/sanitize CUDA=0 RUNNER=builtin CFLAGS='$(SANITIZE)' test-mpi-unit

@@ -72,7 +72,7 @@ static uint64_t digest_aspect(const struct plan *plan, const struct call *call, 
 }
 
 static int64_t group_field_count(void) {
-    int64_t count = 0;
+    int64_t count = 1;
     while (group_fields[count].name)
         count++;
     return count;

@@ -23,7 +23,8 @@ static size_t lay_out(struct pipeline *pipeline, struct sharder *sharder, char *
     const int32_t ranks = sharder->link.size;
     const struct message_sizes sizes =
         message_sizes_for(sharder->plan, sharder->link.message_bytes);
-    const int64_t most_elements = (int64_t)sizes.any / 2;
+    const int64_t most_elements = (int64_t)(sizes.any / sizeof(uint16_t));
+    const int64_t most_padding = (int64_t)BUCKET_TENSORS * BLOCK_ELEMENTS;
     struct carver carver = {.memory = memory};
     pipeline->sharder = sharder;
     pipeline->plan = sharder->plan;
@@ -31,9 +32,8 @@ static size_t lay_out(struct pipeline *pipeline, struct sharder *sharder, char *
     for (int32_t i = 0; i < sharder->lane_count; i++) {
         pipeline->lanes[i].incoming = carve(&carver, ranks - 1, sizes.any);
         pipeline->lanes[i].packed = carve(&carver, ranks, sizes.packed);
-        pipeline->lanes[i].gathering = false;
     }
-    pipeline->averaged = carve(&carver, most_elements + BUCKET_TENSORS * BLOCK_ELEMENTS, 4);
+    pipeline->averaged = carve(&carver, most_elements + most_padding, sizeof(float));
     pipeline->chunk_sums =
         carve(&carver, chunks_in(most_elements) + BUCKET_TENSORS, sizeof(struct chunk_sum));
     return carver.used;
@@ -181,9 +181,8 @@ static int32_t buckets_ahead(struct stages stages, int32_t lanes) {
 optim_status run_buckets(struct sharder *sharder, struct stages stages) {
     const int32_t lanes = sharder->lane_count, ahead = buckets_ahead(stages, lanes);
     struct cutter cutter = {.plan = sharder->plan, .message_bytes = sharder->link.message_bytes};
-    struct pipeline pipeline;
+    struct pipeline pipeline = {.stages = stages};
     lay_out(&pipeline, sharder, sharder->bucket_scratch.memory);
-    pipeline.stages = stages;
     if (stages.uses_shard)
         pipeline.averaged = sharder->plan->team.grad_shard.memory;
 

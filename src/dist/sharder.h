@@ -4,6 +4,7 @@
 
 #include "core/shards.h"
 #include "dist/buckets.h"
+#include "dist/carver.h"
 #include "dist/link.h"
 #include "dist/view.h"
 
@@ -23,18 +24,6 @@ struct sharder {
     struct block storage; /* of this struct and its arrays */
     struct block bucket_scratch, table_scratch, row_scratch;
 };
-
-/* Hands out parts of a block. Run it without memory first, to learn the block's size. */
-struct carver {
-    char *memory;
-    size_t used;
-};
-
-static inline void *carve(struct carver *carver, int64_t count, size_t each) {
-    char *part = carver->memory ? carver->memory + carver->used : NULL;
-    carver->used += round_up((size_t)count * each, CACHE_LINE_BYTES);
-    return part;
-}
 
 static inline size_t averaged_bytes(const struct slot *slot, int64_t count) {
     return (size_t)(count * dtype_bytes(working_dtype(slot->layout)));
