@@ -22,6 +22,7 @@ include mk/traces.mk
 include mk/checkpoints.mk
 include mk/bench.mk
 include mk/mpi.mk
+include mk/abi.mk
 include mk/python.mk
 include mk/gpu_check.mk
 include mk/lint.mk
