@@ -1,4 +1,4 @@
-# The benchmarks. BENCH_ARGS=--help and BENCH_TORCH_ARGS=--help list their options.
+# The benchmarks. BENCH_ARGS, BENCH_TORCH_ARGS and BENCH_PEERS_ARGS take --help, which lists options.
 
 BENCH_SHARED := $(addprefix bench/,formats.c machine.c model.c report.c support.c workloads.c)
 BENCH_SPEED := $(BENCH_SHARED) $(addprefix bench/,agreement.c baselines.c comparisons.c \
@@ -26,7 +26,7 @@ $(BUILD)/bench-memory: $(call objects,$(BENCH_MEMORY) $(GPU_MEMORY)) $(BUILD)/li
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(LIBRARY_LIBS) -o $@
 
 # BENCH_PYTHON names a Python that already has bench/python/requirements.txt, or for
-# bench-convergence plot-requirements.txt.
+# bench-convergence and bench-plots plot-requirements.txt.
 BENCH_VENV := $(BUILD)/bench-venv
 BENCH_PYTHON ?= $(BENCH_VENV)/bin/python
 BENCH_SETUP := $(if $(filter $(BENCH_VENV)/%,$(BENCH_PYTHON)),$(BENCH_VENV)/installed)
@@ -46,7 +46,18 @@ $(PLOT_VENV)/installed: bench/python/plot-requirements.txt | need-python
 	$(PLOT_VENV)/bin/python -m pip install --quiet -r $<
 	touch $@
 
-.PHONY: bench bench-c bench-torch bench-memory bench-convergence test-bench test-bench-python
+# PEERS_PYTHON names a Python that already has bench/python/peers-requirements.txt.
+PEERS_VENV := $(BUILD)/peers-venv
+PEERS_PYTHON ?= $(PEERS_VENV)/bin/python
+PEERS_SETUP := $(if $(filter $(PEERS_VENV)/%,$(PEERS_PYTHON)),$(PEERS_VENV)/installed)
+
+$(PEERS_VENV)/installed: $(addprefix bench/python/,peers-requirements.txt requirements.txt) | need-python
+	python3 -m venv $(PEERS_VENV)
+	$(PEERS_VENV)/bin/python -m pip install --quiet -r $<
+	touch $@
+
+.PHONY: bench bench-c bench-torch bench-peers bench-plots bench-memory bench-convergence \
+    test-bench test-bench-python
 
 # One after the other, even under -j, or they would disturb each other.
 bench: ## measure speed: bench-c, then bench-torch
@@ -59,6 +70,24 @@ bench-c: $(BUILD)/bench-speed ## measure speed in C; BENCH_ARGS=--help lists the
 # torch.compile builds its kernels with a C++ compiler.
 bench-torch: $(BUILD)/liboptim.so $(BENCH_SETUP) | need-c++ ## race PyTorch; takes BENCH_TORCH_ARGS
 	$(Q)PYTHONPATH=python $(BENCH_PYTHON) bench/python/cpu_race.py --library $< $(BENCH_TORCH_ARGS)
+
+# DeepSpeed and torchao build their kernels with a C++ compiler.
+RACE_PEERS = PYTHONPATH=python:bench/python $(PEERS_PYTHON) -m peers --library $(BUILD)/liboptim.so
+
+bench-peers: $(BUILD)/liboptim.so $(PEERS_SETUP) | need-c++ need-python-headers ## race PyTorch, DeepSpeed, Paddle and others; takes BENCH_PEERS_ARGS
+	$(Q)$(RACE_PEERS) --output $(BUILD)/peers.json $(BENCH_PEERS_ARGS)
+
+# Powers of 4, from the first level of cache to far beyond the last.
+PLOT_SIZES := 1x1024,1x4096,1x16384,1x65536,1x262144,1x1048576,1x4194304,1x16777216,1x67108864
+PLOT_FOLDER ?= docs/images
+
+# The peers' bytes of state come from the latest bench-peers.
+bench-plots: $(BUILD)/liboptim.so $(BUILD)/bench-memory $(PEERS_SETUP) $(PLOT_SETUP) | need-c++ need-python-headers ## measure and draw speed.png and memory.png in docs/images
+	+$(Q)test -f $(BUILD)/peers.json || $(MAKE) bench-peers
+	$(Q)$(RACE_PEERS) --output $(BUILD)/sizes.json --events f32 --workloads $(PLOT_SIZES) --rounds 9
+	$(Q)$(BUILD)/bench-memory --workloads gpt2 --json > $(BUILD)/memory.json
+	$(Q)$(PLOT_PYTHON) bench/python/plots.py --sizes $(BUILD)/sizes.json \
+	    --peers $(BUILD)/peers.json --memory $(BUILD)/memory.json --output $(PLOT_FOLDER)
 
 bench-memory: $(BUILD)/bench-memory ## measure the memory footprint, on a GPU too; takes BENCH_ARGS too
 	$(Q)$< $(BENCH_ARGS)

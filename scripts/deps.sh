@@ -31,6 +31,7 @@ look_up() {
                    packages='clang-format clang-tidy shellcheck' ;;
     qemu)          probe='has qemu-aarch64 qemu-x86_64' packages='qemu-user' ;;
     python)        probe='python3 -c "import ensurepip, venv"' packages='python3 python3-venv' ;;
+    python-headers) probe='has_python_headers'         packages='python3-dev' ;;
     git)           probe='has git'                     packages='git' ;;
     *)             die "'$1' is not a known dependency" ;;
     esac
@@ -46,6 +47,10 @@ has() {
 has_library() { pkg-config --exists "$1"; }
 
 has_mpi_header() { echo '#include <mpi.h>' | "${MPICC:-mpicc}" -E -x c -; }
+
+has_python_headers() {
+    test -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h"
+}
 
 # A compiler can be present without libc's headers or its runtime, so this links a program.
 builds() {

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from contenders import GRADIENT_SCALE, Model, Trainer
+from contenders import Model, Trainer
+from workloads import GRADIENT_SCALE
 
 STEPS = 8
 

@@ -9,13 +9,7 @@ from devices import Device
 from liboptim.native import Library
 from optimizer import Optimizer
 from turns import Work
-
-# Standard deviations that are typical of training.
-WEIGHT_SCALE = 0.02
-GRADIENT_SCALE = 1e-3
-
-# Ten times the default, so that a missing decay stands well clear of rounding.
-WEIGHT_DECAY = 0.1
+from workloads import GRADIENT_SCALE, WEIGHT_DECAY, WEIGHT_SCALE
 
 TORCH_STATE = {"moment1": "exp_avg", "moment2": "exp_avg_sq", "moment2_max": "max_exp_avg_sq"}
 

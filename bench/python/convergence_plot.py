@@ -9,9 +9,8 @@ from matplotlib.figure import Figure
 
 from convergence_runs import Outcome, Results
 from convergence_studies import ALL_FORMATS, F32, Study
+from palette import PALETTE
 
-# Okabe and Ito's, which colour-blind readers can tell apart.
-PALETTE = ["#000000", "#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7"]
 COLOURS = dict(zip(ALL_FORMATS, PALETTE, strict=True))
 
 

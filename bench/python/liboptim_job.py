@@ -2,11 +2,12 @@
 
 import torch
 
-from contenders import WEIGHT_DECAY, Model, read_liboptim
+from contenders import Model, read_liboptim
 from formats import Format
 from jobs import Buffers, DenseContender, Job
 from optimizer import Optimizer
 from settings import Settings
+from workloads import WEIGHT_DECAY
 
 DTYPES = {torch.float32: "OPTIM_F32", torch.bfloat16: "OPTIM_BF16"}
 

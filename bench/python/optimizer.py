@@ -53,6 +53,11 @@ class Optimizer:
         which = self._library.constant(state)
         self._library.call("optim_read_state", self._handle, tensor, which, 0, count, host_address)
 
+    def state_bytes(self) -> int:
+        memory = self._library.struct("optim_memory")
+        self._library.call("optim_get_memory", self._handle, memory)
+        return int(memory.total - memory.overhead)
+
     def close(self) -> None:
         """No graph with a step of this optimizer may be launched afterwards."""
         self._library.call("optim_release_graphs", self._handle)

@@ -6,11 +6,12 @@ from contextlib import closing
 import torch
 
 from agreement import require_agreement
-from contenders import GRADIENT_SCALE, WEIGHT_SCALE, Model
+from contenders import Model
 from embeddings import Embedding, LiboptimEmbedding, TorchEmbedding, UniformRows, ZipfRows
 from outcomes import Outcome
 from settings import Settings
 from turns import Timing, take_staged_turns
+from workloads import GRADIENT_SCALE, WEIGHT_SCALE
 
 LISTED_ROWS, ROW_WIDTH = 16_384, 64
 CHECKED_TABLE_ROWS = 50_000

@@ -9,8 +9,9 @@ from functools import cache, partial
 
 import torch
 
-from contenders import TORCH_STATE, WEIGHT_DECAY, Model, read_torch
+from contenders import TORCH_STATE, Model, read_torch
 from jobs import Buffers, DenseContender, Job
+from workloads import WEIGHT_DECAY
 
 # A piece stays in the last-level cache between calls, and is long enough to hide Python.
 PIECE_ELEMENTS = 2**19

@@ -4,6 +4,13 @@ import re
 
 STANDARD = ["gpt2", "resnet50", "mlp", "2000x512"]
 
+# Standard deviations that are typical of training.
+WEIGHT_SCALE = 0.02
+GRADIENT_SCALE = 1e-3
+
+# Ten times the default, so that a missing decay stands well clear of rounding.
+WEIGHT_DECAY = 0.1
+
 
 def linear(inputs: int, outputs: int) -> list[int]:
     return [inputs * outputs, outputs]

@@ -3,8 +3,9 @@
 import unittest
 
 from outcomes import Outcome
+from tables import markdown_table
 from targets import COPY, LIBOPTIM, Target
-from turns import Timing, Work, take_staged_turns, take_turns
+from turns import Timing, Work, sample_in_turns, take_staged_turns, take_turns
 from workloads import STANDARD, tensor_sizes
 
 
@@ -50,6 +51,17 @@ class TimingTest(unittest.TestCase):
 
         self.assertEqual(take_staged_turns({"a": Contender()}, stopwatch, 2), {"a": Timing([1, 1])})
         self.assertEqual(events, ["prepare", "run", *2 * ["prepare", "start", "run"]])
+
+    def test_a_slow_contender_shortens_the_race_to_no_less_than_three_rounds(self) -> None:
+        for enough_seconds, rounds in [(0, 3), (9, 5), (100, 8)]:
+            timings = sample_in_turns({"quick": lambda: 0.5, "slow": lambda: 2}, 8, enough_seconds)
+            self.assertEqual(
+                timings, {"quick": Timing(rounds * [0.5]), "slow": Timing(rounds * [2.0])}
+            )
+
+    def test_markdown_keeps_cells_in_their_columns(self) -> None:
+        table = markdown_table([{"a": "x | y", "b": None}, {"b": 1.5, "a": "z"}])
+        self.assertEqual(table, "| a | b |\n|---|---|\n| x \\| y | - |\n| z | 1.50 |")
 
     def test_a_verdict_is_against_the_fastest_rival(self) -> None:
         rivals = {"usual": Timing([4]), "tuned": Timing([1.4])}
