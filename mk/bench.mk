@@ -73,8 +73,10 @@ bench-torch: $(BUILD)/liboptim.so $(BENCH_SETUP) | need-c++ ## race PyTorch; tak
 
 # DeepSpeed and torchao build their kernels with a C++ compiler.
 RACE_PEERS = PYTHONPATH=python:bench/python $(PEERS_PYTHON) -m peers --library $(BUILD)/liboptim.so
+bench-peers bench-plots: $(BUILD)/liboptim.so $(BUILD)/liboptim_scan.so $(PEERS_SETUP) \
+    | need-c++ need-python-headers
 
-bench-peers: $(BUILD)/liboptim.so $(PEERS_SETUP) | need-c++ need-python-headers ## race PyTorch, DeepSpeed, Paddle and others; takes BENCH_PEERS_ARGS
+bench-peers: ## race PyTorch, DeepSpeed, Paddle and others; takes BENCH_PEERS_ARGS
 	$(Q)$(RACE_PEERS) --output $(BUILD)/peers.json $(BENCH_PEERS_ARGS)
 
 # Powers of 4, from the first level of cache to far beyond the last.
@@ -82,7 +84,7 @@ PLOT_SIZES := 1x1024,1x4096,1x16384,1x65536,1x262144,1x1048576,1x4194304,1x16777
 PLOT_FOLDER ?= docs/images
 
 # The peers' bytes of state come from the latest bench-peers.
-bench-plots: $(BUILD)/liboptim.so $(BUILD)/bench-memory $(PEERS_SETUP) $(PLOT_SETUP) | need-c++ need-python-headers ## measure and draw speed.png and memory.png in docs/images
+bench-plots: $(BUILD)/bench-memory $(PLOT_SETUP) ## measure and draw speed.png and memory.png in docs/images
 	+$(Q)test -f $(BUILD)/peers.json || $(MAKE) bench-peers
 	$(Q)$(RACE_PEERS) --output $(BUILD)/sizes.json --events f32 --workloads $(PLOT_SIZES) --rounds 9
 	$(Q)$(BUILD)/bench-memory --workloads gpt2 --json > $(BUILD)/memory.json

@@ -58,13 +58,14 @@ class Event:
         return [name for name in wanted if (name in ROW_PATTERNS) == self.sparse]
 
 
-# Nobody keeps 8-bit moments for tensors as small as those of 2000x512.
+# The 8-bit events have fewer workloads, since torchao compiles for seconds on each size of tensor
+# and nobody keeps 8-bit moments for those of 2000x512.
 EVENTS = {
     event.name: event
     for event in (
         Event("f32", FULL_PEERS, tuple(STANDARD)),
         Event("f32-amsgrad", FULL_PEERS, tuple(STANDARD), amsgrad=True),
-        Event("8bit", EIGHT_BIT_PEERS, ("gpt2", "resnet50", "mlp"), eight_bit=True),
+        Event("8bit", EIGHT_BIT_PEERS, ("gpt2", "mlp"), eight_bit=True),
         Event("8bit-amsgrad", EIGHT_BIT_PEERS, ("mlp",), amsgrad=True, eight_bit=True),
         Event("sparse", SPARSE_PEERS, ROW_PATTERNS, sparse=True),
     )

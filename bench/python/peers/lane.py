@@ -14,6 +14,9 @@ from turns import Sampler, repeated_sampler, staged_sampler, wall_clock
 
 SAMPLE_SECONDS = 0.01
 
+# A model of this size may stay in the caches, unless other contenders have run in between.
+CACHED_PARAMETERS = 2**22
+
 
 class Lane:
     def __init__(self) -> None:
@@ -65,4 +68,6 @@ class Lane:
         )
 
     def sample(self, name: str) -> float:
+        if not self.setup.event.sparse and self.setup.parameters <= CACHED_PARAMETERS:
+            self.contenders[name].step()
         return self.samplers[name]()
