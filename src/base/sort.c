@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, FEW_ENTRIES = 32 };
+enum { WIDEST_DIGIT_BITS = 11, FEW_ENTRIES = 32 };
 
 static void insertion_sort(struct keyed *entries, size_t count) {
     for (size_t i = 1; i < count; i++) {
@@ -14,17 +14,32 @@ static void insertion_sort(struct keyed *entries, size_t count) {
     }
 }
 
-static void sort_by_digit(const struct keyed *from, struct keyed *to, size_t count, int shift) {
-    size_t next[DIGITS] = {0};
+static void sort_by_digit(const struct keyed *from, struct keyed *to, size_t count, int shift,
+                          int bits) {
+    const size_t last_digit = ((size_t)1 << bits) - 1;
+    size_t next[1 << WIDEST_DIGIT_BITS];
+    memset(next, 0, (last_digit + 1) * sizeof *next);
     for (size_t i = 0; i < count; i++)
-        next[(from[i].key >> shift) % DIGITS]++;
-    for (size_t digit = 0, before = 0; digit < DIGITS; digit++) {
+        next[from[i].key >> shift & last_digit]++;
+    for (size_t digit = 0, before = 0; digit <= last_digit; digit++) {
         const size_t here = next[digit];
         next[digit] = before;
         before += here;
     }
     for (size_t i = 0; i < count; i++)
-        to[next[(from[i].key >> shift) % DIGITS]++] = from[i];
+        to[next[from[i].key >> shift & last_digit]++] = from[i];
+}
+
+static int bit_length(uint64_t x) {
+    return 64 - __builtin_clzll(x);
+}
+
+/* The narrowest digit that takes the fewest passes, with no more values than there are entries. */
+static int digit_bits_for(uint64_t unsorted_bits, size_t count) {
+    const int span = bit_length(unsorted_bits) - __builtin_ctzll(unsorted_bits);
+    const int widest = count >> WIDEST_DIGIT_BITS ? WIDEST_DIGIT_BITS : bit_length(count) - 1;
+    const int passes = (span + widest - 1) / widest;
+    return (span + passes - 1) / passes;
 }
 
 struct keyed *sort_by_key(struct keyed *entries, struct keyed *spare, size_t count) {
@@ -37,11 +52,12 @@ struct keyed *sort_by_key(struct keyed *entries, struct keyed *spare, size_t cou
         unsorted_bits |= entries[i].key ^ entries[0].key;
     while (unsorted_bits) {
         const int shift = __builtin_ctzll(unsorted_bits);
+        const int bits = digit_bits_for(unsorted_bits, count);
         struct keyed *sorted = spare;
-        sort_by_digit(entries, sorted, count, shift);
+        sort_by_digit(entries, sorted, count, shift, bits);
         spare = entries;
         entries = sorted;
-        unsorted_bits &= ~((uint64_t)(DIGITS - 1) << shift);
+        unsorted_bits &= ~((((uint64_t)1 << bits) - 1) << shift);
     }
     return entries;
 }

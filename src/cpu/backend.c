@@ -10,7 +10,7 @@
 #include "cpu/dispatch.h"
 #include "cpu/linear.h"
 #include "cpu/measure.h"
-#include "cpu/sparse.h"
+#include "cpu/sort_rows.h"
 #include "cpu/threads.h"
 
 static optim_status count_devices(int32_t *count) {

@@ -1,13 +1,9 @@
-/* Sparse gradients on the CPU. Repeated rows are summed as they are needed, in a tile on the stack.
- */
+/* Measuring and applying a sorted sparse gradient on the CPU. */
 #ifndef CPU_SPARSE_H
 #define CPU_SPARSE_H
 
 #include "base/backend.h"
 #include "cpu/loops.h"
-
-/* Fails for an index out of range. */
-optim_status cpu_sort_rows(struct engine *engine, struct work_list *work, int32_t *bad_slot);
 
 /* loops->measure for elements [first, end) of the merged gradient. */
 void measure_merged(const struct loops *loops, const struct sparse_item *item,

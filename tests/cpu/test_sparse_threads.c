@@ -1,0 +1,89 @@
+/* A long list of rows is sorted and shared by several tasks. */
+#include "support/random.h"
+#include "support/scenario.h"
+
+enum { ROWS = 3000, WIDTH = 16, LISTED = 20000 };
+
+enum pattern { UNIFORM, CROWDED, DESCENDING, ONE_ROW, BOTH_ENDS, PATTERNS };
+
+static int64_t row_in(enum pattern pattern, int place, uint64_t *seed) {
+    switch (pattern) {
+    case UNIFORM:
+        return random_below(seed, ROWS);
+    case CROWDED:
+        return ROWS / (1 + random_below(seed, ROWS)) - 1;
+    case DESCENDING:
+        return (int64_t)(LISTED - 1 - place) * ROWS / LISTED;
+    case ONE_ROW:
+        return 5;
+    default:
+        return place % 3 ? ROWS - 1 : 0;
+    }
+}
+
+static void run_backwards(void *user, int32_t count, void (*task)(void *, int32_t), void *work) {
+    (void)user;
+    while (count-- > 0)
+        task(work, count);
+}
+
+static optim_context *context_with(int32_t threads) {
+    return make_context((optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .threads = threads,
+                                                .parallel_for = run_backwards});
+}
+
+/* Without beta1, m is the merged gradient itself. */
+static void step_listed(enum pattern pattern, int32_t threads) {
+    uint64_t seed = (uint64_t)threads;
+    optim_config config = base_config();
+    optim_context *context = context_with(threads);
+    optim_tensor table =
+        TENSOR((int64_t)ROWS * WIDTH, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = WIDTH);
+    int64_t *indices = make_scratch(LISTED * sizeof *indices);
+    double *values = make_scratch((size_t)LISTED * WIDTH * sizeof *values);
+    float sums[ROWS] = {0};
+    bool listed[ROWS] = {0};
+    config.beta1 = 0;
+    for (int place = 0; place < LISTED; place++) {
+        const float value = (float)random_magnitude(&seed, -8, 8);
+        indices[place] = row_in(pattern, place, &seed);
+        values[(int64_t)place * WIDTH] = value;
+        sums[indices[place]] += value;
+        listed[indices[place]] = true;
+    }
+    give_rows(&table, (optim_index_type)(threads % 2), indices, LISTED, values);
+    OK(optim_adam_dense(context, &config, &table));
+    for (int64_t row = 0; row < ROWS; row++)
+        EXPECT(at(&table, M, row * WIDTH) == sums[row] && row_steps_of(&table, row) == listed[row]);
+    optim_context_destroy(context);
+    release_buffers();
+}
+
+Test(sparse_threads, each_listed_row_is_updated_once_with_its_repeats_in_order) {
+    static const int32_t thread_counts[] = {1, 2, 5, 16, 33};
+    for (enum pattern pattern = UNIFORM; pattern < PATTERNS; pattern++) {
+        for (int i = 0; i < LENGTH(thread_counts); i++) {
+            set_scene("pattern %d, %d threads", pattern, thread_counts[i]);
+            step_listed(pattern, thread_counts[i]);
+        }
+    }
+}
+
+Test(sparse_threads, the_first_bad_index_is_named_however_many_follow) {
+    const optim_config config = base_config();
+    optim_context *context = context_with(4);
+    optim_tensor table = TENSOR(ROWS, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 1);
+    int64_t *indices = make_scratch(LISTED * sizeof *indices);
+    const double *values = make_scratch(LISTED * sizeof *values);
+    indices[77] = ROWS;
+    for (int round = 0; round < 2; round++) {
+        give_rows(&table, OPTIM_INDEX_I32, indices, LISTED, values);
+        REFUSED(optim_adam_dense(context, &config, &table), OPTIM_ERROR_INVALID,
+                "indices[77] is 3000");
+        for (int place = 78; place < LISTED; place++)
+            indices[place] = -place;
+    }
+    EXPECT(steps_of(&table) == 0);
+    optim_context_destroy(context);
+    release_buffers();
+}
