@@ -19,8 +19,15 @@ enum {
     MEASURE_PREFETCH_BYTES = 4096
 };
 
-/* Stores the 8-bit moments of up to BATCH_LINES blocks from element `i` on, if the layout has any.
- * Four blocks share one search for their bases. */
+#if PRECISION == 32
+/* Four blocks share one search. Each gives the larger_halves of its levels. */
+LANEWISE void find_four_bases(const words highest[4], uint32_t bases[4]) {
+    const words four = bases_for(largest_halves_of_four(highest));
+    memcpy(bases, &four, 4 * sizeof *bases);
+}
+#endif
+
+/* Stores the 8-bit moments of up to BATCH_LINES blocks from element `i` on, if the layout has any. */
 LANEWISE void finish_blocks(const struct buffers *at, int64_t i, int64_t blocks,
                             struct layout layout, struct levels levels[][LINE_VECTORS]) {
 #if PRECISION == 32
@@ -38,8 +45,7 @@ LANEWISE void finish_blocks(const struct buffers *at, int64_t i, int64_t blocks,
             for (int vector = 1; vector < LINE_VECTORS; vector++)
                 highest[k] = larger_halves(highest[k], block[vector].both);
         }
-        const words four = bases_for(largest_halves_of_four(highest));
-        memcpy(&bases[first], &four, 4 * sizeof *bases);
+        find_four_bases(highest, &bases[first]);
     }
     ROLLED
     for (int64_t block = 0; block < blocks; block++) {
@@ -53,14 +59,18 @@ LANEWISE void finish_blocks(const struct buffers *at, int64_t i, int64_t blocks,
 #endif
 }
 
-LANEWISE void update_line(const struct buffers *at, const struct buffers *ahead, int64_t i,
-                          struct layout layout, const struct rule *rule,
-                          struct levels levels[LINE_VECTORS]) {
+LANEWISE void prefetch_line(const struct buffers *ahead, int64_t i, struct layout layout) {
     UNROLLED
     for (int b = 0; b < MOMENT1_BASES; b++)
         if (uses(layout, b))
             __builtin_prefetch((const void *)((uintptr_t)ahead->of[b] +
                                               (uintptr_t)offset_of_element(layout, b, i)));
+}
+
+LANEWISE void update_line(const struct buffers *at, const struct buffers *ahead, int64_t i,
+                          struct layout layout, const struct rule *rule,
+                          struct levels levels[LINE_VECTORS]) {
+    prefetch_line(ahead, i, layout);
     UNROLLED
     for (int64_t k = 0; k < LINE_VECTORS; k++)
         levels[k] = update_lanes(at, i + k * LANES, layout, rule);
@@ -84,9 +94,26 @@ LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t coun
     }
 }
 
-/* The last part of a run prefetches the start of the next. */
-LANEWISE void update_whole_lines(const struct run *run, int64_t count, struct layout layout,
-                                 const struct rule *rule) {
+#ifdef COMPACT_HEADER
+#include COMPACT_HEADER
+#endif
+
+/* Returns how many elements it did. Only a hot layout's loop may leave some. */
+LANEWISE int64_t update_part(struct buffers at, struct buffers ahead, int64_t count,
+                             struct layout layout, bool is_hot, const struct rule *rule) {
+#ifdef COMPACT_HEADER
+    if (is_hot && has_compact_moments(layout))
+        return update_compact_lines(at, ahead, count, layout, rule);
+#else
+    (void)is_hot;
+#endif
+    update_lines(at, ahead, count, layout, rule);
+    return count;
+}
+
+/* The same for the start of a run, whose last part prefetches the start of the next. */
+LANEWISE int64_t update_whole_lines(const struct run *run, int64_t count, struct layout layout,
+                                    bool is_hot, const struct rule *rule) {
     const int64_t distance = (int64_t)PREFETCH_ELEMENTS * (has_compact_moments(layout) ? 4 : 1);
     const int64_t last_part = count <= SHORT_RUN_ELEMENTS ? count : distance;
     struct buffers at = run->buffers;
@@ -94,17 +121,20 @@ LANEWISE void update_whole_lines(const struct run *run, int64_t count, struct la
     int64_t part = count - last_part;
     ROLLED
     for (int pass = 0; pass < 2; pass++) {
-        update_lines(at, ahead, part, layout, rule);
+        const int64_t done = update_part(at, ahead, part, layout, is_hot, rule);
+        if (done < part)
+            return pass * (count - last_part) + done;
         at = advanced(at, layout, part);
         ahead = run->next;
         part = last_part;
     }
+    return count;
 }
 
 static __attribute__((noinline)) void update_any_layout(const struct run *run, int64_t count,
                                                         const struct coefficients *coefficients) {
     const struct rule rule = rule_from(coefficients);
-    update_whole_lines(run, count, run->layout, &rule);
+    update_whole_lines(run, count, run->layout, false, &rule);
 }
 
 /* Less than a line goes through a padded copy, so nothing past a buffer's end is touched. */
@@ -145,27 +175,32 @@ LANEWISE struct layout specialized_layout(int index) {
                   : hot_layout(index);
 }
 
-/* Returns false if no specialized loop can do it. */
-LANEWISE bool update_hot_layout(const struct run *run, int64_t count,
-                                const struct coefficients *coefficients) {
+/* Returns how many elements a specialized loop did. */
+LANEWISE int64_t update_hot_layout(const struct run *run, int64_t count,
+                                   const struct coefficients *coefficients) {
     if (!is_plain(coefficients))
-        return false;
+        return 0;
     const struct rule rule = plain_rule_from(coefficients);
+    int64_t done = 0;
     bool found = false;
     UNROLLED
     for (int index = 0; index < (IS_F64 ? 2 : HOT_LAYOUTS); index++) {
         if (!found && same_layout(run->layout, specialized_layout(index))) {
-            update_whole_lines(run, count, specialized_layout(index), &rule);
+            done = update_whole_lines(run, count, specialized_layout(index), true, &rule);
             found = true;
         }
     }
-    return found;
+    return done;
 }
 
 static void update(const struct run *run, const struct coefficients *coefficients) {
     const int64_t whole = run->count - run->count % LINE_ELEMENTS;
-    if (whole > 0 && !update_hot_layout(run, whole, coefficients))
-        update_any_layout(run, whole, coefficients);
+    const int64_t done = whole > 0 ? update_hot_layout(run, whole, coefficients) : 0;
+    if (done < whole) {
+        struct run rest = *run;
+        rest.buffers = advanced(run->buffers, run->layout, done);
+        update_any_layout(&rest, whole - done, coefficients);
+    }
     if (whole < run->count)
         update_tail(run, whole, coefficients);
 }

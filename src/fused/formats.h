@@ -16,10 +16,19 @@ LANEWISE struct noise no_noise(void) {
     return noise;
 }
 
-LANEWISE struct noise noise_at(const struct buffers *at, int64_t i, const struct rule *rule) {
+/* The first half of the hash, for element i + offset in each lane. It is linear in the element. */
+LANEWISE words spread_at(const struct buffers *at, int64_t i, words offsets,
+                         const struct rule *rule) {
     const uint32_t position = (uint32_t)(at->noise_position + (uint64_t)i) + rule->noise_offset;
-    const words spread = lane_indices() * PHASE_SPREAD + position * PHASE_SPREAD;
-    const words phase = (spread ^ spread >> 15) * PHASE_MIX;
+    return offsets * PHASE_SPREAD + position * PHASE_SPREAD;
+}
+
+LANEWISE words phase_of(words spread) {
+    return (spread ^ spread >> 15) * PHASE_MIX;
+}
+
+LANEWISE struct noise noise_at(const struct buffers *at, int64_t i, const struct rule *rule) {
+    const words phase = phase_of(spread_at(at, i, lane_indices(), rule));
     const struct noise noise = {phase + rule->weight_turns, phase + rule->moment1_turns,
                                 phase + rule->moment2_turns};
     return noise;
@@ -173,6 +182,13 @@ LANEWISE words bases_for(words highest) {
     return larger_halves(highest & 0x07f807f8U, reach) - reach;
 }
 
+LANEWISE void store_bases(const struct buffers *at, int64_t i, struct layout layout, uint32_t bases) {
+    if (layout.moment1 == OPTIM_FORMAT_8BIT)
+        ((uint8_t *)at->of[MOMENT1_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)(bases >> 3);
+    if (layout.moment2 == OPTIM_FORMAT_8BIT)
+        ((uint8_t *)at->of[MOMENT2_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)(bases >> 19);
+}
+
 /* Below the base, m becomes zero, and a v that is not zero takes the lowest code: both can only
  * shorten a step. */
 LANEWISE void store_codes(const struct buffers *at, int64_t i, struct layout layout,
@@ -185,11 +201,6 @@ LANEWISE void store_codes(const struct buffers *at, int64_t i, struct layout lay
         store_u8(at->of[MOMENT1], i, codes);
     else
         store_u8(at->of[MOMENT2], i, codes >> 16);
-
-    if ((uint64_t)i % BLOCK_ELEMENTS != 0)
-        return;
-    if (layout.moment1 == OPTIM_FORMAT_8BIT)
-        ((uint8_t *)at->of[MOMENT1_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)(bases >> 3);
-    if (layout.moment2 == OPTIM_FORMAT_8BIT)
-        ((uint8_t *)at->of[MOMENT2_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)(bases >> 19);
+    if ((uint64_t)i % BLOCK_ELEMENTS == 0)
+        store_bases(at, i, layout, bases);
 }

@@ -16,7 +16,7 @@ struct values {
     reals p, g, m, v, vmax;
 };
 
-LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad, bool bounded) {
+LANEWISE struct values with_new_moments(struct values x, const struct rule *r, bool amsgrad) {
     reals g = mul(r->grad_factor, x.g);
     if (r->shifts_grad)
         g = mul(r->grad_shift, g);
@@ -27,11 +27,22 @@ LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad,
     x.v = add(mul(r->beta2, x.v), mul(mul(r->one_minus_beta2, g), g));
     if (amsgrad)
         x.vmax = maximum(x.vmax, x.v);
+    return x;
+}
 
-    reals direction = divide(x.m, add(square_root(amsgrad ? x.vmax : x.v), r->eps));
+LANEWISE reals direction_of(struct values x, const struct rule *r, bool amsgrad) {
+    return divide(x.m, add(square_root(amsgrad ? x.vmax : x.v), r->eps));
+}
+
+LANEWISE reals moved(reals p, reals direction, const struct rule *r, bool bounded) {
     if (bounded)
         direction = clamped(direction, r->lowest_direction, r->highest_direction);
-    x.p = sub(mul(r->weight_keep, x.p), mul(r->step_size, direction));
+    return sub(mul(r->weight_keep, p), mul(r->step_size, direction));
+}
+
+LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad, bool bounded) {
+    x = with_new_moments(x, r, amsgrad);
+    x.p = moved(x.p, direction_of(x, r, amsgrad), r, bounded);
     return x;
 }
 
