@@ -21,26 +21,27 @@ static int64_t first_grain(const struct job *job, int32_t task) {
     return share_start(job->work->grains_before[job->work->count], task, job->task_count);
 }
 
+/* The last run of a share prefetches nothing new, since what follows is another thread's. */
 static void update_elements(const struct job *job, int32_t index, int64_t first, int64_t end,
-                            struct coefficient_cache *cache) {
+                            bool is_last, struct coefficient_cache *cache) {
     const struct engine *engine = job->engine;
     const struct work_item *item = &job->work->items[index];
     const struct slot *slot = &engine->slots[item->slot];
-    struct run run = {.buffers = buffers_from(slot, item->grad, first),
-                      .count = end - first,
-                      .layout = slot->layout};
-
     if (job->skips) {
-        memset(run.buffers.of[GRAD], 0, (size_t)(run.count * element_bytes(run.layout, GRAD)));
+        memset((char *)item->grad + offset_of_element(slot->layout, GRAD, first), 0,
+               (size_t)bytes_of_elements(slot->layout, GRAD, end - first));
         return;
     }
-    run.next = run.buffers;
-    if (end == slot->count && index + 1 < job->work->count) {
-        const struct slot *next = &engine->slots[item[1].slot];
-        run.next = next->buffers;
-        run.next.of[GRAD] = item[1].grad;
-        __builtin_prefetch(next->step);
-    }
+    const struct work_item *next_item = is_last ? item : item + 1;
+    const struct slot *next = &engine->slots[next_item->slot];
+    struct run run = {slot->buffers, next->buffers, end - first, slot->layout};
+    run.buffers.of[GRAD] = item->grad;
+    run.next.of[GRAD] = next_item->grad;
+    if (first > 0)
+        run.buffers = advanced(run.buffers, run.layout, first);
+    if (is_last)
+        run.next = run.buffers;
+    __builtin_prefetch(next->step);
     loops_for(engine->device->isa, slot->layout)
         ->update(&run, cached_coefficients(cache, engine, slot, next_step(*slot->step)));
 }
@@ -64,7 +65,7 @@ static void update_share(void *argument, int32_t task) {
         const int64_t first = from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0;
         const int64_t end = lesser(count, (to - before[i]) * GRAIN_ELEMENTS);
         if (first < end)
-            update_elements(job, i, first, end, &cache);
+            update_elements(job, i, first, end, before[i + 1] >= to, &cache);
         if (from <= before[i] && before[i + 1] <= to)
             advance_step(job, i);
     }

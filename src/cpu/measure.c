@@ -1,5 +1,7 @@
 #include "cpu/measure.h"
 
+#include <string.h>
+
 #include "base/error.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
@@ -22,9 +24,26 @@ struct chunk {
     int64_t first, end;
 };
 
-static double folded(double lanes[NORM_LANES]) {
-    UNROLLED
-    for (int half = NORM_LANES / 2; half > 0; half /= 2)
+/* The lanes that this many values reach, as a power of two with room for padding. The others would
+ * hold zeros, which change no sum. */
+static int lanes_for(int64_t count) {
+    int lanes = NORM_LANES;
+    while (lanes > PADDING_ELEMENTS && lanes / 2 >= count)
+        lanes /= 2;
+    return lanes;
+}
+
+static double folded(double *lanes, int count) {
+    typedef double pair __attribute__((vector_size(2 * sizeof(double)), aligned(8), may_alias));
+    pair *pairs = (pair *)lanes;
+    /* Three halvings at a time, so that most sums stay in registers. */
+    for (count /= 2; count >= 8; count /= 8) {
+        const ptrdiff_t eighth = count / 8;
+        for (pair *x = pairs; x < pairs + eighth; x++)
+            x[0] = ((x[0] + x[4 * eighth]) + (x[2 * eighth] + x[6 * eighth])) +
+                   ((x[eighth] + x[5 * eighth]) + (x[3 * eighth] + x[7 * eighth]));
+    }
+    for (int half = count; half > 0; half /= 2)
         for (int lane = 0; lane < half; lane++)
             lanes[lane] += lanes[lane + half];
     return lanes[0];
@@ -34,7 +53,8 @@ static void sum_lanes(const struct job *job, const struct chunk *chunk, double s
                       struct lane_sums *sums) {
     const struct layout layout = chunk->slot->layout;
     const struct loops *loops = loops_for(job->engine->device->isa, layout);
-    *sums = (struct lane_sums){0};
+    memset(sums->squares, 0, (size_t)lanes_for(chunk->end - chunk->first) * sizeof(double));
+    sums->largest = 0;
     if (chunk->sparse)
         measure_merged(loops, chunk->sparse, chunk->slot, chunk->first, chunk->end, scale, sums);
     else
@@ -49,7 +69,8 @@ static struct chunk_sum measure_chunk(const struct job *job, const struct chunk 
     const enum sum_kind range = range_for(sums.largest, f64);
     if (range != MIDDLE_SQUARES)
         sum_lanes(job, chunk, scale_for(range), &sums);
-    return chunk_sum_of(folded(sums.squares), sums.largest, job->unscaling, f64);
+    return chunk_sum_of(folded(sums.squares, lanes_for(chunk->end - chunk->first)), sums.largest,
+                        job->unscaling, f64);
 }
 
 /* Measures those chunks of a gradient of `count` elements that start in [from, to). */
@@ -91,17 +112,46 @@ static void measure_share(void *argument, int32_t task) {
     fp_mode_restore(&callers_mode);
 }
 
-static __attribute__((noinline)) void add_up(const struct job *job,
+/* The chunks' sums, added up lane by lane. Tasks take whole cache lines of the lanes. */
+struct total {
+    _Alignas(CACHE_LINE_BYTES) double lanes[SUM_KINDS][NORM_LANES];
+    const struct chunk_sum *sums;
+    int32_t chunk_count;
+    int32_t task_count;
+};
+
+enum {
+    LANES_IN_LINE = CACHE_LINE_BYTES / sizeof(double),
+    LINES_OF_LANES = NORM_LANES / LANES_IN_LINE
+};
+
+/* Not inlined, like add_up, so that none of its arithmetic can move across a change of mode. */
+static __attribute__((noinline)) void add_up_lanes(struct total *total, int64_t first,
+                                                   int64_t end) {
+    for (int64_t row = 0; row < total->chunk_count; row += NORM_LANES) {
+        for (int64_t lane = first; lane < lesser(end, total->chunk_count - row); lane++) {
+            const struct chunk_sum sum = total->sums[row + lane];
+            UNROLLED
+            for (int kind = 0; kind < SUM_KINDS; kind++)
+                total->lanes[kind][lane] += part_of_total(sum, kind);
+        }
+    }
+}
+
+static void add_up_share(void *argument, int32_t task) {
+    struct total *total = argument;
+    const fp_mode callers_mode = fp_mode_enter(false);
+    add_up_lanes(total, share_start(LINES_OF_LANES, task, total->task_count) * LANES_IN_LINE,
+                 share_start(LINES_OF_LANES, task + 1, total->task_count) * LANES_IN_LINE);
+    fp_mode_restore(&callers_mode);
+}
+
+static __attribute__((noinline)) void add_up(struct total *total, double unscaling,
                                              optim_measurement *measurement) {
-    const struct chunk_sum *sums = job->engine->chunk_sums.memory;
-    double lanes[SUM_KINDS][NORM_LANES] = {{0}};
     double totals[SUM_KINDS];
-    for (int32_t chunk = 0; chunk < job->work->measured_chunk_count; chunk++)
-        for (int kind = 0; kind < SUM_KINDS; kind++)
-            lanes[kind][chunk % NORM_LANES] += part_of_total(sums[chunk], kind);
     for (int kind = 0; kind < SUM_KINDS; kind++)
-        totals[kind] = folded(lanes[kind]);
-    add_totals(measurement, totals, job->unscaling);
+        totals[kind] = folded(total->lanes[kind], lanes_for(total->chunk_count));
+    add_totals(measurement, totals, unscaling);
 }
 
 optim_status cpu_measure(struct engine *engine, const struct work_list *work, bool add,
@@ -113,10 +163,16 @@ optim_status cpu_measure(struct engine *engine, const struct work_list *work, bo
     TRY(cpu_unscaling_factor(engine, &job.unscaling));
     run_tasks(engine->device, job.task_count, measure_share, &job);
 
+    struct total total = {
+        .sums = engine->chunk_sums.memory,
+        .chunk_count = work->measured_chunk_count,
+        .task_count =
+            (int32_t)lesser(tasks_for(engine->device, work->measured_chunk_count), LINES_OF_LANES)};
+    run_tasks(engine->device, total.task_count, add_up_share, &total);
     if (!add)
         *measurement = (optim_measurement){0};
     const fp_mode callers_mode = fp_mode_enter(false);
-    add_up(&job, measurement);
+    add_up(&total, job.unscaling, measurement);
     fp_mode_restore(&callers_mode);
     return OPTIM_OK;
 }

@@ -182,7 +182,8 @@ LANEWISE words bases_for(words highest) {
     return larger_halves(highest & 0x07f807f8U, reach) - reach;
 }
 
-LANEWISE void store_bases(const struct buffers *at, int64_t i, struct layout layout, uint32_t bases) {
+LANEWISE void store_bases(const struct buffers *at, int64_t i, struct layout layout,
+                          uint32_t bases) {
     if (layout.moment1 == OPTIM_FORMAT_8BIT)
         ((uint8_t *)at->of[MOMENT1_BASES])[(uint64_t)i / BLOCK_ELEMENTS] = (uint8_t)(bases >> 3);
     if (layout.moment2 == OPTIM_FORMAT_8BIT)

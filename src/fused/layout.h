@@ -148,7 +148,7 @@ SHARED struct layout layout_of_grad(int dtype) {
 
 /* The layouts in f32 arithmetic for which each backend has specialized loops. The others take a
  * general loop, and give the same bits. */
-enum { HOT_LAYOUTS = 14 };
+enum { HOT_LAYOUTS = 16 };
 
 SHARED struct layout hot_layout(int index) {
     const bool amsgrad = index % 2;
@@ -165,8 +165,10 @@ SHARED struct layout hot_layout(int index) {
         return uniform_layout(OPTIM_BF16, OPTIM_MASTER_STOCHASTIC, OPTIM_FORMAT_8BIT, amsgrad);
     case 5:
         return uniform_layout(OPTIM_F32, OPTIM_MASTER_NONE, OPTIM_FORMAT_8BIT, amsgrad);
-    default:
+    case 6:
         return uniform_layout(OPTIM_F16, OPTIM_MASTER_F32, OPTIM_FORMAT_FULL, amsgrad);
+    default:
+        return uniform_layout(OPTIM_BF16, OPTIM_MASTER_F32, OPTIM_FORMAT_FULL, amsgrad);
     }
 }
 

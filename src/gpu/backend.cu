@@ -8,7 +8,7 @@ namespace gpu {
 struct tables {
     mirror configs, slots, items;
     struct block arrivals;
-    bool has_noise;
+    bool has_heavy_layout;
 };
 
 static tables *tables_of(const struct engine *engine) {
@@ -45,9 +45,9 @@ static optim_status reserve(struct engine *engine) {
     const size_t slots = (size_t)engine->slot_count;
     TRY(heap_grow(heap, sizeof(tables), &engine->backend_state));
     tables *t = tables_of(engine);
-    t->has_noise = false;
+    t->has_heavy_layout = false;
     for (size_t id = 0; id < slots; id++)
-        t->has_noise = t->has_noise || needs_noise(engine->slots[id].layout);
+        t->has_heavy_layout = t->has_heavy_layout || is_heavy(engine->slots[id].layout);
     TRY(heap_reserve_on_device(heap, slots * sizeof(unsigned), &t->arrivals));
     TRY(reserve_mirror(heap, &t->configs, (size_t)engine->config_count * sizeof(optim_config)));
     TRY(reserve_mirror(heap, &t->slots, slots * sizeof(struct slot)));
@@ -136,7 +136,7 @@ static optim_status apply(struct engine *engine, const struct work_list *work,
                           const optim_measurement *measurement) {
     return queue(engine, [&](void *stream) {
         const step_arguments step = arguments_for(engine, work, measurement);
-        TRY(launch_update(step, tables_of(engine)->has_noise, stream));
+        TRY(launch_update(step, tables_of(engine)->has_heavy_layout, stream));
         for (int32_t i = 0; i < work->sparse_count; i++)
             TRY(launch_sparse_update(step, work->sparse[i], engine->slots[work->sparse[i].slot],
                                      stream));

@@ -7,6 +7,12 @@
 
 namespace gpu {
 
+/* Whether the fast way for a layout takes more than 80 registers. */
+SHARED bool is_heavy(struct layout layout) {
+    return needs_noise(layout) ||
+           (layout.weights == OPTIM_BF16 && layout.master == OPTIM_MASTER_F32);
+}
+
 constexpr int BLOCK_THREADS = 256;
 
 /* Changes to tables on the device, carried as kernel arguments. They are thus ordered with the
@@ -63,7 +69,7 @@ optim_status launch_sparse_measure(const step_arguments &step, const struct spar
 optim_status launch_measure(const step_arguments &step, bool add, void *stream);
 
 /* The dense launch comes first, since it also records the decision. */
-optim_status launch_update(const step_arguments &step, bool has_noise, void *stream);
+optim_status launch_update(const step_arguments &step, bool has_heavy_layout, void *stream);
 optim_status launch_sparse_update(const step_arguments &step, const struct sparse_item &item,
                                   const struct slot &slot, void *stream);
 

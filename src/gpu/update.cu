@@ -51,22 +51,21 @@ LANEWISE void assign(const step_arguments &step, assignment *task) {
 }
 
 /* Returns how many elements the fast way did. */
-template <bool NOISE, int INDEX = 0> LANEWISE int sweep_hot_layout(const assignment &task) {
-    if (same_layout(task.layout, hot_layout(INDEX)) && (NOISE || !needs_noise(hot_layout(INDEX))))
+template <bool HEAVY, int INDEX = 0> LANEWISE int sweep_hot_layout(const assignment &task) {
+    if (same_layout(task.layout, hot_layout(INDEX)) && (HEAVY || !is_heavy(hot_layout(INDEX))))
         return all_aligned(task.buffers, hot_layout(INDEX))
                    ? sweep_in_registers(task.buffers, task.count, hot_layout(INDEX),
                                         &task.coefficients)
                    : 0;
     if constexpr (INDEX + 1 < HOT_LAYOUTS)
-        return sweep_hot_layout<NOISE, INDEX + 1>(task);
+        return sweep_hot_layout<HEAVY, INDEX + 1>(task);
     return 0;
 }
 
 /* Three blocks on a multiprocessor keep several times the bytes in flight that HBM needs. The fast
- * way for formats that round with noise would then spill registers, so a plan that has those runs
- * two. */
-template <bool NOISE>
-static __global__ void __launch_bounds__(BLOCK_THREADS, NOISE ? 2 : 3)
+ * way for a heavy layout would then spill registers, so a plan that has one runs two. */
+template <bool HEAVY>
+static __global__ void __launch_bounds__(BLOCK_THREADS, HEAVY ? 2 : 3)
     update_kernel(const __grid_constant__ step_arguments step) {
     __shared__ assignment task;
     __shared__ tiles staging;
@@ -80,7 +79,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, NOISE ? 2 : 3)
         sweep_zeros(task.buffers.of[GRAD], task.count * element_bytes(task.layout, GRAD));
         return;
     }
-    sweep_through_tiles(task.buffers, sweep_hot_layout<NOISE>(task), task.count, task.layout,
+    sweep_through_tiles(task.buffers, sweep_hot_layout<HEAVY>(task), task.count, task.layout,
                         &task.coefficients, &staging);
 }
 
@@ -89,8 +88,8 @@ optim_status load_update_kernel() {
     return vendor::load(update_kernel<true>);
 }
 
-optim_status launch_update(const step_arguments &step, bool has_noise, void *stream) {
-    return vendor::launch(has_noise ? update_kernel<true> : update_kernel<false>,
+optim_status launch_update(const step_arguments &step, bool has_heavy_layout, void *stream) {
+    return vendor::launch(has_heavy_layout ? update_kernel<true> : update_kernel<false>,
                           blocks_for_chunks(step), BLOCK_THREADS, step, stream);
 }
 

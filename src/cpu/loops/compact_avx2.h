@@ -4,7 +4,7 @@
  *
  * It stores no NaN: those are left to the general loop, which the tests hold this one to.
  *
- * Included after fused/update.h, so it has no guard. */
+ * A part of cpu/loops/dense.h, so it has no guard. */
 
 typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t signed_halves __attribute__((vector_size(VECTOR_BYTES)));
@@ -43,7 +43,8 @@ LANEWISE struct line load_line_as(int dtype, const char *buffer, int64_t i) {
     if (dtype == OPTIM_BF16)
         return widened(load_halves(buffer, i));
     const float *from = (const float *)buffer + i;
-    const __m256 a = _mm256_loadu2_m128(from + 8, from), b = _mm256_loadu2_m128(from + 12, from + 4);
+    const __m256 a = _mm256_loadu2_m128(from + 8, from),
+                 b = _mm256_loadu2_m128(from + 12, from + 4);
     return (struct line){
         {(words)_mm256_shuffle_ps(a, b, 0x88), (words)_mm256_shuffle_ps(a, b, 0xdd)}};
 }
@@ -66,8 +67,10 @@ LANEWISE struct line load_weight_line(const struct buffers *at, int64_t i, struc
         return load_line_as(layout.weights, at->of[WEIGHTS], i);
     const halves remainder = load_bytes(at->of[MASTER], i, true);
     const words low = (words)(remainder << 8);
-    const words high = (words)(load_halves(at->of[WEIGHTS], i) + (halves)((signed_halves)remainder >> 15));
-    return (struct line){{(words)interleaved(low, high << 16), (words)interleaved(low >> 16, high)}};
+    const words high =
+        (words)(load_halves(at->of[WEIGHTS], i) + (halves)((signed_halves)remainder >> 15));
+    return (struct line){
+        {(words)interleaved(low, high << 16), (words)interleaved(low >> 16, high)}};
 }
 
 LANEWISE void store_weight_line(const struct buffers *at, int64_t i, struct layout layout,
@@ -100,7 +103,8 @@ LANEWISE struct line load_moment_line(const struct buffers *at, int moment, int6
     if (format_of(layout, moment) == OPTIM_FORMAT_BF16)
         return widened(load_halves(at->of[moment], i));
     const __m256i base = _mm256_set1_epi8(at->of[bases_of(moment)][(uint64_t)i / BLOCK_ELEMENTS]);
-    const halves exponent = (halves)_mm256_maddubs_epi16(base, _mm256_set1_epi8(64)); /* base << 7 */
+    const halves exponent =
+        (halves)_mm256_maddubs_epi16(base, _mm256_set1_epi8(64)); /* base << 7 */
     const halves code = load_bytes(at->of[moment], i, moment == MOMENT1);
     const halves size = moment == MOMENT1 ? code & 0x7f : code;
     halves value = (size << HALF_LEVEL_SHIFT) + exponent;
@@ -144,8 +148,8 @@ LANEWISE void store_code_line(const struct buffers *at, int64_t i, struct layout
     store_bases(at, i, layout, bases);
 }
 
-/* -- A batch of lines, in three passes. As one, the chain of dependent instructions would be too long
- * for the CPU to overlap a line with the next. Only the last pass writes to the tensor. */
+/* -- A batch of lines, in three passes. As one, the chain of dependent instructions would be too
+ * long for the CPU to overlap a line with the next. Only the last pass writes to the tensor. */
 
 struct pending_line {
     struct line m, v, vmax;
@@ -202,9 +206,11 @@ LANEWISE void divide_and_round(words spread, struct layout layout, const struct 
                     : splat_word(0));
     }
     if (layout.moment1 == OPTIM_FORMAT_BF16)
-        line->rounded[MOMENT1] = high_halves(dithered_line(line->m, phase, rule->moment1_turns, 16));
+        line->rounded[MOMENT1] =
+            high_halves(dithered_line(line->m, phase, rule->moment1_turns, 16));
     if (layout.moment2 == OPTIM_FORMAT_BF16)
-        line->rounded[MOMENT2] = rounded_sizes(dithered_line(line->v, phase, rule->moment2_turns, 16));
+        line->rounded[MOMENT2] =
+            rounded_sizes(dithered_line(line->v, phase, rule->moment2_turns, 16));
     if (layout.amsgrad)
         line->rounded[MOMENT2_MAX] =
             rounded_sizes(dithered_line(line->vmax, phase, rule->moment2_turns, 16));
@@ -232,8 +238,8 @@ LANEWISE bool store_line(const struct buffers *at, int64_t i, struct layout layo
     return true;
 }
 
-/* update_lines for a hot layout with compact moments. It stops at a line with a NaN, and returns how
- * many elements it did. */
+/* update_lines for a hot layout with compact moments. It stops at a line with a NaN, and returns
+ * how many elements it did. */
 LANEWISE int64_t update_compact_lines(struct buffers at, struct buffers ahead, int64_t count,
                                       struct layout layout, const struct rule *rule) {
     struct pending_line batch[BATCH_LINES];
@@ -268,6 +274,44 @@ LANEWISE int64_t update_compact_lines(struct buffers at, struct buffers ahead, i
                    (size_t)bytes_of_elements(layout, GRAD, stored * LINE_ELEMENTS));
         if (stored < lines)
             return first + stored * LINE_ELEMENTS;
+    }
+    return count;
+}
+
+/* update_lines for bf16 weights with an exact master and f32 moments. The weights have a pass of
+ * their own, so that their rounding does not wait for the divider. */
+LANEWISE int64_t update_mastered_lines(struct buffers at, struct buffers ahead, int64_t count,
+                                       struct layout layout, const struct rule *rule) {
+    const struct noise noise = no_noise();
+    reals directions[BATCH_LINES * LINE_VECTORS];
+    for (int64_t first = 0; first < count; first += (int64_t)BATCH_LINES * LINE_ELEMENTS) {
+        const int64_t end = lesser(count, first + (int64_t)BATCH_LINES * LINE_ELEMENTS);
+        reals *direction = directions;
+        ROLLED
+        for (int64_t line = first; line < end; line += LINE_ELEMENTS) {
+            prefetch_line(&ahead, line, layout);
+            UNROLLED
+            for (int64_t k = 0; k < LINE_VECTORS; k++) {
+                const int64_t i = line + k * LANES;
+                struct values x = {
+                    rule->couples_decay ? load_weights(&at, i, layout) : splat(0),
+                    load_grad(at.of[GRAD], i, layout), load_moment(&at, MOMENT1, i, layout),
+                    load_moment(&at, MOMENT2, i, layout), load_moment(&at, MOMENT2_MAX, i, layout)};
+                x = with_new_moments(x, rule, layout.amsgrad);
+                store_reals(at.of[MOMENT1], i, x.m);
+                store_reals(at.of[MOMENT2], i, x.v);
+                if (layout.amsgrad)
+                    store_reals(at.of[MOMENT2_MAX], i, x.vmax);
+                *direction++ = direction_of(x, rule, layout.amsgrad);
+            }
+        }
+        direction = directions;
+        for (int64_t i = first; i < end; i += LANES)
+            store_weights(&at, i, layout,
+                          moved(load_weights(&at, i, layout), *direction++, rule, false), &noise);
+        if (rule->zeroes_grad)
+            memset(at.of[GRAD] + offset_of_element(layout, GRAD, first), 0,
+                   (size_t)bytes_of_elements(layout, GRAD, end - first));
     }
     return count;
 }

@@ -1,0 +1,124 @@
+/* Merging and updating the rows of a sparse gradient.
+ *
+ * A part of cpu/loops.c, so it has no guard. */
+
+LANEWISE void prefetch_elements(const char *from, int buffer, int64_t count, struct layout layout) {
+    for (int64_t byte = 0; byte < bytes_of_elements(layout, buffer, count);
+         byte += CACHE_LINE_BYTES)
+        __builtin_prefetch(from + byte);
+}
+
+LANEWISE void merge_as(int dtype, char *values, const struct row_part *part) {
+    const struct layout layout = layout_of_grad(dtype);
+    const struct row_part row = *part;
+    const int64_t row_bytes = row.slot->row_width * dtype_bytes(dtype);
+    const char *grads = row.item->values + row.column * dtype_bytes(dtype);
+    const struct keyed *sorted = row.item->sorted;
+    for (int64_t entry = row.entry; entry < row.end; entry++) {
+        const char *grad = grads + (int64_t)sorted[entry].value * row_bytes;
+        prefetch_elements(grads + (int64_t)sorted[entry_ahead(row.item, entry)].value * row_bytes,
+                          GRAD, row.count, layout);
+        for (int64_t i = 0; i < row.count; i += LANES) {
+            const reals g = i + LANES <= row.count ? load_grad(grad, i, layout)
+                                                   : load_last_grad(grad, i, row.count, layout);
+            store_reals(values, i, entry == row.entry ? g : add(load_reals(values, i), g));
+        }
+    }
+}
+
+static void merge(char *values, const struct row_part *part) {
+    if (part->slot->layout.grad == DTYPE)
+        merge_as(DTYPE, values, part);
+    else if (part->slot->layout.grad == OPTIM_BF16)
+        merge_as(OPTIM_BF16, values, part);
+    else
+        merge_as(OPTIM_F16, values, part);
+}
+
+/* With a rule, the layout is a constant and the rows are whole lines. */
+struct sweep {
+    const struct slot *slot;
+    const struct sparse_item *item;
+    const struct coefficients *coefficients;
+    const struct rule *rule;
+    struct layout layout;
+};
+
+LANEWISE struct buffers buffers_of_entry(const struct sweep *sweep, int64_t entry) {
+    const struct keyed listed = sweep->item->sorted[entry];
+    const int64_t width = sweep->slot->row_width;
+    struct layout in_table = sweep->layout;
+    in_table.grad = NO_GRAD;
+    struct buffers row = advanced(sweep->slot->buffers, in_table, (int64_t)listed.key * width);
+    row.of[GRAD] =
+        sweep->item->values + offset_of_element(sweep->layout, GRAD, (int64_t)listed.value * width);
+    return row;
+}
+
+LANEWISE void update_in_row(const struct sweep *sweep, struct buffers at, struct buffers next,
+                            int64_t count, struct layout layout) {
+    if (sweep->rule)
+        update_lines(at, next, count, layout, sweep->rule);
+    else
+        update(&(struct run){at, next, count, layout}, sweep->coefficients);
+}
+
+/* Entries [entry, end) have the same row. Each stands in for the prefetch that it would have made
+ * if it had a row of its own. */
+LANEWISE void update_repeated_row(const struct sweep *sweep, int64_t entry, int64_t end) {
+    const struct sparse_item *item = sweep->item;
+    const int64_t width = sweep->slot->row_width, last = entry_ahead(item, end - 1);
+    struct layout merged = sweep->layout;
+    merged.grad = DTYPE;
+    for (int64_t later = entry + ROWS_AHEAD > end ? entry + ROWS_AHEAD : end; later < last;
+         later++) {
+        const struct buffers row = buffers_of_entry(sweep, later);
+        UNROLLED
+        for (int b = 0; b < MOMENT1_BASES; b++)
+            if (b != GRAD)
+                prefetch_elements(row.of[b], b, lesser(width, PREFETCH_ELEMENTS), merged);
+    }
+    struct row_tile tile;
+    for (int64_t column = 0; column < width; column += ROW_TILE_ELEMENTS) {
+        const int64_t count = lesser(width - column, ROW_TILE_ELEMENTS);
+        struct buffers at = advanced(buffers_of_entry(sweep, entry), sweep->layout, column);
+        at.of[GRAD] = tile.values;
+        merge(tile.values, &(struct row_part){sweep->slot, item, entry, end, column, count});
+        update_in_row(sweep, at, advanced(buffers_of_entry(sweep, last), sweep->layout, column),
+                      count, merged);
+    }
+    for (; sweep->coefficients->zeroes_grad && entry < end; entry++)
+        memset(buffers_of_entry(sweep, entry).of[GRAD], 0,
+               (size_t)bytes_of_elements(sweep->layout, GRAD, width));
+}
+
+LANEWISE void sweep_rows(const struct sweep *sweep, int64_t entry, int64_t end) {
+    const struct sparse_item *item = sweep->item;
+    while (entry < end) {
+        if (entry + 1 == end || leads_row(item, entry + 1)) {
+            update_in_row(sweep, buffers_of_entry(sweep, entry),
+                          buffers_of_entry(sweep, entry_ahead(item, entry)), sweep->slot->row_width,
+                          sweep->layout);
+            entry++;
+        } else {
+            const int64_t after = end_of_row(item, entry);
+            update_repeated_row(sweep, entry, after);
+            entry = after;
+        }
+    }
+}
+
+static void update_rows(const struct slot *slot, const struct sparse_item *item, int64_t first,
+                        int64_t end, const struct coefficients *coefficients) {
+    UNROLLED
+    for (int amsgrad = 0; amsgrad < 2; amsgrad++) {
+        const struct layout layout = specialized_layout(amsgrad);
+        if (same_layout(slot->layout, layout) && is_plain(coefficients) &&
+            slot->row_width % LINE_ELEMENTS == 0) {
+            const struct rule rule = plain_rule_from(coefficients, layout);
+            sweep_rows(&(struct sweep){slot, item, coefficients, &rule, layout}, first, end);
+            return;
+        }
+    }
+    sweep_rows(&(struct sweep){slot, item, coefficients, NULL, slot->layout}, first, end);
+}
