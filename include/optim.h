@@ -8,8 +8,8 @@
  * Rules for every call:
  *  - A call that can fail returns a status. After a failure nothing has changed, and
  *    optim_last_error() says why. The library never prints, exits or aborts.
- *  - A struct starts with its own size, for output too. Begin it with its _INIT or _DEFAULTS macro,
- *    or zero it and set `size`. An array of structs has that size as its stride.
+ *  - A struct starts with its own size, for output too. Write `= {OPTIM_..._INIT, .field = ...}`
+ *    or `= OPTIM_..._DEFAULTS`, or zero it and set `size`. That size is an array's stride.
  *  - Structs, names and shapes are read during the call and may go away after it. Buffers stay
  *    yours, and must live for as long as they are registered.
  *  - Buffers are in the memory of the context's device. On a GPU, steps and changes to settings are
@@ -31,6 +31,14 @@
 #define OPTIM_API __attribute__((visibility("default")))
 #else
 #define OPTIM_API
+#endif
+
+/* A _DEFAULTS macro is a whole initializer. Inside braces of your own it would leave the other
+ * fields zero, and the designator makes that an error in C, as it is in C++. */
+#ifdef __cplusplus
+#define OPTIM_FIRST_FIELD_(type) sizeof(type)
+#else
+#define OPTIM_FIRST_FIELD_(type) .size = sizeof(type)
 #endif
 
 #ifdef __cplusplus
@@ -131,13 +139,13 @@ typedef struct optim_config {
 /* PyTorch's defaults, as initializers. */
 #define OPTIM_ADAM_DEFAULTS                                                                        \
     {                                                                                              \
-        sizeof(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.0, false, false, false, false, false,      \
-            OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0                    \
+        OPTIM_FIRST_FIELD_(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.0, false, false, false, false, \
+            false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0             \
     }
 #define OPTIM_ADAMW_DEFAULTS                                                                       \
     {                                                                                              \
-        sizeof(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.01, true, false, false, false, false,      \
-            OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0                    \
+        OPTIM_FIRST_FIELD_(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.01, true, false, false, false, \
+            false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0             \
     }
 
 /* The same for languages without macros. Set config->size first. */
@@ -198,8 +206,7 @@ typedef struct optim_tensor {
     optim_format moment1_format;
     optim_format moment2_format;
 
-    /* Rounding noise depends on the seed, this key, t and the element's index, and on nothing else.
-     */
+    /* Rounding noise depends only on the seed, this key, t and the element's index. */
     uint64_t noise_key;    /* 0 takes a hash of the name, or without one the id plus 1 */
     int64_t first_element; /* for a shard: its place in the whole tensor */
 
@@ -385,7 +392,7 @@ typedef struct optim_loss_scaling {
 } optim_loss_scaling;
 
 #define OPTIM_LOSS_SCALING_DEFAULTS                                                                \
-    { sizeof(optim_loss_scaling), 65536.0, 2.0, 0.5, 2000, 0 }
+    { OPTIM_FIRST_FIELD_(optim_loss_scaling), 65536.0, 2.0, 0.5, 2000, 0 }
 OPTIM_API optim_status optim_loss_scaling_defaults(optim_loss_scaling *scaling);
 
 /* NULL turns it off, after which the two getters give OPTIM_ERROR_NOT_FOUND. */
@@ -450,8 +457,7 @@ OPTIM_API optim_status optim_measure(optim_optimizer *optimizer, const int64_t *
 OPTIM_API optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
                                    const optim_measurement *measurement);
 
-/* Advances a managed loss scale, once after the step's last optim_apply. Otherwise it does nothing.
- */
+/* Advances a managed loss scale, if there is one. Call it once, after a step's last optim_apply. */
 OPTIM_API optim_status optim_finish(optim_optimizer *optimizer);
 
 /* cblas_sgemm, from a BLAS with 32-bit integers. Several threads will call it at once. */
@@ -687,9 +693,10 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
  *
  * These calls are joint: optim_prepare, optim_step, optim_measure, optim_apply, optim_save,
  * optim_load and optim_destroy. All ranks make them in the same order, and get the same status. The
- * first after an optim_add copies that tensor's weights from rank 0 to the others. Other calls act
- * on one rank, and a joint call fails if they have left the ranks with different tensors or
- * settings. Only rank 0 opens a checkpoint, which is the same file as without sharding. */
+ * first after an optim_add writes rank 0's weights for that tensor on every rank, even if it is
+ * frozen. Other calls act on one rank, and a joint call fails if they have left the ranks with
+ * different tensors or settings. Only rank 0 opens a checkpoint, which is the same file as without
+ * sharding. A step allocates when more sparse rows reach a rank than ever before. */
 
 /* Exchanges that can be under way at once. */
 #define OPTIM_LANES 16

@@ -51,6 +51,12 @@ header_compiles() {
         $1 -x "$2" -std="$3" -pedantic -Wall -Wextra -Werror -I"$prefix/include" -fsyntax-only -
 }
 
+# Even with warnings off, since the program would run with betas and eps of 0.
+refuses_defaults_in_braces() {
+    ! printf '#include <optim.h>\noptim_config config = {OPTIM_ADAMW_DEFAULTS, .lr = 1};\n' |
+        $CC -x c -w -I"$prefix/include" -fsyntax-only -
+}
+
 # works PROGRAM LINKAGE
 works() {
     if [ "$2" = shared ]; then wanted=$soname; else wanted=''; fi
@@ -96,6 +102,7 @@ check "pkg-config can move the prefix" \
     prints '-I/moved/include -L/moved/lib/multiarch' pc --define-variable=prefix=/moved --cflags --libs
 check "the header is C99" header_compiles "$CC" c c99
 check "the header is C++11" header_compiles "$CXX" c++ c++11
+check "a _DEFAULTS macro inside braces does not compile" refuses_defaults_in_braces
 
 check "the soname" equal "$(dynamic_entries SONAME "$libdir/liboptim.so")" "$soname"
 check "the shared library exports the API alone" exports_the_api -D "$libdir/liboptim.so"
