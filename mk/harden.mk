@@ -6,8 +6,13 @@ test-combinations: test-combinations-cpu test-combinations-emulated ## run far m
 test-combinations-cpu: $(BUILD)/test-cpu
 	OPTIM_TEST_ALL_COMBINATIONS=1 $< $(ONLY) 'all_combinations/*'
 
-test-combinations-emulated: | need-c++
-	+OPTIM_TEST_ALL_COMBINATIONS=1 $(EMULATED_MAKE) test-emulated-unit TEST_ARGS="'all_combinations/*'"
+test-combinations-emulated:
+	+OPTIM_TEST_ALL_COMBINATIONS=1 $(MAKE) test-emulated-only TEST_ARGS="'all_combinations/*'"
+
+# Just the tests that TEST_ARGS names.
+.PHONY: test-emulated-only
+test-emulated-only: | need-c++
+	+$(EMULATED_MAKE) test-emulated-unit
 
 # -- Large sizes.
 
@@ -36,18 +41,21 @@ test-threads: ## run two optimizers on two threads under ThreadSanitizer
 	! TSAN_OPTIONS=halt_on_error=1 $(RACES) --no-fork 'planted/*' 2> $(RACES).log
 	grep 'SUMMARY: ThreadSanitizer: data race' $(RACES).log
 
-# -- Coverage.
+# -- Coverage. Every line of src/ that this machine compiles is counted once, and is run if any
+# build or instantiation of it is. So an instruction set that the CPU lacks counts as not run, one of
+# another architecture is left out, and src/gpu counts as it runs under the emulator.
 
 COVERED := $(BUILD)/coverage
 COUNTING := -O0 -g --coverage -fprofile-update=atomic
 COVERED_MAKE = $(MAKE) BUILD=$(COVERED) CUDA=0 RUNNER=builtin CFLAGS='$(COUNTING)' SANITIZE='$(COUNTING)'
 LEAST_COVERAGE := 95
 
+# The emulator finds kernels by name through a sanitizer's runtime, so that is linked.
 .PHONY: coverage coverage-report
 coverage: | need-gcovr ## count the library's lines that the tests run, and fail under 95%
 	$(Q)mkdir -p $(COVERED) && find $(COVERED) -name '*.gcda' -delete
 	+$(COVERED_MAKE) test-unit test-linear TEST_ARGS="'!tracking/*'"
-	+$(COVERED_MAKE) test-gpu-emulated DIGESTS= TEST_ARGS="'!published/*'"
+	+$(COVERED_MAKE) test-emulated-only LDFLAGS=-fsanitize=undefined TEST_ARGS="'!published/*'"
 	+$(COVERED_MAKE) test-mpi-unit
 	+$(MAKE) coverage-report
 
@@ -57,7 +65,7 @@ coverage-report: | need-gcovr
 # -- The docs.
 
 # MPI is optional, so the page on it is checked with its tests.
-MPI_PAGES := $(wildcard docs/mpi.md)
+MPI_PAGES := docs/mpi.md
 DOCS_TOOLS = LIBRARY='$(USE_LIBRARY)' COMPILE='$(CC) -std=c11 -Wall -Wextra -Wpedantic -Werror \
     $(CFLAGS) -Iinclude -Itests/docs $(EMULATOR_INCLUDE) $(OPENBLAS_FLAGS)'
 

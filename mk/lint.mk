@@ -1,7 +1,7 @@
 # Formatting and static checks.
 
 find_files = $(sort $(shell find $(wildcard $(2)) -type f \( $(1) \)))
-CODE_FOLDERS := include src tests bench examples tools
+CODE_FOLDERS := include src tests bench examples tools python
 C_FILES = $(call find_files,-name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh',$(CODE_FOLDERS))
 SHELL_FILES = $(call find_files,-name '*.sh',scripts tests) .ci/run
 TIDY_SOURCES = $(filter-out src/cpu/loops.c,$(filter %.c,$(C_FILES)))

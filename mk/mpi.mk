@@ -84,7 +84,7 @@ $(BUILD)/test-mpi: $(MPI_TEST_OBJECTS) $(BUILD)/liboptim_mpi.so
 
 test-mpi: all mpi $(addprefix $(BUILD)/,test-mpi fashion_mnist fashion_mnist_mpi bench-mpi) | need-pkg-config need-cmake ## test sharding on 1 to 4 ranks
 	@MAKE='$(MAKE_COMMAND)' MPICC='$(MPICC)' MPIRUN='$(MPIRUN)' tests/mpi/run.sh $(BUILD)
-	@$(DOCS_TOOLS) tests/docs/check.sh docs/mpi.md
+	@$(DOCS_TOOLS) MPIRUN='$(MPIRUN)' tests/docs/check.sh $(MPI_PAGES)
 
 # Open MPI itself leaks. The tests count the library's allocations instead.
 .PHONY: test-mpi-unit test-mpi-sanitize

@@ -1,10 +1,12 @@
 /* Checkpoints as files: other processes, kills, full disks and links. */
 #include <dirent.h>
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -115,6 +117,45 @@ Test(checkpoint_file, a_full_disk_leaves_the_old_file_and_no_other) {
 
 Test(checkpoint_file, a_kill_leaves_the_old_file_whole) {
     break_a_save(die_in_the_middle, SIGKILL, 2);
+}
+
+static struct {
+    struct stat synced[2], in_place[2];
+    int calls, failing_call;
+} syncs;
+
+/* It takes the place of libc's. No test can cut the power, but this sees what would survive. */
+int fsync(int fd) {
+    const int call = syncs.calls++;
+    if (call < 2 && fstat(fd, &syncs.synced[call]) == 0)
+        (void)stat("state", &syncs.in_place[call]);
+    errno = EIO;
+    return syncs.calls == syncs.failing_call ? -1 : (int)syscall(SYS_fsync, fd);
+}
+
+Test(checkpoint_file, all_of_it_is_synced_before_the_rename_and_its_folder_after) {
+    struct run run = enter_folder();
+    struct stat old, now;
+    start(&run);
+    EXPECT(stat("state", &old) == 0);
+    syncs.calls = 0;
+    OK(save(&run, "state"));
+    EXPECT(stat("state", &now) == 0 && syncs.calls == 2);
+    EXPECT(syncs.synced[0].st_ino == now.st_ino && syncs.synced[0].st_size == now.st_size);
+    EXPECT(syncs.in_place[0].st_ino == old.st_ino);
+    EXPECT(S_ISDIR(syncs.synced[1].st_mode) && syncs.in_place[1].st_ino == now.st_ino);
+    syncs.failing_call = syncs.calls + 2;
+    REFUSED(save(&run, "state"), OPTIM_ERROR_IO, "though the new file is in place");
+    EXPECT(leave_folder(&run) == 1);
+}
+
+static void fail_to_sync(struct run *run) {
+    syncs.failing_call = syncs.calls + 1;
+    REFUSED(save(run, "state"), OPTIM_ERROR_IO, "cannot sync");
+}
+
+Test(checkpoint_file, a_failed_sync_leaves_the_old_file_and_no_other) {
+    break_a_save(fail_to_sync, 0, 1);
 }
 
 Test(checkpoint_file, links_and_modes_stay_as_they_were) {

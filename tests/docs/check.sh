@@ -23,17 +23,19 @@ extract_c() {
 # A fragment is only compiled. So is a program for a GPU, since there may be none.
 # shellcheck disable=SC2086 # The flags are lists of words.
 builds_and_runs() {
-    flags='' libraries=''
+    flags='' libraries='' launcher=''
     if grep -Eq 'MPI_|optim_mpi' "$1"; then
         flags="-DFRAGMENT_USES_MPI $(pkg-config --cflags mpi-c | sed 's/-I/-isystem /g')"
         libraries="-loptim_mpi $(pkg-config --libs mpi-c)"
+        launcher='scripts/on-this-machine.sh 2'
     fi
     if ! grep -q 'int main(' "$1"; then
         $COMPILE $flags -Wno-unused-variable -fsyntax-only "$1"
     elif grep -Eq 'cuda|CUDA' "$1"; then
         $COMPILE $flags -fsyntax-only "$1"
     else
-        $COMPILE $flags "$1" $libraries $LIBRARY -o "$scratch/program" && cd "$scratch" && ./program
+        $COMPILE $flags "$1" $libraries $LIBRARY -o "$scratch/program" &&
+            $launcher env -C "$scratch" ./program </dev/null
     fi
 }
 

@@ -54,6 +54,7 @@ Test(bad_input, hyperparameters_out_of_range) {
         INVALID(tensors[1].lr_scale = &never[i], "\"second\": lr_scale is");
     }
     INVALID(config.beta1 = 1, "beta1 is 1,");
+    INVALID(config.beta2 = 1, "beta2 is 1,");
     INVALID(config.beta2 = 1.000000001, "beta2 is 1.000000001,");
 }
 

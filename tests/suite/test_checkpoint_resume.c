@@ -253,3 +253,40 @@ Test(checkpoint, saving_refuses_what_could_not_be_loaded) {
     EXPECT(tape.length == 0);
     end_test_with(run.optimizer, NULL);
 }
+
+/* It is longer than the pieces in which a load converts, and no two blocks near by share a base. */
+Test(checkpoint, each_8_bit_block_is_converted_with_its_own_base) {
+    enum { FULL = 0, CODED = 5, COUNT = 4200 };
+    struct run saved = begin_run(NULL, &storages[CODED], COUNT);
+    struct run loaded = begin_run(NULL, &storages[FULL], COUNT);
+    float wanted[COUNT], found[COUNT];
+    struct tape tape = {0};
+    for (int i = 0; i < COUNT; i++)
+        wanted[i] = ldexpf((float)(8 + i % 8), -(i / OPTIM_BLOCK_ELEMENTS % 37));
+    for (optim_state state = OPTIM_MOMENT1; state <= OPTIM_MOMENT2; state++)
+        OK(optim_write_state(saved.optimizer, 0, state, 0, COUNT, wanted));
+    OK(SAVE(saved.optimizer, &tape, .weights = true));
+    OK(LOAD(loaded.optimizer, &tape, .weights = true));
+    for (optim_state state = OPTIM_MOMENT1; state <= OPTIM_MOMENT2; state++) {
+        OK(optim_read_state(loaded.optimizer, 0, state, 0, COUNT, found));
+        for (int i = 0; i < COUNT; i++)
+            NEAR(found[i], wanted[i], 0);
+    }
+    end_test_with(saved.optimizer, loaded.optimizer);
+}
+
+Test(checkpoint, a_loss_scale_resumes_under_a_shorter_interval_that_is_kept) {
+    struct run saved = begin_run(NULL, storages, 2), loaded = begin_run(NULL, storages, 2);
+    optim_loss_scaling scaling = {sizeof scaling, 8, 2, 0.5, 1000, 700};
+    struct tape tape = {0};
+    OK(optim_set_loss_scaling(saved.optimizer, &scaling));
+    OK(SAVE(saved.optimizer, &tape, .weights = true));
+    scaling = (optim_loss_scaling){sizeof scaling, 64, 3, 0.25, 10, 0};
+    OK(optim_set_loss_scaling(loaded.optimizer, &scaling));
+    OK(LOAD(loaded.optimizer, &tape, .keep_hyperparameters = true));
+    advance(&loaded, 0, 1);
+    OK(optim_get_loss_scaling(loaded.optimizer, &scaling));
+    EXPECT(scaling.scale == 8 * 3 && scaling.good_steps == 0);
+    EXPECT(scaling.backoff_factor == 0.25 && scaling.growth_interval == 10);
+    end_test_with(saved.optimizer, loaded.optimizer);
+}
