@@ -7,10 +7,6 @@
 #include "base/backend.h"
 #include "base/error.h"
 
-/* From this size a block is mapped afresh. Its pages then cost nothing until they are used, land
- * on the memory node of the thread that updates them, and go back to the system when freed. */
-enum { MAPPED_BYTES = 128 * 1024 };
-
 static optim_status out_of_memory(size_t bytes) {
     return FAIL(OPTIM_ERROR_OUT_OF_MEMORY, "could not allocate %zu bytes", bytes);
 }
@@ -129,9 +125,12 @@ optim_status heap_reserve_on_device(struct heap *heap, size_t bytes, struct bloc
     return enlarge(heap, ON_DEVICE, bytes, block);
 }
 
+bool heap_maps_pages(const struct heap *heap) {
+    return heap->device->ordinal == OPTIM_HOST && !heap->device->allocator.allocate;
+}
+
 void heap_advise(const struct heap *heap, const struct block *block, bool scattered) {
-    const struct device *device = heap->device;
-    if (device->ordinal != OPTIM_HOST || device->allocator.allocate || block->bytes < MAPPED_BYTES)
+    if (!heap_maps_pages(heap) || block->bytes < MAPPED_BYTES)
         return;
     /* Huge pages save page faults and TLB misses, but one row would make a whole one resident. It
      * is only advice, so a refusal does not matter. */

@@ -10,10 +10,22 @@ extern "C" {
 
 enum { CACHE_LINE_BYTES = 64, PAGE_BYTES = 4096 };
 
+/* From this size a block is mapped afresh. Its pages then cost nothing until they are used, land
+ * on the memory node of the thread that updates them, and go back to the system when freed. */
+enum { MAPPED_BYTES = 128 * 1024 };
+
+/* Buffers that a step walks together start this far apart within a page: a CPU takes a load for
+ * dependent on a store with the same low 12 bits. */
+enum { STAGGER_BYTES = 768 };
+
+enum { POOLS = 5 };
+
 struct heap {
     const struct device *device;
     int64_t bytes[2];     /* held now, by `enum place` */
     optim_status trouble; /* the latest failure of a release, which cannot be acted on at once */
+    struct slab *open_slabs[POOLS]; /* see base/pool.h */
+    int64_t slabs_with_gaps;
 };
 
 /* An allocation that remembers its size. All zero when empty. */
@@ -36,6 +48,9 @@ optim_status heap_grow(struct heap *heap, size_t bytes, struct block *block);
 
 /* The same for a block on the device, but its contents are lost if it grows. */
 optim_status heap_reserve_on_device(struct heap *heap, size_t bytes, struct block *block);
+
+/* Whether the device's memory comes from host_allocate. */
+bool heap_maps_pages(const struct heap *heap);
 
 /* Tells the system whether all of a block on the device will be used, or only scattered pages. */
 void heap_advise(const struct heap *heap, const struct block *block, bool scattered);

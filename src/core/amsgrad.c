@@ -41,7 +41,7 @@ static optim_status attach_maximum(struct plan *plan, int32_t id) {
     if (narrow)
         TRY(allocate_apart(heap, slot, MOMENT2, &record->wide_moment2));
     if (record->owns_state)
-        return allocate_apart(heap, slot, MOMENT2_MAX, &record->maximum);
+        return allocate_maximum(heap, slot, record);
     slot->buffers.of[MOMENT2_MAX] = record->given_maximum;
     TRY(check_buffer(buffer_name(MOMENT2_MAX), record->given_maximum, slot->count,
                      element_bytes(slot->layout, MOMENT2_MAX)));
@@ -49,7 +49,7 @@ static optim_status attach_maximum(struct plan *plan, int32_t id) {
 }
 
 static void detach_maximum(struct plan *plan, int32_t id) {
-    heap_release(&plan->engine.heap, ON_DEVICE, &plan->records[id].maximum);
+    release_maximum(&plan->engine.heap, &plan->records[id]);
     plan->engine.slots[id].buffers.of[MOMENT2_MAX] = NULL;
     plan->engine.slots[id].layout.amsgrad = false;
     plan->slots_changed = true;

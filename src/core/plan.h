@@ -20,7 +20,8 @@ struct record {
     struct whole whole;
     void *given_maximum;      /* the caller's moment2_max, kept for when AMSGrad is on */
     struct block description; /* the optimizer's copy of shape and name */
-    /* The optimizer's own state. Only `state` is always there. */
+    /* The optimizer's own state, in slabs if it is small and else in blocks. */
+    struct slab *slabs[POOLS];
     struct block state, maximum;
     struct block narrow_moment2, wide_moment2; /* an 8-bit one, and what AMSGrad makes of it */
     uint64_t noise_key;

@@ -1,13 +1,17 @@
 #include "core/state.h"
 
 #include "base/error.h"
+#include "base/pool.h"
 #include "core/formats.h"
 
 /* From this size, padding a buffer by up to a page costs little. */
-enum { STAGGERED_BYTES = 256 * 1024, STAGGER_BYTES = 768 };
+enum { STAGGERED_BYTES = 256 * 1024 };
 
-/* Where a buffer starts in its block, given the bytes in use before it. Large buffers each start
- * elsewhere in a page: a CPU takes a load for dependent on a store with the same low 12 bits. */
+/* Each kind of buffer has a pool, from MOMENT1 on, and the step counts have the last. */
+enum { STEP_POOL = MASTER - MOMENT1 + 1 };
+_Static_assert(STEP_POOL + 1 == POOLS, "one pool for each kind");
+
+/* Where a buffer starts in its block, given the bytes in use before it. */
 static size_t place(const struct slot *slot, int buffer, size_t used, size_t alignment) {
     if (state_bytes(slot, buffer) < STAGGERED_BYTES)
         return round_up(used, alignment);
@@ -56,9 +60,50 @@ static optim_status allocate_blocks(struct heap *heap, struct slot *slot, struct
                                 : OPTIM_OK;
 }
 
+/* AMSGrad may replace an 8-bit moment2, which would leave gaps. */
+static bool suits_pools(const struct heap *heap, const struct slot *slot) {
+    bool suits = slot->count > 0 && slot->sparsity == OPTIM_DENSE &&
+                 slot->layout.moment2 != OPTIM_FORMAT_8BIT;
+    for (int buffer = MOMENT1; buffer <= MASTER; buffer++)
+        suits = suits && pools_take(heap, state_bytes(slot, buffer));
+    return suits;
+}
+
+static optim_status allocate_in_pool(struct heap *heap, struct slot *slot, struct record *record,
+                                     int buffer) {
+    void *memory = NULL;
+    TRY(pool_allocate(heap, buffer - MOMENT1, state_bytes(slot, buffer), CACHE_LINE_BYTES,
+                      &record->slabs[buffer - MOMENT1], &memory));
+    point_at_state(slot, buffer, memory);
+    return OPTIM_OK;
+}
+
+static optim_status allocate_in_pools(struct heap *heap, struct slot *slot, struct record *record) {
+    void *step = NULL;
+    TRY(pool_allocate(heap, STEP_POOL, sizeof *slot->step, sizeof *slot->step,
+                      &record->slabs[STEP_POOL], &step));
+    slot->step = step;
+    for (int buffer = MOMENT1; buffer <= MASTER; buffer++)
+        if (uses(slot->layout, buffer))
+            TRY(allocate_in_pool(heap, slot, record, buffer));
+    return OPTIM_OK;
+}
+
+optim_status allocate_maximum(struct heap *heap, struct slot *slot, struct record *record) {
+    return suits_pools(heap, slot) ? allocate_in_pool(heap, slot, record, MOMENT2_MAX)
+                                   : allocate_apart(heap, slot, MOMENT2_MAX, &record->maximum);
+}
+
+void release_maximum(struct heap *heap, struct record *record) {
+    heap_release(heap, ON_DEVICE, &record->maximum);
+    pool_release(heap, &record->slabs[MOMENT2_MAX - MOMENT1]);
+}
+
 optim_status allocate_state(struct heap *heap, struct slot *slot, struct record *record) {
     struct slot with_state = *slot;
-    const optim_status status = allocate_blocks(heap, &with_state, record);
+    const optim_status status = suits_pools(heap, slot)
+                                    ? allocate_in_pools(heap, &with_state, record)
+                                    : allocate_blocks(heap, &with_state, record);
     if (status == OPTIM_OK)
         *slot = with_state;
     else
@@ -67,6 +112,8 @@ optim_status allocate_state(struct heap *heap, struct slot *slot, struct record 
 }
 
 void release_state(struct heap *heap, struct record *record) {
+    for (int pool = 0; pool < POOLS; pool++)
+        pool_release(heap, &record->slabs[pool]);
     heap_release(heap, ON_DEVICE, &record->state);
     heap_release(heap, ON_DEVICE, &record->maximum);
     heap_release(heap, ON_DEVICE, &record->narrow_moment2);

@@ -11,6 +11,10 @@ void release_state(struct heap *heap, struct record *record);
 /* Undoes allocate_state. */
 void take_state_back(struct heap *heap, struct slot *slot, struct record *record);
 
+/* The same for moment2_max alone, when AMSGrad is turned on or off. */
+optim_status allocate_maximum(struct heap *heap, struct slot *slot, struct record *record);
+void release_maximum(struct heap *heap, struct record *record);
+
 /* Gives one buffer a block of its own, and points the slot at it. */
 optim_status allocate_apart(struct heap *heap, struct slot *slot, int buffer, struct block *block);
 
