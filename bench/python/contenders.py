@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 
 from devices import Device
-from liboptim.native import Library
+from liboptim._native import Library
 from optimizer import Optimizer
 from turns import Work
 from workloads import GRADIENT_SCALE, WEIGHT_DECAY, WEIGHT_SCALE

@@ -13,7 +13,8 @@ import torch
 from dense_races import race_bf16_pipeline, race_clipping, race_formats
 from devices import open_cpu
 from dropin_races import race_dropin
-from liboptim.native import Library, OptimError
+from liboptim import OptimError
+from liboptim._native import Library
 from settings import Settings
 from sparse_races import race_sparse_adam, race_table_sizes
 from tables import Row, print_table

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from liboptim.native import Library
+from liboptim._native import Library
 from turns import Stopwatch, Work, wall_clock
 
 

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from liboptim.native import Library
+from liboptim._native import Library
 
 
 class Optimizer:

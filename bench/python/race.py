@@ -14,7 +14,8 @@ import torch
 from agreement import require_agreement
 from contenders import Liboptim, LiboptimInGraph, Model, TorchFused, Trainer, copy_of_equal_traffic
 from devices import Device, open_cpu, open_cuda
-from liboptim.native import Library, OptimError
+from liboptim import OptimError
+from liboptim._native import Library
 from targets import COPY, H100_TARGETS, IN_GRAPH, LIBOPTIM, TORCH
 from turns import Timing, Work, take_turns
 from workloads import STANDARD, tensor_sizes

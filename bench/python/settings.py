@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from devices import Device
-from liboptim.native import Library
+from liboptim._native import Library
 
 
 @dataclass(frozen=True)

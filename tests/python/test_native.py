@@ -7,8 +7,9 @@ import subprocess
 import unittest
 from pathlib import Path
 
+from liboptim import OptimError
 from liboptim._header import HEADER
-from liboptim.native import Library, OptimError
+from liboptim._native import Library
 from optimizer import Optimizer
 
 

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from importlib import metadata
 from pathlib import Path
 
-from liboptim.native import Library
+from liboptim._native import Library
 from optimizer import Optimizer
 from peers.events import PACKAGES
 from peers.heats import Conditions, Meeting

@@ -3,7 +3,7 @@
 import torch
 
 from contenders import read_liboptim, read_torch
-from liboptim.native import packaged_library
+from liboptim._native import packaged_library
 from liboptim.torch import AdamW, SparseAdam
 from optimizer import Optimizer
 from peers.setups import Setup, Values

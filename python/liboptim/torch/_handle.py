@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from liboptim.native import packaged_library
+from liboptim._native import packaged_library
 from liboptim.torch import _scan
 
 # PyTorch is imported first, so the library binds to the OpenMP runtime that PyTorch has loaded.

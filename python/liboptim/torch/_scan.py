@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from torch import Tensor
 
-from liboptim.native import packaged_library
+from liboptim._native import packaged_library
 
 Words: TypeAlias = "array[int]"
 

@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
-from liboptim.native import packaged_library
+from liboptim._native import packaged_library
 
 ROOT = Path(__file__).parents[3]
 SOURCES = ["Makefile", "MANIFEST.in", "pyproject.toml", "setup.py"]
@@ -41,7 +41,7 @@ def test_pip_installs_a_library_that_loads_with_no_tools(tmp_path):
     run(*pip, "--target", site, f"git+{tree.as_uri()}", cwd=tmp_path, CFLAGS="-O0", CUDA="0")
     shutil.rmtree(tree)
 
-    probe = "from liboptim.native import packaged_library; print(packaged_library().path)"
+    probe = "from liboptim._native import packaged_library; print(packaged_library().path)"
     loaded = run(sys.executable, "-c", probe, cwd=site, PYTHONPATH="", PATH="", OPTIM_LIBRARY="")
     assert Path(loaded.strip()) == site / "liboptim" / "liboptim.so"
     assert (site / "liboptim" / "liboptim_scan.so").is_file()

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from liboptim import OptimError as OptimError
+from liboptim import OptimError
 from liboptim._header import Header
 
 
