@@ -146,9 +146,15 @@ SHARED struct layout layout_of_grad(int dtype) {
     return uniform_layout(dtype, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, false);
 }
 
+/* As a sharded step has them, and so does accumulation in f32. */
+SHARED struct layout with_f32_grad(struct layout layout) {
+    layout.grad = OPTIM_F32;
+    return layout;
+}
+
 /* The layouts in f32 arithmetic for which each backend has specialized loops. The others take a
  * general loop, and give the same bits. */
-enum { HOT_LAYOUTS = 16 };
+enum { HOT_LAYOUTS = 20 };
 
 SHARED struct layout hot_layout(int index) {
     const bool amsgrad = index % 2;
@@ -167,8 +173,14 @@ SHARED struct layout hot_layout(int index) {
         return uniform_layout(OPTIM_F32, OPTIM_MASTER_NONE, OPTIM_FORMAT_8BIT, amsgrad);
     case 6:
         return uniform_layout(OPTIM_F16, OPTIM_MASTER_F32, OPTIM_FORMAT_FULL, amsgrad);
-    default:
+    case 7:
         return uniform_layout(OPTIM_BF16, OPTIM_MASTER_F32, OPTIM_FORMAT_FULL, amsgrad);
+    case 8:
+        return with_f32_grad(
+            uniform_layout(OPTIM_BF16, OPTIM_MASTER_SPLIT16, OPTIM_FORMAT_FULL, amsgrad));
+    default:
+        return with_f32_grad(
+            uniform_layout(OPTIM_F16, OPTIM_MASTER_F32, OPTIM_FORMAT_FULL, amsgrad));
     }
 }
 

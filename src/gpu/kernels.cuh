@@ -9,7 +9,7 @@ namespace gpu {
 
 /* Whether the fast way for a layout takes more than 80 registers. */
 SHARED bool is_heavy(struct layout layout) {
-    return needs_noise(layout) ||
+    return needs_noise(layout) || layout.grad != layout.weights ||
            (layout.weights == OPTIM_BF16 && layout.master == OPTIM_MASTER_F32);
 }
 

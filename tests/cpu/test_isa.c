@@ -80,8 +80,9 @@ static uint64_t run_hot_layout(optim_isa isa, struct layout layout, uint64_t see
     config.beta1 = 0.9;
     config.amsgrad = layout.amsgrad;
     const optim_tensor tensor =
-        TENSOR(100 + random_below(&seed, 2000), layout.weights, .master_format = layout.master,
-               .moment1_format = layout.moment1, .moment2_format = layout.moment2);
+        TENSOR(100 + random_below(&seed, 2000), layout.weights, .grad_dtype = layout.grad,
+               .master_format = layout.master, .moment1_format = layout.moment1,
+               .moment2_format = layout.moment2);
     const optim_step_options options = {OPTIM_STEP_OPTIONS_INIT, .zero_grad = seed % 2};
     uint64_t hash = 0;
     disturb(&tensor, P, 0, &seed);
