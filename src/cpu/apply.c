@@ -96,7 +96,6 @@ optim_status cpu_apply(struct engine *engine, const struct work_list *work,
         run_tasks(engine->device, job.task_count, update_share, &job);
         advance_shared_steps(&job);
     }
-    for (int32_t i = 0; i < work->sparse_count; i++)
-        apply_sparse(engine, &work->sparse[i]);
+    apply_sparse(engine, work);
     return OPTIM_OK;
 }

@@ -105,9 +105,11 @@ static void measure_share(void *argument, int32_t task) {
         const struct sparse_item *item = &work->sparse[i];
         const struct slot *slot = &job->engine->slots[item->slot];
         const int64_t count = item->count * slot->row_width;
+        /* In turns, or every table of one chunk would fall to the first task. */
+        const int32_t share = (task + i % job->task_count) % job->task_count;
         measure_span(job, (struct chunk){.slot = slot, .sparse = item}, item->first_chunk, count,
-                     share_start(count + 1, task, job->task_count),
-                     share_start(count + 1, task + 1, job->task_count));
+                     share_start(count + 1, share, job->task_count),
+                     share_start(count + 1, share + 1, job->task_count));
     }
     fp_mode_restore(&callers_mode);
 }

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "cpu/tables.h"
 #include "cpu/threads.h"
 
 enum {
@@ -94,21 +95,29 @@ static optim_status refuse_bad_index(const struct sparse_item *item, int64_t row
                 index_at(item, place), row_count);
 }
 
+static int64_t cost_of_sort(const struct engine *engine, const struct sparse_item *item) {
+    (void)engine;
+    return item->count * ELEMENTS_PER_ENTRY;
+}
+
+/* A bad index leaves the item with no sorted entries. */
+static void sort_table(const struct engine *engine, struct sparse_item *item, int32_t task_count) {
+    if (item->count == 0)
+        return;
+    struct job job = {item, .bucket_count = (int32_t)lesser(task_count, MOST_BUCKETS)};
+    choose_buckets(&job, (uint64_t)row_count_of(&engine->slots[item->slot]));
+    run_tasks(engine->device, job.bucket_count, sort_bucket, &job);
+    item->sorted = job.has_bad_index ? NULL : item->scratch;
+}
+
 optim_status cpu_sort_rows(struct engine *engine, struct work_list *work, int32_t *bad_slot) {
-    for (struct sparse_item *item = work->sparse; item < work->sparse + work->sparse_count;
-         item++) {
-        if (item->count == 0)
-            continue;
-        const int64_t row_count = row_count_of(&engine->slots[item->slot]);
-        const int32_t tasks = tasks_for(engine->device, item->count * ELEMENTS_PER_ENTRY);
-        struct job job = {item, .bucket_count = (int32_t)lesser(tasks, MOST_BUCKETS)};
-        choose_buckets(&job, (uint64_t)row_count);
-        run_tasks(engine->device, job.bucket_count, sort_bucket, &job);
-        if (job.has_bad_index) {
+    visit_tables(engine, work, (struct table_visitor){cost_of_sort, sort_table});
+    for (int32_t i = 0; i < work->sparse_count; i++) {
+        const struct sparse_item *item = &work->sparse[i];
+        if (item->count > 0 && !item->sorted) {
             *bad_slot = item->slot;
-            return refuse_bad_index(item, row_count);
+            return refuse_bad_index(item, row_count_of(&engine->slots[item->slot]));
         }
-        item->sorted = item->scratch;
     }
     return OPTIM_OK;
 }

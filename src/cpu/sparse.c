@@ -6,6 +6,7 @@
 #include "cpu/dispatch.h"
 #include "cpu/fp_mode.h"
 #include "cpu/sort_rows.h"
+#include "cpu/tables.h"
 #include "cpu/threads.h"
 
 void measure_merged(const struct loops *loops, const struct sparse_item *item,
@@ -115,7 +116,13 @@ static void update_share(void *argument, int32_t task) {
     fp_mode_restore(&callers_mode);
 }
 
-void apply_sparse(const struct engine *engine, const struct sparse_item *item) {
+static int64_t elements_read(const struct engine *engine, const struct sparse_item *item) {
+    const struct slot *slot = &engine->slots[item->slot];
+    return item->count * slot->row_width + (is_lazy(slot) ? 0 : slot->count);
+}
+
+static void update_table(const struct engine *engine, struct sparse_item *item,
+                         int32_t task_count) {
     const struct decision *decision = &control_of(engine)->decision;
     const struct slot *slot = &engine->slots[item->slot];
     const int64_t listed = item->count * slot->row_width;
@@ -124,8 +131,11 @@ void apply_sparse(const struct engine *engine, const struct sparse_item *item) {
             memset(item->values, 0, (size_t)(listed * element_bytes(slot->layout, GRAD)));
         return;
     }
-    struct job job = {engine, item, slot, loops_for(engine->device->isa, slot->layout),
-                      tasks_for(engine->device, is_lazy(slot) ? listed : slot->count)};
+    struct job job = {engine, item, slot, loops_for(engine->device->isa, slot->layout), task_count};
     run_tasks(engine->device, job.task_count, update_share, &job);
     *slot->step = next_step(*slot->step);
+}
+
+void apply_sparse(const struct engine *engine, const struct work_list *work) {
+    visit_tables(engine, work, (struct table_visitor){elements_read, update_table});
 }

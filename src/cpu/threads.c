@@ -1,8 +1,5 @@
 #include "cpu/threads.h"
 
-/* A share of this size takes several times as long as waking a team. */
-enum { ELEMENTS_PER_TASK = 8192 };
-
 #ifdef _OPENMP
 
 #include <omp.h>
@@ -60,8 +57,9 @@ int32_t thread_limit(const struct device *device) {
 }
 
 int32_t tasks_for(const struct device *device, int64_t elements) {
-    const int64_t worthwhile = elements / ELEMENTS_PER_TASK;
-    return worthwhile < 2 ? 1 : (int32_t)lesser(worthwhile, thread_limit(device));
+    if (elements < LEAST_SHARED_ELEMENTS)
+        return 1;
+    return (int32_t)lesser(elements / ELEMENTS_PER_TASK, thread_limit(device));
 }
 
 void run_tasks(const struct device *device, int32_t count, void (*task)(void *, int32_t),

@@ -4,6 +4,9 @@
 
 #include "base/backend.h"
 
+/* A share of this size takes several times as long as waking a team. */
+enum { ELEMENTS_PER_TASK = 8192, LEAST_SHARED_ELEMENTS = 2 * ELEMENTS_PER_TASK };
+
 int32_t thread_limit(const struct device *device);
 
 /* How many tasks it pays to make of this many elements. */

@@ -87,3 +87,73 @@ Test(sparse_threads, the_first_bad_index_is_named_however_many_follow) {
     optim_context_destroy(context);
     release_buffers();
 }
+
+enum { TABLES = 200, TABLE_ROWS = 40 };
+
+static void count_regions(void *regions, int32_t count, void (*task)(void *, int32_t), void *work) {
+    ++*(int *)regions;
+    run_backwards(NULL, count, task, work);
+}
+
+/* Some lists are empty, and with `one_large` the first outweighs all the others. */
+static void make_tables(optim_tensor tables[TABLES], bool one_large) {
+    uint64_t seed = 1;
+    int64_t *indices = make_scratch(LISTED * sizeof *indices);
+    double *values = make_scratch((size_t)LISTED * WIDTH * sizeof *values);
+    for (int i = 0; i < LISTED * WIDTH; i++) {
+        indices[i / WIDTH] = random_below(&seed, TABLE_ROWS);
+        values[i] = random_magnitude(&seed, -8, 0);
+    }
+    for (int i = 0; i < TABLES; i++) {
+        tables[i] = TENSOR((int64_t)TABLE_ROWS * WIDTH, .row_width = WIDTH,
+                           .sparsity = (optim_sparsity)(OPTIM_SPARSE + i % 3));
+        give_rows(&tables[i], OPTIM_INDEX_I64, indices + i, one_large && i == 0 ? LISTED : i % 100,
+                  values);
+    }
+}
+
+static uint64_t step_tables(int32_t threads, bool one_large, int *regions) {
+    const optim_config config = base_config();
+    optim_tensor tables[TABLES];
+    optim_context *context = make_context(
+        (optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .threads = threads,
+                                .parallel_for = count_regions, .parallel_for_user = regions});
+    make_tables(tables, one_large);
+    *regions = 0;
+    OK(optim_adam_fused(context, &config, 1, tables, TABLES,
+                        &OPTIONS(.max_grad_norm = 1, .zero_grad = true), NULL));
+    for (int i = 0; i < TABLES; i++)
+        EXPECT(steps_of(&tables[i]) == 1);
+    const uint64_t hash = digest(tables, TABLES);
+    optim_context_destroy(context);
+    release_buffers();
+    return hash;
+}
+
+Test(sparse_threads, many_small_tables_share_one_region_a_phase_and_keep_their_bits) {
+    for (int one_large = 0; one_large <= 1; one_large++) {
+        int regions = 0;
+        const uint64_t wanted = step_tables(1, one_large, &regions);
+        for (int32_t threads = 2; threads <= 64; threads += 31) {
+            set_scene("%d threads, %d large", threads, one_large);
+            EXPECT(step_tables(threads, one_large, &regions) == wanted);
+            /* The sort, the norm and the update; a large table has its own for two of those. */
+            EXPECT(regions == 3 + 2 * one_large);
+        }
+    }
+}
+
+Test(sparse_threads, the_first_of_many_tables_with_a_bad_index_is_named) {
+    const optim_config config = base_config();
+    optim_context *context = context_with(7);
+    optim_tensor tables[TABLES];
+    make_tables(tables, false);
+    for (int i = 150; i < TABLES; i += 20)
+        give_rows(&tables[i], OPTIM_INDEX_I64, (int64_t[]){TABLE_ROWS}, 1, (double[WIDTH]){0});
+    REFUSED(optim_adam_multi(context, &config, 1, tables, TABLES), OPTIM_ERROR_INVALID,
+            "tensor 150: indices[0] is 40");
+    for (int i = 0; i < TABLES; i++)
+        EXPECT(steps_of(&tables[i]) == 0);
+    optim_context_destroy(context);
+    release_buffers();
+}
