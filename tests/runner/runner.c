@@ -57,9 +57,13 @@ static int outcome_of(int test, bool no_fork) {
         exit(0);
     }
     int status = 0;
-    if (child < 0 || waitpid(child, &status, 0) != child || !WIFEXITED(status))
+    if (child < 0 || waitpid(child, &status, 0) != child)
         return TEST_FAILED;
-    return WEXITSTATUS(status);
+    if (WIFEXITED(status))
+        return WEXITSTATUS(status);
+    fprintf(stderr, "%s\n",
+            WTERMSIG(status) == SIGALRM ? "out of time" : strsignal(WTERMSIG(status)));
+    return TEST_FAILED;
 }
 
 static bool is_wanted(const char *name, char **patterns, int count) {
