@@ -62,7 +62,7 @@ def speed_figure(race: Json) -> Figure:
     axes.set_title(f"AdamW in f32 on {facts['threads']} threads: {facts['cpu']}")
     axes.grid(color="0.92")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False, loc="upper right")
     return figure
 
 

@@ -24,7 +24,8 @@
 #define UNROLLED
 #define ROLLED
 #else
-#define UNROLLED _Pragma("GCC unroll 16")
+#define MOST_UNROLLED 32
+#define UNROLLED _Pragma("GCC unroll 32")
 #define ROLLED _Pragma("GCC unroll 1")
 #endif
 

@@ -177,6 +177,8 @@ LANEWISE int packed(struct layout layout) {
            layout.moment2 << 16 | layout.amsgrad << 20;
 }
 
+_Static_assert(HOT_LAYOUTS <= MOST_UNROLLED, "or no layout below would be a constant");
+
 /* Returns how many elements a specialized loop did. */
 LANEWISE int64_t update_hot_layout(const struct run *run, int64_t count,
                                    const struct coefficients *coefficients) {
