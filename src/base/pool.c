@@ -24,7 +24,8 @@ static void use_up_to(struct heap *heap, struct slab *slab, size_t end) {
 }
 
 static optim_status open_slab(struct heap *heap, int pool, size_t bytes) {
-    const size_t start = (size_t)(pool + 1) * STAGGER_BYTES;
+    const size_t start =
+        round_up(sizeof(struct slab), CACHE_LINE_BYTES) + (size_t)pool * STAGGER_BYTES;
     const size_t wanted = start + LEAST_BUFFERS_IN_SLAB * round_up(bytes, CACHE_LINE_BYTES);
     const size_t capacity = wanted > MAPPED_BYTES ? wanted : MAPPED_BYTES;
     void *memory = NULL;

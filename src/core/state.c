@@ -7,9 +7,13 @@
 /* From this size, padding a buffer by up to a page costs little. */
 enum { STAGGERED_BYTES = 256 * 1024 };
 
-/* Each kind of buffer has a pool, from MOMENT1 on, and the step counts have the last. */
-enum { STEP_POOL = MASTER - MOMENT1 + 1 };
-_Static_assert(STEP_POOL + 1 == POOLS, "one pool for each kind");
+/* The step counts have the first pool, and each kind of buffer one of the others. */
+enum { STEP_POOL = 0 };
+_Static_assert(POOLS == 1 + MASTER - GRAD, "one pool for each kind");
+
+static int pool_of(int buffer) {
+    return buffer - GRAD;
+}
 
 /* Where a buffer starts in its block, given the bytes in use before it. */
 static size_t place(const struct slot *slot, int buffer, size_t used, size_t alignment) {
@@ -72,8 +76,8 @@ static bool suits_pools(const struct heap *heap, const struct slot *slot) {
 static optim_status allocate_in_pool(struct heap *heap, struct slot *slot, struct record *record,
                                      int buffer) {
     void *memory = NULL;
-    TRY(pool_allocate(heap, buffer - MOMENT1, state_bytes(slot, buffer), CACHE_LINE_BYTES,
-                      &record->slabs[buffer - MOMENT1], &memory));
+    TRY(pool_allocate(heap, pool_of(buffer), state_bytes(slot, buffer), CACHE_LINE_BYTES,
+                      &record->slabs[pool_of(buffer)], &memory));
     point_at_state(slot, buffer, memory);
     return OPTIM_OK;
 }
@@ -96,7 +100,7 @@ optim_status allocate_maximum(struct heap *heap, struct slot *slot, struct recor
 
 void release_maximum(struct heap *heap, struct record *record) {
     heap_release(heap, ON_DEVICE, &record->maximum);
-    pool_release(heap, &record->slabs[MOMENT2_MAX - MOMENT1]);
+    pool_release(heap, &record->slabs[pool_of(MOMENT2_MAX)]);
 }
 
 optim_status allocate_state(struct heap *heap, struct slot *slot, struct record *record) {
