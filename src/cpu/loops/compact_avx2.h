@@ -18,6 +18,10 @@ LANEWISE struct line widened(halves high) {
     return (struct line){{(words)high << 16, (words)high & 0xffff0000U}};
 }
 
+LANEWISE reals operand(struct line x, int k) {
+    return flushed(from_bits(x.of[k]));
+}
+
 LANEWISE halves interleaved(words low_of_even, words high_of_odd) {
     return (halves)_mm256_blend_epi16((__m256i)low_of_even, (__m256i)high_of_odd, 0xaa);
 }
@@ -167,8 +171,8 @@ LANEWISE void find_moments(const struct buffers *at, int64_t i, struct layout la
     const struct line vmax = load_moment_line(at, MOMENT2_MAX, i, layout);
     UNROLLED
     for (int k = 0; k < 2; k++) {
-        struct values x = {from_bits(p.of[k]), from_bits(g.of[k]), from_bits(m.of[k]),
-                           from_bits(v.of[k]), from_bits(vmax.of[k])};
+        struct values x = {operand(p, k), operand(g, k), operand(m, k), operand(v, k),
+                           operand(vmax, k)};
         x = with_new_moments(x, rule, layout.amsgrad);
         line->m.of[k] = bits_of(x.m);
         line->v.of[k] = bits_of(x.v);
@@ -223,7 +227,7 @@ LANEWISE bool store_line(const struct buffers *at, int64_t i, struct layout layo
     struct line p = load_weight_line(at, i, layout);
     UNROLLED
     for (int k = 0; k < 2; k++)
-        p.of[k] = bits_of(moved(from_bits(p.of[k]), from_bits(line->direction.of[k]), rule, true));
+        p.of[k] = bits_of(moved(operand(p, k), from_bits(line->direction.of[k]), rule, true));
     const __m256 nans = _mm256_cmp_ps(from_bits(p.of[0]), from_bits(p.of[1]), _CMP_UNORD_Q);
     if (__builtin_expect(_mm256_movemask_ps(nans), 0))
         return false;
@@ -293,10 +297,12 @@ LANEWISE int64_t update_mastered_lines(struct buffers at, struct buffers ahead, 
             UNROLLED
             for (int64_t k = 0; k < LINE_VECTORS; k++) {
                 const int64_t i = line + k * LANES;
-                struct values x = {
-                    rule->couples_decay ? load_weights(&at, i, layout) : splat(0),
-                    load_grad(at.of[GRAD], i, layout), load_moment(&at, MOMENT1, i, layout),
-                    load_moment(&at, MOMENT2, i, layout), load_moment(&at, MOMENT2_MAX, i, layout)};
+                struct values x = {rule->couples_decay ? flushed(load_weights(&at, i, layout))
+                                                       : splat(0),
+                                   load_grad(at.of[GRAD], i, layout),
+                                   flushed(load_moment(&at, MOMENT1, i, layout)),
+                                   flushed(load_moment(&at, MOMENT2, i, layout)),
+                                   flushed(load_moment(&at, MOMENT2_MAX, i, layout))};
                 x = with_new_moments(x, rule, layout.amsgrad);
                 store_reals(at.of[MOMENT1], i, x.m);
                 store_reals(at.of[MOMENT2], i, x.v);
@@ -308,7 +314,8 @@ LANEWISE int64_t update_mastered_lines(struct buffers at, struct buffers ahead, 
         direction = directions;
         for (int64_t i = first; i < end; i += LANES)
             store_weights(&at, i, layout,
-                          moved(load_weights(&at, i, layout), *direction++, rule, false), &noise);
+                          moved(flushed(load_weights(&at, i, layout)), *direction++, rule, false),
+                          &noise);
         if (rule->zeroes_grad)
             memset(at.of[GRAD] + offset_of_element(layout, GRAD, first), 0,
                    (size_t)bytes_of_elements(layout, GRAD, end - first));
