@@ -11,6 +11,11 @@
 
 #define LENGTH(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
+/* Unlike ==, this tells -0 from 0, and takes a NaN for itself. */
+static inline bool same_bytes(const void *a, const void *b, size_t count) {
+    return memcmp(a, b, count) == 0;
+}
+
 /* What a test is in the middle of, such as the route or the seed. Failures print it. */
 __attribute__((format(printf, 1, 2))) void set_scene(const char *format, ...);
 

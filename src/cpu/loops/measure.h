@@ -12,14 +12,15 @@ enum {
 
 /* In a long gradient, the lines of one window of memory prefetch the next as several streams. */
 LANEWISE void prefetch_for_measure(const char *line, bool is_long) {
+    if (MEASURE_STREAMS == 1 || !is_long) {
+        __builtin_prefetch((const void *)((uintptr_t)line + MEASURE_PREFETCH_BYTES));
+        return;
+    }
     const uintptr_t window = (uintptr_t)MEASURE_STREAMS * MEASURE_STREAM_BYTES;
     const uintptr_t offset = (uintptr_t)line % window, index = offset / CACHE_LINE_BYTES;
-    if (MEASURE_STREAMS > 1 && is_long)
-        __builtin_prefetch((const void *)((uintptr_t)line - offset + window +
-                                          index % MEASURE_STREAMS * MEASURE_STREAM_BYTES +
-                                          index / MEASURE_STREAMS * CACHE_LINE_BYTES));
-    else
-        __builtin_prefetch((const void *)((uintptr_t)line + MEASURE_PREFETCH_BYTES));
+    __builtin_prefetch((const void *)((uintptr_t)line - offset + window +
+                                      index % MEASURE_STREAMS * MEASURE_STREAM_BYTES +
+                                      index / MEASURE_STREAMS * CACHE_LINE_BYTES));
 }
 
 LANEWISE void measure_as(int dtype, const char *grad, int64_t count, double scale,

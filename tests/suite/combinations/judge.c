@@ -196,7 +196,7 @@ static void judge_other_bytes(const struct hearing *h) {
     if (h->of[ZERO_GRAD] && h->of[CALL] != LINEAR_CALL)
         REQUIRE(h, is_zero_from(after->grad, 0));
     else
-        REQUIRE(h, memcmp((const char *)after->grad, h->before->grad, sizeof after->grad) == 0);
+        REQUIRE(h, same_bytes(after->grad, h->before->grad, sizeof after->grad));
 }
 
 const char *fault_in_step(const struct choice *choice, const struct image *before,

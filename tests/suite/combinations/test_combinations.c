@@ -81,7 +81,7 @@ static optim_status run(struct bench *bench, const struct choice *asked,
         status = step_image(&bench->subject, &image, &report);
         if (status == OPTIM_OK)
             *fault = fault_in_step(judged, &before, &image, &report);
-        else if (turn != FIRST_STEP || memcmp((const char *)&before, &image, sizeof image) != 0)
+        else if (turn != FIRST_STEP || !same_bytes(&before, &image, sizeof image))
             *fault = "it was refused after something had changed";
         if (of[MANAGED_SCALE])
             image.loss_scale = (float)report.loss_scale;
