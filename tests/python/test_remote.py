@@ -3,13 +3,13 @@
 import hashlib
 import os
 import signal
-import sys
 import tempfile
 import threading
 import unittest
 from pathlib import Path
+from unittest import mock
 
-from peers.remote import Remote, RemoteError
+from peers.remote import Remote, RemoteError, other_threads_running, wait_until_idle
 
 
 class Served:
@@ -27,19 +27,15 @@ class Served:
     def crash(self) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
-    def spin_afterwards(self) -> None:
-        """Hashing runs without Python's lock, as OpenMP's threads do."""
-        self.spinning = True
+    def seem_busy_for(self, probes: int) -> None:
+        self.answers = [False] + [True] * probes
+        mock.patch("peers.remote.other_threads_running", self.answer).start()
 
-        def spin() -> None:
-            hashlib.pbkdf2_hmac("sha256", b"", b"", 100_000)
-            self.spinning = False
+    def answer(self) -> bool:
+        return bool(self.answers) and self.answers.pop()
 
-        sys.setswitchinterval(60)  # so that this thread goes on only once the other is hashing
-        threading.Thread(target=spin).start()
-
-    def is_spinning(self) -> bool:
-        return self.spinning
+    def answers_left(self) -> int:
+        return len(self.answers)
 
 
 class RemoteTest(unittest.TestCase):
@@ -65,5 +61,21 @@ class RemoteTest(unittest.TestCase):
         self.assertIn("and a long story", self.log.read_text())
 
     def test_a_call_returns_only_when_no_thread_runs(self) -> None:
-        self.remote.call("spin_afterwards")
-        self.assertFalse(self.remote.call("is_spinning"))
+        self.remote.call("seem_busy_for", 3)
+        self.assertEqual(self.remote.call("answers_left"), 0)
+
+    def test_a_thread_that_spins_is_seen_until_it_ends(self) -> None:
+        stop = threading.Event()
+
+        def spin() -> None:
+            """Hashing runs without Python's lock, as OpenMP's threads do."""
+            while not stop.is_set():
+                hashlib.pbkdf2_hmac("sha256", b"", b"", 100_000)
+
+        thread = threading.Thread(target=spin)
+        thread.start()
+        seen = any(other_threads_running() for _ in range(100_000))
+        stop.set()
+        thread.join()
+        self.assertTrue(seen)
+        wait_until_idle()
