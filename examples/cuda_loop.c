@@ -6,6 +6,7 @@
 #include <optim.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { SAMPLES = 512, FEATURES = 64, STEPS = 300, WARM_UP_STEPS = 20, REPORT_EVERY = 50 };
 
@@ -63,7 +64,7 @@ static void upload_problem(const struct trainer *trainer) {
                                trainer->stream));
 }
 
-static struct trainer create_trainer(void) {
+static struct trainer create_trainer(optim_format moments) {
     struct trainer trainer;
     int32_t devices = 0;
     check_optim(optim_device_count(OPTIM_BACKEND_CUDA, &devices)); /* says why if there is none */
@@ -75,8 +76,9 @@ static struct trainer create_trainer(void) {
 
     const optim_context_options options = {OPTIM_CONTEXT_OPTIONS_INIT,
                                            .backend = OPTIM_BACKEND_CUDA, .stream = trainer.stream};
-    const optim_tensor tensor = {OPTIM_TENSOR_INIT, .data = trainer.problem->weights,
-                                 .grad = trainer.problem->grad, .count = FEATURES};
+    const optim_tensor tensor = {
+        OPTIM_TENSOR_INIT, .data = trainer.problem->weights, .grad = trainer.problem->grad,
+        .count = FEATURES, .moment1_format = moments,        .moment2_format = moments};
     optim_config config = OPTIM_ADAM_DEFAULTS;
     config.lr = 0; /* where the schedule starts */
     optim_context *context = NULL;
@@ -136,8 +138,19 @@ static double learning_rate(int step) {
     return 0.05 * fmin((double)step / WARM_UP_STEPS, 1) * (1 - (double)step / STEPS);
 }
 
-int main(void) {
-    const struct trainer trainer = create_trainer();
+static optim_format parse_moments(int argc, char **argv) {
+    static const char *const names[] = {
+        [OPTIM_FORMAT_FULL] = "f32", [OPTIM_FORMAT_BF16] = "bf16", [OPTIM_FORMAT_8BIT] = "8bit"};
+    if (argc == 1)
+        return OPTIM_FORMAT_FULL;
+    for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_8BIT; format++)
+        if (argc == 3 && strcmp(argv[1], "--moments") == 0 && strcmp(argv[2], names[format]) == 0)
+            return format;
+    fail("usage", "cuda_loop [--moments FORMAT], where FORMAT is f32, bf16 or 8bit");
+}
+
+int main(int argc, char **argv) {
+    const struct trainer trainer = create_trainer(parse_moments(argc, argv));
 
     /* A plain step first, so that cuBLAS and liboptim allocate before the capture. */
     queue_step(&trainer);

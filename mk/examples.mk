@@ -43,8 +43,8 @@ demo: $(BUILD)/fashion_mnist | $(if $(DATA),,need-fashion-mnist) ## train on Fas
 demo-lm: $(BUILD)/language_model | $(if $(DATA),,need-fortunes) ## train a language model; honours DATA and DEMO_ARGS
 	$< --data "$(or $(DATA),$(FORTUNES))" $(DEMO_ARGS)
 
-demo-cuda: $(BUILD)/cuda_loop ## train on a GPU, replaying a CUDA graph
-	$<
+demo-cuda: $(BUILD)/cuda_loop ## train on a GPU, replaying a CUDA graph; honours DEMO_ARGS
+	$< $(DEMO_ARGS)
 
 test-examples: $(BUILD)/minimal $(TRAINERS:%=$(BUILD)/%) ## test the examples on made-up data
 	@tests/scripts/examples.sh $(BUILD)

@@ -37,7 +37,8 @@ test-gpu-emulated: $(DIGESTS) | need-c++ ## run the tests on the CUDA backend, w
 
 EMULATOR_SOURCES := $(wildcard tests/emulator/*.cpp)
 EMULATOR_SELF_TESTS := $(wildcard tests/emulator/self_test/*.cpp)
-EMULATOR_LANGUAGE := -std=c++17 -fno-exceptions -fno-rtti -Iinclude -Isrc $(EMULATOR_INCLUDE)
+# The emulator comes first, since it has its own gpu/instructions.cuh.
+EMULATOR_LANGUAGE := -std=c++17 -fno-exceptions -fno-rtti $(EMULATOR_INCLUDE) -Iinclude -Isrc
 # Like nvcc, this includes the runtime's header unasked.
 CUDA_AS_CXX := -x c++ -D__CUDACC__ -include cuda_runtime.h
 

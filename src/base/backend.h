@@ -18,7 +18,8 @@ struct device {
     void *stream;
     size_t alignment; /* of state buffers */
     char name[128];
-    bool has_pool; /* of stream-ordered memory */
+    bool has_pool;        /* of stream-ordered memory */
+    bool can_start_early; /* a kernel, while the one before it still runs */
 
     optim_isa isa;
     int32_t threads;
@@ -46,8 +47,8 @@ struct engine {
     int32_t config_count;
     int32_t slot_count;
     struct step_settings settings;
-    struct block control;    /* on the device: a struct control */
-    struct block chunk_sums; /* on the device: a struct chunk_sum for each measured chunk */
+    struct block control;       /* on the device: a struct control */
+    struct block chunk_scratch; /* on the device: the backend's chunk_bytes for each chunk */
     struct block backend_state;
     bool in_graph; /* a step has been captured; the backend sets this */
 };
@@ -96,6 +97,11 @@ struct backend {
     /* Lets later steps see these rows as they are now. */
     optim_status (*publish)(struct engine *engine, struct range configs, struct range slots);
     void (*forget)(struct engine *engine);
+
+    /* The scratch that a chunk needs: a struct chunk_sum, at least. */
+    size_t chunk_bytes;
+    /* The scratch that a sparse item needs after its sort's. NULL if none does. */
+    size_t (*row_sum_bytes)(int64_t listed, const struct slot *slot);
 
     /* Comes before `measure`, `apply` or both: it takes the list in and sorts its rows. On a bad
      * index it either fails and gives the slot, or makes the step skip. */

@@ -20,7 +20,7 @@ void plan_release(struct plan *plan) {
     for (size_t i = 0; i < sizeof on_host / sizeof(struct block *); i++)
         heap_release(&engine->heap, ON_HOST, on_host[i]);
     heap_release(&engine->heap, ON_DEVICE, &engine->control);
-    heap_release(&engine->heap, ON_DEVICE, &engine->chunk_sums);
+    heap_release(&engine->heap, ON_DEVICE, &engine->chunk_scratch);
     heap_release(&engine->heap, ON_DEVICE, &plan->row_scratch);
 }
 
@@ -48,6 +48,11 @@ optim_status plan_reserve_scratch(struct plan *plan, struct block *scratch, size
     return heap_reserve_on_device(&plan->engine.heap, bytes, scratch);
 }
 
+optim_status plan_reserve_chunks(struct plan *plan, int64_t count) {
+    return plan_reserve_scratch(plan, &plan->engine.chunk_scratch,
+                                (size_t)count * plan->engine.device->backend->chunk_bytes);
+}
+
 /* Room for every tensor, so that dense gradients can come and go without an allocation. */
 static optim_status reserve_work(struct plan *plan) {
     struct heap *heap = &plan->engine.heap;
@@ -66,8 +71,7 @@ static optim_status reserve_work(struct plan *plan) {
     plan->work.grains_before = plan->grain_storage.memory;
     TRY(heap_grow(heap, (sparse_count + 1) * sizeof(struct sparse_item), &plan->sparse_storage));
     plan->work.sparse = plan->sparse_storage.memory;
-    return plan_reserve_scratch(plan, &plan->engine.chunk_sums,
-                                (size_t)dense_chunks * sizeof(struct chunk_sum));
+    return plan_reserve_chunks(plan, dense_chunks);
 }
 
 static optim_status make_control(struct plan *plan) {

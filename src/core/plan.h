@@ -95,6 +95,7 @@ optim_status plan_reserve_slots(struct plan *plan, int64_t count);
 
 /* Makes scratch on the device at least this long. Its contents are lost if it grows. */
 optim_status plan_reserve_scratch(struct plan *plan, struct block *scratch, size_t bytes);
+optim_status plan_reserve_chunks(struct plan *plan, int64_t count);
 
 /* Fail unless the plan's buffers may be freed or moved now, or its values changed. `action`
  * completes "cannot ...". */

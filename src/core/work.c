@@ -54,7 +54,15 @@ static optim_status append_subset(struct plan *plan, const int64_t *ids, int64_t
     return OPTIM_OK;
 }
 
-/* Scratch follows the rows listed, never the size of their table. */
+/* In entries. It follows the rows listed, never the size of their table. */
+static size_t scratch_for(const struct engine *engine, const struct sparse_item *item) {
+    const struct backend *backend = engine->device->backend;
+    const size_t bytes = backend->row_sum_bytes
+                             ? backend->row_sum_bytes(item->count, &engine->slots[item->slot])
+                             : 0;
+    return 2 * (size_t)item->count + round_up(bytes, sizeof(struct keyed)) / sizeof(struct keyed);
+}
+
 static optim_status assign_scratch(struct plan *plan) {
     struct work_list *work = &plan->work;
     size_t entries = 0;
@@ -64,16 +72,15 @@ static optim_status assign_scratch(struct plan *plan) {
         item->first_chunk = work->measured_chunk_count;
         TRY(add_chunks(&work->measured_chunk_count,
                        item->count * plan->engine.slots[item->slot].row_width));
-        entries += 2 * (size_t)item->count;
+        entries += scratch_for(&plan->engine, item);
     }
-    TRY(plan_reserve_scratch(plan, &plan->engine.chunk_sums,
-                             (size_t)work->measured_chunk_count * sizeof(struct chunk_sum)));
+    TRY(plan_reserve_chunks(plan, work->measured_chunk_count));
     TRY(plan_reserve_scratch(plan, &plan->row_scratch, entries * sizeof(struct keyed)));
 
     struct keyed *scratch = plan->row_scratch.memory;
     for (int32_t i = 0; entries > 0 && i < work->sparse_count; i++) {
         work->sparse[i].scratch = scratch;
-        scratch += 2 * work->sparse[i].count;
+        scratch += scratch_for(&plan->engine, &work->sparse[i]);
     }
     return OPTIM_OK;
 }

@@ -99,6 +99,7 @@ const struct backend cpu_backend = {
     .reserve = already_there,
     .publish = already_seen,
     .forget = forget,
+    .chunk_bytes = sizeof(struct chunk_sum),
     .begin = cpu_sort_rows,
     .measure = cpu_measure,
     .apply = cpu_apply,

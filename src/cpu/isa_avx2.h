@@ -20,7 +20,7 @@ LANEWISE reals smaller_or_second(reals a, reals b) {
 
 #if PRECISION == 32
 
-#define COMPACT_HEADER "cpu/loops/compact_avx2.h"
+#define PACKED_PRIMITIVES "cpu/packed_avx2.h"
 
 LANEWISE words load_u16(const char *buffer, int64_t i) {
     return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(buffer + 2 * i)));

@@ -20,6 +20,8 @@ LANEWISE reals smaller_or_second(reals a, reals b) {
 
 #if PRECISION == 32
 
+#define PACKED_PRIMITIVES "cpu/packed_avx512.h"
+
 /* The masked form, since GCC's plain one trips -Wsign-conversion when it is a macro. */
 LANEWISE __m256i to_f16(reals x) {
     return _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT);
@@ -77,11 +79,16 @@ LANEWISE words larger_halves(words a, words b) {
     return (words)_mm512_max_epu16((__m512i)a, (__m512i)b);
 }
 
-LANEWISE words largest_halves_of_four(const words x[4]) {
+/* largest_halves_of_four within each 128 bits. */
+LANEWISE __m512i largest_halves_in_quarters(const words x[4]) {
     const __m512i a = (__m512i)x[0], b = (__m512i)x[1], c = (__m512i)x[2], d = (__m512i)x[3];
     const __m512i ab = _mm512_max_epu16(_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
     const __m512i cd = _mm512_max_epu16(_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
-    __m512i all = _mm512_max_epu16(_mm512_unpacklo_epi64(ab, cd), _mm512_unpackhi_epi64(ab, cd));
+    return _mm512_max_epu16(_mm512_unpacklo_epi64(ab, cd), _mm512_unpackhi_epi64(ab, cd));
+}
+
+LANEWISE words largest_halves_of_four(const words x[4]) {
+    __m512i all = largest_halves_in_quarters(x);
     all = _mm512_max_epu16(all, _mm512_shuffle_i32x4(all, all, 0x4e));
     return (words)_mm512_max_epu16(all, _mm512_shuffle_i32x4(all, all, 0xb1));
 }

@@ -4,6 +4,7 @@
 #include ISA_HEADER
 
 #include "fused/update.h"
+#include "fused/variants.h"
 
 enum {
     DTYPE = IS_F64 ? OPTIM_F64 : OPTIM_F32,

@@ -76,7 +76,7 @@ static struct chunk_sum measure_chunk(const struct job *job, const struct chunk 
 /* Measures those chunks of a gradient of `count` elements that start in [from, to). */
 static void measure_span(const struct job *job, struct chunk chunk, int32_t first_chunk,
                          int64_t count, int64_t from, int64_t to) {
-    struct chunk_sum *sums = (struct chunk_sum *)job->engine->chunk_sums.memory + first_chunk;
+    struct chunk_sum *sums = (struct chunk_sum *)job->engine->chunk_scratch.memory + first_chunk;
     for (int64_t index = divide_up(from, CHUNK_ELEMENTS);
          index < chunks_in(count) && index * CHUNK_ELEMENTS < to; index++) {
         chunk.first = index * CHUNK_ELEMENTS;
@@ -166,7 +166,7 @@ optim_status cpu_measure(struct engine *engine, const struct work_list *work, bo
     run_tasks(engine->device, job.task_count, measure_share, &job);
 
     struct total total = {
-        .sums = engine->chunk_sums.memory,
+        .sums = engine->chunk_scratch.memory,
         .chunk_count = work->measured_chunk_count,
         .task_count =
             (int32_t)lesser(tasks_for(engine->device, work->measured_chunk_count), LINES_OF_LANES)};

@@ -12,7 +12,7 @@ void open_view(struct view *view, const struct plan *plan, const int32_t *skip) 
 }
 
 void empty_view(struct view *view, struct chunk_sum *chunk_sums) {
-    view->engine.chunk_sums = (struct block){.memory = chunk_sums};
+    view->engine.chunk_scratch = (struct block){.memory = chunk_sums};
     view->work = (struct work_list){
         .items = view->items, .grains_before = view->grains_before, .sparse = &view->sparse};
 }

@@ -23,7 +23,7 @@ enum { BLOCK_ELEMENTS = OPTIM_BLOCK_ELEMENTS };
 /* As a gradient's dtype: there is no buffer, and every element is zero. */
 enum { NO_GRAD = OPTIM_DTYPE_DEFAULT };
 
-/* No field has its enum's default value. A hot loop makes this a constant. */
+/* No field has its enum's default value. A variant's loop makes this a constant. */
 struct layout {
     uint8_t weights; /* an optim_dtype */
     uint8_t grad;    /* an optim_dtype, or NO_GRAD */
@@ -144,44 +144,6 @@ SHARED struct layout uniform_layout(int dtype, int master, int moments, bool ams
 /* For code that reads nothing but a gradient. */
 SHARED struct layout layout_of_grad(int dtype) {
     return uniform_layout(dtype, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, false);
-}
-
-/* As a sharded step has them, and so does accumulation in f32. */
-SHARED struct layout with_f32_grad(struct layout layout) {
-    layout.grad = OPTIM_F32;
-    return layout;
-}
-
-/* The layouts in f32 arithmetic for which each backend has specialized loops. The others take a
- * general loop, and give the same bits. */
-enum { HOT_LAYOUTS = 20 };
-
-SHARED struct layout hot_layout(int index) {
-    const bool amsgrad = index % 2;
-    switch (index / 2) {
-    case 0:
-        return uniform_layout(OPTIM_F32, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, amsgrad);
-    case 1:
-        return uniform_layout(OPTIM_BF16, OPTIM_MASTER_SPLIT16, OPTIM_FORMAT_FULL, amsgrad);
-    case 2:
-        return uniform_layout(OPTIM_BF16, OPTIM_MASTER_STOCHASTIC, OPTIM_FORMAT_BF16, amsgrad);
-    case 3:
-        return uniform_layout(OPTIM_BF16, OPTIM_MASTER_SPLIT8, OPTIM_FORMAT_8BIT, amsgrad);
-    case 4:
-        return uniform_layout(OPTIM_BF16, OPTIM_MASTER_STOCHASTIC, OPTIM_FORMAT_8BIT, amsgrad);
-    case 5:
-        return uniform_layout(OPTIM_F32, OPTIM_MASTER_NONE, OPTIM_FORMAT_8BIT, amsgrad);
-    case 6:
-        return uniform_layout(OPTIM_F16, OPTIM_MASTER_F32, OPTIM_FORMAT_FULL, amsgrad);
-    case 7:
-        return uniform_layout(OPTIM_BF16, OPTIM_MASTER_F32, OPTIM_FORMAT_FULL, amsgrad);
-    case 8:
-        return with_f32_grad(
-            uniform_layout(OPTIM_BF16, OPTIM_MASTER_SPLIT16, OPTIM_FORMAT_FULL, amsgrad));
-    default:
-        return with_f32_grad(
-            uniform_layout(OPTIM_F16, OPTIM_MASTER_F32, OPTIM_FORMAT_FULL, amsgrad));
-    }
 }
 
 #endif

@@ -13,7 +13,7 @@
 struct sparse_item {
     const void *indices;
     char *values;
-    struct keyed *scratch; /* room for 2 * count */
+    struct keyed *scratch; /* room for 2 * count, and then the backend's row_sum_bytes */
     const struct keyed *sorted;
     int64_t count;
     int32_t slot;

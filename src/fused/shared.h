@@ -24,7 +24,6 @@
 #define UNROLLED
 #define ROLLED
 #else
-#define MOST_UNROLLED 32
 #define UNROLLED _Pragma("GCC unroll 32")
 #define ROLLED _Pragma("GCC unroll 1")
 #endif

@@ -50,7 +50,7 @@ SHARED struct buffers buffers_from(const struct slot *slot, void *grad, int64_t 
 }
 
 enum {
-    /* The work of one GPU block. */
+    /* The unit in which the norm is summed. */
     CHUNK_ELEMENTS = 8192,
     /* The unit in which CPU threads share a list: whole cache lines of every format. */
     GRAIN_ELEMENTS = 64

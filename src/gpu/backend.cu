@@ -1,43 +1,34 @@
 /* A plan's tables on the GPU, and the steps that run from them. */
 #include "gpu/device.cuh"
-#include "gpu/mirror.cuh"
+#include "gpu/lists.cuh"
+#include "gpu/task.cuh"
 
 namespace gpu {
 
 /* Zeroed, it is empty. */
 struct tables {
-    mirror configs, slots, items;
-    struct block arrivals;
-    bool has_heavy_layout;
+    mirror configs, slots;
+    schedule dense;
+    lists all_lists;
+    device_list list;   /* of the call in progress */
+    struct block tasks; /* on the device, and written afresh by every step */
 };
 
 static tables *tables_of(const struct engine *engine) {
-    return static_cast<tables *>(engine->backend_state.memory);
-}
-
-template <class T> static T *as(const struct block &block) {
-    return static_cast<T *>(block.memory);
-}
-
-/* Runs `fill` with a sender, and launches what it leaves there. */
-template <class Fill> static optim_status send(const struct engine *engine, Fill fill) {
-    const optim_status status = on_device(engine->device, [&] {
-        sender changes(engine->device->stream);
-        TRY(fill(changes));
-        return changes.flush();
-    });
-    tables *t = tables_of(engine);
-    if (status != OPTIM_OK)
-        t->configs.known = t->slots.known = t->items.known = 0;
-    return status;
+    return as<tables>(engine->backend_state);
 }
 
 static optim_status publish(struct engine *engine, struct range configs, struct range slots) {
     tables *t = tables_of(engine);
-    return send(engine, [&](sender &changes) {
+    const optim_status status = on_device(engine->device, [&] {
+        sender changes(engine->device->stream);
         TRY(changes.send(&t->configs, engine->configs, (size_t)configs.first, (size_t)configs.end));
-        return changes.send(&t->slots, engine->slots, (size_t)slots.first, (size_t)slots.end);
+        TRY(changes.send(&t->slots, engine->slots, (size_t)slots.first, (size_t)slots.end));
+        return changes.flush();
     });
+    if (status != OPTIM_OK)
+        t->configs.known = t->slots.known = 0;
+    return status;
 }
 
 static optim_status reserve(struct engine *engine) {
@@ -45,48 +36,37 @@ static optim_status reserve(struct engine *engine) {
     const size_t slots = (size_t)engine->slot_count;
     TRY(heap_grow(heap, sizeof(tables), &engine->backend_state));
     tables *t = tables_of(engine);
-    t->has_heavy_layout = false;
-    for (size_t id = 0; id < slots; id++)
-        t->has_heavy_layout = t->has_heavy_layout || is_heavy(engine->slots[id].layout);
-    TRY(heap_reserve_on_device(heap, slots * sizeof(unsigned), &t->arrivals));
+    TRY(reserve_schedule(engine, &t->dense));
+    TRY(heap_reserve_on_device(heap, slots * sizeof(task), &t->tasks));
     TRY(reserve_mirror(heap, &t->configs, (size_t)engine->config_count * sizeof(optim_config)));
     TRY(reserve_mirror(heap, &t->slots, slots * sizeof(struct slot)));
-    return reserve_mirror(heap, &t->items, slots * sizeof(struct work_item));
+    return reserve_lists(heap, slots, &t->all_lists);
 }
 
 static void forget(struct engine *engine) {
+    struct heap *heap = &engine->heap;
     tables *t = tables_of(engine);
     if (!t)
         return;
-    release_mirror(&engine->heap, &t->configs);
-    release_mirror(&engine->heap, &t->slots);
-    release_mirror(&engine->heap, &t->items);
-    heap_release(&engine->heap, ON_DEVICE, &t->arrivals);
-    heap_release(&engine->heap, ON_HOST, &engine->backend_state);
+    release_mirror(heap, &t->configs);
+    release_mirror(heap, &t->slots);
+    release_schedule(heap, &t->dense);
+    release_lists(heap, &t->all_lists);
+    heap_release(heap, ON_DEVICE, &t->tasks);
+    heap_release(heap, ON_HOST, &engine->backend_state);
 }
 
-/* Runs `launches`, which queues part of a step, and notes if that goes into a graph. */
+/* Runs `launches(stream, capturing)`, which queues part of a step, and notes if that goes into a
+ * graph. */
 template <class Launches> static optim_status queue(struct engine *engine, Launches launches) {
     return on_device(engine->device, [&] {
         bool capturing = false;
         TRY(vendor::is_capturing(engine->device->stream, &capturing));
+        if (!engine->in_graph)
+            forget_graphs(&tables_of(engine)->all_lists);
         engine->in_graph = engine->in_graph || capturing;
-        return launches(engine->device->stream);
+        return launches(engine->device->stream, capturing);
     });
-}
-
-/* A graph carries its own work list, and a replay writes that to the device at a time that the
- * host does not know. So once a graph exists, every call sends its whole list. */
-static optim_status send_work(struct engine *engine, const struct work_list *work) {
-    tables *t = tables_of(engine);
-    if (engine->in_graph)
-        t->items.known = 0;
-    TRY(send(engine, [&](sender &changes) {
-        return changes.send(&t->items, work->items, 0, (size_t)work->count);
-    }));
-    if (engine->in_graph)
-        t->items.known = 0;
-    return OPTIM_OK;
 }
 
 static step_arguments arguments_for(const struct engine *engine, const struct work_list *work,
@@ -95,13 +75,16 @@ static step_arguments arguments_for(const struct engine *engine, const struct wo
     step_arguments step = {};
     step.configs = as<optim_config>(t->configs.on_device);
     step.slots = as<struct slot>(t->slots.on_device);
-    step.items = as<struct work_item>(t->items.on_device);
-    step.arrivals = as<unsigned>(t->arrivals);
+    step.items = t->list.items;
+    step.placements = t->list.placements;
+    step.tasks = as<task>(t->tasks);
+    step.task_of_block = as<int32_t>(engine->chunk_scratch);
     step.control = control_of(engine);
-    step.chunk_sums = as<struct chunk_sum>(engine->chunk_sums);
+    step.chunk_sums = as<struct chunk_sum>(engine->chunk_scratch);
     step.measurement = const_cast<optim_measurement *>(measurement);
     step.settings = engine->settings;
     step.item_count = work->count;
+    step.block_count = t->dense.block_count();
     step.chunk_count = work->chunk_count;
     step.measured_chunk_count = work->measured_chunk_count;
     step.has_rows = work->sparse_count > 0;
@@ -109,21 +92,25 @@ static step_arguments arguments_for(const struct engine *engine, const struct wo
 }
 
 static optim_status begin(struct engine *engine, struct work_list *work, int32_t * /* bad_slot */) {
-    return queue(engine, [&](void *stream) {
+    return queue(engine, [&](void *stream, bool capturing) {
+        tables *t = tables_of(engine);
         unsigned *bad_indices = &control_of(engine)->bad_indices;
-        TRY(send_work(engine, work));
+        TRY(update_schedule(engine, work, &t->dense));
+        TRY(send_list(t->dense, capturing, stream, &t->all_lists, &t->list));
         if (work->sparse_count > 0)
             TRY(vendor::queue_zero(bad_indices, sizeof *bad_indices, stream));
-        for (int32_t i = 0; i < work->sparse_count; i++)
-            TRY(launch_sort(&work->sparse[i], row_count_of(&engine->slots[work->sparse[i].slot]),
-                            bad_indices, stream));
+        for (int32_t i = 0; i < work->sparse_count; i++) {
+            const struct slot &slot = engine->slots[work->sparse[i].slot];
+            TRY(launch_sort(&work->sparse[i], row_count_of(&slot), bad_indices, stream));
+            TRY(launch_long_rows(work->sparse[i], slot, stream));
+        }
         return OPTIM_OK;
     });
 }
 
 static optim_status measure(struct engine *engine, const struct work_list *work, bool add,
                             optim_measurement *measurement) {
-    return queue(engine, [&](void *stream) {
+    return queue(engine, [&](void *stream, bool /* capturing */) {
         const step_arguments step = arguments_for(engine, work, measurement);
         for (int32_t i = 0; i < work->sparse_count; i++)
             TRY(launch_sparse_measure(step, work->sparse[i], engine->slots[work->sparse[i].slot],
@@ -132,21 +119,36 @@ static optim_status measure(struct engine *engine, const struct work_list *work,
     });
 }
 
+static optim_status launch_updates(const step_arguments &step, const schedule &dense,
+                                   bool start_early, void *stream) {
+    for (int variant = 0; variant <= GENERAL_VARIANT; variant++) {
+        const int32_t first = dense.first_blocks[variant], end = dense.first_blocks[variant + 1];
+        if (first < end)
+            TRY(launch_update(variant, {step.tasks, step.task_of_block, first, dense.span_elements},
+                              end - first, start_early, stream));
+    }
+    return OPTIM_OK;
+}
+
 static optim_status apply(struct engine *engine, const struct work_list *work,
                           const optim_measurement *measurement) {
-    return queue(engine, [&](void *stream) {
+    return queue(engine, [&](void *stream, bool capturing) {
         const step_arguments step = arguments_for(engine, work, measurement);
-        TRY(launch_update(step, tables_of(engine)->has_heavy_layout, stream));
+        TRY(launch_prepare(step, stream));
+        /* Drivers before 12.3 cannot capture an early start. */
+        TRY(launch_updates(step, tables_of(engine)->dense,
+                           engine->device->can_start_early && !capturing, stream));
         for (int32_t i = 0; i < work->sparse_count; i++)
             TRY(launch_sparse_update(step, work->sparse[i], engine->slots[work->sparse[i].slot],
-                                     stream));
+                                     &step.tasks[work->count + i], stream));
         return OPTIM_OK;
     });
 }
 
 static optim_status finish(struct engine *engine, const struct scaling_policy *policy) {
-    return queue(engine,
-                 [&](void *stream) { return launch_finish(control_of(engine), *policy, stream); });
+    return queue(engine, [&](void *stream, bool /* capturing */) {
+        return launch_finish(control_of(engine), *policy, stream);
+    });
 }
 
 static int32_t thread_limit(const struct device * /* device */) {
@@ -168,6 +170,8 @@ static constexpr struct backend make_table() {
     table.reserve = reserve;
     table.publish = publish;
     table.forget = forget;
+    table.chunk_bytes = CHUNK_BYTES;
+    table.row_sum_bytes = long_sums_bytes;
     table.begin = begin;
     table.measure = measure;
     table.apply = apply;

@@ -2,18 +2,24 @@
 #ifndef GPU_KERNELS_CUH
 #define GPU_KERNELS_CUH
 
+#include <string.h>
+
 #include "base/backend.h"
+#include "fused/variants.h"
 #include "gpu/vendor.cuh"
 
 namespace gpu {
 
-/* Whether the fast way for a layout takes more than 80 registers. */
-SHARED bool is_heavy(struct layout layout) {
-    return needs_noise(layout) || layout.grad != layout.weights ||
-           (layout.weights == OPTIM_BF16 && layout.master == OPTIM_MASTER_F32);
+constexpr int BLOCK_THREADS = 256;
+
+template <class T> static T *as(const struct block &block) {
+    return static_cast<T *>(block.memory);
 }
 
-constexpr int BLOCK_THREADS = 256;
+/* An empty block has no address to give memcmp. */
+static inline bool same_bytes(const void *a, const void *b, size_t bytes) {
+    return bytes == 0 || memcmp(a, b, bytes) == 0;
+}
 
 /* Changes to tables on the device, carried as kernel arguments. They are thus ordered with the
  * steps around them, and need no host buffer that would have to outlive the call. Each entry is an
@@ -25,61 +31,101 @@ struct patch {
     uint64_t words[CAPACITY];
 };
 
+/* A block of the update takes a span of elements: a power of two in this range. */
+constexpr int SHORTEST_SPAN = 1024, LONGEST_SPAN = 4096;
+
+/* The scratch for a chunk holds its sum, and later the task of each of its spans. */
+constexpr size_t CHUNK_BYTES = CHUNK_ELEMENTS / SHORTEST_SPAN * sizeof(int32_t);
+static_assert(CHUNK_BYTES >= sizeof(struct chunk_sum), "both must fit");
+
+/* The update takes the work list's items by variant. This is one place in that order. */
+struct placement {
+    int32_t item;
+    int32_t first_block;
+};
+
+struct task;
+struct update_arguments;
+
 /* A plan as the device sees it. */
 struct step_arguments {
     const optim_config *configs;
     const struct slot *slots;
     const struct work_item *items;
-    unsigned *arrivals; /* for each slot, the blocks that have read its step count; 0 at rest */
+    const placement *placements;
+    task *tasks; /* one for each placement, and then one for each sparse item */
+    int32_t *task_of_block;
     struct control *control;
     struct chunk_sum *chunk_sums;
     optim_measurement *measurement; /* may be NULL */
     struct step_settings settings;
     int32_t item_count;
+    int32_t block_count;
     int32_t chunk_count;
     int32_t measured_chunk_count;
     bool has_rows; /* and so control->bad_indices is current */
 };
 
 optim_status load_patch_kernel();
-optim_status load_update_kernel();
+optim_status load_prepare_kernel();
+optim_status load_update_kernels(bool *can_start_early);
+optim_status load_general_update_kernel();
 optim_status load_measure_kernel();
 optim_status load_sort_kernels();
+optim_status load_long_rows_kernel();
+optim_status load_sparse_measure_kernel();
 optim_status load_sparse_kernels();
 optim_status load_finish_kernel();
 
-static inline optim_status load_kernels() {
+static inline optim_status load_kernels(bool *can_start_early) {
     TRY(load_patch_kernel());
-    TRY(load_update_kernel());
+    TRY(load_prepare_kernel());
+    TRY(load_update_kernels(can_start_early));
+    TRY(load_general_update_kernel());
     TRY(load_measure_kernel());
     TRY(load_sort_kernels());
+    TRY(load_long_rows_kernel());
+    TRY(load_sparse_measure_kernel());
     TRY(load_sparse_kernels());
     return load_finish_kernel();
 }
 
 optim_status launch_patch(const patch &changes, void *stream);
 
+/* Of an item's scratch: the half that does not hold its sorted entries. */
+SHARED struct keyed *spare_half(const struct sparse_item *item) {
+    return item->sorted == item->scratch ? item->scratch + item->count : item->scratch;
+}
+
 /* Sets item->sorted. */
 optim_status launch_sort(struct sparse_item *item, int64_t row_count, unsigned *bad_indices,
                          void *stream);
+
+/* Comes after the sort. It needs this much scratch after the sort's. */
+size_t long_sums_bytes(int64_t listed, const struct slot *slot);
+optim_status launch_long_rows(const struct sparse_item &item, const struct slot &slot,
+                              void *stream);
 
 /* The sparse items come first, since the dense launch also adds up every chunk's sum. */
 optim_status launch_sparse_measure(const step_arguments &step, const struct sparse_item &item,
                                    const struct slot &slot, void *stream);
 optim_status launch_measure(const step_arguments &step, bool add, void *stream);
 
-/* The dense launch comes first, since it also records the decision. */
-optim_status launch_update(const step_arguments &step, bool has_heavy_layout, void *stream);
+/* Comes before all updates, dense or sparse, since it records the decision. */
+optim_status launch_prepare(const step_arguments &step, void *stream);
+
+/* Whether a buffer is aligned well enough for the kernel of its layout's variant. */
+bool suits_variant(const void *address, struct layout layout, int buffer);
+
+optim_status launch_update(int variant, const update_arguments &arguments, int32_t blocks,
+                           bool starts_early, void *stream);
+optim_status launch_general_update(const update_arguments &arguments, int32_t blocks,
+                                   bool starts_early, void *stream);
 optim_status launch_sparse_update(const step_arguments &step, const struct sparse_item &item,
-                                  const struct slot &slot, void *stream);
+                                  const struct slot &slot, task *own_task, void *stream);
 
 optim_status launch_finish(struct control *control, const struct scaling_policy &policy,
                            void *stream);
-
-/* An empty list still needs a block, to add up or to decide. */
-static inline int32_t blocks_for_chunks(const step_arguments &step) {
-    return step.chunk_count > 0 ? step.chunk_count : 1;
-}
 
 /* For a kernel that strides over its elements: enough blocks to fill any device several times. */
 static inline int32_t blocks_for_elements(int64_t count) {
@@ -92,19 +138,6 @@ LANEWISE int64_t first_of_thread() {
 
 LANEWISE int64_t threads_in_grid() {
     return (int64_t)gridDim.x * BLOCK_THREADS;
-}
-
-/* The item that a chunk of the step belongs to. */
-LANEWISE int32_t item_of_chunk(const step_arguments &step, int32_t chunk) {
-    int32_t low = 0;
-    for (int32_t high = step.item_count; high - low > 1;) {
-        const int32_t middle = low + (high - low) / 2;
-        if (step.items[middle].first_chunk <= chunk)
-            low = middle;
-        else
-            high = middle;
-    }
-    return low;
 }
 
 } // namespace gpu

@@ -42,14 +42,15 @@ LANEWISE void store_reals(char *buffer, int64_t i, reals x) {
     write_at(buffer, i, x);
 }
 
+/* Every product that the norm asks for is exact in a double, so fusing changes no bit. */
 LANEWISE void add_products(double *sums, reals a, reals b) {
-    *sums += (double)a * (double)b;
+    *sums = fma((double)a, (double)b, *sums);
 }
 
 #include "fused/update.h"
 
-/* For threads that take one element each, in order. A block's threads must all call it, even those
- * past the end of the tensor, which give no levels. */
+/* For threads that take one element each, in order. The whole warp must call it, even threads that
+ * have no element, which give no levels. */
 LANEWISE void finish_block(const struct buffers *at, int64_t i, bool inside, struct layout layout,
                            struct levels levels) {
 #if PRECISION == 32
@@ -80,30 +81,24 @@ struct precision {
         finish_block(at, i, inside, layout, levels);
     }
 
-    LANEWISE void update_with(real g, const struct buffers *at, int64_t i, struct layout layout,
-                              const constants *constants) {
-        finish_block(at, i, true, layout, update_lanes_with(g, at, i, layout, constants));
+    LANEWISE void update_with(real g, const struct buffers *at, int64_t i, bool inside,
+                              struct layout layout, const constants *constants) {
+        struct levels levels = {};
+        if (inside)
+            levels = update_lanes_with(g, at, i, layout, constants);
+        finish_block(at, i, inside, layout, levels);
     }
 
     LANEWISE void measure(real g, real scale, double *squares, real *largest) {
         measure_lanes(g, scale, squares, largest);
     }
 
-    LANEWISE real grad(const char *buffer, int64_t i, struct layout layout) {
-        return load_grad(buffer, i, layout);
+    LANEWISE real grad(int dtype, const char *buffer, int64_t i) {
+        return load_grad(buffer, i, layout_of_grad(dtype));
     }
 
-    LANEWISE void zero_grad(char *buffer, int64_t i, struct layout layout) {
-        store_zeros(layout.grad, buffer, i);
-    }
-
-    /* One column of the row that `entry` leads. */
-    LANEWISE real merged_grad(const struct sparse_item *item, const struct slot *slot,
-                              int64_t entry, int64_t column) {
-        const int64_t end = end_of_row(item, entry);
-        real sum = grad(values_of(item, slot, entry, column), 0, slot->layout);
-        while (++entry < end)
-            sum = add(sum, grad(values_of(item, slot, entry, column), 0, slot->layout));
-        return sum;
+    /* `add`, but one instruction in f32: the sum of a long row is one chain of these. */
+    LANEWISE real sum(real a, real b) {
+        return PRECISION == 32 ? (real)vendor::flushing_add((float)a, (float)b) : add(a, b);
     }
 };

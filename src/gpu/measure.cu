@@ -1,115 +1,119 @@
-/* The kernel that measures gradients, in the order of fused/norm.h. A block takes one chunk, and a
- * thread is one lane, so its loads are narrow but a warp's are contiguous. */
+/* The kernel that measures dense gradients, in the order of fused/norm.h. A warp takes one chunk,
+ * and a thread holds eight lanes: those of the words that it loads from each row of NORM_LANES. */
 #include <string.h>
 
-#include "gpu/kernels.cuh"
-#include "gpu/precisions.cuh"
+#include "gpu/norm.cuh"
 
 namespace gpu {
 
-static_assert(BLOCK_THREADS == NORM_LANES, "a thread is a lane of the norm");
+using vendor::WARP_LANES;
+
+constexpr int THREAD_LANES = NORM_LANES / WARP_LANES;
+constexpr int CHUNKS_IN_BLOCK = BLOCK_THREADS / WARP_LANES;
+
+/* The loads that a thread has under way at once. */
+constexpr int WORDS_AT_ONCE = 8;
 
 struct measure_arguments {
     step_arguments step;
-    struct sparse_item sparse;
-    bool is_sparse;
     bool add;
 };
 
-/* Folds the block's values in halves, and gives every thread the result. */
-template <class Combine> LANEWISE double folded(double value, Combine combine) {
-    constexpr int WARPS = BLOCK_THREADS / vendor::WARP_LANES;
-    __shared__ double lanes[BLOCK_THREADS];
-    __shared__ double result;
-    lanes[threadIdx.x] = value;
-    __syncthreads();
-    if (threadIdx.x < vendor::WARP_LANES) {
-        double column[WARPS];
-        UNROLLED
-        for (unsigned warp = 0; warp < WARPS; warp++)
-            column[warp] = lanes[warp * vendor::WARP_LANES + threadIdx.x];
-        UNROLLED
-        for (int half = WARPS / 2; half > 0; half /= 2) {
-            UNROLLED
-            for (int warp = 0; warp < half; warp++)
-                column[warp] = combine(column[warp], column[warp + half]);
-        }
-        value = column[0];
-        for (int half = vendor::WARP_LANES / 2; half > 0; half /= 2)
-            value = combine(value, vendor::from_partner_lane(value, half));
-        if (threadIdx.x == 0)
-            result = value;
+/* The item that a chunk belongs to. Each of the warp's threads tries one place. */
+LANEWISE int32_t item_of_chunk(const step_arguments &step, int32_t chunk) {
+    int32_t low = 0;
+    for (int32_t count = step.item_count; count > 1;) {
+        const int32_t stride = (count - 1) / WARP_LANES + 1;
+        const int32_t mine = (int32_t)(threadIdx.x % WARP_LANES) * stride;
+        const unsigned no_later =
+            vendor::lanes_where(mine < count && step.items[low + mine].first_chunk <= chunk);
+        const int32_t skipped = (vendor::count_lanes(no_later) - 1) * stride;
+        low += skipped;
+        count = (int32_t)lesser(count - skipped, stride);
     }
-    __syncthreads();
-    return result;
+    return low;
 }
 
-LANEWISE double block_sum(double value) {
-    return folded(value, [](double a, double b) { return a + b; });
-}
+template <class Gradient> struct thread_lanes {
+    using real = typename Gradient::scalar;
+    static constexpr int WORD_ELEMENTS = vendor::WORD_BYTES / Gradient::BYTES;
+    static constexpr int ROW_WORDS = THREAD_LANES / WORD_ELEMENTS;
+    static constexpr int BATCH_ELEMENTS = WORDS_AT_ONCE / ROW_WORDS * NORM_LANES;
 
-LANEWISE double block_largest(double value) {
-    return folded(value, [](double a, double b) { return a > b ? a : b; });
-}
+    real scale;
+    real largest = 0;
+    double squares[THREAD_LANES] = {};
 
-struct lane_sum {
-    double squares, largest;
+    /* Which element the thread's element k is, counting from the start of a row. */
+    LANEWISE int place_of(int k) {
+        const int word = k / WORD_ELEMENTS * WARP_LANES + (int)(threadIdx.x % WARP_LANES);
+        return word * WORD_ELEMENTS + k % WORD_ELEMENTS;
+    }
+
+    __device__ __forceinline__ void take_aligned_batch(const char *batch) {
+        vendor::word loaded[WORDS_AT_ONCE];
+        UNROLLED
+        for (int w = 0; w < WORDS_AT_ONCE; w++)
+            loaded[w] = vendor::load_word(batch + place_of(w * WORD_ELEMENTS) * Gradient::BYTES);
+        UNROLLED
+        for (int k = 0; k < WORDS_AT_ONCE * WORD_ELEMENTS; k++)
+            Gradient::measure(Gradient::grad(Gradient::dtype, reinterpret_cast<char *>(loaded), k),
+                              scale, &squares[k % THREAD_LANES], &largest);
+    }
+
+    /* At any offset. Zeros stand in for what is past `count`, and change no sum. */
+    static constexpr int NARROW_ROWS = 2;
+    __device__ __forceinline__ void take_narrow_rows(const char *rows, int count) {
+        real loaded[NARROW_ROWS * THREAD_LANES];
+        UNROLLED
+        for (int k = 0; k < NARROW_ROWS * THREAD_LANES; k++)
+            loaded[k] = Gradient::grad(Gradient::dtype, rows, lesser(place_of(k), count - 1));
+        UNROLLED
+        for (int k = 0; k < NARROW_ROWS * THREAD_LANES; k++)
+            Gradient::measure(place_of(k) < count ? loaded[k] : 0, scale,
+                              &squares[k % THREAD_LANES], &largest);
+    }
+
+    __device__ __forceinline__ void fold_own(int from, int down_to) {
+        UNROLLED
+        for (int half = from / 2; half >= down_to; half /= 2) {
+            UNROLLED
+            for (int k = 0; k < THREAD_LANES / 2; k++)
+                if (k < half)
+                    squares[k] += squares[k + half];
+        }
+    }
+
+    /* From its highest bits down, a lane's number is its word, its thread and its place in the
+     * word. Folding in halves takes them in that order. */
+    __device__ __forceinline__ chunk_totals fold() {
+        fold_own(THREAD_LANES, WORD_ELEMENTS);
+        ROLLED
+        for (int gap = WARP_LANES / 2; gap > 0; gap /= 2) {
+            UNROLLED
+            for (int k = 0; k < WORD_ELEMENTS; k++)
+                squares[k] += vendor::from_partner_lane(squares[k], gap);
+            const real partners = vendor::from_partner_lane(largest, gap);
+            largest = partners > largest ? partners : largest;
+        }
+        fold_own(WORD_ELEMENTS, 1);
+        return {squares[0], (double)largest};
+    }
 };
 
-/* `element(i)` gives the chunk's element i. BATCH loads are under way at once. */
-template <class Precision, int BATCH, class Element>
-LANEWISE lane_sum sum_lane(int count, double scale, Element element) {
-    using real = typename Precision::scalar;
-    double squares = 0;
-    real largest = 0;
+template <class Gradient>
+LANEWISE chunk_totals sum_chunk(const char *grad, int count, double scale) {
+    using lanes = thread_lanes<Gradient>;
+    lanes mine = {(typename Gradient::scalar)scale};
+    const bool is_aligned = reinterpret_cast<uintptr_t>(grad) % vendor::WORD_BYTES == 0;
+    int done = 0;
     ROLLED
-    for (int first = (int)threadIdx.x; first < count; first += BATCH * BLOCK_THREADS) {
-        real batch[BATCH];
-        UNROLLED
-        for (int k = 0; k < BATCH; k++)
-            batch[k] = first + k * BLOCK_THREADS < count ? element(first + k * BLOCK_THREADS) : 0;
-        UNROLLED
-        for (int k = 0; k < BATCH; k++)
-            Precision::measure(batch[k], (real)scale, &squares, &largest);
-    }
-    return {squares, (double)largest};
-}
-
-template <class Precision, int DTYPE>
-LANEWISE lane_sum sum_dense(const char *grad, int count, double scale) {
-    return sum_lane<Precision, 16>(
-        count, scale, [=](int i) { return Precision::grad(grad, i, layout_of_grad(DTYPE)); });
-}
-
-template <class Precision>
-LANEWISE lane_sum sum_sparse(const struct sparse_item &item, const struct slot *slot, int64_t first,
-                             int count, double scale) {
-    return sum_lane<Precision, 1>(count, scale, [&](int i) {
-        const int64_t entry = (first + i) / slot->row_width;
-        return leads_row(&item, entry)
-                   ? Precision::merged_grad(&item, slot, entry, (first + i) % slot->row_width)
-                   : 0;
-    });
-}
-
-/* `lane(scale)` gives this thread's lane. */
-template <class Lane>
-LANEWISE void measure_chunk(const step_arguments &step, int32_t chunk, bool is_f64, Lane lane) {
-    lane_sum sum = {};
-    double largest = 0;
-    double scale = 1;
+    for (; is_aligned && count - done >= lanes::BATCH_ELEMENTS; done += lanes::BATCH_ELEMENTS)
+        mine.take_aligned_batch(grad + done * Gradient::BYTES);
     ROLLED
-    for (int pass = 0; pass < 2; pass++) {
-        sum = lane(scale);
-        largest = block_largest(sum.largest);
-        scale = scale_for(range_for(largest, is_f64));
-        if (scale == 1)
-            break;
-    }
-    const double squares = block_sum(sum.squares);
-    if (threadIdx.x == 0)
-        step.chunk_sums[chunk] =
-            chunk_sum_of(squares, largest, unscaling_factor(&step.settings), is_f64);
+    for (; done < count; done += lanes::NARROW_ROWS * NORM_LANES)
+        mine.take_narrow_rows(grad + done * Gradient::BYTES, count - done);
+    return mine.fold();
 }
 
 LANEWISE void measure_dense(const step_arguments &step, int32_t chunk) {
@@ -119,34 +123,20 @@ LANEWISE void measure_dense(const step_arguments &step, int32_t chunk) {
     const int count = (int)lesser(slot->count - first, CHUNK_ELEMENTS);
     const int dtype = slot->layout.grad;
     const char *grad = static_cast<const char *>(item.grad) + first * dtype_bytes(dtype);
-    measure_chunk(step, chunk, dtype == OPTIM_F64, [=](double scale) {
-        if (dtype == OPTIM_F32)
-            return sum_dense<f32::precision, OPTIM_F32>(grad, count, scale);
-        if (dtype == OPTIM_BF16)
-            return sum_dense<f32::precision, OPTIM_BF16>(grad, count, scale);
-        if (dtype == OPTIM_F16)
-            return sum_dense<f32::precision, OPTIM_F16>(grad, count, scale);
-        return sum_dense<f64::precision, OPTIM_F64>(grad, count, scale);
+    const struct chunk_sum sum = measure_chunk(step, dtype == OPTIM_F64, [=](double scale) {
+        return with_gradient(
+            dtype, [=](auto kind) { return sum_chunk<decltype(kind)>(grad, count, scale); });
     });
-}
-
-LANEWISE void measure_sparse(const step_arguments &step, const struct sparse_item &item,
-                             int32_t chunk) {
-    const struct slot *slot = &step.slots[item.slot];
-    const int64_t first = (int64_t)chunk * CHUNK_ELEMENTS;
-    const int count = (int)lesser(item.count * slot->row_width - first, CHUNK_ELEMENTS);
-    const bool is_f64 = slot->layout.grad == OPTIM_F64;
-    measure_chunk(step, item.first_chunk + chunk, is_f64, [&](double scale) {
-        return is_f64 ? sum_sparse<f64::precision>(item, slot, first, count, scale)
-                      : sum_sparse<f32::precision>(item, slot, first, count, scale);
-    });
+    if (threadIdx.x % WARP_LANES == 0)
+        step.chunk_sums[chunk] = sum;
 }
 
 /* True in the one block that gets here after all others, whose sums it can then see. */
 LANEWISE bool arrives_last(unsigned *arrivals) {
     __shared__ bool last;
+    __threadfence();
+    __syncthreads();
     if (threadIdx.x == 0) {
-        __threadfence();
         last = atomicInc(arrivals, gridDim.x - 1) == gridDim.x - 1;
         __threadfence();
     }
@@ -155,15 +145,24 @@ LANEWISE bool arrives_last(unsigned *arrivals) {
 }
 
 LANEWISE void add_up(const step_arguments &step, bool add) {
+    static_assert(sizeof(struct chunk_sum) == sizeof(vendor::word), "a sum is one word");
     double totals[SUM_KINDS] = {};
-    for (int64_t chunk = threadIdx.x; chunk < step.measured_chunk_count; chunk += BLOCK_THREADS) {
-        static_assert(sizeof(struct chunk_sum) == sizeof(vendor::word), "a sum is one word");
-        const vendor::word word = vendor::load_word(&step.chunk_sums[chunk]);
-        struct chunk_sum sum;
-        memcpy(&sum, &word, sizeof sum);
+    ROLLED
+    for (int64_t first = threadIdx.x; first < step.measured_chunk_count;
+         first += (int64_t)WORDS_AT_ONCE * BLOCK_THREADS) {
+        vendor::word loaded[WORDS_AT_ONCE] = {}; /* as a sum, zeros add nothing */
         UNROLLED
-        for (int kind = 0; kind < SUM_KINDS; kind++)
-            totals[kind] += part_of_total(sum, kind);
+        for (int64_t k = 0; k < WORDS_AT_ONCE; k++)
+            if (first + k * BLOCK_THREADS < step.measured_chunk_count)
+                loaded[k] = vendor::load_word(&step.chunk_sums[first + k * BLOCK_THREADS]);
+        UNROLLED
+        for (const vendor::word &word : loaded) {
+            struct chunk_sum sum;
+            memcpy(&sum, &word, sizeof sum);
+            UNROLLED
+            for (int kind = 0; kind < SUM_KINDS; kind++)
+                totals[kind] += part_of_total(sum, kind);
+        }
     }
     UNROLLED
     for (int kind = 0; kind < SUM_KINDS; kind++)
@@ -180,13 +179,9 @@ LANEWISE void add_up(const step_arguments &step, bool add) {
 static __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     measure_kernel(const __grid_constant__ measure_arguments arguments) {
     const step_arguments &step = arguments.step;
-    const int32_t chunk = (int32_t)blockIdx.x;
-    if (arguments.is_sparse) {
-        measure_sparse(step, arguments.sparse, chunk);
-        return;
-    }
+    const int64_t chunk = first_of_thread() / WARP_LANES;
     if (chunk < step.chunk_count)
-        measure_dense(step, chunk);
+        measure_dense(step, (int32_t)chunk);
     if (arrives_last(&step.control->arrivals))
         add_up(step, arguments.add);
 }
@@ -195,15 +190,10 @@ optim_status load_measure_kernel() {
     return vendor::load(measure_kernel);
 }
 
-optim_status launch_sparse_measure(const step_arguments &step, const struct sparse_item &item,
-                                   const struct slot &slot, void *stream) {
-    return vendor::launch(measure_kernel, (int32_t)chunks_in(item.count * slot.row_width),
-                          BLOCK_THREADS, measure_arguments{step, item, true, false}, stream);
-}
-
+/* An empty list still needs a block, to add up. */
 optim_status launch_measure(const step_arguments &step, bool add, void *stream) {
-    return vendor::launch(measure_kernel, blocks_for_chunks(step), BLOCK_THREADS,
-                          measure_arguments{step, {}, false, add}, stream);
+    return vendor::launch(measure_kernel, (step.chunk_count - 1) / CHUNKS_IN_BLOCK + 1,
+                          BLOCK_THREADS, measure_arguments{step, add}, stream);
 }
 
 } // namespace gpu

@@ -3,6 +3,7 @@
 #define GPU_PRECISIONS_CUH
 
 #include <string.h>
+#include <type_traits>
 
 #include "fused/coefficients.h"
 #include "fused/rows.h"
@@ -56,15 +57,14 @@ LANEWISE words smaller_words(words a, words b) {
 }
 
 LANEWISE words larger_halves(words a, words b) {
-    const words low = (a & 0xffffU) > (b & 0xffffU) ? a : b;
-    return ((a > b ? a : b) & 0xffff0000U) | (low & 0xffffU);
+    return vendor::larger_halves(a, b);
 }
 
-/* That across the `team` threads that share a block. */
-LANEWISE words largest_halves(words x, int team) {
+/* That across the `sharers` threads that share a block. All of `lanes` must call it. */
+LANEWISE words largest_halves(words x, int sharers, unsigned lanes = vendor::ALL_LANES) {
     UNROLLED
-    for (int gap = team / 2; gap > 0; gap /= 2)
-        x = larger_halves(x, vendor::from_partner_lane(x, gap, team));
+    for (int gap = sharers / 2; gap > 0; gap /= 2)
+        x = larger_halves(x, vendor::from_partner_lane(x, gap, lanes));
     return x;
 }
 
@@ -121,6 +121,23 @@ constexpr real REAL_MIN = DBL_MIN;
 #include "gpu/lanes.cuh"
 #undef PRECISION
 } // namespace f64
+
+/* A gradient's dtype as a type, so that a loop over it has no branch between its loads. */
+template <int DTYPE>
+struct gradient : std::conditional_t<DTYPE == OPTIM_F64, f64::precision, f32::precision> {
+    static constexpr int dtype = DTYPE;
+    static constexpr int BYTES = DTYPE == OPTIM_F64 ? 8 : DTYPE == OPTIM_F32 ? 4 : 2;
+};
+
+template <class Action> LANEWISE auto with_gradient(int dtype, Action action) {
+    if (dtype == OPTIM_F32)
+        return action(gradient<OPTIM_F32>{});
+    if (dtype == OPTIM_BF16)
+        return action(gradient<OPTIM_BF16>{});
+    if (dtype == OPTIM_F16)
+        return action(gradient<OPTIM_F16>{});
+    return action(gradient<OPTIM_F64>{});
+}
 
 } // namespace gpu
 

@@ -92,8 +92,7 @@ optim_status launch_sort(struct sparse_item *item, int64_t row_count, unsigned *
                        tile_arguments{*item, row_count, bad_indices}, stream));
     item->sorted = item->scratch;
     for (int64_t length = SORT_TILE; length < item->count; length *= 2) {
-        struct keyed *spare =
-            item->sorted == item->scratch ? item->scratch + item->count : item->scratch;
+        struct keyed *spare = spare_half(item);
         TRY(vendor::launch(merge_kernel, blocks_for_elements(item->count), BLOCK_THREADS,
                            merge_arguments{*item, spare, length}, stream));
         item->sorted = spare;

@@ -1,112 +1,122 @@
-/* The kernels that carry out a step's recorded decision on one sparse tensor. A thread takes one
- * element, and sums its repeats itself, in the order of the input. */
-#include "gpu/kernels.cuh"
-#include "gpu/precisions.cuh"
+/* The two kernels that carry out a step's recorded decision on one sparse tensor. The first works
+ * out the coefficients, and in the second a thread takes one element. */
+#include "gpu/rows.cuh"
+#include "gpu/task.cuh"
 
 namespace gpu {
 
-struct sparse_arguments {
+struct table_arguments {
     step_arguments step;
     struct sparse_item item;
+    struct coefficients *coefficients; /* for the tensor's t */
 };
+
+/* With noise_step, these are the coefficients that depend on t. */
+struct row_coefficients {
+    double step_size, eps;
+};
+
+/* One for each entry, in the half of the scratch that the sort has left free. */
+LANEWISE row_coefficients *row_coefficients_of(const struct sparse_item *item) {
+    static_assert(sizeof(row_coefficients) == sizeof(struct keyed), "they take an entry's place");
+    return reinterpret_cast<row_coefficients *>(spare_half(item));
+}
+
+/* A thread for each entry if rows have their own t, and one more for the tensor's. */
+SHARED int64_t counts_to_advance(const struct sparse_item *item, const struct slot *slot) {
+    return (slot->row_steps ? item->count : 0) + 1;
+}
+
+static __global__ void __launch_bounds__(BLOCK_THREADS)
+    prepare_rows_kernel(const __grid_constant__ table_arguments arguments) {
+    const struct sparse_item *item = &arguments.item;
+    const struct slot *slot = &arguments.step.slots[item->slot];
+    const struct decision *decision = &arguments.step.control->decision;
+    const int64_t last = counts_to_advance(item, slot) - 1;
+    if (decision->skip_reasons)
+        return;
+    for (int64_t entry = first_of_thread(); entry <= last; entry += threads_in_grid()) {
+        if (entry < last && !leads_row(item, entry))
+            continue;
+        const struct coefficients coefficients =
+            advance(entry < last ? &slot->row_steps[item->sorted[entry].key] : slot->step,
+                    arguments.step, slot, decision);
+        if (entry < last)
+            row_coefficients_of(item)[entry] = {coefficients.step_size, coefficients.eps};
+        else
+            *arguments.coefficients = coefficients;
+    }
+}
 
 SHARED int64_t elements_to_update(const struct sparse_item *item, const struct slot *slot) {
     return is_lazy(slot) ? item->count * slot->row_width : slot->count;
 }
 
-template <class Precision>
-LANEWISE void zero_values(const struct sparse_item *item, const struct slot *slot) {
-    for (int64_t i = first_of_thread(); i < item->count * slot->row_width; i += threads_in_grid())
-        Precision::zero_grad(item->values, i, slot->layout);
-}
+struct listed_row {
+    int64_t row;   /* -1 if there is nothing to update */
+    int64_t entry; /* that leads the row; -1 if it is not listed */
+};
 
-/* `entry` leads the row, or is -1 if the row is not listed. */
-template <class Precision>
-LANEWISE void update_element(const struct sparse_item *item, const struct slot *slot, int64_t row,
-                             int64_t column, int64_t entry,
-                             const struct coefficients *coefficients) {
-    const auto constants = Precision::prepare(coefficients);
-    Precision::update_with(entry < 0 ? 0 : Precision::merged_grad(item, slot, entry, column),
-                           &slot->buffers, row * slot->row_width + column, slot->layout,
-                           &constants);
-    if (entry < 0 || !coefficients->zeroes_grad)
-        return;
-    for (const int64_t end = end_of_row(item, entry); entry < end; entry++)
-        Precision::zero_grad(values_of(item, slot, entry, column), 0, slot->layout);
+/* `index` counts entries if the tensor is lazy, and otherwise rows. */
+LANEWISE listed_row row_at(const struct sparse_item *item, const struct slot *slot, int64_t index) {
+    if (is_lazy(slot))
+        return {leads_row(item, index) ? (int64_t)item->sorted[index].key : -1, index};
+    const int64_t entry = first_entry_from(item, (uint64_t)index, 0, item->count);
+    return {index, entry < item->count && item->sorted[entry].key == (uint64_t)index ? entry : -1};
 }
 
 template <class Precision>
-LANEWISE void update_table(const step_arguments &step, const struct sparse_item *item,
-                           const struct slot *slot) {
-    const struct decision *decision = &step.control->decision;
-    if (decision->skip_reasons) {
-        if (decision->zero_grad)
-            zero_values<Precision>(item, slot);
-        return;
-    }
-    struct coefficients coefficients = {};
-    int64_t coefficients_t = 0;
-    for (int64_t i = first_of_thread(); i < elements_to_update(item, slot);
+LANEWISE void update_table(const table_arguments &arguments, const struct slot *slot) {
+    using real = typename Precision::scalar;
+    const struct sparse_item *item = &arguments.item;
+    const int64_t count = elements_to_update(item, slot);
+    auto rule = Precision::prepare(arguments.coefficients);
+    for (int64_t i = first_of_thread(); i - i % vendor::WARP_LANES < count;
          i += threads_in_grid()) {
-        int64_t row = i / slot->row_width;
-        int64_t entry = row;
-        const int64_t column = i - row * slot->row_width;
-        if (is_lazy(slot)) {
-            if (!leads_row(item, entry))
-                continue;
-            row = (int64_t)item->sorted[entry].key;
-        } else {
-            entry = first_entry_from(item, (uint64_t)row, 0, item->count);
-            if (entry == item->count || item->sorted[entry].key != (uint64_t)row)
-                entry = -1;
+        const int64_t index = i / slot->row_width, column = i - index * slot->row_width;
+        const listed_row at = i < count ? row_at(item, slot, index) : listed_row{-1, -1};
+        real g = 0;
+        if (at.row >= 0 && at.entry >= 0)
+            g = merged_grad<Precision>(item, slot, at.entry, column);
+        if (at.row >= 0 && slot->row_steps) {
+            struct coefficients own = *arguments.coefficients;
+            own.step_size = row_coefficients_of(item)[at.entry].step_size;
+            own.eps = row_coefficients_of(item)[at.entry].eps;
+            own.noise_step = (uint32_t)slot->row_steps[at.row];
+            rule = Precision::prepare(&own);
         }
-        const int64_t t = next_step(slot->row_steps ? slot->row_steps[row] : *slot->step);
-        if (t != coefficients_t)
-            coefficients = coefficients_for(&step.configs[slot->group], slot->lr_scale, t, decision,
-                                            slot->layout.weights == OPTIM_F64);
-        coefficients_t = t;
-        update_element<Precision>(item, slot, row, column, entry, &coefficients);
+        Precision::update_with(g, &slot->buffers, at.row * slot->row_width + column, at.row >= 0,
+                               slot->layout, &rule);
     }
 }
 
 static __global__ void __launch_bounds__(BLOCK_THREADS, 2)
-    sparse_kernel(const __grid_constant__ sparse_arguments arguments) {
+    update_rows_kernel(const __grid_constant__ table_arguments arguments) {
     const struct slot *slot = &arguments.step.slots[arguments.item.slot];
-    if (slot->layout.weights == OPTIM_F64)
-        update_table<f64::precision>(arguments.step, &arguments.item, slot);
-    else
-        update_table<f32::precision>(arguments.step, &arguments.item, slot);
-}
-
-/* A launch of its own, since any block of the update may read any of the counts. */
-static __global__ void __launch_bounds__(BLOCK_THREADS)
-    advance_kernel(const __grid_constant__ sparse_arguments arguments) {
-    const struct sparse_item *item = &arguments.item;
-    const struct slot *slot = &arguments.step.slots[item->slot];
     if (arguments.step.control->decision.skip_reasons)
         return;
-    if (first_of_thread() == 0)
-        *slot->step = next_step(*slot->step);
-    for (int64_t entry = first_of_thread(); slot->row_steps && entry < item->count;
-         entry += threads_in_grid()) {
-        int64_t *row_step = &slot->row_steps[item->sorted[entry].key];
-        if (leads_row(item, entry))
-            *row_step = next_step(*row_step);
-    }
+    if (slot->layout.weights == OPTIM_F64)
+        update_table<f64::precision>(arguments, slot);
+    else
+        update_table<f32::precision>(arguments, slot);
 }
 
 optim_status load_sparse_kernels() {
-    TRY(vendor::load(sparse_kernel));
-    return vendor::load(advance_kernel);
+    TRY(vendor::load(prepare_rows_kernel));
+    return vendor::load(update_rows_kernel);
 }
 
 optim_status launch_sparse_update(const step_arguments &step, const struct sparse_item &item,
-                                  const struct slot &slot, void *stream) {
-    const sparse_arguments arguments = {step, item};
-    TRY(vendor::launch(sparse_kernel, blocks_for_elements(elements_to_update(&item, &slot)),
+                                  const struct slot &slot, task *own_task, void *stream) {
+    const table_arguments arguments = {step, item, &own_task->coefficients};
+    TRY(vendor::launch(prepare_rows_kernel, blocks_for_elements(counts_to_advance(&item, &slot)),
                        BLOCK_THREADS, arguments, stream));
-    return vendor::launch(advance_kernel, blocks_for_elements(slot.row_steps ? item.count : 1),
-                          BLOCK_THREADS, arguments, stream);
+    TRY(vendor::launch(update_rows_kernel, blocks_for_elements(elements_to_update(&item, &slot)),
+                       BLOCK_THREADS, arguments, stream));
+    const int64_t bytes = bytes_of_elements(slot.layout, GRAD, item.count * slot.row_width);
+    if (!step.settings.zero_grad || bytes == 0)
+        return OPTIM_OK;
+    return vendor::queue_zero(item.values, (size_t)bytes, stream);
 }
 
 } // namespace gpu

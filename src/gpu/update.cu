@@ -1,96 +1,115 @@
-/* The kernel that updates any number of tensors. Each block takes one chunk. */
-#include "gpu/sweep.cuh"
+/* A kernel for each variant, which updates all of a step's tensors in that layout. A block takes
+ * its span in rounds, and in each round a thread takes one pack. */
+#include "gpu/pack.cuh"
+#include "gpu/task.cuh"
 
 namespace gpu {
 
-/* What a block's first thread works out for all of them. */
-struct assignment {
-    struct coefficients coefficients;
-    struct buffers buffers;
-    struct layout layout;
-    int count;
-    bool skips; /* and so only zeroes the gradient */
-};
+using namespace f32::finite;
 
-/* The last block of a tensor to read its step count is the one that advances it. */
-LANEWISE int64_t take_step_number(const struct slot *slot, unsigned *arrivals) {
-    const int64_t t = next_step(*static_cast<volatile int64_t *>(slot->step));
-    const unsigned others = (unsigned)chunks_in(slot->count) - 1;
-    if (others > 0) {
-        __threadfence(); /* the read above comes before this block's arrival */
-        if (atomicInc(arrivals, others) != others)
-            return t;
-        __threadfence(); /* and every arrival before the write below */
+constexpr int UPDATE_THREADS = 128;
+
+/* A set of rounds, a bit for each. */
+using rounds = unsigned;
+
+static_assert(LONGEST_SPAN / (UPDATE_THREADS * 4) < 8 * sizeof(rounds), "a bit a round");
+
+SHARED int round_elements(struct layout layout) {
+    return UPDATE_THREADS * pack_elements(layout);
+}
+
+/* Returns the rounds in which this thread has left elements undone. */
+template <bool IS_PLAIN> LANEWISE rounds sweep_packs(const span &mine, struct layout layout) {
+    struct rule rule = mine.of->rule;
+    rule.shifts_grad = false;
+    if (IS_PLAIN)
+        rule.couples_decay = rule.forgets_moment1 = false;
+    const unsigned elements = (unsigned)pack_elements(layout);
+    const unsigned whole = mine.count & -(has_blocks(layout) ? (unsigned)BLOCK_ELEMENTS : elements);
+    unsigned i = threadIdx.x * elements, lanes = vendor::ALL_LANES;
+    const bool starts_block = i % BLOCK_ELEMENTS == 0;
+    struct buffers at = advanced(mine.of->buffers, layout, mine.first + i);
+
+    rounds undone = 0, round = 1;
+    ROLLED
+    for (;; i += (unsigned)round_elements(layout), round *= 2) {
+        if (has_blocks(layout))
+            lanes = vendor::lanes_where(i < whole, lanes);
+        if (i >= whole)
+            return i < mine.count ? undone | round : undone;
+        pack held;
+        load_pack(at, layout, &held);
+        if (update_pack(&held, at.noise_position, layout, &rule, lanes))
+            store_pack(at, layout, held, starts_block, rule.zeroes_grad);
+        else
+            undone |= round;
+        at = advanced(at, layout, round_elements(layout));
     }
-    *slot->step = t;
-    return t;
 }
 
-LANEWISE void assign(const step_arguments &step, assignment *task) {
-    const int32_t chunk = (int32_t)blockIdx.x;
-    const struct decision decision =
-        decide(&step.settings, step.measurement, step.has_rows && step.control->bad_indices);
-    if (chunk == 0)
-        step.control->decision = decision;
-    task->count = 0;
-    task->skips = decision.skip_reasons != 0;
-    if ((task->skips && !decision.zero_grad) || chunk >= step.chunk_count)
-        return;
-
-    const struct work_item *item = &step.items[item_of_chunk(step, chunk)];
-    const struct slot *slot = &step.slots[item->slot];
-    const int64_t t = task->skips ? 1 : take_step_number(slot, &step.arrivals[item->slot]);
-    if (slot->count == 0)
-        return;
-    const int64_t first = (int64_t)(chunk - item->first_chunk) * CHUNK_ELEMENTS;
-    task->count = (int)lesser(slot->count - first, CHUNK_ELEMENTS);
-    task->buffers = buffers_from(slot, item->grad, first);
-    task->layout = slot->layout;
-    task->coefficients = coefficients_for(&step.configs[slot->group], slot->lr_scale, t, &decision,
-                                          slot->layout.weights == OPTIM_F64);
-}
-
-/* Returns how many elements the fast way did. */
-template <bool HEAVY, int INDEX = 0> LANEWISE int sweep_hot_layout(const assignment &task) {
-    if (same_layout(task.layout, hot_layout(INDEX)) && (HEAVY || !is_heavy(hot_layout(INDEX))))
-        return all_aligned(task.buffers, hot_layout(INDEX))
-                   ? sweep_in_registers(task.buffers, task.count, hot_layout(INDEX),
-                                        &task.coefficients)
-                   : 0;
-    if constexpr (INDEX + 1 < HOT_LAYOUTS)
-        return sweep_hot_layout<HEAVY, INDEX + 1>(task);
-    return 0;
-}
-
-/* Three blocks on a multiprocessor keep several times the bytes in flight that HBM needs. The fast
- * way for a heavy layout would then spill registers, so a plan that has one runs two. */
-template <bool HEAVY>
-static __global__ void __launch_bounds__(BLOCK_THREADS, HEAVY ? 2 : 3)
-    update_kernel(const __grid_constant__ step_arguments step) {
-    __shared__ assignment task;
-    __shared__ tiles staging;
-    if (threadIdx.x == 0)
-        assign(step, &task);
-    __syncthreads();
-    if (task.count == 0)
-        return;
-
-    if (task.skips) {
-        sweep_zeros(task.buffers.of[GRAD], task.count * element_bytes(task.layout, GRAD));
-        return;
+/* The warp does the packs that its threads have left, in the full arithmetic and an element to a
+ * thread. These are a tensor's last few elements, and packs with a NaN or a huge value. */
+LANEWISE void sweep_undone(const span &mine, struct layout layout, rounds undone) {
+    const int lane = (int)(threadIdx.x % vendor::WARP_LANES), elements = pack_elements(layout);
+    const int packs_at_once = vendor::WARP_LANES / elements;
+    const f32::rule rule = f32::rule_from(&mine.of->coefficients);
+    ROLLED
+    for (int first = ((int)threadIdx.x - lane) * elements; first < (int)mine.count;
+         first += round_elements(layout), undone /= 2) {
+        int i = first + lane;
+        ROLLED
+        for (unsigned packs = vendor::lanes_where(undone % 2); packs != 0;
+             packs >>= packs_at_once, i += vendor::WARP_LANES)
+            f32::precision::update(&mine.of->buffers, mine.first + i,
+                                   i < (int)mine.count && (packs >> lane / elements) % 2, layout,
+                                   &rule);
     }
-    sweep_through_tiles(task.buffers, sweep_hot_layout<HEAVY>(task), task.count, task.layout,
-                        &task.coefficients, &staging);
 }
 
-optim_status load_update_kernel() {
-    TRY(vendor::load(update_kernel<false>));
-    return vendor::load(update_kernel<true>);
+VARIANT_BODY void update_span(const update_arguments &arguments, struct layout layout) {
+    const span mine = span_of_block(arguments);
+    const method how = mine.of->how;
+    rounds undone = ~0U;
+    if (how == method::PLAIN)
+        undone = sweep_packs<true>(mine, layout);
+    else if (how == method::BRANCHING)
+        undone = sweep_packs<false>(mine, layout);
+
+    if (how == method::SKIPPED)
+        skip_span(mine, layout);
+    else if (vendor::lanes_where(undone != 0))
+        sweep_undone(mine, layout, undone);
 }
 
-optim_status launch_update(const step_arguments &step, bool has_heavy_layout, void *stream) {
-    return vendor::launch(has_heavy_layout ? update_kernel<true> : update_kernel<false>,
-                          blocks_for_chunks(step), BLOCK_THREADS, step, stream);
+/* Seven blocks on a multiprocessor leave a thread 72 registers, and have 44 KB of loads to issue
+ * in the smallest layout. */
+#define DEFINE_KERNEL(name, ...)                                                                   \
+    static __global__ void __launch_bounds__(UPDATE_THREADS, 7)                                    \
+        update_##name##_kernel(const __grid_constant__ update_arguments arguments) {               \
+        update_span(arguments, layout_from(__VA_ARGS__));                                          \
+    }
+EACH_VARIANT(DEFINE_KERNEL)
+
+#define AS_KERNEL(name, ...) update_##name##_kernel,
+static void (*const kernels[VARIANT_COUNT])(update_arguments) = {EACH_VARIANT(AS_KERNEL)};
+
+optim_status load_update_kernels(bool *can_start_early) {
+    for (const auto kernel : kernels)
+        TRY(vendor::load(kernel, can_start_early));
+    return OPTIM_OK;
+}
+
+bool suits_variant(const void *address, struct layout layout, int buffer) {
+    return !uses(layout, buffer) ||
+           reinterpret_cast<uintptr_t>(address) % (unsigned)pack_bytes(layout, buffer) == 0;
+}
+
+optim_status launch_update(int variant, const update_arguments &arguments, int32_t blocks,
+                           bool starts_early, void *stream) {
+    if (variant == GENERAL_VARIANT)
+        return launch_general_update(arguments, blocks, starts_early, stream);
+    return vendor::launch(kernels[variant], blocks, UPDATE_THREADS, arguments, stream,
+                          starts_early);
 }
 
 } // namespace gpu

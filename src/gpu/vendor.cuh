@@ -1,5 +1,5 @@
 /* All that is particular to CUDA: the runtime's calls, the warp, and wide accesses. A port to a
- * platform like it rewrites this file. */
+ * platform like it rewrites this file and instructions.cuh. */
 #ifndef GPU_VENDOR_CUH
 #define GPU_VENDOR_CUH
 
@@ -11,6 +11,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "gpu/instructions.cuh"
 
 namespace vendor {
 
@@ -25,6 +26,7 @@ constexpr size_t MOST_ARGUMENT_BYTES = 4096;
  * since nothing is read twice. */
 using word = uint4;
 using half_word = uint2;
+constexpr int WORD_BYTES = sizeof(word);
 
 template <class Word = word> static __device__ __forceinline__ Word load_word(const void *address) {
     return __ldcg(static_cast<const Word *>(address));
@@ -34,12 +36,32 @@ template <class Word> static __device__ __forceinline__ void store_word(void *ad
     __stcg(static_cast<Word *>(address), value);
 }
 
-/* The value of the lane whose index differs by `gap`. It must be called by all the `team` lanes
- * around this one: an aligned power of two. */
+/* All of a warp's `lanes` must call the next two. */
+constexpr unsigned ALL_LANES = 0xffffffffU;
+
+/* The value of the lane whose index differs by `gap`. */
 template <class T>
-static __device__ __forceinline__ T from_partner_lane(T value, int gap, int team = WARP_LANES) {
-    const unsigned first = threadIdx.x % WARP_LANES / (unsigned)team * (unsigned)team;
-    return __shfl_xor_sync(0xffffffffU >> (WARP_LANES - team) << first, value, gap);
+static __device__ __forceinline__ T from_partner_lane(T value, int gap,
+                                                      unsigned lanes = ALL_LANES) {
+    return __shfl_xor_sync(lanes, value, gap);
+}
+
+/* A bit for each lane. */
+static __device__ __forceinline__ unsigned lanes_where(bool condition, unsigned lanes = ALL_LANES) {
+    return __ballot_sync(lanes, condition);
+}
+
+static __device__ __forceinline__ int count_lanes(unsigned lanes) {
+    return __popc(lanes);
+}
+
+/* Of each pair of unsigned 16-bit halves. */
+static __device__ __forceinline__ uint32_t larger_halves(uint32_t a, uint32_t b) {
+    return __vmaxu2(a, b);
+}
+
+static __device__ __forceinline__ uint32_t smaller_halves(uint32_t a, uint32_t b) {
+    return __vminu2(a, b);
 }
 
 static __device__ __forceinline__ float from_f16(uint16_t bits) {
@@ -151,20 +173,46 @@ template <class Action> static optim_status despite_other_captures(Action action
     return status;
 }
 
-/* The runtime copies `arguments` before this returns, into the queue or into the graph. */
-template <class Arguments>
-static optim_status launch(void (*kernel)(Arguments), int32_t blocks, int threads,
-                           const Arguments &arguments, void *stream) {
-    static_assert(sizeof arguments <= MOST_ARGUMENT_BYTES, "too many bytes of arguments");
-    void *list[] = {const_cast<Arguments *>(&arguments)};
-    return VENDOR_CALL(cudaLaunchKernel, kernel, dim3((unsigned)blocks), dim3((unsigned)threads),
-                       list, 0, as_stream(stream));
+/* Copies at once, on a stream of its own, which no capture and no other stream is ordered with. */
+static inline optim_status copy_past_capture(void *to, const void *from, size_t bytes) {
+    return despite_other_captures([&] {
+        cudaStream_t stream = nullptr;
+        TRY(VENDOR_CALL(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking));
+        optim_status status = queue_copy(to, from, bytes, stream);
+        if (status == OPTIM_OK)
+            status = wait(stream);
+        TRY(VENDOR_CALL(cudaStreamDestroy, stream));
+        return status;
+    });
 }
 
-/* Loads a kernel now. A lazy load could make its first launch wait. */
-template <class Arguments> static optim_status load(void (*kernel)(Arguments)) {
+/* The runtime copies `arguments` before this returns, into the queue or into the graph. A kernel
+ * that starts early must call wait_for_previous_kernel. */
+template <class Arguments>
+static optim_status launch(void (*kernel)(Arguments), int32_t blocks, int threads,
+                           const Arguments &arguments, void *stream, bool starts_early = false) {
+    static_assert(sizeof arguments <= MOST_ARGUMENT_BYTES, "too many bytes of arguments");
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3((unsigned)blocks);
+    config.blockDim = dim3((unsigned)threads);
+    config.stream = as_stream(stream);
+    config.attrs = &early;
+    config.numAttrs = starts_early ? 1 : 0;
+    return VENDOR_CALL(cudaLaunchKernelEx, &config, kernel, arguments);
+}
+
+/* Loads a kernel now. A lazy load could make its first launch wait. Whether it can start early
+ * depends on what it was compiled for, which may be older than the device. */
+template <class Arguments>
+static optim_status load(void (*kernel)(Arguments), bool *can_start_early = nullptr) {
     cudaFuncAttributes attributes;
-    return VENDOR_CALL(cudaFuncGetAttributes, &attributes, kernel);
+    TRY(VENDOR_CALL(cudaFuncGetAttributes, &attributes, kernel));
+    if (can_start_early)
+        *can_start_early = attributes.ptxVersion >= 90;
+    return OPTIM_OK;
 }
 
 constexpr int ANY_DEVICE = -2;

@@ -3,8 +3,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "fused/layout.h"
-#include "support/random.h"
 #include "support/scenario.h"
 
 static optim_isa isa_chosen_for(optim_isa wanted) {
@@ -58,54 +56,6 @@ Test(isa, every_set_and_thread_count_gives_the_same_bits) {
             scenario.options.threads = thread_counts[round];
             scenario.alignment_seed = isa;
             EXPECT(run_scenario(scenario) == wanted);
-        }
-    }
-}
-
-/* Ordinary values, with zeros among them, and late in the tensor a few bytes of any value. */
-static void disturb(const optim_tensor *tensor, enum part part, int strays, uint64_t *seed) {
-    unsigned char *bytes = part_of(tensor, part);
-    const int count = (int)part_bytes(tensor, part);
-    for (int64_t i = 0; part <= G && i < tensor->count; i++)
-        put_at(tensor, part, i, i % 7 ? random_magnitude(seed, i % 64 < 32 ? -40 : -4, 2) : 0);
-    for (int stray = 0; bytes && stray < strays; stray++)
-        bytes[count - 1 - random_below(seed, count / 2)] =
-            (unsigned char)(stray % 2 ? 0xff : random_bits(seed));
-}
-
-static uint64_t run_hot_layout(optim_isa isa, struct layout layout, uint64_t seed) {
-    optim_context *context =
-        make_context((optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .isa = isa});
-    optim_config config = random_config(&seed);
-    config.beta1 = 0.9;
-    config.amsgrad = layout.amsgrad;
-    const optim_tensor tensor =
-        TENSOR(100 + random_below(&seed, 2000), layout.weights, .grad_dtype = layout.grad,
-               .master_format = layout.master, .moment1_format = layout.moment1,
-               .moment2_format = layout.moment2);
-    const optim_step_options options = {OPTIM_STEP_OPTIONS_INIT, .zero_grad = seed % 2};
-    uint64_t hash = 0;
-    disturb(&tensor, P, 0, &seed);
-    for (int step = 0; step < 4; step++) {
-        disturb(&tensor, G, 0, &seed);
-        if (step >= 2)
-            disturb(&tensor, (enum part)random_below(&seed, ALL_PARTS), 12, &seed);
-        OK(optim_adam_fused(context, &config, 1, &tensor, 1, &options, NULL));
-        hash = hash * 31 + digest(&tensor, 1);
-    }
-    optim_context_destroy(context);
-    release_buffers();
-    return hash;
-}
-
-Test(isa, each_specialized_loop_matches_the_portable_one_even_on_damaged_state) {
-    for (int round = 0; round < 20 * HOT_LAYOUTS; round++) {
-        const struct layout layout = hot_layout(round % HOT_LAYOUTS);
-        const uint64_t wanted = run_hot_layout(OPTIM_ISA_PORTABLE, layout, (uint64_t)round);
-        for (optim_isa isa = OPTIM_ISA_AVX2; optim_isa_name(isa); isa++) {
-            set_scene("%s, round %d", optim_isa_name(isa), round);
-            EXPECT(!optim_isa_available(isa) ||
-                   run_hot_layout(isa, layout, (uint64_t)round) == wanted);
         }
     }
 }

@@ -124,6 +124,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
         PASS_ON(forbid_capture_of(*stream));
         for (const task &node : executable->nodes)
             PASS_ON(submit(stream, node));
+        counters.replayed += (int64_t)executable->nodes.size();
         return cudaSuccess;
     });
 }

@@ -12,6 +12,15 @@ namespace emulator {
 constexpr size_t MOST_ARGUMENT_BYTES = 4096;
 
 static std::map<void *, int64_t> launches_by_kernel;
+static uint64_t threads_that_waited;
+
+static int ptx_version() {
+    return lack == EMULATOR_LACKS_EARLY_START ? 80 : 90;
+}
+
+void wait_for_previous_kernel() {
+    threads_that_waited += ptx_version() >= 90;
+}
 
 static bool fits(uint3 size, uint3 most) {
     return volume(size) > 0 && size.x <= most.x && size.y <= most.y && size.z <= most.z;
@@ -37,20 +46,27 @@ static void run_on_device(const launch &request, int device) {
     fenv_t hosts;
     fegetenv(&hosts);
     fesetenv(FE_DFL_ENV);
+    threads_that_waited = 0;
     run_grid(request);
+    if (request.starts_early && threads_that_waited != volume(request.grid) * volume(request.block))
+        fault("a kernel started early, but not all of it waited for the one before");
     fesetenv(&hosts);
 }
 
 cudaError_t queue_launch(const launch &request, cudaStream_t stream) {
-    return runtime_call("cudaLaunchKernel", [&] {
+    return runtime_call("cudaLaunchKernelEx", [&] {
         PASS_ON(check_image());
         PASS_ON(check_limits(request));
         PASS_ON(resolve(&stream));
         const int device = current_device;
         if (stream->device != device)
             return cudaErrorInvalidResourceHandle;
+        if (request.starts_early && stream->capture != cudaStreamCaptureStatusNone)
+            return cudaErrorStreamCaptureUnsupported; /* as before CUDA 12.3 */
         PASS_ON(submit(stream, [request, device] { run_on_device(request, device); }));
         counters.launches++;
+        counters.early_launches += request.starts_early;
+        counters.blocks += (int64_t)volume(request.grid);
         launches_by_kernel[request.kernel]++;
         return cudaSuccess;
     });
@@ -58,7 +74,7 @@ cudaError_t queue_launch(const launch &request, cudaStream_t stream) {
 
 cudaError_t load_kernel(cudaFuncAttributes *attributes) {
     return runtime_call("cudaFuncGetAttributes", [&] {
-        *attributes = {MOST_THREADS};
+        *attributes = {MOST_THREADS, ptx_version()};
         return check_image();
     });
 }

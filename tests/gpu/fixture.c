@@ -9,6 +9,14 @@ optim_optimizer *make_plan(const optim_tensor *tensors, int count) {
     return plan;
 }
 
+void add_views(optim_optimizer *optimizer, const optim_tensor *flat, int64_t count) {
+    for (int64_t first = 0; first < flat->count; first += count) {
+        const optim_tensor view = {OPTIM_TENSOR_INIT, .data = (float *)flat->data + first,
+                                   .grad = (float *)flat->grad + first, .count = count};
+        OK(optim_add(optimizer, &view, NULL));
+    }
+}
+
 void finish(optim_optimizer *optimizer) {
     OK(optim_destroy(optimizer));
     release_buffers();

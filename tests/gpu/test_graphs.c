@@ -90,6 +90,38 @@ Test(graphs, two_graphs_and_eager_steps_each_keep_their_own_gradients) {
     EXPECT(run_mixture(true) == run_mixture(false));
 }
 
+/* Too many for the room that is set aside, so the last ones carry their lists with them. */
+static uint64_t run_many_lists(bool with_graphs) {
+    enum { LISTS = 12, STEPS = 40 };
+    const optim_tensor tensor = TENSOR(50);
+    void *grads[LISTS];
+    cudaGraphExec_t graphs[LISTS];
+    for (int list = 0; list < LISTS; list++)
+        grads[list] = make_gradient(&tensor, list - 4.5);
+    optim_optimizer *plan = make_plan(&tensor, 1);
+    for (int list = 0; with_graphs && list < LISTS; list++) {
+        OK(optim_set_grad(plan, 0, grads[list]));
+        graphs[list] = capture_step(plan);
+    }
+    for (int step = 0; step < STEPS; step++) {
+        const int list = step % 3 ? step * 5 % LISTS : 0;
+        OK(optim_set_grad(plan, 0, grads[step % 3 && with_graphs ? 0 : list]));
+        if (with_graphs && step % 3)
+            replay(graphs[list], 1);
+        else
+            OK(optim_step(plan));
+    }
+    const uint64_t result = digest(&tensor, 1);
+    for (int list = 0; with_graphs && list < LISTS; list++)
+        release_graph(graphs[list], plan);
+    finish(plan);
+    return result;
+}
+
+Test(graphs, any_number_of_graphs_keep_their_own_gradients) {
+    EXPECT(run_many_lists(true) == run_many_lists(false));
+}
+
 Test(graphs, a_step_after_release_does_not_use_the_gradients_of_the_last_replay) {
     const optim_tensor tensor = TENSOR(10);
     void *zeros = make_gradient(&tensor, 0);

@@ -50,18 +50,24 @@ LANEWISE void finish_blocks(const struct buffers *at, int64_t i, int64_t blocks,
 #endif
 }
 
-LANEWISE void prefetch_line(const struct buffers *ahead, int64_t i, struct layout layout) {
+/* For a `count` of one line or two. */
+LANEWISE void prefetch_elements_of(const struct buffers *ahead, int64_t i, int64_t count,
+                                   struct layout layout) {
     UNROLLED
-    for (int b = 0; b < MOMENT1_BASES; b++)
+    for (int b = 0; b < MOMENT1_BASES; b++) {
+        const uintptr_t start =
+            (uintptr_t)ahead->of[b] + (uintptr_t)offset_of_element(layout, b, i);
         if (uses(layout, b))
-            __builtin_prefetch((const void *)((uintptr_t)ahead->of[b] +
-                                              (uintptr_t)offset_of_element(layout, b, i)));
+            __builtin_prefetch((const void *)start);
+        if (bytes_of_elements(layout, b, count) > CACHE_LINE_BYTES)
+            __builtin_prefetch((const void *)(start + CACHE_LINE_BYTES));
+    }
 }
 
 LANEWISE void update_line(const struct buffers *at, const struct buffers *ahead, int64_t i,
                           struct layout layout, const struct rule *rule,
                           struct levels levels[LINE_VECTORS]) {
-    prefetch_line(ahead, i, layout);
+    prefetch_elements_of(ahead, i, LINE_ELEMENTS, layout);
     UNROLLED
     for (int64_t k = 0; k < LINE_VECTORS; k++)
         levels[k] = update_lanes(at, i + k * LANES, layout, rule);
@@ -85,20 +91,18 @@ LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t coun
     }
 }
 
-#ifdef COMPACT_HEADER
-#include COMPACT_HEADER
+#ifdef PACKED_PRIMITIVES
+#include "cpu/loops/packed.h"
 #endif
 
-/* Returns how many elements it did. Only a hot layout's loop may leave some. */
+/* Returns how many elements it did. Only a variant's loop may leave some. */
 LANEWISE int64_t update_part(struct buffers at, struct buffers ahead, int64_t count,
-                             struct layout layout, bool is_hot, const struct rule *rule) {
-#ifdef COMPACT_HEADER
-    if (is_hot && has_compact_moments(layout))
-        return update_compact_lines(at, ahead, count, layout, rule);
-    if (is_hot && layout.weights == OPTIM_BF16)
-        return update_mastered_lines(at, ahead, count, layout, rule);
+                             struct layout layout, bool is_variant, const struct rule *rule) {
+#ifdef PACKED_PRIMITIVES
+    if (is_variant && has_packed_loop(layout))
+        return update_packed_lines(at, ahead, count, layout, rule);
 #else
-    (void)is_hot;
+    (void)is_variant;
 #endif
     update_lines(at, ahead, count, layout, rule);
     return count;
@@ -106,7 +110,7 @@ LANEWISE int64_t update_part(struct buffers at, struct buffers ahead, int64_t co
 
 /* The same for the start of a run, whose last part prefetches the start of the next. */
 LANEWISE int64_t update_whole_lines(const struct run *run, int64_t count, struct layout layout,
-                                    bool is_hot, const struct rule *rule) {
+                                    bool is_variant, const struct rule *rule) {
     const int64_t distance = (int64_t)PREFETCH_ELEMENTS * (has_compact_moments(layout) ? 4 : 1);
     const int64_t last_part = count <= SHORT_RUN_ELEMENTS ? count : distance;
     struct buffers at = run->buffers;
@@ -114,7 +118,7 @@ LANEWISE int64_t update_whole_lines(const struct run *run, int64_t count, struct
     int64_t part = count - last_part;
     ROLLED
     for (int pass = 0; pass < 2; pass++) {
-        const int64_t done = update_part(at, ahead, part, layout, is_hot, rule);
+        const int64_t done = update_part(at, ahead, part, layout, is_variant, rule);
         if (done < part)
             return pass * (count - last_part) + done;
         at = advanced(at, layout, part);
@@ -165,39 +169,56 @@ LANEWISE struct rule plain_rule_from(const struct coefficients *coefficients,
     return rule;
 }
 
-LANEWISE struct layout specialized_layout(int index) {
-    return IS_F64 ? uniform_layout(OPTIM_F64, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, index)
-                  : hot_layout(index);
+/* Returns how many of the `count` elements it did. */
+VARIANT_BODY int64_t update_variant(const struct run *run, int64_t count,
+                                    const struct coefficients *coefficients, struct layout layout) {
+    const struct rule rule = plain_rule_from(coefficients, layout);
+    return update_whole_lines(run, count, layout, true, &rule);
 }
 
-/* As one number, a layout takes one comparison. After six, GCC would take the loop for a rare one,
- * and compile it for size. */
-LANEWISE int packed(struct layout layout) {
-    return layout.weights | layout.grad << 4 | layout.master << 8 | layout.moment1 << 12 |
-           layout.moment2 << 16 | layout.amsgrad << 20;
-}
+typedef int64_t variant_loop(const struct run *run, int64_t count,
+                             const struct coefficients *coefficients);
 
-_Static_assert(HOT_LAYOUTS <= MOST_UNROLLED, "or no layout below would be a constant");
-
-/* Returns how many elements a specialized loop did. */
-LANEWISE int64_t update_hot_layout(const struct run *run, int64_t count,
-                                   const struct coefficients *coefficients) {
-    const int wanted = is_plain(coefficients) ? packed(run->layout) : -1;
-    int64_t done = 0;
-    UNROLLED
-    for (int index = 0; index < (IS_F64 ? 2 : HOT_LAYOUTS); index++) {
-        const struct layout layout = specialized_layout(index);
-        if (packed(layout) == wanted) {
-            const struct rule rule = plain_rule_from(coefficients, layout);
-            done = update_whole_lines(run, count, layout, true, &rule);
-        }
+#define DEFINE_LOOP(name, layout)                                                                  \
+    static int64_t update_##name(const struct run *run, int64_t count,                             \
+                                 const struct coefficients *coefficients) {                        \
+        return update_variant(run, count, coefficients, layout);                                   \
     }
-    return done;
+
+/* Every buffer is in the precision of the arithmetic. */
+LANEWISE struct layout full_layout(bool amsgrad) {
+    return uniform_layout(DTYPE, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, amsgrad);
 }
+
+#if PRECISION == 32
+
+#define DEFINE_VARIANT(name, ...) DEFINE_LOOP(name, layout_from(__VA_ARGS__))
+EACH_VARIANT(DEFINE_VARIANT)
+
+/* NULL if the layout has no loop of its own. */
+static variant_loop *loop_for(struct layout layout) {
+#define AS_LOOP(name, ...) update_##name,
+    static variant_loop *const loops[GENERAL_VARIANT + 1] = {EACH_VARIANT(AS_LOOP)};
+    return loops[variant_of(layout)];
+}
+
+#else
+
+DEFINE_LOOP(f64, full_layout(false))
+DEFINE_LOOP(f64_amsgrad, full_layout(true))
+
+static variant_loop *loop_for(struct layout layout) {
+    if (!same_layout(layout, full_layout(layout.amsgrad)))
+        return NULL;
+    return layout.amsgrad ? update_f64_amsgrad : update_f64;
+}
+
+#endif
 
 static void update(const struct run *run, const struct coefficients *coefficients) {
     const int64_t whole = run->count - run->count % LINE_ELEMENTS;
-    const int64_t done = whole > 0 ? update_hot_layout(run, whole, coefficients) : 0;
+    variant_loop *loop = whole > 0 && is_plain(coefficients) ? loop_for(run->layout) : NULL;
+    const int64_t done = loop ? loop(run, whole, coefficients) : 0;
     if (done < whole) {
         struct run rest = *run;
         rest.buffers = advanced(run->buffers, run->layout, done);

@@ -112,7 +112,7 @@ static void update_rows(const struct slot *slot, const struct sparse_item *item,
                         int64_t end, const struct coefficients *coefficients) {
     UNROLLED
     for (int amsgrad = 0; amsgrad < 2; amsgrad++) {
-        const struct layout layout = specialized_layout(amsgrad);
+        const struct layout layout = full_layout(amsgrad);
         if (same_layout(slot->layout, layout) && is_plain(coefficients) &&
             slot->row_width % LINE_ELEMENTS == 0) {
             const struct rule rule = plain_rule_from(coefficients, layout);

@@ -23,6 +23,24 @@
 
 struct cudaFuncAttributes {
     int maxThreadsPerBlock;
+    int ptxVersion;
+};
+
+enum cudaLaunchAttributeID { cudaLaunchAttributeProgrammaticStreamSerialization = 6 };
+
+struct cudaLaunchAttribute {
+    cudaLaunchAttributeID id;
+    struct {
+        int programmaticStreamSerializationAllowed;
+    } val;
+};
+
+struct cudaLaunchConfig_t {
+    dim3 gridDim, blockDim;
+    size_t dynamicSmemBytes;
+    cudaStream_t stream;
+    cudaLaunchAttribute *attrs;
+    unsigned numAttrs;
 };
 
 namespace emulator {
@@ -31,28 +49,25 @@ struct launch {
     void *kernel;
     dim3 grid, block;
     size_t argument_bytes, dynamic_shared_bytes;
+    bool starts_early;
     std::function<void()> thread; /* the kernel, bound to a copy of its arguments */
 };
 
 cudaError_t queue_launch(const launch &request, cudaStream_t stream);
 cudaError_t load_kernel(cudaFuncAttributes *attributes);
 
-template <class... Arguments, size_t... INDEX>
-std::function<void()> bind_copies(void (*kernel)(Arguments...), void **arguments,
-                                  std::index_sequence<INDEX...> /* indices */) {
-    return std::bind(kernel, *static_cast<Arguments *>(arguments[INDEX])...);
-}
-
 } // namespace emulator
 
-template <class... Arguments>
-cudaError_t cudaLaunchKernel(void (*kernel)(Arguments...), dim3 grid, dim3 block, void **arguments,
-                             size_t dynamic_shared_bytes, cudaStream_t stream) {
-    return emulator::queue_launch(
-        {reinterpret_cast<void *>(kernel), grid, block, (0 + ... + sizeof(Arguments[1])),
-         dynamic_shared_bytes,
-         emulator::bind_copies(kernel, arguments, std::index_sequence_for<Arguments...>())},
-        stream);
+template <class... Parameters, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
+                               const Arguments &...arguments) {
+    const bool starts_early =
+        config->numAttrs > 0 && config->attrs->val.programmaticStreamSerializationAllowed;
+    return emulator::queue_launch({reinterpret_cast<void *>(kernel), config->gridDim,
+                                   config->blockDim, (0 + ... + sizeof(Parameters[1])),
+                                   config->dynamicSmemBytes, starts_early,
+                                   [kernel, arguments...] { kernel(arguments...); }},
+                                  config->stream);
 }
 
 template <class... Arguments>

@@ -15,10 +15,22 @@ enum emulator_lack {
     EMULATOR_LACKS_DRIVER,
     EMULATOR_LACKS_DEVICES,
     EMULATOR_LACKS_MEMORY_POOLS,
-    EMULATOR_LACKS_KERNEL_IMAGE
+    EMULATOR_LACKS_KERNEL_IMAGE,
+    EMULATOR_LACKS_EARLY_START /* its kernels were compiled for sm_80 */
 };
 
 void emulator_set_lack(enum emulator_lack new_lack);
+
+/* When a flushing instruction judges whether its result is subnormal. NVIDIA does not say. */
+enum emulator_flush {
+    EMULATOR_FLUSHES_BEFORE_ROUNDING,
+    EMULATOR_FLUSHES_AFTER_FULL_ROUNDING,      /* to 24 bits, as x86 does */
+    EMULATOR_FLUSHES_AFTER_SUBNORMAL_ROUNDING, /* to the result that it would have without flushing
+                                                */
+    EMULATOR_FLUSHES
+};
+
+void emulator_set_flush(enum emulator_flush new_flush);
 
 /* Numbers the runtime calls from here on, starting at 1. Call `failing`, if not 0, returns
  * cudaErrorUnknown, and does nothing unless it is a wait for a stream. */
@@ -28,14 +40,17 @@ void emulator_fail_call(int64_t failing);
 const char *emulator_call_name(int64_t number);
 
 struct emulator_counters {
-    int64_t launches;      /* of any kernel, queued or captured; replays do not count */
-    int64_t copies;        /* and memsets */
-    int64_t waits;         /* of the host, for a stream or a device */
-    int64_t device_waits;  /* those that were for a whole device */
-    int64_t allocations;   /* of any kind of memory */
-    int64_t wide_accesses; /* of 16 bytes, by __ldcg and __stcg */
-    int64_t device_bytes;  /* allocated, and not yet freed in stream order */
-    bool started;          /* the runtime has been called */
+    int64_t launches;       /* of any kernel, queued or captured; replays do not count */
+    int64_t early_launches; /* those that may start before the previous kernel has ended */
+    int64_t blocks;         /* of all those launches */
+    int64_t replayed;       /* launches, copies and memsets */
+    int64_t copies;         /* and memsets */
+    int64_t waits;          /* of the host, for a stream or a device */
+    int64_t device_waits;   /* those that were for a whole device */
+    int64_t allocations;    /* of any kind of memory */
+    int64_t wide_accesses;  /* of 16 bytes, by __ldcg and __stcg */
+    int64_t device_bytes;   /* allocated, and not yet freed in stream order */
+    bool started;           /* the runtime has been called */
 };
 
 struct emulator_counters emulator_counts(void);

@@ -2,6 +2,7 @@
 #ifndef EMULATOR_INTRINSICS_H
 #define EMULATOR_INTRINSICS_H
 
+#include <algorithm>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -30,6 +31,7 @@ namespace emulator {
 constexpr unsigned WARP_LANES = 32;
 
 void meet_block(const char *file, int line);
+void wait_for_previous_kernel();
 
 struct warp_answer {
     uint64_t value;  /* of the lane that was asked for; garbage if that took no part */
@@ -75,6 +77,14 @@ template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned delta) {
 
 inline int __popc(unsigned bits) {
     return __builtin_popcount(bits);
+}
+
+inline unsigned __vmaxu2(unsigned a, unsigned b) {
+    return std::max(a >> 16, b >> 16) << 16 | std::max(a & 0xffff, b & 0xffff);
+}
+
+inline unsigned __vminu2(unsigned a, unsigned b) {
+    return std::min(a >> 16, b >> 16) << 16 | std::min(a & 0xffff, b & 0xffff);
 }
 
 template <class T> T __ldcg(const T *address) {

@@ -18,8 +18,8 @@ int read_int(const int *on_device) {
 }
 
 cudaError_t launch(void (*kernel)(int *), int *data, unsigned blocks, unsigned threads) {
-    void *arguments[] = {&data};
-    return cudaLaunchKernel(kernel, blocks, threads, arguments, 0, test_stream());
+    const cudaLaunchConfig_t config = {blocks, threads, 0, test_stream(), nullptr, 0};
+    return cudaLaunchKernelEx(&config, kernel, data);
 }
 
 void run(void (*kernel)(int *), int *data, unsigned blocks) {

@@ -7,21 +7,18 @@ static int64_t patches(void) {
     return emulator_launches_of("patch_kernel");
 }
 
-Test(costs, two_thousand_tensors_take_one_launch_and_are_sent_once) {
+Test(costs, two_thousand_tensors_take_two_launches_and_are_sent_once) {
     enum { TENSORS = 2000, COUNT = 4 };
     const optim_tensor flat = TENSOR((int64_t)TENSORS * COUNT);
     optim_optimizer *optimizer = make_optimizer(base_config());
-    for (int64_t id = 0; id < TENSORS; id++) {
-        const optim_tensor view = {OPTIM_TENSOR_INIT, .data = (float *)flat.data + id * COUNT,
-                                   .grad = (float *)flat.grad + id * COUNT, .count = COUNT};
-        OK(optim_add(optimizer, &view, NULL));
-    }
+    add_views(optimizer, &flat, COUNT);
     OK(optim_step(optimizer));
     const struct emulator_counters first = emulator_counts();
-    EXPECT(emulator_launches_of("update_kernel") == 1 && first.launches == 1 + patches());
+    EXPECT(emulator_launches_of("update_f32_moments32_kernel") == 1 &&
+           first.launches == 2 + patches());
 
     OK(optim_step(optimizer));
-    EXPECT(emulator_counts().launches == first.launches + 1);
+    EXPECT(emulator_counts().launches == first.launches + 2);
     EXPECT(emulator_counts().copies == first.copies);
 
     const int64_t sent = patches();
@@ -30,6 +27,74 @@ Test(costs, two_thousand_tensors_take_one_launch_and_are_sent_once) {
     EXPECT(patches() == sent + 1);
     ALL_NEAR(&flat, P, 0.7, 1e-6);
     finish(optimizer);
+}
+
+Test(costs, launches_follow_the_layouts_and_not_the_tensors) {
+    const struct spec specs[] = {{.dtype = OPTIM_F32},
+                                 {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16},
+                                 {.dtype = OPTIM_F64},
+                                 {.offsets = {[G] = 1}}}; /* the last two share the general one */
+    for (int copies = 1; copies <= 20; copies += 19) {
+        optim_tensor tensors[20 * LENGTH(specs)];
+        for (int id = 0; id < copies * LENGTH(specs); id++) {
+            struct spec spec = specs[id % LENGTH(specs)];
+            spec.count = id == 4 ? 0 : 1 + 37 * id;
+            tensors[id] = make_tensor(spec);
+        }
+        optim_optimizer *plan = make_plan(tensors, copies * LENGTH(specs));
+        OK(optim_step(plan));
+        const struct emulator_counters before = emulator_counts();
+        OK(optim_step(plan));
+        EXPECT(emulator_counts().launches == before.launches + 1 + 3);
+        EXPECT(emulator_counts().early_launches == before.early_launches + 3);
+        for (int id = 0; id < copies * LENGTH(specs); id++) {
+            ALL_NEAR(&tensors[id], P, 0.8, 0x1p-8);
+            EXPECT(steps_of(&tensors[id]) == 2);
+        }
+        finish(plan);
+    }
+}
+
+Test(costs, a_small_model_is_cut_into_short_spans) {
+    const optim_tensor tensor = TENSOR(INT64_C(100) * 1024);
+    optim_optimizer *plan = make_plan(&tensor, 1);
+    const int64_t before = emulator_counts().blocks;
+    OK(optim_step(plan));
+    EXPECT(emulator_counts().blocks - before >= 100);
+    finish(plan);
+}
+
+Test(costs, zero_and_tiny_gradients_stay_on_the_fast_way) {
+    enum { COUNT = 4096, WORDS = COUNT * 2 / 16, PASSES = 3 }; /* p and g in, and p out */
+    static const double gradients[] = {0, 1e-40, 1e-37, 1e-20, 1, 1e8};
+    for (int i = 0; i < LENGTH(gradients); i++) {
+        optim_tensor tensor =
+            TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC,
+                   .moment1_format = OPTIM_FORMAT_8BIT, .moment2_format = OPTIM_FORMAT_8BIT);
+        fill(&tensor, G, gradients[i]);
+        const int64_t before = emulator_counts().wide_accesses;
+        step_once(PLAN, base_config(), &tensor, 1);
+        EXPECT(steps_of(&tensor) == 1);
+        EXPECT(emulator_counts().wide_accesses - before == (int64_t)PASSES * WORDS);
+    }
+    release_buffers();
+}
+
+Test(costs, the_norm_loads_wide_words) {
+    enum { COUNT = 3 * 8192 };
+    optim_measurement *measurement = make_buffer(sizeof *measurement, 0);
+    EACH_DTYPE () {
+        const optim_tensor tensor = TENSOR(COUNT, dtype);
+        optim_optimizer *plan = make_plan(&tensor, 1);
+        optim_measurement found;
+        const int64_t before = emulator_counts().wide_accesses;
+        OK(optim_measure(plan, NULL, OPTIM_ALL_TENSORS, false, measurement));
+        to_host(&found, measurement, sizeof found);
+        NEAR(found.squares, COUNT, 0);
+        EXPECT(emulator_counts().wide_accesses - before >= (int64_t)part_bytes(&tensor, G) / 16);
+        OK(optim_destroy(plan));
+    }
+    release_buffers();
 }
 
 Test(costs, settings_that_are_given_again_are_not_sent_again) {
@@ -130,16 +195,12 @@ Test(costs, the_device_holds_moment2_max_only_under_amsgrad) {
     release_buffers();
 }
 
-Test(costs, a_clipped_and_scaled_step_takes_three_launches_and_only_its_report_waits) {
-    enum { TENSORS = 2000, COUNT = 2 };
+Test(costs, a_clipped_and_scaled_step_takes_four_launches_and_only_its_report_waits) {
+    enum { TENSORS = 2000, COUNT = 4 };
     const optim_tensor flat = TENSOR((int64_t)TENSORS * COUNT);
     optim_report report = {OPTIM_REPORT_INIT};
     optim_optimizer *optimizer = make_optimizer(base_config());
-    for (int64_t id = 0; id < TENSORS; id++) {
-        const optim_tensor view = {OPTIM_TENSOR_INIT, .data = (float *)flat.data + id * COUNT,
-                                   .grad = (float *)flat.grad + id * COUNT, .count = COUNT};
-        OK(optim_add(optimizer, &view, NULL));
-    }
+    add_views(optimizer, &flat, COUNT);
     clip_and_scale(optimizer);
     fill(&flat, G, FIRST_LOSS_SCALE);
     OK(optim_prepare(optimizer));
@@ -148,7 +209,7 @@ Test(costs, a_clipped_and_scaled_step_takes_three_launches_and_only_its_report_w
     const int64_t sent = patches();
     OK(optim_step(optimizer));
     const struct emulator_counters after = emulator_counts();
-    EXPECT(after.launches - before.launches - (patches() - sent) <= 3);
+    EXPECT(after.launches - before.launches - (patches() - sent) == 4);
     EXPECT(after.allocations == before.allocations && after.waits == before.waits);
     EXPECT(after.copies == before.copies);
 

@@ -43,6 +43,15 @@ Test(machines, a_device_without_memory_pools_works_too) {
     EXPECT(emulator_counts().device_bytes == 0);
 }
 
+Test(machines, kernels_that_were_compiled_for_an_older_device_do_not_start_early) {
+    emulator_set_lack(EMULATOR_LACKS_EARLY_START);
+    optim_tensor tensor = TENSOR(100);
+    step_once(OBJECT, base_config(), &tensor, 1);
+    ALL_NEAR(&tensor, P, 0.9, 1e-6);
+    EXPECT(emulator_counts().early_launches == 0);
+    release_buffers();
+}
+
 Test(machines, a_full_device_is_out_of_memory_and_can_recover) {
     const optim_tensor tensor = without_state(TENSOR(100));
     optim_tensor huge = tensor;

@@ -1,0 +1,381 @@
+/* The narrow formats of fused/formats.h, for AVX2 and AVX-512. Widening and narrowing a vector
+ * costs them more than the rule does. So a "line" here is a vector of 16-bit lanes, which stays
+ * that for as long as it can, and parts into its even and its odd elements, which takes no shuffle.
+ *
+ * It stores no NaN: those are left to the general loop, which the tests hold this one to.
+ *
+ * A part of cpu/loops/dense.h, so it has no guard. */
+
+enum { PACKED_ELEMENTS = 2 * LANES, PACKED_BLOCKS = PACKED_ELEMENTS / BLOCK_ELEMENTS };
+
+/* Where a level lies in the high half of a float. */
+enum { HALF_LEVEL_SHIFT = LEVEL_SHIFT - 16 };
+
+enum { PACKED_BATCH = BATCH_LINES / PACKED_BLOCKS };
+
+typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
+typedef int16_t signed_halves __attribute__((vector_size(VECTOR_BYTES)));
+
+/* The even elements of a line, then the odd ones. */
+struct line {
+    words of[2];
+};
+
+#include PACKED_PRIMITIVES
+
+LANEWISE struct line widened(halves high) {
+    return (struct line){{(words)high << 16, (words)high & 0xffff0000U}};
+}
+
+LANEWISE reals operand(struct line x, int k) {
+    return flushed(from_bits(x.of[k]));
+}
+
+LANEWISE halves load_halves(const char *buffer, int64_t i) {
+    return (halves)load_reals(buffer + 2 * i, 0);
+}
+
+LANEWISE void store_halves(char *buffer, int64_t i, halves x) {
+    store_reals(buffer + 2 * i, 0, (reals)x);
+}
+
+LANEWISE struct line load_line_as(int dtype, const char *buffer, int64_t i) {
+    if (dtype == OPTIM_BF16)
+        return widened(load_halves(buffer, i));
+    return parted(load_as(dtype, buffer, i), load_as(dtype, buffer, i + LANES));
+}
+
+LANEWISE struct line dithered_line(struct line x, struct line phase, words turns, int dropped) {
+    return (struct line){{dithered(x.of[0], phase.of[0] + turns, dropped),
+                          dithered(x.of[1], phase.of[1] + turns, dropped)}};
+}
+
+/* `spread` is that of the even elements. */
+LANEWISE struct line phase_of_line(words spread) {
+    return (struct line){{phase_of(spread), phase_of(spread + PHASE_SPREAD)}};
+}
+
+/* -- Weights. */
+
+/* Of the elements as floats. */
+LANEWISE struct line joined_halves(halves low, halves high) {
+    return (struct line){{(words)low_halves((struct line){{(words)low, (words)high}}),
+                          (words)high_halves((struct line){{(words)low, (words)high}})}};
+}
+
+/* Other weights gain nothing from a line, and take the direction in their own order. */
+LANEWISE bool has_packed_weights(struct layout layout) {
+    return layout.weights == OPTIM_BF16 && layout.master != OPTIM_MASTER_F32;
+}
+
+LANEWISE struct line load_weight_line(const struct buffers *at, int64_t i, struct layout layout) {
+    if (!has_packed_weights(layout))
+        return parted(load_weights(at, i, layout), load_weights(at, i + LANES, layout));
+    const halves weights = load_halves(at->of[WEIGHTS], i);
+    if (!uses(layout, MASTER))
+        return widened(weights);
+    const halves remainder = layout.master == OPTIM_MASTER_SPLIT8
+                                 ? load_bytes(at->of[MASTER], i, false) << 8
+                                 : load_halves(at->of[MASTER], i);
+    return joined_halves(remainder, weights + (halves)((signed_halves)remainder >> 15));
+}
+
+LANEWISE void store_weight_line(const struct buffers *at, int64_t i, struct layout layout,
+                                struct line x, struct line phase, const struct rule *rule) {
+    if (layout.master == OPTIM_MASTER_STOCHASTIC) {
+        store_halves(at->of[WEIGHTS], i,
+                     high_halves(dithered_line(x, phase, rule->weight_turns, 16)));
+        return;
+    }
+    if (layout.master == OPTIM_MASTER_SPLIT8)
+        x = dithered_line(x, phase, rule->weight_turns, 8);
+    const halves low = low_halves(x), high = high_halves(x);
+    if (layout.master == OPTIM_MASTER_NONE) /* a tie goes to the even one */
+        store_halves(at->of[WEIGHTS], i, high + (mean_halves(low, (high & 1) + 0x7ffe) >> 15));
+    else
+        store_halves(at->of[WEIGHTS], i, high + (low >> 15));
+    if (layout.master == OPTIM_MASTER_SPLIT8)
+        store_high_bytes(at->of[MASTER], i, low);
+    else if (layout.master == OPTIM_MASTER_SPLIT16)
+        store_halves(at->of[MASTER], i, low);
+}
+
+/* -- Moments. */
+
+LANEWISE struct line load_moment_line(const struct buffers *at, int moment, int64_t i,
+                                      struct layout layout) {
+    if (format_of(layout, moment) == OPTIM_FORMAT_NONE)
+        return (struct line){0};
+    if (format_of(layout, moment) == OPTIM_FORMAT_BF16)
+        return widened(load_halves(at->of[moment], i));
+    const halves code = load_bytes(at->of[moment], i, moment == MOMENT1);
+    const halves size = moment == MOMENT1 ? code & 0x7f : code;
+    halves value = (size << HALF_LEVEL_SHIFT) +
+                   load_base_exponents(at->of[bases_of(moment)] + (uint64_t)i / BLOCK_ELEMENTS);
+    if (moment == MOMENT1)
+        value |= code & 0x8000;
+    return widened(unless_zero(value, size));
+}
+
+/* For v and its maximum: as bf16, with roundable_size done on the halves. */
+LANEWISE halves rounded_sizes(struct line dithered_sizes) {
+    return smaller_halves(high_halves(dithered_sizes), (halves){0} + (PLAIN_NAN >> 16));
+}
+
+/* `both` of struct levels, but with m's sign above its level. */
+LANEWISE words signed_levels(words m, words v) {
+    return (words)((signed_halves)high_halves((struct line){{m, v}}) >> HALF_LEVEL_SHIFT);
+}
+
+LANEWISE words without_signs(words levels) {
+    return levels & 0x07ff07ffU;
+}
+
+/* `bases` has one for each of the line's blocks, PACKED_BATCH words from the last. */
+LANEWISE void store_code_line(const struct buffers *at, int64_t i, struct layout layout,
+                              struct line levels, const uint32_t *bases) {
+    const halves lowest = (halves)splat_for_blocks(bases);
+    const struct line above = {{(words)((halves)without_signs(levels.of[0]) - lowest),
+                                (words)((halves)without_signs(levels.of[1]) - lowest)}};
+    store_packed_codes(at->of[MOMENT1] + i, at->of[MOMENT2] + i,
+                       layout.moment2 == OPTIM_FORMAT_8BIT, above, levels);
+    UNROLLED
+    for (int64_t block = 0; block < PACKED_BLOCKS; block++)
+        store_bases(at, i + block * BLOCK_ELEMENTS, layout, bases[block * PACKED_BATCH]);
+}
+
+/* -- A batch of lines, in passes. As one, the chain of dependent instructions would be too long for
+ * the CPU to overlap a line with the next. Only the last pass writes to the tensor. */
+
+/* With 32 registers, the moments are best found while the divider works on the line before. */
+enum { HAS_SPARE_REGISTERS = VECTOR_BYTES == 64 };
+
+struct pending_line {
+    struct line m, v, vmax;
+    struct line direction, phase;
+    struct line levels;
+    halves rounded[MOMENT2_MAX + 1]; /* the moments that are bf16 */
+};
+
+LANEWISE void find_moments(const struct buffers *at, int64_t i, struct layout layout,
+                           const struct rule *rule, struct pending_line *line) {
+    const struct line p = load_weight_line(at, i, layout);
+    const struct line g = load_line_as(layout.grad, at->of[GRAD], i);
+    const struct line m = load_moment_line(at, MOMENT1, i, layout);
+    const struct line v = load_moment_line(at, MOMENT2, i, layout);
+    const struct line vmax = load_moment_line(at, MOMENT2_MAX, i, layout);
+    UNROLLED
+    for (int k = 0; k < 2; k++) {
+        struct values x = {operand(p, k), operand(g, k), operand(m, k), operand(v, k),
+                           operand(vmax, k)};
+        x = with_new_moments(x, rule, layout.amsgrad);
+        line->m.of[k] = bits_of(x.m);
+        line->v.of[k] = bits_of(x.v);
+        if (layout.amsgrad)
+            line->vmax.of[k] = bits_of(x.vmax);
+    }
+}
+
+/* With `couples_decay` as a constant, the usual loop loads no weights and spills nothing. */
+LANEWISE void find_all_moments(const struct buffers *at, int64_t first, int64_t lines,
+                               struct layout layout, struct rule rule, bool couples_decay,
+                               struct pending_line *batch) {
+    rule.couples_decay = couples_decay;
+    ROLLED
+    for (int64_t k = 0; k < lines; k++)
+        find_moments(at, first + k * PACKED_ELEMENTS, layout, &rule, &batch[k]);
+}
+
+/* The rounding fills the time that the divider takes. */
+LANEWISE void divide_and_round(words spread, struct layout layout, const struct rule *rule,
+                               struct pending_line *line) {
+    const struct line phase = phase_of_line(spread);
+    line->phase = phase;
+    UNROLLED
+    for (int k = 0; k < 2; k++) {
+        const struct values x = {.m = from_bits(line->m.of[k]),
+                                 .v = from_bits(line->v.of[k]),
+                                 .vmax = layout.amsgrad ? from_bits(line->vmax.of[k]) : splat(0)};
+        line->direction.of[k] = bits_of(direction_of(x, rule, layout.amsgrad));
+        if (has_blocks(layout))
+            line->levels.of[k] = signed_levels(
+                dithered(bits_of(x.m), phase.of[k] + rule->moment1_turns, LEVEL_SHIFT),
+                layout.moment2 == OPTIM_FORMAT_8BIT
+                    ? dithered(roundable_size(x.v), phase.of[k] + rule->moment2_turns, LEVEL_SHIFT)
+                    : splat_word(0));
+    }
+    if (layout.moment1 == OPTIM_FORMAT_BF16)
+        line->rounded[MOMENT1] =
+            high_halves(dithered_line(line->m, phase, rule->moment1_turns, 16));
+    if (layout.moment2 == OPTIM_FORMAT_BF16)
+        line->rounded[MOMENT2] =
+            rounded_sizes(dithered_line(line->v, phase, rule->moment2_turns, 16));
+    if (layout.amsgrad)
+        line->rounded[MOMENT2_MAX] =
+            rounded_sizes(dithered_line(line->vmax, phase, rule->moment2_turns, 16));
+}
+
+/* Writes nothing and returns false if a weight is NaN, as it is whenever one of its moments is. */
+LANEWISE bool move_weight_line(const struct buffers *at, int64_t i, struct layout layout,
+                               const struct rule *rule, struct line direction, struct line phase) {
+    const bool is_packed = has_packed_weights(layout);
+    struct line p = is_packed ? load_weight_line(at, i, layout)
+                              : (struct line){{bits_of(load_weights(at, i, layout)),
+                                               bits_of(load_weights(at, i + LANES, layout))}};
+    if (!is_packed)
+        direction = in_order(direction);
+    UNROLLED
+    for (int k = 0; k < 2; k++)
+        p.of[k] = bits_of(
+            moved(operand(p, k), from_bits(direction.of[k]), rule, has_compact_moments(layout)));
+    if (__builtin_expect(has_nan(p), 0))
+        return false;
+
+    const struct noise noise = no_noise();
+    if (is_packed)
+        store_weight_line(at, i, layout, p, phase, rule);
+    UNROLLED
+    for (int64_t k = 0; !is_packed && k < 2; k++)
+        store_weights(at, i + k * LANES, layout, from_bits(p.of[k]), &noise);
+    return true;
+}
+
+LANEWISE bool store_line(const struct buffers *at, int64_t i, struct layout layout,
+                         const struct rule *rule, const struct pending_line *line,
+                         const uint32_t *bases) {
+    if (!move_weight_line(at, i, layout, rule, line->direction, line->phase))
+        return false;
+    UNROLLED
+    for (int moment = MOMENT1; moment <= MOMENT2_MAX; moment++)
+        if (format_of(layout, moment) == OPTIM_FORMAT_BF16)
+            store_halves(at->of[moment], i, line->rounded[moment]);
+    if (has_blocks(layout))
+        store_code_line(at, i, layout, line->levels, bases);
+    return true;
+}
+
+/* It stops at a line with a NaN, and returns how many lines it stored. */
+LANEWISE int64_t update_compact_batch(const struct buffers *at, const struct buffers *ahead,
+                                      int64_t first, int64_t lines, struct layout layout,
+                                      const struct rule *rule) {
+    struct pending_line batch[PACKED_BATCH];
+    words highest[PACKED_BATCH];
+    uint32_t bases[PACKED_BLOCKS][PACKED_BATCH];
+    if (!HAS_SPARE_REGISTERS && rule->couples_decay)
+        find_all_moments(at, first, lines, layout, *rule, true, batch);
+    else if (!HAS_SPARE_REGISTERS)
+        find_all_moments(at, first, lines, layout, *rule, false, batch);
+
+    words spread = spread_at(at, first, 2 * lane_indices(), rule);
+    ROLLED
+    for (int64_t k = 0; k < lines; k++, spread += PACKED_ELEMENTS * PHASE_SPREAD) {
+        prefetch_elements_of(ahead, first + k * PACKED_ELEMENTS, PACKED_ELEMENTS, layout);
+        if (HAS_SPARE_REGISTERS)
+            find_moments(at, first + k * PACKED_ELEMENTS, layout, rule, &batch[k]);
+        divide_and_round(spread, layout, rule, &batch[k]);
+        if (has_blocks(layout))
+            highest[k] = larger_halves(without_signs(batch[k].levels.of[0]),
+                                       without_signs(batch[k].levels.of[1]));
+    }
+    for (int64_t k = lines; has_blocks(layout) && k % 4 != 0; k++)
+        highest[k] = splat_word(0);
+    for (int64_t k = 0; has_blocks(layout) && k < lines; k += 4) {
+        const words four = bases_for(largest_halves_in_blocks(&highest[k]));
+        UNROLLED
+        for (int block = 0; block < PACKED_BLOCKS; block++)
+            memcpy(&bases[block][k], (const char *)&four + block * VECTOR_BYTES / PACKED_BLOCKS,
+                   4 * sizeof **bases);
+    }
+
+    int64_t stored = 0;
+    while (stored < lines && store_line(at, first + stored * PACKED_ELEMENTS, layout, rule,
+                                        &batch[stored], &bases[0][stored]))
+        stored++;
+    return stored;
+}
+
+/* -- bf16 weights with f32 moments. */
+
+LANEWISE reals update_full_moments(const struct buffers *at, int64_t i, struct layout layout,
+                                   const struct rule *rule) {
+    struct values x = {rule->couples_decay ? flushed(load_weights(at, i, layout)) : splat(0),
+                       load_grad(at->of[GRAD], i, layout),
+                       flushed(load_moment(at, MOMENT1, i, layout)),
+                       flushed(load_moment(at, MOMENT2, i, layout)),
+                       flushed(load_moment(at, MOMENT2_MAX, i, layout))};
+    x = with_new_moments(x, rule, layout.amsgrad);
+    store_reals(at->of[MOMENT1], i, x.m);
+    store_reals(at->of[MOMENT2], i, x.v);
+    if (layout.amsgrad)
+        store_reals(at->of[MOMENT2_MAX], i, x.vmax);
+    return direction_of(x, rule, layout.amsgrad);
+}
+
+/* The moments are stored by now, so this deals with a NaN itself. */
+LANEWISE void move_mastered_line(const struct buffers *at, int64_t line, struct layout layout,
+                                 const struct rule *rule, const reals directions[2], words spread) {
+    if (has_packed_weights(layout) &&
+        move_weight_line(at, line, layout, rule, parted(directions[0], directions[1]),
+                         phase_of_line(spread)))
+        return;
+    UNROLLED
+    for (int64_t half = 0; half < 2; half++) {
+        const int64_t i = line + half * LANES;
+        const reals p = flushed(load_weights(at, i, layout));
+        const struct noise noise = noise_at(at, i, rule);
+        store_weights(at, i, layout, moved(p, directions[half], rule, false), &noise);
+    }
+}
+
+/* With few registers, the weights have a pass of their own, so that their rounding does not wait
+ * for the divider. */
+LANEWISE void update_mastered_batch(const struct buffers *at, const struct buffers *ahead,
+                                    int64_t first, int64_t lines, struct layout layout,
+                                    const struct rule *rule) {
+    const uint32_t to_next_line = PACKED_ELEMENTS * PHASE_SPREAD;
+    words spread = spread_at(at, first, 2 * lane_indices(), rule);
+    reals directions[PACKED_BATCH][2];
+    ROLLED
+    for (int64_t k = 0, i = first; k < lines; k++, i += PACKED_ELEMENTS) {
+        prefetch_elements_of(ahead, i, PACKED_ELEMENTS, layout);
+        reals *mine = directions[HAS_SPARE_REGISTERS ? 0 : k];
+        mine[0] = update_full_moments(at, i, layout, rule);
+        mine[1] = update_full_moments(at, i + LANES, layout, rule);
+        if (HAS_SPARE_REGISTERS) {
+            move_mastered_line(at, i, layout, rule, mine, spread);
+            spread += to_next_line;
+        }
+    }
+    for (int64_t k = 0; !HAS_SPARE_REGISTERS && k < lines; k++, spread += to_next_line)
+        move_mastered_line(at, first + k * PACKED_ELEMENTS, layout, rule, directions[k], spread);
+}
+
+/* -- Both. */
+
+LANEWISE bool has_packed_loop(struct layout layout) {
+    return has_compact_moments(layout) || layout.weights == OPTIM_BF16;
+}
+
+/* update_lines for a variant. It may stop at a NaN, and returns how many elements it did. */
+LANEWISE int64_t update_packed_lines(struct buffers at, struct buffers ahead, int64_t count,
+                                     struct layout layout, const struct rule *rule) {
+    int64_t done = 0;
+    while (count - done >= PACKED_ELEMENTS) {
+        const int64_t lines = lesser((count - done) / PACKED_ELEMENTS, PACKED_BATCH);
+        int64_t stored = lines;
+        if (has_compact_moments(layout))
+            stored = update_compact_batch(&at, &ahead, done, lines, layout, rule);
+        else
+            update_mastered_batch(&at, &ahead, done, lines, layout, rule);
+        if (rule->zeroes_grad)
+            memset(at.of[GRAD] + offset_of_element(layout, GRAD, done), 0,
+                   (size_t)bytes_of_elements(layout, GRAD, stored * PACKED_ELEMENTS));
+        done += stored * PACKED_ELEMENTS;
+        if (stored < lines)
+            return done;
+    }
+    if (PACKED_BLOCKS > 1 && done < count)
+        update_lines(advanced(at, layout, done), advanced(ahead, layout, done), LINE_ELEMENTS,
+                     layout, rule);
+    return count;
+}

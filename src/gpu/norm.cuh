@@ -1,0 +1,69 @@
+/* What the kernels that measure dense and sparse gradients share. */
+#ifndef GPU_NORM_CUH
+#define GPU_NORM_CUH
+
+#include "gpu/kernels.cuh"
+#include "gpu/precisions.cuh"
+
+namespace gpu {
+
+static_assert(BLOCK_THREADS == NORM_LANES, "a block's threads can be the lanes of the norm");
+
+/* Folds the block's values in halves, and gives every thread the result. */
+template <class Combine> LANEWISE double folded(double value, Combine combine) {
+    constexpr int WARPS = BLOCK_THREADS / vendor::WARP_LANES;
+    __shared__ double lanes[BLOCK_THREADS];
+    __shared__ double result;
+    lanes[threadIdx.x] = value;
+    __syncthreads();
+    if (threadIdx.x < vendor::WARP_LANES) {
+        double column[WARPS];
+        UNROLLED
+        for (unsigned warp = 0; warp < WARPS; warp++)
+            column[warp] = lanes[warp * vendor::WARP_LANES + threadIdx.x];
+        UNROLLED
+        for (int half = WARPS / 2; half > 0; half /= 2) {
+            UNROLLED
+            for (int warp = 0; warp < half; warp++)
+                column[warp] = combine(column[warp], column[warp + half]);
+        }
+        value = column[0];
+        for (int half = vendor::WARP_LANES / 2; half > 0; half /= 2)
+            value = combine(value, vendor::from_partner_lane(value, half));
+        if (threadIdx.x == 0)
+            result = value;
+    }
+    __syncthreads();
+    return result;
+}
+
+LANEWISE double block_sum(double value) {
+    return folded(value, [](double a, double b) { return a + b; });
+}
+
+LANEWISE double block_largest(double value) {
+    return folded(value, [](double a, double b) { return a > b ? a : b; });
+}
+
+struct chunk_totals {
+    double squares, largest;
+};
+
+/* `totals(scale)` sums the chunk, and gives each thread that calls it the same result. */
+template <class Totals>
+LANEWISE struct chunk_sum measure_chunk(const step_arguments &step, bool is_f64, Totals totals) {
+    chunk_totals sum = {};
+    double scale = 1;
+    ROLLED
+    for (int pass = 0; pass < 2; pass++) {
+        sum = totals(scale);
+        scale = scale_for(range_for(sum.largest, is_f64));
+        if (scale == 1)
+            break;
+    }
+    return chunk_sum_of(sum.squares, sum.largest, unscaling_factor(&step.settings), is_f64);
+}
+
+} // namespace gpu
+
+#endif

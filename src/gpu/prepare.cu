@@ -1,0 +1,84 @@
+/* The kernel that comes before a step's updates, and does all that is the same for a whole tensor:
+ * it decides, advances t and works out the coefficients. It also finds each block its tensor. */
+#include "gpu/task.cuh"
+
+namespace gpu {
+
+/* Few, so that the arithmetic in double is spread over the multiprocessors. */
+constexpr int PREPARE_THREADS = 64;
+
+/* One more than the tensors need when there are none, since the decision is still recorded. */
+SHARED int32_t blocks_for_tasks(const step_arguments &step) {
+    return step.item_count / PREPARE_THREADS + 1;
+}
+
+LANEWISE method method_for(const struct coefficients &c) {
+    if (c.shifts_grad || !(c.eps <= f32::finite::LARGEST_EPS))
+        return method::FULL;
+    return c.couples_decay || c.forgets_moment1 ? method::BRANCHING : method::PLAIN;
+}
+
+LANEWISE void prepare_task(const step_arguments &step, int32_t index,
+                           const struct decision &decision) {
+    const placement place = step.placements[index];
+    const struct work_item item = step.items[place.item];
+    const struct slot *slot = &step.slots[item.slot];
+    task *mine = &step.tasks[index];
+    mine->buffers = slot->buffers;
+    mine->buffers.of[GRAD] = static_cast<char *>(item.grad);
+    mine->count = slot->count;
+    mine->first_block = place.first_block;
+    mine->layout = slot->layout;
+    if (decision.skip_reasons) {
+        mine->how = method::SKIPPED;
+        mine->coefficients.zeroes_grad = decision.zero_grad;
+        return;
+    }
+    const struct coefficients coefficients = advance(slot->step, step, slot, &decision);
+    mine->coefficients = coefficients;
+    mine->rule = f32::finite::rule_from(&coefficients);
+    mine->how = method_for(coefficients);
+}
+
+/* The last that starts no later, since an empty tensor starts where the next one does. */
+LANEWISE int32_t find_task(const step_arguments &step, int32_t block) {
+    int32_t low = 0;
+    for (int32_t high = step.item_count; high - low > 1;) {
+        const int32_t middle = low + (high - low) / 2;
+        if (step.placements[middle].first_block <= block)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static __global__ void __launch_bounds__(PREPARE_THREADS)
+    prepare_kernel(const __grid_constant__ step_arguments step) {
+    vendor::let_next_kernel_start();
+    const int64_t index = (int64_t)blockIdx.x * PREPARE_THREADS + threadIdx.x;
+    if (const int64_t block = index - (int64_t)blocks_for_tasks(step) * PREPARE_THREADS;
+        block >= 0) {
+        if (block < step.block_count)
+            step.task_of_block[block] = find_task(step, (int32_t)block);
+        return;
+    }
+    const struct decision decision =
+        decide(&step.settings, step.measurement, step.has_rows && step.control->bad_indices);
+    if (index == 0)
+        step.control->decision = decision;
+    if (index < step.item_count)
+        prepare_task(step, (int32_t)index, decision);
+}
+
+optim_status load_prepare_kernel() {
+    return vendor::load(prepare_kernel);
+}
+
+optim_status launch_prepare(const step_arguments &step, void *stream) {
+    const int32_t blocks =
+        blocks_for_tasks(step) + (int32_t)divide_up(step.block_count, PREPARE_THREADS);
+    return vendor::launch(prepare_kernel, blocks, PREPARE_THREADS, step, stream);
+}
+
+} // namespace gpu

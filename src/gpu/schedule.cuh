@@ -1,0 +1,34 @@
+/* How a work list's dense items are shared out among the update's kernels and their blocks. */
+#ifndef GPU_SCHEDULE_CUH
+#define GPU_SCHEDULE_CUH
+
+#include "gpu/kernels.cuh"
+
+namespace gpu {
+
+/* Zeroed, it is empty. All of it is on the host. */
+struct schedule {
+    struct block variants; /* a byte for each slot, for when its gradient is aligned */
+    struct block items;    /* the list that the rest is for */
+    struct block placements;
+    int32_t item_count;
+    bool is_current;
+    uint32_t span_elements;
+    int32_t first_blocks[GENERAL_VARIANT + 2]; /* of each variant, and then the total */
+
+    int32_t block_count() const {
+        return first_blocks[GENERAL_VARIANT + 1];
+    }
+};
+
+/* Makes room for any list of the engine's slots as they are now. */
+optim_status reserve_schedule(struct engine *engine, schedule *plan);
+void release_schedule(struct heap *heap, schedule *plan);
+
+/* For the same list as last time, it only compares the two. */
+optim_status update_schedule(const struct engine *engine, const struct work_list *work,
+                             schedule *plan);
+
+} // namespace gpu
+
+#endif

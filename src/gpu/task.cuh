@@ -1,0 +1,88 @@
+/* What the kernel that prepares a step leaves for those that update, and how a block finds its
+ * part of that. */
+#ifndef GPU_TASK_CUH
+#define GPU_TASK_CUH
+
+#include "gpu/finite.cuh"
+#include "gpu/kernels.cuh"
+
+namespace gpu {
+
+/* From the fastest way to the slowest. */
+enum class method : uint8_t {
+    PLAIN,     /* the finite arithmetic, with none of the rule's branches */
+    BRANCHING, /* with them */
+    FULL,      /* the full arithmetic */
+    SKIPPED    /* only the gradient is zeroed, if the step options ask for that */
+};
+
+/* One tensor's update in this step. */
+struct alignas(vendor::WORD_BYTES) task {
+    f32::finite::rule rule;
+    struct buffers buffers;
+    int64_t count;
+    int32_t first_block;
+    method how;
+    struct layout layout;
+    struct coefficients coefficients;
+};
+
+/* Advances a step count, of a tensor or of a row, and gives the coefficients for the new t. */
+LANEWISE struct coefficients advance(int64_t *steps_done, const step_arguments &step,
+                                     const struct slot *slot, const struct decision *decision) {
+    const int64_t t = *steps_done = next_step(*steps_done);
+    return coefficients_for(&step.configs[slot->group], slot->lr_scale, t, decision,
+                            slot->layout.weights == OPTIM_F64);
+}
+
+struct update_arguments {
+    const task *tasks;
+    const int32_t *task_of_block;
+    int32_t first_block; /* of this launch, among those of the whole step */
+    uint32_t span_elements;
+};
+
+/* The elements of one block. */
+struct span {
+    const task *of;
+    int64_t first;
+    unsigned count;
+};
+
+LANEWISE span span_of_block(const update_arguments &arguments) {
+    vendor::wait_for_previous_kernel();
+    const int32_t block = arguments.first_block + (int32_t)blockIdx.x;
+    const task *mine = &arguments.tasks[arguments.task_of_block[block]];
+    const int64_t first = (int64_t)(uint32_t)(block - mine->first_block) * arguments.span_elements;
+    return {mine, first, (unsigned)lesser(mine->count - first, arguments.span_elements)};
+}
+
+LANEWISE int misalignment(const char *address) {
+    return (int)(reinterpret_cast<uintptr_t>(address) % vendor::WORD_BYTES);
+}
+
+/* The bytes before the first aligned word. */
+LANEWISE int head_of(const char *start, int bytes) {
+    const int gap = (vendor::WORD_BYTES - misalignment(start)) % vendor::WORD_BYTES;
+    return bytes < gap ? bytes : gap;
+}
+
+LANEWISE void skip_span(const span &mine, struct layout layout) {
+    if (!mine.of->coefficients.zeroes_grad)
+        return;
+    char *start = mine.of->buffers.of[GRAD] + offset_of_element(layout, GRAD, mine.first);
+    const int bytes = (int)mine.count * element_bytes(layout, GRAD);
+    const int head = head_of(start, bytes);
+    const int body = (bytes - head) / vendor::WORD_BYTES * vendor::WORD_BYTES;
+    const int thread = (int)threadIdx.x;
+    ROLLED
+    for (int done = thread * vendor::WORD_BYTES; done < body;
+         done += (int)blockDim.x * vendor::WORD_BYTES)
+        vendor::store_word(start + head + done, vendor::word{});
+    if (thread + body < bytes)
+        start[thread < head ? thread : thread + body] = 0;
+}
+
+} // namespace gpu
+
+#endif

@@ -1,0 +1,140 @@
+/* Each variant's own loop or kernel gives the bits of the CPU's portable loop. */
+#include "fused/variants.h"
+#include "support/random.h"
+#include "support/scenario.h"
+
+static struct layout layout_of_variant(int variant) {
+#define AS_LAYOUT(name, ...) layout_from(__VA_ARGS__),
+    const struct layout layouts[] = {EACH_VARIANT(AS_LAYOUT)};
+    return layouts[variant];
+}
+
+Test(variants, every_layout_that_the_drop_ins_keywords_reach_is_one) {
+    bool reached[VARIANT_COUNT] = {false};
+    int count = 0;
+    for (int choice = 0; choice < 3 * 6 * 3 * 2; choice++) {
+        const optim_dtype dtype = (optim_dtype[]){OPTIM_F32, OPTIM_F16, OPTIM_BF16}[choice % 3];
+        const optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = 4096, .dtype = dtype};
+        optim_layout chosen = {OPTIM_LAYOUT_INIT};
+        optim_config config = base_config();
+        config.master_format = (optim_master)(choice / 3 % 6);
+        config.moment1_format = config.moment2_format = (optim_format)(1 + choice / 18 % 3);
+        config.amsgrad = choice / 54;
+        OK(optim_get_layout(&config, &tensor, &chosen));
+        const struct layout layout = {dtype,
+                                      dtype,
+                                      chosen.master_format,
+                                      chosen.moment1_format,
+                                      chosen.moment2_format,
+                                      config.amsgrad};
+        const int variant = variant_of(layout);
+        EXPECT(variant != GENERAL_VARIANT && same_layout(layout_of_variant(variant), layout));
+        count += !reached[variant];
+        reached[variant] = true;
+    }
+    EXPECT(count == 48);
+}
+
+/* The exponents of the weights and gradients. Each range meets another edge of the arithmetic. */
+static const struct exponents {
+    int lowest, highest;
+} ranges[] = {{-14, 2}, {-40, 2}, {-132, -118}, {-66, -56}, {-132, 30}, {20, 70}, {-132, 127}};
+
+static void draw(const optim_tensor *tensor, enum part part, struct exponents range,
+                 uint64_t *seed) {
+    double *values = make_scratch((size_t)tensor->count * sizeof *values);
+    for (int64_t i = 0; i < tensor->count; i++)
+        values[i] =
+            random_magnitude(seed, i % 64 < 32 ? range.lowest : range.highest - 6, range.highest) *
+            (i % 7 != 0); /* with zeros of both signs */
+    put(tensor, part, values);
+}
+
+/* A few bytes of any value, late in the buffer. */
+static void damage(const optim_tensor *tensor, enum part part, uint64_t *seed) {
+    char *bytes = part_of(tensor, part);
+    const int count = (int)part_bytes(tensor, part);
+    for (int stray = 0; bytes && stray < 12; stray++)
+        to_device(&bytes[count - 1 - random_below(seed, count / 2)],
+                  &(unsigned char){(unsigned char)(stray % 2 ? 0xff : random_bits(seed))}, 1);
+}
+
+/* Steps a copy on the host, and leaves the result in `result`. */
+static void step_portably(const optim_tensor *tensor, const optim_config *config,
+                          const optim_step_options *options, const optim_tensor *result) {
+    optim_context *context = make_context(
+        (optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .isa = OPTIM_ISA_PORTABLE});
+    optim_tensor copy = *tensor;
+    copy.step = &(int64_t){steps_of(tensor)};
+    for (enum part part = P; part < ALL_PARTS; part++) {
+        if (!part_of(tensor, part))
+            continue;
+        set_part(&copy, part, make_scratch(part_bytes(tensor, part)));
+        to_host(part_of(&copy, part), part_of(tensor, part), part_bytes(tensor, part));
+    }
+    OK(optim_adam_fused(context, config, 1, &copy, 1, options, NULL));
+    optim_context_destroy(context);
+    for (enum part part = P; part < ALL_PARTS; part++)
+        if (part_of(tensor, part))
+            to_device(part_of(result, part), part_of(&copy, part), part_bytes(tensor, part));
+}
+
+static void expect_same_values(const optim_tensor *tensor, const optim_tensor *wanted) {
+    double *ours = make_scratch(2 * (size_t)tensor->count * sizeof *ours);
+    double *theirs = ours + tensor->count;
+    for (enum part part = P; part < ALL_PARTS; part++) {
+        if (!part_of(tensor, part))
+            continue;
+        get(tensor, part, ours);
+        get(wanted, part, theirs);
+        for (int i = 0; i < tensor->count; i++)
+            if (!same_bytes(&ours[i], &theirs[i], sizeof *ours) &&
+                !(isnan(ours[i]) && isnan(theirs[i])))
+                fail_at(__FILE__, __LINE__, "element %d of part %d is %a, not %a", i, (int)part,
+                        ours[i], theirs[i]);
+    }
+}
+
+static void compare(optim_context *context, struct layout layout, struct exponents range,
+                    uint64_t seed) {
+    optim_config config = random_config(&seed);
+    config.amsgrad = layout.amsgrad;
+    if (random_below(&seed, 8) == 0)
+        config.eps = random_below(&seed, 2) ? 0 : fabs(random_magnitude(&seed, -130, 127));
+    const struct spec spec = {100 + random_below(&seed, 2000),  layout.weights,
+                              .grad_dtype = layout.grad,        .master_format = layout.master,
+                              .moment1_format = layout.moment1, .moment2_format = layout.moment2};
+    const optim_tensor tensor = make_tensor(spec), wanted = make_tensor(spec);
+    const optim_step_options options = OPTIONS(.zero_grad = random_below(&seed, 2));
+    draw(&tensor, P, range, &seed);
+    for (int step = 0; step < 4; step++) {
+        draw(&tensor, G, range, &seed);
+        if (step >= 2)
+            damage(&tensor, (enum part)random_below(&seed, ALL_PARTS), &seed);
+        step_portably(&tensor, &config, &options, &wanted);
+        OK(optim_adam_fused(context, &config, 1, &tensor, 1, &options, NULL));
+        expect_same_values(&tensor, &wanted);
+    }
+    release_buffers();
+}
+
+static void compare_all(optim_context_options options, int rounds) {
+    optim_context *context = make_context(options);
+    for (int round = 0; round < rounds * VARIANT_COUNT; round++) {
+        set_scene("%s, round %d", optim_isa_name(options.isa), round);
+        compare(context, layout_of_variant(round % VARIANT_COUNT),
+                ranges[round / VARIANT_COUNT % LENGTH(ranges)], (uint64_t)round);
+    }
+    optim_context_destroy(context);
+}
+
+Test(variants, each_matches_the_portable_loop_even_on_extreme_values_and_damaged_state) {
+    optim_context_options options = device_options();
+    if (options.backend == OPTIM_BACKEND_CUDA) {
+        compare_all(options, LENGTH(ranges));
+        return;
+    }
+    for (options.isa = OPTIM_ISA_AVX2; optim_isa_name(options.isa); options.isa++)
+        if (optim_isa_available(options.isa))
+            compare_all(options, 3 * LENGTH(ranges));
+}
