@@ -1,16 +1,19 @@
 # The CUDA backend, when there is an nvcc.
 
 CUDA ?= auto
-CUDA_ARCHS ?= 80 90
 ifndef NVCC
 NVCC := $(firstword $(if $(CUDA_HOME),$(wildcard $(CUDA_HOME)/bin/nvcc)) \
     $(shell command -v nvcc 2>/dev/null) $(wildcard /usr/local/cuda/bin/nvcc))
 endif
 
+KNOWN_ARCHS := $(if $(NVCC),$(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code 2>/dev/null)))
+USUAL_ARCHS := 75 80 86 89 90 100 120
+CUDA_ARCHS ?= $(or $(filter $(KNOWN_ARCHS),$(USUAL_ARCHS)),$(USUAL_ARCHS))
+
 # A cross build gets CUDA only on request, since nvcc would compile for this machine.
 ifeq ($(CUDA),auto)
 override CUDA := $(if $(and $(NVCC),$(filter $(ARCH),$(shell uname -m))),1,0)
-UNKNOWN_ARCHS := $(if $(NVCC),$(filter-out $(shell $(NVCC) --list-gpu-code 2>/dev/null),$(CUDA_ARCHS:%=sm_%)))
+UNKNOWN_ARCHS := $(if $(NVCC),$(addprefix sm_,$(filter-out $(KNOWN_ARCHS),$(CUDA_ARCHS))))
 ifneq ($(UNKNOWN_ARCHS),)
 $(info $(NVCC) does not know $(UNKNOWN_ARCHS), so CUDA is left out: set CUDA_ARCHS or CUDA=1)
 override CUDA := 0
@@ -34,13 +37,17 @@ CUDA_INCLUDE := $(if $(filter /usr,$(CUDA_ROOT)),,-isystem $(CUDA_ROOT)/include)
 CUDA_LIBS := $(addprefix -L,$(CUDA_LIBDIR)) -lcudart_static -ldl -lrt
 CUDA_SETTINGS += $(NVCC) $(CUDA_ARCHS) $(NVCCFLAGS)
 
+# Making PTX takes most of the time, so architectures share it where the code gains nothing newer.
+ptx_for = compute_$(if $(filter 8%,$(1)),80,$(if $(filter 9% 1%,$(1)),90,$(1)))
+LAST_PTX := $(call ptx_for,$(lastword $(CUDA_ARCHS)))
+
 # Machine code for each architecture, and PTX of the last for later ones.
-GENCODE := $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
-    -gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
+GENCODE := $(foreach arch,$(CUDA_ARCHS),-gencode arch=$(call ptx_for,$(arch)),code=sm_$(arch)) \
+    -gencode arch=$(LAST_PTX),code=$(LAST_PTX)
 
 # Without exceptions and guarded statics, the library needs no C++ runtime.
-NVCC_COMPILE = $(NVCC) -std=c++17 -O3 -Iinclude -Isrc $(GENCODE) $(NVCCFLAGS) \
-    --fmad=false --ftz=false --prec-div=true --prec-sqrt=true \
+NVCC_COMPILE = $(NVCC) -std=c++17 -O3 -Iinclude -Isrc $(GENCODE) --threads 0 -Xfatbin -compress-all \
+    $(NVCCFLAGS) --fmad=false --ftz=false --prec-div=true --prec-sqrt=true \
     -Xptxas --warn-on-spills,--warn-on-local-memory-usage \
     -Xcompiler -fPIC,-fvisibility=hidden,-fno-exceptions,-fno-rtti,-fno-threadsafe-statics,-Wall,-Wextra \
     $(if $(filter 1,$(WERROR)),--Werror all-warnings -Xcompiler -Werror)
