@@ -16,8 +16,15 @@ const struct format formats[FORMATS] = {
     {"bf16 stochastic, 8-bit moments", OPTIM_BF16, OPTIM_MASTER_STOCHASTIC, OPTIM_FORMAT_8BIT,
      6.15}};
 
+/* For an f32 that is not too large. One that would be subnormal becomes zero. */
+static uint16_t cut_to_f16(uint32_t bits) {
+    const int32_t size = (int32_t)((bits & 0x7fffffff) >> 13) - ((127 - 15) << 10);
+    return (uint16_t)((bits >> 16 & 0x8000) | (uint32_t)(size < 1 << 10 ? 0 : size));
+}
+
 /* Piece by piece, since an f32 copy of a whole tensor would show in the peak of memory. */
-static void fill_bf16(uint16_t *values, int64_t count, float scale, uint32_t seed) {
+static void fill_narrow(uint16_t *values, optim_dtype dtype, int64_t count, float scale,
+                        uint32_t seed) {
     float piece[4096];
     for (int64_t first = 0; first < count; first += COUNT_OF(piece)) {
         const int64_t length = smaller(COUNT_OF(piece), count - first);
@@ -25,17 +32,17 @@ static void fill_bf16(uint16_t *values, int64_t count, float scale, uint32_t see
         for (int64_t i = 0; i < length; i++) {
             uint32_t bits;
             memcpy(&bits, &piece[i], sizeof bits);
-            values[first + i] = (uint16_t)(bits >> 16);
+            values[first + i] = dtype == OPTIM_BF16 ? (uint16_t)(bits >> 16) : cut_to_f16(bits);
         }
     }
 }
 
 static void *filled_buffer(optim_dtype dtype, int64_t count, float scale, uint32_t seed) {
-    void *buffer = allocate(count, dtype == OPTIM_BF16 ? sizeof(uint16_t) : sizeof(float));
-    if (dtype == OPTIM_BF16)
-        fill_bf16(buffer, count, scale, seed);
-    else
+    void *buffer = allocate(count, dtype == OPTIM_F32 ? sizeof(float) : sizeof(uint16_t));
+    if (dtype == OPTIM_F32)
         fill_values(buffer, count, scale, seed);
+    else
+        fill_narrow(buffer, dtype, count, scale, seed);
     return buffer;
 }
 

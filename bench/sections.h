@@ -15,6 +15,7 @@ void section_workloads(const struct settings *settings);
 void section_sweep(const struct settings *settings);
 void section_isas(const struct settings *settings);
 void section_formats(const struct settings *settings);
+void section_layouts(const struct settings *settings);
 void section_linear(const struct settings *settings);
 void section_targets(const struct settings *settings);
 

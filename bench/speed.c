@@ -13,7 +13,8 @@ static const struct {
     void (*run)(const struct settings *settings);
 } sections[] = {{"workloads", section_workloads}, {"sweep", section_sweep},
                 {"isas", section_isas},           {"formats", section_formats},
-                {"linear", section_linear},       {"targets", section_targets}};
+                {"layouts", section_layouts},     {"linear", section_linear},
+                {"targets", section_targets}};
 
 enum { DEFAULT_ROUNDS = 9, DEFAULT_SAMPLE_MS = 4 };
 

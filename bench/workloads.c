@@ -45,6 +45,17 @@ static void add_gpt2(struct workload *list) {
     add_norm(list, width);
 }
 
+/* So does this one's. */
+static void add_llama_1b(struct workload *list) {
+    const int64_t vocabulary = 128256, width = 2048, key_width = 512, hidden = 8192, layers = 16;
+    const int64_t outputs[] = {width, key_width, key_width, width, hidden, hidden, hidden, 1, 1};
+    add(list, vocabulary * width);
+    for (int layer = 0; layer < layers; layer++)
+        for (int i = 0; i < COUNT_OF(outputs); i++)
+            add(list, width * outputs[i]);
+    add(list, width);
+}
+
 static void add_resnet50(struct workload *list) {
     const int blocks[] = {3, 4, 6, 3};
     int64_t channels = 64;
@@ -75,7 +86,7 @@ static void add_equal_tensors(struct workload *list, const char *name) {
     const long long elements = *end == 'x' ? strtoll(end + 1, &end, 10) : 0;
     if (*end || tensors < 1 || tensors > 10000000 || elements < 1 ||
         elements > (INT64_C(1) << 40) / tensors)
-        die("no workload '%s': there are gpt2, resnet50, mlp and TENSORSxELEMENTS", name);
+        die("no workload '%s': there are gpt2, llama-1b, resnet50, mlp and TENSORSxELEMENTS", name);
     for (long long i = 0; i < tensors; i++)
         add(list, elements);
 }
@@ -85,6 +96,8 @@ static struct workload list_tensors(const char *name, int64_t *sizes) {
     snprintf(list.name, sizeof list.name, "%s", name);
     if (strcmp(name, "gpt2") == 0)
         add_gpt2(&list);
+    else if (strcmp(name, "llama-1b") == 0)
+        add_llama_1b(&list);
     else if (strcmp(name, "resnet50") == 0)
         add_resnet50(&list);
     else if (strcmp(name, "mlp") == 0)

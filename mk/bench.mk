@@ -2,7 +2,7 @@
 
 BENCH_SHARED := $(addprefix bench/,formats.c machine.c model.c report.c support.c workloads.c)
 BENCH_SPEED := $(BENCH_SHARED) $(addprefix bench/,agreement.c baselines.c comparisons.c \
-    format_speeds.c isas.c linear.c shares.c speed.c stream_limit.c stream_loops.c targets.c \
+    format_speeds.c isas.c layout_speeds.c linear.c shares.c speed.c stream_limit.c stream_loops.c targets.c \
     timings.c turns.c)
 BENCH_MEMORY := $(BENCH_SHARED) bench/footprint.c bench/footprint_gpu.c bench/memory.c
 

@@ -1,6 +1,6 @@
 """A contender's time means something only if it does the same work as the others."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from contenders import Model, Trainer
 from workloads import GRADIENT_SCALE
@@ -25,8 +25,10 @@ def require_agreement(
     judge: str,
     model: Model,
     tolerances: Mapping[str, float] | None = None,
+    buffers: Sequence[str] = (),
 ) -> None:
-    """`tolerances` has the buffers, if any, that are not held to TOLERANCE."""
+    """`tolerances` has the buffers, if any, that are not held to TOLERANCE. `buffers` are
+    the ones to compare, if not all."""
     for step in range(STEPS):
         # The gradients shrink, so that moment2 falls below moment2_max.
         draw_gradients(model, GRADIENT_SCALE / 4**step)
@@ -35,7 +37,7 @@ def require_agreement(
     draw_gradients(model, GRADIENT_SCALE)
 
     for name in trainers.keys() - {judge}:
-        for buffer in model.written:
+        for buffer in buffers or model.written:
             for tensor, gap in enumerate(distance(trainers[name], trainers[judge], buffer, model)):
                 if not gap <= (tolerances or {}).get(buffer, TOLERANCE):
                     raise SystemExit(

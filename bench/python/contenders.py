@@ -6,9 +6,7 @@ from typing import Protocol
 import torch
 
 from devices import Device
-from liboptim._native import Library
 from optimizer import Optimizer
-from turns import Work
 from workloads import GRADIENT_SCALE, WEIGHT_DECAY, WEIGHT_SCALE
 
 TORCH_STATE = {"moment1": "exp_avg", "moment2": "exp_avg_sq", "moment2_max": "max_exp_avg_sq"}
@@ -31,11 +29,6 @@ class Model:
     def written(self) -> list[str]:
         return ["weights", "moment1", "moment2", *(["moment2_max"] if self.amsgrad else [])]
 
-    @property
-    def traffic(self) -> int:
-        """The bytes that a step must move: it reads what it writes, and the gradients."""
-        return (2 * len(self.written) + 1) * sum(int(grad.nbytes) for grad in self.grads)
-
 
 class Trainer(Protocol):
     def step(self) -> None: ...
@@ -48,38 +41,6 @@ def read_liboptim(optimizer: Optimizer, tensor: int, state: str, count: int) -> 
     values = torch.empty(count)
     optimizer.read_state(tensor, state, count, values.data_ptr())
     return values
-
-
-class Liboptim:
-    def __init__(self, library: Library, device: Device, model: Model) -> None:
-        config = {"weight_decay": WEIGHT_DECAY, "amsgrad": model.amsgrad}
-        self.weights = [weights.clone() for weights in model.weights]
-        self.optimizer = Optimizer(library, config, device.context)
-        for weights, grad in zip(self.weights, model.grads, strict=True):
-            self.optimizer.add(weights.data_ptr(), grad.data_ptr(), weights.numel())
-        self.optimizer.prepare()
-
-    def step(self) -> None:
-        self.optimizer.step()
-
-    def read(self, buffer: str, tensor: int) -> torch.Tensor:
-        if buffer == "weights":
-            return self.weights[tensor]
-        return read_liboptim(self.optimizer, tensor, buffer, self.weights[tensor].numel())
-
-    def close(self) -> None:
-        self.optimizer.close()
-
-
-class LiboptimInGraph(Liboptim):
-    def __init__(self, library: Library, device: Device, model: Model) -> None:
-        super().__init__(library, device, model)
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph, stream=torch.cuda.current_stream()):
-            self.optimizer.step()
-
-    def step(self) -> None:
-        self.graph.replay()
 
 
 def read_torch(
@@ -102,10 +63,3 @@ class TorchFused:
 
     def read(self, buffer: str, tensor: int) -> torch.Tensor:
         return read_torch(self.optimizer, self.weights[tensor], buffer)
-
-
-def copy_of_equal_traffic(model: Model, device: Device) -> Work:
-    """One copy that reads and writes as many bytes as a step, so that times compare directly."""
-    source = torch.rand(model.traffic // 2 // torch.float32.itemsize, device=device.kind)
-    destination = torch.empty_like(source)
-    return lambda: destination.copy_(source)

@@ -29,6 +29,13 @@ class ZipfRows:
         return self.row_of_rank[torch.searchsorted(self.bounds, points)]
 
 
+class PaddedRows(UniformRows):
+    """Half of the list is one row, as a padding token's is."""
+
+    def draw(self, count: int, generator: torch.Generator) -> torch.Tensor:
+        return super().draw(count, generator) * torch.randint(2, (count,), generator=generator)
+
+
 Rows = UniformRows | ZipfRows
 
 
@@ -43,7 +50,7 @@ class Embedding(ABC):
 
     def prepare(self) -> None:
         """As a backward pass leaves them: unsorted, with repeats, and just written."""
-        self.indices = self.rows.draw(len(self.values), self.generator)
+        self.indices = self.rows.draw(len(self.values), self.generator).to(self.table.device)
         self.values.copy_(self.source)
 
     @abstractmethod
@@ -88,9 +95,11 @@ class LiboptimEmbedding(Embedding):
 
 
 class TorchEmbedding(Embedding):
-    def __init__(self, model: Model, rows: Rows) -> None:
+    def __init__(
+        self, model: Model, rows: Rows, kind: type[torch.optim.SparseAdam] = torch.optim.SparseAdam
+    ) -> None:
         super().__init__(model, rows)
-        self.optimizer = torch.optim.SparseAdam([self.table])
+        self.optimizer = kind([self.table])
 
     def prepare(self) -> None:
         super().prepare()

@@ -14,6 +14,7 @@ class Job:
     max_norm: float = 0  # 0: no clipping
     loss_scale: float = 1  # any other is removed, and the step is skipped on an overflow
     zero_grad: bool = False
+    shares_grads: bool = False  # nothing writes them, so the model's serve if their dtype fits
 
 
 class Buffers:
@@ -22,12 +23,14 @@ class Buffers:
     def __init__(self, model: Model, job: Job) -> None:
         self.model, self.job = model, job
         self.weights = [weights.to(job.dtype, copy=True) for weights in model.weights]
-        self.grads = [torch.empty_like(weights) for weights in self.weights]
+        is_shared = job.shares_grads and job.dtype == model.grads[0].dtype
+        self.grads = model.grads if is_shared else [torch.empty_like(w) for w in self.weights]
         self.load_gradients()
 
     def load_gradients(self) -> None:
         """As a backward pass would leave them."""
-        torch._foreach_copy_(self.grads, self.model.grads)
+        if self.grads is not self.model.grads:
+            torch._foreach_copy_(self.grads, self.model.grads)
         if self.job.loss_scale != 1:
             torch._foreach_mul_(self.grads, self.job.loss_scale)
 

@@ -9,7 +9,7 @@ from optimizer import Optimizer
 from settings import Settings
 from workloads import WEIGHT_DECAY
 
-DTYPES = {torch.float32: "OPTIM_F32", torch.bfloat16: "OPTIM_BF16"}
+DTYPES = {torch.float32: "OPTIM_F32", torch.float16: "OPTIM_F16", torch.bfloat16: "OPTIM_BF16"}
 
 
 class LiboptimJob(DenseContender):
@@ -48,6 +48,12 @@ class LiboptimJob(DenseContender):
             return weights
         state = "master" if buffer == "weights" else buffer
         return read_liboptim(self.optimizer, tensor, state, weights.numel())
+
+    def traffic(self) -> int:
+        """The bytes that a step must move. It reads the gradients twice if it clips."""
+        passes = 4 if self.buffers.job.max_norm else 3
+        weight_bytes = sum(int(weights.nbytes) for weights in self.buffers.weights)
+        return passes * weight_bytes + 2 * self.optimizer.state_bytes()
 
     def close(self) -> None:
         self.optimizer.close()

@@ -4,6 +4,8 @@ import ctypes
 
 from liboptim._native import Library
 
+ALL_TENSORS = -1
+
 
 class Optimizer:
     """AdamW. `config` has fields of optim_config, and `context` those of optim_context_options."""
@@ -15,6 +17,7 @@ class Optimizer:
         self._handle = ctypes.c_void_p()
         # Found once, since they are what gets timed.
         self._step = library.function("optim_step")
+        self._measure = library.function("optim_measure")
         self._set_rows = library.function("optim_set_rows")
 
         settings = library.struct("optim_config")
@@ -47,6 +50,10 @@ class Optimizer:
 
     def step(self) -> None:
         self._library.check(self._step(self._handle))
+
+    def measure(self, measurement: int) -> None:
+        """All tensors, into the optim_measurement at this address."""
+        self._library.check(self._measure(self._handle, None, ALL_TENSORS, False, measurement))
 
     def read_state(self, tensor: int, state: str, count: int, host_address: int) -> None:
         """`state` is "moment1", "moment2", "moment2_max" or "master"."""

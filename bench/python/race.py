@@ -1,82 +1,68 @@
-"""Times liboptim's AdamW beside torch.optim.AdamW(fused=True) and a plain copy.
+"""Times liboptim on a GPU, from C and through the drop-in, beside PyTorch and a plain copy.
 
 Exits with 1 if the optimizers disagree, and with 3 if a GPU misses a target.
 """
 
 import argparse
+import gc
 import sys
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from agreement import require_agreement
-from contenders import Liboptim, LiboptimInGraph, Model, TorchFused, Trainer, copy_of_equal_traffic
-from devices import Device, open_cpu, open_cuda
+from devices import open_cpu, open_cuda
+from gpu_races import SECTIONS, Result
 from liboptim import OptimError
 from liboptim._native import Library
-from targets import COPY, H100_TARGETS, IN_GRAPH, LIBOPTIM, TORCH
-from turns import Timing, Work, take_turns
+from settings import Settings
+from tables import Row, print_table
+from targets import COPY, H100_TARGETS
 from workloads import STANDARD, tensor_sizes
 
 TARGET_MISSED = 3
-ROW = "{:<10} {:<8} {:<15} {:>11} {:>7} {:>8} {:>9} {:>8}"
 
 
-@dataclass(frozen=True)
-class Result:
-    workload: str
-    amsgrad: str
-    traffic: int
-    timings: dict[str, Timing]
+def run(name: str, race: Callable[[], Result]) -> Result | None:
+    """A card that is too small for one race can still run the others."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    try:
+        return race()
+    except (torch.OutOfMemoryError, OptimError) as error:
+        if isinstance(error, OptimError) and "OUT_OF_MEMORY" not in str(error):
+            raise
+        print(f"\n{name}: not measured, for lack of memory")
+        return None
 
 
-def race(
-    library: Library, device: Device, workload: str, amsgrad: bool, options: argparse.Namespace
-) -> Result:
-    model = Model.create(tensor_sizes(workload), amsgrad, device)
-    with ExitStack() as stack:
-        trainers: dict[str, Trainer] = {}
-        trainers[LIBOPTIM] = stack.enter_context(closing(Liboptim(library, device, model)))
-        if device.kind == "cuda":
-            in_graph = LiboptimInGraph(library, device, model)
-            trainers[IN_GRAPH] = stack.enter_context(closing(in_graph))
-        trainers[TORCH] = TorchFused(model)
-        require_agreement(trainers, TORCH, model)
-
-        contenders: dict[str, Work] = {name: trainer.step for name, trainer in trainers.items()}
-        contenders[COPY] = copy_of_equal_traffic(model, device)
-        timings = take_turns(contenders, device.stopwatch, options.rounds, options.sample_ms / 1000)
-    return Result(workload, "on" if amsgrad else "off", model.traffic, timings)
-
-
-def print_result(result: Result) -> None:
-    for name, timing in result.timings.items():
-        figures = (
-            f"{timing.median * 1e6:.1f}",
-            f"{timing.spread:.1%}",
-            f"{result.traffic / timing.median / 1e9:.1f}",
-            f"{timing.speed_against(result.timings[TORCH]):.2f}",
-            f"{timing.speed_against(result.timings[COPY]):.2f}",
-        )
-        print(ROW.format(result.workload, result.amsgrad, name, *figures), flush=True)
+def print_result(name: str, result: Result) -> None:
+    timings = result.timings
+    rival = next(timing for contender, timing in timings.items() if contender.startswith("torch"))
+    rows: list[Row] = [
+        {
+            "contender": contender,
+            "us/step": 1e6 * timing.median,
+            "spread %": 100 * timing.spread,
+            "x torch": timing.speed_against(rival),
+            "x copy": timing.speed_against(timings[COPY]) if COPY in timings else None,
+        }
+        for contender, timing in timings.items()
+    ]
+    if COPY in timings:
+        rate = result.traffic / timings[COPY].median / 1e9
+        name += f": liboptim moves {result.traffic / 1e6:,.1f} MB, and the copy {rate:,.0f} GB/s"
+    print_table(name, rows)
 
 
-def print_targets(results: list[Result]) -> bool:
-    print("\ntargets, which are set for an H100")
-    all_met = True
-    for target in H100_TARGETS:
-        claim = f"{target.workload}: at least {target.least_speed:g} x {target.rival}"
-        measured = [result for result in results if result.workload == target.workload]
-        if not measured:
-            print(f"{claim:<36} not measured")
-        for result in measured:
-            met, speed = target.is_met(result.timings), target.speed(result.timings)
-            verdict = "met" if met else "missed"
-            print(f"{claim:<36} amsgrad {result.amsgrad:<3} {speed:7.3f}  {verdict}")
-            all_met &= met
-    return all_met
+def print_verdicts(name: str, result: Result) -> bool:
+    """Returns whether no target of this race was missed."""
+    verdicts = [target.verdict(result.timings) for target in H100_TARGETS if target.race == name]
+    for verdict in verdicts:
+        if verdict.is_met is not None:
+            outcome = "met" if verdict.is_met else "missed"
+            print(f"target: {verdict.claim}: {verdict.measured:.3f} {outcome}", flush=True)
+    return all(verdict.is_met is not False for verdict in verdicts)
 
 
 def parse_options() -> argparse.Namespace:
@@ -84,12 +70,19 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
+    workloads = ",".join([*STANDARD, "llama-1b"])
     add("--library", type=Path, default=Path("build/liboptim.so"), help="the library to time")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="where to race")
-    add("--workloads", default=",".join(STANDARD), help="any of these, or TENSORSxELEMENTS")
+    add("--sections", default=",".join(SECTIONS), help="any of these")
+    add("--workloads", default=workloads, help="any of these, or TENSORSxELEMENTS")
+    add("--table-rows", type=int, default=1_000_000, help="of the embedding table")
     add("--rounds", type=int, default=15, help="samples of each contender")
     add("--sample-ms", type=int, default=20, help="repeat a step until a sample lasts this long")
     options = parser.parse_args()
+    options.sections = options.sections.split(",")
+    for section in options.sections:
+        if section not in SECTIONS:
+            parser.error(f"no section '{section}': there are {', '.join(SECTIONS)}")
     options.workloads = options.workloads.split(",")
     try:
         for workload in options.workloads:
@@ -98,6 +91,8 @@ def parse_options() -> argparse.Namespace:
         parser.error(str(error))
     if options.rounds < 2:
         parser.error("--rounds must be at least 2, for there to be a spread")
+    if options.table_rows < 1:
+        parser.error("--table-rows must be at least 1")
     if not options.library.is_file():
         parser.error(f"there is no {options.library}: run make, or give --library")
     return options
@@ -109,16 +104,18 @@ def main() -> int:
     device = open_cuda(library) if options.device == "cuda" else open_cpu()
     torch.manual_seed(0)
     print(f"{device.description}; PyTorch {torch.__version__}")
-    print(f"medians of {options.rounds} rounds; the spread is the interquartile range\n")
-    speeds = "x torch", "x copy"
-    print(ROW.format("workload", "amsgrad", "contender", "us/step", "spread", "GB/s", *speeds))
+    print(f"medians of {options.rounds} rounds; the spread is the interquartile range")
+    print("the targets are set for an H100 or an H200")
 
-    results = []
-    for workload in options.workloads:
-        for amsgrad in (False, True):
-            results.append(race(library, device, workload, amsgrad, options))
-            print_result(results[-1])
-    return 0 if device.kind == "cpu" or print_targets(results) else TARGET_MISSED
+    rest = options.table_rows, False, options.sample_ms / 1000
+    workloads = [Settings(library, device, options.rounds, w, *rest) for w in options.workloads]
+    all_met = True
+    for section in options.sections:
+        for name, race in SECTIONS[section](workloads):
+            if result := run(name, race):
+                print_result(name, result)
+                all_met &= device.kind == "cpu" or print_verdicts(name, result)
+    return 0 if all_met else TARGET_MISSED
 
 
 if __name__ == "__main__":

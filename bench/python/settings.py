@@ -1,4 +1,4 @@
-"""What every race on the CPU is given."""
+"""What every race is given."""
 
 from dataclasses import dataclass
 
@@ -14,3 +14,4 @@ class Settings:
     workload: str
     table_rows: int
     compile: bool
+    sample_seconds: float = 0.05  # a shorter step is repeated until a sample lasts this long

@@ -24,9 +24,9 @@ PATTERNS: dict[str, type[UniformRows | ZipfRows]] = {"uniform": UniformRows, "Zi
 LIBOPTIM, SPARSE_ADAM = "liboptim", "torch SparseAdam"
 
 
-def table_model(table_rows: int) -> Model:
-    table = torch.empty(table_rows, ROW_WIDTH).normal_(0, WEIGHT_SCALE)
-    values = torch.empty(LISTED_ROWS, ROW_WIDTH).normal_(0, GRADIENT_SCALE)
+def table_model(table_rows: int, device: str = "cpu") -> Model:
+    table = torch.empty(table_rows, ROW_WIDTH, device=device).normal_(0, WEIGHT_SCALE)
+    values = torch.empty(LISTED_ROWS, ROW_WIDTH, device=device).normal_(0, GRADIENT_SCALE)
     return Model([table], [values], amsgrad=False)
 
 

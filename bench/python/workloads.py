@@ -47,12 +47,19 @@ def resnet50() -> list[int]:
     return sizes + linear(channels, 1000)
 
 
+def llama_1b() -> list[int]:
+    vocabulary, width, key_width, hidden, layers = 128256, 2048, 512, 8192, 16
+    attention = [width * outputs for outputs in (width, key_width, key_width, width)]
+    layer = [*attention, *3 * [width * hidden], width, width]
+    return [vocabulary * width, *layers * layer, width]
+
+
 def mlp() -> list[int]:
     return linear(784, 256) + linear(256, 128) + linear(128, 10)
 
 
 def tensor_sizes(name: str) -> list[int]:
-    models = {"gpt2": gpt2, "resnet50": resnet50, "mlp": mlp}
+    models = {"gpt2": gpt2, "llama-1b": llama_1b, "resnet50": resnet50, "mlp": mlp}
     if name in models:
         return models[name]()
     if match := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", name):

@@ -4,7 +4,7 @@ import unittest
 
 from outcomes import Outcome
 from tables import markdown_table
-from targets import COPY, LIBOPTIM, Target
+from targets import COPY, IN_GRAPH, LIBOPTIM, TORCH, Deadline, Target
 from turns import Timing, Work, sample_in_turns, take_staged_turns, take_turns
 from workloads import STANDARD, tensor_sizes
 
@@ -15,6 +15,8 @@ class TimingTest(unittest.TestCase):
         self.assertEqual(
             found, [(148, 124_439_808), (161, 25_557_032), (6, 235_146), (2000, 1_024_000)]
         )
+        llama = tensor_sizes("llama-1b")
+        self.assertEqual((len(llama), sum(llama)), (146, 1_235_814_400))
 
     def test_an_unknown_workload_is_refused(self) -> None:
         for name in ["gpt3", "0x5", "5x", ""]:
@@ -81,6 +83,15 @@ class TimingTest(unittest.TestCase):
         self.assertEqual((timing.median, timing.spread), (4, 0.5))
 
     def test_a_target_is_missed_by_being_slower(self) -> None:
-        target = Target("gpt2", COPY, 0.95)
-        self.assertTrue(target.is_met({LIBOPTIM: Timing([1.05]), COPY: Timing([1])}))
-        self.assertFalse(target.is_met({LIBOPTIM: Timing([1.06]), COPY: Timing([1])}))
+        target = Target("gpt2, f32", COPY, 0.95)
+        self.assertIs(target.verdict({LIBOPTIM: Timing([1.05]), COPY: Timing([1])}).is_met, True)
+        self.assertIs(target.verdict({LIBOPTIM: Timing([1.06]), COPY: Timing([1])}).is_met, False)
+
+    def test_a_deadline_is_missed_by_being_later(self) -> None:
+        deadline = Deadline("mlp, f32", IN_GRAPH, 8)
+        self.assertIs(deadline.verdict({IN_GRAPH: Timing([7.9e-6])}).is_met, True)
+        self.assertIs(deadline.verdict({IN_GRAPH: Timing([8.1e-6])}).is_met, False)
+
+    def test_a_target_without_its_rival_is_neither_met_nor_missed(self) -> None:
+        verdict = Target("gpt2, f32", TORCH, 1).verdict({LIBOPTIM: Timing([1])})
+        self.assertIsNone(verdict.is_met)
