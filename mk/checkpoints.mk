@@ -26,7 +26,7 @@ test-fuzz: $(BUILD)/fuzz-load ## fuzz it briefly, from a fixed seed
 	$(call fuzz_into,$(BUILD)/fuzz-brief) -seed=1 -runs=30000 -verbosity=0 -print_funcs=0
 
 SAMPLE_SOURCES := tests/tools/checkpoint_samples.c $(SUPPORT_SOURCES) tests/support/device_cpu.c
-$(call objects,$(SAMPLE_SOURCES)): | $(RUNNER_NEEDS_criterion)
+$(call objects,$(SAMPLE_SOURCES)): | $(RUNNER_NEEDS_$(RUNNER))
 
 $(BUILD)/write-samples: $(call objects,$(SAMPLE_SOURCES)) $(BUILD)/liboptim.so
 	$(SAY)

@@ -8,7 +8,7 @@ RUNNER_FLAGS_criterion = $(shell pkg-config --cflags criterion 2>/dev/null)
 RUNNER_LIBS_criterion = $(shell pkg-config --libs criterion 2>/dev/null || echo -lcriterion)
 RUNNER_NEEDS_criterion := need-criterion
 ONLY := $(if $(filter criterion,$(RUNNER)),--filter)
-ONE_AT_A_TIME := $(if $(filter criterion,$(RUNNER)),--jobs 1)
+ONE_AT_A_TIME := --jobs 1
 # The reference works in long double on purpose.
 TEST_FLAGS = -Wno-double-promotion -Itests -Isrc $(RUNNER_FLAGS_$(RUNNER)) -DTEST_DATA='"$(abspath tests/data)"'
 

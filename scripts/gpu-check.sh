@@ -9,11 +9,14 @@ set -u
 build=${1:?usage: gpu-check.sh BUILD [EMULATED]} rehearsal=${2:-}
 programs=${rehearsal:-$build}
 : "${PYTHON:=python3}" "${COMPUTE_SANITIZER:=compute-sanitizer}"
+export PATH="$PATH${CUDA_BIN:+:$CUDA_BIN}"
 export PYTHONPATH=python${PYTHONPATH:+:$PYTHONPATH}
-title='gpu-check' traces='*'
+# Each test starts CUDA anew, which takes longer than the test, and some hundred MB of the card.
+jobs=$(($(nproc) < 8 ? $(nproc) : 8))
+title='gpu-check' traces='*' variants='*'
 if [ -n "$rehearsal" ]; then
     title='gpu-check REHEARSAL: every GPU below is emulated, and none was used'
-    traces='f64_matches_paddle'
+    traces='f64_matches_paddle' variants='every_layout_*'
 fi
 
 # -- Judges.
@@ -67,6 +70,7 @@ by_targets() {
         detail='on the CPU, so it judges no target'
     elif [ "$status" = 0 ] || [ "$status" = 3 ]; then
         detail="H100 targets: $(grep -c ' met$' "$log") met, $(grep -c ' missed$' "$log") missed"
+        detail="$detail$(sed -n 's/.* is not installed$/; &/p' "$log" | tr -d '\n')"
         [ "$status" = 0 ] || outcome=MISSED missed=', but a speed target was missed'
     fi
 }
@@ -81,35 +85,54 @@ build_stage() {
 # with_small_cases COMMAND...: in one process, so that all of it is in the sanitizer's sight.
 with_small_cases() {
     "$@" "$programs/test-cuda" --no-fork 'lists/an_empty_tensor_*' 'lists/lengths_around_*' \
-        'properties/every_call_and_alignment_*'
+        'properties/every_call_and_alignment_*' 'long_rows/*'
+}
+
+# test_stage NAME MOST_SECONDS JUDGE PATTERN...
+test_stage() {
+    name=$1 limit=$2 judge=$3
+    shift 3
+    start_stage "$name" "$limit" "$judge" "$programs/test-cuda" --jobs "$jobs" "$@"
+}
+
+# timing_stage NAME MOST_SECONDS SECTIONS
+timing_stage() {
+    options='--rounds 9 --sample-ms 10'
+    [ -z "$rehearsal" ] || options='--device cpu --workloads mlp --table-rows 20000 --rounds 2 --sample-ms 0'
+    # shellcheck disable=SC2086 # The options are a list of words.
+    stage "$1" "$2" by_targets "$PYTHON" bench/python/race.py --library "$build/liboptim.so" \
+        --sections "$3" $options
 }
 
 check_results() {
-    tests=$programs/test-cuda
-    stage traces 90 by_counts_without_skips "$tests" "traces/$traces"
-    stage cpu-bits 15 by_status "$build/print-digests"
-    stage gpu-bits 30 by_digests "$programs/print-digests-cuda"
-    stage graphs 60 by_counts_without_skips "$tests" 'graph*/*'
-    stage large 60 by_counts_without_skips "$tests" 'large/*'
-    stage cuda-loop 30 by_status "$programs/cuda_loop"
+    start_stage cpu-bits 30 by_status "$build/print-digests"
+    start_stage gpu-bits 60 by_digests "$programs/print-digests-cuda"
+    start_stage cuda-loop 60 by_status "$programs/cuda_loop"
+    start_stage cuda-loop-8 60 by_status "$programs/cuda_loop" --moments 8bit
+    test_stage kernels 90 by_counts_without_skips 'arithmetic/*' "variants/$variants" 'long_rows/*'
+    test_stage traces 90 by_counts_without_skips "traces/$traces"
+    test_stage graphs 90 by_counts_without_skips 'graphs/*' 'graph_refusals/*'
+    await_stages
+    timing_stage timing 120 usual,norm,clip,sparse
+    test_stage large 60 by_counts_without_skips 'large/*'
+    await_stages
 }
 
-measure_and_sanitize() {
-    stage timing 120 by_targets "$PYTHON" bench/python/race.py --library "$build/liboptim.so"
+check_the_rest() {
+    # The tests of 100,000 tensors or steps are left out.
+    test_stage other-tests 150 by_counts '!arithmetic/*' '!variants/*' '!long_rows/*' '!traces/*' \
+        '!graphs/*' '!graph_refusals/*' '!large/*' '!*/a_hundred_thousand_tensors_*' \
+        '!published/amsgrad_finds_*'
     for tool in memcheck racecheck synccheck initcheck; do
         # The library checks every call itself, and expects some to fail.
-        with_small_cases stage $tool 40 by_sanitizer "$COMPUTE_SANITIZER" --tool $tool \
+        with_small_cases start_stage $tool 120 by_sanitizer "$COMPUTE_SANITIZER" --tool $tool \
             --error-exitcode 1 --report-api-errors no
     done
+    await_stages
     stage memory 40 by_status "$programs/bench-memory" --gpu-only
-    # Last, since each test starts CUDA anew. The tests of 100,000 tensors or steps are left out.
-    stage other-tests 300 by_counts "$programs/test-cuda" '!traces/*' '!graph*/*' '!large/*' \
-        '!*/a_hundred_thousand_tensors_*' '!published/amsgrad_finds_*'
 }
 
 rehearse_the_rest() {
-    stage timing 120 by_targets "$PYTHON" bench/python/race.py --library "$build/liboptim.so" \
-        --device cpu --workloads mlp --rounds 2
     with_small_cases stage small-cases 120 by_counts
     record sanitizers 'NOT RUN' 'compute-sanitizer needs a GPU'
     stage memory 60 by_status "$programs/bench-memory" --gpu-only --workloads 2x500000
@@ -130,9 +153,12 @@ stage device 40 by_device "$programs/optim-info"
 build_stage programs 200 gpu-check-programs
 
 check_results
-if [ -n "$rehearsal" ]; then rehearse_the_rest; else measure_and_sanitize; fi
+if [ -n "$rehearsal" ]; then rehearse_the_rest; else check_the_rest; fi
+timing_stage formats 90 amsgrad,formats
+# Last, since some peers compile kernels for minutes.
+timing_stage peers 200 peers
 
-[ -n "$rehearsal" ] || { echo && cat "$logs/timing.log"; }
+[ -n "$rehearsal" ] || { echo && cat "$logs/timing.log" "$logs/formats.log" "$logs/peers.log"; }
 echo "The logs are in $logs."
 [ "$failures" = 0 ] || give_up "$failures of the stages"
 if [ -n "$rehearsal" ]; then

@@ -4,10 +4,10 @@
 # begin_stages LOG_FOLDER SECONDS
 begin_stages() {
     logs=$1 deadline=$(($(date +%s) + $2))
-    rows='' failures=0 not_run=0 running=''
+    rows='' failures=0 not_run=0 running='' pending=''
     mkdir -p "$logs" || exit
     # timeout leaves the terminal's process group, so an interrupt has to be passed on.
-    trap '[ -z "$running" ] || kill "$running"; exit 130' HUP INT TERM
+    trap '[ -z "$running" ] || kill $running; exit 130' HUP INT TERM
 }
 
 # record NAME OUTCOME DETAIL [SECONDS]
@@ -20,35 +20,49 @@ record() {
 $(printf '%-12s %-9s %7s  %s' "$1" "$2" "${4:--}" "$3")"
 }
 
-# stage NAME MOST_SECONDS JUDGE COMMAND...
+# start_stage NAME MOST_SECONDS JUDGE COMMAND...: it runs beside the others until await_stages.
 # The outcome follows the exit status. JUDGE may then read $status and $log, and change $outcome and
 # $detail.
-stage() {
-    name=$1 limit=$2 judge=$3 log=$logs/$1.log started=$(date +%s)
+start_stage() {
+    name=$1 limit=$2 judge=$3 started=$(date +%s)
     shift 3
     echo "== $name: $*"
-    : >"$log"
+    : >"$logs/$name.log"
     [ "$limit" -le $((deadline - started)) ] || limit=$((deadline - started))
     if [ "$limit" -le 0 ]; then
         outcome='NOT RUN'
         record "$name" "$outcome" 'no time was left'
         return
     fi
+    timeout --kill-after=3 "$limit" "$@" >"$logs/$name.log" 2>&1 </dev/null &
+    running="$running $!" pending="$pending $!:$name:$limit:$judge:$started"
+}
 
-    timeout --kill-after=3 "$limit" "$@" >"$log" 2>&1 </dev/null &
-    running=$!
-    wait "$running"
-    status=$? running='' took=$(($(date +%s) - started))
+# Judges them in the order of their start, so a stage's seconds include the wait for earlier ones.
+await_stages() {
+    for waiting in $pending; do
+        IFS=: read -r process name limit judge started <<FIELDS
+$waiting
+FIELDS
+        wait "$process"
+        status=$? running=${running#" $process"} log=$logs/$name.log
 
-    outcome=FAILED detail="exit status $status"
-    [ "$status" != 0 ] || outcome=passed detail=''
-    if [ "$status" != 0 ] && [ "$took" -ge "$limit" ]; then
-        detail="stopped after $limit seconds"
-    else
-        "$judge"
-    fi
-    [ "$outcome" != FAILED ] || tail -n 15 "$log"
-    record "$name" "$outcome" "$detail" "$took"
+        outcome=FAILED detail="exit status $status"
+        case $status in
+        0) outcome=passed detail='' && "$judge" ;;
+        124 | 137) detail="stopped after $limit seconds" ;;
+        *) "$judge" ;;
+        esac
+        [ "$outcome" != FAILED ] || tail -n 15 "$log"
+        record "$name" "$outcome" "$detail" $(($(date +%s) - started))
+    done
+    pending=''
+}
+
+# The same for one that runs alone.
+stage() {
+    start_stage "$@"
+    await_stages
 }
 
 by_status() { :; }

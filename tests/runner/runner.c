@@ -1,6 +1,7 @@
 /* Runs each test in a process of its own. Arguments are patterns of the "suite/name"s to run, or
- * after a "!", to leave out. With --no-fork before them, for a debugger or a GPU's sanitizer, the
- * tests share this process, and the first that fails or is skipped ends it. */
+ * after a "!", to leave out. With --jobs N before them, N tests run at once. With --no-fork, for a
+ * debugger or a GPU's sanitizer, the tests share this process, and the first that fails or is
+ * skipped ends it. */
 #include <criterion/criterion.h>
 #include <fnmatch.h>
 #include <stdarg.h>
@@ -16,6 +17,7 @@ enum { MOST_TESTS = 1024, SECONDS_PER_TEST = 600 };
 static struct {
     const char *name;
     void (*body)(void);
+    pid_t process;
 } tests[MOST_TESTS];
 static int test_count;
 
@@ -44,26 +46,45 @@ static pid_t fresh_process(void) {
 #endif
 }
 
-static int outcome_of(int test, bool no_fork) {
-    if (no_fork) {
-        tests[test].body();
-        return 0;
-    }
+static int running, passed, failed, skipped;
+
+static void record(int test, int outcome) {
+    if (outcome != 0)
+        printf("%s %s\n", outcome == TEST_SKIPPED ? "SKIP" : "FAIL", tests[test].name);
+    passed += outcome == 0;
+    skipped += outcome == TEST_SKIPPED;
+    failed += outcome != 0 && outcome != TEST_SKIPPED;
+}
+
+static void start(int test) {
     fflush(NULL);
-    const pid_t child = fresh_process();
-    if (child == 0) {
+    tests[test].process = fresh_process();
+    if (tests[test].process == 0) {
         alarm(SECONDS_PER_TEST);
         tests[test].body();
         exit(0);
     }
-    int status = 0;
-    if (child < 0 || waitpid(child, &status, 0) != child)
-        return TEST_FAILED;
-    if (WIFEXITED(status))
-        return WEXITSTATUS(status);
-    fprintf(stderr, "%s\n",
-            WTERMSIG(status) == SIGALRM ? "out of time" : strsignal(WTERMSIG(status)));
-    return TEST_FAILED;
+    if (tests[test].process < 0)
+        record(test, TEST_FAILED);
+    else
+        running++;
+}
+
+static void await_any(void) {
+    int status = 0, test = 0;
+    const pid_t child = wait(&status);
+    if (child < 0)
+        abort();
+    while (test < test_count && tests[test].process != child)
+        test++;
+    if (test == test_count)
+        return; /* one that this process inherited */
+    if (!WIFEXITED(status))
+        fprintf(stderr, "%s\n",
+                WTERMSIG(status) == SIGALRM ? "out of time" : strsignal(WTERMSIG(status)));
+    record(test, WIFEXITED(status) ? WEXITSTATUS(status) : TEST_FAILED);
+    tests[test].process = 0;
+    running--;
 }
 
 static bool is_wanted(const char *name, char **patterns, int count) {
@@ -81,17 +102,25 @@ static bool is_wanted(const char *name, char **patterns, int count) {
 
 int main(int argc, char **argv) {
     const bool no_fork = argc > 1 && strcmp(argv[1], "--no-fork") == 0;
-    int passed = 0, failed = 0, skipped = 0;
+    const bool has_jobs = argc > 2 && strcmp(argv[1], "--jobs") == 0;
+    const long jobs = has_jobs ? strtol(argv[2], NULL, 10) : 1;
+    const int first_pattern = has_jobs ? 3 : 1 + no_fork;
+    if (jobs < 1)
+        end_test(TEST_FAILED, "--jobs is '%s', but must be at least 1", argv[2]);
     for (int test = 0; test < test_count; test++) {
-        if (!is_wanted(tests[test].name, argv + 1 + no_fork, argc - 1 - no_fork))
+        if (!is_wanted(tests[test].name, argv + first_pattern, argc - first_pattern))
             continue;
-        const int outcome = outcome_of(test, no_fork);
-        if (outcome != 0)
-            printf("%s %s\n", outcome == TEST_SKIPPED ? "SKIP" : "FAIL", tests[test].name);
-        passed += outcome == 0;
-        skipped += outcome == TEST_SKIPPED;
-        failed += outcome != 0 && outcome != TEST_SKIPPED;
+        if (no_fork) {
+            tests[test].body();
+            record(test, 0);
+        } else {
+            start(test);
+        }
+        while (running == jobs)
+            await_any();
     }
+    while (running > 0)
+        await_any();
     printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
     return failed > 0 || passed == 0;
 }

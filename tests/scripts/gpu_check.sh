@@ -24,6 +24,10 @@ check_with() {
 }
 
 hangs() { GPU_CHECK_SECONDS=3 check_with cuda_loop 'sleep 60'; }
+# Each of cuda_loop's two runs waits for the other.
+meet() {
+    GPU_CHECK_SECONDS=20 check_with cuda_loop 'touch "$0.$#"; until [ -e "$0.0" ] && [ -e "$0.2" ]; do sleep 0.1; done'
+}
 no_digests() { check_with make 'echo "#!/bin/sh" | tee "${0%/*}"/print-digests*'; }
 
 check "all may pass" equal "$(check_with | tail -n 1)" 'Every check passed.'
@@ -33,6 +37,7 @@ check "a failed build" refuses '^FAILED: the library' check_with make false
 check "a failure stops no later stage" refuses '^other-tests  *passed' check_with cuda_loop false
 check "a hang is stopped" refuses '^cuda-loop  *FAILED .*stopped after' hangs
 check "and the deadline holds" grep '^memory  *NOT RUN .*no time' "$out/summary.txt"
+check "independent stages run side by side" prints '^cuda-loop-8  *passed' meet
 check "other bits" refuses '^gpu-bits  *FAILED' check_with print-digests-cuda 'echo 0123456789abcdee'
 check "no bits on either side" refuses '^gpu-bits  *FAILED' no_digests
 check "tests that report nothing" refuses '^traces  *FAILED' check_with test-cuda true
@@ -49,5 +54,12 @@ check "no PyTorch" refuses '^timing  *NOT RUN' \
 check "optimizers that disagree" refuses '^timing  *FAILED' check_with python 'exit 1'
 check "a missed target is reported" prints '^timing  *MISSED .*0 met, 1 missed' \
     check_with python 'echo "gpt2 missed"; exit 3'
+check "so is a peer that is absent" prints '^peers  *passed .*; torchao is not installed' \
+    check_with python 'echo "torchao is not installed"'
+
+check "a bare machine has no Criterion" refuses 'hidden' tests/scripts/bare_machine.sh sh -c \
+    'echo "#include <criterion/criterion.h>" | ${CC:-cc} -E -x c -'
+check "and fails a command that only tried to install" refuses 'tried to run apt-get' \
+    tests/scripts/bare_machine.sh sh -c 'apt-get update || true'
 
 finish gpu-check

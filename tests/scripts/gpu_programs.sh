@@ -14,6 +14,8 @@ check "bench-memory says why it measured no GPU" \
     prints '^gpu  *not measured: .' without_gpu "$real/bench-memory" --workloads resnet50
 check "bench-memory --gpu-only fails" exits 2 'not measured' without_gpu "$real/bench-memory" --gpu-only
 
+check "cuda_loop trains with 8-bit moments" prints '^learned' "$emulated/cuda_loop" --moments 8bit
+check "and names the formats that it takes" refuses 'f32, bf16 or 8bit' "$emulated/cuda_loop" --moments 4bit
 check "optim-info names each GPU" prints '^gpu 1  *Emulated GPU' "$emulated/optim-info"
 check "optim-info checks each GPU" prints '^gpu 1 self-check  *passed' "$emulated/optim-info"
 check "bench-memory sees moment2_max on the GPU" prints 'cudaMemGetInfo  *added  *4[0-9]\{6\} ' \
