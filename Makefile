@@ -25,6 +25,8 @@ include mk/mpi.mk
 include mk/abi.mk
 include mk/python.mk
 include mk/gpu_check.mk
+include mk/gpu_report.mk
+include mk/oldest_cuda.mk
 include mk/lint.mk
 
 .PHONY: clean help

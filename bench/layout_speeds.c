@@ -1,7 +1,7 @@
 /* The speed of every layout that the drop-in's keywords reach, for each byte that it moves. Each
  * races the nearest of the most used layouts that has the same moments. */
 #include "formats.h"
-#include "isas.h"
+#include "model.h"
 #include "report.h"
 #include "sections.h"
 
@@ -51,27 +51,21 @@ static void race_neighbour(const char *workload, int weights, int moments, bool 
     struct formatted_model models[] = {
         create(workload, weights, moments, amsgrad, settings->threads),
         create(workload, neighbour, moments, amsgrad, settings->threads)};
-    struct contender field[COUNT_OF(models) * MAX_ISAS];
-    int count = 0;
-    for (int i = 0; i < COUNT_OF(models); i++)
-        count += isa_contenders_create(models[i].optimizer, models[i].workload.tensors,
-                                       settings->threads, field + count);
-    take_turns(field, count, settings->schedule);
+    struct contender field[] = {{.run = step_optimizer, .argument = models[0].optimizer},
+                                {.run = step_optimizer, .argument = models[1].optimizer}};
+    take_turns(field, COUNT_OF(field), settings->schedule);
 
-    const double bytes = bytes_moved(&models[0]);
-    for (int isa = 0; isa < count / 2; isa++)
-        report_row((union cell[]){{.text = workload},
-                                  {.flag = amsgrad},
-                                  {.text = field[isa].name},
-                                  {.text = moment_kinds[moments].name},
-                                  {.text = weight_kinds[weights].name},
-                                  {.number = 1e3 * median_seconds(&field[isa])},
-                                  {.number = 1e-9 * bytes / median_seconds(&field[isa])},
-                                  {.number = 100 * spread(&field[isa])},
-                                  {.text = weight_kinds[neighbour].name},
-                                  {.number = time_ratio(&field[isa], &field[count / 2 + isa]) *
-                                             bytes_moved(&models[1]) / bytes}});
-    isa_contenders_destroy(field, count);
+    const double bytes = bytes_moved(&models[0]), seconds = median_seconds(&field[0]);
+    const double time_per_byte = time_ratio(&field[0], &field[1]) * bytes_moved(&models[1]) / bytes;
+    report_row((union cell[]){{.text = workload},
+                              {.flag = amsgrad},
+                              {.text = moment_kinds[moments].name},
+                              {.text = weight_kinds[weights].name},
+                              {.number = 1e3 * seconds},
+                              {.number = 1e-9 * bytes / seconds},
+                              {.number = 100 * spread(&field[0])},
+                              {.text = weight_kinds[neighbour].name},
+                              {.number = time_per_byte}});
     for (int i = 0; i < COUNT_OF(models); i++)
         formatted_model_destroy(&models[i]);
 }
@@ -79,7 +73,6 @@ static void race_neighbour(const char *workload, int weights, int moments, bool 
 void section_layouts(const struct settings *settings) {
     static const struct column columns[] = {{"workload", TEXT, 10, 0},
                                             {"amsgrad", FLAG, 7, 0},
-                                            {"isa", TEXT, 8, 0},
                                             {"moments", TEXT, 7, 0},
                                             {"weights", TEXT, 16, 0},
                                             {"ms", NUMBER, 8, 2},

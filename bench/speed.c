@@ -29,18 +29,17 @@ static void print_usage(void) {
            "  --sections A,B   any of:");
     for (int i = 0; i < COUNT_OF(sections); i++)
         printf(" %s", sections[i].name);
-    printf(
-        " (default: all)\n"
-        "  --workloads A,B  only these: gpt2, resnet50, mlp, or TENSORSxELEMENTS as in 2000x512\n"
-        "                   (linear has a layer of its own)\n"
-        "  --threads N      what \"all threads\" means (default: OpenMP's setting)\n"
-        "  --rounds N       samples of each contender (default: %d)\n"
-        "  --sample-ms N    repeat a short step until a sample lasts this long (default: %d)\n"
-        "  --json           print JSON rather than tables\n\n"
-        "\"stream v512 L1+1024\" is the fastest loop that only reads and writes: here with\n"
-        "512-bit vectors, prefetching into the L1 cache 1024 bytes ahead. of_stream is speed\n"
-        "relative to it, and spread_pct the interquartile range over the median.\n",
-        DEFAULT_ROUNDS, DEFAULT_SAMPLE_MS);
+    printf(" (default: all)\n"
+           "  --workloads A,B  only these: gpt2, llama-1b, resnet50, mlp, or TENSORSxELEMENTS\n"
+           "                   (linear has a layer of its own)\n"
+           "  --threads N      what \"all threads\" means (default: OpenMP's setting)\n"
+           "  --rounds N       samples of each contender (default: %d)\n"
+           "  --sample-ms N    repeat a short step until a sample lasts this long (default: %d)\n"
+           "  --json           print JSON rather than tables\n\n"
+           "\"stream v512 L1+1024\" is the fastest loop that only reads and writes: here with\n"
+           "512-bit vectors, prefetching into the L1 cache 1024 bytes ahead. of_stream is speed\n"
+           "relative to it, and spread_pct the interquartile range over the median.\n",
+           DEFAULT_ROUNDS, DEFAULT_SAMPLE_MS);
 }
 
 static void require_section(const char *name) {

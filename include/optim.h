@@ -553,10 +553,10 @@ OPTIM_API optim_status optim_read_metadata(optim_context *context,
  *
  * From then on, calls that would free or move what the graph uses are refused: adding or removing,
  * optim_set_data, a first thaw, changing amsgrad, optim_destroy, and a step with more sparse rows
- * in all than any before. */
+ * or elements in all than any before. */
 
 /* Promises that no graph with a step of this optimizer is running or will be launched, and so
- * allows those calls. Without a graph it does nothing. */
+ * allows those calls. It waits for the context's stream. Without a graph it does nothing. */
 OPTIM_API optim_status optim_release_graphs(optim_optimizer *optimizer);
 
 /* ---- Part 2: the context -------------------------------------------------------------------- */

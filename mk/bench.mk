@@ -104,4 +104,5 @@ test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory test-bench-python ## chec
 	$(BUILD)/bench-memory --workloads resnet50
 
 test-bench-python: $(BUILD)/liboptim.so $(BUILD)/language_model | need-python
-	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=python:bench/python python3 -m unittest discover -s tests/python
+	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=python:bench/python:tools/gpu_report \
+	    python3 -m unittest discover -s tests/python

@@ -14,7 +14,10 @@ CUDA_ARCHS ?= $(or $(filter $(KNOWN_ARCHS),$(USUAL_ARCHS)),$(USUAL_ARCHS))
 ifeq ($(CUDA),auto)
 override CUDA := $(if $(and $(NVCC),$(filter $(ARCH),$(shell uname -m))),1,0)
 UNKNOWN_ARCHS := $(if $(NVCC),$(addprefix sm_,$(filter-out $(KNOWN_ARCHS),$(CUDA_ARCHS))))
-ifneq ($(UNKNOWN_ARCHS),)
+ifneq ($(if $(NVCC),$(shell $(NVCC) --version 2>/dev/null | grep -E 'release ([0-9]|1[01])\.')),)
+$(info $(NVCC) is older than CUDA 12.0, so CUDA is left out)
+override CUDA := 0
+else ifneq ($(UNKNOWN_ARCHS),)
 $(info $(NVCC) does not know $(UNKNOWN_ARCHS), so CUDA is left out: set CUDA_ARCHS or CUDA=1)
 override CUDA := 0
 endif
@@ -31,9 +34,11 @@ ifeq ($(NVCC),)
 $(error CUDA=1 needs nvcc: put it on PATH, or set NVCC or CUDA_HOME)
 endif
 CUDA_ROOT := $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
+# A toolkit from conda has its headers and libraries only under targets/.
+CUDA_FILES := $(if $(wildcard $(CUDA_ROOT)/include/cuda_runtime.h),$(CUDA_ROOT),$(CUDA_ROOT)/targets/$(ARCH)-linux)
 CUDA_LIBDIR := $(patsubst %/,%,$(dir $(firstword $(wildcard \
-    $(addsuffix /libcudart_static.a,$(CUDA_ROOT)/lib64 $(CUDA_ROOT)/lib)))))
-CUDA_INCLUDE := $(if $(filter /usr,$(CUDA_ROOT)),,-isystem $(CUDA_ROOT)/include)
+    $(addsuffix /libcudart_static.a,$(CUDA_FILES)/lib64 $(CUDA_FILES)/lib)))))
+CUDA_INCLUDE := $(if $(filter /usr,$(CUDA_ROOT)),,-isystem $(CUDA_FILES)/include)
 CUDA_LIBS := $(addprefix -L,$(CUDA_LIBDIR)) -lcudart_static -ldl -lrt
 CUDA_SETTINGS += $(NVCC) $(CUDA_ARCHS) $(NVCCFLAGS)
 

@@ -66,20 +66,28 @@ by_sanitizer() {
 by_targets() {
     if [ "$status" = 127 ] || logged "No module named 'torch'"; then
         outcome='NOT RUN' detail="there is no $PYTHON with PyTorch"
+    elif [ "$status" = 0 ] && logged ' is not installed$' && ! logged '^contender'; then
+        outcome=SKIPPED detail='no peer is installed' caveats="$caveats, but no peer was raced"
+    elif { [ "$status" = 0 ] || [ "$status" = 3 ]; } && logged '^not measured: '; then
+        outcome='NOT RUN' detail=$(grep -m 1 '^not measured: ' "$log")
     elif [ "$status" = 0 ] && [ -n "$rehearsal" ]; then
         detail='on the CPU, so it judges no target'
     elif [ "$status" = 0 ] || [ "$status" = 3 ]; then
         detail="H100 targets: $(grep -c ' met$' "$log") met, $(grep -c ' missed$' "$log") missed"
         detail="$detail$(sed -n 's/.* is not installed$/; &/p' "$log" | tr -d '\n')"
-        [ "$status" = 0 ] || outcome=MISSED missed=', but a speed target was missed'
+        [ "$status" = 0 ] || outcome=MISSED caveats="$caveats, but $name missed a speed target"
     fi
 }
 
 # -- Stages.
 
+# Only the card's own architecture, unless others are asked for.
+archs=${CUDA_ARCHS:-$(nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+    grep -Ex '[0-9]+\.[0-9]' | tr -d .)}
+
 build_stage() {
     stage "$1" "$2" by_status "${MAKE:-make}" -k -j"$(nproc)" BUILD="$build" CUDA=1 RUNNER=builtin \
-        DEPS=no "$3"
+        DEPS=no ${archs:+CUDA_ARCHS="$archs"} "$3"
 }
 
 # with_small_cases COMMAND...: in one process, so that all of it is in the sanitizer's sight.
@@ -144,7 +152,7 @@ give_up() {
     exit 1
 }
 
-missed=''
+caveats=''
 begin_stages "${OUT:-$build/logs}" "${GPU_CHECK_SECONDS:-465}"
 build_stage library 200 all
 [ "$outcome" = passed ] || give_up 'the library could not be built with CUDA'
@@ -167,5 +175,5 @@ elif [ "$not_run" != 0 ]; then
     summarize "$title" "INCOMPLETE: $not_run of the stages did not run"
     exit 1
 else
-    summarize "$title" "Every check passed$missed."
+    summarize "$title" "Every check passed$caveats."
 fi

@@ -85,7 +85,9 @@ def through_drop_in(case: Case, model: Model, settings: Settings) -> DenseConten
 def torch_fused(case: Case, model: Model) -> DenseContender:
     """Always in f32, since in bf16 it would lose small updates."""
     make = partial(torch.optim.AdamW, weight_decay=WEIGHT_DECAY, amsgrad=case.amsgrad, fused=True)
-    return OptimizerJob(model, Job(torch.float32, case.job.max_norm, shares_grads=not case.clips), make)
+    return OptimizerJob(
+        model, Job(torch.float32, case.job.max_norm, shares_grads=not case.clips), make
+    )
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from gpu_cases import (
     torch_fused,
 )
 from jobs import DenseContender
+from liboptim import OptimError
 from optimizer_job import drop_in
 from settings import Settings
 from sparse_races import PATTERNS, table_model
@@ -50,6 +51,10 @@ class Result:
 Races = Iterator[tuple[str, Callable[[], Result]]]
 
 
+class PeerFailure(Exception):
+    pass
+
+
 def parameters_in(workload: str) -> int:
     return sum(tensor_sizes(workload))
 
@@ -58,7 +63,7 @@ def beside_a_copy(contenders: Mapping[str, Work], traffic: int, settings: Settin
     """The copy's times are those for as many bytes read and written as the traffic."""
     copied = min(traffic // 2, MOST_COPIED_BYTES)
     source = torch.randint(256, (copied,), dtype=torch.uint8, device=settings.device.kind)
-    works = {**contenders, COPY: partial(torch.empty_like(source).copy_, source)}
+    works: dict[str, Work] = {**contenders, COPY: partial(torch.empty_like(source).copy_, source)}
     timings = take_turns(works, settings.device.stopwatch, settings.rounds, settings.sample_seconds)
     timings[COPY] = Timing([seconds * traffic / 2 / copied for seconds in timings[COPY].seconds])
     return Result(traffic, timings)
@@ -111,6 +116,16 @@ def race_step(case: Case, settings: Settings, peers: tuple[str, ...] = ()) -> Re
         if settings.device.kind == "cuda":
             works = {LIBOPTIM: ours.run, IN_GRAPH: in_graph(ours.run), **works}
         return beside_a_copy(works, ours.traffic(), settings)
+
+
+def race_peer(case: Case, settings: Settings, peer: str) -> Result:
+    """liboptim has passed the same race without the peer by now, so a failure is the peer's."""
+    try:
+        return race_step(case, settings, (peer,))
+    except OptimError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise PeerFailure(f"{type(error).__name__}: {error}".splitlines()[0]) from error
 
 
 def race_norm(case: Case, settings: Settings) -> Result:
@@ -195,7 +210,7 @@ def peers(workloads: list[Settings]) -> Races:
         for settings in large_ones(workloads):
             for case in (SEVEN_BYTES, SIX_BYTES):
                 race = f"{settings.workload}, {case.name}, with {name}"
-                yield race, partial(race_step, case, settings, (name,))
+                yield race, partial(race_peer, case, settings, name)
 
 
 # The most telling first.

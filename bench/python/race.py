@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from devices import open_cpu, open_cuda
-from gpu_races import SECTIONS, Result
+from gpu_races import SECTIONS, PeerFailure, Result
 from liboptim import OptimError
 from liboptim._native import Library
 from settings import Settings
@@ -24,7 +24,7 @@ TARGET_MISSED = 3
 
 
 def run(name: str, race: Callable[[], Result]) -> Result | None:
-    """A card that is too small for one race can still run the others."""
+    """A card that is too small for one race, or a peer that fails, does not stop the others."""
     gc.collect()
     torch.cuda.empty_cache()
     try:
@@ -32,8 +32,11 @@ def run(name: str, race: Callable[[], Result]) -> Result | None:
     except (torch.OutOfMemoryError, OptimError) as error:
         if isinstance(error, OptimError) and "OUT_OF_MEMORY" not in str(error):
             raise
-        print(f"\n{name}: not measured, for lack of memory")
-        return None
+        reason = "too little memory"
+    except PeerFailure as error:
+        reason = str(error)
+    print(f"\nnot measured: {name}: {reason}", flush=True)
+    return None
 
 
 def print_result(name: str, result: Result) -> None:

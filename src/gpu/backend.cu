@@ -84,7 +84,7 @@ static step_arguments arguments_for(const struct engine *engine, const struct wo
     step.measurement = const_cast<optim_measurement *>(measurement);
     step.settings = engine->settings;
     step.item_count = work->count;
-    step.block_count = t->dense.block_count();
+    step.block_count = t->dense.first_blocks[GENERAL_VARIANT + 1];
     step.chunk_count = work->chunk_count;
     step.measured_chunk_count = work->measured_chunk_count;
     step.has_rows = work->sparse_count > 0;

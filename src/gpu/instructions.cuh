@@ -65,6 +65,12 @@ static __device__ __forceinline__ uint32_t multiply_add(uint32_t a, uint32_t b, 
     return sum;
 }
 
+/* To save registers, the compiler would put some loads off until the first ones have been used, and
+ * the thread would wait for memory twice. It moves none past a barrier of the warp. */
+static __device__ __forceinline__ void issue_loads_first() {
+    __syncwarp(__activemask());
+}
+
 /* From sm_90 on, a kernel may be launched while the one before it in the stream still runs. It must
  * then wait here before it touches memory. Otherwise both of these do nothing. */
 static __device__ __forceinline__ void wait_for_previous_kernel() {

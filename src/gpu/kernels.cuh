@@ -38,6 +38,17 @@ constexpr int SHORTEST_SPAN = 1024, LONGEST_SPAN = 4096;
 constexpr size_t CHUNK_BYTES = CHUNK_ELEMENTS / SHORTEST_SPAN * sizeof(int32_t);
 static_assert(CHUNK_BYTES >= sizeof(struct chunk_sum), "both must fit");
 
+/* The elements that a thread of a variant's kernel holds: as many as fill a word of the widest
+ * buffer. With more, each access of a warp to that buffer would cover only a part of every sector.
+ * Each buffer must be aligned to the bytes that so many take. */
+SHARED int pack_elements(struct layout layout) {
+    int widest = 1;
+    UNROLLED
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        widest = element_bytes(layout, b) > widest ? element_bytes(layout, b) : widest;
+    return vendor::WORD_BYTES / widest;
+}
+
 /* The update takes the work list's items by variant. This is one place in that order. */
 struct placement {
     int32_t item;
@@ -113,9 +124,6 @@ optim_status launch_measure(const step_arguments &step, bool add, void *stream);
 
 /* Comes before all updates, dense or sparse, since it records the decision. */
 optim_status launch_prepare(const step_arguments &step, void *stream);
-
-/* Whether a buffer is aligned well enough for the kernel of its layout's variant. */
-bool suits_variant(const void *address, struct layout layout, int buffer);
 
 optim_status launch_update(int variant, const update_arguments &arguments, int32_t blocks,
                            bool starts_early, void *stream);

@@ -18,7 +18,10 @@ static device_list kept_list_at(const struct block &kept, size_t offset, size_t 
 optim_status reserve_lists(struct heap *heap, size_t slots, lists *all) {
     TRY(reserve_mirror(heap, &all->items, slots * sizeof(struct work_item)));
     TRY(reserve_mirror(heap, &all->placements, slots * sizeof(placement)));
-    return reserve_mirror(heap, &all->kept, KEPT_LISTS * slots * kept_bytes_for(1));
+    const size_t room = KEPT_LISTS * slots * kept_bytes_for(1);
+    TRY(reserve_mirror(heap, &all->kept, room));
+    all->kept_room = room;
+    return OPTIM_OK;
 }
 
 void release_lists(struct heap *heap, lists *all) {
@@ -74,7 +77,7 @@ optim_status send_list(const schedule &plan, bool capturing, void *stream, lists
     const size_t count = (size_t)plan.item_count;
     if (capturing && count > 0) {
         const size_t offset = find_kept(plan, *all);
-        if (offset + kept_bytes_for(count) <= all->kept.on_device.bytes) {
+        if (offset + kept_bytes_for(count) <= all->kept_room) {
             *sent = kept_list_at(all->kept.on_device, offset, count);
             return offset < all->kept_bytes ? OPTIM_OK : keep(plan, all);
         }

@@ -20,7 +20,7 @@ constexpr size_t KEPT_LISTS = 4;
 struct lists {
     mirror items, placements;
     mirror kept; /* lists end to end, which stay as they are while a graph holds a step */
-    size_t kept_bytes;
+    size_t kept_bytes, kept_room;
     bool graph_writes_list; /* one that found no room does, at times that the host cannot know */
 };
 

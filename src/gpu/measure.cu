@@ -34,44 +34,61 @@ LANEWISE int32_t item_of_chunk(const step_arguments &step, int32_t chunk) {
     return low;
 }
 
-template <class Gradient> struct thread_lanes {
+/* One thread's lanes of one chunk. */
+template <class Gradient> class thread_lanes {
     using real = typename Gradient::scalar;
     static constexpr int WORD_ELEMENTS = vendor::WORD_BYTES / Gradient::BYTES;
-    static constexpr int ROW_WORDS = THREAD_LANES / WORD_ELEMENTS;
-    static constexpr int BATCH_ELEMENTS = WORDS_AT_ONCE / ROW_WORDS * NORM_LANES;
+    static constexpr int BATCH_ELEMENTS = WORDS_AT_ONCE * WARP_LANES * WORD_ELEMENTS;
+    static constexpr int NARROW_ROWS = 2 * sizeof(double) / sizeof(real);
 
-    real scale;
-    real largest = 0;
-    double squares[THREAD_LANES] = {};
+  public:
+    __device__ explicit thread_lanes(double by) : scale((real)by) {}
 
-    /* Which element the thread's element k is, counting from the start of a row. */
-    LANEWISE int place_of(int k) {
-        const int word = k / WORD_ELEMENTS * WARP_LANES + (int)(threadIdx.x % WARP_LANES);
-        return word * WORD_ELEMENTS + k % WORD_ELEMENTS;
+    /* The whole warp must call it, and all get the same result. */
+    __device__ __forceinline__ chunk_totals sum(const char *grad, int count) {
+        const bool is_aligned = reinterpret_cast<uintptr_t>(grad) % vendor::WORD_BYTES == 0;
+        const int first = (int)(threadIdx.x % WARP_LANES) * WORD_ELEMENTS;
+        int done = 0;
+        ROLLED
+        for (; is_aligned && count - done >= BATCH_ELEMENTS; done += BATCH_ELEMENTS)
+            take_aligned_batch(grad + (first + done) * Gradient::BYTES);
+        ROLLED
+        for (; done < count; done += NARROW_ROWS * NORM_LANES)
+            take_narrow_rows(grad + (first + done) * Gradient::BYTES, count - first - done);
+        return fold();
     }
 
-    __device__ __forceinline__ void take_aligned_batch(const char *batch) {
+  private:
+    /* How far the thread's element k is from its first. */
+    LANEWISE int place_of(int k) {
+        return k / WORD_ELEMENTS * WARP_LANES * WORD_ELEMENTS + k % WORD_ELEMENTS;
+    }
+
+    template <class Loaded> __device__ __forceinline__ void take(const Loaded &loaded) {
+        vendor::issue_loads_first();
+        const char *elements = reinterpret_cast<const char *>(&loaded);
+        UNROLLED
+        for (int k = 0; k < (int)sizeof loaded / Gradient::BYTES; k++)
+            Gradient::measure(Gradient::grad(Gradient::dtype, elements, k), scale,
+                              &squares[k % THREAD_LANES], &largest);
+    }
+
+    __device__ __forceinline__ void take_aligned_batch(const char *first) {
         vendor::word loaded[WORDS_AT_ONCE];
         UNROLLED
         for (int w = 0; w < WORDS_AT_ONCE; w++)
-            loaded[w] = vendor::load_word(batch + place_of(w * WORD_ELEMENTS) * Gradient::BYTES);
-        UNROLLED
-        for (int k = 0; k < WORDS_AT_ONCE * WORD_ELEMENTS; k++)
-            Gradient::measure(Gradient::grad(Gradient::dtype, reinterpret_cast<char *>(loaded), k),
-                              scale, &squares[k % THREAD_LANES], &largest);
+            loaded[w] = vendor::load_word(first + place_of(w * WORD_ELEMENTS) * Gradient::BYTES);
+        take(loaded);
     }
 
     /* At any offset. Zeros stand in for what is past `count`, and change no sum. */
-    static constexpr int NARROW_ROWS = 2;
-    __device__ __forceinline__ void take_narrow_rows(const char *rows, int count) {
-        real loaded[NARROW_ROWS * THREAD_LANES];
+    __device__ __forceinline__ void take_narrow_rows(const char *first, int count) {
+        using bits = std::conditional_t<Gradient::BYTES == 2, uint16_t, real>;
+        bits loaded[NARROW_ROWS * THREAD_LANES];
         UNROLLED
         for (int k = 0; k < NARROW_ROWS * THREAD_LANES; k++)
-            loaded[k] = Gradient::grad(Gradient::dtype, rows, lesser(place_of(k), count - 1));
-        UNROLLED
-        for (int k = 0; k < NARROW_ROWS * THREAD_LANES; k++)
-            Gradient::measure(place_of(k) < count ? loaded[k] : 0, scale,
-                              &squares[k % THREAD_LANES], &largest);
+            loaded[k] = place_of(k) < count ? read_at<bits>(first, place_of(k)) : 0;
+        take(loaded);
     }
 
     __device__ __forceinline__ void fold_own(int from, int down_to) {
@@ -99,22 +116,11 @@ template <class Gradient> struct thread_lanes {
         fold_own(WORD_ELEMENTS, 1);
         return {squares[0], (double)largest};
     }
-};
 
-template <class Gradient>
-LANEWISE chunk_totals sum_chunk(const char *grad, int count, double scale) {
-    using lanes = thread_lanes<Gradient>;
-    lanes mine = {(typename Gradient::scalar)scale};
-    const bool is_aligned = reinterpret_cast<uintptr_t>(grad) % vendor::WORD_BYTES == 0;
-    int done = 0;
-    ROLLED
-    for (; is_aligned && count - done >= lanes::BATCH_ELEMENTS; done += lanes::BATCH_ELEMENTS)
-        mine.take_aligned_batch(grad + done * Gradient::BYTES);
-    ROLLED
-    for (; done < count; done += lanes::NARROW_ROWS * NORM_LANES)
-        mine.take_narrow_rows(grad + done * Gradient::BYTES, count - done);
-    return mine.fold();
-}
+    real scale;
+    real largest = 0;
+    double squares[THREAD_LANES] = {};
+};
 
 LANEWISE void measure_dense(const step_arguments &step, int32_t chunk) {
     const struct work_item item = step.items[item_of_chunk(step, chunk)];
@@ -125,7 +131,7 @@ LANEWISE void measure_dense(const step_arguments &step, int32_t chunk) {
     const char *grad = static_cast<const char *>(item.grad) + first * dtype_bytes(dtype);
     const struct chunk_sum sum = measure_chunk(step, dtype == OPTIM_F64, [=](double scale) {
         return with_gradient(
-            dtype, [=](auto kind) { return sum_chunk<decltype(kind)>(grad, count, scale); });
+            dtype, [=](auto kind) { return thread_lanes<decltype(kind)>(scale).sum(grad, count); });
     });
     if (threadIdx.x % WARP_LANES == 0)
         step.chunk_sums[chunk] = sum;
@@ -144,17 +150,21 @@ LANEWISE bool arrives_last(unsigned *arrivals) {
     return last;
 }
 
+/* One block does this while all others are idle, so it has more loads under way. */
+constexpr int SUMS_AT_ONCE = 16;
+
 LANEWISE void add_up(const step_arguments &step, bool add) {
     static_assert(sizeof(struct chunk_sum) == sizeof(vendor::word), "a sum is one word");
     double totals[SUM_KINDS] = {};
     ROLLED
     for (int64_t first = threadIdx.x; first < step.measured_chunk_count;
-         first += (int64_t)WORDS_AT_ONCE * BLOCK_THREADS) {
-        vendor::word loaded[WORDS_AT_ONCE] = {}; /* as a sum, zeros add nothing */
+         first += (int64_t)SUMS_AT_ONCE * BLOCK_THREADS) {
+        vendor::word loaded[SUMS_AT_ONCE] = {}; /* as a sum, zeros add nothing */
         UNROLLED
-        for (int64_t k = 0; k < WORDS_AT_ONCE; k++)
+        for (int64_t k = 0; k < SUMS_AT_ONCE; k++)
             if (first + k * BLOCK_THREADS < step.measured_chunk_count)
                 loaded[k] = vendor::load_word(&step.chunk_sums[first + k * BLOCK_THREADS]);
+        vendor::issue_loads_first();
         UNROLLED
         for (const vendor::word &word : loaded) {
             struct chunk_sum sum;
@@ -176,7 +186,7 @@ LANEWISE void add_up(const step_arguments &step, bool add) {
         step.measurement->bad_indices += step.control->bad_indices;
 }
 
-static __global__ void __launch_bounds__(BLOCK_THREADS, 3)
+static __global__ void __launch_bounds__(BLOCK_THREADS, 2)
     measure_kernel(const __grid_constant__ measure_arguments arguments) {
     const step_arguments &step = arguments.step;
     const int64_t chunk = first_of_thread() / WARP_LANES;

@@ -2,19 +2,10 @@
 #ifndef GPU_PACK_CUH
 #define GPU_PACK_CUH
 
+#include "gpu/kernels.cuh"
 #include "gpu/pairs.cuh"
 
 namespace gpu::f32::finite {
-
-/* As many as fill a word of the widest buffer. With more, each access of a warp to that buffer
- * would cover only a part of every sector. */
-SHARED int pack_elements(struct layout layout) {
-    int widest = 1;
-    UNROLLED
-    for (int b = 0; b < BUFFER_KINDS; b++)
-        widest = element_bytes(layout, b) > widest ? element_bytes(layout, b) : widest;
-    return vendor::WORD_BYTES / widest;
-}
 
 constexpr int MOST_PACK_ELEMENTS = vendor::WORD_BYTES / 2;
 
@@ -116,11 +107,11 @@ LANEWISE bool finish_codes(const struct buffers *held, struct layout layout,
     UNROLLED
     for (int moment = MOMENT1; moment <= MOMENT2; moment++) {
         UNROLLED
-        for (int k = 0; is_coded(layout, moment) && k < pack_elements(layout) / 4; k++)
+        for (int64_t k = 0; is_coded(layout, moment) && k < pack_elements(layout) / 4; k++)
             write_at(held->of[moment], k, four_codes(&codes.halves[moment][2 * k], bases, moment));
     }
     store_bases(held, 0, layout, bases);
-    return highest != failed;
+    return highest >> 31 == 0; /* that bit is also the sign of a v of -0, which the root lets by */
 }
 
 /* Returns false if the pack has to be done again in the full arithmetic. If the layout has blocks,

@@ -124,9 +124,12 @@ LANEWISE words store_moment_pair(const struct buffers *held, int moment, int i,
             dithered(bits_of(x.of[k]), moment == MOMENT1 ? noise[k].moment1 : noise[k].moment2,
                      format == OPTIM_FORMAT_8BIT ? LEVEL_SHIFT : 16);
     }
+    words halves = high_halves(bits[0], bits[1]);
+    if (format == OPTIM_FORMAT_BF16 && moment == MOMENT2 && !layout.amsgrad) /* roundable_size */
+        halves = vendor::smaller_halves(halves, (PLAIN_NAN >> 16) * BOTH_HALVES);
     if (format == OPTIM_FORMAT_BF16)
-        write_at(held->of[moment], i / 2, high_halves(bits[0], bits[1]));
-    return high_halves(bits[0], bits[1]);
+        write_at(held->of[moment], i / 2, halves);
+    return halves;
 }
 
 LANEWISE words sizes_of(words halves, int moment) {

@@ -15,27 +15,41 @@ static uint32_t span_for(int64_t elements) {
     return (uint32_t)span;
 }
 
-static int variant_of_slot(const struct slot &slot) {
+/* The kernel that a slot takes, if none of these bits is set in its gradient's address. */
+struct slot_kernel {
+    uint8_t variant;
+    uint8_t misaligned_grad_bits;
+};
+
+static slot_kernel kernel_for(const struct slot &slot) {
+    const slot_kernel general = {GENERAL_VARIANT, 0};
     const int variant = variant_of(slot.layout);
-    for (int b = 0; variant != GENERAL_VARIANT && b < BUFFER_KINDS; b++)
-        if (!suits_variant(slot.buffers.of[b], slot.layout, b))
-            return GENERAL_VARIANT;
-    return variant;
+    if (variant == GENERAL_VARIANT)
+        return general;
+    const int elements = pack_elements(slot.layout);
+    const auto misaligned_bits = [&](int buffer) {
+        return (uintptr_t)bytes_of_elements(slot.layout, buffer, elements) - 1;
+    };
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        if (uses(slot.layout, b) &&
+            reinterpret_cast<uintptr_t>(slot.buffers.of[b]) & misaligned_bits(b))
+            return general;
+    return {(uint8_t)variant, (uint8_t)misaligned_bits(GRAD)};
 }
 
 optim_status reserve_schedule(struct engine *engine, schedule *plan) {
     const size_t slots = (size_t)engine->slot_count;
     plan->is_current = false;
-    TRY(heap_grow(&engine->heap, slots, &plan->variants));
+    TRY(heap_grow(&engine->heap, slots * sizeof(slot_kernel), &plan->kernels));
     TRY(heap_grow(&engine->heap, slots * sizeof(struct work_item), &plan->items));
     TRY(heap_grow(&engine->heap, slots * sizeof(placement), &plan->placements));
     for (size_t id = 0; id < slots; id++)
-        as<uint8_t>(plan->variants)[id] = (uint8_t)variant_of_slot(engine->slots[id]);
+        as<slot_kernel>(plan->kernels)[id] = kernel_for(engine->slots[id]);
     return OPTIM_OK;
 }
 
 void release_schedule(struct heap *heap, schedule *plan) {
-    heap_release(heap, ON_HOST, &plan->variants);
+    heap_release(heap, ON_HOST, &plan->kernels);
     heap_release(heap, ON_HOST, &plan->items);
     heap_release(heap, ON_HOST, &plan->placements);
 }
@@ -46,12 +60,11 @@ static void place_items(const struct engine *engine, const struct work_list *wor
     const auto for_each_item = [&](auto visit) {
         for (int32_t index = 0; index < work->count; index++) {
             const struct work_item &item = work->items[index];
-            const struct slot &slot = engine->slots[item.slot];
-            const int variant = as<uint8_t>(plan->variants)[item.slot];
-            const bool fits =
-                variant == GENERAL_VARIANT || suits_variant(item.grad, slot.layout, GRAD);
-            visit(index, fits ? variant : (int)GENERAL_VARIANT,
-                  (int32_t)divide_up(slot.count, plan->span_elements));
+            const slot_kernel kernel = as<slot_kernel>(plan->kernels)[item.slot];
+            const bool is_aligned =
+                (reinterpret_cast<uintptr_t>(item.grad) & kernel.misaligned_grad_bits) == 0;
+            visit(index, is_aligned ? kernel.variant : (int)GENERAL_VARIANT,
+                  (int32_t)divide_up(engine->slots[item.slot].count, plan->span_elements));
         }
     };
     for_each_item([&](int32_t /* index */, int variant, int32_t blocks) {

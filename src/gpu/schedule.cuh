@@ -8,17 +8,13 @@ namespace gpu {
 
 /* Zeroed, it is empty. All of it is on the host. */
 struct schedule {
-    struct block variants; /* a byte for each slot, for when its gradient is aligned */
-    struct block items;    /* the list that the rest is for */
+    struct block kernels; /* for each slot */
+    struct block items;   /* the list that the rest is for */
     struct block placements;
     int32_t item_count;
     bool is_current;
     uint32_t span_elements;
     int32_t first_blocks[GENERAL_VARIANT + 2]; /* of each variant, and then the total */
-
-    int32_t block_count() const {
-        return first_blocks[GENERAL_VARIANT + 1];
-    }
 };
 
 /* Makes room for any list of the engine's slots as they are now. */

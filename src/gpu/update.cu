@@ -39,6 +39,7 @@ template <bool IS_PLAIN> LANEWISE rounds sweep_packs(const span &mine, struct la
             return i < mine.count ? undone | round : undone;
         pack held;
         load_pack(at, layout, &held);
+        vendor::issue_loads_first();
         if (update_pack(&held, at.noise_position, layout, &rule, lanes))
             store_pack(at, layout, held, starts_block, rule.zeroes_grad);
         else
@@ -81,10 +82,16 @@ VARIANT_BODY void update_span(const update_arguments &arguments, struct layout l
         sweep_undone(mine, layout, undone);
 }
 
-/* Seven blocks on a multiprocessor leave a thread 72 registers, and have 44 KB of loads to issue
- * in the smallest layout. */
+/* Seven blocks on a multiprocessor leave a thread 72 registers, and have 44 KB of loads to issue in
+ * the smallest layout. A wider one has as many with six, and needs their 80 registers. */
+constexpr int blocks_at_once(int /* weights */, int /* grad */, int master, int moments,
+                             bool amsgrad) {
+    const bool is_split = master == OPTIM_MASTER_SPLIT16 || master == OPTIM_MASTER_SPLIT8;
+    return moments != OPTIM_FORMAT_FULL && (is_split || amsgrad) ? 6 : 7;
+}
+
 #define DEFINE_KERNEL(name, ...)                                                                   \
-    static __global__ void __launch_bounds__(UPDATE_THREADS, 7)                                    \
+    static __global__ void __launch_bounds__(UPDATE_THREADS, blocks_at_once(__VA_ARGS__))          \
         update_##name##_kernel(const __grid_constant__ update_arguments arguments) {               \
         update_span(arguments, layout_from(__VA_ARGS__));                                          \
     }
@@ -97,11 +104,6 @@ optim_status load_update_kernels(bool *can_start_early) {
     for (const auto kernel : kernels)
         TRY(vendor::load(kernel, can_start_early));
     return OPTIM_OK;
-}
-
-bool suits_variant(const void *address, struct layout layout, int buffer) {
-    return !uses(layout, buffer) ||
-           reinterpret_cast<uintptr_t>(address) % (unsigned)pack_bytes(layout, buffer) == 0;
 }
 
 optim_status launch_update(int variant, const update_arguments &arguments, int32_t blocks,

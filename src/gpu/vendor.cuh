@@ -74,11 +74,20 @@ static __device__ __forceinline__ uint16_t to_f16(float value) {
 
 /* -- Host side. */
 
+static_assert(CUDART_VERSION >= 12000, "liboptim needs CUDA 12.0 or later, or else CUDA=0");
+
+/* Machine code runs on any driver of its toolkit's major version. */
+constexpr int OLDEST_DRIVER = CUDART_VERSION >= 13000 ? 580 : 525;
+
 static inline optim_status status_for(cudaError_t error) {
     switch (error) {
     case cudaErrorInsufficientDriver:
     case cudaErrorStubLibrary:
     case cudaErrorSystemDriverMismatch:
+    case cudaErrorCallRequiresNewerDriver:
+    case cudaErrorCompatNotSupportedOnDevice:
+    case cudaErrorJitCompilerNotFound:
+    case cudaErrorJitCompilationDisabled:
         return OPTIM_ERROR_NO_DRIVER;
     case cudaErrorNoDevice:
     case cudaErrorInvalidDevice:
@@ -100,9 +109,12 @@ static inline optim_status checked(cudaError_t error, const char *call) {
         return OPTIM_OK;
     /* A program that shares this runtime should not find our error as its own. */
     (void)cudaGetLastError();
-    if (error == cudaErrorInsufficientDriver)
-        return FAIL(OPTIM_ERROR_NO_DRIVER, "found no NVIDIA driver that supports CUDA %d.%d",
-                    CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+    if (status_for(error) == OPTIM_ERROR_NO_DRIVER)
+        return FAIL(OPTIM_ERROR_NO_DRIVER,
+                    "found no NVIDIA driver that supports CUDA %d.%d, which needs version %d or "
+                    "later (%s: %s)",
+                    CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, OLDEST_DRIVER, call,
+                    cudaGetErrorString(error));
     return FAIL(status_for(error), "%s failed: %s", call, cudaGetErrorString(error));
 }
 

@@ -15,6 +15,7 @@ emulator_counters counters;
 thread_local int current_device;
 
 static thread_local cudaError_t last_error;
+static cudaError_t driver_error = cudaErrorInsufficientDriver;
 static bool numbering_calls;
 static int64_t failing_call;
 static std::vector<const char *> call_names;
@@ -26,7 +27,7 @@ void fault(const char *what) {
 
 cudaError_t admit_call(const char *name) {
     if (lack == EMULATOR_LACKS_DRIVER)
-        return cudaErrorInsufficientDriver;
+        return driver_error;
     if (lack == EMULATOR_LACKS_DEVICES)
         return cudaErrorNoDevice;
     counters.started = true;
@@ -52,6 +53,10 @@ using namespace emulator;
 
 void emulator_set_lack(emulator_lack new_lack) {
     lack = new_lack;
+}
+
+void emulator_set_driver_error(int error) {
+    driver_error = (cudaError_t)error;
 }
 
 void emulator_fail_call(int64_t failing) {

@@ -44,17 +44,20 @@ static void expect_quotients(float *m, float *v, int64_t count) {
 }
 
 Test(arithmetic, roots_and_quotients_are_correctly_rounded_down_to_the_smallest_values) {
-    static const int exponents[][2] = {{0, 0}, {-125, -125}, {-125, 0}, {-100, 50}, {30, -30}};
+    static const int exponents[][2] = {{0, 0},     {-125, -125}, {-125, 0},
+                                       {-100, 50}, {30, -30},    {0, 0}};
     const int64_t count = value_count();
     uint64_t seed = 1;
     for (int round = 0; round < LENGTH(exponents); round++) {
         float *m = make_scratch((size_t)count * sizeof *m),
               *v = make_scratch((size_t)count * sizeof *v);
         for (int64_t i = 0; i < count; i++) {
-            const int64_t spread = i * 0x9e3779 % (1 << 24); /* visits each value once */
+            const int64_t spread = 0xffffff - i * 0x9e3779 % (1 << 24); /* each value once */
             v[i] =
                 ldexpf((float)(1 << 23 | spread), exponents[round][1] - 23 + (int)(spread >> 23));
             m[i] = (float)random_magnitude(&seed, exponents[round][0], exponents[round][0] + 1);
+            if (round == LENGTH(exponents) - 1)
+                m[i] = 1; /* over a root of all ones, the hardest quotient */
         }
         expect_quotients(m, v, count);
         release_buffers();

@@ -122,6 +122,22 @@ Test(graphs, any_number_of_graphs_keep_their_own_gradients) {
     EXPECT(run_many_lists(true) == run_many_lists(false));
 }
 
+Test(graphs, a_replay_that_is_still_queued_at_the_release_keeps_its_gradients) {
+    const optim_tensor tensor = TENSOR(10);
+    void *zeros = make_gradient(&tensor, 0);
+    optim_optimizer *plan = make_plan(&tensor, 1);
+    cudaGraphExec_t first = capture_step(plan);
+    keep_stream_busy();
+    replay(first, 1);
+    OK(optim_release_graphs(plan));
+    OK(optim_set_grad(plan, 0, zeros));
+    cudaGraphExec_t second = capture_step(plan);
+    ALL_NEAR(&tensor, M, 0.1, 1e-7);
+    CUDA_OK(cudaGraphExecDestroy(first));
+    release_graph(second, plan);
+    finish(plan);
+}
+
 Test(graphs, a_step_after_release_does_not_use_the_gradients_of_the_last_replay) {
     const optim_tensor tensor = TENSOR(10);
     void *zeros = make_gradient(&tensor, 0);

@@ -138,3 +138,26 @@ Test(variants, each_matches_the_portable_loop_even_on_extreme_values_and_damaged
         if (optim_isa_available(options.isa))
             compare_all(options, 3 * LENGTH(ranges));
 }
+
+/* Only damaged state has a v below zero. */
+Test(variants, a_second_moment_of_minus_zero_is_stored_as_the_portable_loop_stores_it) {
+    optim_context *context = make_context(device_options());
+    optim_config config = base_config();
+    config.beta2 = 0.75;
+    for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
+        const struct spec spec = {64, .moment1_format = format, .moment2_format = format};
+        const optim_tensor tensor = make_tensor(spec), wanted = make_tensor(spec);
+        fill(&tensor, G, 0x1p-62);
+        if (format == OPTIM_FORMAT_BF16) {
+            fill(&tensor, V, -0x1.8p-126);
+        } else { /* the same value, as a code that carries into the sign */
+            to_device(tensor.moment2, &(uint8_t){20}, 1);
+            to_device((char *)tensor.moment2 + tensor.count, &(uint8_t){255}, 1);
+        }
+        step_portably(&tensor, &config, NULL, &wanted);
+        OK(optim_adam_dense(context, &config, &tensor));
+        expect_same_values(&tensor, &wanted);
+    }
+    optim_context_destroy(context);
+    release_buffers();
+}

@@ -232,11 +232,12 @@ LANEWISE bool move_weight_line(const struct buffers *at, int64_t i, struct layou
         return false;
 
     const struct noise noise = no_noise();
-    if (is_packed)
+    if (is_packed) {
         store_weight_line(at, i, layout, p, phase, rule);
-    UNROLLED
-    for (int64_t k = 0; !is_packed && k < 2; k++)
-        store_weights(at, i + k * LANES, layout, from_bits(p.of[k]), &noise);
+    } else {
+        store_weights(at, i, layout, from_bits(p.of[0]), &noise);
+        store_weights(at, i + LANES, layout, from_bits(p.of[1]), &noise);
+    }
     return true;
 }
 

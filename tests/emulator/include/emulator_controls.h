@@ -21,6 +21,9 @@ enum emulator_lack {
 
 void emulator_set_lack(enum emulator_lack new_lack);
 
+/* What calls return while the driver is lacking; at first cudaErrorInsufficientDriver. */
+void emulator_set_driver_error(int error);
+
 /* When a flushing instruction judges whether its result is subnormal. NVIDIA does not say. */
 enum emulator_flush {
     EMULATOR_FLUSHES_BEFORE_ROUNDING,

@@ -21,6 +21,14 @@ Test(machines, no_driver_no_device_and_no_kernel_are_distinct_errors) {
     expect_no_context(EMULATOR_LACKS_KERNEL_IMAGE, OPTIM_ERROR_UNSUPPORTED, "CUDA_ARCHS");
 }
 
+Test(machines, a_driver_that_will_not_do_is_told_from_the_one_that_is_needed) {
+    static const int errors[] = {34, 35, 36, 221, 223, 803, 804};
+    for (int i = 0; i < LENGTH(errors); i++) {
+        emulator_set_driver_error(errors[i]);
+        expect_no_context(EMULATOR_LACKS_DRIVER, OPTIM_ERROR_NO_DRIVER, "version 580 or later");
+    }
+}
+
 Test(machines, the_cpu_backend_does_not_start_cuda) {
     const optim_config config = base_config();
     float weight = 1, grad = 1;

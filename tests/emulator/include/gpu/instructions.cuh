@@ -23,6 +23,8 @@ inline uint32_t multiply_add(uint32_t a, uint32_t b, uint32_t addend) {
 
 using emulator::wait_for_previous_kernel;
 
+inline void issue_loads_first() {}
+
 inline void let_next_kernel_start() {}
 
 } // namespace vendor
