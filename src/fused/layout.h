@@ -115,6 +115,10 @@ SHARED bool has_compact_moments(struct layout layout) {
            layout.moment2 == OPTIM_FORMAT_BF16;
 }
 
+SHARED bool has_split_master(struct layout layout) {
+    return layout.master == OPTIM_MASTER_SPLIT16 || layout.master == OPTIM_MASTER_SPLIT8;
+}
+
 SHARED bool needs_noise(struct layout layout) {
     return has_compact_moments(layout) || layout.master == OPTIM_MASTER_SPLIT8 ||
            layout.master == OPTIM_MASTER_STOCHASTIC;

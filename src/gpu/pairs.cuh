@@ -40,17 +40,13 @@ LANEWISE words remainder_of(const struct buffers *held, int i, struct layout lay
     return pick_bytes(read_at<words>(held->of[MASTER], i / 4), 0, 0x8804 + 0x1110 * (words)(i % 4));
 }
 
-SHARED bool is_split(struct layout layout) {
-    return layout.master == OPTIM_MASTER_SPLIT16 || layout.master == OPTIM_MASTER_SPLIT8;
-}
-
 LANEWISE pair load_weight_pair(const struct buffers *held, int i, struct layout layout) {
     pair p = load_pair_as(layout.weights, held->of[WEIGHTS], i);
     UNROLLED
     for (int k = 0; k < 2; k++) {
         if (layout.master == OPTIM_MASTER_F32)
             p.of[k] = with_master(p.of[k], load_reals(held->of[MASTER], i + k), layout.weights);
-        else if (is_split(layout))
+        else if (has_split_master(layout))
             p.of[k] = from_bits(bits_of(p.of[k]) + remainder_of(held, i + k, layout));
     }
     return p;
@@ -63,7 +59,7 @@ LANEWISE void store_weight_pair(const struct buffers *held, int i, struct layout
     for (int k = 0; k < 2; k++) {
         bits[k] = bits_of(p.of[k]);
         if (layout.master == OPTIM_MASTER_STOCHASTIC || layout.master == OPTIM_MASTER_SPLIT8)
-            bits[k] = dithered(bits[k], noise[k].weights, is_split(layout) ? 8 : 16);
+            bits[k] = dithered(bits[k], noise[k].weights, has_split_master(layout) ? 8 : 16);
         if (layout.master == OPTIM_MASTER_F32)
             store_reals(held->of[MASTER], i + k, p.of[k]);
         if (layout.weights != OPTIM_BF16)
@@ -71,7 +67,7 @@ LANEWISE void store_weight_pair(const struct buffers *held, int i, struct layout
     }
     if (layout.master == OPTIM_MASTER_STOCHASTIC)
         write_at(held->of[WEIGHTS], i / 2, high_halves(bits[0], bits[1]));
-    else if (is_split(layout))
+    else if (has_split_master(layout))
         write_at(held->of[WEIGHTS], i / 2, high_halves(bits[0] + 0x8000U, bits[1] + 0x8000U));
     else if (layout.weights == OPTIM_BF16)
         write_at(held->of[WEIGHTS], i / 2, vendor::to_bf16_halves(p.of[0], p.of[1]));

@@ -65,7 +65,18 @@ LANEWISE struct line joined_halves(halves low, halves high) {
 
 /* Other weights gain nothing from a line, and take the direction in their own order. */
 LANEWISE bool has_packed_weights(struct layout layout) {
-    return layout.weights == OPTIM_BF16 && layout.master != OPTIM_MASTER_F32;
+    return layout.weights == OPTIM_BF16;
+}
+
+/* nearest_bf16, for the halves of a number. */
+LANEWISE halves nearest_halves(halves low, halves high) {
+    return high + (mean_halves(low, (high & 1) + 0x7ffe) >> 15);
+}
+
+LANEWISE struct line with_master_line(halves weights, struct line master) {
+    const halves low = low_halves(master), high = high_halves(master);
+    const halves is_current = (halves)(nearest_halves(low, high) == weights);
+    return joined_halves(low & is_current, (high & is_current) | (weights & ~is_current));
 }
 
 LANEWISE struct line load_weight_line(const struct buffers *at, int64_t i, struct layout layout) {
@@ -74,12 +85,15 @@ LANEWISE struct line load_weight_line(const struct buffers *at, int64_t i, struc
     const halves weights = load_halves(at->of[WEIGHTS], i);
     if (!uses(layout, MASTER))
         return widened(weights);
+    if (layout.master == OPTIM_MASTER_F32)
+        return with_master_line(weights, load_line_as(OPTIM_F32, at->of[MASTER], i));
     const halves remainder = layout.master == OPTIM_MASTER_SPLIT8
                                  ? load_bytes(at->of[MASTER], i, false) << 8
                                  : load_halves(at->of[MASTER], i);
     return joined_halves(remainder, weights + (halves)((signed_halves)remainder >> 15));
 }
 
+/* For packed weights. */
 LANEWISE void store_weight_line(const struct buffers *at, int64_t i, struct layout layout,
                                 struct line x, struct line phase, const struct rule *rule) {
     if (layout.master == OPTIM_MASTER_STOCHASTIC) {
@@ -90,14 +104,16 @@ LANEWISE void store_weight_line(const struct buffers *at, int64_t i, struct layo
     if (layout.master == OPTIM_MASTER_SPLIT8)
         x = dithered_line(x, phase, rule->weight_turns, 8);
     const halves low = low_halves(x), high = high_halves(x);
-    if (layout.master == OPTIM_MASTER_NONE) /* a tie goes to the even one */
-        store_halves(at->of[WEIGHTS], i, high + (mean_halves(low, (high & 1) + 0x7ffe) >> 15));
-    else
-        store_halves(at->of[WEIGHTS], i, high + (low >> 15));
-    if (layout.master == OPTIM_MASTER_SPLIT8)
+    store_halves(at->of[WEIGHTS], i,
+                 has_split_master(layout) ? high + (low >> 15) : nearest_halves(low, high));
+    if (layout.master == OPTIM_MASTER_SPLIT8) {
         store_high_bytes(at->of[MASTER], i, low);
-    else if (layout.master == OPTIM_MASTER_SPLIT16)
+    } else if (layout.master == OPTIM_MASTER_SPLIT16) {
         store_halves(at->of[MASTER], i, low);
+    } else if (layout.master == OPTIM_MASTER_F32) {
+        store_reals(at->of[MASTER], i, from_bits(in_order(x).of[0]));
+        store_reals(at->of[MASTER], i + LANES, from_bits(in_order(x).of[1]));
+    }
 }
 
 /* -- Moments. */
@@ -315,8 +331,7 @@ LANEWISE reals update_full_moments(const struct buffers *at, int64_t i, struct l
 /* The moments are stored by now, so this deals with a NaN itself. */
 LANEWISE void move_mastered_line(const struct buffers *at, int64_t line, struct layout layout,
                                  const struct rule *rule, const reals directions[2], words spread) {
-    if (has_packed_weights(layout) &&
-        move_weight_line(at, line, layout, rule, parted(directions[0], directions[1]),
+    if (move_weight_line(at, line, layout, rule, parted(directions[0], directions[1]),
                          phase_of_line(spread)))
         return;
     UNROLLED
@@ -354,7 +369,7 @@ LANEWISE void update_mastered_batch(const struct buffers *at, const struct buffe
 /* -- Both. */
 
 LANEWISE bool has_packed_loop(struct layout layout) {
-    return has_compact_moments(layout) || layout.weights == OPTIM_BF16;
+    return has_compact_moments(layout) || has_packed_weights(layout);
 }
 
 /* update_lines for a variant. It may stop at a NaN, and returns how many elements it did. */
