@@ -8,26 +8,11 @@ CFLAGS ?= -O2 -g
 .SUFFIXES:
 MAKEFLAGS += --no-print-directory
 
-include mk/deps.mk
-include mk/toolchain.mk
-include mk/cuda.mk
-include mk/library.mk
-include mk/tools.mk
-include mk/install.mk
-include mk/examples.mk
-include mk/test.mk
-include mk/test_gpu.mk
-include mk/harden.mk
-include mk/traces.mk
-include mk/checkpoints.mk
-include mk/bench.mk
-include mk/mpi.mk
-include mk/abi.mk
-include mk/python.mk
-include mk/gpu_check.mk
-include mk/gpu_report.mk
-include mk/oldest_cuda.mk
-include mk/lint.mk
+# In this order, since each file uses variables of those before it.
+include $(patsubst %,mk/%.mk,deps python_env toolchain cuda library mpi tools install examples python)
+include $(patsubst %,mk/%.mk,test digests test_gpu emulator test_builds test_combinations test_large \
+    test_threads test_mpi test_programs test_python test_data fuzz coverage docs abi)
+include $(patsubst %,mk/%.mk,bench gpu_check gpu_report oldest_cuda lint)
 
 .PHONY: clean help
 clean: ## remove everything that was built

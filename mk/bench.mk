@@ -29,32 +29,20 @@ $(BUILD)/bench-memory: $(call objects,$(BENCH_MEMORY) $(GPU_MEMORY)) $(BUILD)/li
 # bench-convergence and bench-plots plot-requirements.txt.
 BENCH_VENV := $(BUILD)/bench-venv
 BENCH_PYTHON ?= $(BENCH_VENV)/bin/python
-BENCH_SETUP := $(if $(filter $(BENCH_VENV)/%,$(BENCH_PYTHON)),$(BENCH_VENV)/installed)
-
-$(BENCH_VENV)/installed: bench/python/requirements.txt | need-python
-	python3 -m venv $(BENCH_VENV)
-	$(BENCH_VENV)/bin/python -m pip install --quiet -r $<
-	touch $@
+BENCH_SETUP := $(call env_for,$(BENCH_PYTHON),$(BENCH_VENV))
+$(BENCH_VENV)/installed: bench/python/requirements.txt
 
 # A venv of its own, so that a plot does not cost a download of PyTorch.
 PLOT_VENV := $(BUILD)/plot-venv
 PLOT_PYTHON := $(if $(BENCH_SETUP),$(PLOT_VENV)/bin/python,$(BENCH_PYTHON))
 PLOT_SETUP := $(if $(BENCH_SETUP),$(PLOT_VENV)/installed)
-
-$(PLOT_VENV)/installed: bench/python/plot-requirements.txt | need-python
-	python3 -m venv $(PLOT_VENV)
-	$(PLOT_VENV)/bin/python -m pip install --quiet -r $<
-	touch $@
+$(PLOT_VENV)/installed: bench/python/plot-requirements.txt
 
 # PEERS_PYTHON names a Python that already has bench/python/peers-requirements.txt.
 PEERS_VENV := $(BUILD)/peers-venv
 PEERS_PYTHON ?= $(PEERS_VENV)/bin/python
-PEERS_SETUP := $(if $(filter $(PEERS_VENV)/%,$(PEERS_PYTHON)),$(PEERS_VENV)/installed)
-
-$(PEERS_VENV)/installed: $(addprefix bench/python/,peers-requirements.txt requirements.txt) | need-python
-	python3 -m venv $(PEERS_VENV)
-	$(PEERS_VENV)/bin/python -m pip install --quiet -r $<
-	touch $@
+PEERS_SETUP := $(call env_for,$(PEERS_PYTHON),$(PEERS_VENV))
+$(PEERS_VENV)/installed: $(addprefix bench/python/,peers-requirements.txt requirements.txt)
 
 .PHONY: bench bench-c bench-torch bench-peers bench-plots bench-memory bench-convergence \
     test-bench test-bench-python
@@ -106,3 +94,13 @@ test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory test-bench-python ## chec
 test-bench-python: $(BUILD)/liboptim.so $(BUILD)/language_model | need-python
 	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=python:bench/python:tools/gpu_report \
 	    python3 -m unittest discover -s tests/python
+
+$(call objects,bench/mpi.c): PROGRAM_FLAGS = $(MPI_FLAGS)
+$(call objects,bench/mpi.c): | need-mpi
+$(BUILD)/bench-mpi: $(call objects,$(BENCH_SHARED) bench/turns.c bench/mpi.c) $(BUILD)/liboptim_mpi.so
+	$(SAY)
+	$(Q)$(LINK) $(filter %.o,$^) $(USE_MPI) -o $@
+
+.PHONY: bench-mpi
+bench-mpi: $(BUILD)/bench-mpi ## measure the sharded step; honours RANKS and BENCH_ARGS
+	$(Q)$(LAUNCH) $(RANKS) $< $(BENCH_ARGS)

@@ -1,4 +1,4 @@
-# The programs in examples/, and their tests.
+# The programs in examples/, and the demos that run them.
 
 FASHION_MNIST := /usr/share/datasets/fashion-mnist
 FORTUNES := /usr/share/games/fortunes/cookie
@@ -36,7 +36,7 @@ $(BUILD)/cuda_loop: FORCE
 	$(error examples/cuda_loop.c needs a build with CUDA, and so nvcc)
 endif
 
-.PHONY: demo demo-lm demo-cuda test-examples test-deps
+.PHONY: demo demo-lm demo-cuda demo-mpi
 demo: $(BUILD)/fashion_mnist | $(if $(DATA),,need-fashion-mnist) ## train on Fashion-MNIST; honours DATA and DEMO_ARGS
 	$< --data "$(or $(DATA),$(FASHION_MNIST))" $(DEMO_ARGS)
 
@@ -46,10 +46,12 @@ demo-lm: $(BUILD)/language_model | $(if $(DATA),,need-fortunes) ## train a langu
 demo-cuda: $(BUILD)/cuda_loop ## train on a GPU, replaying a CUDA graph; honours DEMO_ARGS
 	$< $(DEMO_ARGS)
 
-test-examples: $(BUILD)/minimal $(TRAINERS:%=$(BUILD)/%) ## test the examples on made-up data
-	@tests/scripts/examples.sh $(BUILD)
-	@tests/scripts/language_model.sh $(BUILD)
+$(call objects,examples/ranks/mpi.c): PROGRAM_FLAGS = $(MPI_FLAGS)
+$(call objects,examples/ranks/mpi.c): | need-mpi
+$(BUILD)/fashion_mnist_mpi: $(call objects,examples/fashion_mnist.c examples/ranks/mpi.c) \
+    $(EXAMPLE_COMMON) $(BUILD)/liboptim_mpi.so
+	$(SAY)
+	$(Q)$(LINK) $(filter %.o,$^) $(USE_MPI) $(OPENBLAS_LIBS) $(ZLIB_LIBS) -o $@
 
-test: test-deps
-test-deps: ## test scripts/deps.sh against a mock of apt-get
-	@MAKE='$(MAKE_COMMAND)' tests/scripts/deps.sh
+demo-mpi: $(BUILD)/fashion_mnist_mpi | $(if $(DATA),,need-fashion-mnist) ## the demo, sharded; honours RANKS too
+	$(LAUNCH) $(RANKS) $< --data "$(or $(DATA),$(FASHION_MNIST))" $(DEMO_ARGS)

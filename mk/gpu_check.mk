@@ -1,9 +1,9 @@
-# The check on real hardware, its rehearsal, and the programs' tests on the emulator.
+# The check on real hardware, and its rehearsal on the emulator.
 
 # A folder of its own, since it needs no Criterion and so has other settings.
 GPU_CHECK = MAKE='$(MAKE_COMMAND)' $(CUDA_ROOT:%=CUDA_BIN=%/bin) scripts/gpu-check.sh $(BUILD)/gpu-check
 
-.PHONY: gpu-check gpu-check-rehearsal gpu-check-programs test-gpu-check
+.PHONY: gpu-check gpu-check-rehearsal gpu-check-programs
 gpu-check: ## check and time the CUDA backend on a GPU, offline; honours OUT and PYTHON
 	@$(GPU_CHECK)
 
@@ -15,7 +15,3 @@ gpu-check-rehearsal: $(if $(PYTHON),,$(PYTHON_SETUP)) | need-c++ ## run what gpu
 
 gpu-check-programs: $(addprefix $(BUILD)/,optim-info test-cuda print-digests print-digests-cuda \
     cuda_loop bench-memory liboptim_scan.so)
-
-test: test-gpu-check
-test-gpu-check: ## test gpu-check's verdicts against mock programs
-	@tests/scripts/gpu_check.sh

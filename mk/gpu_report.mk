@@ -2,14 +2,12 @@
 
 # Not every toolkit has the two programs that read it.
 SASS_VENV := $(BUILD)/sass-venv
-SASS_SETUP := $(if $(and $(shell command -v cuobjdump),$(shell command -v nvdisasm)),,$(SASS_VENV)/ready)
+SASS_SETUP := $(if $(and $(shell command -v cuobjdump),$(shell command -v nvdisasm)),,$(SASS_VENV)/installed $(SASS_VENV)/programs)
 GPU_REPORT = env PATH="$$PATH:$(abspath $(SASS_VENV))/programs" python3 tools/gpu_report/report.py
 
-$(SASS_VENV)/ready: tools/gpu_report/requirements.txt | need-python
-	python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $<
-	ln -sfn $(abspath $(@D))/lib/python*/site-packages/nvidia/cu13/bin $(@D)/programs
-	touch $@
+$(SASS_VENV)/installed: tools/gpu_report/requirements.txt
+$(SASS_VENV)/programs: | $(SASS_VENV)/installed
+	ln -sfn $(abspath $(@D))/lib/python*/site-packages/nvidia/cu13/bin $@
 
 .PHONY: gpu-report test-gpu-report
 ifeq ($(CUDA),1)

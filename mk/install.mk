@@ -1,3 +1,5 @@
+# Installing and uninstalling.
+
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
@@ -26,7 +28,7 @@ relocatable = $(subst ^,,$(subst ^$(PREFIX)/,$${prefix}/,^$(1)))
 
 REFRESH_LOADER_CACHE = if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
 
-.PHONY: install uninstall test-install
+.PHONY: install install-mpi uninstall
 install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DESTDIR
 	$(if $(filter /%,$(firstword $(PREFIX))),,$(error PREFIX is '$(PREFIX)', but must be an absolute path))
 	install -d "$(DESTDIR)$(includedir)" "$(DESTDIR)$(libdir)/pkgconfig" "$(DESTDIR)$(libdir)/cmake/optim"
@@ -42,6 +44,15 @@ install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DES
 	    $(FILL_TEMPLATE) packaging/$$file.in > "$(DESTDIR)$(libdir)/cmake/optim/$$file" || exit; done
 	$(Q)$(REFRESH_LOADER_CACHE)
 
+install-mpi: mpi install ## install liboptim_mpi too
+	install -m 644 include/optim_mpi.h "$(DESTDIR)$(includedir)"
+	install -m 644 $(BUILD)/liboptim_mpi.a "$(DESTDIR)$(libdir)"
+	install -m 755 $(BUILD)/$(MPI_SHARED_FILE) "$(DESTDIR)$(libdir)"
+	ln -sf $(MPI_SHARED_FILE) "$(DESTDIR)$(libdir)/$(MPI_SONAME)"
+	ln -sf $(MPI_SONAME) "$(DESTDIR)$(libdir)/liboptim_mpi.so"
+	$(Q)umask 022; $(FILL_TEMPLATE) packaging/optim-mpi.pc.in > "$(DESTDIR)$(libdir)/pkgconfig/optim-mpi.pc"
+	$(Q)$(REFRESH_LOADER_CACHE)
+
 uninstall: ## remove what install and install-mpi put there
 	rm -f "$(DESTDIR)$(bindir)/optim-info" "$(DESTDIR)$(includedir)/optim.h" "$(DESTDIR)$(includedir)/optim_mpi.h"
 	for file in liboptim.a liboptim.so $(SONAME) $(SHARED_FILE) pkgconfig/optim.pc \
@@ -49,7 +60,3 @@ uninstall: ## remove what install and install-mpi put there
 	    $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done
 	if [ -d "$(DESTDIR)$(libdir)/cmake/optim" ]; then rmdir "$(DESTDIR)$(libdir)/cmake/optim"; fi
 	$(Q)$(REFRESH_LOADER_CACHE)
-
-# MAKE_COMMAND, since a recipe that names MAKE would run under `make -n` too.
-test-install: all | need-pkg-config need-cmake need-c++ ## test programs against a staged install
-	@MAKE='$(MAKE_COMMAND)' CC='$(CC)' CXX='$(CXX)' tests/install/run.sh $(VERSION)

@@ -6,14 +6,11 @@ C_FILES = $(call find_files,-name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -
 SHELL_FILES = $(call find_files,-name '*.sh',scripts tests) .ci/run
 TIDY_SOURCES = $(filter-out src/cpu/loops.c,$(filter %.c,$(C_FILES)))
 TIDY_FLAGS = $(LANGUAGE) -fopenmp -Isrc -Itests -Itests/runner -Ibench -Iexamples -Itools \
-    -DTEST_DATA='"tests/data"' $(TIDY_EXTRA_FLAGS) $(MPI_FLAGS) \
+    -DTEST_DATA='"tests/data"' $(EMULATOR_INCLUDE) $(MPI_FLAGS) \
     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags openblas 2>/dev/null))
 
 LINT_VENV := $(BUILD)/lint-venv
-$(LINT_VENV)/ready: scripts/lint-requirements.txt | need-python
-	python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $<
-	touch $@
+$(LINT_VENV)/installed: scripts/lint-requirements.txt
 
 .PHONY: format lint lint-format lint-tidy lint-loops lint-shell lint-python
 format: | need-lint ## format the C, C++ and CUDA code
@@ -35,10 +32,22 @@ lint-loops: | need-lint need-clang
 lint-shell: | need-lint
 	$(Q)shellcheck --external-sources $(SHELL_FILES)
 
-lint-python: $(LINT_VENV)/ready
+lint-python: $(LINT_VENV)/installed
 	$(LINT_VENV)/bin/ruff check .
 	$(LINT_VENV)/bin/ruff format --check .
 	$(LINT_VENV)/bin/mypy
+
+# The CUDA code is checked as the emulator compiles it.
+tidy_each = printf '%s\n' $(1) | xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- \
+    $(EMULATOR_LANGUAGE) -fno-caret-diagnostics $(2)
+
+.PHONY: lint-gpu lint-emulator
+lint: lint-gpu
+lint-gpu: lint-emulator | need-lint need-clang need-c++
+	$(Q)$(call tidy_each,$(GPU_SOURCES),$(CUDA_AS_CXX))
+
+lint-emulator: | need-lint need-clang need-c++
+	$(Q)$(call tidy_each,$(EMULATOR_SOURCES) $(EMULATOR_SELF_TESTS),-Itests -Itests/runner)
 
 .PHONY: compile_commands.json
 compile_commands.json: | need-bear ## write the compilation database for editors

@@ -1,7 +1,7 @@
 # A build with the oldest toolkit that is supported.
 
 OLDEST_CUDA := 12.0
-FETCHED_CUDA := $(PYTHON_CACHE)/cuda-$(OLDEST_CUDA)
+FETCHED_CUDA := $(CACHE)/cuda-$(OLDEST_CUDA)
 
 # OLDEST_CUDA_HOME names one that you already have.
 OLDEST_CUDA_HOME ?= $(FETCHED_CUDA)

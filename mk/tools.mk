@@ -9,14 +9,3 @@ all: $(BUILD)/optim-info
 $(BUILD)/optim-info: $(call objects,$(INFO_SOURCES) $(GPU_MEMORY)) $(BUILD)/liboptim.a
 	$(SAY)
 	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -o $@
-
-# The same program, with a step that the test can spoil.
-$(BUILD)/optim-info-faulty: $(call objects,$(INFO_SOURCES) $(GPU_MEMORY) tests/tools/faulty_step.c) \
-    $(BUILD)/liboptim.a
-	$(SAY)
-	$(Q)$(LINK) $^ -Wl,--wrap=optim_step $(LIBRARY_LIBS) -o $@
-
-.PHONY: test-info
-test: test-info
-test-info: $(BUILD)/optim-info $(BUILD)/optim-info-faulty ## test optim-info
-	@tests/scripts/info.sh $(BUILD) $(VERSION) $(CUDA)

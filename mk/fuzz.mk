@@ -1,4 +1,4 @@
-# Fuzzing the checkpoint reader, and the sample files that it starts from.
+# Fuzzing the checkpoint reader, from the sample files.
 
 FUZZED_SOURCES := $(wildcard src/base/*.c src/checkpoint/*.c) tests/fuzz/load.c
 FUZZED_OBJECTS := $(FUZZED_SOURCES:%.c=$(BUILD)/obj/fuzzed/%.o)
@@ -17,21 +17,10 @@ $(BUILD)/fuzz-load: $(FUZZED_OBJECTS) $(filter-out $(call objects,$(FUZZED_SOURC
 fuzz_into = mkdir -p $(1) && $(BUILD)/fuzz-load -artifact_prefix=$(BUILD)/ $(1) tests/data/checkpoints
 FUZZ_ARGS ?= -max_total_time=600
 
-.PHONY: fuzz test-fuzz checkpoint-samples
+.PHONY: fuzz test-fuzz
 fuzz: $(BUILD)/fuzz-load ## fuzz the checkpoint reader; honours FUZZ_ARGS
 	$(call fuzz_into,$(BUILD)/fuzz-corpus) $(FUZZ_ARGS)
 
 test-fuzz: $(BUILD)/fuzz-load ## fuzz it briefly, from a fixed seed
 	$(Q)rm -rf $(BUILD)/fuzz-brief
 	$(call fuzz_into,$(BUILD)/fuzz-brief) -seed=1 -runs=30000 -verbosity=0 -print_funcs=0
-
-SAMPLE_SOURCES := tests/tools/checkpoint_samples.c $(SUPPORT_SOURCES) tests/support/device_cpu.c
-$(call objects,$(SAMPLE_SOURCES)): | $(RUNNER_NEEDS_$(RUNNER))
-
-$(BUILD)/write-samples: $(call objects,$(SAMPLE_SOURCES)) $(BUILD)/liboptim.so
-	$(SAY)
-	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(RUNNER_LIBS_criterion) -o $@
-
-# Not into tests/data: the files there stay as they were first written.
-checkpoint-samples: $(BUILD)/write-samples ## write a checkpoint of each format to the build folder
-	$< $(BUILD)/sample_

@@ -1,0 +1,28 @@
+# The tests of sharding.
+
+# Criterion runs each test in a new process, which MPI does not allow, so these always take the
+# built-in runner, and objects of their own.
+MPI_TEST_SOURCES := $(wildcard tests/mpi/*.c) tests/runner/runner.c \
+    $(addprefix tests/support/,counting_allocator.c device_cpu.c expect.c numbers.c)
+MPI_TEST_OBJECTS := $(MPI_TEST_SOURCES:%.c=$(BUILD)/obj/mpi/%.o)
+
+$(MPI_TEST_OBJECTS): $(BUILD)/obj/mpi/%.o: %.c $(SETTINGS_FILE) | need-mpi
+	$(SAY)
+	$(Q)$(COMPILE) -Wno-double-promotion -Itests -Itests/runner $(MPI_FLAGS) -c $< -o $@
+
+$(BUILD)/test-mpi: $(MPI_TEST_OBJECTS) $(BUILD)/liboptim_mpi.so
+	$(SAY)
+	$(Q)$(LINK) $(MPI_TEST_OBJECTS) $(USE_MPI) -o $@
+
+.PHONY: test-mpi
+test-mpi: all mpi $(addprefix $(BUILD)/,test-mpi fashion_mnist fashion_mnist_mpi bench-mpi) | need-pkg-config need-cmake ## test sharding on 1 to 4 ranks
+	@MAKE='$(MAKE_COMMAND)' MPICC='$(MPICC)' MPIRUN='$(MPIRUN)' tests/mpi/run.sh $(BUILD)
+	@$(DOCS_TOOLS) MPIRUN='$(MPIRUN)' tests/docs/check.sh $(MPI_PAGES)
+
+# Open MPI itself leaks. The tests count the library's allocations instead.
+.PHONY: test-mpi-unit test-mpi-sanitize
+test-mpi-unit: $(BUILD)/test-mpi
+	@ASAN_OPTIONS=detect_leaks=0 MPIRUN='$(MPIRUN)' tests/mpi/run.sh $(BUILD) 3
+
+test-mpi-sanitize: ## run the sharded tests on 3 ranks under ASan and UBSan
+	+$(MAKE) BUILD=$(BUILD)/sanitize CUDA=0 RUNNER=builtin CFLAGS='$(SANITIZE)' test-mpi-unit

@@ -1,0 +1,21 @@
+# The tests of the drop-in for PyTorch, on the wheel.
+
+# The package goes here and not into the environment, which other clones may be using.
+PYTHON_SITE := $(abspath $(BUILD))/python/site
+
+.PHONY: test-python test-python-unit test-python-lint
+test-python: test-python-unit test-python-lint ## test the PyTorch drop-in; takes PYTEST_ARGS
+
+# The Trainer allocates its gradients afresh in every step, so keeping freed memory spares page faults.
+KEEP_FREED_MEMORY := MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000
+
+test-python-unit: wheel | need-git
+	rm -rf $(PYTHON_SITE)
+	$(IN_PYTHON_ENV) pip install --quiet --no-index --target $(PYTHON_SITE) $(PYTHON_DIST)/*.whl
+	PYTHONPATH=$(PYTHON_SITE) OPTIM_LIBRARY= OMP_WAIT_POLICY=passive $(KEEP_FREED_MEMORY) \
+	    $(IN_PYTHON_ENV) pytest --quiet $(PYTEST_ARGS)
+
+test-python-lint: $(PYTHON_SETUP)
+	$(IN_PYTHON_ENV) ruff check python tests/python setup.py
+	$(IN_PYTHON_ENV) ruff format --check python tests/python setup.py
+	$(IN_PYTHON_ENV) mypy --config-file pyproject.toml --cache-dir $(CACHE)/mypy
