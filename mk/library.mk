@@ -12,7 +12,7 @@ ISAS := portable $(ISAS_$(ARCH))
 ISA_FLAGS_avx2 := -mavx2 -mf16c
 ISA_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
 
-# GCC would rebuild each vector constant from an integer register in every turn of a loop.
+# GCC would rebuild each vector constant from an integer register in every iteration.
 KEEP_CONSTANTS := $(shell $(CC) -Werror -mtune-ctrl=^inter_unit_moves_to_vec -E -x c /dev/null \
     >/dev/null 2>&1 && echo -mtune-ctrl=^inter_unit_moves_to_vec)
 

@@ -43,13 +43,13 @@ struct engine {
     const struct device *device;
     struct heap heap;
     optim_config *configs;
-    struct slot *slots;
+    struct device_tensor *tensors;
     int32_t config_count;
-    int32_t slot_count;
+    int32_t tensor_count;
     struct step_settings settings;
-    struct block control;       /* on the device: a struct control */
-    struct block chunk_scratch; /* on the device: the backend's chunk_bytes for each chunk */
-    struct block backend_state;
+    struct allocation control;       /* on the device: a struct control */
+    struct allocation chunk_scratch; /* on the device: the backend's chunk_bytes for each chunk */
+    struct allocation backend_state;
     bool in_graph; /* a step has been captured; the backend sets this */
 };
 
@@ -68,7 +68,7 @@ struct averages {
     int32_t divisor;
 };
 
-/* Of groups or of slots. */
+/* Of groups or of tensors. */
 struct range {
     int32_t first, end;
 };
@@ -95,17 +95,17 @@ struct backend {
     /* Makes room for the engine's tables as they are now. All rows must then be published. */
     optim_status (*reserve)(struct engine *engine);
     /* Lets later steps see these rows as they are now. */
-    optim_status (*publish)(struct engine *engine, struct range configs, struct range slots);
+    optim_status (*publish)(struct engine *engine, struct range configs, struct range tensors);
     void (*forget)(struct engine *engine);
 
     /* The scratch that a chunk needs: a struct chunk_sum, at least. */
     size_t chunk_bytes;
     /* The scratch that a sparse item needs after its sort's. NULL if none does. */
-    size_t (*row_sum_bytes)(int64_t listed, const struct slot *slot);
+    size_t (*row_sum_bytes)(int64_t listed, const struct device_tensor *tensor);
 
     /* Comes before `measure`, `apply` or both: it takes the list in and sorts its rows. On a bad
-     * index it either fails and gives the slot, or makes the step skip. */
-    optim_status (*begin)(struct engine *engine, struct work_list *work, int32_t *bad_slot);
+     * index it either fails and gives the tensor, or makes the step skip. */
+    optim_status (*begin)(struct engine *engine, struct work_list *work, int32_t *bad_id);
     optim_status (*measure)(struct engine *engine, const struct work_list *work, bool add,
                             optim_measurement *measurement);
     /* Decides, and updates. `measurement` may be NULL if the settings need none. */
@@ -114,7 +114,7 @@ struct backend {
     optim_status (*finish)(struct engine *engine, const struct scaling_policy *policy);
 
     /* These are NULL if the backend has no such thing. Sharding needs the second. */
-    optim_status (*apply_linear)(struct engine *engine, int32_t slot, const optim_linear *linear);
+    optim_status (*apply_linear)(struct engine *engine, int32_t id, const optim_linear *linear);
     void (*average)(const struct device *device, const struct averages *averages);
 };
 

@@ -13,7 +13,7 @@ void set_error(const char *format, ...) {
     va_end(arguments);
 }
 
-void set_error_subject(const char *format, ...) {
+void add_error_context(const char *format, ...) {
     char subject[MESSAGE_BYTES / 2];
     char cause[MESSAGE_BYTES];
     va_list arguments;

@@ -14,7 +14,7 @@ enum { MESSAGE_BYTES = 768 };
 __attribute__((cold, format(printf, 1, 2))) void set_error(const char *format, ...);
 
 /* Puts "<subject>: " before that text. */
-__attribute__((cold, format(printf, 1, 2))) void set_error_subject(const char *format, ...);
+__attribute__((cold, format(printf, 1, 2))) void add_error_context(const char *format, ...);
 
 /* A name in quotes. A long one is cut between characters, so that a message stays valid UTF-8. */
 enum { QUOTED_BYTES = 160 };

@@ -33,9 +33,10 @@ void host_release(void *memory, size_t bytes) {
         free(memory);
 }
 
-static void release_to_caller(const struct device *device, enum place place, struct block block) {
+static void release_to_caller(const struct device *device, enum place place,
+                              struct allocation allocation) {
     const bool on_host = place == ON_HOST;
-    device->allocator.release(device->allocator.user, block.memory, block.bytes,
+    device->allocator.release(device->allocator.user, allocation.memory, allocation.bytes,
                               on_host ? OPTIM_HOST : device->ordinal,
                               on_host ? NULL : device->stream);
 }
@@ -63,11 +64,12 @@ static optim_status allocate_from_caller(const struct device *device, enum place
     if (status == OPTIM_OK)
         *memory = fresh;
     else
-        release_to_caller(device, place, (struct block){fresh, bytes});
+        release_to_caller(device, place, (struct allocation){fresh, bytes});
     return status;
 }
 
-optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes, struct block *block) {
+optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes,
+                           struct allocation *allocation) {
     const struct device *device = heap->device;
     void *memory = NULL;
     if (bytes == 0)
@@ -79,17 +81,17 @@ optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes, st
     else
         TRY(device->backend->allocate(device, bytes, &memory));
     heap->bytes[place] += (int64_t)bytes;
-    *block = (struct block){memory, bytes};
+    *allocation = (struct allocation){memory, bytes};
     return OPTIM_OK;
 }
 
-void heap_release(struct heap *heap, enum place place, struct block *block) {
+void heap_release(struct heap *heap, enum place place, struct allocation *allocation) {
     const struct device *device = heap->device;
-    const struct block old = *block;
+    const struct allocation old = *allocation;
     if (!old.memory)
         return;
     heap->bytes[place] -= (int64_t)old.bytes;
-    *block = (struct block){0};
+    *allocation = (struct allocation){0};
     optim_status status = OPTIM_OK;
     if (device->allocator.allocate) {
         if (place == ON_DEVICE)
@@ -105,34 +107,37 @@ void heap_release(struct heap *heap, enum place place, struct block *block) {
 }
 
 static optim_status enlarge(struct heap *heap, enum place place, size_t bytes,
-                            struct block *block) {
-    if (bytes <= block->bytes)
+                            struct allocation *allocation) {
+    if (bytes <= allocation->bytes)
         return OPTIM_OK;
-    struct block larger;
-    TRY(heap_allocate(heap, place, bytes > 2 * block->bytes ? bytes : 2 * block->bytes, &larger));
-    if (place == ON_HOST && block->memory)
-        memcpy(larger.memory, block->memory, block->bytes);
-    heap_release(heap, place, block);
-    *block = larger;
+    struct allocation larger;
+    TRY(heap_allocate(heap, place, bytes > 2 * allocation->bytes ? bytes : 2 * allocation->bytes,
+                      &larger));
+    if (place == ON_HOST && allocation->memory)
+        memcpy(larger.memory, allocation->memory, allocation->bytes);
+    heap_release(heap, place, allocation);
+    *allocation = larger;
     return OPTIM_OK;
 }
 
-optim_status heap_grow(struct heap *heap, size_t bytes, struct block *block) {
-    return enlarge(heap, ON_HOST, bytes, block);
+optim_status heap_grow(struct heap *heap, size_t bytes, struct allocation *allocation) {
+    return enlarge(heap, ON_HOST, bytes, allocation);
 }
 
-optim_status heap_reserve_on_device(struct heap *heap, size_t bytes, struct block *block) {
-    return enlarge(heap, ON_DEVICE, bytes, block);
+optim_status heap_reserve_on_device(struct heap *heap, size_t bytes,
+                                    struct allocation *allocation) {
+    return enlarge(heap, ON_DEVICE, bytes, allocation);
 }
 
 bool heap_maps_pages(const struct heap *heap) {
     return heap->device->ordinal == OPTIM_HOST && !heap->device->allocator.allocate;
 }
 
-void heap_advise(const struct heap *heap, const struct block *block, bool scattered) {
-    if (!heap_maps_pages(heap) || block->bytes < MAPPED_BYTES)
+void heap_advise(const struct heap *heap, const struct allocation *allocation, bool scattered) {
+    if (!heap_maps_pages(heap) || allocation->bytes < MAPPED_BYTES)
         return;
     /* Huge pages save page faults and TLB misses, but one row would make a whole one resident. It
      * is only advice, so a refusal does not matter. */
-    (void)madvise(block->memory, block->bytes, scattered ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+    (void)madvise(allocation->memory, allocation->bytes,
+                  scattered ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
 }

@@ -10,8 +10,8 @@ extern "C" {
 
 enum { CACHE_LINE_BYTES = 64, PAGE_BYTES = 4096 };
 
-/* From this size a block is mapped afresh. Its pages then cost nothing until they are used, land
- * on the memory node of the thread that updates them, and go back to the system when freed. */
+/* From this size an allocation is mapped afresh. Its pages then cost nothing until they are used,
+ * land on the memory node of the thread that updates them, and go back to the system when freed. */
 enum { MAPPED_BYTES = 128 * 1024 };
 
 /* Buffers that a step walks together start this far apart within a page: a CPU takes a load for
@@ -29,7 +29,7 @@ struct heap {
 };
 
 /* An allocation that remembers its size. All zero when empty. */
-struct block {
+struct allocation {
     void *memory;
     size_t bytes;
 };
@@ -39,21 +39,23 @@ enum place {
     ON_DEVICE /* wherever steps run, which may be the host too */
 };
 
-optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes, struct block *block);
-void heap_release(struct heap *heap, enum place place, struct block *block);
+optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes,
+                           struct allocation *allocation);
+void heap_release(struct heap *heap, enum place place, struct allocation *allocation);
 
-/* Makes a host block at least `bytes` long and keeps its contents. It at least doubles, so growing
- * by one element at a time costs linear time in all. */
-optim_status heap_grow(struct heap *heap, size_t bytes, struct block *block);
+/* Makes a host allocation at least `bytes` long and keeps its contents. It at least doubles, so
+ * growing by one element at a time costs linear time in all. */
+optim_status heap_grow(struct heap *heap, size_t bytes, struct allocation *allocation);
 
-/* The same for a block on the device, but its contents are lost if it grows. */
-optim_status heap_reserve_on_device(struct heap *heap, size_t bytes, struct block *block);
+/* The same for an allocation on the device, but its contents are lost if it grows. */
+optim_status heap_reserve_on_device(struct heap *heap, size_t bytes, struct allocation *allocation);
 
 /* Whether the device's memory comes from host_allocate. */
 bool heap_maps_pages(const struct heap *heap);
 
-/* Tells the system whether all of a block on the device will be used, or only scattered pages. */
-void heap_advise(const struct heap *heap, const struct block *block, bool scattered);
+/* Tells the system whether all of an allocation on the device will be used, or only scattered
+ * pages. */
+void heap_advise(const struct heap *heap, const struct allocation *allocation, bool scattered);
 
 /* The default allocator of host memory. */
 optim_status host_allocate(size_t bytes, void **memory);

@@ -16,20 +16,20 @@ static void append_key(struct text *text, const char *head, const char *tail) {
     append(text, ":");
 }
 
-static void append_tensor_notes(const struct plan *plan, struct text *text) {
-    for (int32_t id = 0; id < plan->engine.slot_count; id++) {
-        const struct slot *slot = &plan->engine.slots[id];
-        const struct record *record = &plan->records[id];
+static void append_tensor_settings(const struct plan *plan, struct text *text) {
+    for (int32_t id = 0; id < plan->engine.tensor_count; id++) {
+        const struct device_tensor *tensor = &plan->engine.tensors[id];
+        const struct host_tensor *host = &plan->host_tensors[id];
         struct digits digits;
-        if (record->removed)
+        if (host->removed)
             continue;
         append_key(text, TENSOR_PREFIX, key_of(plan, id, &digits));
-        const struct tensor_settings settings = tensor_settings_of(slot, record);
+        const struct tensor_settings settings = tensor_settings_of(tensor, host);
         append_settings(text, tensor_fields, &settings);
     }
 }
 
-static optim_status append_settings_notes(optim_optimizer *optimizer, struct text *text) {
+static optim_status append_all_settings(optim_optimizer *optimizer, struct text *text) {
     const struct plan *plan = &optimizer->plan;
     if (plan->manages_scale) {
         optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;
@@ -42,12 +42,11 @@ static optim_status append_settings_notes(optim_optimizer *optimizer, struct tex
         append_key(text, GROUP_PREFIX, in_decimal(group, &digits));
         append_settings(text, group_fields, &plan->engine.configs[group]);
     }
-    append_tensor_notes(plan, text);
+    append_tensor_settings(plan, text);
     return OPTIM_OK;
 }
 
-static void append_crc_note(const struct plan *plan, const struct saved_part *saved,
-                            struct text *text) {
+static void append_crc(const struct plan *plan, const struct saved_part *saved, struct text *text) {
     struct digits digits;
     append(text, ",\"" DATA_CRC_PREFIX);
     append_escaped(text, key_of(plan, saved->id, &digits));
@@ -56,13 +55,13 @@ static void append_crc_note(const struct plan *plan, const struct saved_part *sa
 
 static void append_entry(const struct plan *plan, const struct saved_part *saved, int64_t begin,
                          struct text *text) {
-    const struct record *record = &plan->records[saved->id];
+    const struct host_tensor *host = &plan->host_tensors[saved->id];
     struct digits digits;
     append_key(text, key_of(plan, saved->id, &digits), suffix_of(saved->kind));
     append(text, "{\"dtype\":\"%s\",\"shape\":[", dtype_name(saved->part.dtype));
-    if (record->shape && is_elementwise(saved->kind))
-        for (int32_t d = 0; d < record->dims; d++)
-            append(text, "%s%" PRId64, d ? "," : "", record->shape[d]);
+    if (host->shape && is_elementwise(saved->kind))
+        for (int32_t d = 0; d < host->dims; d++)
+            append(text, "%s%" PRId64, d ? "," : "", host->shape[d]);
     else if (saved->kind != STEP)
         append(text, "%" PRId64, saved->part.count);
     append(text, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", begin,
@@ -71,12 +70,12 @@ static void append_entry(const struct plan *plan, const struct saved_part *saved
 
 /* The weights of "a.master" would pass for the master of "a", even if "a" has none. */
 static optim_status check_absent_parts(const struct plan *plan, const struct header *header) {
-    for (int32_t id = 0; id < plan->engine.slot_count; id++) {
+    for (int32_t id = 0; id < plan->engine.tensor_count; id++) {
         struct digits digits;
         const char *key = key_of(plan, id, &digits);
-        for (int kind = MOMENT1; kind < PART_KINDS && !plan->records[id].removed; kind++) {
+        for (int kind = MOMENT1; kind < PART_KINDS && !plan->host_tensors[id].removed; kind++) {
             const struct entry *entry = find_entry(header, key, suffix_of(kind));
-            if (entry && part_of(&plan->engine.slots[id], kind).dtype == OTHER_DTYPE)
+            if (entry && part_of(&plan->engine.tensors[id], kind).dtype == OTHER_DTYPE)
                 return FAIL(OPTIM_ERROR_BAD_FILE, "%s would pass for state of %s",
                             quote(entry->name).text, quote(key).text);
         }
@@ -85,9 +84,10 @@ static optim_status check_absent_parts(const struct plan *plan, const struct hea
 }
 
 /* Reading the header back finds names that collide, and gives the checksum as a load will. */
-static optim_status seal(const struct contents *contents, int64_t data_bytes, struct text *text) {
+static optim_status fill_in_checksum(const struct contents *contents, int64_t data_bytes,
+                                     struct text *text) {
     struct header header = {0};
-    struct block copy;
+    struct allocation copy;
     TRY(heap_allocate(text->heap, ON_HOST, text->length + 1, &copy));
     memcpy(copy.memory, text->storage.memory, text->length);
     optim_status status = parse_header(text->heap, copy.memory, text->length, data_bytes, &header);
@@ -102,7 +102,7 @@ static optim_status seal(const struct contents *contents, int64_t data_bytes, st
     heap_release(text->heap, ON_HOST, &copy);
     if (status != OPTIM_ERROR_BAD_FILE)
         return status;
-    set_error_subject("names collide");
+    add_error_context("names collide");
     return OPTIM_ERROR_INVALID;
 }
 
@@ -114,9 +114,9 @@ optim_status compose_header(const struct contents *contents, struct text *text) 
         append_key(text, options->metadata_keys[i], "");
         append_string(text, options->metadata_values[i], "");
     }
-    TRY(append_settings_notes(contents->optimizer, text));
+    TRY(append_all_settings(contents->optimizer, text));
     for (size_t i = 0; i < contents->part_count; i++)
-        append_crc_note(plan, &contents->parts[i], text);
+        append_crc(plan, &contents->parts[i], text);
     append(text, "}");
 
     int64_t data_bytes = 0;
@@ -127,5 +127,5 @@ optim_status compose_header(const struct contents *contents, struct text *text) 
     append(text, "}");
     append(text, "%*s", (int)(round_up(text->length, sizeof(double)) - text->length), "");
     TRY(text->status);
-    return seal(contents, data_bytes, text);
+    return fill_in_checksum(contents, data_bytes, text);
 }

@@ -54,13 +54,14 @@ static optim_status parse_object(struct parser *parser,
     return expect_token(scanner, "}");
 }
 
-static optim_status parse_note(struct parser *parser, const char *key) {
+static optim_status parse_metadata_item(struct parser *parser, const char *key) {
     struct header *header = parser->header;
-    struct note note = {.key = key};
-    TRY(scan_string(&parser->scanner, &note.value));
-    TRY(heap_grow(parser->heap, (header->note_count + 1) * sizeof note, &header->note_storage));
-    header->notes = header->note_storage.memory;
-    header->notes[header->note_count++] = note;
+    struct metadata_item item = {.key = key};
+    TRY(scan_string(&parser->scanner, &item.value));
+    TRY(heap_grow(parser->heap, (header->metadata_count + 1) * sizeof item,
+                  &header->metadata_storage));
+    header->metadata = header->metadata_storage.memory;
+    header->metadata[header->metadata_count++] = item;
     return OPTIM_OK;
 }
 
@@ -146,7 +147,8 @@ static optim_status parse_member(struct parser *parser, const char *name) {
     if (parser->has_metadata)
         return repeated(name);
     parser->has_metadata = true;
-    return accept_token(&parser->scanner, "null") ? OPTIM_OK : parse_object(parser, parse_note);
+    return accept_token(&parser->scanner, "null") ? OPTIM_OK
+                                                  : parse_object(parser, parse_metadata_item);
 }
 
 static int by_place(const void *left, const void *right) {
@@ -172,7 +174,7 @@ static optim_status check_places(struct header *header, int64_t data_bytes) {
                 covered > data_bytes ? "truncated" : "too long", data_bytes, covered);
 }
 
-/* Entries and notes both start with their name. */
+/* Entries and metadata items both start with their name. */
 static const char *name_of(const void *item) {
     return *(const char *const *)item;
 }
@@ -198,12 +200,12 @@ optim_status parse_header(struct heap *heap, char *text, size_t bytes, int64_t d
     TRY(expect_end(&parser.scanner, text + bytes));
     TRY(check_places(header, data_bytes));
     TRY(sort_names(header->entries, header->entry_count, sizeof *header->entries));
-    return sort_names(header->notes, header->note_count, sizeof *header->notes);
+    return sort_names(header->metadata, header->metadata_count, sizeof *header->metadata);
 }
 
 void release_header(struct heap *heap, struct header *header) {
     heap_release(heap, ON_HOST, &header->entry_storage);
-    heap_release(heap, ON_HOST, &header->note_storage);
+    heap_release(heap, ON_HOST, &header->metadata_storage);
 }
 
 static int joined_by_name(const void *joined, const void *item) {
@@ -222,7 +224,8 @@ struct entry *find_entry(const struct header *header, const char *stem, const ch
     return find(stem, suffix, header->entries, header->entry_count, sizeof *header->entries);
 }
 
-const char *find_note(const struct header *header, const char *prefix, const char *stem) {
-    const struct note *note = find(prefix, stem, header->notes, header->note_count, sizeof *note);
-    return note ? note->value : NULL;
+const char *find_metadata(const struct header *header, const char *prefix, const char *stem) {
+    const struct metadata_item *item =
+        find(prefix, stem, header->metadata, header->metadata_count, sizeof *item);
+    return item ? item->value : NULL;
 }

@@ -28,16 +28,16 @@ struct entry {
     bool claimed; /* by a tensor that is being loaded */
 };
 
-struct note {
+struct metadata_item {
     const char *key, *value;
 };
 
 /* Start with all zero. Both lists are sorted by name, and point into the parsed text. */
 struct header {
-    struct block entry_storage, note_storage;
+    struct allocation entry_storage, metadata_storage;
     struct entry *entries;
-    struct note *notes;
-    size_t entry_count, note_count;
+    struct metadata_item *metadata;
+    size_t entry_count, metadata_count;
 };
 
 /* Rewrites `text`, which has a NUL after its `bytes`. Release the header even after a failure. */
@@ -47,6 +47,6 @@ void release_header(struct heap *heap, struct header *header);
 
 /* The name is the two strings joined. NULL if there is none such. */
 struct entry *find_entry(const struct header *header, const char *stem, const char *suffix);
-const char *find_note(const struct header *header, const char *prefix, const char *stem);
+const char *find_metadata(const struct header *header, const char *prefix, const char *stem);
 
 #endif

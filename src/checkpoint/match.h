@@ -18,10 +18,10 @@ struct loader {
     struct plan *plan;
     const optim_load_options *options;
     struct source source;
-    optim_io relay;             /* through which ranks other than 0 read */
-    struct block chunk;         /* CHUNK_BYTES */
-    struct block configs;       /* what each group will have */
-    struct block matches;       /* by id */
+    optim_io rank0_io;          /* through which ranks other than 0 read */
+    struct allocation chunk;    /* IO_BYTES */
+    struct allocation configs;  /* what each group will have */
+    struct allocation matches;  /* by id */
     optim_loss_scaling scaling; /* all zero if it stays as it is */
 };
 

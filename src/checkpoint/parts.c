@@ -30,38 +30,39 @@ static int dtype_of(struct layout layout, int buffer) {
     return format_of(layout, buffer) == OPTIM_FORMAT_BF16 ? (int)OPTIM_BF16 : DTYPE_U8;
 }
 
-int64_t part_count(const struct slot *slot, int kind) {
+int64_t part_count(const struct device_tensor *tensor, int kind) {
     if (is_elementwise(kind))
-        return slot->count;
+        return tensor->count;
     if (kind == STEP)
         return 1;
-    return kind == ROW_STEPS ? row_count_of(slot) : divide_up(slot->count, BLOCK_ELEMENTS);
+    return kind == ROW_STEPS ? row_count_of(tensor) : divide_up(tensor->count, BLOCK_ELEMENTS);
 }
 
 struct shard shard_of_part(const struct plan *plan, int32_t id, int kind, int32_t rank) {
     if (kind == STEP)
         return (struct shard){0, rank == 0};
     const struct shard elements = shard_of(plan, id, rank);
-    struct slot before = plan->engine.slots[id], within = before;
+    struct device_tensor before = plan->engine.tensors[id], within = before;
     before.count = elements.first;
     within.count = elements.count;
     return (struct shard){part_count(&before, kind), part_count(&within, kind)};
 }
 
-static bool has_part(const struct slot *slot, int kind) {
-    if (kind == GRAD || (kind != WEIGHTS && !has_state(slot)))
+static bool has_part(const struct device_tensor *tensor, int kind) {
+    if (kind == GRAD || (kind != WEIGHTS && !has_state(tensor)))
         return false;
-    return kind == STEP || (kind == ROW_STEPS ? slot->sparsity == OPTIM_SPARSE_LAZY_PER_ROW
-                                              : uses(slot->layout, kind));
+    return kind == STEP || (kind == ROW_STEPS ? tensor->sparsity == OPTIM_SPARSE_LAZY_PER_ROW
+                                              : uses(tensor->layout, kind));
 }
 
-struct part part_of(const struct slot *slot, int kind) {
-    if (!has_part(slot, kind))
+struct part part_of(const struct device_tensor *tensor, int kind) {
+    if (!has_part(tensor, kind))
         return (struct part){.dtype = OTHER_DTYPE};
-    const int64_t count = part_count(slot, kind);
+    const int64_t count = part_count(tensor, kind);
     if (kind < BUFFER_KINDS)
-        return (struct part){slot->buffers.of[kind], count, dtype_of(slot->layout, kind)};
-    return (struct part){(char *)(kind == STEP ? slot->step : slot->row_steps), count, DTYPE_I64};
+        return (struct part){tensor->buffers.of[kind], count, dtype_of(tensor->layout, kind)};
+    return (struct part){(char *)(kind == STEP ? tensor->step : tensor->row_steps), count,
+                         DTYPE_I64};
 }
 
 const char *in_decimal(int32_t number, struct digits *digits) {
@@ -70,5 +71,5 @@ const char *in_decimal(int32_t number, struct digits *digits) {
 }
 
 const char *key_of(const struct plan *plan, int32_t id, struct digits *digits) {
-    return plan->records[id].name ? plan->records[id].name : in_decimal(id, digits);
+    return plan->host_tensors[id].name ? plan->host_tensors[id].name : in_decimal(id, digits);
 }

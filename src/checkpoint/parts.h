@@ -9,7 +9,7 @@
 enum { ROW_STEPS = BUFFER_KINDS, STEP, PART_KINDS };
 
 /* The most that goes between a device and a file at once. */
-enum { CHUNK_BYTES = 256 * 1024 };
+enum { IO_BYTES = 256 * 1024 };
 
 struct part {
     char *memory;
@@ -17,10 +17,10 @@ struct part {
     int dtype; /* OTHER_DTYPE if the tensor has no such part */
 };
 
-struct part part_of(const struct slot *slot, int kind);
+struct part part_of(const struct device_tensor *tensor, int kind);
 
 /* The elements that such a part has, or would have. */
-int64_t part_count(const struct slot *slot, int kind);
+int64_t part_count(const struct device_tensor *tensor, int kind);
 
 /* Those of them that a rank keeps. The step count is taken from rank 0. */
 struct shard shard_of_part(const struct plan *plan, int32_t id, int kind, int32_t rank);
@@ -29,8 +29,8 @@ static inline int64_t part_bytes(struct part part) {
     return part.count * dtype_width(part.dtype);
 }
 
-static inline size_t next_chunk(int64_t done, int64_t total) {
-    return (size_t)lesser(total - done, CHUNK_BYTES);
+static inline size_t next_io_bytes(int64_t done, int64_t total) {
+    return (size_t)lesser(total - done, IO_BYTES);
 }
 
 /* What follows the tensor's key in the entry's name; NULL for the gradient, which is not saved. */

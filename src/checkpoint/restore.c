@@ -11,7 +11,7 @@
 struct restorer {
     const struct plan *plan;
     const struct source *source;
-    const struct slot *slot;
+    const struct device_tensor *tensor;
     const struct entry *const *entries;
     char *chunk;
     int32_t id;
@@ -22,23 +22,23 @@ static optim_status read_elements(const struct restorer *restorer, int kind, int
                                   int64_t count, void *bytes) {
     const struct entry *entry = restorer->entries[kind];
     const int width = dtype_width(entry->dtype);
-    first += shard_of_part(restorer->plan, restorer->id, kind, restorer->plan->team.rank).first;
+    first += shard_of_part(restorer->plan, restorer->id, kind, restorer->plan->ranks.rank).first;
     return read_entry(restorer->source, entry, first * width, bytes, (size_t)(count * width));
 }
 
 /* The entry's bytes as they are, or zeros without one. */
 static optim_status copy_part(const struct restorer *restorer, int kind,
                               const struct entry *entry) {
-    const struct part part = part_of(restorer->slot, kind);
+    const struct part part = part_of(restorer->tensor, kind);
     const int64_t total = part_bytes(part), width = dtype_width(part.dtype);
-    for (int64_t done = 0; done < total; done += CHUNK_BYTES) {
-        const size_t bytes = next_chunk(done, total);
+    for (int64_t done = 0; done < total; done += IO_BYTES) {
+        const size_t bytes = next_io_bytes(done, total);
         if (entry)
             TRY(read_elements(restorer, kind, done / width, (int64_t)bytes / width,
                               restorer->chunk));
         else
             memset(restorer->chunk, 0, bytes);
-        TRY(write_stored(restorer->plan, restorer->slot, part.memory + done, restorer->chunk,
+        TRY(write_stored(restorer->plan, restorer->tensor, part.memory + done, restorer->chunk,
                          bytes));
     }
     return OPTIM_OK;
@@ -46,28 +46,28 @@ static optim_status copy_part(const struct restorer *restorer, int kind,
 
 static bool needs_conversion(const struct restorer *restorer, int kind) {
     const struct entry *entry = restorer->entries[kind];
-    return entry && entry->dtype != part_of(restorer->slot, kind).dtype;
+    return entry && entry->dtype != part_of(restorer->tensor, kind).dtype;
 }
 
 /* Into a moment, or with MASTER into the weights and their master. */
 static optim_status write_decoded(const struct restorer *restorer, struct encoded *encoded,
                                   int64_t first) {
-    const struct slot *slot = restorer->slot;
+    const struct device_tensor *tensor = restorer->tensor;
     union values values;
-    decode_values(encoded, working_dtype(slot->layout), &values);
-    if (encoded->buffer == MASTER && slot->layout.weights == OPTIM_F64)
-        return write_stored(restorer->plan, slot,
-                            slot->buffers.of[WEIGHTS] + first * (int64_t)sizeof(double),
+    decode_values(encoded, working_dtype(tensor->layout), &values);
+    if (encoded->buffer == MASTER && tensor->layout.weights == OPTIM_F64)
+        return write_stored(restorer->plan, tensor,
+                            tensor->buffers.of[WEIGHTS] + first * (int64_t)sizeof(double),
                             (char *)&values, (size_t)encoded->count * sizeof(double));
-    return transfer_values(&(struct transfer){restorer->plan, slot, WRITE, encoded->buffer, first,
+    return transfer_values(&(struct transfer){restorer->plan, tensor, WRITE, encoded->buffer, first,
                                               encoded->count, (char *)&values});
 }
 
 static optim_status convert_moment(const struct restorer *restorer, int moment) {
     const struct entry *entry = restorer->entries[moment];
     struct encoded encoded = {.buffer = moment, .dtype = entry->dtype};
-    for (int64_t first = 0; first < restorer->slot->count; first += DECODED_ELEMENTS) {
-        encoded.count = lesser(restorer->slot->count - first, DECODED_ELEMENTS);
+    for (int64_t first = 0; first < restorer->tensor->count; first += DECODED_ELEMENTS) {
+        encoded.count = lesser(restorer->tensor->count - first, DECODED_ELEMENTS);
         TRY(read_elements(restorer, moment, first, encoded.count, &encoded.stored));
         if (entry->dtype == DTYPE_U8)
             TRY(read_elements(restorer, bases_of(moment), first / BLOCK_ELEMENTS,
@@ -92,7 +92,7 @@ static bool is_all_zero(const void *memory, int64_t bytes) {
 
 /* Joins the file's master, if any, with these weights, or with NULL with the tensor's own. */
 static optim_status convert_weights(const struct restorer *restorer, const struct entry *weights) {
-    const struct part own = part_of(restorer->slot, WEIGHTS);
+    const struct part own = part_of(restorer->tensor, WEIGHTS);
     const struct entry *master = restorer->entries[MASTER];
     struct encoded encoded = {.buffer = MASTER,
                               .dtype = weights ? weights->dtype : own.dtype,
@@ -127,13 +127,13 @@ static optim_status restore_weights(const struct restorer *restorer) {
 }
 
 optim_status restore_tensor(const struct loader *loader, int32_t id, const struct match *match) {
-    const struct slot *slot = &loader->plan->engine.slots[id];
-    struct slot target = *slot;
+    const struct device_tensor *tensor = &loader->plan->engine.tensors[id];
+    struct device_tensor target = *tensor;
     const struct restorer restorer = {loader->plan,   &loader->source,      &target,
                                       match->entries, loader->chunk.memory, id};
-    if (!has_state(slot)) {
+    if (!has_state(tensor)) {
         target.layout =
-            uniform_layout(slot->layout.weights, OPTIM_MASTER_NONE, OPTIM_FORMAT_NONE, false);
+            uniform_layout(tensor->layout.weights, OPTIM_MASTER_NONE, OPTIM_FORMAT_NONE, false);
         return restore_weights(&restorer);
     }
     TRY(restore_weights(&restorer));
@@ -142,8 +142,8 @@ optim_status restore_tensor(const struct loader *loader, int32_t id, const struc
     if (match->entries[MOMENT2_MAX])
         TRY(restore_moment(&restorer, MOMENT2_MAX));
     else
-        TRY(write_stored(loader->plan, slot, slot->buffers.of[MOMENT2_MAX],
-                         slot->buffers.of[MOMENT2], state_bytes(slot, MOMENT2_MAX)));
+        TRY(write_stored(loader->plan, tensor, tensor->buffers.of[MOMENT2_MAX],
+                         tensor->buffers.of[MOMENT2], state_bytes(tensor, MOMENT2_MAX)));
     TRY(copy_part(&restorer, ROW_STEPS, match->entries[ROW_STEPS]));
-    return plan_copy(loader->plan, slot->step, &match->step, sizeof match->step);
+    return plan_copy(loader->plan, tensor->step, &match->step, sizeof match->step);
 }

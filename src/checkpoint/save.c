@@ -1,15 +1,15 @@
 /* optim_save. The checksums precede the data, so the state is read twice and the file never is. */
+#include "checkpoint/checksum.h"
 #include "checkpoint/compose.h"
 #include "checkpoint/json.h"
-#include "checkpoint/place.h"
-#include "checkpoint/relay.h"
-#include "checkpoint/seal.h"
+#include "checkpoint/location.h"
+#include "checkpoint/rank0_io.h"
 #include "checkpoint/sink.h"
 #include "core/optimizer.h"
 
 struct saver {
     struct contents contents;
-    struct block part_storage, chunk;
+    struct allocation part_storage, chunk;
     struct text header;
     struct sink sink;
 };
@@ -31,13 +31,14 @@ static optim_status check_metadata(const optim_save_options *options) {
 }
 
 static optim_status check_savable(const struct plan *plan) {
-    TRY(plan_check_whole(plan));
+    TRY(plan_check_not_partly_loaded(plan));
     TRY(plan_allow_tuning(plan, "save"));
     if (plan->manages_scale && plan->awaits_finish)
         return FAIL(OPTIM_ERROR_INVALID, "a step is under way: call optim_finish before saving");
-    for (int32_t id = 0; id < plan->engine.slot_count; id++)
-        if (plan->records[id].name && !is_utf8(plan->records[id].name))
-            return blame(FAIL(OPTIM_ERROR_INVALID, "its name is not UTF-8"), id, NULL);
+    for (int32_t id = 0; id < plan->engine.tensor_count; id++)
+        if (plan->host_tensors[id].name && !is_utf8(plan->host_tensors[id].name))
+            return with_tensor_context(FAIL(OPTIM_ERROR_INVALID, "its name is not UTF-8"), id,
+                                       NULL);
     return OPTIM_OK;
 }
 
@@ -45,16 +46,16 @@ static optim_status check_savable(const struct plan *plan) {
 static optim_status list_parts(struct plan *plan, struct saver *saver) {
     struct contents *contents = &saver->contents;
     TRY(heap_allocate(&plan->engine.heap, ON_HOST,
-                      (size_t)plan->engine.slot_count * PART_KINDS * sizeof *contents->parts,
+                      (size_t)plan->engine.tensor_count * PART_KINDS * sizeof *contents->parts,
                       &saver->part_storage));
     contents->parts = saver->part_storage.memory;
     for (int width = sizeof(double); width > 0; width /= 2)
-        for (int32_t id = 0; id < plan->engine.slot_count; id++) {
-            const struct slot whole = whole_slot(plan, id);
+        for (int32_t id = 0; id < plan->engine.tensor_count; id++) {
+            const struct device_tensor global = unsharded_tensor(plan, id);
             for (int kind = contents->options->weights ? WEIGHTS : MOMENT1; kind < PART_KINDS;
                  kind++) {
-                const struct part part = part_of(&whole, kind);
-                if (!plan->records[id].removed && dtype_width(part.dtype) == width)
+                const struct part part = part_of(&global, kind);
+                if (!plan->host_tensors[id].removed && dtype_width(part.dtype) == width)
                     contents->parts[contents->part_count++] =
                         (struct saved_part){part, id, kind, 0};
             }
@@ -69,8 +70,8 @@ static optim_status stream_shard(struct plan *plan, struct saver *saver, struct 
     char *chunk = saver->chunk.memory;
     const int64_t total =
         shard_of_part(plan, saved->id, saved->kind, rank).count * dtype_width(saved->part.dtype);
-    for (int64_t done = 0; done < total; done += CHUNK_BYTES) {
-        const size_t bytes = next_chunk(done, total);
+    for (int64_t done = 0; done < total; done += IO_BYTES) {
+        const size_t bytes = next_io_bytes(done, total);
         TRY(fetch_part(plan, rank, (struct wanted){saved->id, saved->kind, done, bytes}, chunk));
         if (pass == SUMMING)
             saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
@@ -82,14 +83,14 @@ static optim_status stream_shard(struct plan *plan, struct saver *saver, struct 
 
 static optim_status stream_parts(struct plan *plan, struct saver *saver, enum pass pass) {
     for (size_t i = 0; i < saver->contents.part_count; i++)
-        for (int32_t rank = 0; rank < plan->team.size; rank++)
+        for (int32_t rank = 0; rank < plan->ranks.size; rank++)
             TRY(stream_shard(plan, saver, &saver->contents.parts[i], rank, pass));
     return OPTIM_OK;
 }
 
 static optim_status save(struct plan *plan, struct saver *saver) {
     TRY(open_sink(&saver->sink, saver->contents.options->path, saver->contents.options->io));
-    TRY(heap_allocate(&plan->engine.heap, ON_HOST, CHUNK_BYTES, &saver->chunk));
+    TRY(heap_allocate(&plan->engine.heap, ON_HOST, IO_BYTES, &saver->chunk));
     TRY(list_parts(plan, saver));
     make_crc_tables(&saver->contents.tables);
     TRY(stream_parts(plan, saver, SUMMING));
@@ -112,13 +113,13 @@ static optim_status write_file(optim_optimizer *optimizer, const optim_save_opti
     heap_release(heap, ON_HOST, &saver.part_storage);
     heap_release(heap, ON_HOST, &saver.chunk);
     TRY(dismiss_ranks(&optimizer->plan));
-    return blame_file(status, options->path);
+    return with_file_context(status, options->path);
 }
 
 static optim_status check_options(const struct plan *plan, const optim_save_options *options,
                                   struct call *call) {
     TRY(CHECK_STRUCT(options, optim_save_options));
-    TRY(check_place(options->path, options->io));
+    TRY(check_location(options->path, options->io));
     TRY(check_metadata(options));
     call->arguments = options->weights;
     return check_savable(plan);
@@ -128,7 +129,8 @@ optim_status optim_save(optim_optimizer *optimizer, const optim_save_options *op
     REQUIRE(optimizer);
     struct plan *plan = &optimizer->plan;
     struct call call = {.kind = SAVING, .id_count = OPTIM_ALL_TENSORS};
-    TRY(meet(plan, &call, check_options(plan, options, &call)));
-    TRY(share_weights(plan, NEW_WEIGHTS));
-    return agree(plan, plan->team.rank == 0 ? write_file(optimizer, options) : serve_parts(plan));
+    TRY(check_consistency(plan, &call, check_options(plan, options, &call)));
+    TRY(sync_weights(plan, NEW_WEIGHTS));
+    return all_reduce_status(plan, plan->ranks.rank == 0 ? write_file(optimizer, options)
+                                                         : serve_parts(plan));
 }

@@ -94,12 +94,12 @@ static bool scan_value(const char **at, enum kind kind, uint64_t *value) {
     return kind == REAL ? scan_real(at, value) : scan_decimal(at, value) && *value <= most[kind];
 }
 
-optim_status parse_settings(const char *note, const struct field *fields, void *settings) {
+optim_status parse_settings(const char *text, const struct field *fields, void *settings) {
     for (const struct field *field = fields; field->name; field++) {
         uint64_t value;
-        if (!skip(&note, field->name) || !skip(&note, "=") ||
-            !scan_value(&note, field->kind, &value) ||
-            !(field[1].name ? skip(&note, " ") : *note == '\0'))
+        if (!skip(&text, field->name) || !skip(&text, "=") ||
+            !scan_value(&text, field->kind, &value) ||
+            !(field[1].name ? skip(&text, " ") : *text == '\0'))
             return FAIL(OPTIM_ERROR_BAD_FILE, "the header has no valid %s", field->name);
         memcpy((char *)settings + field->offset, &value, bytes_of(field));
     }

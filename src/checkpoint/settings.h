@@ -1,8 +1,8 @@
-/* Groups, tensors and the loss scale as notes of the form "name=value name=value". */
+/* Groups, tensors and the loss scale as metadata values of the form "name=value name=value". */
 #ifndef CHECKPOINT_SETTINGS_H
 #define CHECKPOINT_SETTINGS_H
 
-#include "checkpoint/seal.h"
+#include "checkpoint/checksum.h"
 #include "checkpoint/text.h"
 #include "core/plan.h"
 
@@ -17,10 +17,10 @@ struct tensor_settings {
     bool frozen;
 };
 
-static inline struct tensor_settings tensor_settings_of(const struct slot *slot,
-                                                        const struct record *record) {
-    return (struct tensor_settings){record->whole.count, record->first_element, slot->group,
-                                    slot->lr_scale,      record->noise_key,     record->frozen};
+static inline struct tensor_settings tensor_settings_of(const struct device_tensor *tensor,
+                                                        const struct host_tensor *host) {
+    return (struct tensor_settings){host->global.count, host->first_element, tensor->group,
+                                    tensor->lr_scale,   host->noise_key,     host->frozen};
 }
 
 enum kind { FLAG, COUNT, WORD, REAL };
@@ -43,6 +43,6 @@ uint64_t field_value(const struct field *field, const void *settings);
 void append_settings(struct text *text, const struct field *fields, const void *settings);
 
 /* Leaves the struct's other members alone. */
-optim_status parse_settings(const char *note, const struct field *fields, void *settings);
+optim_status parse_settings(const char *value, const struct field *fields, void *settings);
 
 #endif

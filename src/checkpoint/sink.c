@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "checkpoint/place.h"
+#include "checkpoint/location.h"
 
 enum { MOST_LINKS = 40 };
 
@@ -25,7 +25,7 @@ static optim_status set_path(struct sink *sink, char *tail, const char *text, si
     return OPTIM_OK;
 }
 
-/* A rename would replace a link rather than its target, which need not exist yet. */
+/* A rename would replace a comm rather than its target, which need not exist yet. */
 static optim_status follow_links(struct sink *sink) {
     for (int links = 0; links < MOST_LINKS; links++) {
         char target[PATH_MAX];

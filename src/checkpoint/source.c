@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "checkpoint/checksum.h"
+#include "checkpoint/location.h"
 #include "checkpoint/parts.h"
-#include "checkpoint/place.h"
-#include "checkpoint/seal.h"
 
 optim_status read_at(const struct source *source, int64_t offset, void *bytes, size_t count) {
     if (source->io)
@@ -84,13 +84,13 @@ static optim_status read_header(struct source *source) {
     if (!source->is_ours)
         return OPTIM_OK;
     make_crc_tables(&source->tables);
-    return check_header_seal(&source->tables, &source->header);
+    return check_header_checksum(&source->tables, &source->header);
 }
 
 optim_status open_source(struct source *source, struct heap *heap, const char *path,
                          const optim_io *io) {
     *source = (struct source){.heap = heap, .io = io, .file = -1};
-    TRY(check_place(path, io));
+    TRY(check_location(path, io));
     if (io) {
         REQUIRE(io->read);
         TRY(check_count("io.length", io->length, INT64_MAX));
@@ -113,11 +113,11 @@ optim_status verify_data(const struct source *source, char *chunk) {
         const struct entry *entry = &source->header.entries[i];
         const int64_t total = entry->end - entry->begin;
         uint32_t crc = 0;
-        for (int64_t done = 0; done < total; done += CHUNK_BYTES) {
-            TRY(read_entry(source, entry, done, chunk, next_chunk(done, total)));
-            crc = extend_crc(&source->tables, crc, chunk, next_chunk(done, total));
+        for (int64_t done = 0; done < total; done += IO_BYTES) {
+            TRY(read_entry(source, entry, done, chunk, next_io_bytes(done, total)));
+            crc = extend_crc(&source->tables, crc, chunk, next_io_bytes(done, total));
         }
-        TRY(check_data_seal(&source->header, entry, crc));
+        TRY(check_data_checksum(&source->header, entry, crc));
     }
     return OPTIM_OK;
 }

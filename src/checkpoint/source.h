@@ -10,7 +10,7 @@ struct source {
     const optim_io *io;
     int file; /* a descriptor, or -1 */
     int64_t length, data_start;
-    struct block text;
+    struct allocation text;
     struct header header;
     bool is_ours;
     struct crc_tables tables;
@@ -27,7 +27,7 @@ optim_status read_at(const struct source *source, int64_t offset, void *bytes, s
 optim_status read_entry(const struct source *source, const struct entry *entry, int64_t offset,
                         void *bytes, size_t count);
 
-/* Reads all data and compares it with the checksums, if there are any. `chunk` has CHUNK_BYTES. */
+/* Reads all data and compares it with the checksums, if there are any. `chunk` has IO_BYTES. */
 optim_status verify_data(const struct source *source, char *chunk);
 
 #endif

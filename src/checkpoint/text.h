@@ -7,7 +7,7 @@
 /* After a failure nothing more is appended, so `status` needs only one look, at the end. */
 struct text {
     struct heap *heap;
-    struct block storage;
+    struct allocation storage;
     size_t length; /* a NUL follows */
     optim_status status;
 };

@@ -53,7 +53,7 @@ optim_status check_config(const optim_config *config) {
 optim_status check_group_config(const optim_config *config, int32_t group) {
     const optim_status status = check_config(config);
     if (status != OPTIM_OK)
-        set_error_subject("group %" PRId32, group);
+        add_error_context("group %" PRId32, group);
     return status;
 }
 
@@ -77,8 +77,8 @@ optim_status check_buffer(const char *field, const void *buffer, int64_t count, 
     return check_optional_buffer(field, buffer, count, element_bytes);
 }
 
-optim_status check_reach(const struct plan *plan, const char *field, const void *buffer,
-                         int64_t count) {
+optim_status check_pointer(const struct plan *plan, const char *field, const void *buffer,
+                           int64_t count) {
     const struct device *device = plan->engine.device;
     return buffer && count > 0 ? device->backend->check_memory(device, field, buffer) : OPTIM_OK;
 }

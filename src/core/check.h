@@ -22,30 +22,30 @@ optim_status check_buffer(const char *field, const void *buffer, int64_t count, 
 optim_status check_optional_buffer(const char *field, const void *buffer, int64_t count,
                                    int element_bytes);
 
-/* Checks all of a tensor but its buffers, and gives a slot without them. */
-optim_status check_description(const optim_tensor *tensor, const optim_config *config,
-                               struct slot *slot);
+/* Checks all of a tensor but its buffers, and gives a tensor without them. */
+optim_status check_description(const optim_tensor *given, const optim_config *config,
+                               struct device_tensor *tensor);
 
-/* Checks a tensor by itself, and gives its slot and record. The record borrows name and shape. */
-optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, int32_t id,
-                          bool needs_state, struct slot *slot, struct record *record);
+/* Checks a tensor by itself, and gives its tensor and host. The host borrows name and shape. */
+optim_status check_tensor(const struct plan *plan, const optim_tensor *given, int32_t id,
+                          bool needs_state, struct device_tensor *tensor, struct host_tensor *host);
 
-/* Checks a gradient for a slot. Either argument may be NULL, or both. */
-optim_status check_gradient(const struct slot *slot, void *dense, const optim_rows *rows,
+/* Checks a gradient for a tensor. Either argument may be NULL, or both. */
+optim_status check_gradient(const struct device_tensor *tensor, void *dense, const optim_rows *rows,
                             struct gradient *gradient);
 
 /* Fails if a buffer that will be used is in memory that the plan's device cannot reach. */
-optim_status check_reach(const struct plan *plan, const char *field, const void *buffer,
-                         int64_t count);
+optim_status check_pointer(const struct plan *plan, const char *field, const void *buffer,
+                           int64_t count);
 
-/* That for a slot's weights and state, and for its gradient. It may ask a driver, so it is apart
+/* That for a tensor's weights and state, and for its gradient. It may ask a driver, so it is apart
  * from check_tensor. */
-optim_status check_slot_reach(const struct plan *plan, const struct slot *slot);
-optim_status check_gradient_reach(const struct plan *plan, const struct slot *slot,
-                                  const struct gradient *gradient);
+optim_status check_tensor_pointers(const struct plan *plan, const struct device_tensor *tensor);
+optim_status check_gradient_pointers(const struct plan *plan, const struct device_tensor *tensor,
+                                     const struct gradient *gradient);
 
-/* Looks at the step count if that needs no wait. The slot must be within reach. */
-optim_status check_step_count(const struct plan *plan, const struct slot *slot);
+/* Looks at the step count if that needs no wait. The tensor must be within reach. */
+optim_status check_step_count(const struct plan *plan, const struct device_tensor *tensor);
 
 /* The field of optim_tensor that holds an `enum buffer`. */
 const char *buffer_name(int buffer);
@@ -57,9 +57,9 @@ struct tensor_label {
 struct tensor_label label_tensor(int64_t id, const char *name);
 
 /* Passes `status` on, with the tensor named in the message if it is a failure. */
-static inline optim_status blame(optim_status status, int64_t id, const char *name) {
+static inline optim_status with_tensor_context(optim_status status, int64_t id, const char *name) {
     if (status != OPTIM_OK)
-        set_error_subject("%s", label_tensor(id, name).text);
+        add_error_context("%s", label_tensor(id, name).text);
     return status;
 }
 

@@ -1,4 +1,4 @@
-/* From the caller's description of a tensor to a slot and a record. */
+/* From the caller's description of a tensor to a tensor and a host. */
 #include "core/check.h"
 
 #include <inttypes.h>
@@ -13,159 +13,160 @@
 #define MOST_ELEMENTS ((int64_t)INT32_MAX / 16)
 #endif
 
-static optim_status check_shape(const optim_tensor *tensor) {
-    TRY(check_count("dims", tensor->dims, OPTIM_MAX_DIMS));
-    if (!tensor->shape && tensor->dims > 0)
-        return FAIL(OPTIM_ERROR_INVALID, "shape is NULL, but dims is %" PRId32, tensor->dims);
-    if (!tensor->shape)
+static optim_status check_shape(const optim_tensor *given) {
+    TRY(check_count("dims", given->dims, OPTIM_MAX_DIMS));
+    if (!given->shape && given->dims > 0)
+        return FAIL(OPTIM_ERROR_INVALID, "shape is NULL, but dims is %" PRId32, given->dims);
+    if (!given->shape)
         return OPTIM_OK;
     int64_t product = 1;
-    for (int32_t i = 0; i < tensor->dims; i++) {
-        TRY(check_count("an extent of shape", tensor->shape[i], INT64_MAX));
-        if (__builtin_mul_overflow(product, tensor->shape[i], &product))
+    for (int32_t i = 0; i < given->dims; i++) {
+        TRY(check_count("an extent of shape", given->shape[i], INT64_MAX));
+        if (__builtin_mul_overflow(product, given->shape[i], &product))
             return FAIL(OPTIM_ERROR_INVALID, "the product of shape overflows");
     }
-    if (product != tensor->count)
+    if (product != given->count)
         return FAIL(OPTIM_ERROR_INVALID, "shape holds %" PRId64 " elements, but count is %" PRId64,
-                    product, tensor->count);
+                    product, given->count);
     return OPTIM_OK;
 }
 
-static optim_status check_sparsity(const optim_tensor *tensor) {
-    TRY(check_enum("sparsity", "optim_sparsity", (int)tensor->sparsity, OPTIM_SPARSE_LAZY_PER_ROW));
-    if (tensor->sparsity == OPTIM_DENSE && tensor->row_width != 0)
+static optim_status check_sparsity(const optim_tensor *given) {
+    TRY(check_enum("sparsity", "optim_sparsity", (int)given->sparsity, OPTIM_SPARSE_LAZY_PER_ROW));
+    if (given->sparsity == OPTIM_DENSE && given->row_width != 0)
         return FAIL(OPTIM_ERROR_INVALID, "row_width is %" PRId64 ", but sparsity is OPTIM_DENSE",
-                    tensor->row_width);
-    if (tensor->sparsity != OPTIM_DENSE &&
-        (tensor->row_width < 1 || tensor->row_width > MOST_ELEMENTS ||
-         tensor->count % tensor->row_width != 0))
+                    given->row_width);
+    if (given->sparsity != OPTIM_DENSE &&
+        (given->row_width < 1 || given->row_width > MOST_ELEMENTS ||
+         given->count % given->row_width != 0))
         return FAIL(OPTIM_ERROR_INVALID,
                     "row_width is %" PRId64 ", but must be at least 1 and divide count, %" PRId64,
-                    tensor->row_width, tensor->count);
+                    given->row_width, given->count);
     return OPTIM_OK;
 }
 
-static optim_status check_rows(const struct slot *slot, const optim_rows *rows) {
+static optim_status check_rows(const struct device_tensor *tensor, const optim_rows *rows) {
     TRY(CHECK_STRUCT(rows, optim_rows));
-    if (slot->sparsity == OPTIM_DENSE)
+    if (tensor->sparsity == OPTIM_DENSE)
         return FAIL(OPTIM_ERROR_INVALID, "rows are given, but sparsity is OPTIM_DENSE");
     TRY(check_enum("rows.index_type", "optim_index_type", (int)rows->index_type, OPTIM_INDEX_I32));
-    TRY(check_count("rows.count", rows->count, MOST_ELEMENTS / slot->row_width));
+    TRY(check_count("rows.count", rows->count, MOST_ELEMENTS / tensor->row_width));
     TRY(check_buffer("rows.indices", rows->indices, rows->count, index_bytes(rows)));
-    return check_buffer("rows.values", rows->values, rows->count * slot->row_width,
-                        element_bytes(slot->layout, GRAD));
+    return check_buffer("rows.values", rows->values, rows->count * tensor->row_width,
+                        element_bytes(tensor->layout, GRAD));
 }
 
-optim_status check_gradient(const struct slot *slot, void *dense, const optim_rows *rows,
+optim_status check_gradient(const struct device_tensor *tensor, void *dense, const optim_rows *rows,
                             struct gradient *gradient) {
     if (dense && rows)
         return FAIL(OPTIM_ERROR_INVALID, "both grad and rows are given");
-    if (dense && slot->sparsity == OPTIM_SPARSE_LAZY_PER_ROW)
+    if (dense && tensor->sparsity == OPTIM_SPARSE_LAZY_PER_ROW)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "grad is dense, but rows have their own step counts");
-    TRY(rows
-            ? check_rows(slot, rows)
-            : check_optional_buffer("grad", dense, slot->count, element_bytes(slot->layout, GRAD)));
+    TRY(rows ? check_rows(tensor, rows)
+             : check_optional_buffer("grad", dense, tensor->count,
+                                     element_bytes(tensor->layout, GRAD)));
     *gradient = (struct gradient){.dense = dense};
     if (rows)
         gradient->rows = *rows;
     return OPTIM_OK;
 }
 
-static optim_status take_buffer(struct slot *slot, int buffer, void *memory) {
-    const int width = element_bytes(slot->layout, buffer);
+static optim_status take_buffer(struct device_tensor *tensor, int buffer, void *memory) {
+    const int width = element_bytes(tensor->layout, buffer);
     if (width == 0)
         return OPTIM_OK;
-    TRY(check_buffer(buffer_name(buffer), memory, (int64_t)state_bytes(slot, buffer) / width,
+    TRY(check_buffer(buffer_name(buffer), memory, (int64_t)state_bytes(tensor, buffer) / width,
                      width));
-    point_at_state(slot, buffer, memory);
+    point_at_state(tensor, buffer, memory);
     return OPTIM_OK;
 }
 
-static optim_status take_state(const optim_tensor *tensor, const optim_config *config,
-                               struct slot *slot) {
-    TRY(check_given_moment2(requested_moment2(tensor, config), config->amsgrad));
-    TRY(take_buffer(slot, MOMENT1, tensor->moment1));
-    TRY(take_buffer(slot, MOMENT2, tensor->moment2));
-    TRY(take_buffer(slot, MOMENT2_MAX, tensor->moment2_max));
-    TRY(take_buffer(slot, MASTER, tensor->master));
-    if (row_step_bytes(slot)) {
-        TRY(check_buffer("row_steps", tensor->row_steps, row_count_of(slot), sizeof(int64_t)));
-        slot->row_steps = tensor->row_steps;
+static optim_status take_state(const optim_tensor *given, const optim_config *config,
+                               struct device_tensor *tensor) {
+    TRY(check_given_moment2(requested_moment2(given, config), config->amsgrad));
+    TRY(take_buffer(tensor, MOMENT1, given->moment1));
+    TRY(take_buffer(tensor, MOMENT2, given->moment2));
+    TRY(take_buffer(tensor, MOMENT2_MAX, given->moment2_max));
+    TRY(take_buffer(tensor, MASTER, given->master));
+    if (row_step_bytes(tensor)) {
+        TRY(check_buffer("row_steps", given->row_steps, row_count_of(tensor), sizeof(int64_t)));
+        tensor->row_steps = given->row_steps;
     }
-    TRY(check_buffer("step", tensor->step, 1, sizeof *tensor->step));
-    slot->step = tensor->step;
+    TRY(check_buffer("step", given->step, 1, sizeof *given->step));
+    tensor->step = given->step;
     return OPTIM_OK;
 }
 
-optim_status check_description(const optim_tensor *tensor, const optim_config *config,
-                               struct slot *slot) {
-    TRY(check_count("count", tensor->count, MOST_ELEMENTS));
-    TRY(check_count("first_element", tensor->first_element, INT64_MAX - tensor->count));
-    TRY(check_shape(tensor));
-    TRY(check_sparsity(tensor));
-    *slot = (struct slot){.count = tensor->count,
-                          .row_width = tensor->row_width,
-                          .lr_scale = tensor->lr_scale ? *tensor->lr_scale : 1,
-                          .group = tensor->group,
-                          .sparsity = (int32_t)tensor->sparsity};
-    TRY(check_non_negative("lr_scale", slot->lr_scale));
-    return resolve_layout(tensor, config, &slot->layout);
+optim_status check_description(const optim_tensor *given, const optim_config *config,
+                               struct device_tensor *tensor) {
+    TRY(check_count("count", given->count, MOST_ELEMENTS));
+    TRY(check_count("first_element", given->first_element, INT64_MAX - given->count));
+    TRY(check_shape(given));
+    TRY(check_sparsity(given));
+    *tensor = (struct device_tensor){.count = given->count,
+                                     .row_width = given->row_width,
+                                     .lr_scale = given->lr_scale ? *given->lr_scale : 1,
+                                     .group = given->group,
+                                     .sparsity = (int32_t)given->sparsity};
+    TRY(check_non_negative("lr_scale", tensor->lr_scale));
+    return resolve_layout(given, config, &tensor->layout);
 }
 
-static uint64_t noise_key_of(const optim_tensor *tensor, int32_t id) {
-    if (tensor->noise_key)
-        return tensor->noise_key;
-    return tensor->name ? hash_name(tensor->name) : (uint64_t)id + 1;
+static uint64_t noise_key_of(const optim_tensor *given, int32_t id) {
+    if (given->noise_key)
+        return given->noise_key;
+    return given->name ? hash_name(given->name) : (uint64_t)id + 1;
 }
 
-optim_status check_tensor(const struct plan *plan, const optim_tensor *tensor, int32_t id,
-                          bool needs_state, struct slot *slot, struct record *record) {
+optim_status check_tensor(const struct plan *plan, const optim_tensor *given, int32_t id,
+                          bool needs_state, struct device_tensor *tensor,
+                          struct host_tensor *host) {
     struct gradient gradient;
-    TRY(plan_check_group(plan, tensor->group));
-    const optim_config *config = &plan->engine.configs[tensor->group];
-    TRY(check_description(tensor, config, slot));
+    TRY(plan_check_group(plan, given->group));
+    const optim_config *config = &plan->engine.configs[given->group];
+    TRY(check_description(given, config, tensor));
     const uint64_t noise_key =
-        needs_noise(slot->layout) ? noise_key_of(tensor, id) : tensor->noise_key;
-    slot->buffers.noise_position = noise_position_of(noise_key, tensor->first_element);
-    TRY(take_buffer(slot, WEIGHTS, tensor->data));
-    TRY(check_gradient(slot, tensor->grad, tensor->rows, &gradient));
+        needs_noise(tensor->layout) ? noise_key_of(given, id) : given->noise_key;
+    tensor->buffers.noise_position = noise_position_of(noise_key, given->first_element);
+    TRY(take_buffer(tensor, WEIGHTS, given->data));
+    TRY(check_gradient(tensor, given->grad, given->rows, &gradient));
 
-    const bool gives_state = (uses(slot->layout, MOMENT1) && tensor->moment1) || tensor->moment2 ||
-                             tensor->step || (slot->layout.amsgrad && tensor->moment2_max) ||
-                             (uses(slot->layout, MASTER) && tensor->master) ||
-                             (row_step_bytes(slot) && tensor->row_steps);
-    if (gives_state || (needs_state && !tensor->frozen))
-        TRY(take_state(tensor, config, slot));
+    const bool gives_state = (uses(tensor->layout, MOMENT1) && given->moment1) || given->moment2 ||
+                             given->step || (tensor->layout.amsgrad && given->moment2_max) ||
+                             (uses(tensor->layout, MASTER) && given->master) ||
+                             (row_step_bytes(tensor) && given->row_steps);
+    if (gives_state || (needs_state && !given->frozen))
+        TRY(take_state(given, config, tensor));
 
-    *record = (struct record){.name = tensor->name,
-                              .shape = tensor->shape,
-                              .gradient = gradient,
-                              .whole = {.weights = tensor->data, .count = tensor->count},
-                              .given_maximum = tensor->moment2_max,
-                              .noise_key = noise_key,
-                              .first_element = tensor->first_element,
-                              .dims = tensor->dims,
-                              .owns_state = !gives_state,
-                              .frozen = tensor->frozen};
+    *host = (struct host_tensor){.name = given->name,
+                                 .shape = given->shape,
+                                 .gradient = gradient,
+                                 .global = {.weights = given->data, .count = given->count},
+                                 .given_maximum = given->moment2_max,
+                                 .noise_key = noise_key,
+                                 .first_element = given->first_element,
+                                 .dims = given->dims,
+                                 .owns_state = !gives_state,
+                                 .frozen = given->frozen};
     return OPTIM_OK;
 }
 
-optim_status check_gradient_reach(const struct plan *plan, const struct slot *slot,
-                                  const struct gradient *gradient) {
-    TRY(check_reach(plan, "grad", gradient->dense, slot->count));
-    TRY(check_reach(plan, "rows.indices", gradient->rows.indices, gradient->rows.count));
-    return check_reach(plan, "rows.values", gradient->rows.values, gradient->rows.count);
+optim_status check_gradient_pointers(const struct plan *plan, const struct device_tensor *tensor,
+                                     const struct gradient *gradient) {
+    TRY(check_pointer(plan, "grad", gradient->dense, tensor->count));
+    TRY(check_pointer(plan, "rows.indices", gradient->rows.indices, gradient->rows.count));
+    return check_pointer(plan, "rows.values", gradient->rows.values, gradient->rows.count);
 }
 
-optim_status check_slot_reach(const struct plan *plan, const struct slot *slot) {
+optim_status check_tensor_pointers(const struct plan *plan, const struct device_tensor *tensor) {
     for (int buffer = 0; buffer < BUFFER_KINDS; buffer++)
-        TRY(check_reach(plan, buffer_name(buffer), slot->buffers.of[buffer], slot->count));
-    TRY(check_reach(plan, "row_steps", slot->row_steps, slot->count));
-    return check_reach(plan, "step", slot->step, 1);
+        TRY(check_pointer(plan, buffer_name(buffer), tensor->buffers.of[buffer], tensor->count));
+    TRY(check_pointer(plan, "row_steps", tensor->row_steps, tensor->count));
+    return check_pointer(plan, "step", tensor->step, 1);
 }
 
-optim_status check_step_count(const struct plan *plan, const struct slot *slot) {
-    if (!slot->step || plan->engine.device->ordinal != OPTIM_HOST)
+optim_status check_step_count(const struct plan *plan, const struct device_tensor *tensor) {
+    if (!tensor->step || plan->engine.device->ordinal != OPTIM_HOST)
         return OPTIM_OK;
-    return check_count("step", *slot->step, INT64_MAX);
+    return check_count("step", *tensor->step, INT64_MAX);
 }

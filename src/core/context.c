@@ -63,12 +63,12 @@ optim_status optim_context_create(const optim_context_options *options, optim_co
     const optim_context_options defaults = {OPTIM_CONTEXT_OPTIONS_INIT};
     struct device device;
     struct heap heap = {.device = &device};
-    struct block block;
+    struct allocation allocation;
     REQUIRE(context);
     TRY(open_device(options ? options : &defaults, &device));
-    TRY(heap_allocate(&heap, ON_HOST, sizeof(optim_context), &block));
+    TRY(heap_allocate(&heap, ON_HOST, sizeof(optim_context), &allocation));
 
-    optim_context *made = block.memory;
+    optim_context *made = allocation.memory;
     made->device = device;
     atomic_init(&made->holders, 1);
     plan_init(&made->list_plan, &made->device);
@@ -82,7 +82,7 @@ optim_status context_let_go(optim_context *context) {
     plan_release(&context->list_plan);
     const struct device device = context->device;
     struct heap heap = {.device = &device, .trouble = context->list_plan.engine.heap.trouble};
-    heap_release(&heap, ON_HOST, &(struct block){context, sizeof *context});
+    heap_release(&heap, ON_HOST, &(struct allocation){context, sizeof *context});
     return heap.trouble;
 }
 

@@ -44,16 +44,15 @@ static optim_status resolve_master(optim_master own, optim_master groups, struct
 }
 
 /* Small tensors are mostly biases and norms, which are sensitive and would save little. */
-static uint8_t resolve_moment(const optim_tensor *tensor, optim_format own, optim_format groups) {
-    const bool takes_compact =
-        tensor->dtype != OPTIM_F64 && tensor->count >= OPTIM_COMPACT_ELEMENTS;
+static uint8_t resolve_moment(const optim_tensor *given, optim_format own, optim_format groups) {
+    const bool takes_compact = given->dtype != OPTIM_F64 && given->count >= OPTIM_COMPACT_ELEMENTS;
     if (!own && (takes_compact || groups == OPTIM_FORMAT_NONE))
         own = groups;
     return (uint8_t)(own ? own : OPTIM_FORMAT_FULL);
 }
 
-uint8_t requested_moment2(const optim_tensor *tensor, const optim_config *config) {
-    return resolve_moment(tensor, tensor->moment2_format, config->moment2_format);
+uint8_t requested_moment2(const optim_tensor *given, const optim_config *config) {
+    return resolve_moment(given, given->moment2_format, config->moment2_format);
 }
 
 optim_status check_given_moment2(int format, bool amsgrad) {
@@ -71,57 +70,57 @@ optim_status check_whole_blocks(const char *field, int64_t value, struct layout 
                 field, value, BLOCK_ELEMENTS);
 }
 
-optim_status resolve_layout(const optim_tensor *tensor, const optim_config *config,
+optim_status resolve_layout(const optim_tensor *given, const optim_config *config,
                             struct layout *layout) {
-    TRY(check_enum("dtype", "optim_dtype", (int)tensor->dtype, OPTIM_BF16));
-    TRY(check_enum("grad_dtype", "optim_dtype", (int)tensor->grad_dtype, OPTIM_BF16));
-    TRY(check_formats(tensor->master_format, tensor->moment1_format, tensor->moment2_format));
-    layout->weights = (uint8_t)(tensor->dtype ? tensor->dtype : OPTIM_F32);
-    layout->grad = tensor->grad_dtype ? (uint8_t)tensor->grad_dtype : layout->weights;
+    TRY(check_enum("dtype", "optim_dtype", (int)given->dtype, OPTIM_BF16));
+    TRY(check_enum("grad_dtype", "optim_dtype", (int)given->grad_dtype, OPTIM_BF16));
+    TRY(check_formats(given->master_format, given->moment1_format, given->moment2_format));
+    layout->weights = (uint8_t)(given->dtype ? given->dtype : OPTIM_F32);
+    layout->grad = given->grad_dtype ? (uint8_t)given->grad_dtype : layout->weights;
     if ((layout->weights == OPTIM_F64) != (layout->grad == OPTIM_F64))
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "only one of dtype and grad_dtype is f64");
-    TRY(resolve_master(tensor->master_format, config->master_format, layout));
+    TRY(resolve_master(given->master_format, config->master_format, layout));
 
     layout->amsgrad = config->amsgrad;
-    layout->moment1 = resolve_moment(tensor, tensor->moment1_format, config->moment1_format);
-    layout->moment2 = moment2_format_under(config->amsgrad, requested_moment2(tensor, config));
+    layout->moment1 = resolve_moment(given, given->moment1_format, config->moment1_format);
+    layout->moment2 = moment2_format_under(config->amsgrad, requested_moment2(given, config));
     if (layout->weights == OPTIM_F64 && has_compact_moments(*layout))
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "f64 weights cannot have bf16 or 8-bit moments");
     TRY(check_beta1_for(layout->moment1, config->beta1));
-    TRY(check_whole_blocks("row_width", tensor->row_width, *layout));
-    return check_whole_blocks("first_element", tensor->first_element, *layout);
+    TRY(check_whole_blocks("row_width", given->row_width, *layout));
+    return check_whole_blocks("first_element", given->first_element, *layout);
 }
 
-static bool has_bases(const struct slot *slot, int buffer) {
-    return (buffer == MOMENT1 || buffer == MOMENT2) && uses(slot->layout, bases_of(buffer));
+static bool has_bases(const struct device_tensor *tensor, int buffer) {
+    return (buffer == MOMENT1 || buffer == MOMENT2) && uses(tensor->layout, bases_of(buffer));
 }
 
-size_t state_bytes(const struct slot *slot, int buffer) {
-    const int64_t bases = has_bases(slot, buffer) ? divide_up(slot->count, BLOCK_ELEMENTS) : 0;
-    return (size_t)(bytes_of_elements(slot->layout, buffer, slot->count) + bases);
+size_t state_bytes(const struct device_tensor *tensor, int buffer) {
+    const int64_t bases = has_bases(tensor, buffer) ? divide_up(tensor->count, BLOCK_ELEMENTS) : 0;
+    return (size_t)(bytes_of_elements(tensor->layout, buffer, tensor->count) + bases);
 }
 
-void point_at_state(struct slot *slot, int buffer, void *memory) {
-    slot->buffers.of[buffer] = memory;
+void point_at_state(struct device_tensor *tensor, int buffer, void *memory) {
+    tensor->buffers.of[buffer] = memory;
     if (buffer == MOMENT1 || buffer == MOMENT2)
-        slot->buffers.of[bases_of(buffer)] =
-            memory && has_bases(slot, buffer) ? (char *)memory + slot->count : NULL;
+        tensor->buffers.of[bases_of(buffer)] =
+            memory && has_bases(tensor, buffer) ? (char *)memory + tensor->count : NULL;
 }
 
 optim_status optim_get_layout(const optim_config *config, const optim_tensor *tensor,
                               optim_layout *layout) {
-    struct slot slot;
+    struct device_tensor own;
     TRY(check_config(config));
     TRY(CHECK_STRUCT(tensor, optim_tensor));
     TRY(CHECK_STRUCT(layout, optim_layout));
-    TRY(check_description(tensor, config, &slot));
-    layout->moment1_bytes = (int64_t)state_bytes(&slot, MOMENT1);
-    layout->moment2_bytes = (int64_t)state_bytes(&slot, MOMENT2);
-    layout->moment2_max_bytes = (int64_t)state_bytes(&slot, MOMENT2_MAX);
-    layout->master_bytes = (int64_t)state_bytes(&slot, MASTER);
-    layout->row_steps_bytes = row_step_bytes(&slot);
-    layout->master_format = (optim_master)slot.layout.master;
-    layout->moment1_format = (optim_format)slot.layout.moment1;
-    layout->moment2_format = (optim_format)slot.layout.moment2;
+    TRY(check_description(tensor, config, &own));
+    layout->moment1_bytes = (int64_t)state_bytes(&own, MOMENT1);
+    layout->moment2_bytes = (int64_t)state_bytes(&own, MOMENT2);
+    layout->moment2_max_bytes = (int64_t)state_bytes(&own, MOMENT2_MAX);
+    layout->master_bytes = (int64_t)state_bytes(&own, MASTER);
+    layout->row_steps_bytes = row_step_bytes(&own);
+    layout->master_format = (optim_master)own.layout.master;
+    layout->moment1_format = (optim_format)own.layout.moment1;
+    layout->moment2_format = (optim_format)own.layout.moment2;
     return OPTIM_OK;
 }

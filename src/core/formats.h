@@ -17,16 +17,16 @@ optim_status check_given_moment2(int format, bool amsgrad);
 optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout);
 
 /* The tensor's count and sparsity have been checked. */
-optim_status resolve_layout(const optim_tensor *tensor, const optim_config *config,
+optim_status resolve_layout(const optim_tensor *given, const optim_config *config,
                             struct layout *layout);
 
 /* The optim_format that the tensor or its group asks for, before AMSGrad has its say. */
-uint8_t requested_moment2(const optim_tensor *tensor, const optim_config *config);
+uint8_t requested_moment2(const optim_tensor *given, const optim_config *config);
 
 /* The bytes of a buffer of state, with the bases that follow an 8-bit moment. */
-size_t state_bytes(const struct slot *slot, int buffer);
+size_t state_bytes(const struct device_tensor *tensor, int buffer);
 
-/* Points a slot at such a buffer. */
-void point_at_state(struct slot *slot, int buffer, void *memory);
+/* Points a tensor at such a buffer. */
+void point_at_state(struct device_tensor *tensor, int buffer, void *memory);
 
 #endif

@@ -38,7 +38,7 @@ optim_status optim_add_group(optim_optimizer *optimizer, const optim_config *con
     TRY(plan_reserve_configs(&optimizer->plan, (int64_t)added + 1));
     engine->configs[added] = *config;
     engine->config_count++;
-    optimizer->plan.slots_changed = true;
+    optimizer->plan.tensors_changed = true;
     if (group)
         *group = added;
     return OPTIM_OK;
@@ -76,11 +76,11 @@ static optim_status check_formats_stay(const struct plan *plan, struct range gro
                         group);
         starts_moment1 |= old->beta1 == 0 && config->beta1 != 0;
     }
-    for (int32_t id = 0; starts_moment1 && id < plan->engine.slot_count; id++) {
-        const struct slot *slot = &plan->engine.slots[id];
-        if (slot->group >= groups.first && slot->group < groups.end)
-            TRY(blame(check_beta1_for(slot->layout.moment1, config->beta1), id,
-                      plan->records[id].name));
+    for (int32_t id = 0; starts_moment1 && id < plan->engine.tensor_count; id++) {
+        const struct device_tensor *tensor = &plan->engine.tensors[id];
+        if (tensor->group >= groups.first && tensor->group < groups.end)
+            TRY(with_tensor_context(check_beta1_for(tensor->layout.moment1, config->beta1), id,
+                                    plan->host_tensors[id].name));
     }
     return OPTIM_OK;
 }

@@ -6,7 +6,7 @@
 #include "core/context.h"
 #include "core/step.h"
 
-static bool same_slot(const struct slot *a, const struct slot *b) {
+static bool same_tensor(const struct device_tensor *a, const struct device_tensor *b) {
     return memcmp(&a->buffers, &b->buffers, sizeof a->buffers) == 0 && a->step == b->step &&
            a->row_steps == b->row_steps && a->row_width == b->row_width &&
            a->sparsity == b->sparsity && a->count == b->count && a->lr_scale == b->lr_scale &&
@@ -18,7 +18,7 @@ static optim_status load_configs(struct plan *plan, const optim_config *configs,
     if (count > 0)
         REQUIRE(configs);
     plan->unpublished = true;
-    plan->slots_changed |= count != plan->engine.config_count;
+    plan->tensors_changed |= count != plan->engine.config_count;
     plan->engine.config_count = count;
     for (int32_t group = 0; group < count; group++) {
         TRY(check_group_config(&configs[group], group));
@@ -27,23 +27,23 @@ static optim_status load_configs(struct plan *plan, const optim_config *configs,
     return OPTIM_OK;
 }
 
-static optim_status load_tensor(struct plan *plan, const optim_tensor *tensor, int32_t id) {
-    struct slot slot;
-    struct record record;
-    TRY(check_tensor(plan, tensor, id, true, &slot, &record));
-    const bool moved = !same_slot(&slot, &plan->engine.slots[id]);
-    const bool regraded = !same_gradient(&record.gradient, &plan->records[id].gradient) ||
-                          record.frozen != plan->records[id].frozen;
+static optim_status load_tensor(struct plan *plan, const optim_tensor *given, int32_t id) {
+    struct device_tensor tensor;
+    struct host_tensor host;
+    TRY(check_tensor(plan, given, id, true, &tensor, &host));
+    const bool moved = !same_tensor(&tensor, &plan->engine.tensors[id]);
+    const bool regraded = !same_gradient(&host.gradient, &plan->host_tensors[id].gradient) ||
+                          host.frozen != plan->host_tensors[id].frozen;
     if (moved)
-        TRY(check_slot_reach(plan, &slot));
+        TRY(check_tensor_pointers(plan, &tensor));
     if (moved || regraded)
-        TRY(check_gradient_reach(plan, &slot, &record.gradient));
-    TRY(check_step_count(plan, &slot));
+        TRY(check_gradient_pointers(plan, &tensor, &host.gradient));
+    TRY(check_step_count(plan, &tensor));
 
     if (moved)
-        plan->engine.slots[id] = slot;
-    plan->records[id] = record;
-    plan->slots_changed |= moved;
+        plan->engine.tensors[id] = tensor;
+    plan->host_tensors[id] = host;
+    plan->tensors_changed |= moved;
     plan->work_changed |= regraded;
     return OPTIM_OK;
 }
@@ -51,13 +51,13 @@ static optim_status load_tensor(struct plan *plan, const optim_tensor *tensor, i
 static optim_status load_tensors(struct plan *plan, const optim_tensor *tensors, int64_t count) {
     if (count > 0)
         REQUIRE(tensors);
-    TRY(plan_reserve_slots(plan, count));
-    if (count != plan->engine.slot_count)
-        plan->slots_changed = true;
-    plan->engine.slot_count = (int32_t)count;
+    TRY(plan_reserve_tensors(plan, count));
+    if (count != plan->engine.tensor_count)
+        plan->tensors_changed = true;
+    plan->engine.tensor_count = (int32_t)count;
     for (int32_t id = 0; id < count; id++) {
-        TRY(blame(CHECK_STRUCT(&tensors[id], optim_tensor), id, NULL));
-        TRY(blame(load_tensor(plan, &tensors[id], id), id, tensors[id].name));
+        TRY(with_tensor_context(CHECK_STRUCT(&tensors[id], optim_tensor), id, NULL));
+        TRY(with_tensor_context(load_tensor(plan, &tensors[id], id), id, tensors[id].name));
     }
     return OPTIM_OK;
 }

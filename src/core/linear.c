@@ -11,39 +11,39 @@
 static optim_status check_matrix(const struct plan *plan, const char *field, const float *matrix,
                                  int64_t count) {
     TRY(check_buffer(field, matrix, count, sizeof *matrix));
-    TRY(check_reach(plan, field, matrix, count));
+    TRY(check_pointer(plan, field, matrix, count));
     return check_argument_overlap(plan, field, matrix, (size_t)count * sizeof *matrix);
 }
 
-static optim_status check_features(const struct slot *slot, const struct record *record,
-                                   const optim_linear *linear) {
+static optim_status check_features(const struct device_tensor *tensor,
+                                   const struct host_tensor *host, const optim_linear *linear) {
     TRY(check_count("in_features", linear->in_features, INT_MAX));
     TRY(check_count("out_features", linear->out_features, INT_MAX));
-    if (linear->in_features * linear->out_features != slot->count)
+    if (linear->in_features * linear->out_features != tensor->count)
         return FAIL(OPTIM_ERROR_INVALID,
                     "in_features * out_features is %" PRId64 ", but count is %" PRId64,
-                    linear->in_features * linear->out_features, slot->count);
+                    linear->in_features * linear->out_features, tensor->count);
     const int64_t rows = linear->weights_in_by_out ? linear->in_features : linear->out_features;
-    if (record->dims == 2 && record->shape[0] != rows)
+    if (host->dims == 2 && host->shape[0] != rows)
         return FAIL(OPTIM_ERROR_INVALID,
                     "its shape has %" PRId64 " rows, but weights_in_by_out makes that %" PRId64,
-                    record->shape[0], rows);
+                    host->shape[0], rows);
     return linear->weights_in_by_out
-               ? check_whole_blocks("out_features", linear->out_features, slot->layout)
-               : check_whole_blocks("in_features", linear->in_features, slot->layout);
+               ? check_whole_blocks("out_features", linear->out_features, tensor->layout)
+               : check_whole_blocks("in_features", linear->in_features, tensor->layout);
 }
 
 static optim_status check_layer(const struct plan *plan, int32_t id, const optim_linear *linear) {
-    const struct slot *slot = &plan->engine.slots[id];
-    const struct record *record = &plan->records[id];
-    if (slot->layout.weights == OPTIM_F64 || slot->sparsity != OPTIM_DENSE)
+    const struct device_tensor *tensor = &plan->engine.tensors[id];
+    const struct host_tensor *host = &plan->host_tensors[id];
+    if (tensor->layout.weights == OPTIM_F64 || tensor->sparsity != OPTIM_DENSE)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear cannot step %s tensor",
-                    slot->sparsity ? "a sparse" : "an f64");
-    if (record->gradient.dense)
+                    tensor->sparsity ? "a sparse" : "an f64");
+    if (host->gradient.dense)
         return FAIL(OPTIM_ERROR_INVALID, "it has a gradient, so optim_step would step it again");
     REQUIRE(linear->sgemm);
     TRY(check_count("batch", linear->batch, INT_MAX));
-    TRY(check_features(slot, record, linear));
+    TRY(check_features(tensor, host, linear));
     TRY(check_matrix(plan, "inputs", linear->inputs, linear->batch * linear->in_features));
     return check_matrix(plan, "output_grads", linear->output_grads,
                         linear->batch * linear->out_features);
@@ -57,14 +57,15 @@ optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
     const struct backend *backend = plan->engine.device->backend;
     if (!backend->apply_linear)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear needs a CPU context");
-    if (plan->team.calls)
+    if (plan->ranks.ops)
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "optim_apply_linear makes no gradient that a sharded optimizer could average");
-    TRY(plan_check_whole(plan));
+    TRY(plan_check_not_partly_loaded(plan));
     TRY(refuse_without_measurement(plan));
     TRY(plan_update_tables(plan));
-    TRY(blame(check_layer(plan, (int32_t)id, linear), id, plan->records[id].name));
-    if (plan->records[id].frozen)
+    TRY(with_tensor_context(check_layer(plan, (int32_t)id, linear), id,
+                            plan->host_tensors[id].name));
+    if (plan->host_tensors[id].frozen)
         return OPTIM_OK;
     return backend->apply_linear(&plan->engine, (int32_t)id, linear);
 }

@@ -27,7 +27,7 @@ static int32_t *cell_for(const struct name_index *index, const struct plan *plan
         int32_t *cell = &cells[probe & (cell_count(index) - 1)];
         if (*cell == 0)
             return cell;
-        const char *held = plan->records[*cell - 1].name;
+        const char *held = plan->host_tensors[*cell - 1].name;
         if (is_new ? !held : held && strcmp(held, name) == 0)
             return cell;
     }
@@ -38,9 +38,9 @@ int32_t names_find(const struct name_index *index, const struct plan *plan, cons
 }
 
 void names_insert(struct name_index *index, const struct plan *plan, int32_t id) {
-    if (!plan->records[id].name)
+    if (!plan->host_tensors[id].name)
         return;
-    int32_t *cell = cell_for(index, plan, plan->records[id].name, true);
+    int32_t *cell = cell_for(index, plan, plan->host_tensors[id].name, true);
     index->used += *cell == 0;
     *cell = id + 1;
 }
@@ -51,7 +51,7 @@ optim_status names_reserve(struct name_index *index, struct plan *plan) {
     struct name_index larger = {0};
     const size_t cells = cell_count(index) ? 2 * cell_count(index) : FEWEST_CELLS;
     TRY(heap_allocate(&plan->engine.heap, ON_HOST, cells * sizeof(int32_t), &larger.storage));
-    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+    for (int32_t id = 0; id < plan->engine.tensor_count; id++)
         names_insert(&larger, plan, id);
     heap_release(&plan->engine.heap, ON_HOST, &index->storage);
     *index = larger;

@@ -5,8 +5,8 @@
 #include "core/plan.h"
 
 struct name_index {
-    struct block storage; /* id + 1 in each cell, or 0; never more than half full */
-    size_t used;          /* a removed tensor keeps its cell until it is taken or the table grows */
+    struct allocation storage; /* id + 1 in each cell, or 0; never more than half full */
+    size_t used; /* a removed tensor keeps its cell until it is taken or the table grows */
 };
 
 /* FNV-1a. It must never change, since it is the default key of the rounding noise. */

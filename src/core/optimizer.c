@@ -12,15 +12,15 @@ static optim_status create_empty(optim_context *context, optim_optimizer **optim
         TRY(optim_context_create(NULL, &context));
 
     struct plan plan;
-    struct block block;
+    struct allocation allocation;
     plan_init(&plan, &context->device);
     const optim_status status =
-        heap_allocate(&plan.engine.heap, ON_HOST, sizeof(optim_optimizer), &block);
+        heap_allocate(&plan.engine.heap, ON_HOST, sizeof(optim_optimizer), &allocation);
     if (status != OPTIM_OK) {
         context_let_go(context);
         return status;
     }
-    *optimizer = block.memory;
+    *optimizer = allocation.memory;
     **optimizer = (optim_optimizer){.context = context, .plan = plan};
     return OPTIM_OK;
 }
@@ -28,13 +28,13 @@ static optim_status create_empty(optim_context *context, optim_optimizer **optim
 static optim_status dismantle(optim_optimizer *optimizer) {
     struct plan *plan = &optimizer->plan;
     optim_context *context = optimizer->context;
-    const optim_status left = plan->team.calls ? plan->team.calls->leave(plan) : OPTIM_OK;
-    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+    const optim_status left = plan->ranks.ops ? plan->ranks.ops->leave(plan) : OPTIM_OK;
+    for (int32_t id = 0; id < plan->engine.tensor_count; id++)
         release_tensor(plan, id);
     heap_release(&plan->engine.heap, ON_HOST, &optimizer->names.storage);
     plan_release(plan);
     struct heap heap = plan->engine.heap;
-    heap_release(&heap, ON_HOST, &(struct block){optimizer, sizeof *optimizer});
+    heap_release(&heap, ON_HOST, &(struct allocation){optimizer, sizeof *optimizer});
     const optim_status let_go = context_let_go(context);
     TRY(left);
     return heap.trouble != OPTIM_OK ? heap.trouble : let_go;
@@ -49,7 +49,7 @@ static optim_status fill(optim_optimizer *optimizer, const optim_config *configs
     TRY(plan_reserve_configs(&optimizer->plan, config_count));
     for (int32_t group = 0; group < config_count; group++)
         TRY(optim_add_group(optimizer, &configs[group], NULL));
-    TRY(plan_reserve_slots(&optimizer->plan, tensor_count));
+    TRY(plan_reserve_tensors(&optimizer->plan, tensor_count));
     for (int64_t id = 0; id < tensor_count; id++)
         TRY(add_tensor(optimizer, &tensors[id], true));
     return list_all_work(&optimizer->plan);

@@ -14,7 +14,7 @@ struct optim_optimizer {
 optim_status check_id(const optim_optimizer *optimizer, int64_t id);
 
 /* optim_add, for a tensor that must bring its state if `needs_state`. */
-optim_status add_tensor(optim_optimizer *optimizer, const optim_tensor *tensor, bool needs_state);
+optim_status add_tensor(optim_optimizer *optimizer, const optim_tensor *given, bool needs_state);
 
 /* Frees what the optimizer holds for one tensor. */
 void release_tensor(struct plan *plan, int32_t id);

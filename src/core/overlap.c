@@ -11,27 +11,27 @@ struct extent {
 };
 
 static struct extent extent_of(const struct plan *plan, int32_t id, int kind) {
-    const struct slot *slot = &plan->engine.slots[id];
-    const struct gradient *gradient = &plan->records[id].gradient;
-    const struct whole *whole = &plan->records[id].whole;
+    const struct device_tensor *tensor = &plan->engine.tensors[id];
+    const struct gradient *gradient = &plan->host_tensors[id].gradient;
+    const struct global_tensor *global = &plan->host_tensors[id].global;
     const optim_rows *rows = &gradient->rows;
     switch (kind) {
     case STEP_COUNT:
-        return (struct extent){slot->step, sizeof *slot->step};
+        return (struct extent){tensor->step, sizeof *tensor->step};
     case ROW_STEPS:
-        return (struct extent){slot->row_steps, row_step_bytes(slot)};
+        return (struct extent){tensor->row_steps, row_step_bytes(tensor)};
     case ROW_VALUES:
-        return (struct extent){rows->values,
-                               rows->count * slot->row_width * element_bytes(slot->layout, GRAD)};
+        return (struct extent){rows->values, rows->count * tensor->row_width *
+                                                 element_bytes(tensor->layout, GRAD)};
     case ROW_INDICES:
         return (struct extent){rows->indices, rows->count * index_bytes(rows)};
     case WEIGHTS:
     case GRAD:
-        return (struct extent){kind == GRAD ? gradient->dense : whole->weights,
-                               whole->count * element_bytes(slot->layout, kind)};
+        return (struct extent){kind == GRAD ? gradient->dense : global->weights,
+                               global->count * element_bytes(tensor->layout, kind)};
     default:
-        return (struct extent){slot->buffers.of[kind],
-                               bytes_of_elements(slot->layout, kind, slot->count)};
+        return (struct extent){tensor->buffers.of[kind],
+                               bytes_of_elements(tensor->layout, kind, tensor->count)};
     }
 }
 
@@ -57,7 +57,7 @@ static optim_status overlap(const struct plan *plan, const char *field, struct k
     const int32_t id = span_tensor(other);
     return FAIL(OPTIM_ERROR_OVERLAP, "%s overlaps %s of %s", field,
                 kind_name((int)(other.value % SPAN_KINDS)),
-                label_tensor(id, plan->records[id].name).text);
+                label_tensor(id, plan->host_tensors[id].name).text);
 }
 
 /* Counts a span if it holds anything, and lists it too unless `spans` is NULL. */
@@ -73,7 +73,7 @@ static size_t list_span(const struct plan *plan, int32_t id, int kind, struct ke
 
 static size_t list_written(const struct plan *plan, struct keyed *spans) {
     size_t count = 0;
-    for (int32_t id = 0; id < plan->engine.slot_count; id++)
+    for (int32_t id = 0; id < plan->engine.tensor_count; id++)
         for (int kind = 0; kind <= ROW_STEPS; kind++)
             if (kind != GRAD)
                 count = list_span(plan, id, kind, spans, count);
@@ -83,9 +83,9 @@ static size_t list_written(const struct plan *plan, struct keyed *spans) {
 static size_t list_zeroed(const struct plan *plan, struct keyed *spans) {
     size_t count = 0;
     for (int32_t i = 0; i < plan->work.count; i++)
-        count = list_span(plan, plan->work.items[i].slot, GRAD, spans, count);
+        count = list_span(plan, plan->work.items[i].id, GRAD, spans, count);
     for (int32_t i = 0; i < plan->work.sparse_count; i++)
-        count = list_span(plan, plan->work.sparse[i].slot, ROW_VALUES, spans, count);
+        count = list_span(plan, plan->work.sparse[i].id, ROW_VALUES, spans, count);
     return count;
 }
 
@@ -102,8 +102,9 @@ static optim_status build_index(struct plan *plan, struct span_index *index, siz
         if (spans[i].key >= span_end(plan, spans[i - 1]))
             continue;
         const int32_t id = span_tensor(spans[i]);
-        return blame(overlap(plan, kind_name((int)(spans[i].value % SPAN_KINDS)), spans[i - 1]), id,
-                     plan->records[id].name);
+        return with_tensor_context(
+            overlap(plan, kind_name((int)(spans[i].value % SPAN_KINDS)), spans[i - 1]), id,
+            plan->host_tensors[id].name);
     }
     index->spans = spans;
     index->count = count;
@@ -125,8 +126,9 @@ static optim_status check_against(const struct plan *plan, const struct span_ind
 
 static optim_status check_kind(const struct plan *plan, const struct span_index *index, int32_t id,
                                int kind) {
-    return blame(check_against(plan, index, kind_name(kind), extent_of(plan, id, kind)), id,
-                 plan->records[id].name);
+    return with_tensor_context(
+        check_against(plan, index, kind_name(kind), extent_of(plan, id, kind)), id,
+        plan->host_tensors[id].name);
 }
 
 optim_status index_written_buffers(struct plan *plan) {
@@ -134,7 +136,7 @@ optim_status index_written_buffers(struct plan *plan) {
 }
 
 optim_status check_gradient_overlap(const struct plan *plan, int32_t id) {
-    if (plan->records[id].gradient.dense)
+    if (plan->host_tensors[id].gradient.dense)
         return check_kind(plan, &plan->written, id, GRAD);
     TRY(check_kind(plan, &plan->written, id, ROW_VALUES));
     return check_kind(plan, &plan->written, id, ROW_INDICES);
@@ -154,8 +156,8 @@ optim_status check_input_overlap(const struct plan *plan, const char *field, con
 }
 
 optim_status check_zeroed_overlap(struct plan *plan) {
-    TRY(build_index(plan, &plan->zeroed, (size_t)plan->engine.slot_count, list_zeroed));
+    TRY(build_index(plan, &plan->zeroed, (size_t)plan->engine.tensor_count, list_zeroed));
     for (int32_t i = 0; i < plan->work.sparse_count; i++)
-        TRY(check_kind(plan, &plan->zeroed, plan->work.sparse[i].slot, ROW_INDICES));
+        TRY(check_kind(plan, &plan->zeroed, plan->work.sparse[i].id, ROW_INDICES));
     return OPTIM_OK;
 }

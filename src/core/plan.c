@@ -7,17 +7,18 @@
 
 void plan_init(struct plan *plan, const struct device *device) {
     *plan = (struct plan){.engine = {.device = device, .heap = {.device = device}},
-                          .team = {.size = 1},
-                          .slots_changed = true};
+                          .ranks = {.size = 1},
+                          .tensors_changed = true};
 }
 
 void plan_release(struct plan *plan) {
     struct engine *engine = &plan->engine;
-    struct block *on_host[] = {&plan->config_storage,  &plan->slot_storage,   &plan->record_storage,
-                               &plan->written.storage, &plan->zeroed.storage, &plan->item_storage,
-                               &plan->grain_storage,   &plan->sparse_storage};
+    struct allocation *on_host[] = {&plan->config_storage,      &plan->tensor_storage,
+                                    &plan->host_tensor_storage, &plan->written.storage,
+                                    &plan->zeroed.storage,      &plan->item_storage,
+                                    &plan->grain_storage,       &plan->sparse_storage};
     engine->device->backend->forget(engine);
-    for (size_t i = 0; i < sizeof on_host / sizeof(struct block *); i++)
+    for (size_t i = 0; i < sizeof on_host / sizeof(struct allocation *); i++)
         heap_release(&engine->heap, ON_HOST, on_host[i]);
     heap_release(&engine->heap, ON_DEVICE, &engine->control);
     heap_release(&engine->heap, ON_DEVICE, &engine->chunk_scratch);
@@ -31,17 +32,17 @@ optim_status plan_reserve_configs(struct plan *plan, int64_t count) {
     return OPTIM_OK;
 }
 
-optim_status plan_reserve_slots(struct plan *plan, int64_t count) {
+optim_status plan_reserve_tensors(struct plan *plan, int64_t count) {
     struct heap *heap = &plan->engine.heap;
     TRY(check_count("the number of tensors", count, INT32_MAX - 1));
-    TRY(heap_grow(heap, (size_t)count * sizeof(struct slot), &plan->slot_storage));
-    plan->engine.slots = plan->slot_storage.memory;
-    TRY(heap_grow(heap, (size_t)count * sizeof(struct record), &plan->record_storage));
-    plan->records = plan->record_storage.memory;
+    TRY(heap_grow(heap, (size_t)count * sizeof(struct device_tensor), &plan->tensor_storage));
+    plan->engine.tensors = plan->tensor_storage.memory;
+    TRY(heap_grow(heap, (size_t)count * sizeof(struct host_tensor), &plan->host_tensor_storage));
+    plan->host_tensors = plan->host_tensor_storage.memory;
     return OPTIM_OK;
 }
 
-optim_status plan_reserve_scratch(struct plan *plan, struct block *scratch, size_t bytes) {
+optim_status plan_reserve_scratch(struct plan *plan, struct allocation *scratch, size_t bytes) {
     if (bytes <= scratch->bytes)
         return OPTIM_OK;
     TRY(plan_allow_reshaping(plan, "enlarge the scratch for these gradients"));
@@ -56,14 +57,14 @@ optim_status plan_reserve_chunks(struct plan *plan, int64_t count) {
 /* Room for every tensor, so that dense gradients can come and go without an allocation. */
 static optim_status reserve_work(struct plan *plan) {
     struct heap *heap = &plan->engine.heap;
-    const size_t count = (size_t)plan->engine.slot_count;
+    const size_t count = (size_t)plan->engine.tensor_count;
     size_t sparse_count = 0;
     int64_t dense_chunks = 0;
     for (size_t id = 0; id < count; id++) {
-        const struct slot *slot = &plan->engine.slots[id];
-        sparse_count += slot->sparsity != OPTIM_DENSE;
-        if (slot->sparsity == OPTIM_DENSE && slot->step)
-            dense_chunks = lesser(dense_chunks + chunks_in(slot->count), INT32_MAX);
+        const struct device_tensor *tensor = &plan->engine.tensors[id];
+        sparse_count += tensor->sparsity != OPTIM_DENSE;
+        if (tensor->sparsity == OPTIM_DENSE && tensor->step)
+            dense_chunks = lesser(dense_chunks + chunks_in(tensor->count), INT32_MAX);
     }
     TRY(heap_grow(heap, count * sizeof(struct work_item), &plan->item_storage));
     plan->work.items = plan->item_storage.memory;
@@ -99,37 +100,37 @@ optim_status plan_allow_reshaping(const struct plan *plan, const char *action) {
     return plan_allow_tuning(plan, action);
 }
 
-optim_status plan_check_whole(const struct plan *plan) {
+optim_status plan_check_not_partly_loaded(const struct plan *plan) {
     if (!plan->partly_loaded)
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_PARTLY_LOADED,
                 "the state is a mix, since optim_load broke off: load a checkpoint again");
 }
 
-optim_status plan_publish(struct plan *plan, struct range configs, struct range slots) {
+optim_status plan_publish(struct plan *plan, struct range configs, struct range tensors) {
     struct engine *engine = &plan->engine;
-    if (plan->slots_changed)
+    if (plan->tensors_changed)
         return OPTIM_OK;
     if (plan->unpublished) {
         configs = (struct range){0, engine->config_count};
-        slots = (struct range){0, engine->slot_count};
+        tensors = (struct range){0, engine->tensor_count};
     }
-    const optim_status status = engine->device->backend->publish(engine, configs, slots);
+    const optim_status status = engine->device->backend->publish(engine, configs, tensors);
     plan->unpublished = status != OPTIM_OK;
     return status;
 }
 
 optim_status plan_update_tables(struct plan *plan) {
-    if (!plan->slots_changed && !plan->unpublished)
+    if (!plan->tensors_changed && !plan->unpublished)
         return OPTIM_OK;
     TRY(plan_allow_tuning(plan, "prepare a changed optimizer (call optim_prepare first)"));
-    if (plan->slots_changed) {
+    if (plan->tensors_changed) {
         TRY(index_written_buffers(plan));
         TRY(reserve_work(plan));
         if (!plan->engine.control.memory)
             TRY(make_control(plan));
         TRY(plan->engine.device->backend->reserve(&plan->engine));
-        plan->slots_changed = false;
+        plan->tensors_changed = false;
         plan->work_changed = plan->unpublished = true;
     }
     return plan_publish(plan, (struct range){0}, (struct range){0});
@@ -141,10 +142,10 @@ optim_status plan_copy(const struct plan *plan, void *to, const void *from, size
 }
 
 optim_status plan_check_id(const struct plan *plan, int64_t id) {
-    if (id < 0 || id >= plan->engine.slot_count)
+    if (id < 0 || id >= plan->engine.tensor_count)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "id is %" PRId64 ", but %" PRId32 " tensors were added",
-                    id, plan->engine.slot_count);
-    if (plan->records[id].removed)
+                    id, plan->engine.tensor_count);
+    if (plan->host_tensors[id].removed)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "tensor %" PRId64 " has been removed", id);
     return OPTIM_OK;
 }

@@ -4,7 +4,7 @@
 
 #include "base/backend.h"
 #include "base/sort.h"
-#include "core/team.h"
+#include "core/process_group.h"
 
 /* At most one of the two kinds is present. */
 struct gradient {
@@ -12,18 +12,18 @@ struct gradient {
     optim_rows rows; /* all zero if absent */
 };
 
-/* What the host alone needs to know of a tensor, beside its slot. */
-struct record {
+/* What the host alone needs to know of a tensor, beside its tensor. */
+struct host_tensor {
     const char *name;
     const int64_t *shape;
     struct gradient gradient;
-    struct whole whole;
-    void *given_maximum;      /* the caller's moment2_max, kept for when AMSGrad is on */
-    struct block description; /* the optimizer's copy of shape and name */
+    struct global_tensor global;
+    void *given_maximum;           /* the caller's moment2_max, kept for when AMSGrad is on */
+    struct allocation description; /* the optimizer's copy of shape and name */
     /* The optimizer's own state, in slabs if it is small and else in blocks. */
     struct slab *slabs[POOLS];
-    struct block state, maximum;
-    struct block narrow_moment2, wide_moment2; /* an 8-bit one, and what AMSGrad makes of it */
+    struct allocation state, maximum;
+    struct allocation narrow_moment2, wide_moment2; /* an 8-bit one, and what AMSGrad makes of it */
     uint64_t noise_key;
     int64_t first_element;
     uint64_t listing; /* the latest subset that named the tensor */
@@ -36,22 +36,22 @@ struct record {
 
 /* Buffers that are written, sorted by address. */
 struct span_index {
-    struct block storage;
+    struct allocation storage;
     const struct keyed *spans;
     size_t count;
 };
 
 struct plan {
     struct engine engine;
-    struct team team;
-    struct record *records;
-    struct block config_storage, slot_storage, record_storage;
+    struct process_group ranks;
+    struct host_tensor *host_tensors;
+    struct allocation config_storage, tensor_storage, host_tensor_storage;
     struct span_index written; /* weights and state */
     struct span_index zeroed;  /* the gradients of the work list, under zero_grad */
 
     struct work_list work;
-    struct block item_storage, grain_storage, sparse_storage;
-    struct block row_scratch; /* on the device */
+    struct allocation item_storage, grain_storage, sparse_storage;
+    struct allocation row_scratch; /* on the device */
     uint64_t listings;
 
     struct step_settings options; /* the caller's; the engine's add a managed loss scale */
@@ -61,9 +61,9 @@ struct plan {
     bool partly_loaded; /* the state is a mix of a checkpoint and what was there before */
 
     /* What the next step has yet to catch up with. */
-    bool slots_changed; /* buffers have come, gone or moved, or groups have been added */
-    bool unpublished;   /* the backend may have old values in any row */
-    bool work_changed;  /* `work` is not the list of all tensors as they are now */
+    bool tensors_changed; /* buffers have come, gone or moved, or groups have been added */
+    bool unpublished;     /* the backend may have old values in any row */
+    bool work_changed;    /* `work` is not the list of all tensors as they are now */
 };
 
 static inline bool has_rows(const struct gradient *gradient) {
@@ -74,9 +74,9 @@ static inline int index_bytes(const optim_rows *rows) {
     return rows->index_type == OPTIM_INDEX_I32 ? sizeof(int32_t) : sizeof(int64_t);
 }
 
-static inline int64_t row_step_bytes(const struct slot *slot) {
-    return slot->sparsity == OPTIM_SPARSE_LAZY_PER_ROW
-               ? row_count_of(slot) * (int64_t)sizeof(int64_t)
+static inline int64_t row_step_bytes(const struct device_tensor *tensor) {
+    return tensor->sparsity == OPTIM_SPARSE_LAZY_PER_ROW
+               ? row_count_of(tensor) * (int64_t)sizeof(int64_t)
                : 0;
 }
 
@@ -91,10 +91,10 @@ void plan_release(struct plan *plan);
 
 /* Make room, and keep what is there. */
 optim_status plan_reserve_configs(struct plan *plan, int64_t count);
-optim_status plan_reserve_slots(struct plan *plan, int64_t count);
+optim_status plan_reserve_tensors(struct plan *plan, int64_t count);
 
 /* Makes scratch on the device at least this long. Its contents are lost if it grows. */
-optim_status plan_reserve_scratch(struct plan *plan, struct block *scratch, size_t bytes);
+optim_status plan_reserve_scratch(struct plan *plan, struct allocation *scratch, size_t bytes);
 optim_status plan_reserve_chunks(struct plan *plan, int64_t count);
 
 /* Fail unless the plan's buffers may be freed or moved now, or its values changed. `action`
@@ -103,11 +103,11 @@ optim_status plan_allow_reshaping(const struct plan *plan, const char *action);
 optim_status plan_allow_tuning(const struct plan *plan, const char *action);
 
 /* Fails after a load that broke off. */
-optim_status plan_check_whole(const struct plan *plan);
+optim_status plan_check_not_partly_loaded(const struct plan *plan);
 
 /* Passes on new values in these rows at once, since a graph may be replayed before the next call.
  */
-optim_status plan_publish(struct plan *plan, struct range configs, struct range slots);
+optim_status plan_publish(struct plan *plan, struct range configs, struct range tensors);
 
 /* Checks the tensors against each other and hands them to the backend, if they have changed. */
 optim_status plan_update_tables(struct plan *plan);

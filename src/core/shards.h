@@ -16,34 +16,37 @@ struct shard shard_of(const struct plan *plan, int32_t id, int32_t rank);
 /* No rank's shard of the tensor has more elements. */
 int64_t longest_shard(const struct plan *plan, int32_t id);
 
-/* Narrows a new tensor's slot, which has no state yet, to this rank's shard. */
-optim_status keep_own_shard(const struct team *team, struct slot *slot, struct record *record);
-int32_t turn_after(const struct plan *plan, int32_t id);
+/* Narrows a new tensor's tensor, which has no state yet, to this rank's shard. */
+optim_status keep_own_shard(const struct process_group *ranks, struct device_tensor *tensor,
+                            struct host_tensor *host);
+int32_t first_longer_after(const struct plan *plan, int32_t id);
 
 /* `weights` are those of the whole tensor. */
-void point_at_weights(struct slot *slot, struct record *record, char *weights);
+void point_at_weights(struct device_tensor *tensor, struct host_tensor *host, char *weights);
 
 /* For its count and layout. Its buffers are still those of the shard. */
-static inline struct slot whole_slot(const struct plan *plan, int32_t id) {
-    struct slot slot = plan->engine.slots[id];
-    slot.count = plan->records[id].whole.count;
-    return slot;
+static inline struct device_tensor unsharded_tensor(const struct plan *plan, int32_t id) {
+    struct device_tensor tensor = plan->engine.tensors[id];
+    tensor.count = plan->host_tensors[id].global.count;
+    return tensor;
 }
 
-/* The team's calls of these names, for code that also runs without sharding. */
+/* The process group's calls of these names, for code that also runs without sharding. */
 
-static inline optim_status meet(struct plan *plan, const struct call *call, optim_status own) {
-    const optim_status all = plan->team.calls ? plan->team.calls->meet(plan, call, own) : own;
+static inline optim_status check_consistency(struct plan *plan, const struct call *call,
+                                             optim_status own) {
+    const optim_status all =
+        plan->ranks.ops ? plan->ranks.ops->check_consistency(plan, call, own) : own;
     return all != OPTIM_OK ? all : own;
 }
 
-static inline optim_status agree(struct plan *plan, optim_status own) {
-    const optim_status all = plan->team.calls ? plan->team.calls->agree(plan, own) : own;
+static inline optim_status all_reduce_status(struct plan *plan, optim_status own) {
+    const optim_status all = plan->ranks.ops ? plan->ranks.ops->all_reduce_status(plan, own) : own;
     return all != OPTIM_OK ? all : own;
 }
 
-static inline optim_status share_weights(struct plan *plan, enum weights weights) {
-    return plan->team.calls ? plan->team.calls->share_weights(plan, weights) : OPTIM_OK;
+static inline optim_status sync_weights(struct plan *plan, enum weights weights) {
+    return plan->ranks.ops ? plan->ranks.ops->sync_weights(plan, weights) : OPTIM_OK;
 }
 
 #endif

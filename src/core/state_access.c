@@ -12,12 +12,13 @@ static optim_status no_state(void) {
     return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no state, since it has always been frozen");
 }
 
-/* Checks a range of the whole tensor, in units of `unit` elements, and makes it one of the slot. */
-static optim_status locate(struct transfer *transfer, const struct whole *whole, int64_t unit,
-                           int value_bytes) {
-    const int64_t start = whole->first_kept / unit, end = start + transfer->slot->count / unit;
-    TRY(check_count("first", transfer->first, whole->count / unit));
-    TRY(check_count("count", transfer->count, whole->count / unit - transfer->first));
+/* Checks a range of the whole tensor, in units of `unit` elements, and makes it one of the tensor.
+ */
+static optim_status locate(struct transfer *transfer, const struct global_tensor *global,
+                           int64_t unit, int value_bytes) {
+    const int64_t start = global->first_kept / unit, end = start + transfer->tensor->count / unit;
+    TRY(check_count("first", transfer->first, global->count / unit));
+    TRY(check_count("count", transfer->count, global->count / unit - transfer->first));
     if (transfer->first < start || transfer->first + transfer->count > end)
         return FAIL(OPTIM_ERROR_NOT_FOUND,
                     "this rank keeps only [%" PRId64 ", %" PRId64 "); see optim_get_shard", start,
@@ -26,36 +27,36 @@ static optim_status locate(struct transfer *transfer, const struct whole *whole,
     return check_buffer("values", transfer->values, transfer->count, value_bytes);
 }
 
-static optim_status move_row_steps(struct transfer *transfer, const struct whole *whole) {
-    if (transfer->slot->sparsity != OPTIM_SPARSE_LAZY_PER_ROW)
+static optim_status move_row_steps(struct transfer *transfer, const struct global_tensor *global) {
+    if (transfer->tensor->sparsity != OPTIM_SPARSE_LAZY_PER_ROW)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no row_steps");
-    TRY(locate(transfer, whole, transfer->slot->row_width, sizeof(int64_t)));
+    TRY(locate(transfer, global, transfer->tensor->row_width, sizeof(int64_t)));
     if (transfer->count == 0)
         return OPTIM_OK;
     const int64_t *given = (const void *)transfer->values;
     for (int64_t i = 0; transfer->direction == WRITE && i < transfer->count; i++)
         TRY(check_count("a row's step count", given[i], INT64_MAX));
-    int64_t *stored = transfer->slot->row_steps + transfer->first;
+    int64_t *stored = transfer->tensor->row_steps + transfer->first;
     const size_t bytes = (size_t)transfer->count * sizeof *stored;
     return transfer->direction == READ ? plan_copy(transfer->plan, transfer->values, stored, bytes)
                                        : plan_copy(transfer->plan, stored, transfer->values, bytes);
 }
 
-static optim_status move_state(struct transfer *transfer, const struct whole *whole,
+static optim_status move_state(struct transfer *transfer, const struct global_tensor *global,
                                optim_state state) {
-    const struct slot *slot = transfer->slot;
+    const struct device_tensor *tensor = transfer->tensor;
     TRY(check_enum("state", "optim_state", (int)state, OPTIM_ROW_STEPS));
-    if (!has_state(slot))
+    if (!has_state(tensor))
         return no_state();
     if (state == OPTIM_ROW_STEPS)
-        return move_row_steps(transfer, whole);
+        return move_row_steps(transfer, global);
     transfer->buffer = MOMENT1 + (int)state;
-    if (!uses(slot->layout, transfer->buffer))
+    if (!uses(tensor->layout, transfer->buffer))
         return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no %s", buffer_name(transfer->buffer));
-    if (state == OPTIM_MASTER && transfer->direction == WRITE && transfer->plan->team.calls)
+    if (state == OPTIM_MASTER && transfer->direction == WRITE && transfer->plan->ranks.ops)
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "writing a sharded master would leave the ranks with different weights");
-    TRY(locate(transfer, whole, 1, dtype_bytes(working_dtype(slot->layout))));
+    TRY(locate(transfer, global, 1, dtype_bytes(working_dtype(tensor->layout))));
     return transfer_values(transfer);
 }
 
@@ -63,9 +64,9 @@ static optim_status access_state(optim_optimizer *optimizer, int64_t id, optim_s
                                  struct transfer transfer) {
     TRY(check_id(optimizer, id));
     transfer.plan = &optimizer->plan;
-    transfer.slot = &optimizer->plan.engine.slots[id];
-    const struct record *record = &optimizer->plan.records[id];
-    return blame(move_state(&transfer, &record->whole, state), id, record->name);
+    transfer.tensor = &optimizer->plan.engine.tensors[id];
+    const struct host_tensor *host = &optimizer->plan.host_tensors[id];
+    return with_tensor_context(move_state(&transfer, &host->global, state), id, host->name);
 }
 
 optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, optim_state state,
@@ -86,29 +87,29 @@ optim_status optim_write_state(optim_optimizer *optimizer, int64_t id, optim_sta
 optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t id) {
     TRY(check_id(optimizer, id));
     const struct plan *plan = &optimizer->plan;
-    const struct slot *slot = &plan->engine.slots[id];
-    if (!has_state(slot) || state_bytes(slot, MASTER) == 0)
+    const struct device_tensor *tensor = &plan->engine.tensors[id];
+    if (!has_state(tensor) || state_bytes(tensor, MASTER) == 0)
         return OPTIM_OK;
     TRY(plan_allow_tuning(plan, "refresh a master"));
     /* A master of zeros yields to its weights. */
-    return plan->engine.device->backend->zero(plan->engine.device, slot->buffers.of[MASTER],
-                                              state_bytes(slot, MASTER));
+    return plan->engine.device->backend->zero(plan->engine.device, tensor->buffers.of[MASTER],
+                                              state_bytes(tensor, MASTER));
 }
 
 optim_status optim_get_step_count(optim_optimizer *optimizer, int64_t id, int64_t *steps) {
     TRY(check_id(optimizer, id));
     REQUIRE(steps);
-    const struct slot *slot = &optimizer->plan.engine.slots[id];
-    if (has_state(slot))
-        return plan_copy(&optimizer->plan, steps, slot->step, sizeof *steps);
+    const struct device_tensor *tensor = &optimizer->plan.engine.tensors[id];
+    if (has_state(tensor))
+        return plan_copy(&optimizer->plan, steps, tensor->step, sizeof *steps);
     *steps = 0;
     return OPTIM_OK;
 }
 
 optim_status optim_set_step_count(optim_optimizer *optimizer, int64_t id, int64_t steps) {
     TRY(check_id(optimizer, id));
-    const struct slot *slot = &optimizer->plan.engine.slots[id];
-    TRY(blame(has_state(slot) ? check_count("steps", steps, INT64_MAX) : no_state(), id,
-              optimizer->plan.records[id].name));
-    return plan_copy(&optimizer->plan, slot->step, &steps, sizeof steps);
+    const struct device_tensor *tensor = &optimizer->plan.engine.tensors[id];
+    TRY(with_tensor_context(has_state(tensor) ? check_count("steps", steps, INT64_MAX) : no_state(),
+                            id, optimizer->plan.host_tensors[id].name));
+    return plan_copy(&optimizer->plan, tensor->step, &steps, sizeof steps);
 }

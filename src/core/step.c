@@ -17,7 +17,7 @@ static optim_status check_inputs(const struct plan *plan, const optim_measuremen
 static optim_status check_scalar(const struct plan *plan, const char *field, const void *scalar,
                                  int bytes) {
     TRY(check_optional_buffer(field, scalar, 1, bytes));
-    return check_reach(plan, field, scalar, 1);
+    return check_pointer(plan, field, scalar, 1);
 }
 
 /* All the checks that need neither the backend nor another rank. */
@@ -30,7 +30,7 @@ static optim_status get_ready(struct plan *plan, const struct call *call) {
     if (call->kind == APPLYING && !measurement)
         TRY(refuse_without_measurement(plan));
     TRY(check_scalar(plan, "measurement", measurement, sizeof(double)));
-    TRY(plan_check_whole(plan));
+    TRY(plan_check_not_partly_loaded(plan));
     TRY(list_work(plan, call->ids, call->id_count));
     return check_inputs(plan, measurement);
 }
@@ -38,9 +38,9 @@ static optim_status get_ready(struct plan *plan, const struct call *call) {
 static optim_status run_alone(struct plan *plan, const struct call *call) {
     struct engine *engine = &plan->engine;
     const struct backend *backend = engine->device->backend;
-    int32_t bad_slot = -1;
-    const optim_status status = backend->begin(engine, &plan->work, &bad_slot);
-    TRY(bad_slot < 0 ? status : blame(status, bad_slot, plan->records[bad_slot].name));
+    int32_t bad_id = -1;
+    const optim_status status = backend->begin(engine, &plan->work, &bad_id);
+    TRY(bad_id < 0 ? status : with_tensor_context(status, bad_id, plan->host_tensors[bad_id].name));
     if (call->measured)
         TRY(backend->measure(engine, &plan->work, call->add, call->measured));
     return updates(call) ? backend->apply(engine, &plan->work, measurement_for(call)) : OPTIM_OK;
@@ -50,8 +50,8 @@ static optim_status run(struct plan *plan, struct call call) {
     optim_status status = get_ready(plan, &call);
     if (status == OPTIM_OK && call.kind == STEPPING && needs_measurement(&plan->engine.settings))
         call.measured = &control_of(&plan->engine)->measurement;
-    if (plan->team.calls)
-        status = plan->team.calls->run(plan, &call, status);
+    if (plan->ranks.ops)
+        status = plan->ranks.ops->run(plan, &call, status);
     else if (status == OPTIM_OK && call.kind != PREPARING)
         status = run_alone(plan, &call);
     plan->awaits_finish |= status == OPTIM_OK && updates(&call);
@@ -112,7 +112,7 @@ optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t
 
 optim_status optim_finish(optim_optimizer *optimizer) {
     REQUIRE(optimizer);
-    TRY(plan_check_whole(&optimizer->plan));
+    TRY(plan_check_not_partly_loaded(&optimizer->plan));
     return finish(&optimizer->plan);
 }
 

@@ -16,9 +16,9 @@ struct piece {
     float values[PIECE_ELEMENTS];
 };
 
-optim_status write_stored(const struct plan *plan, const struct slot *slot, char *to,
+optim_status write_stored(const struct plan *plan, const struct device_tensor *tensor, char *to,
                           const char *from, size_t bytes) {
-    if (!is_lazy(slot) || plan->engine.device->ordinal != OPTIM_HOST)
+    if (!is_lazy(tensor) || plan->engine.device->ordinal != OPTIM_HOST)
         return plan_copy(plan, to, from, bytes);
     /* Reading a page that was never written costs no memory, but writing zeros to one would. */
     for (size_t done = 0; done < bytes; done += CACHE_LINE_BYTES) {
@@ -33,13 +33,13 @@ static optim_status move(const struct transfer *transfer, enum direction directi
                          char *host, int64_t bytes) {
     return direction == READ
                ? plan_copy(transfer->plan, host, stored, (size_t)bytes)
-               : write_stored(transfer->plan, transfer->slot, stored, host, (size_t)bytes);
+               : write_stored(transfer->plan, transfer->tensor, stored, host, (size_t)bytes);
 }
 
 static optim_status move_piece(const struct transfer *transfer, enum direction direction,
                                const struct piece *piece) {
-    const struct layout layout = transfer->slot->layout;
-    const struct buffers stored = buffers_from(transfer->slot, NULL, piece->first);
+    const struct layout layout = transfer->tensor->layout;
+    const struct buffers stored = buffers_from(transfer->tensor, NULL, piece->first);
     for (int b = 0; b < BUFFER_KINDS; b++)
         if (piece->staged.of[b] && uses(layout, b))
             TRY(move(transfer, direction, stored.of[b], piece->staged.of[b],
@@ -48,7 +48,7 @@ static optim_status move_piece(const struct transfer *transfer, enum direction d
 }
 
 static optim_status transfer_piece(const struct transfer *transfer, struct piece *piece) {
-    const struct layout layout = transfer->slot->layout;
+    const struct layout layout = transfer->tensor->layout;
     const int64_t from = transfer->first > piece->first ? transfer->first : piece->first;
     const int64_t count =
         lesser(transfer->first + transfer->count, piece->first + piece->count) - from;
@@ -72,19 +72,19 @@ static optim_status transfer_piece(const struct transfer *transfer, struct piece
 }
 
 optim_status transfer_values(const struct transfer *transfer) {
-    const struct slot *slot = transfer->slot;
+    const struct device_tensor *tensor = transfer->tensor;
     const int buffer = transfer->buffer;
     if (transfer->count == 0)
         return OPTIM_OK;
-    if (buffer != MASTER && format_of(slot->layout, buffer) == OPTIM_FORMAT_FULL)
+    if (buffer != MASTER && format_of(tensor->layout, buffer) == OPTIM_FORMAT_FULL)
         return move(transfer, transfer->direction,
-                    buffers_from(slot, NULL, transfer->first).of[buffer], transfer->values,
-                    bytes_of_elements(slot->layout, buffer, transfer->count));
+                    buffers_from(tensor, NULL, transfer->first).of[buffer], transfer->values,
+                    bytes_of_elements(tensor->layout, buffer, transfer->count));
 
     const int64_t unit =
-        element_bytes(slot->layout, buffer) == 1 && buffer != MASTER ? BLOCK_ELEMENTS : 1;
+        element_bytes(tensor->layout, buffer) == 1 && buffer != MASTER ? BLOCK_ELEMENTS : 1;
     const int64_t end =
-        lesser(slot->count, divide_up(transfer->first + transfer->count, unit) * unit);
+        lesser(tensor->count, divide_up(transfer->first + transfer->count, unit) * unit);
     struct piece piece = {.first = transfer->first / unit * unit};
     piece.staged.of[buffer] = (char *)piece.stored[0];
     piece.staged.of[buffer == MASTER ? WEIGHTS : bases_of(buffer)] = (char *)piece.stored[1];
@@ -95,8 +95,8 @@ optim_status transfer_values(const struct transfer *transfer) {
     return OPTIM_OK;
 }
 
-optim_status transcode(const struct plan *plan, const struct slot *to, const struct slot *from,
-                       int buffer) {
+optim_status transcode(const struct plan *plan, const struct device_tensor *to,
+                       const struct device_tensor *from, int buffer) {
     static const char zeros[PIECE_ELEMENTS * sizeof(float)];
     _Alignas(float) char values[sizeof zeros];
     for (int64_t first = 0; first < to->count; first += PIECE_ELEMENTS) {

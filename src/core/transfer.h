@@ -6,10 +6,10 @@
 
 enum direction { READ, WRITE };
 
-/* Elements [first, first + count) of one buffer. Values are of the slot's working dtype. */
+/* Elements [first, first + count) of one buffer. Values are of the tensor's working dtype. */
 struct transfer {
     const struct plan *plan;
-    const struct slot *slot;
+    const struct device_tensor *tensor;
     enum direction direction;
     int buffer;
     int64_t first, count;
@@ -19,12 +19,12 @@ struct transfer {
 /* The range has been checked. Memory use does not depend on its length. */
 optim_status transfer_values(const struct transfer *transfer);
 
-/* plan_copy into one of a slot's buffers, which leaves a lazy table's unused pages untouched. */
-optim_status write_stored(const struct plan *plan, const struct slot *slot, char *to,
+/* plan_copy into one of a tensor's buffers, which leaves a lazy table's unused pages untouched. */
+optim_status write_stored(const struct plan *plan, const struct device_tensor *tensor, char *to,
                           const char *from, size_t bytes);
 
 /* Between two formats of one tensor's buffer, neither f64. `to` must be zeroed. */
-optim_status transcode(const struct plan *plan, const struct slot *to, const struct slot *from,
-                       int buffer);
+optim_status transcode(const struct plan *plan, const struct device_tensor *to,
+                       const struct device_tensor *from, int buffer);
 
 #endif

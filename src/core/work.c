@@ -10,30 +10,30 @@ static optim_status add_chunks(int32_t *total, int64_t elements) {
     return OPTIM_OK;
 }
 
-optim_status append_dense(struct work_list *work, int32_t slot, void *grad, int64_t count) {
-    work->items[work->count] = (struct work_item){grad, slot, work->chunk_count};
+optim_status append_dense(struct work_list *work, int32_t id, void *grad, int64_t count) {
+    work->items[work->count] = (struct work_item){grad, id, work->chunk_count};
     work->grains_before[work->count + 1] = work->grains_before[work->count] + grains_in(count);
     work->count++;
     return add_chunks(&work->chunk_count, count);
 }
 
 static void append_sparse(struct plan *plan, int32_t id) {
-    const optim_rows *rows = &plan->records[id].gradient.rows;
+    const optim_rows *rows = &plan->host_tensors[id].gradient.rows;
     plan->work.sparse[plan->work.sparse_count++] =
         (struct sparse_item){.indices = rows->indices,
                              .values = rows->values,
                              .count = rows->count,
-                             .slot = id,
+                             .id = id,
                              .narrow_indices = rows->index_type == OPTIM_INDEX_I32};
 }
 
 static optim_status append(struct plan *plan, int32_t id) {
-    const struct record *record = &plan->records[id];
-    if (record->frozen || (!record->gradient.dense && !has_rows(&record->gradient)))
+    const struct host_tensor *host = &plan->host_tensors[id];
+    if (host->frozen || (!host->gradient.dense && !has_rows(&host->gradient)))
         return OPTIM_OK;
     TRY(check_gradient_overlap(plan, id));
-    if (record->gradient.dense)
-        return append_dense(&plan->work, id, record->gradient.dense, plan->engine.slots[id].count);
+    if (host->gradient.dense)
+        return append_dense(&plan->work, id, host->gradient.dense, plan->engine.tensors[id].count);
     append_sparse(plan, id);
     return OPTIM_OK;
 }
@@ -45,10 +45,11 @@ static optim_status append_subset(struct plan *plan, const int64_t *ids, int64_t
     plan->listings++;
     for (int64_t i = 0; i < count; i++) {
         TRY(plan_check_id(plan, ids[i]));
-        struct record *record = &plan->records[ids[i]];
-        if (record->listing == plan->listings)
-            return blame(FAIL(OPTIM_ERROR_OVERLAP, "ids lists it twice"), ids[i], record->name);
-        record->listing = plan->listings;
+        struct host_tensor *host = &plan->host_tensors[ids[i]];
+        if (host->listing == plan->listings)
+            return with_tensor_context(FAIL(OPTIM_ERROR_OVERLAP, "ids lists it twice"), ids[i],
+                                       host->name);
+        host->listing = plan->listings;
         TRY(append(plan, (int32_t)ids[i]));
     }
     return OPTIM_OK;
@@ -58,7 +59,7 @@ static optim_status append_subset(struct plan *plan, const int64_t *ids, int64_t
 static size_t scratch_for(const struct engine *engine, const struct sparse_item *item) {
     const struct backend *backend = engine->device->backend;
     const size_t bytes = backend->row_sum_bytes
-                             ? backend->row_sum_bytes(item->count, &engine->slots[item->slot])
+                             ? backend->row_sum_bytes(item->count, &engine->tensors[item->id])
                              : 0;
     return 2 * (size_t)item->count + round_up(bytes, sizeof(struct keyed)) / sizeof(struct keyed);
 }
@@ -71,7 +72,7 @@ static optim_status assign_scratch(struct plan *plan) {
          item++) {
         item->first_chunk = work->measured_chunk_count;
         TRY(add_chunks(&work->measured_chunk_count,
-                       item->count * plan->engine.slots[item->slot].row_width));
+                       item->count * plan->engine.tensors[item->id].row_width));
         entries += scratch_for(&plan->engine, item);
     }
     TRY(plan_reserve_chunks(plan, work->measured_chunk_count));
@@ -95,7 +96,7 @@ optim_status list_work(struct plan *plan, const int64_t *ids, int64_t id_count) 
     plan->work.count = plan->work.sparse_count = plan->work.chunk_count = 0;
     if (!whole)
         TRY(append_subset(plan, ids, id_count));
-    for (int32_t id = 0; whole && id < plan->engine.slot_count; id++)
+    for (int32_t id = 0; whole && id < plan->engine.tensor_count; id++)
         TRY(append(plan, id));
     if (plan->engine.settings.zero_grad)
         TRY(check_zeroed_overlap(plan));

@@ -9,7 +9,7 @@
 optim_status list_work(struct plan *plan, const int64_t *ids, int64_t id_count);
 
 /* The list must have room. */
-optim_status append_dense(struct work_list *work, int32_t slot, void *grad, int64_t count);
+optim_status append_dense(struct work_list *work, int32_t id, void *grad, int64_t count);
 
 static inline optim_status list_all_work(struct plan *plan) {
     return list_work(plan, NULL, OPTIM_ALL_TENSORS);

@@ -26,15 +26,15 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
                             bool is_last, struct coefficient_cache *cache) {
     const struct engine *engine = job->engine;
     const struct work_item *item = &job->work->items[index];
-    const struct slot *slot = &engine->slots[item->slot];
+    const struct device_tensor *tensor = &engine->tensors[item->id];
     if (job->skips) {
-        memset((char *)item->grad + offset_of_element(slot->layout, GRAD, first), 0,
-               (size_t)bytes_of_elements(slot->layout, GRAD, end - first));
+        memset((char *)item->grad + offset_of_element(tensor->layout, GRAD, first), 0,
+               (size_t)bytes_of_elements(tensor->layout, GRAD, end - first));
         return;
     }
     const struct work_item *next_item = is_last ? item : item + 1;
-    const struct slot *next = &engine->slots[next_item->slot];
-    struct run run = {slot->buffers, next->buffers, end - first, slot->layout};
+    const struct device_tensor *next = &engine->tensors[next_item->id];
+    struct run run = {tensor->buffers, next->buffers, end - first, tensor->layout};
     run.buffers.of[GRAD] = item->grad;
     run.next.of[GRAD] = next_item->grad;
     if (first > 0)
@@ -42,12 +42,12 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
     if (is_last)
         run.next = run.buffers;
     __builtin_prefetch(next->step);
-    loops_for(engine->device->isa, slot->layout)
-        ->update(&run, cached_coefficients(cache, engine, slot, next_step(*slot->step)));
+    loops_for(engine->device->isa, tensor->layout)
+        ->update(&run, cached_coefficients(cache, engine, tensor, next_step(*tensor->step)));
 }
 
 static void advance_step(const struct job *job, int32_t index) {
-    int64_t *step = job->engine->slots[job->work->items[index].slot].step;
+    int64_t *step = job->engine->tensors[job->work->items[index].id].step;
     if (!job->skips)
         *step = next_step(*step);
 }
@@ -61,7 +61,7 @@ static void update_share(void *argument, int32_t task) {
     const fp_mode callers_mode = fp_mode_enter(true);
 
     for (int32_t i = item_holding(job->work, from); before[i] < to; i++) {
-        const int64_t count = job->engine->slots[job->work->items[i].slot].count;
+        const int64_t count = job->engine->tensors[job->work->items[i].id].count;
         const int64_t first = from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0;
         const int64_t end = lesser(count, (to - before[i]) * GRAIN_ELEMENTS);
         if (first < end)

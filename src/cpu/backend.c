@@ -76,8 +76,9 @@ static optim_status already_there(struct engine *engine) {
     return OPTIM_OK;
 }
 
-static optim_status already_seen(struct engine *engine, struct range configs, struct range slots) {
-    (void)engine, (void)configs, (void)slots;
+static optim_status already_seen(struct engine *engine, struct range configs,
+                                 struct range tensors) {
+    (void)engine, (void)configs, (void)tensors;
     return OPTIM_OK;
 }
 

@@ -19,9 +19,9 @@ struct coefficient_cache {
     } entries[CACHED_GROUPS];
 };
 
-/* For update number `t` of a slot. Expects fp_mode_set(true), and leaves it so. */
+/* For update number `t` of a tensor. Expects fp_mode_set(true), and leaves it so. */
 const struct coefficients *cached_coefficients(struct coefficient_cache *cache,
-                                               const struct engine *engine, const struct slot *slot,
-                                               int64_t t);
+                                               const struct engine *engine,
+                                               const struct device_tensor *tensor, int64_t t);
 
 #endif

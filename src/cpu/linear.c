@@ -18,7 +18,7 @@ enum { CBLAS_ROW_MAJOR = 101, CBLAS_AS_IS = 111, CBLAS_TRANSPOSED = 112 };
 /* The gradient is transpose(left) * right: a row for each column of `left`. */
 struct job {
     const struct engine *engine;
-    const struct slot *slot;
+    const struct device_tensor *tensor;
     const optim_linear *linear;
     const float *left, *right;
     int64_t rows, columns;
@@ -45,7 +45,7 @@ static void make_gradient(const struct job *job, const struct tile *tile) {
 
 static struct buffers buffers_of_row(const struct job *job, const struct tile *tile, int64_t row) {
     struct buffers buffers =
-        buffers_from(job->slot, NULL, (tile->row + row) * job->columns + tile->column);
+        buffers_from(job->tensor, NULL, (tile->row + row) * job->columns + tile->column);
     buffers.of[GRAD] = (char *)(tile->grad + row * tile->columns);
     return buffers;
 }
@@ -54,7 +54,7 @@ static void apply_gradient(const struct job *job, const struct tile *tile,
                            struct coefficient_cache *cache) {
     const fp_mode callers_mode = fp_mode_enter(true);
     struct coefficients coefficients =
-        *cached_coefficients(cache, job->engine, job->slot, next_step(*job->slot->step));
+        *cached_coefficients(cache, job->engine, job->tensor, next_step(*job->tensor->step));
     coefficients.zeroes_grad = false;
     /* Whole rows lie end to end, and make one run. */
     const int64_t rows_per_run = tile->columns == job->columns ? tile->rows : 1;
@@ -62,7 +62,7 @@ static void apply_gradient(const struct job *job, const struct tile *tile,
         struct run run = {.buffers = buffers_of_row(job, tile, row),
                           .next = buffers_of_row(job, tile, lesser(row + 1, tile->rows - 1)),
                           .count = rows_per_run * tile->columns,
-                          .layout = job->slot->layout};
+                          .layout = job->tensor->layout};
         run.layout.grad = OPTIM_F32;
         loops_for(job->engine->device->isa, run.layout)->update(&run, &coefficients);
     }
@@ -87,10 +87,10 @@ static void update_share(void *argument, int32_t task) {
     }
 }
 
-optim_status cpu_apply_linear(struct engine *engine, int32_t slot, const optim_linear *linear) {
+optim_status cpu_apply_linear(struct engine *engine, int32_t id, const optim_linear *linear) {
     const bool in_by_out = linear->weights_in_by_out;
     struct job job = {.engine = engine,
-                      .slot = &engine->slots[slot],
+                      .tensor = &engine->tensors[id],
                       .linear = linear,
                       .left = in_by_out ? linear->inputs : linear->output_grads,
                       .right = in_by_out ? linear->output_grads : linear->inputs,
@@ -100,7 +100,7 @@ optim_status cpu_apply_linear(struct engine *engine, int32_t slot, const optim_l
     job.tile_elements =
         (int64_t)round_up((size_t)(lesser(job.rows, TILE_ROWS) * lesser(job.columns, TILE_COLUMNS)),
                           PADDING_ELEMENTS);
-    job.task_count = (int32_t)lesser(tasks_for(engine->device, job.slot->count), job.tile_count);
+    job.task_count = (int32_t)lesser(tasks_for(engine->device, job.tensor->count), job.tile_count);
     TRY(heap_grow(&engine->heap, (size_t)(job.task_count * job.tile_elements) * sizeof(float),
                   &engine->backend_state));
 
@@ -109,6 +109,6 @@ optim_status cpu_apply_linear(struct engine *engine, int32_t slot, const optim_l
         return OPTIM_OK;
     if (job.task_count > 0)
         run_tasks(engine->device, job.task_count, update_share, &job);
-    *job.slot->step = next_step(*job.slot->step);
+    *job.tensor->step = next_step(*job.tensor->step);
     return OPTIM_OK;
 }

@@ -4,6 +4,6 @@
 
 #include "base/backend.h"
 
-optim_status cpu_apply_linear(struct engine *engine, int32_t slot, const optim_linear *linear);
+optim_status cpu_apply_linear(struct engine *engine, int32_t id, const optim_linear *linear);
 
 #endif

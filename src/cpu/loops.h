@@ -32,7 +32,7 @@ enum { PADDING_ELEMENTS = BLOCK_ELEMENTS };
 
 /* `count` columns of the entries [entry, end) of a sparse gradient, which all have the same row. */
 struct row_part {
-    const struct slot *slot;
+    const struct device_tensor *tensor;
     const struct sparse_item *item;
     int64_t entry, end;
     int64_t column, count;
@@ -49,8 +49,8 @@ struct row_tile {
 struct loops {
     void (*update)(const struct run *run, const struct coefficients *coefficients);
     /* Entries [first, end) of a sparse gradient. Neither bound may part the entries of a row. */
-    void (*update_rows)(const struct slot *slot, const struct sparse_item *item, int64_t first,
-                        int64_t end, const struct coefficients *coefficients);
+    void (*update_rows)(const struct device_tensor *tensor, const struct sparse_item *item,
+                        int64_t first, int64_t end, const struct coefficients *coefficients);
     /* `grad` starts at lane 0. */
     void (*measure)(const char *grad, int64_t count, struct layout layout, double scale,
                     struct lane_sums *sums);

@@ -105,18 +105,18 @@ static void sort_table(const struct engine *engine, struct sparse_item *item, in
     if (item->count == 0)
         return;
     struct job job = {item, .bucket_count = (int32_t)lesser(task_count, MOST_BUCKETS)};
-    choose_buckets(&job, (uint64_t)row_count_of(&engine->slots[item->slot]));
+    choose_buckets(&job, (uint64_t)row_count_of(&engine->tensors[item->id]));
     run_tasks(engine->device, job.bucket_count, sort_bucket, &job);
     item->sorted = job.has_bad_index ? NULL : item->scratch;
 }
 
-optim_status cpu_sort_rows(struct engine *engine, struct work_list *work, int32_t *bad_slot) {
+optim_status cpu_sort_rows(struct engine *engine, struct work_list *work, int32_t *bad_id) {
     visit_tables(engine, work, (struct table_visitor){cost_of_sort, sort_table});
     for (int32_t i = 0; i < work->sparse_count; i++) {
         const struct sparse_item *item = &work->sparse[i];
         if (item->count > 0 && !item->sorted) {
-            *bad_slot = item->slot;
-            return refuse_bad_index(item, row_count_of(&engine->slots[item->slot]));
+            *bad_id = item->id;
+            return refuse_bad_index(item, row_count_of(&engine->tensors[item->id]));
         }
     }
     return OPTIM_OK;

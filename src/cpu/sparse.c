@@ -10,17 +10,17 @@
 #include "cpu/threads.h"
 
 void measure_merged(const struct loops *loops, const struct sparse_item *item,
-                    const struct slot *slot, int64_t first, int64_t end, double scale,
+                    const struct device_tensor *tensor, int64_t first, int64_t end, double scale,
                     struct lane_sums *sums) {
-    const struct layout layout = layout_of_grad(working_dtype(slot->layout));
-    struct row_part part = {slot, item, .entry = first / slot->row_width,
-                            .column = first % slot->row_width};
+    const struct layout layout = layout_of_grad(working_dtype(tensor->layout));
+    struct row_part part = {tensor, item, .entry = first / tensor->row_width,
+                            .column = first % tensor->row_width};
     struct row_tile tile;
     for (; first < end; first += ROW_TILE_ELEMENTS) {
         const int64_t count = lesser(end - first, ROW_TILE_ELEMENTS);
         for (int64_t done = 0; done < count; done += part.count) {
             char *values = tile.values + offset_of_element(layout, GRAD, done);
-            part.count = lesser(count - done, slot->row_width - part.column);
+            part.count = lesser(count - done, tensor->row_width - part.column);
             if (leads_row(item, part.entry)) {
                 part.end = end_of_row(item, part.entry);
                 loops->merge(values, &part);
@@ -28,7 +28,7 @@ void measure_merged(const struct loops *loops, const struct sparse_item *item,
                 memset(values, 0, (size_t)bytes_of_elements(layout, GRAD, part.count));
             }
             part.column += part.count;
-            if (part.column == slot->row_width) {
+            if (part.column == tensor->row_width) {
                 part.column = 0;
                 part.entry++;
             }
@@ -40,7 +40,7 @@ void measure_merged(const struct loops *loops, const struct sparse_item *item,
 struct job {
     const struct engine *engine;
     const struct sparse_item *item;
-    const struct slot *slot;
+    const struct device_tensor *tensor;
     const struct loops *loops;
     int32_t task_count;
 };
@@ -48,49 +48,50 @@ struct job {
 /* Updates the row that `entry` leads, and returns the entry after the row. */
 static int64_t update_row(const struct job *job, int64_t entry, struct coefficient_cache *cache) {
     const struct sparse_item *item = job->item;
-    const struct slot *slot = job->slot;
+    const struct device_tensor *tensor = job->tensor;
     const int64_t end = end_of_row(item, entry);
-    int64_t t = next_step(*slot->step);
-    if (slot->row_steps) {
-        int64_t *row_step = &slot->row_steps[item->sorted[entry].key];
-        __builtin_prefetch(&slot->row_steps[item->sorted[entry_ahead(item, end - 1)].key]);
+    int64_t t = next_step(*tensor->step);
+    if (tensor->row_steps) {
+        int64_t *row_step = &tensor->row_steps[item->sorted[entry].key];
+        __builtin_prefetch(&tensor->row_steps[item->sorted[entry_ahead(item, end - 1)].key]);
         t = *row_step = next_step(*row_step);
     }
-    job->loops->update_rows(slot, item, entry, end,
-                            cached_coefficients(cache, job->engine, slot, t));
+    job->loops->update_rows(tensor, item, entry, end,
+                            cached_coefficients(cache, job->engine, tensor, t));
     return end;
 }
 
 static void update_listed_rows(const struct job *job, int32_t task,
                                struct coefficient_cache *cache) {
-    const struct slot *slot = job->slot;
+    const struct device_tensor *tensor = job->tensor;
     const int64_t to = first_entry_of_share(job->item, task + 1, job->task_count);
     int64_t entry = first_entry_of_share(job->item, task, job->task_count);
-    if (slot->row_steps) {
+    if (tensor->row_steps) {
         while (entry < to)
             entry = update_row(job, entry, cache);
     } else {
         job->loops->update_rows(
-            slot, job->item, entry, to,
-            cached_coefficients(cache, job->engine, slot, next_step(*slot->step)));
+            tensor, job->item, entry, to,
+            cached_coefficients(cache, job->engine, tensor, next_step(*tensor->step)));
     }
 }
 
 static void update_unlisted_rows(const struct job *job, int64_t row, int64_t end,
                                  struct coefficient_cache *cache) {
-    const struct slot *slot = job->slot;
-    struct run run = {.buffers = buffers_from(slot, NULL, row * slot->row_width),
-                      .count = (end - row) * slot->row_width,
-                      .layout = slot->layout};
+    const struct device_tensor *tensor = job->tensor;
+    struct run run = {.buffers = buffers_from(tensor, NULL, row * tensor->row_width),
+                      .count = (end - row) * tensor->row_width,
+                      .layout = tensor->layout};
     run.next = run.buffers;
     run.layout.grad = NO_GRAD;
-    job->loops->update(&run, cached_coefficients(cache, job->engine, slot, next_step(*slot->step)));
+    job->loops->update(&run,
+                       cached_coefficients(cache, job->engine, tensor, next_step(*tensor->step)));
 }
 
 static void update_all_rows(const struct job *job, int32_t task, struct coefficient_cache *cache) {
     const struct sparse_item *item = job->item;
-    const int64_t to = share_start(row_count_of(job->slot), task + 1, job->task_count);
-    int64_t row = share_start(row_count_of(job->slot), task, job->task_count);
+    const int64_t to = share_start(row_count_of(job->tensor), task + 1, job->task_count);
+    int64_t row = share_start(row_count_of(job->tensor), task, job->task_count);
     int64_t entry = first_entry_from(item, (uint64_t)row, 0, item->count);
     while (row < to) {
         const int64_t listed =
@@ -109,7 +110,7 @@ static void update_share(void *argument, int32_t task) {
     const struct job *job = argument;
     struct coefficient_cache cache = {0};
     const fp_mode callers_mode = fp_mode_enter(true);
-    if (is_lazy(job->slot))
+    if (is_lazy(job->tensor))
         update_listed_rows(job, task, &cache);
     else
         update_all_rows(job, task, &cache);
@@ -117,23 +118,24 @@ static void update_share(void *argument, int32_t task) {
 }
 
 static int64_t elements_read(const struct engine *engine, const struct sparse_item *item) {
-    const struct slot *slot = &engine->slots[item->slot];
-    return item->count * slot->row_width + (is_lazy(slot) ? 0 : slot->count);
+    const struct device_tensor *tensor = &engine->tensors[item->id];
+    return item->count * tensor->row_width + (is_lazy(tensor) ? 0 : tensor->count);
 }
 
 static void update_table(const struct engine *engine, struct sparse_item *item,
                          int32_t task_count) {
     const struct decision *decision = &control_of(engine)->decision;
-    const struct slot *slot = &engine->slots[item->slot];
-    const int64_t listed = item->count * slot->row_width;
+    const struct device_tensor *tensor = &engine->tensors[item->id];
+    const int64_t listed = item->count * tensor->row_width;
     if (decision->skip_reasons) {
         if (decision->zero_grad && listed > 0)
-            memset(item->values, 0, (size_t)(listed * element_bytes(slot->layout, GRAD)));
+            memset(item->values, 0, (size_t)(listed * element_bytes(tensor->layout, GRAD)));
         return;
     }
-    struct job job = {engine, item, slot, loops_for(engine->device->isa, slot->layout), task_count};
+    struct job job = {engine, item, tensor, loops_for(engine->device->isa, tensor->layout),
+                      task_count};
     run_tasks(engine->device, job.task_count, update_share, &job);
-    *slot->step = next_step(*slot->step);
+    *tensor->step = next_step(*tensor->step);
 }
 
 void apply_sparse(const struct engine *engine, const struct work_list *work) {

@@ -7,7 +7,7 @@
 
 /* loops->measure for elements [first, end) of the merged gradient. */
 void measure_merged(const struct loops *loops, const struct sparse_item *item,
-                    const struct slot *slot, int64_t first, int64_t end, double scale,
+                    const struct device_tensor *tensor, int64_t first, int64_t end, double scale,
                     struct lane_sums *sums);
 
 /* Carries out the step's decision on one tensor. */

@@ -7,26 +7,26 @@ static size_t packed_limit(size_t message_bytes) {
     return message_bytes / 4;
 }
 
-static int widest_element(const struct slot *slot) {
-    const int grad = element_bytes(slot->layout, GRAD);
-    const int weight = element_bytes(slot->layout, WEIGHTS);
+static int widest_element(const struct device_tensor *tensor) {
+    const int grad = element_bytes(tensor->layout, GRAD);
+    const int weight = element_bytes(tensor->layout, WEIGHTS);
     return grad > weight ? grad : weight;
 }
 
 /* The most that a tensor adds to a message, either way. */
 static size_t footprint_of(const struct plan *plan, int32_t id) {
-    return packed_bytes(longest_shard(plan, id), widest_element(&plan->engine.slots[id]));
+    return packed_bytes(longest_shard(plan, id), widest_element(&plan->engine.tensors[id]));
 }
 
 static bool cut_large(struct cutter *cutter, struct bucket *bucket) {
     const struct plan *plan = cutter->plan;
     for (; cutter->item < plan->work.count; cutter->item++, cutter->from = 0) {
-        const int32_t id = plan->work.items[cutter->item].slot;
+        const int32_t id = plan->work.items[cutter->item].id;
         if (footprint_of(plan, id) <= packed_limit(cutter->message_bytes) ||
             cutter->from >= longest_shard(plan, id))
             continue;
         bucket->from = cutter->from;
-        bucket->length = (int64_t)cutter->message_bytes / widest_element(&plan->engine.slots[id]);
+        bucket->length = (int64_t)cutter->message_bytes / widest_element(&plan->engine.tensors[id]);
         bucket->ids[0] = id;
         bucket->count = 1;
         cutter->from += bucket->length;
@@ -42,7 +42,7 @@ static bool cut_packed(struct cutter *cutter, struct bucket *bucket) {
     bucket->from = bucket->count = 0;
     bucket->length = INT64_MAX;
     for (; cutter->item < plan->work.count && bucket->count < BUCKET_TENSORS; cutter->item++) {
-        const int32_t id = plan->work.items[cutter->item].slot;
+        const int32_t id = plan->work.items[cutter->item].id;
         const size_t footprint = footprint_of(plan, id);
         if (footprint == 0 || footprint > limit)
             continue;
@@ -67,7 +67,7 @@ bool cut_bucket(struct cutter *cutter, struct bucket *bucket) {
 struct message_sizes message_sizes_for(const struct plan *plan, size_t message_bytes) {
     size_t total = 0;
     for (int32_t i = 0; i < plan->work.count && total < message_bytes; i++)
-        total += footprint_of(plan, plan->work.items[i].slot);
+        total += footprint_of(plan, plan->work.items[i].id);
     return (struct message_sizes){
         .any = (size_t)lesser((int64_t)total, (int64_t)message_bytes),
         .packed = (size_t)lesser((int64_t)total, (int64_t)packed_limit(message_bytes))};
@@ -81,9 +81,9 @@ struct shard segment_of(const struct plan *plan, const struct bucket *bucket, in
 }
 
 char *segment_memory(const struct plan *plan, int32_t id, int buffer, struct shard segment) {
-    const struct record *record = &plan->records[id];
-    char *whole = buffer == GRAD ? record->gradient.dense : record->whole.weights;
-    return whole + segment.first * element_bytes(plan->engine.slots[id].layout, buffer);
+    const struct host_tensor *host = &plan->host_tensors[id];
+    char *whole = buffer == GRAD ? host->gradient.dense : host->global.weights;
+    return whole + segment.first * element_bytes(plan->engine.tensors[id].layout, buffer);
 }
 
 optim_message message_of(const struct plan *plan, const struct bucket *bucket, int32_t rank,
@@ -91,7 +91,7 @@ optim_message message_of(const struct plan *plan, const struct bucket *bucket, i
     size_t used = 0;
     for (int32_t index = 0; index < bucket->count; index++) {
         const int32_t id = bucket->ids[index];
-        const int width = element_bytes(plan->engine.slots[id].layout, buffer);
+        const int width = element_bytes(plan->engine.tensors[id].layout, buffer);
         const struct shard segment = segment_of(plan, bucket, index, rank);
         const optim_message in_place = {segment_memory(plan, id, buffer, segment),
                                         (size_t)(segment.count * width)};

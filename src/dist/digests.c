@@ -11,7 +11,7 @@
 enum aspect { NAME, SIZE, FORMATS, GROUP, TUNING, STEP_COUNT, GRADIENT, ASPECTS };
 
 static uint64_t mixed(uint64_t digest, uint64_t word) {
-    return scrambled(digest + MOMENT2_TURN) ^ word;
+    return scrambled(digest + MOMENT2_INCREMENT) ^ word;
 }
 
 static uint64_t bits_of(double value) {
@@ -30,44 +30,44 @@ static bool reads_gradients(const struct call *call) {
     return updates(call) || call->kind == MEASURING;
 }
 
-static uint64_t digest_size(const struct slot *slot, const struct record *record) {
-    uint64_t digest = mixed((uint64_t)record->whole.count, (uint64_t)record->first_element);
-    digest = mixed(mixed(digest, (uint64_t)slot->row_width), (uint64_t)record->whole.turn);
-    for (int32_t d = 0; d < record->dims; d++)
-        digest = mixed(digest, (uint64_t)record->shape[d]);
+static uint64_t digest_size(const struct device_tensor *tensor, const struct host_tensor *host) {
+    uint64_t digest = mixed((uint64_t)host->global.count, (uint64_t)host->first_element);
+    digest = mixed(mixed(digest, (uint64_t)tensor->row_width), (uint64_t)host->global.first_longer);
+    for (int32_t d = 0; d < host->dims; d++)
+        digest = mixed(digest, (uint64_t)host->shape[d]);
     return digest;
 }
 
-static uint64_t digest_formats(const struct slot *slot) {
+static uint64_t digest_formats(const struct device_tensor *tensor) {
     uint64_t bytes = 0;
-    memcpy(&bytes, &slot->layout, sizeof slot->layout);
-    return mixed(bytes, (uint64_t)slot->sparsity);
+    memcpy(&bytes, &tensor->layout, sizeof tensor->layout);
+    return mixed(bytes, (uint64_t)tensor->sparsity);
 }
 
 static uint64_t digest_aspect(const struct plan *plan, const struct call *call, int32_t id,
                               enum aspect aspect) {
-    const struct slot *slot = &plan->engine.slots[id];
-    const struct record *record = &plan->records[id];
+    const struct device_tensor *tensor = &plan->engine.tensors[id];
+    const struct host_tensor *host = &plan->host_tensors[id];
     if (aspect > GROUP && !compares_settings(call))
         return 0;
     switch (aspect) {
     case NAME:
-        return record->name ? hash_name(record->name) : record->removed;
+        return host->name ? hash_name(host->name) : host->removed;
     case SIZE:
-        return digest_size(slot, record);
+        return digest_size(tensor, host);
     case FORMATS:
-        return digest_formats(slot);
+        return digest_formats(tensor);
     case GROUP:
-        return (uint64_t)slot->group;
+        return (uint64_t)tensor->group;
     case TUNING:
-        return mixed(mixed(bits_of(slot->lr_scale), record->noise_key),
-                     record->frozen + 2U * has_state(slot));
+        return mixed(mixed(bits_of(tensor->lr_scale), host->noise_key),
+                     host->frozen + 2U * has_state(tensor));
     case STEP_COUNT:
-        return has_state(slot) ? (uint64_t)*slot->step : 0;
+        return has_state(tensor) ? (uint64_t)*tensor->step : 0;
     default:
-        if (!reads_gradients(call) || record->frozen)
+        if (!reads_gradients(call) || host->frozen)
             return 0;
-        return record->gradient.dense ? 2 : has_rows(&record->gradient);
+        return host->gradient.dense ? 2 : has_rows(&host->gradient);
     }
 }
 
@@ -80,7 +80,7 @@ static int64_t group_field_count(void) {
 
 int64_t detail_count(const struct plan *plan, enum topic topic) {
     return topic == GROUPS ? plan->engine.config_count * group_field_count()
-                           : plan->engine.slot_count * (int64_t)ASPECTS;
+                           : plan->engine.tensor_count * (int64_t)ASPECTS;
 }
 
 uint64_t detail_word(const struct plan *plan, const struct call *call, enum topic topic,
@@ -92,7 +92,7 @@ uint64_t detail_word(const struct plan *plan, const struct call *call, enum topi
     return field_value(&group_fields[index % fields], &plan->engine.configs[index / fields]);
 }
 
-void blame_detail(const struct plan *plan, enum topic topic, int64_t index) {
+void explain_detail(const struct plan *plan, enum topic topic, int64_t index) {
     static const char *const aspect_names[ASPECTS] = {
         [NAME] = "its name, or whether it has been removed",
         [SIZE] = "its count, shape, row_width or first_element",
@@ -108,7 +108,8 @@ void blame_detail(const struct plan *plan, enum topic topic, int64_t index) {
         return;
     }
     set_error("the ranks disagree on %s", aspect_names[index % ASPECTS]);
-    (void)blame(OPTIM_ERROR_MISMATCH, index / ASPECTS, plan->records[index / ASPECTS].name);
+    (void)with_tensor_context(OPTIM_ERROR_MISMATCH, index / ASPECTS,
+                              plan->host_tensors[index / ASPECTS].name);
 }
 
 static uint64_t digest_tensor(const struct plan *plan, const struct call *call, int32_t id) {
@@ -122,7 +123,7 @@ static uint64_t digest_tensors(const struct plan *plan, const struct call *call,
     uint64_t digest = (uint64_t)call->id_count;
     for (int64_t i = 0; i < call->id_count; i++)
         digest = mixed(digest, digest_tensor(plan, call, (int32_t)call->ids[i]));
-    for (int32_t id = 0; all && id < plan->engine.slot_count; id++)
+    for (int32_t id = 0; all && id < plan->engine.tensor_count; id++)
         digest = mixed(digest, digest_tensor(plan, call, id));
     return digest;
 }
@@ -158,7 +159,7 @@ void digest_call(const struct plan *plan, const struct call *call, bool all_tens
     words[CALL_KIND] = call->kind;
     words[CALL_ARGUMENTS] = call->arguments;
     words[GROUP_COUNT] = (uint64_t)plan->engine.config_count;
-    words[TENSOR_COUNT] = (uint64_t)plan->engine.slot_count;
+    words[TENSOR_COUNT] = (uint64_t)plan->engine.tensor_count;
     words[TENSORS] = digest_tensors(plan, call, all_tensors || call->id_count == OPTIM_ALL_TENSORS);
     words[STEP_OPTIONS] =
         mixed(bits_of(options->max_grad_norm),

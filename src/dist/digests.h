@@ -28,6 +28,6 @@ const char *topic_name(enum topic topic);
 int64_t detail_count(const struct plan *plan, enum topic topic);
 uint64_t detail_word(const struct plan *plan, const struct call *call, enum topic topic,
                      int64_t index);
-void blame_detail(const struct plan *plan, enum topic topic, int64_t index);
+void explain_detail(const struct plan *plan, enum topic topic, int64_t index);
 
 #endif

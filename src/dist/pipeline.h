@@ -6,10 +6,10 @@
 
 /* What is done to each bucket, in this order. */
 struct stages {
-    bool reduces;           /* averages this rank's part of all ranks' gradients */
-    bool uses_shard;        /* the averages are in the team's grad_shard, and not in scratch */
-    optim_measurement *sum; /* optional; they are measured into it */
-    bool updates;           /* and gathers the new weights */
+    bool reduces;    /* averages this rank's part of all ranks' gradients */
+    bool uses_shard; /* the averages are in the process group's grad_shard, and not in scratch */
+    optim_measurement *sum;               /* optional; they are measured into it */
+    bool updates;                         /* and gathers the new weights */
     const optim_measurement *measurement; /* for that */
 };
 
@@ -17,7 +17,7 @@ struct stages {
 optim_status reserve_buckets(struct sharder *sharder);
 optim_status reserve_grad_shard(struct plan *plan);
 
-/* Only the link can fail. Step counts stay as they are. */
+/* Only the communicator can fail. Step counts stay as they are. */
 optim_status run_buckets(struct sharder *sharder, struct stages stages);
 
 #endif

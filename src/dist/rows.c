@@ -41,13 +41,13 @@ struct tables {
 };
 
 static struct tables tables_in(const struct plan *plan, char *memory) {
-    struct carver carver = {.memory = memory};
+    struct bump_allocator bump = {.memory = memory};
     struct tables tables = {.count = plan->work.sparse_count};
-    const int64_t tallies = (int64_t)tables.count * plan->team.size;
-    tables.of = carve(&carver, tables.count, sizeof *tables.of);
-    tables.sent = carve(&carver, tallies, sizeof *tables.sent);
-    tables.received = carve(&carver, tallies, sizeof *tables.received);
-    tables.bytes = carver.used;
+    const int64_t tallies = (int64_t)tables.count * plan->ranks.size;
+    tables.of = bump_allocate(&bump, tables.count, sizeof *tables.of);
+    tables.sent = bump_allocate(&bump, tallies, sizeof *tables.sent);
+    tables.received = bump_allocate(&bump, tallies, sizeof *tables.received);
+    tables.bytes = bump.used;
     return tables;
 }
 
@@ -55,16 +55,17 @@ static struct tables tables_of(const struct sharder *sharder) {
     return tables_in(sharder->plan, sharder->table_scratch.memory);
 }
 
-static const struct slot *slot_of(const struct sharder *sharder, const struct table *table) {
-    return &sharder->plan->engine.slots[table->own->slot];
+static const struct device_tensor *tensor_of(const struct sharder *sharder,
+                                             const struct table *table) {
+    return &sharder->plan->engine.tensors[table->own->id];
 }
 
 static int64_t first_row(const struct plan *plan, int32_t id, int32_t rank) {
-    return shard_of(plan, id, rank).first / plan->engine.slots[id].row_width;
+    return shard_of(plan, id, rank).first / plan->engine.tensors[id].row_width;
 }
 
-static size_t weight_row_bytes(const struct slot *slot) {
-    return (size_t)(slot->row_width * element_bytes(slot->layout, WEIGHTS));
+static size_t weight_row_bytes(const struct device_tensor *tensor) {
+    return (size_t)(tensor->row_width * element_bytes(tensor->layout, WEIGHTS));
 }
 
 optim_status sort_own_rows(struct sharder *sharder) {
@@ -72,8 +73,8 @@ optim_status sort_own_rows(struct sharder *sharder) {
     for (int32_t i = 0; i < plan->work.sparse_count; i++) {
         struct sparse_item *own = &plan->work.sparse[i];
         empty_view(&sharder->view, NULL);
-        TRY(blame(view_rows(&sharder->view, whole_slot(plan, own->slot), own), own->slot,
-                  plan->records[own->slot].name));
+        TRY(with_tensor_context(view_rows(&sharder->view, unsharded_tensor(plan, own->id), own),
+                                own->id, plan->host_tensors[own->id].name));
     }
     return heap_reserve_on_device(&plan->engine.heap, tables_in(plan, NULL).bytes,
                                   &sharder->table_scratch);
@@ -81,61 +82,65 @@ optim_status sort_own_rows(struct sharder *sharder) {
 
 static void tally_table(const struct plan *plan, const struct tables *tables, int32_t index) {
     const struct sparse_item *own = &plan->work.sparse[index];
-    const int64_t width = plan->engine.slots[own->slot].row_width;
+    const int64_t width = plan->engine.tensors[own->id].row_width;
     int64_t entry = 0, distinct = 0;
-    for (int64_t rank = 0; rank < plan->team.size; rank++) {
-        const struct shard shard = shard_of(plan, own->slot, (int32_t)rank);
+    for (int64_t rank = 0; rank < plan->ranks.size; rank++) {
+        const struct shard shard = shard_of(plan, own->id, (int32_t)rank);
         const uint64_t end = (uint64_t)((shard.first + shard.count) / width);
         const int64_t before = distinct;
         for (; entry < own->count && own->sorted[entry].key < end; entry++)
             distinct += leads_row(own, entry);
         tables->sent[rank * tables->count + index].for_receiver = distinct - before;
     }
-    for (int64_t rank = 0; rank < plan->team.size; rank++)
+    for (int64_t rank = 0; rank < plan->ranks.size; rank++)
         tables->sent[rank * tables->count + index].in_all = distinct;
     tables->of[index] = (struct table){.own = own, .distinct = distinct};
 }
 
 static void add_up_tallies(const struct plan *plan, const struct tables *tables, int32_t index) {
     struct table *table = &tables->of[index];
-    const struct slot whole = whole_slot(plan, table->own->slot);
+    const struct device_tensor global = unsharded_tensor(plan, table->own->id);
     int64_t listed = 0;
-    for (int64_t rank = 0; rank < plan->team.size; rank++) {
+    for (int64_t rank = 0; rank < plan->ranks.size; rank++) {
         table->arriving += tables->received[rank * tables->count + index].for_receiver;
         listed += tables->received[rank * tables->count + index].in_all;
     }
-    table->most_updated = is_lazy(&whole) ? lesser(listed, row_count_of(&whole)) : 0;
+    table->most_updated = is_lazy(&global) ? lesser(listed, row_count_of(&global)) : 0;
 }
 
-static struct row_list carve_rows(struct carver *carver, int64_t count, size_t row_bytes) {
-    int64_t *rows = carve(carver, count, sizeof *rows);
-    return (struct row_list){rows, carve(carver, count, row_bytes)};
+static struct row_list allocate_rows(struct bump_allocator *bump, int64_t count, size_t row_bytes) {
+    int64_t *rows = bump_allocate(bump, count, sizeof *rows);
+    return (struct row_list){rows, bump_allocate(bump, count, row_bytes)};
 }
 
 /* Returns where it ends. */
-static size_t lay_out_shared(struct table *table, const struct slot *slot, struct carver carver) {
+static size_t lay_out_shared(struct table *table, const struct device_tensor *tensor,
+                             struct bump_allocator bump) {
     const int64_t most = table->own->count > table->arriving ? table->own->count : table->arriving;
-    table->outgoing = carve_rows(&carver, table->distinct, averaged_bytes(slot, slot->row_width));
-    table->incoming = carve_rows(&carver, table->arriving, averaged_bytes(slot, slot->row_width));
-    table->updated = carve_rows(&carver, table->most_updated, weight_row_bytes(slot));
-    table->addends = carve(&carver, most, sizeof *table->addends);
-    table->addend_starts = carve(&carver, most + 1, sizeof *table->addend_starts);
-    table->chunk_sums =
-        carve(&carver, chunks_in(table->arriving * slot->row_width), sizeof *table->chunk_sums);
-    return carver.used;
+    table->outgoing =
+        allocate_rows(&bump, table->distinct, averaged_bytes(tensor, tensor->row_width));
+    table->incoming =
+        allocate_rows(&bump, table->arriving, averaged_bytes(tensor, tensor->row_width));
+    table->updated = allocate_rows(&bump, table->most_updated, weight_row_bytes(tensor));
+    table->addends = bump_allocate(&bump, most, sizeof *table->addends);
+    table->addend_starts = bump_allocate(&bump, most + 1, sizeof *table->addend_starts);
+    table->chunk_sums = bump_allocate(&bump, chunks_in(table->arriving * tensor->row_width),
+                                      sizeof *table->chunk_sums);
+    return bump.used;
 }
 
 static size_t lay_out(const struct sharder *sharder, const struct tables *tables, char *memory) {
-    struct carver carver = {.memory = memory};
+    struct bump_allocator bump = {.memory = memory};
     size_t bytes = 0;
     for (struct table *table = tables->of; table < tables->of + tables->count; table++) {
-        const struct slot *slot = slot_of(sharder, table);
+        const struct device_tensor *tensor = tensor_of(sharder, table);
         table->averaged =
-            carve_rows(&carver, table->arriving, averaged_bytes(slot, slot->row_width));
-        table->sort_scratch = carve(&carver, 2 * table->arriving, sizeof *table->sort_scratch);
+            allocate_rows(&bump, table->arriving, averaged_bytes(tensor, tensor->row_width));
+        table->sort_scratch =
+            bump_allocate(&bump, 2 * table->arriving, sizeof *table->sort_scratch);
     }
     for (struct table *table = tables->of; table < tables->of + tables->count; table++) {
-        const size_t end = lay_out_shared(table, slot_of(sharder, table), carver);
+        const size_t end = lay_out_shared(table, tensor_of(sharder, table), bump);
         bytes = end > bytes ? end : bytes;
     }
     return bytes;
@@ -149,23 +154,24 @@ optim_status reserve_rows(struct sharder *sharder) {
         return OPTIM_OK;
     for (int32_t i = 0; i < tables.count; i++)
         tally_table(plan, &tables, i);
-    TRY(deal_runs(&sharder->link, (struct runs){tables.sent, NULL, tally_bytes},
-                  (struct runs){tables.received, NULL, tally_bytes}));
+    TRY(all_to_all(&sharder->comm, (struct partition){tables.sent, NULL, tally_bytes},
+                   (struct partition){tables.received, NULL, tally_bytes}));
     for (int32_t i = 0; i < tables.count; i++)
         add_up_tallies(plan, &tables, i);
-    TRY(agree(plan, heap_reserve_on_device(&plan->engine.heap, lay_out(sharder, &tables, NULL),
-                                           &sharder->row_scratch)));
+    TRY(all_reduce_status(plan, heap_reserve_on_device(&plan->engine.heap,
+                                                       lay_out(sharder, &tables, NULL),
+                                                       &sharder->row_scratch)));
     lay_out(sharder, &tables, sharder->row_scratch.memory);
     return OPTIM_OK;
 }
 
 /* Sums the entries of each row in their order, and returns the number of rows. */
 static int64_t merge(const struct plan *plan, const struct table *table,
-                     const struct sparse_item *entries, const struct slot *slot, int32_t divisor,
-                     struct row_list merged) {
+                     const struct sparse_item *entries, const struct device_tensor *tensor,
+                     int32_t divisor, struct row_list merged) {
     int64_t count = 0;
     for (int64_t entry = 0; entry < entries->count; entry++) {
-        table->addends[entry] = values_of(entries, slot, entry, 0);
+        table->addends[entry] = values_of(entries, tensor, entry, 0);
         if (leads_row(entries, entry)) {
             merged.rows[count] = (int64_t)entries->sorted[entry].key;
             table->addend_starts[count++] = entry;
@@ -176,8 +182,8 @@ static int64_t merge(const struct plan *plan, const struct table *table,
                                     .grads = table->addends,
                                     .starts = table->addend_starts,
                                     .count = count,
-                                    .width = slot->row_width,
-                                    .dtype = slot->layout.grad,
+                                    .width = tensor->row_width,
+                                    .dtype = tensor->layout.grad,
                                     .divisor = divisor});
     return count;
 }
@@ -196,31 +202,31 @@ static optim_status view_list(struct sharder *sharder, const struct table *table
                                .scratch = table->sort_scratch,
                                .count = count};
     empty_view(&sharder->view, table->chunk_sums);
-    return view_rows(&sharder->view, averaged_slot(*slot_of(sharder, table)), &item);
+    return view_rows(&sharder->view, averaged_tensor(*tensor_of(sharder, table)), &item);
 }
 
 static optim_status average_table(struct sharder *sharder, const struct tables *tables,
                                   int32_t index) {
     const struct plan *plan = sharder->plan;
     struct table *table = &tables->of[index];
-    const struct slot *slot = slot_of(sharder, table);
-    const size_t row_bytes = averaged_bytes(slot, slot->row_width);
+    const struct device_tensor *tensor = tensor_of(sharder, table);
+    const size_t row_bytes = averaged_bytes(tensor, tensor->row_width);
     int64_t *out = sharder->starts, *in = sharder->other_starts;
-    merge(plan, table, table->own, slot, 1, table->outgoing);
-    starts_from(tables->sent + index, tables->count, plan->team.size, out);
-    starts_from(tables->received + index, tables->count, plan->team.size, in);
-    TRY(deal_runs(&sharder->link, (struct runs){table->outgoing.rows, out, sizeof(int64_t)},
-                  (struct runs){table->incoming.rows, in, sizeof(int64_t)}));
-    TRY(deal_runs(&sharder->link, (struct runs){table->outgoing.values, out, row_bytes},
-                  (struct runs){table->incoming.values, in, row_bytes}));
+    merge(plan, table, table->own, tensor, 1, table->outgoing);
+    starts_from(tables->sent + index, tables->count, plan->ranks.size, out);
+    starts_from(tables->received + index, tables->count, plan->ranks.size, in);
+    TRY(all_to_all(&sharder->comm, (struct partition){table->outgoing.rows, out, sizeof(int64_t)},
+                   (struct partition){table->incoming.rows, in, sizeof(int64_t)}));
+    TRY(all_to_all(&sharder->comm, (struct partition){table->outgoing.values, out, row_bytes},
+                   (struct partition){table->incoming.values, in, row_bytes}));
 
-    const int64_t first = first_row(plan, table->own->slot, plan->team.rank);
+    const int64_t first = first_row(plan, table->own->id, plan->ranks.rank);
     for (int64_t i = 0; i < table->arriving; i++)
         table->incoming.rows[i] -= first;
     /* The sort is stable, so each row's entries stay in rank order. */
     TRY(view_list(sharder, table, table->incoming, table->arriving));
-    table->averaged_count = merge(plan, table, &sharder->view.sparse, &sharder->view.slots[0],
-                                  plan->team.size, table->averaged);
+    table->averaged_count = merge(plan, table, &sharder->view.sparse, &sharder->view.tensors[0],
+                                  plan->ranks.size, table->averaged);
     return OPTIM_OK;
 }
 
@@ -241,28 +247,28 @@ optim_status measure_rows(struct sharder *sharder, optim_measurement *sum) {
 }
 
 static optim_status gather_updated_rows(struct sharder *sharder, const struct table *table) {
-    struct link *link = &sharder->link;
-    const int32_t id = table->own->slot;
-    const size_t row_bytes = weight_row_bytes(slot_of(sharder, table));
+    struct communicator *comm = &sharder->comm;
+    const int32_t id = table->own->id;
+    const size_t row_bytes = weight_row_bytes(tensor_of(sharder, table));
     const struct row_list updated = table->updated;
-    char *weights = sharder->plan->records[id].whole.weights;
+    char *weights = sharder->plan->host_tensors[id].global.weights;
     int64_t *starts = sharder->starts;
     starts[0] = 0;
-    starts[link->rank + 1] = table->averaged_count;
-    TRY(gather_runs(link, (struct runs){starts + 1, NULL, sizeof *starts}));
-    for (int32_t rank = 0; rank < link->size; rank++)
+    starts[comm->rank + 1] = table->averaged_count;
+    TRY(all_gather(comm, (struct partition){starts + 1, NULL, sizeof *starts}));
+    for (int32_t rank = 0; rank < comm->size; rank++)
         starts[rank + 1] += starts[rank];
 
-    const int64_t first = first_row(sharder->plan, id, link->rank);
-    const int64_t own_start = starts[link->rank], own_end = starts[link->rank + 1];
+    const int64_t first = first_row(sharder->plan, id, comm->rank);
+    const int64_t own_start = starts[comm->rank], own_end = starts[comm->rank + 1];
     for (int64_t i = own_start; i < own_end; i++) {
         updated.rows[i] = first + table->averaged.rows[i - own_start];
         memcpy(updated.values + (size_t)i * row_bytes,
                weights + (size_t)updated.rows[i] * row_bytes, row_bytes);
     }
-    TRY(gather_runs(link, (struct runs){updated.rows, starts, sizeof *updated.rows}));
-    TRY(gather_runs(link, (struct runs){updated.values, starts, row_bytes}));
-    for (int64_t i = 0; i < starts[link->size]; i++)
+    TRY(all_gather(comm, (struct partition){updated.rows, starts, sizeof *updated.rows}));
+    TRY(all_gather(comm, (struct partition){updated.values, starts, row_bytes}));
+    for (int64_t i = 0; i < starts[comm->size]; i++)
         if (i < own_start || i >= own_end)
             memcpy(weights + (size_t)updated.rows[i] * row_bytes,
                    updated.values + (size_t)i * row_bytes, row_bytes);
@@ -275,8 +281,8 @@ optim_status update_rows(struct sharder *sharder, const optim_measurement *measu
         const struct table *table = &tables.of[i];
         TRY(view_list(sharder, table, table->averaged, table->averaged_count));
         TRY(apply_view(&sharder->view, measurement));
-        TRY(is_lazy(slot_of(sharder, table)) ? gather_updated_rows(sharder, table)
-                                             : gather_tensor(sharder, table->own->slot));
+        TRY(is_lazy(tensor_of(sharder, table)) ? gather_updated_rows(sharder, table)
+                                               : gather_tensor(sharder, table->own->id));
     }
     return OPTIM_OK;
 }

@@ -13,7 +13,7 @@ optim_status sort_own_rows(struct sharder *sharder);
 /* Learns what will arrive and makes room for it, on all ranks or on none. */
 optim_status reserve_rows(struct sharder *sharder);
 
-/* From here on, only the link can fail. */
+/* From here on, only the communicator can fail. */
 optim_status average_rows(struct sharder *sharder);
 optim_status measure_rows(struct sharder *sharder, optim_measurement *sum);
 optim_status update_rows(struct sharder *sharder, const optim_measurement *measurement);

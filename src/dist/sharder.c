@@ -1,16 +1,16 @@
-/* The life of a sharded optimizer, and its entries in the team's table. */
+/* The life of a sharded optimizer, and its entries in the process group's table. */
 #include "dist/sharder.h"
 
 #include "core/check.h"
 #include "core/context.h"
 #include "core/optimizer.h"
-#include "dist/roll_call.h"
+#include "dist/consistency.h"
 #include "dist/step.h"
 #include "dist/weights.h"
 
 enum {
     DEFAULT_BUCKET_BYTES = 1 << 20,
-    DEFAULT_LANES = 3,
+    DEFAULT_CHANNELS = 3,
     /* With many ranks the default bucket grows, or latency would dominate its messages. */
     LEAST_DEFAULT_MESSAGE_BYTES = 32 << 10,
     /* MPI counts in an int. */
@@ -19,34 +19,35 @@ enum {
     MESSAGE_UNIT_BYTES = BLOCK_ELEMENTS * sizeof(double)
 };
 
-static optim_status meet_ranks(struct plan *plan, const struct call *call, optim_status own) {
-    struct sharder *sharder = plan->team.sharder;
+static optim_status check_ranks_consistency(struct plan *plan, const struct call *call,
+                                            optim_status own) {
+    struct sharder *sharder = plan->ranks.sharder;
     const int32_t *skip = own == OPTIM_OK && updates(call) ? plan->options.skip : NULL;
     struct answer answer = {.status = own,
                             .plan = plan,
                             .call = call,
-                            .all_tensors = sharder->shared_tensors < plan->engine.slot_count,
+                            .all_tensors = sharder->synced_tensors < plan->engine.tensor_count,
                             .skips = skip && *skip};
-    TRY(roll_call(&sharder->link, &answer));
+    TRY(compare_ranks(&sharder->comm, &answer));
     sharder->skip = answer.skips;
     return OPTIM_OK;
 }
 
-static optim_status agree_with_ranks(struct plan *plan, optim_status own) {
-    return roll_call(&plan->team.sharder->link, &(struct answer){.status = own});
+static optim_status all_reduce_ranks_status(struct plan *plan, optim_status own) {
+    return compare_ranks(&plan->ranks.sharder->comm, &(struct answer){.status = own});
 }
 
 static optim_status pass(struct plan *plan, int32_t from, int32_t to, optim_message message) {
-    return pass_message(&plan->team.sharder->link, from, to, message);
+    return send_message(&plan->ranks.sharder->comm, from, to, message);
 }
 
 static optim_status leave(struct plan *plan) {
-    struct sharder *sharder = plan->team.sharder;
+    struct sharder *sharder = plan->ranks.sharder;
     struct heap *heap = &plan->engine.heap;
-    const optim_status status = sharder->link.is_open
-                                    ? roll_call(&sharder->link, &(struct answer){.leaves = true})
-                                    : OPTIM_OK;
-    heap_release(heap, ON_DEVICE, &plan->team.grad_shard);
+    const optim_status status =
+        sharder->comm.is_open ? compare_ranks(&sharder->comm, &(struct answer){.leaves = true})
+                              : OPTIM_OK;
+    heap_release(heap, ON_DEVICE, &plan->ranks.grad_shard);
     heap_release(heap, ON_DEVICE, &sharder->bucket_scratch);
     heap_release(heap, ON_DEVICE, &sharder->table_scratch);
     heap_release(heap, ON_DEVICE, &sharder->row_scratch);
@@ -54,27 +55,27 @@ static optim_status leave(struct plan *plan) {
     return status;
 }
 
-static const struct team_calls team_calls = {.meet = meet_ranks,
-                                             .agree = agree_with_ranks,
-                                             .run = run_together,
-                                             .share_weights = share_tensors,
-                                             .pass = pass,
-                                             .leave = leave};
+static const struct process_group_ops sharded_ops = {.check_consistency = check_ranks_consistency,
+                                                     .all_reduce_status = all_reduce_ranks_status,
+                                                     .run = run_together,
+                                                     .sync_weights = sync_tensors,
+                                                     .pass = pass,
+                                                     .leave = leave};
 
 /* The sharder's arrays follow it in one block. */
 static size_t lay_out(struct sharder *sharder, char *memory) {
-    const int64_t entries = (int64_t)sharder->link.size + 1;
-    struct carver carver = {.memory = memory};
-    carve(&carver, 1, sizeof *sharder);
-    sharder->link.sends = carve(&carver, entries, sizeof(optim_message));
-    sharder->link.receives = carve(&carver, entries, sizeof(optim_message));
-    sharder->link.round_sends = carve(&carver, entries, sizeof(optim_message));
-    sharder->link.round_receives = carve(&carver, entries, sizeof(optim_message));
-    sharder->starts = carve(&carver, entries, sizeof *sharder->starts);
-    sharder->other_starts = carve(&carver, entries, sizeof *sharder->other_starts);
-    sharder->addends = carve(&carver, entries, sizeof *sharder->addends);
-    sharder->measurements = carve(&carver, entries, sizeof *sharder->measurements);
-    return carver.used;
+    const int64_t entries = (int64_t)sharder->comm.size + 1;
+    struct bump_allocator bump = {.memory = memory};
+    bump_allocate(&bump, 1, sizeof *sharder);
+    sharder->comm.sends = bump_allocate(&bump, entries, sizeof(optim_message));
+    sharder->comm.receives = bump_allocate(&bump, entries, sizeof(optim_message));
+    sharder->comm.round_sends = bump_allocate(&bump, entries, sizeof(optim_message));
+    sharder->comm.round_receives = bump_allocate(&bump, entries, sizeof(optim_message));
+    sharder->starts = bump_allocate(&bump, entries, sizeof *sharder->starts);
+    sharder->other_starts = bump_allocate(&bump, entries, sizeof *sharder->other_starts);
+    sharder->addends = bump_allocate(&bump, entries, sizeof *sharder->addends);
+    sharder->measurements = bump_allocate(&bump, entries, sizeof *sharder->measurements);
+    return bump.used;
 }
 
 static optim_status take_options(struct sharder *sharder, const optim_shard_options *options) {
@@ -85,12 +86,13 @@ static optim_status take_options(struct sharder *sharder, const optim_shard_opti
     TRY(check_count("bucket_bytes", options->bucket_bytes, INT64_MAX));
     TRY(check_count("buckets_in_flight", options->buckets_in_flight, OPTIM_LANES));
     int64_t bytes = divide_up(options->bucket_bytes ? options->bucket_bytes : DEFAULT_BUCKET_BYTES,
-                              sharder->link.size);
+                              sharder->comm.size);
     if (!options->bucket_bytes && bytes < LEAST_DEFAULT_MESSAGE_BYTES)
         bytes = LEAST_DEFAULT_MESSAGE_BYTES;
-    sharder->link.message_bytes =
+    sharder->comm.message_bytes =
         round_up((size_t)lesser(bytes, MOST_MESSAGE_BYTES), MESSAGE_UNIT_BYTES);
-    sharder->lane_count = options->buckets_in_flight ? options->buckets_in_flight : DEFAULT_LANES;
+    sharder->channel_count =
+        options->buckets_in_flight ? options->buckets_in_flight : DEFAULT_CHANNELS;
     return OPTIM_OK;
 }
 
@@ -112,10 +114,10 @@ static void install(struct sharder *draft) {
     struct sharder *sharder = draft->storage.memory;
     lay_out(draft, draft->storage.memory);
     *sharder = *draft;
-    draft->plan->team = (struct team){.calls = &team_calls,
-                                      .sharder = sharder,
-                                      .rank = draft->link.rank,
-                                      .size = draft->link.size};
+    draft->plan->ranks = (struct process_group){.ops = &sharded_ops,
+                                                .sharder = sharder,
+                                                .rank = draft->comm.rank,
+                                                .size = draft->comm.size};
 }
 
 optim_status optim_create_sharded(const optim_collectives *collectives,
@@ -123,19 +125,19 @@ optim_status optim_create_sharded(const optim_collectives *collectives,
                                   const optim_config *config, optim_optimizer **optimizer) {
     struct sharder draft = {0};
     optim_optimizer *made = NULL;
-    TRY(open_link(&draft.link, collectives));
+    TRY(open_communicator(&draft.comm, collectives));
     const optim_status own = optimizer ? build(&draft, options, context, config, &made)
                                        : FAIL(OPTIM_ERROR_INVALID, "optimizer is NULL");
     const struct call call = {.kind = CREATING,
-                              .arguments = draft.link.message_bytes + (size_t)draft.lane_count};
-    const optim_status all =
-        roll_call(&draft.link, &(struct answer){.status = own, .plan = draft.plan, .call = &call});
+                              .arguments = draft.comm.message_bytes + (size_t)draft.channel_count};
+    const optim_status all = compare_ranks(
+        &draft.comm, &(struct answer){.status = own, .plan = draft.plan, .call = &call});
     if (own == OPTIM_OK && all == OPTIM_OK) {
         install(&draft);
         *optimizer = made;
         return OPTIM_OK;
     }
-    close_link(&draft.link);
+    close_communicator(&draft.comm);
     if (draft.plan)
         heap_release(&draft.plan->engine.heap, ON_HOST, &draft.storage);
     (void)optim_destroy(made);

@@ -17,7 +17,7 @@ static optim_status get_ready(struct sharder *sharder, const struct call *call) 
     if (keeps_shard(plan, call))
         TRY(reserve_grad_shard(plan));
     else if (!needs_measurement(&plan->engine.settings))
-        heap_release(&plan->engine.heap, ON_DEVICE, &plan->team.grad_shard);
+        heap_release(&plan->engine.heap, ON_DEVICE, &plan->ranks.grad_shard);
     if (call->kind == PREPARING)
         return OPTIM_OK;
 
@@ -29,12 +29,12 @@ static optim_status get_ready(struct sharder *sharder, const struct call *call) 
 
 /* Every rank adds up the same measurements in the same order, and so decides the same. */
 static optim_status measure(struct sharder *sharder, const struct call *call, bool keeps) {
-    const int32_t ranks = sharder->link.size;
-    optim_measurement *each = sharder->measurements, *own = &each[sharder->link.rank];
+    const int32_t ranks = sharder->comm.size;
+    optim_measurement *each = sharder->measurements, *own = &each[sharder->comm.rank];
     *own = (optim_measurement){0};
     TRY(run_buckets(sharder, (struct stages){.reduces = true, .uses_shard = keeps, .sum = own}));
     TRY(measure_rows(sharder, own));
-    TRY(gather_runs(&sharder->link, (struct runs){each, NULL, sizeof *each}));
+    TRY(all_gather(&sharder->comm, (struct partition){each, NULL, sizeof *each}));
 
     const int64_t starts[] = {0, ranks + 1};
     each[ranks] = call->add ? *call->measured : (optim_measurement){0};
@@ -63,7 +63,7 @@ static optim_status update(struct sharder *sharder, const optim_measurement *mea
                                              .updates = true,
                                              .measurement = measurement}));
     for (int32_t i = 0; i < plan->work.count; i++) {
-        int64_t *step = plan->engine.slots[plan->work.items[i].slot].step;
+        int64_t *step = plan->engine.tensors[plan->work.items[i].id].step;
         *step = next_step(*step);
     }
     return update_rows(sharder, measurement);
@@ -72,32 +72,32 @@ static optim_status update(struct sharder *sharder, const optim_measurement *mea
 static optim_status zero_gradient(const struct plan *plan, int32_t id, void *memory,
                                   int64_t count) {
     const struct device *device = plan->engine.device;
-    const size_t bytes = (size_t)(count * element_bytes(plan->engine.slots[id].layout, GRAD));
+    const size_t bytes = (size_t)(count * element_bytes(plan->engine.tensors[id].layout, GRAD));
     return bytes ? device->backend->zero(device, memory, bytes) : OPTIM_OK;
 }
 
 static optim_status zero_gradients(const struct plan *plan) {
     for (int32_t i = 0; i < plan->work.count; i++) {
         const struct work_item *item = &plan->work.items[i];
-        TRY(zero_gradient(plan, item->slot, item->grad, plan->records[item->slot].whole.count));
+        TRY(zero_gradient(plan, item->id, item->grad, plan->host_tensors[item->id].global.count));
     }
     for (int32_t i = 0; i < plan->work.sparse_count; i++) {
         const struct sparse_item *item = &plan->work.sparse[i];
-        TRY(zero_gradient(plan, item->slot, item->values,
-                          item->count * plan->engine.slots[item->slot].row_width));
+        TRY(zero_gradient(plan, item->id, item->values,
+                          item->count * plan->engine.tensors[item->id].row_width));
     }
     return OPTIM_OK;
 }
 
 optim_status run_together(struct plan *plan, const struct call *call, optim_status own) {
-    struct sharder *sharder = plan->team.sharder;
+    struct sharder *sharder = plan->ranks.sharder;
     const bool keeps = keeps_shard(plan, call);
-    TRY(meet(plan, call, own == OPTIM_OK ? get_ready(sharder, call) : own));
+    TRY(check_consistency(plan, call, own == OPTIM_OK ? get_ready(sharder, call) : own));
     if (call->kind == PREPARING)
-        return share_weights(plan, NEW_WEIGHTS);
+        return sync_weights(plan, NEW_WEIGHTS);
     TRY(reserve_rows(sharder));
 
-    TRY(share_weights(plan, NEW_WEIGHTS));
+    TRY(sync_weights(plan, NEW_WEIGHTS));
     TRY(average_rows(sharder));
     if (call->measured)
         TRY(measure(sharder, call, keeps));

@@ -4,7 +4,7 @@
 
 #include "dist/sharder.h"
 
-/* The team's `run`. */
+/* The process group's `run`. */
 optim_status run_together(struct plan *plan, const struct call *call, optim_status own);
 
 #endif

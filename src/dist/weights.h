@@ -7,7 +7,7 @@
 /* From the rank that keeps each shard. */
 optim_status gather_tensor(struct sharder *sharder, int32_t id);
 
-/* The team's share_weights. */
-optim_status share_tensors(struct plan *plan, enum weights weights);
+/* The process group's sync_weights. */
+optim_status sync_tensors(struct plan *plan, enum weights weights);
 
 #endif

@@ -11,8 +11,8 @@ struct noise {
 };
 
 LANEWISE struct noise no_noise(void) {
-    const struct noise noise = {splat_word(HALF_TURN), splat_word(HALF_TURN),
-                                splat_word(HALF_TURN)};
+    const struct noise noise = {splat_word(NOISE_FOR_NEAREST), splat_word(NOISE_FOR_NEAREST),
+                                splat_word(NOISE_FOR_NEAREST)};
     return noise;
 }
 
@@ -29,8 +29,8 @@ LANEWISE words phase_of(words spread) {
 
 LANEWISE struct noise noise_at(const struct buffers *at, int64_t i, const struct rule *rule) {
     const words phase = phase_of(spread_at(at, i, lane_indices(), rule));
-    const struct noise noise = {phase + rule->weight_turns, phase + rule->moment1_turns,
-                                phase + rule->moment2_turns};
+    const struct noise noise = {phase + rule->weight_drift, phase + rule->moment1_drift,
+                                phase + rule->moment2_drift};
     return noise;
 }
 

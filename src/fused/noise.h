@@ -1,24 +1,24 @@
 /* Rounding noise: a function of the seed, the tensor's key, t and the element's index alone.
  *
- * Each element has a fixed random phase, to which every step adds an irrational fraction of a turn.
- * Such a sequence covers the range more evenly than fresh random numbers would, so the roundings of
- * a slow change cancel sooner. Weights and the two moments each turn at a rate of their own. */
+ * Each element has a fixed random phase, to which every step adds an irrational fraction of 2^32.
+ * Such a Weyl sequence covers the range more evenly than fresh random numbers would, so the
+ * roundings of a slow change cancel sooner. Weights and the two moments each have an increment. */
 #ifndef FUSED_NOISE_H
 #define FUSED_NOISE_H
 
 #include "fused/shared.h"
 
 /* As fractions of 2^32: the golden ratio, and the first two powers of 1 / the plastic number. */
-#define MOMENT2_TURN 0x9e3779b9U
-#define MOMENT1_TURN 0xc13fa9a9U
-#define WEIGHT_TURN 0x91e10da5U
+#define MOMENT2_INCREMENT 0x9e3779b9U
+#define MOMENT1_INCREMENT 0xc13fa9a9U
+#define WEIGHT_INCREMENT 0x91e10da5U
 
 /* The two multipliers of the hash that makes a phase. */
 #define PHASE_SPREAD 0x7feb352dU
 #define PHASE_MIX 0x846ca68bU
 
 /* Noise that makes a rounding go to the nearest. */
-#define HALF_TURN 0x80000000U
+#define NOISE_FOR_NEAREST 0x80000000U
 
 /* The finalizer of SplitMix64. */
 SHARED uint64_t scrambled(uint64_t x) {

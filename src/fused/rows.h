@@ -16,7 +16,7 @@ struct sparse_item {
     struct keyed *scratch; /* room for 2 * count, and then the backend's row_sum_bytes */
     const struct keyed *sorted;
     int64_t count;
-    int32_t slot;
+    int32_t id;
     int32_t first_chunk;
     bool narrow_indices;
 };
@@ -26,12 +26,12 @@ SHARED int64_t index_at(const struct sparse_item *item, int64_t place) {
                                 : ((const int64_t *)item->indices)[place];
 }
 
-SHARED int64_t row_count_of(const struct slot *slot) {
-    return slot->count / slot->row_width;
+SHARED int64_t row_count_of(const struct device_tensor *tensor) {
+    return tensor->count / tensor->row_width;
 }
 
-SHARED bool is_lazy(const struct slot *slot) {
-    return slot->sparsity >= OPTIM_SPARSE_LAZY;
+SHARED bool is_lazy(const struct device_tensor *tensor) {
+    return tensor->sparsity >= OPTIM_SPARSE_LAZY;
 }
 
 SHARED bool leads_row(const struct sparse_item *item, int64_t entry) {
@@ -62,10 +62,10 @@ SHARED int64_t end_of_row(const struct sparse_item *item, int64_t entry) {
 }
 
 /* Where an entry's values are, from `column` on. */
-SHARED char *values_of(const struct sparse_item *item, const struct slot *slot, int64_t entry,
-                       int64_t column) {
-    const int64_t element = (int64_t)item->sorted[entry].value * slot->row_width + column;
-    return item->values + element * element_bytes(slot->layout, GRAD);
+SHARED char *values_of(const struct sparse_item *item, const struct device_tensor *tensor,
+                       int64_t entry, int64_t column) {
+    const int64_t element = (int64_t)item->sorted[entry].value * tensor->row_width + column;
+    return item->values + element * element_bytes(tensor->layout, GRAD);
 }
 
 #endif

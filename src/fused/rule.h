@@ -7,7 +7,7 @@ struct rule {
     reals grad_factor, grad_shift, coupled_decay, weight_keep;
     reals one_minus_beta1, beta2, one_minus_beta2, eps, step_size, lowest_direction,
         highest_direction;
-    words weight_turns, moment1_turns, moment2_turns;
+    words weight_drift, moment1_drift, moment2_drift;
     uint32_t noise_offset;
     bool shifts_grad, couples_decay, forgets_moment1, zeroes_grad;
 };
@@ -60,9 +60,9 @@ LANEWISE struct rule rule_from(const struct coefficients *c) {
     r.lowest_direction = splat((real)-c->longest_direction);
     r.highest_direction = splat((real)c->longest_direction);
     r.noise_offset = c->noise_offset;
-    r.weight_turns = splat_word(c->noise_step * WEIGHT_TURN);
-    r.moment1_turns = splat_word(c->noise_step * MOMENT1_TURN);
-    r.moment2_turns = splat_word(c->noise_step * MOMENT2_TURN);
+    r.weight_drift = splat_word(c->noise_step * WEIGHT_INCREMENT);
+    r.moment1_drift = splat_word(c->noise_step * MOMENT1_INCREMENT);
+    r.moment2_drift = splat_word(c->noise_step * MOMENT2_INCREMENT);
     r.shifts_grad = c->shifts_grad;
     r.couples_decay = c->couples_decay;
     r.forgets_moment1 = c->forgets_moment1;

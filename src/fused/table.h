@@ -11,7 +11,7 @@ struct buffers {
     uint64_t noise_position; /* of that element */
 };
 
-struct slot {
+struct device_tensor {
     struct buffers buffers; /* NULL where absent; the gradient is the work item's */
     int64_t *step;
     int64_t *row_steps;
@@ -23,10 +23,10 @@ struct slot {
     struct layout layout;
 };
 
-/* A tensor's part in one step. Small and apart from the slot, since it may change every step. */
+/* A tensor's part in one step. Small and apart from the tensor, since it may change every step. */
 struct work_item {
     void *grad;
-    int32_t slot;
+    int32_t id;
     int32_t first_chunk;
 };
 
@@ -40,9 +40,9 @@ SHARED struct buffers advanced(struct buffers buffers, struct layout layout, int
 }
 
 /* A tensor's buffers from element `first` on. It must not be empty. `grad` may be NULL. */
-SHARED struct buffers buffers_from(const struct slot *slot, void *grad, int64_t first) {
-    struct layout layout = slot->layout;
-    struct buffers buffers = slot->buffers;
+SHARED struct buffers buffers_from(const struct device_tensor *tensor, void *grad, int64_t first) {
+    struct layout layout = tensor->layout;
+    struct buffers buffers = tensor->buffers;
     buffers.of[GRAD] = (char *)grad;
     if (!grad)
         layout.grad = NO_GRAD;

@@ -7,40 +7,40 @@ namespace gpu {
 
 /* Zeroed, it is empty. */
 struct tables {
-    mirror configs, slots;
+    mirror configs, tensors;
     schedule dense;
     lists all_lists;
-    device_list list;   /* of the call in progress */
-    struct block tasks; /* on the device, and written afresh by every step */
+    device_list list;        /* of the call in progress */
+    struct allocation tasks; /* on the device, and written afresh by every step */
 };
 
 static tables *tables_of(const struct engine *engine) {
     return as<tables>(engine->backend_state);
 }
 
-static optim_status publish(struct engine *engine, struct range configs, struct range slots) {
+static optim_status publish(struct engine *engine, struct range configs, struct range tensors) {
     tables *t = tables_of(engine);
     const optim_status status = on_device(engine->device, [&] {
         sender changes(engine->device->stream);
         TRY(changes.send(&t->configs, engine->configs, (size_t)configs.first, (size_t)configs.end));
-        TRY(changes.send(&t->slots, engine->slots, (size_t)slots.first, (size_t)slots.end));
+        TRY(changes.send(&t->tensors, engine->tensors, (size_t)tensors.first, (size_t)tensors.end));
         return changes.flush();
     });
     if (status != OPTIM_OK)
-        t->configs.known = t->slots.known = 0;
+        t->configs.known = t->tensors.known = 0;
     return status;
 }
 
 static optim_status reserve(struct engine *engine) {
     struct heap *heap = &engine->heap;
-    const size_t slots = (size_t)engine->slot_count;
+    const size_t tensors = (size_t)engine->tensor_count;
     TRY(heap_grow(heap, sizeof(tables), &engine->backend_state));
     tables *t = tables_of(engine);
     TRY(reserve_schedule(engine, &t->dense));
-    TRY(heap_reserve_on_device(heap, slots * sizeof(task), &t->tasks));
+    TRY(heap_reserve_on_device(heap, tensors * sizeof(task), &t->tasks));
     TRY(reserve_mirror(heap, &t->configs, (size_t)engine->config_count * sizeof(optim_config)));
-    TRY(reserve_mirror(heap, &t->slots, slots * sizeof(struct slot)));
-    return reserve_lists(heap, slots, &t->all_lists);
+    TRY(reserve_mirror(heap, &t->tensors, tensors * sizeof(struct device_tensor)));
+    return reserve_lists(heap, tensors, &t->all_lists);
 }
 
 static void forget(struct engine *engine) {
@@ -49,7 +49,7 @@ static void forget(struct engine *engine) {
     if (!t)
         return;
     release_mirror(heap, &t->configs);
-    release_mirror(heap, &t->slots);
+    release_mirror(heap, &t->tensors);
     release_schedule(heap, &t->dense);
     release_lists(heap, &t->all_lists);
     heap_release(heap, ON_DEVICE, &t->tasks);
@@ -74,24 +74,24 @@ static step_arguments arguments_for(const struct engine *engine, const struct wo
     const tables *t = tables_of(engine);
     step_arguments step = {};
     step.configs = as<optim_config>(t->configs.on_device);
-    step.slots = as<struct slot>(t->slots.on_device);
+    step.tensors = as<struct device_tensor>(t->tensors.on_device);
     step.items = t->list.items;
     step.placements = t->list.placements;
     step.tasks = as<task>(t->tasks);
-    step.task_of_block = as<int32_t>(engine->chunk_scratch);
+    step.task_of_cta = as<int32_t>(engine->chunk_scratch);
     step.control = control_of(engine);
     step.chunk_sums = as<struct chunk_sum>(engine->chunk_scratch);
     step.measurement = const_cast<optim_measurement *>(measurement);
     step.settings = engine->settings;
     step.item_count = work->count;
-    step.block_count = t->dense.first_blocks[GENERAL_VARIANT + 1];
+    step.cta_count = t->dense.first_ctas[GENERAL_VARIANT + 1];
     step.chunk_count = work->chunk_count;
     step.measured_chunk_count = work->measured_chunk_count;
     step.has_rows = work->sparse_count > 0;
     return step;
 }
 
-static optim_status begin(struct engine *engine, struct work_list *work, int32_t * /* bad_slot */) {
+static optim_status begin(struct engine *engine, struct work_list *work, int32_t * /* bad_id */) {
     return queue(engine, [&](void *stream, bool capturing) {
         tables *t = tables_of(engine);
         unsigned *bad_indices = &control_of(engine)->bad_indices;
@@ -100,9 +100,9 @@ static optim_status begin(struct engine *engine, struct work_list *work, int32_t
         if (work->sparse_count > 0)
             TRY(vendor::queue_zero(bad_indices, sizeof *bad_indices, stream));
         for (int32_t i = 0; i < work->sparse_count; i++) {
-            const struct slot &slot = engine->slots[work->sparse[i].slot];
-            TRY(launch_sort(&work->sparse[i], row_count_of(&slot), bad_indices, stream));
-            TRY(launch_long_rows(work->sparse[i], slot, stream));
+            const struct device_tensor &tensor = engine->tensors[work->sparse[i].id];
+            TRY(launch_sort(&work->sparse[i], row_count_of(&tensor), bad_indices, stream));
+            TRY(launch_long_rows(work->sparse[i], tensor, stream));
         }
         return OPTIM_OK;
     });
@@ -113,7 +113,7 @@ static optim_status measure(struct engine *engine, const struct work_list *work,
     return queue(engine, [&](void *stream, bool /* capturing */) {
         const step_arguments step = arguments_for(engine, work, measurement);
         for (int32_t i = 0; i < work->sparse_count; i++)
-            TRY(launch_sparse_measure(step, work->sparse[i], engine->slots[work->sparse[i].slot],
+            TRY(launch_sparse_measure(step, work->sparse[i], engine->tensors[work->sparse[i].id],
                                       stream));
         return launch_measure(step, add, stream);
     });
@@ -122,9 +122,9 @@ static optim_status measure(struct engine *engine, const struct work_list *work,
 static optim_status launch_updates(const step_arguments &step, const schedule &dense,
                                    bool start_early, void *stream) {
     for (int variant = 0; variant <= GENERAL_VARIANT; variant++) {
-        const int32_t first = dense.first_blocks[variant], end = dense.first_blocks[variant + 1];
+        const int32_t first = dense.first_ctas[variant], end = dense.first_ctas[variant + 1];
         if (first < end)
-            TRY(launch_update(variant, {step.tasks, step.task_of_block, first, dense.span_elements},
+            TRY(launch_update(variant, {step.tasks, step.task_of_cta, first, dense.span_elements},
                               end - first, start_early, stream));
     }
     return OPTIM_OK;
@@ -139,7 +139,7 @@ static optim_status apply(struct engine *engine, const struct work_list *work,
         TRY(launch_updates(step, tables_of(engine)->dense,
                            engine->device->can_start_early && !capturing, stream));
         for (int32_t i = 0; i < work->sparse_count; i++)
-            TRY(launch_sparse_update(step, work->sparse[i], engine->slots[work->sparse[i].slot],
+            TRY(launch_sparse_update(step, work->sparse[i], engine->tensors[work->sparse[i].id],
                                      &step.tasks[work->count + i], stream));
         return OPTIM_OK;
     });

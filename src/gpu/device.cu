@@ -32,7 +32,7 @@ optim_status open_device(struct device *device, const optim_context_options *opt
                                     &device->has_pool));
         const optim_status status = load_kernels(&device->can_start_early);
         if (status == OPTIM_ERROR_UNSUPPORTED)
-            set_error_subject("CUDA_ARCHS of this build lacks %s", device->name);
+            add_error_context("CUDA_ARCHS of this build lacks %s", device->name);
         return status;
     });
 }

@@ -1,4 +1,6 @@
-/* The kernels' arguments, and their launches. Each launch expects its device to be current. */
+/* The kernels' arguments, and their launches. Each launch expects its device to be current.
+ *
+ * A thread block goes by NVIDIA's other name for it, CTA, since a block is 16 8-bit moments. */
 #ifndef GPU_KERNELS_CUH
 #define GPU_KERNELS_CUH
 
@@ -10,13 +12,13 @@
 
 namespace gpu {
 
-constexpr int BLOCK_THREADS = 256;
+constexpr int CTA_THREADS = 256;
 
-template <class T> static T *as(const struct block &block) {
-    return static_cast<T *>(block.memory);
+template <class T> static T *as(const struct allocation &allocation) {
+    return static_cast<T *>(allocation.memory);
 }
 
-/* An empty block has no address to give memcmp. */
+/* An empty allocation has no address to give memcmp. */
 static inline bool same_bytes(const void *a, const void *b, size_t bytes) {
     return bytes == 0 || memcmp(a, b, bytes) == 0;
 }
@@ -31,7 +33,7 @@ struct patch {
     uint64_t words[CAPACITY];
 };
 
-/* A block of the update takes a span of elements: a power of two in this range. */
+/* A CTA of the update takes a span of elements: a power of two in this range. */
 constexpr int SHORTEST_SPAN = 1024, LONGEST_SPAN = 4096;
 
 /* The scratch for a chunk holds its sum, and later the task of each of its spans. */
@@ -52,7 +54,7 @@ SHARED int pack_elements(struct layout layout) {
 /* The update takes the work list's items by variant. This is one place in that order. */
 struct placement {
     int32_t item;
-    int32_t first_block;
+    int32_t first_cta;
 };
 
 struct task;
@@ -61,17 +63,17 @@ struct update_arguments;
 /* A plan as the device sees it. */
 struct step_arguments {
     const optim_config *configs;
-    const struct slot *slots;
+    const struct device_tensor *tensors;
     const struct work_item *items;
     const placement *placements;
     task *tasks; /* one for each placement, and then one for each sparse item */
-    int32_t *task_of_block;
+    int32_t *task_of_cta;
     struct control *control;
     struct chunk_sum *chunk_sums;
     optim_measurement *measurement; /* may be NULL */
     struct step_settings settings;
     int32_t item_count;
-    int32_t block_count;
+    int32_t cta_count;
     int32_t chunk_count;
     int32_t measured_chunk_count;
     bool has_rows; /* and so control->bad_indices is current */
@@ -113,39 +115,39 @@ optim_status launch_sort(struct sparse_item *item, int64_t row_count, unsigned *
                          void *stream);
 
 /* Comes after the sort. It needs this much scratch after the sort's. */
-size_t long_sums_bytes(int64_t listed, const struct slot *slot);
-optim_status launch_long_rows(const struct sparse_item &item, const struct slot &slot,
+size_t long_sums_bytes(int64_t listed, const struct device_tensor *tensor);
+optim_status launch_long_rows(const struct sparse_item &item, const struct device_tensor &tensor,
                               void *stream);
 
 /* The sparse items come first, since the dense launch also adds up every chunk's sum. */
 optim_status launch_sparse_measure(const step_arguments &step, const struct sparse_item &item,
-                                   const struct slot &slot, void *stream);
+                                   const struct device_tensor &tensor, void *stream);
 optim_status launch_measure(const step_arguments &step, bool add, void *stream);
 
 /* Comes before all updates, dense or sparse, since it records the decision. */
 optim_status launch_prepare(const step_arguments &step, void *stream);
 
-optim_status launch_update(int variant, const update_arguments &arguments, int32_t blocks,
+optim_status launch_update(int variant, const update_arguments &arguments, int32_t ctas,
                            bool starts_early, void *stream);
-optim_status launch_general_update(const update_arguments &arguments, int32_t blocks,
+optim_status launch_general_update(const update_arguments &arguments, int32_t ctas,
                                    bool starts_early, void *stream);
 optim_status launch_sparse_update(const step_arguments &step, const struct sparse_item &item,
-                                  const struct slot &slot, task *own_task, void *stream);
+                                  const struct device_tensor &tensor, task *own_task, void *stream);
 
 optim_status launch_finish(struct control *control, const struct scaling_policy &policy,
                            void *stream);
 
-/* For a kernel that strides over its elements: enough blocks to fill any device several times. */
-static inline int32_t blocks_for_elements(int64_t count) {
-    return count > 0 ? (int32_t)lesser(divide_up(count, BLOCK_THREADS), 4096) : 1;
+/* For a kernel that strides over its elements: enough CTAs to fill any device several times. */
+static inline int32_t ctas_for_elements(int64_t count) {
+    return count > 0 ? (int32_t)lesser(divide_up(count, CTA_THREADS), 4096) : 1;
 }
 
 LANEWISE int64_t first_of_thread() {
-    return (int64_t)blockIdx.x * BLOCK_THREADS + threadIdx.x;
+    return (int64_t)blockIdx.x * CTA_THREADS + threadIdx.x;
 }
 
 LANEWISE int64_t threads_in_grid() {
-    return (int64_t)gridDim.x * BLOCK_THREADS;
+    return (int64_t)gridDim.x * CTA_THREADS;
 }
 
 } // namespace gpu

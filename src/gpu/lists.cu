@@ -9,16 +9,16 @@ static size_t kept_bytes_for(size_t count) {
     return sizeof(uint64_t) + count * (sizeof(struct work_item) + sizeof(placement));
 }
 
-static device_list kept_list_at(const struct block &kept, size_t offset, size_t count) {
+static device_list kept_list_at(const struct allocation &kept, size_t offset, size_t count) {
     const auto *items =
         reinterpret_cast<const struct work_item *>(as<char>(kept) + offset + sizeof(uint64_t));
     return {items, reinterpret_cast<const placement *>(items + count)};
 }
 
-optim_status reserve_lists(struct heap *heap, size_t slots, lists *all) {
-    TRY(reserve_mirror(heap, &all->items, slots * sizeof(struct work_item)));
-    TRY(reserve_mirror(heap, &all->placements, slots * sizeof(placement)));
-    const size_t room = KEPT_LISTS * slots * kept_bytes_for(1);
+optim_status reserve_lists(struct heap *heap, size_t tensors, lists *all) {
+    TRY(reserve_mirror(heap, &all->items, tensors * sizeof(struct work_item)));
+    TRY(reserve_mirror(heap, &all->placements, tensors * sizeof(placement)));
+    const size_t room = KEPT_LISTS * tensors * kept_bytes_for(1);
     TRY(reserve_mirror(heap, &all->kept, room));
     all->kept_room = room;
     return OPTIM_OK;

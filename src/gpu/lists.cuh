@@ -24,7 +24,7 @@ struct lists {
     bool graph_writes_list; /* one that found no room does, at times that the host cannot know */
 };
 
-optim_status reserve_lists(struct heap *heap, size_t slots, lists *all);
+optim_status reserve_lists(struct heap *heap, size_t tensors, lists *all);
 void release_lists(struct heap *heap, lists *all);
 
 /* For when no graph holds a step any more. */

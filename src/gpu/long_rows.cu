@@ -1,14 +1,14 @@
 /* The kernel that sums the rows that are listed very often, such as a padding token's. Each strip
- * of such a row's columns has a block, all of whose threads load for the few that can add. */
+ * of such a row's columns has a CTA, all of whose threads load for the few that can add. */
 #include "gpu/rows.cuh"
 
 namespace gpu {
 
-constexpr int STRIP_COLUMNS = 16, STRIP_LOADERS = BLOCK_THREADS / STRIP_COLUMNS;
+constexpr int STRIP_COLUMNS = 16, STRIP_LOADERS = CTA_THREADS / STRIP_COLUMNS;
 constexpr int STAGE_BYTES = 16384;
 
-/* A block looks for long rows among BLOCK_THREADS entries, and takes one strip of each. */
-constexpr int ROWS_IN_WINDOW = BLOCK_THREADS / LONG_ROW;
+/* A CTA looks for long rows among CTA_THREADS entries, and takes one strip of each. */
+constexpr int ROWS_IN_WINDOW = CTA_THREADS / LONG_ROW;
 
 struct long_rows_arguments {
     struct sparse_item item;
@@ -21,7 +21,7 @@ SHARED int64_t strips_in(const long_rows_arguments &arguments) {
 }
 
 SHARED int64_t jobs_in(const long_rows_arguments &arguments) {
-    return divide_up(arguments.item.count, BLOCK_THREADS) * strips_in(arguments);
+    return divide_up(arguments.item.count, CTA_THREADS) * strips_in(arguments);
 }
 
 /* The next stage is on its way from memory while this one is added up. */
@@ -29,7 +29,7 @@ template <class Gradient>
 LANEWISE void sum_strip(const long_rows_arguments &arguments, int64_t entry, int64_t strip,
                         char *stage) {
     using real = typename Gradient::scalar;
-    constexpr int LOADS = STAGE_BYTES / sizeof(real) / BLOCK_THREADS;
+    constexpr int LOADS = STAGE_BYTES / sizeof(real) / CTA_THREADS;
     constexpr int STAGE_ENTRIES = LOADS * STRIP_LOADERS;
     const struct sparse_item *item = &arguments.item;
     const int thread = (int)threadIdx.x, loader = thread / STRIP_COLUMNS;
@@ -46,7 +46,7 @@ LANEWISE void sum_strip(const long_rows_arguments &arguments, int64_t entry, int
     for (int64_t first = entry; first < end; first += STAGE_ENTRIES) {
         UNROLLED
         for (int k = 0; k < LOADS; k++)
-            write_at(stage, k * BLOCK_THREADS + thread, loaded[k]);
+            write_at(stage, k * CTA_THREADS + thread, loaded[k]);
         __syncthreads();
         if (first + STAGE_ENTRIES < end)
             load(first + STAGE_ENTRIES, loaded);
@@ -58,13 +58,13 @@ LANEWISE void sum_strip(const long_rows_arguments &arguments, int64_t entry, int
         long_sums_of<real>(item, width, entry)[column] = sum;
 }
 
-static __global__ void __launch_bounds__(BLOCK_THREADS, 2)
+static __global__ void __launch_bounds__(CTA_THREADS, 2)
     long_rows_kernel(const __grid_constant__ long_rows_arguments arguments) {
     __shared__ double stage[STAGE_BYTES / sizeof(double)];
     __shared__ int64_t leaders[ROWS_IN_WINDOW];
     const struct sparse_item *item = &arguments.item;
     for (int64_t job = blockIdx.x; job < jobs_in(arguments); job += gridDim.x) {
-        const int64_t entry = job / strips_in(arguments) * BLOCK_THREADS + threadIdx.x;
+        const int64_t entry = job / strips_in(arguments) * CTA_THREADS + threadIdx.x;
         if (threadIdx.x < ROWS_IN_WINDOW)
             leaders[threadIdx.x] = -1;
         __syncthreads();
@@ -86,17 +86,18 @@ optim_status load_long_rows_kernel() {
     return vendor::load(long_rows_kernel);
 }
 
-size_t long_sums_bytes(int64_t listed, const struct slot *slot) {
-    return (size_t)(listed * slot->row_width / LONG_ROW * dtype_bytes(working_dtype(slot->layout)));
+size_t long_sums_bytes(int64_t listed, const struct device_tensor *tensor) {
+    return (size_t)(listed * tensor->row_width / LONG_ROW *
+                    dtype_bytes(working_dtype(tensor->layout)));
 }
 
-optim_status launch_long_rows(const struct sparse_item &item, const struct slot &slot,
+optim_status launch_long_rows(const struct sparse_item &item, const struct device_tensor &tensor,
                               void *stream) {
-    const long_rows_arguments arguments = {item, slot.row_width, slot.layout.grad};
+    const long_rows_arguments arguments = {item, tensor.row_width, tensor.layout.grad};
     if (item.count < LONG_ROW)
         return OPTIM_OK;
     return vendor::launch(long_rows_kernel, (int32_t)lesser(jobs_in(arguments), INT32_MAX),
-                          BLOCK_THREADS, arguments, stream);
+                          CTA_THREADS, arguments, stream);
 }
 
 } // namespace gpu

@@ -9,7 +9,7 @@ namespace gpu {
 using vendor::WARP_LANES;
 
 constexpr int THREAD_LANES = NORM_LANES / WARP_LANES;
-constexpr int CHUNKS_IN_BLOCK = BLOCK_THREADS / WARP_LANES;
+constexpr int CHUNKS_IN_CTA = CTA_THREADS / WARP_LANES;
 
 /* The loads that a thread has under way at once. */
 constexpr int WORDS_AT_ONCE = 8;
@@ -124,10 +124,10 @@ template <class Gradient> class thread_lanes {
 
 LANEWISE void measure_dense(const step_arguments &step, int32_t chunk) {
     const struct work_item item = step.items[item_of_chunk(step, chunk)];
-    const struct slot *slot = &step.slots[item.slot];
+    const struct device_tensor *tensor = &step.tensors[item.id];
     const int64_t first = (int64_t)(chunk - item.first_chunk) * CHUNK_ELEMENTS;
-    const int count = (int)lesser(slot->count - first, CHUNK_ELEMENTS);
-    const int dtype = slot->layout.grad;
+    const int count = (int)lesser(tensor->count - first, CHUNK_ELEMENTS);
+    const int dtype = tensor->layout.grad;
     const char *grad = static_cast<const char *>(item.grad) + first * dtype_bytes(dtype);
     const struct chunk_sum sum = measure_chunk(step, dtype == OPTIM_F64, [=](double scale) {
         return with_gradient(
@@ -137,7 +137,7 @@ LANEWISE void measure_dense(const step_arguments &step, int32_t chunk) {
         step.chunk_sums[chunk] = sum;
 }
 
-/* True in the one block that gets here after all others, whose sums it can then see. */
+/* True in the one CTA that gets here after all others, whose sums it can then see. */
 LANEWISE bool arrives_last(unsigned *arrivals) {
     __shared__ bool last;
     __threadfence();
@@ -150,7 +150,7 @@ LANEWISE bool arrives_last(unsigned *arrivals) {
     return last;
 }
 
-/* One block does this while all others are idle, so it has more loads under way. */
+/* One CTA does this while all others are idle, so it has more loads under way. */
 constexpr int SUMS_AT_ONCE = 16;
 
 LANEWISE void add_up(const step_arguments &step, bool add) {
@@ -158,12 +158,12 @@ LANEWISE void add_up(const step_arguments &step, bool add) {
     double totals[SUM_KINDS] = {};
     ROLLED
     for (int64_t first = threadIdx.x; first < step.measured_chunk_count;
-         first += (int64_t)SUMS_AT_ONCE * BLOCK_THREADS) {
+         first += (int64_t)SUMS_AT_ONCE * CTA_THREADS) {
         vendor::word loaded[SUMS_AT_ONCE] = {}; /* as a sum, zeros add nothing */
         UNROLLED
         for (int64_t k = 0; k < SUMS_AT_ONCE; k++)
-            if (first + k * BLOCK_THREADS < step.measured_chunk_count)
-                loaded[k] = vendor::load_word(&step.chunk_sums[first + k * BLOCK_THREADS]);
+            if (first + k * CTA_THREADS < step.measured_chunk_count)
+                loaded[k] = vendor::load_word(&step.chunk_sums[first + k * CTA_THREADS]);
         vendor::issue_loads_first();
         UNROLLED
         for (const vendor::word &word : loaded) {
@@ -176,7 +176,7 @@ LANEWISE void add_up(const step_arguments &step, bool add) {
     }
     UNROLLED
     for (int kind = 0; kind < SUM_KINDS; kind++)
-        totals[kind] = block_sum(totals[kind]);
+        totals[kind] = cta_sum(totals[kind]);
     if (threadIdx.x != 0)
         return;
     if (!add)
@@ -186,7 +186,7 @@ LANEWISE void add_up(const step_arguments &step, bool add) {
         step.measurement->bad_indices += step.control->bad_indices;
 }
 
-static __global__ void __launch_bounds__(BLOCK_THREADS, 2)
+static __global__ void __launch_bounds__(CTA_THREADS, 2)
     measure_kernel(const __grid_constant__ measure_arguments arguments) {
     const step_arguments &step = arguments.step;
     const int64_t chunk = first_of_thread() / WARP_LANES;
@@ -200,10 +200,10 @@ optim_status load_measure_kernel() {
     return vendor::load(measure_kernel);
 }
 
-/* An empty list still needs a block, to add up. */
+/* An empty list still needs a CTA, to add up. */
 optim_status launch_measure(const step_arguments &step, bool add, void *stream) {
-    return vendor::launch(measure_kernel, (step.chunk_count - 1) / CHUNKS_IN_BLOCK + 1,
-                          BLOCK_THREADS, measure_arguments{step, add}, stream);
+    return vendor::launch(measure_kernel, (step.chunk_count - 1) / CHUNKS_IN_CTA + 1, CTA_THREADS,
+                          measure_arguments{step, add}, stream);
 }
 
 } // namespace gpu

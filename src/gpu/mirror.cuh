@@ -8,9 +8,9 @@ namespace gpu {
 
 /* Zeroed, it is empty. */
 struct mirror {
-    struct block on_device;
-    struct block sent; /* on the host: what the device holds once its queue has run */
-    size_t known;      /* the bytes of `sent` that can be relied on */
+    struct allocation on_device;
+    struct allocation sent; /* on the host: what the device holds once its queue has run */
+    size_t known;           /* the bytes of `sent` that can be relied on */
 };
 
 /* If the table has to grow, its contents are lost and will be sent again. */

@@ -7,12 +7,12 @@
 
 namespace gpu {
 
-static_assert(BLOCK_THREADS == NORM_LANES, "a block's threads can be the lanes of the norm");
+static_assert(CTA_THREADS == NORM_LANES, "a CTA's threads can be the lanes of the norm");
 
-/* Folds the block's values in halves, and gives every thread the result. */
+/* Folds the CTA's values in halves, and gives every thread the result. */
 template <class Combine> LANEWISE double folded(double value, Combine combine) {
-    constexpr int WARPS = BLOCK_THREADS / vendor::WARP_LANES;
-    __shared__ double lanes[BLOCK_THREADS];
+    constexpr int WARPS = CTA_THREADS / vendor::WARP_LANES;
+    __shared__ double lanes[CTA_THREADS];
     __shared__ double result;
     lanes[threadIdx.x] = value;
     __syncthreads();
@@ -37,11 +37,11 @@ template <class Combine> LANEWISE double folded(double value, Combine combine) {
     return result;
 }
 
-LANEWISE double block_sum(double value) {
+LANEWISE double cta_sum(double value) {
     return folded(value, [](double a, double b) { return a + b; });
 }
 
-LANEWISE double block_largest(double value) {
+LANEWISE double cta_largest(double value) {
     return folded(value, [](double a, double b) { return a > b ? a : b; });
 }
 

@@ -3,13 +3,13 @@
 
 namespace gpu {
 
-static __global__ void __launch_bounds__(BLOCK_THREADS)
+static __global__ void __launch_bounds__(CTA_THREADS)
     patch_kernel(const __grid_constant__ patch changes) {
     for (int64_t entry = 0; entry < changes.used;) {
         uint64_t *to = reinterpret_cast<uint64_t *>(changes.words[entry]);
         const int64_t count = (int64_t)changes.words[entry + 1];
         entry += patch::HEADER_WORDS;
-        for (int64_t i = threadIdx.x; i < count; i += BLOCK_THREADS)
+        for (int64_t i = threadIdx.x; i < count; i += CTA_THREADS)
             to[i] = changes.words[entry + i];
         entry += count;
     }
@@ -20,7 +20,7 @@ optim_status load_patch_kernel() {
 }
 
 optim_status launch_patch(const patch &changes, void *stream) {
-    return vendor::launch(patch_kernel, 1, BLOCK_THREADS, changes, stream);
+    return vendor::launch(patch_kernel, 1, CTA_THREADS, changes, stream);
 }
 
 } // namespace gpu

@@ -1,5 +1,5 @@
 /* The kernel that comes before a step's updates, and does all that is the same for a whole tensor:
- * it decides, advances t and works out the coefficients. It also finds each block its tensor. */
+ * it decides, advances t and works out the coefficients. It also finds each CTA its tensor. */
 #include "gpu/task.cuh"
 
 namespace gpu {
@@ -8,7 +8,7 @@ namespace gpu {
 constexpr int PREPARE_THREADS = 64;
 
 /* One more than the tensors need when there are none, since the decision is still recorded. */
-SHARED int32_t blocks_for_tasks(const step_arguments &step) {
+SHARED int32_t ctas_for_tasks(const step_arguments &step) {
     return step.item_count / PREPARE_THREADS + 1;
 }
 
@@ -22,30 +22,30 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
                            const struct decision &decision) {
     const placement place = step.placements[index];
     const struct work_item item = step.items[place.item];
-    const struct slot *slot = &step.slots[item.slot];
+    const struct device_tensor *tensor = &step.tensors[item.id];
     task *mine = &step.tasks[index];
-    mine->buffers = slot->buffers;
+    mine->buffers = tensor->buffers;
     mine->buffers.of[GRAD] = static_cast<char *>(item.grad);
-    mine->count = slot->count;
-    mine->first_block = place.first_block;
-    mine->layout = slot->layout;
+    mine->count = tensor->count;
+    mine->first_cta = place.first_cta;
+    mine->layout = tensor->layout;
     if (decision.skip_reasons) {
         mine->how = method::SKIPPED;
         mine->coefficients.zeroes_grad = decision.zero_grad;
         return;
     }
-    const struct coefficients coefficients = advance(slot->step, step, slot, &decision);
+    const struct coefficients coefficients = advance(tensor->step, step, tensor, &decision);
     mine->coefficients = coefficients;
     mine->rule = f32::finite::rule_from(&coefficients);
     mine->how = method_for(coefficients);
 }
 
 /* The last that starts no later, since an empty tensor starts where the next one does. */
-LANEWISE int32_t find_task(const step_arguments &step, int32_t block) {
+LANEWISE int32_t find_task(const step_arguments &step, int32_t cta) {
     int32_t low = 0;
     for (int32_t high = step.item_count; high - low > 1;) {
         const int32_t middle = low + (high - low) / 2;
-        if (step.placements[middle].first_block <= block)
+        if (step.placements[middle].first_cta <= cta)
             low = middle;
         else
             high = middle;
@@ -57,10 +57,9 @@ static __global__ void __launch_bounds__(PREPARE_THREADS)
     prepare_kernel(const __grid_constant__ step_arguments step) {
     vendor::let_next_kernel_start();
     const int64_t index = (int64_t)blockIdx.x * PREPARE_THREADS + threadIdx.x;
-    if (const int64_t block = index - (int64_t)blocks_for_tasks(step) * PREPARE_THREADS;
-        block >= 0) {
-        if (block < step.block_count)
-            step.task_of_block[block] = find_task(step, (int32_t)block);
+    if (const int64_t cta = index - (int64_t)ctas_for_tasks(step) * PREPARE_THREADS; cta >= 0) {
+        if (cta < step.cta_count)
+            step.task_of_cta[cta] = find_task(step, (int32_t)cta);
         return;
     }
     const struct decision decision =
@@ -76,9 +75,8 @@ optim_status load_prepare_kernel() {
 }
 
 optim_status launch_prepare(const step_arguments &step, void *stream) {
-    const int32_t blocks =
-        blocks_for_tasks(step) + (int32_t)divide_up(step.block_count, PREPARE_THREADS);
-    return vendor::launch(prepare_kernel, blocks, PREPARE_THREADS, step, stream);
+    const int32_t ctas = ctas_for_tasks(step) + (int32_t)divide_up(step.cta_count, PREPARE_THREADS);
+    return vendor::launch(prepare_kernel, ctas, PREPARE_THREADS, step, stream);
 }
 
 } // namespace gpu

@@ -67,12 +67,12 @@ LANEWISE auto sum_of_row(const struct sparse_item *item, int64_t row_width, int6
 
 /* One column of the row that `entry` leads. */
 template <class Precision>
-LANEWISE auto merged_grad(const struct sparse_item *item, const struct slot *slot, int64_t entry,
-                          int64_t column) {
+LANEWISE auto merged_grad(const struct sparse_item *item, const struct device_tensor *tensor,
+                          int64_t entry, int64_t column) {
     using real = typename Precision::scalar;
-    return with_gradient(slot->layout.grad, [&](auto kind) -> real {
+    return with_gradient(tensor->layout.grad, [&](auto kind) -> real {
         if constexpr (std::is_base_of_v<Precision, decltype(kind)>)
-            return sum_of_row<decltype(kind)>(item, slot->row_width, entry, column);
+            return sum_of_row<decltype(kind)>(item, tensor->row_width, entry, column);
         return 0;
     });
 }

@@ -1,4 +1,4 @@
-/* How a work list's dense items are shared out among the update's kernels and their blocks. */
+/* How a work list's dense items are shared out among the update's kernels and their CTAs. */
 #ifndef GPU_SCHEDULE_CUH
 #define GPU_SCHEDULE_CUH
 
@@ -8,16 +8,16 @@ namespace gpu {
 
 /* Zeroed, it is empty. All of it is on the host. */
 struct schedule {
-    struct block kernels; /* for each slot */
-    struct block items;   /* the list that the rest is for */
-    struct block placements;
+    struct allocation kernels; /* for each tensor */
+    struct allocation items;   /* the list that the rest is for */
+    struct allocation placements;
     int32_t item_count;
     bool is_current;
     uint32_t span_elements;
-    int32_t first_blocks[GENERAL_VARIANT + 2]; /* of each variant, and then the total */
+    int32_t first_ctas[GENERAL_VARIANT + 2]; /* of each variant, and then the total */
 };
 
-/* Makes room for any list of the engine's slots as they are now. */
+/* Makes room for any list of the engine's tensors as they are now. */
 optim_status reserve_schedule(struct engine *engine, schedule *plan);
 void release_schedule(struct heap *heap, schedule *plan);
 

@@ -34,7 +34,7 @@ LANEWISE struct keyed entry_at(const tile_arguments &arguments, int64_t place) {
 }
 
 /* Batcher's bitonic network. */
-static __global__ void __launch_bounds__(BLOCK_THREADS)
+static __global__ void __launch_bounds__(CTA_THREADS)
     sort_tile_kernel(const __grid_constant__ tile_arguments arguments) {
     __shared__ struct keyed tile[SORT_TILE];
     const int64_t first = (int64_t)blockIdx.x * SORT_TILE;
@@ -42,13 +42,13 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     int padded = 1;
     while (padded < count)
         padded *= 2;
-    for (int i = (int)threadIdx.x; i < padded; i += BLOCK_THREADS)
+    for (int i = (int)threadIdx.x; i < padded; i += CTA_THREADS)
         tile[i] = entry_at(arguments, first + i);
     __syncthreads();
 
     for (int length = 2; length <= padded; length *= 2) {
         for (int gap = length / 2; gap > 0; gap /= 2) {
-            for (int pair = (int)threadIdx.x; pair < padded / 2; pair += BLOCK_THREADS) {
+            for (int pair = (int)threadIdx.x; pair < padded / 2; pair += CTA_THREADS) {
                 const int low = 2 * pair - (pair & (gap - 1));
                 const struct keyed a = tile[low], b = tile[low + gap];
                 if (comes_before(b, a) == ((low & length) == 0)) {
@@ -59,13 +59,13 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
             __syncthreads();
         }
     }
-    for (int i = (int)threadIdx.x; i < count; i += BLOCK_THREADS)
+    for (int i = (int)threadIdx.x; i < count; i += CTA_THREADS)
         arguments.item.scratch[first + i] = tile[i];
 }
 
 /* An entry's place in a merged pair of runs is its place in its own, plus its rank in the other. On
  * equal rows the earlier run goes first. */
-static __global__ void __launch_bounds__(BLOCK_THREADS)
+static __global__ void __launch_bounds__(CTA_THREADS)
     merge_kernel(const __grid_constant__ merge_arguments arguments) {
     const struct sparse_item *item = &arguments.item;
     for (int64_t entry = first_of_thread(); entry < item->count; entry += threads_in_grid()) {
@@ -88,12 +88,12 @@ optim_status launch_sort(struct sparse_item *item, int64_t row_count, unsigned *
                          void *stream) {
     if (item->count == 0)
         return OPTIM_OK;
-    TRY(vendor::launch(sort_tile_kernel, (int32_t)divide_up(item->count, SORT_TILE), BLOCK_THREADS,
+    TRY(vendor::launch(sort_tile_kernel, (int32_t)divide_up(item->count, SORT_TILE), CTA_THREADS,
                        tile_arguments{*item, row_count, bad_indices}, stream));
     item->sorted = item->scratch;
     for (int64_t length = SORT_TILE; length < item->count; length *= 2) {
         struct keyed *spare = spare_half(item);
-        TRY(vendor::launch(merge_kernel, blocks_for_elements(item->count), BLOCK_THREADS,
+        TRY(vendor::launch(merge_kernel, ctas_for_elements(item->count), CTA_THREADS,
                            merge_arguments{*item, spare, length}, stream));
         item->sorted = spare;
     }

@@ -23,24 +23,25 @@ LANEWISE row_coefficients *row_coefficients_of(const struct sparse_item *item) {
 }
 
 /* A thread for each entry if rows have their own t, and one more for the tensor's. */
-SHARED int64_t counts_to_advance(const struct sparse_item *item, const struct slot *slot) {
-    return (slot->row_steps ? item->count : 0) + 1;
+SHARED int64_t counts_to_advance(const struct sparse_item *item,
+                                 const struct device_tensor *tensor) {
+    return (tensor->row_steps ? item->count : 0) + 1;
 }
 
-static __global__ void __launch_bounds__(BLOCK_THREADS)
+static __global__ void __launch_bounds__(CTA_THREADS)
     prepare_rows_kernel(const __grid_constant__ table_arguments arguments) {
     const struct sparse_item *item = &arguments.item;
-    const struct slot *slot = &arguments.step.slots[item->slot];
+    const struct device_tensor *tensor = &arguments.step.tensors[item->id];
     const struct decision *decision = &arguments.step.control->decision;
-    const int64_t last = counts_to_advance(item, slot) - 1;
+    const int64_t last = counts_to_advance(item, tensor) - 1;
     if (decision->skip_reasons)
         return;
     for (int64_t entry = first_of_thread(); entry <= last; entry += threads_in_grid()) {
         if (entry < last && !leads_row(item, entry))
             continue;
         const struct coefficients coefficients =
-            advance(entry < last ? &slot->row_steps[item->sorted[entry].key] : slot->step,
-                    arguments.step, slot, decision);
+            advance(entry < last ? &tensor->row_steps[item->sorted[entry].key] : tensor->step,
+                    arguments.step, tensor, decision);
         if (entry < last)
             row_coefficients_of(item)[entry] = {coefficients.step_size, coefficients.eps};
         else
@@ -48,8 +49,9 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     }
 }
 
-SHARED int64_t elements_to_update(const struct sparse_item *item, const struct slot *slot) {
-    return is_lazy(slot) ? item->count * slot->row_width : slot->count;
+SHARED int64_t elements_to_update(const struct sparse_item *item,
+                                  const struct device_tensor *tensor) {
+    return is_lazy(tensor) ? item->count * tensor->row_width : tensor->count;
 }
 
 struct listed_row {
@@ -58,47 +60,48 @@ struct listed_row {
 };
 
 /* `index` counts entries if the tensor is lazy, and otherwise rows. */
-LANEWISE listed_row row_at(const struct sparse_item *item, const struct slot *slot, int64_t index) {
-    if (is_lazy(slot))
+LANEWISE listed_row row_at(const struct sparse_item *item, const struct device_tensor *tensor,
+                           int64_t index) {
+    if (is_lazy(tensor))
         return {leads_row(item, index) ? (int64_t)item->sorted[index].key : -1, index};
     const int64_t entry = first_entry_from(item, (uint64_t)index, 0, item->count);
     return {index, entry < item->count && item->sorted[entry].key == (uint64_t)index ? entry : -1};
 }
 
 template <class Precision>
-LANEWISE void update_table(const table_arguments &arguments, const struct slot *slot) {
+LANEWISE void update_table(const table_arguments &arguments, const struct device_tensor *tensor) {
     using real = typename Precision::scalar;
     const struct sparse_item *item = &arguments.item;
-    const int64_t count = elements_to_update(item, slot);
+    const int64_t count = elements_to_update(item, tensor);
     auto rule = Precision::prepare(arguments.coefficients);
     for (int64_t i = first_of_thread(); i - i % vendor::WARP_LANES < count;
          i += threads_in_grid()) {
-        const int64_t index = i / slot->row_width, column = i - index * slot->row_width;
-        const listed_row at = i < count ? row_at(item, slot, index) : listed_row{-1, -1};
+        const int64_t index = i / tensor->row_width, column = i - index * tensor->row_width;
+        const listed_row at = i < count ? row_at(item, tensor, index) : listed_row{-1, -1};
         real g = 0;
         if (at.row >= 0 && at.entry >= 0)
-            g = merged_grad<Precision>(item, slot, at.entry, column);
-        if (at.row >= 0 && slot->row_steps) {
+            g = merged_grad<Precision>(item, tensor, at.entry, column);
+        if (at.row >= 0 && tensor->row_steps) {
             struct coefficients own = *arguments.coefficients;
             own.step_size = row_coefficients_of(item)[at.entry].step_size;
             own.eps = row_coefficients_of(item)[at.entry].eps;
-            own.noise_step = (uint32_t)slot->row_steps[at.row];
+            own.noise_step = (uint32_t)tensor->row_steps[at.row];
             rule = Precision::prepare(&own);
         }
-        Precision::update_with(g, &slot->buffers, at.row * slot->row_width + column, at.row >= 0,
-                               slot->layout, &rule);
+        Precision::update_with(g, &tensor->buffers, at.row * tensor->row_width + column,
+                               at.row >= 0, tensor->layout, &rule);
     }
 }
 
-static __global__ void __launch_bounds__(BLOCK_THREADS, 2)
+static __global__ void __launch_bounds__(CTA_THREADS, 2)
     update_rows_kernel(const __grid_constant__ table_arguments arguments) {
-    const struct slot *slot = &arguments.step.slots[arguments.item.slot];
+    const struct device_tensor *tensor = &arguments.step.tensors[arguments.item.id];
     if (arguments.step.control->decision.skip_reasons)
         return;
-    if (slot->layout.weights == OPTIM_F64)
-        update_table<f64::precision>(arguments, slot);
+    if (tensor->layout.weights == OPTIM_F64)
+        update_table<f64::precision>(arguments, tensor);
     else
-        update_table<f32::precision>(arguments, slot);
+        update_table<f32::precision>(arguments, tensor);
 }
 
 optim_status load_sparse_kernels() {
@@ -107,13 +110,14 @@ optim_status load_sparse_kernels() {
 }
 
 optim_status launch_sparse_update(const step_arguments &step, const struct sparse_item &item,
-                                  const struct slot &slot, task *own_task, void *stream) {
+                                  const struct device_tensor &tensor, task *own_task,
+                                  void *stream) {
     const table_arguments arguments = {step, item, &own_task->coefficients};
-    TRY(vendor::launch(prepare_rows_kernel, blocks_for_elements(counts_to_advance(&item, &slot)),
-                       BLOCK_THREADS, arguments, stream));
-    TRY(vendor::launch(update_rows_kernel, blocks_for_elements(elements_to_update(&item, &slot)),
-                       BLOCK_THREADS, arguments, stream));
-    const int64_t bytes = bytes_of_elements(slot.layout, GRAD, item.count * slot.row_width);
+    TRY(vendor::launch(prepare_rows_kernel, ctas_for_elements(counts_to_advance(&item, &tensor)),
+                       CTA_THREADS, arguments, stream));
+    TRY(vendor::launch(update_rows_kernel, ctas_for_elements(elements_to_update(&item, &tensor)),
+                       CTA_THREADS, arguments, stream));
+    const int64_t bytes = bytes_of_elements(tensor.layout, GRAD, item.count * tensor.row_width);
     if (!step.settings.zero_grad || bytes == 0)
         return OPTIM_OK;
     return vendor::queue_zero(item.values, (size_t)bytes, stream);

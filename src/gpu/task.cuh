@@ -1,4 +1,4 @@
-/* What the kernel that prepares a step leaves for those that update, and how a block finds its
+/* What the kernel that prepares a step leaves for those that update, and how a CTA finds its
  * part of that. */
 #ifndef GPU_TASK_CUH
 #define GPU_TASK_CUH
@@ -21,7 +21,7 @@ struct alignas(vendor::WORD_BYTES) task {
     f32::finite::rule rule;
     struct buffers buffers;
     int64_t count;
-    int32_t first_block;
+    int32_t first_cta;
     method how;
     struct layout layout;
     struct coefficients coefficients;
@@ -29,31 +29,32 @@ struct alignas(vendor::WORD_BYTES) task {
 
 /* Advances a step count, of a tensor or of a row, and gives the coefficients for the new t. */
 LANEWISE struct coefficients advance(int64_t *steps_done, const step_arguments &step,
-                                     const struct slot *slot, const struct decision *decision) {
+                                     const struct device_tensor *tensor,
+                                     const struct decision *decision) {
     const int64_t t = *steps_done = next_step(*steps_done);
-    return coefficients_for(&step.configs[slot->group], slot->lr_scale, t, decision,
-                            slot->layout.weights == OPTIM_F64);
+    return coefficients_for(&step.configs[tensor->group], tensor->lr_scale, t, decision,
+                            tensor->layout.weights == OPTIM_F64);
 }
 
 struct update_arguments {
     const task *tasks;
-    const int32_t *task_of_block;
-    int32_t first_block; /* of this launch, among those of the whole step */
+    const int32_t *task_of_cta;
+    int32_t first_cta; /* of this launch, among those of the whole step */
     uint32_t span_elements;
 };
 
-/* The elements of one block. */
+/* The elements of one CTA. */
 struct span {
     const task *of;
     int64_t first;
     unsigned count;
 };
 
-LANEWISE span span_of_block(const update_arguments &arguments) {
+LANEWISE span span_of_cta(const update_arguments &arguments) {
     vendor::wait_for_previous_kernel();
-    const int32_t block = arguments.first_block + (int32_t)blockIdx.x;
-    const task *mine = &arguments.tasks[arguments.task_of_block[block]];
-    const int64_t first = (int64_t)(uint32_t)(block - mine->first_block) * arguments.span_elements;
+    const int32_t cta = arguments.first_cta + (int32_t)blockIdx.x;
+    const task *mine = &arguments.tasks[arguments.task_of_cta[cta]];
+    const int64_t first = (int64_t)(uint32_t)(cta - mine->first_cta) * arguments.span_elements;
     return {mine, first, (unsigned)lesser(mine->count - first, arguments.span_elements)};
 }
 

@@ -1,4 +1,4 @@
-/* A kernel for each variant, which updates all of a step's tensors in that layout. A block takes
+/* A kernel for each variant, which updates all of a step's tensors in that layout. A CTA takes
  * its span in rounds, and in each round a thread takes one pack. */
 #include "gpu/pack.cuh"
 #include "gpu/task.cuh"
@@ -68,7 +68,7 @@ LANEWISE void sweep_undone(const span &mine, struct layout layout, rounds undone
 }
 
 VARIANT_BODY void update_span(const update_arguments &arguments, struct layout layout) {
-    const span mine = span_of_block(arguments);
+    const span mine = span_of_cta(arguments);
     const method how = mine.of->how;
     rounds undone = ~0U;
     if (how == method::PLAIN)
@@ -82,16 +82,16 @@ VARIANT_BODY void update_span(const update_arguments &arguments, struct layout l
         sweep_undone(mine, layout, undone);
 }
 
-/* Seven blocks on a multiprocessor leave a thread 72 registers, and have 44 KB of loads to issue in
+/* Seven CTAs on a multiprocessor leave a thread 72 registers, and have 44 KB of loads to issue in
  * the smallest layout. A wider one has as many with six, and needs their 80 registers. */
-constexpr int blocks_at_once(int /* weights */, int /* grad */, int master, int moments,
-                             bool amsgrad) {
+constexpr int ctas_at_once(int /* weights */, int /* grad */, int master, int moments,
+                           bool amsgrad) {
     const bool is_split = master == OPTIM_MASTER_SPLIT16 || master == OPTIM_MASTER_SPLIT8;
     return moments != OPTIM_FORMAT_FULL && (is_split || amsgrad) ? 6 : 7;
 }
 
 #define DEFINE_KERNEL(name, ...)                                                                   \
-    static __global__ void __launch_bounds__(UPDATE_THREADS, blocks_at_once(__VA_ARGS__))          \
+    static __global__ void __launch_bounds__(UPDATE_THREADS, ctas_at_once(__VA_ARGS__))            \
         update_##name##_kernel(const __grid_constant__ update_arguments arguments) {               \
         update_span(arguments, layout_from(__VA_ARGS__));                                          \
     }
@@ -106,12 +106,11 @@ optim_status load_update_kernels(bool *can_start_early) {
     return OPTIM_OK;
 }
 
-optim_status launch_update(int variant, const update_arguments &arguments, int32_t blocks,
+optim_status launch_update(int variant, const update_arguments &arguments, int32_t ctas,
                            bool starts_early, void *stream) {
     if (variant == GENERAL_VARIANT)
-        return launch_general_update(arguments, blocks, starts_early, stream);
-    return vendor::launch(kernels[variant], blocks, UPDATE_THREADS, arguments, stream,
-                          starts_early);
+        return launch_general_update(arguments, ctas, starts_early, stream);
+    return vendor::launch(kernels[variant], ctas, UPDATE_THREADS, arguments, stream, starts_early);
 }
 
 } // namespace gpu

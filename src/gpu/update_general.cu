@@ -1,5 +1,5 @@
 /* The kernel for any layout, with each buffer at any offset. It keeps its accesses wide by taking
- * a block's span through shared memory, a tile at a time. */
+ * a CTA's span through shared memory, a tile at a time. */
 #include "gpu/task.cuh"
 
 namespace gpu {
@@ -9,8 +9,8 @@ using vendor::WORD_BYTES;
 /* Shared memory for one tile of each buffer, with where each came from. A tile
  * keeps its offset within a word. The addresses are here because registers are short. */
 struct tiles {
-    static constexpr int BYTES = BLOCK_THREADS * WORD_BYTES;
-    vendor::word words[BUFFER_KINDS][BLOCK_THREADS + 1];
+    static constexpr int BYTES = CTA_THREADS * WORD_BYTES;
+    vendor::word words[BUFFER_KINDS][CTA_THREADS + 1];
     struct buffers source;
     int bytes[BUFFER_KINDS];
 };
@@ -77,14 +77,14 @@ LANEWISE void update_tile(tiles *tile, int count, struct layout layout,
     for (int b = 0; b < BUFFER_KINDS; b++)
         held.of[b] = staged(tile, b);
     ROLLED
-    for (int i = (int)threadIdx.x; i - i % vendor::WARP_LANES < count; i += BLOCK_THREADS)
+    for (int i = (int)threadIdx.x; i - i % vendor::WARP_LANES < count; i += CTA_THREADS)
         Precision::update(&held, i, i < count, layout, &constants);
 }
 
-static __global__ void __launch_bounds__(BLOCK_THREADS, 3)
+static __global__ void __launch_bounds__(CTA_THREADS, 3)
     update_general_kernel(const __grid_constant__ update_arguments arguments) {
     __shared__ tiles tile;
-    const span mine = span_of_block(arguments);
+    const span mine = span_of_cta(arguments);
     const struct layout &layout = mine.of->layout;
     const struct coefficients *coefficients = &mine.of->coefficients;
     if (mine.of->how == method::SKIPPED) {
@@ -119,9 +119,9 @@ optim_status load_general_update_kernel() {
     return vendor::load(update_general_kernel);
 }
 
-optim_status launch_general_update(const update_arguments &arguments, int32_t blocks,
+optim_status launch_general_update(const update_arguments &arguments, int32_t ctas,
                                    bool starts_early, void *stream) {
-    return vendor::launch(update_general_kernel, blocks, BLOCK_THREADS, arguments, stream,
+    return vendor::launch(update_general_kernel, ctas, CTA_THREADS, arguments, stream,
                           starts_early);
 }
 

@@ -201,14 +201,14 @@ static inline optim_status copy_past_capture(void *to, const void *from, size_t 
 /* The runtime copies `arguments` before this returns, into the queue or into the graph. A kernel
  * that starts early must call wait_for_previous_kernel. */
 template <class Arguments>
-static optim_status launch(void (*kernel)(Arguments), int32_t blocks, int threads,
+static optim_status launch(void (*kernel)(Arguments), int32_t ctas, int threads,
                            const Arguments &arguments, void *stream, bool starts_early = false) {
     static_assert(sizeof arguments <= MOST_ARGUMENT_BYTES, "too many bytes of arguments");
     cudaLaunchAttribute early = {};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config = {};
-    config.gridDim = dim3((unsigned)blocks);
+    config.gridDim = dim3((unsigned)ctas);
     config.blockDim = dim3((unsigned)threads);
     config.stream = as_stream(stream);
     config.attrs = &early;

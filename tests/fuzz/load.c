@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "checkpoint/seal.h"
+#include "checkpoint/checksum.h"
 #include "checkpoint/source.h"
 #include "core/optimizer.h"
 
@@ -22,14 +22,14 @@ static bool read_bytes(void *user, int64_t offset, void *bytes, size_t count) {
 }
 
 /* Makes the header's checksum right, or few inputs would get past it. */
-static void reseal(struct heap *heap, const optim_io *io) {
+static void fix_checksum(struct heap *heap, const optim_io *io) {
     struct source source;
     (void)open_source(&source, heap, NULL, io);
-    const char *note = source.is_ours ? find_note(&source.header, HEADER_CRC_KEY, "") : NULL;
-    if (note && strlen(note) == CRC_DIGITS) {
+    const char *value = source.is_ours ? find_metadata(&source.header, HEADER_CRC_KEY, "") : NULL;
+    if (value && strlen(value) == CRC_DIGITS) {
         char crc[CRC_DIGITS + 1];
         snprintf(crc, sizeof crc, CRC_FORMAT, header_crc(&source.tables, &source.header));
-        memcpy((char *)io->user + LENGTH_BYTES + (note - (char *)source.text.memory), crc,
+        memcpy((char *)io->user + LENGTH_BYTES + (value - (char *)source.text.memory), crc,
                CRC_DIGITS);
     }
     close_source(&source);
@@ -47,7 +47,7 @@ static void try_loading(const optim_io *io, optim_dtype dtype, optim_format mome
     optim_optimizer *optimizer = NULL;
     require(optim_create(NULL, &config, &optimizer) == OPTIM_OK &&
             optim_add(optimizer, &tensor, NULL) == OPTIM_OK);
-    reseal(&optimizer->plan.engine.heap, io);
+    fix_checksum(&optimizer->plan.engine.heap, io);
     require(optim_load(optimizer, &options) == OPTIM_OK ||
             memcmp(weights, zeros, sizeof zeros) == 0);
     require(optim_step(optimizer) == OPTIM_OK && optim_destroy(optimizer) == OPTIM_OK);

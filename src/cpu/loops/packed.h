@@ -45,9 +45,9 @@ LANEWISE struct line load_line_as(int dtype, const char *buffer, int64_t i) {
     return parted(load_as(dtype, buffer, i), load_as(dtype, buffer, i + LANES));
 }
 
-LANEWISE struct line dithered_line(struct line x, struct line phase, words turns, int dropped) {
-    return (struct line){{dithered(x.of[0], phase.of[0] + turns, dropped),
-                          dithered(x.of[1], phase.of[1] + turns, dropped)}};
+LANEWISE struct line dithered_line(struct line x, struct line phase, words drift, int dropped) {
+    return (struct line){{dithered(x.of[0], phase.of[0] + drift, dropped),
+                          dithered(x.of[1], phase.of[1] + drift, dropped)}};
 }
 
 /* `spread` is that of the even elements. */
@@ -98,11 +98,11 @@ LANEWISE void store_weight_line(const struct buffers *at, int64_t i, struct layo
                                 struct line x, struct line phase, const struct rule *rule) {
     if (layout.master == OPTIM_MASTER_STOCHASTIC) {
         store_halves(at->of[WEIGHTS], i,
-                     high_halves(dithered_line(x, phase, rule->weight_turns, 16)));
+                     high_halves(dithered_line(x, phase, rule->weight_drift, 16)));
         return;
     }
     if (layout.master == OPTIM_MASTER_SPLIT8)
-        x = dithered_line(x, phase, rule->weight_turns, 8);
+        x = dithered_line(x, phase, rule->weight_drift, 8);
     const halves low = low_halves(x), high = high_halves(x);
     store_halves(at->of[WEIGHTS], i,
                  has_split_master(layout) ? high + (low >> 15) : nearest_halves(low, high));
@@ -215,20 +215,20 @@ LANEWISE void divide_and_round(words spread, struct layout layout, const struct 
         line->direction.of[k] = bits_of(direction_of(x, rule, layout.amsgrad));
         if (has_blocks(layout))
             line->levels.of[k] = signed_levels(
-                dithered(bits_of(x.m), phase.of[k] + rule->moment1_turns, LEVEL_SHIFT),
+                dithered(bits_of(x.m), phase.of[k] + rule->moment1_drift, LEVEL_SHIFT),
                 layout.moment2 == OPTIM_FORMAT_8BIT
-                    ? dithered(roundable_size(x.v), phase.of[k] + rule->moment2_turns, LEVEL_SHIFT)
+                    ? dithered(roundable_size(x.v), phase.of[k] + rule->moment2_drift, LEVEL_SHIFT)
                     : splat_word(0));
     }
     if (layout.moment1 == OPTIM_FORMAT_BF16)
         line->rounded[MOMENT1] =
-            high_halves(dithered_line(line->m, phase, rule->moment1_turns, 16));
+            high_halves(dithered_line(line->m, phase, rule->moment1_drift, 16));
     if (layout.moment2 == OPTIM_FORMAT_BF16)
         line->rounded[MOMENT2] =
-            rounded_sizes(dithered_line(line->v, phase, rule->moment2_turns, 16));
+            rounded_sizes(dithered_line(line->v, phase, rule->moment2_drift, 16));
     if (layout.amsgrad)
         line->rounded[MOMENT2_MAX] =
-            rounded_sizes(dithered_line(line->vmax, phase, rule->moment2_turns, 16));
+            rounded_sizes(dithered_line(line->vmax, phase, rule->moment2_drift, 16));
 }
 
 /* Writes nothing and returns false if a weight is NaN, as it is whenever one of its moments is. */

@@ -11,7 +11,7 @@ LANEWISE void prefetch_elements(const char *from, int buffer, int64_t count, str
 LANEWISE void merge_as(int dtype, char *values, const struct row_part *part) {
     const struct layout layout = layout_of_grad(dtype);
     const struct row_part row = *part;
-    const int64_t row_bytes = row.slot->row_width * dtype_bytes(dtype);
+    const int64_t row_bytes = row.tensor->row_width * dtype_bytes(dtype);
     const char *grads = row.item->values + row.column * dtype_bytes(dtype);
     const struct keyed *sorted = row.item->sorted;
     for (int64_t entry = row.entry; entry < row.end; entry++) {
@@ -27,9 +27,9 @@ LANEWISE void merge_as(int dtype, char *values, const struct row_part *part) {
 }
 
 static void merge(char *values, const struct row_part *part) {
-    if (part->slot->layout.grad == DTYPE)
+    if (part->tensor->layout.grad == DTYPE)
         merge_as(DTYPE, values, part);
-    else if (part->slot->layout.grad == OPTIM_BF16)
+    else if (part->tensor->layout.grad == OPTIM_BF16)
         merge_as(OPTIM_BF16, values, part);
     else
         merge_as(OPTIM_F16, values, part);
@@ -37,7 +37,7 @@ static void merge(char *values, const struct row_part *part) {
 
 /* With a rule, the layout is a constant and the rows are whole lines. */
 struct sweep {
-    const struct slot *slot;
+    const struct device_tensor *tensor;
     const struct sparse_item *item;
     const struct coefficients *coefficients;
     const struct rule *rule;
@@ -46,10 +46,10 @@ struct sweep {
 
 LANEWISE struct buffers buffers_of_entry(const struct sweep *sweep, int64_t entry) {
     const struct keyed listed = sweep->item->sorted[entry];
-    const int64_t width = sweep->slot->row_width;
+    const int64_t width = sweep->tensor->row_width;
     struct layout in_table = sweep->layout;
     in_table.grad = NO_GRAD;
-    struct buffers row = advanced(sweep->slot->buffers, in_table, (int64_t)listed.key * width);
+    struct buffers row = advanced(sweep->tensor->buffers, in_table, (int64_t)listed.key * width);
     row.of[GRAD] =
         sweep->item->values + offset_of_element(sweep->layout, GRAD, (int64_t)listed.value * width);
     return row;
@@ -67,7 +67,7 @@ LANEWISE void update_in_row(const struct sweep *sweep, struct buffers at, struct
  * if it had a row of its own. */
 LANEWISE void update_repeated_row(const struct sweep *sweep, int64_t entry, int64_t end) {
     const struct sparse_item *item = sweep->item;
-    const int64_t width = sweep->slot->row_width, last = entry_ahead(item, end - 1);
+    const int64_t width = sweep->tensor->row_width, last = entry_ahead(item, end - 1);
     struct layout merged = sweep->layout;
     merged.grad = DTYPE;
     for (int64_t later = entry + ROWS_AHEAD > end ? entry + ROWS_AHEAD : end; later < last;
@@ -83,7 +83,7 @@ LANEWISE void update_repeated_row(const struct sweep *sweep, int64_t entry, int6
         const int64_t count = lesser(width - column, ROW_TILE_ELEMENTS);
         struct buffers at = advanced(buffers_of_entry(sweep, entry), sweep->layout, column);
         at.of[GRAD] = tile.values;
-        merge(tile.values, &(struct row_part){sweep->slot, item, entry, end, column, count});
+        merge(tile.values, &(struct row_part){sweep->tensor, item, entry, end, column, count});
         update_in_row(sweep, at, advanced(buffers_of_entry(sweep, last), sweep->layout, column),
                       count, merged);
     }
@@ -97,8 +97,8 @@ LANEWISE void sweep_rows(const struct sweep *sweep, int64_t entry, int64_t end) 
     while (entry < end) {
         if (entry + 1 == end || leads_row(item, entry + 1)) {
             update_in_row(sweep, buffers_of_entry(sweep, entry),
-                          buffers_of_entry(sweep, entry_ahead(item, entry)), sweep->slot->row_width,
-                          sweep->layout);
+                          buffers_of_entry(sweep, entry_ahead(item, entry)),
+                          sweep->tensor->row_width, sweep->layout);
             entry++;
         } else {
             const int64_t after = end_of_row(item, entry);
@@ -108,17 +108,17 @@ LANEWISE void sweep_rows(const struct sweep *sweep, int64_t entry, int64_t end) 
     }
 }
 
-static void update_rows(const struct slot *slot, const struct sparse_item *item, int64_t first,
-                        int64_t end, const struct coefficients *coefficients) {
+static void update_rows(const struct device_tensor *tensor, const struct sparse_item *item,
+                        int64_t first, int64_t end, const struct coefficients *coefficients) {
     UNROLLED
     for (int amsgrad = 0; amsgrad < 2; amsgrad++) {
         const struct layout layout = full_layout(amsgrad);
-        if (same_layout(slot->layout, layout) && is_plain(coefficients) &&
-            slot->row_width % LINE_ELEMENTS == 0) {
+        if (same_layout(tensor->layout, layout) && is_plain(coefficients) &&
+            tensor->row_width % LINE_ELEMENTS == 0) {
             const struct rule rule = plain_rule_from(coefficients, layout);
-            sweep_rows(&(struct sweep){slot, item, coefficients, &rule, layout}, first, end);
+            sweep_rows(&(struct sweep){tensor, item, coefficients, &rule, layout}, first, end);
             return;
         }
     }
-    sweep_rows(&(struct sweep){slot, item, coefficients, NULL, slot->layout}, first, end);
+    sweep_rows(&(struct sweep){tensor, item, coefficients, NULL, tensor->layout}, first, end);
 }

@@ -1,4 +1,4 @@
-#include "checkpoint/relay.h"
+#include "checkpoint/rank0_io.h"
 
 #include "base/error.h"
 
@@ -9,15 +9,15 @@ struct reading {
 };
 
 static optim_status send_to(struct plan *plan, int32_t rank, void *memory, size_t bytes) {
-    return plan->team.calls->pass(plan, plan->team.rank, rank, (optim_message){memory, bytes});
+    return plan->ranks.ops->pass(plan, plan->ranks.rank, rank, (optim_message){memory, bytes});
 }
 
 static optim_status receive_from(struct plan *plan, int32_t rank, void *memory, size_t bytes) {
-    return plan->team.calls->pass(plan, rank, plan->team.rank, (optim_message){memory, bytes});
+    return plan->ranks.ops->pass(plan, rank, plan->ranks.rank, (optim_message){memory, bytes});
 }
 
 static char *own_bytes(const struct plan *plan, struct wanted wanted) {
-    return part_of(&plan->engine.slots[wanted.id], wanted.kind).memory + wanted.offset;
+    return part_of(&plan->engine.tensors[wanted.id], wanted.kind).memory + wanted.offset;
 }
 
 optim_status fetch_part(struct plan *plan, int32_t rank, struct wanted wanted, void *chunk) {
@@ -29,7 +29,7 @@ optim_status fetch_part(struct plan *plan, int32_t rank, struct wanted wanted, v
 
 optim_status dismiss_ranks(struct plan *plan) {
     struct wanted nothing = {0};
-    for (int32_t rank = 1; rank < plan->team.size; rank++)
+    for (int32_t rank = 1; rank < plan->ranks.size; rank++)
         TRY(send_to(plan, rank, &nothing, sizeof nothing));
     return OPTIM_OK;
 }
@@ -53,8 +53,8 @@ static optim_status read_chunk(struct plan *plan, struct reading reading, char *
 }
 
 static bool read_through_rank_0(void *plan, int64_t offset, void *bytes, size_t count) {
-    for (int64_t done = 0; done < (int64_t)count; done += CHUNK_BYTES) {
-        const struct reading reading = {offset + done, next_chunk(done, (int64_t)count)};
+    for (int64_t done = 0; done < (int64_t)count; done += IO_BYTES) {
+        const struct reading reading = {offset + done, next_io_bytes(done, (int64_t)count)};
         if (read_chunk(plan, reading, (char *)bytes + done) != OPTIM_OK)
             return false;
     }
@@ -81,26 +81,27 @@ static optim_status serve_reads(struct loader *loader, int32_t rank, optim_statu
 
 static optim_status serve_all(struct loader *loader) {
     optim_status outcome = OPTIM_OK;
-    for (int32_t rank = 1; rank < loader->plan->team.size; rank++)
+    for (int32_t rank = 1; rank < loader->plan->ranks.size; rank++)
         TRY(serve_reads(loader, rank, &outcome));
     return outcome;
 }
 
-static optim_status take_turn(struct loader *loader, optim_status (*stage)(struct loader *)) {
+static optim_status read_from_rank_0(struct loader *loader,
+                                     optim_status (*stage)(struct loader *)) {
     struct reading nothing = {0};
-    loader->relay = (optim_io){OPTIM_IO_INIT, .user = loader->plan, .read = read_through_rank_0};
-    TRY(receive_from(loader->plan, 0, &loader->relay.length, sizeof loader->relay.length));
+    loader->rank0_io = (optim_io){OPTIM_IO_INIT, .user = loader->plan, .read = read_through_rank_0};
+    TRY(receive_from(loader->plan, 0, &loader->rank0_io.length, sizeof loader->rank0_io.length));
     const optim_status status = stage(loader);
     TRY(send_to(loader->plan, 0, &nothing, sizeof nothing));
     return status;
 }
 
-optim_status read_in_turns(struct loader *loader, optim_status (*stage)(struct loader *)) {
+optim_status read_rank_by_rank(struct loader *loader, optim_status (*stage)(struct loader *)) {
     struct plan *plan = loader->plan;
-    if (plan->team.rank == 0) {
-        TRY(agree(plan, stage(loader)));
-        return agree(plan, serve_all(loader));
+    if (plan->ranks.rank == 0) {
+        TRY(all_reduce_status(plan, stage(loader)));
+        return all_reduce_status(plan, serve_all(loader));
     }
-    TRY(agree(plan, OPTIM_OK));
-    return agree(plan, take_turn(loader, stage));
+    TRY(all_reduce_status(plan, OPTIM_OK));
+    return all_reduce_status(plan, read_from_rank_0(loader, stage));
 }

@@ -1,4 +1,4 @@
-#include "checkpoint/seal.h"
+#include "checkpoint/checksum.h"
 
 #include <string.h>
 
@@ -10,8 +10,8 @@ bool is_our_key(const char *key) {
 }
 
 bool is_our_file(const struct header *header) {
-    for (size_t i = 0; i < header->note_count; i++)
-        if (is_our_key(header->notes[i].key))
+    for (size_t i = 0; i < header->metadata_count; i++)
+        if (is_our_key(header->metadata[i].key))
             return true;
     return false;
 }
@@ -24,9 +24,9 @@ static uint32_t with_pair(const struct crc_tables *tables, uint32_t crc, const c
 
 uint32_t header_crc(const struct crc_tables *tables, const struct header *header) {
     uint32_t crc = 0;
-    for (size_t i = 0; i < header->note_count; i++)
-        if (strcmp(header->notes[i].key, HEADER_CRC_KEY) != 0)
-            crc = with_pair(tables, crc, header->notes[i].key, header->notes[i].value);
+    for (size_t i = 0; i < header->metadata_count; i++)
+        if (strcmp(header->metadata[i].key, HEADER_CRC_KEY) != 0)
+            crc = with_pair(tables, crc, header->metadata[i].key, header->metadata[i].value);
     for (size_t i = 0; i < header->entry_count; i++) {
         const struct entry *entry = &header->entries[i];
         crc = with_pair(tables, crc, entry->name, entry->dtype_name);
@@ -36,28 +36,29 @@ uint32_t header_crc(const struct crc_tables *tables, const struct header *header
     return crc;
 }
 
-static bool states_crc(const char *note, uint32_t crc) {
+static bool states_crc(const char *value, uint32_t crc) {
     uint64_t stated;
-    return note && scan_hex(&note, CRC_DIGITS, &stated) && !*note && stated == crc;
+    return value && scan_hex(&value, CRC_DIGITS, &stated) && !*value && stated == crc;
 }
 
-optim_status check_header_seal(const struct crc_tables *tables, const struct header *header) {
-    const char *note = find_note(header, VERSION_KEY, "");
+optim_status check_header_checksum(const struct crc_tables *tables, const struct header *header) {
+    const char *value = find_metadata(header, VERSION_KEY, "");
     uint64_t version = 0;
-    if (!note || !scan_decimal(&note, &version) || *note || version == 0)
+    if (!value || !scan_decimal(&value, &version) || *value || version == 0)
         return FAIL(OPTIM_ERROR_BAD_FILE, "the header is damaged: it has no valid " VERSION_KEY);
     if (version > FORMAT_VERSION)
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "the file has format version %" PRIu64
                     ", which is newer than the %d of liboptim %s",
                     version, FORMAT_VERSION, optim_version());
-    if (!states_crc(find_note(header, HEADER_CRC_KEY, ""), header_crc(tables, header)))
+    if (!states_crc(find_metadata(header, HEADER_CRC_KEY, ""), header_crc(tables, header)))
         return FAIL(OPTIM_ERROR_BAD_FILE, "the header is damaged: its checksum does not match");
     return OPTIM_OK;
 }
 
-optim_status check_data_seal(const struct header *header, const struct entry *entry, uint32_t crc) {
-    if (states_crc(find_note(header, DATA_CRC_PREFIX, entry->name), crc))
+optim_status check_data_checksum(const struct header *header, const struct entry *entry,
+                                 uint32_t crc) {
+    if (states_crc(find_metadata(header, DATA_CRC_PREFIX, entry->name), crc))
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_BAD_FILE, "the data of %s is damaged: its checksum does not match",
                 quote(entry->name).text);

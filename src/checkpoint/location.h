@@ -1,10 +1,10 @@
 /* What saving and loading share about where a checkpoint is. */
-#ifndef CHECKPOINT_PLACE_H
-#define CHECKPOINT_PLACE_H
+#ifndef CHECKPOINT_LOCATION_H
+#define CHECKPOINT_LOCATION_H
 
 #include "core/check.h"
 
-static inline optim_status check_place(const char *path, const optim_io *io) {
+static inline optim_status check_location(const char *path, const optim_io *io) {
     if (!path == !io)
         return FAIL(OPTIM_ERROR_INVALID, "give either path or io");
     return io ? CHECK_STRUCT(io, optim_io) : OPTIM_OK;
@@ -16,9 +16,9 @@ static inline optim_status system_failure(const char *action) {
 }
 
 /* Passes `status` on, with the file named in the message if it is a failure. */
-static inline optim_status blame_file(optim_status status, const char *path) {
+static inline optim_status with_file_context(optim_status status, const char *path) {
     if (status != OPTIM_OK && path)
-        set_error_subject("checkpoint %s", quote(path).text);
+        add_error_context("checkpoint %s", quote(path).text);
     return status;
 }
 

@@ -1,4 +1,4 @@
-#include "dist/roll_call.h"
+#include "dist/consistency.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -12,13 +12,13 @@ struct spread {
     int64_t most, least_inverted;
 };
 
-/* Ranks count down from the team's size here, so that the lowest wins and 0 is nobody. */
+/* Ranks count down from the process group's size here, so that the lowest wins and 0 is nobody. */
 struct roll {
     int64_t failing, leaving, skips;
     struct spread topics[TOPICS];
 };
 
-#define MAXIMUM_OF(link, object) take_maximum(link, (int64_t *)&(object), sizeof(object) / 8)
+#define MAXIMUM_OF(comm, object) all_reduce_maximum(comm, (int64_t *)&(object), sizeof(object) / 8)
 
 static struct spread spread_of(uint64_t word) {
     return (struct spread){(int64_t)word, (int64_t)~word};
@@ -28,21 +28,22 @@ static bool differs(struct spread spread) {
     return spread.most != ~spread.least_inverted;
 }
 
-static optim_status share_failure(struct link *link, int32_t rank, optim_status own) {
+static optim_status share_failure(struct communicator *comm, int32_t rank, optim_status own) {
     struct {
         int64_t status;
         int64_t text[MESSAGE_BYTES / sizeof(int64_t)];
     } failure = {own, {0}};
-    if (rank == link->rank)
+    if (rank == comm->rank)
         (void)snprintf((char *)failure.text, sizeof failure.text, "%s", optim_last_error());
-    for (size_t i = 0; rank != link->rank && i < sizeof failure.text / sizeof(int64_t); i++)
+    for (size_t i = 0; rank != comm->rank && i < sizeof failure.text / sizeof(int64_t); i++)
         failure.text[i] = failure.status = INT64_MIN;
-    TRY(MAXIMUM_OF(link, failure));
+    TRY(MAXIMUM_OF(comm, failure));
     return FAIL(failure.status, "rank %" PRId32 ": %s", rank, (const char *)failure.text);
 }
 
 /* Sets the error if one of a topic's words differs. */
-static optim_status find_detail(struct link *link, const struct answer *answer, enum topic topic) {
+static optim_status find_detail(struct communicator *comm, const struct answer *answer,
+                                enum topic topic) {
     enum { BATCH = 256 };
     const int64_t count = detail_count(answer->plan, topic);
     for (int64_t first = 0; first < count; first += BATCH) {
@@ -50,18 +51,18 @@ static optim_status find_detail(struct link *link, const struct answer *answer, 
         struct spread words[BATCH] = {0};
         for (int64_t i = 0; i < here; i++)
             words[i] = spread_of(detail_word(answer->plan, answer->call, topic, first + i));
-        TRY(MAXIMUM_OF(link, words));
+        TRY(MAXIMUM_OF(comm, words));
         for (int64_t i = 0; i < here; i++)
             if (differs(words[i])) {
-                blame_detail(answer->plan, topic, first + i);
+                explain_detail(answer->plan, topic, first + i);
                 return OPTIM_ERROR_MISMATCH;
             }
     }
     return OPTIM_OK;
 }
 
-static optim_status explain(struct link *link, const struct answer *answer, enum topic topic,
-                            struct spread spread) {
+static optim_status explain(struct communicator *comm, const struct answer *answer,
+                            enum topic topic, struct spread spread) {
     static const char *const calls[] = {[CREATING] = "optim_create_sharded",
                                         [PREPARING] = "optim_prepare",
                                         [STEPPING] = "optim_step",
@@ -77,15 +78,15 @@ static optim_status explain(struct link *link, const struct answer *answer, enum
         return FAIL(OPTIM_ERROR_MISMATCH, "the ranks disagree on %s: from %" PRId64 " to %" PRId64,
                     topic_name(topic), ~spread.least_inverted, spread.most);
     if (topic == GROUPS || topic == TENSORS)
-        TRY(find_detail(link, answer, topic));
+        TRY(find_detail(comm, answer, topic));
     return FAIL(OPTIM_ERROR_MISMATCH, "the ranks disagree on %s", topic_name(topic));
 }
 
-optim_status roll_call(struct link *link, struct answer *answer) {
-    const int32_t own_mark = link->size - link->rank;
+optim_status compare_ranks(struct communicator *comm, struct answer *answer) {
+    const int32_t own_mark = comm->size - comm->rank;
     uint64_t words[TOPICS] = {0};
-    /* A closed link must not hide why it was closed. */
-    if (!link->is_open && answer->status != OPTIM_OK)
+    /* A closed communicator must not hide why it was closed. */
+    if (!comm->is_open && answer->status != OPTIM_OK)
         return answer->status;
     if (answer->call && answer->status == OPTIM_OK)
         digest_call(answer->plan, answer->call, answer->all_tensors, words);
@@ -94,20 +95,20 @@ optim_status roll_call(struct link *link, struct answer *answer) {
                         .skips = answer->skips};
     for (int topic = 0; topic < TOPICS; topic++)
         roll.topics[topic] = spread_of(words[topic]);
-    TRY(MAXIMUM_OF(link, roll));
+    TRY(MAXIMUM_OF(comm, roll));
 
     answer->skips = roll.skips != 0;
     if (roll.leaving) {
-        close_link(link);
+        close_communicator(comm);
         if (answer->leaves)
             return OPTIM_OK;
         return FAIL(OPTIM_ERROR_TRANSPORT, "rank %" PRId64 " has destroyed its optimizer",
-                    link->size - roll.leaving);
+                    comm->size - roll.leaving);
     }
     if (roll.failing)
-        return share_failure(link, link->size - (int32_t)roll.failing, answer->status);
+        return share_failure(comm, comm->size - (int32_t)roll.failing, answer->status);
     for (int topic = 0; answer->call && topic < TOPICS; topic++)
         if (differs(roll.topics[topic]))
-            return explain(link, answer, (enum topic)topic, roll.topics[topic]);
+            return explain(comm, answer, (enum topic)topic, roll.topics[topic]);
     return OPTIM_OK;
 }

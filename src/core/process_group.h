@@ -1,6 +1,6 @@
 /* The ranks that share a plan, and the table through which the core reaches src/dist. */
-#ifndef CORE_TEAM_H
-#define CORE_TEAM_H
+#ifndef CORE_PROCESS_GROUP_H
+#define CORE_PROCESS_GROUP_H
 
 #include "base/heap.h"
 
@@ -33,13 +33,13 @@ enum weights {
 };
 
 /* `own` is how the call has gone on this rank so far. If it is a failure on any, all get that. */
-struct team_calls {
+struct process_group_ops {
     /* Opens a joint call, and fails unless the ranks agree on it and on the plan. */
-    optim_status (*meet)(struct plan *plan, const struct call *call, optim_status own);
-    optim_status (*agree)(struct plan *plan, optim_status own);
+    optim_status (*check_consistency)(struct plan *plan, const struct call *call, optim_status own);
+    optim_status (*all_reduce_status)(struct plan *plan, optim_status own);
     /* Meets, and then prepares, measures or updates. The work has been listed. */
     optim_status (*run)(struct plan *plan, const struct call *call, optim_status own);
-    optim_status (*share_weights)(struct plan *plan, enum weights weights);
+    optim_status (*sync_weights)(struct plan *plan, enum weights weights);
     /* Moves bytes between two ranks. Both call it, and no other. */
     optim_status (*pass)(struct plan *plan, int32_t from, int32_t to, optim_message message);
     /* Frees all that sharding took, whatever it returns. */
@@ -47,20 +47,20 @@ struct team_calls {
 };
 
 /* Without sharding there are no calls, and one rank. */
-struct team {
-    const struct team_calls *calls;
+struct process_group {
+    const struct process_group_ops *ops;
     struct sharder *sharder;
-    struct block grad_shard;
+    struct allocation grad_shard;
     int32_t rank, size;
-    int32_t turn; /* the rank that is next to get a longer shard */
+    int32_t first_longer; /* the rank that is next to get a longer shard */
 };
 
-/* A slot covers only this rank's shard. This is the tensor that it was cut from. */
-struct whole {
+/* A tensor covers only this rank's shard. This is the tensor that it was cut from. */
+struct global_tensor {
     char *weights;
     int64_t count;
     int64_t first_kept;
-    int32_t turn; /* the team's, when it was cut */
+    int32_t first_longer; /* the process group's, when it was cut */
 };
 
 #endif

@@ -2,11 +2,11 @@
  *
  * Every roll call starts with the same exchange, whatever the call and however it has gone, so
  * ranks that are out of step still pair up. It allocates nothing. */
-#ifndef DIST_ROLL_CALL_H
-#define DIST_ROLL_CALL_H
+#ifndef DIST_CONSISTENCY_H
+#define DIST_CONSISTENCY_H
 
 #include "core/plan.h"
-#include "dist/link.h"
+#include "dist/communicator.h"
 
 struct answer {
     optim_status status;
@@ -15,10 +15,10 @@ struct answer {
     const struct call *call;
     bool all_tensors; /* and not only those that the call lists */
     bool skips;       /* on return: whether any rank does */
-    bool leaves;      /* which closes the link on all ranks */
+    bool leaves;      /* which closes the communicator on all ranks */
 };
 
 /* Returns the same on all ranks, but for one that leaves. */
-optim_status roll_call(struct link *link, struct answer *answer);
+optim_status compare_ranks(struct communicator *comm, struct answer *answer);
 
 #endif

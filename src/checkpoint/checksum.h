@@ -1,6 +1,6 @@
 /* The version and the checksums, which tell our files from others and whole ones from damaged. */
-#ifndef CHECKPOINT_SEAL_H
-#define CHECKPOINT_SEAL_H
+#ifndef CHECKPOINT_CHECKSUM_H
+#define CHECKPOINT_CHECKSUM_H
 
 #include <inttypes.h>
 
@@ -24,7 +24,8 @@ bool is_our_file(const struct header *header);
 uint32_t header_crc(const struct crc_tables *tables, const struct header *header);
 
 /* These are for our files only. */
-optim_status check_header_seal(const struct crc_tables *tables, const struct header *header);
-optim_status check_data_seal(const struct header *header, const struct entry *entry, uint32_t crc);
+optim_status check_header_checksum(const struct crc_tables *tables, const struct header *header);
+optim_status check_data_checksum(const struct header *header, const struct entry *entry,
+                                 uint32_t crc);
 
 #endif

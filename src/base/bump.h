@@ -1,14 +1,14 @@
 /* Hands out the parts of one block. Run it without memory first, to learn the block's size. */
-#ifndef DIST_CARVER_H
-#define DIST_CARVER_H
+#ifndef BASE_BUMP_H
+#define BASE_BUMP_H
 
 #include "base/heap.h"
 
-struct carver {
+struct bump_allocator {
     char *memory;
     size_t used;
 };
 
-void *carve(struct carver *carver, int64_t count, size_t each);
+void *bump_allocate(struct bump_allocator *bump, int64_t count, size_t each);
 
 #endif

@@ -1,8 +1,8 @@
 /* How other ranks reach a checkpoint that only rank 0 has open.
  *
  * Bytes move only when they are asked for, a chunk at a time, so they never pile up on a rank. */
-#ifndef CHECKPOINT_RELAY_H
-#define CHECKPOINT_RELAY_H
+#ifndef CHECKPOINT_RANK0_IO_H
+#define CHECKPOINT_RANK0_IO_H
 
 #include "checkpoint/match.h"
 
@@ -18,8 +18,8 @@ optim_status fetch_part(struct plan *plan, int32_t rank, struct wanted wanted, v
 optim_status dismiss_ranks(struct plan *plan);
 optim_status serve_parts(struct plan *plan);
 
-/* Runs a stage of a load on rank 0, and then on each other rank with loader->relay to read from.
+/* Runs a stage of a load on rank 0, and then on each other rank with loader->rank0_io to read from.
  * All get the first failure. */
-optim_status read_in_turns(struct loader *loader, optim_status (*stage)(struct loader *loader));
+optim_status read_rank_by_rank(struct loader *loader, optim_status (*stage)(struct loader *loader));
 
 #endif
