@@ -1,6 +1,6 @@
 # Fuzzing the checkpoint reader, from the sample files.
 
-FUZZED_SOURCES := $(wildcard src/base/*.c src/checkpoint/*.c) tests/fuzz/load.c
+FUZZED_SOURCES := $(wildcard src/base/*.c src/base/os/*.c src/checkpoint/*.c) tests/fuzz/load.c
 FUZZED_OBJECTS := $(FUZZED_SOURCES:%.c=$(BUILD)/obj/fuzzed/%.o)
 FUZZ_CC = clang -fsanitize=fuzzer $(SANITIZE)
 

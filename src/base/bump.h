@@ -1,4 +1,4 @@
-/* Hands out the parts of one block. Run it without memory first, to learn the block's size. */
+/* Hands out the parts of one allocation. Run it without memory first, to learn its size. */
 #ifndef BASE_BUMP_H
 #define BASE_BUMP_H
 

@@ -26,6 +26,10 @@ struct quoted quote(const char *text);
 /* A macro, so that the compiler and the analyzer see which status comes back. */
 #define FAIL(status, ...) (set_error(__VA_ARGS__), (optim_status)(status))
 
+static inline optim_status out_of_memory(size_t bytes) {
+    return FAIL(OPTIM_ERROR_OUT_OF_MEMORY, "could not allocate %zu bytes", bytes);
+}
+
 #define TRY(call)                                                                                  \
     do {                                                                                           \
         const optim_status tried = (call);                                                         \

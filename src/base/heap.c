@@ -1,37 +1,8 @@
 #include "base/heap.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-#include "base/backend.h"
 #include "base/error.h"
-
-static optim_status out_of_memory(size_t bytes) {
-    return FAIL(OPTIM_ERROR_OUT_OF_MEMORY, "could not allocate %zu bytes", bytes);
-}
-
-optim_status host_allocate(size_t bytes, void **memory) {
-    void *fresh = NULL;
-    if (bytes >= MAPPED_BYTES) {
-        fresh = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (fresh == MAP_FAILED)
-            return out_of_memory(bytes);
-    } else {
-        if (posix_memalign(&fresh, CACHE_LINE_BYTES, bytes) != 0)
-            return out_of_memory(bytes);
-        memset(fresh, 0, bytes);
-    }
-    *memory = fresh;
-    return OPTIM_OK;
-}
-
-void host_release(void *memory, size_t bytes) {
-    if (bytes >= MAPPED_BYTES)
-        munmap(memory, bytes);
-    else
-        free(memory);
-}
 
 static void release_to_caller(const struct device *device, enum place place,
                               struct allocation allocation) {
@@ -59,7 +30,7 @@ static optim_status allocate_from_caller(const struct device *device, enum place
     else if (!allocator->zeroes && on_host)
         memset(fresh, 0, bytes);
     else if (!allocator->zeroes)
-        status = device->backend->zero(device, fresh, bytes);
+        status = device->memory->zero(device, fresh, bytes);
 
     if (status == OPTIM_OK)
         *memory = fresh;
@@ -79,7 +50,7 @@ optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes,
     else if (place == ON_HOST)
         TRY(host_allocate(bytes, &memory));
     else
-        TRY(device->backend->allocate(device, bytes, &memory));
+        TRY(device->memory->allocate(device, bytes, &memory));
     heap->bytes[place] += (int64_t)bytes;
     *allocation = (struct allocation){memory, bytes};
     return OPTIM_OK;
@@ -95,12 +66,12 @@ void heap_release(struct heap *heap, enum place place, struct allocation *alloca
     optim_status status = OPTIM_OK;
     if (device->allocator.allocate) {
         if (place == ON_DEVICE)
-            status = device->backend->wait(device);
+            status = device->memory->wait(device);
         release_to_caller(device, place, old);
     } else if (place == ON_HOST) {
         host_release(old.memory, old.bytes);
     } else {
-        status = device->backend->release(device, old.memory, old.bytes);
+        status = device->memory->release(device, old.memory, old.bytes);
     }
     if (status != OPTIM_OK)
         heap->trouble = status;
@@ -134,10 +105,6 @@ bool heap_maps_pages(const struct heap *heap) {
 }
 
 void heap_advise(const struct heap *heap, const struct allocation *allocation, bool scattered) {
-    if (!heap_maps_pages(heap) || allocation->bytes < MAPPED_BYTES)
-        return;
-    /* Huge pages save page faults and TLB misses, but one row would make a whole one resident. It
-     * is only advice, so a refusal does not matter. */
-    (void)madvise(allocation->memory, allocation->bytes,
-                  scattered ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+    if (heap_maps_pages(heap))
+        advise_pages(allocation->memory, allocation->bytes, scattered);
 }

@@ -2,17 +2,12 @@
 #ifndef BASE_HEAP_H
 #define BASE_HEAP_H
 
-#include "optim.h"
+#include "base/device.h"
+#include "base/os/pages.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-enum { CACHE_LINE_BYTES = 64, PAGE_BYTES = 4096 };
-
-/* From this size an allocation is mapped afresh. Its pages then cost nothing until they are used,
- * land on the memory node of the thread that updates them, and go back to the system when freed. */
-enum { MAPPED_BYTES = 128 * 1024 };
 
 /* Buffers that a step walks together start this far apart within a page: a CPU takes a load for
  * dependent on a store with the same low 12 bits. */
@@ -56,10 +51,6 @@ bool heap_maps_pages(const struct heap *heap);
 /* Tells the system whether all of an allocation on the device will be used, or only scattered
  * pages. */
 void heap_advise(const struct heap *heap, const struct allocation *allocation, bool scattered);
-
-/* The default allocator of host memory. */
-optim_status host_allocate(size_t bytes, void **memory);
-void host_release(void *memory, size_t bytes);
 
 static inline size_t round_up(size_t value, size_t multiple) {
     return (value + multiple - 1) / multiple * multiple;

@@ -1,6 +1,5 @@
 #include "base/pool.h"
 
-#include "base/backend.h"
 #include "base/error.h"
 
 enum { LEAST_BUFFERS_IN_SLAB = 4 };

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
+#include "backend.h"
 #include "base/error.h"
-#include "cpu/convert.h"
-#include "cpu/fp_mode.h"
+#include "fused/fp_mode.h"
 
 static int master_format_of(int dtype) {
     if (dtype == OTHER_DTYPE)

@@ -170,10 +170,8 @@ optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *op
     TRY(check_consistency(plan, &call, check_options(options, &call)));
 
     struct heap *heap = &plan->engine.heap;
-    struct loader loader = {.optimizer = optimizer,
-                            .plan = plan,
-                            .options = options,
-                            .source = {.heap = heap, .file = -1}};
+    struct loader loader = {
+        .optimizer = optimizer, .plan = plan, .options = options, .source = {.heap = heap}};
     const optim_status status = load(&loader);
     close_source(&loader.source);
     heap_release(heap, ON_HOST, &loader.chunk);

@@ -10,11 +10,6 @@ static inline optim_status check_location(const char *path, const optim_io *io) 
     return io ? CHECK_STRUCT(io, optim_io) : OPTIM_OK;
 }
 
-/* After a system call that set errno. */
-static inline optim_status system_failure(const char *action) {
-    return FAIL(OPTIM_ERROR_IO, "cannot %s: %m", action);
-}
-
 /* Passes `status` on, with the file named in the message if it is a failure. */
 static inline optim_status with_file_context(optim_status status, const char *path) {
     if (status != OPTIM_OK && path)

@@ -2,23 +2,18 @@
 #ifndef CHECKPOINT_SINK_H
 #define CHECKPOINT_SINK_H
 
-#include <limits.h>
-
-#include "optim.h"
+#include "base/os/output_file.h"
 
 struct sink {
     const optim_io *io;
-    int folder, file;   /* descriptors, or -1 */
-    const char *name;   /* of the target, in the folder */
-    char temporary[64]; /* likewise; empty unless that file exists */
-    char path[PATH_MAX];
+    struct output_file file;
 };
 
 /* Call close_sink whatever this returns. */
 optim_status open_sink(struct sink *sink, const char *path, const optim_io *io);
 optim_status write_to(struct sink *sink, const void *bytes, size_t count);
 
-/* Puts the file in its place for good. Without this, closing discards it. */
+/* Without this, closing discards a file. */
 optim_status commit_sink(struct sink *sink);
 void close_sink(struct sink *sink);
 

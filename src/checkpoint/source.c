@@ -1,10 +1,6 @@
 #include "checkpoint/source.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "checkpoint/checksum.h"
 #include "checkpoint/location.h"
@@ -15,34 +11,12 @@ optim_status read_at(const struct source *source, int64_t offset, void *bytes, s
         return source->io->read(source->io->user, offset, bytes, count)
                    ? OPTIM_OK
                    : FAIL(OPTIM_ERROR_IO, "the read callback failed at byte %" PRId64, offset);
-    for (size_t done = 0; done < count;) {
-        const ssize_t got =
-            pread(source->file, (char *)bytes + done, count - done, offset + (int64_t)done);
-        if (got > 0)
-            done += (size_t)got;
-        else if (got == 0)
-            return FAIL(OPTIM_ERROR_IO, "the file shrank while it was being read");
-        else if (errno != EINTR)
-            return system_failure("read");
-    }
-    return OPTIM_OK;
+    return read_input(&source->file, offset, bytes, count);
 }
 
 optim_status read_entry(const struct source *source, const struct entry *entry, int64_t offset,
                         void *bytes, size_t count) {
     return read_at(source, source->data_start + entry->begin + offset, bytes, count);
-}
-
-static optim_status open_file(struct source *source, const char *path) {
-    struct stat facts;
-    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
-    source->file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (source->file < 0 || fstat(source->file, &facts) != 0)
-        return system_failure("open the file");
-    if (!S_ISREG(facts.st_mode))
-        return FAIL(OPTIM_ERROR_IO, "it is not a regular file");
-    source->length = facts.st_size;
-    return OPTIM_OK;
 }
 
 /* What people are likely to have in place of a checkpoint. */
@@ -89,14 +63,14 @@ static optim_status read_header(struct source *source) {
 
 optim_status open_source(struct source *source, struct heap *heap, const char *path,
                          const optim_io *io) {
-    *source = (struct source){.heap = heap, .io = io, .file = -1};
+    *source = (struct source){.heap = heap, .io = io};
     TRY(check_location(path, io));
     if (io) {
         REQUIRE(io->read);
         TRY(check_count("io.length", io->length, INT64_MAX));
         source->length = io->length;
     } else {
-        TRY(open_file(source, path));
+        TRY(open_input(&source->file, path, &source->length));
     }
     return read_header(source);
 }
@@ -104,8 +78,7 @@ optim_status open_source(struct source *source, struct heap *heap, const char *p
 void close_source(struct source *source) {
     release_header(source->heap, &source->header);
     heap_release(source->heap, ON_HOST, &source->text);
-    if (source->file >= 0)
-        (void)close(source->file);
+    close_input(&source->file);
 }
 
 optim_status verify_data(const struct source *source, char *chunk) {

@@ -2,13 +2,14 @@
 #ifndef CHECKPOINT_SOURCE_H
 #define CHECKPOINT_SOURCE_H
 
+#include "base/os/input_file.h"
 #include "checkpoint/crc32.h"
 #include "checkpoint/header.h"
 
 struct source {
     struct heap *heap;
     const optim_io *io;
-    int file; /* a descriptor, or -1 */
+    struct input_file file;
     int64_t length, data_start;
     struct allocation text;
     struct header header;

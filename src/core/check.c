@@ -80,7 +80,7 @@ optim_status check_buffer(const char *field, const void *buffer, int64_t count, 
 optim_status check_pointer(const struct plan *plan, const char *field, const void *buffer,
                            int64_t count) {
     const struct device *device = plan->engine.device;
-    return buffer && count > 0 ? device->backend->check_memory(device, field, buffer) : OPTIM_OK;
+    return buffer && count > 0 ? device->memory->check_pointer(device, field, buffer) : OPTIM_OK;
 }
 
 const char *buffer_name(int buffer) {

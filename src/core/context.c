@@ -119,3 +119,11 @@ optim_status optim_context_get_info(const optim_context *context, optim_context_
     info->threads = context->device.backend->thread_limit(&context->device);
     return OPTIM_OK;
 }
+
+const char *optim_isa_name(optim_isa isa) {
+    return name_of_isa(isa);
+}
+
+bool optim_isa_available(optim_isa isa) {
+    return can_run_isa(isa);
+}

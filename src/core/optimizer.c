@@ -94,7 +94,7 @@ optim_status optim_release_graphs(optim_optimizer *optimizer) {
     TRY(plan_allow_tuning(&optimizer->plan, "release graphs"));
     /* A replay may still be queued, and the next capture will write over its work list. */
     const struct device *device = optimizer->plan.engine.device;
-    TRY(device->backend->wait(device));
+    TRY(device->memory->wait(device));
     optimizer->plan.engine.in_graph = false;
     return OPTIM_OK;
 }

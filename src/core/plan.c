@@ -138,7 +138,7 @@ optim_status plan_update_tables(struct plan *plan) {
 
 optim_status plan_copy(const struct plan *plan, void *to, const void *from, size_t bytes) {
     const struct device *device = plan->engine.device;
-    return bytes ? device->backend->copy(device, to, from, bytes) : OPTIM_OK;
+    return bytes ? device->memory->copy(device, to, from, bytes) : OPTIM_OK;
 }
 
 optim_status plan_check_id(const struct plan *plan, int64_t id) {

@@ -2,7 +2,7 @@
 #ifndef CORE_PLAN_H
 #define CORE_PLAN_H
 
-#include "base/backend.h"
+#include "backend.h"
 #include "base/sort.h"
 #include "core/process_group.h"
 

@@ -92,8 +92,8 @@ optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t id) {
         return OPTIM_OK;
     TRY(plan_allow_tuning(plan, "refresh a master"));
     /* A master of zeros yields to its weights. */
-    return plan->engine.device->backend->zero(plan->engine.device, tensor->buffers.of[MASTER],
-                                              state_bytes(tensor, MASTER));
+    return plan->engine.device->memory->zero(plan->engine.device, tensor->buffers.of[MASTER],
+                                             state_bytes(tensor, MASTER));
 }
 
 optim_status optim_get_step_count(optim_optimizer *optimizer, int64_t id, int64_t *steps) {

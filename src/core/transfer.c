@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "backend.h"
 #include "base/error.h"
-#include "cpu/convert.h"
 
 enum { PIECE_ELEMENTS = 2048 };
 

@@ -6,9 +6,9 @@
 #include "cpu/coefficient_cache.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
-#include "cpu/fp_mode.h"
 #include "cpu/sparse.h"
 #include "cpu/threads.h"
+#include "fused/fp_mode.h"
 
 struct job {
     const struct engine *engine;

@@ -2,7 +2,7 @@
 #ifndef CPU_APPLY_H
 #define CPU_APPLY_H
 
-#include "base/backend.h"
+#include "backend.h"
 
 optim_status cpu_apply(struct engine *engine, const struct work_list *work,
                        const optim_measurement *measurement);

@@ -1,8 +1,8 @@
 #include "cpu/average.h"
 
 #include "cpu/dispatch.h"
-#include "cpu/fp_mode.h"
 #include "cpu/threads.h"
+#include "fused/fp_mode.h"
 
 struct job {
     const struct device *device;

@@ -2,7 +2,7 @@
 #ifndef CPU_AVERAGE_H
 #define CPU_AVERAGE_H
 
-#include "base/backend.h"
+#include "backend.h"
 
 void cpu_average(const struct device *device, const struct averages *averages);
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cpu/fp_mode.h"
+#include "fused/fp_mode.h"
 
 /* Not inlined, so that none of its arithmetic can move across a change of mode. */
 static __attribute__((noinline)) void fill(struct cached_coefficients *entry,

@@ -3,7 +3,7 @@
 #ifndef CPU_COEFFICIENT_CACHE_H
 #define CPU_COEFFICIENT_CACHE_H
 
-#include "base/backend.h"
+#include "backend.h"
 #include "fused/coefficients.h"
 
 enum { CACHED_GROUPS = 4 };

@@ -1,7 +1,7 @@
 #include "cpu/control.h"
 
 #include "base/error.h"
-#include "cpu/fp_mode.h"
+#include "fused/fp_mode.h"
 
 /* These three are not inlined, so that none of their arithmetic moves across a change of mode. */
 

@@ -2,7 +2,7 @@
 #ifndef CPU_CONTROL_H
 #define CPU_CONTROL_H
 
-#include "base/backend.h"
+#include "backend.h"
 
 /* Both fail if the caller's loss scale and multiplier make no factor. */
 optim_status cpu_unscaling_factor(const struct engine *engine, double *factor);

@@ -1,7 +1,7 @@
-#include "cpu/convert.h"
-
+/* Converting state with the portable loops. */
+#include "backend.h"
 #include "cpu/dispatch.h"
-#include "cpu/fp_mode.h"
+#include "fused/fp_mode.h"
 
 void decode_state(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                   float *values) {

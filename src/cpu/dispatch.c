@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend.h"
 #include "base/error.h"
 
 struct instruction_set {
@@ -65,11 +66,11 @@ static const struct instruction_set instruction_sets[ISA_COUNT] = {
 #endif
 };
 
-const char *optim_isa_name(optim_isa isa) {
+const char *name_of_isa(optim_isa isa) {
     return (unsigned)isa < ISA_COUNT ? isa_names[isa] : NULL;
 }
 
-bool optim_isa_available(optim_isa isa) {
+bool can_run_isa(optim_isa isa) {
     return (unsigned)isa < ISA_COUNT && instruction_sets[isa].runs_here &&
            instruction_sets[isa].runs_here();
 }
@@ -89,15 +90,15 @@ static optim_status isa_from_environment(optim_isa *isa) {
 }
 
 optim_status choose_isa(optim_isa wanted, optim_isa *chosen) {
-    if (!optim_isa_name(wanted))
+    if (!name_of_isa(wanted))
         return FAIL(OPTIM_ERROR_INVALID, "isa is %d, which is no optim_isa", (int)wanted);
     if (wanted == OPTIM_ISA_AUTO)
         TRY(isa_from_environment(&wanted));
     if (wanted == OPTIM_ISA_AUTO) {
         wanted = (optim_isa)(ISA_COUNT - 1);
-        while (!optim_isa_available(wanted))
+        while (!can_run_isa(wanted))
             wanted--;
-    } else if (!optim_isa_available(wanted)) {
+    } else if (!can_run_isa(wanted)) {
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "isa %s cannot run on this CPU", isa_names[wanted]);
     }
     *chosen = wanted;

@@ -12,7 +12,7 @@
 
 #include <string.h>
 
-#include "cpu/fp_mode.h"
+#include "fused/fp_mode.h"
 
 #if PRECISION == 64
 typedef double real;

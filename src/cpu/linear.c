@@ -6,8 +6,8 @@
 #include "cpu/coefficient_cache.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
-#include "cpu/fp_mode.h"
 #include "cpu/threads.h"
+#include "fused/fp_mode.h"
 
 /* A tile stays in the second-level cache between sgemm and the update. Its shape does not depend on
  * the thread count, so neither does what sgemm rounds. */

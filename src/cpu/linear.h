@@ -2,7 +2,7 @@
 #ifndef CPU_LINEAR_H
 #define CPU_LINEAR_H
 
-#include "base/backend.h"
+#include "backend.h"
 
 optim_status cpu_apply_linear(struct engine *engine, int32_t id, const optim_linear *linear);
 

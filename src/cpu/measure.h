@@ -2,7 +2,7 @@
 #ifndef CPU_MEASURE_H
 #define CPU_MEASURE_H
 
-#include "base/backend.h"
+#include "backend.h"
 
 optim_status cpu_measure(struct engine *engine, const struct work_list *work, bool add,
                          optim_measurement *measurement);

@@ -2,7 +2,7 @@
 #ifndef CPU_SORT_ROWS_H
 #define CPU_SORT_ROWS_H
 
-#include "base/backend.h"
+#include "backend.h"
 
 /* Fails for an index out of range. */
 optim_status cpu_sort_rows(struct engine *engine, struct work_list *work, int32_t *bad_id);

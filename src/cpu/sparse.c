@@ -4,10 +4,10 @@
 
 #include "cpu/coefficient_cache.h"
 #include "cpu/dispatch.h"
-#include "cpu/fp_mode.h"
 #include "cpu/sort_rows.h"
 #include "cpu/tables.h"
 #include "cpu/threads.h"
+#include "fused/fp_mode.h"
 
 void measure_merged(const struct loops *loops, const struct sparse_item *item,
                     const struct device_tensor *tensor, int64_t first, int64_t end, double scale,

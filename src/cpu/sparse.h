@@ -2,7 +2,7 @@
 #ifndef CPU_SPARSE_H
 #define CPU_SPARSE_H
 
-#include "base/backend.h"
+#include "backend.h"
 #include "cpu/loops.h"
 
 /* loops->measure for elements [first, end) of the merged gradient. */

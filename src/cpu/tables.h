@@ -2,7 +2,7 @@
 #ifndef CPU_TABLES_H
 #define CPU_TABLES_H
 
-#include "base/backend.h"
+#include "backend.h"
 
 struct table_visitor {
     /* The cost of a visit, as so many dense elements. */

@@ -3,18 +3,8 @@
 #ifdef _OPENMP
 
 #include <omp.h>
-#include <pthread.h>
 
-/* Written only in a new child, while it has one thread. */
-static bool forked;
-
-static void note_fork(void) {
-    forked = true;
-}
-
-__attribute__((constructor)) static void watch_for_forks(void) {
-    pthread_atfork(NULL, NULL, note_fork);
-}
+#include "base/os/fork.h"
 
 static int32_t own_thread_limit(int32_t requested) {
     return requested ? requested : omp_get_max_threads();
@@ -28,7 +18,7 @@ static void run_team(int32_t count, void (*task)(void *, int32_t), void *work) {
 }
 
 static void run_on_own_threads(int32_t count, void (*task)(void *, int32_t), void *work) {
-    if (!forked) {
+    if (!is_forked_child()) {
         run_team(count, task, work);
         return;
     }

@@ -2,7 +2,7 @@
 #ifndef CPU_THREADS_H
 #define CPU_THREADS_H
 
-#include "base/backend.h"
+#include "backend.h"
 
 /* A share of this size takes several times as long as waking a team. */
 enum { ELEMENTS_PER_TASK = 8192, LEAST_SHARED_ELEMENTS = 2 * ELEMENTS_PER_TASK };

@@ -2,7 +2,7 @@
 #ifndef DIST_COMMUNICATOR_H
 #define DIST_COMMUNICATOR_H
 
-#include "base/backend.h"
+#include "backend.h"
 
 struct communicator {
     optim_collectives collectives;

@@ -73,7 +73,7 @@ static optim_status zero_gradient(const struct plan *plan, int32_t id, void *mem
                                   int64_t count) {
     const struct device *device = plan->engine.device;
     const size_t bytes = (size_t)(count * element_bytes(plan->engine.tensors[id].layout, GRAD));
-    return bytes ? device->backend->zero(device, memory, bytes) : OPTIM_OK;
+    return bytes ? device->memory->zero(device, memory, bytes) : OPTIM_OK;
 }
 
 static optim_status zero_gradients(const struct plan *plan) {

@@ -1,5 +1,5 @@
 /* Takes the place of this folder in a build without CUDA. */
-#include "base/backend.h"
+#include "backend.h"
 #include "base/error.h"
 
 optim_status find_cuda_backend(const struct backend **backend) {

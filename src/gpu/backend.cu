@@ -160,12 +160,6 @@ static constexpr struct backend make_table() {
     table.count_devices = count_devices;
     table.open = open_device;
     table.thread_limit = thread_limit;
-    table.allocate = allocate;
-    table.release = release;
-    table.zero = zero;
-    table.copy = copy;
-    table.wait = wait;
-    table.check_memory = check_memory;
     table.refuse_capture = refuse_capture;
     table.reserve = reserve;
     table.publish = publish;

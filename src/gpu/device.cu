@@ -16,27 +16,6 @@ optim_status count_devices(int32_t *count) {
     return OPTIM_OK;
 }
 
-optim_status open_device(struct device *device, const optim_context_options *options) {
-    if (options->isa != OPTIM_ISA_AUTO || options->parallel_for)
-        return FAIL(OPTIM_ERROR_UNSUPPORTED, "%s applies to the CPU, not to a CUDA context",
-                    options->parallel_for ? "parallel_for" : "isa");
-    int32_t count = 0;
-    TRY(count_devices(&count));
-    if (options->device < 0 || options->device >= count)
-        return FAIL(OPTIM_ERROR_NO_DEVICE, "device is %d, but there are %d CUDA devices",
-                    options->device, count);
-    device->ordinal = options->device;
-    device->alignment = STATE_ALIGNMENT;
-    return on_device(device, [&] {
-        TRY(vendor::describe_device(device->ordinal, device->name, sizeof device->name,
-                                    &device->has_pool));
-        const optim_status status = load_kernels(&device->can_start_early);
-        if (status == OPTIM_ERROR_UNSUPPORTED)
-            add_error_context("CUDA_ARCHS of this build lacks %s", device->name);
-        return status;
-    });
-}
-
 optim_status refuse_capture(const struct device *device, const char *action) {
     bool capturing = false;
     TRY(on_device(device, [&] { return vendor::is_capturing(device->stream, &capturing); }));
@@ -55,7 +34,12 @@ template <class Action> static optim_status complete(const struct device *device
     });
 }
 
-optim_status allocate(const struct device *device, size_t bytes, void **memory) {
+static optim_status release(const struct device *device, void *memory, size_t /* bytes */) {
+    return complete(device,
+                    [&] { return vendor::release(memory, device->has_pool, device->stream); });
+}
+
+static optim_status allocate(const struct device *device, size_t bytes, void **memory) {
     void *fresh = nullptr;
     const optim_status status = complete(device, [&] {
         TRY(vendor::allocate(bytes, device->has_pool, device->stream, &fresh));
@@ -68,25 +52,21 @@ optim_status allocate(const struct device *device, size_t bytes, void **memory) 
     return status;
 }
 
-optim_status release(const struct device *device, void *memory, size_t /* bytes */) {
-    return complete(device,
-                    [&] { return vendor::release(memory, device->has_pool, device->stream); });
-}
-
-optim_status zero(const struct device *device, void *memory, size_t bytes) {
+static optim_status zero(const struct device *device, void *memory, size_t bytes) {
     return complete(device, [&] { return vendor::queue_zero(memory, bytes, device->stream); });
 }
 
-optim_status copy(const struct device *device, void *to, const void *from, size_t bytes) {
+static optim_status copy(const struct device *device, void *to, const void *from, size_t bytes) {
     TRY(refuse_capture(device, "read or write state or a report"));
     return complete(device, [&] { return vendor::queue_copy(to, from, bytes, device->stream); });
 }
 
-optim_status wait(const struct device *device) {
+static optim_status wait(const struct device *device) {
     return complete(device, [] { return OPTIM_OK; });
 }
 
-optim_status check_memory(const struct device *device, const char *field, const void *memory) {
+static optim_status check_device_pointer(const struct device *device, const char *field,
+                                         const void *memory) {
     int owner = OPTIM_HOST;
     TRY(on_device(device, [&] { return vendor::owner_of(memory, &owner); }));
     if (owner == OPTIM_HOST)
@@ -96,6 +76,31 @@ optim_status check_memory(const struct device *device, const char *field, const 
         return FAIL(OPTIM_ERROR_INVALID, "%s is %p, on GPU %d, but the context is on GPU %d", field,
                     memory, owner, device->ordinal);
     return OPTIM_OK;
+}
+
+static constexpr memory_ops memory_table = {allocate, release, zero,
+                                            copy,     wait,    check_device_pointer};
+
+optim_status open_device(struct device *device, const optim_context_options *options) {
+    if (options->isa != OPTIM_ISA_AUTO || options->parallel_for)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "%s applies to the CPU, not to a CUDA context",
+                    options->parallel_for ? "parallel_for" : "isa");
+    int32_t count = 0;
+    TRY(count_devices(&count));
+    if (options->device < 0 || options->device >= count)
+        return FAIL(OPTIM_ERROR_NO_DEVICE, "device is %d, but there are %d CUDA devices",
+                    options->device, count);
+    device->memory = &memory_table;
+    device->ordinal = options->device;
+    device->alignment = STATE_ALIGNMENT;
+    return on_device(device, [&] {
+        TRY(vendor::describe_device(device->ordinal, device->name, sizeof device->name,
+                                    &device->has_pool));
+        const optim_status status = load_kernels(&device->can_start_early);
+        if (status == OPTIM_ERROR_UNSUPPORTED)
+            add_error_context("CUDA_ARCHS of this build lacks %s", device->name);
+        return status;
+    });
 }
 
 } // namespace gpu

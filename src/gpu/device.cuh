@@ -2,7 +2,7 @@
 #ifndef GPU_DEVICE_CUH
 #define GPU_DEVICE_CUH
 
-#include "base/backend.h"
+#include "backend.h"
 #include "gpu/vendor.cuh"
 
 namespace gpu {
@@ -21,12 +21,6 @@ template <class Action> static optim_status on_device(const struct device *devic
 
 optim_status count_devices(int32_t *count);
 optim_status open_device(struct device *device, const optim_context_options *options);
-optim_status allocate(const struct device *device, size_t bytes, void **memory);
-optim_status release(const struct device *device, void *memory, size_t bytes);
-optim_status zero(const struct device *device, void *memory, size_t bytes);
-optim_status copy(const struct device *device, void *to, const void *from, size_t bytes);
-optim_status wait(const struct device *device);
-optim_status check_memory(const struct device *device, const char *field, const void *memory);
 
 /* Fails while the stream is being captured. `action` completes "cannot ...". */
 optim_status refuse_capture(const struct device *device, const char *action);

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#include "base/backend.h"
+#include "backend.h"
 #include "fused/variants.h"
 #include "gpu/vendor.cuh"
 

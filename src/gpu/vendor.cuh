@@ -6,11 +6,10 @@
 #include <cuda.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
-#include <dlfcn.h>
-#include <link.h>
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/os/loaded_symbol.h"
 #include "gpu/instructions.cuh"
 
 namespace vendor {
@@ -240,34 +239,12 @@ static inline optim_status owner_of(const void *address, int *owner) {
     return OPTIM_OK;
 }
 
-using pointer_query = decltype(&cuPointerGetAttribute);
-
-/* NULL unless the program has loaded the driver. The search is slow, so it is made again only when
- * the loader has added a library. */
-static inline pointer_query query_of_loaded_driver() {
-    static thread_local unsigned long long searched_at;
-    static thread_local pointer_query query;
-    if (query)
-        return query;
-    unsigned long long libraries_added = 0;
-    dl_iterate_phdr(
-        [](dl_phdr_info *info, size_t, void *added) {
-            *static_cast<unsigned long long *>(added) = info->dlpi_adds;
-            return 1;
-        },
-        &libraries_added);
-    if (libraries_added != searched_at) {
-        searched_at = libraries_added;
-        if (void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD))
-            query = reinterpret_cast<pointer_query>(dlsym(driver, "cuPointerGetAttribute"));
-    }
-    return query;
-}
-
 /* For the CPU backend. It must not start CUDA, which takes seconds and breaks a later fork, so it
  * asks the driver directly: one that has not been started answers with an error. */
 static inline bool is_device_only(const void *address) {
-    const pointer_query query = query_of_loaded_driver();
+    static thread_local symbol_search search;
+    const auto query = reinterpret_cast<decltype(&cuPointerGetAttribute)>(
+        symbol_if_loaded("libcuda.so.1", "cuPointerGetAttribute", &search));
     const CUdeviceptr pointer = reinterpret_cast<uintptr_t>(address);
     unsigned type = 0, managed = 0;
     return query && query(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer) == CUDA_SUCCESS &&

@@ -10,7 +10,7 @@
 #include <omp.h>
 #endif
 
-#include "cpu/fp_mode.h"
+#include "fused/fp_mode.h"
 #include "support/scenario.h"
 
 enum { LARGE = 100000 };

@@ -1,6 +1,6 @@
 /* The one table through which the core reaches a backend, and what it hands over. */
-#ifndef BASE_BACKEND_H
-#define BASE_BACKEND_H
+#ifndef BACKEND_H
+#define BACKEND_H
 
 #include "base/heap.h"
 #include "fused/decision.h"
@@ -9,23 +9,6 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* Where and how a context runs. Steps only read it. */
-struct device {
-    const struct backend *backend;
-    optim_allocator allocator; /* the caller's; all zero if there is none */
-    int32_t ordinal;           /* OPTIM_HOST for the CPU */
-    void *stream;
-    size_t alignment; /* of state buffers */
-    char name[128];
-    bool has_pool;        /* of stream-ordered memory */
-    bool can_start_early; /* a kernel, while the one before it still runs */
-
-    optim_isa isa;
-    int32_t threads;
-    optim_parallel_for parallel_for;
-    void *parallel_for_user;
-};
 
 /* The tensors that one call updates, in order. */
 struct work_list {
@@ -79,16 +62,6 @@ struct backend {
     optim_status (*open)(struct device *device, const optim_context_options *options);
     int32_t (*thread_limit)(const struct device *device);
 
-    /* Memory of the device. `allocate` zeroes it. Each waits for the stream. */
-    optim_status (*allocate)(const struct device *device, size_t bytes, void **memory);
-    optim_status (*release)(const struct device *device, void *memory, size_t bytes);
-    optim_status (*zero)(const struct device *device, void *memory, size_t bytes);
-    /* Either side may be host memory. */
-    optim_status (*copy)(const struct device *device, void *to, const void *from, size_t bytes);
-    optim_status (*wait)(const struct device *device);
-    /* Fails for memory that the device cannot reach. */
-    optim_status (*check_memory)(const struct device *device, const char *field,
-                                 const void *memory);
     /* Fails while the stream is being captured. `action` completes "cannot ...". */
     optim_status (*refuse_capture)(const struct device *device, const char *action);
 
@@ -118,9 +91,23 @@ struct backend {
     void (*average)(const struct device *device, const struct averages *averages);
 };
 
+/* -- From src/cpu. */
+
 extern const struct backend cpu_backend;
 
-/* From src/gpu, with or without CUDA. */
+const char *name_of_isa(optim_isa isa);
+bool can_run_isa(optim_isa isa);
+
+/* Between a stored moment or master and plain values, on the host. Every backend stores the same
+ * bits, so these serve a GPU's state too once it has been copied over. Buffers and values start a
+ * block, and have room up to the end of one. */
+void decode_state(const struct buffers *at, int buffer, int64_t count, struct layout layout,
+                  float *values);
+void encode_state(const struct buffers *at, int buffer, int64_t count, struct layout layout,
+                  const float *values);
+
+/* -- From src/gpu, with or without CUDA. */
+
 optim_status find_cuda_backend(const struct backend **backend);
 bool is_gpu_memory(const void *memory);
 

@@ -1,7 +1,7 @@
 /* The floating-point mode of a thread. Both modes here round to nearest and trap on nothing,
  * whatever the caller has set. */
-#ifndef CPU_FP_MODE_H
-#define CPU_FP_MODE_H
+#ifndef FUSED_FP_MODE_H
+#define FUSED_FP_MODE_H
 
 #include "fused/shared.h"
 

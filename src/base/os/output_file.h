@@ -1,0 +1,26 @@
+/* Writing a file that takes the place of another in one move, or not at all. */
+#ifndef BASE_OS_OUTPUT_FILE_H
+#define BASE_OS_OUTPUT_FILE_H
+
+#include <limits.h>
+
+#include "optim.h"
+
+struct output_file {
+    int folder, file;   /* descriptors, or -1 */
+    const char *name;   /* of the target, in the folder */
+    char temporary[64]; /* likewise; empty unless that file exists */
+    char path[PATH_MAX];
+};
+
+#define CLOSED_OUTPUT ((struct output_file){.folder = -1, .file = -1})
+
+/* Call close_output whatever this returns. */
+optim_status open_output(struct output_file *output, const char *path);
+optim_status write_output(struct output_file *output, const void *bytes, size_t count);
+
+/* Puts the file in its place for good. Without this, closing discards it. */
+optim_status commit_output(struct output_file *output);
+void close_output(struct output_file *output);
+
+#endif
