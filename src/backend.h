@@ -10,15 +10,16 @@
 extern "C" {
 #endif
 
-/* The tensors that one call updates, in order. */
+/* What one call of a backend measures or updates, in order. It names no tensor twice. */
 struct work_list {
-    struct work_item *items; /* those with a dense gradient */
-    int64_t *grains_before;  /* one entry more than items: the last is the total */
+    struct step_settings settings;
+    struct slice *slices;
+    int64_t *grains_before; /* one entry more than slices: the last is the total */
     struct sparse_item *sparse;
     int32_t count;
     int32_t sparse_count;
-    int32_t chunk_count;          /* of the dense gradients */
-    int32_t measured_chunk_count; /* with those of the sparse ones after them */
+    int32_t chunk_count;          /* of the slices */
+    int32_t measured_chunk_count; /* with those of the sparse items after them */
 };
 
 /* The part of a plan that a backend sees. Everything here has been checked. */
@@ -29,7 +30,6 @@ struct engine {
     struct device_tensor *tensors;
     int32_t config_count;
     int32_t tensor_count;
-    struct step_settings settings;
     struct allocation control;       /* on the device: a struct control */
     struct allocation chunk_scratch; /* on the device: the backend's chunk_bytes for each chunk */
     struct allocation backend_state;
@@ -56,6 +56,24 @@ struct range {
     int32_t first, end;
 };
 
+/* For copies and exchanges that run beside the updates, which are on the context's stream. The CPU
+ * does everything at once, so there streams and events are NULL. */
+struct stream_ops {
+    /* The new stream is ordered with others by events alone. */
+    optim_status (*create_stream)(const struct device *device, void **stream);
+    optim_status (*create_event)(const struct device *device, void **event);
+    /* Work that has been queued still runs. */
+    optim_status (*destroy_stream)(const struct device *device, void *stream);
+    optim_status (*destroy_event)(const struct device *device, void *event);
+
+    /* Makes the event stand for the work that the stream has been given so far. */
+    optim_status (*record)(const struct device *device, void *event, void *stream);
+    /* Holds the stream's later work back until that has run. The host does not wait. */
+    optim_status (*wait_for)(const struct device *device, void *event, void *stream);
+    optim_status (*queue_copy)(const struct device *device, void *to, const void *from,
+                               size_t bytes, void *stream);
+};
+
 struct backend {
     optim_status (*count_devices)(int32_t *count);
     /* Fills in the backend's part of `device`. */
@@ -64,6 +82,8 @@ struct backend {
 
     /* Fails while the stream is being captured. `action` completes "cannot ...". */
     optim_status (*refuse_capture)(const struct device *device, const char *action);
+
+    const struct stream_ops *streams;
 
     /* Makes room for the engine's tables as they are now. All rows must then be published. */
     optim_status (*reserve)(struct engine *engine);
@@ -77,7 +97,7 @@ struct backend {
     size_t (*row_sum_bytes)(int64_t listed, const struct device_tensor *tensor);
 
     /* Comes before `measure`, `apply` or both: it takes the list in and sorts its rows. On a bad
-     * index it either fails and gives the tensor, or makes the step skip. */
+     * index it either fails and gives its id, or makes the step skip. */
     optim_status (*begin)(struct engine *engine, struct work_list *work, int32_t *bad_id);
     optim_status (*measure)(struct engine *engine, const struct work_list *work, bool add,
                             optim_measurement *measurement);
@@ -87,7 +107,8 @@ struct backend {
     optim_status (*finish)(struct engine *engine, const struct scaling_policy *policy);
 
     /* These are NULL if the backend has no such thing. Sharding needs the second. */
-    optim_status (*apply_linear)(struct engine *engine, int32_t id, const optim_linear *linear);
+    optim_status (*apply_linear)(struct engine *engine, const struct step_settings *settings,
+                                 int32_t id, const optim_linear *linear);
     void (*average)(const struct device *device, const struct averages *averages);
 };
 

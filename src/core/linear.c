@@ -67,5 +67,5 @@ optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
                             plan->host_tensors[id].name));
     if (plan->host_tensors[id].frozen)
         return OPTIM_OK;
-    return backend->apply_linear(&plan->engine, (int32_t)id, linear);
+    return backend->apply_linear(&plan->engine, &plan->work.settings, (int32_t)id, linear);
 }

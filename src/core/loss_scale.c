@@ -78,6 +78,6 @@ optim_status optim_get_loss_scaling(optim_optimizer *optimizer, optim_loss_scali
 optim_status optim_get_loss_scale_address(optim_optimizer *optimizer, const float **address) {
     TRY(check_managed(optimizer));
     REQUIRE(address);
-    *address = optimizer->plan.engine.settings.loss_scale;
+    *address = optimizer->plan.work.settings.loss_scale;
     return OPTIM_OK;
 }

@@ -83,7 +83,7 @@ static size_t list_written(const struct plan *plan, struct keyed *spans) {
 static size_t list_zeroed(const struct plan *plan, struct keyed *spans) {
     size_t count = 0;
     for (int32_t i = 0; i < plan->work.count; i++)
-        count = list_span(plan, plan->work.items[i].id, GRAD, spans, count);
+        count = list_span(plan, plan->work.slices[i].id, GRAD, spans, count);
     for (int32_t i = 0; i < plan->work.sparse_count; i++)
         count = list_span(plan, plan->work.sparse[i].id, ROW_VALUES, spans, count);
     return count;
@@ -150,7 +150,7 @@ optim_status check_argument_overlap(const struct plan *plan, const char *field, 
 optim_status check_input_overlap(const struct plan *plan, const char *field, const void *memory,
                                  size_t bytes) {
     TRY(check_argument_overlap(plan, field, memory, bytes));
-    if (!plan->engine.settings.zero_grad)
+    if (!plan->work.settings.zero_grad)
         return OPTIM_OK;
     return check_against(plan, &plan->zeroed, field, (struct extent){memory, (int64_t)bytes});
 }

@@ -15,7 +15,7 @@ void plan_release(struct plan *plan) {
     struct engine *engine = &plan->engine;
     struct allocation *on_host[] = {&plan->config_storage,      &plan->tensor_storage,
                                     &plan->host_tensor_storage, &plan->written.storage,
-                                    &plan->zeroed.storage,      &plan->item_storage,
+                                    &plan->zeroed.storage,      &plan->slice_storage,
                                     &plan->grain_storage,       &plan->sparse_storage};
     engine->device->backend->forget(engine);
     for (size_t i = 0; i < sizeof on_host / sizeof(struct allocation *); i++)
@@ -66,8 +66,8 @@ static optim_status reserve_work(struct plan *plan) {
         if (tensor->sparsity == OPTIM_DENSE && tensor->step)
             dense_chunks = lesser(dense_chunks + chunks_in(tensor->count), INT32_MAX);
     }
-    TRY(heap_grow(heap, count * sizeof(struct work_item), &plan->item_storage));
-    plan->work.items = plan->item_storage.memory;
+    TRY(heap_grow(heap, count * sizeof(struct slice), &plan->slice_storage));
+    plan->work.slices = plan->slice_storage.memory;
     TRY(heap_grow(heap, (count + 1) * sizeof(int64_t), &plan->grain_storage));
     plan->work.grains_before = plan->grain_storage.memory;
     TRY(heap_grow(heap, (sparse_count + 1) * sizeof(struct sparse_item), &plan->sparse_storage));

@@ -50,11 +50,11 @@ struct plan {
     struct span_index zeroed;  /* the gradients of the work list, under zero_grad */
 
     struct work_list work;
-    struct allocation item_storage, grain_storage, sparse_storage;
+    struct allocation slice_storage, grain_storage, sparse_storage;
     struct allocation row_scratch; /* on the device */
     uint64_t listings;
 
-    struct step_settings options; /* the caller's; the engine's add a managed loss scale */
+    struct step_settings options; /* the caller's; the work list's add a managed loss scale */
     struct scaling_policy scaling;
     bool manages_scale;
     bool awaits_finish;

@@ -20,7 +20,7 @@ static optim_status check_scalar(const struct plan *plan, const char *field, con
     return check_pointer(plan, field, scalar, 1);
 }
 
-/* All the checks that need neither the backend nor another rank. */
+/* All that can be done without another rank, and before anything changes. */
 static optim_status get_ready(struct plan *plan, const struct call *call) {
     const optim_measurement *measurement = call->kind == MEASURING ? call->measured : call->given;
     if (call->kind == PREPARING)
@@ -32,23 +32,19 @@ static optim_status get_ready(struct plan *plan, const struct call *call) {
     TRY(check_scalar(plan, "measurement", measurement, sizeof(double)));
     TRY(plan_check_not_partly_loaded(plan));
     TRY(list_work(plan, call->ids, call->id_count));
-    return check_inputs(plan, measurement);
+    TRY(check_inputs(plan, measurement));
+    return plan_begin(plan, &plan->work);
 }
 
 static optim_status run_alone(struct plan *plan, const struct call *call) {
-    struct engine *engine = &plan->engine;
-    const struct backend *backend = engine->device->backend;
-    int32_t bad_id = -1;
-    const optim_status status = backend->begin(engine, &plan->work, &bad_id);
-    TRY(bad_id < 0 ? status : with_tensor_context(status, bad_id, plan->host_tensors[bad_id].name));
     if (call->measured)
-        TRY(backend->measure(engine, &plan->work, call->add, call->measured));
-    return updates(call) ? backend->apply(engine, &plan->work, measurement_for(call)) : OPTIM_OK;
+        TRY(plan_measure(plan, &plan->work, call->add, call->measured));
+    return updates(call) ? plan_apply(plan, &plan->work, measurement_for(call)) : OPTIM_OK;
 }
 
 static optim_status run(struct plan *plan, struct call call) {
     optim_status status = get_ready(plan, &call);
-    if (status == OPTIM_OK && call.kind == STEPPING && needs_measurement(&plan->engine.settings))
+    if (status == OPTIM_OK && call.kind == STEPPING && needs_measurement(&plan->work.settings))
         call.measured = &control_of(&plan->engine)->measurement;
     if (plan->ranks.ops)
         status = plan->ranks.ops->run(plan, &call, status);
@@ -74,7 +70,7 @@ optim_status plan_step(struct plan *plan) {
 }
 
 optim_status refuse_without_measurement(const struct plan *plan) {
-    if (!needs_measurement(&plan->engine.settings))
+    if (!needs_measurement(&plan->work.settings))
         return OPTIM_OK;
     const char *asker = plan->options.check_finite ? "check_finite" : "max_grad_norm";
     return FAIL(OPTIM_ERROR_UNSUPPORTED,
@@ -117,7 +113,7 @@ optim_status optim_finish(optim_optimizer *optimizer) {
 }
 
 void plan_update_settings(struct plan *plan) {
-    struct step_settings *settings = &plan->engine.settings;
+    struct step_settings *settings = &plan->work.settings;
     plan->work_changed |= settings->zero_grad != plan->options.zero_grad;
     *settings = plan->options;
     if (plan->manages_scale) {

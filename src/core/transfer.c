@@ -39,7 +39,7 @@ static optim_status move(const struct transfer *transfer, enum direction directi
 static optim_status move_piece(const struct transfer *transfer, enum direction direction,
                                const struct piece *piece) {
     const struct layout layout = transfer->tensor->layout;
-    const struct buffers stored = buffers_from(transfer->tensor, NULL, piece->first);
+    const struct buffers stored = buffers_from(transfer->tensor, piece->first);
     for (int b = 0; b < BUFFER_KINDS; b++)
         if (piece->staged.of[b] && uses(layout, b))
             TRY(move(transfer, direction, stored.of[b], piece->staged.of[b],
@@ -77,9 +77,8 @@ optim_status transfer_values(const struct transfer *transfer) {
     if (transfer->count == 0)
         return OPTIM_OK;
     if (buffer != MASTER && format_of(tensor->layout, buffer) == OPTIM_FORMAT_FULL)
-        return move(transfer, transfer->direction,
-                    buffers_from(tensor, NULL, transfer->first).of[buffer], transfer->values,
-                    bytes_of_elements(tensor->layout, buffer, transfer->count));
+        return move(transfer, transfer->direction, buffers_from(tensor, transfer->first).of[buffer],
+                    transfer->values, bytes_of_elements(tensor->layout, buffer, transfer->count));
 
     const int64_t unit =
         element_bytes(tensor->layout, buffer) == 1 && buffer != MASTER ? BLOCK_ELEMENTS : 1;

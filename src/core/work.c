@@ -10,20 +10,39 @@ static optim_status add_chunks(int32_t *total, int64_t elements) {
     return OPTIM_OK;
 }
 
-optim_status append_dense(struct work_list *work, int32_t id, void *grad, int64_t count) {
-    work->items[work->count] = (struct work_item){grad, id, work->chunk_count};
-    work->grains_before[work->count + 1] = work->grains_before[work->count] + grains_in(count);
+optim_status append_slice(struct work_list *work, struct slice slice) {
+    slice.first_chunk = work->chunk_count;
+    work->slices[work->count] = slice;
+    work->grains_before[work->count + 1] =
+        work->grains_before[work->count] + grains_in(slice.count);
     work->count++;
-    return add_chunks(&work->chunk_count, count);
+    TRY(add_chunks(&work->chunk_count, slice.count));
+    work->measured_chunk_count = work->chunk_count;
+    return OPTIM_OK;
+}
+
+static optim_status append_dense(struct plan *plan, int32_t id) {
+    const struct device_tensor *tensor = &plan->engine.tensors[id];
+    const struct host_tensor *host = &plan->host_tensors[id];
+    const int64_t skipped = host->global.first_kept * dtype_bytes(tensor->layout.grad);
+    return append_slice(&plan->work, (struct slice){.grad = (char *)host->gradient.dense + skipped,
+                                                    .count = tensor->count,
+                                                    .id = id,
+                                                    .grad_dtype = tensor->layout.grad,
+                                                    .advances = true});
 }
 
 static void append_sparse(struct plan *plan, int32_t id) {
-    const optim_rows *rows = &plan->host_tensors[id].gradient.rows;
+    const struct device_tensor *tensor = &plan->engine.tensors[id];
+    const struct host_tensor *host = &plan->host_tensors[id];
+    const optim_rows *rows = &host->gradient.rows;
     plan->work.sparse[plan->work.sparse_count++] =
         (struct sparse_item){.indices = rows->indices,
                              .values = rows->values,
                              .count = rows->count,
+                             .row_count = host->global.count / tensor->row_width,
                              .id = id,
+                             .grad_dtype = tensor->layout.grad,
                              .narrow_indices = rows->index_type == OPTIM_INDEX_I32};
 }
 
@@ -33,7 +52,7 @@ static optim_status append(struct plan *plan, int32_t id) {
         return OPTIM_OK;
     TRY(check_gradient_overlap(plan, id));
     if (host->gradient.dense)
-        return append_dense(&plan->work, id, host->gradient.dense, plan->engine.tensors[id].count);
+        return append_dense(plan, id);
     append_sparse(plan, id);
     return OPTIM_OK;
 }
@@ -98,9 +117,26 @@ optim_status list_work(struct plan *plan, const int64_t *ids, int64_t id_count) 
         TRY(append_subset(plan, ids, id_count));
     for (int32_t id = 0; whole && id < plan->engine.tensor_count; id++)
         TRY(append(plan, id));
-    if (plan->engine.settings.zero_grad)
+    if (plan->work.settings.zero_grad)
         TRY(check_zeroed_overlap(plan));
     TRY(assign_scratch(plan));
     plan->work_changed = !whole;
     return OPTIM_OK;
+}
+
+optim_status plan_begin(struct plan *plan, struct work_list *work) {
+    int32_t bad_id = -1;
+    const optim_status status = plan->engine.device->backend->begin(&plan->engine, work, &bad_id);
+    return bad_id < 0 ? status
+                      : with_tensor_context(status, bad_id, plan->host_tensors[bad_id].name);
+}
+
+optim_status plan_measure(struct plan *plan, const struct work_list *work, bool add,
+                          optim_measurement *measurement) {
+    return plan->engine.device->backend->measure(&plan->engine, work, add, measurement);
+}
+
+optim_status plan_apply(struct plan *plan, const struct work_list *work,
+                        const optim_measurement *measurement) {
+    return plan->engine.device->backend->apply(&plan->engine, work, measurement);
 }

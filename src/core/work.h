@@ -1,4 +1,4 @@
-/* Listing the work of one call. */
+/* Listing the work of one call, and handing a list to the backend. */
 #ifndef CORE_WORK_H
 #define CORE_WORK_H
 
@@ -9,10 +9,17 @@
 optim_status list_work(struct plan *plan, const int64_t *ids, int64_t id_count);
 
 /* The list must have room. */
-optim_status append_dense(struct work_list *work, int32_t id, void *grad, int64_t count);
+optim_status append_slice(struct work_list *work, struct slice slice);
 
 static inline optim_status list_all_work(struct plan *plan) {
     return list_work(plan, NULL, OPTIM_ALL_TENSORS);
 }
+
+/* The backend's functions of these names, for the plan's own list or any other of its tensors. */
+optim_status plan_begin(struct plan *plan, struct work_list *work);
+optim_status plan_measure(struct plan *plan, const struct work_list *work, bool add,
+                          optim_measurement *measurement);
+optim_status plan_apply(struct plan *plan, const struct work_list *work,
+                        const optim_measurement *measurement);
 
 #endif

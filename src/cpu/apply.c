@@ -25,30 +25,31 @@ static int64_t first_grain(const struct job *job, int32_t task) {
 static void update_elements(const struct job *job, int32_t index, int64_t first, int64_t end,
                             bool is_last, struct coefficient_cache *cache) {
     const struct engine *engine = job->engine;
-    const struct work_item *item = &job->work->items[index];
-    const struct device_tensor *tensor = &engine->tensors[item->id];
+    const struct slice *slice = &job->work->slices[index];
+    const struct device_tensor *tensor = &engine->tensors[slice->id];
+    const struct layout layout = with_grad_dtype(tensor->layout, slice->grad_dtype);
     if (job->skips) {
-        memset((char *)item->grad + offset_of_element(tensor->layout, GRAD, first), 0,
-               (size_t)bytes_of_elements(tensor->layout, GRAD, end - first));
+        memset((char *)slice->grad + offset_of_element(layout, GRAD, first), 0,
+               (size_t)bytes_of_elements(layout, GRAD, end - first));
         return;
     }
-    const struct work_item *next_item = is_last ? item : item + 1;
-    const struct device_tensor *next = &engine->tensors[next_item->id];
-    struct run run = {tensor->buffers, next->buffers, end - first, tensor->layout};
-    run.buffers.of[GRAD] = item->grad;
-    run.next.of[GRAD] = next_item->grad;
+    const struct slice *next_slice = is_last ? slice : slice + 1;
+    const struct device_tensor *next = &engine->tensors[next_slice->id];
+    struct run run = {buffers_of_slice(tensor, slice), buffers_of_slice(next, next_slice),
+                      end - first, layout};
     if (first > 0)
-        run.buffers = advanced(run.buffers, run.layout, first);
+        run.buffers = advanced(run.buffers, layout, first);
     if (is_last)
         run.next = run.buffers;
     __builtin_prefetch(next->step);
-    loops_for(engine->device->isa, tensor->layout)
+    loops_for(engine->device->isa, layout)
         ->update(&run, cached_coefficients(cache, engine, tensor, next_step(*tensor->step)));
 }
 
 static void advance_step(const struct job *job, int32_t index) {
-    int64_t *step = job->engine->tensors[job->work->items[index].id].step;
-    if (!job->skips)
+    const struct slice *slice = &job->work->slices[index];
+    int64_t *step = job->engine->tensors[slice->id].step;
+    if (slice->advances && !job->skips)
         *step = next_step(*step);
 }
 
@@ -60,8 +61,8 @@ static void update_share(void *argument, int32_t task) {
     struct coefficient_cache cache = {0};
     const fp_mode callers_mode = fp_mode_enter(true);
 
-    for (int32_t i = item_holding(job->work, from); before[i] < to; i++) {
-        const int64_t count = job->engine->tensors[job->work->items[i].id].count;
+    for (int32_t i = slice_holding(job->work, from); before[i] < to; i++) {
+        const int64_t count = job->work->slices[i].count;
         const int64_t first = from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0;
         const int64_t end = lesser(count, (to - before[i]) * GRAIN_ELEMENTS);
         if (first < end)
@@ -77,7 +78,7 @@ static void advance_shared_steps(const struct job *job) {
     int32_t advanced_last = -1;
     for (int32_t task = 1; task < job->task_count; task++) {
         const int64_t cut = first_grain(job, task);
-        const int32_t index = item_holding(job->work, cut);
+        const int32_t index = slice_holding(job->work, cut);
         if (job->work->grains_before[index] < cut && index != advanced_last) {
             advance_step(job, index);
             advanced_last = index;
@@ -87,7 +88,7 @@ static void advance_shared_steps(const struct job *job) {
 
 optim_status cpu_apply(struct engine *engine, const struct work_list *work,
                        const optim_measurement *measurement) {
-    TRY(cpu_decide(engine, measurement));
+    TRY(cpu_decide(engine, &work->settings, measurement));
     const struct decision *decision = &control_of(engine)->decision;
     if (work->count > 0 && (!decision->skip_reasons || decision->zero_grad)) {
         const int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;

@@ -12,6 +12,7 @@
 #include "cpu/measure.h"
 #include "cpu/memory.h"
 #include "cpu/sort_rows.h"
+#include "cpu/streams.h"
 #include "cpu/threads.h"
 
 static optim_status count_devices(int32_t *count) {
@@ -56,6 +57,7 @@ const struct backend cpu_backend = {
     .open = open_cpu,
     .thread_limit = thread_limit,
     .refuse_capture = never_capturing,
+    .streams = &cpu_streams,
     .reserve = already_there,
     .publish = already_seen,
     .forget = forget,

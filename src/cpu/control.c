@@ -18,8 +18,9 @@ static __attribute__((noinline)) optim_status find_factor(const struct step_sett
 }
 
 static __attribute__((noinline)) void record_decision(struct engine *engine,
+                                                      const struct step_settings *settings,
                                                       const optim_measurement *measurement) {
-    control_of(engine)->decision = decide(&engine->settings, measurement, false);
+    control_of(engine)->decision = decide(settings, measurement, false);
 }
 
 static __attribute__((noinline)) void advance(struct engine *engine,
@@ -27,19 +28,20 @@ static __attribute__((noinline)) void advance(struct engine *engine,
     advance_loss_scale(control_of(engine), policy);
 }
 
-optim_status cpu_unscaling_factor(const struct engine *engine, double *factor) {
+optim_status cpu_unscaling_factor(const struct step_settings *settings, double *factor) {
     const fp_mode callers_mode = fp_mode_enter(false);
-    const optim_status status = find_factor(&engine->settings, factor);
+    const optim_status status = find_factor(settings, factor);
     fp_mode_restore(&callers_mode);
     return status;
 }
 
-optim_status cpu_decide(struct engine *engine, const optim_measurement *measurement) {
+optim_status cpu_decide(struct engine *engine, const struct step_settings *settings,
+                        const optim_measurement *measurement) {
     double factor = 0;
     const fp_mode callers_mode = fp_mode_enter(false);
-    const optim_status status = find_factor(&engine->settings, &factor);
+    const optim_status status = find_factor(settings, &factor);
     if (status == OPTIM_OK)
-        record_decision(engine, measurement);
+        record_decision(engine, settings, measurement);
     fp_mode_restore(&callers_mode);
     return status;
 }

@@ -5,8 +5,9 @@
 #include "backend.h"
 
 /* Both fail if the caller's loss scale and multiplier make no factor. */
-optim_status cpu_unscaling_factor(const struct engine *engine, double *factor);
-optim_status cpu_decide(struct engine *engine, const optim_measurement *measurement);
+optim_status cpu_unscaling_factor(const struct step_settings *settings, double *factor);
+optim_status cpu_decide(struct engine *engine, const struct step_settings *settings,
+                        const optim_measurement *measurement);
 
 optim_status cpu_finish(struct engine *engine, const struct scaling_policy *policy);
 

@@ -45,7 +45,7 @@ static void make_gradient(const struct job *job, const struct tile *tile) {
 
 static struct buffers buffers_of_row(const struct job *job, const struct tile *tile, int64_t row) {
     struct buffers buffers =
-        buffers_from(job->tensor, NULL, (tile->row + row) * job->columns + tile->column);
+        buffers_from(job->tensor, (tile->row + row) * job->columns + tile->column);
     buffers.of[GRAD] = (char *)(tile->grad + row * tile->columns);
     return buffers;
 }
@@ -87,7 +87,8 @@ static void update_share(void *argument, int32_t task) {
     }
 }
 
-optim_status cpu_apply_linear(struct engine *engine, int32_t id, const optim_linear *linear) {
+optim_status cpu_apply_linear(struct engine *engine, const struct step_settings *settings,
+                              int32_t id, const optim_linear *linear) {
     const bool in_by_out = linear->weights_in_by_out;
     struct job job = {.engine = engine,
                       .tensor = &engine->tensors[id],
@@ -104,7 +105,7 @@ optim_status cpu_apply_linear(struct engine *engine, int32_t id, const optim_lin
     TRY(heap_grow(&engine->heap, (size_t)(job.task_count * job.tile_elements) * sizeof(float),
                   &engine->backend_state));
 
-    TRY(cpu_decide(engine, NULL));
+    TRY(cpu_decide(engine, settings, NULL));
     if (control_of(engine)->decision.skip_reasons)
         return OPTIM_OK;
     if (job.task_count > 0)

@@ -4,6 +4,7 @@
 
 #include "backend.h"
 
-optim_status cpu_apply_linear(struct engine *engine, int32_t id, const optim_linear *linear);
+optim_status cpu_apply_linear(struct engine *engine, const struct step_settings *settings,
+                              int32_t id, const optim_linear *linear);
 
 #endif

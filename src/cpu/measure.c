@@ -18,7 +18,7 @@ struct job {
 
 /* Elements [first, end) of a dense gradient, or if that is NULL, of a sparse one. */
 struct chunk {
-    const struct device_tensor *tensor;
+    struct layout layout;
     const char *grad;
     const struct sparse_item *sparse;
     int64_t first, end;
@@ -51,19 +51,20 @@ static double folded(double *lanes, int count) {
 
 static void sum_lanes(const struct job *job, const struct chunk *chunk, double scale,
                       struct lane_sums *sums) {
-    const struct layout layout = chunk->tensor->layout;
+    const struct layout layout = chunk->layout;
     const struct loops *loops = loops_for(job->engine->device->isa, layout);
     memset(sums->squares, 0, (size_t)lanes_for(chunk->end - chunk->first) * sizeof(double));
     sums->largest = 0;
     if (chunk->sparse)
-        measure_merged(loops, chunk->sparse, chunk->tensor, chunk->first, chunk->end, scale, sums);
+        measure_merged(loops, chunk->sparse, &job->engine->tensors[chunk->sparse->id], chunk->first,
+                       chunk->end, scale, sums);
     else
         loops->measure(chunk->grad + chunk->first * element_bytes(layout, GRAD),
                        chunk->end - chunk->first, layout, scale, sums);
 }
 
 static struct chunk_sum measure_chunk(const struct job *job, const struct chunk *chunk) {
-    const bool f64 = chunk->tensor->layout.weights == OPTIM_F64;
+    const bool f64 = chunk->layout.grad == OPTIM_F64;
     struct lane_sums sums;
     sum_lanes(job, chunk, 1, &sums);
     const enum sum_kind range = range_for(sums.largest, f64);
@@ -94,11 +95,12 @@ static void measure_share(void *argument, int32_t task) {
     const int64_t to = share_start(before[work->count], task + 1, job->task_count);
     const fp_mode callers_mode = fp_mode_enter(true);
 
-    for (int32_t i = item_holding(work, from); from < to && before[i] < to; i++) {
-        const struct work_item *item = &work->items[i];
-        const struct device_tensor *tensor = &job->engine->tensors[item->id];
-        measure_span(job, (struct chunk){.tensor = tensor, .grad = item->grad}, item->first_chunk,
-                     tensor->count, from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0,
+    for (int32_t i = slice_holding(work, from); from < to && before[i] < to; i++) {
+        const struct slice *slice = &work->slices[i];
+        const struct chunk chunk = {.layout = layout_of_grad(slice->grad_dtype),
+                                    .grad = slice->grad};
+        measure_span(job, chunk, slice->first_chunk, slice->count,
+                     from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0,
                      (to - before[i]) * GRAIN_ELEMENTS);
     }
     for (int32_t i = 0; i < work->sparse_count; i++) {
@@ -107,8 +109,9 @@ static void measure_share(void *argument, int32_t task) {
         const int64_t count = item->count * tensor->row_width;
         /* Rotated, or every table of one chunk would fall to the first task. */
         const int32_t share = (task + i % job->task_count) % job->task_count;
-        measure_span(job, (struct chunk){.tensor = tensor, .sparse = item}, item->first_chunk,
-                     count, share_start(count + 1, share, job->task_count),
+        measure_span(job,
+                     (struct chunk){.layout = layout_of_grad(item->grad_dtype), .sparse = item},
+                     item->first_chunk, count, share_start(count + 1, share, job->task_count),
                      share_start(count + 1, share + 1, job->task_count));
     }
     fp_mode_restore(&callers_mode);
@@ -162,7 +165,7 @@ optim_status cpu_measure(struct engine *engine, const struct work_list *work, bo
     for (int32_t i = 0; i < work->sparse_count; i++)
         elements += work->sparse[i].count * engine->tensors[work->sparse[i].id].row_width;
     struct job job = {engine, work, tasks_for(engine->device, elements), 0};
-    TRY(cpu_unscaling_factor(engine, &job.unscaling));
+    TRY(cpu_unscaling_factor(&work->settings, &job.unscaling));
     run_tasks(engine->device, job.task_count, measure_share, &job);
 
     struct total total = {

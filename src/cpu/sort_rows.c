@@ -86,13 +86,13 @@ static void sort_bucket(void *argument, int32_t bucket) {
     }
 }
 
-static optim_status refuse_bad_index(const struct sparse_item *item, int64_t row_count) {
+static optim_status refuse_bad_index(const struct sparse_item *item) {
     int64_t place = 0;
-    while (index_at(item, place) >= 0 && index_at(item, place) < row_count)
+    while (index_at(item, place) >= 0 && index_at(item, place) < item->row_count)
         place++;
     return FAIL(OPTIM_ERROR_INVALID,
                 "indices[%" PRId64 "] is %" PRId64 ", but there are %" PRId64 " rows", place,
-                index_at(item, place), row_count);
+                index_at(item, place), item->row_count);
 }
 
 static int64_t cost_of_sort(const struct engine *engine, const struct sparse_item *item) {
@@ -105,7 +105,7 @@ static void sort_table(const struct engine *engine, struct sparse_item *item, in
     if (item->count == 0)
         return;
     struct job job = {item, .bucket_count = (int32_t)lesser(task_count, MOST_BUCKETS)};
-    choose_buckets(&job, (uint64_t)row_count_of(&engine->tensors[item->id]));
+    choose_buckets(&job, (uint64_t)item->row_count);
     run_tasks(engine->device, job.bucket_count, sort_bucket, &job);
     item->sorted = job.has_bad_index ? NULL : item->scratch;
 }
@@ -116,7 +116,7 @@ optim_status cpu_sort_rows(struct engine *engine, struct work_list *work, int32_
         const struct sparse_item *item = &work->sparse[i];
         if (item->count > 0 && !item->sorted) {
             *bad_id = item->id;
-            return refuse_bad_index(item, row_count_of(&engine->tensors[item->id]));
+            return refuse_bad_index(item);
         }
     }
     return OPTIM_OK;

@@ -79,7 +79,7 @@ static void update_listed_rows(const struct job *job, int32_t task,
 static void update_unlisted_rows(const struct job *job, int64_t row, int64_t end,
                                  struct coefficient_cache *cache) {
     const struct device_tensor *tensor = job->tensor;
-    struct run run = {.buffers = buffers_from(tensor, NULL, row * tensor->row_width),
+    struct run run = {.buffers = buffers_from(tensor, row * tensor->row_width),
                       .count = (end - row) * tensor->row_width,
                       .layout = tensor->layout};
     run.next = run.buffers;
@@ -129,7 +129,7 @@ static void update_table(const struct engine *engine, struct sparse_item *item,
     const int64_t listed = item->count * tensor->row_width;
     if (decision->skip_reasons) {
         if (decision->zero_grad && listed > 0)
-            memset(item->values, 0, (size_t)(listed * element_bytes(tensor->layout, GRAD)));
+            memset(item->values, 0, (size_t)(listed * dtype_bytes(item->grad_dtype)));
         return;
     }
     struct job job = {engine, item, tensor, loops_for(engine->device->isa, tensor->layout),

@@ -22,8 +22,8 @@ static inline int64_t share_start(int64_t total, int32_t index, int32_t count) {
     return total / count * index + lesser(index, total % count);
 }
 
-/* The dense item in which a share that starts at `grain` begins. */
-static inline int32_t item_holding(const struct work_list *work, int64_t grain) {
+/* The slice in which a share that starts at `grain` begins. */
+static inline int32_t slice_holding(const struct work_list *work, int64_t grain) {
     int32_t low = 0;
     for (int32_t high = work->count; high - low > 1;) {
         const int32_t middle = low + (high - low) / 2;

@@ -21,7 +21,7 @@ static size_t footprint_of(const struct plan *plan, int32_t id) {
 static bool cut_large(struct cutter *cutter, struct bucket *bucket) {
     const struct plan *plan = cutter->plan;
     for (; cutter->item < plan->work.count; cutter->item++, cutter->from = 0) {
-        const int32_t id = plan->work.items[cutter->item].id;
+        const int32_t id = plan->work.slices[cutter->item].id;
         if (footprint_of(plan, id) <= packed_limit(cutter->message_bytes) ||
             cutter->from >= longest_shard(plan, id))
             continue;
@@ -42,7 +42,7 @@ static bool cut_packed(struct cutter *cutter, struct bucket *bucket) {
     bucket->from = bucket->count = 0;
     bucket->length = INT64_MAX;
     for (; cutter->item < plan->work.count && bucket->count < BUCKET_TENSORS; cutter->item++) {
-        const int32_t id = plan->work.items[cutter->item].id;
+        const int32_t id = plan->work.slices[cutter->item].id;
         const size_t footprint = footprint_of(plan, id);
         if (footprint == 0 || footprint > limit)
             continue;
@@ -67,7 +67,7 @@ bool cut_bucket(struct cutter *cutter, struct bucket *bucket) {
 struct message_sizes message_sizes_for(const struct plan *plan, size_t message_bytes) {
     size_t total = 0;
     for (int32_t i = 0; i < plan->work.count && total < message_bytes; i++)
-        total += footprint_of(plan, plan->work.items[i].id);
+        total += footprint_of(plan, plan->work.slices[i].id);
     return (struct message_sizes){
         .any = (size_t)lesser((int64_t)total, (int64_t)message_bytes),
         .packed = (size_t)lesser((int64_t)total, (int64_t)packed_limit(message_bytes))};

@@ -1,6 +1,7 @@
 #include "dist/pipeline.h"
 
 #include "base/error.h"
+#include "core/work.h"
 
 /* One bucket in flight, with room for a message from and for every rank. */
 struct channel {
@@ -16,7 +17,6 @@ struct pipeline {
     struct message_sizes sizes;
     struct channel channels[OPTIM_LANES];
     char *averaged; /* for the next bucket */
-    struct chunk_sum *chunk_sums;
 };
 
 static size_t lay_out(struct pipeline *pipeline, struct sharder *sharder, char *memory) {
@@ -34,8 +34,6 @@ static size_t lay_out(struct pipeline *pipeline, struct sharder *sharder, char *
         pipeline->channels[i].packed = bump_allocate(&bump, ranks, sizes.packed);
     }
     pipeline->averaged = bump_allocate(&bump, most_elements + most_padding, sizeof(float));
-    pipeline->chunk_sums =
-        bump_allocate(&bump, chunks_in(most_elements) + BUCKET_TENSORS, sizeof(struct chunk_sum));
     return bump.used;
 }
 
@@ -59,7 +57,7 @@ optim_status reserve_buckets(struct sharder *sharder) {
 optim_status reserve_grad_shard(struct plan *plan) {
     struct bump_allocator bump = {0};
     for (int32_t i = 0; i < plan->work.count; i++) {
-        const struct device_tensor *tensor = &plan->engine.tensors[plan->work.items[i].id];
+        const struct device_tensor *tensor = &plan->engine.tensors[plan->work.slices[i].id];
         bump_allocate(&bump, 1, averaged_bytes(tensor, tensor->count));
     }
     return reserve_exactly(plan, bump.used, &plan->ranks.grad_shard);
@@ -137,12 +135,12 @@ static void average_segment(const struct pipeline *pipeline, const struct channe
                                     .divisor = plan->ranks.size});
 }
 
-static optim_status view_bucket(struct pipeline *pipeline, const struct channel *channel) {
+static optim_status list_bucket(struct pipeline *pipeline, const struct channel *channel) {
     const struct plan *plan = pipeline->plan;
-    struct view *view = &pipeline->sharder->view;
+    struct short_list *list = &pipeline->sharder->list;
     struct bump_allocator values = {.memory = pipeline->averaged};
     size_t offset = 0;
-    empty_view(view, pipeline->chunk_sums);
+    empty_list(list);
     for (int32_t index = 0; index < channel->bucket.count; index++) {
         const int32_t id = channel->bucket.ids[index];
         const struct device_tensor *tensor = &plan->engine.tensors[id];
@@ -153,7 +151,14 @@ static optim_status view_bucket(struct pipeline *pipeline, const struct channel 
         if (pipeline->stages.reduces)
             average_segment(pipeline, channel, id, segment, offset, averaged);
         offset += packed_bytes(segment.count, element_bytes(tensor->layout, GRAD));
-        TRY(view_elements(view, tensor, channel->bucket.from, segment.count, averaged));
+        const int64_t first = channel->bucket.from;
+        TRY(append_slice(&list->work,
+                         (struct slice){.grad = averaged,
+                                        .first = first,
+                                        .count = segment.count,
+                                        .id = id,
+                                        .grad_dtype = working_dtype(tensor->layout),
+                                        .advances = first + segment.count == tensor->count}));
     }
     if (pipeline->stages.uses_shard && values.used > 0)
         pipeline->averaged += values.used;
@@ -165,12 +170,12 @@ static optim_status work_on(struct pipeline *pipeline, int32_t index) {
     struct sharder *sharder = pipeline->sharder;
     if (stages->reduces)
         TRY(finish_exchange(&sharder->comm, index));
-    TRY(view_bucket(pipeline, &pipeline->channels[index]));
+    TRY(list_bucket(pipeline, &pipeline->channels[index]));
     if (stages->sum)
-        TRY(measure_view(&sharder->view, stages->sum));
+        TRY(measure_list(&sharder->list, sharder->plan, stages->sum));
     if (!stages->updates)
         return OPTIM_OK;
-    TRY(apply_view(&sharder->view, stages->measurement));
+    TRY(apply_list(&sharder->list, sharder->plan, stages->measurement));
     return start_gathering(pipeline, index);
 }
 

@@ -17,7 +17,7 @@ struct stages {
 optim_status reserve_buckets(struct sharder *sharder);
 optim_status reserve_grad_shard(struct plan *plan);
 
-/* Only the communicator can fail. Step counts stay as they are. */
+/* Only the communicator can fail. A tensor of which this rank keeps nothing is in no slice. */
 optim_status run_buckets(struct sharder *sharder, struct stages stages);
 
 #endif

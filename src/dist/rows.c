@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/check.h"
+#include "core/work.h"
 #include "dist/weights.h"
 
 /* Distinct rows that one rank has of one table. */
@@ -30,7 +31,6 @@ struct table {
     struct row_list outgoing, incoming, updated;
     const char **addends;
     int64_t *addend_starts;
-    struct chunk_sum *chunk_sums;
 };
 
 struct tables {
@@ -68,14 +68,8 @@ static size_t weight_row_bytes(const struct device_tensor *tensor) {
     return (size_t)(tensor->row_width * element_bytes(tensor->layout, WEIGHTS));
 }
 
-optim_status sort_own_rows(struct sharder *sharder) {
+optim_status reserve_tables(struct sharder *sharder) {
     struct plan *plan = sharder->plan;
-    for (int32_t i = 0; i < plan->work.sparse_count; i++) {
-        struct sparse_item *own = &plan->work.sparse[i];
-        empty_view(&sharder->view, NULL);
-        TRY(with_tensor_context(view_rows(&sharder->view, unsharded_tensor(plan, own->id), own),
-                                own->id, plan->host_tensors[own->id].name));
-    }
     return heap_reserve_on_device(&plan->engine.heap, tables_in(plan, NULL).bytes,
                                   &sharder->table_scratch);
 }
@@ -124,8 +118,6 @@ static size_t lay_out_shared(struct table *table, const struct device_tensor *te
     table->updated = allocate_rows(&bump, table->most_updated, weight_row_bytes(tensor));
     table->addends = bump_allocate(&bump, most, sizeof *table->addends);
     table->addend_starts = bump_allocate(&bump, most + 1, sizeof *table->addend_starts);
-    table->chunk_sums = bump_allocate(&bump, chunks_in(table->arriving * tensor->row_width),
-                                      sizeof *table->chunk_sums);
     return bump.used;
 }
 
@@ -146,6 +138,15 @@ static size_t lay_out(const struct sharder *sharder, const struct tables *tables
     return bytes;
 }
 
+static optim_status reserve_scratch(struct sharder *sharder, const struct tables *tables) {
+    struct plan *plan = sharder->plan;
+    for (const struct table *table = tables->of; table < tables->of + tables->count; table++)
+        TRY(plan_reserve_chunks(plan,
+                                chunks_in(table->arriving * tensor_of(sharder, table)->row_width)));
+    return heap_reserve_on_device(&plan->engine.heap, lay_out(sharder, tables, NULL),
+                                  &sharder->row_scratch);
+}
+
 optim_status reserve_rows(struct sharder *sharder) {
     struct plan *plan = sharder->plan;
     const struct tables tables = tables_of(sharder);
@@ -158,9 +159,7 @@ optim_status reserve_rows(struct sharder *sharder) {
                    (struct partition){tables.received, NULL, tally_bytes}));
     for (int32_t i = 0; i < tables.count; i++)
         add_up_tallies(plan, &tables, i);
-    TRY(all_reduce_status(plan, heap_reserve_on_device(&plan->engine.heap,
-                                                       lay_out(sharder, &tables, NULL),
-                                                       &sharder->row_scratch)));
+    TRY(all_reduce_status(plan, reserve_scratch(sharder, &tables)));
     lay_out(sharder, &tables, sharder->row_scratch.memory);
     return OPTIM_OK;
 }
@@ -183,7 +182,7 @@ static int64_t merge(const struct plan *plan, const struct table *table,
                                     .starts = table->addend_starts,
                                     .count = count,
                                     .width = tensor->row_width,
-                                    .dtype = tensor->layout.grad,
+                                    .dtype = entries->grad_dtype,
                                     .divisor = divisor});
     return count;
 }
@@ -195,14 +194,18 @@ static void starts_from(const struct tally *tallies, int64_t stride, int32_t ran
         starts[rank + 1] = starts[rank] + tallies[rank * stride].for_receiver;
 }
 
-static optim_status view_list(struct sharder *sharder, const struct table *table,
-                              struct row_list list, int64_t count) {
-    struct sparse_item item = {.indices = list.rows,
-                               .values = list.values,
-                               .scratch = table->sort_scratch,
-                               .count = count};
-    empty_view(&sharder->view, table->chunk_sums);
-    return view_rows(&sharder->view, averaged_tensor(*tensor_of(sharder, table)), &item);
+/* Rows of this rank's shard, with sums or averages for values. */
+static void list_summed_rows(struct sharder *sharder, const struct table *table,
+                             struct row_list list, int64_t count) {
+    const struct device_tensor *tensor = tensor_of(sharder, table);
+    list_rows(&sharder->list, sharder->plan,
+              (struct sparse_item){.indices = list.rows,
+                                   .values = list.values,
+                                   .scratch = table->sort_scratch,
+                                   .count = count,
+                                   .row_count = row_count_of(tensor),
+                                   .id = table->own->id,
+                                   .grad_dtype = working_dtype(tensor->layout)});
 }
 
 static optim_status average_table(struct sharder *sharder, const struct tables *tables,
@@ -224,9 +227,10 @@ static optim_status average_table(struct sharder *sharder, const struct tables *
     for (int64_t i = 0; i < table->arriving; i++)
         table->incoming.rows[i] -= first;
     /* The sort is stable, so each row's entries stay in rank order. */
-    TRY(view_list(sharder, table, table->incoming, table->arriving));
-    table->averaged_count = merge(plan, table, &sharder->view.sparse, &sharder->view.tensors[0],
-                                  plan->ranks.size, table->averaged);
+    list_summed_rows(sharder, table, table->incoming, table->arriving);
+    TRY(plan_begin(sharder->plan, &sharder->list.work));
+    table->averaged_count =
+        merge(plan, table, &sharder->list.rows, tensor, plan->ranks.size, table->averaged);
     return OPTIM_OK;
 }
 
@@ -240,8 +244,9 @@ optim_status average_rows(struct sharder *sharder) {
 optim_status measure_rows(struct sharder *sharder, optim_measurement *sum) {
     const struct tables tables = tables_of(sharder);
     for (int32_t i = 0; i < tables.count; i++) {
-        TRY(view_list(sharder, &tables.of[i], tables.of[i].averaged, tables.of[i].averaged_count));
-        TRY(measure_view(&sharder->view, sum));
+        list_summed_rows(sharder, &tables.of[i], tables.of[i].averaged,
+                         tables.of[i].averaged_count);
+        TRY(measure_list(&sharder->list, sharder->plan, sum));
     }
     return OPTIM_OK;
 }
@@ -279,8 +284,8 @@ optim_status update_rows(struct sharder *sharder, const optim_measurement *measu
     const struct tables tables = tables_of(sharder);
     for (int32_t i = 0; i < tables.count; i++) {
         const struct table *table = &tables.of[i];
-        TRY(view_list(sharder, table, table->averaged, table->averaged_count));
-        TRY(apply_view(&sharder->view, measurement));
+        list_summed_rows(sharder, table, table->averaged, table->averaged_count);
+        TRY(apply_list(&sharder->list, sharder->plan, measurement));
         TRY(is_lazy(tensor_of(sharder, table)) ? gather_updated_rows(sharder, table)
                                                : gather_tensor(sharder, table->own->id));
     }

@@ -7,8 +7,8 @@
 
 #include "dist/sharder.h"
 
-/* Checks the indices. It involves no other rank. */
-optim_status sort_own_rows(struct sharder *sharder);
+/* It involves no other rank. This rank's own rows have been sorted. */
+optim_status reserve_tables(struct sharder *sharder);
 
 /* Learns what will arrive and makes room for it, on all ranks or on none. */
 optim_status reserve_rows(struct sharder *sharder);

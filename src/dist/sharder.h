@@ -6,7 +6,7 @@
 #include "core/shards.h"
 #include "dist/buckets.h"
 #include "dist/communicator.h"
-#include "dist/view.h"
+#include "dist/short_list.h"
 
 struct sharder {
     struct plan *plan;
@@ -14,7 +14,7 @@ struct sharder {
     int32_t channel_count;
     int32_t synced_tensors; /* ids below this have had rank 0's weights */
     int32_t skip;           /* whether any rank asks to skip this step */
-    struct view view;
+    struct short_list list;
 
     /* Each has an entry for every rank and one more, for any function to use while it parts. */
     int64_t *starts, *other_starts;

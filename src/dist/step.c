@@ -1,14 +1,15 @@
 #include "dist/step.h"
 
 #include "base/error.h"
+#include "core/step.h"
+#include "core/work.h"
 #include "dist/pipeline.h"
 #include "dist/rows.h"
-#include "fused/coefficients.h"
 
 /* A whole step that must measure keeps its averages, to spare a second reduction. */
 static bool keeps_shard(const struct plan *plan, const struct call *call) {
     return (call->kind == STEPPING || call->kind == PREPARING) &&
-           needs_measurement(&plan->engine.settings);
+           needs_measurement(&plan->work.settings);
 }
 
 static optim_status get_ready(struct sharder *sharder, const struct call *call) {
@@ -16,15 +17,15 @@ static optim_status get_ready(struct sharder *sharder, const struct call *call) 
     TRY(reserve_buckets(sharder));
     if (keeps_shard(plan, call))
         TRY(reserve_grad_shard(plan));
-    else if (!needs_measurement(&plan->engine.settings))
+    else if (!needs_measurement(&plan->work.settings))
         heap_release(&plan->engine.heap, ON_DEVICE, &plan->ranks.grad_shard);
     if (call->kind == PREPARING)
         return OPTIM_OK;
 
     /* Measuring nothing checks the loss scale, which must not fail with buckets in flight. */
-    open_view(&sharder->view, plan, &sharder->skip);
-    TRY(measure_view(&sharder->view, &(optim_measurement){0}));
-    return sort_own_rows(sharder);
+    open_list(&sharder->list, plan, &sharder->skip);
+    TRY(measure_list(&sharder->list, plan, &(optim_measurement){0}));
+    return reserve_tables(sharder);
 }
 
 /* Every rank adds up the same measurements in the same order, and so decides the same. */
@@ -37,35 +38,50 @@ static optim_status measure(struct sharder *sharder, const struct call *call, bo
     TRY(all_gather(&sharder->comm, (struct partition){each, NULL, sizeof *each}));
 
     const int64_t starts[] = {0, ranks + 1};
-    each[ranks] = call->add ? *call->measured : (optim_measurement){0};
+    const struct device *device = sharder->plan->engine.device;
+    optim_measurement total;
+    each[ranks] = (optim_measurement){0};
+    if (call->add)
+        TRY(device_copy(device, &each[ranks], call->measured, sizeof total));
     for (int32_t i = 0; i <= ranks; i++)
         sharder->addends[i] = (const char *)&each[i];
-    average(sharder->plan, (struct averages){.values = (char *)call->measured,
+    average(sharder->plan, (struct averages){.values = (char *)&total,
                                              .grads = sharder->addends,
                                              .starts = starts,
                                              .count = 1,
                                              .width = sizeof *each / sizeof(double),
                                              .dtype = OPTIM_F64,
                                              .divisor = 1});
+    return device_copy(device, call->measured, &total, sizeof total);
+}
+
+/* Decides, and counts the step of the tensors that no bucket will bring to this rank. */
+static optim_status apply_empty_shards(struct sharder *sharder,
+                                       const optim_measurement *measurement) {
+    const struct work_list *work = &sharder->plan->work;
+    struct short_list *list = &sharder->list;
+    int32_t next = 0;
+    do {
+        empty_list(list);
+        for (; next < work->count && list->work.count < BUCKET_TENSORS; next++)
+            if (work->slices[next].count == 0)
+                TRY(append_slice(&list->work, work->slices[next]));
+        TRY(apply_list(list, sharder->plan, measurement));
+    } while (next < work->count);
     return OPTIM_OK;
 }
 
 static optim_status update(struct sharder *sharder, const optim_measurement *measurement,
                            bool kept) {
-    const struct plan *plan = sharder->plan;
-    /* With no tensors, this only decides. */
-    empty_view(&sharder->view, NULL);
-    TRY(apply_view(&sharder->view, measurement));
-    if (control_of(&plan->engine)->decision.skip_reasons)
+    optim_report report;
+    TRY(apply_empty_shards(sharder, measurement));
+    TRY(plan_get_report(sharder->plan, &report));
+    if (report.skipped)
         return OPTIM_OK;
     TRY(run_buckets(sharder, (struct stages){.reduces = !kept,
                                              .uses_shard = kept,
                                              .updates = true,
                                              .measurement = measurement}));
-    for (int32_t i = 0; i < plan->work.count; i++) {
-        int64_t *step = plan->engine.tensors[plan->work.items[i].id].step;
-        *step = next_step(*step);
-    }
     return update_rows(sharder, measurement);
 }
 
@@ -73,13 +89,14 @@ static optim_status zero_gradient(const struct plan *plan, int32_t id, void *mem
                                   int64_t count) {
     const struct device *device = plan->engine.device;
     const size_t bytes = (size_t)(count * element_bytes(plan->engine.tensors[id].layout, GRAD));
-    return bytes ? device->memory->zero(device, memory, bytes) : OPTIM_OK;
+    return device_zero(device, memory, bytes);
 }
 
 static optim_status zero_gradients(const struct plan *plan) {
     for (int32_t i = 0; i < plan->work.count; i++) {
-        const struct work_item *item = &plan->work.items[i];
-        TRY(zero_gradient(plan, item->id, item->grad, plan->host_tensors[item->id].global.count));
+        const int32_t id = plan->work.slices[i].id;
+        const struct host_tensor *host = &plan->host_tensors[id];
+        TRY(zero_gradient(plan, id, host->gradient.dense, host->global.count));
     }
     for (int32_t i = 0; i < plan->work.sparse_count; i++) {
         const struct sparse_item *item = &plan->work.sparse[i];

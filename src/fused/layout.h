@@ -15,7 +15,8 @@ enum buffer {
     /* and these a byte for each block of an 8-bit moment, after its codes. */
     MOMENT1_BASES,
     MOMENT2_BASES,
-    BUFFER_KINDS
+    BUFFER_KINDS,
+    FIRST_STATE = MOMENT1
 };
 
 enum { BLOCK_ELEMENTS = OPTIM_BLOCK_ELEMENTS };

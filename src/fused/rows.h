@@ -3,7 +3,7 @@
 #define FUSED_ROWS_H
 
 #include "base/sort.h"
-#include "fused/table.h"
+#include "fused/slice.h"
 
 /* A sparse tensor's part in one step.
  *
@@ -16,8 +16,10 @@ struct sparse_item {
     struct keyed *scratch; /* room for 2 * count, and then the backend's row_sum_bytes */
     const struct keyed *sorted;
     int64_t count;
+    int64_t row_count; /* which the indices must be below */
     int32_t id;
     int32_t first_chunk;
+    int32_t grad_dtype; /* f64 exactly if the weights are */
     bool narrow_indices;
 };
 
@@ -65,7 +67,7 @@ SHARED int64_t end_of_row(const struct sparse_item *item, int64_t entry) {
 SHARED char *values_of(const struct sparse_item *item, const struct device_tensor *tensor,
                        int64_t entry, int64_t column) {
     const int64_t element = (int64_t)item->sorted[entry].value * tensor->row_width + column;
-    return item->values + element * element_bytes(tensor->layout, GRAD);
+    return item->values + element * dtype_bytes(item->grad_dtype);
 }
 
 #endif

@@ -1,6 +1,7 @@
 /* A plan's tables on the GPU, and the steps that run from them. */
 #include "gpu/device.cuh"
 #include "gpu/lists.cuh"
+#include "gpu/streams.cuh"
 #include "gpu/task.cuh"
 
 namespace gpu {
@@ -75,15 +76,14 @@ static step_arguments arguments_for(const struct engine *engine, const struct wo
     step_arguments step = {};
     step.configs = as<optim_config>(t->configs.on_device);
     step.tensors = as<struct device_tensor>(t->tensors.on_device);
-    step.items = t->list.items;
-    step.placements = t->list.placements;
+    step.list = t->list;
     step.tasks = as<task>(t->tasks);
     step.task_of_cta = as<int32_t>(engine->chunk_scratch);
     step.control = control_of(engine);
     step.chunk_sums = as<struct chunk_sum>(engine->chunk_scratch);
     step.measurement = const_cast<optim_measurement *>(measurement);
-    step.settings = engine->settings;
-    step.item_count = work->count;
+    step.settings = work->settings;
+    step.slice_count = work->count;
     step.cta_count = t->dense.first_ctas[GENERAL_VARIANT + 1];
     step.chunk_count = work->chunk_count;
     step.measured_chunk_count = work->measured_chunk_count;
@@ -101,7 +101,7 @@ static optim_status begin(struct engine *engine, struct work_list *work, int32_t
             TRY(vendor::queue_zero(bad_indices, sizeof *bad_indices, stream));
         for (int32_t i = 0; i < work->sparse_count; i++) {
             const struct device_tensor &tensor = engine->tensors[work->sparse[i].id];
-            TRY(launch_sort(&work->sparse[i], row_count_of(&tensor), bad_indices, stream));
+            TRY(launch_sort(&work->sparse[i], bad_indices, stream));
             TRY(launch_long_rows(work->sparse[i], tensor, stream));
         }
         return OPTIM_OK;
@@ -161,6 +161,7 @@ static constexpr struct backend make_table() {
     table.open = open_device;
     table.thread_limit = thread_limit;
     table.refuse_capture = refuse_capture;
+    table.streams = &stream_table;
     table.reserve = reserve;
     table.publish = publish;
     table.forget = forget;

@@ -51,10 +51,18 @@ SHARED int pack_elements(struct layout layout) {
     return vendor::WORD_BYTES / widest;
 }
 
-/* The update takes the work list's items by variant. This is one place in that order. */
+/* The update takes the work list's slices by variant. This is one place in that order. */
 struct placement {
-    int32_t item;
+    int32_t slice;
     int32_t first_cta;
+};
+
+/* A work list's slices on the device. Their gradients have a table of their own, since those alone
+ * may move at every step. */
+struct device_list {
+    void *const *grads;
+    const struct slice *slices; /* with no `grad` */
+    const placement *placements;
 };
 
 struct task;
@@ -64,15 +72,14 @@ struct update_arguments;
 struct step_arguments {
     const optim_config *configs;
     const struct device_tensor *tensors;
-    const struct work_item *items;
-    const placement *placements;
+    device_list list;
     task *tasks; /* one for each placement, and then one for each sparse item */
     int32_t *task_of_cta;
     struct control *control;
     struct chunk_sum *chunk_sums;
     optim_measurement *measurement; /* may be NULL */
     struct step_settings settings;
-    int32_t item_count;
+    int32_t slice_count;
     int32_t cta_count;
     int32_t chunk_count;
     int32_t measured_chunk_count;
@@ -111,8 +118,7 @@ SHARED struct keyed *spare_half(const struct sparse_item *item) {
 }
 
 /* Sets item->sorted. */
-optim_status launch_sort(struct sparse_item *item, int64_t row_count, unsigned *bad_indices,
-                         void *stream);
+optim_status launch_sort(struct sparse_item *item, unsigned *bad_indices, void *stream);
 
 /* Comes after the sort. It needs this much scratch after the sort's. */
 size_t long_sums_bytes(int64_t listed, const struct device_tensor *tensor);

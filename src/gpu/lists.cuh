@@ -7,18 +7,13 @@
 
 namespace gpu {
 
-struct device_list {
-    const struct work_item *items;
-    const placement *placements;
-};
-
 /* Graphs have room for this many lists of all tensors, or for more that are shorter. It is set
  * aside early, since nothing may be allocated during a capture. */
 constexpr size_t KEPT_LISTS = 4;
 
 /* Zeroed, it is empty. */
 struct lists {
-    mirror items, placements;
+    mirror tables[LIST_TABLES];
     mirror kept; /* lists end to end, which stay as they are while a graph holds a step */
     size_t kept_bytes, kept_room;
     bool graph_writes_list; /* one that found no room does, at times that the host cannot know */

@@ -13,7 +13,6 @@ constexpr int ROWS_IN_WINDOW = CTA_THREADS / LONG_ROW;
 struct long_rows_arguments {
     struct sparse_item item;
     int64_t row_width;
-    int32_t dtype;
 };
 
 SHARED int64_t strips_in(const long_rows_arguments &arguments) {
@@ -74,7 +73,7 @@ static __global__ void __launch_bounds__(CTA_THREADS, 2)
         ROLLED
         for (const int64_t leader : leaders)
             if (leader >= 0)
-                with_gradient(arguments.dtype, [&](auto kind) {
+                with_gradient(item->grad_dtype, [&](auto kind) {
                     sum_strip<decltype(kind)>(arguments, leader, job % strips_in(arguments),
                                               reinterpret_cast<char *>(stage));
                 });
@@ -93,7 +92,7 @@ size_t long_sums_bytes(int64_t listed, const struct device_tensor *tensor) {
 
 optim_status launch_long_rows(const struct sparse_item &item, const struct device_tensor &tensor,
                               void *stream) {
-    const long_rows_arguments arguments = {item, tensor.row_width, tensor.layout.grad};
+    const long_rows_arguments arguments = {item, tensor.row_width};
     if (item.count < LONG_ROW)
         return OPTIM_OK;
     return vendor::launch(long_rows_kernel, (int32_t)lesser(jobs_in(arguments), INT32_MAX),

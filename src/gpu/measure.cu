@@ -19,14 +19,14 @@ struct measure_arguments {
     bool add;
 };
 
-/* The item that a chunk belongs to. Each of the warp's threads tries one place. */
-LANEWISE int32_t item_of_chunk(const step_arguments &step, int32_t chunk) {
+/* The slice that a chunk belongs to. Each of the warp's threads tries one place. */
+LANEWISE int32_t slice_of_chunk(const step_arguments &step, int32_t chunk) {
     int32_t low = 0;
-    for (int32_t count = step.item_count; count > 1;) {
+    for (int32_t count = step.slice_count; count > 1;) {
         const int32_t stride = (count - 1) / WARP_LANES + 1;
         const int32_t mine = (int32_t)(threadIdx.x % WARP_LANES) * stride;
         const unsigned no_later =
-            vendor::lanes_where(mine < count && step.items[low + mine].first_chunk <= chunk);
+            vendor::lanes_where(mine < count && step.list.slices[low + mine].first_chunk <= chunk);
         const int32_t skipped = (vendor::count_lanes(no_later) - 1) * stride;
         low += skipped;
         count = (int32_t)lesser(count - skipped, stride);
@@ -123,12 +123,13 @@ template <class Gradient> class thread_lanes {
 };
 
 LANEWISE void measure_dense(const step_arguments &step, int32_t chunk) {
-    const struct work_item item = step.items[item_of_chunk(step, chunk)];
-    const struct device_tensor *tensor = &step.tensors[item.id];
-    const int64_t first = (int64_t)(chunk - item.first_chunk) * CHUNK_ELEMENTS;
-    const int count = (int)lesser(tensor->count - first, CHUNK_ELEMENTS);
-    const int dtype = tensor->layout.grad;
-    const char *grad = static_cast<const char *>(item.grad) + first * dtype_bytes(dtype);
+    const int32_t index = slice_of_chunk(step, chunk);
+    const struct slice *slice = &step.list.slices[index];
+    const int64_t first = (int64_t)(chunk - slice->first_chunk) * CHUNK_ELEMENTS;
+    const int count = (int)lesser(slice->count - first, CHUNK_ELEMENTS);
+    const int dtype = slice->grad_dtype;
+    const char *grad =
+        static_cast<const char *>(step.list.grads[index]) + first * dtype_bytes(dtype);
     const struct chunk_sum sum = measure_chunk(step, dtype == OPTIM_F64, [=](double scale) {
         return with_gradient(
             dtype, [=](auto kind) { return thread_lanes<decltype(kind)>(scale).sum(grad, count); });

@@ -9,7 +9,7 @@ constexpr int PREPARE_THREADS = 64;
 
 /* One more than the tensors need when there are none, since the decision is still recorded. */
 SHARED int32_t ctas_for_tasks(const step_arguments &step) {
-    return step.item_count / PREPARE_THREADS + 1;
+    return step.slice_count / PREPARE_THREADS + 1;
 }
 
 LANEWISE method method_for(const struct coefficients &c) {
@@ -20,21 +20,22 @@ LANEWISE method method_for(const struct coefficients &c) {
 
 LANEWISE void prepare_task(const step_arguments &step, int32_t index,
                            const struct decision &decision) {
-    const placement place = step.placements[index];
-    const struct work_item item = step.items[place.item];
-    const struct device_tensor *tensor = &step.tensors[item.id];
+    const placement place = step.list.placements[index];
+    struct slice slice = step.list.slices[place.slice];
+    slice.grad = step.list.grads[place.slice];
+    const struct device_tensor *tensor = &step.tensors[slice.id];
     task *mine = &step.tasks[index];
-    mine->buffers = tensor->buffers;
-    mine->buffers.of[GRAD] = static_cast<char *>(item.grad);
-    mine->count = tensor->count;
+    mine->buffers = buffers_of_slice(tensor, &slice);
+    mine->count = slice.count;
     mine->first_cta = place.first_cta;
-    mine->layout = tensor->layout;
+    mine->layout = with_grad_dtype(tensor->layout, slice.grad_dtype);
     if (decision.skip_reasons) {
         mine->how = method::SKIPPED;
         mine->coefficients.zeroes_grad = decision.zero_grad;
         return;
     }
-    const struct coefficients coefficients = advance(tensor->step, step, tensor, &decision);
+    const struct coefficients coefficients =
+        next_coefficients(tensor->step, slice.advances, step, tensor, &decision);
     mine->coefficients = coefficients;
     mine->rule = f32::finite::rule_from(&coefficients);
     mine->how = method_for(coefficients);
@@ -43,9 +44,9 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
 /* The last that starts no later, since an empty tensor starts where the next one does. */
 LANEWISE int32_t find_task(const step_arguments &step, int32_t cta) {
     int32_t low = 0;
-    for (int32_t high = step.item_count; high - low > 1;) {
+    for (int32_t high = step.slice_count; high - low > 1;) {
         const int32_t middle = low + (high - low) / 2;
-        if (step.placements[middle].first_cta <= cta)
+        if (step.list.placements[middle].first_cta <= cta)
             low = middle;
         else
             high = middle;
@@ -66,7 +67,7 @@ static __global__ void __launch_bounds__(PREPARE_THREADS)
         decide(&step.settings, step.measurement, step.has_rows && step.control->bad_indices);
     if (index == 0)
         step.control->decision = decision;
-    if (index < step.item_count)
+    if (index < step.slice_count)
         prepare_task(step, (int32_t)index, decision);
 }
 

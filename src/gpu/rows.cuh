@@ -70,7 +70,7 @@ template <class Precision>
 LANEWISE auto merged_grad(const struct sparse_item *item, const struct device_tensor *tensor,
                           int64_t entry, int64_t column) {
     using real = typename Precision::scalar;
-    return with_gradient(tensor->layout.grad, [&](auto kind) -> real {
+    return with_gradient(item->grad_dtype, [&](auto kind) -> real {
         if constexpr (std::is_base_of_v<Precision, decltype(kind)>)
             return sum_of_row<decltype(kind)>(item, tensor->row_width, entry, column);
         return 0;

@@ -1,4 +1,4 @@
-/* How a work list's dense items are shared out among the update's kernels and their CTAs. */
+/* How a work list's slices are shared out among the update's kernels and their CTAs. */
 #ifndef GPU_SCHEDULE_CUH
 #define GPU_SCHEDULE_CUH
 
@@ -6,12 +6,15 @@
 
 namespace gpu {
 
+/* The tables of a device_list. Each has a row for each slice. */
+enum list_table { GRADS, SLICES, PLACEMENTS, LIST_TABLES };
+constexpr size_t ROW_BYTES[LIST_TABLES] = {sizeof(void *), sizeof(struct slice), sizeof(placement)};
+
 /* Zeroed, it is empty. All of it is on the host. */
 struct schedule {
     struct allocation kernels; /* for each tensor */
-    struct allocation items;   /* the list that the rest is for */
-    struct allocation placements;
-    int32_t item_count;
+    struct allocation tables[LIST_TABLES];
+    int32_t slice_count;
     bool is_current;
     uint32_t span_elements;
     int32_t first_ctas[GENERAL_VARIANT + 2]; /* of each variant, and then the total */

@@ -8,7 +8,6 @@ constexpr int SORT_TILE = 1024;
 
 struct tile_arguments {
     struct sparse_item item;
-    int64_t row_count;
     unsigned *bad_indices;
 };
 
@@ -27,7 +26,7 @@ LANEWISE struct keyed entry_at(const tile_arguments &arguments, int64_t place) {
     if (place >= arguments.item.count)
         return {UINT64_MAX, UINT64_MAX};
     const int64_t row = index_at(&arguments.item, place);
-    if (row >= 0 && row < arguments.row_count)
+    if (row >= 0 && row < arguments.item.row_count)
         return {(uint64_t)row, (uint64_t)place};
     *arguments.bad_indices = 1;
     return {0, (uint64_t)place};
@@ -84,12 +83,11 @@ optim_status load_sort_kernels() {
     return vendor::load(merge_kernel);
 }
 
-optim_status launch_sort(struct sparse_item *item, int64_t row_count, unsigned *bad_indices,
-                         void *stream) {
+optim_status launch_sort(struct sparse_item *item, unsigned *bad_indices, void *stream) {
     if (item->count == 0)
         return OPTIM_OK;
     TRY(vendor::launch(sort_tile_kernel, (int32_t)divide_up(item->count, SORT_TILE), CTA_THREADS,
-                       tile_arguments{*item, row_count, bad_indices}, stream));
+                       tile_arguments{*item, bad_indices}, stream));
     item->sorted = item->scratch;
     for (int64_t length = SORT_TILE; length < item->count; length *= 2) {
         struct keyed *spare = spare_half(item);

@@ -39,9 +39,9 @@ static __global__ void __launch_bounds__(CTA_THREADS)
     for (int64_t entry = first_of_thread(); entry <= last; entry += threads_in_grid()) {
         if (entry < last && !leads_row(item, entry))
             continue;
-        const struct coefficients coefficients =
-            advance(entry < last ? &tensor->row_steps[item->sorted[entry].key] : tensor->step,
-                    arguments.step, tensor, decision);
+        const struct coefficients coefficients = next_coefficients(
+            entry < last ? &tensor->row_steps[item->sorted[entry].key] : tensor->step, true,
+            arguments.step, tensor, decision);
         if (entry < last)
             row_coefficients_of(item)[entry] = {coefficients.step_size, coefficients.eps};
         else
@@ -117,7 +117,7 @@ optim_status launch_sparse_update(const step_arguments &step, const struct spars
                        CTA_THREADS, arguments, stream));
     TRY(vendor::launch(update_rows_kernel, ctas_for_elements(elements_to_update(&item, &tensor)),
                        CTA_THREADS, arguments, stream));
-    const int64_t bytes = bytes_of_elements(tensor.layout, GRAD, item.count * tensor.row_width);
+    const int64_t bytes = item.count * tensor.row_width * dtype_bytes(item.grad_dtype);
     if (!step.settings.zero_grad || bytes == 0)
         return OPTIM_OK;
     return vendor::queue_zero(item.values, (size_t)bytes, stream);

@@ -16,7 +16,7 @@ enum class method : uint8_t {
     SKIPPED    /* only the gradient is zeroed, if the step options ask for that */
 };
 
-/* One tensor's update in this step. */
+/* One slice's update in this step. */
 struct alignas(vendor::WORD_BYTES) task {
     f32::finite::rule rule;
     struct buffers buffers;
@@ -27,11 +27,14 @@ struct alignas(vendor::WORD_BYTES) task {
     struct coefficients coefficients;
 };
 
-/* Advances a step count, of a tensor or of a row, and gives the coefficients for the new t. */
-LANEWISE struct coefficients advance(int64_t *steps_done, const step_arguments &step,
-                                     const struct device_tensor *tensor,
-                                     const struct decision *decision) {
-    const int64_t t = *steps_done = next_step(*steps_done);
+/* Those for the t after a step count, of a tensor or of a row. */
+LANEWISE struct coefficients next_coefficients(int64_t *steps_done, bool advances,
+                                               const step_arguments &step,
+                                               const struct device_tensor *tensor,
+                                               const struct decision *decision) {
+    const int64_t t = next_step(*steps_done);
+    if (advances)
+        *steps_done = t;
     return coefficients_for(&step.configs[tensor->group], tensor->lr_scale, t, decision,
                             tensor->layout.weights == OPTIM_F64);
 }

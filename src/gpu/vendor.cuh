@@ -168,6 +168,37 @@ static inline optim_status wait(void *stream) {
     return VENDOR_CALL(cudaStreamSynchronize, as_stream(stream));
 }
 
+/* It is not ordered with the default stream. */
+static inline optim_status create_stream(void **stream) {
+    cudaStream_t made = nullptr;
+    TRY(VENDOR_CALL(cudaStreamCreateWithFlags, &made, cudaStreamNonBlocking));
+    *stream = made;
+    return OPTIM_OK;
+}
+
+static inline optim_status destroy_stream(void *stream) {
+    return VENDOR_CALL(cudaStreamDestroy, as_stream(stream));
+}
+
+static inline optim_status create_event(void **event) {
+    cudaEvent_t made = nullptr;
+    TRY(VENDOR_CALL(cudaEventCreateWithFlags, &made, cudaEventDisableTiming));
+    *event = made;
+    return OPTIM_OK;
+}
+
+static inline optim_status destroy_event(void *event) {
+    return VENDOR_CALL(cudaEventDestroy, static_cast<cudaEvent_t>(event));
+}
+
+static inline optim_status record_event(void *event, void *stream) {
+    return VENDOR_CALL(cudaEventRecord, static_cast<cudaEvent_t>(event), as_stream(stream));
+}
+
+static inline optim_status queue_wait(void *event, void *stream) {
+    return VENDOR_CALL(cudaStreamWaitEvent, as_stream(stream), static_cast<cudaEvent_t>(event), 0);
+}
+
 static inline optim_status is_capturing(void *stream, bool *capturing) {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     TRY(VENDOR_CALL(cudaStreamIsCapturing, as_stream(stream), &capture));
@@ -187,12 +218,12 @@ template <class Action> static optim_status despite_other_captures(Action action
 /* Copies at once, on a stream of its own, which no capture and no other stream is ordered with. */
 static inline optim_status copy_past_capture(void *to, const void *from, size_t bytes) {
     return despite_other_captures([&] {
-        cudaStream_t stream = nullptr;
-        TRY(VENDOR_CALL(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking));
+        void *stream = nullptr;
+        TRY(create_stream(&stream));
         optim_status status = queue_copy(to, from, bytes, stream);
         if (status == OPTIM_OK)
             status = wait(stream);
-        TRY(VENDOR_CALL(cudaStreamDestroy, stream));
+        TRY(destroy_stream(stream));
         return status;
     });
 }

@@ -29,10 +29,15 @@ cudaError_t resolve(cudaStream_t *stream) {
     return cudaErrorInvalidResourceHandle;
 }
 
+void run_next(CUstream_st &stream) {
+    const task work = std::move(stream.queued.front());
+    stream.queued.pop_front();
+    work();
+}
+
 static void drain(CUstream_st &stream) {
-    for (const task &work : stream.queued)
-        work();
-    stream.queued.clear();
+    while (!stream.queued.empty())
+        run_next(stream);
 }
 
 /* The legacy stream and blocking streams wait for each other. */

@@ -2,6 +2,7 @@
 #ifndef EMULATOR_STREAM_H
 #define EMULATOR_STREAM_H
 
+#include <deque>
 #include <list>
 #include <thread>
 #include <vector>
@@ -16,7 +17,7 @@ struct CUstream_st {
     int device;
     bool is_legacy;   /* the NULL stream of its device */
     bool is_blocking; /* ordered with that one */
-    std::vector<emulator::task> queued;
+    std::deque<emulator::task> queued;
 
     cudaStreamCaptureStatus capture;
     cudaStreamCaptureMode capture_mode;
@@ -33,6 +34,9 @@ cudaError_t resolve(cudaStream_t *stream);
 
 /* Queues the work, or captures it. */
 cudaError_t submit(cudaStream_t stream, task work);
+
+/* Runs the oldest work that is queued. */
+void run_next(CUstream_st &stream);
 
 cudaError_t wait_for_stream(cudaStream_t stream);
 cudaError_t wait_for_device(int device);

@@ -1,5 +1,5 @@
 /* Steps that are captured in a CUDA graph and replayed. */
-#include "fused/table.h"
+#include "fused/slice.h"
 #include "gpu/fixture.h"
 
 Test(graphs, capture_does_nothing_and_each_replay_is_the_next_step) {

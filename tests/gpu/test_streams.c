@@ -1,5 +1,5 @@
 /* Steps are ordered with the other work on the caller's stream. */
-#include "fused/table.h"
+#include "fused/slice.h"
 #include "gpu/fixture.h"
 
 Test(streams, a_step_sees_a_gradient_written_just_before_it) {

@@ -1,5 +1,5 @@
 /* Sizes, offsets and the make-up of a list. */
-#include "fused/table.h"
+#include "fused/slice.h"
 #include "support/numbers.h"
 #include "support/random.h"
 #include "support/routes.h"

@@ -27,9 +27,9 @@ LANEWISE void merge_as(int dtype, char *values, const struct row_part *part) {
 }
 
 static void merge(char *values, const struct row_part *part) {
-    if (part->tensor->layout.grad == DTYPE)
+    if (part->item->grad_dtype == DTYPE)
         merge_as(DTYPE, values, part);
-    else if (part->tensor->layout.grad == OPTIM_BF16)
+    else if (part->item->grad_dtype == OPTIM_BF16)
         merge_as(OPTIM_BF16, values, part);
     else
         merge_as(OPTIM_F16, values, part);
@@ -110,15 +110,16 @@ LANEWISE void sweep_rows(const struct sweep *sweep, int64_t entry, int64_t end) 
 
 static void update_rows(const struct device_tensor *tensor, const struct sparse_item *item,
                         int64_t first, int64_t end, const struct coefficients *coefficients) {
+    const struct layout own = with_grad_dtype(tensor->layout, item->grad_dtype);
     UNROLLED
     for (int amsgrad = 0; amsgrad < 2; amsgrad++) {
         const struct layout layout = full_layout(amsgrad);
-        if (same_layout(tensor->layout, layout) && is_plain(coefficients) &&
+        if (same_layout(own, layout) && is_plain(coefficients) &&
             tensor->row_width % LINE_ELEMENTS == 0) {
             const struct rule rule = plain_rule_from(coefficients, layout);
             sweep_rows(&(struct sweep){tensor, item, coefficients, &rule, layout}, first, end);
             return;
         }
     }
-    sweep_rows(&(struct sweep){tensor, item, coefficients, NULL, tensor->layout}, first, end);
+    sweep_rows(&(struct sweep){tensor, item, coefficients, NULL, own}, first, end);
 }

@@ -1,0 +1,37 @@
+#include "dist/short_list.h"
+
+#include "base/error.h"
+#include "core/work.h"
+
+void open_list(struct short_list *list, const struct plan *plan, const int32_t *skip) {
+    list->work.settings = plan->work.settings;
+    list->work.settings.skip = skip;
+    list->work.settings.zero_grad = false;
+    empty_list(list);
+}
+
+void empty_list(struct short_list *list) {
+    list->work = (struct work_list){.settings = list->work.settings,
+                                    .slices = list->slices,
+                                    .grains_before = list->grains_before,
+                                    .sparse = &list->rows};
+}
+
+void list_rows(struct short_list *list, const struct plan *plan, struct sparse_item rows) {
+    empty_list(list);
+    list->rows = rows;
+    list->work.sparse_count = 1;
+    list->work.measured_chunk_count =
+        (int32_t)chunks_in(rows.count * plan->engine.tensors[rows.id].row_width);
+}
+
+optim_status measure_list(struct short_list *list, struct plan *plan, optim_measurement *sum) {
+    TRY(plan_begin(plan, &list->work));
+    return plan_measure(plan, &list->work, true, sum);
+}
+
+optim_status apply_list(struct short_list *list, struct plan *plan,
+                        const optim_measurement *measurement) {
+    TRY(plan_begin(plan, &list->work));
+    return plan_apply(plan, &list->work, measurement);
+}

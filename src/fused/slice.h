@@ -1,0 +1,68 @@
+/* What a backend is asked to measure or update, and how a list of that is cut up. */
+#ifndef FUSED_SLICE_H
+#define FUSED_SLICE_H
+
+#include "fused/tensor.h"
+
+/* Consecutive elements of one tensor, with a dense gradient. It has no padding, so that two can be
+ * compared as bytes. */
+struct slice {
+    void *grad;    /* starts with that of element `first` */
+    char *staging; /* if not NULL, the elements' state is here instead: see staged_offset */
+    int64_t first; /* at the start of a block */
+    int64_t count;
+    int32_t id;
+    int32_t first_chunk;
+    int32_t grad_dtype; /* f64 exactly if the weights are */
+    int32_t advances;   /* the step count, which only a tensor's last slice of a step may do */
+};
+
+/* Of a staging area, and of each buffer in it. */
+enum { STAGING_ALIGNMENT = 128 };
+
+/* Where a buffer of state starts in a staging area. For BUFFER_KINDS, it gives the area's size. */
+SHARED int64_t staged_offset(struct layout layout, int buffer, int64_t count) {
+    int64_t units = 0;
+    UNROLLED
+    for (int b = FIRST_STATE; b < BUFFER_KINDS; b++)
+        units += b < buffer ? divide_up(bytes_of_elements(layout, b, count), STAGING_ALIGNMENT) : 0;
+    return units * STAGING_ALIGNMENT;
+}
+
+SHARED struct layout with_grad_dtype(struct layout layout, int dtype) {
+    layout.grad = (uint8_t)dtype;
+    return layout;
+}
+
+SHARED struct buffers buffers_of_slice(const struct device_tensor *tensor,
+                                       const struct slice *slice) {
+    struct buffers at = tensor->buffers;
+    if (slice->first > 0)
+        at = buffers_from(tensor, slice->first);
+    if (slice->staging) {
+        UNROLLED
+        for (int b = FIRST_STATE; b < BUFFER_KINDS; b++)
+            at.of[b] = slice->staging + staged_offset(tensor->layout, b, slice->count);
+    }
+    at.of[GRAD] = (char *)slice->grad;
+    return at;
+}
+
+enum {
+    /* The unit in which the norm is summed. */
+    CHUNK_ELEMENTS = 8192,
+    /* The unit in which CPU threads share a list: whole cache lines of every format. */
+    GRAIN_ELEMENTS = 64
+};
+
+/* An empty tensor gets a chunk too, so that its step count advances. */
+SHARED int64_t chunks_in(int64_t elements) {
+    return elements == 0 ? 1 : divide_up(elements, CHUNK_ELEMENTS);
+}
+
+/* The extra grain stands for the cost of starting on a tensor. */
+SHARED int64_t grains_in(int64_t elements) {
+    return divide_up(elements, GRAIN_ELEMENTS) + 1;
+}
+
+#endif

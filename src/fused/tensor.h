@@ -1,0 +1,42 @@
+/* A checked tensor as every backend sees it. */
+#ifndef FUSED_TENSOR_H
+#define FUSED_TENSOR_H
+
+#include "fused/layout.h"
+#include "fused/noise.h"
+
+/* A place in a tensor. */
+struct buffers {
+    char *of[BUFFER_KINDS];
+    uint64_t noise_position; /* of that element */
+};
+
+struct device_tensor {
+    struct buffers buffers; /* NULL where absent; the gradient is a slice's */
+    int64_t *step;
+    int64_t *row_steps;
+    int64_t count;
+    int64_t row_width;
+    double lr_scale;
+    int32_t group;
+    int32_t sparsity; /* an optim_sparsity */
+    struct layout layout;
+};
+
+SHARED struct buffers advanced(struct buffers buffers, struct layout layout, int64_t elements) {
+    UNROLLED
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        if (uses(layout, b))
+            buffers.of[b] += offset_of_element(layout, b, elements);
+    buffers.noise_position += (uint64_t)elements;
+    return buffers;
+}
+
+/* A tensor's weights and state from element `first` on. It must not be empty. */
+SHARED struct buffers buffers_from(const struct device_tensor *tensor, int64_t first) {
+    struct layout layout = tensor->layout;
+    layout.grad = NO_GRAD;
+    return advanced(tensor->buffers, layout, first);
+}
+
+#endif
