@@ -13,7 +13,7 @@ extern "C" {
  * dependent on a store with the same low 12 bits. */
 enum { STAGGER_BYTES = 768 };
 
-enum { POOLS = 5 };
+enum { POOLS = 8 };
 
 struct heap {
     const struct device *device;

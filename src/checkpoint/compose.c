@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/check.h"
 #include "checkpoint/settings.h"
-#include "core/check.h"
 #include "core/optimizer.h"
 
 /* The header's checksum comes first, so that it can be filled in last. */
@@ -24,7 +24,7 @@ static void append_tensor_settings(const struct plan *plan, struct text *text) {
         if (host->removed)
             continue;
         append_key(text, TENSOR_PREFIX, key_of(plan, id, &digits));
-        const struct tensor_settings settings = tensor_settings_of(tensor, host);
+        const struct tensor_settings settings = settings_of(tensor, host);
         append_settings(text, tensor_fields, &settings);
     }
 }
@@ -50,19 +50,19 @@ static void append_crc(const struct plan *plan, const struct saved_part *saved, 
     struct digits digits;
     append(text, ",\"" DATA_CRC_PREFIX);
     append_escaped(text, key_of(plan, saved->id, &digits));
-    append(text, "%s\":\"" CRC_FORMAT "\"", suffix_of(saved->kind), saved->crc);
+    append(text, "%s\":\"" CRC_FORMAT "\"", suffix_of(saved->buffer), saved->crc);
 }
 
 static void append_entry(const struct plan *plan, const struct saved_part *saved, int64_t begin,
                          struct text *text) {
     const struct host_tensor *host = &plan->host_tensors[saved->id];
     struct digits digits;
-    append_key(text, key_of(plan, saved->id, &digits), suffix_of(saved->kind));
+    append_key(text, key_of(plan, saved->id, &digits), suffix_of(saved->buffer));
     append(text, "{\"dtype\":\"%s\",\"shape\":[", dtype_name(saved->part.dtype));
-    if (host->shape && is_elementwise(saved->kind))
+    if (host->shape && is_elementwise(saved->buffer))
         for (int32_t d = 0; d < host->dims; d++)
             append(text, "%s%" PRId64, d ? "," : "", host->shape[d]);
-    else if (saved->kind != STEP)
+    else if (saved->buffer != STEP)
         append(text, "%" PRId64, saved->part.count);
     append(text, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", begin,
            begin + part_bytes(saved->part));
@@ -73,9 +73,10 @@ static optim_status check_absent_parts(const struct plan *plan, const struct hea
     for (int32_t id = 0; id < plan->engine.tensor_count; id++) {
         struct digits digits;
         const char *key = key_of(plan, id, &digits);
-        for (int kind = MOMENT1; kind < PART_KINDS && !plan->host_tensors[id].removed; kind++) {
-            const struct entry *entry = find_entry(header, key, suffix_of(kind));
-            if (entry && part_of(&plan->engine.tensors[id], kind).dtype == OTHER_DTYPE)
+        for (int buffer = FIRST_STATE; buffer < ALL_BUFFER_KINDS && !plan->host_tensors[id].removed;
+             buffer++) {
+            const struct entry *entry = find_entry(header, key, suffix_of(buffer));
+            if (entry && part_of(&plan->engine.tensors[id], buffer).dtype == OTHER_DTYPE)
                 return FAIL(OPTIM_ERROR_BAD_FILE, "%s would pass for state of %s",
                             quote(entry->name).text, quote(key).text);
         }

@@ -6,10 +6,6 @@
 
 enum { DECODED_ELEMENTS = 2048 };
 
-static inline bool is_real(int dtype) {
-    return dtype >= OPTIM_F32 && dtype <= OPTIM_BF16;
-}
-
 union values {
     float floats[DECODED_ELEMENTS];
     double doubles[DECODED_ELEMENTS];

@@ -17,6 +17,10 @@ enum { OTHER_DTYPE, DTYPE_I64 = OPTIM_BF16 + 1, DTYPE_I32, DTYPE_I16, DTYPE_I8, 
 const char *dtype_name(int dtype);
 int dtype_width(int dtype);
 
+static inline bool is_real(int dtype) {
+    return dtype >= OPTIM_F32 && dtype <= OPTIM_BF16;
+}
+
 struct entry {
     const char *name;
     const char *dtype_name;

@@ -2,22 +2,29 @@
 #include "checkpoint/location.h"
 #include "checkpoint/rank0_io.h"
 #include "checkpoint/restore.h"
+#include "core/allocate.h"
 #include "core/context.h"
+#include "core/hyperparameters.h"
 #include "core/optimizer.h"
-#include "core/state.h"
 
 static optim_status match_group(const struct loader *loader, int32_t group, optim_config *config) {
     struct digits digits;
     const char *value =
         find_metadata(&loader->source.header, GROUP_PREFIX, in_decimal(group, &digits));
-    const bool amsgrad = config->amsgrad;
+    const optim_config own = *config;
     if (!value)
         return FAIL(OPTIM_ERROR_MISMATCH, "the file lacks group %" PRId32 KEEP_HINT, group);
     TRY(parse_settings(value, group_fields, config));
-    if (config->amsgrad && !amsgrad)
-        return FAIL(OPTIM_ERROR_MISMATCH,
-                    "group %" PRId32 " has amsgrad only in the file" KEEP_HINT, group);
-    config->amsgrad = amsgrad;
+    /* A load allocates no kind of state and frees none. */
+    FOR_EACH_STATE (kind) {
+        const struct field *option = &kind->switched_by;
+        if (is_switched_on(kind, config) == is_switched_on(kind, &own))
+            continue;
+        if (is_switched_on(kind, config))
+            return FAIL(OPTIM_ERROR_MISMATCH, "group %" PRId32 " has %s only in the file" KEEP_HINT,
+                        group, option->name);
+        set_field(option, config, field_value(option, &own));
+    }
     return check_group_config(config, group) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_MISMATCH;
 }
 
@@ -97,7 +104,7 @@ static optim_status give_lacking_state(const struct loader *loader) {
     status = all_reduce_status(plan, status);
     for (int32_t id = 0; id < plan->engine.tensor_count; id++) {
         if (matches[id].got_state && status != OPTIM_OK)
-            take_state_back(&plan->engine.heap, &plan->engine.tensors[id], &plan->host_tensors[id]);
+            release_state(&plan->engine.heap, &plan->engine.tensors[id], &plan->host_tensors[id]);
         plan->tensors_changed |= matches[id].got_state && status == OPTIM_OK;
     }
     return status;

@@ -2,7 +2,7 @@
 #ifndef CHECKPOINT_LOCATION_H
 #define CHECKPOINT_LOCATION_H
 
-#include "core/check.h"
+#include "base/check.h"
 
 static inline optim_status check_location(const char *path, const optim_io *io) {
     if (!path == !io)

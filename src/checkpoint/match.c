@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/check.h"
 #include "checkpoint/decode.h"
-#include "core/check.h"
 #include "core/formats.h"
 #include "core/shards.h"
 
@@ -28,7 +28,7 @@ static optim_status match_settings(struct matcher *matcher) {
     const struct host_tensor *host = matcher->host;
     const char *value = find_metadata(&matcher->loader->source.header, TENSOR_PREFIX, matcher->key);
     struct tensor_settings saved;
-    matcher->match->settings = tensor_settings_of(tensor, host);
+    matcher->match->settings = settings_of(tensor, host);
     matcher->described = value != NULL;
     if (!value)
         return OPTIM_OK;
@@ -46,25 +46,6 @@ static optim_status match_settings(struct matcher *matcher) {
     return OPTIM_OK;
 }
 
-static bool can_hold(int kind, int dtype) {
-    switch (kind) {
-    case MOMENT1:
-    case MOMENT2:
-        return is_real(dtype) || dtype == DTYPE_U8;
-    case MASTER:
-        return dtype == OPTIM_F32 || dtype == DTYPE_I16 || dtype == DTYPE_I8;
-    case MOMENT1_BASES:
-    case MOMENT2_BASES:
-        return dtype == DTYPE_U8;
-    case ROW_STEPS:
-        return dtype == DTYPE_I64;
-    case STEP:
-        return is_real(dtype) || dtype == DTYPE_I64 || dtype == DTYPE_I32;
-    default:
-        return is_real(dtype);
-    }
-}
-
 /* A flat list fits any shape of its size, since a tensor need not tell its shape. */
 static bool has_other_shape(const struct entry *entry, const struct host_tensor *host) {
     return entry->dims > 1 && host->dims > 1 &&
@@ -72,37 +53,50 @@ static bool has_other_shape(const struct entry *entry, const struct host_tensor 
             memcmp(entry->shape, host->shape, (size_t)host->dims * sizeof *host->shape) != 0);
 }
 
-static struct entry *find_part(const struct matcher *matcher, int kind) {
-    return find_entry(&matcher->loader->source.header, matcher->key, suffix_of(kind));
+static struct entry *find_part(const struct matcher *matcher, int buffer) {
+    return find_entry(&matcher->loader->source.header, matcher->key, suffix_of(buffer));
 }
 
-static optim_status take(const struct matcher *matcher, int kind) {
-    struct entry *entry = find_part(matcher, kind);
+static optim_status take(const struct matcher *matcher, int buffer) {
+    struct entry *entry = find_part(matcher, buffer);
+    const bool is_optional = kind_in(buffer) && kind_in(buffer)->if_absent == STARTS_ON_REQUEST;
     if (!entry)
         return FAIL(OPTIM_ERROR_MISMATCH, "the file lacks its %s%s",
-                    kind == WEIGHTS ? "weights" : suffix_of(kind) + 1,
-                    kind == MOMENT2_MAX ? "; maximum_from_moment2 starts it from v" : "");
+                    buffer == WEIGHTS ? "weights" : suffix_of(buffer) + 1,
+                    is_optional ? "; maximum_from_moment2 starts it from v" : "");
     const struct quoted name = quote(entry->name);
-    const int64_t count = part_count(matcher->tensor, kind);
+    const int64_t count = buffer_values(matcher->tensor, buffer);
     if (entry->claimed)
         return FAIL(OPTIM_ERROR_MISMATCH, "names collide: another tensor takes %s too", name.text);
-    if (!can_hold(kind, entry->dtype))
+    if (!can_hold(buffer, entry->dtype))
         return FAIL(OPTIM_ERROR_MISMATCH, "%s cannot be of dtype %s", name.text,
                     quote(entry->dtype_name).text);
     if (entry->count != count)
         return FAIL(OPTIM_ERROR_MISMATCH, "%s has %" PRId64 " elements, but must have %" PRId64,
                     name.text, entry->count, count);
-    if (is_elementwise(kind) && has_other_shape(entry, matcher->host))
+    if (is_elementwise(buffer) && has_other_shape(entry, matcher->host))
         return FAIL(OPTIM_ERROR_MISMATCH, "%s has another shape", name.text);
     entry->claimed = true;
-    matcher->match->entries[kind] = entry;
+    matcher->match->entries[buffer] = entry;
     return OPTIM_OK;
 }
 
-static optim_status take_moment(const struct matcher *matcher, int moment) {
-    TRY(take(matcher, moment));
-    return matcher->match->entries[moment]->dtype == DTYPE_U8 ? take(matcher, bases_of(moment))
-                                                              : OPTIM_OK;
+static bool may_lack(const struct matcher *matcher, const struct state_kind *kind) {
+    if (kind->if_absent == STARTS_IF_FILE_IS_OURS)
+        return matcher->described;
+    if (kind->if_absent == STARTS_ON_REQUEST)
+        return matcher->loader->options->maximum_from_moment2;
+    return kind->if_absent == STARTS_ALWAYS;
+}
+
+static optim_status take_kind(const struct matcher *matcher, const struct state_kind *kind) {
+    if (!has_kind(matcher->tensor, kind) ||
+        (may_lack(matcher, kind) && !find_part(matcher, kind->buffer)))
+        return OPTIM_OK;
+    TRY(take(matcher, kind->buffer));
+    return matcher->match->entries[kind->buffer]->dtype == DTYPE_U8
+               ? take(matcher, bases_of(kind->buffer))
+               : OPTIM_OK;
 }
 
 /* It is of use to a master, or to weights that are wider than the file's. */
@@ -122,17 +116,8 @@ static optim_status take_master(const struct matcher *matcher) {
 }
 
 static optim_status take_state(const struct matcher *matcher) {
-    const struct layout layout = matcher->tensor->layout;
-    TRY(take_moment(matcher, MOMENT2));
-    /* Our own file lacks m only if the tensor had none. */
-    if (uses(layout, MOMENT1) && (!matcher->described || find_part(matcher, MOMENT1)))
-        TRY(take_moment(matcher, MOMENT1));
-    if (layout.amsgrad &&
-        (!matcher->loader->options->maximum_from_moment2 || find_part(matcher, MOMENT2_MAX)))
-        TRY(take(matcher, MOMENT2_MAX));
-    if (row_step_bytes(matcher->tensor))
-        TRY(take(matcher, ROW_STEPS));
-    TRY(take_master(matcher));
+    FOR_EACH_STATE (kind)
+        TRY(kind->buffer == MASTER ? take_master(matcher) : take_kind(matcher, kind));
     TRY(take(matcher, STEP));
     return decode_step(&matcher->loader->source, matcher->match->entries[STEP],
                        &matcher->match->step);

@@ -7,8 +7,8 @@
 #include "checkpoint/source.h"
 
 struct match {
-    const struct entry *entries[PART_KINDS]; /* those to be used; NULL for the others */
-    struct tensor_settings settings;         /* what the tensor will have */
+    const struct entry *entries[ALL_BUFFER_KINDS]; /* those to be used; NULL for the others */
+    struct tensor_settings settings;               /* what the tensor will have */
     int64_t step;
     bool got_state; /* from this load */
 };

@@ -3,66 +3,54 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/state.h"
-
-const char *suffix_of(int kind) {
-    static const char *const suffixes[PART_KINDS] = {[WEIGHTS] = "",
-                                                     [MOMENT1] = ".exp_avg",
-                                                     [MOMENT2] = ".exp_avg_sq",
-                                                     [MOMENT2_MAX] = ".max_exp_avg_sq",
-                                                     [MASTER] = ".master",
-                                                     [MOMENT1_BASES] = ".exp_avg_bases",
-                                                     [MOMENT2_BASES] = ".exp_avg_sq_bases",
-                                                     [ROW_STEPS] = ".row_steps",
-                                                     [STEP] = ".step"};
-    return suffixes[kind];
+const char *suffix_of(int buffer) {
+    if (buffer < FIRST_STATE)
+        return buffer == WEIGHTS ? "" : NULL;
+    if (buffer == STEP)
+        return ".step";
+    return holds_bases(buffer) ? kind_in(buffer)->bases_suffix : kind_in(buffer)->suffix;
 }
 
-static int dtype_of(struct layout layout, int buffer) {
-    if (buffer == WEIGHTS)
-        return layout.weights;
-    if (buffer == MASTER && layout.master == OPTIM_MASTER_F32)
-        return OPTIM_F32;
-    if (buffer == MASTER)
-        return layout.master == OPTIM_MASTER_SPLIT16 ? DTYPE_I16 : DTYPE_I8;
-    if (format_of(layout, buffer) == OPTIM_FORMAT_FULL)
-        return working_dtype(layout);
-    return format_of(layout, buffer) == OPTIM_FORMAT_BF16 ? (int)OPTIM_BF16 : DTYPE_U8;
+/* OPTIM_FORMAT_FULL takes the dtype of the arithmetic. */
+static const int dtype_of_format[] = {
+    [OPTIM_FORMAT_BF16] = OPTIM_BF16, [OPTIM_FORMAT_8BIT] = DTYPE_U8, [F32_MASTER] = OPTIM_F32,
+    [REMAINDER16] = DTYPE_I16,        [REMAINDER8] = DTYPE_I8,        [STEP_COUNTS] = DTYPE_I64};
+
+static int dtype_of(const struct device_tensor *tensor, int buffer) {
+    if (buffer == WEIGHTS || buffer == STEP)
+        return buffer == WEIGHTS ? tensor->layout.weights : DTYPE_I64;
+    const int format = format_in(tensor, kind_in(buffer));
+    return format == OPTIM_FORMAT_FULL ? working_dtype(tensor->layout) : dtype_of_format[format];
 }
 
-int64_t part_count(const struct device_tensor *tensor, int kind) {
-    if (is_elementwise(kind))
-        return tensor->count;
-    if (kind == STEP)
-        return 1;
-    return kind == ROW_STEPS ? row_count_of(tensor) : divide_up(tensor->count, BLOCK_ELEMENTS);
+bool can_hold(int buffer, int dtype) {
+    if (buffer == WEIGHTS || buffer == STEP)
+        return is_real(dtype) || (buffer == STEP && (dtype == DTYPE_I64 || dtype == DTYPE_I32));
+    if (holds_bases(buffer))
+        return dtype == DTYPE_U8;
+    const unsigned formats = kind_in(buffer)->loads_from;
+    for (size_t format = 0; format < sizeof dtype_of_format / sizeof *dtype_of_format; format++)
+        if (formats >> format & 1 && dtype_of_format[format] == dtype && dtype != OTHER_DTYPE)
+            return true;
+    return formats & PLAIN_FORMATS && is_real(dtype);
 }
 
-struct shard shard_of_part(const struct plan *plan, int32_t id, int kind, int32_t rank) {
-    if (kind == STEP)
+struct shard shard_of_part(const struct plan *plan, int32_t id, int buffer, int32_t rank) {
+    if (buffer == STEP)
         return (struct shard){0, rank == 0};
     const struct shard elements = shard_of(plan, id, rank);
     struct device_tensor before = plan->engine.tensors[id], within = before;
     before.count = elements.first;
     within.count = elements.count;
-    return (struct shard){part_count(&before, kind), part_count(&within, kind)};
+    return (struct shard){buffer_values(&before, buffer), buffer_values(&within, buffer)};
 }
 
-static bool has_part(const struct device_tensor *tensor, int kind) {
-    if (kind == GRAD || (kind != WEIGHTS && !has_state(tensor)))
-        return false;
-    return kind == STEP || (kind == ROW_STEPS ? tensor->sparsity == OPTIM_SPARSE_LAZY_PER_ROW
-                                              : uses(tensor->layout, kind));
-}
-
-struct part part_of(const struct device_tensor *tensor, int kind) {
-    if (!has_part(tensor, kind))
+struct part part_of(const struct device_tensor *tensor, int buffer) {
+    if (buffer == GRAD || (buffer != WEIGHTS && !has_state(tensor)) ||
+        value_bytes(tensor, buffer) == 0)
         return (struct part){.dtype = OTHER_DTYPE};
-    const int64_t count = part_count(tensor, kind);
-    if (kind < BUFFER_KINDS)
-        return (struct part){tensor->buffers.of[kind], count, dtype_of(tensor->layout, kind)};
-    return (struct part){(char *)(kind == STEP ? tensor->step : tensor->row_steps), count,
-                         DTYPE_I64};
+    return (struct part){buffer_memory(tensor, buffer), buffer_values(tensor, buffer),
+                         dtype_of(tensor, buffer)};
 }
 
 const char *in_decimal(int32_t number, struct digits *digits) {

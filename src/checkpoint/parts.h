@@ -5,9 +5,6 @@
 #include "checkpoint/header.h"
 #include "core/shards.h"
 
-/* A part is an `enum buffer`, or one of these. */
-enum { ROW_STEPS = BUFFER_KINDS, STEP, PART_KINDS };
-
 /* The most that goes between a device and a file at once. */
 enum { IO_BYTES = 256 * 1024 };
 
@@ -17,13 +14,11 @@ struct part {
     int dtype; /* OTHER_DTYPE if the tensor has no such part */
 };
 
-struct part part_of(const struct device_tensor *tensor, int kind);
+/* Here and below, `buffer` is any below ALL_BUFFER_KINDS. */
+struct part part_of(const struct device_tensor *tensor, int buffer);
 
-/* The elements that such a part has, or would have. */
-int64_t part_count(const struct device_tensor *tensor, int kind);
-
-/* Those of them that a rank keeps. The step count is taken from rank 0. */
-struct shard shard_of_part(const struct plan *plan, int32_t id, int kind, int32_t rank);
+/* The values of it that a rank keeps. The step count is taken from rank 0. */
+struct shard shard_of_part(const struct plan *plan, int32_t id, int buffer, int32_t rank);
 
 static inline int64_t part_bytes(struct part part) {
     return part.count * dtype_width(part.dtype);
@@ -34,12 +29,10 @@ static inline size_t next_io_bytes(int64_t done, int64_t total) {
 }
 
 /* What follows the tensor's key in the entry's name; NULL for the gradient, which is not saved. */
-const char *suffix_of(int kind);
+const char *suffix_of(int buffer);
 
-/* Whether the part has a value for each element, and so the tensor's shape. */
-static inline bool is_elementwise(int kind) {
-    return kind <= MASTER;
-}
+/* Whether a file may have it in this dtype. */
+bool can_hold(int buffer, int dtype);
 
 struct digits {
     char text[12];

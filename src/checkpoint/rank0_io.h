@@ -8,7 +8,7 @@
 
 /* Bytes of one rank's shard of a part. */
 struct wanted {
-    int32_t id, kind;
+    int32_t id, buffer;
     int64_t offset;
     size_t bytes;
 };

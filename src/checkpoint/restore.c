@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "checkpoint/decode.h"
+#include "core/allocate.h"
 #include "core/formats.h"
-#include "core/state.h"
 #include "core/transfer.h"
 
 struct restorer {
@@ -18,35 +18,35 @@ struct restorer {
 };
 
 /* Reads elements of a part, counted from the first that this rank keeps. */
-static optim_status read_elements(const struct restorer *restorer, int kind, int64_t first,
+static optim_status read_elements(const struct restorer *restorer, int buffer, int64_t first,
                                   int64_t count, void *bytes) {
-    const struct entry *entry = restorer->entries[kind];
+    const struct entry *entry = restorer->entries[buffer];
     const int width = dtype_width(entry->dtype);
-    first += shard_of_part(restorer->plan, restorer->id, kind, restorer->plan->ranks.rank).first;
+    first += shard_of_part(restorer->plan, restorer->id, buffer, restorer->plan->ranks.rank).first;
     return read_entry(restorer->source, entry, first * width, bytes, (size_t)(count * width));
 }
 
 /* The entry's bytes as they are, or zeros without one. */
-static optim_status copy_part(const struct restorer *restorer, int kind,
+static optim_status copy_part(const struct restorer *restorer, int buffer,
                               const struct entry *entry) {
-    const struct part part = part_of(restorer->tensor, kind);
+    const struct part part = part_of(restorer->tensor, buffer);
     const int64_t total = part_bytes(part), width = dtype_width(part.dtype);
     for (int64_t done = 0; done < total; done += IO_BYTES) {
         const size_t bytes = next_io_bytes(done, total);
         if (entry)
-            TRY(read_elements(restorer, kind, done / width, (int64_t)bytes / width,
+            TRY(read_elements(restorer, buffer, done / width, (int64_t)bytes / width,
                               restorer->chunk));
         else
             memset(restorer->chunk, 0, bytes);
-        TRY(write_stored(restorer->plan, restorer->tensor, part.memory + done, restorer->chunk,
-                         bytes));
+        TRY(write_stored(restorer->plan->engine.device, restorer->tensor, part.memory + done,
+                         restorer->chunk, bytes));
     }
     return OPTIM_OK;
 }
 
-static bool needs_conversion(const struct restorer *restorer, int kind) {
-    const struct entry *entry = restorer->entries[kind];
-    return entry && entry->dtype != part_of(restorer->tensor, kind).dtype;
+static bool needs_conversion(const struct restorer *restorer, int buffer) {
+    const struct entry *entry = restorer->entries[buffer];
+    return entry && entry->dtype != part_of(restorer->tensor, buffer).dtype;
 }
 
 /* Into a moment, or with MASTER into the weights and their master. */
@@ -56,11 +56,12 @@ static optim_status write_decoded(const struct restorer *restorer, struct encode
     union values values;
     decode_values(encoded, working_dtype(tensor->layout), &values);
     if (encoded->buffer == MASTER && tensor->layout.weights == OPTIM_F64)
-        return write_stored(restorer->plan, tensor,
+        return write_stored(restorer->plan->engine.device, tensor,
                             tensor->buffers.of[WEIGHTS] + first * (int64_t)sizeof(double),
                             (char *)&values, (size_t)encoded->count * sizeof(double));
-    return transfer_values(&(struct transfer){restorer->plan, tensor, WRITE, encoded->buffer, first,
-                                              encoded->count, (char *)&values});
+    return transfer_values(&(struct transfer){restorer->plan->engine.device, tensor, WRITE,
+                                              encoded->buffer, first, encoded->count,
+                                              (char *)&values});
 }
 
 static optim_status convert_moment(const struct restorer *restorer, int moment) {
@@ -77,12 +78,15 @@ static optim_status convert_moment(const struct restorer *restorer, int moment) 
     return OPTIM_OK;
 }
 
-static optim_status restore_moment(const struct restorer *restorer, int moment) {
-    if (needs_conversion(restorer, moment))
-        return convert_moment(restorer, moment);
-    if (moment != MOMENT2_MAX)
-        TRY(copy_part(restorer, bases_of(moment), restorer->entries[bases_of(moment)]));
-    return copy_part(restorer, moment, restorer->entries[moment]);
+static optim_status restore_kind(const struct restorer *restorer, const struct state_kind *kind) {
+    const int buffer = kind->buffer;
+    if (!restorer->entries[buffer])
+        return start_state(restorer->plan->engine.device, restorer->tensor, kind);
+    if (needs_conversion(restorer, buffer))
+        return convert_moment(restorer, buffer);
+    if (format_in(restorer->tensor, kind) == OPTIM_FORMAT_8BIT)
+        TRY(copy_part(restorer, bases_of(buffer), restorer->entries[bases_of(buffer)]));
+    return copy_part(restorer, buffer, restorer->entries[buffer]);
 }
 
 static bool is_all_zero(const void *memory, int64_t bytes) {
@@ -137,13 +141,8 @@ optim_status restore_tensor(const struct loader *loader, int32_t id, const struc
         return restore_weights(&restorer);
     }
     TRY(restore_weights(&restorer));
-    TRY(restore_moment(&restorer, MOMENT1));
-    TRY(restore_moment(&restorer, MOMENT2));
-    if (match->entries[MOMENT2_MAX])
-        TRY(restore_moment(&restorer, MOMENT2_MAX));
-    else
-        TRY(write_stored(loader->plan, tensor, tensor->buffers.of[MOMENT2_MAX],
-                         tensor->buffers.of[MOMENT2], state_bytes(tensor, MOMENT2_MAX)));
-    TRY(copy_part(&restorer, ROW_STEPS, match->entries[ROW_STEPS]));
+    FOR_EACH_STATE (kind)
+        if (kind->buffer != MASTER && has_kind(tensor, kind))
+            TRY(restore_kind(&restorer, kind));
     return plan_copy(loader->plan, tensor->step, &match->step, sizeof match->step);
 }

@@ -46,18 +46,19 @@ static optim_status check_savable(const struct plan *plan) {
 static optim_status list_parts(struct plan *plan, struct saver *saver) {
     struct contents *contents = &saver->contents;
     TRY(heap_allocate(&plan->engine.heap, ON_HOST,
-                      (size_t)plan->engine.tensor_count * PART_KINDS * sizeof *contents->parts,
+                      (size_t)plan->engine.tensor_count * ALL_BUFFER_KINDS *
+                          sizeof *contents->parts,
                       &saver->part_storage));
     contents->parts = saver->part_storage.memory;
     for (int width = sizeof(double); width > 0; width /= 2)
         for (int32_t id = 0; id < plan->engine.tensor_count; id++) {
             const struct device_tensor global = unsharded_tensor(plan, id);
-            for (int kind = contents->options->weights ? WEIGHTS : MOMENT1; kind < PART_KINDS;
-                 kind++) {
-                const struct part part = part_of(&global, kind);
+            for (int buffer = contents->options->weights ? WEIGHTS : FIRST_STATE;
+                 buffer < ALL_BUFFER_KINDS; buffer++) {
+                const struct part part = part_of(&global, buffer);
                 if (!plan->host_tensors[id].removed && dtype_width(part.dtype) == width)
                     contents->parts[contents->part_count++] =
-                        (struct saved_part){part, id, kind, 0};
+                        (struct saved_part){part, id, buffer, 0};
             }
         }
     return OPTIM_OK;
@@ -69,10 +70,10 @@ static optim_status stream_shard(struct plan *plan, struct saver *saver, struct 
                                  int32_t rank, enum pass pass) {
     char *chunk = saver->chunk.memory;
     const int64_t total =
-        shard_of_part(plan, saved->id, saved->kind, rank).count * dtype_width(saved->part.dtype);
+        shard_of_part(plan, saved->id, saved->buffer, rank).count * dtype_width(saved->part.dtype);
     for (int64_t done = 0; done < total; done += IO_BYTES) {
         const size_t bytes = next_io_bytes(done, total);
-        TRY(fetch_part(plan, rank, (struct wanted){saved->id, saved->kind, done, bytes}, chunk));
+        TRY(fetch_part(plan, rank, (struct wanted){saved->id, saved->buffer, done, bytes}, chunk));
         if (pass == SUMMING)
             saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
         else

@@ -1,40 +1,10 @@
 #include "checkpoint/settings.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "checkpoint/json.h"
-
-#define FIELD(type, member, kind)                                                                  \
-    { #member, offsetof(type, member), kind }
-
-const struct field group_fields[] = {FIELD(optim_config, lr, REAL),
-                                     FIELD(optim_config, beta1, REAL),
-                                     FIELD(optim_config, beta2, REAL),
-                                     FIELD(optim_config, eps, REAL),
-                                     FIELD(optim_config, weight_decay, REAL),
-                                     FIELD(optim_config, decoupled_decay, FLAG),
-                                     FIELD(optim_config, amsgrad, FLAG),
-                                     FIELD(optim_config, maximize, FLAG),
-                                     FIELD(optim_config, eps_before_correction, FLAG),
-                                     FIELD(optim_config, no_bias_correction, FLAG),
-                                     FIELD(optim_config, seed, WORD),
-                                     {0}};
-
-const struct field tensor_fields[] = {FIELD(struct tensor_settings, count, COUNT),
-                                      FIELD(struct tensor_settings, first_element, COUNT),
-                                      FIELD(struct tensor_settings, group, COUNT),
-                                      FIELD(struct tensor_settings, lr_scale, REAL),
-                                      FIELD(struct tensor_settings, noise_key, WORD),
-                                      FIELD(struct tensor_settings, frozen, FLAG),
-                                      {0}};
-
-const struct field scaling_fields[] = {FIELD(optim_loss_scaling, scale, REAL),
-                                       FIELD(optim_loss_scaling, growth_factor, REAL),
-                                       FIELD(optim_loss_scaling, backoff_factor, REAL),
-                                       FIELD(optim_loss_scaling, growth_interval, COUNT),
-                                       FIELD(optim_loss_scaling, good_steps, COUNT),
-                                       {0}};
 
 /* Doubles are hexadecimal, made from their bits: printf and strtod follow the locale. */
 enum { FRACTION_BITS = 52, FRACTION_DIGITS = 13, BIAS = 1023 };
@@ -66,22 +36,11 @@ static bool scan_real(const char **at, uint64_t *bits) {
     return normal ? biased != 0 : biased == 1;
 }
 
-/* A value is the low bytes of a word. */
-static size_t bytes_of(const struct field *field) {
-    return field->kind == FLAG ? sizeof(bool) : sizeof(uint64_t);
-}
-
-uint64_t field_value(const struct field *field, const void *settings) {
-    uint64_t value = 0;
-    memcpy(&value, (const char *)settings + field->offset, bytes_of(field));
-    return value;
-}
-
 void append_settings(struct text *text, const struct field *fields, const void *settings) {
     for (const struct field *field = fields; field->name; field++) {
         const uint64_t value = field_value(field, settings);
         append(text, "%c%s=", field == fields ? '"' : ' ', field->name);
-        if (field->kind == REAL)
+        if (field->type == REAL)
             append_real(text, value);
         else
             append(text, "%" PRIu64, value);
@@ -89,19 +48,48 @@ void append_settings(struct text *text, const struct field *fields, const void *
     append(text, "\"");
 }
 
-static bool scan_value(const char **at, enum kind kind, uint64_t *value) {
+static bool scan_value(const char **at, enum field_type type, uint64_t *value) {
     static const uint64_t most[] = {[FLAG] = 1, [COUNT] = INT64_MAX, [WORD] = UINT64_MAX};
-    return kind == REAL ? scan_real(at, value) : scan_decimal(at, value) && *value <= most[kind];
+    return type == REAL ? scan_real(at, value) : scan_decimal(at, value) && *value <= most[type];
+}
+
+static optim_status lacks(const struct field *field) {
+    return FAIL(OPTIM_ERROR_BAD_FILE, "the header has no valid %s", field->name);
+}
+
+/* To pass over a setting of a later release would be to resume another run than the saved one. */
+static optim_status find_field(const char *name, size_t length, const struct field **field) {
+    for (; (*field)->name; ++*field)
+        if (strlen((*field)->name) == length && memcmp((*field)->name, name, length) == 0)
+            return OPTIM_OK;
+    char shown[QUOTED_BYTES + 2];
+    (void)snprintf(shown, sizeof shown, "%.*s", (int)length, name);
+    return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                "the file has the setting %s, which liboptim %s does not know", quote(shown).text,
+                optim_version());
 }
 
 optim_status parse_settings(const char *text, const struct field *fields, void *settings) {
-    for (const struct field *field = fields; field->name; field++) {
+    uint64_t found = 0; /* a bit for each field */
+    while (*text) {
+        const size_t length = strcspn(text, "= ");
+        const struct field *field = fields;
         uint64_t value;
-        if (!skip(&text, field->name) || !skip(&text, "=") ||
-            !scan_value(&text, field->kind, &value) ||
-            !(field[1].name ? skip(&text, " ") : *text == '\0'))
-            return FAIL(OPTIM_ERROR_BAD_FILE, "the header has no valid %s", field->name);
-        memcpy((char *)settings + field->offset, &value, bytes_of(field));
+        TRY(find_field(text, length, &field));
+        const uint64_t bit = UINT64_C(1) << (field - fields);
+        text += length;
+        if (found & bit || !skip(&text, "=") || !scan_value(&text, field->type, &value) ||
+            (*text && !skip(&text, " ")))
+            return lacks(field);
+        set_field(field, settings, value);
+        found |= bit;
+    }
+    for (const struct field *field = fields; field->name; field++, found >>= 1) {
+        if (found & 1)
+            continue;
+        if (!field->has_default)
+            return lacks(field);
+        set_field(field, settings, default_of(field));
     }
     return OPTIM_OK;
 }

@@ -1,6 +1,6 @@
 #include "core/context.h"
 
-#include "core/check.h"
+#include "base/check.h"
 
 /* A wrong value should be an error here, not a failure to make threads inside OpenMP. */
 enum { MOST_THREADS = 4096 };

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "core/check.h"
+#include "base/check.h"
 
 static optim_status check_formats(optim_master master, optim_format moment1, optim_format moment2) {
     TRY(check_enum("master_format", "optim_master", (int)master, OPTIM_MASTER_STOCHASTIC));
@@ -55,8 +55,8 @@ uint8_t requested_moment2(const optim_tensor *given, const optim_config *config)
     return resolve_moment(given, given->moment2_format, config->moment2_format);
 }
 
-optim_status check_given_moment2(int format, bool amsgrad) {
-    if (moment2_format_under(amsgrad, format) == format)
+optim_status check_given_moment2(int format, const optim_config *config) {
+    if (moment2_format_under(config->amsgrad, format) == format)
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_UNSUPPORTED,
                 "amsgrad needs a bf16 moment2, but the given one is 8-bit: set moment2_format");
@@ -81,9 +81,9 @@ optim_status resolve_layout(const optim_tensor *given, const optim_config *confi
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "only one of dtype and grad_dtype is f64");
     TRY(resolve_master(given->master_format, config->master_format, layout));
 
-    layout->amsgrad = config->amsgrad;
     layout->moment1 = resolve_moment(given, given->moment1_format, config->moment1_format);
-    layout->moment2 = moment2_format_under(config->amsgrad, requested_moment2(given, config));
+    layout->moment2 = requested_moment2(given, config);
+    *layout = layout_under(config, *layout);
     if (layout->weights == OPTIM_F64 && has_compact_moments(*layout))
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "f64 weights cannot have bf16 or 8-bit moments");
     TRY(check_beta1_for(layout->moment1, config->beta1));
@@ -91,36 +91,8 @@ optim_status resolve_layout(const optim_tensor *given, const optim_config *confi
     return check_whole_blocks("first_element", given->first_element, *layout);
 }
 
-static bool has_bases(const struct device_tensor *tensor, int buffer) {
-    return (buffer == MOMENT1 || buffer == MOMENT2) && uses(tensor->layout, bases_of(buffer));
-}
-
-size_t state_bytes(const struct device_tensor *tensor, int buffer) {
-    const int64_t bases = has_bases(tensor, buffer) ? divide_up(tensor->count, BLOCK_ELEMENTS) : 0;
-    return (size_t)(bytes_of_elements(tensor->layout, buffer, tensor->count) + bases);
-}
-
-void point_at_state(struct device_tensor *tensor, int buffer, void *memory) {
-    tensor->buffers.of[buffer] = memory;
-    if (buffer == MOMENT1 || buffer == MOMENT2)
-        tensor->buffers.of[bases_of(buffer)] =
-            memory && has_bases(tensor, buffer) ? (char *)memory + tensor->count : NULL;
-}
-
-optim_status optim_get_layout(const optim_config *config, const optim_tensor *tensor,
-                              optim_layout *layout) {
-    struct device_tensor own;
-    TRY(check_config(config));
-    TRY(CHECK_STRUCT(tensor, optim_tensor));
-    TRY(CHECK_STRUCT(layout, optim_layout));
-    TRY(check_description(tensor, config, &own));
-    layout->moment1_bytes = (int64_t)state_bytes(&own, MOMENT1);
-    layout->moment2_bytes = (int64_t)state_bytes(&own, MOMENT2);
-    layout->moment2_max_bytes = (int64_t)state_bytes(&own, MOMENT2_MAX);
-    layout->master_bytes = (int64_t)state_bytes(&own, MASTER);
-    layout->row_steps_bytes = row_step_bytes(&own);
-    layout->master_format = (optim_master)own.layout.master;
-    layout->moment1_format = (optim_format)own.layout.moment1;
-    layout->moment2_format = (optim_format)own.layout.moment2;
-    return OPTIM_OK;
+struct layout layout_under(const optim_config *config, struct layout layout) {
+    layout.amsgrad = config->amsgrad;
+    layout.moment2 = moment2_format_under(config->amsgrad, layout.moment2);
+    return layout;
 }

@@ -2,7 +2,7 @@
 #ifndef CORE_FORMATS_H
 #define CORE_FORMATS_H
 
-#include "core/plan.h"
+#include "fused/layout.h"
 
 /* Checks the formats of a config by themselves. */
 optim_status check_config_formats(const optim_config *config);
@@ -11,7 +11,7 @@ optim_status check_config_formats(const optim_config *config);
 optim_status check_beta1_for(int moment1_format, double beta1);
 
 /* Fails if AMSGrad would have the caller's 8-bit moment2 taken for a bf16 one, twice as long. */
-optim_status check_given_moment2(int format, bool amsgrad);
+optim_status check_given_moment2(int format, const optim_config *config);
 
 /* Fails if a length or an offset would cut through a block of the layout. */
 optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout);
@@ -23,10 +23,7 @@ optim_status resolve_layout(const optim_tensor *given, const optim_config *confi
 /* The optim_format that the tensor or its group asks for, before AMSGrad has its say. */
 uint8_t requested_moment2(const optim_tensor *given, const optim_config *config);
 
-/* The bytes of a buffer of state, with the bases that follow an 8-bit moment. */
-size_t state_bytes(const struct device_tensor *tensor, int buffer);
-
-/* Points a tensor at such a buffer. */
-void point_at_state(struct device_tensor *tensor, int buffer, void *memory);
+/* With the kinds of state that the config switches on, and no others. */
+struct layout layout_under(const optim_config *config, struct layout layout);
 
 #endif

@@ -1,8 +1,11 @@
 /* An optimizer's hyperparameters. */
-#include "core/amsgrad.h"
-#include "core/check.h"
+#include <stdio.h>
+
+#include "base/check.h"
 #include "core/formats.h"
+#include "core/hyperparameters.h"
 #include "core/optimizer.h"
+#include "core/switch_state.h"
 
 optim_status optim_adam_defaults(optim_config *config) {
     TRY(CHECK_STRUCT(config, optim_config));
@@ -93,15 +96,15 @@ optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
     struct plan *plan = &optimizer->plan;
     TRY(check_formats_stay(plan, range, config));
 
-    bool switches_amsgrad = false;
-    for (int32_t i = range.first; i < range.end; i++)
-        switches_amsgrad |= plan->engine.configs[i].amsgrad != config->amsgrad;
-    TRY(switches_amsgrad ? plan_allow_reshaping(plan, "change amsgrad")
-                         : plan_allow_tuning(plan, "set hyperparameters"));
-    if (switches_amsgrad && config->amsgrad)
-        TRY(start_amsgrad(plan, range));
-    else if (switches_amsgrad)
-        stop_amsgrad(plan, range);
+    const struct state_kind *switched = switched_kind(plan, range, config);
+    if (switched) {
+        char action[64];
+        (void)snprintf(action, sizeof action, "change %s", switched->switched_by.name);
+        TRY(plan_allow_reshaping(plan, action));
+        TRY(switch_state(plan, range, config));
+    } else {
+        TRY(plan_allow_tuning(plan, "set hyperparameters"));
+    }
 
     for (int32_t i = range.first; i < range.end; i++)
         plan->engine.configs[i] = *config;

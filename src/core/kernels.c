@@ -2,8 +2,10 @@
  * the search for overlaps when the buffers are those of the last call. */
 #include <string.h>
 
-#include "core/check.h"
+#include "base/check.h"
 #include "core/context.h"
+#include "core/describe.h"
+#include "core/hyperparameters.h"
 #include "core/step.h"
 
 static bool same_tensor(const struct device_tensor *a, const struct device_tensor *b) {
@@ -30,15 +32,16 @@ static optim_status load_configs(struct plan *plan, const optim_config *configs,
 static optim_status load_tensor(struct plan *plan, const optim_tensor *given, int32_t id) {
     struct device_tensor tensor;
     struct host_tensor host;
-    TRY(check_tensor(plan, given, id, true, &tensor, &host));
+    TRY(plan_check_group(plan, given->group));
+    TRY(check_tensor(given, &plan->engine.configs[given->group], id, true, &tensor, &host));
     const bool moved = !same_tensor(&tensor, &plan->engine.tensors[id]);
     const bool regraded = !same_gradient(&host.gradient, &plan->host_tensors[id].gradient) ||
                           host.frozen != plan->host_tensors[id].frozen;
     if (moved)
-        TRY(check_tensor_pointers(plan, &tensor));
+        TRY(check_tensor_pointers(plan->engine.device, &tensor));
     if (moved || regraded)
-        TRY(check_gradient_pointers(plan, &tensor, &host.gradient));
-    TRY(check_step_count(plan, &tensor));
+        TRY(check_gradient_pointers(plan->engine.device, &tensor, &host.gradient));
+    TRY(check_step_count(plan->engine.device, &tensor));
 
     if (moved)
         plan->engine.tensors[id] = tensor;

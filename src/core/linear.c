@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <limits.h>
 
-#include "core/check.h"
+#include "base/check.h"
 #include "core/formats.h"
 #include "core/optimizer.h"
 #include "core/overlap.h"
@@ -11,7 +11,7 @@
 static optim_status check_matrix(const struct plan *plan, const char *field, const float *matrix,
                                  int64_t count) {
     TRY(check_buffer(field, matrix, count, sizeof *matrix));
-    TRY(check_pointer(plan, field, matrix, count));
+    TRY(check_pointer(plan->engine.device, field, matrix, count));
     return check_argument_overlap(plan, field, matrix, (size_t)count * sizeof *matrix);
 }
 

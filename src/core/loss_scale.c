@@ -1,7 +1,8 @@
 /* The loss scale that an optimizer manages. */
 #include <inttypes.h>
 
-#include "core/check.h"
+#include "base/check.h"
+#include "core/hyperparameters.h"
 #include "core/optimizer.h"
 #include "core/step.h"
 
@@ -9,24 +10,6 @@ optim_status optim_loss_scaling_defaults(optim_loss_scaling *scaling) {
     TRY(CHECK_STRUCT(scaling, optim_loss_scaling));
     *scaling = (optim_loss_scaling)OPTIM_LOSS_SCALING_DEFAULTS;
     return OPTIM_OK;
-}
-
-static optim_status check_within(const char *field, double value, double least, double most) {
-    if (isfinite(value) && value >= least && value <= most)
-        return OPTIM_OK;
-    return FAIL(OPTIM_ERROR_INVALID, "%s is %g, but must be from %g to %g", field, value, least,
-                most);
-}
-
-optim_status check_scaling(const optim_loss_scaling *scaling) {
-    TRY(CHECK_STRUCT(scaling, optim_loss_scaling));
-    TRY(check_within("scale", scaling->scale, (double)FLT_MIN, (double)FLT_MAX));
-    TRY(check_within("growth_factor", scaling->growth_factor, 1, DBL_MAX));
-    TRY(check_within("backoff_factor", scaling->backoff_factor, DBL_MIN, 1));
-    if (scaling->growth_interval < 1)
-        return FAIL(OPTIM_ERROR_INVALID, "growth_interval is %" PRId64 ", but must be at least 1",
-                    scaling->growth_interval);
-    return check_count("good_steps", scaling->good_steps, scaling->growth_interval - 1);
 }
 
 static optim_status start_scaling(struct plan *plan, const optim_loss_scaling *scaling) {

@@ -1,7 +1,7 @@
 /* The life of an optimizer. */
 #include "core/optimizer.h"
 
-#include "core/check.h"
+#include "base/check.h"
 #include "core/context.h"
 #include "core/work.h"
 

@@ -1,9 +1,9 @@
 #include "core/overlap.h"
 
-#include "core/check.h"
+#include "base/check.h"
 
 /* A span is a `struct keyed`: its address, and tensor * SPAN_KINDS + kind. */
-enum { STEP_COUNT = BUFFER_KINDS, ROW_STEPS, ROW_VALUES, ROW_INDICES, SPAN_KINDS };
+enum { ROW_VALUES = ALL_BUFFER_KINDS, ROW_INDICES, SPAN_KINDS };
 
 struct extent {
     const void *start;
@@ -16,10 +16,6 @@ static struct extent extent_of(const struct plan *plan, int32_t id, int kind) {
     const struct global_tensor *global = &plan->host_tensors[id].global;
     const optim_rows *rows = &gradient->rows;
     switch (kind) {
-    case STEP_COUNT:
-        return (struct extent){tensor->step, sizeof *tensor->step};
-    case ROW_STEPS:
-        return (struct extent){tensor->row_steps, row_step_bytes(tensor)};
     case ROW_VALUES:
         return (struct extent){rows->values, rows->count * tensor->row_width *
                                                  element_bytes(tensor->layout, GRAD)};
@@ -30,8 +26,7 @@ static struct extent extent_of(const struct plan *plan, int32_t id, int kind) {
         return (struct extent){kind == GRAD ? gradient->dense : global->weights,
                                global->count * element_bytes(tensor->layout, kind)};
     default:
-        return (struct extent){tensor->buffers.of[kind],
-                               bytes_of_elements(tensor->layout, kind, tensor->count)};
+        return (struct extent){buffer_memory(tensor, kind), buffer_bytes(tensor, kind)};
     }
 }
 
@@ -49,8 +44,9 @@ static uint64_t span_end(const struct plan *plan, struct keyed span) {
 }
 
 static const char *kind_name(int kind) {
-    static const char *const names[] = {"step", "row_steps", "rows.values", "rows.indices"};
-    return kind < BUFFER_KINDS ? buffer_name(kind) : names[kind - BUFFER_KINDS];
+    if (kind < ALL_BUFFER_KINDS)
+        return buffer_name(kind);
+    return kind == ROW_VALUES ? "rows.values" : "rows.indices";
 }
 
 static optim_status overlap(const struct plan *plan, const char *field, struct keyed other) {
@@ -74,7 +70,7 @@ static size_t list_span(const struct plan *plan, int32_t id, int kind, struct ke
 static size_t list_written(const struct plan *plan, struct keyed *spans) {
     size_t count = 0;
     for (int32_t id = 0; id < plan->engine.tensor_count; id++)
-        for (int kind = 0; kind <= ROW_STEPS; kind++)
+        for (int kind = 0; kind < ALL_BUFFER_KINDS; kind++)
             if (kind != GRAD)
                 count = list_span(plan, id, kind, spans, count);
     return count;

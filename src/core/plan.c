@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "core/check.h"
+#include "base/check.h"
 #include "core/overlap.h"
 
 void plan_init(struct plan *plan, const struct device *device) {

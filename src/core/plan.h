@@ -4,35 +4,8 @@
 
 #include "backend.h"
 #include "base/sort.h"
+#include "core/host_tensor.h"
 #include "core/process_group.h"
-
-/* At most one of the two kinds is present. */
-struct gradient {
-    void *dense;
-    optim_rows rows; /* all zero if absent */
-};
-
-/* What the host alone needs to know of a tensor, beside its tensor. */
-struct host_tensor {
-    const char *name;
-    const int64_t *shape;
-    struct gradient gradient;
-    struct global_tensor global;
-    void *given_maximum;           /* the caller's moment2_max, kept for when AMSGrad is on */
-    struct allocation description; /* the optimizer's copy of shape and name */
-    /* The optimizer's own state, in slabs if it is small and else in blocks. */
-    struct slab *slabs[POOLS];
-    struct allocation state, maximum;
-    struct allocation narrow_moment2, wide_moment2; /* an 8-bit one, and what AMSGrad makes of it */
-    uint64_t noise_key;
-    int64_t first_element;
-    uint64_t listing; /* the latest subset that named the tensor */
-    int32_t dims;
-    bool owns_state;
-    bool widening; /* only while AMSGrad is being turned on */
-    bool frozen;
-    bool removed;
-};
 
 /* Buffers that are written, sorted by address. */
 struct span_index {
@@ -65,26 +38,6 @@ struct plan {
     bool unpublished;     /* the backend may have old values in any row */
     bool work_changed;    /* `work` is not the list of all tensors as they are now */
 };
-
-static inline bool has_rows(const struct gradient *gradient) {
-    return gradient->rows.size != 0;
-}
-
-static inline int index_bytes(const optim_rows *rows) {
-    return rows->index_type == OPTIM_INDEX_I32 ? sizeof(int32_t) : sizeof(int64_t);
-}
-
-static inline int64_t row_step_bytes(const struct device_tensor *tensor) {
-    return tensor->sparsity == OPTIM_SPARSE_LAZY_PER_ROW
-               ? row_count_of(tensor) * (int64_t)sizeof(int64_t)
-               : 0;
-}
-
-static inline bool same_gradient(const struct gradient *a, const struct gradient *b) {
-    return a->dense == b->dense && a->rows.size == b->rows.size &&
-           a->rows.indices == b->rows.indices && a->rows.values == b->rows.values &&
-           a->rows.count == b->rows.count && a->rows.index_type == b->rows.index_type;
-}
 
 void plan_init(struct plan *plan, const struct device *device);
 void plan_release(struct plan *plan);

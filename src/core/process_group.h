@@ -55,12 +55,4 @@ struct process_group {
     int32_t first_longer; /* the rank that is next to get a longer shard */
 };
 
-/* A tensor covers only this rank's shard. This is the tensor that it was cut from. */
-struct global_tensor {
-    char *weights;
-    int64_t count;
-    int64_t first_kept;
-    int32_t first_longer; /* the process group's, when it was cut */
-};
-
 #endif

@@ -1,6 +1,6 @@
 #include "core/shards.h"
 
-#include "core/check.h"
+#include "base/check.h"
 #include "core/optimizer.h"
 
 /* The fewest elements that are whole blocks and whole rows. Blocks count whatever the format, since

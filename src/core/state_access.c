@@ -1,11 +1,11 @@
 /* Reading and writing a tensor's state. */
 #include <inttypes.h>
 
-#include "core/check.h"
+#include "base/check.h"
+#include "core/allocate.h"
 #include "core/formats.h"
 #include "core/optimizer.h"
 #include "core/shards.h"
-#include "core/state.h"
 #include "core/transfer.h"
 
 static optim_status no_state(void) {
@@ -15,7 +15,7 @@ static optim_status no_state(void) {
 /* Checks a range of the whole tensor, in units of `unit` elements, and makes it one of the tensor.
  */
 static optim_status locate(struct transfer *transfer, const struct global_tensor *global,
-                           int64_t unit, int value_bytes) {
+                           int64_t unit, int width) {
     const int64_t start = global->first_kept / unit, end = start + transfer->tensor->count / unit;
     TRY(check_count("first", transfer->first, global->count / unit));
     TRY(check_count("count", transfer->count, global->count / unit - transfer->first));
@@ -24,12 +24,10 @@ static optim_status locate(struct transfer *transfer, const struct global_tensor
                     "this rank keeps only [%" PRId64 ", %" PRId64 "); see optim_get_shard", start,
                     end);
     transfer->first -= start;
-    return check_buffer("values", transfer->values, transfer->count, value_bytes);
+    return check_buffer("values", transfer->values, transfer->count, width);
 }
 
 static optim_status move_row_steps(struct transfer *transfer, const struct global_tensor *global) {
-    if (transfer->tensor->sparsity != OPTIM_SPARSE_LAZY_PER_ROW)
-        return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no row_steps");
     TRY(locate(transfer, global, transfer->tensor->row_width, sizeof(int64_t)));
     if (transfer->count == 0)
         return OPTIM_OK;
@@ -38,22 +36,32 @@ static optim_status move_row_steps(struct transfer *transfer, const struct globa
         TRY(check_count("a row's step count", given[i], INT64_MAX));
     int64_t *stored = transfer->tensor->row_steps + transfer->first;
     const size_t bytes = (size_t)transfer->count * sizeof *stored;
-    return transfer->direction == READ ? plan_copy(transfer->plan, transfer->values, stored, bytes)
-                                       : plan_copy(transfer->plan, stored, transfer->values, bytes);
+    return transfer->direction == READ
+               ? device_copy(transfer->device, transfer->values, stored, bytes)
+               : device_copy(transfer->device, stored, transfer->values, bytes);
 }
 
-static optim_status move_state(struct transfer *transfer, const struct global_tensor *global,
-                               optim_state state) {
+static const struct state_kind *kind_named(optim_state state) {
+    FOR_EACH_STATE (kind)
+        if (kind->public_name == state)
+            return kind;
+    return NULL;
+}
+
+static optim_status move_state(const struct plan *plan, struct transfer *transfer,
+                               const struct global_tensor *global, optim_state state) {
     const struct device_tensor *tensor = transfer->tensor;
-    TRY(check_enum("state", "optim_state", (int)state, OPTIM_ROW_STEPS));
+    const struct state_kind *kind = kind_named(state);
+    if (!kind)
+        return FAIL(OPTIM_ERROR_INVALID, "state is %d, which is no optim_state", (int)state);
     if (!has_state(tensor))
         return no_state();
-    if (state == OPTIM_ROW_STEPS)
+    if (!has_kind(tensor, kind))
+        return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no %s", kind->field);
+    transfer->buffer = kind->buffer;
+    if (kind->buffer == ROW_STEPS)
         return move_row_steps(transfer, global);
-    transfer->buffer = MOMENT1 + (int)state;
-    if (!uses(tensor->layout, transfer->buffer))
-        return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no %s", buffer_name(transfer->buffer));
-    if (state == OPTIM_MASTER && transfer->direction == WRITE && transfer->plan->ranks.ops)
+    if (kind->buffer == MASTER && transfer->direction == WRITE && plan->ranks.ops)
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "writing a sharded master would leave the ranks with different weights");
     TRY(locate(transfer, global, 1, dtype_bytes(working_dtype(tensor->layout))));
@@ -63,10 +71,11 @@ static optim_status move_state(struct transfer *transfer, const struct global_te
 static optim_status access_state(optim_optimizer *optimizer, int64_t id, optim_state state,
                                  struct transfer transfer) {
     TRY(check_id(optimizer, id));
-    transfer.plan = &optimizer->plan;
+    transfer.device = optimizer->plan.engine.device;
     transfer.tensor = &optimizer->plan.engine.tensors[id];
     const struct host_tensor *host = &optimizer->plan.host_tensors[id];
-    return with_tensor_context(move_state(&transfer, &host->global, state), id, host->name);
+    return with_tensor_context(move_state(&optimizer->plan, &transfer, &host->global, state), id,
+                               host->name);
 }
 
 optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, optim_state state,
@@ -88,12 +97,12 @@ optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t id) {
     TRY(check_id(optimizer, id));
     const struct plan *plan = &optimizer->plan;
     const struct device_tensor *tensor = &plan->engine.tensors[id];
-    if (!has_state(tensor) || state_bytes(tensor, MASTER) == 0)
+    if (!has_state(tensor) || state_bytes(tensor, kind_in(MASTER)) == 0)
         return OPTIM_OK;
     TRY(plan_allow_tuning(plan, "refresh a master"));
     /* A master of zeros yields to its weights. */
     return plan->engine.device->memory->zero(plan->engine.device, tensor->buffers.of[MASTER],
-                                             state_bytes(tensor, MASTER));
+                                             state_bytes(tensor, kind_in(MASTER)));
 }
 
 optim_status optim_get_step_count(optim_optimizer *optimizer, int64_t id, int64_t *steps) {

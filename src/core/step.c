@@ -1,6 +1,6 @@
 #include "core/step.h"
 
-#include "core/check.h"
+#include "base/check.h"
 #include "core/optimizer.h"
 #include "core/overlap.h"
 #include "core/work.h"
@@ -17,7 +17,7 @@ static optim_status check_inputs(const struct plan *plan, const optim_measuremen
 static optim_status check_scalar(const struct plan *plan, const char *field, const void *scalar,
                                  int bytes) {
     TRY(check_optional_buffer(field, scalar, 1, bytes));
-    return check_pointer(plan, field, scalar, 1);
+    return check_pointer(plan->engine.device, field, scalar, 1);
 }
 
 /* All that can be done without another rank, and before anything changes. */

@@ -2,10 +2,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/check.h"
+#include "base/check.h"
+#include "core/allocate.h"
+#include "core/describe.h"
+#include "core/hyperparameters.h"
 #include "core/optimizer.h"
 #include "core/shards.h"
-#include "core/state.h"
 
 optim_status check_id(const optim_optimizer *optimizer, int64_t id) {
     REQUIRE(optimizer);
@@ -33,11 +35,12 @@ static optim_status append(optim_optimizer *optimizer, const optim_tensor *given
     const int32_t id = plan->engine.tensor_count;
     struct device_tensor tensor;
     struct host_tensor host;
-    TRY(check_tensor(plan, given, id, needs_state, &tensor, &host));
+    TRY(plan_check_group(plan, given->group));
+    TRY(check_tensor(given, &plan->engine.configs[given->group], id, needs_state, &tensor, &host));
     TRY(plan_allow_reshaping(plan, "add a tensor"));
-    TRY(check_tensor_pointers(plan, &tensor));
-    TRY(check_gradient_pointers(plan, &tensor, &host.gradient));
-    TRY(check_step_count(plan, &tensor));
+    TRY(check_tensor_pointers(plan->engine.device, &tensor));
+    TRY(check_gradient_pointers(plan->engine.device, &tensor, &host.gradient));
+    TRY(check_step_count(plan->engine.device, &tensor));
     TRY(keep_own_shard(&plan->ranks, &tensor, &host));
     if (host.name) {
         const int32_t holder = names_find(&optimizer->names, plan, host.name);
@@ -79,7 +82,7 @@ optim_status optim_add(optim_optimizer *optimizer, const optim_tensor *tensor, i
 }
 
 void release_tensor(struct plan *plan, int32_t id) {
-    release_state(&plan->engine.heap, &plan->host_tensors[id]);
+    release_state(&plan->engine.heap, &plan->engine.tensors[id], &plan->host_tensors[id]);
     heap_release(&plan->engine.heap, ON_HOST, &plan->host_tensors[id].description);
     plan->host_tensors[id] = (struct host_tensor){.removed = true};
     plan->engine.tensors[id] = (struct device_tensor){0};
@@ -111,7 +114,7 @@ static optim_status replace_gradient(struct plan *plan, int64_t id, void *dense,
     TRY(check_gradient(&global, dense, rows, &gradient));
     if (same_gradient(&gradient, &plan->host_tensors[id].gradient))
         return OPTIM_OK;
-    TRY(check_gradient_pointers(plan, &global, &gradient));
+    TRY(check_gradient_pointers(plan->engine.device, &global, &gradient));
     plan->host_tensors[id].gradient = gradient;
     plan->work_changed = true;
     return OPTIM_OK;
@@ -139,7 +142,8 @@ optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data) 
         return OPTIM_OK;
     TRY(with_tensor_context(
         check_buffer("data", data, count, element_bytes(tensor->layout, WEIGHTS)), id, host->name));
-    TRY(with_tensor_context(check_pointer(plan, "data", data, count), id, host->name));
+    TRY(with_tensor_context(check_pointer(plan->engine.device, "data", data, count), id,
+                            host->name));
     TRY(plan_allow_reshaping(plan, "move weights"));
     point_at_weights(tensor, host, data);
     plan->tensors_changed = true;
@@ -174,33 +178,18 @@ optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id, double l
 optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, optim_tensor *tensor) {
     TRY(check_id(optimizer, id));
     TRY(CHECK_STRUCT(tensor, optim_tensor));
-    const struct device_tensor *own = &optimizer->plan.engine.tensors[id];
-    const struct host_tensor *host = &optimizer->plan.host_tensors[id];
-    *tensor = (optim_tensor){OPTIM_TENSOR_INIT,
-                             .name = host->name,
-                             .data = host->global.weights,
-                             .grad = host->gradient.dense,
-                             .count = host->global.count,
-                             .dtype = (optim_dtype)own->layout.weights,
-                             .grad_dtype = (optim_dtype)own->layout.grad,
-                             .master_format = (optim_master)own->layout.master,
-                             .moment1_format = (optim_format)own->layout.moment1,
-                             .moment2_format = (optim_format)own->layout.moment2,
-                             .noise_key = host->noise_key,
-                             .first_element = host->first_element,
-                             .sparsity = (optim_sparsity)own->sparsity,
-                             .row_width = own->row_width,
-                             .rows = has_rows(&host->gradient) ? &host->gradient.rows : NULL,
-                             .group = own->group,
-                             .lr_scale = &own->lr_scale,
-                             .shape = host->shape,
-                             .dims = host->dims,
-                             .frozen = host->frozen,
-                             .moment1 = own->buffers.of[MOMENT1],
-                             .moment2 = own->buffers.of[MOMENT2],
-                             .moment2_max = own->buffers.of[MOMENT2_MAX],
-                             .master = own->buffers.of[MASTER],
-                             .step = own->step,
-                             .row_steps = own->row_steps};
+    *tensor =
+        description_of(&optimizer->plan.engine.tensors[id], &optimizer->plan.host_tensors[id]);
+    return OPTIM_OK;
+}
+
+optim_status optim_get_layout(const optim_config *config, const optim_tensor *tensor,
+                              optim_layout *layout) {
+    struct device_tensor described;
+    TRY(check_config(config));
+    TRY(CHECK_STRUCT(tensor, optim_tensor));
+    TRY(CHECK_STRUCT(layout, optim_layout));
+    TRY(check_description(tensor, config, &described));
+    *layout = layout_report_of(&described);
     return OPTIM_OK;
 }

@@ -7,6 +7,8 @@
 
 enum { PIECE_ELEMENTS = 2048 };
 
+static const char zeros[PIECE_ELEMENTS * sizeof(float)];
+
 /* Whole blocks of a buffer on the host, with what it takes to make sense of them: the weights for a
  * master, or the bases for an 8-bit moment. */
 struct piece {
@@ -16,10 +18,14 @@ struct piece {
     float values[PIECE_ELEMENTS];
 };
 
-optim_status write_stored(const struct plan *plan, const struct device_tensor *tensor, char *to,
+static bool spares_pages(const struct device *device, const struct device_tensor *tensor) {
+    return is_lazy(tensor) && is_host(device);
+}
+
+optim_status write_stored(const struct device *device, const struct device_tensor *tensor, char *to,
                           const char *from, size_t bytes) {
-    if (!is_lazy(tensor) || plan->engine.device->ordinal != OPTIM_HOST)
-        return plan_copy(plan, to, from, bytes);
+    if (!spares_pages(device, tensor))
+        return device_copy(device, to, from, bytes);
     /* Reading a page that was never written costs no memory, but writing zeros to one would. */
     for (size_t done = 0; done < bytes; done += CACHE_LINE_BYTES) {
         const size_t here = bytes - done < CACHE_LINE_BYTES ? bytes - done : CACHE_LINE_BYTES;
@@ -32,8 +38,8 @@ optim_status write_stored(const struct plan *plan, const struct device_tensor *t
 static optim_status move(const struct transfer *transfer, enum direction direction, char *stored,
                          char *host, int64_t bytes) {
     return direction == READ
-               ? plan_copy(transfer->plan, host, stored, (size_t)bytes)
-               : write_stored(transfer->plan, transfer->tensor, stored, host, (size_t)bytes);
+               ? device_copy(transfer->device, host, stored, (size_t)bytes)
+               : write_stored(transfer->device, transfer->tensor, stored, host, (size_t)bytes);
 }
 
 static optim_status move_piece(const struct transfer *transfer, enum direction direction,
@@ -76,12 +82,12 @@ optim_status transfer_values(const struct transfer *transfer) {
     const int buffer = transfer->buffer;
     if (transfer->count == 0)
         return OPTIM_OK;
-    if (buffer != MASTER && format_of(tensor->layout, buffer) == OPTIM_FORMAT_FULL)
+    if (format_of(tensor->layout, buffer) == OPTIM_FORMAT_FULL)
         return move(transfer, transfer->direction, buffers_from(tensor, transfer->first).of[buffer],
                     transfer->values, bytes_of_elements(tensor->layout, buffer, transfer->count));
 
     const int64_t unit =
-        element_bytes(tensor->layout, buffer) == 1 && buffer != MASTER ? BLOCK_ELEMENTS : 1;
+        format_of(tensor->layout, buffer) == OPTIM_FORMAT_8BIT ? BLOCK_ELEMENTS : 1;
     const int64_t end =
         lesser(tensor->count, divide_up(transfer->first + transfer->count, unit) * unit);
     struct piece piece = {.first = transfer->first / unit * unit};
@@ -94,16 +100,30 @@ optim_status transfer_values(const struct transfer *transfer) {
     return OPTIM_OK;
 }
 
-optim_status transcode(const struct plan *plan, const struct device_tensor *to,
+optim_status transcode(const struct device *device, const struct device_tensor *to,
                        const struct device_tensor *from, int buffer) {
-    static const char zeros[PIECE_ELEMENTS * sizeof(float)];
     _Alignas(float) char values[sizeof zeros];
     for (int64_t first = 0; first < to->count; first += PIECE_ELEMENTS) {
         const int64_t count = lesser(to->count - first, PIECE_ELEMENTS);
-        TRY(transfer_values(&(struct transfer){plan, from, READ, buffer, first, count, values}));
+        TRY(transfer_values(&(struct transfer){device, from, READ, buffer, first, count, values}));
         /* The pages of a lazy table's unused rows stay untouched. */
         if (memcmp(values, zeros, (size_t)count * sizeof(float)) != 0)
-            TRY(transfer_values(&(struct transfer){plan, to, WRITE, buffer, first, count, values}));
+            TRY(transfer_values(
+                &(struct transfer){device, to, WRITE, buffer, first, count, values}));
     }
+    return OPTIM_OK;
+}
+
+optim_status start_state(const struct device *device, const struct device_tensor *tensor,
+                         const struct state_kind *kind) {
+    char *memory = buffer_memory(tensor, kind->buffer);
+    const size_t bytes = state_bytes(tensor, kind);
+    if (kind->starts_as != ZEROS)
+        return write_stored(device, tensor, memory, buffer_memory(tensor, kind->starts_as), bytes);
+    if (!spares_pages(device, tensor))
+        return device_zero(device, memory, bytes);
+    for (size_t done = 0; done < bytes; done += sizeof zeros)
+        TRY(write_stored(device, tensor, memory + done, zeros,
+                         bytes - done < sizeof zeros ? bytes - done : sizeof zeros));
     return OPTIM_OK;
 }

@@ -1,6 +1,6 @@
 #include "core/work.h"
 
-#include "core/check.h"
+#include "base/check.h"
 #include "core/overlap.h"
 
 static optim_status add_chunks(int32_t *total, int64_t elements) {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/check.h"
+#include "base/check.h"
 
 optim_status open_communicator(struct communicator *comm, const optim_collectives *collectives) {
     TRY(CHECK_STRUCT(collectives, optim_collectives));

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "checkpoint/settings.h"
-#include "core/check.h"
+#include "base/check.h"
+#include "core/allocate.h"
+#include "core/fields.h"
 #include "core/names.h"
-#include "core/state.h"
 
 /* Of a tensor. */
 enum aspect { NAME, SIZE, FORMATS, GROUP, TUNING, STEP_COUNT, GRADIENT, ASPECTS };

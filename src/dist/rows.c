@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/check.h"
+#include "base/check.h"
 #include "core/work.h"
 #include "dist/weights.h"
 

@@ -1,7 +1,7 @@
 /* The life of a sharded optimizer, and its entries in the process group's table. */
 #include "dist/sharder.h"
 
-#include "core/check.h"
+#include "base/check.h"
 #include "core/context.h"
 #include "core/optimizer.h"
 #include "dist/consistency.h"

@@ -3,21 +3,24 @@
 #define FUSED_LAYOUT_H
 
 #include "fused/shared.h"
+#include "fused/state.h"
 
+#define AS_ENUMERATOR(name, ...) name,
 enum buffer {
     /* These hold a value for each element, */
     WEIGHTS,
     GRAD,
-    MOMENT1,
-    MOMENT2,
-    MOMENT2_MAX,
-    MASTER,
+    EACH_ELEMENT_STATE(AS_ENUMERATOR)
     /* and these a byte for each block of an 8-bit moment, after its codes. */
     MOMENT1_BASES,
     MOMENT2_BASES,
     BUFFER_KINDS,
-    FIRST_STATE = MOMENT1
+    FIRST_STATE = GRAD + 1
 };
+
+/* A tensor's other buffers, which are in no `struct buffers`, carry the numbering on. */
+enum { LAST_BASES = BUFFER_KINDS - 1, EACH_ROW_STATE(AS_ENUMERATOR) STEP, ALL_BUFFER_KINDS };
+#undef AS_ENUMERATOR
 
 enum { BLOCK_ELEMENTS = OPTIM_BLOCK_ELEMENTS };
 
@@ -45,26 +48,46 @@ SHARED uint8_t working_dtype(struct layout layout) {
     return layout.weights == OPTIM_F64 ? OPTIM_F64 : OPTIM_F32;
 }
 
-SHARED int format_of(struct layout layout, int buffer) {
-    if (buffer == MOMENT1 || buffer == MOMENT1_BASES)
-        return layout.moment1;
-    return buffer == MOMENT2_MAX && !layout.amsgrad ? (int)OPTIM_FORMAT_NONE : layout.moment2;
-}
-
-SHARED int format_bytes(int format, int dtype) {
-    if (format == OPTIM_FORMAT_FULL)
-        return dtype_bytes(dtype);
-    return format == OPTIM_FORMAT_BF16 ? 2 : format == OPTIM_FORMAT_8BIT;
-}
-
-SHARED int master_bytes(int master) {
-    if (master == OPTIM_MASTER_F32)
-        return 4;
-    return master == OPTIM_MASTER_SPLIT16 ? 2 : master == OPTIM_MASTER_SPLIT8;
-}
-
 SHARED bool holds_bases(int buffer) {
-    return buffer >= MOMENT1_BASES;
+    return buffer >= MOMENT1_BASES && buffer <= LAST_BASES;
+}
+
+SHARED int format_of_master(int master) {
+    if (master == OPTIM_MASTER_F32)
+        return F32_MASTER;
+    if (master == OPTIM_MASTER_SPLIT16)
+        return REMAINDER16;
+    return master == OPTIM_MASTER_SPLIT8 ? (int)REMAINDER8 : (int)OPTIM_FORMAT_NONE;
+}
+
+/* For a buffer of state, or the bases of one. */
+SHARED int format_of(struct layout layout, int buffer) {
+    switch (buffer) {
+#define AS_CASE(name, field, key, format, ...)                                                     \
+    case name:                                                                                     \
+        return format;
+        EACH_ELEMENT_STATE(AS_CASE)
+#undef AS_CASE
+    default:
+        return buffer == MOMENT1_BASES ? layout.moment1 : layout.moment2;
+    }
+}
+
+/* `dtype` is that of the arithmetic. */
+SHARED int format_bytes(int format, int dtype) {
+    switch (format) {
+    case OPTIM_FORMAT_FULL:
+        return dtype_bytes(dtype);
+    case STEP_COUNTS:
+        return 8;
+    case F32_MASTER:
+        return 4;
+    case OPTIM_FORMAT_BF16:
+    case REMAINDER16:
+        return 2;
+    default:
+        return format != OPTIM_FORMAT_NONE;
+    }
 }
 
 SHARED int bases_of(int moment) {
@@ -78,8 +101,6 @@ SHARED int element_bytes(struct layout layout, int buffer) {
         return dtype_bytes(layout.weights);
     case GRAD:
         return layout.grad == NO_GRAD ? 0 : dtype_bytes(layout.grad);
-    case MASTER:
-        return master_bytes(layout.master);
     case MOMENT1_BASES:
     case MOMENT2_BASES:
         return format_of(layout, buffer) == OPTIM_FORMAT_8BIT;

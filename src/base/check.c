@@ -1,9 +1,7 @@
-#include "core/check.h"
+#include "base/check.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-
-#include "core/formats.h"
+#include <math.h>
 
 optim_status check_struct_size(const char *type, size_t size, size_t known_size) {
     if (size == known_size)
@@ -33,30 +31,6 @@ optim_status check_non_negative(const char *field, double value) {
     return FAIL(OPTIM_ERROR_INVALID, "%s is %g, but must be finite and at least 0", field, value);
 }
 
-static optim_status check_beta(const char *field, double value) {
-    if (isfinite(value) && value >= 0 && value < 1)
-        return OPTIM_OK;
-    return FAIL(OPTIM_ERROR_INVALID, "%s is %.15g, but must be at least 0 and below 1", field,
-                value);
-}
-
-optim_status check_config(const optim_config *config) {
-    TRY(CHECK_STRUCT(config, optim_config));
-    TRY(check_non_negative("lr", config->lr));
-    TRY(check_beta("beta1", config->beta1));
-    TRY(check_beta("beta2", config->beta2));
-    TRY(check_non_negative("eps", config->eps));
-    TRY(check_non_negative("weight_decay", config->weight_decay));
-    return check_config_formats(config);
-}
-
-optim_status check_group_config(const optim_config *config, int32_t group) {
-    const optim_status status = check_config(config);
-    if (status != OPTIM_OK)
-        add_error_context("group %" PRId32, group);
-    return status;
-}
-
 optim_status check_optional_buffer(const char *field, const void *buffer, int64_t count,
                                    int element_bytes) {
     const uintptr_t address = (uintptr_t)buffer;
@@ -77,30 +51,7 @@ optim_status check_buffer(const char *field, const void *buffer, int64_t count, 
     return check_optional_buffer(field, buffer, count, element_bytes);
 }
 
-optim_status check_pointer(const struct plan *plan, const char *field, const void *buffer,
+optim_status check_pointer(const struct device *device, const char *field, const void *buffer,
                            int64_t count) {
-    const struct device *device = plan->engine.device;
     return buffer && count > 0 ? device->memory->check_pointer(device, field, buffer) : OPTIM_OK;
-}
-
-const char *buffer_name(int buffer) {
-    static const char *const names[BUFFER_KINDS] = {[WEIGHTS] = "data",
-                                                    [GRAD] = "grad",
-                                                    [MOMENT1] = "moment1",
-                                                    [MOMENT2] = "moment2",
-                                                    [MOMENT2_MAX] = "moment2_max",
-                                                    [MASTER] = "master",
-                                                    [MOMENT1_BASES] = "moment1",
-                                                    [MOMENT2_BASES] = "moment2"};
-    return names[buffer];
-}
-
-struct tensor_label label_tensor(int64_t id, const char *name) {
-    struct tensor_label label;
-    if (!name) {
-        (void)snprintf(label.text, sizeof label.text, "tensor %" PRId64, id);
-        return label;
-    }
-    (void)snprintf(label.text, sizeof label.text, "tensor %" PRId64 " %s", id, quote(name).text);
-    return label;
 }

@@ -1,8 +1,9 @@
-/* From the caller's description of a tensor to a tensor and a host. */
-#include "core/check.h"
+#include "core/describe.h"
 
 #include <inttypes.h>
+#include <string.h>
 
+#include "base/check.h"
 #include "core/formats.h"
 #include "core/names.h"
 
@@ -71,27 +72,37 @@ optim_status check_gradient(const struct device_tensor *tensor, void *dense, con
     return OPTIM_OK;
 }
 
-static optim_status take_buffer(struct device_tensor *tensor, int buffer, void *memory) {
-    const int width = element_bytes(tensor->layout, buffer);
-    if (width == 0)
-        return OPTIM_OK;
-    TRY(check_buffer(buffer_name(buffer), memory, (int64_t)state_bytes(tensor, buffer) / width,
-                     width));
-    point_at_state(tensor, buffer, memory);
+static void *given_state(const optim_tensor *given, const struct state_kind *kind) {
+    void *memory;
+    memcpy(&memory, (const char *)given + kind->in_tensor, sizeof memory);
+    return memory;
+}
+
+static bool gives_state(const optim_tensor *given, const struct device_tensor *tensor) {
+    if (given->step)
+        return true;
+    FOR_EACH_STATE (kind)
+        if (given_state(given, kind) && has_kind(tensor, kind))
+            return true;
+    return false;
+}
+
+optim_status take_given_state(struct device_tensor *tensor, const struct state_kind *kind,
+                              void *memory) {
+    const int width = value_bytes(tensor, kind->buffer);
+    const int64_t values =
+        width == 1 ? (int64_t)state_bytes(tensor, kind) : buffer_values(tensor, kind->buffer);
+    TRY(check_buffer(kind->field, memory, values, width));
+    point_at_state(tensor, kind, memory);
     return OPTIM_OK;
 }
 
 static optim_status take_state(const optim_tensor *given, const optim_config *config,
                                struct device_tensor *tensor) {
-    TRY(check_given_moment2(requested_moment2(given, config), config->amsgrad));
-    TRY(take_buffer(tensor, MOMENT1, given->moment1));
-    TRY(take_buffer(tensor, MOMENT2, given->moment2));
-    TRY(take_buffer(tensor, MOMENT2_MAX, given->moment2_max));
-    TRY(take_buffer(tensor, MASTER, given->master));
-    if (row_step_bytes(tensor)) {
-        TRY(check_buffer("row_steps", given->row_steps, row_count_of(tensor), sizeof(int64_t)));
-        tensor->row_steps = given->row_steps;
-    }
+    TRY(check_given_moment2(requested_moment2(given, config), config));
+    FOR_EACH_STATE (kind)
+        if (has_kind(tensor, kind))
+            TRY(take_given_state(tensor, kind, given_state(given, kind)));
     TRY(check_buffer("step", given->step, 1, sizeof *given->step));
     tensor->step = given->step;
     return OPTIM_OK;
@@ -118,55 +129,92 @@ static uint64_t noise_key_of(const optim_tensor *given, int32_t id) {
     return given->name ? hash_name(given->name) : (uint64_t)id + 1;
 }
 
-optim_status check_tensor(const struct plan *plan, const optim_tensor *given, int32_t id,
+optim_status check_tensor(const optim_tensor *given, const optim_config *config, int32_t id,
                           bool needs_state, struct device_tensor *tensor,
                           struct host_tensor *host) {
     struct gradient gradient;
-    TRY(plan_check_group(plan, given->group));
-    const optim_config *config = &plan->engine.configs[given->group];
     TRY(check_description(given, config, tensor));
     const uint64_t noise_key =
         needs_noise(tensor->layout) ? noise_key_of(given, id) : given->noise_key;
     tensor->buffers.noise_position = noise_position_of(noise_key, given->first_element);
-    TRY(take_buffer(tensor, WEIGHTS, given->data));
+    TRY(check_buffer("data", given->data, given->count, dtype_bytes(tensor->layout.weights)));
+    tensor->buffers.of[WEIGHTS] = given->data;
     TRY(check_gradient(tensor, given->grad, given->rows, &gradient));
 
-    const bool gives_state = (uses(tensor->layout, MOMENT1) && given->moment1) || given->moment2 ||
-                             given->step || (tensor->layout.amsgrad && given->moment2_max) ||
-                             (uses(tensor->layout, MASTER) && given->master) ||
-                             (row_step_bytes(tensor) && given->row_steps);
-    if (gives_state || (needs_state && !given->frozen))
+    const bool owns_state = !gives_state(given, tensor);
+    if (!owns_state || (needs_state && !given->frozen))
         TRY(take_state(given, config, tensor));
 
     *host = (struct host_tensor){.name = given->name,
                                  .shape = given->shape,
                                  .gradient = gradient,
                                  .global = {.weights = given->data, .count = given->count},
-                                 .given_maximum = given->moment2_max,
                                  .noise_key = noise_key,
                                  .first_element = given->first_element,
                                  .dims = given->dims,
-                                 .owns_state = !gives_state,
+                                 .owns_state = owns_state,
                                  .frozen = given->frozen};
+    FOR_EACH_STATE (kind)
+        host->state[row_of(kind)].given = given_state(given, kind);
     return OPTIM_OK;
 }
 
-optim_status check_gradient_pointers(const struct plan *plan, const struct device_tensor *tensor,
+optim_status check_gradient_pointers(const struct device *device,
+                                     const struct device_tensor *tensor,
                                      const struct gradient *gradient) {
-    TRY(check_pointer(plan, "grad", gradient->dense, tensor->count));
-    TRY(check_pointer(plan, "rows.indices", gradient->rows.indices, gradient->rows.count));
-    return check_pointer(plan, "rows.values", gradient->rows.values, gradient->rows.count);
+    TRY(check_pointer(device, "grad", gradient->dense, tensor->count));
+    TRY(check_pointer(device, "rows.indices", gradient->rows.indices, gradient->rows.count));
+    return check_pointer(device, "rows.values", gradient->rows.values, gradient->rows.count);
 }
 
-optim_status check_tensor_pointers(const struct plan *plan, const struct device_tensor *tensor) {
-    for (int buffer = 0; buffer < BUFFER_KINDS; buffer++)
-        TRY(check_pointer(plan, buffer_name(buffer), tensor->buffers.of[buffer], tensor->count));
-    TRY(check_pointer(plan, "row_steps", tensor->row_steps, tensor->count));
-    return check_pointer(plan, "step", tensor->step, 1);
+optim_status check_tensor_pointers(const struct device *device,
+                                   const struct device_tensor *tensor) {
+    for (int buffer = 0; buffer < ALL_BUFFER_KINDS; buffer++)
+        if (buffer_memory(tensor, buffer))
+            TRY(check_pointer(device, buffer_name(buffer), buffer_memory(tensor, buffer),
+                              buffer_values(tensor, buffer)));
+    return OPTIM_OK;
 }
 
-optim_status check_step_count(const struct plan *plan, const struct device_tensor *tensor) {
-    if (!tensor->step || plan->engine.device->ordinal != OPTIM_HOST)
-        return OPTIM_OK;
-    return check_count("step", *tensor->step, INT64_MAX);
+optim_status check_step_count(const struct device *device, const struct device_tensor *tensor) {
+    return has_state(tensor) && is_host(device) ? check_count("step", *tensor->step, INT64_MAX)
+                                                : OPTIM_OK;
+}
+
+optim_tensor description_of(const struct device_tensor *tensor, const struct host_tensor *host) {
+    optim_tensor described = {OPTIM_TENSOR_INIT,
+                              .name = host->name,
+                              .data = host->global.weights,
+                              .grad = host->gradient.dense,
+                              .count = host->global.count,
+                              .dtype = (optim_dtype)tensor->layout.weights,
+                              .grad_dtype = (optim_dtype)tensor->layout.grad,
+                              .master_format = (optim_master)tensor->layout.master,
+                              .moment1_format = (optim_format)tensor->layout.moment1,
+                              .moment2_format = (optim_format)tensor->layout.moment2,
+                              .noise_key = host->noise_key,
+                              .first_element = host->first_element,
+                              .sparsity = (optim_sparsity)tensor->sparsity,
+                              .row_width = tensor->row_width,
+                              .rows = has_rows(&host->gradient) ? &host->gradient.rows : NULL,
+                              .group = tensor->group,
+                              .lr_scale = &tensor->lr_scale,
+                              .shape = host->shape,
+                              .dims = host->dims,
+                              .frozen = host->frozen,
+                              .step = tensor->step};
+    FOR_EACH_STATE (kind) {
+        const void *memory = buffer_memory(tensor, kind->buffer);
+        memcpy((char *)&described + kind->in_tensor, &memory, sizeof memory);
+    }
+    return described;
+}
+
+optim_layout layout_report_of(const struct device_tensor *tensor) {
+    optim_layout report = {OPTIM_LAYOUT_INIT, .master_format = (optim_master)tensor->layout.master,
+                           .moment1_format = (optim_format)tensor->layout.moment1,
+                           .moment2_format = (optim_format)tensor->layout.moment2};
+    FOR_EACH_STATE (kind)
+        *(int64_t *)((char *)&report + kind->in_layout) = (int64_t)state_bytes(tensor, kind);
+    return report;
 }

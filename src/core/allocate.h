@@ -1,0 +1,21 @@
+/* Allocating and freeing the state of an optimizer's tensors. */
+#ifndef CORE_ALLOCATE_H
+#define CORE_ALLOCATE_H
+
+#include "core/host_tensor.h"
+
+/* Gives a tensor zeroed state of the optimizer's own, or changes nothing. */
+optim_status allocate_state(struct heap *heap, struct device_tensor *tensor,
+                            struct host_tensor *host);
+void release_state(struct heap *heap, struct device_tensor *tensor, struct host_tensor *host);
+
+/* The same for one kind that comes, goes or changes its format during a run. */
+optim_status allocate_kind(struct heap *heap, struct device_tensor *tensor,
+                           struct host_tensor *host, const struct state_kind *kind);
+void release_kind(struct heap *heap, struct host_tensor *host, const struct state_kind *kind);
+
+/* Where a kind starts in an allocation that it has to itself. NULL if that is empty. */
+void *state_in(const struct allocation *apart, const struct device_tensor *tensor,
+               const struct state_kind *kind);
+
+#endif

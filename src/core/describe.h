@@ -1,0 +1,37 @@
+/* Between the caller's description of a tensor and the library's two descriptors. */
+#ifndef CORE_DESCRIBE_H
+#define CORE_DESCRIBE_H
+
+#include "core/host_tensor.h"
+
+/* Checks all of a tensor but its buffers, and gives a descriptor without them. */
+optim_status check_description(const optim_tensor *given, const optim_config *config,
+                               struct device_tensor *tensor);
+
+/* Checks a tensor by itself, with the config of its group. `host` borrows its name and shape. */
+optim_status check_tensor(const optim_tensor *given, const optim_config *config, int32_t id,
+                          bool needs_state, struct device_tensor *tensor, struct host_tensor *host);
+
+/* Either of `dense` and `rows` may be NULL, or both. */
+optim_status check_gradient(const struct device_tensor *tensor, void *dense, const optim_rows *rows,
+                            struct gradient *gradient);
+
+/* Checks a buffer of the caller's for a kind that the tensor has, and points the tensor at it. */
+optim_status take_given_state(struct device_tensor *tensor, const struct state_kind *kind,
+                              void *memory);
+
+/* check_pointer for weights and state, and for a gradient. It may ask a driver, so it is apart from
+ * check_tensor. */
+optim_status check_tensor_pointers(const struct device *device, const struct device_tensor *tensor);
+optim_status check_gradient_pointers(const struct device *device,
+                                     const struct device_tensor *tensor,
+                                     const struct gradient *gradient);
+
+/* Looks at the step count if that needs no wait. The pointers have been checked. */
+optim_status check_step_count(const struct device *device, const struct device_tensor *tensor);
+
+/* The way back. */
+optim_tensor description_of(const struct device_tensor *tensor, const struct host_tensor *host);
+optim_layout layout_report_of(const struct device_tensor *tensor);
+
+#endif

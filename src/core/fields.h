@@ -1,0 +1,42 @@
+/* The settings that a checkpoint stores and that ranks compare, as lists of named fields. */
+#ifndef CORE_FIELDS_H
+#define CORE_FIELDS_H
+
+#include "optim.h"
+
+enum field_type { FLAG, COUNT, WORD, REAL };
+
+struct field {
+    const char *name;
+    size_t offset;
+    enum field_type type;
+    /* Files from before a field was added lack it, and then it takes the default. */
+    bool has_default;
+    double default_value;
+};
+
+#define FIELD(owner, member, its_type)                                                             \
+    { .name = #member, .offset = offsetof(owner, member), .type = (its_type) }
+
+/* For any field that release 0.1.0 did not save. */
+#define ADDED_FIELD(owner, member, its_type, value)                                                \
+    { #member, offsetof(owner, member), its_type, true, value }
+
+struct tensor_settings {
+    int64_t count, first_element, group;
+    double lr_scale;
+    uint64_t noise_key; /* 0 if it had no use for one */
+    bool frozen;
+};
+
+/* Each ends with a field that has no name. */
+extern const struct field group_fields[];   /* optim_config, but for its formats */
+extern const struct field tensor_fields[];  /* struct tensor_settings */
+extern const struct field scaling_fields[]; /* optim_loss_scaling */
+
+/* These pass a value as its bits. */
+uint64_t field_value(const struct field *field, const void *settings);
+void set_field(const struct field *field, void *settings, uint64_t value);
+uint64_t default_of(const struct field *field);
+
+#endif

@@ -1,0 +1,89 @@
+/* What the host alone needs to know of a tensor. fused/tensor.h has what the device sees. */
+#ifndef CORE_HOST_TENSOR_H
+#define CORE_HOST_TENSOR_H
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "core/state_kinds.h"
+
+/* At most one of the two kinds is present. */
+struct gradient {
+    void *dense;
+    optim_rows rows; /* all zero if absent */
+};
+
+/* A device_tensor covers only this rank's shard. This is the tensor that it was cut from. */
+struct global_tensor {
+    char *weights;
+    int64_t count;
+    int64_t first_kept;
+    int32_t first_longer; /* the process group's, when it was cut */
+};
+
+/* Where one kind of state is, unless that is with the step count. */
+struct state_storage {
+    struct allocation apart;
+    struct slab *slab;
+    void *given; /* the caller's buffer, which is kept even while the kind is switched off */
+};
+
+struct host_tensor {
+    const char *name;
+    struct gradient gradient;
+    struct global_tensor global;
+    bool owns_state;
+    bool frozen;
+    bool removed;
+    int32_t dims;
+    const int64_t *shape;
+    uint64_t noise_key;
+    int64_t first_element;
+    uint64_t listing;              /* the latest subset that named the tensor */
+    struct allocation description; /* the optimizer's copy of shape and name */
+
+    /* Small state of the optimizer's own is in slabs. Otherwise most of it follows the step count.
+     */
+    struct slab *step_slab;
+    struct allocation with_step;
+    struct state_storage state[STATE_KINDS];
+
+    /* Only while a kind of state is being switched on or off. */
+    bool is_switching;
+    struct layout earlier_layout;
+    struct allocation replaced; /* of the kind whose format changes */
+};
+
+static inline bool has_rows(const struct gradient *gradient) {
+    return gradient->rows.size != 0;
+}
+
+static inline int index_bytes(const optim_rows *rows) {
+    return rows->index_type == OPTIM_INDEX_I32 ? sizeof(int32_t) : sizeof(int64_t);
+}
+
+static inline bool same_gradient(const struct gradient *a, const struct gradient *b) {
+    return a->dense == b->dense && a->rows.size == b->rows.size &&
+           a->rows.indices == b->rows.indices && a->rows.values == b->rows.values &&
+           a->rows.count == b->rows.count && a->rows.index_type == b->rows.index_type;
+}
+
+static inline struct tensor_settings settings_of(const struct device_tensor *tensor,
+                                                 const struct host_tensor *host) {
+    return (struct tensor_settings){host->global.count, host->first_element, tensor->group,
+                                    tensor->lr_scale,   host->noise_key,     host->frozen};
+}
+
+/* How messages refer to a tensor. */
+struct tensor_label {
+    char text[200];
+};
+struct tensor_label label_tensor(int64_t id, const char *name);
+
+/* Passes `status` on, with the tensor named in the message if it is a failure. */
+static inline optim_status with_tensor_context(optim_status status, int64_t id, const char *name) {
+    if (status != OPTIM_OK)
+        add_error_context("%s", label_tensor(id, name).text);
+    return status;
+}
+
+#endif

@@ -1,0 +1,88 @@
+#include "core/state_kinds.h"
+
+#define AS_KIND(name, its_field, key, format, ...)                                                 \
+    {.buffer = (name),                                                                             \
+     .public_name = OPTIM_##name,                                                                  \
+     .field = #its_field,                                                                          \
+     .suffix = "." key,                                                                            \
+     .bases_suffix = "." key "_bases",                                                             \
+     .in_tensor = offsetof(optim_tensor, its_field),                                               \
+     .in_layout = offsetof(optim_layout, its_field##_bytes),                                       \
+     .in_memory = offsetof(optim_memory, its_field),                                               \
+     __VA_ARGS__},
+
+const struct state_kind state_kinds[STATE_KINDS] = {EACH_STATE(AS_KIND)};
+
+const struct state_kind *kind_in(int buffer) {
+    if (holds_bases(buffer))
+        buffer = buffer == MOMENT1_BASES ? MOMENT1 : MOMENT2;
+    FOR_EACH_STATE (kind)
+        if (kind->buffer == buffer)
+            return kind;
+    return NULL;
+}
+
+bool is_switched_on(const struct state_kind *kind, const optim_config *config) {
+    return kind->switched_by.name && field_value(&kind->switched_by, config) != 0;
+}
+
+static int format_of_buffer(const struct device_tensor *tensor, int buffer) {
+    switch (buffer) {
+#define AS_CASE(name, field, key, format, ...)                                                     \
+    case name:                                                                                     \
+        return format;
+        EACH_ROW_STATE(AS_CASE)
+#undef AS_CASE
+    default:
+        return format_of(tensor->layout, buffer);
+    }
+}
+
+int format_in(const struct device_tensor *tensor, const struct state_kind *kind) {
+    return format_of_buffer(tensor, kind->buffer);
+}
+
+size_t state_bytes(const struct device_tensor *tensor, const struct state_kind *kind) {
+    const bool has_bases = format_in(tensor, kind) == OPTIM_FORMAT_8BIT;
+    return (size_t)(buffer_bytes(tensor, kind->buffer) +
+                    (has_bases ? buffer_bytes(tensor, bases_of(kind->buffer)) : 0));
+}
+
+void point_at_state(struct device_tensor *tensor, const struct state_kind *kind, void *memory) {
+    if (kind->buffer == ROW_STEPS) {
+        tensor->row_steps = memory;
+        return;
+    }
+    tensor->buffers.of[kind->buffer] = memory;
+    if (kind->loads_from & CODED_FORMATS)
+        tensor->buffers.of[bases_of(kind->buffer)] =
+            memory && format_in(tensor, kind) == OPTIM_FORMAT_8BIT ? (char *)memory + tensor->count
+                                                                   : NULL;
+}
+
+const char *buffer_name(int buffer) {
+    if (buffer < FIRST_STATE)
+        return buffer == WEIGHTS ? "data" : "grad";
+    return buffer == STEP ? "step" : kind_in(buffer)->field;
+}
+
+char *buffer_memory(const struct device_tensor *tensor, int buffer) {
+    if (buffer < BUFFER_KINDS)
+        return tensor->buffers.of[buffer];
+    return (char *)(buffer == STEP ? tensor->step : tensor->row_steps);
+}
+
+int64_t buffer_values(const struct device_tensor *tensor, int buffer) {
+    if (is_elementwise(buffer))
+        return tensor->count;
+    if (holds_bases(buffer))
+        return divide_up(tensor->count, BLOCK_ELEMENTS);
+    return buffer == STEP ? 1 : row_count_of(tensor);
+}
+
+int value_bytes(const struct device_tensor *tensor, int buffer) {
+    if (buffer < BUFFER_KINDS)
+        return element_bytes(tensor->layout, buffer);
+    return format_bytes(buffer == STEP ? STEP_COUNTS : format_of_buffer(tensor, buffer),
+                        working_dtype(tensor->layout));
+}

@@ -1,0 +1,96 @@
+/* The rows of fused/state.h, and what they say of a tensor's buffers. */
+#ifndef CORE_STATE_KINDS_H
+#define CORE_STATE_KINDS_H
+
+#include "core/fields.h"
+#include "fused/rows.h"
+
+/* Sets of formats, a bit for each. */
+enum {
+    PLAIN_FORMATS = 1 << OPTIM_FORMAT_FULL | 1 << OPTIM_FORMAT_BF16,
+    CODED_FORMATS = 1 << OPTIM_FORMAT_8BIT,
+    MASTER_FORMATS = 1 << F32_MASTER | 1 << REMAINDER16 | 1 << REMAINDER8,
+    COUNT_FORMATS = 1 << STEP_COUNTS
+};
+
+enum { ZEROS = -1 };
+
+enum absence {
+    LOAD_FAILS,
+    STARTS_IF_FILE_IS_OURS, /* which lacks it only if the saved tensor had none */
+    STARTS_ON_REQUEST,      /* by maximum_from_moment2 */
+    STARTS_ALWAYS
+};
+
+struct state_kind {
+    int buffer;
+    optim_state public_name;
+    const char *field;
+    const char *suffix, *bases_suffix;      /* of its entries in a checkpoint */
+    size_t in_tensor, in_layout, in_memory; /* the offsets of its fields in the public structs */
+
+    unsigned loads_from;      /* the formats that a checkpoint may have it in */
+    int starts_as;            /* ZEROS, or a copy of an earlier kind that has the same format */
+    enum absence if_absent;   /* from a checkpoint, when the tensor has it */
+    struct field switched_by; /* in optim_config, if it can come and go during a run */
+};
+
+#define AS_ROW_NUMBER(name, ...) ROW_OF_##name,
+enum { EACH_STATE(AS_ROW_NUMBER) STATE_KINDS };
+#undef AS_ROW_NUMBER
+
+extern const struct state_kind state_kinds[STATE_KINDS];
+
+#define FOR_EACH_STATE(kind)                                                                       \
+    for (const struct state_kind *(kind) = state_kinds; (kind) < state_kinds + STATE_KINDS;        \
+         (kind)++)
+
+static inline int row_of(const struct state_kind *kind) {
+    return (int)(kind - state_kinds);
+}
+
+/* The kind that a buffer holds, or holds the bases of. NULL for weights, gradient and step. */
+const struct state_kind *kind_in(int buffer);
+
+/* Whether a config asks for a kind that can come and go. */
+bool is_switched_on(const struct state_kind *kind, const optim_config *config);
+
+/* These tell what a tensor has or would have, whether or not its state has been allocated. */
+int format_in(const struct device_tensor *tensor, const struct state_kind *kind);
+
+static inline bool has_kind(const struct device_tensor *tensor, const struct state_kind *kind) {
+    return format_in(tensor, kind) != OPTIM_FORMAT_NONE;
+}
+
+/* With the bases that follow an 8-bit moment. */
+size_t state_bytes(const struct device_tensor *tensor, const struct state_kind *kind);
+
+void point_at_state(struct device_tensor *tensor, const struct state_kind *kind, void *memory);
+
+/* -- For any buffer below ALL_BUFFER_KINDS. */
+
+/* The field of optim_tensor that holds it. */
+const char *buffer_name(int buffer);
+
+char *buffer_memory(const struct device_tensor *tensor, int buffer);
+
+/* The values that it has or would have, and the bytes of one; 0 if the tensor has no use for it. */
+int64_t buffer_values(const struct device_tensor *tensor, int buffer);
+int value_bytes(const struct device_tensor *tensor, int buffer);
+
+static inline int64_t buffer_bytes(const struct device_tensor *tensor, int buffer) {
+    const int width = value_bytes(tensor, buffer);
+    return width ? width * buffer_values(tensor, buffer) : 0;
+}
+
+/* Whether it has a value for each element, and so the tensor's shape. */
+static inline bool is_elementwise(int buffer) {
+    return buffer < MOMENT1_BASES;
+}
+
+/* A tensor that has always been frozen has none. */
+static inline bool has_state(const struct device_tensor *tensor) {
+    return tensor->step != NULL;
+}
+
+#endif

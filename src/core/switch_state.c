@@ -1,0 +1,133 @@
+#include "core/switch_state.h"
+
+#include "core/allocate.h"
+#include "core/describe.h"
+#include "core/formats.h"
+#include "core/transfer.h"
+#include "core/work.h"
+
+const struct state_kind *switched_kind(const struct plan *plan, struct range groups,
+                                       const optim_config *config) {
+    FOR_EACH_STATE (kind)
+        for (int32_t group = groups.first; kind->switched_by.name && group < groups.end; group++)
+            if (is_switched_on(kind, &plan->engine.configs[group]) != is_switched_on(kind, config))
+                return kind;
+    return NULL;
+}
+
+static bool is_replaced(const struct device_tensor *before, const struct device_tensor *after,
+                        const struct state_kind *kind) {
+    return has_kind(before, kind) && has_kind(after, kind) &&
+           format_in(before, kind) != format_in(after, kind);
+}
+
+/* Whether `after` needs a buffer for the kind that `before` does not have. */
+static bool is_new(const struct device_tensor *before, const struct device_tensor *after,
+                   const struct state_kind *kind) {
+    return has_state(after) && has_kind(after, kind) &&
+           format_in(before, kind) != format_in(after, kind);
+}
+
+/* A tensor that is switching, as it was. */
+static struct device_tensor before_switch(const struct device_tensor *tensor,
+                                          const struct host_tensor *host) {
+    struct device_tensor before = *tensor;
+    before.layout = host->earlier_layout;
+    FOR_EACH_STATE (kind)
+        if (is_replaced(&before, tensor, kind))
+            point_at_state(&before, kind, state_in(&host->replaced, &before, kind));
+    return before;
+}
+
+/* Gives a tensor its new layout and its new buffers, and frees nothing yet. */
+static optim_status begin_switch(struct heap *heap, struct device_tensor *tensor,
+                                 struct host_tensor *host, const optim_config *config,
+                                 bool *gains) {
+    const struct device_tensor before = *tensor;
+    if (!host->owns_state)
+        TRY(check_given_moment2(before.layout.moment2, config));
+    tensor->layout = layout_under(config, before.layout);
+    host->earlier_layout = before.layout;
+    host->is_switching = true;
+    FOR_EACH_STATE (kind) {
+        if (is_replaced(&before, tensor, kind)) {
+            host->replaced = host->state[row_of(kind)].apart;
+            host->state[row_of(kind)].apart = (struct allocation){0};
+        }
+    }
+    FOR_EACH_STATE (kind) {
+        if (!is_new(&before, tensor, kind))
+            continue;
+        *gains = true;
+        if (host->owns_state) {
+            TRY(allocate_kind(heap, tensor, host, kind));
+        } else {
+            TRY(take_given_state(tensor, kind, host->state[row_of(kind)].given));
+            TRY(check_tensor_pointers(heap->device, tensor));
+        }
+    }
+    return OPTIM_OK;
+}
+
+static optim_status fill_new_buffers(const struct device *device,
+                                     const struct device_tensor *tensor,
+                                     const struct host_tensor *host) {
+    const struct device_tensor before = before_switch(tensor, host);
+    FOR_EACH_STATE (kind)
+        if (is_new(&before, tensor, kind))
+            TRY(has_kind(&before, kind) ? transcode(device, tensor, &before, kind->buffer)
+                                        : start_state(device, tensor, kind));
+    return OPTIM_OK;
+}
+
+/* Keeps the new buffers or the old ones, and frees the others. */
+static void end_switch(struct heap *heap, struct device_tensor *tensor, struct host_tensor *host,
+                       bool succeeded) {
+    const struct device_tensor after = *tensor, before = before_switch(tensor, host);
+    *tensor = succeeded ? after : before;
+    FOR_EACH_STATE (kind) {
+        if (!has_kind(tensor, kind)) {
+            release_kind(heap, host, kind);
+            point_at_state(tensor, kind, NULL);
+        } else if (!succeeded && is_replaced(&before, &after, kind)) {
+            release_kind(heap, host, kind);
+            host->state[row_of(kind)].apart = host->replaced;
+            host->replaced = (struct allocation){0};
+        }
+    }
+    heap_release(heap, ON_DEVICE, &host->replaced);
+    host->is_switching = false;
+}
+
+static optim_status begin_and_fill(struct plan *plan, struct range groups,
+                                   const optim_config *config) {
+    struct engine *engine = &plan->engine;
+    bool gains = false;
+    for (int32_t id = 0; id < engine->tensor_count; id++) {
+        struct device_tensor *tensor = &engine->tensors[id];
+        struct host_tensor *host = &plan->host_tensors[id];
+        if (!host->removed && tensor->group >= groups.first && tensor->group < groups.end)
+            TRY(with_tensor_context(begin_switch(&engine->heap, tensor, host, config, &gains), id,
+                                    host->name));
+    }
+    if (!gains)
+        return OPTIM_OK;
+    /* A buffer of the caller's may overlap another, which must come out before it is written. */
+    TRY(list_all_work(plan));
+    for (int32_t id = 0; id < engine->tensor_count; id++)
+        if (plan->host_tensors[id].is_switching)
+            TRY(fill_new_buffers(engine->device, &engine->tensors[id], &plan->host_tensors[id]));
+    return OPTIM_OK;
+}
+
+optim_status switch_state(struct plan *plan, struct range groups, const optim_config *config) {
+    struct engine *engine = &plan->engine;
+    plan->tensors_changed = true;
+    const optim_status status = begin_and_fill(plan, groups, config);
+    for (int32_t id = 0; id < engine->tensor_count; id++)
+        if (plan->host_tensors[id].is_switching)
+            end_switch(&engine->heap, &engine->tensors[id], &plan->host_tensors[id],
+                       status == OPTIM_OK);
+    plan->tensors_changed = true;
+    return status;
+}

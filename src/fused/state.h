@@ -1,0 +1,47 @@
+/* The table of state: a row for each kind of buffer that a tensor can have beside its step count.
+ * Allocation, checks, the memory report, checkpoints, sharding and the Python package all walk it.
+ *
+ * X(NAME, field, key, format, ...) has:
+ *     NAME     an `enum buffer`; OPTIM_NAME is the optim_state
+ *     field    in optim_tensor and optim_memory, and before _bytes in optim_layout
+ *     key      in a checkpoint, and in the drop-in's state
+ *     format   how a tensor stores it, which gives its bytes; OPTIM_FORMAT_NONE if it has none
+ * and then the other fields of `struct state_kind`, which core/state_kinds.h explains. */
+#ifndef FUSED_STATE_H
+#define FUSED_STATE_H
+
+#include "optim.h"
+
+/* The formats that are no optim_format. */
+enum { F32_MASTER = 16, REMAINDER16, REMAINDER8, STEP_COUNTS };
+
+/* clang-format off */
+
+/* These have a value for each element, and their format is an expression of `layout`. */
+#define EACH_ELEMENT_STATE(X)                                                                      \
+    X(MOMENT1, moment1, "exp_avg", layout.moment1,                                                 \
+      .loads_from = PLAIN_FORMATS | CODED_FORMATS, .starts_as = ZEROS,                             \
+      .if_absent = STARTS_IF_FILE_IS_OURS)                                                         \
+    X(MOMENT2, moment2, "exp_avg_sq", layout.moment2,                                              \
+      .loads_from = PLAIN_FORMATS | CODED_FORMATS, .starts_as = ZEROS,                             \
+      .if_absent = LOAD_FAILS)                                                                     \
+    X(MOMENT2_MAX, moment2_max, "max_exp_avg_sq",                                                  \
+      layout.amsgrad ? layout.moment2 : (int)OPTIM_FORMAT_NONE,                                    \
+      .loads_from = PLAIN_FORMATS, .starts_as = MOMENT2,                                           \
+      .if_absent = STARTS_ON_REQUEST, .switched_by = FIELD(optim_config, amsgrad, FLAG))           \
+    X(MASTER, master, "master", format_of_master(layout.master),                                   \
+      .loads_from = MASTER_FORMATS, .starts_as = ZEROS,                                            \
+      .if_absent = STARTS_ALWAYS)
+
+/* These have a value for each row, and their format is an expression of `tensor`. */
+#define EACH_ROW_STATE(X)                                                                          \
+    X(ROW_STEPS, row_steps, "row_steps",                                                           \
+      tensor->sparsity == OPTIM_SPARSE_LAZY_PER_ROW ? STEP_COUNTS : OPTIM_FORMAT_NONE,             \
+      .loads_from = COUNT_FORMATS, .starts_as = ZEROS,                                             \
+      .if_absent = LOAD_FAILS)
+
+/* clang-format on */
+
+#define EACH_STATE(X) EACH_ELEMENT_STATE(X) EACH_ROW_STATE(X)
+
+#endif
