@@ -21,7 +21,7 @@ LIBRARY_FLAGS := -Isrc -fPIC -fvisibility=hidden -fno-lto
 loop_flags = $(ISA_FLAGS_$(1)) -DISA_HEADER='"cpu/isa_$(1).h"' -DPRECISION=$(2) -DLOOPS=loops_$(1)_$(2)
 
 LIBRARY_SOURCES := $(filter-out src/cpu/loops.c,\
-    $(wildcard src/base/*.c src/base/os/*.c src/core/*.c src/checkpoint/*.c src/cpu/*.c src/dist/*.c))
+    $(wildcard src/api/*.c src/base/*.c src/base/os/*.c src/core/*.c src/checkpoint/*.c src/cpu/*.c src/dist/*.c))
 LOOP_OBJECTS := $(foreach isa,$(ISAS),$(foreach bits,32 64,$(BUILD)/obj/loops/$(isa)/$(bits).o))
 LIBRARY_OBJECTS = $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o) $(LOOP_OBJECTS) $(GPU_OBJECTS)
 LIBRARY_LIBS = $(CUDA_LIBS) -lm -pthread

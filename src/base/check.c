@@ -3,15 +3,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-optim_status check_struct_size(const char *type, size_t size, size_t known_size) {
-    if (size == known_size)
-        return OPTIM_OK;
-    return FAIL(OPTIM_ERROR_INVALID,
-                "%s.size is %zu, but must be %zu: was the struct begun with its _INIT or _DEFAULTS "
-                "macro, from a header no newer than liboptim %s?",
-                type, size, known_size, optim_version());
-}
-
 optim_status check_count(const char *field, int64_t count, int64_t most) {
     if (count >= 0 && count <= most)
         return OPTIM_OK;
@@ -54,4 +45,10 @@ optim_status check_buffer(const char *field, const void *buffer, int64_t count, 
 optim_status check_pointer(const struct device *device, const char *field, const void *buffer,
                            int64_t count) {
     return buffer && count > 0 ? device->memory->check_pointer(device, field, buffer) : OPTIM_OK;
+}
+
+optim_status check_scalar(const struct device *device, const char *field, const void *scalar,
+                          int bytes) {
+    TRY(check_optional_buffer(field, scalar, 1, bytes));
+    return check_pointer(device, field, scalar, 1);
 }

@@ -5,12 +5,6 @@
 #include "base/device.h"
 #include "base/error.h"
 
-/* There is one version of each struct so far, so any other size is an error. */
-#define CHECK_STRUCT(pointer, type)                                                                \
-    ((pointer) ? check_struct_size(#type, (pointer)->size, sizeof(type))                           \
-               : FAIL(OPTIM_ERROR_INVALID, "%s is NULL", #pointer))
-
-optim_status check_struct_size(const char *type, size_t size, size_t known_size);
 optim_status check_count(const char *field, int64_t count, int64_t most);
 optim_status check_non_negative(const char *field, double value);
 optim_status check_enum(const char *field, const char *type, int value, int last);
@@ -23,5 +17,9 @@ optim_status check_optional_buffer(const char *field, const void *buffer, int64_
 /* Fails if a buffer that will be used is in memory that the device cannot use. */
 optim_status check_pointer(const struct device *device, const char *field, const void *buffer,
                            int64_t count);
+
+/* Both of those, for one value that may be absent. */
+optim_status check_scalar(const struct device *device, const char *field, const void *scalar,
+                          int bytes);
 
 #endif

@@ -13,6 +13,8 @@ enum { MESSAGE_BYTES = 768 };
 /* Sets the text of optim_last_error(). */
 __attribute__((cold, format(printf, 1, 2))) void set_error(const char *format, ...);
 
+const char *error_text(void);
+
 /* Puts "<subject>: " before that text. */
 __attribute__((cold, format(printf, 1, 2))) void add_error_context(const char *format, ...);
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/version.h"
 #include "checkpoint/json.h"
 
 bool is_our_key(const char *key) {
@@ -50,7 +51,7 @@ optim_status check_header_checksum(const struct crc_tables *tables, const struct
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "the file has format version %" PRIu64
                     ", which is newer than the %d of liboptim %s",
-                    version, FORMAT_VERSION, optim_version());
+                    version, FORMAT_VERSION, LIBRARY_VERSION);
     if (!states_crc(find_metadata(header, HEADER_CRC_KEY, ""), header_crc(tables, header)))
         return FAIL(OPTIM_ERROR_BAD_FILE, "the header is damaged: its checksum does not match");
     return OPTIM_OK;

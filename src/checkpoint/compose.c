@@ -5,7 +5,7 @@
 
 #include "base/check.h"
 #include "checkpoint/settings.h"
-#include "core/optimizer.h"
+#include "core/step_options.h"
 
 /* The header's checksum comes first, so that it can be filled in last. */
 #define OPENING "{\"" METADATA_NAME "\":{\"" HEADER_CRC_KEY "\":\""
@@ -17,9 +17,9 @@ static void append_key(struct text *text, const char *head, const char *tail) {
 }
 
 static void append_tensor_settings(const struct plan *plan, struct text *text) {
-    for (int32_t id = 0; id < plan->engine.tensor_count; id++) {
-        const struct device_tensor *tensor = &plan->engine.tensors[id];
-        const struct host_tensor *host = &plan->host_tensors[id];
+    for (int32_t id = 0; id < plan_tensor_count(plan); id++) {
+        const struct device_tensor *tensor = plan_tensor(plan, id);
+        const struct host_tensor *host = plan_host_tensor(plan, id);
         struct digits digits;
         if (host->removed)
             continue;
@@ -29,18 +29,17 @@ static void append_tensor_settings(const struct plan *plan, struct text *text) {
     }
 }
 
-static optim_status append_all_settings(optim_optimizer *optimizer, struct text *text) {
-    const struct plan *plan = &optimizer->plan;
-    if (plan->manages_scale) {
-        optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;
-        TRY(optim_get_loss_scaling(optimizer, &scaling));
+static optim_status append_all_settings(const struct plan *plan, struct text *text) {
+    if (manages_loss_scale(plan)) {
+        optim_loss_scaling scaling;
+        TRY(get_loss_scaling(plan, &scaling));
         append_key(text, SCALING_KEY, "");
         append_settings(text, scaling_fields, &scaling);
     }
-    for (int32_t group = 0; group < plan->engine.config_count; group++) {
+    for (int32_t group = 0; group < plan_group_count(plan); group++) {
         struct digits digits;
         append_key(text, GROUP_PREFIX, in_decimal(group, &digits));
-        append_settings(text, group_fields, &plan->engine.configs[group]);
+        append_settings(text, group_fields, plan_config(plan, group));
     }
     append_tensor_settings(plan, text);
     return OPTIM_OK;
@@ -55,7 +54,7 @@ static void append_crc(const struct plan *plan, const struct saved_part *saved, 
 
 static void append_entry(const struct plan *plan, const struct saved_part *saved, int64_t begin,
                          struct text *text) {
-    const struct host_tensor *host = &plan->host_tensors[saved->id];
+    const struct host_tensor *host = plan_host_tensor(plan, saved->id);
     struct digits digits;
     append_key(text, key_of(plan, saved->id, &digits), suffix_of(saved->buffer));
     append(text, "{\"dtype\":\"%s\",\"shape\":[", dtype_name(saved->part.dtype));
@@ -70,13 +69,13 @@ static void append_entry(const struct plan *plan, const struct saved_part *saved
 
 /* The weights of "a.master" would pass for the master of "a", even if "a" has none. */
 static optim_status check_absent_parts(const struct plan *plan, const struct header *header) {
-    for (int32_t id = 0; id < plan->engine.tensor_count; id++) {
+    for (int32_t id = 0; id < plan_tensor_count(plan); id++) {
         struct digits digits;
         const char *key = key_of(plan, id, &digits);
-        for (int buffer = FIRST_STATE; buffer < ALL_BUFFER_KINDS && !plan->host_tensors[id].removed;
-             buffer++) {
+        for (int buffer = FIRST_STATE;
+             buffer < ALL_BUFFER_KINDS && !plan_host_tensor(plan, id)->removed; buffer++) {
             const struct entry *entry = find_entry(header, key, suffix_of(buffer));
-            if (entry && part_of(&plan->engine.tensors[id], buffer).dtype == OTHER_DTYPE)
+            if (entry && part_of(plan_tensor(plan, id), buffer).dtype == OTHER_DTYPE)
                 return FAIL(OPTIM_ERROR_BAD_FILE, "%s would pass for state of %s",
                             quote(entry->name).text, quote(key).text);
         }
@@ -93,7 +92,7 @@ static optim_status fill_in_checksum(const struct contents *contents, int64_t da
     memcpy(copy.memory, text->storage.memory, text->length);
     optim_status status = parse_header(text->heap, copy.memory, text->length, data_bytes, &header);
     if (status == OPTIM_OK)
-        status = check_absent_parts(&contents->optimizer->plan, &header);
+        status = check_absent_parts(contents->plan, &header);
     if (status == OPTIM_OK) {
         char crc[CRC_DIGITS + 1];
         (void)snprintf(crc, sizeof crc, CRC_FORMAT, header_crc(&contents->tables, &header));
@@ -108,14 +107,14 @@ static optim_status fill_in_checksum(const struct contents *contents, int64_t da
 }
 
 optim_status compose_header(const struct contents *contents, struct text *text) {
-    const struct plan *plan = &contents->optimizer->plan;
+    const struct plan *plan = contents->plan;
     const optim_save_options *options = contents->options;
     append(text, OPENING CRC_FORMAT "\",\"" VERSION_KEY "\":\"%d\"", 0U, FORMAT_VERSION);
     for (int64_t i = 0; i < options->metadata_count; i++) {
         append_key(text, options->metadata_keys[i], "");
         append_string(text, options->metadata_values[i], "");
     }
-    TRY(append_all_settings(contents->optimizer, text));
+    TRY(append_all_settings(contents->plan, text));
     for (size_t i = 0; i < contents->part_count; i++)
         append_crc(plan, &contents->parts[i], text);
     append(text, "}");

@@ -13,7 +13,7 @@ struct saved_part {
 };
 
 struct contents {
-    optim_optimizer *optimizer;
+    const struct plan *plan;
     const optim_save_options *options;
     struct saved_part *parts; /* in the order of their data */
     size_t part_count;

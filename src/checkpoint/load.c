@@ -1,11 +1,13 @@
-/* optim_load: check everything, allocate what is lacking, and only then write. */
+#include "checkpoint/load.h"
+
+#include "base/check.h"
 #include "checkpoint/location.h"
 #include "checkpoint/rank0_io.h"
 #include "checkpoint/restore.h"
-#include "core/allocate.h"
-#include "core/context.h"
 #include "core/hyperparameters.h"
-#include "core/optimizer.h"
+#include "core/resume.h"
+#include "core/step_options.h"
+#include "core/tensors.h"
 
 static optim_status match_group(const struct loader *loader, int32_t group, optim_config *config) {
     struct digits digits;
@@ -29,12 +31,12 @@ static optim_status match_group(const struct loader *loader, int32_t group, opti
 }
 
 static optim_status match_groups(struct loader *loader) {
-    struct engine *engine = &loader->plan->engine;
-    TRY(heap_allocate(&engine->heap, ON_HOST, (size_t)engine->config_count * sizeof(optim_config),
-                      &loader->configs));
+    struct plan *plan = loader->plan;
+    TRY(heap_allocate(plan_heap(plan), ON_HOST,
+                      (size_t)plan_group_count(plan) * sizeof(optim_config), &loader->configs));
     optim_config *configs = loader->configs.memory;
-    for (int32_t group = 0; group < engine->config_count; group++) {
-        configs[group] = engine->configs[group];
+    for (int32_t group = 0; group < plan_group_count(plan); group++) {
+        configs[group] = *plan_config(plan, group);
         if (restores_hyperparameters(loader))
             TRY(match_group(loader, group, &configs[group]));
     }
@@ -43,54 +45,42 @@ static optim_status match_groups(struct loader *loader) {
 
 /* A load never turns scaling on: the caller's backward pass would not know of it. */
 static optim_status match_scaling(struct loader *loader) {
-    const struct scaling_policy *policy = &loader->plan->scaling;
     const char *value = find_metadata(&loader->source.header, SCALING_KEY, "");
-    optim_loss_scaling *scaling = &loader->scaling;
-    if (!value || !loader->plan->manages_scale)
+    optim_loss_scaling own, *scaling = &loader->scaling;
+    if (!value || !manages_loss_scale(loader->plan))
         return OPTIM_OK;
-    scaling->size = sizeof *scaling;
+    TRY(get_loss_scaling(loader->plan, &own));
+    *scaling = own;
     TRY(parse_settings(value, scaling_fields, scaling));
     if (!restores_hyperparameters(loader)) {
-        scaling->growth_factor = policy->growth_factor;
-        scaling->backoff_factor = policy->backoff_factor;
-        scaling->growth_interval = policy->growth_interval;
-        scaling->good_steps = lesser(scaling->good_steps, policy->growth_interval - 1);
+        scaling->growth_factor = own.growth_factor;
+        scaling->backoff_factor = own.backoff_factor;
+        scaling->growth_interval = own.growth_interval;
+        scaling->good_steps = lesser(scaling->good_steps, own.growth_interval - 1);
     }
     return check_scaling(scaling) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_BAD_FILE;
 }
 
 static optim_status check_everything(struct loader *loader) {
     struct plan *plan = loader->plan;
-    struct heap *heap = &plan->engine.heap;
-    const bool is_remote = plan->ranks.rank != 0;
+    struct heap *heap = plan_heap(plan);
+    const bool is_remote = plan_ranks(plan)->rank != 0;
     TRY(is_remote ? open_source(&loader->source, heap, NULL, &loader->rank0_io)
                   : open_source(&loader->source, heap, loader->options->path, loader->options->io));
     TRY(plan_allow_tuning(plan, "load"));
     /* Buffers that overlap must come out before they are written. */
     TRY(plan_update_tables(plan));
     TRY(heap_allocate(heap, ON_HOST, IO_BYTES, &loader->chunk));
-    TRY(heap_allocate(heap, ON_HOST, (size_t)plan->engine.tensor_count * sizeof(struct match),
+    TRY(heap_allocate(heap, ON_HOST, (size_t)plan_tensor_count(plan) * sizeof(struct match),
                       &loader->matches));
     if (!is_remote)
         TRY(verify_data(&loader->source, loader->chunk.memory));
     TRY(match_groups(loader));
     struct match *matches = loader->matches.memory;
-    for (int32_t id = 0; id < plan->engine.tensor_count; id++)
-        if (!plan->host_tensors[id].removed)
-            TRY(with_tensor_context(match_tensor(loader, id, &matches[id]), id,
-                                    plan->host_tensors[id].name));
+    for (int32_t id = 0; id < plan_tensor_count(plan); id++)
+        if (!plan_host_tensor(plan, id)->removed)
+            TRY(about_tensor(plan, id, match_tensor(loader, id, &matches[id])));
     return match_scaling(loader);
-}
-
-static optim_status give_state(struct plan *plan, int32_t id, struct match *match) {
-    struct device_tensor *tensor = &plan->engine.tensors[id];
-    if (plan->host_tensors[id].removed || has_state(tensor) ||
-        (!match->entries[STEP] && match->settings.frozen))
-        return OPTIM_OK;
-    TRY(plan_allow_reshaping(plan, "give a tensor its state"));
-    TRY(allocate_state(&plan->engine.heap, tensor, &plan->host_tensors[id]));
-    match->got_state = true;
-    return OPTIM_OK;
 }
 
 /* To all tensors that have always been frozen here but not in the file, or to none. */
@@ -98,44 +88,31 @@ static optim_status give_lacking_state(const struct loader *loader) {
     struct plan *plan = loader->plan;
     struct match *matches = loader->matches.memory;
     optim_status status = OPTIM_OK;
-    for (int32_t id = 0; status == OPTIM_OK && id < plan->engine.tensor_count; id++)
-        status = with_tensor_context(give_state(plan, id, &matches[id]), id,
-                                     plan->host_tensors[id].name);
-    status = all_reduce_status(plan, status);
-    for (int32_t id = 0; id < plan->engine.tensor_count; id++) {
-        if (matches[id].got_state && status != OPTIM_OK)
-            release_state(&plan->engine.heap, &plan->engine.tensors[id], &plan->host_tensors[id]);
-        plan->tensors_changed |= matches[id].got_state && status == OPTIM_OK;
+    for (int32_t id = 0; status == OPTIM_OK && id < plan_tensor_count(plan); id++) {
+        if (plan_host_tensor(plan, id)->removed || has_state(plan_tensor(plan, id)) ||
+            (!matches[id].entries[STEP] && matches[id].settings.frozen))
+            continue;
+        status = give_state(plan, id);
+        matches[id].got_state = status == OPTIM_OK;
     }
+    status = all_reduce_status(plan_ranks(plan), status);
+    for (int32_t id = 0; status != OPTIM_OK && id < plan_tensor_count(plan); id++)
+        if (matches[id].got_state)
+            take_state_back(plan, id);
     return status;
 }
 
 static optim_status write_everything(struct loader *loader) {
     struct plan *plan = loader->plan;
-    struct engine *engine = &plan->engine;
     const struct match *matches = loader->matches.memory;
-    const optim_config *configs = loader->configs.memory;
-    for (int32_t id = 0; id < engine->tensor_count; id++)
-        if (!plan->host_tensors[id].removed)
+    for (int32_t id = 0; id < plan_tensor_count(plan); id++)
+        if (!plan_host_tensor(plan, id)->removed)
             TRY(restore_tensor(loader, id, &matches[id]));
-
-    for (int32_t id = 0; id < engine->tensor_count; id++) {
-        const struct tensor_settings *settings = &matches[id].settings;
-        plan->host_tensors[id].frozen = settings->frozen;
-        plan->host_tensors[id].noise_key = settings->noise_key;
-        engine->tensors[id].lr_scale = settings->lr_scale;
-        engine->tensors[id].buffers.noise_position =
-            noise_position_of(settings->noise_key,
-                              settings->first_element + plan->host_tensors[id].global.first_kept);
-    }
-    for (int32_t group = 0; group < engine->config_count; group++)
-        engine->configs[group] = configs[group];
-    plan->work_changed = true;
-    plan->awaits_finish = false;
-    TRY(plan_publish(plan, (struct range){0, engine->config_count},
-                     (struct range){0, engine->tensor_count}));
-    return loader->scaling.size ? optim_set_loss_scaling(loader->optimizer, &loader->scaling)
-                                : OPTIM_OK;
+    for (int32_t id = 0; id < plan_tensor_count(plan); id++)
+        if (!plan_host_tensor(plan, id)->removed)
+            resume_tensor(plan, id, &matches[id].settings);
+    TRY(resume_groups(plan, loader->configs.memory));
+    return loader->scaling.size ? set_loss_scaling(plan, &loader->scaling) : OPTIM_OK;
 }
 
 static void hand_over_metadata(const struct header *header, const optim_load_options *options) {
@@ -146,16 +123,17 @@ static void hand_over_metadata(const struct header *header, const optim_load_opt
 }
 
 static optim_status write_on_all_ranks(struct loader *loader) {
-    TRY(sync_weights(loader->plan, NEW_WEIGHTS));
+    TRY(sync_weights(plan_ranks(loader->plan), NEW_WEIGHTS));
     TRY(read_rank_by_rank(loader, write_everything));
-    return sync_weights(loader->plan, OWN_SHARDS);
+    return sync_weights(plan_ranks(loader->plan), OWN_SHARDS);
 }
 
 static optim_status load(struct loader *loader) {
     TRY(read_rank_by_rank(loader, check_everything));
     TRY(give_lacking_state(loader));
-    loader->plan->partly_loaded = write_on_all_ranks(loader) != OPTIM_OK;
-    if (loader->plan->partly_loaded) {
+    const bool broke_off = write_on_all_ranks(loader) != OPTIM_OK;
+    set_partly_loaded(loader->plan, broke_off);
+    if (broke_off) {
         add_error_context("only partly loaded");
         return OPTIM_ERROR_PARTLY_LOADED;
     }
@@ -163,22 +141,17 @@ static optim_status load(struct loader *loader) {
     return OPTIM_OK;
 }
 
-static optim_status check_options(const optim_load_options *options, struct call *call) {
-    TRY(CHECK_STRUCT(options, optim_load_options));
-    call->arguments =
-        options->weights + 2U * options->maximum_from_moment2 + 4U * options->keep_hyperparameters;
-    return check_location(options->path, options->io);
-}
+optim_status load_checkpoint(struct plan *plan, const optim_load_options *options,
+                             optim_status own) {
+    const struct call call = {.kind = LOADING,
+                              .id_count = OPTIM_ALL_TENSORS,
+                              .arguments = options->weights + 2U * options->maximum_from_moment2 +
+                                           4U * options->keep_hyperparameters};
+    TRY(check_consistency(plan_ranks(plan), &call,
+                          own == OPTIM_OK ? check_location(options->path, options->io) : own));
 
-optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *options) {
-    REQUIRE(optimizer);
-    struct plan *plan = &optimizer->plan;
-    struct call call = {.kind = LOADING, .id_count = OPTIM_ALL_TENSORS};
-    TRY(check_consistency(plan, &call, check_options(options, &call)));
-
-    struct heap *heap = &plan->engine.heap;
-    struct loader loader = {
-        .optimizer = optimizer, .plan = plan, .options = options, .source = {.heap = heap}};
+    struct heap *heap = plan_heap(plan);
+    struct loader loader = {.plan = plan, .options = options, .source = {.heap = heap}};
     const optim_status status = load(&loader);
     close_source(&loader.source);
     heap_release(heap, ON_HOST, &loader.chunk);
@@ -187,11 +160,10 @@ optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *op
     return with_file_context(status, options->path);
 }
 
-optim_status optim_read_metadata(optim_context *context, const optim_load_options *options) {
-    TRY(CHECK_STRUCT(options, optim_load_options));
+optim_status read_metadata(const struct device *device, const optim_load_options *options) {
     REQUIRE(options->on_metadata);
     const struct device without_allocator = {.ordinal = OPTIM_HOST};
-    struct heap heap = {.device = context ? &context->device : &without_allocator};
+    struct heap heap = {.device = device ? device : &without_allocator};
     struct source source;
     const optim_status status = open_source(&source, &heap, options->path, options->io);
     if (status == OPTIM_OK)

@@ -2,12 +2,12 @@
 #ifndef CHECKPOINT_LOCATION_H
 #define CHECKPOINT_LOCATION_H
 
-#include "base/check.h"
+#include "base/error.h"
 
 static inline optim_status check_location(const char *path, const optim_io *io) {
     if (!path == !io)
         return FAIL(OPTIM_ERROR_INVALID, "give either path or io");
-    return io ? CHECK_STRUCT(io, optim_io) : OPTIM_OK;
+    return OPTIM_OK;
 }
 
 /* Passes `status` on, with the file named in the message if it is a failure. */

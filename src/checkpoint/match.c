@@ -130,7 +130,7 @@ optim_status match_tensor(const struct loader *loader, int32_t id, struct match 
     struct digits digits;
     struct matcher matcher = {.loader = loader,
                               .tensor = &global,
-                              .host = &plan->host_tensors[id],
+                              .host = plan_host_tensor(plan, id),
                               .key = key_of(plan, id, &digits),
                               .match = match};
     TRY(match_settings(&matcher));

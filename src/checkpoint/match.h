@@ -14,7 +14,6 @@ struct match {
 };
 
 struct loader {
-    optim_optimizer *optimizer;
     struct plan *plan;
     const optim_load_options *options;
     struct source source;

@@ -39,7 +39,7 @@ struct shard shard_of_part(const struct plan *plan, int32_t id, int buffer, int3
     if (buffer == STEP)
         return (struct shard){0, rank == 0};
     const struct shard elements = shard_of(plan, id, rank);
-    struct device_tensor before = plan->engine.tensors[id], within = before;
+    struct device_tensor before = *plan_tensor(plan, id), within = before;
     before.count = elements.first;
     within.count = elements.count;
     return (struct shard){buffer_values(&before, buffer), buffer_values(&within, buffer)};
@@ -59,5 +59,6 @@ const char *in_decimal(int32_t number, struct digits *digits) {
 }
 
 const char *key_of(const struct plan *plan, int32_t id, struct digits *digits) {
-    return plan->host_tensors[id].name ? plan->host_tensors[id].name : in_decimal(id, digits);
+    return plan_host_tensor(plan, id)->name ? plan_host_tensor(plan, id)->name
+                                            : in_decimal(id, digits);
 }

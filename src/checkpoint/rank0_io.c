@@ -9,27 +9,29 @@ struct reading {
 };
 
 static optim_status send_to(struct plan *plan, int32_t rank, void *memory, size_t bytes) {
-    return plan->ranks.ops->pass(plan, plan->ranks.rank, rank, (optim_message){memory, bytes});
+    return plan_ranks(plan)->ops->send(plan_ranks(plan)->sharder, plan_ranks(plan)->rank, rank,
+                                       (optim_message){memory, bytes});
 }
 
 static optim_status receive_from(struct plan *plan, int32_t rank, void *memory, size_t bytes) {
-    return plan->ranks.ops->pass(plan, rank, plan->ranks.rank, (optim_message){memory, bytes});
+    return plan_ranks(plan)->ops->send(plan_ranks(plan)->sharder, rank, plan_ranks(plan)->rank,
+                                       (optim_message){memory, bytes});
 }
 
 static char *own_bytes(const struct plan *plan, struct wanted wanted) {
-    return part_of(&plan->engine.tensors[wanted.id], wanted.buffer).memory + wanted.offset;
+    return part_of(plan_tensor(plan, wanted.id), wanted.buffer).memory + wanted.offset;
 }
 
 optim_status fetch_part(struct plan *plan, int32_t rank, struct wanted wanted, void *chunk) {
     if (rank == 0)
-        return plan_copy(plan, chunk, own_bytes(plan, wanted), wanted.bytes);
+        return device_copy(plan_device(plan), chunk, own_bytes(plan, wanted), wanted.bytes);
     TRY(send_to(plan, rank, &wanted, sizeof wanted));
     return receive_from(plan, rank, chunk, wanted.bytes);
 }
 
 optim_status dismiss_ranks(struct plan *plan) {
     struct wanted nothing = {0};
-    for (int32_t rank = 1; rank < plan->ranks.size; rank++)
+    for (int32_t rank = 1; rank < plan_ranks(plan)->size; rank++)
         TRY(send_to(plan, rank, &nothing, sizeof nothing));
     return OPTIM_OK;
 }
@@ -81,7 +83,7 @@ static optim_status serve_reads(struct loader *loader, int32_t rank, optim_statu
 
 static optim_status serve_all(struct loader *loader) {
     optim_status outcome = OPTIM_OK;
-    for (int32_t rank = 1; rank < loader->plan->ranks.size; rank++)
+    for (int32_t rank = 1; rank < plan_ranks(loader->plan)->size; rank++)
         TRY(serve_reads(loader, rank, &outcome));
     return outcome;
 }
@@ -98,10 +100,10 @@ static optim_status read_from_rank_0(struct loader *loader,
 
 optim_status read_rank_by_rank(struct loader *loader, optim_status (*stage)(struct loader *)) {
     struct plan *plan = loader->plan;
-    if (plan->ranks.rank == 0) {
-        TRY(all_reduce_status(plan, stage(loader)));
-        return all_reduce_status(plan, serve_all(loader));
+    if (plan_ranks(plan)->rank == 0) {
+        TRY(all_reduce_status(plan_ranks(plan), stage(loader)));
+        return all_reduce_status(plan_ranks(plan), serve_all(loader));
     }
-    TRY(all_reduce_status(plan, OPTIM_OK));
-    return all_reduce_status(plan, read_from_rank_0(loader, stage));
+    TRY(all_reduce_status(plan_ranks(plan), OPTIM_OK));
+    return all_reduce_status(plan_ranks(plan), read_from_rank_0(loader, stage));
 }

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "checkpoint/decode.h"
-#include "core/allocate.h"
 #include "core/formats.h"
 #include "core/transfer.h"
 
@@ -22,7 +21,8 @@ static optim_status read_elements(const struct restorer *restorer, int buffer, i
                                   int64_t count, void *bytes) {
     const struct entry *entry = restorer->entries[buffer];
     const int width = dtype_width(entry->dtype);
-    first += shard_of_part(restorer->plan, restorer->id, buffer, restorer->plan->ranks.rank).first;
+    first +=
+        shard_of_part(restorer->plan, restorer->id, buffer, plan_ranks(restorer->plan)->rank).first;
     return read_entry(restorer->source, entry, first * width, bytes, (size_t)(count * width));
 }
 
@@ -38,7 +38,7 @@ static optim_status copy_part(const struct restorer *restorer, int buffer,
                               restorer->chunk));
         else
             memset(restorer->chunk, 0, bytes);
-        TRY(write_stored(restorer->plan->engine.device, restorer->tensor, part.memory + done,
+        TRY(write_stored(plan_device(restorer->plan), restorer->tensor, part.memory + done,
                          restorer->chunk, bytes));
     }
     return OPTIM_OK;
@@ -56,10 +56,10 @@ static optim_status write_decoded(const struct restorer *restorer, struct encode
     union values values;
     decode_values(encoded, working_dtype(tensor->layout), &values);
     if (encoded->buffer == MASTER && tensor->layout.weights == OPTIM_F64)
-        return write_stored(restorer->plan->engine.device, tensor,
+        return write_stored(plan_device(restorer->plan), tensor,
                             tensor->buffers.of[WEIGHTS] + first * (int64_t)sizeof(double),
                             (char *)&values, (size_t)encoded->count * sizeof(double));
-    return transfer_values(&(struct transfer){restorer->plan->engine.device, tensor, WRITE,
+    return transfer_values(&(struct transfer){plan_device(restorer->plan), tensor, WRITE,
                                               encoded->buffer, first, encoded->count,
                                               (char *)&values});
 }
@@ -81,7 +81,7 @@ static optim_status convert_moment(const struct restorer *restorer, int moment) 
 static optim_status restore_kind(const struct restorer *restorer, const struct state_kind *kind) {
     const int buffer = kind->buffer;
     if (!restorer->entries[buffer])
-        return start_state(restorer->plan->engine.device, restorer->tensor, kind);
+        return start_state(plan_device(restorer->plan), restorer->tensor, kind);
     if (needs_conversion(restorer, buffer))
         return convert_moment(restorer, buffer);
     if (format_in(restorer->tensor, kind) == OPTIM_FORMAT_8BIT)
@@ -111,8 +111,8 @@ static optim_status convert_weights(const struct restorer *restorer, const struc
             is_all_zero(encoded.companion, encoded.count * dtype_width(encoded.companion_dtype)))
             continue;
         TRY(weights ? read_elements(restorer, WEIGHTS, first, encoded.count, &encoded.stored)
-                    : plan_copy(restorer->plan, &encoded.stored, own.memory + first * width,
-                                (size_t)(encoded.count * width)));
+                    : device_copy(plan_device(restorer->plan), &encoded.stored,
+                                  own.memory + first * width, (size_t)(encoded.count * width)));
         TRY(write_decoded(restorer, &encoded, first));
     }
     return OPTIM_OK;
@@ -131,7 +131,7 @@ static optim_status restore_weights(const struct restorer *restorer) {
 }
 
 optim_status restore_tensor(const struct loader *loader, int32_t id, const struct match *match) {
-    const struct device_tensor *tensor = &loader->plan->engine.tensors[id];
+    const struct device_tensor *tensor = plan_tensor(loader->plan, id);
     struct device_tensor target = *tensor;
     const struct restorer restorer = {loader->plan,   &loader->source,      &target,
                                       match->entries, loader->chunk.memory, id};
@@ -144,5 +144,5 @@ optim_status restore_tensor(const struct loader *loader, int32_t id, const struc
     FOR_EACH_STATE (kind)
         if (kind->buffer != MASTER && has_kind(tensor, kind))
             TRY(restore_kind(&restorer, kind));
-    return plan_copy(loader->plan, tensor->step, &match->step, sizeof match->step);
+    return device_copy(plan_device(loader->plan), tensor->step, &match->step, sizeof match->step);
 }

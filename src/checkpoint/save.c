@@ -1,11 +1,13 @@
-/* optim_save. The checksums precede the data, so the state is read twice and the file never is. */
+#include "checkpoint/save.h"
+
+#include "base/check.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/compose.h"
 #include "checkpoint/json.h"
 #include "checkpoint/location.h"
 #include "checkpoint/rank0_io.h"
 #include "checkpoint/sink.h"
-#include "core/optimizer.h"
+#include "core/step_options.h"
 
 struct saver {
     struct contents contents;
@@ -33,10 +35,10 @@ static optim_status check_metadata(const optim_save_options *options) {
 static optim_status check_savable(const struct plan *plan) {
     TRY(plan_check_not_partly_loaded(plan));
     TRY(plan_allow_tuning(plan, "save"));
-    if (plan->manages_scale && plan->awaits_finish)
+    if (loss_scale_is_behind(plan))
         return FAIL(OPTIM_ERROR_INVALID, "a step is under way: call optim_finish before saving");
-    for (int32_t id = 0; id < plan->engine.tensor_count; id++)
-        if (plan->host_tensors[id].name && !is_utf8(plan->host_tensors[id].name))
+    for (int32_t id = 0; id < plan_tensor_count(plan); id++)
+        if (plan_host_tensor(plan, id)->name && !is_utf8(plan_host_tensor(plan, id)->name))
             return with_tensor_context(FAIL(OPTIM_ERROR_INVALID, "its name is not UTF-8"), id,
                                        NULL);
     return OPTIM_OK;
@@ -45,18 +47,17 @@ static optim_status check_savable(const struct plan *plan) {
 /* Wide dtypes come first, which aligns every entry without the gaps that the format forbids. */
 static optim_status list_parts(struct plan *plan, struct saver *saver) {
     struct contents *contents = &saver->contents;
-    TRY(heap_allocate(&plan->engine.heap, ON_HOST,
-                      (size_t)plan->engine.tensor_count * ALL_BUFFER_KINDS *
-                          sizeof *contents->parts,
+    TRY(heap_allocate(plan_heap(plan), ON_HOST,
+                      (size_t)plan_tensor_count(plan) * ALL_BUFFER_KINDS * sizeof *contents->parts,
                       &saver->part_storage));
     contents->parts = saver->part_storage.memory;
     for (int width = sizeof(double); width > 0; width /= 2)
-        for (int32_t id = 0; id < plan->engine.tensor_count; id++) {
+        for (int32_t id = 0; id < plan_tensor_count(plan); id++) {
             const struct device_tensor global = unsharded_tensor(plan, id);
             for (int buffer = contents->options->weights ? WEIGHTS : FIRST_STATE;
                  buffer < ALL_BUFFER_KINDS; buffer++) {
                 const struct part part = part_of(&global, buffer);
-                if (!plan->host_tensors[id].removed && dtype_width(part.dtype) == width)
+                if (!plan_host_tensor(plan, id)->removed && dtype_width(part.dtype) == width)
                     contents->parts[contents->part_count++] =
                         (struct saved_part){part, id, buffer, 0};
             }
@@ -84,14 +85,14 @@ static optim_status stream_shard(struct plan *plan, struct saver *saver, struct 
 
 static optim_status stream_parts(struct plan *plan, struct saver *saver, enum pass pass) {
     for (size_t i = 0; i < saver->contents.part_count; i++)
-        for (int32_t rank = 0; rank < plan->ranks.size; rank++)
+        for (int32_t rank = 0; rank < plan_ranks(plan)->size; rank++)
             TRY(stream_shard(plan, saver, &saver->contents.parts[i], rank, pass));
     return OPTIM_OK;
 }
 
 static optim_status save(struct plan *plan, struct saver *saver) {
     TRY(open_sink(&saver->sink, saver->contents.options->path, saver->contents.options->io));
-    TRY(heap_allocate(&plan->engine.heap, ON_HOST, IO_BYTES, &saver->chunk));
+    TRY(heap_allocate(plan_heap(plan), ON_HOST, IO_BYTES, &saver->chunk));
     TRY(list_parts(plan, saver));
     make_crc_tables(&saver->contents.tables);
     TRY(stream_parts(plan, saver, SUMMING));
@@ -104,34 +105,32 @@ static optim_status save(struct plan *plan, struct saver *saver) {
     return commit_sink(&saver->sink);
 }
 
-static optim_status write_file(optim_optimizer *optimizer, const optim_save_options *options) {
-    struct heap *heap = &optimizer->plan.engine.heap;
-    struct saver saver = {.contents = {.optimizer = optimizer, .options = options},
-                          .header = {.heap = heap}};
-    const optim_status status = save(&optimizer->plan, &saver);
+static optim_status write_file(struct plan *plan, const optim_save_options *options) {
+    struct heap *heap = plan_heap(plan);
+    struct saver saver = {.contents = {.plan = plan, .options = options}, .header = {.heap = heap}};
+    const optim_status status = save(plan, &saver);
     close_sink(&saver.sink);
     heap_release(heap, ON_HOST, &saver.header.storage);
     heap_release(heap, ON_HOST, &saver.part_storage);
     heap_release(heap, ON_HOST, &saver.chunk);
-    TRY(dismiss_ranks(&optimizer->plan));
+    TRY(dismiss_ranks(plan));
     return with_file_context(status, options->path);
 }
 
-static optim_status check_options(const struct plan *plan, const optim_save_options *options,
-                                  struct call *call) {
-    TRY(CHECK_STRUCT(options, optim_save_options));
+static optim_status check_request(const struct plan *plan, const optim_save_options *options) {
     TRY(check_location(options->path, options->io));
     TRY(check_metadata(options));
-    call->arguments = options->weights;
     return check_savable(plan);
 }
 
-optim_status optim_save(optim_optimizer *optimizer, const optim_save_options *options) {
-    REQUIRE(optimizer);
-    struct plan *plan = &optimizer->plan;
-    struct call call = {.kind = SAVING, .id_count = OPTIM_ALL_TENSORS};
-    TRY(check_consistency(plan, &call, check_options(plan, options, &call)));
-    TRY(sync_weights(plan, NEW_WEIGHTS));
-    return all_reduce_status(plan, plan->ranks.rank == 0 ? write_file(optimizer, options)
-                                                         : serve_parts(plan));
+optim_status save_checkpoint(struct plan *plan, const optim_save_options *options,
+                             optim_status own) {
+    const struct call call = {
+        .kind = SAVING, .id_count = OPTIM_ALL_TENSORS, .arguments = options->weights};
+    TRY(check_consistency(plan_ranks(plan), &call,
+                          own == OPTIM_OK ? check_request(plan, options) : own));
+    TRY(sync_weights(plan_ranks(plan), NEW_WEIGHTS));
+    return all_reduce_status(plan_ranks(plan), plan_ranks(plan)->rank == 0
+                                                   ? write_file(plan, options)
+                                                   : serve_parts(plan));
 }

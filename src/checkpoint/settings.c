@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/version.h"
 #include "checkpoint/json.h"
 
 /* Doubles are hexadecimal, made from their bits: printf and strtod follow the locale. */
@@ -66,7 +67,7 @@ static optim_status find_field(const char *name, size_t length, const struct fie
     (void)snprintf(shown, sizeof shown, "%.*s", (int)length, name);
     return FAIL(OPTIM_ERROR_UNSUPPORTED,
                 "the file has the setting %s, which liboptim %s does not know", quote(shown).text,
-                optim_version());
+                LIBRARY_VERSION);
 }
 
 optim_status parse_settings(const char *text, const struct field *fields, void *settings) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/check.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/location.h"
 #include "checkpoint/parts.h"

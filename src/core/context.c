@@ -1,6 +1,15 @@
 #include "core/context.h"
 
+#include <stdatomic.h>
+
 #include "base/check.h"
+#include "core/plan_private.h"
+
+struct optim_context {
+    struct device device;
+    atomic_long holders; /* the caller's handle, and each optimizer */
+    struct plan list_plan;
+};
 
 /* A wrong value should be an error here, not a failure to make threads inside OpenMP. */
 enum { MOST_THREADS = 4096 };
@@ -14,9 +23,8 @@ static optim_status find_backend(optim_backend kind, const struct backend **back
     return OPTIM_OK;
 }
 
-optim_status optim_device_count(optim_backend backend, int32_t *count) {
+optim_status count_devices_of(optim_backend backend, int32_t *count) {
     const struct backend *table = NULL;
-    REQUIRE(count);
     TRY(find_backend(backend, &table));
     return table->count_devices(count);
 }
@@ -43,7 +51,6 @@ static optim_status set_stream(struct device *device, void *stream) {
 }
 
 static optim_status open_device(const optim_context_options *options, struct device *device) {
-    TRY(CHECK_STRUCT(options, optim_context_options));
     *device = (struct device){.parallel_for = options->parallel_for,
                               .parallel_for_user = options->parallel_for_user};
     TRY(find_backend(options->backend, &device->backend));
@@ -51,7 +58,6 @@ static optim_status open_device(const optim_context_options *options, struct dev
     TRY(set_stream(device, options->stream));
     const optim_allocator *allocator = options->allocator;
     if (allocator) {
-        TRY(CHECK_STRUCT(allocator, optim_allocator));
         REQUIRE(allocator->allocate);
         REQUIRE(allocator->release);
         device->allocator = *allocator;
@@ -59,13 +65,11 @@ static optim_status open_device(const optim_context_options *options, struct dev
     return device->backend->open(device, options);
 }
 
-optim_status optim_context_create(const optim_context_options *options, optim_context **context) {
-    const optim_context_options defaults = {OPTIM_CONTEXT_OPTIONS_INIT};
+optim_status context_create(const optim_context_options *options, optim_context **context) {
     struct device device;
     struct heap heap = {.device = &device};
     struct allocation allocation;
-    REQUIRE(context);
-    TRY(open_device(options ? options : &defaults, &device));
+    TRY(open_device(options, &device));
     TRY(heap_allocate(&heap, ON_HOST, sizeof(optim_context), &allocation));
 
     optim_context *made = allocation.memory;
@@ -74,6 +78,10 @@ optim_status optim_context_create(const optim_context_options *options, optim_co
     plan_init(&made->list_plan, &made->device);
     *context = made;
     return OPTIM_OK;
+}
+
+void context_hold(optim_context *context) {
+    atomic_fetch_add(&context->holders, 1);
 }
 
 optim_status context_let_go(optim_context *context) {
@@ -86,9 +94,7 @@ optim_status context_let_go(optim_context *context) {
     return heap.trouble;
 }
 
-optim_status optim_context_destroy(optim_context *context) {
-    if (!context)
-        return OPTIM_OK;
+optim_status context_destroy(optim_context *context) {
     const bool frees =
         atomic_load(&context->holders) == 1 && context->list_plan.engine.heap.bytes[ON_DEVICE] > 0;
     const optim_status allowed =
@@ -99,31 +105,28 @@ optim_status optim_context_destroy(optim_context *context) {
     return allowed != OPTIM_OK ? allowed : released;
 }
 
-optim_status optim_context_set_threads(optim_context *context, int32_t threads) {
-    REQUIRE(context);
+optim_status context_set_threads(optim_context *context, int32_t threads) {
     return set_threads(&context->device, threads);
 }
 
-optim_status optim_context_set_stream(optim_context *context, void *stream) {
-    REQUIRE(context);
+optim_status context_set_stream(optim_context *context, void *stream) {
     return set_stream(&context->device, stream);
 }
 
-optim_status optim_context_get_info(const optim_context *context, optim_context_info *info) {
-    REQUIRE(context);
-    TRY(CHECK_STRUCT(info, optim_context_info));
-    info->backend = is_cpu(&context->device) ? OPTIM_BACKEND_CPU : OPTIM_BACKEND_CUDA;
-    info->device = context->device.ordinal;
-    info->name = context->device.name;
-    info->isa = context->device.isa;
-    info->threads = context->device.backend->thread_limit(&context->device);
-    return OPTIM_OK;
+optim_context_info context_info(const optim_context *context) {
+    const struct device *device = &context->device;
+    return (optim_context_info){OPTIM_CONTEXT_INFO_INIT,
+                                .backend = is_cpu(device) ? OPTIM_BACKEND_CPU : OPTIM_BACKEND_CUDA,
+                                .device = device->ordinal,
+                                .name = device->name,
+                                .isa = device->isa,
+                                .threads = device->backend->thread_limit(device)};
 }
 
-const char *optim_isa_name(optim_isa isa) {
-    return name_of_isa(isa);
+const struct device *context_device(const optim_context *context) {
+    return &context->device;
 }
 
-bool optim_isa_available(optim_isa isa) {
-    return can_run_isa(isa);
+struct plan *context_list_plan(optim_context *context) {
+    return &context->list_plan;
 }

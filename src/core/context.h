@@ -1,17 +1,24 @@
+/* A device, shared by the caller and the optimizers on it. */
 #ifndef CORE_CONTEXT_H
 #define CORE_CONTEXT_H
 
-#include <stdatomic.h>
-
 #include "core/plan.h"
 
-struct optim_context {
-    struct device device;
-    atomic_long holders;   /* the caller's handle, and each optimizer */
-    struct plan list_plan; /* the list of the latest kernel call */
-};
+optim_status count_devices_of(optim_backend backend, int32_t *count);
 
-/* Drops one hold, and frees the context with the last. */
+optim_status context_create(const optim_context_options *options, optim_context **context);
+optim_status context_destroy(optim_context *context);
+
+/* For an optimizer. The context is freed with its last hold. */
+void context_hold(optim_context *context);
 optim_status context_let_go(optim_context *context);
+
+optim_status context_set_threads(optim_context *context, int32_t threads);
+optim_status context_set_stream(optim_context *context, void *stream);
+optim_context_info context_info(const optim_context *context);
+const struct device *context_device(const optim_context *context);
+
+/* It has the list of the latest kernel call. */
+struct plan *context_list_plan(optim_context *context);
 
 #endif

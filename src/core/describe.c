@@ -47,7 +47,6 @@ static optim_status check_sparsity(const optim_tensor *given) {
 }
 
 static optim_status check_rows(const struct device_tensor *tensor, const optim_rows *rows) {
-    TRY(CHECK_STRUCT(rows, optim_rows));
     if (tensor->sparsity == OPTIM_DENSE)
         return FAIL(OPTIM_ERROR_INVALID, "rows are given, but sparsity is OPTIM_DENSE");
     TRY(check_enum("rows.index_type", "optim_index_type", (int)rows->index_type, OPTIM_INDEX_I32));

@@ -1,69 +1,41 @@
-/* An optimizer's hyperparameters. */
+#include "core/groups.h"
+
 #include <stdio.h>
 
 #include "base/check.h"
 #include "core/formats.h"
 #include "core/hyperparameters.h"
-#include "core/optimizer.h"
+#include "core/plan_private.h"
 #include "core/switch_state.h"
 
-optim_status optim_adam_defaults(optim_config *config) {
-    TRY(CHECK_STRUCT(config, optim_config));
-    *config = (optim_config)OPTIM_ADAM_DEFAULTS;
-    return OPTIM_OK;
-}
-
-optim_status optim_adamw_defaults(optim_config *config) {
-    TRY(CHECK_STRUCT(config, optim_config));
-    *config = (optim_config)OPTIM_ADAMW_DEFAULTS;
-    return OPTIM_OK;
-}
-
-static optim_status select_groups(const optim_optimizer *optimizer, int32_t group,
-                                  struct range *range) {
-    REQUIRE(optimizer);
+optim_status select_groups(const struct plan *plan, int32_t group, struct range *range) {
     if (group == OPTIM_ALL_GROUPS) {
-        *range = (struct range){0, optimizer->plan.engine.config_count};
+        *range = (struct range){0, plan->engine.config_count};
         return OPTIM_OK;
     }
-    TRY(plan_check_group(&optimizer->plan, group));
+    TRY(plan_check_group(plan, group));
     *range = (struct range){group, group + 1};
     return OPTIM_OK;
 }
 
-optim_status optim_add_group(optim_optimizer *optimizer, const optim_config *config,
-                             int32_t *group) {
-    REQUIRE(optimizer);
-    struct engine *engine = &optimizer->plan.engine;
+optim_status add_group(struct plan *plan, const optim_config *config) {
+    struct engine *engine = &plan->engine;
     const int32_t added = engine->config_count;
     TRY(check_group_config(config, added));
-    TRY(plan_allow_reshaping(&optimizer->plan, "add a group"));
-    TRY(plan_reserve_configs(&optimizer->plan, (int64_t)added + 1));
+    TRY(plan_allow_reshaping(plan, "add a group"));
+    TRY(plan_reserve_configs(plan, (int64_t)added + 1));
     engine->configs[added] = *config;
     engine->config_count++;
-    optimizer->plan.tensors_changed = true;
-    if (group)
-        *group = added;
+    plan_tables_changed(plan);
     return OPTIM_OK;
 }
 
-optim_status optim_set_lr(optim_optimizer *optimizer, int32_t group, double lr) {
-    struct range range;
-    TRY(select_groups(optimizer, group, &range));
+optim_status set_lr(struct plan *plan, struct range range, double lr) {
     TRY(check_non_negative("lr", lr));
-    TRY(plan_allow_tuning(&optimizer->plan, "set lr"));
+    TRY(plan_allow_tuning(plan, "set lr"));
     for (int32_t i = range.first; i < range.end; i++)
-        optimizer->plan.engine.configs[i].lr = lr;
-    return plan_publish(&optimizer->plan, range, (struct range){0});
-}
-
-optim_status optim_get_config(const optim_optimizer *optimizer, int32_t group,
-                              optim_config *config) {
-    REQUIRE(optimizer);
-    TRY(plan_check_group(&optimizer->plan, group));
-    TRY(CHECK_STRUCT(config, optim_config));
-    *config = optimizer->plan.engine.configs[group];
-    return OPTIM_OK;
+        plan->engine.configs[i].lr = lr;
+    return plan_publish(plan, range, (struct range){0});
 }
 
 /* Fails if the state that the groups' tensors have could not follow the new config. */
@@ -88,12 +60,8 @@ static optim_status check_formats_stay(const struct plan *plan, struct range gro
     return OPTIM_OK;
 }
 
-optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
-                              const optim_config *config) {
-    struct range range;
-    TRY(select_groups(optimizer, group, &range));
+optim_status set_config(struct plan *plan, struct range range, const optim_config *config) {
     TRY(check_config(config));
-    struct plan *plan = &optimizer->plan;
     TRY(check_formats_stay(plan, range, config));
 
     const struct state_kind *switched = switched_kind(plan, range, config);

@@ -53,6 +53,13 @@ struct host_tensor {
     struct allocation replaced; /* of the kind whose format changes */
 };
 
+/* Both descriptors of each tensor, by id. */
+struct tensor_table {
+    const struct device_tensor *tensors;
+    const struct host_tensor *host_tensors;
+    int32_t count;
+};
+
 static inline bool has_rows(const struct gradient *gradient) {
     return gradient->rows.size != 0;
 }

@@ -13,7 +13,6 @@ static optim_status check_beta(const char *field, double value) {
 }
 
 optim_status check_config(const optim_config *config) {
-    TRY(CHECK_STRUCT(config, optim_config));
     TRY(check_non_negative("lr", config->lr));
     TRY(check_beta("beta1", config->beta1));
     TRY(check_beta("beta2", config->beta2));
@@ -37,7 +36,6 @@ static optim_status check_within(const char *field, double value, double least, 
 }
 
 optim_status check_scaling(const optim_loss_scaling *scaling) {
-    TRY(CHECK_STRUCT(scaling, optim_loss_scaling));
     TRY(check_within("scale", scaling->scale, (double)FLT_MIN, (double)FLT_MAX));
     TRY(check_within("growth_factor", scaling->growth_factor, 1, DBL_MAX));
     TRY(check_within("backoff_factor", scaling->backoff_factor, DBL_MIN, 1));

@@ -1,18 +1,19 @@
-/* The checks of optim_apply_linear. */
+#include "core/linear.h"
+
 #include <inttypes.h>
 #include <limits.h>
 
 #include "base/check.h"
 #include "core/formats.h"
-#include "core/optimizer.h"
-#include "core/overlap.h"
+#include "core/plan_private.h"
 #include "core/step.h"
 
 static optim_status check_matrix(const struct plan *plan, const char *field, const float *matrix,
                                  int64_t count) {
     TRY(check_buffer(field, matrix, count, sizeof *matrix));
     TRY(check_pointer(plan->engine.device, field, matrix, count));
-    return check_argument_overlap(plan, field, matrix, (size_t)count * sizeof *matrix);
+    return check_argument_overlap(TENSORS_OF(plan), &plan->written, field, matrix,
+                                  (size_t)count * sizeof *matrix);
 }
 
 static optim_status check_features(const struct device_tensor *tensor,
@@ -49,23 +50,18 @@ static optim_status check_layer(const struct plan *plan, int32_t id, const optim
                         linear->batch * linear->out_features);
 }
 
-optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
-                                const optim_linear *linear) {
-    TRY(check_id(optimizer, id));
-    TRY(CHECK_STRUCT(linear, optim_linear));
-    struct plan *plan = &optimizer->plan;
+optim_status step_linear(struct plan *plan, int32_t id, const optim_linear *linear) {
     const struct backend *backend = plan->engine.device->backend;
     if (!backend->apply_linear)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear needs a CPU context");
-    if (plan->ranks.ops)
+    if (is_sharded(&plan->ranks))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "optim_apply_linear makes no gradient that a sharded optimizer could average");
     TRY(plan_check_not_partly_loaded(plan));
     TRY(refuse_without_measurement(plan));
     TRY(plan_update_tables(plan));
-    TRY(with_tensor_context(check_layer(plan, (int32_t)id, linear), id,
-                            plan->host_tensors[id].name));
+    TRY(about_tensor(plan, id, check_layer(plan, id, linear)));
     if (plan->host_tensors[id].frozen)
         return OPTIM_OK;
-    return backend->apply_linear(&plan->engine, &plan->work.settings, (int32_t)id, linear);
+    return backend->apply_linear(&plan->engine, &plan->work.settings, id, linear);
 }

@@ -2,7 +2,7 @@
 #ifndef CORE_NAMES_H
 #define CORE_NAMES_H
 
-#include "core/plan.h"
+#include "core/host_tensor.h"
 
 struct name_index {
     struct allocation storage; /* id + 1 in each cell, or 0; never more than half full */
@@ -13,10 +13,12 @@ struct name_index {
 uint64_t hash_name(const char *name);
 
 /* The id, or -1. */
-int32_t names_find(const struct name_index *index, const struct plan *plan, const char *name);
+int32_t names_find(const struct name_index *index, const struct tensor_table *all,
+                   const char *name);
 
 /* Makes room for one more, so that names_insert cannot fail. */
-optim_status names_reserve(struct name_index *index, struct plan *plan);
-void names_insert(struct name_index *index, const struct plan *plan, int32_t id);
+optim_status names_reserve(struct name_index *index, struct heap *heap,
+                           const struct tensor_table *all);
+void names_insert(struct name_index *index, const struct tensor_table *all, int32_t id);
 
 #endif

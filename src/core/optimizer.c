@@ -1,104 +1,97 @@
-/* The life of an optimizer. */
 #include "core/optimizer.h"
 
-#include "base/check.h"
 #include "core/context.h"
-#include "core/work.h"
+#include "core/plan_private.h"
+#include "core/tensors.h"
 
-static optim_status create_empty(optim_context *context, optim_optimizer **optimizer) {
+static optim_status create_empty(optim_context *context, struct plan **made) {
     if (context)
-        atomic_fetch_add(&context->holders, 1);
+        context_hold(context);
     else
-        TRY(optim_context_create(NULL, &context));
+        TRY(context_create(&(optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT}, &context));
 
     struct plan plan;
     struct allocation allocation;
-    plan_init(&plan, &context->device);
-    const optim_status status =
-        heap_allocate(&plan.engine.heap, ON_HOST, sizeof(optim_optimizer), &allocation);
+    plan_init(&plan, context_device(context));
+    plan.context = context;
+    const optim_status status = heap_allocate(&plan.engine.heap, ON_HOST, sizeof plan, &allocation);
     if (status != OPTIM_OK) {
         context_let_go(context);
         return status;
     }
-    *optimizer = allocation.memory;
-    **optimizer = (optim_optimizer){.context = context, .plan = plan};
+    *made = allocation.memory;
+    **made = plan;
     return OPTIM_OK;
 }
 
-static optim_status dismantle(optim_optimizer *optimizer) {
-    struct plan *plan = &optimizer->plan;
-    optim_context *context = optimizer->context;
-    const optim_status left = plan->ranks.ops ? plan->ranks.ops->leave(plan) : OPTIM_OK;
+optim_status optimizer_create(optim_context *context, int64_t groups, int64_t tensors,
+                              struct plan **plan) {
+    struct plan *made = NULL;
+    TRY(create_empty(context, &made));
+    optim_status status = plan_reserve_configs(made, groups);
+    if (status == OPTIM_OK)
+        status = plan_reserve_tensors(made, tensors);
+    if (status == OPTIM_OK)
+        *plan = made;
+    else
+        optimizer_discard(made);
+    return status;
+}
+
+optim_status optimizer_discard(struct plan *plan) {
+    optim_context *context = plan->context;
+    const optim_status left =
+        is_sharded(&plan->ranks) ? plan->ranks.ops->destroy(plan->ranks.sharder) : OPTIM_OK;
     for (int32_t id = 0; id < plan->engine.tensor_count; id++)
         release_tensor(plan, id);
-    heap_release(&plan->engine.heap, ON_HOST, &optimizer->names.storage);
     plan_release(plan);
     struct heap heap = plan->engine.heap;
-    heap_release(&heap, ON_HOST, &(struct allocation){optimizer, sizeof *optimizer});
+    heap_release(&heap, ON_HOST, &(struct allocation){plan, sizeof *plan});
     const optim_status let_go = context_let_go(context);
     TRY(left);
     return heap.trouble != OPTIM_OK ? heap.trouble : let_go;
 }
 
-static optim_status fill(optim_optimizer *optimizer, const optim_config *configs,
-                         int32_t config_count, const optim_tensor *tensors, int64_t tensor_count) {
-    if (config_count > 0)
-        REQUIRE(configs);
-    if (tensor_count > 0)
-        REQUIRE(tensors);
-    TRY(plan_reserve_configs(&optimizer->plan, config_count));
-    for (int32_t group = 0; group < config_count; group++)
-        TRY(optim_add_group(optimizer, &configs[group], NULL));
-    TRY(plan_reserve_tensors(&optimizer->plan, tensor_count));
-    for (int64_t id = 0; id < tensor_count; id++)
-        TRY(add_tensor(optimizer, &tensors[id], true));
-    return list_all_work(&optimizer->plan);
-}
-
-optim_status optim_plan_create(optim_context *context, const optim_config *configs,
-                               int32_t config_count, const optim_tensor *tensors,
-                               int64_t tensor_count, optim_optimizer **plan) {
-    optim_optimizer *made = NULL;
-    REQUIRE(plan);
-    TRY(create_empty(context, &made));
-    const optim_status status = fill(made, configs, config_count, tensors, tensor_count);
-    if (status == OPTIM_OK)
-        *plan = made;
-    else
-        dismantle(made);
-    return status;
-}
-
-optim_status optim_create(optim_context *context, const optim_config *config,
-                          optim_optimizer **optimizer) {
-    REQUIRE(config);
-    REQUIRE(optimizer);
-    return optim_plan_create(context, config, 1, NULL, 0, optimizer);
-}
-
-optim_status optim_destroy(optim_optimizer *optimizer) {
-    if (!optimizer)
-        return OPTIM_OK;
+optim_status optimizer_destroy(struct plan *plan) {
     /* A broken device must not keep the optimizer alive. */
-    const optim_status allowed = plan_allow_reshaping(&optimizer->plan, "destroy the optimizer");
+    const optim_status allowed = plan_allow_reshaping(plan, "destroy the optimizer");
     if (allowed == OPTIM_ERROR_IN_GRAPH)
         return allowed;
-    const optim_status released = dismantle(optimizer);
+    const optim_status released = optimizer_discard(plan);
     return allowed != OPTIM_OK ? allowed : released;
 }
 
-optim_status optim_release_graphs(optim_optimizer *optimizer) {
-    REQUIRE(optimizer);
-    if (!optimizer->plan.engine.in_graph)
+void optimizer_join(struct plan *plan, struct process_group ranks) {
+    plan->ranks = ranks;
+}
+
+optim_status optimizer_release_graphs(struct plan *plan) {
+    if (!plan->engine.in_graph)
         return OPTIM_OK;
-    TRY(plan_allow_tuning(&optimizer->plan, "release graphs"));
+    TRY(plan_allow_tuning(plan, "release graphs"));
     /* A replay may still be queued, and the next capture will write over its work list. */
-    const struct device *device = optimizer->plan.engine.device;
-    TRY(device->memory->wait(device));
-    optimizer->plan.engine.in_graph = false;
+    TRY(plan->engine.device->memory->wait(plan->engine.device));
+    plan->engine.in_graph = false;
     return OPTIM_OK;
 }
 
-optim_context *optim_get_context(const optim_optimizer *optimizer) {
-    return optimizer ? optimizer->context : NULL;
+optim_context *optimizer_context(const struct plan *plan) {
+    return plan->context;
+}
+
+optim_memory optimizer_memory(const struct plan *plan) {
+    const int64_t *held = plan->engine.heap.bytes;
+    optim_memory sum = {OPTIM_MEMORY_INIT, .total = held[ON_HOST] + held[ON_DEVICE]};
+    sum.on_gpu = is_host(plan->engine.device) ? 0 : held[ON_DEVICE];
+    if (is_sharded(&plan->ranks))
+        sum.grad_shard = (int64_t)plan->ranks.ops->grad_shard_bytes(plan->ranks.sharder);
+    sum.overhead = sum.total - sum.grad_shard;
+    FOR_EACH_STATE (kind) {
+        int64_t *bytes = (int64_t *)((char *)&sum + kind->in_memory);
+        for (int32_t id = 0; id < plan->engine.tensor_count; id++)
+            if (plan->host_tensors[id].owns_state && has_state(&plan->engine.tensors[id]))
+                *bytes += (int64_t)state_bytes(&plan->engine.tensors[id], kind);
+        sum.overhead -= *bytes;
+    }
+    return sum;
 }

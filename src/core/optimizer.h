@@ -1,22 +1,23 @@
-/* The optimizer is a plan that lasts, knows its tensors by name, and may own their state. */
+/* The life of an optimizer: a plan that lasts, knows its tensors by name, and may own their state.
+ */
 #ifndef CORE_OPTIMIZER_H
 #define CORE_OPTIMIZER_H
 
-#include "core/names.h"
+#include "core/plan.h"
 
-struct optim_optimizer {
-    optim_context *context;
-    struct plan plan;
-    struct name_index names;
-};
+/* An empty one, with room for this many groups and tensors. A NULL context makes a default one. */
+optim_status optimizer_create(optim_context *context, int64_t groups, int64_t tensors,
+                              struct plan **plan);
 
-/* Fails for a NULL optimizer too. */
-optim_status check_id(const optim_optimizer *optimizer, int64_t id);
+/* The same rules as for optim_destroy. Discarding is for one that was never handed out. */
+optim_status optimizer_destroy(struct plan *plan);
+optim_status optimizer_discard(struct plan *plan);
 
-/* optim_add, for a tensor that must bring its state if `needs_state`. */
-optim_status add_tensor(optim_optimizer *optimizer, const optim_tensor *given, bool needs_state);
+/* Makes one that has no tensors yet a member of the process group. */
+void optimizer_join(struct plan *plan, struct process_group ranks);
 
-/* Frees what the optimizer holds for one tensor. */
-void release_tensor(struct plan *plan, int32_t id);
+optim_status optimizer_release_graphs(struct plan *plan);
+optim_context *optimizer_context(const struct plan *plan);
+optim_memory optimizer_memory(const struct plan *plan);
 
 #endif

@@ -1,6 +1,6 @@
 #include "core/overlap.h"
 
-#include "base/check.h"
+#include "base/sort.h"
 
 /* A span is a `struct keyed`: its address, and tensor * SPAN_KINDS + kind. */
 enum { ROW_VALUES = ALL_BUFFER_KINDS, ROW_INDICES, SPAN_KINDS };
@@ -10,10 +10,10 @@ struct extent {
     int64_t bytes;
 };
 
-static struct extent extent_of(const struct plan *plan, int32_t id, int kind) {
-    const struct device_tensor *tensor = &plan->engine.tensors[id];
-    const struct gradient *gradient = &plan->host_tensors[id].gradient;
-    const struct global_tensor *global = &plan->host_tensors[id].global;
+static struct extent extent_of(const struct tensor_table *all, int32_t id, int kind) {
+    const struct device_tensor *tensor = &all->tensors[id];
+    const struct gradient *gradient = &all->host_tensors[id].gradient;
+    const struct global_tensor *global = &all->host_tensors[id].global;
     const optim_rows *rows = &gradient->rows;
     switch (kind) {
     case ROW_VALUES:
@@ -38,9 +38,9 @@ static int32_t span_tensor(struct keyed span) {
     return (int32_t)(span.value / SPAN_KINDS);
 }
 
-static uint64_t span_end(const struct plan *plan, struct keyed span) {
+static uint64_t span_end(const struct tensor_table *all, struct keyed span) {
     return span.key +
-           (uint64_t)extent_of(plan, span_tensor(span), (int)(span.value % SPAN_KINDS)).bytes;
+           (uint64_t)extent_of(all, span_tensor(span), (int)(span.value % SPAN_KINDS)).bytes;
 }
 
 static const char *kind_name(int kind) {
@@ -49,17 +49,17 @@ static const char *kind_name(int kind) {
     return kind == ROW_VALUES ? "rows.values" : "rows.indices";
 }
 
-static optim_status overlap(const struct plan *plan, const char *field, struct keyed other) {
+static optim_status overlap(const struct tensor_table *all, const char *field, struct keyed other) {
     const int32_t id = span_tensor(other);
     return FAIL(OPTIM_ERROR_OVERLAP, "%s overlaps %s of %s", field,
                 kind_name((int)(other.value % SPAN_KINDS)),
-                label_tensor(id, plan->host_tensors[id].name).text);
+                label_tensor(id, all->host_tensors[id].name).text);
 }
 
 /* Counts a span if it holds anything, and lists it too unless `spans` is NULL. */
-static size_t list_span(const struct plan *plan, int32_t id, int kind, struct keyed *spans,
+static size_t list_span(const struct tensor_table *all, int32_t id, int kind, struct keyed *spans,
                         size_t count) {
-    const struct extent extent = extent_of(plan, id, kind);
+    const struct extent extent = extent_of(all, id, kind);
     if (!extent.start || extent.bytes == 0)
         return count;
     if (spans)
@@ -67,47 +67,52 @@ static size_t list_span(const struct plan *plan, int32_t id, int kind, struct ke
     return count + 1;
 }
 
-static size_t list_written(const struct plan *plan, struct keyed *spans) {
+static size_t list_written(const struct tensor_table *all, struct keyed *spans) {
     size_t count = 0;
-    for (int32_t id = 0; id < plan->engine.tensor_count; id++)
+    for (int32_t id = 0; id < all->count; id++)
         for (int kind = 0; kind < ALL_BUFFER_KINDS; kind++)
             if (kind != GRAD)
-                count = list_span(plan, id, kind, spans, count);
+                count = list_span(all, id, kind, spans, count);
     return count;
 }
 
-static size_t list_zeroed(const struct plan *plan, struct keyed *spans) {
+static size_t list_zeroed(const struct tensor_table *all, const struct work_list *work,
+                          struct keyed *spans) {
     size_t count = 0;
-    for (int32_t i = 0; i < plan->work.count; i++)
-        count = list_span(plan, plan->work.slices[i].id, GRAD, spans, count);
-    for (int32_t i = 0; i < plan->work.sparse_count; i++)
-        count = list_span(plan, plan->work.sparse[i].id, ROW_VALUES, spans, count);
+    for (int32_t i = 0; i < work->count; i++)
+        count = list_span(all, work->slices[i].id, GRAD, spans, count);
+    for (int32_t i = 0; i < work->sparse_count; i++)
+        count = list_span(all, work->sparse[i].id, ROW_VALUES, spans, count);
     return count;
 }
 
-static optim_status build_index(struct plan *plan, struct span_index *index, size_t most,
-                                size_t (*list)(const struct plan *, struct keyed *)) {
+/* Leaves it empty, with room to sort this many spans. */
+static optim_status reserve_index(struct heap *heap, size_t most, struct span_index *index) {
     index->count = 0;
-    if (most == 0)
-        return OPTIM_OK;
-    TRY(heap_grow(&plan->engine.heap, 2 * most * sizeof(struct keyed), &index->storage));
+    return heap_grow(heap, 2 * most * sizeof(struct keyed), &index->storage);
+}
+
+/* For the `count` spans that have been listed in its storage. */
+static optim_status sort_index(const struct tensor_table *all, size_t count,
+                               struct span_index *index) {
     struct keyed *spans = index->storage.memory;
-    const size_t count = list(plan, spans);
+    if (count == 0)
+        return OPTIM_OK;
     spans = sort_by_key(spans, spans + count, count);
     for (size_t i = 1; i < count; i++) {
-        if (spans[i].key >= span_end(plan, spans[i - 1]))
+        if (spans[i].key >= span_end(all, spans[i - 1]))
             continue;
         const int32_t id = span_tensor(spans[i]);
         return with_tensor_context(
-            overlap(plan, kind_name((int)(spans[i].value % SPAN_KINDS)), spans[i - 1]), id,
-            plan->host_tensors[id].name);
+            overlap(all, kind_name((int)(spans[i].value % SPAN_KINDS)), spans[i - 1]), id,
+            all->host_tensors[id].name);
     }
     index->spans = spans;
     index->count = count;
     return OPTIM_OK;
 }
 
-static optim_status check_against(const struct plan *plan, const struct span_index *index,
+static optim_status check_against(const struct tensor_table *all, const struct span_index *index,
                                   const char *field, struct extent extent) {
     if (!extent.start || extent.bytes == 0 || index->count == 0)
         return OPTIM_OK;
@@ -116,44 +121,39 @@ static optim_status check_against(const struct plan *plan, const struct span_ind
     const struct keyed *last = index->spans;
     for (size_t left = index->count; left > 1; left -= left / 2)
         last += last[left / 2].key < end ? left / 2 : 0;
-    return last->key < end && start < span_end(plan, *last) ? overlap(plan, field, *last)
-                                                            : OPTIM_OK;
+    return last->key < end && start < span_end(all, *last) ? overlap(all, field, *last) : OPTIM_OK;
 }
 
-static optim_status check_kind(const struct plan *plan, const struct span_index *index, int32_t id,
-                               int kind) {
-    return with_tensor_context(
-        check_against(plan, index, kind_name(kind), extent_of(plan, id, kind)), id,
-        plan->host_tensors[id].name);
+static optim_status check_kind(const struct tensor_table *all, const struct span_index *index,
+                               int32_t id, int kind) {
+    return with_tensor_context(check_against(all, index, kind_name(kind), extent_of(all, id, kind)),
+                               id, all->host_tensors[id].name);
 }
 
-optim_status index_written_buffers(struct plan *plan) {
-    return build_index(plan, &plan->written, list_written(plan, NULL), list_written);
+optim_status index_written_buffers(struct heap *heap, const struct tensor_table *all,
+                                   struct span_index *index) {
+    TRY(reserve_index(heap, list_written(all, NULL), index));
+    return sort_index(all, list_written(all, index->storage.memory), index);
 }
 
-optim_status check_gradient_overlap(const struct plan *plan, int32_t id) {
-    if (plan->host_tensors[id].gradient.dense)
-        return check_kind(plan, &plan->written, id, GRAD);
-    TRY(check_kind(plan, &plan->written, id, ROW_VALUES));
-    return check_kind(plan, &plan->written, id, ROW_INDICES);
-}
-
-optim_status check_argument_overlap(const struct plan *plan, const char *field, const void *memory,
-                                    size_t bytes) {
-    return check_against(plan, &plan->written, field, (struct extent){memory, (int64_t)bytes});
-}
-
-optim_status check_input_overlap(const struct plan *plan, const char *field, const void *memory,
-                                 size_t bytes) {
-    TRY(check_argument_overlap(plan, field, memory, bytes));
-    if (!plan->work.settings.zero_grad)
-        return OPTIM_OK;
-    return check_against(plan, &plan->zeroed, field, (struct extent){memory, (int64_t)bytes});
-}
-
-optim_status check_zeroed_overlap(struct plan *plan) {
-    TRY(build_index(plan, &plan->zeroed, (size_t)plan->engine.tensor_count, list_zeroed));
-    for (int32_t i = 0; i < plan->work.sparse_count; i++)
-        TRY(check_kind(plan, &plan->zeroed, plan->work.sparse[i].id, ROW_INDICES));
+optim_status index_zeroed_gradients(struct heap *heap, const struct tensor_table *all,
+                                    const struct work_list *work, struct span_index *index) {
+    TRY(reserve_index(heap, (size_t)all->count, index));
+    TRY(sort_index(all, list_zeroed(all, work, index->storage.memory), index));
+    for (int32_t i = 0; i < work->sparse_count; i++)
+        TRY(check_kind(all, index, work->sparse[i].id, ROW_INDICES));
     return OPTIM_OK;
+}
+
+optim_status check_gradient_overlap(const struct tensor_table *all, const struct span_index *index,
+                                    int32_t id) {
+    if (all->host_tensors[id].gradient.dense)
+        return check_kind(all, index, id, GRAD);
+    TRY(check_kind(all, index, id, ROW_VALUES));
+    return check_kind(all, index, id, ROW_INDICES);
+}
+
+optim_status check_argument_overlap(const struct tensor_table *all, const struct span_index *index,
+                                    const char *field, const void *memory, size_t bytes) {
+    return check_against(all, index, field, (struct extent){memory, (int64_t)bytes});
 }

@@ -2,22 +2,28 @@
 #ifndef CORE_OVERLAP_H
 #define CORE_OVERLAP_H
 
-#include "core/plan.h"
+#include "backend.h"
+#include "core/host_tensor.h"
 
-/* Sorts the weights and state of all tensors by address, and fails if any two overlap. */
-optim_status index_written_buffers(struct plan *plan);
+/* Buffers that are written, sorted by address. Zeroed, it is empty. */
+struct span_index {
+    struct allocation storage;
+    const struct keyed *spans;
+    size_t count;
+};
 
-/* These fail if the tensor's gradient, or some other argument, overlaps a buffer in that index. */
-optim_status check_gradient_overlap(const struct plan *plan, int32_t id);
-optim_status check_argument_overlap(const struct plan *plan, const char *field, const void *memory,
-                                    size_t bytes);
+/* Of the weights and state of all tensors. It fails if any two overlap. */
+optim_status index_written_buffers(struct heap *heap, const struct tensor_table *all,
+                                   struct span_index *index);
 
-/* Fails if zeroing one gradient of the work list would change another. */
-optim_status check_zeroed_overlap(struct plan *plan);
+/* Of a list's gradients. It fails if zeroing one would change another. */
+optim_status index_zeroed_gradients(struct heap *heap, const struct tensor_table *all,
+                                    const struct work_list *work, struct span_index *index);
 
-/* For what a step reads while it writes: weights, state and zeroed gradients must lie elsewhere.
- * The work must have been listed. */
-optim_status check_input_overlap(const struct plan *plan, const char *field, const void *memory,
-                                 size_t bytes);
+/* These fail if a tensor's gradient, or some other argument, overlaps a buffer in the index. */
+optim_status check_gradient_overlap(const struct tensor_table *all, const struct span_index *index,
+                                    int32_t id);
+optim_status check_argument_overlap(const struct tensor_table *all, const struct span_index *index,
+                                    const char *field, const void *memory, size_t bytes);
 
 #endif

@@ -3,20 +3,20 @@
 #include <inttypes.h>
 
 #include "base/check.h"
-#include "core/overlap.h"
+#include "core/plan_private.h"
 
 void plan_init(struct plan *plan, const struct device *device) {
     *plan = (struct plan){.engine = {.device = device, .heap = {.device = device}},
                           .ranks = {.size = 1},
-                          .tensors_changed = true};
+                          .stale = {.tables = true}};
 }
 
 void plan_release(struct plan *plan) {
     struct engine *engine = &plan->engine;
-    struct allocation *on_host[] = {&plan->config_storage,      &plan->tensor_storage,
-                                    &plan->host_tensor_storage, &plan->written.storage,
-                                    &plan->zeroed.storage,      &plan->slice_storage,
-                                    &plan->grain_storage,       &plan->sparse_storage};
+    struct allocation *on_host[] = {
+        &plan->config_storage,  &plan->tensor_storage, &plan->host_tensor_storage,
+        &plan->written.storage, &plan->zeroed.storage, &plan->slice_storage,
+        &plan->grain_storage,   &plan->sparse_storage, &plan->names.storage};
     engine->device->backend->forget(engine);
     for (size_t i = 0; i < sizeof on_host / sizeof(struct allocation *); i++)
         heap_release(&engine->heap, ON_HOST, on_host[i]);
@@ -80,8 +80,8 @@ static optim_status make_control(struct plan *plan) {
     const struct decision before_any_step = {
         .grad_norm = (double)NAN, .clip = 1, .next_loss_scale = 1};
     TRY(heap_allocate(&engine->heap, ON_DEVICE, sizeof(struct control), &engine->control));
-    const optim_status status =
-        plan_copy(plan, &control_of(engine)->decision, &before_any_step, sizeof before_any_step);
+    const optim_status status = device_copy(engine->device, &control_of(engine)->decision,
+                                            &before_any_step, sizeof before_any_step);
     if (status != OPTIM_OK)
         heap_release(&engine->heap, ON_DEVICE, &engine->control);
     return status;
@@ -107,38 +107,53 @@ optim_status plan_check_not_partly_loaded(const struct plan *plan) {
                 "the state is a mix, since optim_load broke off: load a checkpoint again");
 }
 
+void plan_tables_changed(struct plan *plan) {
+    plan->stale.tables = true;
+}
+
+void plan_values_changed(struct plan *plan) {
+    plan->stale.values = true;
+}
+
+void plan_work_changed(struct plan *plan) {
+    plan->stale.work = true;
+}
+
+void plan_work_listed(struct plan *plan) {
+    plan->stale.work = false;
+}
+
+bool plan_work_is_current(const struct plan *plan) {
+    return !plan->stale.work;
+}
+
 optim_status plan_publish(struct plan *plan, struct range configs, struct range tensors) {
     struct engine *engine = &plan->engine;
-    if (plan->tensors_changed)
+    if (plan->stale.tables)
         return OPTIM_OK;
-    if (plan->unpublished) {
+    if (plan->stale.values) {
         configs = (struct range){0, engine->config_count};
         tensors = (struct range){0, engine->tensor_count};
     }
     const optim_status status = engine->device->backend->publish(engine, configs, tensors);
-    plan->unpublished = status != OPTIM_OK;
+    plan->stale.values = status != OPTIM_OK;
     return status;
 }
 
 optim_status plan_update_tables(struct plan *plan) {
-    if (!plan->tensors_changed && !plan->unpublished)
+    if (!plan->stale.tables && !plan->stale.values)
         return OPTIM_OK;
     TRY(plan_allow_tuning(plan, "prepare a changed optimizer (call optim_prepare first)"));
-    if (plan->tensors_changed) {
-        TRY(index_written_buffers(plan));
+    if (plan->stale.tables) {
+        TRY(index_written_buffers(&plan->engine.heap, TENSORS_OF(plan), &plan->written));
         TRY(reserve_work(plan));
         if (!plan->engine.control.memory)
             TRY(make_control(plan));
         TRY(plan->engine.device->backend->reserve(&plan->engine));
-        plan->tensors_changed = false;
-        plan->work_changed = plan->unpublished = true;
+        plan->stale.tables = false;
+        plan->stale.work = plan->stale.values = true;
     }
     return plan_publish(plan, (struct range){0}, (struct range){0});
-}
-
-optim_status plan_copy(const struct plan *plan, void *to, const void *from, size_t bytes) {
-    const struct device *device = plan->engine.device;
-    return bytes ? device->memory->copy(device, to, from, bytes) : OPTIM_OK;
 }
 
 optim_status plan_check_id(const struct plan *plan, int64_t id) {
@@ -155,4 +170,40 @@ optim_status plan_check_group(const struct plan *plan, int32_t group) {
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_NOT_FOUND, "group is %" PRId32 ", but there are %" PRId32 " groups",
                 group, plan->engine.config_count);
+}
+
+int32_t plan_tensor_count(const struct plan *plan) {
+    return plan->engine.tensor_count;
+}
+
+int32_t plan_group_count(const struct plan *plan) {
+    return plan->engine.config_count;
+}
+
+const struct device_tensor *plan_tensor(const struct plan *plan, int32_t id) {
+    return &plan->engine.tensors[id];
+}
+
+const struct host_tensor *plan_host_tensor(const struct plan *plan, int32_t id) {
+    return &plan->host_tensors[id];
+}
+
+const optim_config *plan_config(const struct plan *plan, int32_t group) {
+    return &plan->engine.configs[group];
+}
+
+const struct device *plan_device(const struct plan *plan) {
+    return plan->engine.device;
+}
+
+const struct process_group *plan_ranks(const struct plan *plan) {
+    return &plan->ranks;
+}
+
+const struct work_list *plan_work(const struct plan *plan) {
+    return &plan->work;
+}
+
+struct heap *plan_heap(struct plan *plan) {
+    return &plan->engine.heap;
 }

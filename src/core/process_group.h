@@ -2,9 +2,9 @@
 #ifndef CORE_PROCESS_GROUP_H
 #define CORE_PROCESS_GROUP_H
 
-#include "base/heap.h"
+#include "optim.h"
 
-struct plan;
+struct sharder;
 
 /* The calls that all ranks make together. */
 enum call_kind { CREATING, PREPARING, STEPPING, MEASURING, APPLYING, SAVING, LOADING };
@@ -35,24 +35,48 @@ enum weights {
 /* `own` is how the call has gone on this rank so far. If it is a failure on any, all get that. */
 struct process_group_ops {
     /* Opens a joint call, and fails unless the ranks agree on it and on the plan. */
-    optim_status (*check_consistency)(struct plan *plan, const struct call *call, optim_status own);
-    optim_status (*all_reduce_status)(struct plan *plan, optim_status own);
-    /* Meets, and then prepares, measures or updates. The work has been listed. */
-    optim_status (*run)(struct plan *plan, const struct call *call, optim_status own);
-    optim_status (*sync_weights)(struct plan *plan, enum weights weights);
+    optim_status (*check_consistency)(struct sharder *sharder, const struct call *call,
+                                      optim_status own);
+    optim_status (*all_reduce_status)(struct sharder *sharder, optim_status own);
+    /* Checks consistency, and then prepares, measures or updates. The work has been listed. */
+    optim_status (*run)(struct sharder *sharder, const struct call *call, optim_status own);
+    optim_status (*sync_weights)(struct sharder *sharder, enum weights weights);
     /* Moves bytes between two ranks. Both call it, and no other. */
-    optim_status (*pass)(struct plan *plan, int32_t from, int32_t to, optim_message message);
+    optim_status (*send)(struct sharder *sharder, int32_t from, int32_t to, optim_message message);
+    size_t (*grad_shard_bytes)(const struct sharder *sharder);
     /* Frees all that sharding took, whatever it returns. */
-    optim_status (*leave)(struct plan *plan);
+    optim_status (*destroy)(struct sharder *sharder);
 };
 
-/* Without sharding there are no calls, and one rank. */
+/* Without sharding there are no ops, and one rank. */
 struct process_group {
     const struct process_group_ops *ops;
     struct sharder *sharder;
-    struct allocation grad_shard;
     int32_t rank, size;
     int32_t first_longer; /* the rank that is next to get a longer shard */
 };
+
+static inline bool is_sharded(const struct process_group *ranks) {
+    return ranks->ops != NULL;
+}
+
+/* The ops of these names, for code that also runs without sharding. */
+
+static inline optim_status check_consistency(const struct process_group *ranks,
+                                             const struct call *call, optim_status own) {
+    const optim_status all =
+        is_sharded(ranks) ? ranks->ops->check_consistency(ranks->sharder, call, own) : own;
+    return all != OPTIM_OK ? all : own;
+}
+
+static inline optim_status all_reduce_status(const struct process_group *ranks, optim_status own) {
+    const optim_status all =
+        is_sharded(ranks) ? ranks->ops->all_reduce_status(ranks->sharder, own) : own;
+    return all != OPTIM_OK ? all : own;
+}
+
+static inline optim_status sync_weights(const struct process_group *ranks, enum weights weights) {
+    return is_sharded(ranks) ? ranks->ops->sync_weights(ranks->sharder, weights) : OPTIM_OK;
+}
 
 #endif

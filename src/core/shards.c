@@ -1,7 +1,6 @@
 #include "core/shards.h"
 
-#include "base/check.h"
-#include "core/optimizer.h"
+#include "base/error.h"
 
 /* The fewest elements that are whole blocks and whole rows. Blocks count whatever the format, since
  * a checkpoint may have 8-bit moments when the optimizer does not. */
@@ -31,21 +30,21 @@ static struct shard cut(const struct device_tensor *tensor, const struct global_
 }
 
 struct shard shard_of(const struct plan *plan, int32_t id, int32_t rank) {
-    const struct device_tensor *tensor = &plan->engine.tensors[id];
-    const struct global_tensor *global = &plan->host_tensors[id].global;
-    return rank == plan->ranks.rank ? (struct shard){global->first_kept, tensor->count}
-                                    : cut(tensor, global, rank, plan->ranks.size);
+    const struct device_tensor *tensor = plan_tensor(plan, id);
+    const struct global_tensor *global = &plan_host_tensor(plan, id)->global;
+    return rank == plan_ranks(plan)->rank ? (struct shard){global->first_kept, tensor->count}
+                                          : cut(tensor, global, rank, plan_ranks(plan)->size);
 }
 
 int64_t longest_shard(const struct plan *plan, int32_t id) {
-    const int64_t unit = unit_of(&plan->engine.tensors[id]),
-                  count = plan->host_tensors[id].global.count;
-    return lesser(divide_up(divide_up(count, unit), plan->ranks.size) * unit, count);
+    const int64_t unit = unit_of(plan_tensor(plan, id)),
+                  count = plan_host_tensor(plan, id)->global.count;
+    return lesser(divide_up(divide_up(count, unit), plan_ranks(plan)->size) * unit, count);
 }
 
 optim_status keep_own_shard(const struct process_group *ranks, struct device_tensor *tensor,
                             struct host_tensor *host) {
-    if (!ranks->ops)
+    if (!is_sharded(ranks))
         return OPTIM_OK;
     if (!host->owns_state)
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
@@ -60,22 +59,13 @@ optim_status keep_own_shard(const struct process_group *ranks, struct device_ten
 }
 
 int32_t first_longer_after(const struct plan *plan, int32_t id) {
-    const struct global_tensor *global = &plan->host_tensors[id].global;
-    const int64_t units = divide_up(global->count, unit_of(&plan->engine.tensors[id]));
-    return (int32_t)((global->first_longer + units) % plan->ranks.size);
+    const struct global_tensor *global = &plan_host_tensor(plan, id)->global;
+    const int64_t units = divide_up(global->count, unit_of(plan_tensor(plan, id)));
+    return (int32_t)((global->first_longer + units) % plan_ranks(plan)->size);
 }
 
 void point_at_weights(struct device_tensor *tensor, struct host_tensor *host, char *weights) {
     const int64_t skipped = host->global.first_kept * element_bytes(tensor->layout, WEIGHTS);
     host->global.weights = weights;
     tensor->buffers.of[WEIGHTS] = skipped ? weights + skipped : weights;
-}
-
-optim_status optim_get_shard(const optim_optimizer *optimizer, int64_t id, optim_shard *shard) {
-    TRY(check_id(optimizer, id));
-    TRY(CHECK_STRUCT(shard, optim_shard));
-    const struct shard own = shard_of(&optimizer->plan, (int32_t)id, optimizer->plan.ranks.rank);
-    shard->first = own.first;
-    shard->count = own.count;
-    return OPTIM_OK;
 }

@@ -1,12 +1,8 @@
-/* Reading and writing a tensor's state. */
+#include "core/state_access.h"
+
 #include <inttypes.h>
 
 #include "base/check.h"
-#include "core/allocate.h"
-#include "core/formats.h"
-#include "core/optimizer.h"
-#include "core/shards.h"
-#include "core/transfer.h"
 
 static optim_status no_state(void) {
     return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no state, since it has always been frozen");
@@ -61,64 +57,42 @@ static optim_status move_state(const struct plan *plan, struct transfer *transfe
     transfer->buffer = kind->buffer;
     if (kind->buffer == ROW_STEPS)
         return move_row_steps(transfer, global);
-    if (kind->buffer == MASTER && transfer->direction == WRITE && plan->ranks.ops)
+    if (kind->buffer == MASTER && transfer->direction == WRITE && is_sharded(plan_ranks(plan)))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "writing a sharded master would leave the ranks with different weights");
     TRY(locate(transfer, global, 1, dtype_bytes(working_dtype(tensor->layout))));
     return transfer_values(transfer);
 }
 
-static optim_status access_state(optim_optimizer *optimizer, int64_t id, optim_state state,
-                                 struct transfer transfer) {
-    TRY(check_id(optimizer, id));
-    transfer.device = optimizer->plan.engine.device;
-    transfer.tensor = &optimizer->plan.engine.tensors[id];
-    const struct host_tensor *host = &optimizer->plan.host_tensors[id];
-    return with_tensor_context(move_state(&optimizer->plan, &transfer, &host->global, state), id,
-                               host->name);
+optim_status access_state(const struct plan *plan, int32_t id, optim_state state,
+                          struct transfer transfer) {
+    transfer.device = plan_device(plan);
+    transfer.tensor = plan_tensor(plan, id);
+    return about_tensor(plan, id,
+                        move_state(plan, &transfer, &plan_host_tensor(plan, id)->global, state));
 }
 
-optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, optim_state state,
-                              int64_t first, int64_t count, void *values) {
-    return access_state(
-        optimizer, id, state,
-        (struct transfer){.direction = READ, .first = first, .count = count, .values = values});
-}
-
-optim_status optim_write_state(optim_optimizer *optimizer, int64_t id, optim_state state,
-                               int64_t first, int64_t count, const void *values) {
-    return access_state(
-        optimizer, id, state,
-        (struct transfer){
-            .direction = WRITE, .first = first, .count = count, .values = (char *)values});
-}
-
-optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t id) {
-    TRY(check_id(optimizer, id));
-    const struct plan *plan = &optimizer->plan;
-    const struct device_tensor *tensor = &plan->engine.tensors[id];
-    if (!has_state(tensor) || state_bytes(tensor, kind_in(MASTER)) == 0)
+optim_status refresh_master(const struct plan *plan, int32_t id) {
+    const struct device_tensor *tensor = plan_tensor(plan, id);
+    if (!has_state(tensor) || buffer_bytes(tensor, MASTER) == 0)
         return OPTIM_OK;
     TRY(plan_allow_tuning(plan, "refresh a master"));
     /* A master of zeros yields to its weights. */
-    return plan->engine.device->memory->zero(plan->engine.device, tensor->buffers.of[MASTER],
-                                             state_bytes(tensor, kind_in(MASTER)));
+    return device_zero(plan_device(plan), tensor->buffers.of[MASTER],
+                       (size_t)buffer_bytes(tensor, MASTER));
 }
 
-optim_status optim_get_step_count(optim_optimizer *optimizer, int64_t id, int64_t *steps) {
-    TRY(check_id(optimizer, id));
-    REQUIRE(steps);
-    const struct device_tensor *tensor = &optimizer->plan.engine.tensors[id];
+optim_status get_step_count(const struct plan *plan, int32_t id, int64_t *steps) {
+    const struct device_tensor *tensor = plan_tensor(plan, id);
     if (has_state(tensor))
-        return plan_copy(&optimizer->plan, steps, tensor->step, sizeof *steps);
+        return device_copy(plan_device(plan), steps, tensor->step, sizeof *steps);
     *steps = 0;
     return OPTIM_OK;
 }
 
-optim_status optim_set_step_count(optim_optimizer *optimizer, int64_t id, int64_t steps) {
-    TRY(check_id(optimizer, id));
-    const struct device_tensor *tensor = &optimizer->plan.engine.tensors[id];
-    TRY(with_tensor_context(has_state(tensor) ? check_count("steps", steps, INT64_MAX) : no_state(),
-                            id, optimizer->plan.host_tensors[id].name));
-    return plan_copy(&optimizer->plan, tensor->step, &steps, sizeof steps);
+optim_status set_step_count(const struct plan *plan, int32_t id, int64_t steps) {
+    const struct device_tensor *tensor = plan_tensor(plan, id);
+    TRY(about_tensor(plan, id,
+                     has_state(tensor) ? check_count("steps", steps, INT64_MAX) : no_state()));
+    return device_copy(plan_device(plan), tensor->step, &steps, sizeof steps);
 }

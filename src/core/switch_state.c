@@ -3,6 +3,7 @@
 #include "core/allocate.h"
 #include "core/describe.h"
 #include "core/formats.h"
+#include "core/plan_private.h"
 #include "core/transfer.h"
 #include "core/work.h"
 
@@ -122,12 +123,12 @@ static optim_status begin_and_fill(struct plan *plan, struct range groups,
 
 optim_status switch_state(struct plan *plan, struct range groups, const optim_config *config) {
     struct engine *engine = &plan->engine;
-    plan->tensors_changed = true;
+    plan_tables_changed(plan);
     const optim_status status = begin_and_fill(plan, groups, config);
     for (int32_t id = 0; id < engine->tensor_count; id++)
         if (plan->host_tensors[id].is_switching)
             end_switch(&engine->heap, &engine->tensors[id], &plan->host_tensors[id],
                        status == OPTIM_OK);
-    plan->tensors_changed = true;
+    plan_tables_changed(plan);
     return status;
 }

@@ -1,18 +1,13 @@
-/* Adding, changing and removing an optimizer's tensors. */
+#include "core/tensors.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/check.h"
 #include "core/allocate.h"
 #include "core/describe.h"
-#include "core/hyperparameters.h"
-#include "core/optimizer.h"
+#include "core/plan_private.h"
 #include "core/shards.h"
-
-optim_status check_id(const optim_optimizer *optimizer, int64_t id) {
-    REQUIRE(optimizer);
-    return plan_check_id(&optimizer->plan, id);
-}
 
 static optim_status copy_description(struct heap *heap, struct host_tensor *host) {
     const size_t shape_bytes = (size_t)host->dims * sizeof *host->shape;
@@ -28,9 +23,7 @@ static optim_status copy_description(struct heap *heap, struct host_tensor *host
     return OPTIM_OK;
 }
 
-static optim_status append(optim_optimizer *optimizer, const optim_tensor *given,
-                           bool needs_state) {
-    struct plan *plan = &optimizer->plan;
+static optim_status append(struct plan *plan, const optim_tensor *given, bool needs_state) {
     struct heap *heap = &plan->engine.heap;
     const int32_t id = plan->engine.tensor_count;
     struct device_tensor tensor;
@@ -43,10 +36,10 @@ static optim_status append(optim_optimizer *optimizer, const optim_tensor *given
     TRY(check_step_count(plan->engine.device, &tensor));
     TRY(keep_own_shard(&plan->ranks, &tensor, &host));
     if (host.name) {
-        const int32_t holder = names_find(&optimizer->names, plan, host.name);
+        const int32_t holder = names_find(&plan->names, TENSORS_OF(plan), host.name);
         if (holder >= 0)
             return FAIL(OPTIM_ERROR_INVALID, "name is taken by tensor %" PRId32, holder);
-        TRY(names_reserve(&optimizer->names, plan));
+        TRY(names_reserve(&plan->names, heap, TENSORS_OF(plan)));
     }
     TRY(plan_reserve_tensors(plan, (int64_t)id + 1));
     TRY(copy_description(heap, &host));
@@ -61,24 +54,14 @@ static optim_status append(optim_optimizer *optimizer, const optim_tensor *given
     plan->host_tensors[id] = host;
     plan->engine.tensor_count++;
     plan->ranks.first_longer = first_longer_after(plan, id);
-    plan->tensors_changed = true;
-    names_insert(&optimizer->names, plan, id);
+    plan_tables_changed(plan);
+    names_insert(&plan->names, TENSORS_OF(plan), id);
     return OPTIM_OK;
 }
 
-optim_status add_tensor(optim_optimizer *optimizer, const optim_tensor *given, bool needs_state) {
-    const int32_t id = optimizer->plan.engine.tensor_count;
-    TRY(with_tensor_context(CHECK_STRUCT(given, optim_tensor), id, NULL));
-    return with_tensor_context(append(optimizer, given, needs_state), id, given->name);
-}
-
-optim_status optim_add(optim_optimizer *optimizer, const optim_tensor *tensor, int64_t *id) {
-    REQUIRE(optimizer);
-    REQUIRE(tensor);
-    TRY(add_tensor(optimizer, tensor, false));
-    if (id)
-        *id = optimizer->plan.engine.tensor_count - 1;
-    return OPTIM_OK;
+optim_status add_tensor(struct plan *plan, const optim_tensor *given, bool needs_state) {
+    const int32_t id = plan->engine.tensor_count;
+    return with_tensor_context(append(plan, given, needs_state), id, given->name);
 }
 
 void release_tensor(struct plan *plan, int32_t id) {
@@ -86,110 +69,78 @@ void release_tensor(struct plan *plan, int32_t id) {
     heap_release(&plan->engine.heap, ON_HOST, &plan->host_tensors[id].description);
     plan->host_tensors[id] = (struct host_tensor){.removed = true};
     plan->engine.tensors[id] = (struct device_tensor){0};
-    plan->tensors_changed = true;
+    plan_tables_changed(plan);
 }
 
-optim_status optim_remove(optim_optimizer *optimizer, int64_t id) {
-    TRY(check_id(optimizer, id));
-    TRY(plan_allow_reshaping(&optimizer->plan, "remove a tensor"));
-    release_tensor(&optimizer->plan, (int32_t)id);
+optim_status remove_tensor(struct plan *plan, int32_t id) {
+    TRY(plan_allow_reshaping(plan, "remove a tensor"));
+    release_tensor(plan, id);
     return OPTIM_OK;
 }
 
-optim_status optim_find(const optim_optimizer *optimizer, const char *name, int64_t *id) {
-    REQUIRE(optimizer);
-    REQUIRE(name);
-    REQUIRE(id);
-    const int32_t found = names_find(&optimizer->names, &optimizer->plan, name);
+optim_status find_tensor(const struct plan *plan, const char *name, int64_t *id) {
+    const int32_t found = names_find(&plan->names, TENSORS_OF(plan), name);
     if (found < 0)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "no tensor is named \"%s\"", name);
     *id = found;
     return OPTIM_OK;
 }
 
-static optim_status replace_gradient(struct plan *plan, int64_t id, void *dense,
-                                     const optim_rows *rows) {
-    const struct device_tensor global = unsharded_tensor(plan, (int32_t)id);
+optim_status set_gradient(struct plan *plan, int32_t id, void *dense, const optim_rows *rows) {
+    struct host_tensor *host = &plan->host_tensors[id];
+    struct device_tensor global = plan->engine.tensors[id];
     struct gradient gradient;
-    TRY(check_gradient(&global, dense, rows, &gradient));
-    if (same_gradient(&gradient, &plan->host_tensors[id].gradient))
+    global.count = host->global.count;
+    TRY(about_tensor(plan, id, check_gradient(&global, dense, rows, &gradient)));
+    if (same_gradient(&gradient, &host->gradient))
         return OPTIM_OK;
-    TRY(check_gradient_pointers(plan->engine.device, &global, &gradient));
-    plan->host_tensors[id].gradient = gradient;
-    plan->work_changed = true;
+    TRY(about_tensor(plan, id, check_gradient_pointers(plan->engine.device, &global, &gradient)));
+    host->gradient = gradient;
+    plan_work_changed(plan);
     return OPTIM_OK;
 }
 
-optim_status optim_set_grad(optim_optimizer *optimizer, int64_t id, void *grad) {
-    TRY(check_id(optimizer, id));
-    return with_tensor_context(replace_gradient(&optimizer->plan, id, grad, NULL), id,
-                               optimizer->plan.host_tensors[id].name);
-}
-
-optim_status optim_set_rows(optim_optimizer *optimizer, int64_t id, const optim_rows *rows) {
-    TRY(check_id(optimizer, id));
-    return with_tensor_context(replace_gradient(&optimizer->plan, id, NULL, rows), id,
-                               optimizer->plan.host_tensors[id].name);
-}
-
-optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data) {
-    TRY(check_id(optimizer, id));
-    struct plan *plan = &optimizer->plan;
+optim_status set_weights(struct plan *plan, int32_t id, void *data) {
     struct device_tensor *tensor = &plan->engine.tensors[id];
     struct host_tensor *host = &plan->host_tensors[id];
     const int64_t count = host->global.count;
     if (data == host->global.weights)
         return OPTIM_OK;
-    TRY(with_tensor_context(
-        check_buffer("data", data, count, element_bytes(tensor->layout, WEIGHTS)), id, host->name));
-    TRY(with_tensor_context(check_pointer(plan->engine.device, "data", data, count), id,
-                            host->name));
+    TRY(about_tensor(plan, id,
+                     check_buffer("data", data, count, dtype_bytes(tensor->layout.weights))));
+    TRY(about_tensor(plan, id, check_pointer(plan->engine.device, "data", data, count)));
     TRY(plan_allow_reshaping(plan, "move weights"));
     point_at_weights(tensor, host, data);
-    plan->tensors_changed = true;
+    plan_tables_changed(plan);
     return OPTIM_OK;
 }
 
-optim_status optim_set_frozen(optim_optimizer *optimizer, int64_t id, bool frozen) {
-    TRY(check_id(optimizer, id));
-    struct plan *plan = &optimizer->plan;
-    struct device_tensor *tensor = &plan->engine.tensors[id];
-    struct host_tensor *host = &plan->host_tensors[id];
-    if (!frozen && !has_state(tensor)) {
-        TRY(plan_allow_reshaping(plan, "give a tensor its state"));
-        TRY(with_tensor_context(allocate_state(&plan->engine.heap, tensor, host), id, host->name));
-        plan->tensors_changed = true;
-    }
-    plan->work_changed |= host->frozen != frozen;
-    host->frozen = frozen;
+optim_status give_state(struct plan *plan, int32_t id) {
+    TRY(plan_allow_reshaping(plan, "give a tensor its state"));
+    TRY(about_tensor(
+        plan, id,
+        allocate_state(&plan->engine.heap, &plan->engine.tensors[id], &plan->host_tensors[id])));
+    plan_tables_changed(plan);
     return OPTIM_OK;
 }
 
-optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id, double lr_scale) {
-    TRY(check_id(optimizer, id));
-    struct plan *plan = &optimizer->plan;
-    TRY(with_tensor_context(check_non_negative("lr_scale", lr_scale), id,
-                            plan->host_tensors[id].name));
+void take_state_back(struct plan *plan, int32_t id) {
+    release_state(&plan->engine.heap, &plan->engine.tensors[id], &plan->host_tensors[id]);
+    plan_tables_changed(plan);
+}
+
+optim_status set_frozen(struct plan *plan, int32_t id, bool frozen) {
+    if (!frozen && !has_state(&plan->engine.tensors[id]))
+        TRY(give_state(plan, id));
+    if (plan->host_tensors[id].frozen != frozen)
+        plan_work_changed(plan);
+    plan->host_tensors[id].frozen = frozen;
+    return OPTIM_OK;
+}
+
+optim_status set_lr_scale(struct plan *plan, int32_t id, double lr_scale) {
+    TRY(about_tensor(plan, id, check_non_negative("lr_scale", lr_scale)));
     TRY(plan_allow_tuning(plan, "set lr_scale"));
     plan->engine.tensors[id].lr_scale = lr_scale;
-    return plan_publish(plan, (struct range){0}, (struct range){(int32_t)id, (int32_t)id + 1});
-}
-
-optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, optim_tensor *tensor) {
-    TRY(check_id(optimizer, id));
-    TRY(CHECK_STRUCT(tensor, optim_tensor));
-    *tensor =
-        description_of(&optimizer->plan.engine.tensors[id], &optimizer->plan.host_tensors[id]);
-    return OPTIM_OK;
-}
-
-optim_status optim_get_layout(const optim_config *config, const optim_tensor *tensor,
-                              optim_layout *layout) {
-    struct device_tensor described;
-    TRY(check_config(config));
-    TRY(CHECK_STRUCT(tensor, optim_tensor));
-    TRY(CHECK_STRUCT(layout, optim_layout));
-    TRY(check_description(tensor, config, &described));
-    *layout = layout_report_of(&described);
-    return OPTIM_OK;
+    return plan_publish(plan, (struct range){0}, (struct range){id, id + 1});
 }

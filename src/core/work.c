@@ -1,7 +1,7 @@
 #include "core/work.h"
 
 #include "base/check.h"
-#include "core/overlap.h"
+#include "core/plan_private.h"
 
 static optim_status add_chunks(int32_t *total, int64_t elements) {
     if (chunks_in(elements) > INT32_MAX - *total)
@@ -50,7 +50,7 @@ static optim_status append(struct plan *plan, int32_t id) {
     const struct host_tensor *host = &plan->host_tensors[id];
     if (host->frozen || (!host->gradient.dense && !has_rows(&host->gradient)))
         return OPTIM_OK;
-    TRY(check_gradient_overlap(plan, id));
+    TRY(check_gradient_overlap(TENSORS_OF(plan), &plan->written, id));
     if (host->gradient.dense)
         return append_dense(plan, id);
     append_sparse(plan, id);
@@ -108,27 +108,28 @@ static optim_status assign_scratch(struct plan *plan) {
 optim_status list_work(struct plan *plan, const int64_t *ids, int64_t id_count) {
     const bool whole = id_count == OPTIM_ALL_TENSORS;
     TRY(plan_update_tables(plan));
-    if (whole && !plan->work_changed)
+    if (whole && plan_work_is_current(plan))
         return OPTIM_OK;
 
-    plan->work_changed = true;
+    plan_work_changed(plan);
     plan->work.count = plan->work.sparse_count = plan->work.chunk_count = 0;
     if (!whole)
         TRY(append_subset(plan, ids, id_count));
     for (int32_t id = 0; whole && id < plan->engine.tensor_count; id++)
         TRY(append(plan, id));
     if (plan->work.settings.zero_grad)
-        TRY(check_zeroed_overlap(plan));
+        TRY(index_zeroed_gradients(&plan->engine.heap, TENSORS_OF(plan), &plan->work,
+                                   &plan->zeroed));
     TRY(assign_scratch(plan));
-    plan->work_changed = !whole;
+    if (whole)
+        plan_work_listed(plan);
     return OPTIM_OK;
 }
 
 optim_status plan_begin(struct plan *plan, struct work_list *work) {
     int32_t bad_id = -1;
     const optim_status status = plan->engine.device->backend->begin(&plan->engine, work, &bad_id);
-    return bad_id < 0 ? status
-                      : with_tensor_context(status, bad_id, plan->host_tensors[bad_id].name);
+    return bad_id < 0 ? status : about_tensor(plan, bad_id, status);
 }
 
 optim_status plan_measure(struct plan *plan, const struct work_list *work, bool add,

@@ -15,18 +15,18 @@ static int widest_element(const struct device_tensor *tensor) {
 
 /* The most that a tensor adds to a message, either way. */
 static size_t footprint_of(const struct plan *plan, int32_t id) {
-    return packed_bytes(longest_shard(plan, id), widest_element(&plan->engine.tensors[id]));
+    return packed_bytes(longest_shard(plan, id), widest_element(plan_tensor(plan, id)));
 }
 
 static bool cut_large(struct cutter *cutter, struct bucket *bucket) {
     const struct plan *plan = cutter->plan;
-    for (; cutter->item < plan->work.count; cutter->item++, cutter->from = 0) {
-        const int32_t id = plan->work.slices[cutter->item].id;
+    for (; cutter->item < plan_work(plan)->count; cutter->item++, cutter->from = 0) {
+        const int32_t id = plan_work(plan)->slices[cutter->item].id;
         if (footprint_of(plan, id) <= packed_limit(cutter->message_bytes) ||
             cutter->from >= longest_shard(plan, id))
             continue;
         bucket->from = cutter->from;
-        bucket->length = (int64_t)cutter->message_bytes / widest_element(&plan->engine.tensors[id]);
+        bucket->length = (int64_t)cutter->message_bytes / widest_element(plan_tensor(plan, id));
         bucket->ids[0] = id;
         bucket->count = 1;
         cutter->from += bucket->length;
@@ -41,8 +41,9 @@ static bool cut_packed(struct cutter *cutter, struct bucket *bucket) {
     size_t used = 0;
     bucket->from = bucket->count = 0;
     bucket->length = INT64_MAX;
-    for (; cutter->item < plan->work.count && bucket->count < BUCKET_TENSORS; cutter->item++) {
-        const int32_t id = plan->work.slices[cutter->item].id;
+    for (; cutter->item < plan_work(plan)->count && bucket->count < BUCKET_TENSORS;
+         cutter->item++) {
+        const int32_t id = plan_work(plan)->slices[cutter->item].id;
         const size_t footprint = footprint_of(plan, id);
         if (footprint == 0 || footprint > limit)
             continue;
@@ -66,8 +67,8 @@ bool cut_bucket(struct cutter *cutter, struct bucket *bucket) {
 
 struct message_sizes message_sizes_for(const struct plan *plan, size_t message_bytes) {
     size_t total = 0;
-    for (int32_t i = 0; i < plan->work.count && total < message_bytes; i++)
-        total += footprint_of(plan, plan->work.slices[i].id);
+    for (int32_t i = 0; i < plan_work(plan)->count && total < message_bytes; i++)
+        total += footprint_of(plan, plan_work(plan)->slices[i].id);
     return (struct message_sizes){
         .any = (size_t)lesser((int64_t)total, (int64_t)message_bytes),
         .packed = (size_t)lesser((int64_t)total, (int64_t)packed_limit(message_bytes))};
@@ -81,9 +82,9 @@ struct shard segment_of(const struct plan *plan, const struct bucket *bucket, in
 }
 
 char *segment_memory(const struct plan *plan, int32_t id, int buffer, struct shard segment) {
-    const struct host_tensor *host = &plan->host_tensors[id];
+    const struct host_tensor *host = plan_host_tensor(plan, id);
     char *whole = buffer == GRAD ? host->gradient.dense : host->global.weights;
-    return whole + segment.first * element_bytes(plan->engine.tensors[id].layout, buffer);
+    return whole + segment.first * element_bytes(plan_tensor(plan, id)->layout, buffer);
 }
 
 optim_message message_of(const struct plan *plan, const struct bucket *bucket, int32_t rank,
@@ -91,7 +92,7 @@ optim_message message_of(const struct plan *plan, const struct bucket *bucket, i
     size_t used = 0;
     for (int32_t index = 0; index < bucket->count; index++) {
         const int32_t id = bucket->ids[index];
-        const int width = element_bytes(plan->engine.tensors[id].layout, buffer);
+        const int width = element_bytes(plan_tensor(plan, id)->layout, buffer);
         const struct shard segment = segment_of(plan, bucket, index, rank);
         const optim_message in_place = {segment_memory(plan, id, buffer, segment),
                                         (size_t)(segment.count * width)};

@@ -5,7 +5,6 @@
 #include "base/check.h"
 
 optim_status open_communicator(struct communicator *comm, const optim_collectives *collectives) {
-    TRY(CHECK_STRUCT(collectives, optim_collectives));
     REQUIRE(collectives->open);
     REQUIRE(collectives->maximum);
     REQUIRE(collectives->start);

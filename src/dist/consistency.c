@@ -13,7 +13,7 @@ struct spread {
 };
 
 /* Ranks count down from the process group's size here, so that the lowest wins and 0 is nobody. */
-struct roll {
+struct summary {
     int64_t failing, leaving, skips;
     struct spread topics[TOPICS];
 };
@@ -28,13 +28,13 @@ static bool differs(struct spread spread) {
     return spread.most != ~spread.least_inverted;
 }
 
-static optim_status share_failure(struct communicator *comm, int32_t rank, optim_status own) {
+static optim_status share_failure(struct communicator *comm, int32_t rank, optim_status status) {
     struct {
         int64_t status;
         int64_t text[MESSAGE_BYTES / sizeof(int64_t)];
-    } failure = {own, {0}};
+    } failure = {status, {0}};
     if (rank == comm->rank)
-        (void)snprintf((char *)failure.text, sizeof failure.text, "%s", optim_last_error());
+        (void)snprintf((char *)failure.text, sizeof failure.text, "%s", error_text());
     for (size_t i = 0; rank != comm->rank && i < sizeof failure.text / sizeof(int64_t); i++)
         failure.text[i] = failure.status = INT64_MIN;
     TRY(MAXIMUM_OF(comm, failure));
@@ -42,26 +42,26 @@ static optim_status share_failure(struct communicator *comm, int32_t rank, optim
 }
 
 /* Sets the error if one of a topic's words differs. */
-static optim_status find_detail(struct communicator *comm, const struct answer *answer,
+static optim_status find_detail(struct communicator *comm, const struct rank_status *own,
                                 enum topic topic) {
     enum { BATCH = 256 };
-    const int64_t count = detail_count(answer->plan, topic);
+    const int64_t count = detail_count(own->plan, topic);
     for (int64_t first = 0; first < count; first += BATCH) {
         const int64_t here = lesser(count - first, BATCH);
         struct spread words[BATCH] = {0};
         for (int64_t i = 0; i < here; i++)
-            words[i] = spread_of(detail_word(answer->plan, answer->call, topic, first + i));
+            words[i] = spread_of(detail_word(own->plan, own->call, topic, first + i));
         TRY(MAXIMUM_OF(comm, words));
         for (int64_t i = 0; i < here; i++)
             if (differs(words[i])) {
-                explain_detail(answer->plan, topic, first + i);
+                explain_detail(own->plan, topic, first + i);
                 return OPTIM_ERROR_MISMATCH;
             }
     }
     return OPTIM_OK;
 }
 
-static optim_status explain(struct communicator *comm, const struct answer *answer,
+static optim_status explain(struct communicator *comm, const struct rank_status *own,
                             enum topic topic, struct spread spread) {
     static const char *const calls[] = {[CREATING] = "optim_create_sharded",
                                         [PREPARING] = "optim_prepare",
@@ -78,37 +78,37 @@ static optim_status explain(struct communicator *comm, const struct answer *answ
         return FAIL(OPTIM_ERROR_MISMATCH, "the ranks disagree on %s: from %" PRId64 " to %" PRId64,
                     topic_name(topic), ~spread.least_inverted, spread.most);
     if (topic == GROUPS || topic == TENSORS)
-        TRY(find_detail(comm, answer, topic));
+        TRY(find_detail(comm, own, topic));
     return FAIL(OPTIM_ERROR_MISMATCH, "the ranks disagree on %s", topic_name(topic));
 }
 
-optim_status compare_ranks(struct communicator *comm, struct answer *answer) {
+optim_status compare_ranks(struct communicator *comm, struct rank_status *own) {
     const int32_t own_mark = comm->size - comm->rank;
     uint64_t words[TOPICS] = {0};
     /* A closed communicator must not hide why it was closed. */
-    if (!comm->is_open && answer->status != OPTIM_OK)
-        return answer->status;
-    if (answer->call && answer->status == OPTIM_OK)
-        digest_call(answer->plan, answer->call, answer->all_tensors, words);
-    struct roll roll = {.failing = answer->status != OPTIM_OK ? own_mark : 0,
-                        .leaving = answer->leaves ? own_mark : 0,
-                        .skips = answer->skips};
+    if (!comm->is_open && own->status != OPTIM_OK)
+        return own->status;
+    if (own->call && own->status == OPTIM_OK)
+        own->status = digest_call(own->plan, own->call, own->all_tensors, words);
+    struct summary summary = {.failing = own->status != OPTIM_OK ? own_mark : 0,
+                              .leaving = own->leaves ? own_mark : 0,
+                              .skips = own->skips};
     for (int topic = 0; topic < TOPICS; topic++)
-        roll.topics[topic] = spread_of(words[topic]);
-    TRY(MAXIMUM_OF(comm, roll));
+        summary.topics[topic] = spread_of(words[topic]);
+    TRY(MAXIMUM_OF(comm, summary));
 
-    answer->skips = roll.skips != 0;
-    if (roll.leaving) {
+    own->skips = summary.skips != 0;
+    if (summary.leaving) {
         close_communicator(comm);
-        if (answer->leaves)
+        if (own->leaves)
             return OPTIM_OK;
         return FAIL(OPTIM_ERROR_TRANSPORT, "rank %" PRId64 " has destroyed its optimizer",
-                    comm->size - roll.leaving);
+                    comm->size - summary.leaving);
     }
-    if (roll.failing)
-        return share_failure(comm, comm->size - (int32_t)roll.failing, answer->status);
-    for (int topic = 0; answer->call && topic < TOPICS; topic++)
-        if (differs(roll.topics[topic]))
-            return explain(comm, answer, (enum topic)topic, roll.topics[topic]);
+    if (summary.failing)
+        return share_failure(comm, comm->size - (int32_t)summary.failing, own->status);
+    for (int topic = 0; own->call && topic < TOPICS; topic++)
+        if (differs(summary.topics[topic]))
+            return explain(comm, own, (enum topic)topic, summary.topics[topic]);
     return OPTIM_OK;
 }

@@ -1,6 +1,6 @@
 /* How ranks learn of each other's failures and disagreements before any waits for a message.
  *
- * Every roll call starts with the same exchange, whatever the call and however it has gone, so
+ * Every comparison starts with the same exchange, whatever the call and however it has gone, so
  * ranks that are out of step still pair up. It allocates nothing. */
 #ifndef DIST_CONSISTENCY_H
 #define DIST_CONSISTENCY_H
@@ -8,7 +8,7 @@
 #include "core/plan.h"
 #include "dist/communicator.h"
 
-struct answer {
+struct rank_status {
     optim_status status;
     /* With these, all ranks must be making the same call on the same plan. */
     const struct plan *plan;
@@ -19,6 +19,6 @@ struct answer {
 };
 
 /* Returns the same on all ranks, but for one that leaves. */
-optim_status compare_ranks(struct communicator *comm, struct answer *answer);
+optim_status compare_ranks(struct communicator *comm, struct rank_status *own);
 
 #endif

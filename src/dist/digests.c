@@ -2,10 +2,9 @@
 
 #include <string.h>
 
-#include "base/check.h"
-#include "core/allocate.h"
-#include "core/fields.h"
 #include "core/names.h"
+#include "core/state_access.h"
+#include "core/step_options.h"
 
 /* Of a tensor. */
 enum aspect { NAME, SIZE, FORMATS, GROUP, TUNING, STEP_COUNT, GRADIENT, ASPECTS };
@@ -44,10 +43,16 @@ static uint64_t digest_formats(const struct device_tensor *tensor) {
     return mixed(bytes, (uint64_t)tensor->sparsity);
 }
 
+/* If the device fails on this rank alone, the ranks then disagree. */
+static uint64_t step_count_word(const struct plan *plan, int32_t id) {
+    int64_t steps = 0;
+    return get_step_count(plan, id, &steps) == OPTIM_OK ? (uint64_t)steps : UINT64_MAX;
+}
+
 static uint64_t digest_aspect(const struct plan *plan, const struct call *call, int32_t id,
                               enum aspect aspect) {
-    const struct device_tensor *tensor = &plan->engine.tensors[id];
-    const struct host_tensor *host = &plan->host_tensors[id];
+    const struct device_tensor *tensor = plan_tensor(plan, id);
+    const struct host_tensor *host = plan_host_tensor(plan, id);
     if (aspect > GROUP && !compares_settings(call))
         return 0;
     switch (aspect) {
@@ -63,7 +68,7 @@ static uint64_t digest_aspect(const struct plan *plan, const struct call *call, 
         return mixed(mixed(bits_of(tensor->lr_scale), host->noise_key),
                      host->frozen + 2U * has_state(tensor));
     case STEP_COUNT:
-        return has_state(tensor) ? (uint64_t)*tensor->step : 0;
+        return step_count_word(plan, id);
     default:
         if (!reads_gradients(call) || host->frozen)
             return 0;
@@ -79,8 +84,8 @@ static int64_t group_field_count(void) {
 }
 
 int64_t detail_count(const struct plan *plan, enum topic topic) {
-    return topic == GROUPS ? plan->engine.config_count * group_field_count()
-                           : plan->engine.tensor_count * (int64_t)ASPECTS;
+    return topic == GROUPS ? plan_group_count(plan) * group_field_count()
+                           : plan_tensor_count(plan) * (int64_t)ASPECTS;
 }
 
 uint64_t detail_word(const struct plan *plan, const struct call *call, enum topic topic,
@@ -89,7 +94,7 @@ uint64_t detail_word(const struct plan *plan, const struct call *call, enum topi
         return digest_aspect(plan, call, (int32_t)(index / ASPECTS),
                              (enum aspect)(index % ASPECTS));
     const int64_t fields = group_field_count();
-    return field_value(&group_fields[index % fields], &plan->engine.configs[index / fields]);
+    return field_value(&group_fields[index % fields], plan_config(plan, (int32_t)(index / fields)));
 }
 
 void explain_detail(const struct plan *plan, enum topic topic, int64_t index) {
@@ -108,8 +113,7 @@ void explain_detail(const struct plan *plan, enum topic topic, int64_t index) {
         return;
     }
     set_error("the ranks disagree on %s", aspect_names[index % ASPECTS]);
-    (void)with_tensor_context(OPTIM_ERROR_MISMATCH, index / ASPECTS,
-                              plan->host_tensors[index / ASPECTS].name);
+    (void)about_tensor(plan, (int32_t)(index / ASPECTS), OPTIM_ERROR_MISMATCH);
 }
 
 static uint64_t digest_tensor(const struct plan *plan, const struct call *call, int32_t id) {
@@ -123,7 +127,7 @@ static uint64_t digest_tensors(const struct plan *plan, const struct call *call,
     uint64_t digest = (uint64_t)call->id_count;
     for (int64_t i = 0; i < call->id_count; i++)
         digest = mixed(digest, digest_tensor(plan, call, (int32_t)call->ids[i]));
-    for (int32_t id = 0; all && id < plan->engine.tensor_count; id++)
+    for (int32_t id = 0; all && id < plan_tensor_count(plan); id++)
         digest = mixed(digest, digest_tensor(plan, call, id));
     return digest;
 }
@@ -134,16 +138,6 @@ static uint64_t digest_fields(uint64_t digest, const struct field *fields, const
     return digest;
 }
 
-static uint64_t digest_managed_scale(const struct plan *plan) {
-    const struct managed_scale *managed = &control_of(&plan->engine)->managed;
-    const optim_loss_scaling scaling = {.scale = (double)managed->scale,
-                                        .growth_factor = plan->scaling.growth_factor,
-                                        .backoff_factor = plan->scaling.backoff_factor,
-                                        .growth_interval = plan->scaling.growth_interval,
-                                        .good_steps = managed->good_steps};
-    return digest_fields(0, scaling_fields, &scaling);
-}
-
 static uint64_t digest_measurement(const optim_measurement *measurement) {
     uint64_t words[sizeof *measurement / sizeof(uint64_t)], digest = 0;
     memcpy(words, measurement, sizeof words);
@@ -152,29 +146,49 @@ static uint64_t digest_measurement(const optim_measurement *measurement) {
     return digest;
 }
 
-void digest_call(const struct plan *plan, const struct call *call, bool all_tensors,
-                 uint64_t words[TOPICS]) {
-    const struct step_settings *options = &plan->options;
+/* Leaves `value` as it is if there is no `scalar`. */
+static optim_status read_scalar(const struct plan *plan, void *value, const void *scalar,
+                                size_t bytes) {
+    return device_copy(plan_device(plan), value, scalar, scalar ? bytes : 0);
+}
+
+static optim_status digest_inputs(const struct plan *plan, const struct call *call,
+                                  uint64_t words[TOPICS]) {
+    const struct step_settings *options = step_options_of(plan);
+    float loss_scale = 1;
+    double multiplier = 1;
+    optim_measurement given = {0};
+    TRY(read_scalar(plan, &loss_scale, options->loss_scale, sizeof loss_scale));
+    TRY(read_scalar(plan, &multiplier, options->grad_multiplier, sizeof multiplier));
+    TRY(read_scalar(plan, &given, call->given, sizeof given));
+    words[LOSS_SCALE] ^= bits_of((double)loss_scale);
+    words[GRAD_MULTIPLIER] = bits_of(multiplier);
+    words[GIVEN_MEASUREMENT] = call->given ? digest_measurement(&given) : 0;
+    return OPTIM_OK;
+}
+
+optim_status digest_call(const struct plan *plan, const struct call *call, bool all_tensors,
+                         uint64_t words[TOPICS]) {
+    const struct step_settings *options = step_options_of(plan);
     memset(words, 0, TOPICS * sizeof *words);
     words[CALL_KIND] = call->kind;
     words[CALL_ARGUMENTS] = call->arguments;
-    words[GROUP_COUNT] = (uint64_t)plan->engine.config_count;
-    words[TENSOR_COUNT] = (uint64_t)plan->engine.tensor_count;
+    words[GROUP_COUNT] = (uint64_t)plan_group_count(plan);
+    words[TENSOR_COUNT] = (uint64_t)plan_tensor_count(plan);
     words[TENSORS] = digest_tensors(plan, call, all_tensors || call->id_count == OPTIM_ALL_TENSORS);
     words[STEP_OPTIONS] =
         mixed(bits_of(options->max_grad_norm),
-              options->check_finite + 2U * options->zero_grad + 4U * plan->manages_scale);
+              options->check_finite + 2U * options->zero_grad + 4U * manages_loss_scale(plan));
     if (!compares_settings(call))
-        return;
-    for (int32_t group = 0; group < plan->engine.config_count; group++)
-        words[GROUPS] = digest_fields(words[GROUPS], group_fields, &plan->engine.configs[group]);
-    if (plan->manages_scale)
-        words[LOSS_SCALE] = digest_managed_scale(plan);
-    if (!reads_gradients(call))
-        return;
-    words[LOSS_SCALE] ^= bits_of(loss_scale_of(options));
-    words[GRAD_MULTIPLIER] = bits_of(options->grad_multiplier ? *options->grad_multiplier : 1);
-    words[GIVEN_MEASUREMENT] = call->given ? digest_measurement(call->given) : 0;
+        return OPTIM_OK;
+    for (int32_t group = 0; group < plan_group_count(plan); group++)
+        words[GROUPS] = digest_fields(words[GROUPS], group_fields, plan_config(plan, group));
+    if (manages_loss_scale(plan)) {
+        optim_loss_scaling scaling;
+        TRY(get_loss_scaling(plan, &scaling));
+        words[LOSS_SCALE] = digest_fields(0, scaling_fields, &scaling);
+    }
+    return reads_gradients(call) ? digest_inputs(plan, call, words) : OPTIM_OK;
 }
 
 const char *topic_name(enum topic topic) {

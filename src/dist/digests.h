@@ -20,8 +20,8 @@ enum topic {
 };
 
 /* `all_tensors` covers those that the call does not list too. */
-void digest_call(const struct plan *plan, const struct call *call, bool all_tensors,
-                 uint64_t words[TOPICS]);
+optim_status digest_call(const struct plan *plan, const struct call *call, bool all_tensors,
+                         uint64_t words[TOPICS]);
 const char *topic_name(enum topic topic);
 
 /* The words that GROUPS or TENSORS sums up, and setting the error to what one of them is about. */

@@ -42,9 +42,9 @@ static optim_status reserve_exactly(struct plan *plan, size_t bytes,
                                     struct allocation *allocation) {
     if (bytes <= allocation->bytes)
         return OPTIM_OK;
-    heap_release(&plan->engine.heap, ON_DEVICE, allocation);
-    TRY(heap_allocate(&plan->engine.heap, ON_DEVICE, bytes, allocation));
-    heap_advise(&plan->engine.heap, allocation, false);
+    heap_release(plan_heap(plan), ON_DEVICE, allocation);
+    TRY(heap_allocate(plan_heap(plan), ON_DEVICE, bytes, allocation));
+    heap_advise(plan_heap(plan), allocation, false);
     return OPTIM_OK;
 }
 
@@ -54,20 +54,21 @@ optim_status reserve_buckets(struct sharder *sharder) {
                            &sharder->bucket_scratch);
 }
 
-optim_status reserve_grad_shard(struct plan *plan) {
+optim_status reserve_grad_shard(struct sharder *sharder) {
+    struct plan *plan = sharder->plan;
     struct bump_allocator bump = {0};
-    for (int32_t i = 0; i < plan->work.count; i++) {
-        const struct device_tensor *tensor = &plan->engine.tensors[plan->work.slices[i].id];
+    for (int32_t i = 0; i < plan_work(plan)->count; i++) {
+        const struct device_tensor *tensor = plan_tensor(plan, plan_work(plan)->slices[i].id);
         bump_allocate(&bump, 1, averaged_bytes(tensor, tensor->count));
     }
-    return reserve_exactly(plan, bump.used, &plan->ranks.grad_shard);
+    return reserve_exactly(plan, bump.used, &sharder->grad_shard);
 }
 
 /* `rank` is another than this one. */
 static char *incoming_from(const struct pipeline *pipeline, const struct channel *channel,
                            int32_t rank) {
     return channel->incoming +
-           (size_t)(rank - (rank > pipeline->plan->ranks.rank)) * pipeline->sizes.any;
+           (size_t)(rank - (rank > plan_ranks(pipeline->plan)->rank)) * pipeline->sizes.any;
 }
 
 static char *packed_for(const struct pipeline *pipeline, const struct channel *channel,
@@ -122,17 +123,18 @@ static void average_segment(const struct pipeline *pipeline, const struct channe
                             int32_t id, struct shard segment, size_t offset, char *averaged) {
     const struct plan *plan = pipeline->plan;
     const char **addends = pipeline->sharder->addends;
-    const int64_t starts[] = {0, plan->ranks.size};
-    for (int32_t rank = 0; rank < plan->ranks.size; rank++)
-        addends[rank] = rank == plan->ranks.rank ? segment_memory(plan, id, GRAD, segment)
-                                                 : incoming_from(pipeline, channel, rank) + offset;
+    const int64_t starts[] = {0, plan_ranks(plan)->size};
+    for (int32_t rank = 0; rank < plan_ranks(plan)->size; rank++)
+        addends[rank] = rank == plan_ranks(plan)->rank
+                            ? segment_memory(plan, id, GRAD, segment)
+                            : incoming_from(pipeline, channel, rank) + offset;
     average(plan, (struct averages){.values = averaged,
                                     .grads = addends,
                                     .starts = starts,
                                     .count = 1,
                                     .width = segment.count,
-                                    .dtype = plan->engine.tensors[id].layout.grad,
-                                    .divisor = plan->ranks.size});
+                                    .dtype = plan_tensor(plan, id)->layout.grad,
+                                    .divisor = plan_ranks(plan)->size});
 }
 
 static optim_status list_bucket(struct pipeline *pipeline, const struct channel *channel) {
@@ -143,8 +145,9 @@ static optim_status list_bucket(struct pipeline *pipeline, const struct channel 
     empty_list(list);
     for (int32_t index = 0; index < channel->bucket.count; index++) {
         const int32_t id = channel->bucket.ids[index];
-        const struct device_tensor *tensor = &plan->engine.tensors[id];
-        const struct shard segment = segment_of(plan, &channel->bucket, index, plan->ranks.rank);
+        const struct device_tensor *tensor = plan_tensor(plan, id);
+        const struct shard segment =
+            segment_of(plan, &channel->bucket, index, plan_ranks(plan)->rank);
         if (segment.count == 0)
             continue;
         char *averaged = bump_allocate(&values, 1, averaged_bytes(tensor, segment.count));
@@ -193,7 +196,7 @@ optim_status run_buckets(struct sharder *sharder, struct stages stages) {
     struct pipeline pipeline = {.stages = stages};
     lay_out(&pipeline, sharder, sharder->bucket_scratch.memory);
     if (stages.uses_shard)
-        pipeline.averaged = sharder->plan->ranks.grad_shard.memory;
+        pipeline.averaged = sharder->grad_shard.memory;
 
     int64_t started = 0, worked = 0;
     for (;; started++) {

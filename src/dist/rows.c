@@ -42,8 +42,8 @@ struct tables {
 
 static struct tables tables_in(const struct plan *plan, char *memory) {
     struct bump_allocator bump = {.memory = memory};
-    struct tables tables = {.count = plan->work.sparse_count};
-    const int64_t tallies = (int64_t)tables.count * plan->ranks.size;
+    struct tables tables = {.count = plan_work(plan)->sparse_count};
+    const int64_t tallies = (int64_t)tables.count * plan_ranks(plan)->size;
     tables.of = bump_allocate(&bump, tables.count, sizeof *tables.of);
     tables.sent = bump_allocate(&bump, tallies, sizeof *tables.sent);
     tables.received = bump_allocate(&bump, tallies, sizeof *tables.received);
@@ -57,11 +57,11 @@ static struct tables tables_of(const struct sharder *sharder) {
 
 static const struct device_tensor *tensor_of(const struct sharder *sharder,
                                              const struct table *table) {
-    return &sharder->plan->engine.tensors[table->own->id];
+    return plan_tensor(sharder->plan, table->own->id);
 }
 
 static int64_t first_row(const struct plan *plan, int32_t id, int32_t rank) {
-    return shard_of(plan, id, rank).first / plan->engine.tensors[id].row_width;
+    return shard_of(plan, id, rank).first / plan_tensor(plan, id)->row_width;
 }
 
 static size_t weight_row_bytes(const struct device_tensor *tensor) {
@@ -70,15 +70,15 @@ static size_t weight_row_bytes(const struct device_tensor *tensor) {
 
 optim_status reserve_tables(struct sharder *sharder) {
     struct plan *plan = sharder->plan;
-    return heap_reserve_on_device(&plan->engine.heap, tables_in(plan, NULL).bytes,
+    return heap_reserve_on_device(plan_heap(plan), tables_in(plan, NULL).bytes,
                                   &sharder->table_scratch);
 }
 
 static void tally_table(const struct plan *plan, const struct tables *tables, int32_t index) {
-    const struct sparse_item *own = &plan->work.sparse[index];
-    const int64_t width = plan->engine.tensors[own->id].row_width;
+    const struct sparse_item *own = &plan_work(plan)->sparse[index];
+    const int64_t width = plan_tensor(plan, own->id)->row_width;
     int64_t entry = 0, distinct = 0;
-    for (int64_t rank = 0; rank < plan->ranks.size; rank++) {
+    for (int64_t rank = 0; rank < plan_ranks(plan)->size; rank++) {
         const struct shard shard = shard_of(plan, own->id, (int32_t)rank);
         const uint64_t end = (uint64_t)((shard.first + shard.count) / width);
         const int64_t before = distinct;
@@ -86,7 +86,7 @@ static void tally_table(const struct plan *plan, const struct tables *tables, in
             distinct += leads_row(own, entry);
         tables->sent[rank * tables->count + index].for_receiver = distinct - before;
     }
-    for (int64_t rank = 0; rank < plan->ranks.size; rank++)
+    for (int64_t rank = 0; rank < plan_ranks(plan)->size; rank++)
         tables->sent[rank * tables->count + index].in_all = distinct;
     tables->of[index] = (struct table){.own = own, .distinct = distinct};
 }
@@ -95,7 +95,7 @@ static void add_up_tallies(const struct plan *plan, const struct tables *tables,
     struct table *table = &tables->of[index];
     const struct device_tensor global = unsharded_tensor(plan, table->own->id);
     int64_t listed = 0;
-    for (int64_t rank = 0; rank < plan->ranks.size; rank++) {
+    for (int64_t rank = 0; rank < plan_ranks(plan)->size; rank++) {
         table->arriving += tables->received[rank * tables->count + index].for_receiver;
         listed += tables->received[rank * tables->count + index].in_all;
     }
@@ -143,7 +143,7 @@ static optim_status reserve_scratch(struct sharder *sharder, const struct tables
     for (const struct table *table = tables->of; table < tables->of + tables->count; table++)
         TRY(plan_reserve_chunks(plan,
                                 chunks_in(table->arriving * tensor_of(sharder, table)->row_width)));
-    return heap_reserve_on_device(&plan->engine.heap, lay_out(sharder, tables, NULL),
+    return heap_reserve_on_device(plan_heap(plan), lay_out(sharder, tables, NULL),
                                   &sharder->row_scratch);
 }
 
@@ -159,7 +159,7 @@ optim_status reserve_rows(struct sharder *sharder) {
                    (struct partition){tables.received, NULL, tally_bytes}));
     for (int32_t i = 0; i < tables.count; i++)
         add_up_tallies(plan, &tables, i);
-    TRY(all_reduce_status(plan, reserve_scratch(sharder, &tables)));
+    TRY(all_reduce_status(plan_ranks(plan), reserve_scratch(sharder, &tables)));
     lay_out(sharder, &tables, sharder->row_scratch.memory);
     return OPTIM_OK;
 }
@@ -216,21 +216,21 @@ static optim_status average_table(struct sharder *sharder, const struct tables *
     const size_t row_bytes = averaged_bytes(tensor, tensor->row_width);
     int64_t *out = sharder->starts, *in = sharder->other_starts;
     merge(plan, table, table->own, tensor, 1, table->outgoing);
-    starts_from(tables->sent + index, tables->count, plan->ranks.size, out);
-    starts_from(tables->received + index, tables->count, plan->ranks.size, in);
+    starts_from(tables->sent + index, tables->count, plan_ranks(plan)->size, out);
+    starts_from(tables->received + index, tables->count, plan_ranks(plan)->size, in);
     TRY(all_to_all(&sharder->comm, (struct partition){table->outgoing.rows, out, sizeof(int64_t)},
                    (struct partition){table->incoming.rows, in, sizeof(int64_t)}));
     TRY(all_to_all(&sharder->comm, (struct partition){table->outgoing.values, out, row_bytes},
                    (struct partition){table->incoming.values, in, row_bytes}));
 
-    const int64_t first = first_row(plan, table->own->id, plan->ranks.rank);
+    const int64_t first = first_row(plan, table->own->id, plan_ranks(plan)->rank);
     for (int64_t i = 0; i < table->arriving; i++)
         table->incoming.rows[i] -= first;
     /* The sort is stable, so each row's entries stay in rank order. */
     list_summed_rows(sharder, table, table->incoming, table->arriving);
     TRY(plan_begin(sharder->plan, &sharder->list.work));
     table->averaged_count =
-        merge(plan, table, &sharder->list.rows, tensor, plan->ranks.size, table->averaged);
+        merge(plan, table, &sharder->list.rows, tensor, plan_ranks(plan)->size, table->averaged);
     return OPTIM_OK;
 }
 
@@ -256,7 +256,7 @@ static optim_status gather_updated_rows(struct sharder *sharder, const struct ta
     const int32_t id = table->own->id;
     const size_t row_bytes = weight_row_bytes(tensor_of(sharder, table));
     const struct row_list updated = table->updated;
-    char *weights = sharder->plan->host_tensors[id].global.weights;
+    char *weights = plan_host_tensor(sharder->plan, id)->global.weights;
     int64_t *starts = sharder->starts;
     starts[0] = 0;
     starts[comm->rank + 1] = table->averaged_count;

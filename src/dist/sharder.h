@@ -21,7 +21,8 @@ struct sharder {
     const char **addends;
     optim_measurement *measurements;
 
-    struct allocation storage; /* of this struct and its arrays */
+    struct allocation storage;    /* of this struct and its arrays */
+    struct allocation grad_shard; /* the averages, when a step must measure before it updates */
     struct allocation bucket_scratch, table_scratch, row_scratch;
 };
 
@@ -31,7 +32,7 @@ static inline size_t averaged_bytes(const struct device_tensor *tensor, int64_t 
 
 /* Sums grads in order, and divides. */
 static inline void average(const struct plan *plan, struct averages averages) {
-    plan->engine.device->backend->average(plan->engine.device, &averages);
+    plan_device(plan)->backend->average(plan_device(plan), &averages);
 }
 
 #endif

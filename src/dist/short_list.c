@@ -4,7 +4,7 @@
 #include "core/work.h"
 
 void open_list(struct short_list *list, const struct plan *plan, const int32_t *skip) {
-    list->work.settings = plan->work.settings;
+    list->work.settings = plan_work(plan)->settings;
     list->work.settings.skip = skip;
     list->work.settings.zero_grad = false;
     empty_list(list);
@@ -22,7 +22,7 @@ void list_rows(struct short_list *list, const struct plan *plan, struct sparse_i
     list->rows = rows;
     list->work.sparse_count = 1;
     list->work.measured_chunk_count =
-        (int32_t)chunks_in(rows.count * plan->engine.tensors[rows.id].row_width);
+        (int32_t)chunks_in(rows.count * plan_tensor(plan, rows.id)->row_width);
 }
 
 optim_status measure_list(struct short_list *list, struct plan *plan, optim_measurement *sum) {

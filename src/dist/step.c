@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "core/step.h"
+#include "core/step_options.h"
 #include "core/work.h"
 #include "dist/pipeline.h"
 #include "dist/rows.h"
@@ -9,16 +10,16 @@
 /* A whole step that must measure keeps its averages, to spare a second reduction. */
 static bool keeps_shard(const struct plan *plan, const struct call *call) {
     return (call->kind == STEPPING || call->kind == PREPARING) &&
-           needs_measurement(&plan->work.settings);
+           needs_measurement(&plan_work(plan)->settings);
 }
 
 static optim_status get_ready(struct sharder *sharder, const struct call *call) {
     struct plan *plan = sharder->plan;
     TRY(reserve_buckets(sharder));
     if (keeps_shard(plan, call))
-        TRY(reserve_grad_shard(plan));
-    else if (!needs_measurement(&plan->work.settings))
-        heap_release(&plan->engine.heap, ON_DEVICE, &plan->ranks.grad_shard);
+        TRY(reserve_grad_shard(sharder));
+    else if (!needs_measurement(&plan_work(plan)->settings))
+        heap_release(plan_heap(plan), ON_DEVICE, &sharder->grad_shard);
     if (call->kind == PREPARING)
         return OPTIM_OK;
 
@@ -38,7 +39,7 @@ static optim_status measure(struct sharder *sharder, const struct call *call, bo
     TRY(all_gather(&sharder->comm, (struct partition){each, NULL, sizeof *each}));
 
     const int64_t starts[] = {0, ranks + 1};
-    const struct device *device = sharder->plan->engine.device;
+    const struct device *device = plan_device(sharder->plan);
     optim_measurement total;
     each[ranks] = (optim_measurement){0};
     if (call->add)
@@ -58,7 +59,7 @@ static optim_status measure(struct sharder *sharder, const struct call *call, bo
 /* Decides, and counts the step of the tensors that no bucket will bring to this rank. */
 static optim_status apply_empty_shards(struct sharder *sharder,
                                        const optim_measurement *measurement) {
-    const struct work_list *work = &sharder->plan->work;
+    const struct work_list *work = plan_work(sharder->plan);
     struct short_list *list = &sharder->list;
     int32_t next = 0;
     do {
@@ -87,39 +88,40 @@ static optim_status update(struct sharder *sharder, const optim_measurement *mea
 
 static optim_status zero_gradient(const struct plan *plan, int32_t id, void *memory,
                                   int64_t count) {
-    const struct device *device = plan->engine.device;
-    const size_t bytes = (size_t)(count * element_bytes(plan->engine.tensors[id].layout, GRAD));
+    const struct device *device = plan_device(plan);
+    const size_t bytes = (size_t)(count * element_bytes(plan_tensor(plan, id)->layout, GRAD));
     return device_zero(device, memory, bytes);
 }
 
 static optim_status zero_gradients(const struct plan *plan) {
-    for (int32_t i = 0; i < plan->work.count; i++) {
-        const int32_t id = plan->work.slices[i].id;
-        const struct host_tensor *host = &plan->host_tensors[id];
+    for (int32_t i = 0; i < plan_work(plan)->count; i++) {
+        const int32_t id = plan_work(plan)->slices[i].id;
+        const struct host_tensor *host = plan_host_tensor(plan, id);
         TRY(zero_gradient(plan, id, host->gradient.dense, host->global.count));
     }
-    for (int32_t i = 0; i < plan->work.sparse_count; i++) {
-        const struct sparse_item *item = &plan->work.sparse[i];
+    for (int32_t i = 0; i < plan_work(plan)->sparse_count; i++) {
+        const struct sparse_item *item = &plan_work(plan)->sparse[i];
         TRY(zero_gradient(plan, item->id, item->values,
-                          item->count * plan->engine.tensors[item->id].row_width));
+                          item->count * plan_tensor(plan, item->id)->row_width));
     }
     return OPTIM_OK;
 }
 
-optim_status run_together(struct plan *plan, const struct call *call, optim_status own) {
-    struct sharder *sharder = plan->ranks.sharder;
+optim_status run_together(struct sharder *sharder, const struct call *call, optim_status own) {
+    struct plan *plan = sharder->plan;
     const bool keeps = keeps_shard(plan, call);
-    TRY(check_consistency(plan, call, own == OPTIM_OK ? get_ready(sharder, call) : own));
+    TRY(check_consistency(plan_ranks(plan), call,
+                          own == OPTIM_OK ? get_ready(sharder, call) : own));
     if (call->kind == PREPARING)
-        return sync_weights(plan, NEW_WEIGHTS);
+        return sync_weights(plan_ranks(plan), NEW_WEIGHTS);
     TRY(reserve_rows(sharder));
 
-    TRY(sync_weights(plan, NEW_WEIGHTS));
+    TRY(sync_weights(plan_ranks(plan), NEW_WEIGHTS));
     TRY(average_rows(sharder));
     if (call->measured)
         TRY(measure(sharder, call, keeps));
     if (!updates(call))
         return OPTIM_OK;
     TRY(update(sharder, measurement_for(call), keeps));
-    return plan->options.zero_grad ? zero_gradients(plan) : OPTIM_OK;
+    return step_options_of(plan)->zero_grad ? zero_gradients(plan) : OPTIM_OK;
 }

@@ -5,6 +5,6 @@
 #include "dist/sharder.h"
 
 /* The process group's `run`. */
-optim_status run_together(struct plan *plan, const struct call *call, optim_status own);
+optim_status run_together(struct sharder *sharder, const struct call *call, optim_status own);
 
 #endif

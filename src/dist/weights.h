@@ -8,6 +8,6 @@
 optim_status gather_tensor(struct sharder *sharder, int32_t id);
 
 /* The process group's sync_weights. */
-optim_status sync_tensors(struct plan *plan, enum weights weights);
+optim_status sync_tensors(struct sharder *sharder, enum weights weights);
 
 #endif

@@ -1,0 +1,50 @@
+/* Contexts, devices and instruction sets. */
+#include "core/context.h"
+#include "api/sized.h"
+
+optim_status optim_device_count(optim_backend backend, int32_t *count) {
+    REQUIRE(count);
+    return count_devices_of(backend, count);
+}
+
+const char *optim_isa_name(optim_isa isa) {
+    return name_of_isa(isa);
+}
+
+bool optim_isa_available(optim_isa isa) {
+    return can_run_isa(isa);
+}
+
+optim_status optim_context_create(const optim_context_options *options, optim_context **context) {
+    optim_context_options copy;
+    optim_allocator allocator;
+    REQUIRE(context);
+    TRY(COPY_OPTIONAL_IN(optim_context_options, options, &copy));
+    if (copy.allocator) {
+        TRY(COPY_IN(optim_allocator, copy.allocator, &allocator));
+        copy.allocator = &allocator;
+    }
+    return context_create(&copy, context);
+}
+
+optim_status optim_context_destroy(optim_context *context) {
+    return context ? context_destroy(context) : OPTIM_OK;
+}
+
+optim_status optim_context_set_threads(optim_context *context, int32_t threads) {
+    REQUIRE(context);
+    return context_set_threads(context, threads);
+}
+
+optim_status optim_context_set_stream(optim_context *context, void *stream) {
+    REQUIRE(context);
+    return context_set_stream(context, stream);
+}
+
+optim_status optim_context_get_info(const optim_context *context, optim_context_info *info) {
+    REQUIRE(context);
+    TRY(CHECK_SIZED(optim_context_info, info));
+    const optim_context_info ours = context_info(context);
+    COPY_OUT(optim_context_info, &ours, info);
+    return OPTIM_OK;
+}

@@ -1,0 +1,59 @@
+/* The calls on the caller's own buffers. */
+#include "api/arguments.h"
+#include "core/context.h"
+#include "core/list_plan.h"
+#include "core/step.h"
+#include "core/step_options.h"
+
+static optim_status load_list(struct plan *plan, const optim_config *configs, int32_t config_count,
+                              const optim_tensor *tensors, int64_t tensor_count) {
+    TRY(check_arrays(configs, config_count, tensors, tensor_count));
+    TRY(begin_list(plan, config_count, tensor_count));
+    for (int32_t group = 0; group < config_count; group++) {
+        optim_config config;
+        TRY(copy_config_in(configs, group, group, &config));
+        TRY(load_config(plan, group, &config));
+    }
+    for (int32_t id = 0; id < tensor_count; id++) {
+        struct tensor_copy copy;
+        TRY(copy_tensor_in(tensors, id, id, &copy));
+        TRY(with_tensor_context(load_tensor(plan, id, &copy.tensor), id, copy.tensor.name));
+    }
+    return OPTIM_OK;
+}
+
+optim_status optim_adam_fused(optim_context *context, const optim_config *configs,
+                              int32_t config_count, const optim_tensor *tensors,
+                              int64_t tensor_count, const optim_step_options *options,
+                              optim_report *report) {
+    REQUIRE(context);
+    struct plan *plan = context_list_plan(context);
+    if (report)
+        TRY(CHECK_SIZED(optim_report, report));
+    TRY(load_list(plan, configs, config_count, tensors, tensor_count));
+    TRY(optim_set_step_options(handle_of(plan), options));
+    TRY(plan_step(plan));
+    return report ? optim_get_report(handle_of(plan), report) : OPTIM_OK;
+}
+
+optim_status optim_adam_multi(optim_context *context, const optim_config *configs,
+                              int32_t config_count, const optim_tensor *tensors,
+                              int64_t tensor_count) {
+    return optim_adam_fused(context, configs, config_count, tensors, tensor_count, NULL, NULL);
+}
+
+optim_status optim_adam_dense(optim_context *context, const optim_config *config,
+                              const optim_tensor *tensor) {
+    REQUIRE(config);
+    REQUIRE(tensor);
+    return optim_adam_multi(context, config, 1, tensor, 1);
+}
+
+optim_status optim_adam_sparse(optim_context *context, const optim_config *config,
+                               const optim_tensor *tensor, const optim_rows *rows) {
+    optim_tensor with_rows;
+    TRY(COPY_IN(optim_tensor, tensor, &with_rows));
+    REQUIRE(rows);
+    with_rows.rows = rows;
+    return optim_adam_dense(context, config, &with_rows);
+}

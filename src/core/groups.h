@@ -1,0 +1,16 @@
+/* An optimizer's groups and their hyperparameters. */
+#ifndef CORE_GROUPS_H
+#define CORE_GROUPS_H
+
+#include "core/plan.h"
+
+/* It takes the next number. */
+optim_status add_group(struct plan *plan, const optim_config *config);
+
+/* `group` may be OPTIM_ALL_GROUPS. */
+optim_status select_groups(const struct plan *plan, int32_t group, struct range *range);
+
+optim_status set_lr(struct plan *plan, struct range range, double lr);
+optim_status set_config(struct plan *plan, struct range range, const optim_config *config);
+
+#endif

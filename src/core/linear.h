@@ -1,0 +1,9 @@
+/* The checks of optim_apply_linear. */
+#ifndef CORE_LINEAR_H
+#define CORE_LINEAR_H
+
+#include "core/plan.h"
+
+optim_status step_linear(struct plan *plan, int32_t id, const optim_linear *linear);
+
+#endif

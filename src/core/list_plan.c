@@ -1,0 +1,56 @@
+#include "core/list_plan.h"
+
+#include <string.h>
+
+#include "core/describe.h"
+#include "core/hyperparameters.h"
+#include "core/plan_private.h"
+
+static bool same_tensor(const struct device_tensor *a, const struct device_tensor *b) {
+    return memcmp(&a->buffers, &b->buffers, sizeof a->buffers) == 0 && a->step == b->step &&
+           a->row_steps == b->row_steps && a->row_width == b->row_width &&
+           a->sparsity == b->sparsity && a->count == b->count && a->lr_scale == b->lr_scale &&
+           a->group == b->group && same_layout(a->layout, b->layout);
+}
+
+optim_status begin_list(struct plan *plan, int32_t group_count, int64_t tensor_count) {
+    TRY(plan_allow_tuning(plan, "step a list that is not a plan"));
+    TRY(plan_reserve_configs(plan, group_count));
+    TRY(plan_reserve_tensors(plan, tensor_count));
+    plan_values_changed(plan);
+    if (group_count != plan->engine.config_count || tensor_count != plan->engine.tensor_count)
+        plan_tables_changed(plan);
+    plan->engine.config_count = group_count;
+    plan->engine.tensor_count = (int32_t)tensor_count;
+    return OPTIM_OK;
+}
+
+optim_status load_config(struct plan *plan, int32_t group, const optim_config *config) {
+    TRY(check_group_config(config, group));
+    plan->engine.configs[group] = *config;
+    return OPTIM_OK;
+}
+
+optim_status load_tensor(struct plan *plan, int32_t id, const optim_tensor *given) {
+    struct device_tensor tensor;
+    struct host_tensor host;
+    TRY(plan_check_group(plan, given->group));
+    TRY(check_tensor(given, &plan->engine.configs[given->group], id, true, &tensor, &host));
+    const bool moved = !same_tensor(&tensor, &plan->engine.tensors[id]);
+    const bool regraded = !same_gradient(&host.gradient, &plan->host_tensors[id].gradient) ||
+                          host.frozen != plan->host_tensors[id].frozen;
+    if (moved)
+        TRY(check_tensor_pointers(plan->engine.device, &tensor));
+    if (moved || regraded)
+        TRY(check_gradient_pointers(plan->engine.device, &tensor, &host.gradient));
+    TRY(check_step_count(plan->engine.device, &tensor));
+
+    if (moved) {
+        plan->engine.tensors[id] = tensor;
+        plan_tables_changed(plan);
+    }
+    plan->host_tensors[id] = host;
+    if (regraded)
+        plan_work_changed(plan);
+    return OPTIM_OK;
+}

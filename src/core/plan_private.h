@@ -1,0 +1,75 @@
+/* The inside of a plan, for this folder alone. */
+#ifndef CORE_PLAN_PRIVATE_H
+#define CORE_PLAN_PRIVATE_H
+
+#include "core/names.h"
+#include "core/overlap.h"
+#include "core/plan.h"
+
+/* What the next step has yet to catch up with. Only plan.c touches it. */
+struct staleness {
+    bool tables; /* buffers have come, gone or moved, or groups have been added */
+    bool values; /* the backend may have old values in any row */
+    bool work;   /* `work` is not the list of all tensors as they are now */
+};
+
+struct plan {
+    struct engine engine;
+    struct host_tensor *host_tensors;
+    struct allocation config_storage, tensor_storage, host_tensor_storage;
+    struct process_group ranks;
+    struct span_index written; /* weights and state */
+    struct span_index zeroed;  /* the gradients of the work list, under zero_grad */
+
+    /* An optimizer's alone. */
+    optim_context *context;
+    struct name_index names;
+
+    struct work_list work;
+    struct allocation slice_storage, grain_storage, sparse_storage;
+    struct allocation row_scratch; /* on the device */
+    uint64_t listings;
+
+    struct step_settings options; /* the caller's; the work list's add a managed loss scale */
+    struct scaling_policy scaling;
+    bool manages_scale;
+    bool awaits_finish;
+    bool partly_loaded; /* the state is a mix of a checkpoint and what was there before */
+
+    struct staleness stale;
+};
+
+void plan_init(struct plan *plan, const struct device *device);
+void plan_release(struct plan *plan);
+
+/* Make room, and keep what is there. */
+optim_status plan_reserve_configs(struct plan *plan, int64_t count);
+optim_status plan_reserve_tensors(struct plan *plan, int64_t count);
+
+/* Makes scratch on the device at least this long. Its contents are lost if it grows. */
+optim_status plan_reserve_scratch(struct plan *plan, struct allocation *scratch, size_t bytes);
+
+#define TENSORS_OF(plan)                                                                           \
+    (&(const struct tensor_table){(plan)->engine.tensors, (plan)->host_tensors,                    \
+                                  (plan)->engine.tensor_count})
+
+/* -- After a change, say what it was. */
+
+/* Buffers have come, gone or moved, or the number of groups has changed. */
+void plan_tables_changed(struct plan *plan);
+
+/* Values in these rows. They are passed on at once, since a graph may be replayed before the next
+ * call. */
+optim_status plan_publish(struct plan *plan, struct range configs, struct range tensors);
+
+/* Values in any row, which can wait for the next step. */
+void plan_values_changed(struct plan *plan);
+
+/* Which tensors have which gradients, or whether those are zeroed. */
+void plan_work_changed(struct plan *plan);
+
+/* The work list has been made the list of all tensors, and whether it still is. */
+void plan_work_listed(struct plan *plan);
+bool plan_work_is_current(const struct plan *plan);
+
+#endif
