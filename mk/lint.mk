@@ -12,11 +12,15 @@ TIDY_FLAGS = $(LANGUAGE) -fopenmp -Isrc -Itests -Itests/runner -Ibench -Iexample
 LINT_VENV := $(BUILD)/lint-venv
 $(LINT_VENV)/installed: scripts/lint-requirements.txt
 
-.PHONY: format lint lint-format lint-tidy lint-loops lint-shell lint-python
+.PHONY: format lint lint-layers lint-format lint-tidy lint-loops lint-shell lint-python
 format: | need-lint ## format the C, C++ and CUDA code
 	$(Q)clang-format -i $(C_FILES)
 
-lint: lint-format lint-tidy lint-loops lint-shell lint-python ## run the formatters' checks and the linters
+lint: lint-layers lint-format lint-tidy lint-loops lint-shell lint-python ## run the formatters' checks and the linters
+
+lint-layers: | need-python
+	python3 scripts/check_layers.py src
+	@tests/scripts/layers.sh
 
 lint-format: | need-lint
 	$(Q)clang-format --dry-run --Werror $(C_FILES)

@@ -1,7 +1,7 @@
 /* Which rank keeps which elements of a tensor.
  *
- * Every tensor is cut into one run for each rank, in rank order, between blocks and rows. What does
- * not divide evenly goes to the ranks round-robin, so many small tensors balance out too. */
+ * Every tensor is cut into one shard for each rank, in rank order, between blocks and rows. What
+ * does not divide evenly goes to the ranks round-robin, so many small tensors balance out too. */
 #ifndef CORE_SHARDS_H
 #define CORE_SHARDS_H
 

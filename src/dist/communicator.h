@@ -10,7 +10,7 @@ struct communicator {
     int32_t rank, size;
     bool is_open;
     size_t message_bytes; /* the most in one message */
-    /* Each has an entry for every rank. Fill in the first two, and then start or send_and_receive.
+    /* Each has an entry for every rank. Fill in the first two, and then start an exchange.
      */
     optim_message *sends, *receives;
     optim_message *round_sends, *round_receives;
@@ -43,10 +43,10 @@ struct partition {
 /* Fills in the other ranks' parts, and gives them this rank's. */
 optim_status all_gather(struct communicator *comm, struct partition parts);
 
-/* Gives each rank, this one too, its run of `out`, and takes its run of `in` from it. */
+/* Gives each rank, this one too, its part of `out`, and takes its part of `in` from it. */
 optim_status all_to_all(struct communicator *comm, struct partition out, struct partition in);
 
-/* Fills in this rank's run from rank 0's memory. */
+/* Fills in this rank's part from rank 0's memory. */
 optim_status scatter(struct communicator *comm, struct partition parts);
 
 #endif

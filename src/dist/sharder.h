@@ -16,7 +16,7 @@ struct sharder {
     int32_t skip;           /* whether any rank asks to skip this step */
     struct short_list list;
 
-    /* Each has an entry for every rank and one more, for any function to use while it parts. */
+    /* Each has an entry for every rank and one more, for any function to use while it runs. */
     int64_t *starts, *other_starts;
     const char **addends;
     optim_measurement *measurements;
