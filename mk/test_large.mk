@@ -8,5 +8,5 @@ $(BUILD)/test-sizes: $(call objects,$(LARGE_SOURCES)) $(BUILD)/liboptim.so
 	$(Q)$(LINK_TESTS)
 
 .PHONY: test-large
-test-large: $(BUILD)/test-sizes ## test 2^31 elements, a million tensors and a million steps, in 13 GB
+test-large: $(BUILD)/test-sizes test-growth ## test 2^31 elements, a million tensors and a million steps, in 13 GB
 	$< $(ONE_AT_A_TIME) $(TEST_ARGS)

@@ -1,7 +1,7 @@
 /* Each thing that a caller can have more of. */
 #include <stdio.h>
 
-#include "large/growth.h"
+#include "growth/growth.h"
 #include "support/checkpoints.h"
 #include "support/random.h"
 
@@ -25,7 +25,7 @@ static optim_tensor ones_tensor(int64_t count) {
                           .count = count};
 }
 
-/* Cuts `whole` into named tensors of WIDTH elements, which take the groups in turn. */
+/* Cuts `whole` into named tensors of WIDTH elements, which take the groups round-robin. */
 static void add_slices(optim_optimizer *optimizer, const optim_tensor *whole, int64_t groups) {
     for (int64_t id = 0; id < whole->count / WIDTH; id++) {
         char name[32];
@@ -39,70 +39,70 @@ static void add_slices(optim_optimizer *optimizer, const optim_tensor *whole, in
     }
 }
 
-static void many_elements(optim_context *context, int64_t count, struct stopwatch *watch) {
+static void many_elements(optim_context *context, int64_t count, struct meter *meter) {
     const optim_tensor tensor = ones_tensor(count);
     optim_optimizer *optimizer = create(context, base_config());
-    lap(watch, NULL);
+    end_part(meter, NULL);
     OK(optim_add(optimizer, &tensor, NULL));
     OK(optim_step(optimizer));
-    lap(watch, "add and first step");
+    end_part(meter, "add and first step");
     OK(optim_step(optimizer));
-    lap(watch, "step");
+    end_part(meter, "step");
     OK(optim_set_step_options(optimizer, &OPTIONS(.max_grad_norm = 1, .zero_grad = true)));
     OK(optim_step(optimizer));
-    lap(watch, "clip, step and zero");
+    end_part(meter, "clip, step and zero");
     OK(optim_destroy(optimizer));
 }
 
 Test(growth, with_elements) {
-    check_growth("Elements", 12500000, many_elements);
+    EXPECT(grows_in_proportion("Elements", 125000, many_elements));
 }
 
-static void many_tensors(optim_context *context, int64_t count, struct stopwatch *watch) {
+static void many_tensors(optim_context *context, int64_t count, struct meter *meter) {
     const optim_tensor whole = ones_tensor(count * WIDTH);
     optim_optimizer *optimizer = create(context, base_config());
-    lap(watch, NULL);
+    end_part(meter, NULL);
     add_slices(optimizer, &whole, 1);
-    lap(watch, "add");
+    end_part(meter, "add");
     OK(optim_prepare(optimizer));
-    lap(watch, "prepare");
+    end_part(meter, "prepare");
     OK(optim_step(optimizer));
-    lap(watch, "step");
+    end_part(meter, "step");
     for (int64_t id = 0; id < count; id++)
         OK(optim_set_grad(optimizer, id, (float *)whole.grad + (count - 1 - id) * WIDTH));
     OK(optim_set_step_options(optimizer, &OPTIONS(.zero_grad = true)));
     OK(optim_step(optimizer));
-    lap(watch, "new gradients, step and zero");
+    end_part(meter, "new gradients, step and zero");
     for (int64_t id = 0; id < count; id++)
         OK(optim_apply(optimizer, &id, 1, NULL));
-    lap(watch, "apply one by one");
+    end_part(meter, "apply one by one");
     for (int64_t id = 0; id < count; id++)
         OK(optim_remove(optimizer, id));
     OK(optim_destroy(optimizer));
-    lap(watch, "remove and destroy");
+    end_part(meter, "remove and destroy");
 }
 
 Test(growth, with_tensors) {
-    check_growth("Tensors", 100000, many_tensors);
+    EXPECT(grows_in_proportion("Tensors", 3000, many_tensors));
 }
 
-static void many_steps(optim_context *context, int64_t count, struct stopwatch *watch) {
+static void many_steps(optim_context *context, int64_t count, struct meter *meter) {
     const optim_tensor tensor = ones_tensor(512);
     optim_optimizer *optimizer = create(context, base_config());
     OK(optim_add(optimizer, &tensor, NULL));
-    lap(watch, NULL);
+    end_part(meter, NULL);
     for (int64_t step = 0; step < count; step++)
         OK(optim_step(optimizer));
-    lap(watch, "of 512 elements");
+    end_part(meter, "of 512 elements");
     OK(optim_destroy(optimizer));
 }
 
 Test(growth, with_steps) {
-    check_growth("Steps", 100000, many_steps);
+    EXPECT(grows_in_proportion("Steps", 300, many_steps));
 }
 
 /* The table grows with the list. */
-static void many_rows(optim_context *context, int64_t count, struct stopwatch *watch) {
+static void many_rows(optim_context *context, int64_t count, struct meter *meter) {
     const int64_t table_rows = 4 * count;
     const optim_tensor table = {OPTIM_TENSOR_INIT, .data = ones(table_rows * WIDTH),
                                 .count = table_rows * WIDTH, .sparsity = OPTIM_SPARSE_LAZY,
@@ -117,76 +117,93 @@ static void many_rows(optim_context *context, int64_t count, struct stopwatch *w
                       &(optim_rows){OPTIM_ROWS_INIT, .indices = indices,
                                     .values = ones(count * WIDTH), .count = count}));
     OK(optim_step(optimizer));
-    lap(watch, NULL);
+    end_part(meter, NULL);
     OK(optim_step(optimizer));
-    lap(watch, "lazy step");
+    end_part(meter, "lazy step");
     memset(indices, 0, (size_t)count * sizeof *indices);
-    lap(watch, NULL);
+    end_part(meter, NULL);
     OK(optim_step(optimizer));
-    lap(watch, "lazy step, all on one row");
+    end_part(meter, "lazy step, all on one row");
     OK(optim_destroy(optimizer));
 }
 
 Test(growth, with_rows) {
-    check_growth("Listed rows", 16384, many_rows);
+    EXPECT(grows_in_proportion("Listed rows", 3000, many_rows));
 }
 
-static void many_groups(optim_context *context, int64_t count, struct stopwatch *watch) {
+static void many_groups(optim_context *context, int64_t count, struct meter *meter) {
     const optim_tensor whole = ones_tensor(count * WIDTH);
     optim_config config = base_config();
     config.beta1 = 0;
     optim_optimizer *optimizer = create(context, config);
-    lap(watch, NULL);
+    end_part(meter, NULL);
     for (int64_t group = 1; group < count; group++)
         OK(optim_add_group(optimizer, &config, NULL));
     add_slices(optimizer, &whole, count);
     OK(optim_step(optimizer));
-    lap(watch, "add and first step");
+    end_part(meter, "add and first step");
     for (int32_t group = 0; group < count; group++)
         OK(optim_set_config(optimizer, group, &config));
     OK(optim_step(optimizer));
-    lap(watch, "set each and step");
+    end_part(meter, "set each and step");
     config.beta1 = 0.9;
     config.amsgrad = true;
     OK(optim_set_config(optimizer, OPTIM_ALL_GROUPS, &config));
-    lap(watch, "start m and AMSGrad in all");
+    end_part(meter, "start m and AMSGrad in all");
     OK(optim_destroy(optimizer));
 }
 
 Test(growth, with_groups) {
-    check_growth("Groups, of a tensor each", 3000, many_groups);
+    EXPECT(grows_in_proportion("Groups, of a tensor each", 3000, many_groups));
 }
 
-static void many_replacements(optim_context *context, int64_t count, struct stopwatch *watch) {
+static void many_replacements(optim_context *context, int64_t count, struct meter *meter) {
     optim_tensor tensor = ones_tensor(WIDTH);
     optim_optimizer *optimizer = create(context, base_config());
     tensor.name = "head";
-    lap(watch, NULL);
+    end_part(meter, NULL);
     for (int64_t id = 0; id < count; id++) {
         OK(optim_add(optimizer, &tensor, NULL));
         OK(optim_remove(optimizer, id));
     }
-    lap(watch, "add and remove");
+    end_part(meter, "add and remove");
     OK(optim_destroy(optimizer));
 }
 
 Test(growth, with_replacements) {
-    check_growth("Replacements under one name", 3000, many_replacements);
+    EXPECT(grows_in_proportion("Replacements under one name", 3000, many_replacements));
 }
 
-static void many_entries(optim_context *context, int64_t count, struct stopwatch *watch) {
+static void many_entries(optim_context *context, int64_t count, struct meter *meter) {
     const optim_tensor whole = ones_tensor(count * WIDTH);
     optim_optimizer *optimizer = create(context, base_config());
     struct tape tape = {0};
     add_slices(optimizer, &whole, 1);
-    lap(watch, NULL);
+    end_part(meter, NULL);
     OK(SAVE(optimizer, &tape, .weights = true));
-    lap(watch, "save");
+    end_part(meter, "save");
     OK(LOAD(optimizer, &tape, .weights = true));
-    lap(watch, "load");
+    end_part(meter, "load");
     OK(optim_destroy(optimizer));
 }
 
 Test(growth, with_checkpoints) {
-    check_growth("Tensors in a checkpoint", 3000, many_entries);
+    EXPECT(grows_in_proportion("Tensors in a checkpoint", 3000, many_entries));
+}
+
+/* Each step takes all the tensors so far. */
+static void a_step_after_each_tensor(optim_context *context, int64_t count, struct meter *meter) {
+    optim_optimizer *optimizer = create(context, base_config());
+    end_part(meter, NULL);
+    for (int64_t id = 0; id < count; id++) {
+        const optim_tensor tensor = ones_tensor(WIDTH);
+        OK(optim_add(optimizer, &tensor, NULL));
+        OK(optim_step(optimizer));
+    }
+    end_part(meter, "add and step");
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, that_is_quadratic_is_noticed) {
+    EXPECT(!grows_in_proportion("A job that must be quadratic", 24, a_step_after_each_tensor));
 }
