@@ -39,20 +39,22 @@ int value_count(enum axis axis) {
     return count;
 }
 
-size_t value_named(const char *text, enum axis *axis, int *value) {
-    size_t longest = 0;
-    for (enum axis candidate = CALL; candidate < AXES; candidate++) {
-        for (int i = 0; names[candidate][i]; i++) {
-            const size_t length = strlen(names[candidate][i]);
-            if (length > longest && strncmp(text, names[candidate][i], length) == 0) {
-                longest = length;
-                *axis = candidate;
-                *value = i;
-            }
-        }
-    }
-    return longest;
+const char *name_of_value(enum axis axis, int value) {
+    return names[axis][value];
 }
+
+const struct feature features[] = {
+    {BACKEND, 0, 1, true},        {STATE, 0, 1, true},
+    {GRADIENT, 0, 1, true},       {SPARSITY, OPTIM_SPARSE, OPTIM_SPARSE_LAZY_PER_ROW, true},
+    {WEIGHT_TYPE, 0, 3, true},    {MASTER, 1, 4, true},
+    {MOMENT1, 1, 3, true},        {MOMENT2, 1, 2, false},
+    {AMSGRAD, 1, 1, true},        {DECAY, COUPLED_DECAY, DECOUPLED_DECAY, false},
+    {MAXIMIZE, 1, 1, false},      {EPS_FIRST, 1, 1, false},
+    {UNCORRECTED, 1, 1, false},   {LR_SCALE, 1, 1, false},
+    {SKIP, 1, 1, true},           {MULTIPLIER, 1, 1, false},
+    {OWN_SCALE, 1, 1, false},     {ZERO_GRAD, 1, 1, false},
+    {CLIP, 1, 1, false},          {CHECK_FINITE, 1, 1, false},
+    {MANAGED_SCALE, 1, 1, false}, {AXES, 0, 0, false}};
 
 struct choice open_choice(void) {
     struct choice choice;

@@ -51,8 +51,15 @@ struct choice {
 
 int value_count(enum axis axis);
 
-/* The value whose name is the longest that `text` begins with. Gives its length, or 0 for none. */
-size_t value_named(const char *text, enum axis *axis, int *value);
+const char *name_of_value(enum axis axis, int value);
+
+/* The values from `first` to `last` that the table of calls shows. The list ends with AXES. */
+struct feature {
+    enum axis axis;
+    int first, last;
+    bool starts_row;
+};
+extern const struct feature features[];
 
 /* Only the backend is chosen. */
 struct choice open_choice(void);

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "suite/combinations/judge.h"
-#include "suite/combinations/page.h"
+#include "suite/combinations/refusals.h"
 #include "support/numbers.h"
 #include "support/random.h"
 #include "support/routes.h"
@@ -30,20 +30,20 @@ static void close_bench(const struct bench *bench) {
 /* -- One combination. */
 
 /* Two steps count. The two between them are taken if the options must skip them. */
-enum turn { FIRST_STEP, FLAGGED_STEP, OVERFLOWING_STEP, SECOND_STEP };
+enum step_kind { FIRST_STEP, FLAGGED_STEP, OVERFLOWING_STEP, SECOND_STEP };
 
-static bool takes_turn(const int *of, enum turn turn) {
-    if (turn == FLAGGED_STEP)
+static bool is_taken(const int *of, enum step_kind step) {
+    if (step == FLAGGED_STEP)
         return of[SKIP];
-    return turn != OVERFLOWING_STEP || of[CHECK_FINITE] || of[MANAGED_SCALE];
+    return step != OVERFLOWING_STEP || of[CHECK_FINITE] || of[MANAGED_SCALE];
 }
 
-static void fill_gradient(const struct settings *settings, enum turn turn, uint64_t *seed,
+static void fill_gradient(const struct settings *settings, enum step_kind step, uint64_t *seed,
                           struct image *image) {
     /* Repeats, and a row that is listed in both steps, in either alone, and in neither. */
     static const int64_t indices[][ROWS] = {{3, 0, 3, 4, 0}, {4, 1, 1, 3, 1}};
     const int64_t width = settings->width;
-    memcpy(image->indices, indices[turn != FIRST_STEP], sizeof image->indices);
+    memcpy(image->indices, indices[step != FIRST_STEP], sizeof image->indices);
     for (int64_t j = 0; j < width; j++) {
         /* One sign for a column, so that summing repeats cancels nothing. */
         const double size = random_magnitude(seed, -2, 0) * image->loss_scale;
@@ -54,9 +54,9 @@ static void fill_gradient(const struct settings *settings, enum turn turn, uint6
     }
     for (int64_t row = 0; row < ROWS; row++)
         image->output_grads[row] = (float)random_magnitude(seed, -1, 0);
-    if (turn == OVERFLOWING_STEP)
+    if (step == OVERFLOWING_STEP)
         encode(settings->tensor.grad_dtype, image->grad, ROWS * width - 1, (double)INFINITY);
-    image->skip = turn == FLAGGED_STEP;
+    image->skip = step == FLAGGED_STEP;
 }
 
 /* Gives the library's status, and in `fault` what the judge found, who is told of `judged`. */
@@ -72,16 +72,16 @@ static optim_status run(struct bench *bench, const struct choice *asked,
     optim_status status = OPTIM_OK;
     bench->subject.choice = *asked;
     *fault = NULL;
-    for (enum turn turn = FIRST_STEP; turn <= SECOND_STEP && !status && !*fault; turn++) {
-        if (!takes_turn(of, turn))
+    for (enum step_kind step = FIRST_STEP; step <= SECOND_STEP && !status && !*fault; step++) {
+        if (!is_taken(of, step))
             continue;
         optim_report report = {OPTIM_REPORT_INIT};
-        fill_gradient(&settings, turn, &bench->seed, &image);
+        fill_gradient(&settings, step, &bench->seed, &image);
         const struct image before = image;
         status = step_image(&bench->subject, &image, &report);
         if (status == OPTIM_OK)
             *fault = fault_in_step(judged, &before, &image, &report);
-        else if (turn != FIRST_STEP || !same_bytes(&before, &image, sizeof image))
+        else if (step != FIRST_STEP || !same_bytes(&before, &image, sizeof image))
             *fault = "it was refused after something had changed";
         if (of[MANAGED_SCALE])
             image.loss_scale = (float)report.loss_scale;
@@ -91,16 +91,8 @@ static optim_status run(struct bench *bench, const struct choice *asked,
     return status;
 }
 
-static int reasons_against(const struct choice *choice) {
-    int count = 0;
-    for (const struct refusal *refusal = documented_refusals(); refusal->clause_count; refusal++)
-        count += applies(refusal, choice);
-    return count;
-}
-
 static bool explains(const struct refusal *refusal, optim_status status) {
-    const char *name = optim_status_name(status) + strlen("OPTIM_ERROR_");
-    return strcmp(refusal->status, name) == 0 && strstr(optim_last_error(), refusal->words);
+    return refusal->status == status && strstr(optim_last_error(), refusal->words);
 }
 
 static bool is_accepted(struct bench *bench, const struct choice *choice) {
@@ -110,15 +102,15 @@ static bool is_accepted(struct bench *bench, const struct choice *choice) {
         fail_at(__FILE__, __LINE__, "%s: %s", describe(choice), fault);
     if (status == OPTIM_OK) {
         if (reasons_against(choice))
-            fail_at(__FILE__, __LINE__, "%s: it works, but the page refuses it", describe(choice));
+            fail_at(__FILE__, __LINE__, "%s: it works, but refusals.c has it", describe(choice));
         bench->matched++;
         return true;
     }
     bench->refused++;
-    for (const struct refusal *refusal = documented_refusals(); refusal->clause_count; refusal++)
+    for (const struct refusal *refusal = refusals; refusal->status; refusal++)
         if (applies(refusal, choice) && explains(refusal, status))
             return false;
-    fail_at(__FILE__, __LINE__, "%s: the page lacks %s, %s", describe(choice),
+    fail_at(__FILE__, __LINE__, "%s: refusals.c lacks %s, %s", describe(choice),
             optim_status_name(status), optim_last_error());
 }
 
@@ -248,38 +240,25 @@ static const char *verdict(struct bench *bench, const struct choice *partial) {
     return is_accepted(bench, &choice) ? "yes" : "no";
 }
 
-static void check_cell(struct bench *bench, const char *feature, const char *call_name,
-                       const char *cell) {
-    struct clause clauses[MOST_CLAUSES];
-    struct choice column = open_choice();
-    enum axis axis = CALL;
-    EXPECT(value_named(call_name, &axis, &column.of[CALL]) && axis == CALL);
-    EXPECT(read_clauses(feature, clauses) == 1);
-    for (; axis < AXES; axis++) {
-        for (int value = 0; value < value_count(axis); value++) {
-            struct choice partial = column;
-            partial.of[axis] = value;
-            if (!(clauses->values[axis] >> value & 1) || partial.of[BACKEND] != column.of[BACKEND])
-                continue;
-            /* The row for a backend speaks for a call that the backend lacks. */
-            if (axis != BACKEND && reasons_against(&column))
-                continue;
-            const char *found = verdict(bench, &partial);
-            cr_assert(strcmp(found, cell) == 0, "%s: the page has '%s' for '%s'",
-                      describe(&partial), cell, found);
-        }
+static void check_row(struct bench *bench, enum axis axis, int value) {
+    for (int call = DENSE_CALL; call <= LINEAR_CALL; call++) {
+        struct choice column = open_choice();
+        column.of[CALL] = call;
+        struct choice cell = column;
+        cell.of[axis] = value;
+        if (cell.of[BACKEND] != column.of[BACKEND])
+            continue;
+        const char *found = verdict(bench, &cell);
+        cr_assert(strcmp(found, support_for(&cell)) == 0, "%s: the table has '%s' for '%s'",
+                  describe(&cell), support_for(&cell), found);
     }
 }
 
 Test(combinations, in_the_table_of_calls_are_as_it_says) {
-    static struct row rows[MOST_ROWS];
     struct bench bench = open_bench();
-    const int count = read_table("| Call |", rows);
-    for (int i = 1; i < count; i++) {
-        EXPECT(rows[i].cell_count == LINEAR_CALL + 2);
-        for (int cell = 1; cell < rows[i].cell_count; cell++)
-            check_cell(&bench, rows[i].cells[0], rows[0].cells[cell], rows[i].cells[cell]);
-    }
+    for (const struct feature *feature = features; feature->axis != AXES; feature++)
+        for (int value = feature->first; value <= feature->last; value++)
+            check_row(&bench, feature->axis, value);
     close_bench(&bench);
 }
 
