@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "support/isas.h"
 #include "support/scenario.h"
 
 static optim_isa isa_chosen_for(optim_isa wanted) {
@@ -38,7 +39,7 @@ Test(isa, the_best_is_the_default_and_any_can_be_forced) {
     REFUSED(optim_context_create(NULL, &context), OPTIM_ERROR_INVALID, "OPTIM_ISA is \"sse9\"");
 }
 
-Test(isa, every_set_and_thread_count_gives_the_same_bits) {
+static void expect_portable_bits(optim_isa isa) {
     const int32_t thread_counts[] = {1, 2, 3, 7, 2, 1};
     for (int round = 0; round < LENGTH(thread_counts); round++) {
         struct scenario scenario = {
@@ -48,17 +49,15 @@ Test(isa, every_set_and_thread_count_gives_the_same_bits) {
             .fused = round >= 2,
             .options = {OPTIM_CONTEXT_OPTIONS_INIT, .isa = OPTIM_ISA_PORTABLE, .threads = 1}};
         const uint64_t wanted = run_scenario(scenario);
-        for (optim_isa isa = OPTIM_ISA_PORTABLE; optim_isa_name(isa); isa++) {
-            if (!optim_isa_available(isa))
-                continue;
-            set_scene("%s, %d threads", optim_isa_name(isa), thread_counts[round]);
-            scenario.options.isa = isa;
-            scenario.options.threads = thread_counts[round];
-            scenario.alignment_seed = isa;
-            EXPECT(run_scenario(scenario) == wanted);
-        }
+        set_scene("%d threads", thread_counts[round]);
+        scenario.options.isa = isa;
+        scenario.options.threads = thread_counts[round];
+        scenario.alignment_seed = isa;
+        EXPECT(run_scenario(scenario) == wanted);
     }
 }
+
+TEST_EACH_ISA(isa, every_thread_count_gives_the_same_bits, expect_portable_bits)
 
 /* Sentinels show stray writes; only a forbidden page shows stray reads. */
 static void step_between_guard_pages(optim_context *context, optim_dtype dtype) {
@@ -95,14 +94,12 @@ static void step_between_guard_pages(optim_context *context, optim_dtype dtype) 
     munmap(pages, total);
 }
 
-Test(isa, no_set_reaches_past_either_end_of_a_buffer) {
-    for (optim_isa isa = OPTIM_ISA_PORTABLE; optim_isa_name(isa); isa++) {
-        if (!optim_isa_available(isa))
-            continue;
-        optim_context *context =
-            make_context((optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .isa = isa});
-        EACH_DTYPE ()
-            step_between_guard_pages(context, dtype);
-        optim_context_destroy(context);
-    }
+static void expect_no_stray_access(optim_isa isa) {
+    optim_context *context =
+        make_context((optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .isa = isa});
+    EACH_DTYPE ()
+        step_between_guard_pages(context, dtype);
+    optim_context_destroy(context);
 }
+
+TEST_EACH_ISA(isa, nothing_past_either_end_of_a_buffer_is_touched, expect_no_stray_access)

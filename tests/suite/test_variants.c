@@ -1,5 +1,6 @@
 /* Each variant's own loop or kernel gives the bits of the CPU's portable loop. */
 #include "fused/variants.h"
+#include "support/isas.h"
 #include "support/random.h"
 #include "support/scenario.h"
 
@@ -21,11 +22,11 @@ Test(variants, every_layout_that_the_drop_ins_keywords_reach_is_one) {
         config.moment1_format = config.moment2_format = (optim_format)(1 + choice / 18 % 3);
         config.amsgrad = choice / 54;
         OK(optim_get_layout(&config, &tensor, &chosen));
-        const struct layout layout = {dtype,
-                                      dtype,
-                                      chosen.master_format,
-                                      chosen.moment1_format,
-                                      chosen.moment2_format,
+        const struct layout layout = {(uint8_t)dtype,
+                                      (uint8_t)dtype,
+                                      (uint8_t)chosen.master_format,
+                                      (uint8_t)chosen.moment1_format,
+                                      (uint8_t)chosen.moment2_format,
                                       config.amsgrad};
         const int variant = variant_of(layout);
         EXPECT(variant != GENERAL_VARIANT && same_layout(layout_of_variant(variant), layout));
@@ -129,15 +130,15 @@ static void compare_all(optim_context_options options, int rounds) {
 }
 
 Test(variants, each_matches_the_portable_loop_even_on_extreme_values_and_damaged_state) {
-    optim_context_options options = device_options();
-    if (options.backend == OPTIM_BACKEND_CUDA) {
-        compare_all(options, LENGTH(ranges));
-        return;
-    }
-    for (options.isa = OPTIM_ISA_AVX2; optim_isa_name(options.isa); options.isa++)
-        if (optim_isa_available(options.isa))
-            compare_all(options, 3 * LENGTH(ranges));
+    compare_all(device_options(), LENGTH(ranges));
 }
+
+static void compare_variants_of(optim_isa isa) {
+    compare_all((optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .isa = isa},
+                3 * LENGTH(ranges));
+}
+
+TEST_VECTOR_ISAS(isa_variants, match_the_portable_loop, compare_variants_of)
 
 /* Only damaged state has a v below zero. */
 Test(variants, a_second_moment_of_minus_zero_is_stored_as_the_portable_loop_stores_it) {
