@@ -13,5 +13,10 @@ gpu-check-rehearsal: $(if $(PYTHON),,$(PYTHON_SETUP)) | need-c++ ## run what gpu
 	    $(GPU_CHECK) $(EMULATED)
 	@tests/scripts/gpu_programs.sh $(BUILD)/gpu-check $(EMULATED)
 
+# Offline, the Python package takes dlpack.h from PyTorch. Without PyTorch nothing would use it.
+FIND_TORCH := import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)
+TORCH_DLPACK = $(addsuffix /include/ATen,$(shell $(BUILD_PYTHON) -c '$(FIND_TORCH)' 2>/dev/null))
+
 gpu-check-programs: $(addprefix $(BUILD)/,optim-info test-cuda print-digests print-digests-cuda \
     cuda_loop bench-memory liboptim_scan.so)
+	+$(if $(TORCH_DLPACK),$(MAKE) DLPACK_INCLUDE='$(or $(DLPACK_INCLUDE),$(TORCH_DLPACK))' $(PYTHON_PACKAGE))

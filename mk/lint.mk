@@ -6,7 +6,7 @@ C_FILES = $(call find_files,-name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -
 SHELL_FILES = $(call find_files,-name '*.sh',scripts tests) .ci/run
 TIDY_SOURCES = $(filter-out src/cpu/loops.c,$(filter %.c,$(C_FILES)))
 TIDY_FLAGS = $(LANGUAGE) -fopenmp -Isrc -Itests -Itests/runner -Ibench -Iexamples -Itools \
-    -DTEST_DATA='"tests/data"' $(EMULATOR_INCLUDE) $(MPI_FLAGS) \
+    -DTEST_DATA='"tests/data"' $(EMULATOR_INCLUDE) $(MPI_FLAGS) $(EXTENSION_FLAGS) \
     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags openblas 2>/dev/null))
 
 LINT_VENV := $(BUILD)/lint-venv
@@ -25,6 +25,7 @@ lint-layers: | need-python
 lint-format: | need-lint
 	$(Q)clang-format --dry-run --Werror $(C_FILES)
 
+lint-tidy lint-loops: | $(EXTENSION_SETUP)
 lint-tidy: | need-lint need-clang need-openblas need-zlib need-mpi
 	$(Q)printf '%s\n' $(TIDY_SOURCES) | \
 	    xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(TIDY_FLAGS) -fno-caret-diagnostics

@@ -49,7 +49,8 @@ has_library() { pkg-config --exists "$1"; }
 has_mpi_header() { echo '#include <mpi.h>' | "${MPICC:-mpicc}" -E -x c -; }
 
 has_python_headers() {
-    test -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h"
+    include=$("${PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    test -f "$include/Python.h"
 }
 
 # A compiler can be present without libc's headers or its runtime, so this links a program.

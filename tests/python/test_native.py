@@ -1,71 +1,171 @@
-"""The ctypes binding, against the library in OPTIM_LIBRARY and the compiler in CC."""
+"""The extension module, against the library in OPTIM_LIBRARY. It needs no PyTorch."""
 
-import ctypes
+import math
 import os
-import shlex
-import subprocess
+import threading
+import time
 import unittest
+from array import array
 from pathlib import Path
+from typing import Any
 
-from liboptim import OptimError
-from liboptim._header import HEADER
-from liboptim._native import Library
-from optimizer import Optimizer
+from liboptim import _C, OptimError
+
+
+def floats(*values: float) -> "array[float]":
+    return array("f", values)
+
+
+def address(buffer: "array[Any]") -> int:
+    return buffer.buffer_info()[0]
+
+
+def words(*values: int) -> bytes:
+    return array("q", values).tobytes()
 
 
 class NativeTest(unittest.TestCase):
     def setUp(self) -> None:
-        self.library = Library(Path(os.environ["OPTIM_LIBRARY"]))
+        self.library = _C.Library(Path(os.environ["OPTIM_LIBRARY"]))
 
-    def test_every_size_and_offset_is_the_compilers(self) -> None:
-        structs = self.library.header.structs
-        self.assertIn("optim_tensor", structs)
-        claims = []
-        for name, struct in structs.items():
-            claims.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
-            for field, *_ in struct._fields_:
-                layout = getattr(struct, field)
-                claims.append(f"offsetof({name}, {field}) == {layout.offset}")
-                claims.append(f"sizeof((({name} *)0)->{field}) == {layout.size}")
-        source = "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
-        compiler = shlex.split(os.environ.get("CC", "cc"))
-        command = [*compiler, "-fsyntax-only", "-include", str(HEADER), "-x", "c", "-"]
-        subprocess.run(command, input=source, text=True, check=True)
-
-    def test_the_library_takes_these_sizes_and_no_larger(self) -> None:
-        library, context, optimizer = self.library, ctypes.c_void_p(), ctypes.c_void_p()
-        calls: list[tuple[str, list[object], str, list[object]]] = [
-            ("optim_context_create", [], "optim_context_options", [ctypes.byref(context)]),
-            ("optim_context_get_info", [context], "optim_context_info", []),
-            ("optim_create", [context], "optim_config", [ctypes.byref(optimizer)]),
-            ("optim_add", [optimizer], "optim_tensor", [None]),
-            ("optim_set_step_options", [optimizer], "optim_step_options", []),
-            ("optim_get_report", [optimizer], "optim_report", []),
-            ("optim_get_memory", [optimizer], "optim_memory", []),
-        ]
-        for function, before, name, after in calls:
-            struct = library.struct(name)
-            library.call(function, *before, struct, *after)
-            struct.size += 8
-            with self.assertRaisesRegex(OptimError, rf"{name}\.size .*\b{ctypes.sizeof(struct)}\b"):
-                library.call(function, *before, struct, *after)
-        library.call("optim_destroy", optimizer)
-        library.function("optim_context_destroy")(context)
+    def optimizer_of(
+        self, weights: "array[float]", grad: "array[float]", **config: object
+    ) -> _C.Optimizer:
+        optimizer = self.library.create_optimizer({"threads": 1}, config)
+        tensor = {"data": address(weights), "grad": address(grad), "count": len(weights)}
+        self.assertEqual(optimizer.add(tensor), 0)
+        return optimizer
 
     def test_a_step_reaches_the_callers_buffers(self) -> None:
-        weight, grad, moment = ctypes.c_float(1), ctypes.c_float(2), ctypes.c_float()
-        optimizer = Optimizer(self.library, {"lr": 0.25, "weight_decay": 1}, {"threads": 1})
-        optimizer.add(ctypes.addressof(weight), ctypes.addressof(grad), 1)
+        weight, grad, moment = floats(1), floats(2), floats(0)
+        optimizer = self.optimizer_of(weight, grad, lr=0.25, weight_decay=1)
+        optimizer.prepare()
         optimizer.step()
-        optimizer.read_state(0, "moment1", 1, ctypes.addressof(moment))
+        optimizer.read_state(0, "moment1", 1, address(moment))
+        self.assertAlmostEqual(weight[0], 0.5, places=6)
+        self.assertAlmostEqual(moment[0], 0.2, places=6)
+
+    def test_a_plan_steps_the_callers_state(self) -> None:
+        buffers = {"data": floats(1), "moment1": floats(0), "moment2": floats(0)}
+        grad, step = floats(2), array("q", [0])
+        tensor = {field: address(buffer) for field, buffer in buffers.items()}
+        tensor |= {"step": address(step), "count": 1, "group": 1}
+        plan = self.library.create_plan({}, [{}, {"lr": 1}], [tensor])
+        plan.set_config(1, {"lr": 0.25, "beta1": 0.5, "beta2": 0.75, "weight_decay": 0})
+        plan.set_grads(words(0), words(address(grad)))
+        plan.apply(None)
+        self.assertEqual([each[0] for each in (*buffers.values(), step)], [0.75, 1, 1, 1])
+
+    def test_each_kind_of_state_is_its_own_buffer(self) -> None:
+        weights, value = array("H", [0x3F80]), floats(0)
+        optimizer = self.library.create_optimizer({}, {"amsgrad": True, "master_format": "f32"})
+        optimizer.add({"data": address(weights), "count": 1, "dtype": "bf16"})
+        written = {"moment1": 2, "moment2": 3, "moment2_max": 4, "master": 5}
+        for field, value[0] in written.items():
+            optimizer.write_state(0, field, 1, address(value))
+        for field, expected in written.items():
+            optimizer.read_state(0, field, 1, address(value))
+            self.assertEqual(value[0], expected)
+        memory = optimizer.memory()
+        self.assertEqual([memory[field] for field in written], [4] * 4)
+        self.assertEqual(memory["total"] - memory["overhead"], 16)
+
+    def test_formats_go_by_name(self) -> None:
+        for master, moments, master_bytes, moment_bytes in [
+            ("f32", "full", 4, 4),
+            ("split16", "bf16", 2, 2),
+            ("split8", "8bit", 1, 17 / 16),
+            ("stochastic", "full", 0, 4),
+            ("none", "full", 0, 4),
+        ]:
+            config = {"master_format": master, "moment2_format": moments}
+            layout = self.library.layout(config, {"count": 4096, "dtype": "bf16"})
+            self.assertEqual({field: layout[field] for field in config}, config)
+            self.assertEqual(layout["master_bytes"], 4096 * master_bytes)
+            self.assertEqual(layout["moment2_bytes"], 4096 * moment_bytes)
+
+    def test_only_the_listed_rows_change(self) -> None:
+        table, indices, values = floats(1, 1, 1, 1), array("q", [1]), floats(3, -3)
+        optimizer = self.library.create_optimizer({}, {"lr": 0.5, "weight_decay": 0})
+        lazy = {"sparsity": "sparse_lazy", "row_width": 2}
+        optimizer.add({"data": address(table), "count": 4, **lazy})
+        optimizer.set_rows(0, {"indices": address(indices), "values": address(values), "count": 1})
+        optimizer.step()
+        self.assertEqual([round(value, 5) for value in table], [1, 1, 0.5, 1.5])
+
+    def test_the_norm_is_measured_and_reported(self) -> None:
+        weights, grad, scale = floats(1, 1), floats(6, 8), floats(2)
+        measurement = array("d", [0] * _C.MEASUREMENT_DOUBLES)
+        optimizer = self.optimizer_of(weights, grad)
+        optimizer.set_step_options({"max_grad_norm": math.inf, "loss_scale": address(scale)})
+        optimizer.measure(address(measurement))
+        optimizer.apply(address(measurement))
+        self.assertEqual(list(measurement), [25, 0, 0, 0, 0])
+        self.assertEqual(optimizer.report(), {"grad_norm": 5, "skipped": False})
+
+    def test_other_threads_run_during_a_step(self) -> None:
+        weights, grad = floats(1) * 2**22, floats(1) * 2**22
+        optimizer = self.optimizer_of(weights, grad)
+        stop, seen_partly_done = threading.Event(), False
+
+        def train() -> None:
+            while not stop.is_set():
+                optimizer.step()
+
+        (thread := threading.Thread(target=train)).start()
+        deadline = time.monotonic() + 60
+        while not seen_partly_done and time.monotonic() < deadline:
+            # One slice reads both ends, so no whole step can come between the two.
+            first, last = weights[:: len(weights) - 1]
+            seen_partly_done = first != last
+        stop.set()
+        thread.join()
+        self.assertTrue(seen_partly_done)
+
+    def test_a_closed_optimizer_is_refused(self) -> None:
+        optimizer = self.library.create_optimizer({}, {})
         optimizer.close()
-        self.assertAlmostEqual(weight.value, 0.5, places=6)
-        self.assertAlmostEqual(moment.value, 0.2, places=6)
+        optimizer.close()
+        for method in (optimizer.step, optimizer.memory, optimizer.context_info):
+            with self.assertRaisesRegex(OptimError, "OPTIM_ERROR_INVALID"):
+                method()
 
     def test_a_failure_carries_the_librarys_message(self) -> None:
         with self.assertRaisesRegex(OptimError, "OPTIM_ERROR_INVALID: .*lr is -1"):
-            Optimizer(self.library, {"lr": -1}, {})
+            self.library.create_optimizer({}, {"lr": -1})
 
     def test_a_misspelt_field_is_refused(self) -> None:
-        with self.assertRaises(AttributeError):
-            Optimizer(self.library, {"learning_rate": 1}, {})
+        with self.assertRaisesRegex(AttributeError, "optim_config .*'learning_rate'"):
+            self.library.create_optimizer({}, {"learning_rate": 1})
+        with self.assertRaisesRegex(AttributeError, "optim_tensor .*'weights'"):
+            self.library.create_plan({}, [{}], [{"weights": 0}])
+
+    def test_a_value_that_does_not_fit_is_refused(self) -> None:
+        for error, tensor in [
+            (ValueError, {"dtype": "f8"}),
+            (ValueError, {"dtype": 1}),
+            (TypeError, {"count": 1.5}),
+            (TypeError, {"data": "here"}),
+            (OverflowError, {"group": 2**31}),
+        ]:
+            with self.subTest(tensor), self.assertRaises(error):
+                self.library.layout({}, tensor)  # type: ignore[arg-type]
+        with self.assertRaisesRegex(ValueError, "8 bytes"):
+            self.library.create_optimizer({}, {}).set_grads(words(0, 1), words(0))
+
+    def test_a_file_that_is_not_the_library_is_refused(self) -> None:
+        for path, cause in [
+            (f"{self.library.path}.missing", "No such file"),
+            (__file__, "ELF"),
+            (_C.__file__, "undefined symbol: optim_"),
+        ]:
+            with self.assertRaisesRegex(OSError, cause):
+                _C.Library(path)
+
+    def test_a_scan_tells_which_objects_dicts_hold(self) -> None:
+        first, second = [1], [1]
+        large = dict.fromkeys(range(1000), first)
+        before = _C.scan_dicts([large, {}])
+        self.assertEqual(_C.scan_dicts([large.copy(), {}]), before)
+        self.assertNotEqual(_C.scan_dicts([{}, large]), before)
+        self.assertNotEqual(_C.scan_dicts([large | {999: second}, {}]), before)

@@ -1,0 +1,99 @@
+/* liboptim._C, the Python package's binding to the library. liboptim/_C.pyi describes it. */
+#ifndef EXTENSION_H
+#define EXTENSION_H
+
+/* The stable ABI, so that one build serves every Python from 3.11 on. */
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+
+#include <optim.h>
+
+/* Every kind of state: its field in optim_tensor, its optim_state, and its key in state[p]. */
+#define EACH_STATE(X)                                                                              \
+    X(moment1, OPTIM_MOMENT1, "exp_avg")                                                           \
+    X(moment2, OPTIM_MOMENT2, "exp_avg_sq")                                                        \
+    X(moment2_max, OPTIM_MOMENT2_MAX, "max_exp_avg_sq")                                            \
+    X(master, OPTIM_MASTER, "master")                                                              \
+    X(row_steps, OPTIM_ROW_STEPS, "row_steps")
+
+/* -- library.c: a liboptim.so that is chosen at run time. */
+
+#define EACH_FUNCTION(X)                                                                           \
+    X(optim_add)                                                                                   \
+    X(optim_apply)                                                                                 \
+    X(optim_context_create)                                                                        \
+    X(optim_context_destroy)                                                                       \
+    X(optim_context_get_info)                                                                      \
+    X(optim_context_set_stream)                                                                    \
+    X(optim_context_set_threads)                                                                   \
+    X(optim_create)                                                                                \
+    X(optim_destroy)                                                                               \
+    X(optim_get_context)                                                                           \
+    X(optim_get_layout)                                                                            \
+    X(optim_get_memory)                                                                            \
+    X(optim_get_report)                                                                            \
+    X(optim_last_error)                                                                            \
+    X(optim_measure)                                                                               \
+    X(optim_plan_create)                                                                           \
+    X(optim_prepare)                                                                               \
+    X(optim_read_state)                                                                            \
+    X(optim_release_graphs)                                                                        \
+    X(optim_set_config)                                                                            \
+    X(optim_set_grad)                                                                              \
+    X(optim_set_rows)                                                                              \
+    X(optim_set_step_options)                                                                      \
+    X(optim_status_name)                                                                           \
+    X(optim_step)                                                                                  \
+    X(optim_version)                                                                               \
+    X(optim_write_state)
+
+#define FUNCTION_POINTER(name) __typeof__(name) *(name);
+struct api {
+    EACH_FUNCTION(FUNCTION_POINTER)
+};
+
+extern PyType_Spec library_spec;
+
+/* Raises OptimError unless the status is OPTIM_OK. */
+bool succeeded(const struct api *api, optim_status status);
+
+/* Calls a function of the library while Python's other threads run, and gives `succeeded`. */
+#define CALL(api, function, ...)                                                                   \
+    __extension__({                                                                                \
+        PyThreadState *thread_ = PyEval_SaveThread();                                              \
+        const optim_status status_ = (api)->function(__VA_ARGS__);                                 \
+        PyEval_RestoreThread(thread_);                                                             \
+        succeeded(api, status_);                                                                   \
+    })
+
+/* -- optimizer.c: an optimizer or a plan. */
+
+extern PyType_Spec optimizer_spec;
+extern PyTypeObject *optimizer_type;
+
+/* The object owns the handle, which is destroyed if this fails. */
+PyObject *wrap_optimizer(const struct api *api, optim_optimizer *handle);
+
+/* -- structs.c: the structs of optim.h as dicts.
+ *
+ * Each to_ function is a converter for PyArg_ParseTuple's "O&". A tensor borrows its name from the
+ * dict. */
+
+int to_address(PyObject *integer_or_none, void **address);
+int to_state(PyObject *field_name, optim_state *state);
+int to_config(PyObject *dict, optim_config *config);
+int to_context_options(PyObject *dict, optim_context_options *options);
+int to_rows(PyObject *dict, optim_rows *rows);
+int to_step_options(PyObject *dict, optim_step_options *options);
+int to_tensor(PyObject *dict, optim_tensor *tensor);
+
+PyObject *from_context_info(const optim_context_info *info);
+PyObject *from_layout(const optim_layout *layout);
+PyObject *from_memory(const optim_memory *memory);
+PyObject *from_report(const optim_report *report);
+
+/* -- scan.c: the loops that run over every tensor in every step. */
+
+extern PyMethodDef scan_functions[];
+
+#endif

@@ -1,0 +1,196 @@
+/* The class Optimizer. Each method is the library's function of that name. */
+#include "extension.h"
+
+typedef struct {
+    PyObject ob_base;
+    struct api api;
+    optim_optimizer *handle; /* NULL once closed, which the library refuses */
+} Optimizer;
+
+PyTypeObject *optimizer_type;
+
+#define CALL_ON(self, function, ...) CALL(&(self)->api, function, (self)->handle, __VA_ARGS__)
+
+static PyObject *none_if(bool success) {
+    return success ? Py_NewRef(Py_None) : NULL;
+}
+
+PyObject *wrap_optimizer(const struct api *api, optim_optimizer *handle) {
+    Optimizer *self = (Optimizer *)PyType_GenericAlloc(optimizer_type, 0);
+    if (!self) {
+        api->optim_destroy(handle);
+        return NULL;
+    }
+    self->api = *api;
+    self->handle = handle;
+    return (PyObject *)self;
+}
+
+/* If a CUDA graph still holds a step, the library refuses, and the graph stays sound. */
+static void deallocate(Optimizer *self) {
+    PyThreadState *thread = PyEval_SaveThread();
+    self->api.optim_destroy(self->handle);
+    PyEval_RestoreThread(thread);
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    PyObject_Free(self);
+    Py_DECREF((PyObject *)type);
+}
+
+static PyObject *close_optimizer(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
+    optim_optimizer *handle = self->handle;
+    if (handle && !CALL(&self->api, optim_release_graphs, handle))
+        return NULL;
+    self->handle = NULL;
+    return none_if(CALL(&self->api, optim_destroy, handle));
+}
+
+/* -- The context. */
+
+static optim_context *context_of(const Optimizer *self) {
+    return self->api.optim_get_context(self->handle);
+}
+
+static PyObject *set_threads(Optimizer *self, PyObject *arguments) {
+    int threads = 0;
+    return none_if(PyArg_ParseTuple(arguments, "i", &threads) &&
+                   CALL(&self->api, optim_context_set_threads, context_of(self), threads));
+}
+
+static PyObject *set_stream(Optimizer *self, PyObject *address) {
+    void *stream = NULL;
+    return none_if(to_address(address, &stream) &&
+                   CALL(&self->api, optim_context_set_stream, context_of(self), stream));
+}
+
+static PyObject *context_info(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
+    optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};
+    if (!CALL(&self->api, optim_context_get_info, context_of(self), &info))
+        return NULL;
+    return from_context_info(&info);
+}
+
+/* -- Tensors and settings. */
+
+static PyObject *add(Optimizer *self, PyObject *dict) {
+    optim_tensor tensor;
+    int64_t id = 0;
+    if (!to_tensor(dict, &tensor) || !CALL_ON(self, optim_add, &tensor, &id))
+        return NULL;
+    return PyLong_FromLongLong(id);
+}
+
+static PyObject *set_config(Optimizer *self, PyObject *arguments) {
+    int group = 0;
+    optim_config config;
+    return none_if(PyArg_ParseTuple(arguments, "iO&", &group, to_config, &config) &&
+                   CALL_ON(self, optim_set_config, group, &config));
+}
+
+static PyObject *set_step_options(Optimizer *self, PyObject *dict) {
+    optim_step_options options;
+    return none_if(to_step_options(dict, &options) &&
+                   CALL_ON(self, optim_set_step_options, &options));
+}
+
+/* Each call is too short to be worth giving up the GIL for. */
+static PyObject *set_grads(Optimizer *self, PyObject *arguments) {
+    PyObject *ids = NULL, *addresses = NULL;
+    if (!PyArg_ParseTuple(arguments, "SS", &ids, &addresses))
+        return NULL;
+    const Py_ssize_t bytes = PyBytes_Size(ids), word = sizeof(int64_t);
+    if (bytes != PyBytes_Size(addresses) || bytes % word != 0)
+        return PyErr_Format(PyExc_ValueError, "each id and each address must have 8 bytes");
+    const int64_t *id = (const int64_t *)PyBytes_AsString(ids);
+    const uint64_t *address = (const uint64_t *)PyBytes_AsString(addresses);
+    optim_status status = OPTIM_OK;
+    for (Py_ssize_t i = 0; i < bytes / word && status == OPTIM_OK; i++)
+        status = self->api.optim_set_grad(self->handle, id[i], (void *)(uintptr_t)address[i]);
+    return none_if(succeeded(&self->api, status));
+}
+
+static PyObject *set_rows(Optimizer *self, PyObject *arguments) {
+    long long id = 0;
+    optim_rows rows;
+    return none_if(PyArg_ParseTuple(arguments, "LO&", &id, to_rows, &rows) &&
+                   CALL_ON(self, optim_set_rows, id, &rows));
+}
+
+/* -- The step. */
+
+static PyObject *prepare(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
+    return none_if(CALL(&self->api, optim_prepare, self->handle));
+}
+
+static PyObject *step(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
+    return none_if(CALL(&self->api, optim_step, self->handle));
+}
+
+static PyObject *measure(Optimizer *self, PyObject *address) {
+    void *measurement = NULL;
+    return none_if(to_address(address, &measurement) &&
+                   CALL_ON(self, optim_measure, NULL, OPTIM_ALL_TENSORS, false, measurement));
+}
+
+static PyObject *apply(Optimizer *self, PyObject *address) {
+    void *measurement = NULL;
+    return none_if(to_address(address, &measurement) &&
+                   CALL_ON(self, optim_apply, NULL, OPTIM_ALL_TENSORS, measurement));
+}
+
+static PyObject *report(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
+    optim_report found = {OPTIM_REPORT_INIT};
+    return CALL_ON(self, optim_get_report, &found) ? from_report(&found) : NULL;
+}
+
+/* -- State. */
+
+static PyObject *memory(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
+    optim_memory found = {OPTIM_MEMORY_INIT};
+    return CALL_ON(self, optim_get_memory, &found) ? from_memory(&found) : NULL;
+}
+
+static PyObject *copy_state(Optimizer *self, PyObject *arguments, bool writes) {
+    long long id = 0, count = 0;
+    optim_state state = 0;
+    void *values = NULL;
+    if (!PyArg_ParseTuple(arguments, "LO&LO&", &id, to_state, &state, &count, to_address, &values))
+        return NULL;
+    return none_if(writes ? CALL_ON(self, optim_write_state, id, state, 0, count, values)
+                          : CALL_ON(self, optim_read_state, id, state, 0, count, values));
+}
+
+static PyObject *read_state(Optimizer *self, PyObject *arguments) {
+    return copy_state(self, arguments, false);
+}
+
+static PyObject *write_state(Optimizer *self, PyObject *arguments) {
+    return copy_state(self, arguments, true);
+}
+
+static PyMethodDef methods[] = {
+    {"close", (PyCFunction)close_optimizer, METH_NOARGS, NULL},
+    {"set_threads", (PyCFunction)set_threads, METH_VARARGS, NULL},
+    {"set_stream", (PyCFunction)set_stream, METH_O, NULL},
+    {"context_info", (PyCFunction)context_info, METH_NOARGS, NULL},
+    {"add", (PyCFunction)add, METH_O, NULL},
+    {"set_config", (PyCFunction)set_config, METH_VARARGS, NULL},
+    {"set_step_options", (PyCFunction)set_step_options, METH_O, NULL},
+    {"set_grads", (PyCFunction)set_grads, METH_VARARGS, NULL},
+    {"set_rows", (PyCFunction)set_rows, METH_VARARGS, NULL},
+    {"prepare", (PyCFunction)prepare, METH_NOARGS, NULL},
+    {"step", (PyCFunction)step, METH_NOARGS, NULL},
+    {"measure", (PyCFunction)measure, METH_O, NULL},
+    {"apply", (PyCFunction)apply, METH_O, NULL},
+    {"report", (PyCFunction)report, METH_NOARGS, NULL},
+    {"memory", (PyCFunction)memory, METH_NOARGS, NULL},
+    {"read_state", (PyCFunction)read_state, METH_VARARGS, NULL},
+    {"write_state", (PyCFunction)write_state, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {{Py_tp_dealloc, deallocate}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec optimizer_spec = {.name = "liboptim._C.Optimizer",
+                              .basicsize = sizeof(Optimizer),
+                              .flags = Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                              .slots = slots};
