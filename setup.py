@@ -1,25 +1,49 @@
-"""Builds liboptim.so and liboptim_scan.so with the Makefile, and puts them in the package.
+"""Builds liboptim.so with the Makefile, and the extension module beside it.
 
-The Makefile's variables, such as CC and CUDA, are taken from the environment. CFLAGS lacks its -g,
-which would make the wheel larger and slower to build.
+The Makefile's variables, such as CC, CUDA and DLPACK_INCLUDE, are taken from the environment. Its
+CFLAGS lacks -g, which would make the wheel larger and slower to build.
 """
 
 import os
 import re
 import shutil
 import subprocess
+from glob import glob
+from importlib.metadata import distribution
 from pathlib import Path
 
 from setuptools import Extension, setup
-from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
+LIBRARY = Extension("liboptim.liboptim", [])
+MODULE = Extension(
+    "liboptim._C",
+    sorted(glob("python/extension/*.c")),
+    depends=["include/optim.h", *glob("python/extension/*.h")],
+    include_dirs=["include"],
+    extra_compile_args=["-fvisibility=hidden"],
+    libraries=["dl"],
+    py_limited_api=True,
+)
 
-class BuildWithMake(build_ext):
+
+def dlpack_include() -> str:
+    if folder := os.environ.get("DLPACK_INCLUDE"):
+        return folder
+    return str(distribution("apache-tvm-ffi").locate_file("tvm_ffi/include/dlpack"))
+
+
+class BuildLibraryAndModule(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
-        return os.path.join(*fullname.split(".")) + ".so"
+        if fullname.rpartition(".")[2] == "liboptim":
+            return os.path.join(*fullname.split(".")) + ".so"
+        return super().get_ext_filename(fullname)
 
     def build_extension(self, ext: Extension) -> None:
+        if ext is MODULE:
+            ext.extra_compile_args += ["-isystem", dlpack_include()]
+            super().build_extension(ext)
+            return
         destination = Path(self.get_ext_fullpath(ext.name))
         built = Path(self.build_temp, destination.name)
         # An outer make's options and variables are not meant for this build.
@@ -30,16 +54,10 @@ class BuildWithMake(build_ext):
         shutil.copy(built, destination)
 
 
-class WheelForAnyPython(bdist_wheel):
-    """Both are loaded through ctypes, so they depend on the platform alone."""
-
-    def get_tag(self) -> tuple[str, str, str]:
-        return "py3", "none", super().get_tag()[2]
-
-
 header = Path("include/optim.h").read_text()
 setup(
     version=".".join(re.findall(r"#define OPTIM_VERSION_\w+ (\d+)", header)),
-    ext_modules=[Extension(f"liboptim.{name}", []) for name in ("liboptim", "liboptim_scan")],
-    cmdclass={"build_ext": BuildWithMake, "bdist_wheel": WheelForAnyPython},
+    ext_modules=[MODULE, LIBRARY],
+    cmdclass={"build_ext": BuildLibraryAndModule},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

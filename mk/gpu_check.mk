@@ -18,5 +18,5 @@ FIND_TORCH := import importlib.util as u; print(*u.find_spec("torch").submodule_
 TORCH_DLPACK = $(addsuffix /include/ATen,$(shell $(BUILD_PYTHON) -c '$(FIND_TORCH)' 2>/dev/null))
 
 gpu-check-programs: $(addprefix $(BUILD)/,optim-info test-cuda print-digests print-digests-cuda \
-    cuda_loop bench-memory liboptim_scan.so)
+    cuda_loop bench-memory)
 	+$(if $(TORCH_DLPACK),$(MAKE) DLPACK_INCLUDE='$(or $(DLPACK_INCLUDE),$(TORCH_DLPACK))' $(PYTHON_PACKAGE))

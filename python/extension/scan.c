@@ -6,45 +6,40 @@
 
 #include <dlpack.h>
 
-/* A growing run of words. After a failure to grow, it takes no more. */
+/* A bytearray that is being filled. `array` is NULL once it has failed to grow, which raises. */
 struct words {
+    PyObject *array;
     int64_t *values;
-    size_t count, capacity;
-    bool out_of_memory;
+    Py_ssize_t count, capacity;
 };
 
-enum { SEPARATOR = -1, WORDS_PER_ITEM = 8 };
+enum { WORD_BYTES = sizeof(int64_t), SEPARATOR = -1 };
 
-static struct words words_for(Py_ssize_t items) {
-    const size_t capacity = ((size_t)items + 1) * WORDS_PER_ITEM;
-    int64_t *values = PyMem_Malloc(capacity * sizeof *values);
-    return (struct words){values, .capacity = values ? capacity : 0, .out_of_memory = !values};
+static bool resize(struct words *words, Py_ssize_t capacity) {
+    if (!words->array || PyByteArray_Resize(words->array, capacity * WORD_BYTES) != 0) {
+        Py_CLEAR(words->array);
+        words->capacity = 0;
+        return false;
+    }
+    words->values = (int64_t *)PyByteArray_AsString(words->array);
+    words->capacity = capacity;
+    return true;
 }
 
-static bool grow(struct words *words) {
-    const size_t capacity = 2 * words->capacity;
-    int64_t *values =
-        words->out_of_memory ? NULL : PyMem_Realloc(words->values, capacity * sizeof *values);
-    if (values)
-        *words = (struct words){values, words->count, capacity, false};
-    else
-        words->out_of_memory = true;
-    return values != NULL;
+static struct words new_words(Py_ssize_t expected) {
+    struct words words = {.array = PyByteArray_FromStringAndSize(NULL, 0)};
+    resize(&words, expected);
+    return words;
 }
 
 static inline void append(struct words *words, int64_t value) {
-    if (words->count < words->capacity || grow(words))
+    if (words->count < words->capacity || resize(words, 2 * words->count + 1))
         words->values[words->count++] = value;
 }
 
-/* Frees the words. */
-static PyObject *into_bytes(struct words *words) {
-    const Py_ssize_t size = (Py_ssize_t)(words->count * sizeof *words->values);
-    PyObject *bytes = words->out_of_memory
-                          ? PyErr_NoMemory()
-                          : PyBytes_FromStringAndSize((const char *)words->values, size);
-    PyMem_Free(words->values);
-    return bytes;
+static PyObject *finish(struct words *words) {
+    resize(words, words->count);
+    return words->array;
 }
 
 /* It touches neither keys nor values, which spares the cache. */
@@ -52,7 +47,7 @@ static PyObject *scan_dicts(PyObject *Py_UNUSED(module), PyObject *dicts) {
     const Py_ssize_t count = PyList_Size(dicts);
     if (count < 0)
         return NULL;
-    struct words identities = words_for(2 * count);
+    struct words identities = new_words(12 * count);
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *dict = PyList_GetItem(dicts, i), *key = NULL, *value = NULL;
         for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
@@ -61,17 +56,17 @@ static PyObject *scan_dicts(PyObject *Py_UNUSED(module), PyObject *dicts) {
         }
         append(&identities, SEPARATOR);
     }
-    return into_bytes(&identities);
+    return finish(&identities);
 }
 
 /* An older header comes with an older PyTorch, which has no exchange API to call. */
 #if DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 3
 
 static void append_signature(struct words *words, const DLTensor *view) {
-    append(words, 2 * (int64_t)view->ndim + (view->data != NULL));
-    append(words, view->dtype.code | view->dtype.bits << 8 | (int64_t)view->dtype.lanes << 16);
-    append(words, view->device.device_type);
-    append(words, view->device.device_id);
+    const DLDataType type = view->dtype;
+    append(words, (int64_t)view->ndim << 33 | (int64_t)(view->data != NULL) << 32 |
+                      (int64_t)type.lanes << 16 | type.bits << 8 | type.code);
+    append(words, (int64_t)view->device.device_type << 32 | (uint32_t)view->device.device_id);
     for (int32_t dim = 0; dim < view->ndim; dim++) {
         append(words, view->shape[dim]);
         append(words, view->strides[dim]);
@@ -85,11 +80,11 @@ static PyObject *scan_tensors(PyObject *capsule, PyObject *tensors) {
     const Py_ssize_t count = PyList_Size(tensors);
     if (count < 0)
         return NULL;
-    PyObject *addresses = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(uint64_t));
+    PyObject *addresses = PyBytes_FromStringAndSize(NULL, count * WORD_BYTES);
     if (!addresses)
         return NULL;
     uint64_t *address = (uint64_t *)PyBytes_AsString(addresses);
-    struct words signatures = words_for(count);
+    struct words signatures = new_words(6 * count);
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *tensor = PyList_GetItem(tensors, i);
         DLTensor view = {0};
@@ -98,13 +93,13 @@ static PyObject *scan_tensors(PyObject *capsule, PyObject *tensors) {
         } else if (tensor && exchange->dltensor_from_py_object_no_sync(tensor, &view) == 0) {
             append_signature(&signatures, &view);
         } else {
-            PyMem_Free(signatures.values);
+            Py_XDECREF(signatures.array);
             Py_DECREF(addresses);
             return NULL;
         }
         address[i] = (uintptr_t)view.data + view.byte_offset;
     }
-    return Py_BuildValue("NN", into_bytes(&signatures), addresses);
+    return Py_BuildValue("NN", finish(&signatures), addresses);
 }
 
 static PyObject *tensor_scanner(PyObject *Py_UNUSED(module), PyObject *capsule) {

@@ -12,6 +12,7 @@ from os import PathLike
 from typing import Any, Self, TypeAlias, final
 
 _Struct: TypeAlias = dict[str, Any]
+_Scanner: TypeAlias = Callable[[list[Any]], tuple[bytearray, bytes]]
 
 # For each kind of state, its key in PyTorch's state[p] and its field in optim_tensor.
 STATE_FIELDS: dict[str, str]
@@ -65,10 +66,10 @@ class Optimizer:
         """Copies the first `count` elements of a field such as "moment1" to host memory."""
     def write_state(self, id: int, field: str, count: int, values: int, /) -> None: ...
 
-def scan_dicts(dicts: list[dict[Any, Any]], /) -> bytes:
+def scan_dicts(dicts: list[dict[Any, Any]], /) -> bytearray:
     """The identity of every key and value."""
 
-def tensor_scanner(exchange_api: object, /) -> Callable[[list[Any]], tuple[bytes, bytes]] | None:
+def tensor_scanner(exchange_api: object, /) -> _Scanner | None:
     """A function that gives the signatures and the 64-bit addresses of a list of tensors.
 
     `exchange_api` is their class's `__dlpack_c_exchange_api__`, and the result is None if that

@@ -54,14 +54,16 @@ class NativeTest(unittest.TestCase):
         plan.set_config(1, {"lr": 0.25, "beta1": 0.5, "beta2": 0.75, "weight_decay": 0})
         plan.set_grads(words(0), words(address(grad)))
         plan.apply(None)
-        self.assertEqual([each[0] for each in (*buffers.values(), step)], [0.75, 1, 1, 1])
+        self.assertEqual([buffer[0] for buffer in buffers.values()], [0.75, 1, 1])
+        self.assertEqual(step[0], 1)
 
     def test_each_kind_of_state_is_its_own_buffer(self) -> None:
-        weights, value = array("H", [0x3F80]), floats(0)
+        weights, value = array("H", [0]), floats(0)
         optimizer = self.library.create_optimizer({}, {"amsgrad": True, "master_format": "f32"})
         optimizer.add({"data": address(weights), "count": 1, "dtype": "bf16"})
         written = {"moment1": 2, "moment2": 3, "moment2_max": 4, "master": 5}
-        for field, value[0] in written.items():
+        for field, number in written.items():
+            value[0] = number
             optimizer.write_state(0, field, 1, address(value))
         for field, expected in written.items():
             optimizer.read_state(0, field, 1, address(value))
@@ -141,15 +143,16 @@ class NativeTest(unittest.TestCase):
             self.library.create_plan({}, [{}], [{"weights": 0}])
 
     def test_a_value_that_does_not_fit_is_refused(self) -> None:
-        for error, tensor in [
+        cases: list[tuple[type[Exception], dict[str, object]]] = [
             (ValueError, {"dtype": "f8"}),
             (ValueError, {"dtype": 1}),
             (TypeError, {"count": 1.5}),
             (TypeError, {"data": "here"}),
             (OverflowError, {"group": 2**31}),
-        ]:
+        ]
+        for error, tensor in cases:
             with self.subTest(tensor), self.assertRaises(error):
-                self.library.layout({}, tensor)  # type: ignore[arg-type]
+                self.library.layout({}, tensor)
         with self.assertRaisesRegex(ValueError, "8 bytes"):
             self.library.create_optimizer({}, {}).set_grads(words(0, 1), words(0))
 

@@ -1,21 +1,19 @@
-"""What the three optimizers share: the step, the extra keywords, and saving and loading."""
+"""What the three optimizers share: the extra keywords, the call of a step, saving and loading."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import StateDict
 
-from liboptim.torch._plan import StepOptions
-from liboptim.torch._settings import Hyperparameters, Structure, check_group
+from liboptim.torch._settings import Group, Hyperparameters, Structure, check_group
 from liboptim.torch._state import State, decoded
-from liboptim.torch._stepper import Stepper
-
-Group = dict[str, Any]
+from liboptim.torch._step import StepOptions, Stepper
 
 # These are the loading optimizer's to choose, whatever the saved one had.
 _FORMAT_KEYS = ("moments", "master")
@@ -33,7 +31,10 @@ class Base(torch.optim.Optimizer):
     _step_supports_amp_scaling = True
 
     _max_grad_norm: float | None = None
-    _stepper: Stepper | None = None
+
+    @cached_property
+    def _stepper(self) -> Stepper:
+        return Stepper()
 
     def _hyperparameters(self, group: Group) -> Hyperparameters:
         raise NotImplementedError
@@ -76,14 +77,13 @@ class Base(torch.optim.Optimizer):
     @property
     def last_grad_norm(self) -> float:
         """The last step's norm, unscaled and before clipping. NaN without max_grad_norm."""
-        plans = self._stepper.plans if self._stepper else []
-        return float(plans[0].report().grad_norm) if plans else math.nan
+        plans = self._stepper.plans
+        return float(plans[0].handle.report()["grad_norm"]) if plans else math.nan
 
     @property
     def last_step_skipped(self) -> bool:
         """Whether max_grad_norm or a GradScaler found an Inf or a NaN in the last step."""
-        plans = self._stepper.plans if self._stepper else []
-        return any(plan.report().skipped for plan in plans)
+        return any(plan.handle.report()["skipped"] for plan in self._stepper.plans)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a gradient, and returns the closure's result."""
@@ -96,23 +96,12 @@ class Base(torch.optim.Optimizer):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _update(self) -> None:
-        groups, stepper = self.param_groups, self._stepper
+        groups = self.param_groups
         structures = list(map(self._structure, groups))
         hyperparameters = list(map(self._hyperparameters, groups))
-        if not (
-            stepper and stepper.fits(groups, self.state, structures) and stepper.bind_gradients()
-        ):
-            if not isinstance(self.state, dict):
-                raise TypeError(f"optimizer.state must be a dict, not {type(self.state).__name__}")
-            earlier = stepper.dense_params if stepper else set()
-            # The old plans hold on to memory that the new ones may need.
-            stepper = self._stepper = None
-            stepper = self._stepper = Stepper(
-                groups, self.state, structures, hyperparameters, earlier
-            )
-            stepper.bind_gradients()
         scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
-        stepper.step(hyperparameters, StepOptions(self._max_grad_norm, scale, found_inf))
+        options = StepOptions(self._max_grad_norm, scale, found_inf)
+        self._stepper.step(groups, self.state, structures, hyperparameters, options)
 
     def _portable(self, state: Any) -> Any:
         """The live step counts are int64 views of one buffer, which PyTorch cannot step."""
@@ -168,7 +157,7 @@ class Base(torch.optim.Optimizer):
         for key, value in state["state"].items():
             if isinstance(value, _Shielded):
                 state["state"][key] = value.state
-        self._stepper = None
+        self._stepper = Stepper()
         self._max_grad_norm = state.pop("max_grad_norm", self._max_grad_norm)
         super().__setstate__(state)
 

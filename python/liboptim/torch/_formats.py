@@ -1,39 +1,38 @@
 """The tensors that hold each format of state. A tensor's dtype tells its format."""
 
-import ctypes
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from liboptim.torch._handle import Handle, library
-from liboptim.torch._memory import Order, as_flat, dtype_code, empty_flat
-
-# The library's name for each key of state[p].
-FIELDS = {
-    "exp_avg": "moment1",
-    "exp_avg_sq": "moment2",
-    "max_exp_avg_sq": "moment2_max",
-    "master": "master",
-}
+from liboptim._C import STATE_FIELDS, Optimizer
+from liboptim.torch._backend import Struct, context_for, library
+from liboptim.torch._memory import Order, as_flat, dtype_name, empty_flat, full_dtype
 
 # 8-bit moments are a flat run of codes and block bases. All other state has the weights' shape.
 PACKED = torch.uint8
 
-COMPACT_MOMENTS = {
-    library.constant("format_bf16"): torch.bfloat16,
-    library.constant("format_8bit"): PACKED,
-}
-MASTERS = {
-    library.constant("master_f32"): torch.float32,
-    library.constant("master_split16"): torch.int16,
-    library.constant("master_split8"): torch.int8,
-}
+# By the library's name for the format.
+COMPACT_MOMENTS = {"bf16": torch.bfloat16, "8bit": PACKED}
+MASTERS = {"f32": torch.float32, "split16": torch.int16, "split8": torch.int8}
+_DTYPES = COMPACT_MOMENTS | MASTERS
+
+# State that has the format of other state, and starts from that if it is turned on in mid-run.
+DERIVED_FROM = {"max_exp_avg_sq": "exp_avg_sq"}
 
 
-def layout_of(config: ctypes.Structure, **tensor: object) -> ctypes.Structure:
-    layout = library.struct("optim_layout")
-    library.call("optim_get_layout", config, library.struct("optim_tensor", **tensor), layout)
-    return layout
+def state_dtypes(layout: Struct, weights: torch.dtype) -> dict[str, torch.dtype]:
+    """The key and the dtype of each buffer that an optim_layout calls for."""
+    full = full_dtype(weights)
+    return {
+        key: _DTYPES.get(layout[_format_field(key)], full)
+        for key, field in STATE_FIELDS.items()
+        if layout[f"{field}_bytes"]
+    }
+
+
+def _format_field(key: str) -> str:
+    return f"{STATE_FIELDS[DERIVED_FROM.get(key, key)]}_format"
 
 
 def zeros(weights: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
@@ -43,8 +42,8 @@ def zeros(weights: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
 
 
 def packed_bytes(weights: Tensor) -> int:
-    config, packed = library.struct("optim_config"), library.constant("format_8bit")
-    return int(layout_of(config, count=weights.numel(), moment1_format=packed).moment1_bytes)
+    layout = library.layout({}, {"count": weights.numel(), "moment1_format": "8bit"})
+    return int(layout["moment1_bytes"])
 
 
 def is_encoded(key: str, dtype: torch.dtype) -> bool:
@@ -58,7 +57,7 @@ def decode(key: str, stored: Tensor, weights: Tensor, order: Order) -> Tensor:
     stored = stored.contiguous() if stored.dtype == PACKED else as_flat(stored, order, stored.dtype)
     weights = as_flat(weights.cpu(), order, weights.dtype)
     values = empty_flat(weights, order, torch.float32)
-    _transfer("optim_read_state", key, stored, weights, values)
+    _transfer(Optimizer.read_state, key, stored, weights, values)
     return values
 
 
@@ -67,15 +66,17 @@ def encode(key: str, values: Tensor, weights: Tensor, order: Order, dtype: torch
     on_host = as_flat(weights.cpu(), order, weights.dtype)
     stored = zeros(on_host, order, dtype)
     values = as_flat(values.cpu(), order, torch.float32)
-    _transfer("optim_write_state", key, stored, on_host, values)
+    _transfer(Optimizer.write_state, key, stored, on_host, values)
     if key == "master":
         weights.copy_(on_host)
     return stored.to(weights.device)
 
 
-def _transfer(function: str, key: str, stored: Tensor, weights: Tensor, values: Tensor) -> None:
-    """Runs optim_read_state or optim_write_state on a plan made for this one buffer."""
-    field, count = FIELDS[key], weights.numel()
+def _transfer(
+    method: Callable[..., None], key: str, stored: Tensor, weights: Tensor, values: Tensor
+) -> None:
+    """Runs read_state or write_state on a plan made for this one buffer."""
+    field, count = STATE_FIELDS[key], weights.numel()
     # A plan wants a whole set of state, though it will not touch the rest.
     buffers = {
         "moment1": torch.empty_like(values),
@@ -84,10 +85,9 @@ def _transfer(function: str, key: str, stored: Tensor, weights: Tensor, values: 
         "data": weights,
         field: stored,
     }
-    fields = {name: buffer.data_ptr() for name, buffer in buffers.items()}
-    fields["master_format"] = library.constant("master_none")
-    codes = MASTERS if key == "master" else COMPACT_MOMENTS
-    fields[f"{field}_format"] = next(code for code in codes if codes[code] == stored.dtype)
-    tensor = library.struct("optim_tensor", count=count, dtype=dtype_code(weights.dtype), **fields)
-    plan = Handle(weights.device, [library.struct("optim_config")], [tensor])
-    plan.call(function, 0, library.constant(field), 0, count, values.data_ptr())
+    tensor: Struct = {name: buffer.data_ptr() for name, buffer in buffers.items()}
+    tensor |= {"count": count, "dtype": dtype_name(weights.dtype), "master_format": "none"}
+    formats = MASTERS if key == "master" else COMPACT_MOMENTS
+    tensor[f"{field}_format"] = next(name for name in formats if formats[name] == stored.dtype)
+    plan = library.create_plan(context_for(weights.device), [{}], [tensor])
+    method(plan, 0, field, count, values.data_ptr())

@@ -1,6 +1,7 @@
 """Gradients in the forms that the library reads."""
 
 import math
+from operator import attrgetter
 from typing import NamedTuple
 
 import torch
@@ -9,15 +10,17 @@ from torch import Tensor
 from liboptim.torch._memory import full_dtype, reals_per_element
 from liboptim.torch._settings import Structure
 
+grad_of = attrgetter("grad")
 
-class Kind(NamedTuple):
+
+class GradientKind(NamedTuple):
     """What a plan must know of a tensor's gradients beforehand."""
 
     dtype: torch.dtype
-    row_width: int  # 0 for a dense gradient
+    row_width: int = 0  # 0 for a dense gradient
 
 
-def kind_of(grad: Tensor, param: Tensor, structure: Structure) -> Kind:
+def kind_of(grad: Tensor, param: Tensor, structure: Structure) -> GradientKind:
     if grad.shape != param.shape or grad.device != param.device:
         raise RuntimeError(
             f"a parameter of shape {tuple(param.shape)} on {param.device} has a gradient of shape "
@@ -36,8 +39,9 @@ def kind_of(grad: Tensor, param: Tensor, structure: Structure) -> Kind:
     arithmetic = full_dtype(param.dtype)
     dtype = grad.dtype if full_dtype(grad.dtype) == arithmetic else arithmetic
     if not grad.is_sparse:
-        return Kind(dtype, 0)
-    return Kind(dtype, max(1, math.prod(grad.shape[grad.sparse_dim() :]) * reals_per_element(grad)))
+        return GradientKind(dtype)
+    row_width = math.prod(grad.shape[grad.sparse_dim() :]) * reals_per_element(grad)
+    return GradientKind(dtype, max(1, row_width))
 
 
 def rows_of(grad: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:

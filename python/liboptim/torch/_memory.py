@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-from liboptim.torch._handle import library
-
 # Dimensions from the outermost in memory to the innermost.
 Order = tuple[int, ...]
 
@@ -18,10 +16,11 @@ _DTYPES = {
 }
 
 
-def dtype_code(dtype: torch.dtype) -> int:
+def dtype_name(dtype: torch.dtype) -> str:
+    """The library's name for the real numbers that it consists of."""
     if dtype not in _DTYPES:
         raise RuntimeError(f"liboptim does not support parameters or gradients of {dtype}")
-    return library.constant(_DTYPES[dtype])
+    return _DTYPES[dtype]
 
 
 def full_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -79,6 +78,6 @@ def as_flat(tensor: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
 
 
 def address_range(tensor: Tensor) -> tuple[int, int]:
-    reach = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    extent = (reach + 1) * tensor.element_size() if tensor.numel() else 0
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    extent = (last + 1) * tensor.element_size() if tensor.numel() else 0
     return tensor.data_ptr(), tensor.data_ptr() + extent

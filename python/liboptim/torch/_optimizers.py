@@ -7,8 +7,8 @@ from torch.optim import AdamW as TorchAdamW
 from torch.optim import SparseAdam as TorchSparseAdam
 from torch.optim.optimizer import ParamsT
 
-from liboptim.torch._base import Base, Group
-from liboptim.torch._settings import Hyperparameters, Master, Moments, Structure, check_group
+from liboptim.torch._base import Base
+from liboptim.torch._settings import Group, Hyperparameters, Master, Moments, Structure, check_group
 
 _LARGEST_EXACT_F32 = 2**24
 

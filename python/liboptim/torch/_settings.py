@@ -1,10 +1,10 @@
 """What a parameter group asks for, in the library's terms."""
 
-import ctypes
 from typing import Any, Literal, NamedTuple, get_args
 
-from liboptim.torch._handle import library
+from liboptim.torch._backend import Struct
 
+Group = dict[str, Any]
 Moments = Literal["f32", "bf16", "8bit"]
 Master = Literal["auto", "f32", "split16", "split8", "stochastic", "none"]
 
@@ -34,7 +34,7 @@ class Structure(NamedTuple):
     sparse_only: bool = False
 
 
-def check_group(group: dict[str, Any]) -> None:
+def check_group(group: Group) -> None:
     if group.get("differentiable"):
         raise RuntimeError("liboptim does not support differentiable=True")
     if "max_grad_norm" in group:
@@ -47,14 +47,12 @@ def check_group(group: dict[str, Any]) -> None:
             raise ValueError(f"Invalid {key} value: {group[key]!r}; it must be one of {allowed}")
 
 
-def config_of(hyperparameters: Hyperparameters, structure: Structure) -> ctypes.Structure:
+def config_of(hyperparameters: Hyperparameters, structure: Structure) -> Struct:
     moments = "full" if structure.moments == "f32" else structure.moments
     master = "default" if structure.master == "auto" else structure.master
-    return library.struct(
-        "optim_config",
-        **hyperparameters._asdict(),
-        amsgrad=structure.amsgrad,
-        moment1_format=library.constant(f"format_{moments}"),
-        moment2_format=library.constant(f"format_{moments}"),
-        master_format=library.constant(f"master_{master}"),
-    )
+    return hyperparameters._asdict() | {
+        "amsgrad": structure.amsgrad,
+        "moment1_format": moments,
+        "moment2_format": moments,
+        "master_format": master,
+    }

@@ -10,9 +10,6 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
     from torch.distributed.tensor import DTensor
 
-# A gradient's norm is summed over each of these in turn.
-Peers = tuple["ProcessGroup", ...]
-
 
 def is_distributed(tensor: Tensor) -> TypeGuard["DTensor"]:
     # The module is slow to import, and some builds lack it. Whoever has a DTensor has imported it.
@@ -44,7 +41,8 @@ def spread_like(shard: Tensor, param: Tensor) -> Tensor:
     )
 
 
-def peers_of(param: Tensor) -> Peers:
+def process_groups_of(param: Tensor) -> tuple["ProcessGroup", ...]:
+    """Those over which it is sharded. Its gradient's norm is summed over each of them."""
     if not is_distributed(param):
         return ()
     split = [axis for axis, place in enumerate(param.placements) if not place.is_replicate()]
@@ -54,11 +52,11 @@ def peers_of(param: Tensor) -> Peers:
 def shard_number(param: Tensor) -> int:
     """Equal on ranks that hold the same part, and only on those."""
     number = 0
-    for group in peers_of(param):
+    for group in process_groups_of(param):
         number = number * group.size() + group.rank()
     return number
 
 
-def has_unknown_peers(param: Tensor) -> bool:
+def is_fsdp1_shard(param: Tensor) -> bool:
     """FullyShardedDataParallel hands out plain tensors that do not say where the rest is."""
     return hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param")

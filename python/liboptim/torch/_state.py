@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from liboptim._C import STATE_FIELDS
 from liboptim.torch import _formats, _shards
 from liboptim.torch._memory import Order, as_flat, full_dtype, row_major
 
@@ -16,12 +17,12 @@ PACKED_ORDER = "packed_order"
 
 def conform(state: State, param: Tensor, order: Order, dtypes: dict[str, torch.dtype]) -> None:
     """Afterwards it has the buffers in `dtypes`, flat in `order`. Those that fit are kept."""
-    if state.keys() & _formats.FIELDS.keys():
+    if state.keys() & STATE_FIELDS.keys():
         for key in ("step", "exp_avg", "exp_avg_sq"):
             if key not in state:
                 raise KeyError(f"the state of a parameter lacks '{key}'")
     buffers = {key: _conformed(state, key, param, order, dtype) for key, dtype in dtypes.items()}
-    for key in {*_formats.FIELDS, PACKED_ORDER} - buffers.keys():
+    for key in {*STATE_FIELDS, PACKED_ORDER} - buffers.keys():
         state.pop(key, None)
     state.setdefault("step", 0)
     state.update(buffers)
@@ -32,7 +33,7 @@ def conform(state: State, param: Tensor, order: Order, dtypes: dict[str, torch.d
 def decoded(state: State, param: Tensor) -> State:
     """A copy with moments at full precision, and nothing that PyTorch does not know."""
     plain = {key: value for key, value in state.items() if key not in ("master", PACKED_ORDER)}
-    for key in plain.keys() & _formats.FIELDS.keys():
+    for key in plain.keys() & STATE_FIELDS.keys():
         values = plain[key]
         if values.dtype == _formats.PACKED:
             values = _values(state, key, param).to(param.device)
@@ -42,8 +43,7 @@ def decoded(state: State, param: Tensor) -> State:
 
 def _conformed(state: State, key: str, param: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
     weights = _shards.local(param).detach()
-    # AMSGrad that is turned on in mid-run starts from the second moment.
-    source = "exp_avg_sq" if key == "max_exp_avg_sq" and key not in state else key
+    source = key if key in state else _formats.DERIVED_FROM.get(key, key)
     if not _is_usable(state, source):
         return _shards.spread_like(_formats.zeros(weights, order, dtype), param)
 

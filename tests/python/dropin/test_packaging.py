@@ -7,17 +7,17 @@ import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
-from liboptim._native import packaged_library
+from liboptim._library import packaged_library
 
 ROOT = Path(__file__).parents[3]
 SOURCES = ["Makefile", "MANIFEST.in", "pyproject.toml", "setup.py"]
 FOLDERS = ["docs", "include", "mk", "packaging", "python", "src"]
 
 
-def test_the_wheel_is_for_any_python_on_one_platform():
+def test_the_wheel_is_for_every_supported_python_on_one_platform():
     installed = distribution("liboptim")
-    assert "Tag: py3-none-linux_" in installed.read_text("WHEEL")
-    assert installed.version == packaged_library().function("optim_version")().decode()
+    assert "Tag: cp311-abi3-linux_" in installed.read_text("WHEEL")
+    assert installed.version == packaged_library().version
 
 
 def test_pip_installs_a_library_that_loads_with_no_tools(tmp_path):
@@ -41,7 +41,7 @@ def test_pip_installs_a_library_that_loads_with_no_tools(tmp_path):
     run(*pip, "--target", site, f"git+{tree.as_uri()}", cwd=tmp_path, CFLAGS="-O0", CUDA="0")
     shutil.rmtree(tree)
 
-    probe = "from liboptim._native import packaged_library; print(packaged_library().path)"
+    probe = "from liboptim._library import packaged_library; print(packaged_library().path)"
     loaded = run(sys.executable, "-c", probe, cwd=site, PYTHONPATH="", PATH="", OPTIM_LIBRARY="")
     assert Path(loaded.strip()) == site / "liboptim" / "liboptim.so"
-    assert (site / "liboptim" / "liboptim_scan.so").is_file()
+    assert (site / "liboptim" / "_C.abi3.so").is_file()

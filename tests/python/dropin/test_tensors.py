@@ -8,15 +8,15 @@ import torch
 from torch.nn import Parameter
 
 import liboptim.torch as ours
-from liboptim.torch import _scan
+from liboptim.torch import _signatures
 from twins import Twins, assert_equal, give_gradients, parameters, params_of, train
 
 
 @pytest.fixture(autouse=True, params=["dlpack", "older pytorch"])
 def either_scan(request, monkeypatch):
-    assert _scan._exchange is not None
+    assert _signatures.scan_tensors is not _signatures.scan_in_python
     if request.param != "dlpack":
-        monkeypatch.setattr(_scan, "_exchange", None)
+        monkeypatch.setattr(_signatures, "scan_tensors", _signatures.scan_in_python)
 
 
 def misaligned(count):
