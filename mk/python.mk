@@ -22,7 +22,7 @@ EXTENSION_FLAGS = -isystem $(call python_path,$(BUILD_PYTHON),include) -isystem 
     $(or $(DLPACK_INCLUDE),$(call python_path,$(DLPACK_VENV)/bin/python,platlib)/tvm_ffi/include/dlpack)
 
 EXTENSION_OBJECTS := $(call objects,$(wildcard python/extension/*.c))
-$(EXTENSION_OBJECTS): PROGRAM_FLAGS = -fPIC -fvisibility=hidden $(EXTENSION_FLAGS)
+$(EXTENSION_OBJECTS): PROGRAM_FLAGS = -Isrc -fPIC -fvisibility=hidden $(EXTENSION_FLAGS)
 $(EXTENSION_OBJECTS): | $(EXTENSION_SETUP)
 
 # To run the package from the source tree, depend on PYTHON_PACKAGE and put PYTHON_PATH in PYTHONPATH.

@@ -8,13 +8,7 @@
 
 #include <optim.h>
 
-/* Every kind of state: its field in optim_tensor, its optim_state, and its key in state[p]. */
-#define EACH_STATE(X)                                                                              \
-    X(moment1, OPTIM_MOMENT1, "exp_avg")                                                           \
-    X(moment2, OPTIM_MOMENT2, "exp_avg_sq")                                                        \
-    X(moment2_max, OPTIM_MOMENT2_MAX, "max_exp_avg_sq")                                            \
-    X(master, OPTIM_MASTER, "master")                                                              \
-    X(row_steps, OPTIM_ROW_STEPS, "row_steps")
+#include "fused/state.h"
 
 /* -- library.c: a liboptim.so that is chosen at run time. */
 

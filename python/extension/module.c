@@ -12,10 +12,11 @@ static bool add(PyObject *module, const char *name, PyObject *value) {
 }
 
 #define TWO_STRINGS(...) "ss"
-#define KEY_AND_FIELD(field, state, key) , key, #field
+#define KEY_AND_FIELD(name, field, key, ...) , key, #field
 
+/* The drop-in has no state for each row. */
 static PyObject *state_fields(void) {
-    return Py_BuildValue("{" EACH_STATE(TWO_STRINGS) "}" EACH_STATE(KEY_AND_FIELD));
+    return Py_BuildValue("{" EACH_ELEMENT_STATE(TWO_STRINGS) "}" EACH_ELEMENT_STATE(KEY_AND_FIELD));
 }
 
 PyMODINIT_FUNC PyInit__C(void);

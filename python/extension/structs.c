@@ -30,7 +30,7 @@ static const struct constant masters[] = {
     {0},
 };
 
-#define STATE_CONSTANT(field, state, key) {#field, state},
+#define STATE_CONSTANT(name, field, key, ...) {#field, OPTIM_##name},
 static const struct constant states[] = {EACH_STATE(STATE_CONSTANT){0}};
 
 enum type { BOOLEAN, INT32, INT64, DOUBLE, TEXT, ADDRESS, ENUMERATION };
@@ -71,7 +71,7 @@ static const struct field config_fields[] = {
     {0},
 };
 
-#define STATE_ADDRESS(field, state, key) FIELD(optim_tensor, field),
+#define STATE_ADDRESS(name, field, key, ...) FIELD(optim_tensor, field),
 static const struct field tensor_fields[] = {
     FIELD(optim_tensor, name),
     FIELD(optim_tensor, data),
@@ -117,11 +117,11 @@ static const struct field context_info_fields[] = {
     {0},
 };
 
-#define STATE_BYTES(field, state, key) FIELD(optim_layout, field##_bytes),
+#define STATE_BYTES(name, field, key, ...) FIELD(optim_layout, field##_bytes),
 static const struct field layout_fields[] = {FORMAT_FIELDS(optim_layout),
                                              EACH_STATE(STATE_BYTES){0}};
 
-#define STATE_MEMORY(field, state, key) FIELD(optim_memory, field),
+#define STATE_MEMORY(name, field, key, ...) FIELD(optim_memory, field),
 static const struct field memory_fields[] = {
     FIELD(optim_memory, total),
     FIELD(optim_memory, on_gpu),

@@ -39,6 +39,7 @@ static uint64_t digest_size(const struct device_tensor *tensor, const struct hos
 
 static uint64_t digest_formats(const struct device_tensor *tensor) {
     uint64_t bytes = 0;
+    _Static_assert(sizeof tensor->layout <= sizeof bytes, "a layout is one word");
     memcpy(&bytes, &tensor->layout, sizeof tensor->layout);
     return mixed(bytes, (uint64_t)tensor->sparsity);
 }

@@ -58,7 +58,8 @@ SHARED struct layout layout_from(int weights, int grad, int master, int moments,
     ((weights) << 10 | (grad) << 7 | (master) << 4 | (moments) << 1 | (amsgrad))
 
 SHARED int variant_of(struct layout layout) {
-    if (layout.moment2 != moment2_format_under(layout.amsgrad, layout.moment1))
+    if (!same_layout(layout, layout_from(layout.weights, layout.grad, layout.master, layout.moment1,
+                                         layout.amsgrad)))
         return GENERAL_VARIANT;
     switch (
         VARIANT_KEY(layout.weights, layout.grad, layout.master, layout.moment1, layout.amsgrad)) {
