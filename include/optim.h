@@ -6,10 +6,12 @@
  * Part 4 shards an optimizer across processes. With MPI, start from optim_mpi.h.
  *
  * Rules for every call:
- *  - A call that can fail returns a status. After a failure nothing has changed, and
- *    optim_last_error() says why. The library never prints, exits or aborts.
+ *  - A call that can fail returns a status, and optim_last_error() says why. After a failure
+ * nothing has changed, unless the status is DEVICE, TRANSPORT or PARTLY_LOADED, or a save has given
+ * some bytes to your callback. The library never prints, exits or aborts.
  *  - A struct starts with its own size, for output too. Write `= {OPTIM_..._INIT, .field = ...}`
- *    or `= OPTIM_..._DEFAULTS`, or zero it and set `size`. That size is an array's stride.
+ *    or `= OPTIM_..._DEFAULTS`, or zero it and set `size`. That size is an array's stride. A
+ *    program that was built with an older header keeps working.
  *  - Structs, names and shapes are read during the call and may go away after it. Buffers stay
  *    yours, and must live for as long as they are registered.
  *  - Buffers are in the memory of the context's device. On a GPU, steps and changes to settings are
@@ -668,7 +670,7 @@ OPTIM_API optim_status optim_adam_sparse(optim_context *context, const optim_con
                                          const optim_tensor *tensor, const optim_rows *rows);
 
 /* Any list: sizes, dtypes, groups and step counts may all differ. Its dense tensors take one
- * parallel region or one launch. */
+ * parallel region, or on a GPU one launch for each combination of formats and one more. */
 OPTIM_API optim_status optim_adam_multi(optim_context *context, const optim_config *configs,
                                         int32_t config_count, const optim_tensor *tensors,
                                         int64_t tensor_count);

@@ -24,4 +24,4 @@ test: test-docs
 test-docs: $(BUILD)/liboptim.so $(BUILD)/support.md | need-openblas ## compile the docs' C code, and check their links and make targets
 	@diff docs/support.md $(BUILD)/support.md || { echo 'docs/support.md is stale: run make docs'; exit 1; }
 	@$(DOCS_TOOLS) tests/docs/self_test.sh
-	@$(DOCS_TOOLS) tests/docs/check.sh README.md $(filter-out $(MPI_PAGES),$(wildcard docs/*.md))
+	@$(DOCS_TOOLS) tests/docs/check.sh README.md CONTRIBUTING.md $(filter-out $(MPI_PAGES),$(wildcard docs/*.md))

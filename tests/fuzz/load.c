@@ -7,7 +7,7 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/source.h"
 
-enum { COUNT = 32 };
+enum { ELEMENTS = 32 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -36,11 +36,11 @@ static void fix_checksum(struct heap *heap, const optim_io *io) {
 }
 
 static void try_loading(const optim_io *io, optim_dtype dtype, optim_format moments) {
-    static const uint8_t zeros[COUNT * sizeof(double)];
+    static const uint8_t zeros[ELEMENTS * sizeof(double)];
     _Alignas(double) uint8_t weights[sizeof zeros] = {0};
     const optim_config config = OPTIM_ADAM_DEFAULTS;
     const optim_tensor tensor = {OPTIM_TENSOR_INIT,        .name = "w",
-                                 .data = weights,          .count = COUNT,
+                                 .data = weights,          .count = ELEMENTS,
                                  .dtype = dtype,           .moment1_format = moments,
                                  .moment2_format = moments};
     const optim_load_options options = {OPTIM_LOAD_OPTIONS_INIT, .io = io, .weights = true};

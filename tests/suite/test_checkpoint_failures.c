@@ -40,12 +40,16 @@ Test(checkpoint, every_truncation_and_every_flipped_byte_is_refused) {
     set_up(&fixture, 0, 0, 2);
     struct tape *tape = &fixture.tape;
     const size_t length = tape->length;
+    const size_t crc_start = 8 + strlen("{\"__metadata__\":{\"liboptim.header_crc32\":\"");
     for (tape->length = 0; tape->length < length; tape->length++)
         REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "truncated");
     for (size_t i = 0; i < length; i++) {
         const char sound = tape->bytes[i];
         const int flips[] = {1, 1 << (1 + i % 7)};
         for (int f = 0; f < LENGTH(flips); f++) {
+            const bool is_same_digit = flips[f] == 'a' - 'A' && i - crc_start < 8 && sound >= 'a';
+            if (is_same_digit)
+                continue;
             set_scene("byte %zu ^ %d", i, flips[f]);
             tape->bytes[i] = (char)(sound ^ flips[f]);
             const optim_status status = load(&fixture);
