@@ -7,8 +7,8 @@
  *
  * Rules for every call:
  *  - A call that can fail returns a status, and optim_last_error() says why. After a failure
- * nothing has changed, unless the status is DEVICE, TRANSPORT or PARTLY_LOADED, or a save has given
- * some bytes to your callback. The library never prints, exits or aborts.
+ *    nothing has changed, unless the status is DEVICE, TRANSPORT or PARTLY_LOADED, or a save has
+ *    given some bytes to your callback. The library never prints, exits or aborts.
  *  - A struct starts with its own size, for output too. Write `= {OPTIM_..._INIT, .field = ...}`
  *    or `= OPTIM_..._DEFAULTS`, or zero it and set `size`. That size is an array's stride. A
  *    program that was built with an older header keeps working.

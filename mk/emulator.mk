@@ -47,6 +47,7 @@ $(CUDA_STAND_IN): $(EMULATOR_SOURCES:%=$(BUILD)/obj/%.o)
 	$(Q)$(CXX) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(@F),-Bsymbolic-functions $^ -pthread -o $@
 
 $(BUILD)/$(SHARED_FILE): $(CUDA_STAND_IN)
+$(BUILD)/optim-info: | $(CUDA_STAND_IN)
 
 $(BUILD)/test-emulated: $(call objects,$(CUDA_TEST_SOURCES) $(wildcard tests/gpu/emulated/*.c)) \
     $(EMULATOR_SELF_TESTS:%=$(BUILD)/obj/%.o)
