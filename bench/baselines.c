@@ -1,9 +1,8 @@
-#include "baselines.h"
-
+/* AdamW as one would write it without liboptim, with the same buffers, threads and balance. The
+ * build compiles it for the host CPU, with vectors and fused multiply-adds. */
 #include <cblas.h>
-#include <math.h>
 
-#include "support.h"
+#include "speed.h"
 
 /* What is the same for every element of a step. */
 struct factors {
@@ -44,8 +43,8 @@ static void plain_loop(const struct span *spans, int count, const void *argument
             plain_update(s->weights, s->grad, s->moment1, s->moment2, NULL, s->count, *f);
 }
 
-/* A block stays in the L1 cache from call to call, and is too small for OpenBLAS to thread. */
-enum { BLOCK_ELEMENTS = 1024 };
+/* A chunk stays in the L1 cache from call to call, and is too small for OpenBLAS to thread. */
+enum { CHUNK_ELEMENTS = 1024 };
 
 /* y = a x + b y. These two calls are faster than OpenBLAS's saxpby. */
 static void blend(int count, float a, const float *x, float b, float *y) {
@@ -55,64 +54,41 @@ static void blend(int count, float a, const float *x, float b, float *y) {
 
 /* BLAS has no elementwise maximum, root or quotient, and its elementwise product (sbmv with no
  * bands) is far slower than a loop, so C fills those gaps. */
-static void openblas_update(struct span block, struct factors f) {
-    _Alignas(LINE_BYTES) float scratch[BLOCK_ELEMENTS];
-    const int count = (int)block.count;
-    const float *v = block.moment2;
-    float *vmax = block.moment2_max;
+static void openblas_update(struct span chunk, struct factors f) {
+    _Alignas(LINE_BYTES) float scratch[CHUNK_ELEMENTS];
+    const int count = (int)chunk.count;
+    const float *v = chunk.moment2;
+    float *vmax = chunk.moment2_max;
 
-    blend(count, f.gain1, block.grad, f.beta1, block.moment1);
+    blend(count, f.gain1, chunk.grad, f.beta1, chunk.moment1);
     for (int i = 0; i < count; i++)
-        scratch[i] = block.grad[i] * block.grad[i];
-    blend(count, f.gain2, scratch, f.beta2, block.moment2);
+        scratch[i] = chunk.grad[i] * chunk.grad[i];
+    blend(count, f.gain2, scratch, f.beta2, chunk.moment2);
     if (vmax)
         for (int i = 0; i < count; i++)
             vmax[i] = v[i] > vmax[i] ? v[i] : vmax[i];
     const float *u = vmax ? vmax : v;
     for (int i = 0; i < count; i++)
-        scratch[i] = block.moment1[i] / (sqrtf(u[i]) * f.correction2 + f.eps);
-    blend(count, -f.step_size, scratch, f.decay, block.weights);
+        scratch[i] = chunk.moment1[i] / (sqrtf(u[i]) * f.correction2 + f.eps);
+    blend(count, -f.step_size, scratch, f.decay, chunk.weights);
 }
 
 static void openblas_calls(const struct span *spans, int count, const void *argument) {
     const struct factors *f = argument;
     for (const struct span *s = spans; s < spans + count; s++)
-        for (int64_t first = 0; first < s->count; first += BLOCK_ELEMENTS)
-            openblas_update(span_part(*s, first, smaller(BLOCK_ELEMENTS, s->count - first)), *f);
+        for (int64_t first = 0; first < s->count; first += CHUNK_ELEMENTS)
+            openblas_update(span_part(*s, first, smaller(CHUNK_ELEMENTS, s->count - first)), *f);
 }
 
-static const struct {
-    const char *name;
-    share_loop *loop;
-} kinds[BASELINE_KINDS] = {
-    [PLAIN_LOOP] = {"plain C", plain_loop}, [OPENBLAS_CALLS] = {"OpenBLAS", openblas_calls}};
-
-static void step_baseline(void *argument) {
-    struct baseline *baseline = argument;
+static void step_baseline(struct baseline *baseline, span_loop *loop) {
     const struct factors factors = factors_at(&baseline->config, ++baseline->steps);
-    shares_run(&baseline->shares, kinds[baseline->kind].loop, &factors);
+    partition_run(&baseline->partition, loop, &factors);
 }
 
-struct baseline baseline_create(enum baseline_kind kind, const struct model *model) {
-    struct baseline baseline = {kind, model->config,
-                                shares_create(model, model->threads, model->workload.elements), 0};
-    require(optim_get_step_count(model->optimizer, 0, &baseline.steps));
-    return baseline;
+void step_plain_c(void *baseline) {
+    step_baseline(baseline, plain_loop);
 }
 
-void baseline_destroy(struct baseline *baseline) {
-    shares_destroy(&baseline->shares);
-}
-
-struct contender baseline_contender(struct baseline *baseline) {
-    return (struct contender){
-        .name = kinds[baseline->kind].name, .run = step_baseline, .argument = baseline};
-}
-
-const char *openblas_build(void) {
-    return openblas_get_config();
-}
-
-const char *openblas_core(void) {
-    return openblas_get_corename();
+void step_openblas(void *baseline) {
+    step_baseline(baseline, openblas_calls);
 }

@@ -5,139 +5,136 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "formats.h"
-#include "model.h"
-#include "support.h"
+#include "gpu_memory.h"
 
-void read_while_stepping(optim_optimizer *optimizer, meter *read_meter, const void *source,
-                         struct footprint *footprint) {
-    struct footprint second = *footprint;
-    step_optimizer(optimizer);
-    read_meter(optimizer, source, &second);
-    for (int step = 3; step <= FOOTPRINT_STEPS; step++)
-        step_optimizer(optimizer);
-    read_meter(optimizer, source, footprint);
-    for (int i = 0; i < footprint->count; i++)
-        footprint->readings[i].growth = footprint->readings[i].bytes - second.readings[i].bytes;
+/* The driver's pool grows in blocks. Their size is not documented, so this is an allowance. */
+enum { POOL_BLOCK_BYTES = 32 << 20, GPU = 0 };
+
+static void require_gpu(const char *fault) {
+    if (fault)
+        fail("the GPU failed: %s", fault);
 }
 
-void tally_add(struct tally *tally, int64_t bytes) {
-    tally->live += bytes;
-    if (tally->live > tally->peak)
-        tally->peak = tally->live;
+/* What the counting allocator has given out on the host, and on the GPU. */
+static struct { int64_t live, peak; } tallies[2];
+
+static void add_to_tally(int32_t device, int64_t bytes) {
+    const bool on_gpu = device != OPTIM_HOST;
+    tallies[on_gpu].live += bytes;
+    if (tallies[on_gpu].live > tallies[on_gpu].peak)
+        tallies[on_gpu].peak = tallies[on_gpu].live;
 }
 
-static void *counted_allocate(void *tally, size_t bytes, size_t alignment, int32_t device,
+static void *counted_allocate(void *user, size_t bytes, size_t alignment, int32_t device,
                               void *stream) {
-    (void)device, (void)stream;
+    (void)user, (void)stream;
     void *memory = NULL;
-    if (posix_memalign(&memory, alignment < sizeof memory ? sizeof memory : alignment, bytes) != 0)
+    if (device != OPTIM_HOST)
+        require_gpu(gpu_allocate(device, bytes, &memory));
+    else if (posix_memalign(&memory, alignment < sizeof memory ? sizeof memory : alignment, bytes))
         return NULL;
-    tally_add(tally, (int64_t)bytes);
+    add_to_tally(device, (int64_t)bytes);
     return memory;
 }
 
-static void counted_release(void *tally, void *memory, size_t bytes, int32_t device, void *stream) {
-    (void)device, (void)stream;
-    tally_add(tally, -(int64_t)bytes);
-    free(memory);
-}
-
-static void read_tally(const optim_optimizer *optimizer, const void *source,
-                       struct footprint *footprint) {
-    const struct tally *tally = source;
-    optim_memory memory = {OPTIM_MEMORY_INIT};
-    require(optim_get_memory(optimizer, &memory));
-    footprint->readings[0].bytes = memory.total;
-    footprint->readings[1].bytes = tally->live;
-    footprint->readings[2].bytes = tally->peak;
-}
-
-struct footprint footprint_by_allocator(const char *workload, bool amsgrad, int threads) {
-    struct footprint footprint = {
-        3,
-        {{.measure = "optim_get_memory"}, {.measure = "allocated"}, {.measure = "allocated peak"}}};
-    struct tally tally = {0};
-    const optim_allocator allocator = {OPTIM_ALLOCATOR_INIT, .user = &tally,
-                                       .allocate = counted_allocate, .release = counted_release};
-    struct model model = model_create(workload);
-    model_start(&model, amsgrad, threads, &allocator);
-    read_while_stepping(model.optimizer, read_tally, &tally, &footprint);
-    model_destroy(&model);
-    return footprint;
-}
-
-struct usage {
-    int64_t resident, resident_peak, size, size_peak;
-};
-
-static int64_t field_bytes(const char *status, const char *field) {
-    const char *line = strstr(status, field);
-    if (!line)
-        die("/proc/self/status has no %s", field);
-    return 1024 * strtoll(line + strlen(field), NULL, 10);
+static void counted_release(void *user, void *memory, size_t bytes, int32_t device, void *stream) {
+    (void)user, (void)stream;
+    add_to_tally(device, -(int64_t)bytes);
+    if (device == OPTIM_HOST)
+        free(memory);
+    else
+        require_gpu(gpu_release(memory));
 }
 
 /* No stdio here, since it would allocate. */
-static struct usage read_usage(void) {
+static int64_t process_bytes(const char *field) {
     char status[8192] = "";
     const int file = open("/proc/self/status", O_RDONLY);
-    if (file < 0 || read(file, status, sizeof status - 1) <= 0)
-        die("could not read /proc/self/status");
+    if (file < 0 || read(file, status, sizeof status - 1) <= 0 || !strstr(status, field))
+        fail("could not read %s from /proc/self/status", field);
     close(file);
-    return (struct usage){field_bytes(status, "VmRSS:"), field_bytes(status, "VmHWM:"),
-                          field_bytes(status, "VmSize:"), field_bytes(status, "VmPeak:")};
+    return 1024 * strtoll(strstr(status, field) + strlen(field), NULL, 10);
 }
 
-static void read_system(const optim_optimizer *optimizer, const void *source,
-                        struct footprint *footprint) {
-    (void)optimizer;
-    const struct usage *before = source;
-    const struct usage now = read_usage();
-    footprint->readings[0].bytes = now.resident - before->resident;
-    footprint->readings[1].bytes = now.resident_peak - before->resident;
-    footprint->readings[2].bytes = now.size - before->size;
-    footprint->readings[3].bytes = now.size_peak - before->size;
+/* With no optimizer it gives the level to start from, above which the peaks too are taken. */
+static struct footprint read_meter(struct probe probe, const optim_optimizer *optimizer) {
+    if (probe.meter == GPU_DRIVER) {
+        size_t bytes = 0;
+        require_gpu(gpu_bytes_in_use(GPU, &bytes));
+        return (struct footprint){
+            {{"cudaMemGetInfo", (int64_t)bytes, .granule = POOL_BLOCK_BYTES}}};
+    }
+    if (probe.meter == HOST_SYSTEM || probe.meter == WHOLE_MODEL) {
+        /* Linux adds up resident pages in batches of as many as 64 a thread. */
+        const int64_t batches = 64 * sysconf(_SC_PAGESIZE) * probe.threads;
+        return (struct footprint){
+            {{"resident", process_bytes("VmRSS:"), .resolution = batches},
+             {"resident peak", process_bytes(optimizer ? "VmHWM:" : "VmRSS:"),
+              .resolution = batches},
+             {"virtual", .bytes = process_bytes("VmSize:")},
+             {"virtual peak", .bytes = process_bytes(optimizer ? "VmPeak:" : "VmSize:")}}};
+    }
+    const bool on_gpu = probe.meter == GPU_ALLOCATOR;
+    const optim_memory memory = optimizer ? memory_of(optimizer) : (optim_memory){0};
+    return (struct footprint){{on_gpu ? (struct reading){"on_gpu", .bytes = memory.on_gpu}
+                                      : (struct reading){"optim_get_memory", .bytes = memory.total},
+                               {"allocated", .bytes = tallies[on_gpu].live},
+                               {"allocated peak", .bytes = tallies[on_gpu].peak}}};
 }
 
-/* Thread stacks, the threads' malloc arenas and the library's code are not state, so a small model
- * brings them in first. It is kept, or the state could hide in the memory that it had freed. */
-static struct model warm_up(bool amsgrad, int threads) {
-    struct model model = model_create("mlp");
-    model_start(&model, amsgrad, threads, NULL);
-    OPENMP(omp parallel num_threads(threads)) {
+/* The weights and gradients are zeros, since values make no difference to memory. */
+static struct model model_on_gpu(const char *workload) {
+    const int64_t elements = list_tensors(workload, NULL).elements;
+    void *buffer = NULL;
+    require_gpu(gpu_allocate(GPU, 2 * (size_t)elements * sizeof(float), &buffer));
+    return model_over(workload, buffer, (float *)buffer + elements);
+}
+
+static void destroy_model(struct model *model, bool on_gpu) {
+    void *buffer = model->tensors->data;
+    model_destroy(model);
+    if (on_gpu)
+        require_gpu(gpu_release(buffer));
+}
+
+struct footprint measure_footprint(struct probe probe, const char *workload) {
+    const bool on_gpu = probe.meter == GPU_ALLOCATOR || probe.meter == GPU_DRIVER;
+    const optim_allocator counting = {OPTIM_ALLOCATOR_INIT, .allocate = counted_allocate,
+                                      .release = counted_release};
+    optim_context_options where = ON_THREADS(on_gpu ? 0 : probe.threads);
+    where.backend = on_gpu ? OPTIM_BACKEND_CUDA : OPTIM_BACKEND_CPU;
+
+    /* Code, thread stacks and the threads' malloc arenas are not state, so a small model brings
+     * them in first. It is kept on the host, or the state could hide in the memory that it had
+     * freed, and not on a GPU, where the state could hide in the rest of its pool's block. */
+    struct model small = on_gpu ? model_on_gpu("1x1") : model_create("mlp", F32_FORMAT);
+    model_start(&small, probe.amsgrad, where);
+    OPENMP(omp parallel num_threads(probe.threads)) {
         void *volatile memory = malloc(1);
         free(memory);
     }
-    return model;
-}
+    if (on_gpu)
+        destroy_model(&small, on_gpu);
 
-struct footprint footprint_by_system(const char *workload, bool amsgrad, int threads) {
-    /* Linux adds up resident pages in batches of as many as 64 a thread. */
-    const int64_t batches = 64 * sysconf(_SC_PAGESIZE) * threads;
-    struct footprint footprint = {4,
-                                  {{.measure = "resident", .resolution = batches},
-                                   {.measure = "resident peak", .resolution = batches},
-                                   {.measure = "virtual"},
-                                   {.measure = "virtual peak"}}};
-    struct model small = warm_up(amsgrad, threads);
-    struct model model = model_create(workload);
-    const struct usage before = read_usage();
-    model_start(&model, amsgrad, threads, NULL);
-    read_while_stepping(model.optimizer, read_system, &before, &footprint);
-    model_destroy(&model);
-    model_destroy(&small);
-    return footprint;
-}
-
-struct footprint footprint_of_format(int format, const char *workload, bool amsgrad, int threads) {
-    struct footprint footprint = {2, {{.measure = "resident"}, {.measure = "resident peak"}}};
-    struct model small = warm_up(amsgrad, threads);
-    const struct usage before = read_usage();
-    struct formatted_model model =
-        formatted_model_create(workload, &formats[format], amsgrad, threads);
-    read_while_stepping(model.optimizer, read_system, &before, &footprint);
-    formatted_model_destroy(&model);
-    model_destroy(&small);
-    return footprint;
+    struct footprint before = read_meter(probe, NULL);
+    struct model model =
+        on_gpu ? model_on_gpu(workload) : model_create(workload, &formats[probe.format]);
+    if (probe.meter != WHOLE_MODEL)
+        before = read_meter(probe, NULL);
+    if (probe.meter == HOST_ALLOCATOR || probe.meter == GPU_ALLOCATOR)
+        where.allocator = &counting;
+    model_start(&model, probe.amsgrad, where);
+    step_optimizer(model.optimizer);
+    const struct footprint second = read_meter(probe, model.optimizer);
+    for (int step = 3; step <= FOOTPRINT_STEPS; step++)
+        step_optimizer(model.optimizer);
+    struct footprint last = read_meter(probe, model.optimizer);
+    for (int i = 0; i < MAX_READINGS; i++) {
+        last.readings[i].growth = last.readings[i].bytes - second.readings[i].bytes;
+        last.readings[i].bytes -= before.readings[i].bytes;
+    }
+    destroy_model(&model, on_gpu);
+    if (!on_gpu)
+        destroy_model(&small, on_gpu);
+    return last;
 }

@@ -1,45 +1,63 @@
-/* A workload in host memory, with an optimizer over it. */
+/* A workload's tensors in one format, with an AdamW optimizer over them. */
 #ifndef BENCH_MODEL_H
 #define BENCH_MODEL_H
 
-#include <optim.h>
+#include "driver.h"
 
-#include "workloads.h"
+#define WORKLOAD_NAMES "gpt2, llama-1b, resnet50, mlp or TENSORSxELEMENTS"
 
-/* A tensor or a part of one. moment2_max is NULL without AMSGrad. */
-struct span {
-    float *weights, *grad, *moment1, *moment2, *moment2_max;
-    int64_t count;
+struct workload {
+    const char *name;
+    int tensors;
+    int64_t elements;
 };
+
+/* Also sets the count of each of `tensors`, unless that is NULL. Both exit on an unknown name. */
+struct workload list_tensors(const char *workload, optim_tensor *tensors);
+void require_workload(const char *workload);
+
+struct format {
+    const char *name;
+    optim_dtype dtype; /* of the weights and the gradients */
+    optim_master master;
+    optim_format moments;
+    double most_bytes; /* the target: bytes a parameter in all, on GPT-2 without AMSGrad */
+};
+
+enum { FORMATS = 5 };
+extern const struct format formats[FORMATS];
+#define F32_FORMAT (&formats[0])
 
 struct model {
     struct workload workload;
-    struct span *tensors;
+    optim_tensor *tensors; /* as they are given to an optimizer, without state */
     optim_config config;
     optim_optimizer *optimizer;
     int threads;
+    bool owns_buffers;
 };
 
 /* Allocates each tensor's weights and gradient separately, and fills them. */
-struct model model_create(const char *workload);
+struct model model_create(const char *workload, const struct format *format);
+
+/* In f32, over two flat buffers that stay the caller's. They may be on a GPU. */
+struct model model_over(const char *workload, float *weights, float *grads);
+
 void model_destroy(struct model *model);
+void model_add_to(const struct model *model, optim_optimizer *optimizer);
 
-/* Gives the model a fresh AdamW optimizer, in place of any other, and takes the first step. */
-void model_start(struct model *model, bool amsgrad, int threads, const optim_allocator *allocator);
+/* Gives the model a fresh optimizer, in place of any other, and takes the first step. */
+void model_start(struct model *model, bool amsgrad, optim_context_options where);
+#define ON_THREADS(count) ((optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .threads = (count)})
 
-/* The bytes that a step must read and write for each element. */
-int traffic_per_element(const struct model *model);
+void step_optimizer(void *optimizer); /* optim_step, in the form that an implementation has */
+optim_memory memory_of(const optim_optimizer *optimizer);
 
-/* optim_step, in the form that a contender has. */
-void step_optimizer(void *optimizer);
+/* Standard deviations that are typical of training. */
+#define WEIGHT_SCALE 0.02F
+#define GRADIENT_SCALE 1e-3F
 
-static inline struct span span_part(struct span span, int64_t first, int64_t count) {
-    return (struct span){span.weights + first,
-                         span.grad + first,
-                         span.moment1 + first,
-                         span.moment2 + first,
-                         span.moment2_max ? span.moment2_max + first : NULL,
-                         count};
-}
+/* Bell-shaped values of mean 0 and deviation `scale`, never 0 unless the scale makes them so. */
+void fill_values(float *values, int64_t count, float scale, uint32_t seed);
 
 #endif

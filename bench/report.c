@@ -1,16 +1,11 @@
-#include "report.h"
-
-#include <math.h>
 #include <stdio.h>
+#include <string.h>
 
-#include "support.h"
+#include "driver.h"
 
 static struct {
-    bool json;
-    int members;
     const char *table, *caption;
-    const struct column *columns;
-    int rows;
+    int members, rows; /* printed so far, of the JSON object and of the table */
 } report;
 
 static void print_json_string(const char *text) {
@@ -23,97 +18,72 @@ static void print_json_string(const char *text) {
     putchar('"');
 }
 
-static void begin_member(const char *name) {
-    if (report.json)
-        printf("%s\n  \"%s\": ", report.members++ ? "," : "", name);
+/* A negative width aligns to the left. JSON gets two more decimals. */
+static void print_value(const struct cell *cell, int width) {
+    const bool json = options.json;
+    if (cell->kind == TEXT_CELL && json)
+        print_json_string(cell->text);
+    else if (cell->kind == TEXT_CELL)
+        printf("%*s", width, cell->text);
+    else if (cell->kind == FLAG_CELL)
+        printf("%*s", width, cell->number != 0 ? (json ? "true" : "yes") : (json ? "false" : "no"));
+    else if (isfinite(cell->number))
+        printf("%*.*f", width, cell->decimals + (json && cell->decimals ? 2 : 0), cell->number);
     else
-        printf("%-14s ", name);
+        printf("%*s", width, json ? "null" : "-");
 }
 
-static void end_table(void) {
-    if (report.json && report.rows)
+static void begin_json_member(const char *name) {
+    printf("%c\n  \"%s\": ", report.members++ ? ',' : '{', name);
+}
+
+void report_fact(struct cell fact) {
+    if (options.json)
+        begin_json_member(fact.name);
+    else
+        printf("%-14s ", fact.name);
+    print_value(&fact, 0);
+    if (!options.json)
+        putchar('\n');
+}
+
+void report_table(const char *name, const char *caption) {
+    if (options.json && report.rows)
         printf("\n  ]");
+    report.table = name;
+    report.caption = caption;
     report.rows = 0;
 }
 
-void report_begin(bool json) {
-    report.json = json;
-    if (json)
-        putchar('{');
+static int column_width(const struct cell *cell) {
+    const int name_width = (int)strlen(cell->name);
+    return cell->kind == TEXT_CELL || cell->width > name_width ? cell->width : name_width;
+}
+
+void report_row(const struct cell *cells) {
+    if (options.json) {
+        if (report.rows == 0)
+            begin_json_member(report.table);
+        printf("%c\n    {", report.rows ? ',' : '[');
+    } else if (report.rows == 0) {
+        printf("\n%s: %s\n", report.table, report.caption);
+        for (const struct cell *cell = cells; cell->name; cell++)
+            printf("%*s%s", column_width(cell), cell->name, cell[1].name ? "  " : "\n");
+    }
+    for (const struct cell *cell = cells; cell->name; cell++) {
+        if (options.json)
+            printf("\"%s\": ", cell->name);
+        print_value(cell, options.json ? 0 : column_width(cell));
+        fputs(cell[1].name ? (options.json ? ", " : "  ") : (options.json ? "}" : "\n"), stdout);
+    }
+    report.rows++;
+    fflush(stdout);
 }
 
 void report_end(void) {
-    end_table();
-    if (report.json)
+    report_table(NULL, NULL);
+    if (options.json)
         puts("\n}");
     if (fflush(stdout) != 0 || ferror(stdout))
-        die("could not write the report");
-}
-
-void report_text(const char *name, const char *text) {
-    begin_member(name);
-    if (report.json)
-        print_json_string(text);
-    else
-        puts(text);
-}
-
-void report_integer(const char *name, long value) {
-    begin_member(name);
-    printf(report.json ? "%ld" : "%ld\n", value);
-}
-
-void report_table(const char *name, const char *caption, const struct column *columns) {
-    end_table();
-    report.table = name;
-    report.caption = caption;
-    report.columns = columns;
-}
-
-static void print_text_cell(const struct column *column, const char *text) {
-    const int width = column->kind == TEXT ? -column->width : column->width;
-    printf("%*s%s", width, text, column[1].name ? "  " : "\n");
-}
-
-static void print_text_row(const union cell *cell) {
-    if (report.rows == 0) {
-        printf("\n%s: %s\n", report.table, report.caption);
-        for (const struct column *column = report.columns; column->name; column++)
-            print_text_cell(column, column->name);
-    }
-    for (const struct column *column = report.columns; column->name; column++, cell++) {
-        char text[64] = "-";
-        if (column->kind == FLAG)
-            snprintf(text, sizeof text, "%s", cell->flag ? "yes" : "no");
-        else if (column->kind == NUMBER && !isnan(cell->number))
-            snprintf(text, sizeof text, "%.*f", column->decimals, cell->number);
-        print_text_cell(column, column->kind == TEXT ? cell->text : text);
-    }
-}
-
-static void print_json_row(const union cell *cell) {
-    if (report.rows == 0)
-        begin_member(report.table);
-    printf("%s\n    {", report.rows ? "," : "[");
-    for (const struct column *column = report.columns; column->name; column++, cell++) {
-        printf("\"%s\": ", column->name);
-        if (column->kind == TEXT)
-            print_json_string(cell->text);
-        else if (column->kind == FLAG)
-            printf("%s", cell->flag ? "true" : "false");
-        else if (isfinite(cell->number))
-            printf("%.*f", column->decimals ? column->decimals + 2 : 0, cell->number);
-        else
-            printf("null");
-        printf("%s", column[1].name ? ", " : "}");
-    }
-}
-
-void report_row(const union cell *cells) {
-    if (report.json)
-        print_json_row(cells);
-    else
-        print_text_row(cells);
-    report.rows++;
-    fflush(stdout);
+        fail("could not write the report");
 }

@@ -1,113 +1,156 @@
 /* `make bench-c`: the speed of a step, against the stream limit and two baselines. */
-#include <getopt.h>
-#include <stdio.h>
+#include <cblas.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "baselines.h"
-#include "report.h"
-#include "sections.h"
+#include "speed.h"
 
-static const struct {
-    const char *name;
-    void (*run)(const struct settings *settings);
-} sections[] = {{"workloads", section_workloads}, {"sweep", section_sweep},
-                {"isas", section_isas},           {"formats", section_formats},
-                {"layouts", section_layouts},     {"linear", section_linear},
-                {"targets", section_targets}};
+enum { MAX_ISAS = 8 };
 
-enum { DEFAULT_ROUNDS = 9, DEFAULT_SAMPLE_MS = 4 };
-
-struct options {
-    struct settings settings;
-    struct names sections;
-    bool json;
-};
-
-static void print_usage(void) {
-    printf("usage: bench-speed [options]\n"
-           "  --sections A,B   any of:");
-    for (int i = 0; i < COUNT_OF(sections); i++)
-        printf(" %s", sections[i].name);
-    printf(" (default: all)\n"
-           "  --workloads A,B  only these: gpt2, llama-1b, resnet50, mlp, or TENSORSxELEMENTS\n"
-           "                   (linear has a layer of its own)\n"
-           "  --threads N      what \"all threads\" means (default: OpenMP's setting)\n"
-           "  --rounds N       samples of each contender (default: %d)\n"
-           "  --sample-ms N    repeat a short step until a sample lasts this long (default: %d)\n"
-           "  --json           print JSON rather than tables\n\n"
-           "\"stream v512 L1+1024\" is the fastest loop that only reads and writes: here with\n"
-           "512-bit vectors, prefetching into the L1 cache 1024 bytes ahead. of_stream is speed\n"
-           "relative to it, and spread_pct the interquartile range over the median.\n",
-           DEFAULT_ROUNDS, DEFAULT_SAMPLE_MS);
+void report_timing(const struct model *model, const struct implementation *timed,
+                   double stream_share) {
+    const double nanoseconds = 1e9 * median_seconds(timed) / (double)model->workload.elements;
+    const int written = model->config.amsgrad ? 4 : 3, read = written + 1;
+    REPORT_ROW(TEXT("workload", 10, model->workload.name), FLAG("amsgrad", model->config.amsgrad),
+               NUMBER("threads", 0, model->threads), TEXT("contender", 25, timed->name),
+               NUMBER("ns_per_element", 3, nanoseconds),
+               NUMBER("gb_per_s", 1, (read + written) * (int)sizeof(float) / nanoseconds),
+               NUMBER("spread_pct", 1, spread_percent(timed)),
+               NUMBER("of_stream", 2, stream_share));
 }
 
-static void require_section(const char *name) {
-    for (int i = 0; i < COUNT_OF(sections); i++)
-        if (strcmp(name, sections[i].name) == 0)
-            return;
-    die("no section '%s'; see --help", name);
+/* Makes an implementation for each instruction set that this CPU has, and returns their number.
+ * Each is a plan over the optimizer's own buffers, so that nothing else differs. */
+static int plan_on_each_isa(const struct model *model, struct implementation *plans) {
+    optim_tensor *tensors = allocate(model->workload.tensors, sizeof *tensors);
+    for (int i = 0; i < model->workload.tensors; i++) {
+        tensors[i] = (optim_tensor){OPTIM_TENSOR_INIT};
+        require(optim_get_tensor(model->optimizer, i, &tensors[i]));
+    }
+    int count = 0;
+    optim_context_options where = ON_THREADS(model->threads);
+    for (optim_isa isa = OPTIM_ISA_PORTABLE; optim_isa_name(isa) && count < MAX_ISAS; isa++) {
+        if (!optim_isa_available(isa))
+            continue;
+        optim_context *context = NULL;
+        optim_optimizer *plan = NULL;
+        where.isa = isa;
+        require(optim_context_create(&where, &context));
+        require(
+            optim_plan_create(context, &model->config, 1, tensors, model->workload.tensors, &plan));
+        optim_context_destroy(context);
+        plans[count++] = stepping(optim_isa_name(isa), plan);
+    }
+    free(tensors);
+    return count;
 }
 
-static struct options parse_options(int argc, char **argv) {
-    static const struct option known[] = {{"sections", required_argument, NULL, 's'},
-                                          {"workloads", required_argument, NULL, 'w'},
-                                          {"threads", required_argument, NULL, 't'},
-                                          {"rounds", required_argument, NULL, 'r'},
-                                          {"sample-ms", required_argument, NULL, 'm'},
-                                          {"json", no_argument, NULL, 'j'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
-    struct options options = {.settings = {.schedule = {DEFAULT_ROUNDS, 1e-3 * DEFAULT_SAMPLE_MS},
-                                           .threads = default_context().threads}};
-    struct settings *settings = &options.settings;
-    for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;)
-        switch (option) {
-        case 's':
-            options.sections = parse_names("--sections", optarg);
-            break;
-        case 'w':
-            settings->workloads = parse_names("--workloads", optarg);
-            break;
-        case 't':
-            settings->threads = parse_threads(optarg);
-            break;
-        case 'r':
-            settings->schedule.rounds = (int)parse_integer("--rounds", optarg, 1, MAX_ROUNDS);
-            break;
-        case 'm':
-            settings->schedule.sample_seconds =
-                1e-3 * (double)parse_integer("--sample-ms", optarg, 0, 10000);
-            break;
-        case 'j':
-            options.json = true;
-            break;
-        case 'h':
-            print_usage();
-            exit(0);
-        default:
-            die("see --help");
+static void destroy_plans(struct implementation *plans, int count) {
+    for (int i = 0; i < count; i++)
+        require(optim_destroy(plans[i].argument));
+}
+
+static void time_baselines(const struct model *model) {
+    struct baseline baseline = baseline_on(model);
+    struct implementation timed[3 + KEPT_STREAMS] = {
+        stepping("liboptim", model->optimizer),
+        {"plain C", step_plain_c, .argument = &baseline},
+        {"OpenBLAS", step_openblas, .argument = &baseline}};
+    check_baseline(&timed[1], model->config.amsgrad, model->threads);
+    check_baseline(&timed[2], model->config.amsgrad, model->threads);
+    time_beside_streams(model, timed, 3);
+    partition_destroy(&baseline.partition);
+}
+
+static void time_liboptim(const struct model *model) {
+    struct implementation timed[1 + KEPT_STREAMS] = {stepping("liboptim", model->optimizer)};
+    time_beside_streams(model, timed, 1);
+}
+
+static void time_isas(const struct model *model) {
+    struct implementation timed[MAX_ISAS + KEPT_STREAMS];
+    const int count = plan_on_each_isa(model, timed);
+    time_beside_streams(model, timed, count);
+    destroy_plans(timed, count);
+}
+
+/* Without and with AMSGrad, on one thread and on all. */
+static void in_each_setting(const char *workload, void (*measure)(const struct model *model)) {
+    struct model model = model_create(workload, F32_FORMAT);
+    for (int amsgrad = 0; amsgrad <= 1; amsgrad++)
+        for (int all = 0; all <= (options.threads > 1); all++) {
+            model_start(&model, amsgrad, ON_THREADS(all ? options.threads : 1));
+            measure(&model);
         }
-    if (optind < argc)
-        die("unexpected '%s'; see --help", argv[optind]);
-    for (int i = 0; i < options.sections.count; i++)
-        require_section(options.sections.of[i]);
-    for (int i = 0; i < settings->workloads.count; i++)
-        require_workload(settings->workloads.of[i]);
-    return options;
+    model_destroy(&model);
 }
+
+static void section_workloads(const char *workload) {
+    in_each_setting(workload, time_baselines);
+}
+
+static void section_sweep(const char *workload) {
+    in_each_setting(workload, time_liboptim);
+}
+
+static void section_isas(const char *workload) {
+    in_each_setting(workload, time_isas);
+}
+
+static void section_formats(const char *workload) {
+    for (int amsgrad = 0; amsgrad <= 1; amsgrad++) {
+        struct model models[FORMATS];
+        struct implementation plans[FORMATS * MAX_ISAS];
+        int count = 0;
+        for (int i = 0; i < FORMATS; i++) {
+            models[i] = model_create(workload, &formats[i]);
+            model_start(&models[i], amsgrad, ON_THREADS(options.threads));
+            count += plan_on_each_isa(&models[i], plans + count);
+        }
+        time_rounds(plans, count, options.rounds);
+        const double elements = (double)models->workload.elements;
+        for (int isa = 0, isas = count / FORMATS; isa < isas; isa++)
+            for (int i = 0; i < FORMATS; i++) {
+                const struct implementation *timed = &plans[i * isas + isa], *f32 = &plans[isa];
+                REPORT_ROW(TEXT("workload", 10, workload), FLAG("amsgrad", amsgrad),
+                           TEXT("isa", 8, timed->name), TEXT("format", 30, formats[i].name),
+                           NUMBER("ns_per_element", 3, 1e9 * median_seconds(timed) / elements),
+                           NUMBER("spread_pct", 1, spread_percent(timed)),
+                           NUMBER("x_f32", 2, time_ratio(f32, timed)));
+            }
+        destroy_plans(plans, count);
+        for (int i = 0; i < FORMATS; i++)
+            model_destroy(&models[i]);
+    }
+}
+
+static void report_facts(void) {
+    report_fact(TEXT("openblas", 0, openblas_get_config()));
+    report_fact(TEXT("openblas_core", 0, openblas_get_corename()));
+    report_fact(NUMBER("rounds", 0, options.rounds));
+}
+
+static const struct section sections[] = {
+    {"workloads", "liboptim, two baselines and the stream limit",
+     "gpt2,resnet50,mlp,2000x512,1x1024000", section_workloads},
+    {"sweep", "from the L1 cache to DRAM, at 16 bytes an element or 20 with AMSGrad",
+     "1x512,1x2048,1x8192,1x32768,1x131072,1x524288,1x2097152,1x8388608,1x33554432", section_sweep},
+    {"isas", "liboptim on each instruction set that this CPU has", "1x1024,mlp,resnet50",
+     section_isas},
+    {"formats", "on all threads; x_f32 is speed over f32 on the same instruction set", "resnet50",
+     section_formats},
+    {"layouts", "on all threads; time_per_byte is relative to the neighbour's", "resnet50",
+     section_layouts},
+    {"linear", "a 4096 x 4096 layer, from its inputs and output gradients", NULL, section_linear},
+    {"targets", .run = section_targets},
+    {0}};
 
 int main(int argc, char **argv) {
-    const struct options options = parse_options(argc, argv);
-    report_begin(options.json);
-    report_machine();
-    report_integer("threads", options.settings.threads);
-    report_text("openblas", openblas_build());
-    report_text("openblas_core", openblas_core());
-    report_integer("rounds", options.settings.schedule.rounds);
-    for (int i = 0; i < COUNT_OF(sections); i++)
-        if (is_chosen(&options.sections, sections[i].name))
-            sections[i].run(&options.settings);
-    report_end();
+    const struct program program = {
+        "\"stream v512 L1+1024\" is the fastest loop that only reads and writes: here with\n"
+        "512-bit vectors, prefetching into the L1 cache 1024 bytes ahead. of_stream is speed\n"
+        "relative to it, and spread_pct the interquartile range over the median.",
+        "--threads,--rounds,--sample-ms", report_facts, sections};
+    read_options(&program, argc, argv);
+    run_sections(&program);
     return 0;
 }

@@ -1,27 +1,31 @@
 # The benchmarks. BENCH_ARGS, BENCH_TORCH_ARGS and BENCH_PEERS_ARGS take --help, which lists options.
 
-BENCH_SHARED := $(addprefix bench/,formats.c machine.c model.c report.c support.c workloads.c)
-BENCH_SPEED := $(BENCH_SHARED) $(addprefix bench/,agreement.c baselines.c comparisons.c \
-    format_speeds.c isas.c layout_speeds.c linear.c shares.c speed.c stream_limit.c stream_loops.c targets.c \
-    timings.c turns.c)
-BENCH_MEMORY := $(BENCH_SHARED) bench/footprint.c bench/footprint_gpu.c bench/memory.c
+# The three C programs are one driver, linked with different sections.
+BENCH_DRIVER := $(patsubst %,$(BUILD)/obj/bench/%.o,driver options report timing model workloads)
+BENCH_SPEED := $(patsubst %,bench/%.c,speed agreement baselines layouts linear partition stream targets)
+BENCH_MEMORY := bench/memory.c bench/footprint.c $(GPU_MEMORY)
+
+# The examples' parser, in an object that does not wait for their OpenBLAS and zlib.
+$(BUILD)/obj/bench/options.o: examples/common/options.c $(SETTINGS_FILE)
+	$(SAY)
+	$(Q)$(COMPILE) -c $< -o $@
 
 # A cross compiler has no native CPU.
 BENCH_NATIVE = $(shell $(CC) -march=native -E -x c /dev/null >/dev/null 2>&1 && echo -march=native)
 
-# liboptim's rivals get the compiler's best, whatever CFLAGS says.
-$(call objects,bench/shares.c bench/stream_loops.c bench/workloads.c): PROGRAM_FLAGS = -O3
+# What liboptim is compared with gets the compiler's best, whatever CFLAGS says.
+$(call objects,bench/model.c bench/partition.c bench/stream.c): PROGRAM_FLAGS = -O3
 $(call objects,bench/baselines.c): PROGRAM_FLAGS = -O3 $(BENCH_NATIVE) -ffp-contract=fast \
     $(OPENBLAS_FLAGS)
-$(call objects,bench/linear.c): PROGRAM_FLAGS = $(OPENBLAS_FLAGS)
-$(call objects,bench/baselines.c bench/linear.c): | need-openblas
+$(call objects,bench/linear.c bench/speed.c): PROGRAM_FLAGS = $(OPENBLAS_FLAGS)
+$(call objects,bench/baselines.c bench/linear.c bench/speed.c): | need-openblas
 
-$(BUILD)/bench-speed: $(call objects,$(BENCH_SPEED)) $(BUILD)/liboptim.so | need-openblas
+$(BUILD)/bench-speed: $(BENCH_DRIVER) $(call objects,$(BENCH_SPEED)) $(BUILD)/liboptim.so | need-openblas
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(OPENBLAS_LIBS) -o $@
 
-$(call objects,bench/footprint_gpu.c): PROGRAM_FLAGS = -Itools
-$(BUILD)/bench-memory: $(call objects,$(BENCH_MEMORY) $(GPU_MEMORY)) $(BUILD)/liboptim.so
+$(call objects,bench/footprint.c): PROGRAM_FLAGS = -Itools
+$(BUILD)/bench-memory: $(BENCH_DRIVER) $(call objects,$(BENCH_MEMORY)) $(BUILD)/liboptim.so
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(LIBRARY_LIBS) -o $@
 
@@ -97,7 +101,7 @@ test-bench-python: $(BUILD)/liboptim.so $(BUILD)/language_model | need-python
 
 $(call objects,bench/mpi.c): PROGRAM_FLAGS = $(MPI_FLAGS)
 $(call objects,bench/mpi.c): | need-mpi
-$(BUILD)/bench-mpi: $(call objects,$(BENCH_SHARED) bench/turns.c bench/mpi.c) $(BUILD)/liboptim_mpi.so
+$(BUILD)/bench-mpi: $(BENCH_DRIVER) $(call objects,bench/mpi.c) $(BUILD)/liboptim_mpi.so
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_MPI) -o $@
 

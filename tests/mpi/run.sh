@@ -56,7 +56,7 @@ check "it resumes exactly" resumes 2 --master split8 --moments 8bit
 check "its checkpoint resumes without MPI" prints 'resumed after epoch 4' \
     "$build/fashion_mnist" --data "$scratch/data" --epochs 5 --resume "$scratch/whole"
 
-check "the benchmark's contenders agree" prints 'all-reduce' \
+check "the benchmark's implementations agree" prints 'all-reduce' \
     launch 3 "$build/bench-mpi" --workloads mlp,3x7 --warm-up 0 --repeats 1 --clip
 
 prefix=$scratch/prefix

@@ -1,6 +1,9 @@
-#include "stream_loops.h"
+/* The stream limit: how fast a step's reads and writes can go with no arithmetic between them.
+ * Each loop stores back what it has loaded, and the fastest is the limit. */
+#include <stdio.h>
+#include <stdlib.h>
 
-#include "support.h"
+#include "speed.h"
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -34,6 +37,12 @@
         *(type *)((at).moment1 + (i)) = moment1;                                                   \
         *(type *)((at).moment2 + (i)) = moment2;                                                   \
     } while (0)
+
+/* The argument of a stream loop. */
+static const struct prefetch {
+    int bytes_ahead; /* 0: leave it to the hardware */
+    int cache_level;
+} prefetches[] = {{0, 0}, {512, 1}, {1024, 1}, {2048, 1}, {2048, 2}, {4096, 2}};
 
 typedef void touch_function(const struct span *at, int64_t i, bool amsgrad);
 
@@ -71,7 +80,7 @@ INLINE void touch_span(struct span span, struct span next, int64_t distance, tou
         TOUCH(float, span, i, amsgrad);
 }
 
-/* This and the next turn every choice into a constant, so that the inner loops hold no branch. */
+/* This and the next make every choice a constant, so that the inner loops hold no branch. */
 INLINE void touch_spans(const struct span *spans, int count, int64_t distance,
                         touch_function *touch, int cache_level) {
     for (int s = 0; s < count; s++) {
@@ -114,16 +123,91 @@ DEFINE_STREAM(256, hot, target("avx2"))
 DEFINE_STREAM(512, hot, target("avx512f"))
 #endif
 
+enum {
+    MAX_STREAMS = 4 * COUNT_OF(prefetches), /* two widths, on all threads and on one */
+    /* Half a gigabyte is beyond the caches, so the selection needs no more of a large model. */
+    SELECTION_ELEMENTS = 1 << 25,
+    /* Below this, one thread may finish before the others have woken, so that is tried too. */
+    SMALL_ELEMENTS = 1 << 17
+};
+
+struct stream {
+    char name[48];
+    span_loop *loop;
+    const struct prefetch *prefetch;
+    const struct partition *partition;
+};
+
+static void run_stream(void *argument) {
+    const struct stream *stream = argument;
+    partition_run(stream->partition, stream->loop, stream->prefetch);
+}
+
 /* Some CPUs move memory faster on their second widest vectors, so those are listed too. */
-int list_stream_loops(struct stream_loop loops[MAX_STREAM_LOOPS]) {
-    int count = 0;
+static int list_streams(struct stream *streams, const struct partition *partition,
+                        const char *suffix) {
+    const struct {
+        int bits, is_available;
+        span_loop *loop;
+    } widths[] = {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f"))
-        loops[count++] = (struct stream_loop){512, stream_512};
-    if (__builtin_cpu_supports("avx2"))
-        loops[count++] = (struct stream_loop){256, stream_256};
+        {512, __builtin_cpu_supports("avx512f"), stream_512},
+        {256, __builtin_cpu_supports("avx2"), stream_256},
 #endif
-    if (count < MAX_STREAM_LOOPS)
-        loops[count++] = (struct stream_loop){128, stream_128};
+        {128, true, stream_128}};
+    int count = 0;
+    for (int w = 0; w < COUNT_OF(widths) && count < 2 * COUNT_OF(prefetches); w++)
+        for (int i = 0; widths[w].is_available && i < COUNT_OF(prefetches); i++, count++) {
+            const struct prefetch *prefetch = &prefetches[i];
+            char ahead[24] = "";
+            if (prefetch->bytes_ahead)
+                sprintf(ahead, " L%d+%d", prefetch->cache_level, prefetch->bytes_ahead);
+            streams[count] = (struct stream){"", widths[w].loop, prefetch, partition};
+            sprintf(streams[count].name, "stream v%d%s%s", widths[w].bits, ahead, suffix);
+        }
     return count;
+}
+
+static int compare_times(const void *left, const void *right) {
+    const double a = median_seconds(left), b = median_seconds(right);
+    return (a > b) - (a < b);
+}
+
+/* Successive halving: the slower half drops out, and the rest get more rounds. Choosing on samples
+ * that are then thrown away keeps one lucky sample among many from passing for the limit. */
+static void select_streams(struct stream *streams, int count, struct implementation *fastest) {
+    struct implementation loops[MAX_STREAMS] = {{streams->name, run_stream, .argument = streams}};
+    time_rounds(loops, 1, 0); /* the loops are alike enough for one warm-up to serve all */
+    for (int i = 1; i < count; i++)
+        loops[i] = (struct implementation){streams[i].name, run_stream, &streams[i],
+                                           .repeats = loops[0].repeats};
+    for (int rounds = 1; count > KEPT_STREAMS; count = (count + 1) / 2, rounds++) {
+        time_rounds(loops, count, (int)smaller(rounds, options.rounds));
+        qsort(loops, (size_t)count, sizeof *loops, compare_times);
+    }
+    for (int i = 0; i < KEPT_STREAMS; i++)
+        fastest[i] =
+            (struct implementation){loops[i].name, run_stream, .argument = loops[i].argument};
+}
+
+double time_beside_streams(const struct model *model, struct implementation *timed, int count) {
+    const int64_t elements = model->workload.elements;
+    struct partition threaded = partition_create(model, model->threads, SELECTION_ELEMENTS);
+    struct partition alone = partition_create(model, 1, elements);
+    struct stream streams[MAX_STREAMS];
+    int stream_count = list_streams(streams, &threaded, "");
+    if (model->threads > 1 && elements < SMALL_ELEMENTS)
+        stream_count += list_streams(streams + stream_count, &alone, " alone");
+
+    struct implementation *limit = timed + count;
+    select_streams(streams, stream_count, limit);
+    partition_destroy(&threaded);
+    threaded = partition_create(model, model->threads, elements);
+    time_rounds(timed, count + KEPT_STREAMS, options.rounds);
+    qsort(limit, KEPT_STREAMS, sizeof *limit, compare_times);
+    for (int i = 0; i <= count; i++)
+        report_timing(model, &timed[i], time_ratio(limit, &timed[i]));
+    partition_destroy(&threaded);
+    partition_destroy(&alone);
+    return time_ratio(limit, timed);
 }
