@@ -59,17 +59,19 @@ bench: ## measure speed: bench-c, then bench-torch
 bench-c: $(BUILD)/bench-speed ## measure speed in C; BENCH_ARGS=--help lists the options
 	$(Q)$< $(BENCH_ARGS)
 
-# torch.compile builds its kernels with a C++ compiler.
-bench-torch: $(BUILD)/liboptim.so $(BENCH_SETUP) | need-c++ ## race PyTorch; takes BENCH_TORCH_ARGS
-	$(Q)PYTHONPATH=python $(BENCH_PYTHON) bench/python/cpu_race.py --library $< $(BENCH_TORCH_ARGS)
+# $(call drive,PYTHON,COMMAND) runs a command of the Python driver that times this build's library.
+PYTHON_DRIVER := bench/python/driver.py
+drive = PYTHONPATH=$(PYTHON_PATH) $(1) $(PYTHON_DRIVER) $(2) --library $(BUILD)/liboptim.so
 
-# DeepSpeed and torchao build their kernels with a C++ compiler.
-RACE_PEERS = PYTHONPATH=python:bench/python $(PEERS_PYTHON) -m peers --library $(BUILD)/liboptim.so
-bench-peers bench-plots: $(BUILD)/liboptim.so $(BUILD)/liboptim_scan.so $(PEERS_SETUP) \
-    | need-c++ need-python-headers
+# torch.compile, DeepSpeed and torchao build their kernels with a C++ compiler.
+bench-torch bench-peers bench-plots: $(BUILD)/liboptim.so $(PYTHON_PACKAGE) | need-c++
+bench-peers bench-plots: $(PEERS_SETUP) | need-python-headers
 
-bench-peers: ## race PyTorch, DeepSpeed, Paddle and others; takes BENCH_PEERS_ARGS
-	$(Q)$(RACE_PEERS) --output $(BUILD)/peers.json $(BENCH_PEERS_ARGS)
+bench-torch: $(BENCH_SETUP) ## measure speed against PyTorch; takes BENCH_TORCH_ARGS
+	$(Q)$(call drive,$(BENCH_PYTHON),cpu) $(BENCH_TORCH_ARGS)
+
+bench-peers: ## measure speed against PyTorch, DeepSpeed, Paddle and others; takes BENCH_PEERS_ARGS
+	$(Q)$(call drive,$(PEERS_PYTHON),peers) --output $(BUILD)/peers.json $(BENCH_PEERS_ARGS)
 
 # Powers of 4, from the first level of cache to far beyond the last.
 PLOT_SIZES := 1x1024,1x4096,1x16384,1x65536,1x262144,1x1048576,1x4194304,1x16777216,1x67108864
@@ -78,16 +80,17 @@ PLOT_FOLDER ?= docs/images
 # The peers' bytes of state come from the latest bench-peers.
 bench-plots: $(BUILD)/bench-memory $(PLOT_SETUP) ## measure and draw speed.png and memory.png in docs/images
 	+$(Q)test -f $(BUILD)/peers.json || $(MAKE) bench-peers
-	$(Q)$(RACE_PEERS) --output $(BUILD)/sizes.json --events f32 --workloads $(PLOT_SIZES) --rounds 9
+	$(Q)$(call drive,$(PEERS_PYTHON),peers) --output $(BUILD)/sizes.json \
+	    --events f32 --workloads $(PLOT_SIZES) --rounds 9
 	$(Q)$(BUILD)/bench-memory --workloads gpt2 --json > $(BUILD)/memory.json
-	$(Q)$(PLOT_PYTHON) bench/python/plots.py --sizes $(BUILD)/sizes.json \
+	$(Q)$(PLOT_PYTHON) $(PYTHON_DRIVER) plots --sizes $(BUILD)/sizes.json \
 	    --peers $(BUILD)/peers.json --memory $(BUILD)/memory.json --output $(PLOT_FOLDER)
 
 bench-memory: $(BUILD)/bench-memory ## measure the memory footprint, on a GPU too; takes BENCH_ARGS too
 	$(Q)$< $(BENCH_ARGS)
 
 bench-convergence: $(TRAINERS:%=$(BUILD)/%) $(PLOT_SETUP) | need-fashion-mnist need-fortunes ## train the examples in each format, against f32; takes BENCH_ARGS too
-	$(Q)$(PLOT_PYTHON) bench/python/convergence.py --programs $(BUILD) \
+	$(Q)$(PLOT_PYTHON) $(PYTHON_DRIVER) convergence --programs $(BUILD) \
 	    --output $(BUILD)/convergence $(BENCH_ARGS)
 
 # Nothing here depends on time: it fails if a baseline is wrong or a memory target is missed.
@@ -95,8 +98,8 @@ test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory test-bench-python ## chec
 	$(BUILD)/bench-speed --workloads mlp,2000x512,3x7 --rounds 1 --sample-ms 0 > $(BUILD)/bench-speed.txt
 	$(BUILD)/bench-memory --workloads resnet50
 
-test-bench-python: $(BUILD)/liboptim.so $(BUILD)/language_model | need-python
-	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=python:bench/python:tools/gpu_report \
+test-bench-python: $(BUILD)/liboptim.so $(PYTHON_PACKAGE) $(BUILD)/language_model | need-python
+	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=$(PYTHON_PATH):bench/python:tools/gpu_report \
 	    python3 -m unittest discover -s tests/python
 
 $(call objects,bench/mpi.c): PROGRAM_FLAGS = $(MPI_FLAGS)

@@ -10,7 +10,7 @@ build=${1:?usage: gpu-check.sh BUILD [EMULATED]} rehearsal=${2:-}
 programs=${rehearsal:-$build}
 : "${PYTHON:=python3}" "${COMPUTE_SANITIZER:=compute-sanitizer}"
 export PATH="$PATH${CUDA_BIN:+:$CUDA_BIN}"
-export PYTHONPATH=python${PYTHONPATH:+:$PYTHONPATH}
+export PYTHONPATH="$build/python/linked${PYTHONPATH:+:$PYTHONPATH}"
 # Each test starts CUDA anew, which takes longer than the test, and some hundred MB of the card.
 jobs=$(($(nproc) < 8 ? $(nproc) : 8))
 title='gpu-check' traces='*' variants='*'
@@ -66,8 +66,8 @@ by_sanitizer() {
 by_targets() {
     if [ "$status" = 127 ] || logged "No module named 'torch'"; then
         outcome='NOT RUN' detail="there is no $PYTHON with PyTorch"
-    elif [ "$status" = 0 ] && logged ' is not installed$' && ! logged '^contender'; then
-        outcome=SKIPPED detail='no peer is installed' caveats="$caveats, but no peer was raced"
+    elif [ "$status" = 0 ] && logged ' is not installed$' && ! logged '^\| implementation'; then
+        outcome=SKIPPED detail='no peer is installed' caveats="$caveats, but no peer was timed"
     elif { [ "$status" = 0 ] || [ "$status" = 3 ]; } && logged '^not measured: '; then
         outcome='NOT RUN' detail=$(grep -m 1 '^not measured: ' "$log")
     elif [ "$status" = 0 ] && [ -n "$rehearsal" ]; then
@@ -108,8 +108,8 @@ timing_stage() {
     options='--rounds 9 --sample-ms 10'
     [ -z "$rehearsal" ] || options='--device cpu --workloads mlp --table-rows 20000 --rounds 2 --sample-ms 0'
     # shellcheck disable=SC2086 # The options are a list of words.
-    stage "$1" "$2" by_targets "$PYTHON" bench/python/race.py --library "$build/liboptim.so" \
-        --sections "$3" $options
+    stage "$1" "$2" by_targets "$PYTHON" bench/python/driver.py gpu \
+        --library "$build/liboptim.so" --sections "$3" $options
 }
 
 check_results() {

@@ -1,57 +1,44 @@
-"""Picks what the plots show out of the JSON from the race of the peers and from bench-memory."""
+"""Picks what the plots show out of the JSON from bench-peers and from bench-memory."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
 
-from peers.events import DROP_IN, EVENTS, FROM_C
+from scenarios import OURS, SCENARIOS
+from tables import Row
 
-Json = Mapping[str, Any]
+MODEL_BYTES = {"f32": 8, "bf16": 4}  # of a weight and its gradient
 
-# Of a weight and its gradient.
-MODEL_BYTES = {"f32": 8, "bf16": 4}
-
-
-@dataclass(frozen=True)
-class Point:
-    parameters: int
-    billions_a_second: float
+# In bytes a parameter: the model alone, and the totals by whether AMSGrad is on.
+Footprints = dict[str, tuple[float, dict[bool, float]]]
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """In bytes a parameter."""
-
-    model: float
-    totals: dict[bool, float] = field(default_factory=dict)  # by whether AMSGrad is on
+def by_size(peers: Row) -> list[Row]:
+    return sorted(peers["figures"], key=lambda figure: figure["parameters"])
 
 
-def speed_curves(race: Json) -> dict[str, list[Point]]:
-    curves: dict[str, list[Point]] = {}
-    for figure in sorted(race["figures"], key=lambda figure: figure["parameters"]):
-        point = Point(figure["parameters"], figure["parameters"] / figure["seconds"] / 1e9)
-        curves.setdefault(figure["contender"], []).append(point)
+def speed_curves(peers: Row) -> dict[str, dict[int, float]]:
+    """Billions of parameters a second, by the number of parameters."""
+    curves: dict[str, dict[int, float]] = defaultdict(dict)
+    for x in by_size(peers):
+        curves[x["contender"]][x["parameters"]] = x["parameters"] / x["seconds"] / 1e9
     return curves
 
 
-def format_footprints(memory: Json, workload: str) -> dict[str, Footprint]:
+def format_footprints(memory: Row, workload: str) -> Footprints:
     """A format's name begins with the type of its weights."""
-    footprints: dict[str, Footprint] = {}
+    found: Footprints = {}
     for row in memory["formats"]:
         if row["workload"] == workload:
-            empty = Footprint(MODEL_BYTES[row["format"].split()[0]])
-            footprint = footprints.setdefault(row["format"], empty)
-            footprint.totals[row["amsgrad"] == "on"] = row["resident"]
-    return footprints
+            _, totals = found.setdefault(row["format"], (MODEL_BYTES[row["format"].split()[0]], {}))
+            totals[row["amsgrad"] == "on"] = row["resident"]
+    return found
 
 
-def peer_footprints(race: Json) -> dict[str, Footprint]:
-    """On the largest workload of each dense event, whose weights are f32."""
-    footprints: dict[str, Footprint] = {}
-    for figure in sorted(race["figures"], key=lambda figure: figure["parameters"]):
-        event = EVENTS[figure["event"]]
-        if not event.sparse and figure["contender"] not in (FROM_C, DROP_IN):
-            footprint = footprints.setdefault(figure["contender"], Footprint(MODEL_BYTES["f32"]))
-            state = figure["state_bytes"] / figure["parameters"]
-            footprint.totals[event.amsgrad] = footprint.model + state
-    return footprints
+def peer_footprints(peers: Row) -> Footprints:
+    """On the largest workload of each dense scenario, whose weights are f32."""
+    found: Footprints = {}
+    for figure in by_size(peers):
+        case = SCENARIOS[figure["event"]].case
+        if not case.sparse and figure["contender"] not in OURS:
+            model, totals = found.setdefault(figure["contender"], (MODEL_BYTES["f32"], {}))
+            totals[case.amsgrad] = model + figure["state_bytes"] / figure["parameters"]
+    return found

@@ -1,10 +1,11 @@
-"""Draws speed.png and memory.png from measured JSON."""
+"""Draws the pictures of docs/benchmarks.md."""
 
-import argparse
 import json
+from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -12,17 +13,22 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MultipleLocator
 from PIL import Image
 
-from palette import BLUE, GREEN, ORANGE, PINK, RED
-from peers.events import (
+from plot_data import Footprints, format_footprints, peer_footprints, speed_curves
+from scenarios import (
+    BITSANDBYTES,
     DEEPSPEED,
-    DROP_IN,
-    EIGHT_BIT_PEERS,
     FROM_C,
     PADDLE_FUSED,
     TORCH_DEFAULT,
     TORCH_FUSED,
+    TORCHAO,
 )
-from plot_data import Footprint, Json, format_footprints, peer_footprints, speed_curves
+from tables import Row
+from targets import DROP_IN
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+PALETTE = ["#000000", "#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7"]
+_, BLUE, GREEN, ORANGE, RED, PINK = PALETTE
 
 LINES = {
     FROM_C: (BLUE, "o-"),
@@ -34,9 +40,11 @@ LINES = {
 }
 STEP_BYTES = 16  # the weight, its gradient and two moments
 
-PLOTTED_PEERS = [TORCH_FUSED, PADDLE_FUSED, DEEPSPEED, *(peer.name for peer in EIGHT_BIT_PEERS)]
+PLOTTED_PEERS = [TORCH_FUSED, PADDLE_FUSED, DEEPSPEED, BITSANDBYTES, TORCHAO]
 MODEL_COLOUR, STATE_COLOURS = "0.82", {False: BLUE, True: ORANGE}
 BAR_HEIGHT = 0.38
+
+Losses = dict[str, list[dict[int, float]]]  # by format, with f32 first, and then by seed and time
 
 
 def binary_text(count: int, unit: str = "") -> str:
@@ -44,16 +52,15 @@ def binary_text(count: int, unit: str = "") -> str:
     return f"{count / 1024**power:g} {('', 'Ki', 'Mi', 'Gi')[power]}{unit}"
 
 
-def speed_figure(race: Json) -> Figure:
+def speed_figure(peers: Row) -> Figure:
     figure = Figure(figsize=(9, 5), dpi=100, layout="constrained")
-    axes, curves, facts = figure.subplots(), speed_curves(race), race["facts"]
+    axes, curves, facts = figure.subplots(), speed_curves(peers), peers["facts"]
     for name, (colour, style) in LINES.items():
         if name in curves:
-            sizes = [point.parameters for point in curves[name]]
-            speeds = [point.billions_a_second for point in curves[name]]
+            sizes, speeds = list(curves[name]), list(curves[name].values())
             face = "white" if name == DROP_IN else colour
             axes.plot(sizes, speeds, style, color=colour, markerfacecolor=face, ms=5, label=name)
-    sizes = [point.parameters for point in curves[FROM_C]]
+    sizes = list(curves[FROM_C])
     axes.set_xscale("log", base=2)
     axes.set_xticks(sizes, [f"{binary_text(n)}\n{binary_text(STEP_BYTES * n, 'B')}" for n in sizes])
     axes.set_xlabel("parameters in one tensor, and the memory that a step touches")
@@ -66,17 +73,17 @@ def speed_figure(race: Json) -> Figure:
     return figure
 
 
-def draw_bars(axes: Axes, title: str, footprints: Mapping[str, Footprint]) -> None:
-    for row, footprint in enumerate(footprints.values()):
+def draw_bars(axes: Axes, title: str, footprints: Footprints) -> None:
+    for row, (model, totals) in enumerate(footprints.values()):
         for amsgrad, colour in STATE_COLOURS.items():
             y = row + (BAR_HEIGHT if amsgrad else -BAR_HEIGHT) / 2
-            total = footprint.totals.get(amsgrad)
+            total = totals.get(amsgrad)
             if total is None:
                 note = f"did not run with AMSGrad {'on' if amsgrad else 'off'}"
                 axes.text(0.2, y, note, va="center", fontsize=9, color="0.35")
                 continue
-            axes.barh(y, footprint.model, BAR_HEIGHT, color=MODEL_COLOUR)
-            axes.barh(y, total - footprint.model, BAR_HEIGHT, footprint.model, color=colour)
+            axes.barh(y, model, BAR_HEIGHT, color=MODEL_COLOUR)
+            axes.barh(y, total - model, BAR_HEIGHT, model, color=colour)
             axes.text(total + 0.2, y, f"{total:.2f}", va="center", fontsize=9)
     axes.set_yticks(range(len(footprints)), list(footprints))
     axes.set_ylim(len(footprints) - 0.5, -0.5)
@@ -84,13 +91,12 @@ def draw_bars(axes: Axes, title: str, footprints: Mapping[str, Footprint]) -> No
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def memory_figure(memory: Json, race: Json) -> Figure:
-    peers = peer_footprints(race)
+def memory_figure(memory: Row, peers: Row) -> Figure:
+    found = peer_footprints(peers)
+    theirs = {name: found[name] for name in PLOTTED_PEERS if name in found}
     panels = {
         "liboptim, by format: resident memory on GPT-2": format_footprints(memory, "gpt2"),
-        "Peers, with f32 weights: the size of their buffers": {
-            name: peers[name] for name in PLOTTED_PEERS if name in peers
-        },
+        "Peers, with f32 weights: the size of their buffers": theirs,
     }
     panels = {title: footprints for title, footprints in panels.items() if footprints}
     rows = [len(footprints) for footprints in panels.values()]
@@ -114,29 +120,42 @@ def save(figure: Figure, path: Path) -> None:
     """With a palette, which takes a third of the bytes."""
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")
-    image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-        path, optimize=True
-    )
+    image = image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    image.save(path, optimize=True)
     print(f"wrote {path}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=Path, required=True, help="the race on single tensors")
-    parser.add_argument("--peers", type=Path, required=True, help="the race, for bytes of state")
-    parser.add_argument("--memory", type=Path, required=True, help="from bench-memory --json")
-    parser.add_argument("--output", type=Path, required=True, help="the folder for the images")
-    options = parser.parse_args()
+def convergence_figure(studies: Mapping[tuple[str, str], Losses]) -> Figure:
+    """By title and unit. The losses all but coincide, so a second row magnifies the differences."""
+    figure = Figure(figsize=(12, 6.5), dpi=90, layout="constrained")
+    top, bottom = figure.subplots(2, len(studies), sharex="col", squeeze=False)
+    colours = dict(zip(next(iter(studies.values())), PALETTE, strict=True))
+    for (title, unit), curves, differences in zip(studies, top, bottom, strict=True):
+        study = studies[title, unit]
+        losses = {name: np.array([[*seed.values()] for seed in study[name]]) for name in study}
+        positions, f32 = list(next(iter(study.values()))[0]), next(iter(losses.values()))
+        for name, of_seeds in losses.items():
+            curves.plot(positions, of_seeds.mean(0), color=colours[name], linewidth=1.2)
+            percent = 100 * (of_seeds.mean(0) / f32.mean(0) - 1)
+            differences.plot(positions, percent, color=colours[name], label=name)
+        band = (100 * (edge / f32.mean(0) - 1) for edge in (f32.min(0), f32.max(0)))
+        differences.fill_between(positions, *band, color="0.9", label="range of f32 over the seeds")
+        curves.set_title(title)
+        differences.set_xlabel(unit)
+    top[0].set_ylabel("training loss, mean of the seeds")
+    bottom[0].set_ylabel("difference from f32, %")
+    handles, labels = bottom[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def main(options: Namespace) -> int:
+    paths = options.sizes, options.peers, options.memory
     try:
-        sizes, peers, memory = (
-            json.loads(path.read_text()) for path in (options.sizes, options.peers, options.memory)
-        )
-    except (OSError, ValueError) as error:
-        parser.error(str(error))
+        sizes, peers, memory = (json.loads(path.read_text()) for path in paths)
+    except ValueError as error:
+        raise SystemExit(f"error: an input is not JSON: {error}") from None
     options.output.mkdir(parents=True, exist_ok=True)
     save(speed_figure(sizes), options.output / "speed.png")
     save(memory_figure(memory, peers), options.output / "memory.png")
-
-
-if __name__ == "__main__":
-    main()
+    return 0

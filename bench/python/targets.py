@@ -1,80 +1,77 @@
-"""The speeds that the CUDA backend aims for on an H100 or an H200."""
+"""Judges times against their targets, on the CPU and on a GPU."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from turns import Timing
+from tables import Row
+from timing import Timing
 
 LIBOPTIM, IN_GRAPH, DROP_IN = "liboptim", "liboptim graph", "liboptim.torch"
-COPY, TORCH = "copy", "torch fused"
+COPY, TORCH, SPARSE_ADAM = "copy", "torch fused", "torch SparseAdam"
+TARGET_MISSED = 3  # an exit status
 
 
 @dataclass(frozen=True)
-class Verdict:
-    claim: str
-    measured: float | None = None
-    is_met: bool | None = None  # None if a contender did not run
+class Comparison:
+    """One benchmark on the CPU. The keys of its rows are those of the released JSON."""
+
+    name: str
+    timings: Mapping[str, Timing]
+    baselines: Sequence[str]  # the first is the usual way to do the job; targets are of the fastest
+    at_least: Mapping[str, float] = field(default_factory=dict)  # times its speed
+    at_most: Mapping[str, float] = field(default_factory=dict)  # times its time
+
+    @property
+    def fastest(self) -> str:
+        return min(self.baselines, key=lambda name: self.timings[name].median)
+
+    def timing_rows(self) -> Iterator[Row]:
+        for name, timing in self.timings.items():
+            row: Row = {"race": self.name, "contender": name, "ms_per_step": 1000 * timing.median}
+            speed = timing.speed_against(self.timings[self.fastest])
+            yield row | {"spread_pct": 100 * timing.spread, "x_fastest_rival": speed}
+
+    def verdict_rows(self) -> Iterator[Row]:
+        usual, fastest = self.timings[self.baselines[0]], self.timings[self.fastest]
+        for name in (*self.at_least, *self.at_most):
+            ours, least, most = self.timings[name], self.at_least.get(name), self.at_most.get(name)
+            measured = ours.speed_against(fastest) if least else fastest.speed_against(ours)
+            met = measured >= least if least else measured <= self.at_most[name]
+            row: Row = {"race": self.name, "contender": name, "against": self.fastest}
+            row |= {"at_least": least, "at_most": most, "measured": measured}
+            over_usual = ours.speed_against(usual) if least else None
+            yield row | {"result": "met" if met else "missed", "x_usual": over_usual}
 
 
-@dataclass(frozen=True)
-class Target:
-    race: str
-    rival: str
-    least_speed: float
-
-    def verdict(self, timings: Mapping[str, Timing]) -> Verdict:
-        claim = f"{self.race}: at least {self.least_speed:g} x {self.rival}"
-        if not {LIBOPTIM, self.rival} <= timings.keys():
-            return Verdict(claim)
-        speed = timings[LIBOPTIM].speed_against(timings[self.rival])
-        return Verdict(claim, speed, speed >= self.least_speed)
-
-
-@dataclass(frozen=True)
-class Deadline:
-    race: str
-    contender: str
-    most_microseconds: float
-
-    def verdict(self, timings: Mapping[str, Timing]) -> Verdict:
-        claim = f"{self.race}: {self.contender} within {self.most_microseconds:g} us"
-        if self.contender not in timings:
-            return Verdict(claim)
-        microseconds = 1e6 * timings[self.contender].median
-        return Verdict(claim, microseconds, microseconds <= self.most_microseconds)
-
-
+# What the CUDA backend aims for on an H100 or an H200: its least speed over each baseline.
 EIGHT_BIT = ["bf16 split8, 8bit moments", "bf16 stochastic, 8bit moments"]
-SHARES_OF_A_COPY = {
-    "f32, f32 moments": 0.92,
-    "bf16 split16, f32 moments": 0.92,
-    "bf16 stochastic, bf16 moments": 0.85,
-    **dict.fromkeys(EIGHT_BIT, 0.80),
-    "norm of f32": 0.85,
-    "norm of bf16": 0.85,
+ON_LARGE_MODELS: dict[str, dict[str, float]] = {
+    "f32, f32 moments": {COPY: 0.92, TORCH: 1},
+    "bf16 split16, f32 moments": {COPY: 0.92},
+    "bf16 stochastic, bf16 moments": {COPY: 0.85},
+    "norm of f32": {COPY: 0.85},
+    "norm of bf16": {COPY: 0.85},
+    **{case: {COPY: 0.80, TORCH: 2} for case in EIGHT_BIT},
+    **{f"{case}, with {x}": {x: 1} for case in EIGHT_BIT for x in ("FlashOptim", "bitsandbytes")},
 }
+LEAST_SPEEDS: dict[str, dict[str, float]] = {
+    **{
+        f"{x}, {case}": ON_LARGE_MODELS[case]
+        for x in ("gpt2", "llama-1b")
+        for case in ON_LARGE_MODELS
+    },
+    "2000x512, f32, f32 moments": {TORCH: 5},
+}
+MOST_MICROSECONDS = {"mlp, f32, f32 moments": 8, "2000x512, f32, f32 moments": 15}
 
 
-def targets_for_large(workload: str) -> list[Target]:
-    return [
-        *(Target(f"{workload}, {case}", COPY, share) for case, share in SHARES_OF_A_COPY.items()),
-        Target(f"{workload}, f32, f32 moments", TORCH, 1),
-        *(Target(f"{workload}, {case}", TORCH, 2) for case in EIGHT_BIT),
-        *(
-            Target(f"{workload}, {case}, with {peer}", peer, 1)
-            for case in EIGHT_BIT
-            for peer in ("FlashOptim", "bitsandbytes")
-        ),
-    ]
-
-
-H100_TARGETS: list[Target | Deadline] = [
-    *targets_for_large("gpt2"),
-    *targets_for_large("llama-1b"),
-    Target("2000x512, f32, f32 moments", TORCH, 5),
-    *(
-        Deadline(f"{workload}, f32, f32 moments", contender, microseconds)
-        for workload, microseconds in [("mlp", 8), ("2000x512", 15)]
-        for contender in (LIBOPTIM, IN_GRAPH)
-    ),
-]
+def gpu_verdicts(name: str, timings: Mapping[str, Timing]) -> Iterator[tuple[str, float, bool]]:
+    """The claim, the measurement and whether it is met, for each target whose sides both ran."""
+    for baseline, least in LEAST_SPEEDS.get(name, {}).items():
+        if baseline in timings:
+            speed = timings[LIBOPTIM].speed_against(timings[baseline])
+            yield f"at least {least:g} x {baseline}", speed, speed >= least
+    for ours in (LIBOPTIM, IN_GRAPH):
+        if name in MOST_MICROSECONDS and ours in timings:
+            most, microseconds = MOST_MICROSECONDS[name], 1e6 * timings[ours].median
+            yield f"{ours} within {most} us", microseconds, microseconds <= most

@@ -4,32 +4,22 @@ import re
 
 STANDARD = ["gpt2", "resnet50", "mlp", "2000x512"]
 
-# Standard deviations that are typical of training.
-WEIGHT_SCALE = 0.02
-GRADIENT_SCALE = 1e-3
-
-# Ten times the default, so that a missing decay stands well clear of rounding.
-WEIGHT_DECAY = 0.1
-
 
 def linear(inputs: int, outputs: int) -> list[int]:
     return [inputs * outputs, outputs]
 
 
-def norm(channels: int) -> list[int]:
-    return [channels, channels]
-
-
 def normed_conv(inputs: int, outputs: int, side: int) -> list[int]:
-    return [inputs * outputs * side * side, *norm(outputs)]
+    return [inputs * outputs * side * side, outputs, outputs]
 
 
 def gpt2() -> list[int]:
     vocabulary, positions, width, layers = 50257, 1024, 768, 12
-    attention = norm(width) + linear(width, 3 * width) + linear(width, width)
-    feed_forward = norm(width) + linear(width, 4 * width) + linear(4 * width, width)
+    norm = [width, width]
+    attention = norm + linear(width, 3 * width) + linear(width, width)
+    feed_forward = norm + linear(width, 4 * width) + linear(4 * width, width)
     embeddings = [vocabulary * width, positions * width]
-    return embeddings + layers * (attention + feed_forward) + norm(width)
+    return embeddings + layers * (attention + feed_forward) + norm
 
 
 def resnet50() -> list[int]:

@@ -55,10 +55,10 @@ check "optimizers that disagree" refuses '^timing  *FAILED' check_with python 'e
 check "a missed target is reported" prints '^timing  *MISSED .*0 met, 1 missed' \
     check_with python 'echo "gpt2 missed"; exit 3'
 check "so is a peer that is absent" prints '^peers  *passed .*; torchao is not installed' \
-    check_with python 'echo "torchao is not installed"; echo "contender us/step"'
-check "and with none, the verdict says so" prints '^Every check passed, but no peer was raced' \
+    check_with python 'echo "torchao is not installed"; echo "| implementation | us/step |"'
+check "and with none, the verdict says so" prints '^Every check passed, but no peer was timed' \
     check_with python 'echo "torchao is not installed"'
-check "a race that could not be run is no pass" refuses '^timing  *NOT RUN .*too little memory' \
+check "a benchmark that could not be run is no pass" refuses '^timing  *NOT RUN .*too little memory' \
     check_with python 'echo "not measured: llama-1b: too little memory"'
 
 check "a bare machine has no Criterion" refuses 'hidden' tests/scripts/bare_machine.sh sh -c \

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-from peers.remote import Remote, RemoteError, other_threads_running, wait_until_idle
+from remote import Remote, RemoteError, other_threads_running, wait_until_idle
 
 
 class Served:
@@ -29,7 +29,7 @@ class Served:
 
     def seem_busy_for(self, probes: int) -> None:
         self.answers = [False] + [True] * probes
-        mock.patch("peers.remote.other_threads_running", self.answer).start()
+        mock.patch("remote.other_threads_running", self.answer).start()
 
     def answer(self) -> bool:
         return bool(self.answers) and self.answers.pop()

@@ -10,66 +10,66 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from convergence_runs import Outcome, Run, RunError, read_outcome
-from convergence_studies import ACCURACY, EIGHT_BIT, F32, HELD_OUT_LOSS, STUDIES, Metric
-from convergence_table import misses
+from convergence import STUDIES, Outcome, Study, log_name, read_outcome, train, verdict_rows
+from driver import main
+from implementation import F32, SEVEN_BYTES
 
 PROGRAMS = Path(os.environ["OPTIM_LIBRARY"]).parent
-LANGUAGE_MODEL = STUDIES[-1]
-COMPACT = EIGHT_BIT[0]
+FASHION_MNIST, _, LANGUAGE_MODEL = STUDIES
 
 
-def is_met(metric: Metric, f32: list[float], compact: list[float]) -> bool:
-    scores = {F32: f32, COMPACT: compact}
+def is_met(study: Study, f32: list[float], compact: list[float]) -> bool:
+    scores = {F32: f32, SEVEN_BYTES: compact}
     results = {each: [Outcome(score, {}, 0) for score in scores[each]] for each in scores}
-    return not misses(metric, results)
+    _, row = verdict_rows(study, results)
+    return {"met": True, "MISSED": False}[row["target"]]
 
 
 def judge_made_up_logs(last_score: float) -> tuple[int, str]:
     """The exit status and the report, when every run but the last one scores 0.5."""
-    runs = [Run(study, formats, 0) for study in STUDIES for formats in study.formats]
-    report = io.StringIO()
+    runs = [(study, case) for study in STUDIES for case in study.formats]
     with tempfile.TemporaryDirectory() as folder:
-        for run in runs:
-            Path(folder, run.log_name).write_text(
-                f"8.00 bytes a parameter\n{run.study.progress_unit} 1/1  loss 1.0\n"
-                f"{run.study.metric.name}: {last_score if run is runs[-1] else 0.5}\n"
+        for study, case in runs:
+            Path(folder, log_name(study.words(case, 0))).write_text(
+                f"8.00 bytes a parameter\n{study.progress_unit} 1/1  loss 1.0\n"
+                f"{study.metric}: {last_score if (study, case) == runs[-1] else 0.5}\n"
             )
+        command = ["driver.py", "convergence", "--from-logs", "--seeds=1", "--output", folder]
         with (
-            mock.patch.dict(sys.modules, convergence_plot=mock.Mock()),  # it needs matplotlib
-            mock.patch("sys.argv", ["convergence", "--from-logs", "--seeds=1", "--output", folder]),
+            mock.patch.dict(sys.modules, plots=mock.Mock()),  # it needs matplotlib
+            mock.patch("sys.argv", command),
             mock.patch("sys.stderr"),
-            redirect_stdout(report),
+            redirect_stdout(io.StringIO()) as report,
         ):
-            from convergence import main
-
             return main(), report.getvalue()
 
 
 def train_briefly(data: str) -> Outcome:
-    study = replace(LANGUAGE_MODEL, command=("language_model", "--steps", "20", "--data", data))
-    return read_outcome(study, Run(study, COMPACT, 0).train(PROGRAMS))
+    study = replace(LANGUAGE_MODEL, command=f"language_model --steps 20 --data {data}")
+    return read_outcome(study, train(PROGRAMS, study.words(SEVEN_BYTES, 0)))
 
 
 class ConvergenceTest(unittest.TestCase):
     def test_accuracy_may_differ_by_the_tolerance_and_no_more(self) -> None:
-        found = [is_met(ACCURACY, [0.888], [score]) for score in (0.8849, 0.885, 0.891, 0.8911)]
+        found = [
+            is_met(FASHION_MNIST, [0.888], [score]) for score in (0.8849, 0.885, 0.891, 0.8911)
+        ]
         self.assertEqual(found, [False, True, True, False])
 
     def test_the_tolerance_of_a_loss_is_relative(self) -> None:
-        self.assertTrue(is_met(HELD_OUT_LOSS, [4], [4.03]))
-        self.assertFalse(is_met(HELD_OUT_LOSS, [0.4], [0.405]))
+        self.assertTrue(is_met(LANGUAGE_MODEL, [4], [4.03]))
+        self.assertFalse(is_met(LANGUAGE_MODEL, [0.4], [0.405]))
 
     def test_the_mean_of_the_seeds_is_judged(self) -> None:
-        self.assertTrue(is_met(ACCURACY, [0.7, 0.8, 0.9], [0.9, 0.75, 0.75]))
-        self.assertFalse(is_met(ACCURACY, [0.8, 0.8, 0.8], [0.8, 0.8, 0.7]))
+        self.assertTrue(is_met(FASHION_MNIST, [0.7, 0.8, 0.9], [0.9, 0.75, 0.75]))
+        self.assertFalse(is_met(FASHION_MNIST, [0.8, 0.8, 0.8], [0.8, 0.8, 0.7]))
 
     def test_one_miss_fails_the_benchmark(self) -> None:
         status, report = judge_made_up_logs(0.504)
         self.assertEqual((status, report.count("MISSED")), (0, 0))
         status, report = judge_made_up_logs(0.506)
         self.assertEqual((status, report.count("MISSED")), (3, 1))
-        self.assertIn("+1.20%  MISSED", report)
+        self.assertRegex(report, r"\+1.20% +\| MISSED")
 
     def test_a_real_run_is_read_and_has_the_formats(self) -> None:
         outcome = train_briefly("tests/data/tokens/sample.txt")
@@ -78,9 +78,9 @@ class ConvergenceTest(unittest.TestCase):
         self.assertAlmostEqual(outcome.state_bytes, 3.125, delta=0.1)
 
     def test_a_failed_run_is_reported_with_its_cause(self) -> None:
-        with self.assertRaisesRegex(RunError, "status 1\nerror: .* is a folder"):
+        with self.assertRaisesRegex(ChildProcessError, "status 1\nerror: .* is a folder"):
             train_briefly("tests")
 
     def test_output_that_stops_early_is_refused(self) -> None:
-        with self.assertRaisesRegex(RunError, "expected .* held-out loss"):
+        with self.assertRaisesRegex(ChildProcessError, "expected .* held-out loss"):
             read_outcome(LANGUAGE_MODEL, "8.00 bytes a parameter\nstep 1/2  loss 1.0\n")

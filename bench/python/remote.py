@@ -39,7 +39,7 @@ def other_threads_running() -> bool:
 
 
 def wait_until_idle() -> None:
-    """OpenMP's threads spin after their work, which would take cores from the next contender."""
+    """OpenMP's threads spin after their work, which would take cores from the next peer."""
     deadline = time.monotonic() + IDLE_LIMIT_SECONDS
     while other_threads_running():
         if time.monotonic() > deadline:
@@ -83,16 +83,13 @@ class Remote:
         self.make, self.log = make, log
         self.process: BaseProcess | None = None
 
-    def start(self) -> BaseProcess:
-        context = multiprocessing.get_context("spawn")  # OpenMP does not survive a fork
-        self.connection, theirs = context.Pipe()
-        process = context.Process(target=serve, args=(self.make, theirs, self.log))
-        process.start()
-        theirs.close()
-        return process
-
     def call(self, method: str, *arguments: object) -> Any:
-        self.process = self.process or self.start()
+        if not self.process:
+            context = multiprocessing.get_context("spawn")  # OpenMP does not survive a fork
+            self.connection, theirs = context.Pipe()
+            self.process = context.Process(target=serve, args=(self.make, theirs, self.log))
+            self.process.start()
+            theirs.close()
         try:
             self.connection.send((method, arguments))
             result, error = self.connection.recv()

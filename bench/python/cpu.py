@@ -1,0 +1,170 @@
+"""`make bench-torch`: liboptim on the CPU, against PyTorch's fastest way to do the same job."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+import implementation as cases
+from agreement import CHECKED_SIZES, CHECKED_TABLE, require_agreement
+from implementation import F32, MAX_NORM, ROW_WIDTH, SPARSE, Case, Implementation
+from inputs import draw_model, draw_rows
+from pipelines import Pipeline, Way, clipping_ways, only_adamw
+from scenarios import ROW_PATTERNS
+from tables import Row, print_table
+from targets import DROP_IN, LIBOPTIM, SPARSE_ADAM, TORCH, Comparison
+from timing import Sampler, Timing, Work, repeated_sampler, staged_sampler, time_rounds
+from with_torch import FromC, Model, TorchOptimizer, drop_in, fused
+from workloads import tensor_sizes
+
+# Speeds over PyTorch's fused f32 step, without AMSGrad.
+FORMAT_TARGETS = {
+    cases.SPLIT16: 1.05,
+    cases.BF16_MOMENTS: 1.5,
+    cases.SEVEN_BYTES: 1.2,
+    cases.SIX_BYTES: 1.2,
+}
+DROP_IN_TARGETS = {"gpt2": 1, "resnet50": 1, "mlp": 1.5, "2000x512": 4}
+
+TARGETS_CAPTION = """\
+targets: medians of the ratios within each round, against the fastest baseline. at_least is of speed
+and at_most of time. x_usual is the speed over the first baseline, which is the usual way."""
+
+
+def require_side_effects(name: str, checked: Implementation) -> None:
+    model = checked.model
+    for tensor, (weights, grad) in enumerate(zip(model.weights, model.grads, strict=True)):
+        master = checked.read("master", tensor).float()
+        if not torch.allclose(weights.float(), master, rtol=2**-8, atol=0):
+            raise SystemExit(f"{name} did not round its master to the weights of tensor {tensor}")
+        if model.case.zero_grad and grad.any():
+            raise SystemExit(f"{name} did not zero the gradient of tensor {tensor}")
+
+
+def time_dense(
+    options: Namespace, ours: Mapping[str, Case], theirs: Case, ways: Mapping[str, Way]
+) -> dict[str, Timing]:
+    in_bf16 = Case("bf16", amsgrad=theirs.amsgrad)  # so that its values are exact in every case
+    source, (usual, *others) = draw_model(in_bf16, CHECKED_SIZES), ways
+    for name in (*ours, *others):
+        model = source.copy(case := ours.get(name, theirs))
+        checked = FromC(model) if name in ours else Pipeline(model, ways[name])
+        pair = {name: checked, usual: Pipeline(source.copy(theirs), ways[usual])}
+        is_exact = case.moments == "f32" and case.master not in ("split8", "stochastic")
+        require_agreement(pair, source, is_exact)
+        for named in pair.items():
+            require_side_effects(*named)
+
+    def sampler(model: Model, step: Work) -> Sampler:
+        """No implementation changes the gradients, unless it is to zero them."""
+        load = partial(model.load, source.grads)
+        return staged_sampler(load if model.case.zero_grad else lambda: None, step)
+
+    source = draw_model(in_bf16, tensor_sizes(options.workload))
+    shared = Pipeline(source.copy(theirs), ways[usual])
+    models = {name: source.copy(case) for name, case in ours.items()}
+    samplers = {name: sampler(model, FromC(model).step) for name, model in models.items()}
+    samplers |= {name: sampler(shared.model, partial(way, shared)) for name, way in ways.items()}
+    return time_rounds(samplers, options.rounds)
+
+
+def clipping(options: Namespace) -> Iterator[Comparison]:
+    case, ways = Case(max_norm=MAX_NORM, zero_grad=True), clipping_ways(not options.no_compile)
+    timings = time_dense(options, {LIBOPTIM: case}, case, ways)
+    yield Comparison(f"clip + step + zero, {options.workload}", timings, [*ways], {LIBOPTIM: 1.5})
+
+
+def bf16_pipeline(options: Namespace) -> Iterator[Comparison]:
+    case = Case("bf16", "f32", max_norm=MAX_NORM, loss_scale=1024)
+    ours = {"liboptim, f32 master": case, "liboptim, split16": replace(case, master="split16")}
+    timings = time_dense(options, ours, case, ways := clipping_ways(not options.no_compile))
+    yield Comparison(
+        f"bf16 pipeline, {options.workload}", timings, [*ways], dict.fromkeys(ours, 2.2)
+    )
+
+
+def formats(options: Namespace) -> Iterator[Comparison]:
+    names = {case: case.name.replace("8bit", "8-bit") for case in FORMAT_TARGETS}
+    ways = {"torch fused f32": only_adamw}
+    for amsgrad, title in [(False, "formats"), (True, "formats with AMSGrad")]:
+        ours = {name: replace(case, amsgrad=amsgrad) for case, name in names.items()}
+        timings = time_dense(options, ours, Case(amsgrad=amsgrad), ways)
+        targets = {} if amsgrad else {name: FORMAT_TARGETS[case] for case, name in names.items()}
+        yield Comparison(f"{title}, {options.workload}", timings, [*ways], targets)
+
+
+def through_drop_in(options: Namespace) -> Iterator[Comparison]:
+    """With all of Python's overhead."""
+    for workload, target in DROP_IN_TARGETS.items():
+        source = draw_model(F32, tensor_sizes(workload))
+        copy = partial(source.copy, F32, share_grads=True)
+        pair = {DROP_IN: drop_in(copy()), TORCH: fused(copy())}
+        require_agreement(pair, source)
+        samplers = {name: repeated_sampler(each.step, 0.05) for name, each in pair.items()}
+        timings = time_rounds(samplers, options.rounds)
+        yield Comparison(f"drop-in, {workload}", timings, [TORCH], {DROP_IN: target})
+
+
+def sparse_pair(source: Model) -> dict[str, Implementation]:
+    theirs = TorchOptimizer(source.copy(SPARSE), "torch.optim:SparseAdam")
+    return {LIBOPTIM: FromC(source.copy(SPARSE)), SPARSE_ADAM: theirs}
+
+
+def time_patterns(
+    options: Namespace, timed: Mapping[str, Implementation], source: Model
+) -> Iterator[tuple[str, dict[str, Timing]]]:
+    for pattern in ROW_PATTERNS:
+        small = draw_model(SPARSE, CHECKED_TABLE)
+        require_agreement(sparse_pair(small), small, pattern=pattern)
+    for name in timed.keys() - {SPARSE_ADAM}:  # which does so in its first step
+        timed[name].touch_every_row(source.grads)
+    rounds = 5 * options.rounds  # a step takes milliseconds, so it is noisy and cheap to sample
+    for pattern in ROW_PATTERNS:
+        rows = {x: draw_rows(pattern, len(timed[x].model.weights[0]), rounds + 1) for x in timed}
+        samplers = {name: timed[name].sparse_sampler(source.grads, rows[name]) for name in timed}
+        yield pattern, time_rounds(samplers, rounds)
+
+
+def sparse(options: Namespace) -> Iterator[Comparison]:
+    source = draw_model(SPARSE, [(options.table_rows, ROW_WIDTH)])
+    for pattern, timings in time_patterns(options, sparse_pair(source), source):
+        name = f"{pattern} rows of {options.table_rows:,}"
+        yield Comparison(name, timings, [SPARSE_ADAM], {LIBOPTIM: 10})
+
+
+def table_sizes(options: Namespace) -> Iterator[Comparison]:
+    source = draw_model(SPARSE, [(options.table_rows, ROW_WIDTH)])
+    tenfold = Model(SPARSE, [source.weights[0].repeat(10, 1)], [source.grads[0].clone()])
+    models = {f"liboptim, {len(x.weights[0]):,} rows": x for x in (tenfold, source.copy(SPARSE))}
+    large, small = timed = {name: FromC(model) for name, model in models.items()}
+    for pattern, timings in time_patterns(options, timed, source):
+        yield Comparison(f"{pattern} rows, larger table", timings, [small], at_most={large: 1.5})
+
+
+SECTIONS = {"clip": clipping, "bf16": bf16_pipeline, "formats": formats, "drop-in": through_drop_in}
+SECTIONS |= {"sparse": sparse, "table-size": table_sizes}
+
+
+def main(options: Namespace) -> int:
+    threads = options.threads or torch.get_num_threads()
+    torch.set_num_threads(threads)
+    torch.manual_seed(0)
+    facts = {"torch": torch.__version__, "threads": threads, "rounds": options.rounds}
+    if not options.json:
+        print(*(f"{name:<14} {value}" for name, value in facts.items()), sep="\n", flush=True)
+    timings: list[Row] = []
+    targets: list[Row] = []
+    for section in options.sections:
+        comparisons = list(SECTIONS[section](options))
+        timings += (rows := [row for each in comparisons for row in each.timing_rows()])
+        targets += [row for each in comparisons for row in each.verdict_rows()]
+        if not options.json:
+            print_table(f"{section}: medians; the spread is the interquartile range", rows)
+    if options.json:
+        print(json.dumps(facts | {"timings": timings, "targets": targets}, indent=2))
+    else:
+        print_table(TARGETS_CAPTION, targets)
+    return 0

@@ -1,1 +1,0 @@
-"""The race against other libraries: `make bench-peers`."""
