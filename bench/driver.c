@@ -71,6 +71,10 @@ static void require_section(const char *name) {
         fail("no section '%s'; see --help", name);
 }
 
+static void require_workload(const char *name) {
+    list_tensors(name, NULL);
+}
+
 enum { COMMON_OPTIONS = 3 }; /* the first in the table, which every program takes */
 static const option option_table[] = {
     {"--sections", "any of these", .text = &options.sections},

@@ -1,6 +1,5 @@
 /* `make bench-memory`: the footprint of an optimizer, against what its moments must take. */
 #include <errno.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -27,21 +26,16 @@ static int answer_probe(const char *workload) {
 static struct footprint probe_in_new_process(enum meter meter, const char *workload, int format,
                                              bool amsgrad) {
     const struct probe probe = {meter, format, options.threads, amsgrad};
-    char *arguments[] = {"bench-memory", "--probe", (char *)workload, NULL};
     int ends[2], status = 0;
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0 || write(ends[0], &probe, sizeof probe) < 0)
         fail("could not open a socket pair: %s", strerror(errno));
-
-    pid_t child = 0;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-    const int error = posix_spawn(&child, "/proc/self/exe", &actions, NULL, arguments, environ);
-    if (error)
-        fail("could not start a process: %s", strerror(error));
-    posix_spawn_file_actions_destroy(&actions);
+    const pid_t child = fork();
+    if (child == 0) {
+        dup2(ends[1], STDIN_FILENO);
+        execl("/proc/self/exe", "bench-memory", "--probe", workload, (char *)NULL);
+        _exit(1);
+    }
     close(ends[1]);
-
     struct footprint footprint;
     const ssize_t received = recv(ends[0], &footprint, sizeof footprint, MSG_WAITALL);
     close(ends[0]);

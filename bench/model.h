@@ -12,9 +12,8 @@ struct workload {
     int64_t elements;
 };
 
-/* Also sets the count of each of `tensors`, unless that is NULL. Both exit on an unknown name. */
-struct workload list_tensors(const char *workload, optim_tensor *tensors);
-void require_workload(const char *workload);
+/* Also sets the count of each of `tensors`, unless that is NULL. Exits on an unknown name. */
+struct workload list_tensors(const char *name, optim_tensor *tensors);
 
 struct format {
     const char *name;

@@ -1,14 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
+#include "../examples/common/clock.h"
 #include "driver.h"
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static double sample(const struct implementation *timed) {
     if (timed->prepare)
@@ -16,10 +10,10 @@ static double sample(const struct implementation *timed) {
     /* A short step must not pay for what the previous implementation did to the caches. */
     if (timed->repeats > 1)
         timed->step(timed->argument);
-    const double start = now();
+    const double start = clock_seconds();
     for (int64_t i = 0; i < timed->repeats; i++)
         timed->step(timed->argument);
-    return (now() - start) / (double)timed->repeats;
+    return (clock_seconds() - start) / (double)timed->repeats;
 }
 
 /* It takes two long samples in a row, since one may be a cold start or an interruption. */

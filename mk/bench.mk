@@ -1,12 +1,15 @@
 # The benchmarks. BENCH_ARGS, BENCH_TORCH_ARGS and BENCH_PEERS_ARGS take --help, which lists options.
 
 # The three C programs are one driver, linked with different sections.
-BENCH_DRIVER := $(patsubst %,$(BUILD)/obj/bench/%.o,driver options report timing model workloads)
+BENCH_BORROWED := $(patsubst %,$(BUILD)/obj/bench/%.o,clock options)
+BENCH_DRIVER := $(BENCH_BORROWED) $(call objects,$(patsubst %,bench/%.c,driver model report timing workloads))
 BENCH_SPEED := $(patsubst %,bench/%.c,speed agreement baselines layouts linear partition stream targets)
 BENCH_MEMORY := bench/memory.c bench/footprint.c $(GPU_MEMORY)
 
-# The examples' parser, in an object that does not wait for their OpenBLAS and zlib.
-$(BUILD)/obj/bench/options.o: examples/common/options.c $(SETTINGS_FILE)
+$(call objects,bench/workloads.c): bench/workloads.txt
+
+# From the examples, in objects that do not wait for their OpenBLAS and zlib.
+$(BENCH_BORROWED): $(BUILD)/obj/bench/%.o: examples/common/%.c $(SETTINGS_FILE)
 	$(SAY)
 	$(Q)$(COMPILE) -c $< -o $@
 

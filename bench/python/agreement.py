@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from implementation import GRADIENT_SCALE, ROW_WIDTH, Implementation
+from implementation import Implementation
 from inputs import draw_rows
 from with_torch import Model
-from workloads import tensor_sizes
+from workloads import GRADIENT_SCALE, ROW_WIDTH, tensor_sizes
 
 STEPS = 8
 

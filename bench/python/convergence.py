@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from implementation import BF16_MOMENTS, F32, SEVEN_BYTES, SIX_BYTES, SPLIT16, Case
 from tables import Row, print_table
 from targets import TARGET_MISSED
+from workloads import COMPACT, F32, Case
 
-EIGHT_BIT = (SEVEN_BYTES, SIX_BYTES, Case(moments="8bit"))
-ALL_FORMATS = (F32, SPLIT16, BF16_MOMENTS, *EIGHT_BIT)
+ALL_FORMATS = (F32, *COMPACT, Case(moments="8bit"))
+EIGHT_BIT = [case for case in ALL_FORMATS if case.moments == "8bit"]
 
 
 @dataclass(frozen=True)

@@ -8,25 +8,18 @@ from functools import partial
 
 import torch
 
-import implementation as cases
 from agreement import CHECKED_SIZES, CHECKED_TABLE, require_agreement
-from implementation import F32, MAX_NORM, ROW_WIDTH, SPARSE, Case, Implementation
+from implementation import Implementation
 from inputs import draw_model, draw_rows
 from pipelines import Pipeline, Way, clipping_ways, only_adamw
 from scenarios import ROW_PATTERNS
 from tables import Row, print_table
 from targets import DROP_IN, LIBOPTIM, SPARSE_ADAM, TORCH, Comparison
-from timing import Sampler, Timing, Work, repeated_sampler, staged_sampler, time_rounds
-from with_torch import FromC, Model, TorchOptimizer, drop_in, fused
-from workloads import tensor_sizes
+from timing import Sampler, Timings, Work, repeated_sampler, staged_sampler, time_rounds
+from with_torch import FromC, Model, drop_in, pytorch_best
+from workloads import COMPACT, F32, MAX_NORM, ROW_WIDTH, SPARSE, Case, tensor_sizes
 
-# Speeds over PyTorch's fused f32 step, without AMSGrad.
-FORMAT_TARGETS = {
-    cases.SPLIT16: 1.05,
-    cases.BF16_MOMENTS: 1.5,
-    cases.SEVEN_BYTES: 1.2,
-    cases.SIX_BYTES: 1.2,
-}
+FORMAT_TARGETS = [1.05, 1.5, 1.2, 1.2]  # of COMPACT without AMSGrad, over PyTorch's fused f32 step
 DROP_IN_TARGETS = {"gpt2": 1, "resnet50": 1, "mlp": 1.5, "2000x512": 4}
 
 TARGETS_CAPTION = """\
@@ -46,7 +39,7 @@ def require_side_effects(name: str, checked: Implementation) -> None:
 
 def time_dense(
     options: Namespace, ours: Mapping[str, Case], theirs: Case, ways: Mapping[str, Way]
-) -> dict[str, Timing]:
+) -> Timings:
     in_bf16 = Case("bf16", amsgrad=theirs.amsgrad)  # so that its values are exact in every case
     source, (usual, *others) = draw_model(in_bf16, CHECKED_SIZES), ways
     for name in (*ours, *others):
@@ -80,19 +73,17 @@ def clipping(options: Namespace) -> Iterator[Comparison]:
 def bf16_pipeline(options: Namespace) -> Iterator[Comparison]:
     case = Case("bf16", "f32", max_norm=MAX_NORM, loss_scale=1024)
     ours = {"liboptim, f32 master": case, "liboptim, split16": replace(case, master="split16")}
-    timings = time_dense(options, ours, case, ways := clipping_ways(not options.no_compile))
-    yield Comparison(
-        f"bf16 pipeline, {options.workload}", timings, [*ways], dict.fromkeys(ours, 2.2)
-    )
+    ways, targets = clipping_ways(not options.no_compile), dict.fromkeys(ours, 2.2)
+    timings = time_dense(options, ours, case, ways)
+    yield Comparison(f"bf16 pipeline, {options.workload}", timings, [*ways], targets)
 
 
 def formats(options: Namespace) -> Iterator[Comparison]:
-    names = {case: case.name.replace("8bit", "8-bit") for case in FORMAT_TARGETS}
     ways = {"torch fused f32": only_adamw}
     for amsgrad, title in [(False, "formats"), (True, "formats with AMSGrad")]:
-        ours = {name: replace(case, amsgrad=amsgrad) for case, name in names.items()}
+        ours = {x.name.replace("8bit", "8-bit"): replace(x, amsgrad=amsgrad) for x in COMPACT}
         timings = time_dense(options, ours, Case(amsgrad=amsgrad), ways)
-        targets = {} if amsgrad else {name: FORMAT_TARGETS[case] for case, name in names.items()}
+        targets = {} if amsgrad else dict(zip(ours, FORMAT_TARGETS, strict=True))
         yield Comparison(f"{title}, {options.workload}", timings, [*ways], targets)
 
 
@@ -101,7 +92,7 @@ def through_drop_in(options: Namespace) -> Iterator[Comparison]:
     for workload, target in DROP_IN_TARGETS.items():
         source = draw_model(F32, tensor_sizes(workload))
         copy = partial(source.copy, F32, share_grads=True)
-        pair = {DROP_IN: drop_in(copy()), TORCH: fused(copy())}
+        pair = {DROP_IN: drop_in(copy()), TORCH: pytorch_best(copy())}
         require_agreement(pair, source)
         samplers = {name: repeated_sampler(each.step, 0.05) for name, each in pair.items()}
         timings = time_rounds(samplers, options.rounds)
@@ -109,13 +100,12 @@ def through_drop_in(options: Namespace) -> Iterator[Comparison]:
 
 
 def sparse_pair(source: Model) -> dict[str, Implementation]:
-    theirs = TorchOptimizer(source.copy(SPARSE), "torch.optim:SparseAdam")
-    return {LIBOPTIM: FromC(source.copy(SPARSE)), SPARSE_ADAM: theirs}
+    return {LIBOPTIM: FromC(source.copy(SPARSE)), SPARSE_ADAM: pytorch_best(source.copy(SPARSE))}
 
 
 def time_patterns(
     options: Namespace, timed: Mapping[str, Implementation], source: Model
-) -> Iterator[tuple[str, dict[str, Timing]]]:
+) -> Iterator[tuple[str, Timings]]:
     for pattern in ROW_PATTERNS:
         small = draw_model(SPARSE, CHECKED_TABLE)
         require_agreement(sparse_pair(small), small, pattern=pattern)

@@ -12,33 +12,22 @@ from itertools import product
 
 import torch
 
-import implementation as cases
+import targets
 from agreement import require_agreement
-from implementation import F32, MAX_NORM, ROW_WIDTH, SEVEN_BYTES, SIX_BYTES, SPARSE, Case
 from inputs import draw_model, draw_rows
 from liboptim import OptimError
 from liboptim._C import MEASUREMENT_DOUBLES
 from tables import Row, print_table
-from targets import (
-    COPY,
-    DROP_IN,
-    IN_GRAPH,
-    LIBOPTIM,
-    SPARSE_ADAM,
-    TARGET_MISSED,
-    TORCH,
-    gpu_verdicts,
-)
+from targets import COPY, DROP_IN, IN_GRAPH, LIBOPTIM, SPARSE_ADAM, TORCH
 from timing import Timing, Work, repeated_sampler, time_rounds, wall_clock
-from with_torch import FromC, TorchOptimizer, drop_in, fused
-from workloads import tensor_sizes
+from with_torch import FromC, TorchOptimizer, drop_in, pytorch_best
+from workloads import COMPACT, F32, MAX_NORM, ROW_WIDTH, SIX_BYTES, SPARSE, Case, tensor_sizes
 
-USUAL_CASES = [F32, SIX_BYTES, SEVEN_BYTES, cases.BF16_MOMENTS, cases.SPLIT16]
+USUAL_CASES = [F32, *reversed(COMPACT)]
 WEIGHTS = [("f32", "none"), ("f16", "f32"), ("f16", "none")]
 WEIGHTS += [("bf16", master) for master in ("f32", "split16", "split8", "stochastic", "none")]
 
-# Each has 8-bit moments, and is given bf16 weights. torchao is last, since it compiles a kernel
-# for each size of tensor.
+# Each has 8-bit moments, and is given bf16 weights. torchao compiles for each size, so it is last.
 PEERS = {
     "FlashOptim": "flashoptim:FlashAdamW",
     "bitsandbytes": "bitsandbytes.optim:AdamW8bit",
@@ -86,7 +75,7 @@ def time_step(case: Case, workload: str, peer: str | None, options: Namespace) -
     timed = {LIBOPTIM: ours, DROP_IN: drop_in(source.copy(case, share_grads=True))}
     if peer:
         timed[peer] = TorchOptimizer(source.copy(Case("bf16")), PEERS[peer])
-    timed[TORCH] = fused(source.copy(in_f32, share_grads=not case.max_norm))
+    timed[TORCH] = pytorch_best(source.copy(in_f32, share_grads=not case.max_norm))
     is_exact = case.dtype == case.moments == "f32"
     buffers = [] if is_exact and sum(sizes) <= HUGE_MODEL else ["weights"]
     require_agreement(timed, source, is_exact, buffers)
@@ -123,7 +112,7 @@ def time_norm(case: Case, workload: str, options: Namespace) -> Result:
 def time_rows(pattern: str, options: Namespace) -> Result:
     source = draw_model(SPARSE, [(options.table_rows, ROW_WIDTH)], options.device)
     timed = {LIBOPTIM: FromC(source.copy(SPARSE)), DROP_IN: drop_in(source.copy(SPARSE))}
-    timed[SPARSE_ADAM] = TorchOptimizer(source.copy(SPARSE), "torch.optim:SparseAdam")
+    timed[SPARSE_ADAM] = pytorch_best(source.copy(SPARSE))
     require_agreement(timed, source, pattern=pattern)
     rows, clock = draw_rows(pattern, options.table_rows, options.rounds + 1), CLOCKS[options.device]
     samplers = {name: timed[name].sparse_sampler(source.grads, rows, clock) for name in timed}
@@ -154,7 +143,7 @@ def benchmarks_of(section: str, options: Namespace) -> Iterator[tuple[str, str |
         if not find_spec(peer.lower()):
             print(f"{peer} is not installed")
             continue
-        for workload, case in product(large, (SEVEN_BYTES, SIX_BYTES)):
+        for workload, case in product(large, (x for x in COMPACT if x.moments == "8bit")):
             name = f"{workload}, {case.name}, with {peer}"
             yield name, peer, partial(time_step, case, workload, peer)
 
@@ -208,9 +197,9 @@ def main(options: Namespace) -> int:
             if not (result := attempt(name, peer, benchmark, options)):
                 continue
             print_result(name, *result)
-            for claim, measured, met in gpu_verdicts(name, result[0]):
+            for claim, measured, met in targets.gpu_verdicts(name, result[0]):
                 if options.device == "cuda":
                     verdict = f"{measured:.3f} {'met' if met else 'missed'}"
                     print(f"target: {name}: {claim}: {verdict}", flush=True)
-                    status = status if met else TARGET_MISSED
+                    status = status if met else targets.TARGET_MISSED
     return status

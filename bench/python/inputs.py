@@ -2,8 +2,9 @@
 
 import torch
 
-from implementation import GRADIENT_SCALE, LISTED_ROWS, ROW_WIDTH, WEIGHT_SCALE, Case, Rows, Shapes
+from implementation import Rows, Shapes
 from with_torch import DTYPES, Model
+from workloads import GRADIENT_SCALE, LISTED_ROWS, ROW_WIDTH, WEIGHT_SCALE, Case
 
 
 def draw_model(case: Case, shapes: Shapes, device: str = "cpu") -> Model:

@@ -17,7 +17,7 @@ import torch
 
 import with_torch
 from agreement import CHECKED_SIZES, CHECKED_TABLE, require_agreement
-from implementation import ROW_WIDTH, Array, Implementation, Rows, Shapes
+from implementation import Array, Implementation, Rows, Shapes
 from inputs import draw_rows
 from liboptim._library import packaged_library
 from peer_report import Report, Run
@@ -25,7 +25,7 @@ from remote import Remote, RemoteError
 from scenarios import OURS, PACKAGES, SCENARIOS
 from timing import repeated_sampler, time_rounds
 from worker import Worker, build_model
-from workloads import tensor_sizes
+from workloads import ROW_WIDTH, tensor_sizes
 
 TABLE_ROWS = 1_000_000
 ENOUGH_SECONDS = 3.0  # a peer that has been timed this long is too far behind to need more rounds
@@ -87,7 +87,7 @@ class Benchmark:
     """Adds one scenario's runs to the report, and the reasons why peers did not run."""
 
     def __init__(self, scenario: str, options: Namespace, ours: Remote, report: Report) -> None:
-        self.scenario, self.case = scenario, SCENARIOS[scenario].case
+        self.scenario, (self.case, *_) = scenario, SCENARIOS[scenario]
         self.options, self.ours, self.report = options, ours, report
 
     @contextmanager
@@ -108,10 +108,7 @@ class Benchmark:
         torch.manual_seed(0)
         shapes: Shapes = CHECKED_TABLE if self.case.sparse else CHECKED_SIZES
         source = build_model(with_torch, replace(self.case, moments="f32"), shapes)
-        sparse_adam = partial(with_torch.TorchOptimizer, kind="torch.optim:SparseAdam")
-        reference = (sparse_adam if self.case.sparse else with_torch.fused)(
-            source.copy(source.case)
-        )
+        reference = with_torch.pytorch_best(source.copy(source.case))
         worker.call("start", [name], self.case, shapes, self.options.threads)
         pair = {name: InWorker(worker, name), "PyTorch": reference}
         require_agreement(pair, source, is_exact=self.case.moments == "f32")
@@ -119,10 +116,10 @@ class Benchmark:
 
     def run(self, workloads: Sequence[str], peers: Sequence[str]) -> None:
         say(f"{self.scenario}: checking agreement")
+        workers = {peer: Remote(Worker, self.ours.log) for peer in peers}
         with ExitStack() as stack:
-            workers = {
-                x: stack.enter_context(closing(Remote(Worker, self.ours.log))) for x in peers
-            }
+            for worker in workers.values():
+                stack.callback(worker.close)
             for name in (*OURS, *peers):
                 with self.excusing(workers, None):
                     self.check(name, workers.get(name, self.ours))

@@ -10,8 +10,9 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from implementation import WEIGHT_DECAY, Implementation
+from implementation import Implementation
 from with_torch import STATE_KEYS, Model
+from workloads import WEIGHT_DECAY
 
 # A piece stays in the last-level cache between calls, and is long enough to hide Python.
 PIECE_ELEMENTS = 2**19

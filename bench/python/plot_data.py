@@ -37,7 +37,7 @@ def peer_footprints(peers: Row) -> Footprints:
     """On the largest workload of each dense scenario, whose weights are f32."""
     found: Footprints = {}
     for figure in by_size(peers):
-        case = SCENARIOS[figure["event"]].case
+        case, *_ = SCENARIOS[figure["event"]]
         if not case.sparse and figure["contender"] not in OURS:
             model, totals = found.setdefault(figure["contender"], (MODEL_BYTES["f32"], {}))
             totals[case.amsgrad] = model + figure["state_bytes"] / figure["parameters"]

@@ -1,16 +1,14 @@
 """What `make bench-peers` times, and against whom."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from implementation import F32, SPARSE, Case
 from targets import DROP_IN
-from workloads import STANDARD
+from workloads import F32, SPARSE, STANDARD, Case
 
 FROM_C, TORCH_DEFAULT, TORCH_FUSED = "liboptim from C", "PyTorch default", "PyTorch fused"
 DEEPSPEED, PADDLE_FUSED = "DeepSpeed CPUAdam", "Paddle fused_adam"
 BITSANDBYTES, TORCHAO = "bitsandbytes AdamW8bit", "torchao AdamW8bit"
-ROW_PATTERNS = ("uniform", "Zipf")
+ROW_PATTERNS = ["uniform", "Zipf"]
 
 # Its package as pip names it, what makes it from a Model of the same module, and that maker's
 # other argument. DeepSpeed compiles itself on first use, with -O3 -march=native and intrinsics.
@@ -18,8 +16,8 @@ MAKERS = {
     FROM_C: ("liboptim", "with_torch:FromC"),
     DROP_IN: ("liboptim", "with_torch:drop_in"),
     TORCH_DEFAULT: ("torch", "with_torch:TorchOptimizer"),
-    TORCH_FUSED: ("torch", "with_torch:fused"),
-    "PyTorch SparseAdam": ("torch", "with_torch:TorchOptimizer", "torch.optim:SparseAdam"),
+    TORCH_FUSED: ("torch", "with_torch:pytorch_best"),
+    "PyTorch SparseAdam": ("torch", "with_torch:pytorch_best"),
     DEEPSPEED: ("deepspeed", "with_torch:TorchOptimizer", "deepspeed.ops.adam:DeepSpeedCPUAdam"),
     "Paddle AdamW": ("paddlepaddle", "with_paddle:PaddleOptimizer"),
     PADDLE_FUSED: ("paddlepaddle", "with_paddle:FusedOperator"),
@@ -31,22 +29,15 @@ OURS = [FROM_C, DROP_IN]
 F32_PEERS = [TORCH_DEFAULT, TORCH_FUSED, DEEPSPEED, "Paddle AdamW", PADDLE_FUSED]
 PACKAGES = list(dict.fromkeys(MAKERS[name][0] for name in MAKERS if name not in OURS))
 
-
-@dataclass(frozen=True)
-class Scenario:
-    case: Case
-    peers: Sequence[str]
-    workloads: Sequence[str]
-
-
+# The case, its peers and its usual workloads.
 # 8 bits have fewer workloads, since torchao compiles for seconds on each size of tensor and nobody
 # keeps 8-bit moments for those of 2000x512.
 SCENARIOS = {
-    "f32": Scenario(F32, F32_PEERS, STANDARD),
-    "f32-amsgrad": Scenario(Case(amsgrad=True), F32_PEERS, STANDARD),
-    "8bit": Scenario(Case(moments="8bit"), [BITSANDBYTES, TORCHAO], ["gpt2", "mlp"]),
-    "8bit-amsgrad": Scenario(Case(moments="8bit", amsgrad=True), [BITSANDBYTES, TORCHAO], ["mlp"]),
-    "sparse": Scenario(SPARSE, ["PyTorch SparseAdam", "Paddle lazy Adam"], ROW_PATTERNS),
+    "f32": (F32, F32_PEERS, STANDARD),
+    "f32-amsgrad": (Case(amsgrad=True), F32_PEERS, STANDARD),
+    "8bit": (Case(moments="8bit"), [BITSANDBYTES, TORCHAO], ["gpt2", "mlp"]),
+    "8bit-amsgrad": (Case(moments="8bit", amsgrad=True), [BITSANDBYTES, TORCHAO], ["mlp"]),
+    "sparse": (SPARSE, ["PyTorch SparseAdam", "Paddle lazy Adam"], ROW_PATTERNS),
 }
 
 
@@ -56,8 +47,8 @@ def plan_runs(
     """Each scenario that has something to run, with its workloads and peers. Any dense workload
     suits a dense scenario, even if it is not among the usual ones."""
     for name in names:
-        scenario, sparse = SCENARIOS[name], SCENARIOS[name].case.sparse
-        suitable = [x for x in workloads or scenario.workloads if (x in ROW_PATTERNS) == sparse]
-        peers = [peer for peer in scenario.peers if MAKERS[peer][0] in packages]
+        case, all_peers, usual = SCENARIOS[name]
+        suitable = [x for x in workloads or usual if (x in ROW_PATTERNS) == case.sparse]
+        peers = [peer for peer in all_peers if MAKERS[peer][0] in packages]
         if suitable and peers:
             yield name, suitable, peers

@@ -47,6 +47,9 @@ class Timing:
         return statistics.median(self.ratios(other))
 
 
+Timings = dict[str, Timing]
+
+
 def repeated_sampler(work: Work, sample_seconds: float, clock: Stopwatch = wall_clock) -> Sampler:
     """Short work is repeated until a sample lasts `sample_seconds`."""
     repeats = 1
@@ -73,14 +76,12 @@ def staged_sampler(prepare: Work, work: Work, clock: Stopwatch = wall_clock) -> 
     return sample
 
 
-def time_rounds(
-    samplers: Mapping[str, Sampler], rounds: int, enough_seconds: float = math.inf
-) -> dict[str, Timing]:
+def time_rounds(samplers: Mapping[str, Sampler], rounds: int, enough: float = math.inf) -> Timings:
     """Each round starts one implementation further on. It ends early, though not before
-    LEAST_ROUNDS, once the samples of one implementation add up to `enough_seconds`."""
+    LEAST_ROUNDS, once the samples of one implementation add up to `enough` seconds."""
     names, timings = list(samplers), {name: Timing([]) for name in samplers}
     for done in range(rounds):
-        if done >= LEAST_ROUNDS and any(sum(x.seconds) >= enough_seconds for x in timings.values()):
+        if done >= LEAST_ROUNDS and any(sum(x.seconds) >= enough for x in timings.values()):
             break
         first = done % len(names)
         for name in names[first:] + names[:first]:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import paddle
 
-from implementation import WEIGHT_DECAY, Array, Case, Implementation, Rows
+from implementation import Array, Implementation, Rows
+from workloads import WEIGHT_DECAY, Case
 
 LR, BETA1, BETA2, EPS = 1e-3, 0.9, 0.999, 1e-8
 

@@ -6,8 +6,9 @@ from pkgutil import resolve_name
 import torch
 from torch import Tensor
 
-from implementation import WEIGHT_DECAY, Array, Case, Implementation, Rows
+from implementation import Array, Implementation, Rows
 from liboptim._library import packaged_library
+from workloads import WEIGHT_DECAY, Case
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 STATE_KEYS = {"moment1": "exp_avg", "moment2": "exp_avg_sq", "moment2_max": "max_exp_avg_sq"}
@@ -126,7 +127,9 @@ class TorchOptimizer(Implementation):
         return sum({x.data_ptr(): x.nbytes for v in values for x in plain_tensors(v)}.values())
 
 
-def fused(model: Model) -> TorchOptimizer:
+def pytorch_best(model: Model) -> TorchOptimizer:
+    if model.case.sparse:
+        return TorchOptimizer(model, "torch.optim:SparseAdam")
     return TorchOptimizer(model, fused=True)
 
 

@@ -8,18 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from implementation import (
-    GRADIENT_SCALE,
-    LISTED_ROWS,
-    ROW_WIDTH,
-    WEIGHT_SCALE,
-    Array,
-    Case,
-    Rows,
-    Shapes,
-)
+from implementation import Array, Rows, Shapes
 from scenarios import MAKERS
 from timing import Sampler, repeated_sampler
+from workloads import GRADIENT_SCALE, LISTED_ROWS, ROW_WIDTH, WEIGHT_SCALE, Case
 
 SAMPLE_SECONDS = 0.01
 CACHED_PARAMETERS = 2**22  # such a model may stay in the caches, unless others have run in between

@@ -1,57 +1,55 @@
-"""The tensor lists to measure: the same names and sizes as in bench/workloads.c."""
+"""What is measured: a workload's tensors, and the kind of step that is taken on them."""
 
+import math
 import re
+from dataclasses import dataclass
+from pathlib import Path
 
 STANDARD = ["gpt2", "resnet50", "mlp", "2000x512"]
 
+# Standard deviations that are typical of training.
+WEIGHT_SCALE, GRADIENT_SCALE = 0.02, 1e-3
 
-def linear(inputs: int, outputs: int) -> list[int]:
-    return [inputs * outputs, outputs]
-
-
-def normed_conv(inputs: int, outputs: int, side: int) -> list[int]:
-    return [inputs * outputs * side * side, outputs, outputs]
-
-
-def gpt2() -> list[int]:
-    vocabulary, positions, width, layers = 50257, 1024, 768, 12
-    norm = [width, width]
-    attention = norm + linear(width, 3 * width) + linear(width, width)
-    feed_forward = norm + linear(width, 4 * width) + linear(4 * width, width)
-    embeddings = [vocabulary * width, positions * width]
-    return embeddings + layers * (attention + feed_forward) + norm
-
-
-def resnet50() -> list[int]:
-    channels = 64
-    sizes = normed_conv(3, channels, 7)
-    for narrow, blocks in [(64, 3), (128, 4), (256, 6), (512, 3)]:
-        wide = 4 * narrow
-        for _ in range(blocks):
-            sizes += normed_conv(channels, narrow, 1)
-            sizes += normed_conv(narrow, narrow, 3)
-            sizes += normed_conv(narrow, wide, 1)
-            if channels != wide:
-                sizes += normed_conv(channels, wide, 1)
-            channels = wide
-    return sizes + linear(channels, 1000)
-
-
-def llama_1b() -> list[int]:
-    vocabulary, width, key_width, hidden, layers = 128256, 2048, 512, 8192, 16
-    attention = [width * outputs for outputs in (width, key_width, key_width, width)]
-    layer = [*attention, *3 * [width * hidden], width, width]
-    return [vocabulary * width, *layers * layer, width]
-
-
-def mlp() -> list[int]:
-    return linear(784, 256) + linear(256, 128) + linear(128, 10)
+WEIGHT_DECAY = 0.1  # ten times the default, so that a missing decay stands well clear of rounding
+MAX_NORM = 0.1  # under the norm of the gradients that are timed, and amid those of the check
+LISTED_ROWS, ROW_WIDTH = 16_384, 64  # of a sparse gradient
 
 
 def tensor_sizes(name: str) -> list[int]:
-    models = {"gpt2": gpt2, "llama-1b": llama_1b, "resnet50": resnet50, "mlp": mlp}
-    if name in models:
-        return models[name]()
     if match := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", name):
         return int(match[1]) * [int(match[2])]
-    raise ValueError(f"no workload '{name}': there are {', '.join(models)} and TENSORSxELEMENTS")
+    table, sizes = Path(__file__).parents[1].joinpath("workloads.txt").read_text(), []
+    for repeats, shapes in re.findall(rf"^{re.escape(name)} +(\d+) (.*)", table, re.MULTILINE):
+        sizes += int(repeats) * [math.prod(map(int, shape.split("x"))) for shape in shapes.split()]
+    if not sizes:
+        raise ValueError(f"no workload '{name}': give one from workloads.txt or TENSORSxELEMENTS")
+    return sizes
+
+
+@dataclass(frozen=True)
+class Case:
+    """A step of AdamW, in the drop-in's words. A sparse one follows SparseAdam, on one table."""
+
+    dtype: str = "f32"  # of the weights and gradients
+    master: str = "none"
+    moments: str = "f32"
+    amsgrad: bool = False
+    max_norm: float = 0  # 0: no clipping
+    loss_scale: float = 1  # any other is removed, and the step is skipped on an overflow
+    zero_grad: bool = False
+    sparse: bool = False
+
+    @property
+    def name(self) -> str:
+        weights = self.dtype if self.master == "none" else f"{self.dtype} {self.master}"
+        options = ", AMSGrad" * self.amsgrad + ", clipped" * bool(self.max_norm)
+        return f"{weights}, {self.moments} moments{options}"
+
+    @property
+    def state(self) -> list[str]:
+        return ["moment1", "moment2", *["moment2_max"] * self.amsgrad]
+
+
+F32, SPARSE = Case(), Case(sparse=True)
+SEVEN_BYTES, SIX_BYTES = Case("bf16", "split8", "8bit"), Case("bf16", "stochastic", "8bit")
+COMPACT = [Case("bf16", "split16"), Case("bf16", "stochastic", "bf16"), SEVEN_BYTES, SIX_BYTES]

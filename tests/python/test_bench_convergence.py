@@ -12,7 +12,7 @@ from unittest import mock
 
 from convergence import STUDIES, Outcome, Study, log_name, read_outcome, train, verdict_rows
 from driver import main
-from implementation import F32, SEVEN_BYTES
+from workloads import F32, SEVEN_BYTES
 
 PROGRAMS = Path(os.environ["OPTIM_LIBRARY"]).parent
 FASHION_MNIST, _, LANGUAGE_MODEL = STUDIES
