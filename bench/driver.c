@@ -15,12 +15,6 @@
 #define COMPILER "GCC " __VERSION__
 #endif
 
-#ifdef _OPENMP
-enum { MAX_THREADS = 4096 };
-#else
-enum { MAX_THREADS = 1 };
-#endif
-
 struct options options = {.rounds = 9, .sample_ms = 4, .warm_up = 2};
 
 static optim_context_info default_context = {OPTIM_CONTEXT_INFO_INIT};

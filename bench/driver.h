@@ -9,8 +9,10 @@
 
 #ifdef _OPENMP
 #define OPENMP(directive) _Pragma(#directive)
+#define MAX_THREADS 4096
 #else
 #define OPENMP(directive)
+#define MAX_THREADS 1
 #endif
 
 enum { LINE_BYTES = 64, LINE_FLOATS = LINE_BYTES / sizeof(float), MAX_ROUNDS = 255 };

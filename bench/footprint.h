@@ -14,16 +14,14 @@ enum meter {
     WHOLE_MODEL     /* as HOST_SYSTEM, with the weights and gradients included */
 };
 
-struct reading {
-    char measure[24];
-    int64_t bytes;      /* after the last step */
-    int64_t growth;     /* since the second step */
-    int64_t resolution; /* the growth that the measure cannot tell from none */
-    int64_t granule;    /* what the measure may round `bytes` by */
-};
-
 struct footprint {
-    struct reading readings[MAX_READINGS]; /* those that a meter leaves out have no measure */
+    struct reading {
+        char measure[24];   /* empty in those that a meter leaves out */
+        int64_t bytes;      /* after the last step */
+        int64_t growth;     /* since the second step */
+        int64_t resolution; /* the growth that the measure cannot tell from none */
+        int64_t granule;    /* what the measure may round `bytes` by */
+    } readings[MAX_READINGS];
 };
 
 struct probe {

@@ -20,7 +20,7 @@ static uint32_t scramble(uint32_t bits) {
 }
 
 /* Each value is a hash of its index, so the loop runs on vectors and threads. */
-void fill_values(float *values, int64_t count, float scale, uint32_t seed) {
+float *fill_values(float *values, int64_t count, float scale, uint32_t seed) {
     const float deviation_of_sum = 26755.0F; /* of two uniform 16-bit numbers: 2^16 / sqrt(6) */
     const uint32_t start = scramble(seed + 1);
     OPENMP(omp parallel for schedule(static) if (count > 65536))
@@ -29,6 +29,7 @@ void fill_values(float *values, int64_t count, float scale, uint32_t seed) {
         const int32_t sum = (int32_t)((bits >> 16) + (bits & 0xffff));
         values[i] = ((float)sum - 65535.5F) * (1 / deviation_of_sum) * scale;
     }
+    return values;
 }
 
 /* For an f32 that is not too large. One that would be subnormal becomes zero. */
@@ -37,28 +38,23 @@ static uint16_t cut_to_f16(uint32_t bits) {
     return (uint16_t)((bits >> 16 & 0x8000) | (uint32_t)(size < 1 << 10 ? 0 : size));
 }
 
-/* Piece by piece, since an f32 copy of a whole tensor would show in the peak of memory. */
-static void fill_narrow(uint16_t *values, optim_dtype dtype, int64_t count, float scale,
-                        uint32_t seed) {
+/* 16 bits go piece by piece, since an f32 copy of a tensor would show in the peak of memory. */
+static void *filled_buffer(const optim_tensor *tensor, float scale, uint32_t seed) {
+    if (tensor->dtype == OPTIM_F32)
+        return fill_values(allocate(tensor->count, sizeof(float)), tensor->count, scale, seed);
+    uint16_t *values = allocate(tensor->count, sizeof *values);
+    const bool is_f16 = tensor->dtype == OPTIM_F16;
     float piece[4096];
-    for (int64_t first = 0; first < count; first += COUNT_OF(piece)) {
-        const int64_t length = smaller(COUNT_OF(piece), count - first);
+    for (int64_t first = 0; first < tensor->count; first += COUNT_OF(piece)) {
+        const int64_t length = smaller(COUNT_OF(piece), tensor->count - first);
         fill_values(piece, length, scale, seed + (uint32_t)first);
         for (int64_t i = 0; i < length; i++) {
             uint32_t bits;
             memcpy(&bits, &piece[i], sizeof bits);
-            values[first + i] = dtype == OPTIM_BF16 ? (uint16_t)(bits >> 16) : cut_to_f16(bits);
+            values[first + i] = is_f16 ? cut_to_f16(bits) : (uint16_t)(bits >> 16);
         }
     }
-}
-
-static void *filled_buffer(const optim_tensor *tensor, float scale, uint32_t seed) {
-    void *buffer = allocate(tensor->count, tensor->dtype == OPTIM_F32 ? 4 : 2);
-    if (tensor->dtype == OPTIM_F32)
-        fill_values(buffer, tensor->count, scale, seed);
-    else
-        fill_narrow(buffer, tensor->dtype, tensor->count, scale, seed);
-    return buffer;
+    return values;
 }
 
 static struct model model_without_buffers(const char *workload, const struct format *format) {

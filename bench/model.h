@@ -57,6 +57,6 @@ optim_memory memory_of(const optim_optimizer *optimizer);
 #define GRADIENT_SCALE 1e-3F
 
 /* Bell-shaped values of mean 0 and deviation `scale`, never 0 unless the scale makes them so. */
-void fill_values(float *values, int64_t count, float scale, uint32_t seed);
+float *fill_values(float *values, int64_t count, float scale, uint32_t seed);
 
 #endif

@@ -49,18 +49,6 @@ static void destroy_plans(struct implementation *plans, int count) {
         require(optim_destroy(plans[i].argument));
 }
 
-static void time_baselines(const struct model *model) {
-    struct baseline baseline = baseline_on(model);
-    struct implementation timed[3 + KEPT_STREAMS] = {
-        stepping("liboptim", model->optimizer),
-        {"plain C", step_plain_c, .argument = &baseline},
-        {"OpenBLAS", step_openblas, .argument = &baseline}};
-    check_baseline(&timed[1], model->config.amsgrad, model->threads);
-    check_baseline(&timed[2], model->config.amsgrad, model->threads);
-    time_beside_streams(model, timed, 3);
-    partition_destroy(&baseline.partition);
-}
-
 static void time_liboptim(const struct model *model) {
     struct implementation timed[1 + KEPT_STREAMS] = {stepping("liboptim", model->optimizer)};
     time_beside_streams(model, timed, 1);
@@ -73,27 +61,26 @@ static void time_isas(const struct model *model) {
     destroy_plans(timed, count);
 }
 
-/* Without and with AMSGrad, on one thread and on all. */
-static void in_each_setting(const char *workload, void (*measure)(const struct model *model)) {
+void in_each_setting(const char *workload, int fewest_threads, model_benchmark *measure) {
     struct model model = model_create(workload, F32_FORMAT);
     for (int amsgrad = 0; amsgrad <= 1; amsgrad++)
-        for (int all = 0; all <= (options.threads > 1); all++) {
-            model_start(&model, amsgrad, ON_THREADS(all ? options.threads : 1));
+        for (int all = fewest_threads == options.threads; all <= 1; all++) {
+            model_start(&model, amsgrad, ON_THREADS(all ? options.threads : fewest_threads));
             measure(&model);
         }
     model_destroy(&model);
 }
 
 static void section_workloads(const char *workload) {
-    in_each_setting(workload, time_baselines);
+    in_each_setting(workload, 1, time_baselines);
 }
 
 static void section_sweep(const char *workload) {
-    in_each_setting(workload, time_liboptim);
+    in_each_setting(workload, 1, time_liboptim);
 }
 
 static void section_isas(const char *workload) {
-    in_each_setting(workload, time_isas);
+    in_each_setting(workload, 1, time_isas);
 }
 
 static void section_formats(const char *workload) {

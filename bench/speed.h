@@ -32,19 +32,11 @@ struct partition partition_create(const struct model *model, int threads, int64_
 void partition_destroy(struct partition *partition);
 void partition_run(const struct partition *partition, span_loop *loop, const void *argument);
 
-/* The argument of both baselines, which carry on from the state of a model's optimizer. */
-struct baseline {
-    optim_config config;
-    struct partition partition;
-    int64_t steps;
-};
+/* Calls `measure` in f32, without and with AMSGrad, on `fewest_threads` and on all. */
+typedef void model_benchmark(const struct model *model);
+void in_each_setting(const char *workload, int fewest_threads, model_benchmark *measure);
 
-struct baseline baseline_on(const struct model *model); /* which has just been started */
-void step_plain_c(void *baseline);
-void step_openblas(void *baseline);
-
-/* Both exit unless the weights and moments are equal to liboptim's but for rounding. */
-void check_baseline(const struct implementation *checked, bool amsgrad, int threads);
+/* Exits unless the weights and moments are equal to liboptim's but for rounding. */
 void require_agreement(const char *name, const struct model *actual, const struct model *expected);
 
 /* Times and reports the implementations beside the best stream loops, on the model's own buffers.
@@ -60,6 +52,7 @@ static inline struct implementation stepping(const char *name, optim_optimizer *
     return (struct implementation){name, step_optimizer, .argument = optimizer};
 }
 
+void time_baselines(const struct model *model);
 void section_layouts(const char *workload);
 void section_linear(const char *no_workload);
 void section_targets(const char *no_workload);

@@ -92,15 +92,9 @@ static void measure_tiny_gradients(const struct model *model) {
     }
 }
 
-static void measure_if_chosen(const char *workload, void (*measure)(const struct model *model)) {
-    if (!is_listed(options.workloads, workload))
-        return;
-    struct model model = model_create(workload, F32_FORMAT);
-    for (int amsgrad = 0; amsgrad <= 1; amsgrad++) {
-        model_start(&model, amsgrad, ON_THREADS(options.threads));
-        measure(&model);
-    }
-    model_destroy(&model);
+static void measure_if_chosen(const char *workload, model_benchmark *measure) {
+    if (is_listed(options.workloads, workload))
+        in_each_setting(workload, options.threads, measure);
 }
 
 void section_targets(const char *no_workload) {

@@ -3,7 +3,7 @@
 # The three C programs are one driver, linked with different sections.
 BENCH_BORROWED := $(patsubst %,$(BUILD)/obj/bench/%.o,clock options)
 BENCH_DRIVER := $(BENCH_BORROWED) $(call objects,$(patsubst %,bench/%.c,driver model report timing workloads))
-BENCH_SPEED := $(patsubst %,bench/%.c,speed agreement baselines layouts linear partition stream targets)
+BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines layouts linear partition stream targets)
 BENCH_MEMORY := bench/memory.c bench/footprint.c $(GPU_MEMORY)
 
 $(call objects,bench/workloads.c): bench/workloads.txt

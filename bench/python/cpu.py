@@ -9,9 +9,9 @@ from functools import partial
 import torch
 
 from agreement import CHECKED_SIZES, CHECKED_TABLE, require_agreement
-from implementation import Implementation
+from implementation import Implementation, Timed
 from inputs import draw_model, draw_rows
-from pipelines import Pipeline, Way, clipping_ways, only_adamw
+from pipelines import Pipeline, Ways, clipping_ways, only_adamw
 from scenarios import ROW_PATTERNS
 from tables import Row, print_table
 from targets import DROP_IN, LIBOPTIM, SPARSE_ADAM, TORCH, Comparison
@@ -37,9 +37,7 @@ def require_side_effects(name: str, checked: Implementation) -> None:
             raise SystemExit(f"{name} did not zero the gradient of tensor {tensor}")
 
 
-def time_dense(
-    options: Namespace, ours: Mapping[str, Case], theirs: Case, ways: Mapping[str, Way]
-) -> Timings:
+def time_dense(options: Namespace, ours: Mapping[str, Case], theirs: Case, ways: Ways) -> Timings:
     in_bf16 = Case("bf16", amsgrad=theirs.amsgrad)  # so that its values are exact in every case
     source, (usual, *others) = draw_model(in_bf16, CHECKED_SIZES), ways
     for name in (*ours, *others):
@@ -99,13 +97,11 @@ def through_drop_in(options: Namespace) -> Iterator[Comparison]:
         yield Comparison(f"drop-in, {workload}", timings, [TORCH], {DROP_IN: target})
 
 
-def sparse_pair(source: Model) -> dict[str, Implementation]:
+def sparse_pair(source: Model) -> Timed:
     return {LIBOPTIM: FromC(source.copy(SPARSE)), SPARSE_ADAM: pytorch_best(source.copy(SPARSE))}
 
 
-def time_patterns(
-    options: Namespace, timed: Mapping[str, Implementation], source: Model
-) -> Iterator[tuple[str, Timings]]:
+def time_rows(options: Namespace, timed: Timed, source: Model) -> Iterator[tuple[str, Timings]]:
     for pattern in ROW_PATTERNS:
         small = draw_model(SPARSE, CHECKED_TABLE)
         require_agreement(sparse_pair(small), small, pattern=pattern)
@@ -120,7 +116,7 @@ def time_patterns(
 
 def sparse(options: Namespace) -> Iterator[Comparison]:
     source = draw_model(SPARSE, [(options.table_rows, ROW_WIDTH)])
-    for pattern, timings in time_patterns(options, sparse_pair(source), source):
+    for pattern, timings in time_rows(options, sparse_pair(source), source):
         name = f"{pattern} rows of {options.table_rows:,}"
         yield Comparison(name, timings, [SPARSE_ADAM], {LIBOPTIM: 10})
 
@@ -130,7 +126,7 @@ def table_sizes(options: Namespace) -> Iterator[Comparison]:
     tenfold = Model(SPARSE, [source.weights[0].repeat(10, 1)], [source.grads[0].clone()])
     models = {f"liboptim, {len(x.weights[0]):,} rows": x for x in (tenfold, source.copy(SPARSE))}
     large, small = timed = {name: FromC(model) for name, model in models.items()}
-    for pattern, timings in time_patterns(options, timed, source):
+    for pattern, timings in time_rows(options, timed, source):
         yield Comparison(f"{pattern} rows, larger table", timings, [small], at_most={large: 1.5})
 
 

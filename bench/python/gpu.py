@@ -168,7 +168,7 @@ def attempt(name: str, peer: str | None, benchmark: Benchmark, options: Namespac
 
 
 def print_result(name: str, timings: Mapping[str, Timing], traffic: int) -> None:
-    theirs, copy = next(timings[x] for x in timings if x.startswith("torch")), timings.get(COPY)
+    theirs, copy = next(timings[x] for x in timings if x.startswith("torch ")), timings.get(COPY)
     rows: list[Row] = []
     for each, timing in timings.items():
         row = {"implementation": each, "us/step": 1e6 * timing.median}

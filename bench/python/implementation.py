@@ -1,6 +1,6 @@
 """What an implementation of the step offers, in any framework."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -45,3 +45,6 @@ class Implementation:
         """Each step has other rows, which like their values have just been written."""
         lists = cycle(row_lists)
         return staged_sampler(lambda: self.model.load(grads, next(lists)), self.step, clock)
+
+
+Timed = Mapping[str, Implementation]  # by name

@@ -60,9 +60,8 @@ class Report:
 
     def add_absence(self, scenario: str, workload: str | None, peer: str, reason: str) -> None:
         """A workload of None stands for all."""
-        self.absences.append(
-            {"event": scenario, "workload": workload, "peer": peer, "reason": reason}
-        )
+        row = {"event": scenario, "workload": workload, "peer": peer}
+        self.absences.append(row | {"reason": reason})
 
     def benchmarks(self) -> list[list[Run]]:
         """The runs of each scenario and workload."""
@@ -97,11 +96,10 @@ class Report:
 
     def print(self) -> None:
         print(*(f"- {name}: {value}" for name, value in self.facts.items()), sep="\n")
+        caption = "Median ms a step (interquartile range), and bytes of state a parameter:"
         for scenario in dict.fromkeys(run.scenario for run in self.runs):
             rows = list(time_rows([x for x in self.figures() if x["event"] == scenario]))
-            print_table(
-                "Median ms a step (interquartile range), and state bytes a parameter:", rows
-            )
+            print_table(caption, rows)
 
         rows = []
         for runs in self.benchmarks():
@@ -109,9 +107,7 @@ class Report:
             closest = " / ".join(dict.fromkeys(verdict["peer"] for verdict in verdicts.values()))
             row = {"Benchmark": f"{runs[0].scenario}, {runs[0].workload}", "Closest peer": closest}
             rows.append(row | {ours: verdict_text(verdicts[ours]) for ours in OURS})
-        print_table(
-            "Target: no peer ahead. Speed over the closest (quartiles of the rounds):", rows
-        )
+        print_table("Target: no peer ahead. Speed over the closest peer (quartiles):", rows)
 
         found = {verdict["peer"]: verdict_text(verdict) for verdict in self.mlp_verdicts()}
         rows = [

@@ -4,7 +4,7 @@ None sets the gradients to None for zeroing, which would only move the cost to t
 None takes the norm in bf16, which is quick but has three digits.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 
 import torch
@@ -18,6 +18,7 @@ from workloads import WEIGHT_DECAY
 PIECE_ELEMENTS = 2**19
 
 Way = Callable[["Pipeline"], None]
+Ways = Mapping[str, Way]
 
 
 class Pipeline(Implementation):
@@ -171,7 +172,7 @@ def compiled(state: Pipeline) -> None:
         update_kernel(narrow, buffers, factors, state.case.zero_grad)
 
 
-def clipping_ways(may_compile: bool) -> dict[str, Way]:
+def clipping_ways(may_compile: bool) -> Ways:
     """The first is the usual one. They do without AMSGrad."""
     norm_by_foreach = partial(torch.nn.utils.get_total_norm, foreach=True)
     ways: dict[str, Way] = {

@@ -14,15 +14,7 @@ from matplotlib.ticker import MultipleLocator
 from PIL import Image
 
 from plot_data import Footprints, format_footprints, peer_footprints, speed_curves
-from scenarios import (
-    BITSANDBYTES,
-    DEEPSPEED,
-    FROM_C,
-    PADDLE_FUSED,
-    TORCH_DEFAULT,
-    TORCH_FUSED,
-    TORCHAO,
-)
+from scenarios import DEEPSPEED, EIGHT_BIT_PEERS, FROM_C, PADDLE_FUSED, TORCH_DEFAULT, TORCH_FUSED
 from tables import Row
 from targets import DROP_IN
 
@@ -40,7 +32,7 @@ LINES = {
 }
 STEP_BYTES = 16  # the weight, its gradient and two moments
 
-PLOTTED_PEERS = [TORCH_FUSED, PADDLE_FUSED, DEEPSPEED, BITSANDBYTES, TORCHAO]
+PLOTTED_PEERS = [TORCH_FUSED, PADDLE_FUSED, DEEPSPEED, *EIGHT_BIT_PEERS]
 MODEL_COLOUR, STATE_COLOURS = "0.82", {False: BLUE, True: ORANGE}
 BAR_HEIGHT = 0.38
 

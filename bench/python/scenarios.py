@@ -7,7 +7,7 @@ from workloads import F32, SPARSE, STANDARD, Case
 
 FROM_C, TORCH_DEFAULT, TORCH_FUSED = "liboptim from C", "PyTorch default", "PyTorch fused"
 DEEPSPEED, PADDLE_FUSED = "DeepSpeed CPUAdam", "Paddle fused_adam"
-BITSANDBYTES, TORCHAO = "bitsandbytes AdamW8bit", "torchao AdamW8bit"
+BITSANDBYTES, TORCHAO = EIGHT_BIT_PEERS = "bitsandbytes AdamW8bit", "torchao AdamW8bit"
 ROW_PATTERNS = ["uniform", "Zipf"]
 
 # Its package as pip names it, what makes it from a Model of the same module, and that maker's
@@ -35,8 +35,8 @@ PACKAGES = list(dict.fromkeys(MAKERS[name][0] for name in MAKERS if name not in 
 SCENARIOS = {
     "f32": (F32, F32_PEERS, STANDARD),
     "f32-amsgrad": (Case(amsgrad=True), F32_PEERS, STANDARD),
-    "8bit": (Case(moments="8bit"), [BITSANDBYTES, TORCHAO], ["gpt2", "mlp"]),
-    "8bit-amsgrad": (Case(moments="8bit", amsgrad=True), [BITSANDBYTES, TORCHAO], ["mlp"]),
+    "8bit": (Case(moments="8bit"), EIGHT_BIT_PEERS, ["gpt2", "mlp"]),
+    "8bit-amsgrad": (Case(moments="8bit", amsgrad=True), EIGHT_BIT_PEERS, ["mlp"]),
     "sparse": (SPARSE, ["PyTorch SparseAdam", "Paddle lazy Adam"], ROW_PATTERNS),
 }
 

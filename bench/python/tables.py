@@ -18,7 +18,7 @@ def print_table(caption: str, rows: Sequence[Row]) -> None:
     for name in rows[0] if rows else ():
         cells = [cell_text(row[name]) for row in rows]
         width = max(map(len, [name, *cells]))
-        align = str.ljust if isinstance(rows[0][name], str) else str.rjust
+        align = str.rjust if any(isinstance(row[name], int | float) for row in rows) else str.ljust
         columns.append([align(text, width) for text in (name, width * "-", *cells)])
     if lines := [f"| {' | '.join(line)} |" for line in zip(*columns, strict=True)]:
         print("", caption, "", *lines, sep="\n", flush=True)

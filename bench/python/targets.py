@@ -43,9 +43,10 @@ class Comparison:
             yield row | {"result": "met" if met else "missed", "x_usual": over_usual}
 
 
-# What the CUDA backend aims for on an H100 or an H200: its least speed over each baseline.
+# What the CUDA backend aims for on an H100 or an H200: its least speed over each baseline,
+# first on the large models.
 EIGHT_BIT = ["bf16 split8, 8bit moments", "bf16 stochastic, 8bit moments"]
-ON_LARGE_MODELS: dict[str, dict[str, float]] = {
+ON_LARGE: dict[str, dict[str, float]] = {
     "f32, f32 moments": {COPY: 0.92, TORCH: 1},
     "bf16 split16, f32 moments": {COPY: 0.92},
     "bf16 stochastic, bf16 moments": {COPY: 0.85},
@@ -54,14 +55,8 @@ ON_LARGE_MODELS: dict[str, dict[str, float]] = {
     **{case: {COPY: 0.80, TORCH: 2} for case in EIGHT_BIT},
     **{f"{case}, with {x}": {x: 1} for case in EIGHT_BIT for x in ("FlashOptim", "bitsandbytes")},
 }
-LEAST_SPEEDS: dict[str, dict[str, float]] = {
-    **{
-        f"{x}, {case}": ON_LARGE_MODELS[case]
-        for x in ("gpt2", "llama-1b")
-        for case in ON_LARGE_MODELS
-    },
-    "2000x512, f32, f32 moments": {TORCH: 5},
-}
+LEAST_SPEEDS = {f"{x}, {y}": ON_LARGE[y] for x in ("gpt2", "llama-1b") for y in ON_LARGE}
+LEAST_SPEEDS["2000x512, f32, f32 moments"] = {TORCH: 5}
 MOST_MICROSECONDS = {"mlp, f32, f32 moments": 8, "2000x512, f32, f32 moments": 15}
 
 

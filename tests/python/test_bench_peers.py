@@ -1,4 +1,4 @@
-"""The benchmark against the peers: its options, verdicts and report, and what the plots take from it."""
+"""The options, verdicts and report of bench-peers, and what the plots take from it."""
 
 import io
 import json
