@@ -94,8 +94,10 @@ LANEWISE bool finish_codes(const struct buffers *held, struct layout layout,
     words largest[MOMENT2 + 1] = {};
     UNROLLED
     for (int moment = MOMENT1; moment <= MOMENT2; moment++) {
+        if (!is_coded(layout, moment))
+            continue;
         UNROLLED
-        for (int k = 0; is_coded(layout, moment) && k < pack_elements(layout) / 2; k++)
+        for (int k = 0; k < pack_elements(layout) / 2; k++)
             largest[moment] =
                 larger_halves(largest[moment], sizes_of(codes.halves[moment][k], moment));
     }
@@ -106,8 +108,10 @@ LANEWISE bool finish_codes(const struct buffers *held, struct layout layout,
     const words bases = bases_for(highest / LEVEL);
     UNROLLED
     for (int moment = MOMENT1; moment <= MOMENT2; moment++) {
+        if (!is_coded(layout, moment))
+            continue;
         UNROLLED
-        for (int64_t k = 0; is_coded(layout, moment) && k < pack_elements(layout) / 4; k++)
+        for (int64_t k = 0; k < pack_elements(layout) / 4; k++)
             write_at(held->of[moment], k, four_codes(&codes.halves[moment][2 * k], bases, moment));
     }
     store_bases(held, 0, layout, bases);
