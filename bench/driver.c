@@ -98,8 +98,10 @@ void read_options(const struct program *program, int argc, char **argv) {
 
     option taken[COUNT_OF(option_table) + 1] = {{0}};
     for (int i = 0, count = 0; i < COUNT_OF(option_table); i++)
-        if (i < COMMON_OPTIONS || is_listed(program->options, option_table[i].name))
-            taken[count++] = option_table[i];
+        if (i < COMMON_OPTIONS || is_listed(program->options, option_table[i].name)) {
+            taken[count] = option_table[i];
+            taken[count++].may_shorten = true;
+        }
     parse_options(argc, argv, program->summary, taken);
     for_each_name(options.sections, require_section);
     if (options.workloads)

@@ -68,10 +68,10 @@ struct cell {
 #define TEXT(name, width, text) ((struct cell){name, TEXT_CELL, -(width), 0, text, 0})
 #define NUMBER(name, decimals, x) ((struct cell){name, NUMBER_CELL, 10, decimals, "", (double)(x)})
 #define FLAG(name, flag) ((struct cell){name, FLAG_CELL, 0, 0, "", flag})
-#define NO_NUMBER ((double)NAN)
+#define NO_NUMBER ((double)NAN) /* does not apply */
 #define RESULT(is_met) TEXT("result", 0, (is_met) ? "met" : "missed")
 #define NO_RESULT TEXT("result", 0, "-")
-#define REPORT_ROW(...) report_row((const struct cell[]){__VA_ARGS__, {0}}) /* does not apply */
+#define REPORT_ROW(...) report_row((const struct cell[]){__VA_ARGS__, {0}})
 
 void report_fact(struct cell fact);
 void report_table(const char *name, const char *caption); /* left out if it gets no row */

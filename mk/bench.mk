@@ -97,9 +97,11 @@ bench-convergence: $(TRAINERS:%=$(BUILD)/%) $(PLOT_SETUP) | need-fashion-mnist n
 	    --output $(BUILD)/convergence $(BENCH_ARGS)
 
 # Nothing here depends on time: it fails if a baseline is wrong or a memory target is missed.
+# The last line shortens the options, as released scripts may.
 test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory test-bench-python ## check that the benchmarks work
 	$(BUILD)/bench-speed --workloads mlp,2000x512,3x7 --rounds 1 --sample-ms 0 > $(BUILD)/bench-speed.txt
 	$(BUILD)/bench-memory --workloads resnet50
+	$(BUILD)/bench-speed --sec sweep --work 3x7 --r 1 --sample=0 --j | python3 -m json.tool > /dev/null
 
 test-bench-python: $(BUILD)/liboptim.so $(PYTHON_PACKAGE) $(BUILD)/language_model | need-python
 	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=$(PYTHON_PATH):bench/python:tools/gpu_report \

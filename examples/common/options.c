@@ -53,9 +53,18 @@ static void print_help(const char *program, const char *summary, const option *t
 
 static const option *find_option(const option *table, const char *argument) {
     size_t length = strcspn(argument, "=");
-    for (const option *entry = table; entry->name; entry++)
-        if (strlen(entry->name) == length && strncmp(entry->name, argument, length) == 0)
+    const option *shortened = NULL;
+    int matches = 0;
+    for (const option *entry = table; entry->name; entry++) {
+        if (strncmp(entry->name, argument, length) != 0)
+            continue;
+        if (strlen(entry->name) == length)
             return entry;
+        shortened = entry;
+        matches++;
+    }
+    if (matches == 1 && shortened->may_shorten)
+        return shortened;
     fail("unknown option '%s'; --help lists the options", argument);
 }
 

@@ -19,6 +19,7 @@ typedef struct option {
     double *real;
     double min, max;       /* of an integer or a real, inclusive */
     const choice *choices; /* names for an integer, in place of a range; ends with a NULL name */
+    bool may_shorten;      /* to any start of its name that no other option has */
 } option;
 
 /* Takes `--name value` and `--name=value`. The table ends with a NULL name. It exits after --help,
