@@ -10,7 +10,7 @@ struct extent {
     int64_t bytes;
 };
 
-static struct extent extent_of(const struct tensor_table *all, int32_t id, int kind) {
+SHARED struct extent extent_of(const struct tensor_table *all, int32_t id, int kind) {
     const struct device_tensor *tensor = &all->tensors[id];
     const struct gradient *gradient = &all->host_tensors[id].gradient;
     const struct global_tensor *global = &all->host_tensors[id].global;
@@ -38,9 +38,12 @@ static int32_t span_tensor(struct keyed span) {
     return (int32_t)(span.value / SPAN_KINDS);
 }
 
+static int span_kind(struct keyed span) {
+    return (int)(span.value % SPAN_KINDS);
+}
+
 static uint64_t span_end(const struct tensor_table *all, struct keyed span) {
-    return span.key +
-           (uint64_t)extent_of(all, span_tensor(span), (int)(span.value % SPAN_KINDS)).bytes;
+    return span.key + (uint64_t)extent_of(all, span_tensor(span), span_kind(span)).bytes;
 }
 
 static const char *kind_name(int kind) {
@@ -52,12 +55,18 @@ static const char *kind_name(int kind) {
 static optim_status overlap(const struct tensor_table *all, const char *field, struct keyed other) {
     const int32_t id = span_tensor(other);
     return FAIL(OPTIM_ERROR_OVERLAP, "%s overlaps %s of %s", field,
-                kind_name((int)(other.value % SPAN_KINDS)),
+                kind_name(span_kind(other)),
                 label_tensor(id, all->host_tensors[id].name).text);
 }
 
+static optim_status tensor_overlap(const struct tensor_table *all, int32_t id, int kind,
+                                   struct keyed other) {
+    return with_tensor_context(overlap(all, kind_name(kind), other), id,
+                               all->host_tensors[id].name);
+}
+
 /* Counts a span if it holds anything, and lists it too unless `spans` is NULL. */
-static size_t list_span(const struct tensor_table *all, int32_t id, int kind, struct keyed *spans,
+SHARED size_t list_span(const struct tensor_table *all, int32_t id, int kind, struct keyed *spans,
                         size_t count) {
     const struct extent extent = extent_of(all, id, kind);
     if (!extent.start || extent.bytes == 0)
@@ -69,10 +78,12 @@ static size_t list_span(const struct tensor_table *all, int32_t id, int kind, st
 
 static size_t list_written(const struct tensor_table *all, struct keyed *spans) {
     size_t count = 0;
-    for (int32_t id = 0; id < all->count; id++)
+    for (int32_t id = 0; id < all->count; id++) {
+        UNROLLED
         for (int kind = 0; kind < ALL_BUFFER_KINDS; kind++)
             if (kind != GRAD)
                 count = list_span(all, id, kind, spans, count);
+    }
     return count;
 }
 
@@ -98,36 +109,36 @@ static optim_status sort_index(const struct tensor_table *all, size_t count,
     struct keyed *spans = index->storage.memory;
     if (count == 0)
         return OPTIM_OK;
-    spans = sort_by_key(spans, spans + count, count);
-    for (size_t i = 1; i < count; i++) {
-        if (spans[i].key >= span_end(all, spans[i - 1]))
-            continue;
-        const int32_t id = span_tensor(spans[i]);
-        return with_tensor_context(
-            overlap(all, kind_name((int)(spans[i].value % SPAN_KINDS)), spans[i - 1]), id,
-            all->host_tensors[id].name);
+    struct keyed *const halves[2] = {spans, spans + count};
+    spans = sort_by_key(halves[0], halves[1], count);
+    uint64_t *ends = (uint64_t *)halves[spans == halves[0]];
+    for (size_t i = 0; i < count; i++) {
+        ends[i] = span_end(all, spans[i]);
+        if (i > 0 && spans[i].key < ends[i - 1])
+            return tensor_overlap(all, span_tensor(spans[i]), span_kind(spans[i]), spans[i - 1]);
     }
     index->spans = spans;
+    index->ends = ends;
     index->count = count;
     return OPTIM_OK;
 }
 
-static optim_status check_against(const struct tensor_table *all, const struct span_index *index,
-                                  const char *field, struct extent extent) {
+/* The span that an extent overlaps, or NULL. */
+static const struct keyed *find_overlap(const struct span_index *index, struct extent extent) {
     if (!extent.start || extent.bytes == 0 || index->count == 0)
-        return OPTIM_OK;
+        return NULL;
     /* The spans are disjoint, so only the last that starts before the extent ends can reach it. */
     const uint64_t start = (uintptr_t)extent.start, end = start + (uint64_t)extent.bytes;
     const struct keyed *last = index->spans;
     for (size_t left = index->count; left > 1; left -= left / 2)
         last += last[left / 2].key < end ? left / 2 : 0;
-    return last->key < end && start < span_end(all, *last) ? overlap(all, field, *last) : OPTIM_OK;
+    return last->key < end && start < index->ends[last - index->spans] ? last : NULL;
 }
 
-static optim_status check_kind(const struct tensor_table *all, const struct span_index *index,
+SHARED optim_status check_kind(const struct tensor_table *all, const struct span_index *index,
                                int32_t id, int kind) {
-    return with_tensor_context(check_against(all, index, kind_name(kind), extent_of(all, id, kind)),
-                               id, all->host_tensors[id].name);
+    const struct keyed *other = find_overlap(index, extent_of(all, id, kind));
+    return other ? tensor_overlap(all, id, kind, *other) : OPTIM_OK;
 }
 
 optim_status index_written_buffers(struct heap *heap, const struct tensor_table *all,
@@ -155,5 +166,6 @@ optim_status check_gradient_overlap(const struct tensor_table *all, const struct
 
 optim_status check_argument_overlap(const struct tensor_table *all, const struct span_index *index,
                                     const char *field, const void *memory, size_t bytes) {
-    return check_against(all, index, field, (struct extent){memory, (int64_t)bytes});
+    const struct keyed *other = find_overlap(index, (struct extent){memory, (int64_t)bytes});
+    return other ? overlap(all, field, *other) : OPTIM_OK;
 }

@@ -9,6 +9,7 @@
 struct span_index {
     struct allocation storage;
     const struct keyed *spans;
+    const uint64_t *ends; /* of each span, in the half of the storage that the sort left free */
     size_t count;
 };
 

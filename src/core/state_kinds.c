@@ -26,22 +26,6 @@ bool is_switched_on(const struct state_kind *kind, const optim_config *config) {
     return kind->switched_by.name && field_value(&kind->switched_by, config) != 0;
 }
 
-static int format_of_buffer(const struct device_tensor *tensor, int buffer) {
-    switch (buffer) {
-#define AS_CASE(name, field, key, format, ...)                                                     \
-    case name:                                                                                     \
-        return format;
-        EACH_ROW_STATE(AS_CASE)
-#undef AS_CASE
-    default:
-        return format_of(tensor->layout, buffer);
-    }
-}
-
-int format_in(const struct device_tensor *tensor, const struct state_kind *kind) {
-    return format_of_buffer(tensor, kind->buffer);
-}
-
 size_t state_bytes(const struct device_tensor *tensor, const struct state_kind *kind) {
     const bool has_bases = format_in(tensor, kind) == OPTIM_FORMAT_8BIT;
     return (size_t)(buffer_bytes(tensor, kind->buffer) +
@@ -64,25 +48,4 @@ const char *buffer_name(int buffer) {
     if (buffer < FIRST_STATE)
         return buffer == WEIGHTS ? "data" : "grad";
     return buffer == STEP ? "step" : kind_in(buffer)->field;
-}
-
-char *buffer_memory(const struct device_tensor *tensor, int buffer) {
-    if (buffer < BUFFER_KINDS)
-        return tensor->buffers.of[buffer];
-    return (char *)(buffer == STEP ? tensor->step : tensor->row_steps);
-}
-
-int64_t buffer_values(const struct device_tensor *tensor, int buffer) {
-    if (is_elementwise(buffer))
-        return tensor->count;
-    if (holds_bases(buffer))
-        return divide_up(tensor->count, BLOCK_ELEMENTS);
-    return buffer == STEP ? 1 : row_count_of(tensor);
-}
-
-int value_bytes(const struct device_tensor *tensor, int buffer) {
-    if (buffer < BUFFER_KINDS)
-        return element_bytes(tensor->layout, buffer);
-    return format_bytes(buffer == STEP ? STEP_COUNTS : format_of_buffer(tensor, buffer),
-                        working_dtype(tensor->layout));
 }

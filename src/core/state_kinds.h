@@ -56,7 +56,21 @@ const struct state_kind *kind_in(int buffer);
 bool is_switched_on(const struct state_kind *kind, const optim_config *config);
 
 /* These tell what a tensor has or would have, whether or not its state has been allocated. */
-int format_in(const struct device_tensor *tensor, const struct state_kind *kind);
+SHARED int format_of_buffer(const struct device_tensor *tensor, int buffer) {
+    switch (buffer) {
+#define AS_CASE(name, field, key, format, ...)                                                     \
+    case name:                                                                                     \
+        return format;
+        EACH_ROW_STATE(AS_CASE)
+#undef AS_CASE
+    default:
+        return format_of(tensor->layout, buffer);
+    }
+}
+
+static inline int format_in(const struct device_tensor *tensor, const struct state_kind *kind) {
+    return format_of_buffer(tensor, kind->buffer);
+}
 
 static inline bool has_kind(const struct device_tensor *tensor, const struct state_kind *kind) {
     return format_in(tensor, kind) != OPTIM_FORMAT_NONE;
@@ -67,25 +81,42 @@ size_t state_bytes(const struct device_tensor *tensor, const struct state_kind *
 
 void point_at_state(struct device_tensor *tensor, const struct state_kind *kind, void *memory);
 
-/* -- For any buffer below ALL_BUFFER_KINDS. */
+/* -- For any buffer below ALL_BUFFER_KINDS. The kernel calls ask these for each tensor at each
+ * step, so they are inline. */
 
 /* The field of optim_tensor that holds it. */
 const char *buffer_name(int buffer);
 
-char *buffer_memory(const struct device_tensor *tensor, int buffer);
-
-/* The values that it has or would have, and the bytes of one; 0 if the tensor has no use for it. */
-int64_t buffer_values(const struct device_tensor *tensor, int buffer);
-int value_bytes(const struct device_tensor *tensor, int buffer);
-
-static inline int64_t buffer_bytes(const struct device_tensor *tensor, int buffer) {
-    const int width = value_bytes(tensor, buffer);
-    return width ? width * buffer_values(tensor, buffer) : 0;
+SHARED char *buffer_memory(const struct device_tensor *tensor, int buffer) {
+    if (buffer < BUFFER_KINDS)
+        return tensor->buffers.of[buffer];
+    return (char *)(buffer == STEP ? tensor->step : tensor->row_steps);
 }
 
 /* Whether it has a value for each element, and so the tensor's shape. */
 static inline bool is_elementwise(int buffer) {
     return buffer < MOMENT1_BASES;
+}
+
+/* The values that it has or would have, and the bytes of one; 0 if the tensor has no use for it. */
+SHARED int64_t buffer_values(const struct device_tensor *tensor, int buffer) {
+    if (is_elementwise(buffer))
+        return tensor->count;
+    if (holds_bases(buffer))
+        return divide_up(tensor->count, BLOCK_ELEMENTS);
+    return buffer == STEP ? 1 : row_count_of(tensor);
+}
+
+SHARED int value_bytes(const struct device_tensor *tensor, int buffer) {
+    if (buffer < BUFFER_KINDS)
+        return element_bytes(tensor->layout, buffer);
+    return format_bytes(buffer == STEP ? STEP_COUNTS : format_of_buffer(tensor, buffer),
+                        working_dtype(tensor->layout));
+}
+
+SHARED int64_t buffer_bytes(const struct device_tensor *tensor, int buffer) {
+    const int width = value_bytes(tensor, buffer);
+    return width ? width * buffer_values(tensor, buffer) : 0;
 }
 
 /* A tensor that has always been frozen has none. */

@@ -10,7 +10,7 @@ static optim_status add_chunks(int32_t *total, int64_t elements) {
     return OPTIM_OK;
 }
 
-optim_status append_slice(struct work_list *work, struct slice slice) {
+inline optim_status append_slice(struct work_list *work, struct slice slice) {
     slice.first_chunk = work->chunk_count;
     work->slices[work->count] = slice;
     work->grains_before[work->count + 1] =

@@ -27,22 +27,26 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
     const struct engine *engine = job->engine;
     const struct slice *slice = &job->work->slices[index];
     const struct device_tensor *tensor = &engine->tensors[slice->id];
-    const struct layout layout = with_grad_dtype(tensor->layout, slice->grad_dtype);
     if (job->skips) {
+        const struct layout layout = layout_of_grad(slice->grad_dtype);
         memset((char *)slice->grad + offset_of_element(layout, GRAD, first), 0,
                (size_t)bytes_of_elements(layout, GRAD, end - first));
         return;
     }
     const struct slice *next_slice = is_last ? slice : slice + 1;
     const struct device_tensor *next = &engine->tensors[next_slice->id];
-    struct run run = {buffers_of_slice(tensor, slice), buffers_of_slice(next, next_slice),
-                      end - first, layout};
+    /* It is changed in place, since copying a struct just after one field is stored would stall. */
+    struct run run = {tensor->buffers, next->buffers, end - first, tensor->layout};
+    if (slice->grad_dtype != tensor->layout.grad)
+        run.layout.grad = (uint8_t)slice->grad_dtype;
+    move_to_slice(&run.buffers, tensor, slice);
+    move_to_slice(&run.next, next, next_slice);
     if (first > 0)
-        run.buffers = advanced(run.buffers, layout, first);
+        run.buffers = advanced(run.buffers, run.layout, first);
     if (is_last)
         run.next = run.buffers;
     __builtin_prefetch(next->step);
-    loops_for(engine->device->isa, layout)
+    loops_for(engine->device->isa, tensor->layout)
         ->update(&run, cached_coefficients(cache, engine, tensor, next_step(*tensor->step)));
 }
 

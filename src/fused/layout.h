@@ -73,21 +73,13 @@ SHARED int format_of(struct layout layout, int buffer) {
     }
 }
 
-/* `dtype` is that of the arithmetic. */
+/* `dtype` is that of the arithmetic. A switch would become a jump table in the general loop. */
 SHARED int format_bytes(int format, int dtype) {
-    switch (format) {
-    case OPTIM_FORMAT_FULL:
+    if (format == OPTIM_FORMAT_FULL)
         return dtype_bytes(dtype);
-    case STEP_COUNTS:
-        return 8;
-    case F32_MASTER:
-        return 4;
-    case OPTIM_FORMAT_BF16:
-    case REMAINDER16:
-        return 2;
-    default:
-        return format != OPTIM_FORMAT_NONE;
-    }
+    return 8 * (format == STEP_COUNTS) + 4 * (format == F32_MASTER) +
+           2 * (format == OPTIM_FORMAT_BF16 || format == REMAINDER16) +
+           (format == OPTIM_FORMAT_8BIT || format == REMAINDER8);
 }
 
 SHARED int bases_of(int moment) {

@@ -34,17 +34,23 @@ SHARED struct layout with_grad_dtype(struct layout layout, int dtype) {
     return layout;
 }
 
-SHARED struct buffers buffers_of_slice(const struct device_tensor *tensor,
-                                       const struct slice *slice) {
-    struct buffers at = tensor->buffers;
+/* `at` starts as the tensor's buffers. */
+SHARED void move_to_slice(struct buffers *at, const struct device_tensor *tensor,
+                          const struct slice *slice) {
     if (slice->first > 0)
-        at = buffers_from(tensor, slice->first);
+        *at = buffers_from(tensor, slice->first);
     if (slice->staging) {
         UNROLLED
         for (int b = FIRST_STATE; b < BUFFER_KINDS; b++)
-            at.of[b] = slice->staging + staged_offset(tensor->layout, b, slice->count);
+            at->of[b] = slice->staging + staged_offset(tensor->layout, b, slice->count);
     }
-    at.of[GRAD] = (char *)slice->grad;
+    at->of[GRAD] = (char *)slice->grad;
+}
+
+SHARED struct buffers buffers_of_slice(const struct device_tensor *tensor,
+                                       const struct slice *slice) {
+    struct buffers at = tensor->buffers;
+    move_to_slice(&at, tensor, slice);
     return at;
 }
 

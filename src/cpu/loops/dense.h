@@ -59,7 +59,7 @@ LANEWISE void prefetch_elements_of(const struct buffers *ahead, int64_t i, int64
             (uintptr_t)ahead->of[b] + (uintptr_t)offset_of_element(layout, b, i);
         if (uses(layout, b))
             __builtin_prefetch((const void *)start);
-        if (bytes_of_elements(layout, b, count) > CACHE_LINE_BYTES)
+        if (count > LINE_ELEMENTS && bytes_of_elements(layout, b, count) > CACHE_LINE_BYTES)
             __builtin_prefetch((const void *)(start + CACHE_LINE_BYTES));
     }
 }
@@ -80,8 +80,8 @@ LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t coun
                            struct layout layout, const struct rule *rule) {
     const int64_t lines = count / LINE_ELEMENTS;
     struct levels levels[BATCH_LINES][LINE_VECTORS];
-    for (int64_t line = 0; !has_blocks(layout) && line < lines; line++)
-        update_line(&at, &ahead, line * LINE_ELEMENTS, layout, rule, levels[0]);
+    for (int64_t i = 0; !has_blocks(layout) && i < count; i += LINE_ELEMENTS)
+        update_line(&at, &ahead, i, layout, rule, levels[0]);
     for (int64_t first = 0; has_blocks(layout) && first < lines; first += BATCH_LINES) {
         const int64_t batch = lesser(lines - first, BATCH_LINES);
         ROLLED
@@ -134,26 +134,6 @@ static __attribute__((noinline)) void update_any_layout(const struct run *run, i
     update_whole_lines(run, count, run->layout, false, &rule);
 }
 
-/* Less than a line goes through a padded copy, so nothing past a buffer's end is touched. */
-static __attribute__((noinline)) void update_tail(const struct run *run, int64_t first,
-                                                  const struct coefficients *coefficients) {
-    _Alignas(CACHE_LINE_BYTES) char padded[BUFFER_KINDS][CACHE_LINE_BYTES] = {{0}};
-    const struct buffers tail = advanced(run->buffers, run->layout, first);
-    struct run copy = *run;
-    copy.buffers.noise_position = tail.noise_position;
-    size_t bytes[BUFFER_KINDS];
-    for (int b = 0; b < BUFFER_KINDS; b++) {
-        bytes[b] = (size_t)bytes_of_elements(run->layout, b, run->count - first);
-        copy.buffers.of[b] = padded[b];
-        if (bytes[b])
-            memcpy(padded[b], tail.of[b], bytes[b]);
-    }
-    update_any_layout(&copy, LINE_ELEMENTS, coefficients);
-    for (int b = 0; b < BUFFER_KINDS; b++)
-        if (is_written(run->layout, b, coefficients->zeroes_grad))
-            memcpy(tail.of[b], padded[b], bytes[b]);
-}
-
 /* What the specialized loops leave out, since it is rare. */
 LANEWISE bool is_plain(const struct coefficients *coefficients) {
     return !coefficients->shifts_grad && !coefficients->forgets_moment1;
@@ -196,7 +176,7 @@ LANEWISE struct layout full_layout(bool amsgrad) {
 EACH_VARIANT(DEFINE_VARIANT)
 
 /* NULL if the layout has no loop of its own. */
-static variant_loop *loop_for(struct layout layout) {
+LANEWISE variant_loop *loop_for(struct layout layout) {
 #define AS_LOOP(name, ...) update_##name,
     static variant_loop *const loops[GENERAL_VARIANT + 1] = {EACH_VARIANT(AS_LOOP)};
     return loops[variant_of(layout)];
@@ -207,7 +187,7 @@ static variant_loop *loop_for(struct layout layout) {
 DEFINE_LOOP(f64, full_layout(false))
 DEFINE_LOOP(f64_amsgrad, full_layout(true))
 
-static variant_loop *loop_for(struct layout layout) {
+LANEWISE variant_loop *loop_for(struct layout layout) {
     if (!same_layout(layout, full_layout(layout.amsgrad)))
         return NULL;
     return layout.amsgrad ? update_f64_amsgrad : update_f64;
@@ -215,15 +195,44 @@ static variant_loop *loop_for(struct layout layout) {
 
 #endif
 
-static void update(const struct run *run, const struct coefficients *coefficients) {
-    const int64_t whole = run->count - run->count % LINE_ELEMENTS;
-    variant_loop *loop = whole > 0 && is_plain(coefficients) ? loop_for(run->layout) : NULL;
-    const int64_t done = loop ? loop(run, whole, coefficients) : 0;
-    if (done < whole) {
+/* The first `count` elements of a run, a whole number of lines, by the fastest loop that can. */
+LANEWISE void dispatch_lines(const struct run *run, int64_t count,
+                             const struct coefficients *coefficients) {
+    variant_loop *loop = is_plain(coefficients) ? loop_for(run->layout) : NULL;
+    const int64_t done = loop ? loop(run, count, coefficients) : 0;
+    if (done < count) {
         struct run rest = *run;
         rest.buffers = advanced(run->buffers, run->layout, done);
-        update_any_layout(&rest, whole - done, coefficients);
+        update_any_layout(&rest, count - done, coefficients);
     }
+}
+
+/* Less than a line goes through a padded copy, so nothing past a buffer's end is touched. */
+static __attribute__((noinline)) void update_tail(const struct run *run, int64_t first,
+                                                  const struct coefficients *coefficients) {
+    _Alignas(CACHE_LINE_BYTES) char padded[BUFFER_KINDS][CACHE_LINE_BYTES] = {{0}};
+    const struct buffers tail = advanced(run->buffers, run->layout, first);
+    struct run copy = *run;
+    copy.buffers.noise_position = tail.noise_position;
+    size_t bytes[BUFFER_KINDS];
+    UNROLLED
+    for (int b = 0; b < BUFFER_KINDS; b++) {
+        bytes[b] = (size_t)bytes_of_elements(run->layout, b, run->count - first);
+        copy.buffers.of[b] = padded[b];
+        if (bytes[b])
+            memcpy(padded[b], tail.of[b], bytes[b]);
+    }
+    dispatch_lines(&copy, LINE_ELEMENTS, coefficients);
+    UNROLLED
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        if (is_written(copy.layout, b, coefficients->zeroes_grad))
+            memcpy(tail.of[b], padded[b], bytes[b]);
+}
+
+static void update(const struct run *run, const struct coefficients *coefficients) {
+    const int64_t whole = run->count - run->count % LINE_ELEMENTS;
+    if (whole > 0)
+        dispatch_lines(run, whole, coefficients);
     if (whole < run->count)
         update_tail(run, whole, coefficients);
 }
