@@ -31,6 +31,8 @@ static optim_status allocate_from_caller(const struct device *device, enum place
         memset(fresh, 0, bytes);
     else if (!allocator->zeroes)
         status = device->memory->zero(device, fresh, bytes);
+    else if (!on_host) /* its zeroing may be queued, and a capture writes from another stream */
+        status = device->memory->wait(device);
 
     if (status == OPTIM_OK)
         *memory = fresh;

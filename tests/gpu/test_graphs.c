@@ -1,4 +1,6 @@
 /* Steps that are captured in a CUDA graph and replayed. */
+#include <stdlib.h>
+
 #include "fused/slice.h"
 #include "gpu/fixture.h"
 
@@ -12,6 +14,44 @@ Test(graphs, capture_does_nothing_and_each_replay_is_the_next_step) {
         ALL_NEAR(&tensors[i], P, 0.6, 1e-6);
         EXPECT(steps_of(&tensors[i]) == 4);
     }
+    release_graph(graph, plan);
+    finish(plan);
+}
+
+static void *allocate_in_stream_order(void *user, size_t bytes, size_t alignment, int32_t device,
+                                      void *stream) {
+    (void)user;
+    void *memory = NULL;
+    if (device == OPTIM_HOST) {
+        EXPECT(posix_memalign(&memory, alignment, bytes) == 0);
+        return memset(memory, 0, bytes);
+    }
+    memory = device_allocate(bytes);
+    keep_stream_busy();
+    CUDA_OK(cudaMemsetAsync(memory, 0, bytes, stream));
+    return memory;
+}
+
+static void release(void *user, void *memory, size_t bytes, int32_t device, void *stream) {
+    (void)user, (void)bytes, (void)stream;
+    (device == OPTIM_HOST ? free : device_release)(memory);
+}
+
+Test(graphs, an_allocator_may_zero_its_memory_on_the_stream) {
+    const optim_allocator allocator = {OPTIM_ALLOCATOR_INIT, .allocate = allocate_in_stream_order,
+                                       .release = release, .zeroes = true};
+    const optim_config config = base_config();
+    const optim_tensor tensor = TENSOR(10);
+    optim_context_options options = device_options();
+    options.allocator = &allocator;
+    optim_context *context = make_context(options);
+    optim_optimizer *plan = NULL;
+    OK(optim_plan_create(context, &config, 1, &tensor, 1, &plan));
+    optim_context_destroy(context);
+    OK(optim_prepare(plan));
+    cudaGraphExec_t graph = capture_step(plan);
+    replay(graph, 2);
+    ALL_NEAR(&tensor, P, 0.8, 1e-6);
     release_graph(graph, plan);
     finish(plan);
 }
