@@ -54,8 +54,7 @@ static const char *kind_name(int kind) {
 
 static optim_status overlap(const struct tensor_table *all, const char *field, struct keyed other) {
     const int32_t id = span_tensor(other);
-    return FAIL(OPTIM_ERROR_OVERLAP, "%s overlaps %s of %s", field,
-                kind_name(span_kind(other)),
+    return FAIL(OPTIM_ERROR_OVERLAP, "%s overlaps %s of %s", field, kind_name(span_kind(other)),
                 label_tensor(id, all->host_tensors[id].name).text);
 }
 

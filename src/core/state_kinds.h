@@ -18,7 +18,7 @@ enum { ZEROS = -1 };
 enum absence {
     LOAD_FAILS,
     STARTS_IF_FILE_IS_OURS, /* which lacks it only if the saved tensor had none */
-    STARTS_ON_REQUEST,      /* by maximum_from_moment2 */
+    STARTS_ON_REQUEST,      /* by the load option maximum_from_moment2, which the error names */
     STARTS_ALWAYS
 };
 
