@@ -19,8 +19,8 @@ LIBRARY = Extension("liboptim.liboptim", [])
 MODULE = Extension(
     "liboptim._C",
     sorted(glob("python/extension/*.c")),
-    depends=["include/optim.h", *glob("python/extension/*.h")],
-    include_dirs=["include"],
+    depends=["include/optim.h", "src/fused/state.h", *glob("python/extension/*.h")],
+    include_dirs=["include", "src"],
     extra_compile_args=["-fvisibility=hidden"],
     libraries=["dl"],
     py_limited_api=True,
