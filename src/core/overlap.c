@@ -106,11 +106,11 @@ static optim_status reserve_index(struct heap *heap, size_t most, struct span_in
 static optim_status sort_index(const struct tensor_table *all, size_t count,
                                struct span_index *index) {
     struct keyed *spans = index->storage.memory;
-    if (count == 0)
+    if (!spans || count == 0)
         return OPTIM_OK;
-    struct keyed *const halves[2] = {spans, spans + count};
-    spans = sort_by_key(halves[0], halves[1], count);
-    uint64_t *ends = (uint64_t *)halves[spans == halves[0]];
+    struct keyed *const spare = spans + count;
+    spans = sort_by_key(spans, spare, count);
+    uint64_t *ends = spans == spare ? index->storage.memory : spare;
     for (size_t i = 0; i < count; i++) {
         ends[i] = span_end(all, spans[i]);
         if (i > 0 && spans[i].key < ends[i - 1])
