@@ -13,10 +13,11 @@ export PATH="$PATH${CUDA_BIN:+:$CUDA_BIN}"
 export PYTHONPATH="$build/python/linked${PYTHONPATH:+:$PYTHONPATH}"
 # Each test starts CUDA anew, which takes longer than the test, and some hundred MB of the card.
 jobs=$(($(nproc) < 8 ? $(nproc) : 8))
-title='gpu-check' traces='*' variants='*'
+title='gpu-check' traces='*' variants='*' patience=1
 if [ -n "$rehearsal" ]; then
     title='gpu-check REHEARSAL: every GPU below is emulated, and none was used'
     traces='f64_matches_paddle' variants='every_layout_*'
+    patience=5 # the limits are for a GPU machine's cores, and here should only end a hang
 fi
 
 # -- Judges.
@@ -153,7 +154,7 @@ give_up() {
 }
 
 caveats=''
-begin_stages "${OUT:-$build/logs}" "${GPU_CHECK_SECONDS:-465}"
+begin_stages "${OUT:-$build/logs}" "${GPU_CHECK_SECONDS:-$((465 * patience))}" "$patience"
 build_stage library 200 all
 [ "$outcome" = passed ] || give_up 'the library could not be built with CUDA'
 stage device 40 by_device "$programs/optim-info"

@@ -1,9 +1,9 @@
 # shellcheck shell=sh
 # Runs commands as stages under one deadline, carries on after any failure, and sums up.
 
-# begin_stages LOG_FOLDER SECONDS
+# begin_stages LOG_FOLDER SECONDS PATIENCE: the last multiplies each stage's limit of time.
 begin_stages() {
-    logs=$1 deadline=$(($(date +%s) + $2))
+    logs=$1 deadline=$(($(date +%s) + $2)) patience=$3
     rows='' failures=0 not_run=0 running='' pending=''
     mkdir -p "$logs" || exit
     # timeout leaves the terminal's process group, so an interrupt has to be passed on.
@@ -24,7 +24,7 @@ $(printf '%-12s %-9s %7s  %s' "$1" "$2" "${4:--}" "$3")"
 # The outcome follows the exit status. JUDGE may then read $status and $log, and change $outcome and
 # $detail.
 start_stage() {
-    name=$1 limit=$2 judge=$3 started=$(date +%s)
+    name=$1 limit=$(($2 * patience)) judge=$3 started=$(date +%s)
     shift 3
     echo "== $name: $*"
     : >"$logs/$name.log"
