@@ -12,9 +12,12 @@ ISAS := portable $(ISAS_$(ARCH))
 ISA_FLAGS_avx2 := -mavx2 -mf16c
 ISA_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
 
-# GCC would rebuild each vector constant from an integer register in every iteration.
-KEEP_CONSTANTS := $(shell $(CC) -Werror -mtune-ctrl=^inter_unit_moves_to_vec -E -x c /dev/null \
-    >/dev/null 2>&1 && echo -mtune-ctrl=^inter_unit_moves_to_vec)
+if_supported = $(shell $(CC) -Werror $(1) -E -x c /dev/null >/dev/null 2>&1 && echo $(1))
+
+# GCC would rebuild each vector constant from an integer register in every iteration, and spend
+# two fifths of its time on telling a debugger where each variable of the inlined rule is.
+LOOP_TUNING := $(call if_supported,-mtune-ctrl=^inter_unit_moves_to_vec) \
+    $(call if_supported,-fno-var-tracking-assignments)
 
 # Link-time optimization would mix the instruction sets, and undo the partial link below.
 LIBRARY_FLAGS := -Isrc -fPIC -fvisibility=hidden -fno-lto
@@ -33,9 +36,11 @@ $(BUILD)/obj/src/%.o: src/%.c $(SETTINGS_FILE)
 	$(SAY)
 	$(Q)$(COMPILE) $(LIBRARY_FLAGS) -c $< -o $@
 
+# A loop runs on one thread, so a compiler cache can serve builds with OpenMP and without.
+$(LOOP_OBJECTS): OPENMP_FLAG :=
 $(LOOP_OBJECTS): $(BUILD)/obj/loops/%.o: src/cpu/loops.c $(SETTINGS_FILE)
 	$(SAY)
-	$(Q)$(COMPILE) $(LIBRARY_FLAGS) $(KEEP_CONSTANTS) $(call loop_flags,$(*D),$(*F)) -c $< -o $@
+	$(Q)$(COMPILE) $(LIBRARY_FLAGS) $(LOOP_TUNING) $(call loop_flags,$(*D),$(*F)) -c $< -o $@
 
 $(BUILD)/$(SHARED_FILE): $(LIBRARY_OBJECTS) packaging/liboptim.map
 	$(SAY)

@@ -32,6 +32,7 @@ look_up() {
     qemu)          probe='has qemu-aarch64 qemu-x86_64' packages='qemu-user' ;;
     python)        probe='python3 -c "import ensurepip, venv"' packages='python3 python3-venv' ;;
     python-headers) probe='has_python_headers'         packages='python3-dev' ;;
+    ccache)        probe='test -d /usr/lib/ccache'     packages='ccache' ;;
     git)           probe='has git'                     packages='git' ;;
     *)             die "'$1' is not a known dependency" ;;
     esac
