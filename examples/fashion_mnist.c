@@ -166,7 +166,8 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
     int *order = allocate(set->count, sizeof *order);
     for (int i = 0; i < set->count; i++)
         order[i] = i;
-    int done = resume_progress(run->paths, optimizer, "epoch", generator);
+    run_identity identity = {"epoch", idx_crc(set)};
+    int done = resume_progress(run->paths, optimizer, identity, generator);
     int last = run->stop_after && run->stop_after < run->epochs ? run->stop_after : run->epochs;
     /* Each shuffle starts from the last, so a checkpoint keeps the generator from before the first.
      */
@@ -200,7 +201,7 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
         correct = ranks_sum(correct);
         printf("epoch %d/%d  loss %.6f  train accuracy %.4f  %5.1f s\n", epoch, run->epochs,
                loss / set->count, correct / set->count, clock_seconds() - start);
-        save_progress(run->paths, optimizer, "epoch", epoch, unshuffled);
+        save_progress(run->paths, optimizer, identity, epoch, unshuffled);
     }
     if (last > done)
         printf("optimizer%s: %.1f%% of the training time, %.0f us a step\n",
@@ -223,6 +224,7 @@ static double accuracy(network *net, const image_set *set, int batch) {
 int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0); /* so that progress shows through a pipe too */
     settings run = read_settings(argc, argv);
+    check_save_path(run.paths);
     run.ranks = ranks_start();
     if (run.threads)
         openblas_set_num_threads(run.threads);

@@ -82,6 +82,7 @@ static settings read_settings(int argc, char **argv) {
         {0},
     };
     parse_options(argc, argv, "Trains a next-token model with liboptim.", table);
+    check_save_path(run.paths);
     return run;
 }
 
@@ -198,7 +199,8 @@ static bool was_clipped(optim_optimizer *optimizer) {
 static void train(const settings *run, network *net, optim_optimizer *optimizer, const corpus *data,
                   rng *generator) {
     int steps_per_line = (run->steps - 1) / PROGRESS_LINES + 1;
-    int step = resume_progress(run->paths, optimizer, "step", generator);
+    run_identity identity = {"step", data->tokens.crc};
+    int step = resume_progress(run->paths, optimizer, identity, generator);
     int last = run->stop_after && run->stop_after < run->steps ? run->stop_after : run->steps;
     double start = clock_seconds();
     while (step < last) {
@@ -218,7 +220,7 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
         }
         printf("step %d/%d  loss %.6f  clipped %3.0f%%  %5.1f s\n", step, run->steps, loss / steps,
                100.0 * clipped / steps, clock_seconds() - start);
-        save_progress(run->paths, optimizer, "step", step, *generator);
+        save_progress(run->paths, optimizer, identity, step, *generator);
     }
 }
 

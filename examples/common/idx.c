@@ -102,6 +102,11 @@ image_set idx_load(const char *folder, const char *split, int classes) {
                        labels.values};
 }
 
+uint32_t idx_crc(const image_set *set) {
+    size_t count = (size_t)set->count, pixels = count * (size_t)(set->rows * set->columns);
+    return (uint32_t)crc32_z(crc32_z(0, set->pixels, pixels), set->labels, count);
+}
+
 void idx_free(image_set *set) {
     free(set->pixels);
     free(set->labels);

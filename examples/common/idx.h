@@ -14,6 +14,8 @@ typedef struct image_set {
  * before "idx". It fails unless both are whole, they agree, and every label is below `classes`. */
 image_set idx_load(const char *folder, const char *split, int classes);
 
+uint32_t idx_crc(const image_set *set);
+
 void idx_free(image_set *set);
 
 #endif

@@ -115,6 +115,9 @@ void parse_options(int argc, char **argv, const char *summary, const option *tab
             const char *text = equals ? equals + 1 : argv[++i]; /* argv ends with NULL */
             if (!text || !*text)
                 fail("%s needs a value", entry->name);
+            if (!equals && strncmp(text, "--", 2) == 0)
+                fail("%s needs a value, but '%s' follows it; for such a value, write %s=%s",
+                     entry->name, text, entry->name, text);
             set_value(entry, text);
         }
     }

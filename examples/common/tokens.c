@@ -5,11 +5,13 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <zlib.h>
 
 enum { PIECE = 8192 };
 
 token_set tokens_in_file(file_view file, token_format format, int64_t offset) {
-    return (token_set){file, format, offset, (file.size - offset) / format.width, MAX_VOCABULARY};
+    return (token_set){file,           format, offset, (file.size - offset) / format.width,
+                       MAX_VOCABULARY, 0};
 }
 
 void tokens_close(token_set *set) {
@@ -46,6 +48,7 @@ void tokens_scan(token_set *set) {
     for (int64_t first = 0; first < set->count; first += PIECE) {
         int piece = next_piece(set->count - first);
         tokens_read(set, first, piece, ids);
+        set->crc = (uint32_t)crc32_z(set->crc, (const Bytef *)ids, (size_t)piece * sizeof *ids);
         for (int i = 0; i < piece; i++)
             largest = ids[i] > largest ? ids[i] : largest;
     }

@@ -21,6 +21,7 @@ typedef struct token_set {
     int64_t offset; /* of the first token, in bytes */
     int64_t count;
     int vocabulary; /* every id is below it; tokens_scan brings it down to the largest id + 1 */
+    uint32_t crc;   /* of the ids, after tokens_scan */
 } token_set;
 
 /* Takes over the file, whose tokens run from `offset` to its end. */

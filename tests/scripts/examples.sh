@@ -129,5 +129,6 @@ check "a resumed run ends as a whole one" resumes 2
 check "so does a compact, fused one" resumes 1 --master split8 --moments 8bit --fused-linear
 check "a finished run resumes to its result" prints 'test accuracy' train --resume "$scratch/whole"
 check "a file that is no checkpoint" refuses 'not a safetensors' train --resume "$plain/$test_images"
+check "saving over the data" refuses 'would overwrite' train --save "$plain/$test_images"
 
 finish examples

@@ -163,5 +163,12 @@ check "a resumed run ends as a whole one" resumes 3
 check "so does a compact one" resumes 7 --master stochastic --moments 8bit
 check "another vocabulary" refuses 'embedding.weight": its count is' \
     train --data "$scratch/pattern" --resume "$scratch/whole"
+tac "$text" >"$scratch/reversed"
+check "another text of the same vocabulary" refuses 'trained on other data' \
+    train --data "$scratch/reversed" --resume "$scratch/whole" --master stochastic --moments 8bit
+check "saving over the text" refuses 'would overwrite .*reversed, which is not a checkpoint' \
+    train --data "$scratch/reversed" --save "$scratch/reversed"
+check "leaves it whole" equal "$(cksum <"$scratch/reversed")" "$(tac "$text" | cksum)"
+check "an option in the place of a value" refuses "but '--no-mmap' follows it" train --save --no-mmap
 
 finish language_model
