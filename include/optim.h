@@ -225,6 +225,10 @@ typedef struct optim_tensor {
     void *master;       /* if master_format has one */
     int64_t *step;      /* the updates applied so far; each step adds 1 */
     int64_t *row_steps; /* the same for each row, under OPTIM_SPARSE_LAZY_PER_ROW */
+    /* Two numbers, for m and for v. An 8-bit moment is stored times its own, which each step
+     * changes so that decay is never rounded; 0 stands for 1. They are optional, but without them
+     * the moments drift when gradients shrink. A lazy tensor ignores them, as other formats do. */
+    double *factors;
 } optim_tensor;
 
 #define OPTIM_TENSOR_INIT .size = sizeof(optim_tensor)
@@ -241,6 +245,7 @@ typedef struct optim_layout {
     optim_master master_format;
     optim_format moment1_format;
     optim_format moment2_format;
+    int64_t factors_bytes;
 } optim_layout;
 
 #define OPTIM_LAYOUT_INIT .size = sizeof(optim_layout)
@@ -351,7 +356,7 @@ typedef struct optim_memory {
     int64_t master;
     int64_t row_steps;
     int64_t grad_shard; /* a rank's part of the averaged gradient, kept for clipping or checking */
-    int64_t overhead;   /* step counts, names, tables, scratch and padding */
+    int64_t overhead;   /* step counts, factors, names, tables, scratch and padding */
 } optim_memory;
 
 #define OPTIM_MEMORY_INIT .size = sizeof(optim_memory)

@@ -127,6 +127,9 @@ void decode_state(const struct buffers *at, int buffer, int64_t count, struct la
 void encode_state(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                   const float *values);
 
+/* Multiplies each value by `times` / `over`, whatever the floating-point mode. */
+void scale_values(float *values, int64_t count, double times, double over);
+
 /* -- From src/gpu, with or without CUDA. */
 
 optim_status find_cuda_backend(const struct backend **backend);

@@ -47,7 +47,7 @@ struct field {
 #define TYPE_OF(member) _Generic((member),                                                         \
     bool: BOOLEAN, int32_t: INT32, int64_t: INT64, double: DOUBLE,                                 \
     const char *: TEXT, void *: ADDRESS, const void *: ADDRESS, int64_t *: ADDRESS,                \
-    const int32_t *: ADDRESS, const float *: ADDRESS, const double *: ADDRESS)
+    double *: ADDRESS, const int32_t *: ADDRESS, const float *: ADDRESS, const double *: ADDRESS)
 
 #define FIELD(type, name) {#name, offsetof(type, name), TYPE_OF((type){0}.name), NULL}
 #define ENUM_FIELD(type, name, constants) {#name, offsetof(type, name), ENUMERATION, constants}
@@ -85,6 +85,7 @@ static const struct field tensor_fields[] = {
     ENUM_FIELD(optim_tensor, sparsity, sparsities),
     FIELD(optim_tensor, row_width),
     FIELD(optim_tensor, step),
+    FIELD(optim_tensor, factors),
     EACH_STATE(STATE_ADDRESS){0},
 };
 
@@ -118,8 +119,8 @@ static const struct field context_info_fields[] = {
 };
 
 #define STATE_BYTES(name, field, key, ...) FIELD(optim_layout, field##_bytes),
-static const struct field layout_fields[] = {FORMAT_FIELDS(optim_layout),
-                                             EACH_STATE(STATE_BYTES){0}};
+static const struct field layout_fields[] = {
+    FORMAT_FIELDS(optim_layout), FIELD(optim_layout, factors_bytes), EACH_STATE(STATE_BYTES){0}};
 
 #define STATE_MEMORY(name, field, key, ...) FIELD(optim_memory, field),
 static const struct field memory_fields[] = {

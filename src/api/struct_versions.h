@@ -25,8 +25,8 @@ struct sized_type {
 
 VERSIONS(optim_config, UP_TO(optim_config, seed));
 VERSIONS(optim_rows, UP_TO(optim_rows, index_type));
-VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps));
-VERSIONS(optim_layout, UP_TO(optim_layout, moment2_format));
+VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, factors));
+VERSIONS(optim_layout, UP_TO(optim_layout, moment2_format), UP_TO(optim_layout, factors_bytes));
 VERSIONS(optim_memory, UP_TO(optim_memory, overhead));
 VERSIONS(optim_step_options, UP_TO(optim_step_options, zero_grad));
 VERSIONS(optim_loss_scaling, UP_TO(optim_loss_scaling, good_steps));

@@ -42,16 +42,16 @@ static bool states_crc(const char *value, uint32_t crc) {
     return value && scan_hex(&value, CRC_DIGITS, &stated) && !*value && stated == crc;
 }
 
-optim_status check_header_checksum(const struct crc_tables *tables, const struct header *header) {
+optim_status check_header_checksum(const struct crc_tables *tables, const struct header *header,
+                                   uint64_t *version) {
     const char *value = find_metadata(header, VERSION_KEY, "");
-    uint64_t version = 0;
-    if (!value || !scan_decimal(&value, &version) || *value || version == 0)
+    if (!value || !scan_decimal(&value, version) || *value || *version == 0)
         return FAIL(OPTIM_ERROR_BAD_FILE, "the header is damaged: it has no valid " VERSION_KEY);
-    if (version > FORMAT_VERSION)
+    if (*version > LATEST_VERSION)
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "the file has format version %" PRIu64
                     ", which is newer than the %d of liboptim %s",
-                    version, FORMAT_VERSION, LIBRARY_VERSION);
+                    *version, LATEST_VERSION, LIBRARY_VERSION);
     if (!states_crc(find_metadata(header, HEADER_CRC_KEY, ""), header_crc(tables, header)))
         return FAIL(OPTIM_ERROR_BAD_FILE, "the header is damaged: its checksum does not match");
     return OPTIM_OK;

@@ -13,7 +13,9 @@
 #define DATA_CRC_PREFIX OUR_PREFIX "crc32."
 #define CRC_FORMAT "%08" PRIx32
 
-enum { FORMAT_VERSION = 1, CRC_DIGITS = 8 };
+enum { FIRST_VERSION = 1, VERSION_WITH_FACTORS = 2, LATEST_VERSION = VERSION_WITH_FACTORS };
+
+enum { CRC_DIGITS = 8 };
 
 bool is_our_key(const char *key);
 
@@ -24,7 +26,8 @@ bool is_our_file(const struct header *header);
 uint32_t header_crc(const struct crc_tables *tables, const struct header *header);
 
 /* These are for our files only. */
-optim_status check_header_checksum(const struct crc_tables *tables, const struct header *header);
+optim_status check_header_checksum(const struct crc_tables *tables, const struct header *header,
+                                   uint64_t *version);
 optim_status check_data_checksum(const struct header *header, const struct entry *entry,
                                  uint32_t crc);
 

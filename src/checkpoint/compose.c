@@ -106,10 +106,18 @@ static optim_status fill_in_checksum(const struct contents *contents, int64_t da
     return OPTIM_ERROR_INVALID;
 }
 
+/* The oldest that can hold them, so that earlier releases read whatever they can read rightly. */
+static int version_of(const struct contents *contents) {
+    for (size_t i = 0; i < contents->part_count; i++)
+        if (contents->parts[i].buffer == MOMENT_FACTORS)
+            return VERSION_WITH_FACTORS;
+    return FIRST_VERSION;
+}
+
 optim_status compose_header(const struct contents *contents, struct text *text) {
     const struct plan *plan = contents->plan;
     const optim_save_options *options = contents->options;
-    append(text, OPENING CRC_FORMAT "\",\"" VERSION_KEY "\":\"%d\"", 0U, FORMAT_VERSION);
+    append(text, OPENING CRC_FORMAT "\",\"" VERSION_KEY "\":\"%d\"", 0U, version_of(contents));
     for (int64_t i = 0; i < options->metadata_count; i++) {
         append_key(text, options->metadata_keys[i], "");
         append_string(text, options->metadata_values[i], "");

@@ -25,6 +25,8 @@ static void decode_floats(struct encoded *encoded, float *floats) {
               : uniform_layout(encoded->dtype, master_format_of(encoded->companion_dtype),
                                OPTIM_FORMAT_FULL, false);
     decode_state(&at, coded ? encoded->buffer : MASTER, encoded->count, layout, floats);
+    if (coded)
+        scale_values(floats, encoded->count, 1, encoded->factor);
 }
 
 void decode_values(struct encoded *encoded, int dtype, union values *values) {

@@ -17,6 +17,7 @@ struct encoded {
     int buffer;
     int dtype;
     int companion_dtype; /* OTHER_DTYPE if there is none */
+    double factor;       /* for an 8-bit moment: what is stored, over the values */
     union values stored;
     float companion[DECODED_ELEMENTS]; /* the weights' master, or an 8-bit moment's bases */
 };

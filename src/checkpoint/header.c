@@ -1,4 +1,3 @@
-/* The parser follows the format's three levels, so it has no recursion and takes nothing deeper. */
 #include "checkpoint/header.h"
 
 #include <inttypes.h>
@@ -30,10 +29,10 @@ struct parser {
     struct header *header;
     bool has_metadata;
     struct entry entry;   /* the one being read */
-    unsigned seen_fields; /* of that */
+    unsigned seen_fields; /* of that, a bit for each */
 };
 
-enum { DTYPE_FIELD = 1, SHAPE_FIELD = 2, OFFSETS_FIELD = 4, ALL_FIELDS = 7 };
+enum { ENTRY_FIELDS = 3, ALL_FIELDS = (1 << ENTRY_FIELDS) - 1 };
 
 static optim_status repeated(const char *name) {
     return FAIL(OPTIM_ERROR_BAD_FILE, "the header has %s twice", quote(name).text);
@@ -97,21 +96,22 @@ static optim_status parse_offsets(struct scanner *scanner, struct entry *entry) 
     return expect_token(scanner, "]");
 }
 
-static bool is_first(struct parser *parser, unsigned field) {
-    const bool first = !(parser->seen_fields & field);
-    parser->seen_fields |= field;
-    return first;
-}
-
 static optim_status parse_field(struct parser *parser, const char *key) {
-    if (strcmp(key, "dtype") == 0 && is_first(parser, DTYPE_FIELD))
-        return parse_dtype(&parser->scanner, &parser->entry);
-    if (strcmp(key, "shape") == 0 && is_first(parser, SHAPE_FIELD))
-        return parse_shape(&parser->scanner, &parser->entry);
-    if (strcmp(key, "data_offsets") == 0 && is_first(parser, OFFSETS_FIELD))
-        return parse_offsets(&parser->scanner, &parser->entry);
-    return FAIL(OPTIM_ERROR_BAD_FILE, "%s has an unknown or repeated field, %s",
-                quote(parser->entry.name).text, quote(key).text);
+    static const struct {
+        const char *key;
+        optim_status (*parse)(struct scanner *, struct entry *);
+    } fields[ENTRY_FIELDS] = {
+        {"dtype", parse_dtype}, {"shape", parse_shape}, {"data_offsets", parse_offsets}};
+    for (int field = 0; field < ENTRY_FIELDS; field++) {
+        if (strcmp(key, fields[field].key) != 0)
+            continue;
+        if (parser->seen_fields >> field & 1)
+            return FAIL(OPTIM_ERROR_BAD_FILE, "%s has a repeated field, %s",
+                        quote(parser->entry.name).text, quote(key).text);
+        parser->seen_fields |= 1U << field;
+        return fields[field].parse(&parser->scanner, &parser->entry);
+    }
+    return skip_value(&parser->scanner);
 }
 
 /* Of a dtype that is never loaded, only the place has to be right. */

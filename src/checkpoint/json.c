@@ -4,13 +4,26 @@
 
 #include "base/error.h"
 
+enum {
+    REPLACEMENT_CHARACTER = 0xfffd,
+    MOST_DEPTH = 128 /* as in the reader of safetensors itself */
+};
+
 static optim_status lacks(const struct scanner *scanner, const char *wanted) {
     return FAIL(OPTIM_ERROR_BAD_FILE, "the header is damaged: expected %s at its byte %td", wanted,
                 scanner->at - scanner->start);
 }
 
+static bool is_space(char byte) {
+    return byte && strchr(" \t\r\n", byte);
+}
+
+bool may_open_object(char byte) {
+    return byte == '{' || is_space(byte);
+}
+
 static void skip_space(struct scanner *scanner) {
-    while (*scanner->at && strchr(" \t\r\n", *scanner->at))
+    while (is_space(*scanner->at))
         scanner->at++;
 }
 
@@ -124,7 +137,9 @@ static bool scan_escape(const char **at, uint64_t *code) {
             return false;
         *code = 0x10000 + ((*code & 0x3ff) << 10 | (low & 0x3ff));
     }
-    return *code != 0 && is_character(*code);
+    if (*code == 0)
+        *code = REPLACEMENT_CHARACTER;
+    return is_character(*code);
 }
 
 optim_status scan_string(struct scanner *scanner, const char **string) {
@@ -141,7 +156,7 @@ optim_status scan_string(struct scanner *scanner, const char **string) {
         else if (scan_escape(&in, &code))
             put_utf8(&out, code);
         else
-            return lacks(scanner, "a string whose escapes are characters other than NUL");
+            return lacks(scanner, "a string whose escapes are characters");
     }
     *out = '\0';
     if (!is_utf8(scanner->at))
@@ -149,4 +164,56 @@ optim_status scan_string(struct scanner *scanner, const char **string) {
     *string = scanner->at;
     scanner->at += in + 1 - scanner->at;
     return OPTIM_OK;
+}
+
+static bool skip_digits(char **at) {
+    const size_t digits = strspn(*at, "0123456789");
+    *at += digits;
+    return digits > 0;
+}
+
+static bool skip_one_of(char **at, const char *bytes) {
+    const bool found = **at && strchr(bytes, **at);
+    *at += found;
+    return found;
+}
+
+static bool skip_number(char **at) {
+    skip_one_of(at, "-");
+    if (!(skip_one_of(at, "0") || skip_digits(at)) || (skip_one_of(at, ".") && !skip_digits(at)))
+        return false;
+    if (!skip_one_of(at, "eE"))
+        return true;
+    skip_one_of(at, "+-");
+    return skip_digits(at);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): its depth is bounded
+static optim_status skip_nested(struct scanner *scanner, int depth) {
+    const char *ignored;
+    if (accept_token(scanner, "true") || accept_token(scanner, "false") ||
+        accept_token(scanner, "null"))
+        return OPTIM_OK;
+    if (*scanner->at == '"')
+        return scan_string(scanner, &ignored);
+    const bool has_keys = accept_token(scanner, "{");
+    if (!has_keys && !accept_token(scanner, "["))
+        return skip_number(&scanner->at) ? OPTIM_OK : lacks(scanner, "a value");
+    if (depth == MOST_DEPTH)
+        return lacks(scanner, "at most 128 levels of nesting");
+    const char *closing = has_keys ? "}" : "]";
+    if (accept_token(scanner, closing))
+        return OPTIM_OK;
+    do {
+        if (has_keys) {
+            TRY(scan_string(scanner, &ignored));
+            TRY(expect_token(scanner, ":"));
+        }
+        TRY(skip_nested(scanner, depth + 1));
+    } while (accept_token(scanner, ","));
+    return expect_token(scanner, closing);
+}
+
+optim_status skip_value(struct scanner *scanner) {
+    return skip_nested(scanner, 0);
 }

@@ -17,14 +17,19 @@ bool accept_token(struct scanner *scanner, const char *token);
 optim_status expect_token(struct scanner *scanner, const char *token);
 optim_status expect_end(struct scanner *scanner, const char *end);
 
-/* Decodes the string where it stands. It must be UTF-8, without a NUL. */
+/* Decodes the string where it stands. It must be UTF-8. An escaped NUL, which a C string cannot
+ * hold, becomes U+FFFD. */
 optim_status scan_string(struct scanner *scanner, const char **string);
 optim_status scan_count(struct scanner *scanner, int64_t *count);
+
+/* Of any kind. */
+optim_status skip_value(struct scanner *scanner);
 
 /* Passes over digits, whatever the locale. False if there are none or too many. */
 bool scan_decimal(const char **at, uint64_t *value);
 bool scan_hex(const char **at, int digits, uint64_t *value);
 
+bool may_open_object(char byte);
 bool is_utf8(const char *text);
 
 #endif

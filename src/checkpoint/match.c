@@ -1,9 +1,12 @@
 #include "checkpoint/match.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/check.h"
+#include "checkpoint/checksum.h"
 #include "checkpoint/decode.h"
+#include "core/describe.h"
 #include "core/formats.h"
 #include "core/shards.h"
 
@@ -57,12 +60,19 @@ static struct entry *find_part(const struct matcher *matcher, int buffer) {
     return find_entry(&matcher->loader->source.header, matcher->key, suffix_of(buffer));
 }
 
+static struct quoted name_of_part(const struct matcher *matcher, int buffer) {
+    char name[QUOTED_BYTES + 2];
+    (void)snprintf(name, sizeof name, "%s%s", matcher->key, suffix_of(buffer));
+    return quote(name);
+}
+
 static optim_status take(const struct matcher *matcher, int buffer) {
     struct entry *entry = find_part(matcher, buffer);
     const bool is_optional = kind_in(buffer) && kind_in(buffer)->if_absent == STARTS_ON_REQUEST;
     if (!entry)
-        return FAIL(OPTIM_ERROR_MISMATCH, "the file lacks its %s%s",
+        return FAIL(OPTIM_ERROR_MISMATCH, "the file lacks its %s, the entry %s%s",
                     buffer == WEIGHTS ? "weights" : suffix_of(buffer) + 1,
+                    name_of_part(matcher, buffer).text,
                     is_optional ? "; maximum_from_moment2 starts it from v" : "");
     const struct quoted name = quote(entry->name);
     const int64_t count = buffer_values(matcher->tensor, buffer);
@@ -115,12 +125,32 @@ static optim_status take_master(const struct matcher *matcher) {
                 master->dtype_name, dtype_name(dtype));
 }
 
+/* In a file of version 1, an entry of that name is the weights of another tensor. */
+static optim_status take_factors(const struct matcher *matcher) {
+    const struct source *source = &matcher->loader->source;
+    struct match *match = matcher->match;
+    double stored[FACTORS];
+    if (source->version == FIRST_VERSION || !find_part(matcher, MOMENT_FACTORS))
+        return OPTIM_OK;
+    TRY(take(matcher, MOMENT_FACTORS));
+    TRY(read_entry(source, match->entries[MOMENT_FACTORS], 0, stored, sizeof stored));
+    for (int i = 0; i < FACTORS; i++)
+        if (match->entries[bases_of(MOMENT1 + i)])
+            match->factors[i] = stored[i];
+    return check_factors(stored) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_BAD_FILE;
+}
+
+/* A count of 0 needs no moments beside it. */
 static optim_status take_state(const struct matcher *matcher) {
+    struct match *match = matcher->match;
+    const bool has_moments = find_part(matcher, MOMENT1) || find_part(matcher, MOMENT2);
+    TRY(take(matcher, STEP));
+    TRY(decode_step(&matcher->loader->source, match->entries[STEP], &match->step));
+    if (match->step == 0 && !has_moments)
+        return OPTIM_OK;
     FOR_EACH_STATE (kind)
         TRY(kind->buffer == MASTER ? take_master(matcher) : take_kind(matcher, kind));
-    TRY(take(matcher, STEP));
-    return decode_step(&matcher->loader->source, matcher->match->entries[STEP],
-                       &matcher->match->step);
+    return take_factors(matcher);
 }
 
 optim_status match_tensor(const struct loader *loader, int32_t id, struct match *match) {
@@ -141,7 +171,9 @@ optim_status match_tensor(const struct loader *loader, int32_t id, struct match 
     const bool has_saved_state =
         find_part(&matcher, STEP) || find_part(&matcher, MOMENT1) || find_part(&matcher, MOMENT2);
     if (!has_saved_state && !matcher.described && !matcher.host->frozen)
-        return FAIL(OPTIM_ERROR_MISMATCH, "it is missing from the file");
+        return FAIL(OPTIM_ERROR_MISMATCH, "%s is missing from the file, which has no entry %s",
+                    find_part(&matcher, WEIGHTS) ? "its state" : "it",
+                    name_of_part(&matcher, MOMENT1).text);
     if (loader->options->weights)
         TRY(take(&matcher, WEIGHTS));
     return has_saved_state ? take_state(&matcher) : OPTIM_OK;

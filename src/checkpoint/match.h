@@ -10,7 +10,8 @@ struct match {
     const struct entry *entries[ALL_BUFFER_KINDS]; /* those to be used; NULL for the others */
     struct tensor_settings settings;               /* what the tensor will have */
     int64_t step;
-    bool got_state; /* from this load */
+    double factors[FACTORS]; /* of the file's moments; 0 for one that has none */
+    bool got_state;          /* from this load */
 };
 
 struct loader {

@@ -6,8 +6,8 @@
 const char *suffix_of(int buffer) {
     if (buffer < FIRST_STATE)
         return buffer == WEIGHTS ? "" : NULL;
-    if (buffer == STEP)
-        return ".step";
+    if (is_replicated(buffer))
+        return buffer == STEP ? ".step" : ".factors";
     return holds_bases(buffer) ? kind_in(buffer)->bases_suffix : kind_in(buffer)->suffix;
 }
 
@@ -17,8 +17,10 @@ static const int dtype_of_format[] = {
     [REMAINDER16] = DTYPE_I16,        [REMAINDER8] = DTYPE_I8,        [STEP_COUNTS] = DTYPE_I64};
 
 static int dtype_of(const struct device_tensor *tensor, int buffer) {
-    if (buffer == WEIGHTS || buffer == STEP)
-        return buffer == WEIGHTS ? tensor->layout.weights : DTYPE_I64;
+    if (buffer == WEIGHTS)
+        return tensor->layout.weights;
+    if (is_replicated(buffer))
+        return buffer == STEP ? (int)DTYPE_I64 : (int)OPTIM_F64;
     const int format = format_in(tensor, kind_in(buffer));
     return format == OPTIM_FORMAT_FULL ? working_dtype(tensor->layout) : dtype_of_format[format];
 }
@@ -26,6 +28,8 @@ static int dtype_of(const struct device_tensor *tensor, int buffer) {
 bool can_hold(int buffer, int dtype) {
     if (buffer == WEIGHTS || buffer == STEP)
         return is_real(dtype) || (buffer == STEP && (dtype == DTYPE_I64 || dtype == DTYPE_I32));
+    if (buffer == MOMENT_FACTORS)
+        return dtype == OPTIM_F64;
     if (holds_bases(buffer))
         return dtype == DTYPE_U8;
     const unsigned formats = kind_in(buffer)->loads_from;
@@ -36,8 +40,8 @@ bool can_hold(int buffer, int dtype) {
 }
 
 struct shard shard_of_part(const struct plan *plan, int32_t id, int buffer, int32_t rank) {
-    if (buffer == STEP)
-        return (struct shard){0, rank == 0};
+    if (is_replicated(buffer))
+        return (struct shard){0, rank == 0 ? buffer_values(plan_tensor(plan, id), buffer) : 0};
     const struct shard elements = shard_of(plan, id, rank);
     struct device_tensor before = *plan_tensor(plan, id), within = before;
     before.count = elements.first;

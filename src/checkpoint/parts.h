@@ -17,7 +17,7 @@ struct part {
 /* Here and below, `buffer` is any below ALL_BUFFER_KINDS. */
 struct part part_of(const struct device_tensor *tensor, int buffer);
 
-/* The values of it that a rank keeps. The step count is taken from rank 0. */
+/* The values of it that a rank keeps. What is replicated is taken from rank 0. */
 struct shard shard_of_part(const struct plan *plan, int32_t id, int buffer, int32_t rank);
 
 static inline int64_t part_bytes(struct part part) {

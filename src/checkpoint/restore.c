@@ -6,6 +6,7 @@
 #include "checkpoint/decode.h"
 #include "core/formats.h"
 #include "core/transfer.h"
+#include "fused/factors.h"
 
 struct restorer {
     const struct plan *plan;
@@ -14,6 +15,7 @@ struct restorer {
     const struct entry *const *entries;
     char *chunk;
     int32_t id;
+    const double *factors;
 };
 
 /* Reads elements of a part, counted from the first that this rank keeps. */
@@ -44,9 +46,15 @@ static optim_status copy_part(const struct restorer *restorer, int buffer,
     return OPTIM_OK;
 }
 
+static double factor_in_file(const struct restorer *restorer, int buffer) {
+    const bool has_one = buffer == MOMENT1 || buffer == MOMENT2;
+    return has_one ? factor_from(restorer->factors[buffer - MOMENT1]) : 1;
+}
+
 static bool needs_conversion(const struct restorer *restorer, int buffer) {
     const struct entry *entry = restorer->entries[buffer];
-    return entry && entry->dtype != part_of(restorer->tensor, buffer).dtype;
+    const bool loses_factor = factor_in_file(restorer, buffer) != 1 && !restorer->tensor->factors;
+    return entry && (loses_factor || entry->dtype != part_of(restorer->tensor, buffer).dtype);
 }
 
 /* Into a moment, or with MASTER into the weights and their master. */
@@ -66,7 +74,8 @@ static optim_status write_decoded(const struct restorer *restorer, struct encode
 
 static optim_status convert_moment(const struct restorer *restorer, int moment) {
     const struct entry *entry = restorer->entries[moment];
-    struct encoded encoded = {.buffer = moment, .dtype = entry->dtype};
+    struct encoded encoded = {
+        .buffer = moment, .dtype = entry->dtype, .factor = factor_in_file(restorer, moment)};
     for (int64_t first = 0; first < restorer->tensor->count; first += DECODED_ELEMENTS) {
         encoded.count = lesser(restorer->tensor->count - first, DECODED_ELEMENTS);
         TRY(read_elements(restorer, moment, first, encoded.count, &encoded.stored));
@@ -134,13 +143,17 @@ optim_status restore_tensor(const struct loader *loader, int32_t id, const struc
     const struct device_tensor *tensor = plan_tensor(loader->plan, id);
     struct device_tensor target = *tensor;
     const struct restorer restorer = {loader->plan,   &loader->source,      &target,
-                                      match->entries, loader->chunk.memory, id};
+                                      match->entries, loader->chunk.memory, id,
+                                      match->factors};
     if (!has_state(tensor)) {
         target.layout =
             uniform_layout(tensor->layout.weights, OPTIM_MASTER_NONE, OPTIM_FORMAT_NONE, false);
         return restore_weights(&restorer);
     }
     TRY(restore_weights(&restorer));
+    if (tensor->factors)
+        TRY(device_copy(plan_device(loader->plan), tensor->factors, match->factors,
+                        sizeof match->factors));
     FOR_EACH_STATE (kind)
         if (kind->buffer != MASTER && has_kind(tensor, kind))
             TRY(restore_kind(&restorer, kind));

@@ -7,6 +7,7 @@
 #include "checkpoint/location.h"
 #include "checkpoint/rank0_io.h"
 #include "checkpoint/sink.h"
+#include "core/describe.h"
 #include "core/step_options.h"
 
 struct saver {
@@ -65,6 +66,13 @@ static optim_status list_parts(struct plan *plan, struct saver *saver) {
     return OPTIM_OK;
 }
 
+/* A caller may have written anything to buffers of its own, and a load would refuse these. */
+static optim_status check_loadable(int buffer, const void *values) {
+    if (buffer == STEP)
+        return check_count("step", *(const int64_t *)values, INT64_MAX);
+    return buffer == MOMENT_FACTORS ? check_factors(values) : OPTIM_OK;
+}
+
 enum pass { SUMMING, WRITING };
 
 static optim_status stream_shard(struct plan *plan, struct saver *saver, struct saved_part *saved,
@@ -75,39 +83,66 @@ static optim_status stream_shard(struct plan *plan, struct saver *saver, struct 
     for (int64_t done = 0; done < total; done += IO_BYTES) {
         const size_t bytes = next_io_bytes(done, total);
         TRY(fetch_part(plan, rank, (struct wanted){saved->id, saved->buffer, done, bytes}, chunk));
-        if (pass == SUMMING)
-            saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
-        else
+        TRY(about_tensor(plan, saved->id, check_loadable(saved->buffer, chunk)));
+        saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
+        if (pass == WRITING)
             TRY(write_to(&saver->sink, chunk, bytes));
     }
     return OPTIM_OK;
 }
 
+/* Each checksum is of the copy that was written, whatever another thread does to the original. */
 static optim_status stream_parts(struct plan *plan, struct saver *saver, enum pass pass) {
-    for (size_t i = 0; i < saver->contents.part_count; i++)
+    for (size_t i = 0; i < saver->contents.part_count; i++) {
+        struct saved_part *saved = &saver->contents.parts[i];
+        const uint32_t in_header = saved->crc;
+        saved->crc = 0;
         for (int32_t rank = 0; rank < plan_ranks(plan)->size; rank++)
-            TRY(stream_shard(plan, saver, &saver->contents.parts[i], rank, pass));
+            TRY(stream_shard(plan, saver, saved, rank, pass));
+        if (pass == WRITING && !can_rewind(&saver->sink) && saved->crc != in_header)
+            return about_tensor(
+                plan, saved->id,
+                FAIL(OPTIM_ERROR_INVALID,
+                     "its %s changed during the save, so what was written will not load",
+                     buffer_name(saved->buffer)));
+    }
     return OPTIM_OK;
 }
 
-static optim_status save(struct plan *plan, struct saver *saver) {
-    TRY(open_sink(&saver->sink, saver->contents.options->path, saver->contents.options->io));
-    TRY(heap_allocate(plan_heap(plan), ON_HOST, IO_BYTES, &saver->chunk));
-    TRY(list_parts(plan, saver));
-    make_crc_tables(&saver->contents.tables);
-    TRY(stream_parts(plan, saver, SUMMING));
+/* Its length does not depend on the checksums. */
+static optim_status write_header(struct saver *saver) {
+    saver->header.length = 0;
     TRY(compose_header(&saver->contents, &saver->header));
-
     const uint64_t length = saver->header.length;
     TRY(write_to(&saver->sink, &length, LENGTH_BYTES));
-    TRY(write_to(&saver->sink, saver->header.storage.memory, saver->header.length));
+    return write_to(&saver->sink, saver->header.storage.memory, saver->header.length);
+}
+
+static optim_status save(struct plan *plan, struct saver *saver) {
+    _Static_assert(sizeof(struct attribute_scratch) <= IO_BYTES, "the chunk serves as scratch");
+    const optim_save_options *options = saver->contents.options;
+    TRY(heap_allocate(plan_heap(plan), ON_HOST, IO_BYTES, &saver->chunk));
+    TRY(open_sink(&saver->sink, options->path, options->io, saver->chunk.memory));
+    TRY(list_parts(plan, saver));
+    make_crc_tables(&saver->contents.tables);
+
+    /* The checksums come before the data, so they take a pass of their own or a second header. */
+    if (!can_rewind(&saver->sink))
+        TRY(stream_parts(plan, saver, SUMMING));
+    TRY(write_header(saver));
     TRY(stream_parts(plan, saver, WRITING));
+    if (can_rewind(&saver->sink)) {
+        rewind_sink(&saver->sink);
+        TRY(write_header(saver));
+    }
     return commit_sink(&saver->sink);
 }
 
 static optim_status write_file(struct plan *plan, const optim_save_options *options) {
     struct heap *heap = plan_heap(plan);
-    struct saver saver = {.contents = {.plan = plan, .options = options}, .header = {.heap = heap}};
+    struct saver saver = {.contents = {.plan = plan, .options = options},
+                          .header = {.heap = heap},
+                          .sink = {.file = CLOSED_OUTPUT}};
     const optim_status status = save(plan, &saver);
     close_sink(&saver.sink);
     heap_release(heap, ON_HOST, &saver.header.storage);

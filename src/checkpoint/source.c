@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "checkpoint/checksum.h"
+#include "checkpoint/json.h"
 #include "checkpoint/location.h"
 #include "checkpoint/parts.h"
 
@@ -36,7 +37,7 @@ static optim_status read_header_length(const struct source *source, uint64_t *by
                     source->length);
     TRY(read_at(source, 0, start, sizeof start));
     memcpy(bytes, start, sizeof *bytes);
-    if (start[LENGTH_BYTES] != '{' || *bytes == 0)
+    if (!may_open_object(start[LENGTH_BYTES]) || *bytes == 0)
         return FAIL(OPTIM_ERROR_BAD_FILE, "this is not a safetensors file%s", guess_kind(start));
     if (*bytes > MOST_HEADER_BYTES)
         return FAIL(OPTIM_ERROR_BAD_FILE,
@@ -59,7 +60,7 @@ static optim_status read_header(struct source *source) {
     if (!source->is_ours)
         return OPTIM_OK;
     make_crc_tables(&source->tables);
-    return check_header_checksum(&source->tables, &source->header);
+    return check_header_checksum(&source->tables, &source->header, &source->version);
 }
 
 optim_status open_source(struct source *source, struct heap *heap, const char *path,

@@ -13,6 +13,7 @@ struct source {
     int64_t length, data_start;
     struct allocation text;
     struct header header;
+    uint64_t version; /* 0 unless it is ours */
     bool is_ours;
     struct crc_tables tables;
 };

@@ -48,10 +48,20 @@ static bool may_be_replaced(const struct device_tensor *tensor, const struct sta
     return kind->buffer == MOMENT2 && format_in(tensor, kind) == OPTIM_FORMAT_8BIT;
 }
 
+/* Any factors follow the step count. */
+static size_t step_bytes(const struct device_tensor *tensor) {
+    return sizeof *tensor->step + (can_have_factors(tensor) ? sizeof(double[FACTORS]) : 0);
+}
+
+static void point_at_step(struct device_tensor *tensor, int64_t *step) {
+    tensor->step = step;
+    tensor->factors = step && can_have_factors(tensor) ? (void *)(step + 1) : NULL;
+}
+
 /* What may be freed during a run lies apart. */
 static optim_status allocate_unpooled(struct heap *heap, struct device_tensor *tensor,
                                       struct host_tensor *host) {
-    size_t used = sizeof *tensor->step, starts[STATE_KINDS] = {0};
+    size_t used = step_bytes(tensor), starts[STATE_KINDS] = {0};
     FOR_EACH_STATE (kind) {
         if (!has_kind(tensor, kind) || kind->switched_by.name || may_be_replaced(tensor, kind))
             continue;
@@ -59,7 +69,7 @@ static optim_status allocate_unpooled(struct heap *heap, struct device_tensor *t
         used = starts[row_of(kind)] + state_bytes(tensor, kind);
     }
     TRY(allocate_advised(heap, tensor, used, &host->with_step));
-    tensor->step = host->with_step.memory;
+    point_at_step(tensor, host->with_step.memory);
     FOR_EACH_STATE (kind) {
         if (starts[row_of(kind)])
             point_at_state(tensor, kind, (char *)host->with_step.memory + starts[row_of(kind)]);
@@ -90,9 +100,9 @@ static optim_status allocate_in_pool(struct heap *heap, struct device_tensor *te
 static optim_status allocate_in_pools(struct heap *heap, struct device_tensor *tensor,
                                       struct host_tensor *host) {
     void *step = NULL;
-    TRY(pool_allocate(heap, STEP_POOL, sizeof *tensor->step, sizeof *tensor->step, &host->step_slab,
+    TRY(pool_allocate(heap, STEP_POOL, step_bytes(tensor), sizeof *tensor->step, &host->step_slab,
                       &step));
-    tensor->step = step;
+    point_at_step(tensor, step);
     FOR_EACH_STATE (kind)
         if (has_kind(tensor, kind))
             TRY(allocate_in_pool(heap, tensor, host, kind));
@@ -123,7 +133,7 @@ optim_status allocate_state(struct heap *heap, struct device_tensor *tensor,
 void release_state(struct heap *heap, struct device_tensor *tensor, struct host_tensor *host) {
     pool_release(heap, &host->step_slab);
     heap_release(heap, ON_DEVICE, &host->with_step);
-    tensor->step = NULL;
+    point_at_step(tensor, NULL);
     FOR_EACH_STATE (kind) {
         release_kind(heap, host, kind);
         point_at_state(tensor, kind, NULL);

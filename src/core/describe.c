@@ -78,7 +78,7 @@ static void *given_state(const optim_tensor *given, const struct state_kind *kin
 }
 
 static bool gives_state(const optim_tensor *given, const struct device_tensor *tensor) {
-    if (given->step)
+    if (given->step || (given->factors && can_have_factors(tensor)))
         return true;
     FOR_EACH_STATE (kind)
         if (given_state(given, kind) && has_kind(tensor, kind))
@@ -104,7 +104,10 @@ static optim_status take_state(const optim_tensor *given, const optim_config *co
             TRY(take_given_state(tensor, kind, given_state(given, kind)));
     TRY(check_buffer("step", given->step, 1, sizeof *given->step));
     tensor->step = given->step;
-    return OPTIM_OK;
+    if (!can_have_factors(tensor))
+        return OPTIM_OK;
+    tensor->factors = given->factors;
+    return check_optional_buffer("factors", given->factors, FACTORS, sizeof(double));
 }
 
 optim_status check_description(const optim_tensor *given, const optim_config *config,
@@ -175,9 +178,20 @@ optim_status check_tensor_pointers(const struct device *device,
     return OPTIM_OK;
 }
 
-optim_status check_step_count(const struct device *device, const struct device_tensor *tensor) {
-    return has_state(tensor) && is_host(device) ? check_count("step", *tensor->step, INT64_MAX)
-                                                : OPTIM_OK;
+optim_status check_factors(const double stored[FACTORS]) {
+    for (int i = 0; i < FACTORS; i++)
+        if (!is_factor(stored[i]))
+            return FAIL(OPTIM_ERROR_INVALID,
+                        "factors[%d] is %g, but must be 0, or from 1 to under %d", i, stored[i],
+                        FACTOR_LIMIT);
+    return OPTIM_OK;
+}
+
+optim_status check_scalars(const struct device *device, const struct device_tensor *tensor) {
+    if (!has_state(tensor) || !is_host(device))
+        return OPTIM_OK;
+    TRY(check_count("step", *tensor->step, INT64_MAX));
+    return tensor->factors ? check_factors(tensor->factors) : OPTIM_OK;
 }
 
 optim_tensor description_of(const struct device_tensor *tensor, const struct host_tensor *host) {
@@ -201,7 +215,8 @@ optim_tensor description_of(const struct device_tensor *tensor, const struct hos
                               .shape = host->shape,
                               .dims = host->dims,
                               .frozen = host->frozen,
-                              .step = tensor->step};
+                              .step = tensor->step,
+                              .factors = tensor->factors};
     FOR_EACH_STATE (kind) {
         const void *memory = buffer_memory(tensor, kind->buffer);
         memcpy((char *)&described + kind->in_tensor, &memory, sizeof memory);
@@ -212,7 +227,8 @@ optim_tensor description_of(const struct device_tensor *tensor, const struct hos
 optim_layout layout_report_of(const struct device_tensor *tensor) {
     optim_layout report = {OPTIM_LAYOUT_INIT, .master_format = (optim_master)tensor->layout.master,
                            .moment1_format = (optim_format)tensor->layout.moment1,
-                           .moment2_format = (optim_format)tensor->layout.moment2};
+                           .moment2_format = (optim_format)tensor->layout.moment2,
+                           .factors_bytes = can_have_factors(tensor) ? sizeof(double[FACTORS]) : 0};
     FOR_EACH_STATE (kind)
         *(int64_t *)((char *)&report + kind->in_layout) = (int64_t)state_bytes(tensor, kind);
     return report;

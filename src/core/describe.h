@@ -27,8 +27,9 @@ optim_status check_gradient_pointers(const struct device *device,
                                      const struct device_tensor *tensor,
                                      const struct gradient *gradient);
 
-/* Looks at the step count if that needs no wait. The pointers have been checked. */
-optim_status check_step_count(const struct device *device, const struct device_tensor *tensor);
+/* Looks at the step count and the factors if that needs no wait. The pointers have been checked. */
+optim_status check_scalars(const struct device *device, const struct device_tensor *tensor);
+optim_status check_factors(const double stored[FACTORS]);
 
 /* The way back. */
 optim_tensor description_of(const struct device_tensor *tensor, const struct host_tensor *host);

@@ -8,9 +8,9 @@
 
 static bool same_tensor(const struct device_tensor *a, const struct device_tensor *b) {
     return memcmp(&a->buffers, &b->buffers, sizeof a->buffers) == 0 && a->step == b->step &&
-           a->row_steps == b->row_steps && a->row_width == b->row_width &&
-           a->sparsity == b->sparsity && a->count == b->count && a->lr_scale == b->lr_scale &&
-           a->group == b->group && same_layout(a->layout, b->layout);
+           a->factors == b->factors && a->row_steps == b->row_steps &&
+           a->row_width == b->row_width && a->sparsity == b->sparsity && a->count == b->count &&
+           a->lr_scale == b->lr_scale && a->group == b->group && same_layout(a->layout, b->layout);
 }
 
 optim_status begin_list(struct plan *plan, int32_t group_count, int64_t tensor_count) {
@@ -43,7 +43,7 @@ optim_status load_tensor(struct plan *plan, int32_t id, const optim_tensor *give
         TRY(check_tensor_pointers(plan->engine.device, &tensor));
     if (moved || regraded)
         TRY(check_gradient_pointers(plan->engine.device, &tensor, &host.gradient));
-    TRY(check_step_count(plan->engine.device, &tensor));
+    TRY(check_scalars(plan->engine.device, &tensor));
 
     if (moved) {
         plan->engine.tensors[id] = tensor;

@@ -47,5 +47,7 @@ void point_at_state(struct device_tensor *tensor, const struct state_kind *kind,
 const char *buffer_name(int buffer) {
     if (buffer < FIRST_STATE)
         return buffer == WEIGHTS ? "data" : "grad";
-    return buffer == STEP ? "step" : kind_in(buffer)->field;
+    if (is_replicated(buffer))
+        return buffer == STEP ? "step" : "factors";
+    return kind_in(buffer)->field;
 }

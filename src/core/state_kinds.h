@@ -3,6 +3,7 @@
 #define CORE_STATE_KINDS_H
 
 #include "core/fields.h"
+#include "fused/factors.h"
 #include "fused/rows.h"
 
 /* Sets of formats, a bit for each. */
@@ -49,7 +50,7 @@ static inline int row_of(const struct state_kind *kind) {
     return (int)(kind - state_kinds);
 }
 
-/* The kind that a buffer holds, or holds the bases of. NULL for weights, gradient and step. */
+/* The kind that a buffer holds, or holds the bases of. NULL for any other buffer. */
 const struct state_kind *kind_in(int buffer);
 
 /* Whether a config asks for a kind that can come and go. */
@@ -90,7 +91,14 @@ const char *buffer_name(int buffer);
 SHARED char *buffer_memory(const struct device_tensor *tensor, int buffer) {
     if (buffer < BUFFER_KINDS)
         return tensor->buffers.of[buffer];
+    if (buffer == MOMENT_FACTORS)
+        return (char *)tensor->factors;
     return (char *)(buffer == STEP ? tensor->step : tensor->row_steps);
+}
+
+/* Whether it is for the tensor as a whole, so that every rank has a copy. */
+static inline bool is_replicated(int buffer) {
+    return buffer >= STEP;
 }
 
 /* Whether it has a value for each element, and so the tensor's shape. */
@@ -104,12 +112,16 @@ SHARED int64_t buffer_values(const struct device_tensor *tensor, int buffer) {
         return tensor->count;
     if (holds_bases(buffer))
         return divide_up(tensor->count, BLOCK_ELEMENTS);
-    return buffer == STEP ? 1 : row_count_of(tensor);
+    if (is_replicated(buffer))
+        return buffer == STEP ? 1 : FACTORS;
+    return row_count_of(tensor);
 }
 
 SHARED int value_bytes(const struct device_tensor *tensor, int buffer) {
     if (buffer < BUFFER_KINDS)
         return element_bytes(tensor->layout, buffer);
+    if (buffer == MOMENT_FACTORS)
+        return tensor->factors ? sizeof *tensor->factors : 0;
     return format_bytes(buffer == STEP ? STEP_COUNTS : format_of_buffer(tensor, buffer),
                         working_dtype(tensor->layout));
 }

@@ -86,6 +86,8 @@ static void end_switch(struct heap *heap, struct device_tensor *tensor, struct h
                        bool succeeded) {
     const struct device_tensor after = *tensor, before = before_switch(tensor, host);
     *tensor = succeeded ? after : before;
+    if (!can_have_factors(tensor))
+        tensor->factors = NULL;
     FOR_EACH_STATE (kind) {
         if (!has_kind(tensor, kind)) {
             release_kind(heap, host, kind);

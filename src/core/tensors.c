@@ -33,7 +33,7 @@ static optim_status append(struct plan *plan, const optim_tensor *given, bool ne
     TRY(plan_allow_reshaping(plan, "add a tensor"));
     TRY(check_tensor_pointers(plan->engine.device, &tensor));
     TRY(check_gradient_pointers(plan->engine.device, &tensor, &host.gradient));
-    TRY(check_step_count(plan->engine.device, &tensor));
+    TRY(check_scalars(plan->engine.device, &tensor));
     TRY(keep_own_shard(&plan->ranks, &tensor, &host));
     if (host.name) {
         const int32_t holder = names_find(&plan->names, TENSORS_OF(plan), host.name);

@@ -4,6 +4,7 @@
 
 #include "backend.h"
 #include "base/error.h"
+#include "fused/factors.h"
 
 enum { PIECE_ELEMENTS = 2048 };
 
@@ -13,6 +14,7 @@ static const char zeros[PIECE_ELEMENTS * sizeof(float)];
  * master, or the bases for an 8-bit moment. */
 struct piece {
     int64_t first, count;
+    double factor; /* what is stored, over the values */
     struct buffers staged;
     float stored[2][PIECE_ELEMENTS];
     float values[PIECE_ELEMENTS];
@@ -66,10 +68,12 @@ static optim_status transfer_piece(const struct transfer *transfer, struct piece
         decode_state(&piece->staged, transfer->buffer, piece->count, layout, piece->values);
     }
     if (transfer->direction == READ) {
+        scale_values(ours, count, 1, piece->factor);
         memcpy(callers, ours, (size_t)count * sizeof(float));
         return OPTIM_OK;
     }
     memcpy(ours, callers, (size_t)count * sizeof(float));
+    scale_values(ours, count, piece->factor, 1);
     /* Padding must not raise the last block's base. */
     for (int64_t i = piece->count; i % BLOCK_ELEMENTS != 0; i++)
         piece->values[i] = 0;
@@ -91,6 +95,10 @@ optim_status transfer_values(const struct transfer *transfer) {
     const int64_t end =
         lesser(tensor->count, divide_up(transfer->first + transfer->count, unit) * unit);
     struct piece piece = {.first = transfer->first / unit * unit};
+    if (factor_address(tensor, buffer))
+        TRY(device_copy(transfer->device, &piece.factor, factor_address(tensor, buffer),
+                        sizeof(double)));
+    piece.factor = factor_from(piece.factor);
     piece.staged.of[buffer] = (char *)piece.stored[0];
     piece.staged.of[buffer == MASTER ? WEIGHTS : bases_of(buffer)] = (char *)piece.stored[1];
     for (; piece.first < end; piece.first += PIECE_ELEMENTS) {

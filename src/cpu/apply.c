@@ -52,9 +52,8 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
 
 static void advance_step(const struct job *job, int32_t index) {
     const struct slice *slice = &job->work->slices[index];
-    int64_t *step = job->engine->tensors[slice->id].step;
     if (slice->advances && !job->skips)
-        *step = next_step(*step);
+        cpu_count_step(job->engine, &job->engine->tensors[slice->id]);
 }
 
 static void update_share(void *argument, int32_t task) {

@@ -8,23 +8,43 @@
 static __attribute__((noinline)) void fill(struct cached_coefficients *entry,
                                            const struct engine *engine,
                                            const struct device_tensor *tensor) {
-    entry->coefficients = coefficients_for(&engine->configs[tensor->group], tensor->lr_scale,
-                                           entry->t, &control_of(engine)->decision, entry->f64);
+    entry->coefficients =
+        coefficients_for(engine->configs, tensor, entry->key.t, &control_of(engine)->decision);
+}
+
+static uint64_t bits_at(const double *value) {
+    uint64_t bits;
+    memcpy(&bits, value, sizeof bits);
+    return bits;
+}
+
+static struct coefficient_key key_for(const struct device_tensor *tensor, int64_t t) {
+    struct coefficient_key key = {.t = t,
+                                  .lr_scale_bits = bits_at(&tensor->lr_scale),
+                                  .group = tensor->group,
+                                  .traits =
+                                      (tensor->layout.weights == OPTIM_F64) + 2 * tensor->sparsity};
+    for (int i = 0; tensor->factors && i < FACTORS; i++) {
+        const double *factor = factor_address(tensor, MOMENT1 + i);
+        key.factor_bits[i] = factor ? bits_at(factor) : 0;
+        key.traits |= factor ? 8 << i : 0;
+    }
+    return key;
+}
+
+static bool same_key(struct coefficient_key a, struct coefficient_key b) {
+    return a.t == b.t && a.lr_scale_bits == b.lr_scale_bits &&
+           a.factor_bits[0] == b.factor_bits[0] && a.factor_bits[1] == b.factor_bits[1] &&
+           a.group == b.group && a.traits == b.traits;
 }
 
 const struct coefficients *cached_coefficients(struct coefficient_cache *cache,
                                                const struct engine *engine,
                                                const struct device_tensor *tensor, int64_t t) {
     struct cached_coefficients *entry = &cache->entries[tensor->group % CACHED_GROUPS];
-    const bool f64 = tensor->layout.weights == OPTIM_F64;
-    uint64_t lr_scale_bits;
-    memcpy(&lr_scale_bits, &tensor->lr_scale, sizeof lr_scale_bits);
-    if (entry->t != t || entry->lr_scale_bits != lr_scale_bits || entry->group != tensor->group ||
-        entry->f64 != f64) {
-        entry->t = t;
-        entry->lr_scale_bits = lr_scale_bits;
-        entry->group = tensor->group;
-        entry->f64 = f64;
+    const struct coefficient_key key = key_for(tensor, t);
+    if (!same_key(entry->key, key)) {
+        entry->key = key;
         fp_mode_set(false);
         fill(entry, engine, tensor);
         fp_mode_set(true);

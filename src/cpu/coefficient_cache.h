@@ -8,13 +8,17 @@
 
 enum { CACHED_GROUPS = 4 };
 
+/* All that coefficients_for reads of a tensor. */
+struct coefficient_key {
+    int64_t t;
+    uint64_t lr_scale_bits, factor_bits[FACTORS];
+    int32_t group, traits;
+};
+
 /* One thread's, for one step. Zeroed, it is empty. */
 struct coefficient_cache {
     struct cached_coefficients {
-        int64_t t;
-        uint64_t lr_scale_bits;
-        int32_t group;
-        bool f64;
+        struct coefficient_key key;
         struct coefficients coefficients;
     } entries[CACHED_GROUPS];
 };

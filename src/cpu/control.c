@@ -1,9 +1,10 @@
 #include "cpu/control.h"
 
 #include "base/error.h"
+#include "fused/coefficients.h"
 #include "fused/fp_mode.h"
 
-/* These three are not inlined, so that none of their arithmetic moves across a change of mode. */
+/* These four are not inlined, so that none of their arithmetic moves across a change of mode. */
 
 static __attribute__((noinline)) optim_status find_factor(const struct step_settings *settings,
                                                           double *factor) {
@@ -26,6 +27,21 @@ static __attribute__((noinline)) void record_decision(struct engine *engine,
 static __attribute__((noinline)) void advance(struct engine *engine,
                                               const struct scaling_policy *policy) {
     advance_loss_scale(control_of(engine), policy);
+}
+
+static __attribute__((noinline)) void count_with_factors(const struct engine *engine,
+                                                         const struct device_tensor *tensor) {
+    count_step(tensor, engine->configs);
+}
+
+void cpu_count_step(const struct engine *engine, const struct device_tensor *tensor) {
+    if (!tensor->factors) {
+        count_step(tensor, engine->configs);
+        return;
+    }
+    const fp_mode callers_mode = fp_mode_enter(false);
+    count_with_factors(engine, tensor);
+    fp_mode_restore(&callers_mode);
 }
 
 optim_status cpu_unscaling_factor(const struct step_settings *settings, double *factor) {

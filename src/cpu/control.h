@@ -11,4 +11,7 @@ optim_status cpu_decide(struct engine *engine, const struct step_settings *setti
 
 optim_status cpu_finish(struct engine *engine, const struct scaling_policy *policy);
 
+/* count_step, in any floating-point mode. */
+void cpu_count_step(const struct engine *engine, const struct device_tensor *tensor);
+
 #endif

@@ -16,3 +16,18 @@ void encode_state(const struct buffers *at, int buffer, int64_t count, struct la
     loops_for(OPTIM_ISA_PORTABLE, layout)->encode(at, buffer, count, layout, (const char *)values);
     fp_mode_restore(&callers_mode);
 }
+
+/* Not inlined, so that none of its arithmetic can move across a change of mode. */
+static __attribute__((noinline)) void scale(float *values, int64_t count, double times,
+                                            double over) {
+    for (int64_t i = 0; i < count; i++)
+        values[i] = (float)((double)values[i] * times / over);
+}
+
+void scale_values(float *values, int64_t count, double times, double over) {
+    if (times == over)
+        return;
+    const fp_mode callers_mode = fp_mode_enter(false);
+    scale(values, count, times, over);
+    fp_mode_restore(&callers_mode);
+}

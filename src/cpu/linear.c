@@ -110,6 +110,6 @@ optim_status cpu_apply_linear(struct engine *engine, const struct step_settings 
         return OPTIM_OK;
     if (job.task_count > 0)
         run_tasks(engine->device, job.task_count, update_share, &job);
-    *job.tensor->step = next_step(*job.tensor->step);
+    cpu_count_step(engine, job.tensor);
     return OPTIM_OK;
 }

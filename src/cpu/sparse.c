@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cpu/coefficient_cache.h"
+#include "cpu/control.h"
 #include "cpu/dispatch.h"
 #include "cpu/sort_rows.h"
 #include "cpu/tables.h"
@@ -135,7 +136,7 @@ static void update_table(const struct engine *engine, struct sparse_item *item,
     struct job job = {engine, item, tensor, loops_for(engine->device->isa, tensor->layout),
                       task_count};
     run_tasks(engine->device, job.task_count, update_share, &job);
-    *tensor->step = next_step(*tensor->step);
+    cpu_count_step(engine, tensor);
 }
 
 void apply_sparse(const struct engine *engine, const struct work_list *work) {

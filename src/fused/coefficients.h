@@ -4,7 +4,7 @@
 #define FUSED_COEFFICIENTS_H
 
 #include "fused/decision.h"
-#include "fused/noise.h"
+#include "fused/factors.h"
 
 /* Each is already rounded to the precision of the update. */
 struct coefficients {
@@ -64,11 +64,46 @@ SHARED double longest_direction(double beta1, double beta2) {
     return (1 - beta1) / sqrt((1 - beta2) * (beta1 > 0 ? 1 - beta1 * beta1 / beta2 : 1));
 }
 
-SHARED struct coefficients coefficients_for(const optim_config *config, double lr_scale, int64_t t,
-                                            const struct decision *decision, bool f64) {
-    const double grad_factor = decision->grad_factor;
+/* What the rule's m, v and g are multiplied by, and the shares of them that make the new moments.
+ * Without factors these are ones and the betas, and change no bit. */
+struct scales {
+    double of_m, of_root_v, of_g;
+    double one_minus_beta1, beta2, one_minus_beta2;
+};
+
+SHARED struct scales scales_for(const struct device_tensor *tensor, const optim_config *config) {
+    struct scales s = {1, 1, 1, 1 - config->beta1, config->beta2, 1 - config->beta2};
+    if (!tensor->factors)
+        return s;
+    const struct decay m = decay_of(tensor, MOMENT1, config->beta1);
+    const struct decay v = decay_of(tensor, MOMENT2, config->beta2);
+    s.of_m = m.factor;
+    s.of_root_v = sqrt(v.factor);
+    s.one_minus_beta1 = 1 - m.kept;
+    s.of_g = (1 - config->beta1) * m.factor / s.one_minus_beta1;
+    s.beta2 = v.kept;
+    s.one_minus_beta2 = (1 - config->beta2) * v.factor / (s.of_g * s.of_g);
+    return s;
+}
+
+/* Ends a tensor's update, once nothing needs its coefficients to be worked out any more. */
+SHARED void count_step(const struct device_tensor *tensor, const optim_config *configs) {
+    *tensor->step = next_step(*tensor->step);
+    if (tensor->factors)
+        advance_factors(tensor, &configs[tensor->group]);
+}
+
+/* For update number `t`, of the tensor or of one of its rows. */
+SHARED struct coefficients coefficients_for(const optim_config *configs,
+                                            const struct device_tensor *tensor, int64_t t,
+                                            const struct decision *decision) {
+    const optim_config *config = &configs[tensor->group];
+    const bool f64 = tensor->layout.weights == OPTIM_F64;
+    const struct scales scales = scales_for(tensor, config);
+    const double of_direction = scales.of_m / scales.of_root_v;
+    const double grad_factor = decision->grad_factor * scales.of_g;
     const double smallest = smallest_normal(f64);
-    const double lr = config->lr * lr_scale;
+    const double lr = config->lr * tensor->lr_scale;
     const bool corrects = !config->no_bias_correction;
     const double correction1 = corrects ? bias_correction(config->beta1, t) : 1;
     const double root_correction2 = corrects ? sqrt(bias_correction(config->beta2, t)) : 1;
@@ -85,23 +120,28 @@ SHARED struct coefficients coefficients_for(const optim_config *config, double l
     c.grad_factor = in_precision((config->maximize ? -1 : 1) * grad_factor / c.grad_shift, f64);
 
     c.couples_decay = !config->decoupled_decay && config->weight_decay != 0;
-    c.coupled_decay = in_precision(config->weight_decay, f64);
+    c.coupled_decay = in_precision(config->weight_decay * scales.of_g, f64);
     c.weight_keep = config->decoupled_decay ? in_precision(1 - lr * config->weight_decay, f64) : 1;
 
     c.forgets_moment1 = config->beta1 == 0;
-    c.one_minus_beta1 = in_precision(1 - config->beta1, f64);
-    c.beta2 = in_precision(config->beta2, f64);
-    c.one_minus_beta2 = in_precision(1 - config->beta2, f64);
+    c.one_minus_beta1 = in_precision(scales.one_minus_beta1, f64);
+    c.beta2 = in_precision(scales.beta2, f64);
+    c.one_minus_beta2 = in_precision(scales.one_minus_beta2, f64);
 
     /* Moving the second correction into these two leaves one division for each element. */
-    c.step_size = in_precision(lr / correction1 * root_correction2, f64);
-    c.eps = in_precision(config->eps * (config->eps_before_correction ? 1 : root_correction2), f64);
+    c.step_size = in_precision(lr / correction1 * root_correction2 / of_direction, f64);
+    c.eps = in_precision(config->eps * (config->eps_before_correction ? 1 : root_correction2) *
+                             scales.of_root_v,
+                         f64);
     if (c.eps == 0 && config->eps > 0)
         c.eps = smallest; /* or a zero gradient would give 0 / 0 */
 
-    c.longest_direction = in_precision(longest_direction(config->beta1, config->beta2), f64);
-    c.noise_offset = noise_offset_of(config->seed);
-    c.noise_step = (uint32_t)t;
+    c.longest_direction =
+        in_precision(longest_direction(config->beta1, config->beta2) * of_direction, f64);
+    const struct noise_time time =
+        noise_time_of(config->seed, t, tensor->sparsity == OPTIM_SPARSE_LAZY);
+    c.noise_offset = time.offset;
+    c.noise_step = time.step;
     return c;
 }
 

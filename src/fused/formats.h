@@ -157,22 +157,35 @@ LANEWISE reals load_moment(const struct buffers *at, int moment, int64_t i, stru
     return load_as(format == OPTIM_FORMAT_BF16 ? OPTIM_BF16 : OPTIM_F32, at->of[moment], i);
 }
 
+/* An Inf or a NaN would hold its block's base out of the others' reach for good, so an 8-bit moment
+ * starts afresh in its place. */
+LANEWISE reals zero_unless_finite(reals x, reals judged) {
+    return choose(magnitude(judged) <= splat(FLT_MAX), x, splat(0));
+}
+
+/* An m that outlived its v would drive the weight at full speed for hundreds of steps. */
+LANEWISE reals moment1_to_store(struct values x, struct layout layout) {
+    return has_blocks(layout) ? zero_unless_finite(x.m, x.v) : x.m;
+}
+
 /* v and its maximum take the same noise, so that the maximum is always a value that v has had. */
 LANEWISE void store_moment(const struct buffers *at, int moment, int64_t i, struct layout layout,
                            reals x, const struct noise *noise, struct levels *levels) {
     const int format = format_of(layout, moment);
     const words mine = moment == MOMENT1 ? noise->moment1 : noise->moment2;
+    if (format == OPTIM_FORMAT_8BIT)
+        x = zero_unless_finite(x, x);
     if (format == OPTIM_FORMAT_FULL) {
         store_reals(at->of[moment], i, x);
     } else if (format == OPTIM_FORMAT_BF16) {
         const words bits = moment == MOMENT1 ? roundable_bits(x) : roundable_size(x);
         store_high_u16(at->of[moment], i, dithered(bits, mine, 16));
     } else if (format == OPTIM_FORMAT_8BIT && moment == MOMENT1) {
-        levels->both |= dithered(roundable_size(magnitude(x)), mine, LEVEL_SHIFT) >> LEVEL_SHIFT;
+        levels->both |= dithered(bits_of(magnitude(x)), mine, LEVEL_SHIFT) >> LEVEL_SHIFT;
         levels->sign = bits_of(x) >> 24;
     } else if (format == OPTIM_FORMAT_8BIT) {
         levels->both |=
-            dithered(roundable_size(x), mine, LEVEL_SHIFT) >> (LEVEL_SHIFT - 16) & 0x07ff0000U;
+            dithered(bits_of(magnitude(x)), mine, LEVEL_SHIFT) >> (LEVEL_SHIFT - 16) & 0x07ff0000U;
     }
 }
 

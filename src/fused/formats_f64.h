@@ -46,6 +46,11 @@ LANEWISE reals load_moment(const struct buffers *at, int moment, int64_t i, stru
     return uses(layout, moment) ? load_reals(at->of[moment], i) : splat(0);
 }
 
+LANEWISE reals moment1_to_store(struct values x, struct layout layout) {
+    (void)layout;
+    return x.m;
+}
+
 LANEWISE void store_moment(const struct buffers *at, int moment, int64_t i, struct layout layout,
                            reals x, const struct noise *noise, struct levels *levels) {
     (void)noise, (void)levels;

@@ -19,7 +19,14 @@ enum buffer {
 };
 
 /* A tensor's other buffers, which are in no `struct buffers`, carry the numbering on. */
-enum { LAST_BASES = BUFFER_KINDS - 1, EACH_ROW_STATE(AS_ENUMERATOR) STEP, ALL_BUFFER_KINDS };
+enum {
+    LAST_BASES = BUFFER_KINDS - 1,
+    EACH_ROW_STATE(AS_ENUMERATOR)
+    /* These are for the tensor as a whole. */
+    STEP,
+    MOMENT_FACTORS,
+    ALL_BUFFER_KINDS
+};
 #undef AS_ENUMERATOR
 
 enum { BLOCK_ELEMENTS = OPTIM_BLOCK_ELEMENTS };

@@ -36,4 +36,26 @@ SHARED uint32_t noise_offset_of(uint64_t seed) {
     return (uint32_t)(scrambled(~seed) >> 32);
 }
 
+/* What a step adds to every position, and what it multiplies the increments by. */
+struct noise_time {
+    uint32_t offset, step;
+};
+
+/* A row that is updated only at some values of t would get almost the same noise each time if their
+ * gaps suit an increment, as 233 does. So each run of 1,024 steps has phases of its own, and takes
+ * its multiples in a shuffled order. A row that is updated at every step still gets an even cover.
+ */
+SHARED struct noise_time noise_time_of(uint64_t seed, int64_t t, bool skips_steps) {
+    struct noise_time time = {noise_offset_of(seed), (uint32_t)t};
+    if (!skips_steps)
+        return time;
+    uint64_t keys = scrambled(((uint64_t)t >> 10) + 1);
+    time.offset += (uint32_t)scrambled(keys);
+    for (int round = 0; round < 3; round++, keys >>= 20) {
+        time.step = (time.step + (uint32_t)keys) * ((uint32_t)keys >> 10 | 1) & 0x3ff;
+        time.step ^= time.step >> 5;
+    }
+    return time;
+}
+
 #endif

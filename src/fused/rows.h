@@ -32,10 +32,6 @@ SHARED int64_t row_count_of(const struct device_tensor *tensor) {
     return tensor->count / tensor->row_width;
 }
 
-SHARED bool is_lazy(const struct device_tensor *tensor) {
-    return tensor->sparsity >= OPTIM_SPARSE_LAZY;
-}
-
 SHARED bool leads_row(const struct sparse_item *item, int64_t entry) {
     return entry == 0 || item->sorted[entry - 1].key != item->sorted[entry].key;
 }

@@ -14,6 +14,7 @@ struct buffers {
 struct device_tensor {
     struct buffers buffers; /* NULL where absent; the gradient is a slice's */
     int64_t *step;
+    double *factors; /* see fused/factors.h; NULL if the moments are stored as they are */
     int64_t *row_steps;
     int64_t count;
     int64_t row_width;
@@ -22,6 +23,10 @@ struct device_tensor {
     int32_t sparsity; /* an optim_sparsity */
     struct layout layout;
 };
+
+SHARED bool is_lazy(const struct device_tensor *tensor) {
+    return tensor->sparsity >= OPTIM_SPARSE_LAZY;
+}
 
 SHARED struct buffers advanced(struct buffers buffers, struct layout layout, int64_t elements) {
     UNROLLED

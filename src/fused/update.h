@@ -38,7 +38,7 @@ LANEWISE struct levels update_lanes_with(reals g, const struct buffers *at, int6
     const struct noise noise = needs_noise(layout) ? noise_at(at, i, rule) : no_noise();
     struct levels levels = {splat_word(0), splat_word(0)};
     store_weights(at, i, layout, x.p, &noise);
-    store_moment(at, MOMENT1, i, layout, x.m, &noise, &levels);
+    store_moment(at, MOMENT1, i, layout, moment1_to_store(x, layout), &noise, &levels);
     store_moment(at, MOMENT2, i, layout, x.v, &noise, &levels);
     store_moment(at, MOMENT2_MAX, i, layout, x.vmax, &noise, &levels);
     return levels;

@@ -35,7 +35,7 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
         return;
     }
     const struct coefficients coefficients =
-        next_coefficients(tensor->step, slice.advances, step, tensor, &decision);
+        next_coefficients(step, tensor, slice.advances, &decision);
     mine->coefficients = coefficients;
     mine->rule = f32::finite::rule_from(&coefficients);
     mine->how = method_for(coefficients);

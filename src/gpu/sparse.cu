@@ -37,15 +37,15 @@ static __global__ void __launch_bounds__(CTA_THREADS)
     if (decision->skip_reasons)
         return;
     for (int64_t entry = first_of_thread(); entry <= last; entry += threads_in_grid()) {
-        if (entry < last && !leads_row(item, entry))
-            continue;
-        const struct coefficients coefficients = next_coefficients(
-            entry < last ? &tensor->row_steps[item->sorted[entry].key] : tensor->step, true,
-            arguments.step, tensor, decision);
-        if (entry < last)
-            row_coefficients_of(item)[entry] = {coefficients.step_size, coefficients.eps};
-        else
-            *arguments.coefficients = coefficients;
+        if (entry == last) {
+            *arguments.coefficients = next_coefficients(arguments.step, tensor, true, decision);
+        } else if (leads_row(item, entry)) {
+            int64_t *t = &tensor->row_steps[item->sorted[entry].key];
+            *t = next_step(*t);
+            const struct coefficients own =
+                coefficients_for(arguments.step.configs, tensor, *t, decision);
+            row_coefficients_of(item)[entry] = {own.step_size, own.eps};
+        }
     }
 }
 

@@ -27,16 +27,15 @@ struct alignas(vendor::WORD_BYTES) task {
     struct coefficients coefficients;
 };
 
-/* Those for the t after a step count, of a tensor or of a row. */
-LANEWISE struct coefficients next_coefficients(int64_t *steps_done, bool advances,
-                                               const step_arguments &step,
-                                               const struct device_tensor *tensor,
+/* Those of a tensor's next update. */
+LANEWISE struct coefficients next_coefficients(const step_arguments &step,
+                                               const struct device_tensor *tensor, bool advances,
                                                const struct decision *decision) {
-    const int64_t t = next_step(*steps_done);
+    const struct coefficients coefficients =
+        coefficients_for(step.configs, tensor, next_step(*tensor->step), decision);
     if (advances)
-        *steps_done = t;
-    return coefficients_for(&step.configs[tensor->group], tensor->lr_scale, t, decision,
-                            tensor->layout.weights == OPTIM_F64);
+        count_step(tensor, step.configs);
+    return coefficients;
 }
 
 struct update_arguments {

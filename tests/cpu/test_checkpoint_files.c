@@ -1,13 +1,17 @@
 /* Checkpoints as files: other processes, kills, full disks and links. */
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "support/checkpoints.h"
@@ -55,6 +59,20 @@ static int in_child(void (*body)(struct run *), struct run *run) {
     }
     EXPECT(child > 0 && waitpid(child, &status, 0) == child);
     return status;
+}
+
+static struct {
+    struct stat synced[2], in_place[2];
+    int calls, failing_call;
+} syncs;
+
+/* It takes the place of libc's. No test can cut the power, but this sees what would survive. */
+int fsync(int fd) {
+    const int call = syncs.calls++;
+    if (call < 2 && fstat(fd, &syncs.synced[call]) == 0)
+        (void)stat("state", &syncs.in_place[call]);
+    errno = EIO;
+    return syncs.calls == syncs.failing_call ? -1 : (int)syscall(SYS_fsync, fd);
 }
 
 static void resume(struct run *run) {
@@ -115,22 +133,75 @@ Test(checkpoint_file, a_full_disk_leaves_the_old_file_and_no_other) {
     break_a_save(fill_the_disk, 0, 1);
 }
 
-Test(checkpoint_file, a_kill_leaves_the_old_file_whole) {
+Test(checkpoint_file, a_kill_leaves_the_old_file_whole_and_no_other) {
+    const int nameless = open("/tmp", O_WRONLY | O_TMPFILE, 0600);
+    break_a_save(die_in_the_middle, SIGKILL, nameless >= 0 && close(nameless) == 0 ? 1 : 2);
+}
+
+static bool has_nameless_files = true;
+
+/* It takes the place of libc's, to stand for a file system without O_TMPFILE. */
+int openat(int fd, const char *file, int oflag, ...) {
+    va_list arguments;
+    va_start(arguments, oflag);
+    const bool is_nameless = (oflag & O_TMPFILE) == O_TMPFILE;
+    const mode_t mode = is_nameless || oflag & O_CREAT ? va_arg(arguments, mode_t) : 0;
+    va_end(arguments);
+    errno = EOPNOTSUPP;
+    return is_nameless && !has_nameless_files ? -1
+                                              : (int)syscall(SYS_openat, fd, file, oflag, mode);
+}
+
+Test(checkpoint_file, where_every_file_needs_a_name_a_failure_still_leaves_none) {
+    has_nameless_files = false;
+    break_a_save(fill_the_disk, 0, 1);
+}
+
+Test(checkpoint_file, but_a_kill_does) {
+    has_nameless_files = false;
     break_a_save(die_in_the_middle, SIGKILL, 2);
 }
 
-static struct {
-    struct stat synced[2], in_place[2];
-    int calls, failing_call;
-} syncs;
+static float *changing_weights;
 
-/* It takes the place of libc's. No test can cut the power, but this sees what would survive. */
-int fsync(int fd) {
-    const int call = syncs.calls++;
-    if (call < 2 && fstat(fd, &syncs.synced[call]) == 0)
-        (void)stat("state", &syncs.in_place[call]);
-    errno = EIO;
-    return syncs.calls == syncs.failing_call ? -1 : (int)syscall(SYS_fsync, fd);
+/* It takes the place of libc's, and stands for a thread that keeps changing a weight. */
+ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset) {
+    if (changing_weights)
+        ++*changing_weights;
+    return syscall(SYS_pwrite64, fd, buf, n, offset);
+}
+
+Test(checkpoint_file, a_buffer_that_changes_during_a_save_gives_a_file_that_loads) {
+    struct run run = enter_folder();
+    optim_tensor statistics = named("statistics", (struct spec){.count = COUNT});
+    statistics.frozen = true;
+    OK(optim_add(run.optimizer, &statistics, NULL));
+    changing_weights = statistics.data;
+    OK(save(&run, "state"));
+    const float last = *changing_weights;
+    OK(load(&run, "state"));
+    EXPECT(*changing_weights > 1 && *changing_weights < last);
+    EXPECT(leave_folder(&run) == 1);
+}
+
+Test(checkpoint_file, an_open_file_without_a_name_is_written_if_it_is_empty) {
+    struct run run = enter_folder();
+    char path[32];
+    struct stat facts;
+    const int file = open("removed", O_RDWR | O_CREAT, 0600);
+    EXPECT(file >= 0 && unlink("removed") == 0);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    advance(&run, 0, 1);
+    const uint64_t saved = fingerprint(run.optimizer);
+    syncs.failing_call = syncs.calls + 1;
+    REFUSED(save(&run, path), OPTIM_ERROR_IO, "cannot sync");
+    EXPECT(fstat(file, &facts) == 0 && facts.st_size == 0);
+    OK(save(&run, path));
+    advance(&run, 1, 2);
+    REFUSED(save(&run, path), OPTIM_ERROR_IO, "empty it first");
+    OK(load(&run, path));
+    EXPECT(fingerprint(run.optimizer) == saved);
+    EXPECT(close(file) == 0 && leave_folder(&run) == 0);
 }
 
 Test(checkpoint_file, all_of_it_is_synced_before_the_rename_and_its_folder_after) {
@@ -172,6 +243,61 @@ Test(checkpoint_file, links_and_modes_stay_as_they_were) {
     EXPECT(lstat("latest", &facts) == 0 && S_ISLNK(facts.st_mode));
     OK(load(&run, "latest"));
     EXPECT(unlink("sub/link") == 0 && leave_folder(&run) == 3);
+}
+
+/* The kernel's form of: user::rw- user:1234:rw- group::--- mask::rw- other::--- */
+static const struct {
+    uint32_t version;
+    struct {
+        uint16_t tag, permissions;
+        uint32_t id;
+    } entries[5];
+} acl = {2, {{1, 6, ~0U}, {2, 6, 1234}, {4, 0, ~0U}, {0x10, 6, ~0U}, {0x20, 0, ~0U}}};
+
+#define ACCESS_ACL "system.posix_acl_access"
+
+static bool has_attribute(const char *name, const void *value, size_t bytes) {
+    char stored[100];
+    return getxattr("state", name, stored, sizeof stored) == (ssize_t)bytes &&
+           memcmp(stored, value, bytes) == 0;
+}
+
+Test(checkpoint_file, acls_and_attributes_stay_as_they_were) {
+    struct run run = enter_folder();
+    OK(save(&run, "state"));
+    const bool has_acls = setxattr(".", "system.posix_acl_default", &acl, sizeof acl, 0) == 0 &&
+                          setxattr("state", "user.run", "7", 1, 0) == 0;
+    if (has_acls) {
+        OK(save(&run, "state"));
+        EXPECT(getxattr("state", ACCESS_ACL, NULL, 0) < 0 && errno == ENODATA);
+        EXPECT(removexattr(".", "system.posix_acl_default") == 0);
+        EXPECT(setxattr("state", ACCESS_ACL, &acl, sizeof acl, 0) == 0);
+        OK(save(&run, "state"));
+        EXPECT(has_attribute(ACCESS_ACL, &acl, sizeof acl) && has_attribute("user.run", "7", 1));
+    }
+    EXPECT(leave_folder(&run) == 1);
+    if (!has_acls)
+        cr_skip_test("/tmp has no ACLs or no user attributes");
+}
+
+static void save_as_another_user(struct run *run) {
+    EXPECT(setgroups(0, NULL) == 0 && setgid(1234) == 0 && setuid(1234) == 0);
+    OK(save(run, "state"));
+}
+
+Test(checkpoint_file, a_group_that_cannot_be_kept_gets_no_more_than_others_had) {
+    struct run run = enter_folder();
+    struct stat facts;
+    OK(save(&run, "state"));
+    const bool is_root = chown("state", 1234, 4321) == 0;
+    if (is_root) {
+        EXPECT(chmod(".", 0777) == 0 && chmod("state", 0664) == 0);
+        EXPECT(in_child(save_as_another_user, &run) == 0 && stat("state", &facts) == 0);
+        EXPECT(facts.st_gid == 1234 && (facts.st_mode & 0777) == 0644);
+    }
+    EXPECT(leave_folder(&run) == 1);
+    if (!is_root)
+        cr_skip_test("only root can make a file of another user's");
 }
 
 Test(checkpoint_file, a_path_that_cannot_be_one_is_refused) {

@@ -1,39 +1,141 @@
 /* The quality of compact moments. Every backend gives the same bits, so the CPU speaks for all.
- * `make tracking` shows the figures. */
+ * `make tracking` shows the figures, and measures some that no test needs. */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "support/tracking.h"
+#include "cpu/tracking.h"
 
-static void expect_tracking(double beta2, enum disturbance disturbance, const char *name) {
-    const struct tracking_errors errors = track(beta2, disturbance, 1);
-    if (getenv("SHOW_TRACKING"))
-        printf("beta2 %-5g %-7s  bf16 %.3f  8-bit %.3f  with AMSGrad: bf16 %.3f  8-bit %.3f\n",
-               beta2, name, errors.of_bf16[0], errors.of_8bit[0], errors.of_bf16[1],
-               errors.of_8bit[1]);
-    for (int amsgrad = 0; amsgrad < 2; amsgrad++) {
-        set_scene("AMSGrad %d", amsgrad);
-        NEAR(errors.of_bf16[amsgrad], 0, 0.04);
-        NEAR(errors.of_8bit[amsgrad], 0, 0.10);
+#define COURSE(...) ((struct course){.beta1 = 0.9, .updates = 12000, .window = 500, __VA_ARGS__})
+#define MOMENTS(format) .moment1 = (format), .moment2 = (format)
+
+static const double MOST_8BIT = 0.10, MOST_BF16 = 0.04;
+
+static bool shows(void) {
+    return getenv("SHOW_TRACKING") != NULL;
+}
+
+static struct errors shown(struct course course) {
+    static const char *const formats[] = {"", "f32", "bf16", "8-bit"};
+    static const char *const sparsities[] = {"dense", "sparse", "lazy", "per-row"};
+    char label[200];
+    snprintf(label, sizeof label,
+             "betas %-4g %-6g AMSGrad %d, m %-5s v %-5s %-7s period %-3d fall %-4g of %-4s "
+             "outlier %-5g",
+             course.beta1, course.beta2, course.amsgrad, formats[course.moment1],
+             formats[course.moment2], sparsities[course.sparsity], course.period, course.fall,
+             course.only_half_fall ? "half" : "all", course.outlier);
+    set_scene("%s", label);
+    const struct errors errors = track(course);
+    if (shows())
+        printf("%s  next window %.3f  worst other %.3f  last %.3f\n", label,
+               errors.after_disturbance, errors.worst, errors.last);
+    return errors;
+}
+
+static void expect_every_window(struct course course, double most) {
+    const struct errors errors = shown(course);
+    NEAR(errors.worst, 0, most);
+    NEAR(errors.after_disturbance, 0, most);
+}
+
+Test(tracking, an_8_bit_v_follows_gradients_that_fall) {
+    for (int fall = 1; fall <= 1000; fall *= 10)
+        expect_every_window(COURSE(.beta2 = 0.999, .moment1 = OPTIM_FORMAT_FULL,
+                                   .moment2 = OPTIM_FORMAT_8BIT, .fall = fall),
+                            MOST_8BIT);
+}
+
+/* Just after a deep fall, a window's movement is all from the m of one moment, so its rounding does
+ * not average out. That error is the one that AMSGrad shows, with its finer v. */
+Test(tracking, so_do_two_8_bit_moments) {
+    for (int fall = 1; fall <= 1000; fall *= 10) {
+        struct course course = COURSE(.beta2 = 0.999, MOMENTS(OPTIM_FORMAT_8BIT), .fall = fall);
+        const struct errors errors = shown(course);
+        NEAR(errors.worst, 0, MOST_8BIT);
+        NEAR(errors.after_disturbance, 0, fall <= 10 ? MOST_8BIT : 0.115);
+        course.amsgrad = true;
+        expect_every_window(course, MOST_8BIT);
     }
 }
 
-Test(tracking, slow_second_moment) {
-    expect_tracking(0.999, STEADY, "steady");
+Test(tracking, when_half_of_each_block_falls) {
+    for (int choice = 0; choice < 8; choice++) {
+        const optim_format format = choice % 2 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_BF16;
+        struct course course = COURSE(.beta2 = choice / 2 % 2 ? 0.95 : 0.999, .amsgrad = choice / 4,
+                                      MOMENTS(format), .fall = 10, .only_half_fall = true);
+        course.updates = 4000;
+        expect_every_window(course, choice % 2 ? MOST_8BIT : MOST_BF16);
+    }
+    expect_every_window(
+        COURSE(.beta2 = 0.999, MOMENTS(OPTIM_FORMAT_8BIT), .fall = 1000, .only_half_fall = true),
+        MOST_8BIT);
 }
 
-Test(tracking, slow_second_moment_after_a_drop) {
-    expect_tracking(0.999, DROP, "drop");
+Test(tracking, beta2_may_change_during_a_run) {
+    expect_every_window(
+        COURSE(.beta2 = 0.95, .later_beta2 = 0.999, MOMENTS(OPTIM_FORMAT_8BIT), .fall = 10),
+        MOST_8BIT);
+    expect_every_window(COURSE(.beta2 = 0.9999, .later_beta2 = 0.99, MOMENTS(OPTIM_FORMAT_8BIT)),
+                        MOST_8BIT);
 }
 
-Test(tracking, fast_second_moment) {
-    expect_tracking(0.95, STEADY, "steady");
+Test(tracking, a_finite_outlier_stalls_its_block_only_until_it_has_decayed) {
+    for (int choice = 0; choice < 4; choice++) {
+        const optim_format format = choice % 2 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_BF16;
+        struct course course =
+            COURSE(.beta2 = 0.95, .amsgrad = choice / 2, MOMENTS(format), .outlier = 1e6);
+        course.updates = 2500;
+        NEAR(shown(course).last, 0, choice % 2 ? MOST_8BIT : MOST_BF16);
+    }
 }
 
-Test(tracking, fast_second_moment_after_a_drop) {
-    expect_tracking(0.95, DROP, "drop");
+/* The square of the last overflows. */
+Test(tracking, a_bad_gradient_does_not_disturb_its_block) {
+    const double bad[] = {(double)NAN, (double)INFINITY, -(double)INFINITY, 1e30};
+    for (int choice = 0; choice < 2 * LENGTH(bad); choice++) {
+        struct course course = COURSE(.beta2 = 0.999, .amsgrad = choice % 2,
+                                      MOMENTS(OPTIM_FORMAT_8BIT), .outlier = bad[choice / 2]);
+        course.updates = 2000;
+        expect_every_window(course, MOST_8BIT);
+    }
 }
 
-Test(tracking, an_outlier_does_not_stall_its_block) {
-    expect_tracking(0.95, OUTLIER, "outlier");
+/* Most of these periods take one of the three increments close to a whole number of turns. */
+Test(tracking, lazy_rows_are_followed_whatever_the_period_of_their_visits) {
+    const int periods[] = {1, 13, 89, 151, 233, 265, 351, 987, 1024};
+    for (int choice = 0; choice < 2 * LENGTH(periods); choice++) {
+        const optim_format format = choice % 2 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_BF16;
+        struct course course = COURSE(.beta2 = 0.999, MOMENTS(format),
+                                      .sparsity = OPTIM_SPARSE_LAZY, .period = periods[choice / 2]);
+        course.updates = 300;
+        course.window = 100;
+        NEAR(shown(course).worst, 0, choice % 2 ? 0.11 : 0.012);
+    }
+}
+
+/* Slower moments are rounded more often in the time that they remember. */
+Test(tracking, with_slower_moments) {
+    static const struct {
+        double beta1, beta2, most;
+    } betas[] = {{0.9, 0.9999, MOST_8BIT}, {0.99, 0.999, 0.21}, {0.99, 0.9999, 0.21}};
+    for (int i = 0; i < LENGTH(betas); i++) {
+        for (int fall = shows() ? 1 : 1000; fall <= 1000; fall *= 10) {
+            struct course course =
+                COURSE(.beta2 = betas[i].beta2, MOMENTS(OPTIM_FORMAT_8BIT), .fall = fall);
+            course.beta1 = betas[i].beta1;
+            NEAR(shown(course).worst, 0, betas[i].most);
+            course.moment1 = OPTIM_FORMAT_BF16;
+            expect_every_window(course, MOST_8BIT);
+            course.moment2 = OPTIM_FORMAT_BF16;
+            expect_every_window(course, MOST_BF16);
+        }
+    }
+}
+
+Test(tracking, lazy_rows_have_no_factors_and_drift_as_documented) {
+    static const double most[] = {MOST_8BIT, 0.15, 0.34, 0.6};
+    for (int i = 0; i < LENGTH(most); i++)
+        expect_every_window(COURSE(.beta2 = 0.999, MOMENTS(OPTIM_FORMAT_8BIT), .fall = pow(10, i),
+                                   .sparsity = OPTIM_SPARSE_LAZY, .period = 1),
+                            most[i]);
 }

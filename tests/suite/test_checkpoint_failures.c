@@ -35,6 +35,14 @@ static optim_status load(struct fixture *fixture) {
     return LOAD(fixture->run.optimizer, &fixture->tape, .weights = true);
 }
 
+static void write_file(struct tape *tape, const char *header, const float data[3]) {
+    const uint64_t length = strlen(header);
+    memcpy(tape->bytes, &length, 8);
+    memcpy(tape->bytes + 8, header, length);
+    memcpy(tape->bytes + 8 + length, data, sizeof(float[3]));
+    tape->length = 8 + length + sizeof(float[3]);
+}
+
 Test(checkpoint, every_truncation_and_every_flipped_byte_is_refused) {
     struct fixture fixture;
     set_up(&fixture, 0, 0, 2);
@@ -62,8 +70,8 @@ Test(checkpoint, every_truncation_and_every_flipped_byte_is_refused) {
     REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "\"w.exp_avg_sq\" is damaged");
     char *version = memmem(tape->bytes, length, "version\":\"1", 11);
     EXPECT(version);
-    version[10] = '2';
-    REFUSED(load(&fixture), OPTIM_ERROR_UNSUPPORTED, "version 2, which is newer");
+    version[10] = '3';
+    REFUSED(load(&fixture), OPTIM_ERROR_UNSUPPORTED, "version 3, which is newer");
     EXPECT(fingerprint(fixture.run.optimizer) == fixture.before);
     tear_down(&fixture);
 }
@@ -82,7 +90,13 @@ Test(checkpoint, a_bad_header_gets_a_message_with_the_cause) {
         {"{\"a\":{\"shape\":[[[[1]]]]}}", "a whole number"},
         {"{\"__metadata__\":{\"a\":{}}}", "a string"},
         {"{\"\\ud83d\":{}}", "escapes"},
-        {"{\"\\u0000\":{}}", "escapes"},
+        {"{\"a\":{\"b\":[01]}}", "expected ]"},
+        {"{\"a\":{\"b\":1.}}", "a value"},
+        {"{\"a\":{\"shape\":[],\"shape\":[]}}", "a repeated field"},
+        {"{" ENTRY("w", "F16", "2", 0, 4) "," ENTRY("v", "F32", "2", 4, 12) "}",
+         "its state is missing from the file, which has no entry \"w.exp_avg\""},
+        {"{" ENTRY("w.step", "I32", "", 8, 12) "," ENTRY("w.exp_avg", "F32", "2", 0, 8) "}",
+         "the entry \"w.exp_avg_sq\""},
         {"{\"\xff\":{}}", "UTF-8"},
         {"{\"\\ud83d\\ude00\\u00e9\\/\":{}}", "\"\xf0\x9f\x98\x80\xc3\xa9/\" lacks dtype"},
         {"{" ENTRY("a", "F32", "4294967296,4294967296", 0, 12) "}", "overflows"},
@@ -97,12 +111,7 @@ Test(checkpoint, a_bad_header_gets_a_message_with_the_cause) {
     struct fixture fixture;
     set_up(&fixture, 0, 0, 2);
     for (int i = 0; i < LENGTH(cases); i++) {
-        const uint64_t length = strlen(cases[i][0]);
-        const float data[] = {0, 0, 1.5F};
-        memcpy(fixture.tape.bytes, &length, 8);
-        memcpy(fixture.tape.bytes + 8, cases[i][0], length);
-        memcpy(fixture.tape.bytes + 8 + length, data, sizeof data);
-        fixture.tape.length = 8 + length + sizeof data;
+        write_file(&fixture.tape, cases[i][0], (float[]){0, 0, 1.5F});
         set_scene("%s", cases[i][0]);
         EXPECT(LOAD(fixture.run.optimizer, &fixture.tape, .weights = false) != OPTIM_OK);
         cr_assert(strstr(optim_last_error(), cases[i][1]), "%s: %s", cases[i][0],
@@ -114,6 +123,42 @@ Test(checkpoint, a_bad_header_gets_a_message_with_the_cause) {
     REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "torch.save");
     EXPECT(fingerprint(fixture.run.optimizer) == fixture.before);
     tear_down(&fixture);
+}
+
+#define UNUSED_STATE ENTRY("other", "F32", "2", 0, 8) ","
+#define STEP_FIELDS "\"dtype\":\"F32\",\"shape\":[],\"data_offsets\":[8,12]"
+
+/* A step count of 0 stands for a parameter that has had no gradient. */
+Test(checkpoint, headers_that_safetensors_reads_are_read) {
+    static const char *const headers[] = {
+        " \n\t{" UNUSED_STATE "\"w.step\":{" STEP_FIELDS "}} ",
+        "{" UNUSED_STATE "\"w.step\":{\"new\":[{\"a\":-1.5e+3},null,true,\"}\"]," STEP_FIELDS "}}",
+        "{\"__metadata__\":{\"note\":\"a\\u0000b\"}," UNUSED_STATE "\"w.step\":{" STEP_FIELDS "}}"};
+    for (int i = 0; i < LENGTH(headers); i++) {
+        struct fixture fixture;
+        set_up(&fixture, 0, 0, 2);
+        write_file(&fixture.tape, headers[i], (float[]){1, 2, 0});
+        OK(LOAD(fixture.run.optimizer, &fixture.tape, .weights = false));
+        const optim_tensor tensor = described(fixture.run.optimizer, 0);
+        EXPECT(steps_of(&tensor) == 0);
+        ALL_NEAR(&tensor, V, 0, 0);
+        tear_down(&fixture);
+    }
+}
+
+static bool change_weights(void *tensor, const void *bytes, size_t count) {
+    (void)bytes, (void)count;
+    fill(tensor, P, 7);
+    return true;
+}
+
+Test(checkpoint, a_buffer_that_changes_after_its_checksum_went_to_a_callback_is_an_error) {
+    struct run run = begin_run(NULL, &storages[0], 2);
+    const optim_io io = {OPTIM_IO_INIT, .user = &run.tensor, .write = change_weights};
+    REFUSED(optim_save(run.optimizer, &SAVING(.io = &io, .weights = true)), OPTIM_ERROR_INVALID,
+            "\"w\": its data changed during the save");
+    OK(optim_destroy(run.optimizer));
+    release_buffers();
 }
 
 Test(checkpoint, a_failed_read_changes_nothing_or_blocks_steps_until_a_load_succeeds) {

@@ -19,42 +19,52 @@ static void take_epoch(void *user, const char *key, const char *value) {
 }
 
 /* Each holds one step of Adam from weights of 1, whose result is known in closed form. */
-Test(checkpoint, files_of_version_1_load) {
+static void check_sample(int version, const struct storage *storage) {
     enum { COUNT = 2 * ROW_WIDTH };
-    for (const struct storage *storage = storages; storage < storages + STORAGES; storage++) {
-        char path[sizeof FOLDER + 64];
-        double p[COUNT] = {0}, m[COUNT] = {0}, v[COUNT] = {0};
-        bool has_epoch = false;
-        struct run run = begin_run(NULL, storage, COUNT);
-        optim_tensor now = {OPTIM_TENSOR_INIT};
-        optim_config config = base_config();
-        set_scene("%s", storage->name);
-        snprintf(path, sizeof path, FOLDER "v1_%s.safetensors", storage->name);
-        OK(optim_read_metadata(
-            NULL, &LOADING(.path = path, .on_metadata = take_epoch, .metadata_user = &has_epoch)));
-        OK(optim_set_lr(run.optimizer, 0, 5));
-        OK(optim_load(run.optimizer, &LOADING(.path = path, .weights = true)));
-        OK(optim_get_tensor(run.optimizer, 0, &now));
-        OK(optim_get_config(run.optimizer, 0, &config));
-        EXPECT(has_epoch && config.lr == 0.1 && steps_of(&now) == 1);
-        EXPECT(!now.row_steps || row_steps_of(&now, 1) == 1);
-        if (now.master)
-            read_values(&run, OPTIM_MASTER, p);
-        else
-            get(&now, P, p);
+    char path[sizeof FOLDER + 64];
+    double p[COUNT] = {0}, m[COUNT] = {0}, v[COUNT] = {0};
+    bool has_epoch = false;
+    struct run run = begin_run(NULL, storage, COUNT);
+    optim_tensor now = {OPTIM_TENSOR_INIT};
+    optim_config config = base_config();
+    set_scene("%s", storage->name);
+    snprintf(path, sizeof path, FOLDER "v%d_%s.safetensors", version, storage->name);
+    OK(optim_read_metadata(
+        NULL, &LOADING(.path = path, .on_metadata = take_epoch, .metadata_user = &has_epoch)));
+    OK(optim_set_lr(run.optimizer, 0, 5));
+    OK(optim_load(run.optimizer, &LOADING(.path = path, .weights = true)));
+    OK(optim_get_tensor(run.optimizer, 0, &now));
+    OK(optim_get_config(run.optimizer, 0, &config));
+    EXPECT(has_epoch && config.lr == 0.1 && steps_of(&now) == 1);
+    EXPECT(!now.row_steps || row_steps_of(&now, 1) == 1);
+    if (now.master)
+        read_values(&run, OPTIM_MASTER, p);
+    else
+        get(&now, P, p);
+    if (now.moment1)
+        read_values(&run, OPTIM_MOMENT1, m);
+    read_values(&run, storage->amsgrad ? OPTIM_MOMENT2_MAX : OPTIM_MOMENT2, v);
+    for (int i = 0; i < COUNT; i++) {
+        const double g = run_gradient(0, i);
+        NEAR(p[i] / (1 - 0.1 * g / (fabs(g) + config.eps)), 1, storage->weight_error);
+        NEAR(v[i] / (0.001 * g * g), 1, storage->moment_error);
         if (now.moment1)
-            read_values(&run, OPTIM_MOMENT1, m);
-        read_values(&run, storage->amsgrad ? OPTIM_MOMENT2_MAX : OPTIM_MOMENT2, v);
-        for (int i = 0; i < COUNT; i++) {
-            const double g = run_gradient(0, i);
-            NEAR(p[i] / (1 - 0.1 * g / (fabs(g) + config.eps)), 1, storage->weight_error);
-            NEAR(v[i] / (0.001 * g * g), 1, storage->moment_error);
-            if (now.moment1)
-                NEAR(m[i] / (0.1 * g), 1, storage->moment_error);
-        }
-        OK(optim_destroy(run.optimizer));
+            NEAR(m[i] / (0.1 * g), 1, storage->moment_error);
     }
+    OK(optim_destroy(run.optimizer));
     release_buffers();
+}
+
+Test(checkpoint, files_of_version_1_load) {
+    for (int s = 0; s < STORAGES; s++)
+        check_sample(1, &storages[s]);
+}
+
+/* Only factors call for that version. */
+Test(checkpoint, files_of_version_2_load) {
+    for (int s = 0; s < STORAGES; s++)
+        if (storages[s].spec.moment2_format == OPTIM_FORMAT_8BIT)
+            check_sample(2, &storages[s]);
 }
 
 /* tests/traces/torch_checkpoint.py says what it holds. */

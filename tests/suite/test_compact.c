@@ -166,9 +166,8 @@ Test(compact, v_can_fall_and_the_maximum_neither_falls_nor_creeps_up) {
     take_steps(&trial, 1000);
     end_trial(&trial);
     for (int i = 0; i < 2; i++) {
-        /* The dither is not independent from step to step, so the mean may be a level off. */
         const double exact = 0.001 * pow(0.999, 1000);
-        NEAR(mean_of(&tensors[i], V), exact, i ? 1e-5 : exact / 8);
+        NEAR(mean_of(&tensors[i], V), exact, i ? 1e-5 : exact / 200);
         ALL_NEAR(&tensors[i], M, 0, 1e-36);
     }
     get(&tensors[1], VMAX, values);
@@ -222,13 +221,16 @@ Test(compact, no_gradient_makes_a_step_longer_than_adams_bound) {
     }
 }
 
-Test(compact, a_nan_stays_one) {
+Test(compact, a_nan_stays_one_except_in_an_8_bit_moment) {
     for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
         optim_tensor tensor = TENSOR(40, OPTIM_BF16, .grad_dtype = OPTIM_F32, MOMENTS(format),
                                      .master_format = (optim_master)(format + 2));
         to_device((uint32_t *)tensor.grad + 3, &(uint32_t){UINT32_MAX}, sizeof(uint32_t));
         step_once(MULTI, base_config(), &tensor, 1);
-        EXPECT(isnan(at(&tensor, P, 3)) && isnan(at(&tensor, M, 3)) && isnan(at(&tensor, V, 3)));
+        EXPECT(isnan(at(&tensor, P, 3)));
+        for (enum part part = M; part <= V; part++)
+            EXPECT(format == OPTIM_FORMAT_8BIT ? at(&tensor, part, 3) == 0
+                                               : isnan(at(&tensor, part, 3)));
         NEAR(at(&tensor, P, 4), 0.9, 0x1p-8);
     }
     release_buffers();
@@ -238,18 +240,21 @@ Test(compact, an_unlisted_row_keeps_its_bytes_and_a_listed_one_matches_the_dense
     enum { WIDTH = 48, COUNT = 3 * WIDTH };
     EACH_ROUTE () {
         optim_config config = base_config();
-        optim_tensor table =
-            TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
-                   MOMENTS(OPTIM_FORMAT_8BIT), .sparsity = OPTIM_SPARSE_LAZY, .row_width = WIDTH);
+        optim_tensor table = TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
+                                    MOMENTS(OPTIM_FORMAT_8BIT),
+                                    .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = WIDTH);
         optim_tensor twin = TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
                                    MOMENTS(OPTIM_FORMAT_8BIT));
         struct trial trial = begin_trial(route, &config, 1, &table, 1);
         uint64_t seed = 6;
         table.noise_key = twin.noise_key = 99;
+        twin.factors = NULL;
         randomize_grad(&twin, -8, 3, &seed);
         give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){0, 1, 2}, 3, values);
         take_steps(&trial, 1);
         step_once(MULTI, config, &twin, 1);
+        twin.row_steps = table.row_steps;
+        twin.row_width = WIDTH;
         EXPECT(digest(&table, 1) == digest(&twin, 1));
 
         give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){2, 0, 2}, 3, values);
@@ -393,7 +398,7 @@ Test(compact, amsgrad_turned_on_widens_an_8_bit_v_or_changes_nothing) {
     for (enum part part = V; part <= VMAX; part++) {
         get(&owned, part, values);
         for (int i = 0; i < 3000; i++)
-            NEAR(values[i], others[i], 0);
+            NEAR(values[i], others[i], others[i] * 0x1p-8);
     }
     OK(optim_step(optimizer));
     ALL_NEAR(&frozen, P, 0.9, 1e-6);

@@ -67,6 +67,8 @@ static void step_portably(const optim_tensor *tensor, const optim_config *config
         (optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .isa = OPTIM_ISA_PORTABLE});
     optim_tensor copy = *tensor;
     copy.step = &(int64_t){steps_of(tensor)};
+    double factors[] = {factor_of(tensor, M), factor_of(tensor, V)};
+    copy.factors = tensor->factors ? factors : NULL;
     for (enum part part = P; part < ALL_PARTS; part++) {
         if (!part_of(tensor, part))
             continue;
@@ -75,6 +77,8 @@ static void step_portably(const optim_tensor *tensor, const optim_config *config
     }
     OK(optim_adam_fused(context, config, 1, &copy, 1, options, NULL));
     optim_context_destroy(context);
+    if (result->factors)
+        to_device(result->factors, factors, sizeof factors);
     for (enum part part = P; part < ALL_PARTS; part++)
         if (part_of(tensor, part))
             to_device(part_of(result, part), part_of(&copy, part), part_bytes(tensor, part));
@@ -147,7 +151,8 @@ Test(variants, a_second_moment_of_minus_zero_is_stored_as_the_portable_loop_stor
     config.beta2 = 0.75;
     for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
         const struct spec spec = {64, .moment1_format = format, .moment2_format = format};
-        const optim_tensor tensor = make_tensor(spec), wanted = make_tensor(spec);
+        optim_tensor tensor = make_tensor(spec), wanted = make_tensor(spec);
+        tensor.factors = NULL;
         fill(&tensor, G, 0x1p-62);
         if (format == OPTIM_FORMAT_BF16) {
             fill(&tensor, V, -0x1.8p-126);

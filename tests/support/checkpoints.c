@@ -155,6 +155,7 @@ uint64_t fingerprint(optim_optimizer *optimizer) {
         mix_buffer(&hash, tensor.moment2_max, layout.moment2_max_bytes);
         mix_buffer(&hash, tensor.master, layout.master_bytes);
         mix_buffer(&hash, tensor.row_steps, layout.row_steps_bytes);
+        mix_buffer(&hash, tensor.factors, layout.factors_bytes);
         mix_buffer(&hash, tensor.step, sizeof *tensor.step);
     }
     optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;

@@ -124,14 +124,22 @@ static double compact_at(const optim_tensor *tensor, enum part part, const void 
                                                                : ((const int8_t *)raw)[i] * 256);
 }
 
+double factor_of(const optim_tensor *tensor, enum part part) {
+    double factor = 0;
+    if (tensor->factors && part != W && is_compact(tensor, part))
+        to_host(&factor, &tensor->factors[part - M], sizeof factor);
+    return factor == 0 ? 1 : factor;
+}
+
 static void get_compact(const optim_tensor *tensor, enum part part, int64_t first, int64_t count,
                         double *values) {
     void *raw = malloc(part_bytes(tensor, part) + 1), *weights = malloc(part_bytes(tensor, P) + 1);
     EXPECT(raw && weights);
     to_host(raw, part_of(tensor, part), part_bytes(tensor, part));
     to_host(weights, tensor->data, part_bytes(tensor, P));
+    const double factor = factor_of(tensor, part);
     for (int64_t i = 0; i < count; i++)
-        values[i] = compact_at(tensor, part, raw, weights, first + i);
+        values[i] = compact_at(tensor, part, raw, weights, first + i) / factor;
     free(raw);
     free(weights);
 }
@@ -228,6 +236,8 @@ optim_tensor make_tensor(struct spec spec) {
         if (part <= G)
             fill(&tensor, part, 1);
     }
+    if ((is_compact(&tensor, M) || is_compact(&tensor, V)) && spec.sparsity < OPTIM_SPARSE_LAZY)
+        tensor.factors = make_buffer(sizeof(double[2]), 0);
     if (spec.sparsity == OPTIM_SPARSE_LAZY_PER_ROW)
         tensor.row_steps = make_buffer((size_t)(spec.count / spec.row_width) * sizeof(int64_t), 0);
     return tensor;
@@ -297,6 +307,7 @@ uint64_t digest(const optim_tensor *tensors, int count) {
 optim_tensor without_state(optim_tensor tensor) {
     tensor.moment1 = tensor.moment2 = tensor.moment2_max = tensor.master = NULL;
     tensor.step = tensor.row_steps = NULL;
+    tensor.factors = NULL;
     return tensor;
 }
 

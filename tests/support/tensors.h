@@ -57,6 +57,7 @@ void put_at(const optim_tensor *tensor, enum part part, int64_t index, double va
 void fill(const optim_tensor *tensor, enum part part, double value);
 void get(const optim_tensor *tensor, enum part part, double *values);
 double at(const optim_tensor *tensor, enum part part, int64_t index);
+double factor_of(const optim_tensor *tensor, enum part part);
 int64_t steps_of(const optim_tensor *tensor);
 int64_t row_steps_of(const optim_tensor *tensor, int64_t row);
 void set_steps(const optim_tensor *tensor, int64_t steps);

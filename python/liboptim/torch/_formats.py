@@ -51,13 +51,13 @@ def is_encoded(key: str, dtype: torch.dtype) -> bool:
     return key == "master" or dtype == PACKED
 
 
-def decode(key: str, stored: Tensor, weights: Tensor, order: Order) -> Tensor:
+def decode(key: str, stored: Tensor, weights: Tensor, order: Order, factor: float) -> Tensor:
     """The values of encoded state, as f32 on the CPU. Packed state must be in `order`."""
     stored = stored.cpu()
     stored = stored.contiguous() if stored.dtype == PACKED else as_flat(stored, order, stored.dtype)
     weights = as_flat(weights.cpu(), order, weights.dtype)
     values = empty_flat(weights, order, torch.float32)
-    _transfer(Optimizer.read_state, key, stored, weights, values)
+    _transfer(Optimizer.read_state, key, stored, weights, values, factor)
     return values
 
 
@@ -66,14 +66,19 @@ def encode(key: str, values: Tensor, weights: Tensor, order: Order, dtype: torch
     on_host = as_flat(weights.cpu(), order, weights.dtype)
     stored = zeros(on_host, order, dtype)
     values = as_flat(values.cpu(), order, torch.float32)
-    _transfer(Optimizer.write_state, key, stored, on_host, values)
+    _transfer(Optimizer.write_state, key, stored, on_host, values, 1)
     if key == "master":
         weights.copy_(on_host)
     return stored.to(weights.device)
 
 
 def _transfer(
-    method: Callable[..., None], key: str, stored: Tensor, weights: Tensor, values: Tensor
+    method: Callable[..., None],
+    key: str,
+    stored: Tensor,
+    weights: Tensor,
+    values: Tensor,
+    factor: float,
 ) -> None:
     """Runs read_state or write_state on a plan made for this one buffer."""
     field, count = STATE_FIELDS[key], weights.numel()
@@ -82,6 +87,7 @@ def _transfer(
         "moment1": torch.empty_like(values),
         "moment2": torch.empty_like(values),
         "step": torch.zeros(1, dtype=torch.int64, device="cpu"),
+        "factors": torch.full((2,), factor, dtype=torch.float64, device="cpu"),
         "data": weights,
         field: stored,
     }

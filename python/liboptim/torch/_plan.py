@@ -11,7 +11,7 @@ from liboptim.torch import _formats, _memory, _shards
 from liboptim.torch._backend import Struct, context_for, library
 from liboptim.torch._gradients import GradientKind, kind_of
 from liboptim.torch._settings import Group, Hyperparameters, Structure, check_group, config_of
-from liboptim.torch._state import State, conform
+from liboptim.torch._state import FACTORS, State, conform
 
 
 class ParameterEntry:
@@ -51,11 +51,15 @@ class ParameterEntry:
         self._dtypes = _formats.state_dtypes(self._layout, param.dtype)
         if _shards.is_distributed(param) and _formats.PACKED in self._dtypes.values():
             raise RuntimeError("liboptim does not support moments='8bit' for a DTensor; use 'bf16'")
-        conform(state, param, self.order, self._dtypes)
+        is_lazy = self.kind.row_width and structure.lazy
+        self._has_factors = bool(self._layout["factors_bytes"]) and not is_lazy
+        conform(state, param, self.order, self._dtypes, self._has_factors)
 
     def buffers(self) -> dict[str, Tensor]:
         """The state that a step writes, by its field in optim_tensor."""
         buffers = {STATE_FIELDS[key]: self.state[key] for key in self._dtypes}
+        if self._has_factors:
+            buffers["factors"] = self.state[FACTORS]
         return {"step": self.state["step"], **buffers}
 
     def as_optim_tensor(self) -> Struct:

@@ -14,15 +14,37 @@ State = dict[str, Any]
 # The key for the order in which 8-bit moments were packed, where it is not row-major.
 PACKED_ORDER = "packed_order"
 
+# The key for optim_tensor.factors. An 8-bit moment is stored times its own, or as it is without.
+FACTORS = "factors"
+_FACTORED = ("exp_avg", "exp_avg_sq")
 
-def conform(state: State, param: Tensor, order: Order, dtypes: dict[str, torch.dtype]) -> None:
+
+def conform(
+    state: State, param: Tensor, order: Order, dtypes: dict[str, torch.dtype], has_factors: bool
+) -> None:
     """Afterwards it has the buffers in `dtypes`, flat in `order`. Those that fit are kept."""
     if state.keys() & STATE_FIELDS.keys():
         for key in ("step", "exp_avg", "exp_avg_sq"):
             if key not in state:
                 raise KeyError(f"the state of a parameter lacks '{key}'")
-    buffers = {key: _conformed(state, key, param, order, dtype) for key, dtype in dtypes.items()}
-    for key in {*STATE_FIELDS, PACKED_ORDER} - buffers.keys():
+    stay_packed = {
+        key
+        for key, dtype in dtypes.items()
+        if key in state
+        and state[key].dtype == dtype == _formats.PACKED
+        and _packed_order(state, param) == order
+        and (has_factors or _factor(state, key) == 1)
+    }
+    buffers = {
+        key: _stored(state, key, param).to(param.device).contiguous()
+        if key in stay_packed
+        else _conformed(state, key, param, order, dtype)
+        for key, dtype in dtypes.items()
+    }
+    if has_factors:
+        factors = [_factor(state, key) if key in stay_packed else 1 for key in _FACTORED]
+        buffers[FACTORS] = torch.tensor(factors, dtype=torch.float64, device=param.device)
+    for key in {*STATE_FIELDS, PACKED_ORDER, FACTORS} - buffers.keys():
         state.pop(key, None)
     state.setdefault("step", 0)
     state.update(buffers)
@@ -32,7 +54,8 @@ def conform(state: State, param: Tensor, order: Order, dtypes: dict[str, torch.d
 
 def decoded(state: State, param: Tensor) -> State:
     """A copy with moments at full precision, and nothing that PyTorch does not know."""
-    plain = {key: value for key, value in state.items() if key not in ("master", PACKED_ORDER)}
+    ours = ("master", PACKED_ORDER, FACTORS)
+    plain = {key: value for key, value in state.items() if key not in ours}
     for key in plain.keys() & STATE_FIELDS.keys():
         values = plain[key]
         if values.dtype == _formats.PACKED:
@@ -50,8 +73,6 @@ def _conformed(state: State, key: str, param: Tensor, order: Order, dtype: torch
     stored = _stored(state, source, param)
     if source == key and stored.dtype == dtype != _formats.PACKED:
         buffer = as_flat(stored.to(weights.device), order, dtype)
-    elif stored.dtype == dtype == _formats.PACKED and _packed_order(state, param) == order:
-        buffer = stored.to(weights.device).contiguous()
     elif _formats.is_encoded(key, dtype):
         buffer = _formats.encode(key, _values(state, source, param), weights, order, dtype)
     else:
@@ -69,6 +90,12 @@ def _packed_order(state: State, param: Tensor) -> Order:
     return tuple(state.get(PACKED_ORDER, row_major(param)))
 
 
+def _factor(state: State, key: str) -> float:
+    if FACTORS not in state or key not in _FACTORED:
+        return 1
+    return float(state[FACTORS][_FACTORED.index(key)]) or 1
+
+
 def _stored(state: State, key: str, param: Tensor) -> Tensor:
     stored, weights = _shards.local_like(state[key], param), _shards.local(param)
     packed = stored.dtype == _formats.PACKED
@@ -82,4 +109,5 @@ def _values(state: State, key: str, param: Tensor) -> Tensor:
     stored = _stored(state, key, param)
     if not _formats.is_encoded(key, stored.dtype):
         return stored
-    return _formats.decode(key, stored, _shards.local(param).detach(), _packed_order(state, param))
+    weights, order = _shards.local(param).detach(), _packed_order(state, param)
+    return _formats.decode(key, stored, weights, order, _factor(state, key))

@@ -26,7 +26,7 @@ static optim_status set_path(struct output_file *output, char *tail, const char 
     return OPTIM_OK;
 }
 
-/* A rename would replace a comm rather than its target, which need not exist yet. */
+/* A rename would replace a link rather than its target, which need not exist yet. */
 static optim_status follow_links(struct output_file *output) {
     for (int links = 0; links < MOST_LINKS; links++) {
         char target[PATH_MAX];
@@ -52,48 +52,90 @@ static optim_status open_folder(struct output_file *output) {
     return output->folder < 0 ? system_failure("open its folder") : OPTIM_OK;
 }
 
-static optim_status create_temporary(struct output_file *output, mode_t mode) {
-    for (unsigned attempt = 0; output->file < 0; attempt++) {
+struct descriptor_path {
+    char text[32];
+};
+
+static struct descriptor_path path_of(int descriptor) {
+    struct descriptor_path path;
+    (void)snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", descriptor);
+    return path;
+}
+
+/* Creates the file under a name that is not taken, or gives one to the file that has none. */
+static optim_status take_temporary_name(struct output_file *output, mode_t mode) {
+    for (unsigned attempt = 0;; attempt++) {
         (void)snprintf(output->temporary, sizeof output->temporary, "liboptim-%ld-%u.tmp",
                        (long)getpid(), attempt);
-        output->file = openat(output->folder, output->temporary,
-                              O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-        if (output->file < 0 && errno != EEXIST) {
+        if (output->how == WITHOUT_NAME) {
+            if (linkat(AT_FDCWD, path_of(output->file).text, output->folder, output->temporary,
+                       AT_SYMLINK_FOLLOW) == 0)
+                return OPTIM_OK;
+        } else {
+            output->file = openat(output->folder, output->temporary,
+                                  O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+            if (output->file >= 0)
+                return OPTIM_OK;
+        }
+        if (errno != EEXIST) {
             output->temporary[0] = '\0';
             return system_failure("create a file in its folder");
         }
     }
-    return OPTIM_OK;
 }
 
-static optim_status create_sibling(struct output_file *output) {
+/* Not every file system has files without names, and naming one takes /proc. */
+static optim_status create_file(struct output_file *output, mode_t mode) {
+    output->file = openat(output->folder, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+    if (output->file >= 0 && access(path_of(output->file).text, F_OK) == 0) {
+        output->how = WITHOUT_NAME;
+        return OPTIM_OK;
+    }
+    if (output->file >= 0)
+        (void)close(output->file);
+    return take_temporary_name(output, mode);
+}
+
+/* A link in /proc still leads to a file that has been removed, but its text does not. */
+static bool has_no_name(const struct stat *file, const char *followed_path) {
+    struct stat named;
+    return file->st_nlink == 0 &&
+           (stat(followed_path, &named) != 0 || named.st_ino != file->st_ino);
+}
+
+static optim_status open_in_place(struct output_file *output, const char *path, off_t bytes) {
+    if (bytes != 0)
+        return FAIL(OPTIM_ERROR_IO,
+                    "it has no name, so it cannot be replaced safely; empty it first");
+    output->how = IN_PLACE;
+    output->file = open(path, O_WRONLY | O_CLOEXEC);
+    return output->file < 0 ? system_failure("open the file") : OPTIM_OK;
+}
+
+optim_status open_output(struct output_file *output, const char *path,
+                         struct attribute_scratch *scratch) {
     struct stat old;
-    if (fstatat(output->folder, output->name, &old, 0) != 0)
-        return errno == ENOENT ? create_temporary(output, 0666)
-                               : system_failure("look at the file");
+    *output = CLOSED_OUTPUT;
+    TRY(set_path(output, output->path, path, strlen(path)));
+    TRY(follow_links(output));
+    if (stat(path, &old) == 0 && S_ISREG(old.st_mode) && has_no_name(&old, output->path))
+        return open_in_place(output, path, old.st_size);
+    TRY(open_folder(output));
+    if (stat(path, &old) != 0)
+        return errno == ENOENT ? create_file(output, 0666) : system_failure("look at the file");
     if (!S_ISREG(old.st_mode))
         return FAIL(OPTIM_ERROR_IO, "it exists, and is not a regular file");
     if (faccessat(output->folder, output->name, W_OK, AT_EACCESS) != 0)
         return system_failure("replace the file");
-    TRY(create_temporary(output, 0600));
-    /* As far as it is allowed: only root gives files away, and some file systems have no modes. */
-    (void)!fchown(output->file, (uid_t)-1, old.st_gid);
-    (void)!fchown(output->file, old.st_uid, (gid_t)-1);
-    (void)fchmod(output->file, old.st_mode & 0777);
-    return OPTIM_OK;
+    TRY(create_file(output, 0600));
+    return copy_access_rules(output->file, output->path, &old, scratch);
 }
 
-optim_status open_output(struct output_file *output, const char *path) {
-    *output = CLOSED_OUTPUT;
-    TRY(set_path(output, output->path, path, strlen(path)));
-    TRY(follow_links(output));
-    TRY(open_folder(output));
-    return create_sibling(output);
-}
-
-optim_status write_output(struct output_file *output, const void *bytes, size_t count) {
+optim_status write_output(struct output_file *output, int64_t offset, const void *bytes,
+                          size_t count) {
     for (size_t done = 0; done < count;) {
-        const ssize_t written = write(output->file, (const char *)bytes + done, count - done);
+        const ssize_t written =
+            pwrite(output->file, (const char *)bytes + done, count - done, offset + (int64_t)done);
         if (written >= 0)
             done += (size_t)written;
         else if (errno != EINTR)
@@ -110,6 +152,12 @@ static bool synced(int descriptor) {
 optim_status commit_output(struct output_file *output) {
     if (!synced(output->file))
         return system_failure("sync");
+    if (output->how == IN_PLACE) {
+        output->how = COMMITTED;
+        return OPTIM_OK;
+    }
+    if (output->how == WITHOUT_NAME)
+        TRY(take_temporary_name(output, 0));
     const int closed = close(output->file);
     output->file = -1;
     if (closed != 0)
@@ -123,6 +171,8 @@ optim_status commit_output(struct output_file *output) {
 }
 
 void close_output(struct output_file *output) {
+    if (output->file >= 0 && output->how == IN_PLACE)
+        (void)!ftruncate(output->file, 0);
     if (output->file >= 0)
         (void)close(output->file);
     if (output->temporary[0])

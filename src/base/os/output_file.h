@@ -4,20 +4,28 @@
 
 #include <limits.h>
 
-#include "optim.h"
+#include "base/os/access_rules.h"
 
 struct output_file {
     int folder, file;   /* descriptors, or -1 */
     const char *name;   /* of the target, in the folder */
     char temporary[64]; /* likewise; empty unless that file exists */
     char path[PATH_MAX];
+    enum {
+        UNDER_TEMPORARY_NAME,
+        WITHOUT_NAME, /* until it is whole, so that a kill leaves nothing behind */
+        IN_PLACE,     /* an empty file that has no name which another could take */
+        COMMITTED
+    } how;
 };
 
 #define CLOSED_OUTPUT ((struct output_file){.folder = -1, .file = -1})
 
 /* Call close_output whatever this returns. */
-optim_status open_output(struct output_file *output, const char *path);
-optim_status write_output(struct output_file *output, const void *bytes, size_t count);
+optim_status open_output(struct output_file *output, const char *path,
+                         struct attribute_scratch *scratch);
+optim_status write_output(struct output_file *output, int64_t offset, const void *bytes,
+                          size_t count);
 
 /* Puts the file in its place for good. Without this, closing discards it. */
 optim_status commit_output(struct output_file *output);

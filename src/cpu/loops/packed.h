@@ -2,7 +2,8 @@
  * costs them more than the rule does. So a "line" here is a vector of 16-bit lanes, which stays
  * that for as long as it can, and parts into its even and its odd elements, which takes no shuffle.
  *
- * It stores no NaN: those are left to the general loop, which the tests hold this one to.
+ * It stores no NaN, and no infinity beside an 8-bit moment: those are left to the general loop,
+ * which the tests hold this one to.
  *
  * A part of cpu/loops/dense.h, so it has no guard. */
 
@@ -271,7 +272,15 @@ LANEWISE bool store_line(const struct buffers *at, int64_t i, struct layout layo
     return true;
 }
 
-/* It stops at a line with a NaN, and returns how many lines it stored. */
+/* Of the levels in either half. An m cannot get there without its v, or else a NaN weight. */
+LANEWISE bool reaches_infinity(words highest) {
+    const words as_floats[2] = {highest << LEVEL_SHIFT, highest >> 16 << LEVEL_SHIFT};
+    const reals zero = splat(0);
+    return has_nan((struct line){
+        {bits_of(from_bits(as_floats[0]) * zero), bits_of(from_bits(as_floats[1]) * zero)}});
+}
+
+/* It stops at what it cannot store, and returns how many lines it stored. */
 LANEWISE int64_t update_compact_batch(const struct buffers *at, const struct buffers *ahead,
                                       int64_t first, int64_t lines, struct layout layout,
                                       const struct rule *rule) {
@@ -283,17 +292,24 @@ LANEWISE int64_t update_compact_batch(const struct buffers *at, const struct buf
     else if (!HAS_SPARE_REGISTERS)
         find_all_moments(at, first, lines, layout, *rule, false, batch);
 
-    words spread = spread_at(at, first, 2 * lane_indices(), rule);
+    words spread = spread_at(at, first, 2 * lane_indices(), rule), highest_of_all = splat_word(0);
     ROLLED
     for (int64_t k = 0; k < lines; k++, spread += PACKED_ELEMENTS * PHASE_SPREAD) {
         prefetch_elements_of(ahead, first + k * PACKED_ELEMENTS, PACKED_ELEMENTS, layout);
         if (HAS_SPARE_REGISTERS)
             find_moments(at, first + k * PACKED_ELEMENTS, layout, rule, &batch[k]);
         divide_and_round(spread, layout, rule, &batch[k]);
-        if (has_blocks(layout))
-            highest[k] = larger_halves(without_signs(batch[k].levels.of[0]),
-                                       without_signs(batch[k].levels.of[1]));
+        if (!has_blocks(layout))
+            continue;
+        highest[k] = larger_halves(without_signs(batch[k].levels.of[0]),
+                                   without_signs(batch[k].levels.of[1]));
+        highest_of_all = larger_halves(
+            highest_of_all, layout.moment2 == OPTIM_FORMAT_8BIT
+                                ? highest[k]
+                                : (words)(batch[k].rounded[MOMENT2] >> HALF_LEVEL_SHIFT));
     }
+    if (has_blocks(layout) && __builtin_expect(reaches_infinity(highest_of_all), 0))
+        return 0;
     for (int64_t k = lines; has_blocks(layout) && k % 4 != 0; k++)
         highest[k] = splat_word(0);
     for (int64_t k = 0; has_blocks(layout) && k < lines; k += 4) {
@@ -372,7 +388,7 @@ LANEWISE bool has_packed_loop(struct layout layout) {
     return has_compact_moments(layout) || has_packed_weights(layout);
 }
 
-/* update_lines for a variant. It may stop at a NaN, and returns how many elements it did. */
+/* update_lines for a variant. It may stop early, and returns how many elements it did. */
 LANEWISE int64_t update_packed_lines(struct buffers at, struct buffers ahead, int64_t count,
                                      struct layout layout, const struct rule *rule) {
     int64_t done = 0;

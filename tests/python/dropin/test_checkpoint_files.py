@@ -26,7 +26,8 @@ def second_moment(entries: dict[str, torch.Tensor]) -> torch.Tensor:
     if stored.dtype != torch.uint8:
         return stored.float()
     bases = entries["w.exp_avg_sq_bases"].int().repeat_interleave(16).reshape(stored.shape)
-    return ((stored.int() << 20) + (bases << 23)).view(torch.float32)
+    factor = entries["w.factors"][1].item() if "w.factors" in entries else 1
+    return ((stored.int() << 20) + (bases << 23)).view(torch.float32) / factor
 
 
 def check_entries(path: Path) -> None:
@@ -42,7 +43,7 @@ def check_entries(path: Path) -> None:
 def check_metadata(path: Path) -> None:
     metadata = metadata_of(path)
     group = dict(field.split("=") for field in metadata["liboptim.group.0"].split())
-    assert (metadata["liboptim.version"], metadata["epoch"]) == ("1", "1")
+    assert (metadata["liboptim.version"], metadata["epoch"]) == (path.stem[1], "1")
     assert float.fromhex(group["lr"]) == 0.1
 
     stated = metadata.pop("liboptim.header_crc32")
@@ -55,8 +56,8 @@ def check_metadata(path: Path) -> None:
 
 
 def samples() -> list[Path]:
-    paths = sorted(FOLDER.glob("v1_*.safetensors"))
-    assert len(paths) == 10
+    paths = sorted(FOLDER.glob("v[12]_*.safetensors"))
+    assert len(paths) == 11
     return paths
 
 

@@ -90,11 +90,16 @@ static double moment_bound(const optim_tensor *tensor, enum part part, const dou
     return 0x1p-14 * largest;
 }
 
+static double factor_in(const struct image *image, enum part part) {
+    return image->factors[part - M] ? image->factors[part - M] : 1;
+}
+
 /* Absent state is zeros in the image, which is what the reference takes for it. */
 static struct reference stored_state(const optim_tensor *tensor, const struct image *image,
                                      int64_t i) {
-    return (struct reference){full_weight(tensor, image, i), moment(tensor, M, image->moment1, i),
-                              moment(tensor, V, image->moment2, i),
+    return (struct reference){full_weight(tensor, image, i),
+                              moment(tensor, M, image->moment1, i) / factor_in(image, M),
+                              moment(tensor, V, image->moment2, i) / factor_in(image, V),
                               moment(tensor, VMAX, image->moment2_max, i)};
 }
 
@@ -146,9 +151,9 @@ static void judge_update(const struct hearing *h, int64_t i, long double grad, i
     const long double v_error = h->arithmetic * (old.v + (1 - config->beta2) * g_size * g_size);
     if (tensor->moment1_format != OPTIM_FORMAT_NONE)
         expect_within(h, "m", i, (double)got.m, x.m,
-                      m_error + moment_bound(tensor, M, after->moment1, i));
+                      m_error + moment_bound(tensor, M, after->moment1, i) / factor_in(after, M));
     expect_within(h, "v", i, (double)got.v, x.v,
-                  v_error + moment_bound(tensor, V, after->moment2, i));
+                  v_error + moment_bound(tensor, V, after->moment2, i) / factor_in(after, V));
     expect_within(h, "vmax", i, (double)got.vmax, x.vmax,
                   v_error + moment_bound(tensor, VMAX, after->moment2_max, i));
 

@@ -146,6 +146,8 @@ static void fetch_state(optim_optimizer *optimizer, struct image *image) {
     if (tensor.row_steps)
         to_host(image->row_steps, tensor.row_steps, sizeof image->row_steps);
     image->step = steps_of(&tensor);
+    image->factors[0] = factor_of(&tensor, M);
+    image->factors[1] = factor_of(&tensor, V);
 }
 
 optim_status step_image(struct subject *subject, struct image *image, optim_report *report) {
