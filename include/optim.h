@@ -738,6 +738,11 @@ typedef struct optim_collectives {
 
     /* After a failure it is called at once, and must stop any exchange that is under way. */
     void (*close)(void *link);
+
+    /* Optional, for a transport that cannot always stop one. It comes just before `close`, and
+     * returns false if a message's memory may still be used. The optimizer then never frees its own
+     * memory, not even in optim_destroy. */
+    bool (*stop)(void *link);
 } optim_collectives;
 
 #define OPTIM_COLLECTIVES_INIT .size = sizeof(optim_collectives)

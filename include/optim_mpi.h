@@ -15,7 +15,8 @@ extern "C" {
  *
  * The optimizer uses a duplicate of the communicator, which has its error handler: by default a
  * failure within MPI ends the job. MPI is called only on the thread that uses the optimizer, so
- * MPI_THREAD_FUNNELED is enough for the main thread. Call optim_destroy before MPI_Finalize. */
+ * MPI_THREAD_FUNNELED is enough for the main thread. Call optim_destroy before MPI_Finalize,
+ * or for the communicator of a session before MPI_Session_finalize. */
 OPTIM_API optim_status optim_mpi_create(MPI_Comm communicator, const optim_shard_options *options,
                                         optim_context *context, const optim_config *config,
                                         optim_optimizer **optimizer);

@@ -47,4 +47,5 @@ tracking: $(BUILD)/test-cpu ## show how closely compact moments follow f32
 	$(Q)SHOW_TRACKING=1 $< $(ONE_AT_A_TIME) $(ONLY) 'tracking/*'
 
 test-unit: $(BUILD)/test-cpu
+	@tests/scripts/sequences.sh
 	$(EMULATOR) $< $(TEST_ARGS)

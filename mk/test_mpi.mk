@@ -26,3 +26,11 @@ test-mpi-unit: $(BUILD)/test-mpi
 
 test-mpi-sanitize: ## run the sharded tests on 3 ranks under ASan and UBSan
 	+$(MAKE) BUILD=$(BUILD)/sanitize CUDA=0 RUNNER=builtin CFLAGS='$(SANITIZE)' test-mpi-unit
+
+# Open MPI 4 has no sessions. It is installed first, so that it stays what `mpicc` means.
+.PHONY: test-mpich
+test-mpich: $(BUILD)/liboptim.so | need-mpi ## run a sharded step under MPICH, on a session's communicator
+	@$(PROVIDE) mpich
+	$(Q)mpicc.mpich $(LANGUAGE) -Wall -Wextra -Werror src/dist/mpi/adapter.c tests/mpi/mpich/session.c \
+	    $(USE_LIBRARY) -o $(BUILD)/test-mpich
+	timeout 60 mpirun.mpich -launcher fork -hosts localhost -n 2 $(BUILD)/test-mpich | grep 'the weight is 0.999'

@@ -19,6 +19,7 @@ look_up() {
     zlib)          probe='has_library zlib'            packages='zlib1g-dev pkg-config' ;;
     mpi)           probe='has "${MPICC:-mpicc}" mpirun && has_mpi_header'
                    packages='libopenmpi-dev openmpi-bin' ;;
+    mpich)         probe='has mpicc.mpich mpirun.mpich' packages='libmpich-dev mpich' ;;
     fashion-mnist) probe='test -f /usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz'
                    packages='dataset-fashion-mnist' ;;
     fortunes)      probe='test -f /usr/share/games/fortunes/cookie' packages='fortunes' ;;

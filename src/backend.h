@@ -56,6 +56,13 @@ struct range {
     int32_t first, end;
 };
 
+/* Tensors whose buffers have changed, and the first of the groups that are new. */
+struct changed_rows {
+    const int32_t *slots;
+    int32_t count;
+    int32_t first_group;
+};
+
 /* For copies and exchanges that run beside the updates, which are on the context's stream. The CPU
  * does everything at once, so there streams and events are NULL. */
 struct stream_ops {
@@ -85,8 +92,9 @@ struct backend {
 
     const struct stream_ops *streams;
 
-    /* Makes room for the engine's tables as they are now. All rows must then be published. */
-    optim_status (*reserve)(struct engine *engine);
+    /* Makes room for the engine's tables as they are now, and publishes the changed rows. With NULL
+     * any row may have changed, and all must then be published. */
+    optim_status (*reserve)(struct engine *engine, const struct changed_rows *changed);
     /* Lets later steps see these rows as they are now. */
     optim_status (*publish)(struct engine *engine, struct range configs, struct range tensors);
     void (*forget)(struct engine *engine);
@@ -97,8 +105,8 @@ struct backend {
     size_t (*row_sum_bytes)(int64_t listed, const struct device_tensor *tensor);
 
     /* Comes before `measure`, `apply` or both: it takes the list in and sorts its rows. On a bad
-     * index it either fails and gives its id, or makes the step skip. */
-    optim_status (*begin)(struct engine *engine, struct work_list *work, int32_t *bad_id);
+     * index it either fails and gives its slot, or makes the step skip. */
+    optim_status (*begin)(struct engine *engine, struct work_list *work, int32_t *bad_slot);
     optim_status (*measure)(struct engine *engine, const struct work_list *work, bool add,
                             optim_measurement *measurement);
     /* Decides, and updates. `measurement` may be NULL if the settings need none. */
@@ -108,7 +116,7 @@ struct backend {
 
     /* These are NULL if the backend has no such thing. Sharding needs the second. */
     optim_status (*apply_linear)(struct engine *engine, const struct step_settings *settings,
-                                 int32_t id, const optim_linear *linear);
+                                 int32_t slot, const optim_linear *linear);
     void (*average)(const struct device *device, const struct averages *averages);
 };
 

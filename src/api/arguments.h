@@ -14,10 +14,10 @@ static inline optim_optimizer *handle_of(struct plan *plan) {
     return (optim_optimizer *)plan;
 }
 
-/* Fails for a NULL optimizer too. After it, the id fits an int32_t. */
-static inline optim_status check_id(const optim_optimizer *optimizer, int64_t id) {
+/* Fails for a NULL optimizer too. */
+static inline optim_status find_slot(const optim_optimizer *optimizer, int64_t id, int32_t *slot) {
     REQUIRE(optimizer);
-    return plan_check_id(plan_of(optimizer), id);
+    return plan_find_slot(plan_of(optimizer), id, slot);
 }
 
 /* A tensor, which points at the copy of its rows if it has any. */

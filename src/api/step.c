@@ -39,9 +39,10 @@ optim_status optim_finish(optim_optimizer *optimizer) {
 optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
                                 const optim_linear *linear) {
     optim_linear copy;
-    TRY(check_id(optimizer, id));
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
     TRY(COPY_IN(optim_linear, linear, &copy));
-    return step_linear(plan_of(optimizer), (int32_t)id, &copy);
+    return step_linear(plan_of(optimizer), slot, &copy);
 }
 
 optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report) {

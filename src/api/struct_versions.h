@@ -38,7 +38,7 @@ VERSIONS(optim_load_options, UP_TO(optim_load_options, keep_hyperparameters));
 VERSIONS(optim_allocator, UP_TO(optim_allocator, zeroes));
 VERSIONS(optim_context_options, UP_TO(optim_context_options, parallel_for_user));
 VERSIONS(optim_context_info, UP_TO(optim_context_info, threads));
-VERSIONS(optim_collectives, UP_TO(optim_collectives, close));
+VERSIONS(optim_collectives, UP_TO(optim_collectives, close), UP_TO(optim_collectives, stop));
 VERSIONS(optim_shard_options, UP_TO(optim_shard_options, buckets_in_flight));
 VERSIONS(optim_shard, UP_TO(optim_shard, count));
 

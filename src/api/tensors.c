@@ -25,7 +25,7 @@ optim_status optim_add(optim_optimizer *optimizer, const optim_tensor *tensor, i
     struct tensor_copy copy;
     REQUIRE(optimizer);
     REQUIRE(tensor);
-    const int32_t added = plan_tensor_count(plan_of(optimizer));
+    const int64_t added = plan_next_id(plan_of(optimizer));
     TRY(copy_tensor_in(tensor, 0, added, &copy));
     TRY(add_tensor(plan_of(optimizer), &copy.tensor, false));
     if (id)
@@ -41,52 +41,59 @@ optim_status optim_find(const optim_optimizer *optimizer, const char *name, int6
 }
 
 optim_status optim_set_grad(optim_optimizer *optimizer, int64_t id, void *grad) {
-    TRY(check_id(optimizer, id));
-    return set_gradient(plan_of(optimizer), (int32_t)id, grad, NULL);
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    return set_gradient(plan_of(optimizer), slot, grad, NULL);
 }
 
 optim_status optim_set_rows(optim_optimizer *optimizer, int64_t id, const optim_rows *rows) {
     optim_rows copy;
-    TRY(check_id(optimizer, id));
-    TRY(about_tensor(plan_of(optimizer), (int32_t)id, COPY_OPTIONAL_IN(optim_rows, rows, &copy)));
-    return set_gradient(plan_of(optimizer), (int32_t)id, NULL, rows ? &copy : NULL);
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    TRY(about_tensor(plan_of(optimizer), slot, COPY_OPTIONAL_IN(optim_rows, rows, &copy)));
+    return set_gradient(plan_of(optimizer), slot, NULL, rows ? &copy : NULL);
 }
 
 optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data) {
-    TRY(check_id(optimizer, id));
-    return set_weights(plan_of(optimizer), (int32_t)id, data);
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    return set_weights(plan_of(optimizer), slot, data);
 }
 
 optim_status optim_set_frozen(optim_optimizer *optimizer, int64_t id, bool frozen) {
-    TRY(check_id(optimizer, id));
-    return set_frozen(plan_of(optimizer), (int32_t)id, frozen);
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    return set_frozen(plan_of(optimizer), slot, frozen);
 }
 
 optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id, double lr_scale) {
-    TRY(check_id(optimizer, id));
-    return set_lr_scale(plan_of(optimizer), (int32_t)id, lr_scale);
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    return set_lr_scale(plan_of(optimizer), slot, lr_scale);
 }
 
 optim_status optim_remove(optim_optimizer *optimizer, int64_t id) {
-    TRY(check_id(optimizer, id));
-    return remove_tensor(plan_of(optimizer), (int32_t)id);
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    return remove_tensor(plan_of(optimizer), slot);
 }
 
 optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, optim_tensor *tensor) {
-    TRY(check_id(optimizer, id));
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
     TRY(CHECK_SIZED(optim_tensor, tensor));
     const struct plan *plan = plan_of(optimizer);
-    const optim_tensor ours =
-        description_of(plan_tensor(plan, (int32_t)id), plan_host_tensor(plan, (int32_t)id));
+    const optim_tensor ours = description_of(plan_tensor(plan, slot), plan_host_tensor(plan, slot));
     COPY_OUT(optim_tensor, &ours, tensor);
     return OPTIM_OK;
 }
 
 optim_status optim_get_shard(const optim_optimizer *optimizer, int64_t id, optim_shard *shard) {
-    TRY(check_id(optimizer, id));
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
     TRY(CHECK_SIZED(optim_shard, shard));
     const struct plan *plan = plan_of(optimizer);
-    const struct shard own = shard_of(plan, (int32_t)id, plan_ranks(plan)->rank);
+    const struct shard own = shard_of(plan, slot, plan_ranks(plan)->rank);
     const optim_shard ours = {OPTIM_SHARD_INIT, .first = own.first, .count = own.count};
     COPY_OUT(optim_shard, &ours, shard);
     return OPTIM_OK;
@@ -94,33 +101,38 @@ optim_status optim_get_shard(const optim_optimizer *optimizer, int64_t id, optim
 
 optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, optim_state state,
                               int64_t first, int64_t count, void *values) {
-    TRY(check_id(optimizer, id));
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
     return access_state(
-        plan_of(optimizer), (int32_t)id, state,
+        plan_of(optimizer), slot, state,
         (struct transfer){.direction = READ, .first = first, .count = count, .values = values});
 }
 
 optim_status optim_write_state(optim_optimizer *optimizer, int64_t id, optim_state state,
                                int64_t first, int64_t count, const void *values) {
-    TRY(check_id(optimizer, id));
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
     return access_state(
-        plan_of(optimizer), (int32_t)id, state,
+        plan_of(optimizer), slot, state,
         (struct transfer){
             .direction = WRITE, .first = first, .count = count, .values = (char *)values});
 }
 
 optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t id) {
-    TRY(check_id(optimizer, id));
-    return refresh_master(plan_of(optimizer), (int32_t)id);
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    return refresh_master(plan_of(optimizer), slot);
 }
 
 optim_status optim_get_step_count(optim_optimizer *optimizer, int64_t id, int64_t *steps) {
-    TRY(check_id(optimizer, id));
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
     REQUIRE(steps);
-    return get_step_count(plan_of(optimizer), (int32_t)id, steps);
+    return get_step_count(plan_of(optimizer), slot, steps);
 }
 
 optim_status optim_set_step_count(optim_optimizer *optimizer, int64_t id, int64_t steps) {
-    TRY(check_id(optimizer, id));
-    return set_step_count(plan_of(optimizer), (int32_t)id, steps);
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    return set_step_count(plan_of(optimizer), slot, steps);
 }

@@ -41,12 +41,10 @@ static optim_status allocate_from_caller(const struct device *device, enum place
     return status;
 }
 
-optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes,
-                           struct allocation *allocation) {
+static optim_status allocate(struct heap *heap, enum place place, size_t bytes,
+                             struct allocation *allocation) {
     const struct device *device = heap->device;
     void *memory = NULL;
-    if (bytes == 0)
-        bytes = 1;
     if (device->allocator.allocate)
         TRY(allocate_from_caller(device, place, bytes, &memory));
     else if (place == ON_HOST)
@@ -58,6 +56,16 @@ optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes,
     return OPTIM_OK;
 }
 
+optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes,
+                           struct allocation *allocation) {
+    if (place == ON_DEVICE)
+        TRY(heap_reserve_spans(heap, 1, &heap->on_device));
+    TRY(allocate(heap, place, bytes ? bytes : 1, allocation));
+    if (place == ON_DEVICE)
+        insert_span(&heap->on_device, span_at(allocation->memory, allocation->bytes));
+    return OPTIM_OK;
+}
+
 void heap_release(struct heap *heap, enum place place, struct allocation *allocation) {
     const struct device *device = heap->device;
     const struct allocation old = *allocation;
@@ -65,6 +73,10 @@ void heap_release(struct heap *heap, enum place place, struct allocation *alloca
         return;
     heap->bytes[place] -= (int64_t)old.bytes;
     *allocation = (struct allocation){0};
+    if (place == ON_DEVICE)
+        remove_span(&heap->on_device, (uintptr_t)old.memory);
+    if (heap->keeps_all)
+        return;
     optim_status status = OPTIM_OK;
     if (device->allocator.allocate) {
         if (place == ON_DEVICE)
@@ -79,27 +91,44 @@ void heap_release(struct heap *heap, enum place place, struct allocation *alloca
         heap->trouble = status;
 }
 
-static optim_status enlarge(struct heap *heap, enum place place, size_t bytes,
-                            struct allocation *allocation) {
+static size_t grown(const struct allocation *allocation, size_t bytes) {
+    return bytes > 2 * allocation->bytes ? bytes : 2 * allocation->bytes;
+}
+
+optim_status heap_grow(struct heap *heap, size_t bytes, struct allocation *allocation) {
+    struct allocation larger;
     if (bytes <= allocation->bytes)
         return OPTIM_OK;
-    struct allocation larger;
-    TRY(heap_allocate(heap, place, bytes > 2 * allocation->bytes ? bytes : 2 * allocation->bytes,
-                      &larger));
-    if (place == ON_HOST && allocation->memory)
+    TRY(allocate(heap, ON_HOST, grown(allocation, bytes), &larger));
+    if (allocation->memory)
         memcpy(larger.memory, allocation->memory, allocation->bytes);
-    heap_release(heap, place, allocation);
+    heap_release(heap, ON_HOST, allocation);
     *allocation = larger;
     return OPTIM_OK;
 }
 
-optim_status heap_grow(struct heap *heap, size_t bytes, struct allocation *allocation) {
-    return enlarge(heap, ON_HOST, bytes, allocation);
-}
-
 optim_status heap_reserve_on_device(struct heap *heap, size_t bytes,
                                     struct allocation *allocation) {
-    return enlarge(heap, ON_DEVICE, bytes, allocation);
+    struct allocation larger;
+    if (bytes <= allocation->bytes)
+        return OPTIM_OK;
+    TRY(heap_allocate(heap, ON_DEVICE, grown(allocation, bytes), &larger));
+    heap_release(heap, ON_DEVICE, allocation);
+    *allocation = larger;
+    return OPTIM_OK;
+}
+
+optim_status heap_reserve_spans(struct heap *heap, size_t more, struct span_tree *tree) {
+    return heap_grow(heap, span_tree_bytes(tree, more), &tree->storage);
+}
+
+bool heap_holds(const struct heap *heap, const void *memory, size_t bytes) {
+    const struct span span = span_at(memory, bytes);
+    return find_span(&heap->on_device, span.start, span.end) != NULL;
+}
+
+void heap_close(struct heap *heap) {
+    heap_release(heap, ON_HOST, &heap->on_device.storage);
 }
 
 bool heap_maps_pages(const struct heap *heap) {

@@ -4,6 +4,7 @@
 
 #include "base/device.h"
 #include "base/os/pages.h"
+#include "base/span_tree.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -21,12 +22,8 @@ struct heap {
     optim_status trouble; /* the latest failure of a release, which cannot be acted on at once */
     struct slab *open_slabs[POOLS]; /* see base/pool.h */
     int64_t slabs_with_gaps;
-};
-
-/* An allocation that remembers its size. All zero when empty. */
-struct allocation {
-    void *memory;
-    size_t bytes;
+    struct span_tree on_device; /* all that it holds there */
+    bool keeps_all;             /* since something outside may still use any of it */
 };
 
 enum place {
@@ -44,6 +41,15 @@ optim_status heap_grow(struct heap *heap, size_t bytes, struct allocation *alloc
 
 /* The same for an allocation on the device, but its contents are lost if it grows. */
 optim_status heap_reserve_on_device(struct heap *heap, size_t bytes, struct allocation *allocation);
+
+/* Makes room in a tree. */
+optim_status heap_reserve_spans(struct heap *heap, size_t more, struct span_tree *tree);
+
+/* Whether any of these bytes are in an allocation on the device. */
+bool heap_holds(const struct heap *heap, const void *memory, size_t bytes);
+
+/* Frees its own bookkeeping, after the last allocation on the device. */
+void heap_close(struct heap *heap);
 
 /* Whether the device's memory comes from host_allocate. */
 bool heap_maps_pages(const struct heap *heap);

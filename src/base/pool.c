@@ -28,7 +28,9 @@ static optim_status open_slab(struct heap *heap, int pool, size_t bytes) {
     const size_t wanted = start + LEAST_BUFFERS_IN_SLAB * round_up(bytes, CACHE_LINE_BYTES);
     const size_t capacity = wanted > MAPPED_BYTES ? wanted : MAPPED_BYTES;
     void *memory = NULL;
+    TRY(heap_reserve_spans(heap, 1, &heap->on_device));
     TRY(host_allocate(capacity, &memory));
+    insert_span(&heap->on_device, span_at(memory, capacity));
     heap->open_slabs[pool] = memory;
     *heap->open_slabs[pool] = (struct slab){.capacity = capacity, .pool = pool};
     use_up_to(heap, memory, start);
@@ -61,5 +63,7 @@ void pool_release(struct heap *heap, struct slab **slab) {
     if (heap->open_slabs[holder->pool] == holder)
         heap->open_slabs[holder->pool] = NULL;
     use_up_to(heap, holder, 0);
-    host_release(holder, holder->capacity);
+    remove_span(&heap->on_device, (uintptr_t)holder);
+    if (!heap->keeps_all)
+        host_release(holder, holder->capacity);
 }

@@ -17,13 +17,11 @@ static void append_key(struct text *text, const char *head, const char *tail) {
 }
 
 static void append_tensor_settings(const struct plan *plan, struct text *text) {
-    for (int32_t id = 0; id < plan_tensor_count(plan); id++) {
-        const struct device_tensor *tensor = plan_tensor(plan, id);
-        const struct host_tensor *host = plan_host_tensor(plan, id);
+    FOR_EACH_TENSOR (plan, slot) {
+        const struct device_tensor *tensor = plan_tensor(plan, slot);
+        const struct host_tensor *host = plan_host_tensor(plan, slot);
         struct digits digits;
-        if (host->removed)
-            continue;
-        append_key(text, TENSOR_PREFIX, key_of(plan, id, &digits));
+        append_key(text, TENSOR_PREFIX, key_of(plan, slot, &digits));
         const struct tensor_settings settings = settings_of(tensor, host);
         append_settings(text, tensor_fields, &settings);
     }
@@ -48,15 +46,15 @@ static optim_status append_all_settings(const struct plan *plan, struct text *te
 static void append_crc(const struct plan *plan, const struct saved_part *saved, struct text *text) {
     struct digits digits;
     append(text, ",\"" DATA_CRC_PREFIX);
-    append_escaped(text, key_of(plan, saved->id, &digits));
+    append_escaped(text, key_of(plan, saved->slot, &digits));
     append(text, "%s\":\"" CRC_FORMAT "\"", suffix_of(saved->buffer), saved->crc);
 }
 
 static void append_entry(const struct plan *plan, const struct saved_part *saved, int64_t begin,
                          struct text *text) {
-    const struct host_tensor *host = plan_host_tensor(plan, saved->id);
+    const struct host_tensor *host = plan_host_tensor(plan, saved->slot);
     struct digits digits;
-    append_key(text, key_of(plan, saved->id, &digits), suffix_of(saved->buffer));
+    append_key(text, key_of(plan, saved->slot, &digits), suffix_of(saved->buffer));
     append(text, "{\"dtype\":\"%s\",\"shape\":[", dtype_name(saved->part.dtype));
     if (host->shape && is_elementwise(saved->buffer))
         for (int32_t d = 0; d < host->dims; d++)
@@ -69,13 +67,12 @@ static void append_entry(const struct plan *plan, const struct saved_part *saved
 
 /* The weights of "a.master" would pass for the master of "a", even if "a" has none. */
 static optim_status check_absent_parts(const struct plan *plan, const struct header *header) {
-    for (int32_t id = 0; id < plan_tensor_count(plan); id++) {
+    FOR_EACH_TENSOR (plan, slot) {
         struct digits digits;
-        const char *key = key_of(plan, id, &digits);
-        for (int buffer = FIRST_STATE;
-             buffer < ALL_BUFFER_KINDS && !plan_host_tensor(plan, id)->removed; buffer++) {
+        const char *key = key_of(plan, slot, &digits);
+        for (int buffer = FIRST_STATE; buffer < ALL_BUFFER_KINDS; buffer++) {
             const struct entry *entry = find_entry(header, key, suffix_of(buffer));
-            if (entry && part_of(plan_tensor(plan, id), buffer).dtype == OTHER_DTYPE)
+            if (entry && part_of(plan_tensor(plan, slot), buffer).dtype == OTHER_DTYPE)
                 return FAIL(OPTIM_ERROR_BAD_FILE, "%s would pass for state of %s",
                             quote(entry->name).text, quote(key).text);
         }

@@ -8,7 +8,7 @@
 
 struct saved_part {
     struct part part;
-    int32_t id, buffer;
+    int32_t slot, buffer;
     uint32_t crc;
 };
 

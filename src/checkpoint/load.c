@@ -71,15 +71,14 @@ static optim_status check_everything(struct loader *loader) {
     /* Buffers that overlap must come out before they are written. */
     TRY(plan_update_tables(plan));
     TRY(heap_allocate(heap, ON_HOST, IO_BYTES, &loader->chunk));
-    TRY(heap_allocate(heap, ON_HOST, (size_t)plan_tensor_count(plan) * sizeof(struct match),
+    TRY(heap_allocate(heap, ON_HOST, (size_t)plan_slot_count(plan) * sizeof(struct match),
                       &loader->matches));
     if (!is_remote)
         TRY(verify_data(&loader->source, loader->chunk.memory));
     TRY(match_groups(loader));
     struct match *matches = loader->matches.memory;
-    for (int32_t id = 0; id < plan_tensor_count(plan); id++)
-        if (!plan_host_tensor(plan, id)->removed)
-            TRY(about_tensor(plan, id, match_tensor(loader, id, &matches[id])));
+    FOR_EACH_TENSOR (plan, slot)
+        TRY(about_tensor(plan, slot, match_tensor(loader, slot, &matches[slot])));
     return match_scaling(loader);
 }
 
@@ -88,29 +87,27 @@ static optim_status give_lacking_state(const struct loader *loader) {
     struct plan *plan = loader->plan;
     struct match *matches = loader->matches.memory;
     optim_status status = OPTIM_OK;
-    for (int32_t id = 0; status == OPTIM_OK && id < plan_tensor_count(plan); id++) {
-        if (plan_host_tensor(plan, id)->removed || has_state(plan_tensor(plan, id)) ||
-            (!matches[id].entries[STEP] && matches[id].settings.frozen))
+    FOR_EACH_TENSOR (plan, slot) {
+        if (status != OPTIM_OK || has_state(plan_tensor(plan, slot)) ||
+            (!matches[slot].entries[STEP] && matches[slot].settings.frozen))
             continue;
-        status = give_state(plan, id);
-        matches[id].got_state = status == OPTIM_OK;
+        status = give_state(plan, slot);
+        matches[slot].got_state = status == OPTIM_OK;
     }
     status = all_reduce_status(plan_ranks(plan), status);
-    for (int32_t id = 0; status != OPTIM_OK && id < plan_tensor_count(plan); id++)
-        if (matches[id].got_state)
-            take_state_back(plan, id);
+    FOR_EACH_TENSOR (plan, slot)
+        if (status != OPTIM_OK && matches[slot].got_state)
+            take_state_back(plan, slot);
     return status;
 }
 
 static optim_status write_everything(struct loader *loader) {
     struct plan *plan = loader->plan;
     const struct match *matches = loader->matches.memory;
-    for (int32_t id = 0; id < plan_tensor_count(plan); id++)
-        if (!plan_host_tensor(plan, id)->removed)
-            TRY(restore_tensor(loader, id, &matches[id]));
-    for (int32_t id = 0; id < plan_tensor_count(plan); id++)
-        if (!plan_host_tensor(plan, id)->removed)
-            resume_tensor(plan, id, &matches[id].settings);
+    FOR_EACH_TENSOR (plan, slot)
+        TRY(restore_tensor(loader, slot, &matches[slot]));
+    FOR_EACH_TENSOR (plan, slot)
+        resume_tensor(plan, slot, &matches[slot].settings);
     TRY(resume_groups(plan, loader->configs.memory));
     return loader->scaling.size ? set_loss_scaling(plan, &loader->scaling) : OPTIM_OK;
 }

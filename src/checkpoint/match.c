@@ -153,15 +153,15 @@ static optim_status take_state(const struct matcher *matcher) {
     return take_factors(matcher);
 }
 
-optim_status match_tensor(const struct loader *loader, int32_t id, struct match *match) {
+optim_status match_tensor(const struct loader *loader, int32_t slot, struct match *match) {
     const struct plan *plan = loader->plan;
     const optim_config *configs = loader->configs.memory;
-    const struct device_tensor global = unsharded_tensor(plan, id);
+    const struct device_tensor global = unsharded_tensor(plan, slot);
     struct digits digits;
     struct matcher matcher = {.loader = loader,
                               .tensor = &global,
-                              .host = plan_host_tensor(plan, id),
-                              .key = key_of(plan, id, &digits),
+                              .host = plan_host_tensor(plan, slot),
+                              .key = key_of(plan, slot, &digits),
                               .match = match};
     TRY(match_settings(&matcher));
     if (check_beta1_for(matcher.tensor->layout.moment1, configs[matcher.tensor->group].beta1) !=

@@ -21,12 +21,12 @@ struct loader {
     optim_io rank0_io;          /* through which ranks other than 0 read */
     struct allocation chunk;    /* IO_BYTES */
     struct allocation configs;  /* what each group will have */
-    struct allocation matches;  /* by id */
+    struct allocation matches;  /* by slot */
     optim_loss_scaling scaling; /* all zero if it stays as it is */
 };
 
 /* `loader->configs` must be ready. */
-optim_status match_tensor(const struct loader *loader, int32_t id, struct match *match);
+optim_status match_tensor(const struct loader *loader, int32_t slot, struct match *match);
 
 static inline bool restores_hyperparameters(const struct loader *loader) {
     return loader->source.is_ours && !loader->options->keep_hyperparameters;

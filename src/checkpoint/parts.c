@@ -39,11 +39,11 @@ bool can_hold(int buffer, int dtype) {
     return formats & PLAIN_FORMATS && is_real(dtype);
 }
 
-struct shard shard_of_part(const struct plan *plan, int32_t id, int buffer, int32_t rank) {
+struct shard shard_of_part(const struct plan *plan, int32_t slot, int buffer, int32_t rank) {
     if (is_replicated(buffer))
-        return (struct shard){0, rank == 0 ? buffer_values(plan_tensor(plan, id), buffer) : 0};
-    const struct shard elements = shard_of(plan, id, rank);
-    struct device_tensor before = *plan_tensor(plan, id), within = before;
+        return (struct shard){0, rank == 0 ? buffer_values(plan_tensor(plan, slot), buffer) : 0};
+    const struct shard elements = shard_of(plan, slot, rank);
+    struct device_tensor before = *plan_tensor(plan, slot), within = before;
     before.count = elements.first;
     within.count = elements.count;
     return (struct shard){buffer_values(&before, buffer), buffer_values(&within, buffer)};
@@ -57,12 +57,13 @@ struct part part_of(const struct device_tensor *tensor, int buffer) {
                          dtype_of(tensor, buffer)};
 }
 
-const char *in_decimal(int32_t number, struct digits *digits) {
-    (void)snprintf(digits->text, sizeof digits->text, "%" PRId32, number);
+const char *in_decimal(int64_t number, struct digits *digits) {
+    (void)snprintf(digits->text, sizeof digits->text, "%" PRId64, number);
     return digits->text;
 }
 
-const char *key_of(const struct plan *plan, int32_t id, struct digits *digits) {
-    return plan_host_tensor(plan, id)->name ? plan_host_tensor(plan, id)->name
-                                            : in_decimal(id, digits);
+const char *key_of(const struct plan *plan, int32_t slot, struct digits *digits) {
+    return plan_host_tensor(plan, slot)->name
+               ? plan_host_tensor(plan, slot)->name
+               : in_decimal(plan_host_tensor(plan, slot)->id, digits);
 }

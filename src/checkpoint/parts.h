@@ -18,7 +18,7 @@ struct part {
 struct part part_of(const struct device_tensor *tensor, int buffer);
 
 /* The values of it that a rank keeps. What is replicated is taken from rank 0. */
-struct shard shard_of_part(const struct plan *plan, int32_t id, int buffer, int32_t rank);
+struct shard shard_of_part(const struct plan *plan, int32_t slot, int buffer, int32_t rank);
 
 static inline int64_t part_bytes(struct part part) {
     return part.count * dtype_width(part.dtype);
@@ -35,12 +35,12 @@ const char *suffix_of(int buffer);
 bool can_hold(int buffer, int dtype);
 
 struct digits {
-    char text[12];
+    char text[21];
 };
 
-const char *in_decimal(int32_t number, struct digits *digits);
+const char *in_decimal(int64_t number, struct digits *digits);
 
 /* The tensor's name, or else its id. */
-const char *key_of(const struct plan *plan, int32_t id, struct digits *digits);
+const char *key_of(const struct plan *plan, int32_t slot, struct digits *digits);
 
 #endif

@@ -19,7 +19,8 @@ static optim_status receive_from(struct plan *plan, int32_t rank, void *memory, 
 }
 
 static char *own_bytes(const struct plan *plan, struct wanted wanted) {
-    return part_of(plan_tensor(plan, wanted.id), wanted.buffer).memory + wanted.offset;
+    return part_of(plan_tensor(plan, plan_slot_of(plan, wanted.id)), (int)wanted.buffer).memory +
+           wanted.offset;
 }
 
 optim_status fetch_part(struct plan *plan, int32_t rank, struct wanted wanted, void *chunk) {

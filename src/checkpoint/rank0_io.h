@@ -8,7 +8,8 @@
 
 /* Bytes of one rank's shard of a part. */
 struct wanted {
-    int32_t id, buffer;
+    int64_t id; /* since ranks may differ in their slots */
+    int64_t buffer;
     int64_t offset;
     size_t bytes;
 };

@@ -14,7 +14,7 @@ struct restorer {
     const struct device_tensor *tensor;
     const struct entry *const *entries;
     char *chunk;
-    int32_t id;
+    int32_t slot;
     const double *factors;
 };
 
@@ -23,8 +23,8 @@ static optim_status read_elements(const struct restorer *restorer, int buffer, i
                                   int64_t count, void *bytes) {
     const struct entry *entry = restorer->entries[buffer];
     const int width = dtype_width(entry->dtype);
-    first +=
-        shard_of_part(restorer->plan, restorer->id, buffer, plan_ranks(restorer->plan)->rank).first;
+    first += shard_of_part(restorer->plan, restorer->slot, buffer, plan_ranks(restorer->plan)->rank)
+                 .first;
     return read_entry(restorer->source, entry, first * width, bytes, (size_t)(count * width));
 }
 
@@ -139,11 +139,11 @@ static optim_status restore_weights(const struct restorer *restorer) {
     return convert_weights(restorer, NULL);
 }
 
-optim_status restore_tensor(const struct loader *loader, int32_t id, const struct match *match) {
-    const struct device_tensor *tensor = plan_tensor(loader->plan, id);
+optim_status restore_tensor(const struct loader *loader, int32_t slot, const struct match *match) {
+    const struct device_tensor *tensor = plan_tensor(loader->plan, slot);
     struct device_tensor target = *tensor;
     const struct restorer restorer = {loader->plan,   &loader->source,      &target,
-                                      match->entries, loader->chunk.memory, id,
+                                      match->entries, loader->chunk.memory, slot,
                                       match->factors};
     if (!has_state(tensor)) {
         target.layout =

@@ -5,6 +5,6 @@
 #include "checkpoint/match.h"
 
 /* Only a read or the device can fail. */
-optim_status restore_tensor(const struct loader *loader, int32_t id, const struct match *match);
+optim_status restore_tensor(const struct loader *loader, int32_t slot, const struct match *match);
 
 #endif

@@ -38,10 +38,10 @@ static optim_status check_savable(const struct plan *plan) {
     TRY(plan_allow_tuning(plan, "save"));
     if (loss_scale_is_behind(plan))
         return FAIL(OPTIM_ERROR_INVALID, "a step is under way: call optim_finish before saving");
-    for (int32_t id = 0; id < plan_tensor_count(plan); id++)
-        if (plan_host_tensor(plan, id)->name && !is_utf8(plan_host_tensor(plan, id)->name))
-            return with_tensor_context(FAIL(OPTIM_ERROR_INVALID, "its name is not UTF-8"), id,
-                                       NULL);
+    FOR_EACH_TENSOR (plan, slot)
+        if (plan_host_tensor(plan, slot)->name && !is_utf8(plan_host_tensor(plan, slot)->name))
+            return with_tensor_context(FAIL(OPTIM_ERROR_INVALID, "its name is not UTF-8"),
+                                       plan_host_tensor(plan, slot)->id, NULL);
     return OPTIM_OK;
 }
 
@@ -49,18 +49,18 @@ static optim_status check_savable(const struct plan *plan) {
 static optim_status list_parts(struct plan *plan, struct saver *saver) {
     struct contents *contents = &saver->contents;
     TRY(heap_allocate(plan_heap(plan), ON_HOST,
-                      (size_t)plan_tensor_count(plan) * ALL_BUFFER_KINDS * sizeof *contents->parts,
+                      (size_t)plan_slot_count(plan) * ALL_BUFFER_KINDS * sizeof *contents->parts,
                       &saver->part_storage));
     contents->parts = saver->part_storage.memory;
     for (int width = sizeof(double); width > 0; width /= 2)
-        for (int32_t id = 0; id < plan_tensor_count(plan); id++) {
-            const struct device_tensor global = unsharded_tensor(plan, id);
+        FOR_EACH_TENSOR (plan, slot) {
+            const struct device_tensor global = unsharded_tensor(plan, slot);
             for (int buffer = contents->options->weights ? WEIGHTS : FIRST_STATE;
                  buffer < ALL_BUFFER_KINDS; buffer++) {
                 const struct part part = part_of(&global, buffer);
-                if (!plan_host_tensor(plan, id)->removed && dtype_width(part.dtype) == width)
+                if (dtype_width(part.dtype) == width)
                     contents->parts[contents->part_count++] =
-                        (struct saved_part){part, id, buffer, 0};
+                        (struct saved_part){part, slot, buffer, 0};
             }
         }
     return OPTIM_OK;
@@ -78,12 +78,15 @@ enum pass { SUMMING, WRITING };
 static optim_status stream_shard(struct plan *plan, struct saver *saver, struct saved_part *saved,
                                  int32_t rank, enum pass pass) {
     char *chunk = saver->chunk.memory;
-    const int64_t total =
-        shard_of_part(plan, saved->id, saved->buffer, rank).count * dtype_width(saved->part.dtype);
+    const int64_t total = shard_of_part(plan, saved->slot, saved->buffer, rank).count *
+                          dtype_width(saved->part.dtype);
     for (int64_t done = 0; done < total; done += IO_BYTES) {
         const size_t bytes = next_io_bytes(done, total);
-        TRY(fetch_part(plan, rank, (struct wanted){saved->id, saved->buffer, done, bytes}, chunk));
-        TRY(about_tensor(plan, saved->id, check_loadable(saved->buffer, chunk)));
+        TRY(fetch_part(
+            plan, rank,
+            (struct wanted){plan_host_tensor(plan, saved->slot)->id, saved->buffer, done, bytes},
+            chunk));
+        TRY(about_tensor(plan, saved->slot, check_loadable(saved->buffer, chunk)));
         saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
         if (pass == WRITING)
             TRY(write_to(&saver->sink, chunk, bytes));
@@ -101,7 +104,7 @@ static optim_status stream_parts(struct plan *plan, struct saver *saver, enum pa
             TRY(stream_shard(plan, saver, saved, rank, pass));
         if (pass == WRITING && !can_rewind(&saver->sink) && saved->crc != in_header)
             return about_tensor(
-                plan, saved->id,
+                plan, saved->slot,
                 FAIL(OPTIM_ERROR_INVALID,
                      "its %s changed during the save, so what was written will not load",
                      buffer_name(saved->buffer)));

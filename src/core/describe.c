@@ -125,13 +125,13 @@ optim_status check_description(const optim_tensor *given, const optim_config *co
     return resolve_layout(given, config, &tensor->layout);
 }
 
-static uint64_t noise_key_of(const optim_tensor *given, int32_t id) {
+static uint64_t noise_key_of(const optim_tensor *given, int64_t id) {
     if (given->noise_key)
         return given->noise_key;
     return given->name ? hash_name(given->name) : (uint64_t)id + 1;
 }
 
-optim_status check_tensor(const optim_tensor *given, const optim_config *config, int32_t id,
+optim_status check_tensor(const optim_tensor *given, const optim_config *config, int64_t id,
                           bool needs_state, struct device_tensor *tensor,
                           struct host_tensor *host) {
     struct gradient gradient;
@@ -147,7 +147,8 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
     if (!owns_state || (needs_state && !given->frozen))
         TRY(take_state(given, config, tensor));
 
-    *host = (struct host_tensor){.name = given->name,
+    *host = (struct host_tensor){.id = id,
+                                 .name = given->name,
                                  .shape = given->shape,
                                  .gradient = gradient,
                                  .global = {.weights = given->data, .count = given->count},

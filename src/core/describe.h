@@ -9,7 +9,7 @@ optim_status check_description(const optim_tensor *given, const optim_config *co
                                struct device_tensor *tensor);
 
 /* Checks a tensor by itself, with the config of its group. `host` borrows its name and shape. */
-optim_status check_tensor(const optim_tensor *given, const optim_config *config, int32_t id,
+optim_status check_tensor(const optim_tensor *given, const optim_config *config, int64_t id,
                           bool needs_state, struct device_tensor *tensor, struct host_tensor *host);
 
 /* Either of `dense` and `rows` may be NULL, or both. */

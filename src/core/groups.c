@@ -6,6 +6,7 @@
 #include "core/formats.h"
 #include "core/hyperparameters.h"
 #include "core/plan_private.h"
+#include "core/slots.h"
 #include "core/switch_state.h"
 
 optim_status select_groups(const struct plan *plan, int32_t group, struct range *range) {
@@ -24,9 +25,9 @@ optim_status add_group(struct plan *plan, const optim_config *config) {
     TRY(check_group_config(config, added));
     TRY(plan_allow_reshaping(plan, "add a group"));
     TRY(plan_reserve_configs(plan, (int64_t)added + 1));
+    TRY(reserve_members(plan));
     engine->configs[added] = *config;
     engine->config_count++;
-    plan_tables_changed(plan);
     return OPTIM_OK;
 }
 
@@ -51,12 +52,11 @@ static optim_status check_formats_stay(const struct plan *plan, struct range gro
                         group);
         starts_moment1 |= old->beta1 == 0 && config->beta1 != 0;
     }
-    for (int32_t id = 0; starts_moment1 && id < plan->engine.tensor_count; id++) {
-        const struct device_tensor *tensor = &plan->engine.tensors[id];
-        if (tensor->group >= groups.first && tensor->group < groups.end)
-            TRY(with_tensor_context(check_beta1_for(tensor->layout.moment1, config->beta1), id,
-                                    plan->host_tensors[id].name));
-    }
+    if (starts_moment1)
+        FOR_EACH_MEMBER (plan, groups, slot)
+            TRY(about_tensor(
+                plan, slot,
+                check_beta1_for(plan->engine.tensors[slot].layout.moment1, config->beta1)));
     return OPTIM_OK;
 }
 

@@ -27,14 +27,23 @@ struct state_storage {
     void *given; /* the caller's buffer, which is kept even while the kind is switched off */
 };
 
+/* Where the search for overlaps finds a tensor's weights and state. */
+enum indexing { AMONG_SORTED, AMONG_RECENT, NOT_INDEXED };
+
 struct host_tensor {
+    int64_t id;
     const char *name;
     struct gradient gradient;
     struct global_tensor global;
     bool owns_state;
     bool frozen;
     bool removed;
+    bool is_in_changed; /* the plan's list of them */
+    enum indexing indexing;
     int32_t dims;
+    int32_t gap; /* at either end of a run of removed tensors: its length */
+    int32_t previous_in_group, next_in_group; /* slots, or -1 */
+    const int64_t *freed_step; /* of a removed tensor whose state was the optimizer's */
     const int64_t *shape;
     uint64_t noise_key;
     int64_t first_element;
@@ -53,12 +62,22 @@ struct host_tensor {
     struct allocation replaced; /* of the kind whose format changes */
 };
 
-/* Both descriptors of each tensor, by id. */
+/* Both descriptors of each tensor, by slot. */
 struct tensor_table {
     const struct device_tensor *tensors;
     const struct host_tensor *host_tensors;
     int32_t count;
 };
+
+/* The first slot that holds a tensor, from 0 or from one after a slot that does; else `count`. */
+static inline int32_t skip_removed(const struct host_tensor *hosts, int32_t count, int32_t slot) {
+    return slot < count && hosts[slot].removed ? slot + hosts[slot].gap : slot;
+}
+
+#define FOR_EACH_IN_TABLE(all, slot)                                                               \
+    for (int32_t slot = 0;                                                                         \
+         ((slot) = skip_removed((all)->host_tensors, (all)->count, slot)) < (all)->count;          \
+         (slot)++)
 
 static inline bool has_rows(const struct gradient *gradient) {
     return gradient->rows.size != 0;

@@ -34,9 +34,9 @@ static optim_status check_features(const struct device_tensor *tensor,
                : check_whole_blocks("in_features", linear->in_features, tensor->layout);
 }
 
-static optim_status check_layer(const struct plan *plan, int32_t id, const optim_linear *linear) {
-    const struct device_tensor *tensor = &plan->engine.tensors[id];
-    const struct host_tensor *host = &plan->host_tensors[id];
+static optim_status check_layer(const struct plan *plan, int32_t slot, const optim_linear *linear) {
+    const struct device_tensor *tensor = &plan->engine.tensors[slot];
+    const struct host_tensor *host = &plan->host_tensors[slot];
     if (tensor->layout.weights == OPTIM_F64 || tensor->sparsity != OPTIM_DENSE)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear cannot step %s tensor",
                     tensor->sparsity ? "a sparse" : "an f64");
@@ -50,7 +50,7 @@ static optim_status check_layer(const struct plan *plan, int32_t id, const optim
                         linear->batch * linear->out_features);
 }
 
-optim_status step_linear(struct plan *plan, int32_t id, const optim_linear *linear) {
+optim_status step_linear(struct plan *plan, int32_t slot, const optim_linear *linear) {
     const struct backend *backend = plan->engine.device->backend;
     if (!backend->apply_linear)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear needs a CPU context");
@@ -60,8 +60,8 @@ optim_status step_linear(struct plan *plan, int32_t id, const optim_linear *line
     TRY(plan_check_not_partly_loaded(plan));
     TRY(refuse_without_measurement(plan));
     TRY(plan_update_tables(plan));
-    TRY(about_tensor(plan, id, check_layer(plan, id, linear)));
-    if (plan->host_tensors[id].frozen)
+    TRY(about_tensor(plan, slot, check_layer(plan, slot, linear)));
+    if (plan->host_tensors[slot].frozen)
         return OPTIM_OK;
-    return backend->apply_linear(&plan->engine, &plan->work.settings, id, linear);
+    return backend->apply_linear(&plan->engine, &plan->work.settings, slot, linear);
 }

@@ -4,6 +4,6 @@
 
 #include "core/plan.h"
 
-optim_status step_linear(struct plan *plan, int32_t id, const optim_linear *linear);
+optim_status step_linear(struct plan *plan, int32_t slot, const optim_linear *linear);
 
 #endif

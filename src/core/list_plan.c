@@ -22,6 +22,7 @@ optim_status begin_list(struct plan *plan, int32_t group_count, int64_t tensor_c
         plan_tables_changed(plan);
     plan->engine.config_count = group_count;
     plan->engine.tensor_count = (int32_t)tensor_count;
+    plan->next_id = tensor_count;
     return OPTIM_OK;
 }
 
@@ -31,14 +32,14 @@ optim_status load_config(struct plan *plan, int32_t group, const optim_config *c
     return OPTIM_OK;
 }
 
-optim_status load_tensor(struct plan *plan, int32_t id, const optim_tensor *given) {
+optim_status load_tensor(struct plan *plan, int32_t slot, const optim_tensor *given) {
     struct device_tensor tensor;
     struct host_tensor host;
     TRY(plan_check_group(plan, given->group));
-    TRY(check_tensor(given, &plan->engine.configs[given->group], id, true, &tensor, &host));
-    const bool moved = !same_tensor(&tensor, &plan->engine.tensors[id]);
-    const bool regraded = !same_gradient(&host.gradient, &plan->host_tensors[id].gradient) ||
-                          host.frozen != plan->host_tensors[id].frozen;
+    TRY(check_tensor(given, &plan->engine.configs[given->group], slot, true, &tensor, &host));
+    const bool moved = !same_tensor(&tensor, &plan->engine.tensors[slot]);
+    const bool regraded = !same_gradient(&host.gradient, &plan->host_tensors[slot].gradient) ||
+                          host.frozen != plan->host_tensors[slot].frozen;
     if (moved)
         TRY(check_tensor_pointers(plan->engine.device, &tensor));
     if (moved || regraded)
@@ -46,10 +47,10 @@ optim_status load_tensor(struct plan *plan, int32_t id, const optim_tensor *give
     TRY(check_scalars(plan->engine.device, &tensor));
 
     if (moved) {
-        plan->engine.tensors[id] = tensor;
+        plan->engine.tensors[slot] = tensor;
         plan_tables_changed(plan);
     }
-    plan->host_tensors[id] = host;
+    plan->host_tensors[slot] = host;
     if (regraded)
         plan_work_changed(plan);
     return OPTIM_OK;

@@ -8,6 +8,6 @@
 
 optim_status begin_list(struct plan *plan, int32_t group_count, int64_t tensor_count);
 optim_status load_config(struct plan *plan, int32_t group, const optim_config *config);
-optim_status load_tensor(struct plan *plan, int32_t id, const optim_tensor *given);
+optim_status load_tensor(struct plan *plan, int32_t slot, const optim_tensor *given);
 
 #endif

@@ -13,10 +13,6 @@ uint64_t hash_name(const char *name) {
     return hash;
 }
 
-static size_t cell_count(const struct name_index *index) {
-    return index->storage.bytes / sizeof(int32_t);
-}
-
 /* The cell that holds the name, or an empty one. A name that is new may also take the cell of a
  * removed tensor, or each return of one name would make its search longer. */
 static int32_t *cell_for(const struct name_index *index, const struct tensor_table *all,
@@ -24,7 +20,7 @@ static int32_t *cell_for(const struct name_index *index, const struct tensor_tab
     int32_t *cells = index->storage.memory;
     const uint64_t hash = hash_name(name);
     for (size_t probe = (size_t)(hash ^ hash >> 32);; probe++) {
-        int32_t *cell = &cells[probe & (cell_count(index) - 1)];
+        int32_t *cell = &cells[probe & (index->cells - 1)];
         if (*cell == 0)
             return cell;
         const char *held = all->host_tensors[*cell - 1].name;
@@ -38,24 +34,35 @@ int32_t names_find(const struct name_index *index, const struct tensor_table *al
     return index->used ? *cell_for(index, all, name, false) - 1 : -1;
 }
 
-void names_insert(struct name_index *index, const struct tensor_table *all, int32_t id) {
-    if (!all->host_tensors[id].name)
+void names_insert(struct name_index *index, const struct tensor_table *all, int32_t slot) {
+    if (!all->host_tensors[slot].name)
         return;
-    int32_t *cell = cell_for(index, all, all->host_tensors[id].name, true);
+    int32_t *cell = cell_for(index, all, all->host_tensors[slot].name, true);
     index->used += *cell == 0;
-    *cell = id + 1;
+    *cell = slot + 1;
+}
+
+static void fill_cells(struct name_index *index, const struct tensor_table *all) {
+    memset(index->storage.memory, 0, index->cells * sizeof(int32_t));
+    index->used = 0;
+    FOR_EACH_IN_TABLE (all, slot)
+        names_insert(index, all, slot);
 }
 
 optim_status names_reserve(struct name_index *index, struct heap *heap,
                            const struct tensor_table *all) {
-    if (2 * (index->used + 1) <= cell_count(index))
+    if (2 * (index->used + 1) <= index->cells)
         return OPTIM_OK;
-    struct name_index larger = {0};
-    const size_t cells = cell_count(index) ? 2 * cell_count(index) : FEWEST_CELLS;
-    TRY(heap_allocate(heap, ON_HOST, cells * sizeof(int32_t), &larger.storage));
-    for (int32_t id = 0; id < all->count; id++)
-        names_insert(&larger, all, id);
-    heap_release(heap, ON_HOST, &index->storage);
-    *index = larger;
+    const size_t cells = index->cells ? 2 * index->cells : FEWEST_CELLS;
+    TRY(heap_grow(heap, cells * sizeof(int32_t), &index->storage));
+    index->cells = cells;
+    fill_cells(index, all);
     return OPTIM_OK;
+}
+
+void names_rebuild(struct name_index *index, const struct tensor_table *all) {
+    while (index->cells > FEWEST_CELLS && index->cells / 8 > (size_t)all->count)
+        index->cells /= 2;
+    if (index->cells)
+        fill_cells(index, all);
 }

@@ -42,8 +42,7 @@ optim_status optimizer_discard(struct plan *plan) {
     optim_context *context = plan->context;
     const optim_status left =
         is_sharded(&plan->ranks) ? plan->ranks.ops->destroy(plan->ranks.sharder) : OPTIM_OK;
-    for (int32_t id = 0; id < plan->engine.tensor_count; id++)
-        release_tensor(plan, id);
+    release_tensors(plan);
     plan_release(plan);
     struct heap heap = plan->engine.heap;
     heap_release(&heap, ON_HOST, &(struct allocation){plan, sizeof *plan});
@@ -88,9 +87,7 @@ optim_memory optimizer_memory(const struct plan *plan) {
     sum.overhead = sum.total - sum.grad_shard;
     FOR_EACH_STATE (kind) {
         int64_t *bytes = (int64_t *)((char *)&sum + kind->in_memory);
-        for (int32_t id = 0; id < plan->engine.tensor_count; id++)
-            if (plan->host_tensors[id].owns_state && has_state(&plan->engine.tensors[id]))
-                *bytes += (int64_t)state_bytes(&plan->engine.tensors[id], kind);
+        *bytes = plan->totals.owned_bytes[row_of(kind)];
         sum.overhead -= *bytes;
     }
     return sum;

@@ -2,86 +2,53 @@
 
 #include "base/sort.h"
 
-/* A span is a `struct keyed`: its address, and tensor * SPAN_KINDS + kind. */
-enum { ROW_VALUES = ALL_BUFFER_KINDS, ROW_INDICES, SPAN_KINDS };
+/* A span's value tells its owner: slot * SPAN_KINDS + kind. */
+enum { NO_OWNER = -1 };
 
-struct extent {
-    const void *start;
-    int64_t bytes;
-};
-
-SHARED struct extent extent_of(const struct tensor_table *all, int32_t id, int kind) {
-    const struct device_tensor *tensor = &all->tensors[id];
-    const struct gradient *gradient = &all->host_tensors[id].gradient;
-    const struct global_tensor *global = &all->host_tensors[id].global;
-    const optim_rows *rows = &gradient->rows;
-    switch (kind) {
-    case ROW_VALUES:
-        return (struct extent){rows->values, rows->count * tensor->row_width *
-                                                 element_bytes(tensor->layout, GRAD)};
-    case ROW_INDICES:
-        return (struct extent){rows->indices, rows->count * index_bytes(rows)};
-    case WEIGHTS:
-    case GRAD:
-        return (struct extent){kind == GRAD ? gradient->dense : global->weights,
-                               global->count * element_bytes(tensor->layout, kind)};
-    default:
-        return (struct extent){buffer_memory(tensor, kind), buffer_bytes(tensor, kind)};
-    }
+static int32_t slot_of(int64_t owner) {
+    return (int32_t)(owner / SPAN_KINDS);
 }
 
-static struct keyed span_of(struct extent extent, int32_t id, int kind) {
-    return (struct keyed){(uintptr_t)extent.start, (uint64_t)id * SPAN_KINDS + (uint64_t)kind};
+static int kind_of(int64_t owner) {
+    return (int)(owner % SPAN_KINDS);
 }
 
-static int32_t span_tensor(struct keyed span) {
-    return (int32_t)(span.value / SPAN_KINDS);
+SHARED struct span span_in(const struct tensor_table *all, int32_t slot, int kind) {
+    struct span span = span_of(&all->tensors[slot], &all->host_tensors[slot], kind);
+    span.value = (uint64_t)slot * SPAN_KINDS + (uint64_t)kind;
+    return span;
 }
 
-static int span_kind(struct keyed span) {
-    return (int)(span.value % SPAN_KINDS);
+static optim_status overlap(const struct tensor_table *all, const char *field, int64_t other) {
+    const struct host_tensor *host = &all->host_tensors[slot_of(other)];
+    return FAIL(OPTIM_ERROR_OVERLAP, "%s overlaps %s of %s", field, span_name(kind_of(other)),
+                label_tensor(host->id, host->name).text);
 }
 
-static uint64_t span_end(const struct tensor_table *all, struct keyed span) {
-    return span.key + (uint64_t)extent_of(all, span_tensor(span), span_kind(span)).bytes;
-}
-
-static const char *kind_name(int kind) {
-    if (kind < ALL_BUFFER_KINDS)
-        return buffer_name(kind);
-    return kind == ROW_VALUES ? "rows.values" : "rows.indices";
-}
-
-static optim_status overlap(const struct tensor_table *all, const char *field, struct keyed other) {
-    const int32_t id = span_tensor(other);
-    return FAIL(OPTIM_ERROR_OVERLAP, "%s overlaps %s of %s", field, kind_name(span_kind(other)),
-                label_tensor(id, all->host_tensors[id].name).text);
-}
-
-static optim_status tensor_overlap(const struct tensor_table *all, int32_t id, int kind,
-                                   struct keyed other) {
-    return with_tensor_context(overlap(all, kind_name(kind), other), id,
-                               all->host_tensors[id].name);
+static optim_status tensor_overlap(const struct tensor_table *all, int64_t owner, int64_t other) {
+    const struct host_tensor *host = &all->host_tensors[slot_of(owner)];
+    return with_tensor_context(overlap(all, span_name(kind_of(owner)), other), host->id,
+                               host->name);
 }
 
 /* Counts a span if it holds anything, and lists it too unless `spans` is NULL. */
-SHARED size_t list_span(const struct tensor_table *all, int32_t id, int kind, struct keyed *spans,
+SHARED size_t list_span(const struct tensor_table *all, int32_t slot, int kind, struct keyed *spans,
                         size_t count) {
-    const struct extent extent = extent_of(all, id, kind);
-    if (!extent.start || extent.bytes == 0)
+    const struct span span = span_in(all, slot, kind);
+    if (span.start == span.end)
         return count;
     if (spans)
-        spans[count] = span_of(extent, id, kind);
+        spans[count] = (struct keyed){span.start, span.value};
     return count + 1;
 }
 
 static size_t list_written(const struct tensor_table *all, struct keyed *spans) {
     size_t count = 0;
-    for (int32_t id = 0; id < all->count; id++) {
+    FOR_EACH_IN_TABLE (all, slot) {
         UNROLLED
         for (int kind = 0; kind < ALL_BUFFER_KINDS; kind++)
             if (kind != GRAD)
-                count = list_span(all, id, kind, spans, count);
+                count = list_span(all, slot, kind, spans, count);
     }
     return count;
 }
@@ -90,15 +57,16 @@ static size_t list_zeroed(const struct tensor_table *all, const struct work_list
                           struct keyed *spans) {
     size_t count = 0;
     for (int32_t i = 0; i < work->count; i++)
-        count = list_span(all, work->slices[i].id, GRAD, spans, count);
+        count = list_span(all, work->slices[i].slot, GRAD, spans, count);
     for (int32_t i = 0; i < work->sparse_count; i++)
-        count = list_span(all, work->sparse[i].id, ROW_VALUES, spans, count);
+        count = list_span(all, work->sparse[i].slot, ROW_VALUES, spans, count);
     return count;
 }
 
 /* Leaves it empty, with room to sort this many spans. */
 static optim_status reserve_index(struct heap *heap, size_t most, struct span_index *index) {
     index->count = 0;
+    clear_spans(&index->recent);
     return heap_grow(heap, 2 * most * sizeof(struct keyed), &index->storage);
 }
 
@@ -112,9 +80,10 @@ static optim_status sort_index(const struct tensor_table *all, size_t count,
     spans = sort_by_key(spans, spare, count);
     uint64_t *ends = spans == spare ? index->storage.memory : spare;
     for (size_t i = 0; i < count; i++) {
-        ends[i] = span_end(all, spans[i]);
+        const int64_t owner = (int64_t)spans[i].value;
+        ends[i] = span_in(all, slot_of(owner), kind_of(owner)).end;
         if (i > 0 && spans[i].key < ends[i - 1])
-            return tensor_overlap(all, span_tensor(spans[i]), span_kind(spans[i]), spans[i - 1]);
+            return tensor_overlap(all, owner, (int64_t)spans[i - 1].value);
     }
     index->spans = spans;
     index->ends = ends;
@@ -122,22 +91,56 @@ static optim_status sort_index(const struct tensor_table *all, size_t count,
     return OPTIM_OK;
 }
 
-/* The span that an extent overlaps, or NULL. */
-static const struct keyed *find_overlap(const struct span_index *index, struct extent extent) {
-    if (!extent.start || extent.bytes == 0 || index->count == 0)
-        return NULL;
-    /* The spans are disjoint, so only the last that starts before the extent ends can reach it. */
-    const uint64_t start = (uintptr_t)extent.start, end = start + (uint64_t)extent.bytes;
+/* These give the owner of a span that overlaps this one, which is not empty. */
+
+static int64_t find_sorted(const struct tensor_table *all, const struct span_index *index,
+                           struct span span) {
+    if (index->count == 0)
+        return NO_OWNER;
+    /* The spans are disjoint, so those that can reach it lead up to the last that starts in time.
+     */
     const struct keyed *last = index->spans;
     for (size_t left = index->count; left > 1; left -= left / 2)
-        last += last[left / 2].key < end ? left / 2 : 0;
-    return last->key < end && start < index->ends[last - index->spans] ? last : NULL;
+        last += last[left / 2].key < span.end ? left / 2 : 0;
+    for (ptrdiff_t i = last - index->spans;
+         last->key < span.end && i >= 0 && span.start < index->ends[i]; i--) {
+        const int64_t owner = (int64_t)index->spans[i].value;
+        if (is_gradient(kind_of(owner)) ||
+            all->host_tensors[slot_of(owner)].indexing == AMONG_SORTED)
+            return owner;
+    }
+    return NO_OWNER;
+}
+
+static bool is_current(const struct tensor_table *all, const struct span *recent) {
+    const int64_t owner = (int64_t)recent->value;
+    const struct span now = span_in(all, slot_of(owner), kind_of(owner));
+    return all->host_tensors[slot_of(owner)].indexing == AMONG_RECENT &&
+           now.start == recent->start && now.end == recent->end;
+}
+
+static int64_t find_recent(const struct tensor_table *all, const struct span_index *index,
+                           struct span span) {
+    for (const struct span *found; (found = find_span(&index->recent, span.start, span.end));
+         span.end = found->start)
+        if (found->value != span.value && is_current(all, found))
+            return (int64_t)found->value;
+    return NO_OWNER;
+}
+
+static int64_t find_overlap(const struct tensor_table *all, const struct span_index *index,
+                            struct span span) {
+    if (span.start == span.end)
+        return NO_OWNER;
+    const int64_t owner = find_sorted(all, index, span);
+    return owner == NO_OWNER && index->recent.root ? find_recent(all, index, span) : owner;
 }
 
 SHARED optim_status check_kind(const struct tensor_table *all, const struct span_index *index,
-                               int32_t id, int kind) {
-    const struct keyed *other = find_overlap(index, extent_of(all, id, kind));
-    return other ? tensor_overlap(all, id, kind, *other) : OPTIM_OK;
+                               int32_t slot, int kind) {
+    const struct span span = span_in(all, slot, kind);
+    const int64_t other = find_overlap(all, index, span);
+    return other == NO_OWNER ? OPTIM_OK : tensor_overlap(all, (int64_t)span.value, other);
 }
 
 optim_status index_written_buffers(struct heap *heap, const struct tensor_table *all,
@@ -146,25 +149,54 @@ optim_status index_written_buffers(struct heap *heap, const struct tensor_table 
     return sort_index(all, list_written(all, index->storage.memory), index);
 }
 
+static optim_status add_recent(const struct tensor_table *all, struct span_index *index,
+                               int32_t slot) {
+    for (int kind = 0; kind < ALL_BUFFER_KINDS; kind++) {
+        const struct span span = span_in(all, slot, kind);
+        if (kind == GRAD || span.start == span.end)
+            continue;
+        TRY(check_kind(all, index, slot, kind));
+        for (const struct span *old; (old = find_span(&index->recent, span.start, span.end));)
+            remove_span(&index->recent, old->start);
+        insert_span(&index->recent, span);
+    }
+    return OPTIM_OK;
+}
+
+optim_status index_changed_buffers(struct heap *heap, const struct tensor_table *all,
+                                   struct span_index *index, int32_t slot,
+                                   enum indexing *indexing) {
+    if (*indexing != NOT_INDEXED)
+        return OPTIM_OK;
+    TRY(heap_reserve_spans(heap, ALL_BUFFER_KINDS, &index->recent));
+    *indexing = AMONG_RECENT; /* already, so that its buffers are checked against each other */
+    const optim_status status = add_recent(all, index, slot);
+    if (status != OPTIM_OK)
+        *indexing = NOT_INDEXED;
+    return status;
+}
+
 optim_status index_zeroed_gradients(struct heap *heap, const struct tensor_table *all,
                                     const struct work_list *work, struct span_index *index) {
     TRY(reserve_index(heap, (size_t)all->count, index));
     TRY(sort_index(all, list_zeroed(all, work, index->storage.memory), index));
     for (int32_t i = 0; i < work->sparse_count; i++)
-        TRY(check_kind(all, index, work->sparse[i].id, ROW_INDICES));
+        TRY(check_kind(all, index, work->sparse[i].slot, ROW_INDICES));
     return OPTIM_OK;
 }
 
 optim_status check_gradient_overlap(const struct tensor_table *all, const struct span_index *index,
-                                    int32_t id) {
-    if (all->host_tensors[id].gradient.dense)
-        return check_kind(all, index, id, GRAD);
-    TRY(check_kind(all, index, id, ROW_VALUES));
-    return check_kind(all, index, id, ROW_INDICES);
+                                    int32_t slot) {
+    if (all->host_tensors[slot].gradient.dense)
+        return check_kind(all, index, slot, GRAD);
+    TRY(check_kind(all, index, slot, ROW_VALUES));
+    return check_kind(all, index, slot, ROW_INDICES);
 }
 
 optim_status check_argument_overlap(const struct tensor_table *all, const struct span_index *index,
                                     const char *field, const void *memory, size_t bytes) {
-    const struct keyed *other = find_overlap(index, (struct extent){memory, (int64_t)bytes});
-    return other ? overlap(all, field, *other) : OPTIM_OK;
+    struct span span = span_if_any(memory, (int64_t)bytes);
+    span.value = (uint64_t)NO_OWNER;
+    const int64_t other = find_overlap(all, index, span);
+    return other == NO_OWNER ? OPTIM_OK : overlap(all, field, other);
 }

@@ -12,12 +12,26 @@
 
 struct plan;
 
-/* Removed tensors count too, since they keep their ids. */
-int32_t plan_tensor_count(const struct plan *plan);
+/* The caller knows a tensor by its id. Its slot is its place in the plan's tables, which are in the
+ * order of the ids. Adding a tensor may close the gaps that removed ones have left there. */
+int32_t plan_slot_count(const struct plan *plan);
+int64_t plan_next_id(const struct plan *plan);
+int32_t plan_skip_removed(const struct plan *plan, int32_t slot);
+
+#define FOR_EACH_TENSOR(plan, slot)                                                                \
+    for (int32_t slot = 0; ((slot) = plan_skip_removed(plan, slot)) < plan_slot_count(plan);       \
+         (slot)++)
+
+/* The first slot whose id is at least this, or the count. It may be a removed tensor's. */
+int32_t plan_slot_from(const struct plan *plan, int64_t id);
+
+/* -1 if no tensor has the id. */
+int32_t plan_slot_of(const struct plan *plan, int64_t id);
+
 int32_t plan_group_count(const struct plan *plan);
 
-const struct device_tensor *plan_tensor(const struct plan *plan, int32_t id);
-const struct host_tensor *plan_host_tensor(const struct plan *plan, int32_t id);
+const struct device_tensor *plan_tensor(const struct plan *plan, int32_t slot);
+const struct host_tensor *plan_host_tensor(const struct plan *plan, int32_t slot);
 const optim_config *plan_config(const struct plan *plan, int32_t group);
 const struct device *plan_device(const struct plan *plan);
 const struct process_group *plan_ranks(const struct plan *plan);
@@ -29,13 +43,16 @@ const struct work_list *plan_work(const struct plan *plan);
 struct heap *plan_heap(struct plan *plan);
 
 /* Fail for a tensor or a group that does not exist, or has been removed. */
-optim_status plan_check_id(const struct plan *plan, int64_t id);
+optim_status plan_find_slot(const struct plan *plan, int64_t id, int32_t *slot);
 optim_status plan_check_group(const struct plan *plan, int32_t group);
 
 /* with_tensor_context for one of the plan's tensors. */
-static inline optim_status about_tensor(const struct plan *plan, int32_t id, optim_status status) {
-    return status == OPTIM_OK ? status
-                              : with_tensor_context(status, id, plan_host_tensor(plan, id)->name);
+static inline optim_status about_tensor(const struct plan *plan, int32_t slot,
+                                        optim_status status) {
+    if (status == OPTIM_OK)
+        return status;
+    return with_tensor_context(status, plan_host_tensor(plan, slot)->id,
+                               plan_host_tensor(plan, slot)->name);
 }
 
 /* Fail unless the plan's buffers may be freed or moved now, or its values changed. `action`
@@ -45,7 +62,7 @@ optim_status plan_allow_tuning(const struct plan *plan, const char *action);
 
 optim_status plan_check_not_partly_loaded(const struct plan *plan);
 
-/* Checks the tensors against each other and hands them to the backend, if they have changed. */
+/* Checks the tensors that have changed against all, and hands them to the backend. */
 optim_status plan_update_tables(struct plan *plan);
 
 /* Makes room to measure a list of this many chunks. */

@@ -2,15 +2,27 @@
 #ifndef CORE_PLAN_PRIVATE_H
 #define CORE_PLAN_PRIVATE_H
 
+#include "core/gradient_filter.h"
 #include "core/names.h"
 #include "core/overlap.h"
 #include "core/plan.h"
 
-/* What the next step has yet to catch up with. Only plan.c touches it. */
+/* What the next step has yet to catch up with. Only catch_up.c touches it. */
 struct staleness {
-    bool tables; /* buffers have come, gone or moved, or groups have been added */
+    bool tables; /* any tensor's buffers may have come, gone or moved */
     bool values; /* the backend may have old values in any row */
     bool work;   /* `work` is not the list of all tensors as they are now */
+
+    struct allocation changed; /* the slots of tensors whose buffers have, each once */
+    int32_t changed_count;
+    int64_t changes_since_sort;
+    int32_t known_groups, known_slots; /* to the backend */
+};
+
+/* Sums over the tensors. */
+struct totals {
+    int64_t owned_bytes[STATE_KINDS];
+    int64_t dense_chunks, sparse_tensors;
 };
 
 struct plan {
@@ -18,12 +30,17 @@ struct plan {
     struct host_tensor *host_tensors;
     struct allocation config_storage, tensor_storage, host_tensor_storage;
     struct process_group ranks;
+    struct totals totals;
+    int64_t next_id;
     struct span_index written; /* weights and state */
     struct span_index zeroed;  /* the gradients of the work list, under zero_grad */
 
     /* An optimizer's alone. */
     optim_context *context;
     struct name_index names;
+    struct allocation group_members; /* see slots.c */
+    int32_t removed_count;
+    struct gradient_filter gradients;
 
     struct work_list work;
     struct allocation slice_storage, grain_storage, sparse_storage;
@@ -55,8 +72,12 @@ optim_status plan_reserve_scratch(struct plan *plan, struct allocation *scratch,
 
 /* -- After a change, say what it was. */
 
-/* Buffers have come, gone or moved, or the number of groups has changed. */
+/* Any tensor's buffers have come, gone or moved, or there are fewer groups. */
 void plan_tables_changed(struct plan *plan);
+
+/* One tensor's have. Call the first before the change, and the second after it. */
+void plan_tensor_will_change(struct plan *plan, int32_t slot);
+void plan_tensor_changed(struct plan *plan, int32_t slot);
 
 /* Values in these rows. They are passed on at once, since a graph may be replayed before the next
  * call. */

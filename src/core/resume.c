@@ -2,9 +2,9 @@
 
 #include "core/plan_private.h"
 
-void resume_tensor(struct plan *plan, int32_t id, const struct tensor_settings *settings) {
-    struct device_tensor *tensor = &plan->engine.tensors[id];
-    struct host_tensor *host = &plan->host_tensors[id];
+void resume_tensor(struct plan *plan, int32_t slot, const struct tensor_settings *settings) {
+    struct device_tensor *tensor = &plan->engine.tensors[slot];
+    struct host_tensor *host = &plan->host_tensors[slot];
     host->frozen = settings->frozen;
     host->noise_key = settings->noise_key;
     tensor->lr_scale = settings->lr_scale;

@@ -5,7 +5,7 @@
 #include "core/plan.h"
 
 /* Give each tensor that has not been removed its settings, and then all groups their configs. */
-void resume_tensor(struct plan *plan, int32_t id, const struct tensor_settings *settings);
+void resume_tensor(struct plan *plan, int32_t slot, const struct tensor_settings *settings);
 optim_status resume_groups(struct plan *plan, const optim_config *configs);
 
 void set_partly_loaded(struct plan *plan, bool partly_loaded);

@@ -29,16 +29,16 @@ static struct shard cut(const struct device_tensor *tensor, const struct global_
     return (struct shard){borders[0], borders[1] - borders[0]};
 }
 
-struct shard shard_of(const struct plan *plan, int32_t id, int32_t rank) {
-    const struct device_tensor *tensor = plan_tensor(plan, id);
-    const struct global_tensor *global = &plan_host_tensor(plan, id)->global;
+struct shard shard_of(const struct plan *plan, int32_t slot, int32_t rank) {
+    const struct device_tensor *tensor = plan_tensor(plan, slot);
+    const struct global_tensor *global = &plan_host_tensor(plan, slot)->global;
     return rank == plan_ranks(plan)->rank ? (struct shard){global->first_kept, tensor->count}
                                           : cut(tensor, global, rank, plan_ranks(plan)->size);
 }
 
-int64_t longest_shard(const struct plan *plan, int32_t id) {
-    const int64_t unit = unit_of(plan_tensor(plan, id)),
-                  count = plan_host_tensor(plan, id)->global.count;
+int64_t longest_shard(const struct plan *plan, int32_t slot) {
+    const int64_t unit = unit_of(plan_tensor(plan, slot)),
+                  count = plan_host_tensor(plan, slot)->global.count;
     return lesser(divide_up(divide_up(count, unit), plan_ranks(plan)->size) * unit, count);
 }
 
@@ -58,9 +58,9 @@ optim_status keep_own_shard(const struct process_group *ranks, struct device_ten
     return OPTIM_OK;
 }
 
-int32_t first_longer_after(const struct plan *plan, int32_t id) {
-    const struct global_tensor *global = &plan_host_tensor(plan, id)->global;
-    const int64_t units = divide_up(global->count, unit_of(plan_tensor(plan, id)));
+int32_t first_longer_after(const struct plan *plan, int32_t slot) {
+    const struct global_tensor *global = &plan_host_tensor(plan, slot)->global;
+    const int64_t units = divide_up(global->count, unit_of(plan_tensor(plan, slot)));
     return (int32_t)((global->first_longer + units) % plan_ranks(plan)->size);
 }
 

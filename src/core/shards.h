@@ -11,23 +11,23 @@ struct shard {
     int64_t first, count;
 };
 
-struct shard shard_of(const struct plan *plan, int32_t id, int32_t rank);
+struct shard shard_of(const struct plan *plan, int32_t slot, int32_t rank);
 
 /* No rank's shard of the tensor has more elements. */
-int64_t longest_shard(const struct plan *plan, int32_t id);
+int64_t longest_shard(const struct plan *plan, int32_t slot);
 
 /* Narrows a new tensor's tensor, which has no state yet, to this rank's shard. */
 optim_status keep_own_shard(const struct process_group *ranks, struct device_tensor *tensor,
                             struct host_tensor *host);
-int32_t first_longer_after(const struct plan *plan, int32_t id);
+int32_t first_longer_after(const struct plan *plan, int32_t slot);
 
 /* `weights` are those of the whole tensor. */
 void point_at_weights(struct device_tensor *tensor, struct host_tensor *host, char *weights);
 
 /* For its count and layout. Its buffers are still those of the shard. */
-static inline struct device_tensor unsharded_tensor(const struct plan *plan, int32_t id) {
-    struct device_tensor tensor = *plan_tensor(plan, id);
-    tensor.count = plan_host_tensor(plan, id)->global.count;
+static inline struct device_tensor unsharded_tensor(const struct plan *plan, int32_t slot) {
+    struct device_tensor tensor = *plan_tensor(plan, slot);
+    tensor.count = plan_host_tensor(plan, slot)->global.count;
     return tensor;
 }
 

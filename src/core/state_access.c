@@ -64,16 +64,16 @@ static optim_status move_state(const struct plan *plan, struct transfer *transfe
     return transfer_values(transfer);
 }
 
-optim_status access_state(const struct plan *plan, int32_t id, optim_state state,
+optim_status access_state(const struct plan *plan, int32_t slot, optim_state state,
                           struct transfer transfer) {
     transfer.device = plan_device(plan);
-    transfer.tensor = plan_tensor(plan, id);
-    return about_tensor(plan, id,
-                        move_state(plan, &transfer, &plan_host_tensor(plan, id)->global, state));
+    transfer.tensor = plan_tensor(plan, slot);
+    return about_tensor(plan, slot,
+                        move_state(plan, &transfer, &plan_host_tensor(plan, slot)->global, state));
 }
 
-optim_status refresh_master(const struct plan *plan, int32_t id) {
-    const struct device_tensor *tensor = plan_tensor(plan, id);
+optim_status refresh_master(const struct plan *plan, int32_t slot) {
+    const struct device_tensor *tensor = plan_tensor(plan, slot);
     if (!has_state(tensor) || buffer_bytes(tensor, MASTER) == 0)
         return OPTIM_OK;
     TRY(plan_allow_tuning(plan, "refresh a master"));
@@ -82,17 +82,17 @@ optim_status refresh_master(const struct plan *plan, int32_t id) {
                        (size_t)buffer_bytes(tensor, MASTER));
 }
 
-optim_status get_step_count(const struct plan *plan, int32_t id, int64_t *steps) {
-    const struct device_tensor *tensor = plan_tensor(plan, id);
+optim_status get_step_count(const struct plan *plan, int32_t slot, int64_t *steps) {
+    const struct device_tensor *tensor = plan_tensor(plan, slot);
     if (has_state(tensor))
         return device_copy(plan_device(plan), steps, tensor->step, sizeof *steps);
     *steps = 0;
     return OPTIM_OK;
 }
 
-optim_status set_step_count(const struct plan *plan, int32_t id, int64_t steps) {
-    const struct device_tensor *tensor = plan_tensor(plan, id);
-    TRY(about_tensor(plan, id,
+optim_status set_step_count(const struct plan *plan, int32_t slot, int64_t steps) {
+    const struct device_tensor *tensor = plan_tensor(plan, slot);
+    TRY(about_tensor(plan, slot,
                      has_state(tensor) ? check_count("steps", steps, INT64_MAX) : no_state()));
     return device_copy(plan_device(plan), tensor->step, &steps, sizeof steps);
 }

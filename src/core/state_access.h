@@ -1,4 +1,4 @@
-/* Reading and writing a tensor's state. Each `id` has been checked. */
+/* Reading and writing a tensor's state. */
 #ifndef CORE_STATE_ACCESS_H
 #define CORE_STATE_ACCESS_H
 
@@ -6,11 +6,11 @@
 #include "core/transfer.h"
 
 /* `transfer` has the direction, the range within the whole tensor, and the values. */
-optim_status access_state(const struct plan *plan, int32_t id, optim_state state,
+optim_status access_state(const struct plan *plan, int32_t slot, optim_state state,
                           struct transfer transfer);
 
-optim_status refresh_master(const struct plan *plan, int32_t id);
-optim_status get_step_count(const struct plan *plan, int32_t id, int64_t *steps);
-optim_status set_step_count(const struct plan *plan, int32_t id, int64_t steps);
+optim_status refresh_master(const struct plan *plan, int32_t slot);
+optim_status get_step_count(const struct plan *plan, int32_t slot, int64_t *steps);
+optim_status set_step_count(const struct plan *plan, int32_t slot, int64_t steps);
 
 #endif

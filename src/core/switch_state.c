@@ -4,6 +4,7 @@
 #include "core/describe.h"
 #include "core/formats.h"
 #include "core/plan_private.h"
+#include "core/slots.h"
 #include "core/transfer.h"
 #include "core/work.h"
 
@@ -102,35 +103,54 @@ static void end_switch(struct heap *heap, struct device_tensor *tensor, struct h
     host->is_switching = false;
 }
 
+/* A buffer of the caller's may overlap another, which must come out before it is written. */
+static optim_status check_new_buffers(struct plan *plan, struct range groups) {
+    TRY(plan_update_tables(plan));
+    FOR_EACH_MEMBER (plan, groups, slot) {
+        const struct device_tensor *tensor = &plan->engine.tensors[slot];
+        const struct host_tensor *host = &plan->host_tensors[slot];
+        const struct device_tensor before = before_switch(tensor, host);
+        FOR_EACH_STATE (kind) {
+            bool is_suspect = false;
+            if (!host->owns_state && is_new(&before, tensor, kind))
+                TRY(may_be_gradient(&plan->gradients, &plan->engine.heap, TENSORS_OF(plan),
+                                    span_of(tensor, host, kind->buffer), &is_suspect));
+            if (is_suspect)
+                return list_all_work(plan);
+        }
+    }
+    return OPTIM_OK;
+}
+
 static optim_status begin_and_fill(struct plan *plan, struct range groups,
                                    const optim_config *config) {
     struct engine *engine = &plan->engine;
     bool gains = false;
-    for (int32_t id = 0; id < engine->tensor_count; id++) {
-        struct device_tensor *tensor = &engine->tensors[id];
-        struct host_tensor *host = &plan->host_tensors[id];
-        if (!host->removed && tensor->group >= groups.first && tensor->group < groups.end)
-            TRY(with_tensor_context(begin_switch(&engine->heap, tensor, host, config, &gains), id,
-                                    host->name));
+    FOR_EACH_MEMBER (plan, groups, slot) {
+        plan_tensor_will_change(plan, slot);
+        const optim_status status = begin_switch(&engine->heap, &engine->tensors[slot],
+                                                 &plan->host_tensors[slot], config, &gains);
+        plan_tensor_changed(plan, slot);
+        TRY(about_tensor(plan, slot, status));
     }
     if (!gains)
         return OPTIM_OK;
-    /* A buffer of the caller's may overlap another, which must come out before it is written. */
-    TRY(list_all_work(plan));
-    for (int32_t id = 0; id < engine->tensor_count; id++)
-        if (plan->host_tensors[id].is_switching)
-            TRY(fill_new_buffers(engine->device, &engine->tensors[id], &plan->host_tensors[id]));
+    TRY(check_new_buffers(plan, groups));
+    FOR_EACH_MEMBER (plan, groups, slot)
+        TRY(fill_new_buffers(engine->device, &engine->tensors[slot], &plan->host_tensors[slot]));
     return OPTIM_OK;
 }
 
 optim_status switch_state(struct plan *plan, struct range groups, const optim_config *config) {
     struct engine *engine = &plan->engine;
-    plan_tables_changed(plan);
     const optim_status status = begin_and_fill(plan, groups, config);
-    for (int32_t id = 0; id < engine->tensor_count; id++)
-        if (plan->host_tensors[id].is_switching)
-            end_switch(&engine->heap, &engine->tensors[id], &plan->host_tensors[id],
-                       status == OPTIM_OK);
-    plan_tables_changed(plan);
+    FOR_EACH_MEMBER (plan, groups, slot) {
+        if (!plan->host_tensors[slot].is_switching)
+            continue;
+        plan_tensor_will_change(plan, slot);
+        end_switch(&engine->heap, &engine->tensors[slot], &plan->host_tensors[slot],
+                   status == OPTIM_OK);
+        plan_tensor_changed(plan, slot);
+    }
     return status;
 }

@@ -6,8 +6,10 @@
 #include "base/check.h"
 #include "core/allocate.h"
 #include "core/describe.h"
+#include "core/ownership.h"
 #include "core/plan_private.h"
 #include "core/shards.h"
+#include "core/slots.h"
 
 static optim_status copy_description(struct heap *heap, struct host_tensor *host) {
     const size_t shape_bytes = (size_t)host->dims * sizeof *host->shape;
@@ -23,14 +25,25 @@ static optim_status copy_description(struct heap *heap, struct host_tensor *host
     return OPTIM_OK;
 }
 
+/* A buffer that is given for later is no use if it may be gone by then. */
+static void forget_own_memory(const struct plan *plan, struct host_tensor *host) {
+    FOR_EACH_STATE (kind)
+        if (is_optimizers_memory(plan, host->state[row_of(kind)].given, 1))
+            host->state[row_of(kind)].given = NULL;
+}
+
 static optim_status append(struct plan *plan, const optim_tensor *given, bool needs_state) {
     struct heap *heap = &plan->engine.heap;
-    const int32_t id = plan->engine.tensor_count;
+    const int32_t slot = plan->engine.tensor_count;
     struct device_tensor tensor;
     struct host_tensor host;
     TRY(plan_check_group(plan, given->group));
-    TRY(check_tensor(given, &plan->engine.configs[given->group], id, needs_state, &tensor, &host));
+    TRY(check_not_freed(plan, given));
+    TRY(check_tensor(given, &plan->engine.configs[given->group], plan->next_id, needs_state,
+                     &tensor, &host));
     TRY(plan_allow_reshaping(plan, "add a tensor"));
+    TRY(check_callers_tensor(plan, &tensor, &host));
+    forget_own_memory(plan, &host);
     TRY(check_tensor_pointers(plan->engine.device, &tensor));
     TRY(check_gradient_pointers(plan->engine.device, &tensor, &host.gradient));
     TRY(check_scalars(plan->engine.device, &tensor));
@@ -38,10 +51,11 @@ static optim_status append(struct plan *plan, const optim_tensor *given, bool ne
     if (host.name) {
         const int32_t holder = names_find(&plan->names, TENSORS_OF(plan), host.name);
         if (holder >= 0)
-            return FAIL(OPTIM_ERROR_INVALID, "name is taken by tensor %" PRId32, holder);
+            return FAIL(OPTIM_ERROR_INVALID, "name is taken by tensor %" PRId64,
+                        plan->host_tensors[holder].id);
         TRY(names_reserve(&plan->names, heap, TENSORS_OF(plan)));
     }
-    TRY(plan_reserve_tensors(plan, (int64_t)id + 1));
+    TRY(plan_reserve_tensors(plan, (int64_t)slot + 1));
     TRY(copy_description(heap, &host));
     if (host.owns_state && !host.frozen) {
         const optim_status status = allocate_state(heap, &tensor, &host);
@@ -50,31 +64,33 @@ static optim_status append(struct plan *plan, const optim_tensor *given, bool ne
             return status;
         }
     }
-    plan->engine.tensors[id] = tensor;
-    plan->host_tensors[id] = host;
-    plan->engine.tensor_count++;
-    plan->ranks.first_longer = first_longer_after(plan, id);
-    plan_tables_changed(plan);
-    names_insert(&plan->names, TENSORS_OF(plan), id);
+    fill_slot(plan, &tensor, &host);
+    note_gradient(&plan->gradients, heap, TENSORS_OF(plan), slot);
+    plan->ranks.first_longer = first_longer_after(plan, slot);
+    close_gaps(plan);
     return OPTIM_OK;
 }
 
 optim_status add_tensor(struct plan *plan, const optim_tensor *given, bool needs_state) {
-    const int32_t id = plan->engine.tensor_count;
+    const int64_t id = plan->next_id;
     return with_tensor_context(append(plan, given, needs_state), id, given->name);
 }
 
-void release_tensor(struct plan *plan, int32_t id) {
-    release_state(&plan->engine.heap, &plan->engine.tensors[id], &plan->host_tensors[id]);
-    heap_release(&plan->engine.heap, ON_HOST, &plan->host_tensors[id].description);
-    plan->host_tensors[id] = (struct host_tensor){.removed = true};
-    plan->engine.tensors[id] = (struct device_tensor){0};
-    plan_tables_changed(plan);
+void release_tensors(struct plan *plan) {
+    for (int32_t slot = 0; slot < plan->engine.tensor_count; slot++) {
+        release_state(&plan->engine.heap, &plan->engine.tensors[slot], &plan->host_tensors[slot]);
+        heap_release(&plan->engine.heap, ON_HOST, &plan->host_tensors[slot].description);
+    }
 }
 
-optim_status remove_tensor(struct plan *plan, int32_t id) {
+optim_status remove_tensor(struct plan *plan, int32_t slot) {
+    struct device_tensor *tensor = &plan->engine.tensors[slot];
+    struct host_tensor *host = &plan->host_tensors[slot];
     TRY(plan_allow_reshaping(plan, "remove a tensor"));
-    release_tensor(plan, id);
+    plan_tensor_will_change(plan, slot);
+    host->freed_step = host->owns_state ? tensor->step : NULL;
+    release_state(&plan->engine.heap, tensor, host);
+    vacate_slot(plan, slot);
     return OPTIM_OK;
 }
 
@@ -82,65 +98,72 @@ optim_status find_tensor(const struct plan *plan, const char *name, int64_t *id)
     const int32_t found = names_find(&plan->names, TENSORS_OF(plan), name);
     if (found < 0)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "no tensor is named \"%s\"", name);
-    *id = found;
+    *id = plan->host_tensors[found].id;
     return OPTIM_OK;
 }
 
-optim_status set_gradient(struct plan *plan, int32_t id, void *dense, const optim_rows *rows) {
-    struct host_tensor *host = &plan->host_tensors[id];
-    struct device_tensor global = plan->engine.tensors[id];
+optim_status set_gradient(struct plan *plan, int32_t slot, void *dense, const optim_rows *rows) {
+    struct host_tensor *host = &plan->host_tensors[slot];
+    struct device_tensor global = plan->engine.tensors[slot];
     struct gradient gradient;
     global.count = host->global.count;
-    TRY(about_tensor(plan, id, check_gradient(&global, dense, rows, &gradient)));
+    TRY(about_tensor(plan, slot, check_gradient(&global, dense, rows, &gradient)));
     if (same_gradient(&gradient, &host->gradient))
         return OPTIM_OK;
-    TRY(about_tensor(plan, id, check_gradient_pointers(plan->engine.device, &global, &gradient)));
+    TRY(about_tensor(plan, slot, check_gradient_pointers(plan->engine.device, &global, &gradient)));
+    TRY(about_tensor(plan, slot, check_callers_gradient(plan, &global, &gradient)));
     host->gradient = gradient;
+    note_gradient(&plan->gradients, &plan->engine.heap, TENSORS_OF(plan), slot);
     plan_work_changed(plan);
     return OPTIM_OK;
 }
 
-optim_status set_weights(struct plan *plan, int32_t id, void *data) {
-    struct device_tensor *tensor = &plan->engine.tensors[id];
-    struct host_tensor *host = &plan->host_tensors[id];
+optim_status set_weights(struct plan *plan, int32_t slot, void *data) {
+    struct device_tensor *tensor = &plan->engine.tensors[slot];
+    struct host_tensor *host = &plan->host_tensors[slot];
     const int64_t count = host->global.count;
     if (data == host->global.weights)
         return OPTIM_OK;
-    TRY(about_tensor(plan, id,
+    TRY(about_tensor(plan, slot,
                      check_buffer("data", data, count, dtype_bytes(tensor->layout.weights))));
-    TRY(about_tensor(plan, id, check_pointer(plan->engine.device, "data", data, count)));
+    TRY(about_tensor(plan, slot, check_pointer(plan->engine.device, "data", data, count)));
+    TRY(about_tensor(plan, slot,
+                     check_callers_memory(plan, "data", data,
+                                          (size_t)(count * dtype_bytes(tensor->layout.weights)))));
     TRY(plan_allow_reshaping(plan, "move weights"));
+    plan_tensor_will_change(plan, slot);
     point_at_weights(tensor, host, data);
-    plan_tables_changed(plan);
+    plan_tensor_changed(plan, slot);
     return OPTIM_OK;
 }
 
-optim_status give_state(struct plan *plan, int32_t id) {
+optim_status give_state(struct plan *plan, int32_t slot) {
     TRY(plan_allow_reshaping(plan, "give a tensor its state"));
-    TRY(about_tensor(
-        plan, id,
-        allocate_state(&plan->engine.heap, &plan->engine.tensors[id], &plan->host_tensors[id])));
-    plan_tables_changed(plan);
-    return OPTIM_OK;
+    plan_tensor_will_change(plan, slot);
+    const optim_status status =
+        allocate_state(&plan->engine.heap, &plan->engine.tensors[slot], &plan->host_tensors[slot]);
+    plan_tensor_changed(plan, slot);
+    return about_tensor(plan, slot, status);
 }
 
-void take_state_back(struct plan *plan, int32_t id) {
-    release_state(&plan->engine.heap, &plan->engine.tensors[id], &plan->host_tensors[id]);
-    plan_tables_changed(plan);
+void take_state_back(struct plan *plan, int32_t slot) {
+    plan_tensor_will_change(plan, slot);
+    release_state(&plan->engine.heap, &plan->engine.tensors[slot], &plan->host_tensors[slot]);
+    plan_tensor_changed(plan, slot);
 }
 
-optim_status set_frozen(struct plan *plan, int32_t id, bool frozen) {
-    if (!frozen && !has_state(&plan->engine.tensors[id]))
-        TRY(give_state(plan, id));
-    if (plan->host_tensors[id].frozen != frozen)
+optim_status set_frozen(struct plan *plan, int32_t slot, bool frozen) {
+    if (!frozen && !has_state(&plan->engine.tensors[slot]))
+        TRY(give_state(plan, slot));
+    if (plan->host_tensors[slot].frozen != frozen)
         plan_work_changed(plan);
-    plan->host_tensors[id].frozen = frozen;
+    plan->host_tensors[slot].frozen = frozen;
     return OPTIM_OK;
 }
 
-optim_status set_lr_scale(struct plan *plan, int32_t id, double lr_scale) {
-    TRY(about_tensor(plan, id, check_non_negative("lr_scale", lr_scale)));
+optim_status set_lr_scale(struct plan *plan, int32_t slot, double lr_scale) {
+    TRY(about_tensor(plan, slot, check_non_negative("lr_scale", lr_scale)));
     TRY(plan_allow_tuning(plan, "set lr_scale"));
-    plan->engine.tensors[id].lr_scale = lr_scale;
-    return plan_publish(plan, (struct range){0}, (struct range){id, id + 1});
+    plan->engine.tensors[slot].lr_scale = lr_scale;
+    return plan_publish(plan, (struct range){0}, (struct range){slot, slot + 1});
 }

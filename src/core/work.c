@@ -21,39 +21,45 @@ inline optim_status append_slice(struct work_list *work, struct slice slice) {
     return OPTIM_OK;
 }
 
-static optim_status append_dense(struct plan *plan, int32_t id) {
-    const struct device_tensor *tensor = &plan->engine.tensors[id];
-    const struct host_tensor *host = &plan->host_tensors[id];
+static optim_status append_dense(struct plan *plan, int32_t slot) {
+    const struct device_tensor *tensor = &plan->engine.tensors[slot];
+    const struct host_tensor *host = &plan->host_tensors[slot];
     const int64_t skipped = host->global.first_kept * dtype_bytes(tensor->layout.grad);
     return append_slice(&plan->work, (struct slice){.grad = (char *)host->gradient.dense + skipped,
                                                     .count = tensor->count,
-                                                    .id = id,
+                                                    .slot = slot,
                                                     .grad_dtype = tensor->layout.grad,
                                                     .advances = true});
 }
 
-static void append_sparse(struct plan *plan, int32_t id) {
-    const struct device_tensor *tensor = &plan->engine.tensors[id];
-    const struct host_tensor *host = &plan->host_tensors[id];
+static void append_sparse(struct plan *plan, int32_t slot) {
+    const struct device_tensor *tensor = &plan->engine.tensors[slot];
+    const struct host_tensor *host = &plan->host_tensors[slot];
     const optim_rows *rows = &host->gradient.rows;
     plan->work.sparse[plan->work.sparse_count++] =
         (struct sparse_item){.indices = rows->indices,
                              .values = rows->values,
                              .count = rows->count,
                              .row_count = host->global.count / tensor->row_width,
-                             .id = id,
+                             .slot = slot,
                              .grad_dtype = tensor->layout.grad,
                              .narrow_indices = rows->index_type == OPTIM_INDEX_I32};
 }
 
-static optim_status append(struct plan *plan, int32_t id) {
-    const struct host_tensor *host = &plan->host_tensors[id];
+static optim_status append(struct plan *plan, int32_t slot) {
+    const struct host_tensor *host = &plan->host_tensors[slot];
     if (host->frozen || (!host->gradient.dense && !has_rows(&host->gradient)))
         return OPTIM_OK;
-    TRY(check_gradient_overlap(TENSORS_OF(plan), &plan->written, id));
+    TRY(check_gradient_overlap(TENSORS_OF(plan), &plan->written, slot));
     if (host->gradient.dense)
-        return append_dense(plan, id);
-    append_sparse(plan, id);
+        return append_dense(plan, slot);
+    append_sparse(plan, slot);
+    return OPTIM_OK;
+}
+
+static optim_status append_all(struct plan *plan) {
+    FOR_EACH_IN_TABLE (TENSORS_OF(plan), slot)
+        TRY(append(plan, slot));
     return OPTIM_OK;
 }
 
@@ -63,13 +69,13 @@ static optim_status append_subset(struct plan *plan, const int64_t *ids, int64_t
         REQUIRE(ids);
     plan->listings++;
     for (int64_t i = 0; i < count; i++) {
-        TRY(plan_check_id(plan, ids[i]));
-        struct host_tensor *host = &plan->host_tensors[ids[i]];
+        int32_t slot = 0;
+        TRY(plan_find_slot(plan, ids[i], &slot));
+        struct host_tensor *host = &plan->host_tensors[slot];
         if (host->listing == plan->listings)
-            return with_tensor_context(FAIL(OPTIM_ERROR_OVERLAP, "ids lists it twice"), ids[i],
-                                       host->name);
+            return about_tensor(plan, slot, FAIL(OPTIM_ERROR_OVERLAP, "ids lists it twice"));
         host->listing = plan->listings;
-        TRY(append(plan, (int32_t)ids[i]));
+        TRY(append(plan, slot));
     }
     return OPTIM_OK;
 }
@@ -78,7 +84,7 @@ static optim_status append_subset(struct plan *plan, const int64_t *ids, int64_t
 static size_t scratch_for(const struct engine *engine, const struct sparse_item *item) {
     const struct backend *backend = engine->device->backend;
     const size_t bytes = backend->row_sum_bytes
-                             ? backend->row_sum_bytes(item->count, &engine->tensors[item->id])
+                             ? backend->row_sum_bytes(item->count, &engine->tensors[item->slot])
                              : 0;
     return 2 * (size_t)item->count + round_up(bytes, sizeof(struct keyed)) / sizeof(struct keyed);
 }
@@ -91,7 +97,7 @@ static optim_status assign_scratch(struct plan *plan) {
          item++) {
         item->first_chunk = work->measured_chunk_count;
         TRY(add_chunks(&work->measured_chunk_count,
-                       item->count * plan->engine.tensors[item->id].row_width));
+                       item->count * plan->engine.tensors[item->slot].row_width));
         entries += scratch_for(&plan->engine, item);
     }
     TRY(plan_reserve_chunks(plan, work->measured_chunk_count));
@@ -113,10 +119,7 @@ optim_status list_work(struct plan *plan, const int64_t *ids, int64_t id_count) 
 
     plan_work_changed(plan);
     plan->work.count = plan->work.sparse_count = plan->work.chunk_count = 0;
-    if (!whole)
-        TRY(append_subset(plan, ids, id_count));
-    for (int32_t id = 0; whole && id < plan->engine.tensor_count; id++)
-        TRY(append(plan, id));
+    TRY(whole ? append_all(plan) : append_subset(plan, ids, id_count));
     if (plan->work.settings.zero_grad)
         TRY(index_zeroed_gradients(&plan->engine.heap, TENSORS_OF(plan), &plan->work,
                                    &plan->zeroed));
@@ -127,9 +130,9 @@ optim_status list_work(struct plan *plan, const int64_t *ids, int64_t id_count) 
 }
 
 optim_status plan_begin(struct plan *plan, struct work_list *work) {
-    int32_t bad_id = -1;
-    const optim_status status = plan->engine.device->backend->begin(&plan->engine, work, &bad_id);
-    return bad_id < 0 ? status : about_tensor(plan, bad_id, status);
+    int32_t bad_slot = -1;
+    const optim_status status = plan->engine.device->backend->begin(&plan->engine, work, &bad_slot);
+    return bad_slot < 0 ? status : about_tensor(plan, bad_slot, status);
 }
 
 optim_status plan_measure(struct plan *plan, const struct work_list *work, bool add,

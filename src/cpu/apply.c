@@ -26,7 +26,7 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
                             bool is_last, struct coefficient_cache *cache) {
     const struct engine *engine = job->engine;
     const struct slice *slice = &job->work->slices[index];
-    const struct device_tensor *tensor = &engine->tensors[slice->id];
+    const struct device_tensor *tensor = &engine->tensors[slice->slot];
     if (job->skips) {
         const struct layout layout = layout_of_grad(slice->grad_dtype);
         memset((char *)slice->grad + offset_of_element(layout, GRAD, first), 0,
@@ -34,7 +34,7 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
         return;
     }
     const struct slice *next_slice = is_last ? slice : slice + 1;
-    const struct device_tensor *next = &engine->tensors[next_slice->id];
+    const struct device_tensor *next = &engine->tensors[next_slice->slot];
     /* It is changed in place, since copying a struct just after one field is stored would stall. */
     struct run run = {tensor->buffers, next->buffers, end - first, tensor->layout};
     if (slice->grad_dtype != tensor->layout.grad)
@@ -53,7 +53,7 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
 static void advance_step(const struct job *job, int32_t index) {
     const struct slice *slice = &job->work->slices[index];
     if (slice->advances && !job->skips)
-        cpu_count_step(job->engine, &job->engine->tensors[slice->id]);
+        cpu_count_step(job->engine, &job->engine->tensors[slice->slot]);
 }
 
 static void update_share(void *argument, int32_t task) {

@@ -37,8 +37,8 @@ static optim_status never_capturing(const struct device *device, const char *act
     return OPTIM_OK;
 }
 
-static optim_status already_there(struct engine *engine) {
-    (void)engine;
+static optim_status already_there(struct engine *engine, const struct changed_rows *changed) {
+    (void)engine, (void)changed;
     return OPTIM_OK;
 }
 

@@ -88,10 +88,10 @@ static void update_share(void *argument, int32_t task) {
 }
 
 optim_status cpu_apply_linear(struct engine *engine, const struct step_settings *settings,
-                              int32_t id, const optim_linear *linear) {
+                              int32_t slot, const optim_linear *linear) {
     const bool in_by_out = linear->weights_in_by_out;
     struct job job = {.engine = engine,
-                      .tensor = &engine->tensors[id],
+                      .tensor = &engine->tensors[slot],
                       .linear = linear,
                       .left = in_by_out ? linear->inputs : linear->output_grads,
                       .right = in_by_out ? linear->output_grads : linear->inputs,

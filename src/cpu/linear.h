@@ -5,6 +5,6 @@
 #include "backend.h"
 
 optim_status cpu_apply_linear(struct engine *engine, const struct step_settings *settings,
-                              int32_t id, const optim_linear *linear);
+                              int32_t slot, const optim_linear *linear);
 
 #endif

@@ -56,8 +56,8 @@ static void sum_lanes(const struct job *job, const struct chunk *chunk, double s
     memset(sums->squares, 0, (size_t)lanes_for(chunk->end - chunk->first) * sizeof(double));
     sums->largest = 0;
     if (chunk->sparse)
-        measure_merged(loops, chunk->sparse, &job->engine->tensors[chunk->sparse->id], chunk->first,
-                       chunk->end, scale, sums);
+        measure_merged(loops, chunk->sparse, &job->engine->tensors[chunk->sparse->slot],
+                       chunk->first, chunk->end, scale, sums);
     else
         loops->measure(chunk->grad + chunk->first * element_bytes(layout, GRAD),
                        chunk->end - chunk->first, layout, scale, sums);
@@ -105,7 +105,7 @@ static void measure_share(void *argument, int32_t task) {
     }
     for (int32_t i = 0; i < work->sparse_count; i++) {
         const struct sparse_item *item = &work->sparse[i];
-        const struct device_tensor *tensor = &job->engine->tensors[item->id];
+        const struct device_tensor *tensor = &job->engine->tensors[item->slot];
         const int64_t count = item->count * tensor->row_width;
         /* Rotated, or every table of one chunk would fall to the first task. */
         const int32_t share = (task + i % job->task_count) % job->task_count;
@@ -163,7 +163,7 @@ optim_status cpu_measure(struct engine *engine, const struct work_list *work, bo
                          optim_measurement *measurement) {
     int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
     for (int32_t i = 0; i < work->sparse_count; i++)
-        elements += work->sparse[i].count * engine->tensors[work->sparse[i].id].row_width;
+        elements += work->sparse[i].count * engine->tensors[work->sparse[i].slot].row_width;
     struct job job = {engine, work, tasks_for(engine->device, elements), 0};
     TRY(cpu_unscaling_factor(&work->settings, &job.unscaling));
     run_tasks(engine->device, job.task_count, measure_share, &job);

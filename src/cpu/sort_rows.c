@@ -110,12 +110,12 @@ static void sort_table(const struct engine *engine, struct sparse_item *item, in
     item->sorted = job.has_bad_index ? NULL : item->scratch;
 }
 
-optim_status cpu_sort_rows(struct engine *engine, struct work_list *work, int32_t *bad_id) {
+optim_status cpu_sort_rows(struct engine *engine, struct work_list *work, int32_t *bad_slot) {
     visit_tables(engine, work, (struct table_visitor){cost_of_sort, sort_table});
     for (int32_t i = 0; i < work->sparse_count; i++) {
         const struct sparse_item *item = &work->sparse[i];
         if (item->count > 0 && !item->sorted) {
-            *bad_id = item->id;
+            *bad_slot = item->slot;
             return refuse_bad_index(item);
         }
     }

@@ -119,14 +119,14 @@ static void update_share(void *argument, int32_t task) {
 }
 
 static int64_t elements_read(const struct engine *engine, const struct sparse_item *item) {
-    const struct device_tensor *tensor = &engine->tensors[item->id];
+    const struct device_tensor *tensor = &engine->tensors[item->slot];
     return item->count * tensor->row_width + (is_lazy(tensor) ? 0 : tensor->count);
 }
 
 static void update_table(const struct engine *engine, struct sparse_item *item,
                          int32_t task_count) {
     const struct decision *decision = &control_of(engine)->decision;
-    const struct device_tensor *tensor = &engine->tensors[item->id];
+    const struct device_tensor *tensor = &engine->tensors[item->slot];
     const int64_t listed = item->count * tensor->row_width;
     if (decision->skip_reasons) {
         if (decision->zero_grad && listed > 0)

@@ -14,20 +14,20 @@ static int widest_element(const struct device_tensor *tensor) {
 }
 
 /* The most that a tensor adds to a message, either way. */
-static size_t footprint_of(const struct plan *plan, int32_t id) {
-    return packed_bytes(longest_shard(plan, id), widest_element(plan_tensor(plan, id)));
+static size_t footprint_of(const struct plan *plan, int32_t slot) {
+    return packed_bytes(longest_shard(plan, slot), widest_element(plan_tensor(plan, slot)));
 }
 
 static bool cut_large(struct cutter *cutter, struct bucket *bucket) {
     const struct plan *plan = cutter->plan;
     for (; cutter->item < plan_work(plan)->count; cutter->item++, cutter->from = 0) {
-        const int32_t id = plan_work(plan)->slices[cutter->item].id;
-        if (footprint_of(plan, id) <= packed_limit(cutter->message_bytes) ||
-            cutter->from >= longest_shard(plan, id))
+        const int32_t slot = plan_work(plan)->slices[cutter->item].slot;
+        if (footprint_of(plan, slot) <= packed_limit(cutter->message_bytes) ||
+            cutter->from >= longest_shard(plan, slot))
             continue;
         bucket->from = cutter->from;
-        bucket->length = (int64_t)cutter->message_bytes / widest_element(plan_tensor(plan, id));
-        bucket->ids[0] = id;
+        bucket->length = (int64_t)cutter->message_bytes / widest_element(plan_tensor(plan, slot));
+        bucket->slots[0] = slot;
         bucket->count = 1;
         cutter->from += bucket->length;
         return true;
@@ -43,14 +43,14 @@ static bool cut_packed(struct cutter *cutter, struct bucket *bucket) {
     bucket->length = INT64_MAX;
     for (; cutter->item < plan_work(plan)->count && bucket->count < BUCKET_TENSORS;
          cutter->item++) {
-        const int32_t id = plan_work(plan)->slices[cutter->item].id;
-        const size_t footprint = footprint_of(plan, id);
+        const int32_t slot = plan_work(plan)->slices[cutter->item].slot;
+        const size_t footprint = footprint_of(plan, slot);
         if (footprint == 0 || footprint > limit)
             continue;
         used += footprint;
         if (used > limit)
             break;
-        bucket->ids[bucket->count++] = id;
+        bucket->slots[bucket->count++] = slot;
     }
     return bucket->count > 0;
 }
@@ -68,7 +68,7 @@ bool cut_bucket(struct cutter *cutter, struct bucket *bucket) {
 struct message_sizes message_sizes_for(const struct plan *plan, size_t message_bytes) {
     size_t total = 0;
     for (int32_t i = 0; i < plan_work(plan)->count && total < message_bytes; i++)
-        total += footprint_of(plan, plan_work(plan)->slices[i].id);
+        total += footprint_of(plan, plan_work(plan)->slices[i].slot);
     return (struct message_sizes){
         .any = (size_t)lesser((int64_t)total, (int64_t)message_bytes),
         .packed = (size_t)lesser((int64_t)total, (int64_t)packed_limit(message_bytes))};
@@ -76,25 +76,25 @@ struct message_sizes message_sizes_for(const struct plan *plan, size_t message_b
 
 struct shard segment_of(const struct plan *plan, const struct bucket *bucket, int32_t index,
                         int32_t rank) {
-    const struct shard shard = shard_of(plan, bucket->ids[index], rank);
+    const struct shard shard = shard_of(plan, bucket->slots[index], rank);
     const int64_t from = lesser(bucket->from, shard.count);
     return (struct shard){shard.first + from, lesser(shard.count - from, bucket->length)};
 }
 
-char *segment_memory(const struct plan *plan, int32_t id, int buffer, struct shard segment) {
-    const struct host_tensor *host = plan_host_tensor(plan, id);
+char *segment_memory(const struct plan *plan, int32_t slot, int buffer, struct shard segment) {
+    const struct host_tensor *host = plan_host_tensor(plan, slot);
     char *whole = buffer == GRAD ? host->gradient.dense : host->global.weights;
-    return whole + segment.first * element_bytes(plan_tensor(plan, id)->layout, buffer);
+    return whole + segment.first * element_bytes(plan_tensor(plan, slot)->layout, buffer);
 }
 
 optim_message message_of(const struct plan *plan, const struct bucket *bucket, int32_t rank,
                          int buffer, char *staging, enum packing packing) {
     size_t used = 0;
     for (int32_t index = 0; index < bucket->count; index++) {
-        const int32_t id = bucket->ids[index];
-        const int width = element_bytes(plan_tensor(plan, id)->layout, buffer);
+        const int32_t slot = bucket->slots[index];
+        const int width = element_bytes(plan_tensor(plan, slot)->layout, buffer);
         const struct shard segment = segment_of(plan, bucket, index, rank);
-        const optim_message in_place = {segment_memory(plan, id, buffer, segment),
+        const optim_message in_place = {segment_memory(plan, slot, buffer, segment),
                                         (size_t)(segment.count * width)};
         if (bucket->count == 1)
             return in_place;

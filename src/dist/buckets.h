@@ -13,7 +13,7 @@ enum { BUCKET_TENSORS = 128 };
 struct bucket {
     int64_t from, length;
     int32_t count;
-    int32_t ids[BUCKET_TENSORS];
+    int32_t slots[BUCKET_TENSORS];
 };
 
 /* Starts with the rest zeroed. */
@@ -50,6 +50,6 @@ optim_message message_of(const struct plan *plan, const struct bucket *bucket, i
                          int buffer, char *staging, enum packing packing);
 
 /* Where a segment's GRAD or WEIGHTS are. */
-char *segment_memory(const struct plan *plan, int32_t id, int buffer, struct shard segment);
+char *segment_memory(const struct plan *plan, int32_t slot, int buffer, struct shard segment);
 
 #endif

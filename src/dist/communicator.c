@@ -23,8 +23,11 @@ optim_status open_communicator(struct communicator *comm, const optim_collective
 }
 
 void close_communicator(struct communicator *comm) {
-    if (comm->is_open)
-        comm->collectives.close(comm->handle);
+    if (!comm->is_open)
+        return;
+    if (comm->collectives.stop && !comm->collectives.stop(comm->handle) && comm->heap)
+        comm->heap->keeps_all = true;
+    comm->collectives.close(comm->handle);
     comm->is_open = false;
 }
 
@@ -96,11 +99,18 @@ optim_status send_and_receive(struct communicator *comm) {
 optim_status send_message(struct communicator *comm, int32_t from, int32_t to,
                           optim_message message) {
     const optim_message none = {0};
+    const bool is_short = message.bytes <= sizeof comm->short_message;
+    const optim_message moved = {is_short ? comm->short_message : message.memory, message.bytes};
+    if (is_short && comm->rank == from)
+        memcpy(moved.memory, message.memory, message.bytes);
     for (int32_t rank = 0; rank < comm->size; rank++) {
-        comm->sends[rank] = rank == to ? message : none;
-        comm->receives[rank] = rank == from ? message : none;
+        comm->sends[rank] = rank == to ? moved : none;
+        comm->receives[rank] = rank == from ? moved : none;
     }
-    return send_and_receive(comm);
+    TRY(send_and_receive(comm));
+    if (is_short && comm->rank == to)
+        memcpy(message.memory, moved.memory, message.bytes);
+    return OPTIM_OK;
 }
 
 static optim_message part_of_rank(struct partition parts, int32_t rank) {

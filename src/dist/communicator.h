@@ -9,7 +9,9 @@ struct communicator {
     void *handle;
     int32_t rank, size;
     bool is_open;
-    size_t message_bytes; /* the most in one message */
+    struct heap *heap;        /* of all messages' memory that is the optimizer's */
+    int64_t short_message[4]; /* a copy of one that may be on the stack */
+    size_t message_bytes;     /* the most in one message */
     /* Each has an entry for every rank. Fill in the first two, and then start an exchange.
      */
     optim_message *sends, *receives;

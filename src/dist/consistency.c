@@ -89,7 +89,7 @@ optim_status compare_ranks(struct communicator *comm, struct rank_status *own) {
     if (!comm->is_open && own->status != OPTIM_OK)
         return own->status;
     if (own->call && own->status == OPTIM_OK)
-        own->status = digest_call(own->plan, own->call, own->all_tensors, words);
+        own->status = digest_call(own->plan, own->call, own->first_new_id, words);
     struct summary summary = {.failing = own->status != OPTIM_OK ? own_mark : 0,
                               .leaving = own->leaves ? own_mark : 0,
                               .skips = own->skips};

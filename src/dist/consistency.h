@@ -13,9 +13,9 @@ struct rank_status {
     /* With these, all ranks must be making the same call on the same plan. */
     const struct plan *plan;
     const struct call *call;
-    bool all_tensors; /* and not only those that the call lists */
-    bool skips;       /* on return: whether any rank does */
-    bool leaves;      /* which closes the communicator on all ranks */
+    int64_t first_new_id; /* from which tensors are compared even if the call does not list them */
+    bool skips;           /* on return: whether any rank does */
+    bool leaves;          /* which closes the communicator on all ranks */
 };
 
 /* Returns the same on all ranks, but for one that leaves. */

@@ -31,7 +31,7 @@ static optim_status check_ranks(struct sharder *sharder, const struct call *call
     struct rank_status status = {.status = own,
                                  .plan = plan,
                                  .call = call,
-                                 .all_tensors = sharder->synced_tensors < plan_tensor_count(plan),
+                                 .first_new_id = sharder->first_unsynced,
                                  .skips = skip != 0};
     TRY(compare_ranks(&sharder->comm, &status));
     sharder->skip = status.skips;
@@ -118,6 +118,7 @@ static void install(struct sharder *draft) {
     struct sharder *sharder = draft->storage.memory;
     lay_out(draft, draft->storage.memory);
     *sharder = *draft;
+    sharder->comm.heap = plan_heap(draft->plan);
     optimizer_join(draft->plan, (struct process_group){.ops = &sharded_ops,
                                                        .sharder = sharder,
                                                        .rank = draft->comm.rank,

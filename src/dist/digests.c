@@ -9,6 +9,9 @@
 /* Of a tensor. */
 enum aspect { NAME, SIZE, FORMATS, GROUP, TUNING, STEP_COUNT, GRADIENT, ASPECTS };
 
+/* Each aspect of a tensor that has been. */
+enum { REMOVED = 1 };
+
 static uint64_t mixed(uint64_t digest, uint64_t word) {
     return scrambled(digest + MOMENT2_INCREMENT) ^ word;
 }
@@ -45,20 +48,20 @@ static uint64_t digest_formats(const struct device_tensor *tensor) {
 }
 
 /* If the device fails on this rank alone, the ranks then disagree. */
-static uint64_t step_count_word(const struct plan *plan, int32_t id) {
+static uint64_t step_count_word(const struct plan *plan, int32_t slot) {
     int64_t steps = 0;
-    return get_step_count(plan, id, &steps) == OPTIM_OK ? (uint64_t)steps : UINT64_MAX;
+    return get_step_count(plan, slot, &steps) == OPTIM_OK ? (uint64_t)steps : UINT64_MAX;
 }
 
-static uint64_t digest_aspect(const struct plan *plan, const struct call *call, int32_t id,
+static uint64_t digest_aspect(const struct plan *plan, const struct call *call, int32_t slot,
                               enum aspect aspect) {
-    const struct device_tensor *tensor = plan_tensor(plan, id);
-    const struct host_tensor *host = plan_host_tensor(plan, id);
+    const struct device_tensor *tensor = plan_tensor(plan, slot);
+    const struct host_tensor *host = plan_host_tensor(plan, slot);
     if (aspect > GROUP && !compares_settings(call))
         return 0;
     switch (aspect) {
     case NAME:
-        return host->name ? hash_name(host->name) : host->removed;
+        return host->name ? hash_name(host->name) : 0;
     case SIZE:
         return digest_size(tensor, host);
     case FORMATS:
@@ -69,7 +72,7 @@ static uint64_t digest_aspect(const struct plan *plan, const struct call *call, 
         return mixed(mixed(bits_of(tensor->lr_scale), host->noise_key),
                      host->frozen + 2U * has_state(tensor));
     case STEP_COUNT:
-        return step_count_word(plan, id);
+        return step_count_word(plan, slot);
     default:
         if (!reads_gradients(call) || host->frozen)
             return 0;
@@ -86,14 +89,15 @@ static int64_t group_field_count(void) {
 
 int64_t detail_count(const struct plan *plan, enum topic topic) {
     return topic == GROUPS ? plan_group_count(plan) * group_field_count()
-                           : plan_tensor_count(plan) * (int64_t)ASPECTS;
+                           : plan_next_id(plan) * ASPECTS;
 }
 
 uint64_t detail_word(const struct plan *plan, const struct call *call, enum topic topic,
                      int64_t index) {
-    if (topic == TENSORS)
-        return digest_aspect(plan, call, (int32_t)(index / ASPECTS),
-                             (enum aspect)(index % ASPECTS));
+    if (topic == TENSORS) {
+        const int32_t slot = plan_slot_of(plan, index / ASPECTS);
+        return slot < 0 ? REMOVED : digest_aspect(plan, call, slot, (enum aspect)(index % ASPECTS));
+    }
     const int64_t fields = group_field_count();
     return field_value(&group_fields[index % fields], plan_config(plan, (int32_t)(index / fields)));
 }
@@ -114,29 +118,48 @@ void explain_detail(const struct plan *plan, enum topic topic, int64_t index) {
         return;
     }
     set_error("the ranks disagree on %s", aspect_names[index % ASPECTS]);
-    (void)about_tensor(plan, (int32_t)(index / ASPECTS), OPTIM_ERROR_MISMATCH);
-}
-
-static uint64_t digest_tensor(const struct plan *plan, const struct call *call, int32_t id) {
-    uint64_t digest = (uint64_t)id;
-    for (int aspect = 0; aspect < ASPECTS; aspect++)
-        digest = mixed(digest, digest_aspect(plan, call, id, (enum aspect)aspect));
-    return digest;
-}
-
-static uint64_t digest_tensors(const struct plan *plan, const struct call *call, bool all) {
-    uint64_t digest = (uint64_t)call->id_count;
-    for (int64_t i = 0; i < call->id_count; i++)
-        digest = mixed(digest, digest_tensor(plan, call, (int32_t)call->ids[i]));
-    for (int32_t id = 0; all && id < plan_tensor_count(plan); id++)
-        digest = mixed(digest, digest_tensor(plan, call, id));
-    return digest;
+    const int32_t slot = plan_slot_of(plan, index / ASPECTS);
+    (void)with_tensor_context(OPTIM_ERROR_MISMATCH, index / ASPECTS,
+                              slot < 0 ? NULL : plan_host_tensor(plan, slot)->name);
 }
 
 static uint64_t digest_fields(uint64_t digest, const struct field *fields, const void *settings) {
     for (; fields->name; fields++)
         digest = mixed(digest, field_value(fields, settings));
     return digest;
+}
+
+static void digest_group(const struct plan *plan, const struct call *call, int32_t group,
+                         uint64_t words[TOPICS]) {
+    if (compares_settings(call))
+        words[GROUPS] = digest_fields(words[GROUPS], group_fields, plan_config(plan, group));
+}
+
+static void digest_tensor(const struct plan *plan, const struct call *call, int32_t slot,
+                          uint64_t words[TOPICS]) {
+    words[TENSORS] = mixed(words[TENSORS], (uint64_t)plan_host_tensor(plan, slot)->id);
+    for (int aspect = 0; aspect < ASPECTS; aspect++)
+        words[TENSORS] =
+            mixed(words[TENSORS], digest_aspect(plan, call, slot, (enum aspect)aspect));
+}
+
+static void digest_all(const struct plan *plan, const struct call *call, uint64_t words[TOPICS]) {
+    FOR_EACH_TENSOR (plan, slot)
+        digest_tensor(plan, call, slot, words);
+    for (int32_t group = 0; group < plan_group_count(plan); group++)
+        digest_group(plan, call, group, words);
+}
+
+static void digest_subset(const struct plan *plan, const struct call *call, int64_t first_new_id,
+                          uint64_t words[TOPICS]) {
+    for (int64_t i = 0; i < call->id_count; i++) {
+        const int32_t slot = plan_slot_of(plan, call->ids[i]);
+        digest_tensor(plan, call, slot, words);
+        digest_group(plan, call, plan_tensor(plan, slot)->group, words);
+    }
+    for (int32_t slot = plan_slot_from(plan, first_new_id); slot < plan_slot_count(plan); slot++)
+        if (!plan_host_tensor(plan, slot)->removed)
+            digest_tensor(plan, call, slot, words);
 }
 
 static uint64_t digest_measurement(const optim_measurement *measurement) {
@@ -168,22 +191,24 @@ static optim_status digest_inputs(const struct plan *plan, const struct call *ca
     return OPTIM_OK;
 }
 
-optim_status digest_call(const struct plan *plan, const struct call *call, bool all_tensors,
+optim_status digest_call(const struct plan *plan, const struct call *call, int64_t first_new_id,
                          uint64_t words[TOPICS]) {
     const struct step_settings *options = step_options_of(plan);
     memset(words, 0, TOPICS * sizeof *words);
     words[CALL_KIND] = call->kind;
     words[CALL_ARGUMENTS] = call->arguments;
     words[GROUP_COUNT] = (uint64_t)plan_group_count(plan);
-    words[TENSOR_COUNT] = (uint64_t)plan_tensor_count(plan);
-    words[TENSORS] = digest_tensors(plan, call, all_tensors || call->id_count == OPTIM_ALL_TENSORS);
+    words[TENSOR_COUNT] = (uint64_t)plan_next_id(plan);
+    words[TENSORS] = (uint64_t)call->id_count;
+    if (call->id_count == OPTIM_ALL_TENSORS || call->kind == CREATING)
+        digest_all(plan, call, words);
+    else
+        digest_subset(plan, call, first_new_id, words);
     words[STEP_OPTIONS] =
         mixed(bits_of(options->max_grad_norm),
               options->check_finite + 2U * options->zero_grad + 4U * manages_loss_scale(plan));
     if (!compares_settings(call))
         return OPTIM_OK;
-    for (int32_t group = 0; group < plan_group_count(plan); group++)
-        words[GROUPS] = digest_fields(words[GROUPS], group_fields, plan_config(plan, group));
     if (manages_loss_scale(plan)) {
         optim_loss_scaling scaling;
         TRY(get_loss_scaling(plan, &scaling));

@@ -19,8 +19,8 @@ enum topic {
     TOPICS
 };
 
-/* `all_tensors` covers those that the call does not list too. */
-optim_status digest_call(const struct plan *plan, const struct call *call, bool all_tensors,
+/* It covers the tensors that the call lists or that are new, and their groups. */
+optim_status digest_call(const struct plan *plan, const struct call *call, int64_t first_new_id,
                          uint64_t words[TOPICS]);
 const char *topic_name(enum topic topic);
 

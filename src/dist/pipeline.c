@@ -58,7 +58,7 @@ optim_status reserve_grad_shard(struct sharder *sharder) {
     struct plan *plan = sharder->plan;
     struct bump_allocator bump = {0};
     for (int32_t i = 0; i < plan_work(plan)->count; i++) {
-        const struct device_tensor *tensor = plan_tensor(plan, plan_work(plan)->slices[i].id);
+        const struct device_tensor *tensor = plan_tensor(plan, plan_work(plan)->slices[i].slot);
         bump_allocate(&bump, 1, averaged_bytes(tensor, tensor->count));
     }
     return reserve_exactly(plan, bump.used, &sharder->grad_shard);
@@ -120,20 +120,20 @@ static optim_status finish_gathering(struct pipeline *pipeline, int32_t index) {
 
 /* `offset` is the segment's in each message. */
 static void average_segment(const struct pipeline *pipeline, const struct channel *channel,
-                            int32_t id, struct shard segment, size_t offset, char *averaged) {
+                            int32_t slot, struct shard segment, size_t offset, char *averaged) {
     const struct plan *plan = pipeline->plan;
     const char **addends = pipeline->sharder->addends;
     const int64_t starts[] = {0, plan_ranks(plan)->size};
     for (int32_t rank = 0; rank < plan_ranks(plan)->size; rank++)
         addends[rank] = rank == plan_ranks(plan)->rank
-                            ? segment_memory(plan, id, GRAD, segment)
+                            ? segment_memory(plan, slot, GRAD, segment)
                             : incoming_from(pipeline, channel, rank) + offset;
     average(plan, (struct averages){.values = averaged,
                                     .grads = addends,
                                     .starts = starts,
                                     .count = 1,
                                     .width = segment.count,
-                                    .dtype = plan_tensor(plan, id)->layout.grad,
+                                    .dtype = plan_tensor(plan, slot)->layout.grad,
                                     .divisor = plan_ranks(plan)->size});
 }
 
@@ -144,22 +144,22 @@ static optim_status list_bucket(struct pipeline *pipeline, const struct channel 
     size_t offset = 0;
     empty_list(list);
     for (int32_t index = 0; index < channel->bucket.count; index++) {
-        const int32_t id = channel->bucket.ids[index];
-        const struct device_tensor *tensor = plan_tensor(plan, id);
+        const int32_t slot = channel->bucket.slots[index];
+        const struct device_tensor *tensor = plan_tensor(plan, slot);
         const struct shard segment =
             segment_of(plan, &channel->bucket, index, plan_ranks(plan)->rank);
         if (segment.count == 0)
             continue;
         char *averaged = bump_allocate(&values, 1, averaged_bytes(tensor, segment.count));
         if (pipeline->stages.reduces)
-            average_segment(pipeline, channel, id, segment, offset, averaged);
+            average_segment(pipeline, channel, slot, segment, offset, averaged);
         offset += packed_bytes(segment.count, element_bytes(tensor->layout, GRAD));
         const int64_t first = channel->bucket.from;
         TRY(append_slice(&list->work,
                          (struct slice){.grad = averaged,
                                         .first = first,
                                         .count = segment.count,
-                                        .id = id,
+                                        .slot = slot,
                                         .grad_dtype = working_dtype(tensor->layout),
                                         .advances = first + segment.count == tensor->count}));
     }

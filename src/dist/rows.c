@@ -57,11 +57,11 @@ static struct tables tables_of(const struct sharder *sharder) {
 
 static const struct device_tensor *tensor_of(const struct sharder *sharder,
                                              const struct table *table) {
-    return plan_tensor(sharder->plan, table->own->id);
+    return plan_tensor(sharder->plan, table->own->slot);
 }
 
-static int64_t first_row(const struct plan *plan, int32_t id, int32_t rank) {
-    return shard_of(plan, id, rank).first / plan_tensor(plan, id)->row_width;
+static int64_t first_row(const struct plan *plan, int32_t slot, int32_t rank) {
+    return shard_of(plan, slot, rank).first / plan_tensor(plan, slot)->row_width;
 }
 
 static size_t weight_row_bytes(const struct device_tensor *tensor) {
@@ -76,10 +76,10 @@ optim_status reserve_tables(struct sharder *sharder) {
 
 static void tally_table(const struct plan *plan, const struct tables *tables, int32_t index) {
     const struct sparse_item *own = &plan_work(plan)->sparse[index];
-    const int64_t width = plan_tensor(plan, own->id)->row_width;
+    const int64_t width = plan_tensor(plan, own->slot)->row_width;
     int64_t entry = 0, distinct = 0;
     for (int64_t rank = 0; rank < plan_ranks(plan)->size; rank++) {
-        const struct shard shard = shard_of(plan, own->id, (int32_t)rank);
+        const struct shard shard = shard_of(plan, own->slot, (int32_t)rank);
         const uint64_t end = (uint64_t)((shard.first + shard.count) / width);
         const int64_t before = distinct;
         for (; entry < own->count && own->sorted[entry].key < end; entry++)
@@ -93,7 +93,7 @@ static void tally_table(const struct plan *plan, const struct tables *tables, in
 
 static void add_up_tallies(const struct plan *plan, const struct tables *tables, int32_t index) {
     struct table *table = &tables->of[index];
-    const struct device_tensor global = unsharded_tensor(plan, table->own->id);
+    const struct device_tensor global = unsharded_tensor(plan, table->own->slot);
     int64_t listed = 0;
     for (int64_t rank = 0; rank < plan_ranks(plan)->size; rank++) {
         table->arriving += tables->received[rank * tables->count + index].for_receiver;
@@ -204,7 +204,7 @@ static void list_summed_rows(struct sharder *sharder, const struct table *table,
                                    .scratch = table->sort_scratch,
                                    .count = count,
                                    .row_count = row_count_of(tensor),
-                                   .id = table->own->id,
+                                   .slot = table->own->slot,
                                    .grad_dtype = working_dtype(tensor->layout)});
 }
 
@@ -223,7 +223,7 @@ static optim_status average_table(struct sharder *sharder, const struct tables *
     TRY(all_to_all(&sharder->comm, (struct partition){table->outgoing.values, out, row_bytes},
                    (struct partition){table->incoming.values, in, row_bytes}));
 
-    const int64_t first = first_row(plan, table->own->id, plan_ranks(plan)->rank);
+    const int64_t first = first_row(plan, table->own->slot, plan_ranks(plan)->rank);
     for (int64_t i = 0; i < table->arriving; i++)
         table->incoming.rows[i] -= first;
     /* The sort is stable, so each row's entries stay in rank order. */
@@ -253,10 +253,10 @@ optim_status measure_rows(struct sharder *sharder, optim_measurement *sum) {
 
 static optim_status gather_updated_rows(struct sharder *sharder, const struct table *table) {
     struct communicator *comm = &sharder->comm;
-    const int32_t id = table->own->id;
+    const int32_t slot = table->own->slot;
     const size_t row_bytes = weight_row_bytes(tensor_of(sharder, table));
     const struct row_list updated = table->updated;
-    char *weights = plan_host_tensor(sharder->plan, id)->global.weights;
+    char *weights = plan_host_tensor(sharder->plan, slot)->global.weights;
     int64_t *starts = sharder->starts;
     starts[0] = 0;
     starts[comm->rank + 1] = table->averaged_count;
@@ -264,7 +264,7 @@ static optim_status gather_updated_rows(struct sharder *sharder, const struct ta
     for (int32_t rank = 0; rank < comm->size; rank++)
         starts[rank + 1] += starts[rank];
 
-    const int64_t first = first_row(sharder->plan, id, comm->rank);
+    const int64_t first = first_row(sharder->plan, slot, comm->rank);
     const int64_t own_start = starts[comm->rank], own_end = starts[comm->rank + 1];
     for (int64_t i = own_start; i < own_end; i++) {
         updated.rows[i] = first + table->averaged.rows[i - own_start];
@@ -287,7 +287,7 @@ optim_status update_rows(struct sharder *sharder, const optim_measurement *measu
         list_summed_rows(sharder, table, table->averaged, table->averaged_count);
         TRY(apply_list(&sharder->list, sharder->plan, measurement));
         TRY(is_lazy(tensor_of(sharder, table)) ? gather_updated_rows(sharder, table)
-                                               : gather_tensor(sharder, table->own->id));
+                                               : gather_tensor(sharder, table->own->slot));
     }
     return OPTIM_OK;
 }

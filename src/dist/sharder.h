@@ -12,7 +12,7 @@ struct sharder {
     struct plan *plan;
     struct communicator comm;
     int32_t channel_count;
-    int32_t synced_tensors; /* ids below this have had rank 0's weights */
+    int64_t first_unsynced; /* ids below this have had rank 0's weights */
     int32_t skip;           /* whether any rank asks to skip this step */
     struct short_list list;
 

@@ -22,7 +22,7 @@ void list_rows(struct short_list *list, const struct plan *plan, struct sparse_i
     list->rows = rows;
     list->work.sparse_count = 1;
     list->work.measured_chunk_count =
-        (int32_t)chunks_in(rows.count * plan_tensor(plan, rows.id)->row_width);
+        (int32_t)chunks_in(rows.count * plan_tensor(plan, rows.slot)->row_width);
 }
 
 optim_status measure_list(struct short_list *list, struct plan *plan, optim_measurement *sum) {

@@ -86,23 +86,23 @@ static optim_status update(struct sharder *sharder, const optim_measurement *mea
     return update_rows(sharder, measurement);
 }
 
-static optim_status zero_gradient(const struct plan *plan, int32_t id, void *memory,
+static optim_status zero_gradient(const struct plan *plan, int32_t slot, void *memory,
                                   int64_t count) {
     const struct device *device = plan_device(plan);
-    const size_t bytes = (size_t)(count * element_bytes(plan_tensor(plan, id)->layout, GRAD));
+    const size_t bytes = (size_t)(count * element_bytes(plan_tensor(plan, slot)->layout, GRAD));
     return device_zero(device, memory, bytes);
 }
 
 static optim_status zero_gradients(const struct plan *plan) {
     for (int32_t i = 0; i < plan_work(plan)->count; i++) {
-        const int32_t id = plan_work(plan)->slices[i].id;
-        const struct host_tensor *host = plan_host_tensor(plan, id);
-        TRY(zero_gradient(plan, id, host->gradient.dense, host->global.count));
+        const int32_t slot = plan_work(plan)->slices[i].slot;
+        const struct host_tensor *host = plan_host_tensor(plan, slot);
+        TRY(zero_gradient(plan, slot, host->gradient.dense, host->global.count));
     }
     for (int32_t i = 0; i < plan_work(plan)->sparse_count; i++) {
         const struct sparse_item *item = &plan_work(plan)->sparse[i];
-        TRY(zero_gradient(plan, item->id, item->values,
-                          item->count * plan_tensor(plan, item->id)->row_width));
+        TRY(zero_gradient(plan, item->slot, item->values,
+                          item->count * plan_tensor(plan, item->slot)->row_width));
     }
     return OPTIM_OK;
 }

@@ -2,29 +2,29 @@
 
 #include "base/error.h"
 
-static struct partition shards_of_weights(struct sharder *sharder, int32_t id) {
+static struct partition shards_of_weights(struct sharder *sharder, int32_t slot) {
     const struct plan *plan = sharder->plan;
     for (int32_t rank = 0; rank < plan_ranks(plan)->size; rank++)
-        sharder->starts[rank] = shard_of(plan, id, rank).first;
-    sharder->starts[plan_ranks(plan)->size] = plan_host_tensor(plan, id)->global.count;
-    return (struct partition){plan_host_tensor(plan, id)->global.weights, sharder->starts,
-                              (size_t)element_bytes(plan_tensor(plan, id)->layout, WEIGHTS)};
+        sharder->starts[rank] = shard_of(plan, slot, rank).first;
+    sharder->starts[plan_ranks(plan)->size] = plan_host_tensor(plan, slot)->global.count;
+    return (struct partition){plan_host_tensor(plan, slot)->global.weights, sharder->starts,
+                              (size_t)element_bytes(plan_tensor(plan, slot)->layout, WEIGHTS)};
 }
 
-optim_status gather_tensor(struct sharder *sharder, int32_t id) {
-    return all_gather(&sharder->comm, shards_of_weights(sharder, id));
+optim_status gather_tensor(struct sharder *sharder, int32_t slot) {
+    return all_gather(&sharder->comm, shards_of_weights(sharder, slot));
 }
 
 optim_status sync_tensors(struct sharder *sharder, enum weights weights) {
     struct plan *plan = sharder->plan;
     const bool from_rank_0 = weights == NEW_WEIGHTS;
-    for (int32_t id = from_rank_0 ? sharder->synced_tensors : 0; id < plan_tensor_count(plan);
-         id++) {
+    for (int32_t slot = plan_slot_from(plan, from_rank_0 ? sharder->first_unsynced : 0);
+         slot < plan_slot_count(plan); slot++) {
         /* By way of the shards, so that rank 0 does not send everything to everybody. */
         if (from_rank_0)
-            TRY(scatter(&sharder->comm, shards_of_weights(sharder, id)));
-        TRY(gather_tensor(sharder, id));
+            TRY(scatter(&sharder->comm, shards_of_weights(sharder, slot)));
+        TRY(gather_tensor(sharder, slot));
     }
-    sharder->synced_tensors = plan_tensor_count(plan);
+    sharder->first_unsynced = plan_next_id(plan);
     return OPTIM_OK;
 }

@@ -17,7 +17,7 @@ struct sparse_item {
     const struct keyed *sorted;
     int64_t count;
     int64_t row_count; /* which the indices must be below */
-    int32_t id;
+    int32_t slot;
     int32_t first_chunk;
     int32_t grad_dtype; /* f64 exactly if the weights are */
     bool narrow_indices;

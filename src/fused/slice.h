@@ -11,7 +11,7 @@ struct slice {
     char *staging; /* if not NULL, the elements' state is here instead: see staged_offset */
     int64_t first; /* at the start of a block */
     int64_t count;
-    int32_t id;
+    int32_t slot;
     int32_t first_chunk;
     int32_t grad_dtype; /* f64 exactly if the weights are */
     int32_t advances;   /* the step count, which only a tensor's last slice of a step may do */

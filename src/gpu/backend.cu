@@ -19,12 +19,12 @@ static tables *tables_of(const struct engine *engine) {
     return as<tables>(engine->backend_state);
 }
 
-static optim_status publish(struct engine *engine, struct range configs, struct range tensors) {
+/* `send(changes, t)` names the rows. */
+template <class Send> static optim_status send_rows(struct engine *engine, Send send) {
     tables *t = tables_of(engine);
     const optim_status status = on_device(engine->device, [&] {
         sender changes(engine->device->stream);
-        TRY(changes.send(&t->configs, engine->configs, (size_t)configs.first, (size_t)configs.end));
-        TRY(changes.send(&t->tensors, engine->tensors, (size_t)tensors.first, (size_t)tensors.end));
+        TRY(send(changes, t));
         return changes.flush();
     });
     if (status != OPTIM_OK)
@@ -32,16 +32,39 @@ static optim_status publish(struct engine *engine, struct range configs, struct 
     return status;
 }
 
-static optim_status reserve(struct engine *engine) {
+static optim_status publish(struct engine *engine, struct range configs, struct range tensors) {
+    return send_rows(engine, [&](sender &changes, tables *t) {
+        TRY(changes.send(&t->configs, engine->configs, (size_t)configs.first, (size_t)configs.end));
+        return changes.send(&t->tensors, engine->tensors, (size_t)tensors.first,
+                            (size_t)tensors.end);
+    });
+}
+
+/* A mirror that has grown has lost all its rows. */
+static optim_status publish_changes(struct engine *engine, const struct changed_rows &changed) {
+    return send_rows(engine, [&](sender &changes, tables *t) {
+        TRY(changes.send(&t->configs, engine->configs,
+                         t->configs.known ? (size_t)changed.first_group : 0,
+                         (size_t)engine->config_count));
+        if (t->tensors.known == 0)
+            return changes.send(&t->tensors, engine->tensors, 0, (size_t)engine->tensor_count);
+        for (const int32_t *slot = changed.slots; slot < changed.slots + changed.count; slot++)
+            TRY(changes.send(&t->tensors, engine->tensors, (size_t)*slot, (size_t)*slot + 1));
+        return OPTIM_OK;
+    });
+}
+
+static optim_status reserve(struct engine *engine, const struct changed_rows *changed) {
     struct heap *heap = &engine->heap;
     const size_t tensors = (size_t)engine->tensor_count;
     TRY(heap_grow(heap, sizeof(tables), &engine->backend_state));
     tables *t = tables_of(engine);
-    TRY(reserve_schedule(engine, &t->dense));
+    TRY(reserve_schedule(engine, changed, &t->dense));
     TRY(heap_reserve_on_device(heap, tensors * sizeof(task), &t->tasks));
     TRY(reserve_mirror(heap, &t->configs, (size_t)engine->config_count * sizeof(optim_config)));
     TRY(reserve_mirror(heap, &t->tensors, tensors * sizeof(struct device_tensor)));
-    return reserve_lists(heap, tensors, &t->all_lists);
+    TRY(reserve_lists(heap, tensors, &t->all_lists));
+    return changed ? publish_changes(engine, *changed) : OPTIM_OK;
 }
 
 static void forget(struct engine *engine) {
@@ -91,7 +114,7 @@ static step_arguments arguments_for(const struct engine *engine, const struct wo
     return step;
 }
 
-static optim_status begin(struct engine *engine, struct work_list *work, int32_t * /* bad_id */) {
+static optim_status begin(struct engine *engine, struct work_list *work, int32_t * /* bad_slot */) {
     return queue(engine, [&](void *stream, bool capturing) {
         tables *t = tables_of(engine);
         unsigned *bad_indices = &control_of(engine)->bad_indices;
@@ -100,7 +123,7 @@ static optim_status begin(struct engine *engine, struct work_list *work, int32_t
         if (work->sparse_count > 0)
             TRY(vendor::queue_zero(bad_indices, sizeof *bad_indices, stream));
         for (int32_t i = 0; i < work->sparse_count; i++) {
-            const struct device_tensor &tensor = engine->tensors[work->sparse[i].id];
+            const struct device_tensor &tensor = engine->tensors[work->sparse[i].slot];
             TRY(launch_sort(&work->sparse[i], bad_indices, stream));
             TRY(launch_long_rows(work->sparse[i], tensor, stream));
         }
@@ -113,7 +136,7 @@ static optim_status measure(struct engine *engine, const struct work_list *work,
     return queue(engine, [&](void *stream, bool /* capturing */) {
         const step_arguments step = arguments_for(engine, work, measurement);
         for (int32_t i = 0; i < work->sparse_count; i++)
-            TRY(launch_sparse_measure(step, work->sparse[i], engine->tensors[work->sparse[i].id],
+            TRY(launch_sparse_measure(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
                                       stream));
         return launch_measure(step, add, stream);
     });
@@ -139,7 +162,7 @@ static optim_status apply(struct engine *engine, const struct work_list *work,
         TRY(launch_updates(step, tables_of(engine)->dense,
                            engine->device->can_start_early && !capturing, stream));
         for (int32_t i = 0; i < work->sparse_count; i++)
-            TRY(launch_sparse_update(step, work->sparse[i], engine->tensors[work->sparse[i].id],
+            TRY(launch_sparse_update(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
                                      &step.tasks[work->count + i], stream));
         return OPTIM_OK;
     });

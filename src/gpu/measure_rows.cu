@@ -27,7 +27,7 @@ LANEWISE chunk_totals sum_chunk_of_rows(const struct sparse_item *item,
 static __global__ void __launch_bounds__(CTA_THREADS, 3)
     measure_rows_kernel(const __grid_constant__ sparse_arguments arguments) {
     const struct sparse_item *item = &arguments.item;
-    const struct device_tensor *tensor = &arguments.step.tensors[item->id];
+    const struct device_tensor *tensor = &arguments.step.tensors[item->slot];
     const bool is_f64 = item->grad_dtype == OPTIM_F64;
     const struct chunk_sum sum = measure_chunk(arguments.step, is_f64, [&](double scale) {
         return is_f64 ? sum_chunk_of_rows<f64::precision>(item, tensor, scale)

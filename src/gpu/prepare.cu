@@ -23,7 +23,7 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
     const placement place = step.list.placements[index];
     struct slice slice = step.list.slices[place.slice];
     slice.grad = step.list.grads[place.slice];
-    const struct device_tensor *tensor = &step.tensors[slice.id];
+    const struct device_tensor *tensor = &step.tensors[slice.slot];
     task *mine = &step.tasks[index];
     mine->buffers = buffers_of_slice(tensor, &slice);
     mine->count = slice.count;

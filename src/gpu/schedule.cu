@@ -39,25 +39,28 @@ static tensor_kernel kernel_for(struct layout layout, const struct buffers &buff
 /* A slice starts a block, so its buffers are as well aligned as its tensor's. */
 static int variant_for(const struct engine *engine, const schedule &plan,
                        const struct slice &slice) {
-    const struct device_tensor &tensor = engine->tensors[slice.id];
+    const struct device_tensor &tensor = engine->tensors[slice.slot];
     const tensor_kernel kernel = slice.staging || slice.grad_dtype != tensor.layout.grad
                                      ? kernel_for(with_grad_dtype(tensor.layout, slice.grad_dtype),
                                                   buffers_of_slice(&tensor, &slice))
-                                     : as<tensor_kernel>(plan.kernels)[slice.id];
+                                     : as<tensor_kernel>(plan.kernels)[slice.slot];
     const bool is_aligned =
         (reinterpret_cast<uintptr_t>(slice.grad) & kernel.misaligned_grad_bits) == 0;
     return is_aligned ? kernel.variant : (int)GENERAL_VARIANT;
 }
 
-optim_status reserve_schedule(struct engine *engine, schedule *plan) {
+optim_status reserve_schedule(struct engine *engine, const struct changed_rows *changed,
+                              schedule *plan) {
     const size_t tensors = (size_t)engine->tensor_count;
     plan->is_current = false;
     TRY(heap_grow(&engine->heap, tensors * sizeof(tensor_kernel), &plan->kernels));
     for (int table = 0; table < LIST_TABLES; table++)
         TRY(heap_grow(&engine->heap, tensors * ROW_BYTES[table], &plan->tables[table]));
-    for (size_t id = 0; id < tensors; id++)
-        as<tensor_kernel>(plan->kernels)[id] =
-            kernel_for(engine->tensors[id].layout, engine->tensors[id].buffers);
+    for (int32_t i = 0; i < (changed ? changed->count : engine->tensor_count); i++) {
+        const int32_t slot = changed ? changed->slots[i] : i;
+        as<tensor_kernel>(plan->kernels)[slot] =
+            kernel_for(engine->tensors[slot].layout, engine->tensors[slot].buffers);
+    }
     return OPTIM_OK;
 }
 

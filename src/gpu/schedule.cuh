@@ -21,7 +21,8 @@ struct schedule {
 };
 
 /* Makes room for any list of the engine's tensors as they are now. */
-optim_status reserve_schedule(struct engine *engine, schedule *plan);
+optim_status reserve_schedule(struct engine *engine, const struct changed_rows *changed,
+                              schedule *plan);
 void release_schedule(struct heap *heap, schedule *plan);
 
 /* For the same list as last time, it only compares the two. */

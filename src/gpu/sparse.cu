@@ -31,7 +31,7 @@ SHARED int64_t counts_to_advance(const struct sparse_item *item,
 static __global__ void __launch_bounds__(CTA_THREADS)
     prepare_rows_kernel(const __grid_constant__ table_arguments arguments) {
     const struct sparse_item *item = &arguments.item;
-    const struct device_tensor *tensor = &arguments.step.tensors[item->id];
+    const struct device_tensor *tensor = &arguments.step.tensors[item->slot];
     const struct decision *decision = &arguments.step.control->decision;
     const int64_t last = counts_to_advance(item, tensor) - 1;
     if (decision->skip_reasons)
@@ -95,7 +95,7 @@ LANEWISE void update_table(const table_arguments &arguments, const struct device
 
 static __global__ void __launch_bounds__(CTA_THREADS, 2)
     update_rows_kernel(const __grid_constant__ table_arguments arguments) {
-    const struct device_tensor *tensor = &arguments.step.tensors[arguments.item.id];
+    const struct device_tensor *tensor = &arguments.step.tensors[arguments.item.slot];
     if (arguments.step.control->decision.skip_reasons)
         return;
     if (tensor->layout.weights == OPTIM_F64)

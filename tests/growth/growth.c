@@ -78,3 +78,14 @@ bool grows_in_proportion(const char *unit, int64_t size, job run) {
     fflush(stdout);
     return holds;
 }
+
+bool costs_the_same(const char *unit, job run) {
+    enum { FEW = 100, MANY = 100000 };
+    const struct meter few = measure(run, FEW), many = measure(run, MANY);
+    printf("%-34s %12d %12d %7s\n", unit, FEW, MANY, "growth");
+    bool holds = true;
+    for (int i = 0; i < few.parts; i++)
+        holds &= report(few.names[i], few.work[i], many.work[i], 2);
+    fflush(stdout);
+    return holds;
+}

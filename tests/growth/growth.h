@@ -20,4 +20,7 @@ typedef void (*job)(optim_context *context, int64_t size, struct meter *meter);
  * one just under a power of two. */
 bool grows_in_proportion(const char *unit, int64_t size, job run);
 
+/* Prints the counts. True if no part takes over twice the work among 100,000 as among 100. */
+bool costs_the_same(const char *unit, job run);
+
 #endif

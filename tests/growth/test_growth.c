@@ -191,6 +191,134 @@ Test(growth, with_checkpoints) {
     EXPECT(grows_in_proportion("Tensors in a checkpoint", 3000, many_entries));
 }
 
+enum { CHANGES = 1000 };
+
+static void apply_one(optim_optimizer *optimizer, int64_t id) {
+    optim_memory memory = {OPTIM_MEMORY_INIT};
+    OK(optim_apply(optimizer, &id, 1, NULL));
+    OK(optim_get_memory(optimizer, &memory));
+}
+
+static void switch_amsgrad(optim_optimizer *optimizer, int32_t group) {
+    optim_config config = base_config();
+    OK(optim_get_config(optimizer, group, &config));
+    config.amsgrad = !config.amsgrad;
+    config.beta1 = config.amsgrad ? 0.9 : 0;
+    OK(optim_set_config(optimizer, group, &config));
+}
+
+/* Each tensor has a group of its own, and each change is followed by a step of its tensor. */
+static void changes_among_many(optim_context *context, int64_t count, struct meter *meter) {
+    const optim_config config = base_config();
+    const optim_tensor whole = ones_tensor(count * WIDTH);
+    float *spare = ones((int64_t)CHANGES * WIDTH);
+    optim_tensor extra = ones_tensor(WIDTH);
+    uint64_t seed = 1;
+    optim_optimizer *optimizer = create(context, config);
+    for (int64_t group = 1; group < count; group++)
+        OK(optim_add_group(optimizer, &config, NULL));
+    add_slices(optimizer, &whole, count);
+    OK(optim_step(optimizer));
+    /* Tables that were just large enough double here, which is paid for by what is in them. */
+    OK(optim_add_group(optimizer, &config, NULL));
+    apply_one(optimizer, add_owned(optimizer, ones_tensor(WIDTH)));
+    end_part(meter, NULL);
+
+    for (int64_t i = 0; i < CHANGES; i++) {
+        const int64_t id = random_below(&seed, (int)count);
+        OK(optim_set_data(optimizer, id, spare + i * WIDTH));
+        apply_one(optimizer, id);
+    }
+    end_part(meter, "move");
+    for (int i = 0; i < CHANGES; i++) {
+        const int64_t id = random_below(&seed, (int)count);
+        OK(optim_set_lr_scale(optimizer, id, i));
+        OK(optim_set_frozen(optimizer, id, i % 2));
+        OK(optim_set_grad(optimizer, id, extra.grad));
+        apply_one(optimizer, id);
+    }
+    end_part(meter, "tune, freeze, set a gradient");
+    for (int i = 0; i < CHANGES; i++) {
+        const int32_t group = random_below(&seed, (int)count);
+        switch_amsgrad(optimizer, group);
+        apply_one(optimizer, group);
+    }
+    end_part(meter, "switch AMSGrad");
+    extra.name = "extra";
+    for (int i = 0; i < CHANGES; i++) {
+        int64_t id = 0;
+        OK(optim_add_group(optimizer, &config, &extra.group));
+        OK(optim_add(optimizer, &extra, &id));
+        apply_one(optimizer, id);
+        OK(optim_remove(optimizer, id));
+    }
+    end_part(meter, "add with a group, and remove");
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, of_one_change_with_the_other_tensors) {
+    EXPECT(costs_the_same("1,000 changes among tensors", changes_among_many));
+}
+
+/* Each new moment2_max is the caller's, so it must be checked against all gradients. */
+static void switches_in_callers_buffers(optim_context *context, int64_t count,
+                                        struct meter *meter) {
+    const optim_config config = base_config();
+    optim_optimizer *optimizer = create(context, config);
+    end_part(meter, NULL);
+    for (int64_t id = 0; id < count; id++) {
+        optim_tensor tensor = TENSOR(WIDTH, OPTIM_F32);
+        OK(optim_add_group(optimizer, &config, &tensor.group));
+        OK(optim_add(optimizer, &tensor, NULL));
+        switch_amsgrad(optimizer, tensor.group);
+    }
+    end_part(meter, "add and switch");
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, with_switches_in_callers_buffers) {
+    EXPECT(
+        grows_in_proportion("AMSGrad in the caller's buffers", 750, switches_in_callers_buffers));
+}
+
+/* Five tensors are left of all that there were, and one more comes and goes. */
+static void steps_after_removals(optim_context *context, int64_t count, struct meter *meter) {
+    const optim_tensor whole = ones_tensor(count * WIDTH);
+    optim_tensor extra = ones_tensor(WIDTH);
+    optim_optimizer *optimizer = create(context, base_config());
+    optim_memory before = {OPTIM_MEMORY_INIT}, after = {OPTIM_MEMORY_INIT};
+    extra.name = "extra";
+    add_slices(optimizer, &whole, 1);
+    for (int64_t id = 0; id < count; id++)
+        if (id % (count / 5) != 0)
+            OK(optim_remove(optimizer, id));
+    OK(optim_step(optimizer));
+    end_part(meter, NULL);
+    for (int i = 0; i < CHANGES; i++) {
+        OK(optim_set_grad(optimizer, 0, i % 2 ? extra.grad : whole.grad));
+        OK(optim_step(optimizer));
+    }
+    end_part(meter, "step");
+    for (int i = -CHANGES; i < CHANGES; i++) {
+        int64_t id = 0;
+        if (i == 0) {
+            OK(optim_get_memory(optimizer, &before));
+            end_part(meter, NULL);
+        }
+        OK(optim_add(optimizer, &extra, &id));
+        OK(optim_step(optimizer));
+        OK(optim_remove(optimizer, id));
+    }
+    end_part(meter, "add, step and remove");
+    OK(optim_get_memory(optimizer, &after));
+    EXPECT(after.total <= before.total + 100);
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, of_a_step_with_removed_tensors) {
+    EXPECT(costs_the_same("1,000 steps after removals", steps_after_removals));
+}
+
 /* Each step takes all the tensors so far. */
 static void a_step_after_each_tensor(optim_context *context, int64_t count, struct meter *meter) {
     optim_optimizer *optimizer = create(context, base_config());

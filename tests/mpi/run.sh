@@ -22,13 +22,13 @@ if [ $# -gt 1 ]; then
 fi
 check "3 ranks over loopback" over_loopback passes 3 '!alone/*'
 check "calls before MPI_Init and after MPI_Finalize" passes 2 alone/calls_outside_mpi_are_errors
+check "a failure with sends under way" passes 2 alone/memory_is_kept_only_if_mpi_may_still_use_it
 
-# The half-written file shows that the rank died in the middle of saving.
 survives_death_of() {
-    rm -f "$scratch"/copy "$scratch"/kept "$scratch"/*.tmp
+    rm -f "$scratch"/copy "$scratch"/kept
     export VICTIM="$1"
-    ! launch 3 "$build/test-mpi" --no-fork alone/a_rank_dies_while_saving &&
-        test -s "$scratch"/liboptim-*.tmp && cmp "$scratch/copy" "$scratch/kept"
+    ! launch 3 "$build/test-mpi" --no-fork alone/a_rank_dies_while_saving 2>"$scratch/errors" &&
+        grep 'will die in this save' "$scratch/errors" && cmp "$scratch/copy" "$scratch/kept"
 }
 check "a checkpoint outlives rank 0" survives_death_of 0
 check "a checkpoint outlives another rank" survives_death_of 2

@@ -229,8 +229,10 @@ Test(alone, a_rank_dies_while_saving) {
     OK(optim_save(model->optimizer, &options));
     set_gradients(model, 0, size_of(world()));
     OK(optim_step(model->optimizer));
-    if (model->rank == strtol(victim, NULL, 10))
+    if (model->rank == strtol(victim, NULL, 10)) {
         sends.fatal = sends.count + in_one_save * 3 / 4;
+        fprintf(stderr, "rank %d will die in this save\n", model->rank);
+    }
     (void)optim_save(model->optimizer, &options);
     free_model(model);
 }

@@ -230,6 +230,29 @@ Test(a_failure_in_mpi, is_returned_if_mpi_returns_it) {
     free_model(model);
 }
 
+/* Gives the bytes that the optimizer has kept after optim_destroy. */
+static int64_t fail_a_send(int64_t sends_before) {
+    static struct allocations allocations;
+    const optim_tensor large = {OPTIM_TENSOR_INIT, .count = 1 << 20};
+    struct recipe recipe = recipe_of(&large, 1);
+    OK(create_counting_context(&allocations, &recipe.context));
+    struct model *model = make_model(world(), recipe);
+    OK(optim_context_destroy(recipe.context));
+    OK(optim_prepare(model->optimizer));
+    set_gradients(model, 0, size_of(world()));
+    sends.failing = sends.count + 1 + sends_before;
+    REFUSED(optim_step(model->optimizer), OPTIM_ERROR_TRANSPORT, "MPI_ERR_OTHER");
+    OK(optim_destroy(model->optimizer));
+    return allocations.bytes; /* the model's buffers may be in use too */
+}
+
+/* The runner must be asked for this one alone, since it leaves messages under way. */
+Test(alone, memory_is_kept_only_if_mpi_may_still_use_it) {
+    EXPECT(fail_a_send(0) == 0);
+    sends.never_end = true;
+    EXPECT(fail_a_send(1) > 1 << 20);
+}
+
 /* The runner must be asked for this one alone. */
 Test(alone, calls_outside_mpi_are_errors) {
     optim_optimizer *optimizer = NULL;

@@ -274,3 +274,39 @@ Test(shards, are_all_the_state_that_a_rank_reaches) {
                 OPTIM_ERROR_NOT_FOUND, "this rank keeps only");
     free_model(model);
 }
+
+static bool write_nothing(void *user, const void *bytes, size_t count) {
+    (void)user, (void)bytes, (void)count;
+    return true;
+}
+
+/* Rank 0 adds before it removes, so only the others close the gaps in their tables. */
+Test(ranks, may_add_and_remove_in_different_orders) {
+    enum { COUNT = 64 };
+    static float weights[5][COUNT], grad[COUNT];
+    const optim_config config = OPTIM_ADAM_DEFAULTS;
+    const optim_io io = {OPTIM_IO_INIT, .write = write_nothing};
+    const bool adds_first = rank_in(world()) == 0;
+    optim_optimizer *optimizer = NULL;
+    OK(optim_mpi_create(world(), NULL, NULL, &config, &optimizer));
+    for (int i = 0; i < COUNT; i++)
+        grad[i] = 1;
+    for (int id = 0; id < LENGTH(weights); id++) {
+        for (int old = 0; id == 4 && !adds_first && old < 3; old++)
+            OK(optim_remove(optimizer, old));
+        OK(optim_add(
+            optimizer,
+            &(optim_tensor){OPTIM_TENSOR_INIT, .data = weights[id], .grad = grad, .count = COUNT},
+            NULL));
+    }
+    for (int old = 0; adds_first && old < 3; old++)
+        OK(optim_remove(optimizer, old));
+    OK(optim_apply(optimizer, (int64_t[]){4}, 1, NULL));
+    OK(optim_step(optimizer));
+    OK(optim_save(optimizer, &(optim_save_options){OPTIM_SAVE_OPTIONS_INIT, .io = &io}));
+    for (int i = 0; i < COUNT; i++) {
+        NEAR(weights[3][i], -0.001, 1e-8);
+        NEAR(weights[4][i], -0.002, 1e-8);
+    }
+    OK(optim_destroy(optimizer));
+}

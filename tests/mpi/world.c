@@ -62,3 +62,8 @@ int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest, int t
         return MPI_ERR_OTHER;
     return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
 }
+
+int MPI_Test(MPI_Request *request, int *flag, MPI_Status *status) {
+    *flag = *request == MPI_REQUEST_NULL;
+    return sends.never_end ? MPI_SUCCESS : PMPI_Test(request, flag, status);
+}

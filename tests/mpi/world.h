@@ -26,6 +26,7 @@ const char *scratch_path(const char *name);
 struct sends {
     int64_t count;
     int64_t fatal, failing;
+    bool never_end; /* as MPI_Test tells it, like those to a rank that has stalled */
 };
 extern struct sends sends;
 

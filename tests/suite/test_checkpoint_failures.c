@@ -215,6 +215,13 @@ Test(checkpoint, a_save_survives_each_write_and_allocation_failing) {
     tear_down(&fixture);
 }
 
+/* Tables keep any room that they have gained. A leak shows when the optimizer is destroyed. */
+static int64_t state_bytes_of(const optim_optimizer *optimizer) {
+    optim_memory memory = {OPTIM_MEMORY_INIT};
+    OK(optim_get_memory(optimizer, &memory));
+    return memory.total - memory.overhead;
+}
+
 Test(checkpoint, a_load_that_must_allocate_state_survives_each_allocation_failing) {
     struct fixture fixture;
     set_up(&fixture, 5, 5, 20);
@@ -231,11 +238,11 @@ Test(checkpoint, a_load_that_must_allocate_state_survives_each_allocation_failin
     OK(SAVE(saved.optimizer, &fixture.tape, .weights = true));
     OK(optim_prepare(optimizer));
     const uint64_t before = fingerprint(optimizer);
-    const int64_t held = fixture.allocations.bytes;
+    const int64_t held = state_bytes_of(optimizer);
     optim_status status = OPTIM_ERROR_OUT_OF_MEMORY;
     int n = 0;
     while (status == OPTIM_ERROR_OUT_OF_MEMORY) {
-        EXPECT(fixture.allocations.bytes == held && fingerprint(optimizer) == before);
+        EXPECT(state_bytes_of(optimizer) == held && fingerprint(optimizer) == before);
         fixture.allocations.failing_call = fixture.allocations.calls + ++n;
         status = load(&fixture);
     }

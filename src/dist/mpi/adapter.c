@@ -9,6 +9,7 @@
 struct link {
     MPI_Comm communicator;
     int size;
+    bool is_of_session; /* and so does not depend on MPI_Init */
     /* For each lane, a receive from every rank and then a send to every rank. */
     MPI_Request requests[];
 };
@@ -38,6 +39,18 @@ static const char *check_running(void) {
     return finalized ? "MPI_Finalize has been called" : NULL;
 }
 
+static const char *check_link(const struct link *link) {
+    return link->is_of_session ? NULL : check_running();
+}
+
+/* Before MPI_Init, any communicator but the predefined ones can only have come from a session. */
+static bool is_of_session(MPI_Comm communicator) {
+    int initialized = 0;
+    MPI_Initialized(&initialized);
+    return MPI_VERSION >= 4 && !initialized && communicator != MPI_COMM_WORLD &&
+           communicator != MPI_COMM_SELF && communicator != MPI_COMM_NULL;
+}
+
 static size_t requests_in_lanes(int ranks, int32_t lanes) {
     return 2 * (size_t)ranks * (size_t)lanes;
 }
@@ -62,6 +75,7 @@ static const char *make_link(MPI_Comm communicator, int size, void **made) {
     }
     link->communicator = communicator;
     link->size = size;
+    link->is_of_session = is_of_session(communicator);
     for (size_t i = 0; i < requests; i++)
         link->requests[i] = MPI_REQUEST_NULL;
     *made = link;
@@ -70,7 +84,7 @@ static const char *make_link(MPI_Comm communicator, int size, void **made) {
 
 static const char *open_link(void *user, void **link, int32_t *rank, int32_t *rank_count) {
     MPI_Comm given = *(MPI_Comm *)user, own = MPI_COMM_NULL;
-    const char *trouble = check_running();
+    const char *trouble = is_of_session(given) ? NULL : check_running();
     if (!trouble)
         trouble = check_communicator(given);
     if (trouble)
@@ -87,7 +101,7 @@ static const char *open_link(void *user, void **link, int32_t *rank, int32_t *ra
 /* Every joint call starts with this, so it is where a late one is caught. */
 static const char *maximum(void *handle, int64_t *values, int32_t count) {
     const struct link *link = handle;
-    const char *trouble = check_running();
+    const char *trouble = check_link(link);
     if (trouble)
         return trouble;
     return trouble_from(
@@ -122,25 +136,40 @@ static const char *wait_for(void *handle, int32_t lane, void *stream) {
         2 * link->size, link->requests + requests_in_lanes(link->size, lane), MPI_STATUSES_IGNORE));
 }
 
-/* A receive can be cancelled without the sender's help. A send can only be let go. */
-static void abandon_requests(struct link *link) {
-    for (size_t i = 0; i < requests_in_lanes(link->size, OPTIM_LANES); i++) {
-        MPI_Request *request = &link->requests[i];
-        if (*request == MPI_REQUEST_NULL)
+static bool ends_by(MPI_Request *request, double deadline) {
+    int has_ended = 0;
+    while (MPI_Test(request, &has_ended, MPI_STATUS_IGNORE) == MPI_SUCCESS && !has_ended &&
+           MPI_Wtime() < deadline)
+        continue;
+    return has_ended;
+}
+
+/* A receive that has not begun can be cancelled. Anything else ends only if the other rank goes on,
+ * so it gets a little time, and is then let go. */
+static bool stop(void *handle) {
+    static const double PATIENCE_SECONDS = 1;
+    struct link *link = handle;
+    const size_t count = requests_in_lanes(link->size, OPTIM_LANES);
+    bool all_ended = true;
+    if (check_link(link))
+        return true;
+    for (size_t i = 0; i < count; i++)
+        if (link->requests[i] != MPI_REQUEST_NULL && i / (size_t)link->size % 2 == 0)
+            MPI_Cancel(&link->requests[i]);
+    const double deadline = MPI_Wtime() + PATIENCE_SECONDS;
+    for (MPI_Request *request = link->requests; request < link->requests + count; request++) {
+        if (ends_by(request, deadline) || *request == MPI_REQUEST_NULL)
             continue;
-        if (i / (size_t)link->size % 2 == 0 && MPI_Cancel(request) == MPI_SUCCESS)
-            MPI_Wait(request, MPI_STATUS_IGNORE);
-        else
-            MPI_Request_free(request);
+        MPI_Request_free(request);
+        all_ended = false;
     }
+    return all_ended;
 }
 
 static void close_link(void *handle) {
     struct link *link = handle;
-    if (!check_running()) {
-        abandon_requests(link);
+    if (!check_link(link))
         MPI_Comm_free(&link->communicator);
-    }
     free(link);
 }
 
@@ -148,7 +177,7 @@ optim_status optim_mpi_create(MPI_Comm communicator, const optim_shard_options *
                               optim_context *context, const optim_config *config,
                               optim_optimizer **optimizer) {
     const optim_collectives collectives = {
-        OPTIM_COLLECTIVES_INIT, .user = &communicator, .open = open_link,  .maximum = maximum,
-        .start = start,         .wait = wait_for,      .close = close_link};
+        OPTIM_COLLECTIVES_INIT, .user = &communicator, .open = open_link,   .maximum = maximum,
+        .start = start,         .wait = wait_for,      .close = close_link, .stop = stop};
     return optim_create_sharded(&collectives, options, context, config, optimizer);
 }

@@ -1,0 +1,101 @@
+#include "suite/sequences/model.h"
+
+bool has_gradient(const struct entry *entry) {
+    return entry->given.grad || entry->given.rows;
+}
+
+void model_update(const struct model *model, struct entry *entry) {
+    if (entry->frozen || !has_gradient(entry))
+        return;
+    const double factor = model->grad_multiplier / (model->loss_scale ? model->loss_scale : 1);
+    entry->steps++;
+    for (int i = 0; i < entry->given.count; i++) {
+        if (entry->row_has_gradient[i / WIDTH])
+            reference_step(&entry->values[i], entry->grad[i] * factor,
+                           &model->configs[entry->given.group], entry->lr_scale, entry->steps);
+        if (model->zeroes_grad)
+            entry->grad[i] = 0;
+    }
+}
+
+static void read_part(const struct model *model, const struct entry *entry, enum part part,
+                      double *values) {
+    float floats[MOST_ELEMENTS];
+    const bool f64 = entry->given.dtype == OPTIM_F64;
+    if (part == P) {
+        get(&entry->given, P, values);
+        return;
+    }
+    OK(optim_read_state(model->optimizer, entry->id, (optim_state)(part - M), 0, entry->given.count,
+                        f64 ? (void *)values : floats));
+    for (int i = 0; !f64 && i < entry->given.count; i++)
+        values[i] = (double)floats[i];
+}
+
+static long double *value_in(struct reference *values, enum part part) {
+    return part == P ? &values->p : part == M ? &values->m : part == V ? &values->v : &values->vmax;
+}
+
+/* An 8-bit moment is off by up to a level, or by its block's reach. */
+static void compare_part(const struct model *model, struct entry *entry, enum part part) {
+    const bool is_rounded = part != P && entry->given.moment1_format == OPTIM_FORMAT_8BIT;
+    const double error = entry->given.dtype == OPTIM_F64 ? 1e-12 : 1e-5;
+    double values[MOST_ELEMENTS], largest = part == P;
+    read_part(model, entry, part, values);
+    for (int i = 0; i < entry->given.count; i++)
+        largest = fmax(largest, fmax(fabs(values[i]), part == M ? 1 : 0));
+    for (int i = 0; i < entry->given.count; i++) {
+        long double *wanted = value_in(&entry->values[i], part);
+        NEAR(values[i], (double)*wanted,
+             largest * error + (is_rounded ? fabs((double)*wanted) / 7 + largest * 1e-4 : 0));
+        *wanted = values[i];
+    }
+}
+
+void compare_tensor(const struct model *model, struct entry *entry) {
+    const optim_tensor now = described(model->optimizer, entry->id);
+    const bool amsgrad = model->configs[entry->given.group].amsgrad;
+    int64_t steps = -1, found = -1;
+    optim_shard shard = {OPTIM_SHARD_INIT};
+    OK(optim_get_step_count(model->optimizer, entry->id, &steps));
+    OK(optim_get_shard(model->optimizer, entry->id, &shard));
+    EXPECT(steps == entry->steps && shard.count == entry->given.count);
+    EXPECT(now.data == entry->given.data && now.grad == entry->given.grad);
+    EXPECT(now.group == entry->given.group && now.frozen == entry->frozen);
+    EXPECT(*now.lr_scale == entry->lr_scale && (now.step != NULL) == entry->has_state);
+    EXPECT((now.moment2_max != NULL) == (entry->has_state && amsgrad));
+    if (entry->name[0]) {
+        OK(optim_find(model->optimizer, entry->name, &found));
+        EXPECT(found == entry->id && strcmp(now.name, entry->name) == 0);
+    }
+    compare_part(model, entry, P);
+    for (enum part part = M; entry->has_state && part <= (amsgrad ? VMAX : V); part++)
+        compare_part(model, entry, part);
+}
+
+static void compare_memory(const struct model *model) {
+    optim_memory memory = {OPTIM_MEMORY_INIT};
+    OK(optim_get_memory(model->optimizer, &memory));
+    for (const struct entry *entry = model->entries; entry < model->entries + model->count;
+         entry++) {
+        const optim_tensor now = described(model->optimizer, entry->id);
+        if (!entry->owns_state || !entry->has_state)
+            continue;
+        memory.moment1 -= (int64_t)part_bytes(&now, M);
+        memory.moment2 -= (int64_t)part_bytes(&now, V);
+        memory.moment2_max -= now.moment2_max ? (int64_t)part_bytes(&now, V) : 0;
+    }
+    EXPECT(memory.moment1 == 0 && memory.moment2 == 0 && memory.moment2_max == 0);
+}
+
+void compare_all(struct model *model) {
+    for (int i = 0; i < model->count; i++)
+        compare_tensor(model, &model->entries[i]);
+    for (int group = 0; group < model->group_count; group++) {
+        optim_config config = base_config();
+        OK(optim_get_config(model->optimizer, group, &config));
+        EXPECT(config.lr == model->configs[group].lr &&
+               config.amsgrad == model->configs[group].amsgrad);
+    }
+    compare_memory(model);
+}

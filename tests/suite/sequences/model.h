@@ -1,0 +1,54 @@
+/* A plain model of an optimizer, kept beside a real one: arrays, loops and the reference rule. */
+#ifndef SEQUENCES_MODEL_H
+#define SEQUENCES_MODEL_H
+
+#include "support/checkpoints.h"
+#include "support/counting_allocator.h"
+#include "support/reference.h"
+
+enum {
+    MOST_TENSORS = 48,
+    MOST_GROUPS = 6,
+    WIDTH = 16,
+    MOST_ROWS = 2,
+    MOST_ELEMENTS = MOST_ROWS * WIDTH
+};
+
+struct entry {
+    int64_t id;
+    char name[24];      /* empty if it has none */
+    optim_tensor given; /* with its buffers as they are now */
+    bool owns_state, has_state, frozen;
+    double lr_scale;
+    int64_t steps;
+    bool row_has_gradient[MOST_ROWS];
+    double grad[MOST_ELEMENTS];
+    struct reference values[MOST_ELEMENTS];
+};
+
+struct model {
+    uint64_t seed;
+    struct allocations allocations;
+    optim_optimizer *optimizer;
+    struct entry entries[MOST_TENSORS]; /* in no order */
+    int count;
+    int wanted_count; /* toward which the calls add or remove */
+    int64_t next_id;
+    optim_config configs[MOST_GROUPS];
+    int group_count;
+    double grad_multiplier, loss_scale; /* the scale is 0 unless it is managed */
+    bool zeroes_grad;
+};
+
+bool has_gradient(const struct entry *entry);
+
+/* Steps the model's tensor, if it has a gradient and is not frozen. */
+void model_update(const struct model *model, struct entry *entry);
+
+/* Fails unless the optimizer's tensor is the model's, whose rounding errors it then takes over. */
+void compare_tensor(const struct model *model, struct entry *entry);
+
+/* The same for all tensors, and for the groups and the memory report. */
+void compare_all(struct model *model);
+
+#endif

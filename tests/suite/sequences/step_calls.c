@@ -1,0 +1,135 @@
+#include "suite/sequences/calls.h"
+
+/* Compact moments hold a step to Adam's bound, which a change of betas could pass. */
+static optim_config random_group(struct model *model) {
+    optim_config config = base_config();
+    config.lr = pick(model, 4) / 64.0;
+    config.maximize = pick(model, 2);
+    config.beta2 = 0.9999;
+    config.eps = 0.125;
+    config.weight_decay = pick(model, 2) / 8.0;
+    config.decoupled_decay = pick(model, 2);
+    config.amsgrad = pick(model, 2);
+    return config;
+}
+
+static void set_group(struct model *model, int group, const optim_config *config) {
+    const bool starts_maximum = config->amsgrad && !model->configs[group].amsgrad;
+    model->configs[group] = *config;
+    for (struct entry *entry = model->entries; entry < model->entries + model->count; entry++)
+        for (int i = 0; starts_maximum && entry->given.group == group && i < MOST_ELEMENTS; i++)
+            entry->values[i].vmax = entry->values[i].v;
+}
+
+void change_groups(struct model *model) {
+    const optim_config config = random_group(model);
+    int32_t group = pick(model, model->group_count + 1) - 1;
+    const int choice = pick(model, 8);
+    if (choice == 0 && model->group_count < MOST_GROUPS) {
+        OK(optim_add_group(model->optimizer, &config, &group));
+        EXPECT(group == model->group_count);
+        model->configs[model->group_count++] = config;
+        return;
+    }
+    OK(choice % 2 ? optim_set_lr(model->optimizer, group, config.lr)
+                  : optim_set_config(model->optimizer, group, &config));
+    for (int each = 0; each < model->group_count; each++) {
+        if (group != each && group != OPTIM_ALL_GROUPS)
+            continue;
+        model->configs[each].lr = config.lr;
+        if (choice % 2 == 0)
+            set_group(model, each, &config);
+    }
+    compare_all(model);
+}
+
+void change_options(struct model *model) {
+    optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;
+    const float *address = NULL;
+    model->grad_multiplier = pick(model, 2) ? 1 : -0.5;
+    model->zeroes_grad = pick(model, 8) == 0;
+    OK(optim_set_step_options(
+        model->optimizer,
+        &OPTIONS(.grad_multiplier = make_copy(&model->grad_multiplier, sizeof(double)),
+                 .zero_grad = model->zeroes_grad)));
+    scaling.scale = model->loss_scale = pick(model, 3) ? 0 : 2;
+    scaling.growth_factor = 1;
+    OK(optim_set_loss_scaling(model->optimizer, model->loss_scale ? &scaling : NULL));
+    const optim_status wanted = model->loss_scale ? OPTIM_OK : OPTIM_ERROR_NOT_FOUND;
+    EXPECT(optim_get_loss_scaling(model->optimizer, &scaling) == wanted);
+    EXPECT(optim_get_loss_scale_address(model->optimizer, &address) == wanted);
+    EXPECT(scaling.scale == model->loss_scale);
+}
+
+void step_all(struct model *model) {
+    optim_report report = {OPTIM_REPORT_INIT};
+    OK(optim_release_graphs(model->optimizer));
+    OK(optim_step(model->optimizer));
+    OK(optim_get_report(model->optimizer, &report));
+    EXPECT(!report.skipped);
+    for (int i = 0; i < model->count; i++)
+        model_update(model, &model->entries[i]);
+    compare_all(model);
+}
+
+void step_some(struct model *model) {
+    struct entry *entries[] = {pick_entry(model), pick_entry(model)};
+    const int64_t ids[] = {entries[0]->id, entries[1]->id}, count = ids[0] == ids[1] ? 1 : 2;
+    optim_measurement *measurement = model->loss_scale ? make_buffer(sizeof *measurement, 0) : NULL;
+    if (measurement)
+        OK(optim_measure(model->optimizer, ids, count, false, measurement));
+    OK(optim_apply(model->optimizer, ids, count, measurement));
+    OK(optim_finish(model->optimizer));
+    for (int i = 0; i < count; i++) {
+        model_update(model, entries[i]);
+        compare_tensor(model, entries[i]);
+    }
+}
+
+/* With a batch of one row, transposing changes nothing. */
+static void outer_product(unsigned order, unsigned transpose_a, unsigned transpose_b, int m, int n,
+                          int k, float alpha, const float *a, int lda, const float *b, int ldb,
+                          float beta, float *c, int ldc) {
+    (void)order, (void)transpose_a, (void)transpose_b, (void)lda, (void)ldb;
+    EXPECT(k == 1 && beta == 0);
+    for (int i = 0; i < m * n; i++)
+        c[i / n * ldc + i % n] = alpha * a[i / n] * b[i % n];
+}
+
+void step_a_layer(struct model *model) {
+    struct entry *entry = pick_entry(model);
+    optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};
+    float inputs[MOST_ELEMENTS];
+    const float one = 1;
+    for (int i = 0; i < MOST_ELEMENTS; i++)
+        inputs[i] = (float)entry->grad[i];
+    const optim_linear layer = {OPTIM_LINEAR_INIT, .sgemm = outer_product,
+                                .inputs = inputs,  .output_grads = &one,
+                                .batch = 1,        .in_features = entry->given.count,
+                                .out_features = 1};
+    if (!entry->given.grad)
+        return;
+    OK(optim_context_get_info(optim_get_context(model->optimizer), &info));
+    OK(optim_set_grad(model->optimizer, entry->id, NULL));
+    const bool can = info.backend == OPTIM_BACKEND_CPU && !model->loss_scale &&
+                     entry->given.dtype == OPTIM_F32 && entry->given.sparsity == OPTIM_DENSE;
+    EXPECT(optim_apply_linear(model->optimizer, entry->id, &layer) ==
+           (can ? OPTIM_OK : OPTIM_ERROR_UNSUPPORTED));
+    if (can)
+        model_update(model, entry);
+    entry->given.grad = NULL;
+    compare_tensor(model, entry);
+}
+
+/* A load does not bring gradients back, so this step must not zero them. */
+void save_and_go_back(struct model *model) {
+    struct tape tape = {0};
+    if (model->zeroes_grad)
+        return;
+    OK(SAVE(model->optimizer, &tape, .weights = true));
+    OK(optim_set_lr(model->optimizer, OPTIM_ALL_GROUPS, 1));
+    OK(optim_set_lr_scale(model->optimizer, pick_entry(model)->id, 3));
+    OK(optim_step(model->optimizer));
+    OK(LOAD(model->optimizer, &tape, .weights = true));
+    compare_all(model);
+}
