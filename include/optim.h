@@ -263,7 +263,9 @@ OPTIM_API optim_status optim_create(optim_context *context, const optim_config *
 OPTIM_API optim_status optim_destroy(optim_optimizer *optimizer);
 
 /* Registers a tensor. Ids count up from 0 and are never reused; `id` may be NULL. Overlap with
- * other tensors is reported by the next optim_prepare or step. */
+ * other tensors is reported by the next optim_prepare or step. Memory that the optimizer owns, such
+ * as the state that optim_get_tensor points at, is refused here and by every call that keeps a
+ * pointer, since the optimizer may free it. */
 OPTIM_API optim_status optim_add(optim_optimizer *optimizer, const optim_tensor *tensor,
                                  int64_t *id);
 

@@ -122,8 +122,8 @@ optim_status heap_reserve_spans(struct heap *heap, size_t more, struct span_tree
     return heap_grow(heap, span_tree_bytes(tree, more), &tree->storage);
 }
 
-bool heap_holds(const struct heap *heap, const void *memory, size_t bytes) {
-    const struct span span = span_at(memory, bytes);
+bool heap_holds(const struct heap *heap, const void *address) {
+    const struct span span = span_at(address, 1);
     return find_span(&heap->on_device, span.start, span.end) != NULL;
 }
 

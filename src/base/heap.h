@@ -45,8 +45,8 @@ optim_status heap_reserve_on_device(struct heap *heap, size_t bytes, struct allo
 /* Makes room in a tree. */
 optim_status heap_reserve_spans(struct heap *heap, size_t more, struct span_tree *tree);
 
-/* Whether any of these bytes are in an allocation on the device. */
-bool heap_holds(const struct heap *heap, const void *memory, size_t bytes);
+/* Whether the address is in an allocation on the device. */
+bool heap_holds(const struct heap *heap, const void *address);
 
 /* Frees its own bookkeeping, after the last allocation on the device. */
 void heap_close(struct heap *heap);

@@ -11,44 +11,34 @@ static bool is_within(const void *memory, const struct allocation *allocation) {
 }
 
 /* The control block, which has the loss scale, lasts as long as the optimizer. */
-bool is_optimizers_memory(const struct plan *plan, const void *memory, size_t bytes) {
-    if (!memory || bytes == 0 || is_within(memory, &plan->engine.control))
+bool is_optimizers_memory(const struct plan *plan, const void *address) {
+    if (!address || is_within(address, &plan->engine.control))
         return false;
-    return is_within(memory, &plan->tensor_storage) ||
-           heap_holds(&plan->engine.heap, memory, bytes);
+    return is_within(address, &plan->tensor_storage) || heap_holds(&plan->engine.heap, address);
 }
 
-optim_status check_callers_memory(const struct plan *plan, const char *field, const void *memory,
-                                  size_t bytes) {
-    if (!is_optimizers_memory(plan, memory, bytes))
+optim_status check_callers_memory(const struct plan *plan, const char *field, const void *buffer,
+                                  int64_t count) {
+    if (count == 0 || !is_optimizers_memory(plan, buffer))
         return OPTIM_OK;
-    return FAIL(OPTIM_ERROR_OVERLAP, "%s overlaps memory that the optimizer owns and may free",
-                field);
+    return FAIL(OPTIM_ERROR_OVERLAP, "%s is in memory that the optimizer owns and may free", field);
 }
 
 optim_status check_callers_gradient(const struct plan *plan, const struct device_tensor *tensor,
                                     const struct gradient *gradient) {
-    const optim_rows *rows = &gradient->rows;
-    const size_t width = (size_t)element_bytes(tensor->layout, GRAD);
-    TRY(check_callers_memory(plan, "grad", gradient->dense, (size_t)tensor->count * width));
-    TRY(check_callers_memory(plan, "rows.indices", rows->indices,
-                             (size_t)(rows->count * index_bytes(rows))));
-    return check_callers_memory(plan, "rows.values", rows->values,
-                                (size_t)(rows->count * tensor->row_width) * width);
+    TRY(check_callers_memory(plan, "grad", gradient->dense, tensor->count));
+    TRY(check_callers_memory(plan, "rows.indices", gradient->rows.indices, gradient->rows.count));
+    return check_callers_memory(plan, "rows.values", gradient->rows.values, gradient->rows.count);
 }
 
 optim_status check_callers_tensor(const struct plan *plan, const struct device_tensor *tensor,
                                   const struct host_tensor *host) {
-    for (int buffer = 0; buffer < ALL_BUFFER_KINDS; buffer++) {
-        const optim_status status =
-            check_callers_memory(plan, buffer_name(buffer), buffer_memory(tensor, buffer),
-                                 (size_t)buffer_bytes(tensor, buffer));
-        if (status != OPTIM_OK)
-            return buffer < FIRST_STATE
-                       ? status
-                       : FAIL(status, "%s is state that the optimizer owns: " HOW_TO_MEND,
-                              buffer_name(buffer));
-    }
+    for (int buffer = FIRST_STATE; buffer < ALL_BUFFER_KINDS; buffer++)
+        if (buffer_bytes(tensor, buffer) > 0 &&
+            is_optimizers_memory(plan, buffer_memory(tensor, buffer)))
+            return FAIL(OPTIM_ERROR_OVERLAP, "%s is state that the optimizer owns: " HOW_TO_MEND,
+                        buffer_name(buffer));
+    TRY(check_callers_memory(plan, "data", tensor->buffers.of[WEIGHTS], tensor->count));
     return check_callers_gradient(plan, tensor, &host->gradient);
 }
 

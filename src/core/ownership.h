@@ -4,9 +4,11 @@
 
 #include "core/plan.h"
 
-bool is_optimizers_memory(const struct plan *plan, const void *memory, size_t bytes);
-optim_status check_callers_memory(const struct plan *plan, const char *field, const void *memory,
-                                  size_t bytes);
+bool is_optimizers_memory(const struct plan *plan, const void *address);
+
+/* For a buffer of `count` values, which may be NULL. */
+optim_status check_callers_memory(const struct plan *plan, const char *field, const void *buffer,
+                                  int64_t count);
 
 /* For the gradient, and for all buffers, of a tensor that has been checked by itself. */
 optim_status check_callers_gradient(const struct plan *plan, const struct device_tensor *tensor,

@@ -20,7 +20,7 @@ static void update_settings(struct plan *plan) {
 static optim_status check_input(const struct plan *plan, const char *field, const void *scalar,
                                 int bytes) {
     TRY(check_scalar(plan->engine.device, field, scalar, bytes));
-    return check_callers_memory(plan, field, scalar, (size_t)bytes);
+    return check_callers_memory(plan, field, scalar, 1);
 }
 
 static optim_status check_options(const struct plan *plan, const optim_step_options *options) {

@@ -28,7 +28,7 @@ static optim_status copy_description(struct heap *heap, struct host_tensor *host
 /* A buffer that is given for later is no use if it may be gone by then. */
 static void forget_own_memory(const struct plan *plan, struct host_tensor *host) {
     FOR_EACH_STATE (kind)
-        if (is_optimizers_memory(plan, host->state[row_of(kind)].given, 1))
+        if (is_optimizers_memory(plan, host->state[row_of(kind)].given))
             host->state[row_of(kind)].given = NULL;
 }
 
@@ -127,9 +127,7 @@ optim_status set_weights(struct plan *plan, int32_t slot, void *data) {
     TRY(about_tensor(plan, slot,
                      check_buffer("data", data, count, dtype_bytes(tensor->layout.weights))));
     TRY(about_tensor(plan, slot, check_pointer(plan->engine.device, "data", data, count)));
-    TRY(about_tensor(plan, slot,
-                     check_callers_memory(plan, "data", data,
-                                          (size_t)(count * dtype_bytes(tensor->layout.weights)))));
+    TRY(about_tensor(plan, slot, check_callers_memory(plan, "data", data, count)));
     TRY(plan_allow_reshaping(plan, "move weights"));
     plan_tensor_will_change(plan, slot);
     point_at_weights(tensor, host, data);

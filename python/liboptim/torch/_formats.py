@@ -61,12 +61,14 @@ def decode(key: str, stored: Tensor, weights: Tensor, order: Order, factor: floa
     return values
 
 
-def encode(key: str, values: Tensor, weights: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
+def encode(
+    key: str, values: Tensor, weights: Tensor, order: Order, dtype: torch.dtype, factor: float
+) -> Tensor:
     """Encoding a master sets the weights too, since formats round a tie differently."""
     on_host = as_flat(weights.cpu(), order, weights.dtype)
     stored = zeros(on_host, order, dtype)
     values = as_flat(values.cpu(), order, torch.float32)
-    _transfer(Optimizer.write_state, key, stored, on_host, values, 1)
+    _transfer(Optimizer.write_state, key, stored, on_host, values, factor)
     if key == "master":
         weights.copy_(on_host)
     return stored.to(weights.device)

@@ -38,11 +38,11 @@ def conform(
     buffers = {
         key: _stored(state, key, param).to(param.device).contiguous()
         if key in stay_packed
-        else _conformed(state, key, param, order, dtype)
+        else _conformed(state, key, param, order, dtype, _factor(state, key) if has_factors else 1)
         for key, dtype in dtypes.items()
     }
     if has_factors:
-        factors = [_factor(state, key) if key in stay_packed else 1 for key in _FACTORED]
+        factors = [_factor(state, key) if dtypes[key] == _formats.PACKED else 1 for key in _FACTORED]
         buffers[FACTORS] = torch.tensor(factors, dtype=torch.float64, device=param.device)
     for key in {*STATE_FIELDS, PACKED_ORDER, FACTORS} - buffers.keys():
         state.pop(key, None)
@@ -64,7 +64,9 @@ def decoded(state: State, param: Tensor) -> State:
     return plain
 
 
-def _conformed(state: State, key: str, param: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
+def _conformed(
+    state: State, key: str, param: Tensor, order: Order, dtype: torch.dtype, factor: float
+) -> Tensor:
     weights = _shards.local(param).detach()
     source = key if key in state else _formats.DERIVED_FROM.get(key, key)
     if not _is_usable(state, source):
@@ -74,7 +76,7 @@ def _conformed(state: State, key: str, param: Tensor, order: Order, dtype: torch
     if source == key and stored.dtype == dtype != _formats.PACKED:
         buffer = as_flat(stored.to(weights.device), order, dtype)
     elif _formats.is_encoded(key, dtype):
-        buffer = _formats.encode(key, _values(state, source, param), weights, order, dtype)
+        buffer = _formats.encode(key, _values(state, source, param), weights, order, dtype, factor)
     else:
         buffer = _formats.zeros(weights, order, dtype).copy_(_values(state, source, param))
     kept: Tensor = state[source]

@@ -132,8 +132,10 @@ static const char *start(void *handle, int32_t lane, const optim_message *sends,
 static const char *wait_for(void *handle, int32_t lane, void *stream) {
     struct link *link = handle;
     (void)stream;
-    return trouble_from(MPI_Waitall(
-        2 * link->size, link->requests + requests_in_lanes(link->size, lane), MPI_STATUSES_IGNORE));
+    MPI_Request *requests = link->requests + requests_in_lanes(link->size, lane);
+    for (int i = 0; i < 2 * link->size; i++)
+        TRY_MPI(MPI_Wait(&requests[i], MPI_STATUS_IGNORE));
+    return NULL;
 }
 
 static bool ends_by(MPI_Request *request, double deadline) {
