@@ -109,6 +109,15 @@ typedef enum optim_format {
 /* A group's bf16 or 8-bit moments are for its tensors of at least this many elements. */
 #define OPTIM_COMPACT_ELEMENTS 4096
 
+/* Arithmetic is f64 for f64 weights, and f32 for all others. */
+typedef enum optim_dtype {
+    OPTIM_DTYPE_DEFAULT = 0, /* f32 for weights; the weights' type for a gradient */
+    OPTIM_F32 = 1,
+    OPTIM_F64 = 2, /* weights and gradient are both f64, or neither is */
+    OPTIM_F16 = 3,
+    OPTIM_BF16 = 4
+} optim_dtype;
+
 /* The hyperparameters of a group of tensors. With t counting a tensor's updates from 1:
  *
  *     g  = maximize ? -grad : grad
@@ -136,32 +145,33 @@ typedef struct optim_config {
     optim_format moment1_format;
     optim_format moment2_format;
     uint64_t seed; /* of the rounding noise */
+
+    /* Optional, in the device's memory and outside any buffer that a step writes. Every step reads
+     * these in place of the fields above, so a kernel or a graph can run the schedule. This lr may
+     * be any finite number. optim_set_lr and checkpoints concern only the fields above. */
+    const void *device_lr;
+    const void *device_beta1;
+    const void *device_beta2;
+    optim_dtype device_dtype; /* of all three: f32 by default, or f64 */
 } optim_config;
 
 /* PyTorch's defaults, as initializers. */
 #define OPTIM_ADAM_DEFAULTS                                                                        \
     {                                                                                              \
         OPTIM_FIRST_FIELD_(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.0, false, false, false, false, \
-            false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0             \
+            false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0, NULL,      \
+            NULL, NULL, OPTIM_DTYPE_DEFAULT                                                        \
     }
 #define OPTIM_ADAMW_DEFAULTS                                                                       \
     {                                                                                              \
         OPTIM_FIRST_FIELD_(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.01, true, false, false, false, \
-            false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0             \
+            false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0, NULL,      \
+            NULL, NULL, OPTIM_DTYPE_DEFAULT                                                        \
     }
 
 /* The same for languages without macros. Set config->size first. */
 OPTIM_API optim_status optim_adam_defaults(optim_config *config);
 OPTIM_API optim_status optim_adamw_defaults(optim_config *config);
-
-/* Arithmetic is f64 for f64 weights, and f32 for all others. */
-typedef enum optim_dtype {
-    OPTIM_DTYPE_DEFAULT = 0, /* f32 for weights; the weights' type for a gradient */
-    OPTIM_F32 = 1,
-    OPTIM_F64 = 2, /* weights and gradient are both f64, or neither is */
-    OPTIM_F16 = 3,
-    OPTIM_BF16 = 4
-} optim_dtype;
 
 /* What a step does with a gradient that lists only some rows. */
 typedef enum optim_sparsity {
@@ -229,6 +239,10 @@ typedef struct optim_tensor {
      * changes so that decay is never rounded; 0 stands for 1. They are optional, but without them
      * the moments drift when gradients shrink. A lazy tensor ignores them, as other formats do. */
     double *factors;
+
+    /* Optional: the step count as a float, as PyTorch keeps it. Each update stores the count there.
+     * If you have stored another number from 0 up, the next update counts on from that. */
+    float *float_step;
 } optim_tensor;
 
 #define OPTIM_TENSOR_INIT .size = sizeof(optim_tensor)
@@ -418,9 +432,10 @@ OPTIM_API optim_status optim_get_loss_scale_address(optim_optimizer *optimizer,
 typedef enum optim_skip_reason {
     OPTIM_SKIP_REQUESTED = 1,
     OPTIM_SKIP_OVERFLOW = 2,
-    /* These two are errors on the CPU. A GPU finds them too late for that. */
+    /* The rest are errors on the CPU. A GPU finds them too late for that. */
     OPTIM_SKIP_BAD_INDEX = 4,
-    OPTIM_SKIP_BAD_SCALE = 8 /* loss_scale or grad_multiplier */
+    OPTIM_SKIP_BAD_SCALE = 8,          /* loss_scale or grad_multiplier */
+    OPTIM_SKIP_BAD_HYPERPARAMETER = 16 /* device_lr, device_beta1 or device_beta2 */
 } optim_skip_reason;
 
 typedef struct optim_report {

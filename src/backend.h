@@ -33,11 +33,17 @@ struct engine {
     struct allocation control;       /* on the device: a struct control */
     struct allocation chunk_scratch; /* on the device: the backend's chunk_bytes for each chunk */
     struct allocation backend_state;
-    bool in_graph; /* a step has been captured; the backend sets this */
+    bool reads_device_values; /* a group has had hyperparameters in the device's memory */
+    bool in_graph;            /* a step has been captured; the backend sets this */
 };
 
 static inline struct control *control_of(const struct engine *engine) {
     return (struct control *)engine->control.memory;
+}
+
+/* Those whose values a step must check. */
+static inline int32_t checked_groups(const struct engine *engine) {
+    return engine->reads_device_values ? engine->config_count : 0;
 }
 
 /* Sums of gradients, each `width` elements long, over a divisor. Sum j takes grads[starts[j]] to

@@ -23,9 +23,9 @@ struct sized_type {
 #define VERSIONS(type, ...)                                                                        \
     static const struct sized_type sized_##type = {#type, sizeof(type), {__VA_ARGS__}}
 
-VERSIONS(optim_config, UP_TO(optim_config, seed));
+VERSIONS(optim_config, UP_TO(optim_config, seed), UP_TO(optim_config, device_dtype));
 VERSIONS(optim_rows, UP_TO(optim_rows, index_type));
-VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, factors));
+VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, float_step));
 VERSIONS(optim_layout, UP_TO(optim_layout, moment2_format), UP_TO(optim_layout, factors_bytes));
 VERSIONS(optim_memory, UP_TO(optim_memory, overhead));
 VERSIONS(optim_step_options, UP_TO(optim_step_options, zero_grad));

@@ -164,7 +164,7 @@ optim_status match_tensor(const struct loader *loader, int32_t slot, struct matc
                               .key = key_of(plan, slot, &digits),
                               .match = match};
     TRY(match_settings(&matcher));
-    if (check_beta1_for(matcher.tensor->layout.moment1, configs[matcher.tensor->group].beta1) !=
+    if (check_beta1_for(matcher.tensor->layout.moment1, &configs[matcher.tensor->group]) !=
         OPTIM_OK)
         return OPTIM_ERROR_MISMATCH;
 

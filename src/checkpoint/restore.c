@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "checkpoint/decode.h"
 #include "core/formats.h"
+#include "core/state_access.h"
 #include "core/transfer.h"
 #include "fused/factors.h"
 
@@ -157,5 +158,5 @@ optim_status restore_tensor(const struct loader *loader, int32_t slot, const str
     FOR_EACH_STATE (kind)
         if (kind->buffer != MASTER && has_kind(tensor, kind))
             TRY(restore_kind(&restorer, kind));
-    return device_copy(plan_device(loader->plan), tensor->step, &match->step, sizeof match->step);
+    return set_step_count(loader->plan, slot, match->step);
 }

@@ -141,6 +141,8 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
     tensor->buffers.noise_position = noise_position_of(noise_key, given->first_element);
     TRY(check_buffer("data", given->data, given->count, dtype_bytes(tensor->layout.weights)));
     tensor->buffers.of[WEIGHTS] = given->data;
+    TRY(check_optional_buffer("float_step", given->float_step, 1, sizeof(float)));
+    tensor->float_step = given->float_step;
     TRY(check_gradient(tensor, given->grad, given->rows, &gradient));
 
     const bool owns_state = !gives_state(given, tensor);
@@ -176,7 +178,7 @@ optim_status check_tensor_pointers(const struct device *device,
         if (buffer_memory(tensor, buffer))
             TRY(check_pointer(device, buffer_name(buffer), buffer_memory(tensor, buffer),
                               buffer_values(tensor, buffer)));
-    return OPTIM_OK;
+    return check_pointer(device, "float_step", tensor->float_step, 1);
 }
 
 optim_status check_factors(const double stored[FACTORS]) {
@@ -217,6 +219,7 @@ optim_tensor description_of(const struct device_tensor *tensor, const struct hos
                               .dims = host->dims,
                               .frozen = host->frozen,
                               .step = tensor->step,
+                              .float_step = tensor->float_step,
                               .factors = tensor->factors};
     FOR_EACH_STATE (kind) {
         const void *memory = buffer_memory(tensor, kind->buffer);

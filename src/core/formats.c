@@ -13,15 +13,19 @@ static optim_status check_formats(optim_master master, optim_format moment1, opt
     return OPTIM_OK;
 }
 
-optim_status check_beta1_for(int moment1_format, double beta1) {
-    if (moment1_format != OPTIM_FORMAT_NONE || beta1 == 0)
+optim_status check_beta1_for(int moment1_format, const optim_config *config) {
+    if (moment1_format != OPTIM_FORMAT_NONE || !needs_moment1(config))
         return OPTIM_OK;
-    return FAIL(OPTIM_ERROR_INVALID, "beta1 is %g, but moment1_format is OPTIM_FORMAT_NONE", beta1);
+    if (config->device_beta1)
+        return FAIL(OPTIM_ERROR_INVALID,
+                    "device_beta1 is given, but moment1_format is OPTIM_FORMAT_NONE");
+    return FAIL(OPTIM_ERROR_INVALID, "beta1 is %g, but moment1_format is OPTIM_FORMAT_NONE",
+                config->beta1);
 }
 
 optim_status check_config_formats(const optim_config *config) {
     TRY(check_formats(config->master_format, config->moment1_format, config->moment2_format));
-    return check_beta1_for((int)config->moment1_format, config->beta1);
+    return check_beta1_for((int)config->moment1_format, config);
 }
 
 static bool can_take_master(int dtype, optim_master master) {
@@ -86,7 +90,7 @@ optim_status resolve_layout(const optim_tensor *given, const optim_config *confi
     *layout = layout_under(config, *layout);
     if (layout->weights == OPTIM_F64 && has_compact_moments(*layout))
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "f64 weights cannot have bf16 or 8-bit moments");
-    TRY(check_beta1_for(layout->moment1, config->beta1));
+    TRY(check_beta1_for(layout->moment1, config));
     TRY(check_whole_blocks("row_width", given->row_width, *layout));
     return check_whole_blocks("first_element", given->first_element, *layout);
 }

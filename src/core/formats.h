@@ -7,8 +7,12 @@
 /* Checks the formats of a config by themselves. */
 optim_status check_config_formats(const optim_config *config);
 
-/* Fails unless a group with this beta1 can do with this optim_format of moment1. */
-optim_status check_beta1_for(int moment1_format, double beta1);
+static inline bool needs_moment1(const optim_config *config) {
+    return config->beta1 != 0 || config->device_beta1;
+}
+
+/* Fails unless a group with this config can do with this optim_format of moment1. */
+optim_status check_beta1_for(int moment1_format, const optim_config *config);
 
 /* Fails if AMSGrad would have the caller's 8-bit moment2 taken for a bf16 one, twice as long. */
 optim_status check_given_moment2(int format, const optim_config *config);

@@ -5,6 +5,7 @@
 #include "base/check.h"
 #include "core/formats.h"
 #include "core/hyperparameters.h"
+#include "core/ownership.h"
 #include "core/plan_private.h"
 #include "core/slots.h"
 #include "core/switch_state.h"
@@ -19,10 +20,22 @@ optim_status select_groups(const struct plan *plan, int32_t group, struct range 
     return OPTIM_OK;
 }
 
+optim_status admit_device_values(struct plan *plan, const optim_config *config) {
+    if (!has_device_values(config))
+        return OPTIM_OK;
+    const int bytes = config->device_dtype == OPTIM_F64 ? sizeof(double) : sizeof(float);
+    TRY(check_callers_scalar(plan, "device_lr", config->device_lr, bytes));
+    TRY(check_callers_scalar(plan, "device_beta1", config->device_beta1, bytes));
+    TRY(check_callers_scalar(plan, "device_beta2", config->device_beta2, bytes));
+    plan->engine.reads_device_values = true;
+    return OPTIM_OK;
+}
+
 optim_status add_group(struct plan *plan, const optim_config *config) {
     struct engine *engine = &plan->engine;
     const int32_t added = engine->config_count;
     TRY(check_group_config(config, added));
+    TRY(admit_device_values(plan, config));
     TRY(plan_allow_reshaping(plan, "add a group"));
     TRY(plan_reserve_configs(plan, (int64_t)added + 1));
     TRY(reserve_members(plan));
@@ -50,18 +63,18 @@ static optim_status check_formats_stay(const struct plan *plan, struct range gro
             config->moment2_format != old->moment2_format)
             return FAIL(OPTIM_ERROR_UNSUPPORTED, "the formats of group %d cannot be changed",
                         group);
-        starts_moment1 |= old->beta1 == 0 && config->beta1 != 0;
+        starts_moment1 |= !needs_moment1(old) && needs_moment1(config);
     }
     if (starts_moment1)
         FOR_EACH_MEMBER (plan, groups, slot)
-            TRY(about_tensor(
-                plan, slot,
-                check_beta1_for(plan->engine.tensors[slot].layout.moment1, config->beta1)));
+            TRY(about_tensor(plan, slot,
+                             check_beta1_for(plan->engine.tensors[slot].layout.moment1, config)));
     return OPTIM_OK;
 }
 
 optim_status set_config(struct plan *plan, struct range range, const optim_config *config) {
     TRY(check_config(config));
+    TRY(admit_device_values(plan, config));
     TRY(check_formats_stay(plan, range, config));
 
     const struct state_kind *switched = switched_kind(plan, range, config);

@@ -5,6 +5,9 @@
 #include "core/plan.h"
 
 /* It takes the next number. */
+/* Checks a config's pointers, and has steps check what they point at from now on. */
+optim_status admit_device_values(struct plan *plan, const optim_config *config);
+
 optim_status add_group(struct plan *plan, const optim_config *config);
 
 /* `group` may be OPTIM_ALL_GROUPS. */

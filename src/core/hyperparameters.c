@@ -18,6 +18,9 @@ optim_status check_config(const optim_config *config) {
     TRY(check_beta("beta2", config->beta2));
     TRY(check_non_negative("eps", config->eps));
     TRY(check_non_negative("weight_decay", config->weight_decay));
+    if ((unsigned)config->device_dtype > OPTIM_F64)
+        return FAIL(OPTIM_ERROR_INVALID, "device_dtype is %d, but must be f32 or f64",
+                    (int)config->device_dtype);
     return check_config_formats(config);
 }
 

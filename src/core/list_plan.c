@@ -3,14 +3,16 @@
 #include <string.h>
 
 #include "core/describe.h"
+#include "core/groups.h"
 #include "core/hyperparameters.h"
 #include "core/plan_private.h"
 
 static bool same_tensor(const struct device_tensor *a, const struct device_tensor *b) {
     return memcmp(&a->buffers, &b->buffers, sizeof a->buffers) == 0 && a->step == b->step &&
-           a->factors == b->factors && a->row_steps == b->row_steps &&
-           a->row_width == b->row_width && a->sparsity == b->sparsity && a->count == b->count &&
-           a->lr_scale == b->lr_scale && a->group == b->group && same_layout(a->layout, b->layout);
+           a->float_step == b->float_step && a->factors == b->factors &&
+           a->row_steps == b->row_steps && a->row_width == b->row_width &&
+           a->sparsity == b->sparsity && a->count == b->count && a->lr_scale == b->lr_scale &&
+           a->group == b->group && same_layout(a->layout, b->layout);
 }
 
 optim_status begin_list(struct plan *plan, int32_t group_count, int64_t tensor_count) {
@@ -28,6 +30,7 @@ optim_status begin_list(struct plan *plan, int32_t group_count, int64_t tensor_c
 
 optim_status load_config(struct plan *plan, int32_t group, const optim_config *config) {
     TRY(check_group_config(config, group));
+    TRY(admit_device_values(plan, config));
     plan->engine.configs[group] = *config;
     return OPTIM_OK;
 }

@@ -46,8 +46,8 @@ static size_t list_written(const struct tensor_table *all, struct keyed *spans) 
     size_t count = 0;
     FOR_EACH_IN_TABLE (all, slot) {
         UNROLLED
-        for (int kind = 0; kind < ALL_BUFFER_KINDS; kind++)
-            if (kind != GRAD)
+        for (int kind = 0; kind < SPAN_KINDS; kind++)
+            if (!is_gradient(kind))
                 count = list_span(all, slot, kind, spans, count);
     }
     return count;
@@ -151,9 +151,9 @@ optim_status index_written_buffers(struct heap *heap, const struct tensor_table 
 
 static optim_status add_recent(const struct tensor_table *all, struct span_index *index,
                                int32_t slot) {
-    for (int kind = 0; kind < ALL_BUFFER_KINDS; kind++) {
+    for (int kind = 0; kind < SPAN_KINDS; kind++) {
         const struct span span = span_in(all, slot, kind);
-        if (kind == GRAD || span.start == span.end)
+        if (is_gradient(kind) || span.start == span.end)
             continue;
         TRY(check_kind(all, index, slot, kind));
         for (const struct span *old; (old = find_span(&index->recent, span.start, span.end));)
@@ -168,7 +168,7 @@ optim_status index_changed_buffers(struct heap *heap, const struct tensor_table 
                                    enum indexing *indexing) {
     if (*indexing != NOT_INDEXED)
         return OPTIM_OK;
-    TRY(heap_reserve_spans(heap, ALL_BUFFER_KINDS, &index->recent));
+    TRY(heap_reserve_spans(heap, SPAN_KINDS, &index->recent));
     *indexing = AMONG_RECENT; /* already, so that its buffers are checked against each other */
     const optim_status status = add_recent(all, index, slot);
     if (status != OPTIM_OK)

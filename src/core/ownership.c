@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/check.h"
 #include "core/plan_private.h"
 
 #define HOW_TO_MEND "leave state NULL, and copy values with optim_read_state and optim_write_state"
@@ -24,6 +25,12 @@ optim_status check_callers_memory(const struct plan *plan, const char *field, co
     return FAIL(OPTIM_ERROR_OVERLAP, "%s is in memory that the optimizer owns and may free", field);
 }
 
+optim_status check_callers_scalar(const struct plan *plan, const char *field, const void *scalar,
+                                  int bytes) {
+    TRY(check_scalar(plan->engine.device, field, scalar, bytes));
+    return check_callers_memory(plan, field, scalar, 1);
+}
+
 optim_status check_callers_gradient(const struct plan *plan, const struct device_tensor *tensor,
                                     const struct gradient *gradient) {
     TRY(check_callers_memory(plan, "grad", gradient->dense, tensor->count));
@@ -38,6 +45,7 @@ optim_status check_callers_tensor(const struct plan *plan, const struct device_t
             is_optimizers_memory(plan, buffer_memory(tensor, buffer)))
             return FAIL(OPTIM_ERROR_OVERLAP, "%s is state that the optimizer owns: " HOW_TO_MEND,
                         buffer_name(buffer));
+    TRY(check_callers_memory(plan, "float_step", tensor->float_step, 1));
     TRY(check_callers_memory(plan, "data", tensor->buffers.of[WEIGHTS], tensor->count));
     return check_callers_gradient(plan, tensor, &host->gradient);
 }

@@ -10,6 +10,10 @@ bool is_optimizers_memory(const struct plan *plan, const void *address);
 optim_status check_callers_memory(const struct plan *plan, const char *field, const void *buffer,
                                   int64_t count);
 
+/* check_scalar too. */
+optim_status check_callers_scalar(const struct plan *plan, const char *field, const void *scalar,
+                                  int bytes);
+
 /* For the gradient, and for all buffers, of a tensor that has been checked by itself. */
 optim_status check_callers_gradient(const struct plan *plan, const struct device_tensor *tensor,
                                     const struct gradient *gradient);

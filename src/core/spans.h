@@ -4,8 +4,8 @@
 
 #include "core/host_tensor.h"
 
-/* An `enum buffer`, or one of these two. */
-enum { ROW_VALUES = ALL_BUFFER_KINDS, ROW_INDICES, SPAN_KINDS };
+/* An `enum buffer`, or one of these. */
+enum { FLOAT_STEP = ALL_BUFFER_KINDS, ROW_VALUES, ROW_INDICES, SPAN_KINDS };
 
 static inline bool is_gradient(int kind) {
     return kind == GRAD || kind >= ROW_VALUES;
@@ -14,6 +14,8 @@ static inline bool is_gradient(int kind) {
 static inline const char *span_name(int kind) {
     if (kind < ALL_BUFFER_KINDS)
         return buffer_name(kind);
+    if (kind == FLOAT_STEP)
+        return "float_step";
     return kind == ROW_VALUES ? "rows.values" : "rows.indices";
 }
 
@@ -26,6 +28,8 @@ SHARED struct span span_of(const struct device_tensor *tensor, const struct host
                            int kind) {
     const optim_rows *rows = &host->gradient.rows;
     switch (kind) {
+    case FLOAT_STEP:
+        return span_if_any(tensor->float_step, sizeof(float));
     case ROW_VALUES:
         return span_if_any(rows->values,
                            rows->count * tensor->row_width * element_bytes(tensor->layout, GRAD));

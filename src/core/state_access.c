@@ -94,5 +94,8 @@ optim_status set_step_count(const struct plan *plan, int32_t slot, int64_t steps
     const struct device_tensor *tensor = plan_tensor(plan, slot);
     TRY(about_tensor(plan, slot,
                      has_state(tensor) ? check_count("steps", steps, INT64_MAX) : no_state()));
+    const float rounded = (float)steps;
+    if (tensor->float_step)
+        TRY(device_copy(plan_device(plan), tensor->float_step, &rounded, sizeof rounded));
     return device_copy(plan_device(plan), tensor->step, &steps, sizeof steps);
 }

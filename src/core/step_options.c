@@ -17,16 +17,10 @@ static void update_settings(struct plan *plan) {
     }
 }
 
-static optim_status check_input(const struct plan *plan, const char *field, const void *scalar,
-                                int bytes) {
-    TRY(check_scalar(plan->engine.device, field, scalar, bytes));
-    return check_callers_memory(plan, field, scalar, 1);
-}
-
 static optim_status check_options(const struct plan *plan, const optim_step_options *options) {
-    TRY(check_input(plan, "skip", options->skip, sizeof *options->skip));
-    TRY(check_input(plan, "loss_scale", options->loss_scale, sizeof *options->loss_scale));
-    TRY(check_input(plan, "grad_multiplier", options->grad_multiplier, sizeof(double)));
+    TRY(check_callers_scalar(plan, "skip", options->skip, sizeof *options->skip));
+    TRY(check_callers_scalar(plan, "loss_scale", options->loss_scale, sizeof *options->loss_scale));
+    TRY(check_callers_scalar(plan, "grad_multiplier", options->grad_multiplier, sizeof(double)));
     if (isnan(options->max_grad_norm) || options->max_grad_norm < 0)
         return FAIL(OPTIM_ERROR_INVALID, "max_grad_norm is %g, but must be at least 0",
                     options->max_grad_norm);

@@ -46,8 +46,9 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
     if (is_last)
         run.next = run.buffers;
     __builtin_prefetch(next->step);
+    __builtin_prefetch(next->float_step);
     loops_for(engine->device->isa, tensor->layout)
-        ->update(&run, cached_coefficients(cache, engine, tensor, next_step(*tensor->step)));
+        ->update(&run, cached_coefficients(cache, engine, tensor, next_step_of(tensor)));
 }
 
 static void advance_step(const struct job *job, int32_t index) {

@@ -4,7 +4,7 @@
 #include "fused/coefficients.h"
 #include "fused/fp_mode.h"
 
-/* These four are not inlined, so that none of their arithmetic moves across a change of mode. */
+/* These are not inlined, so that none of their arithmetic moves across a change of mode. */
 
 static __attribute__((noinline)) optim_status find_factor(const struct step_settings *settings,
                                                           double *factor) {
@@ -16,6 +16,17 @@ static __attribute__((noinline)) optim_status find_factor(const struct step_sett
         "loss_scale is %g and grad_multiplier is %g, but both must be finite, as must their "
         "quotient, and loss_scale above 0",
         loss_scale_of(settings), settings->grad_multiplier ? *settings->grad_multiplier : 1);
+}
+
+static __attribute__((noinline)) optim_status check_groups(const struct engine *engine) {
+    const int32_t group = find_bad_group(engine->configs, checked_groups(engine));
+    if (group < 0)
+        return OPTIM_OK;
+    const struct scheduled now = scheduled_now(&engine->configs[group]);
+    return FAIL(OPTIM_ERROR_INVALID,
+                "group %d: lr is %g and the betas are %g and %g, but lr must be finite, and each "
+                "beta at least 0 and below 1",
+                group, now.lr, now.beta1, now.beta2);
 }
 
 static __attribute__((noinline)) void record_decision(struct engine *engine,
@@ -55,7 +66,9 @@ optim_status cpu_decide(struct engine *engine, const struct step_settings *setti
                         const optim_measurement *measurement) {
     double factor = 0;
     const fp_mode callers_mode = fp_mode_enter(false);
-    const optim_status status = find_factor(settings, &factor);
+    optim_status status = find_factor(settings, &factor);
+    if (status == OPTIM_OK)
+        status = check_groups(engine);
     if (status == OPTIM_OK)
         record_decision(engine, settings, measurement);
     fp_mode_restore(&callers_mode);

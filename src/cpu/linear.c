@@ -54,7 +54,7 @@ static void apply_gradient(const struct job *job, const struct tile *tile,
                            struct coefficient_cache *cache) {
     const fp_mode callers_mode = fp_mode_enter(true);
     struct coefficients coefficients =
-        *cached_coefficients(cache, job->engine, job->tensor, next_step(*job->tensor->step));
+        *cached_coefficients(cache, job->engine, job->tensor, next_step_of(job->tensor));
     coefficients.zeroes_grad = false;
     /* Whole rows lie end to end, and make one run. */
     const int64_t rows_per_run = tile->columns == job->columns ? tile->rows : 1;

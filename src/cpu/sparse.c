@@ -51,7 +51,7 @@ static int64_t update_row(const struct job *job, int64_t entry, struct coefficie
     const struct sparse_item *item = job->item;
     const struct device_tensor *tensor = job->tensor;
     const int64_t end = end_of_row(item, entry);
-    int64_t t = next_step(*tensor->step);
+    int64_t t = next_step_of(tensor);
     if (tensor->row_steps) {
         int64_t *row_step = &tensor->row_steps[item->sorted[entry].key];
         __builtin_prefetch(&tensor->row_steps[item->sorted[entry_ahead(item, end - 1)].key]);
@@ -73,7 +73,7 @@ static void update_listed_rows(const struct job *job, int32_t task,
     } else {
         job->loops->update_rows(
             tensor, job->item, entry, to,
-            cached_coefficients(cache, job->engine, tensor, next_step(*tensor->step)));
+            cached_coefficients(cache, job->engine, tensor, next_step_of(tensor)));
     }
 }
 
@@ -85,8 +85,7 @@ static void update_unlisted_rows(const struct job *job, int64_t row, int64_t end
                       .layout = tensor->layout};
     run.next = run.buffers;
     run.layout.grad = NO_GRAD;
-    job->loops->update(&run,
-                       cached_coefficients(cache, job->engine, tensor, next_step(*tensor->step)));
+    job->loops->update(&run, cached_coefficients(cache, job->engine, tensor, next_step_of(tensor)));
 }
 
 static void update_all_rows(const struct job *job, int32_t task, struct coefficient_cache *cache) {

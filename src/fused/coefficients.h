@@ -71,26 +71,35 @@ struct scales {
     double one_minus_beta1, beta2, one_minus_beta2;
 };
 
-SHARED struct scales scales_for(const struct device_tensor *tensor, const optim_config *config) {
-    struct scales s = {1, 1, 1, 1 - config->beta1, config->beta2, 1 - config->beta2};
+SHARED struct scales scales_for(const struct device_tensor *tensor, struct scheduled now) {
+    struct scales s = {1, 1, 1, 1 - now.beta1, now.beta2, 1 - now.beta2};
     if (!tensor->factors)
         return s;
-    const struct decay m = decay_of(tensor, MOMENT1, config->beta1);
-    const struct decay v = decay_of(tensor, MOMENT2, config->beta2);
+    const struct decay m = decay_of(tensor, MOMENT1, now.beta1);
+    const struct decay v = decay_of(tensor, MOMENT2, now.beta2);
     s.of_m = m.factor;
     s.of_root_v = sqrt(v.factor);
     s.one_minus_beta1 = 1 - m.kept;
-    s.of_g = (1 - config->beta1) * m.factor / s.one_minus_beta1;
+    s.of_g = (1 - now.beta1) * m.factor / s.one_minus_beta1;
     s.beta2 = v.kept;
-    s.one_minus_beta2 = (1 - config->beta2) * v.factor / (s.of_g * s.of_g);
+    s.one_minus_beta2 = (1 - now.beta2) * v.factor / (s.of_g * s.of_g);
     return s;
+}
+
+/* The t of a tensor's next update. Its integer stays exact where the float no longer is. */
+SHARED int64_t next_step_of(const struct device_tensor *tensor) {
+    const float *given = tensor->float_step;
+    const bool is_set = given && *given != (float)*tensor->step && *given >= 0 && *given < 0x1p63F;
+    return next_step(is_set ? (int64_t)*given : *tensor->step);
 }
 
 /* Ends a tensor's update, once nothing needs its coefficients to be worked out any more. */
 SHARED void count_step(const struct device_tensor *tensor, const optim_config *configs) {
-    *tensor->step = next_step(*tensor->step);
+    *tensor->step = next_step_of(tensor);
+    if (tensor->float_step)
+        *tensor->float_step = (float)*tensor->step;
     if (tensor->factors)
-        advance_factors(tensor, &configs[tensor->group]);
+        advance_factors(tensor, scheduled_now(&configs[tensor->group]));
 }
 
 /* For update number `t`, of the tensor or of one of its rows. */
@@ -99,14 +108,15 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
                                             const struct decision *decision) {
     const optim_config *config = &configs[tensor->group];
     const bool f64 = tensor->layout.weights == OPTIM_F64;
-    const struct scales scales = scales_for(tensor, config);
+    const struct scheduled now = scheduled_now(config);
+    const struct scales scales = scales_for(tensor, now);
     const double of_direction = scales.of_m / scales.of_root_v;
     const double grad_factor = decision->grad_factor * scales.of_g;
     const double smallest = smallest_normal(f64);
-    const double lr = config->lr * tensor->lr_scale;
+    const double lr = now.lr * tensor->lr_scale;
     const bool corrects = !config->no_bias_correction;
-    const double correction1 = corrects ? bias_correction(config->beta1, t) : 1;
-    const double root_correction2 = corrects ? sqrt(bias_correction(config->beta2, t)) : 1;
+    const double correction1 = corrects ? bias_correction(now.beta1, t) : 1;
+    const double root_correction2 = corrects ? sqrt(bias_correction(now.beta2, t)) : 1;
     struct coefficients c;
     c.zeroes_grad = decision->zero_grad;
 
@@ -123,7 +133,7 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
     c.coupled_decay = in_precision(config->weight_decay * scales.of_g, f64);
     c.weight_keep = config->decoupled_decay ? in_precision(1 - lr * config->weight_decay, f64) : 1;
 
-    c.forgets_moment1 = config->beta1 == 0;
+    c.forgets_moment1 = now.beta1 == 0;
     c.one_minus_beta1 = in_precision(scales.one_minus_beta1, f64);
     c.beta2 = in_precision(scales.beta2, f64);
     c.one_minus_beta2 = in_precision(scales.one_minus_beta2, f64);
@@ -136,8 +146,7 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
     if (c.eps == 0 && config->eps > 0)
         c.eps = smallest; /* or a zero gradient would give 0 / 0 */
 
-    c.longest_direction =
-        in_precision(longest_direction(config->beta1, config->beta2) * of_direction, f64);
+    c.longest_direction = in_precision(longest_direction(now.beta1, now.beta2) * of_direction, f64);
     const struct noise_time time =
         noise_time_of(config->seed, t, tensor->sparsity == OPTIM_SPARSE_LAZY);
     c.noise_offset = time.offset;

@@ -6,6 +6,7 @@
 #ifndef FUSED_FACTORS_H
 #define FUSED_FACTORS_H
 
+#include "fused/device_values.h"
 #include "fused/tensor.h"
 
 /* A tensor has one for m and then one for v. */
@@ -58,12 +59,12 @@ SHARED struct decay decay_of(const struct device_tensor *tensor, int moment, dou
     return decay;
 }
 
-SHARED void advance_factors(const struct device_tensor *tensor, const optim_config *config) {
+SHARED void advance_factors(const struct device_tensor *tensor, struct scheduled now) {
     UNROLLED
     for (int moment = MOMENT1; moment <= MOMENT2; moment++)
         if (factor_address(tensor, moment))
             *factor_address(tensor, moment) =
-                decay_of(tensor, moment, moment == MOMENT1 ? config->beta1 : config->beta2).factor;
+                decay_of(tensor, moment, moment == MOMENT1 ? now.beta1 : now.beta2).factor;
 }
 
 #endif

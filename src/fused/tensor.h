@@ -14,7 +14,8 @@ struct buffers {
 struct device_tensor {
     struct buffers buffers; /* NULL where absent; the gradient is a slice's */
     int64_t *step;
-    double *factors; /* see fused/factors.h; NULL if the moments are stored as they are */
+    float *float_step; /* the caller's, or NULL */
+    double *factors;   /* see fused/factors.h; NULL if the moments are stored as they are */
     int64_t *row_steps;
     int64_t count;
     int64_t row_width;

@@ -106,6 +106,7 @@ static step_arguments arguments_for(const struct engine *engine, const struct wo
     step.chunk_sums = as<struct chunk_sum>(engine->chunk_scratch);
     step.measurement = const_cast<optim_measurement *>(measurement);
     step.settings = work->settings;
+    step.checked_groups = checked_groups(engine);
     step.slice_count = work->count;
     step.cta_count = t->dense.first_ctas[GENERAL_VARIANT + 1];
     step.chunk_count = work->chunk_count;

@@ -79,6 +79,7 @@ struct step_arguments {
     struct chunk_sum *chunk_sums;
     optim_measurement *measurement; /* may be NULL */
     struct step_settings settings;
+    int32_t checked_groups;
     int32_t slice_count;
     int32_t cta_count;
     int32_t chunk_count;

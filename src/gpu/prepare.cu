@@ -63,8 +63,10 @@ static __global__ void __launch_bounds__(PREPARE_THREADS)
             step.task_of_cta[cta] = find_task(step, (int32_t)cta);
         return;
     }
-    const struct decision decision =
+    struct decision decision =
         decide(&step.settings, step.measurement, step.has_rows && step.control->bad_indices);
+    if (find_bad_group(step.configs, step.checked_groups) >= 0)
+        decision.skip_reasons |= OPTIM_SKIP_BAD_HYPERPARAMETER;
     if (index == 0)
         step.control->decision = decision;
     if (index < step.slice_count)

@@ -32,7 +32,7 @@ LANEWISE struct coefficients next_coefficients(const step_arguments &step,
                                                const struct device_tensor *tensor, bool advances,
                                                const struct decision *decision) {
     const struct coefficients coefficients =
-        coefficients_for(step.configs, tensor, next_step(*tensor->step), decision);
+        coefficients_for(step.configs, tensor, next_step_of(tensor), decision);
     if (advances)
         count_step(tensor, step.configs);
     return coefficients;

@@ -75,9 +75,9 @@ Test(factors, a_bad_gradient_costs_one_element_in_any_mix_of_formats) {
     const double bad[] = {(double)NAN, (double)INFINITY, 1e30};
     for (int choice = 0; choice < 9 * LENGTH(bad); choice++) {
         optim_config config = base_config();
-        const struct spec spec = {COUNT, OPTIM_F32,
-                                  .moment1_format = OPTIM_FORMAT_FULL + choice % 3,
-                                  .moment2_format = OPTIM_FORMAT_FULL + choice / 3 % 3};
+        const struct spec spec = {
+            COUNT, OPTIM_F32, .moment1_format = (optim_format)(OPTIM_FORMAT_FULL + choice % 3),
+            .moment2_format = (optim_format)(OPTIM_FORMAT_FULL + choice / 3 % 3)};
         optim_tensor tensors[] = {make_tensor(spec), make_tensor(spec)};
         struct trial trial = begin_trial(PLAN, &config, 1, tensors, 2);
         tensors[0].noise_key = tensors[1].noise_key = 1;

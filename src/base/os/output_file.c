@@ -9,6 +9,11 @@
 
 #include "base/os/failure.h"
 
+/* glibc names it only from 2.19 on. */
+#ifndef O_TMPFILE
+#define O_TMPFILE (020000000 | O_DIRECTORY)
+#endif
+
 enum { MOST_LINKS = 40 };
 
 static char *last_component(char *path) {

@@ -91,7 +91,7 @@ static double moment_bound(const optim_tensor *tensor, enum part part, const dou
 }
 
 static double factor_in(const struct image *image, enum part part) {
-    return image->factors[part - M] ? image->factors[part - M] : 1;
+    return image->factors[part - M] != 0 ? image->factors[part - M] : 1;
 }
 
 /* Absent state is zeros in the image, which is what the reference takes for it. */

@@ -7,7 +7,7 @@ bool has_gradient(const struct entry *entry) {
 void model_update(const struct model *model, struct entry *entry) {
     if (entry->frozen || !has_gradient(entry))
         return;
-    const double factor = model->grad_multiplier / (model->loss_scale ? model->loss_scale : 1);
+    const double factor = model->grad_multiplier / (model->loss_scale != 0 ? model->loss_scale : 1);
     entry->steps++;
     for (int i = 0; i < entry->given.count; i++) {
         if (entry->row_has_gradient[i / WIDTH])

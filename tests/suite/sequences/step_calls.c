@@ -54,8 +54,8 @@ void change_options(struct model *model) {
                  .zero_grad = model->zeroes_grad)));
     scaling.scale = model->loss_scale = pick(model, 3) ? 0 : 2;
     scaling.growth_factor = 1;
-    OK(optim_set_loss_scaling(model->optimizer, model->loss_scale ? &scaling : NULL));
-    const optim_status wanted = model->loss_scale ? OPTIM_OK : OPTIM_ERROR_NOT_FOUND;
+    OK(optim_set_loss_scaling(model->optimizer, model->loss_scale != 0 ? &scaling : NULL));
+    const optim_status wanted = model->loss_scale != 0 ? OPTIM_OK : OPTIM_ERROR_NOT_FOUND;
     EXPECT(optim_get_loss_scaling(model->optimizer, &scaling) == wanted);
     EXPECT(optim_get_loss_scale_address(model->optimizer, &address) == wanted);
     EXPECT(scaling.scale == model->loss_scale);
@@ -75,7 +75,8 @@ void step_all(struct model *model) {
 void step_some(struct model *model) {
     struct entry *entries[] = {pick_entry(model), pick_entry(model)};
     const int64_t ids[] = {entries[0]->id, entries[1]->id}, count = ids[0] == ids[1] ? 1 : 2;
-    optim_measurement *measurement = model->loss_scale ? make_buffer(sizeof *measurement, 0) : NULL;
+    optim_measurement *measurement =
+        model->loss_scale != 0 ? make_buffer(sizeof *measurement, 0) : NULL;
     if (measurement)
         OK(optim_measure(model->optimizer, ids, count, false, measurement));
     OK(optim_apply(model->optimizer, ids, count, measurement));
@@ -111,7 +112,7 @@ void step_a_layer(struct model *model) {
         return;
     OK(optim_context_get_info(optim_get_context(model->optimizer), &info));
     OK(optim_set_grad(model->optimizer, entry->id, NULL));
-    const bool can = info.backend == OPTIM_BACKEND_CPU && !model->loss_scale &&
+    const bool can = info.backend == OPTIM_BACKEND_CPU && model->loss_scale == 0 &&
                      entry->given.dtype == OPTIM_F32 && entry->given.sparsity == OPTIM_DENSE;
     EXPECT(optim_apply_linear(model->optimizer, entry->id, &layer) ==
            (can ? OPTIM_OK : OPTIM_ERROR_UNSUPPORTED));
