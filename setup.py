@@ -59,5 +59,5 @@ setup(
     version=".".join(re.findall(r"#define OPTIM_VERSION_\w+ (\d+)", header)),
     ext_modules=[MODULE, LIBRARY],
     cmdclass={"build_ext": BuildLibraryAndModule},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

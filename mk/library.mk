@@ -42,9 +42,11 @@ $(LOOP_OBJECTS): $(BUILD)/obj/loops/%.o: src/cpu/loops.c $(SETTINGS_FILE)
 	$(SAY)
 	$(Q)$(COMPILE) $(LIBRARY_FLAGS) $(LOOP_TUNING) $(call loop_flags,$(*D),$(*F)) -c $< -o $@
 
+# With LINK_OPENMP=0 it names no OpenMP runtime, and takes the one that its process has loaded.
+LINK_OPENMP ?= 1
 $(BUILD)/$(SHARED_FILE): $(LIBRARY_OBJECTS) packaging/liboptim.map
 	$(SAY)
-	$(Q)$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=packaging/liboptim.map,--as-needed \
+	$(Q)$(if $(filter 0,$(LINK_OPENMP)),$(filter-out -fopenmp,$(LINK)),$(LINK)) -shared -Wl,-soname,$(SONAME),--version-script=packaging/liboptim.map,--as-needed \
 	    $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
 
 $(BUILD)/liboptim.so: $(BUILD)/$(SHARED_FILE)

@@ -6,13 +6,7 @@ FETCHED_CUDA := $(CACHE)/cuda-$(OLDEST_CUDA)
 # OLDEST_CUDA_HOME names one that you already have.
 OLDEST_CUDA_HOME ?= $(FETCHED_CUDA)
 
-$(FETCHED_CUDA)/ready:
-	@command -v micromamba >/dev/null || \
-	    { echo 'This needs micromamba, or CUDA $(OLDEST_CUDA) in OLDEST_CUDA_HOME.' >&2; exit 1; }
-	rm -rf $(@D)
-	micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge \
-	    cuda-version=$(OLDEST_CUDA) cuda-nvcc-impl cuda-cudart-static
-	touch $@
+$(FETCHED_CUDA)/ready: CONDA_PACKAGES = cuda-version=$(OLDEST_CUDA) cuda-nvcc-impl cuda-cudart-static
 
 .PHONY: test-oldest-cuda
 test-oldest-cuda: $(if $(filter $(FETCHED_CUDA),$(OLDEST_CUDA_HOME)),$(FETCHED_CUDA)/ready) ## build with CUDA 12.0, from conda-forge

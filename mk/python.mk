@@ -37,10 +37,3 @@ $(PYTHON_PACKAGE): $(EXTENSION_OBJECTS) $(PYTHON_SOURCES)
 
 .PHONY: python-package
 python-package: $(PYTHON_PACKAGE) $(BUILD)/liboptim.so ## build the package for PYTHONPATH=build/python/linked
-
-PYTHON_DIST := $(BUILD)/python/dist
-
-.PHONY: wheel
-wheel: $(PYTHON_SETUP) | need-python-headers ## build the sdist, and from it the wheel, in build/python/dist
-	rm -rf $(PYTHON_DIST)
-	$(IN_PYTHON_ENV) build --quiet --no-isolation --outdir $(PYTHON_DIST)

@@ -1,4 +1,4 @@
-# The one recipe for Python environments.
+# The one recipe for Python environments, and the one for conda's.
 
 # FOLDER/installed makes one in FOLDER, from the requirements file that is its first prerequisite.
 # The lock is for an environment that several clones share.
@@ -6,6 +6,13 @@ REQUIREMENTS = $(firstword $^)
 %/installed: | need-python
 	mkdir -p $(@D)
 	flock $(@D) sh -c 'python3 -m venv $(@D) && $(@D)/bin/python -m pip install --quiet -r $(REQUIREMENTS)'
+	touch $@
+
+# FOLDER/ready fetches CONDA_PACKAGES into FOLDER.
+%/ready:
+	@command -v micromamba >/dev/null || { echo 'This needs micromamba, for $(CONDA_PACKAGES).' >&2; exit 1; }
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge $(CONDA_PACKAGES)
 	touch $@
 
 # $(call env_for,PYTHON,FOLDER) is the prerequisite of running PYTHON: nothing, if it is the user's own.

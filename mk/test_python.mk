@@ -19,3 +19,20 @@ test-python-lint: $(PYTHON_SETUP)
 	$(IN_PYTHON_ENV) ruff check python tests/python setup.py
 	$(IN_PYTHON_ENV) ruff format --check python tests/python setup.py
 	$(IN_PYTHON_ENV) mypy --config-file pyproject.toml --cache-dir $(CACHE)/mypy
+
+# The same wheel, on the oldest Python and PyTorch. The clients need newer ones.
+OLDEST_REQUIREMENTS := tests/python/dropin/oldest-requirements.txt
+OLDEST_ENV := $(CACHE)/oldest-torch-$(shell cat $(wildcard $(OLDEST_REQUIREMENTS)) /dev/null | cksum | cut -d' ' -f1)
+OLDEST_TESTS := 8bit backends contract distributed_checkpoint interface pytorchs_rows samples sparse state tensors
+$(OLDEST_ENV)/ready: CONDA_PACKAGES = python=3.10 pip
+
+$(OLDEST_ENV)/has-torch: $(OLDEST_ENV)/ready
+	$(@D)/bin/python -m pip install --quiet -r $(OLDEST_REQUIREMENTS)
+	touch $@
+
+.PHONY: test-oldest-torch
+test-oldest-torch: wheel $(OLDEST_ENV)/has-torch ## test the wheel on Python 3.10 and PyTorch 2.5
+	rm -rf $(PYTHON_SITE)-oldest
+	$(OLDEST_ENV)/bin/python -m pip install --quiet --no-index --target $(PYTHON_SITE)-oldest $(PYTHON_DIST)/*.whl
+	PYTHONPATH=$(PYTHON_SITE)-oldest OPTIM_LIBRARY= OMP_WAIT_POLICY=passive $(OLDEST_ENV)/bin/python -m pytest \
+	    --quiet -p no:cacheprovider $(OLDEST_TESTS:%=tests/python/dropin/test_%.py)

@@ -13,10 +13,10 @@ export PATH="$PATH${CUDA_BIN:+:$CUDA_BIN}"
 export PYTHONPATH="$build/python/linked${PYTHONPATH:+:$PYTHONPATH}"
 # Each test starts CUDA anew, which takes longer than the test, and some hundred MB of the card.
 jobs=$(($(nproc) < 8 ? $(nproc) : 8))
-title='gpu-check' traces='*' variants='*' patience=1
+title='gpu-check' traces='*' variants='*' patience=1 torch_device=cuda
 if [ -n "$rehearsal" ]; then
     title='gpu-check REHEARSAL: every GPU below is emulated, and none was used'
-    traces='f64_matches_paddle' variants='every_layout_*'
+    traces='f64_matches_paddle' variants='every_layout_*' torch_device=cpu
     patience=5 # the limits are for a GPU machine's cores, and here should only end a hang
 fi
 
@@ -63,10 +63,17 @@ by_sanitizer() {
     fi
 }
 
+lacks_pytorch() {
+    if [ "$status" != 127 ] && ! logged "No module named 'torch'"; then return 1; fi
+    outcome='NOT RUN' detail="there is no $PYTHON with PyTorch"
+}
+
+by_python_counts() { lacks_pytorch || by_counts; }
+
 # The targets are set for one model of GPU, so a miss is reported and is no failure.
 by_targets() {
-    if [ "$status" = 127 ] || logged "No module named 'torch'"; then
-        outcome='NOT RUN' detail="there is no $PYTHON with PyTorch"
+    if lacks_pytorch; then
+        return
     elif [ "$status" = 0 ] && logged ' is not installed$' && ! logged '^\| implementation'; then
         outcome=SKIPPED detail='no peer is installed' caveats="$caveats, but no peer was timed"
     elif { [ "$status" = 0 ] || [ "$status" = 3 ]; } && logged '^not measured: '; then
@@ -121,6 +128,7 @@ check_results() {
     test_stage kernels 90 by_counts_without_skips 'arithmetic/*' "variants/$variants" 'long_rows/*'
     test_stage traces 90 by_counts_without_skips "traces/$traces"
     test_stage graphs 90 by_counts_without_skips 'graphs/*' 'graph_refusals/*'
+    start_stage drop-in 90 by_python_counts "$PYTHON" tests/python/dropin/on_device.py "$torch_device"
     await_stages
     timing_stage timing 120 usual,norm,clip,sparse
     test_stage large 60 by_counts_without_skips 'large/*'
@@ -132,12 +140,15 @@ check_the_rest() {
     test_stage other-tests 150 by_counts '!arithmetic/*' '!variants/*' '!long_rows/*' '!traces/*' \
         '!graphs/*' '!graph_refusals/*' '!large/*' '!*/a_hundred_thousand_tensors_*' \
         '!published/amsgrad_finds_*'
+    start_stage fsdp2 120 by_python_counts "$PYTHON" tests/python/dropin/sharded_formats.py \
+        "$build/sharded-$$" cuda
     for tool in memcheck racecheck synccheck initcheck; do
         # The library checks every call itself, and expects some to fail.
         with_small_cases start_stage $tool 120 by_sanitizer "$COMPUTE_SANITIZER" --tool $tool \
             --error-exitcode 1 --report-api-errors no
     done
     await_stages
+    rm -rf "$build/sharded-$$"
     stage memory 40 by_status "$programs/bench-memory" --gpu-only
 }
 
@@ -145,6 +156,7 @@ rehearse_the_rest() {
     with_small_cases stage small-cases 120 by_counts
     record sanitizers 'NOT RUN' 'compute-sanitizer needs a GPU'
     stage memory 60 by_status "$programs/bench-memory" --gpu-only --workloads 2x500000
+    record fsdp2 'NOT RUN' 'make test-python runs it over gloo'
     record other-tests 'NOT RUN' 'make test-gpu-emulated runs them'
 }
 

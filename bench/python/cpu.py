@@ -1,6 +1,7 @@
 """`make bench-torch`: liboptim on the CPU, against PyTorch's fastest way to do the same job."""
 
 import json
+import statistics
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -16,11 +17,13 @@ from scenarios import ROW_PATTERNS
 from tables import Row, print_table
 from targets import DROP_IN, LIBOPTIM, SPARSE_ADAM, TORCH, Comparison
 from timing import Sampler, Timings, Work, repeated_sampler, staged_sampler, time_rounds
-from with_torch import FromC, Model, drop_in, pytorch_best
+from with_torch import FromC, Model, TorchOptimizer, drop_in, pytorch_best
 from workloads import COMPACT, F32, MAX_NORM, ROW_WIDTH, SPARSE, Case, tensor_sizes
 
 FORMAT_TARGETS = [1.05, 1.5, 1.2, 1.2]  # of COMPACT without AMSGrad, over PyTorch's fused f32 step
-DROP_IN_TARGETS = {"gpt2": 1, "resnet50": 1, "mlp": 1.5, "2000x512": 4}
+DROP_IN_TARGETS = {"gpt2": 1, "resnet50": 1, "mlp": 2, "2000x512": 7}
+MOST_ADDED_SECONDS = 5e-6  # to an empty step, by one on a tiny tensor
+FRESH_ELEMENTS = 20_000_000  # of new gradients, in one sample
 
 TARGETS_CAPTION = """\
 targets: medians of the ratios within each round, against the fastest baseline. at_least is of speed
@@ -85,6 +88,24 @@ def formats(options: Namespace) -> Iterator[Comparison]:
         yield Comparison(f"{title}, {options.workload}", timings, [*ways], targets)
 
 
+def fresh_gradient_sampler(timed: TorchOptimizer) -> Sampler:
+    """As in training, each step has new tensors for its gradients. Making them is not timed."""
+    model = timed.model
+    steps = min(50, max(1, FRESH_ELEMENTS // sum(map(torch.numel, model.grads))))
+
+    def renew() -> None:
+        for weights, grad in zip(model.weights, [x.clone() for x in model.grads], strict=True):
+            weights.grad = grad
+
+    sample = staged_sampler(renew, timed.step)
+    return lambda: statistics.median(sample() for _ in range(steps))
+
+
+class EmptyStep(torch.optim.Optimizer):
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        pass
+
+
 def through_drop_in(options: Namespace) -> Iterator[Comparison]:
     """With all of Python's overhead."""
     for workload, target in DROP_IN_TARGETS.items():
@@ -95,6 +116,16 @@ def through_drop_in(options: Namespace) -> Iterator[Comparison]:
         samplers = {name: repeated_sampler(each.step, 0.05) for name, each in pair.items()}
         timings = time_rounds(samplers, options.rounds)
         yield Comparison(f"drop-in, {workload}", timings, [TORCH], {DROP_IN: target})
+        if target > 1:
+            samplers = {name: fresh_gradient_sampler(each) for name, each in pair.items()}
+            timings = time_rounds(samplers, options.rounds)
+            yield Comparison(f"drop-in, {workload}, new gradients", timings, [TORCH])
+
+    tiny, empty = drop_in(draw_model(F32, tensor_sizes("1x8"))), "empty Optimizer.step"
+    steps = {DROP_IN: tiny.optimizer.step, empty: EmptyStep(tiny.model.weights, {}).step}
+    timings = time_rounds({x: repeated_sampler(steps[x], 0.05) for x in steps}, options.rounds)
+    most = round(1 + MOST_ADDED_SECONDS / timings[empty].median, 2)
+    yield Comparison("drop-in, one tiny tensor", timings, [empty], at_most={DROP_IN: most})
 
 
 def sparse_pair(source: Model) -> Timed:

@@ -2,8 +2,8 @@
 #ifndef EXTENSION_H
 #define EXTENSION_H
 
-/* The stable ABI, so that one build serves every Python from 3.11 on. */
-#define Py_LIMITED_API 0x030B0000
+/* The stable ABI, so that one build serves every Python from 3.10 on. */
+#define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 
 #include <optim.h>
@@ -14,6 +14,7 @@
 
 #define EACH_FUNCTION(X)                                                                           \
     X(optim_add)                                                                                   \
+    X(optim_add_group)                                                                             \
     X(optim_apply)                                                                                 \
     X(optim_context_create)                                                                        \
     X(optim_context_destroy)                                                                       \
@@ -32,6 +33,7 @@
     X(optim_prepare)                                                                               \
     X(optim_read_state)                                                                            \
     X(optim_release_graphs)                                                                        \
+    X(optim_remove)                                                                                \
     X(optim_set_config)                                                                            \
     X(optim_set_grad)                                                                              \
     X(optim_set_rows)                                                                              \
@@ -62,6 +64,12 @@ bool succeeded(const struct api *api, optim_status status);
 
 /* -- optimizer.c: an optimizer or a plan. */
 
+typedef struct {
+    PyObject ob_base;
+    struct api api;
+    optim_optimizer *handle; /* NULL once closed, which the library refuses */
+} Optimizer;
+
 extern PyType_Spec optimizer_spec;
 extern PyTypeObject *optimizer_type;
 
@@ -86,8 +94,38 @@ PyObject *from_layout(const optim_layout *layout);
 PyObject *from_memory(const optim_memory *memory);
 PyObject *from_report(const optim_report *report);
 
-/* -- scan.c: the loops that run over every tensor in every step. */
+/* -- signatures.c: how a tensor lies in memory. */
 
-extern PyMethodDef scan_functions[];
+struct tensor_reader {
+    const void *exchange_api; /* DLPack's, or NULL */
+    PyObject *plain_types[2]; /* which that can read */
+    PyObject *stored_type;    /* whose bytes are at ._whole.steppable */
+    PyObject *describe;       /* for all else: gives a signature and an address */
+    PyObject *whole_name, *steppable_name;
+};
+
+/* The signature is a hash of all but the address. It is 0 for what the library cannot be given. */
+struct placement {
+    uint64_t signature;
+    void *address;
+};
+
+static inline uint64_t mixed(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
+    return hash ^ hash >> 32;
+}
+
+const void *exchange_api_in(PyObject *capsule);
+
+/* False if that has raised. */
+bool read_tensor(const struct tensor_reader *reader, PyObject *tensor, struct placement *found);
+
+/* -- settings.c */
+
+extern PyMethodDef settings_functions[];
+
+/* -- table.c: the loop that runs over every parameter in every step. */
+
+extern PyType_Spec table_spec;
 
 #endif

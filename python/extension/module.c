@@ -2,7 +2,7 @@
 #include "extension.h"
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "liboptim._C",
-                                        .m_size = -1, .m_methods = scan_functions};
+                                        .m_size = -1, .m_methods = settings_functions};
 
 /* Takes over `value`, which is NULL if making it has raised. */
 static bool add(PyObject *module, const char *name, PyObject *value) {
@@ -25,6 +25,7 @@ PyMODINIT_FUNC PyInit__C(void) {
     PyObject *module = optimizer_type ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddType(module, optimizer_type) == 0 &&
         add(module, "Library", PyType_FromSpec(&library_spec)) &&
+        add(module, "Table", PyType_FromSpec(&table_spec)) &&
         add(module, "STATE_FIELDS", state_fields()) &&
         add(module, "MEASUREMENT_DOUBLES",
             PyLong_FromSize_t(sizeof(optim_measurement) / sizeof(double))))

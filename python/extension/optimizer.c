@@ -1,12 +1,6 @@
 /* The class Optimizer. Each method is the library's function of that name. */
 #include "extension.h"
 
-typedef struct {
-    PyObject ob_base;
-    struct api api;
-    optim_optimizer *handle; /* NULL once closed, which the library refuses */
-} Optimizer;
-
 PyTypeObject *optimizer_type;
 
 #define CALL_ON(self, function, ...) CALL(&(self)->api, function, (self)->handle, __VA_ARGS__)
@@ -79,6 +73,16 @@ static PyObject *add(Optimizer *self, PyObject *dict) {
     return PyLong_FromLongLong(id);
 }
 
+static PyObject *remove_tensor(Optimizer *self, PyObject *arguments) {
+    long long id = 0;
+    return none_if(PyArg_ParseTuple(arguments, "L", &id) && CALL_ON(self, optim_remove, id));
+}
+
+static PyObject *add_group(Optimizer *self, PyObject *dict) {
+    optim_config config;
+    return none_if(to_config(dict, &config) && CALL_ON(self, optim_add_group, &config, NULL));
+}
+
 static PyObject *set_config(Optimizer *self, PyObject *arguments) {
     int group = 0;
     optim_config config;
@@ -131,6 +135,12 @@ static PyObject *measure(Optimizer *self, PyObject *address) {
                    CALL_ON(self, optim_measure, NULL, OPTIM_ALL_TENSORS, false, measurement));
 }
 
+static PyObject *measure_nothing(Optimizer *self, PyObject *address) {
+    void *measurement = NULL;
+    return none_if(to_address(address, &measurement) &&
+                   CALL_ON(self, optim_measure, NULL, 0, false, measurement));
+}
+
 static PyObject *apply(Optimizer *self, PyObject *address) {
     void *measurement = NULL;
     return none_if(to_address(address, &measurement) &&
@@ -173,6 +183,8 @@ static PyMethodDef methods[] = {
     {"set_stream", (PyCFunction)set_stream, METH_O, NULL},
     {"context_info", (PyCFunction)context_info, METH_NOARGS, NULL},
     {"add", (PyCFunction)add, METH_O, NULL},
+    {"remove", (PyCFunction)remove_tensor, METH_VARARGS, NULL},
+    {"add_group", (PyCFunction)add_group, METH_O, NULL},
     {"set_config", (PyCFunction)set_config, METH_VARARGS, NULL},
     {"set_step_options", (PyCFunction)set_step_options, METH_O, NULL},
     {"set_grads", (PyCFunction)set_grads, METH_VARARGS, NULL},
@@ -180,6 +192,7 @@ static PyMethodDef methods[] = {
     {"prepare", (PyCFunction)prepare, METH_NOARGS, NULL},
     {"step", (PyCFunction)step, METH_NOARGS, NULL},
     {"measure", (PyCFunction)measure, METH_O, NULL},
+    {"measure_nothing", (PyCFunction)measure_nothing, METH_O, NULL},
     {"apply", (PyCFunction)apply, METH_O, NULL},
     {"report", (PyCFunction)report, METH_NOARGS, NULL},
     {"memory", (PyCFunction)memory, METH_NOARGS, NULL},

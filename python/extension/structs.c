@@ -33,7 +33,7 @@ static const struct constant masters[] = {
 #define STATE_CONSTANT(name, field, key, ...) {#field, OPTIM_##name},
 static const struct constant states[] = {EACH_STATE(STATE_CONSTANT){0}};
 
-enum type { BOOLEAN, INT32, INT64, DOUBLE, TEXT, ADDRESS, ENUMERATION };
+enum type { BOOLEAN, INT32, INT64, UINT64, DOUBLE, TEXT, ADDRESS, ENUMERATION };
 
 struct field {
     const char *name;
@@ -45,9 +45,10 @@ struct field {
 /* clang-format off */
 /* A field of any other type does not compile. */
 #define TYPE_OF(member) _Generic((member),                                                         \
-    bool: BOOLEAN, int32_t: INT32, int64_t: INT64, double: DOUBLE,                                 \
+    bool: BOOLEAN, int32_t: INT32, int64_t: INT64, uint64_t: UINT64, double: DOUBLE,               \
     const char *: TEXT, void *: ADDRESS, const void *: ADDRESS, int64_t *: ADDRESS,                \
-    double *: ADDRESS, const int32_t *: ADDRESS, const float *: ADDRESS, const double *: ADDRESS)
+    float *: ADDRESS, double *: ADDRESS,                                                           \
+    const int32_t *: ADDRESS, const float *: ADDRESS, const double *: ADDRESS)
 
 #define FIELD(type, name) {#name, offsetof(type, name), TYPE_OF((type){0}.name), NULL}
 #define ENUM_FIELD(type, name, constants) {#name, offsetof(type, name), ENUMERATION, constants}
@@ -68,6 +69,11 @@ static const struct field config_fields[] = {
     FIELD(optim_config, maximize),
     FIELD(optim_config, eps_before_correction),
     FORMAT_FIELDS(optim_config),
+    FIELD(optim_config, seed),
+    FIELD(optim_config, device_lr),
+    FIELD(optim_config, device_beta1),
+    FIELD(optim_config, device_beta2),
+    ENUM_FIELD(optim_config, device_dtype, dtypes),
     {0},
 };
 
@@ -86,6 +92,7 @@ static const struct field tensor_fields[] = {
     FIELD(optim_tensor, row_width),
     FIELD(optim_tensor, step),
     FIELD(optim_tensor, factors),
+    FIELD(optim_tensor, float_step),
     EACH_STATE(STATE_ADDRESS){0},
 };
 
@@ -165,6 +172,8 @@ static bool set_field(const struct field *field, PyObject *value, void *place) {
         return PyArg_Parse(value, "i", place);
     case INT64:
         return PyArg_Parse(value, "L", place);
+    case UINT64:
+        return PyArg_Parse(value, "K", place);
     case DOUBLE:
         return PyArg_Parse(value, "d", place);
     case TEXT:

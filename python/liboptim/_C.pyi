@@ -9,10 +9,9 @@ release the GIL.
 
 from collections.abc import Callable
 from os import PathLike
-from typing import Any, Self, TypeAlias, final
+from typing import Any, TypeAlias, final
 
 _Struct: TypeAlias = dict[str, Any]
-_Scanner: TypeAlias = Callable[[list[Any]], tuple[bytearray, bytes]]
 
 # For each kind of state, its key in PyTorch's state[p] and its field in optim_tensor.
 STATE_FIELDS: dict[str, str]
@@ -23,7 +22,7 @@ MEASUREMENT_DOUBLES: int
 class Library:
     """A liboptim.so. Import PyTorch first, so that the two share an OpenMP runtime."""
 
-    def __new__(cls, path: str | PathLike[str]) -> Self: ...
+    def __new__(cls, path: str | PathLike[str]) -> Library: ...
     @property
     def path(self) -> str:
         """The file's real path."""
@@ -48,6 +47,8 @@ class Optimizer:
     def context_info(self) -> _Struct: ...
     def add(self, tensor: _Struct, /) -> int:
         """Gives the tensor's id."""
+    def remove(self, id: int, /) -> None: ...
+    def add_group(self, config: _Struct, /) -> None: ...
     def set_config(self, group: int, config: _Struct, /) -> None: ...
     def set_step_options(self, options: _Struct, /) -> None: ...
     def set_grads(self, ids: bytes, addresses: bytes, /) -> None:
@@ -58,6 +59,8 @@ class Optimizer:
     def step(self) -> None: ...
     def measure(self, measurement: int, /) -> None:
         """Measures all gradients, into the optim_measurement at this address."""
+    def measure_nothing(self, measurement: int, /) -> None:
+        """The same for no gradient, which still checks the tensors that have changed."""
     def apply(self, measurement: int | None, /) -> None:
         """Updates all tensors."""
     def report(self) -> _Struct: ...
@@ -66,12 +69,46 @@ class Optimizer:
         """Copies the first `count` elements of a field such as "moment1" to host memory."""
     def write_state(self, id: int, field: str, count: int, values: int, /) -> None: ...
 
-def scan_dicts(dicts: list[dict[Any, Any]], /) -> bytearray:
-    """The identity of every key and value."""
+@final
+class Table:
+    """A row for each parameter that an optimizer's groups list. It keeps no tensor alive."""
 
-def tensor_scanner(exchange_api: object, /) -> _Scanner | None:
-    """A function that gives the signatures and the 64-bit addresses of a list of tensors.
+    def __new__(
+        cls,
+        exchange_api: object,
+        tensor: type,
+        parameter: type,
+        stored: type,
+        describe: Callable[[Any], tuple[int, int]],
+        state_keys: tuple[str, ...],
+        /,
+    ) -> Table:
+        """Tensors of the first two types are read through `Tensor.__dlpack_c_exchange_api__`, if
+        there is one. `describe` gives the signature and the address of anything else."""
+    def lay_out(self, params: list[Any], groups: list[int], /) -> None:
+        """Gives each row its parameter and its group. Rows go on watching what they did."""
+    def watch(
+        self,
+        row: int,
+        plan: Optimizer,
+        id: int,
+        param: object,
+        state: dict[str, Any],
+        followed_step: int = ...,
+        typecode: str = ...,
+        /,
+    ) -> None:
+        """Notes the weights and state as they are. `followed_step` is a count's host address."""
+    def forget(self, row: int, /) -> None: ...
+    def expect_gradient(self, row: int, grad: object, /) -> None:
+        """From now on, `scan` binds the row's gradients that have this one's signature."""
+    def scan(
+        self, groups: list[dict[str, Any]], state: object, /
+    ) -> tuple[list[Any], list[int], list[int]] | None:
+        """None unless the groups are as laid out. Otherwise the parameters with a gradient, the
+        rows that have changed or need a plan, and those whose gradient it did not bind."""
+    def count_followed_steps(self, plan: Optimizer, /) -> None:
+        """Adds 1 to those that had a gradient in the last scan."""
 
-    `exchange_api` is their class's `__dlpack_c_exchange_api__`, and the result is None if that
-    cannot be used. A None in the list has the address 0.
-    """
+def hash_settings(groups: list[dict[str, Any]], keys: tuple[str, ...], /) -> int | None:
+    """None if one of these values could change in place, as a tensor can."""

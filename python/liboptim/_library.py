@@ -1,6 +1,8 @@
 """Chooses the liboptim.so that the package uses."""
 
+import ctypes
 import os
+from ctypes.util import find_library
 from functools import cache
 from pathlib import Path
 
@@ -10,4 +12,7 @@ from liboptim._C import Library
 @cache
 def packaged_library() -> Library:
     """The one in the package, unless the variable OPTIM_LIBRARY names another build."""
+    # The wheel's library names no OpenMP runtime, and takes the one that PyTorch has loaded.
+    if not hasattr(ctypes.CDLL(None), "GOMP_parallel") and (runtime := find_library("gomp")):
+        ctypes.CDLL(runtime, ctypes.RTLD_GLOBAL)
     return Library(os.environ.get("OPTIM_LIBRARY") or Path(__file__).with_name("liboptim.so"))

@@ -164,11 +164,3 @@ class NativeTest(unittest.TestCase):
         ]:
             with self.assertRaisesRegex(OSError, cause):
                 _C.Library(path)
-
-    def test_a_scan_tells_which_objects_dicts_hold(self) -> None:
-        first, second = [1], [1]
-        large = dict.fromkeys(range(1000), first)
-        before = _C.scan_dicts([large, {}])
-        self.assertEqual(_C.scan_dicts([large.copy(), {}]), before)
-        self.assertNotEqual(_C.scan_dicts([{}, large]), before)
-        self.assertNotEqual(_C.scan_dicts([large | {999: second}, {}]), before)

@@ -19,6 +19,10 @@ check_with() {
     mock sanitizer 'echo "1 passed, 0 failed, 0 skipped"; echo "===== ERROR SUMMARY: 0 errors"'
     mock python 'echo "gpt2 met"'
     if [ $# = 1 ]; then rm "$mocks/$1"; elif [ $# = 2 ]; then mock "$1" "$2"; fi
+    # The drop-in's tests pass, whatever the benchmarks do.
+    if [ -z "${FAIL_DROP_IN:-}" ]; then
+        sed -i '1a case $1 in tests/*) echo "1 passed, 0 failed, 0 skipped"; exit ;; esac' "$mocks/python"
+    fi
     OUT=$out MAKE=$mocks/make PYTHON=$mocks/python COMPUTE_SANITIZER=$mocks/sanitizer \
         scripts/gpu-check.sh "$mocks"
 }
@@ -28,6 +32,7 @@ hangs() { GPU_CHECK_SECONDS=3 check_with cuda_loop 'sleep 60'; }
 meet() {
     GPU_CHECK_SECONDS=20 check_with cuda_loop 'touch "$0.$#"; until [ -e "$0.0" ] && [ -e "$0.2" ]; do sleep 0.1; done'
 }
+drop_in_fails() { FAIL_DROP_IN=1 check_with python 'echo "7 passed, 1 failed, 0 skipped"; exit 1'; }
 no_digests() { check_with make 'echo "#!/bin/sh" | tee "${0%/*}"/print-digests*'; }
 
 check "all may pass" equal "$(check_with | tail -n 1)" 'Every check passed.'
@@ -51,6 +56,7 @@ check "a sanitizer that finds a fault" refuses '^racecheck  *FAILED' \
     check_with sanitizer 'echo "===== RACECHECK SUMMARY: 1 hazard displayed"; exit 1'
 check "no PyTorch" refuses '^timing  *NOT RUN' \
     check_with python "echo \"No module named 'torch'\"; exit 1"
+check "a failure of the drop-in" refuses '^drop-in  *FAILED .*1 failed' drop_in_fails
 check "optimizers that disagree" refuses '^timing  *FAILED' check_with python 'exit 1'
 check "a missed target is reported" prints '^timing  *MISSED .*0 met, 1 missed' \
     check_with python 'echo "gpt2 missed"; exit 3'

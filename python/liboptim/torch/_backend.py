@@ -1,16 +1,26 @@
 """The library, and the context in which it works: PyTorch's threads, or its current stream."""
 
+from functools import cache
 from typing import Any
 
 import torch
 
-from liboptim._C import Optimizer
+from liboptim import OptimError
 from liboptim._library import packaged_library
+
+if torch.__version__ < "2.5.0.dev":
+    raise ImportError(f"liboptim.torch needs PyTorch 2.5 or later, but this is {torch.__version__}")
 
 # PyTorch is imported first, so the library binds to the OpenMP runtime that PyTorch has loaded.
 library = packaged_library()
 
 Struct = dict[str, Any]  # a struct of optim.h, by its fields
+
+_REMEDIES = {
+    "NOT_BUILT": "Install the liboptim wheel, which has CUDA inside, or build with nvcc on PATH.",
+    "NO_DRIVER": "Update NVIDIA's driver, or build liboptim with the CUDA toolkit that it suits.",
+    "UNSUPPORTED": "Build liboptim with this GPU's architecture in CUDA_ARCHS.",
+}
 
 
 def context_for(device: torch.device) -> Struct:
@@ -18,20 +28,24 @@ def context_for(device: torch.device) -> Struct:
     if device.type == "cpu":
         return {"backend": "cpu", "threads": torch.get_num_threads()}
     if device.type == "cuda":
-        return {"backend": "cuda", "device": device.index, "stream": _current_stream(device.index)}
+        return {"backend": "cuda", "device": device.index, "stream": current_stream(device.index)}
     raise RuntimeError(f"liboptim steps CPU and CUDA tensors, but a parameter is on {device}")
 
 
-def follow_torch(handle: Optimizer, context: Struct) -> None:
-    """Brings a plan up to date with PyTorch, and with it the `context` that it was made from."""
-    if context["backend"] == "cuda":
-        handle.set_stream(_current_stream(context["device"]))
-    elif (threads := torch.get_num_threads()) != context["threads"]:
-        handle.set_threads(threads)
-        context["threads"] = threads
+@cache
+def check_gpu(ordinal: int) -> None:
+    """Fails, and says what to do, unless the library can step tensors there."""
+    try:
+        library.create_plan({"backend": "cuda", "device": ordinal}, [], [])
+    except OptimError as error:
+        remedies = [remedy for status, remedy in _REMEDIES.items() if status in str(error)]
+        raise OptimError("\n".join([str(error), *remedies])) from None
 
 
-def _current_stream(device: int) -> int:
-    if torch.cuda.is_current_stream_capturing():
-        raise RuntimeError("liboptim.torch does not support capturing a step in a CUDA graph")
-    return int(torch.cuda.current_stream(device).cuda_stream)
+def current_stream(ordinal: int) -> int:
+    """Making a torch.cuda.Stream would take longer than the rest of a small step."""
+    return torch._C._cuda_getCurrentRawStream(ordinal)
+
+
+def is_capturing() -> bool:
+    return torch.cuda.is_current_stream_capturing()

@@ -1,40 +1,49 @@
 """What the three optimizers share: the extra keywords, the call of a step, saving and loading."""
 
 import math
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import StateDict
+from torch._subclasses import FakeTensor
+from torch.compiler import is_compiling
+from torch.optim.optimizer import ParamsT, StateDict
 
-from liboptim.torch._settings import Group, Hyperparameters, Structure, check_group
-from liboptim.torch._state import State, decoded
-from liboptim.torch._step import StepOptions, Stepper
+from liboptim.torch import _backend, _masters, _saving, _settings, _shards, _stock
+from liboptim.torch._plan import StepOptions
+from liboptim.torch._planner import all_params
+from liboptim.torch._settings import KEYWORDS, Group, Hyperparameters, PlainGroup, Structure
+from liboptim.torch._state import State, adopt, check_complete
+from liboptim.torch._step import Stepper
 
 # These are the loading optimizer's to choose, whatever the saved one had.
 _FORMAT_KEYS = ("moments", "master")
 
 
-@dataclass(frozen=True)
-class _Shielded:
-    """Hides state from PyTorch's loader, which would cast it to the weights' dtype."""
+class _AskedByScaler:
+    """An attribute that is absent, as PyTorch's is without fused=True, but notes who asks for it.
 
-    state: State
+    A GradScaler asks before every step, and that is the only sign of one that it then skips.
+    """
+
+    def __get__(self, optimizer: "Base | None", owner: type) -> bool:
+        asker = sys._getframe(1).f_locals.get("self")
+        if optimizer is not None and isinstance(asker, torch.amp.GradScaler):
+            optimizer._scaler_is_ahead = True
+        raise AttributeError("_step_supports_amp_scaling")
 
 
 class Base(torch.optim.Optimizer):
-    # GradScaler then leaves unscaling and skipping to the step.
-    _step_supports_amp_scaling = True
+    _stock: ClassVar[type[torch.optim.Optimizer]]
+    _step_supports_amp_scaling = _AskedByScaler()
 
-    _max_grad_norm: float | None = None
-
-    @cached_property
-    def _stepper(self) -> Stepper:
-        return Stepper()
+    # A wrapper that forwards attributes, as Lightning's does, must not find these in the class.
+    _stepper: Stepper
+    _max_grad_norm: float | None
+    _scaler_is_ahead: bool
 
     def _hyperparameters(self, group: Group) -> Hyperparameters:
         raise NotImplementedError
@@ -42,26 +51,46 @@ class Base(torch.optim.Optimizer):
     def _structure(self, group: Group) -> Structure:
         raise NotImplementedError
 
-    def _portable_step(self, count: int) -> object:
-        """A step count in the type that PyTorch's class keeps."""
-        raise NotImplementedError
+    def _portable(self, state: State) -> State:
+        """With the step count in the type that PyTorch's class keeps."""
+        return state
 
     def _keyword(self, group: Group, key: str) -> Any:
-        """A group that was taken over from another optimizer lacks the extra keywords."""
-        return group[key] if key in group else self.defaults[key]
+        return group[key] if key in group else self.defaults.get(key, KEYWORDS[key])
 
-    def _add_keywords(self, max_grad_norm: float | None, **defaults: object) -> None:
+    def _initialize(
+        self, params: ParamsT, stock: Group, keywords: Group, max_grad_norm: float | None
+    ) -> None:
+        """`stock` is for PyTorch's class. Groups get `keywords` only if one of them is set."""
+        self._stepper, self._scaler_is_ahead = Stepper(), False
+        if not isinstance(params, Tensor | set):
+            params = list(params)  # type: ignore[assignment]
+        self._stock.__init__(self, params, **stock)
         self.max_grad_norm = max_grad_norm
-        self.defaults.update(defaults)
+        _settings.check_group(keywords)
+        if keywords["seed"] == 0:
+            del keywords["seed"]
+        if any(value != KEYWORDS[key] for key, value in keywords.items()):
+            self.defaults.update(keywords)
+            for group in self.param_groups:
+                group.update(keywords | group)
+        # The user's own dicts must stay the groups.
+        if not (isinstance(params, list) and isinstance(params[0], dict)):
+            self.param_groups[0] = PlainGroup(self.param_groups[0])
         for group in self.param_groups:
-            for key, value in defaults.items():
-                group.setdefault(key, value)
-            check_group(group)
+            self._read_structure(group)
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
-            check_group(self.defaults | param_group)
+            _settings.check_group(self.defaults | param_group)
         super().add_param_group(param_group)
+        try:
+            for param in self.param_groups[-1]["params"]:
+                if param.is_cuda and not isinstance(_shards.local(param), FakeTensor):
+                    _backend.check_gpu(param.device.index)
+        except RuntimeError:
+            self.param_groups.pop()
+            raise
 
     @property
     def max_grad_norm(self) -> float | None:
@@ -70,20 +99,23 @@ class Base(torch.optim.Optimizer):
 
     @max_grad_norm.setter
     def max_grad_norm(self, limit: float | None) -> None:
-        if limit is not None and not limit > 0:
-            raise ValueError(f"Invalid max_grad_norm value: {limit}; it must be above 0, or None")
-        self._max_grad_norm = None if limit is None else float(limit)
+        self._max_grad_norm = _settings.checked_max_grad_norm(limit)
 
     @property
     def last_grad_norm(self) -> float:
         """The last step's norm, unscaled and before clipping. NaN without max_grad_norm."""
         plans = self._stepper.plans
-        return float(plans[0].handle.report()["grad_norm"]) if plans else math.nan
+        if not plans or self._scaler_is_ahead:
+            return math.nan
+        return float(plans[0].handle.report()["grad_norm"])
 
     @property
     def last_step_skipped(self) -> bool:
         """Whether max_grad_norm or a GradScaler found an Inf or a NaN in the last step."""
-        return any(plan.handle.report()["skipped"] for plan in self._stepper.plans)
+        plans = self._stepper.plans
+        return self._scaler_is_ahead or any(plan.handle.report()["skipped"] for plan in plans)
+
+    # -- The step.
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a gradient, and returns the closure's result."""
@@ -91,79 +123,139 @@ class Base(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self._update()
+        # Hiding from the compiler takes as long as a small step's own work.
+        if is_compiling():
+            self._update_uncompiled()
+        else:
+            self._update()
         return loss
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _update_uncompiled(self) -> None:
+        self._update()
+
     def _update(self) -> None:
-        groups = self.param_groups
-        structures = list(map(self._structure, groups))
-        hyperparameters = list(map(self._hyperparameters, groups))
-        scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
-        options = StepOptions(self._max_grad_norm, scale, found_inf)
-        self._stepper.step(groups, self.state, structures, hyperparameters, options)
+        own = self.__dict__
+        own["_scaler_is_ahead"], options = False, None
+        if self._max_grad_norm is not None or "found_inf" in own or "grad_scale" in own:
+            options = StepOptions(self._max_grad_norm, own.get("grad_scale"), own.get("found_inf"))
+        left = self._stepper.step(self.param_groups, self.state, self._read_group, options)
+        if left:
+            _stock.step_groups(self, self._stock, left)
 
-    def _portable(self, state: Any) -> Any:
-        """The live step counts are int64 views of one buffer, which PyTorch cannot step."""
-        if not isinstance(state, dict) or "step" not in state:
-            return state
-        return state | {"step": self._portable_step(int(state["step"]))}
+    def _read_group(self, group: Group) -> tuple[Hyperparameters, Structure]:
+        return self._hyperparameters(group), self._read_structure(group)
 
-    def _numbered(self, saved: StateDict) -> Iterator[tuple[Any, Tensor]]:
-        """Each parameter that has state in `saved`, after its key there."""
-        for theirs, ours in zip(saved["param_groups"], self.param_groups, strict=False):
+    def _read_structure(self, group: Group) -> Structure:
+        structure = self._structure(group)
+        if not structure.is_stock or "seed" in group or "max_grad_norm" in group:
+            _settings.check_group(group)
+        if structure.differentiable and not structure.is_stock:
+            raise RuntimeError("liboptim's extra keywords do not work with differentiable=True")
+        return structure
+
+    # -- Master weights.
+
+    @torch.no_grad()
+    def master_weights(self) -> list[Tensor]:
+        """A copy of each parameter in f32, or wider if it is, with the bits that its master keeps.
+
+        They are in the order in which the groups list the parameters.
+        """
+        params = all_params(self.param_groups)
+        return [_masters.master_weights(self.state.get(param, {}), param) for param in params]
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def load_master_weights(self, weights: Iterable[Tensor]) -> None:
+        """Sets the parameters and their masters, from a list such as `master_weights` gives."""
+        weights, params = list(weights), all_params(self.param_groups)
+        if len(weights) != len(params):
+            raise ValueError(f"there are {len(weights)} weights for {len(params)} parameters")
+        for index, (given, param) in enumerate(zip(weights, params, strict=True)):
+            if _shards.local_like(given, param).shape != _shards.local(param).shape:
+                kinds = [f"{tuple(x.shape)} as a {type(x).__name__}" for x in (given, param)]
+                raise ValueError(f"weights {index} have shape {kinds[0]}, but need {kinds[1]}")
+        remaining = iter(weights)
+        for group in self.param_groups:
+            structure = self._read_structure(group)
+            for param in group["params"]:
+                _masters.load_master_weights(self.state, param, structure, next(remaining))
+
+    # -- Saving and loading.
+
+    def _numbered(self, saved: StateDict) -> Iterator[tuple[Any, Tensor, int]]:
+        """Each parameter that has state in `saved`, between its key there and its group."""
+        pairs = zip(saved["param_groups"], self.param_groups, strict=False)
+        for group, (theirs, ours) in enumerate(pairs):
             for key, param in zip(theirs["params"], ours["params"], strict=False):
                 if key in saved["state"]:
-                    yield key, param
+                    yield key, param, group
 
     def _state_dict(self, convert: Callable[[State, Tensor], State]) -> StateDict:
         def export(_: object, saved: StateDict) -> None:
-            for key, param in self._numbered(saved):
-                saved["state"][key] = self._portable(convert(saved["state"][key], param))
+            for key, param, group in self._numbered(saved):
+                state = saved["state"][key] = self._portable(convert(saved["state"][key], param))
+                # It tells a load whether a checkpoint has filled the master from another format.
+                settings = saved["param_groups"][group]
+                if master := _saving.master_format_of(state, param, self.state[param]):
+                    is_default = master == "split16" and settings.get("master", "auto") == "auto"
+                    settings["master"] = "auto" if is_default else master
 
         with self.register_state_dict_post_hook(export, prepend=True):
             return super().state_dict()
 
     def state_dict(self) -> StateDict:
         """State as it is stored, so that a run resumes bit for bit."""
-        return self._state_dict(lambda state, _: state)
+        return self._state_dict(_saving.as_stored)
 
     def state_dict_for_torch(self) -> StateDict:
         """The same with compact moments decoded and no master, for PyTorch's own optimizers."""
-        return self._state_dict(decoded)
+        return self._state_dict(_saving.decoded)
 
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """State keeps its dtype. The next step converts whatever is not in this one's formats."""
+        """State is never narrowed to the weights' dtype. The next step converts its formats."""
 
         def shield(_: object, saved: StateDict) -> StateDict:
             state = dict(saved["state"])
-            for key, param in self._numbered(saved):
-                state[key] = _Shielded(_moved(saved["state"][key], param.device))
+            for key, param, group in self._numbered(saved):
+                check_complete(state[key])
+                tag = saved["param_groups"][group].get("master")
+                _saving.check_master(state[key], param, self.state.get(param, {}), tag)
+                moments = self._keyword(self.param_groups[group], "moments")
+                state[key] = _saving.shielded(state[key], param, moments)
             groups = list(saved["param_groups"])
             for index, ours in enumerate(self.param_groups[: len(groups)]):
-                kept = {key: self._keyword(ours, key) for key in _FORMAT_KEYS}
-                lacking = {"lazy": ours["lazy"]} if "lazy" in ours else {}
-                groups[index] = lacking | groups[index] | kept
+                groups[index] = self._loaded_group(groups[index], ours)
             return saved | {"state": state, "param_groups": groups}
 
         with self.register_load_state_dict_pre_hook(shield):
             super().load_state_dict(state_dict)
 
+    def _loaded_group(self, saved: Group, ours: Group) -> Group:
+        group = {key: ours[key] for key in KEYWORDS if key in ours} | saved
+        if "master" not in ours and "moments" not in saved:
+            group.pop("master", None)  # it was only there to tell the format
+        return group | {key: self._keyword(ours, key) for key in _FORMAT_KEYS if key in group}
+
     def __getstate__(self) -> dict[str, Any]:
-        state = defaultdict(dict, {key: self._portable(value) for key, value in self.state.items()})
+        state = defaultdict(dict, self.state)
+        for key, value in self.state.items():
+            if isinstance(key, Tensor) and isinstance(value, dict):
+                state[key] = self._portable(_saving.for_pickle(value))
         return super().__getstate__() | {"state": state, "max_grad_norm": self._max_grad_norm}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for key, value in state["state"].items():
-            if isinstance(value, _Shielded):
-                state["state"][key] = value.state
-        self._stepper = Stepper()
-        self._max_grad_norm = state.pop("max_grad_norm", self._max_grad_norm)
+        for value in state["state"].values():
+            if isinstance(value, dict):
+                _saving.unshield(value)
+        own = vars(self)
+        own.setdefault("_stepper", Stepper())
+        own["_max_grad_norm"] = state.pop("max_grad_norm", own.get("_max_grad_norm"))
+        own["_scaler_is_ahead"] = False
+        state["param_groups"] = list(map(PlainGroup, state["param_groups"]))
         super().__setstate__(state)
-
-
-def _moved(state: State, device: torch.device) -> State:
-    return {
-        key: value.to(device) if isinstance(value, Tensor) and key != "step" else value
-        for key, value in state.items()
-    }
+        for group in self.param_groups:
+            for param in group["params"]:
+                if isinstance(loaded := self.state.get(param), dict):
+                    adopt(loaded, param, stays_8bit=self._keyword(group, "moments") == "8bit")

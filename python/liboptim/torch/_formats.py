@@ -9,7 +9,7 @@ from liboptim._C import STATE_FIELDS, Optimizer
 from liboptim.torch._backend import Struct, context_for, library
 from liboptim.torch._memory import Order, as_flat, dtype_name, empty_flat, full_dtype
 
-# 8-bit moments are a flat run of codes and block bases. All other state has the weights' shape.
+# 8-bit moments are stored as a flat run of codes and bases. All other state has the weights' shape.
 PACKED = torch.uint8
 
 # By the library's name for the format.
@@ -44,11 +44,6 @@ def zeros(weights: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
 def packed_bytes(weights: Tensor) -> int:
     layout = library.layout({}, {"count": weights.numel(), "moment1_format": "8bit"})
     return int(layout["moment1_bytes"])
-
-
-def is_encoded(key: str, dtype: torch.dtype) -> bool:
-    """Whether it takes the library to make sense of it."""
-    return key == "master" or dtype == PACKED
 
 
 def decode(key: str, stored: Tensor, weights: Tensor, order: Order, factor: float) -> Tensor:

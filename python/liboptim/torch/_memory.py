@@ -47,10 +47,16 @@ def is_aligned(tensor: Tensor) -> bool:
     return tensor.data_ptr() % tensor.element_size() == 0
 
 
+def is_wrapper(tensor: Tensor) -> bool:
+    """Whether it is of a subclass that keeps its values in a way of its own."""
+    return bool(tensor._python_dispatch)  # type: ignore[attr-defined]
+
+
 def is_flat(tensor: Tensor, order: Order) -> bool:
     """Whether its memory holds just its values, in that order and aligned."""
     return (
-        tensor.permute(order).is_contiguous()
+        not is_wrapper(tensor)
+        and tensor.permute(order).is_contiguous()
         and not (tensor.is_conj() or tensor.is_neg())
         and is_aligned(tensor)
     )
@@ -71,7 +77,8 @@ def _check_storage(tensor: Tensor) -> None:
 
 def as_flat(tensor: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
     """The tensor itself if it will do, or else a copy."""
-    _check_storage(tensor)
+    if not is_wrapper(tensor):
+        _check_storage(tensor)
     if tensor.dtype == dtype and is_flat(tensor, order):
         return tensor
     return empty_flat(tensor, order, dtype).copy_(tensor)

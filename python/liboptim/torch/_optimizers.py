@@ -1,6 +1,7 @@
 """The public classes. Each extends PyTorch's, which checks the arguments that they share."""
 
-import torch
+from typing import Any
+
 from torch import Tensor
 from torch.optim import Adam as TorchAdam
 from torch.optim import AdamW as TorchAdamW
@@ -8,18 +9,51 @@ from torch.optim import SparseAdam as TorchSparseAdam
 from torch.optim.optimizer import ParamsT
 
 from liboptim.torch._base import Base
-from liboptim.torch._settings import Group, Hyperparameters, Master, Moments, Structure, check_group
+from liboptim.torch._settings import (
+    Group,
+    Hyperparameters,
+    Master,
+    Moments,
+    Structure,
+    non_negative,
+    scheduled,
+)
+from liboptim.torch._state import State
 
-_LARGEST_EXACT_F32 = 2**24
+# Since PyTorch 2.7. Before that, its Adam has no decoupled_weight_decay.
+_ADAMW_IS_ADAM = issubclass(TorchAdamW, TorchAdam)
 
 
-def _shared_hyperparameters(group: Group) -> tuple[float, float, float, float, bool]:
+def _shared_hyperparameters(optimizer: Base, group: Group) -> tuple[Any, ...]:
     beta1, beta2 = group["betas"]
-    maximize = bool(group.get("maximize"))
-    return float(group["lr"]), float(beta1), float(beta2), float(group["eps"]), maximize
+    numbers = scheduled(group["lr"]), scheduled(beta1), scheduled(beta2), non_negative(group["eps"])
+    return *numbers, bool(group.get("maximize")), optimizer._keyword(group, "seed")
 
 
-class Adam(Base, TorchAdam):
+class _Dense(Base):
+    _decouples_decay = False  # where a group does not say
+
+    def _hyperparameters(self, group: Group) -> Hyperparameters:
+        decoupled = bool(group.get("decoupled_weight_decay", self._decouples_decay))
+        decay = non_negative(group["weight_decay"])
+        return Hyperparameters._make(
+            (*_shared_hyperparameters(self, group), decay, decoupled, False)
+        )
+
+    def _structure(self, group: Group) -> Structure:
+        return Structure(
+            self._keyword(group, "moments"),
+            self._keyword(group, "master"),
+            self._keyword(group, "lazy"),
+            amsgrad=bool(group["amsgrad"]),
+            fused=bool(group.get("fused") or self.defaults.get("fused")),
+            capturable=bool(group.get("capturable")),
+            differentiable=bool(group.get("differentiable")),
+            clips=self._max_grad_norm is not None,
+        )
+
+
+class Adam(_Dense, TorchAdam):
     """torch.optim.Adam, with these keywords besides:
 
     max_grad_norm: clip the 2-norm of all gradients together, and skip a step with an Inf or a NaN.
@@ -27,7 +61,10 @@ class Adam(Base, TorchAdam):
     master: for 16-bit weights, "f32", "split16", "split8", "stochastic" or "none". "auto" is
         "split16" for bf16, and "f32" for f16.
     lazy: take sparse gradients, and update only their rows (True) or all rows (False).
+    seed: of the rounding noise. Give each of several optimizers its own.
     """
+
+    _stock = TorchAdam
 
     def __init__(
         self,
@@ -48,42 +85,25 @@ class Adam(Base, TorchAdam):
         moments: Moments = "f32",
         master: Master = "auto",
         lazy: bool | None = None,
+        seed: int = 0,
     ) -> None:
-        # By name, since for an AdamW the next in line is PyTorch's AdamW.
-        TorchAdam.__init__(
-            self,
-            params,
-            lr,
-            betas,
-            eps,
-            weight_decay,
-            amsgrad,
-            foreach=foreach,
-            maximize=maximize,
-            capturable=capturable,
-            differentiable=differentiable,
-            fused=fused,
-            decoupled_weight_decay=decoupled_weight_decay,
-        )
-        self._add_keywords(max_grad_norm, moments=moments, master=master, lazy=lazy)
-
-    def _hyperparameters(self, group: Group) -> Hyperparameters:
-        decay, decoupled = float(group["weight_decay"]), bool(group["decoupled_weight_decay"])
-        return Hyperparameters(*_shared_hyperparameters(group), decay, decoupled)
-
-    def _structure(self, group: Group) -> Structure:
-        if group["differentiable"]:
-            check_group(group)
-        moments, master = self._keyword(group, "moments"), self._keyword(group, "master")
-        return Structure(moments, master, self._keyword(group, "lazy"), bool(group["amsgrad"]))
-
-    def _portable_step(self, count: int) -> Tensor:
-        dtype = torch.float32 if count <= _LARGEST_EXACT_F32 else torch.float64
-        return torch.tensor(count, dtype=dtype, device="cpu")
+        stock: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        stock |= {"amsgrad": amsgrad, "foreach": foreach, "maximize": maximize, "fused": fused}
+        stock |= {"capturable": capturable, "differentiable": differentiable}
+        if _ADAMW_IS_ADAM:
+            stock["decoupled_weight_decay"] = decoupled_weight_decay
+        keywords = {"moments": moments, "master": master, "lazy": lazy, "seed": seed}
+        self._initialize(params, stock, keywords, max_grad_norm)
+        if decoupled_weight_decay:
+            for settings in (self.defaults, *self.param_groups):
+                settings.setdefault("decoupled_weight_decay", True)
 
 
-class AdamW(Adam, TorchAdamW):
+class AdamW(Adam if _ADAMW_IS_ADAM else _Dense, TorchAdamW):  # type: ignore[misc]
     """torch.optim.AdamW, with the extra keywords of liboptim.torch.Adam."""
+
+    _stock = TorchAdamW
+    _decouples_decay = True
 
     def __init__(
         self,
@@ -103,29 +123,19 @@ class AdamW(Adam, TorchAdamW):
         moments: Moments = "f32",
         master: Master = "auto",
         lazy: bool | None = None,
+        seed: int = 0,
     ) -> None:
-        super().__init__(
-            params,
-            lr,
-            betas,
-            eps,
-            weight_decay,
-            amsgrad,
-            foreach=foreach,
-            maximize=maximize,
-            capturable=capturable,
-            differentiable=differentiable,
-            fused=fused,
-            decoupled_weight_decay=True,
-            max_grad_norm=max_grad_norm,
-            moments=moments,
-            master=master,
-            lazy=lazy,
-        )
+        stock: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        stock |= {"amsgrad": amsgrad, "foreach": foreach, "maximize": maximize, "fused": fused}
+        stock |= {"capturable": capturable, "differentiable": differentiable}
+        keywords = {"moments": moments, "master": master, "lazy": lazy, "seed": seed}
+        self._initialize(params, stock, keywords, max_grad_norm)
 
 
 class SparseAdam(Base, TorchSparseAdam):
     """torch.optim.SparseAdam, with the extra keywords of liboptim.torch.Adam but for `lazy`."""
+
+    _stock = TorchSparseAdam
 
     def __init__(
         self,
@@ -138,16 +148,19 @@ class SparseAdam(Base, TorchSparseAdam):
         max_grad_norm: float | None = None,
         moments: Moments = "f32",
         master: Master = "auto",
+        seed: int = 0,
     ) -> None:
-        TorchSparseAdam.__init__(self, params, lr, betas, eps, maximize)
-        self._add_keywords(max_grad_norm, moments=moments, master=master)
+        stock = {"lr": lr, "betas": betas, "eps": eps, "maximize": maximize}
+        keywords = {"moments": moments, "master": master, "seed": seed}
+        self._initialize(params, stock, keywords, max_grad_norm)
 
     def _hyperparameters(self, group: Group) -> Hyperparameters:
-        return Hyperparameters(*_shared_hyperparameters(group), eps_before_correction=True)
+        return Hyperparameters._make((*_shared_hyperparameters(self, group), 0, False, True))
 
     def _structure(self, group: Group) -> Structure:
         moments, master = self._keyword(group, "moments"), self._keyword(group, "master")
-        return Structure(moments, master, lazy=True, sparse_only=True)
+        clips = self._max_grad_norm is not None
+        return Structure(moments, master, lazy=True, sparse_only=True, clips=clips)
 
-    def _portable_step(self, count: int) -> int:
-        return count
+    def _portable(self, state: State) -> State:
+        return state | {"step": int(state["step"])} if "step" in state else state

@@ -1,166 +1,148 @@
-"""Makes the plans that _step.py steps. This runs on the first step, and again after a change."""
+"""Parameters on one device that the library steps in one call."""
 
-from array import array
-from collections import defaultdict
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from liboptim._C import MEASUREMENT_DOUBLES, STATE_FIELDS
-from liboptim.torch import _formats, _memory, _shards
-from liboptim.torch._backend import Struct, context_for, library
-from liboptim.torch._gradients import GradientKind, kind_of
-from liboptim.torch._settings import Group, Hyperparameters, Structure, check_group, config_of
-from liboptim.torch._state import FACTORS, State, conform
+from liboptim._C import MEASUREMENT_DOUBLES
+from liboptim.torch import _backend, _shards
+from liboptim.torch._backend import Struct, library
+from liboptim.torch._entry import Entry
+from liboptim.torch._settings import Hyperparameters, Structure
+
+_COUNTS_IN_BLOCK = 256
+_SCHEDULED = ("lr", "beta1", "beta2")
 
 
-class ParameterEntry:
-    """One parameter of a plan. Making it brings the parameter's state to the form that it needs."""
-
-    def __init__(
-        self,
-        param: Tensor,
-        state: State,
-        *,
-        position: int,
-        group: int,
-        config: Struct,
-        structure: Structure,
-    ) -> None:
-        """`position` counts the optimizer's parameters, and keys the rounding noise."""
-        if param.layout != torch.strided:
-            raise RuntimeError(f"liboptim does not support parameters of layout {param.layout}")
-        dtype = _memory.dtype_name(param.dtype)
-        self.param, self.state, self.structure = param, state, structure
-        self._position, self._group = position, group
-        grad = param.grad
-        self.kind = GradientKind(param.dtype) if grad is None else kind_of(grad, param, structure)
-        self.weights = _shards.local(param).detach()
-        self.order = (_memory.row_major if self.kind.row_width else _memory.order_of)(self.weights)
-        # That of the last gradient that could be used where it lay, with no copy.
-        self.flat_grad_signature: object = None
-
-        # Weights that are strided or misaligned are stepped in a flat copy.
-        self.flat = _memory.as_flat(self.weights, self.order, self.weights.dtype)
-        self.is_staged = self.flat is not self.weights
-
-        # Formats follow the whole parameter's size, so that all of its shards agree. Complex state
-        # has no compact dtype, so it counts as too small for one. Empty weights still get state.
-        count = 1 if param.is_complex() else max(1, param.numel())
-        self._layout = library.layout(config, {"count": count, "dtype": dtype})
-        self._dtypes = _formats.state_dtypes(self._layout, param.dtype)
-        if _shards.is_distributed(param) and _formats.PACKED in self._dtypes.values():
-            raise RuntimeError("liboptim does not support moments='8bit' for a DTensor; use 'bf16'")
-        is_lazy = self.kind.row_width and structure.lazy
-        self._has_factors = bool(self._layout["factors_bytes"]) and not is_lazy
-        conform(state, param, self.order, self._dtypes, self._has_factors)
-
-    def buffers(self) -> dict[str, Tensor]:
-        """The state that a step writes, by its field in optim_tensor."""
-        buffers = {STATE_FIELDS[key]: self.state[key] for key in self._dtypes}
-        if self._has_factors:
-            buffers["factors"] = self.state[FACTORS]
-        return {"step": self.state["step"], **buffers}
-
-    def as_optim_tensor(self) -> Struct:
-        sparse = "sparse_lazy" if self.structure.lazy else "sparse"
-        return {
-            # The name keys the rounding noise, so a saved run depends on it.
-            "name": f"parameter {self._position}",
-            "data": self.flat.data_ptr(),
-            "count": self.flat.numel() * _memory.reals_per_element(self.flat),
-            "group": self._group,
-            "dtype": _memory.dtype_name(self.flat.dtype),
-            "grad_dtype": _memory.dtype_name(self.kind.dtype),
-            "moment1_format": self._layout["moment1_format"],
-            "moment2_format": self._layout["moment2_format"],
-            # Shards get noise of their own, and replicas the same.
-            "first_element": _shards.shard_number(self.param) * self.param.numel(),
-            "sparsity": sparse if self.kind.row_width else "dense",
-            "row_width": self.kind.row_width,
-            **{field: _shards.local(buffer).data_ptr() for field, buffer in self.buffers().items()},
-        }
+class StepOptions(NamedTuple):
+    max_grad_norm: float | None
+    # These two are what GradScaler provides. With no gradients, `found_inf` is the int 0.
+    grad_scale: Tensor | None
+    found_inf: Any
 
 
 class Plan:
-    """Parameters on one device that the library steps in one call. _step.py does the work."""
+    def __init__(self, device: torch.device, process_groups: tuple[Any, ...]) -> None:
+        self.device, self.process_groups = device, process_groups
+        self.is_cuda = device.type == "cuda"
+        self._context = _backend.context_for(device)
+        self.handle = library.create_plan(self._context, [], [])
+        self.is_captured = False  # by a CUDA graph, which then holds its tensors and its buffers
+        self.size = 0
+        self.followed: set[int] = set()  # the ids whose `step` the table counts in
 
-    def __init__(self, entries: list[ParameterEntry], configs: list[Struct]) -> None:
-        self.entries = entries
-        self.params = [entry.param for entry in entries]
-        self.ids = array("q", range(len(entries))).tobytes()
-        self.staged = [entry for entry in entries if entry.is_staged]
-        self.local_shards = [each.weights for each in entries if _shards.is_distributed(each.param)]
-        self.process_groups = _shards.process_groups_of(entries[0].param)
-
-        device = entries[0].weights.device
-        steps = [int(entry.state["step"]) for entry in entries]
-        counts = torch.tensor(steps, dtype=torch.int64, device=device)
-        for entry, step in zip(entries, counts.unbind(), strict=True):
-            entry.state["step"] = step
-        tensors = [entry.as_optim_tensor() for entry in entries]
-        self.context = context_for(device)
-        self.handle = library.create_plan(self.context, configs, tensors)
+        self._configs: list[Struct] = []
+        self._schedules: dict[int, tuple[Tensor, list[float | None]]] = {}
+        self._counts: dict[int, Tensor] = {}
+        self._free_counts: list[Tensor] = []
 
         # What a step passes to the library in the device's memory.
         self.measurement = torch.zeros(MEASUREMENT_DOUBLES, dtype=torch.float64, device=device)
-        self.skip = torch.zeros((), dtype=torch.int32, device=device)
-        self.loss_scale = torch.ones((), dtype=torch.float32, device=device)
-
-        # The library's max_grad_norm, and whether it reads `loss_scale` and `skip`.
+        self._skip = torch.zeros((), dtype=torch.int32, device=device)
+        self._loss_scale = torch.ones((), dtype=torch.float32, device=device)
+        # NULL would mean no gradient, but an empty one must still advance the step count.
+        self.stand_in_for_empty = torch.empty(1, device=device)
+        # The library's max_grad_norm, and whether it reads `_loss_scale` and `_skip`.
         self.options: tuple[float | None, bool, bool] = (None, False, False)
-        self.grad_signatures: object = None  # the last step's, if no gradient needed a copy
-        self.grad_copies: list[Tensor] = []  # which must live until the update
-        self.updated: list[Tensor] = []  # the weights that the update will change
 
+    def follow_torch(self) -> bool:
+        """Takes PyTorch's threads or its current stream. True if that is being captured."""
+        context = self._context
+        if not self.is_cuda:
+            if (threads := torch.get_num_threads()) != context["threads"]:
+                self.handle.set_threads(threads)
+                context["threads"] = threads
+            return False
+        if (stream := _backend.current_stream(context["device"])) != context["stream"]:
+            self.handle.set_stream(stream)
+            context["stream"] = stream
+        return _backend.is_capturing()
 
-def make_plans(
-    groups: list[Group],
-    state: dict[Tensor, State],
-    structures: list[Structure],
-    hyperparameters: list[Hyperparameters],
-    earlier: set[Tensor],
-) -> list[Plan]:
-    """`earlier` parameters stay in the plans without a gradient, since theirs come and go."""
-    for group in groups:
-        check_group(group)
-    configs = list(map(config_of, hyperparameters, structures))
-    # A parameter that is listed twice is stepped once.
-    group_of = {param: index for index, group in enumerate(groups) for param in group["params"]}
-    entries = []
-    for position, (param, index) in enumerate(group_of.items()):
-        if param.grad is None and not (param in earlier and state.get(param)):
-            continue
-        try:
-            entry = ParameterEntry(
-                param,
-                state.get(param, {}),
-                position=position,
-                group=index,
-                config=configs[index],
-                structure=structures[index],
+    def add(self, entry: Entry, step: Tensor) -> int:
+        """The library counts in `step` if it can, and otherwise the table must follow it."""
+        is_near = step.device == self.device
+        if is_near and step.dtype == torch.int64:
+            id_ = self.handle.add(entry.tensor | {"step": step.data_ptr()})
+        else:
+            if not self._free_counts:
+                block = torch.zeros(_COUNTS_IN_BLOCK, dtype=torch.int64, device=self.device)
+                self._free_counts = list(reversed(block.unbind()))
+            count, is_float = self._free_counts[-1], is_near and step.dtype == torch.float32
+            if not is_float:
+                count.fill_(int(step))
+            counts = {"step": count.data_ptr(), "float_step": step.data_ptr() if is_float else None}
+            id_ = self.handle.add(entry.tensor | counts)
+            self._counts[id_] = self._free_counts.pop()
+            if not is_float:
+                self.followed.add(id_)
+        self.size += 1
+        return id_
+
+    def remove(self, id_: int) -> None:
+        self.handle.remove(id_)
+        self.size -= 1
+        self.followed.discard(id_)
+        if id_ in self._counts:
+            self._free_counts.append(self._counts.pop(id_))
+
+    def check_tensors(self) -> None:
+        """Fails if their buffers overlap. Unlike `prepare`, it looks at no gradient."""
+        self.handle.measure_nothing(self.measurement.data_ptr())
+
+    def configure(self, group: int, wanted: Hyperparameters, structure: Structure) -> None:
+        """Groups must come in order. No tensor of the group may be there if `amsgrad` changes."""
+        config = wanted._asdict()
+        config["amsgrad"] = structure.amsgrad
+        lr, beta1, beta2 = wanted[:3]
+        are_floats = isinstance(lr, float) and isinstance(beta1, float) and isinstance(beta2, float)
+        # Only on the device may lr be negative, as PyTorch lets it become.
+        if not are_floats or lr < 0 or structure.capturable:
+            config |= self._schedule(group, [config.pop(name) for name in _SCHEDULED])
+        if group == len(self._configs):
+            self.handle.add_group(config)
+            self._configs.append(config)
+        elif config != self._configs[group]:
+            self.handle.set_config(group, config)
+            self._configs[group] = config
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def _schedule(self, group: int, values: list[float | Tensor]) -> Struct:
+        """Puts lr and the betas on the device, and gives the fields that point at them."""
+        if group not in self._schedules:
+            buffer = torch.zeros(len(values), dtype=torch.float64, device=self.device)
+            self._schedules[group] = buffer, [None] * len(values)
+        buffer, known = self._schedules[group]
+        for index, (name, value) in enumerate(zip(_SCHEDULED, values, strict=True)):
+            if isinstance(value, Tensor):
+                buffer[index].copy_(_shards.local(value).reshape(()))
+                known[index] = None
+            elif value != known[index] or self.is_captured:
+                # A GPU would find a bad number too late to raise.
+                library.layout({name: abs(value) if name == "lr" else value}, {})
+                buffer[index].fill_(value)
+                known[index] = value
+        fields: Struct = {"device_dtype": "f64"}
+        for index, name in enumerate(_SCHEDULED):
+            fields[f"device_{name}"] = buffer.data_ptr() + index * buffer.itemsize
+        return fields
+
+    def set_options(self, options: StepOptions) -> None:
+        max_norm, scale, found_inf = options
+        has_flag = isinstance(found_inf, Tensor)
+        if scale is not None:
+            self._loss_scale.copy_(scale.reshape(()))
+        if has_flag:
+            self._skip.copy_(_shards.local(found_inf).reshape(()) != 0)
+        wanted = (max_norm, scale is not None, has_flag)
+        if wanted != self.options:
+            self.handle.set_step_options(
+                {
+                    "max_grad_norm": max_norm or 0,
+                    "check_finite": max_norm is not None,
+                    "loss_scale": None if scale is None else self._loss_scale.data_ptr(),
+                    "skip": self._skip.data_ptr() if has_flag else None,
+                }
             )
-        except (KeyError, RuntimeError) as error:
-            error.add_note(f"This is the optimizer's parameter {position}, in group {index}.")
-            raise
-        state[param] = entry.state
-        entries.append(entry)
-
-    parts: defaultdict[object, list[ParameterEntry]] = defaultdict(list)
-    for entry, disjoint_set in zip(entries, _disjoint_sets(entries), strict=True):
-        process_groups = _shards.process_groups_of(entry.param)
-        parts[entry.weights.device, process_groups, disjoint_set].append(entry)
-    return [Plan(part, configs) for part in parts.values()]
-
-
-def _disjoint_sets(entries: list[ParameterEntry]) -> list[int]:
-    """Numbers the entries so that weights which share memory differ: no plan may write it twice."""
-    ranges = [_memory.address_range(entry.weights) for entry in entries]
-    numbers = [0] * len(entries)
-    ends: list[int] = []  # the highest address in each set so far
-    for index in sorted(range(len(entries)), key=ranges.__getitem__):
-        start, end = ranges[index]
-        number = next((number for number, taken in enumerate(ends) if taken <= start), len(ends))
-        ends[number : number + 1] = [end]
-        numbers[index] = number
-    return numbers
+            self.options = wanted

@@ -2,41 +2,93 @@
 
 from typing import Any, Literal, NamedTuple, get_args
 
+from torch import Tensor
+
 from liboptim.torch._backend import Struct
 
 Group = dict[str, Any]
 Moments = Literal["f32", "bf16", "8bit"]
 Master = Literal["auto", "f32", "split16", "split8", "stochastic", "none"]
 
+# The extra keywords that a group may set, and their defaults.
+KEYWORDS: Group = {"moments": "f32", "master": "auto", "lazy": None, "seed": 0}
 _CHOICES = {"moments": get_args(Moments), "master": get_args(Master), "lazy": (None, False, True)}
+
+# All that a step reads of a group, but for its parameters.
+GROUP_KEYS = (
+    *("lr", "betas", "eps", "weight_decay"),
+    *("maximize", "amsgrad", "decoupled_weight_decay", "fused", "capturable", "differentiable"),
+    *KEYWORDS,
+)
+
+
+class PlainGroup(Group):
+    """Has PyTorch's keys alone, and still answers for the extra keywords."""
+
+    def __missing__(self, key: str) -> Any:
+        return KEYWORDS[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
 
 
 class Hyperparameters(NamedTuple):
-    """Fields of optim_config that a plan can change from step to step."""
+    """Fields of optim_config that a plan can change from step to step. Tensors are on a GPU."""
 
-    lr: float
-    beta1: float
-    beta2: float
+    lr: float | Tensor
+    beta1: float | Tensor
+    beta2: float | Tensor
     eps: float
     maximize: bool
+    seed: int
     weight_decay: float = 0
     decoupled_decay: bool = False
     eps_before_correction: bool = False
 
 
 class Structure(NamedTuple):
-    """What decides a group's state and its kind of gradient. A change needs a new plan."""
+    """What decides a group's state and its kind of gradient. A change needs new entries."""
 
     moments: Moments
     master: Master
     lazy: bool | None  # None refuses sparse gradients
     amsgrad: bool = False
     sparse_only: bool = False
+    fused: bool = False
+    capturable: bool = False
+    differentiable: bool = False
+    clips: bool = False
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether PyTorch's own step could do the same."""
+        return (self.moments, self.master, self.clips) == ("f32", "auto", False) and (
+            self.sparse_only or self.lazy is None
+        )
+
+    def formats(self) -> Struct:
+        """As fields of optim_config."""
+        moments = "full" if self.moments == "f32" else self.moments
+        return {
+            "amsgrad": self.amsgrad,
+            "moment1_format": moments,
+            "moment2_format": moments,
+            "master_format": "default" if self.master == "auto" else self.master,
+        }
+
+
+def scheduled(value: float | Tensor) -> float | Tensor:
+    """Reading a number from a GPU would wait for it."""
+    return value if isinstance(value, Tensor) and value.is_cuda else float(value)
+
+
+def non_negative(value: float | Tensor) -> float:
+    """A schedule that ends at 0 may miss it by a rounding error."""
+    number = float(value)
+    return 0 if -1e-12 < number < 0 else number
 
 
 def check_group(group: Group) -> None:
-    if group.get("differentiable"):
-        raise RuntimeError("liboptim does not support differentiable=True")
     if "max_grad_norm" in group:
         raise ValueError(
             "max_grad_norm covers all parameters, so it cannot be set for a group, nor through "
@@ -45,14 +97,12 @@ def check_group(group: Group) -> None:
     for key, allowed in _CHOICES.items():
         if key in group and group[key] not in allowed:
             raise ValueError(f"Invalid {key} value: {group[key]!r}; it must be one of {allowed}")
+    seed = group.get("seed", 0)
+    if not (isinstance(seed, int) and 0 <= seed < 2**64):
+        raise ValueError(f"Invalid seed value: {seed!r}; it must be an int from 0 to 2**64 - 1")
 
 
-def config_of(hyperparameters: Hyperparameters, structure: Structure) -> Struct:
-    moments = "full" if structure.moments == "f32" else structure.moments
-    master = "default" if structure.master == "auto" else structure.master
-    return hyperparameters._asdict() | {
-        "amsgrad": structure.amsgrad,
-        "moment1_format": moments,
-        "moment2_format": moments,
-        "master_format": master,
-    }
+def checked_max_grad_norm(limit: float | None) -> float | None:
+    if limit is not None and not limit > 0:
+        raise ValueError(f"Invalid max_grad_norm value: {limit}; it must be above 0, or None")
+    return None if limit is None else float(limit)

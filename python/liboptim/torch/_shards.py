@@ -3,7 +3,6 @@
 import sys
 from typing import TYPE_CHECKING, TypeGuard
 
-import torch
 from torch import Tensor
 
 if TYPE_CHECKING:
@@ -18,17 +17,16 @@ def is_distributed(tensor: Tensor) -> TypeGuard["DTensor"]:
 
 
 def local(tensor: Tensor) -> Tensor:
-    if not is_distributed(tensor):
-        return tensor
-    with torch.no_grad():
-        return tensor.to_local()
+    return tensor._local_tensor if is_distributed(tensor) else tensor
 
 
 def local_like(tensor: Tensor, param: Tensor) -> Tensor:
     """The part of a gradient or a moment that goes with this rank's part of the parameter."""
     if is_distributed(tensor) and is_distributed(param) and tensor.placements != param.placements:
         tensor = tensor.redistribute(placements=param.placements)
-    return local(tensor)
+    shard = local(tensor)
+    # The result of a collective may be a stand-in that is still waiting for it.
+    return shard.wait() if is_distributed(tensor) and hasattr(shard, "wait") else shard
 
 
 def spread_like(shard: Tensor, param: Tensor) -> Tensor:

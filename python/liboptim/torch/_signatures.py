@@ -1,29 +1,31 @@
-"""A tensor's signature is all that decides how it lies in memory, but for its address."""
+"""A tensor's signature is a hash of all that decides how it lies in memory, but for its address."""
 
-from array import array
-from collections.abc import Callable
-from typing import Any
-
+import torch
 from torch import Tensor
 
-from liboptim import _C
+from liboptim._C import Table
+from liboptim.torch import _memory, _shards
+from liboptim.torch._state import STEPPED_KEYS
+from liboptim.torch._stored import StoredTensor
 
-# What reading a signature raises for a tensor that has no strided memory.
-NOT_STRIDED = RuntimeError, BufferError
-
-
-def signature_of(tensor: Tensor) -> object:
-    return tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.data_ptr() != 0
-
-
-def scan_in_python(tensors: list[Tensor | None]) -> tuple[object, bytes]:
-    """For a PyTorch that lacks DLPack's exchange API."""
-    addresses = array("Q", [0 if each is None else each.data_ptr() for each in tensors])
-    return [None if each is None else signature_of(each) for each in tensors], addresses.tobytes()
+# Without it, as before PyTorch 2.10, every tensor goes through `describe`.
+EXCHANGE_API = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 
 
-# Gives the signatures of a list of tensors, in a form that is only for comparing, and their 64-bit
-# addresses. A None in the list has the address 0.
-scan_tensors: Callable[[list[Any]], tuple[object, bytes]] = (
-    _C.tensor_scanner(getattr(Tensor, "__dlpack_c_exchange_api__", None)) or scan_in_python
-)
+def describe(tensor: object) -> tuple[int, int]:
+    """The signature and the address. The first is 0 for what the library cannot be given."""
+    placements = None
+    if isinstance(tensor, Tensor) and _shards.is_distributed(tensor):
+        placements, tensor = tensor.placements, _shards.local(tensor)
+    if isinstance(tensor, StoredTensor):
+        tensor = tensor.steppable
+    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+        return 0, 0
+    address = 0 if _memory.is_wrapper(tensor) else tensor.data_ptr()
+    is_aligned = address != 0 and address % tensor.itemsize == 0
+    geometry = tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.is_conj()
+    return hash((geometry, is_aligned, placements)) | 1, address
+
+
+def new_table() -> Table:
+    return Table(EXCHANGE_API, Tensor, torch.nn.Parameter, StoredTensor, describe, STEPPED_KEYS)

@@ -1,4 +1,4 @@
-"""Brings state[p] to the form that a plan needs, whoever wrote it, and back to PyTorch's."""
+"""Brings state[p] to the form that a plan needs, whoever wrote it."""
 
 from typing import Any
 
@@ -6,110 +6,202 @@ import torch
 from torch import Tensor
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _formats, _shards
-from liboptim.torch._memory import Order, as_flat, full_dtype, row_major
+from liboptim.torch import _formats, _memory, _shards
+from liboptim.torch._backend import Struct, library
+from liboptim.torch._memory import Order, as_flat, row_major
+from liboptim.torch._settings import Structure
+from liboptim.torch._stored import FACTORED, Packed, StoredTensor, pack
 
 State = dict[str, Any]
 
-# The key for the order in which 8-bit moments were packed, where it is not row-major.
-PACKED_ORDER = "packed_order"
+# Saved 8-bit moments have these keys beside them: optim_tensor.factors, and the order in which they
+# were packed if that is not row-major. Live state lacks both, since pruning code cuts every tensor.
+FACTORS, PACKED_ORDER = "factors", "packed_order"
 
-# The key for optim_tensor.factors. An 8-bit moment is stored times its own, or as it is without.
-FACTORS = "factors"
-_FACTORED = ("exp_avg", "exp_avg_sq")
+STEPPED_KEYS = ("step", *STATE_FIELDS)
+
+# Of a step count that can stay the live one, as Python's array module names them.
+STEP_TYPECODES = {torch.float32: "f", torch.float64: "d", torch.int64: "q"}
+
+
+def layout_for(param: Tensor, structure: Structure) -> Struct:
+    """The optim_layout, whose formats follow the whole parameter so that all its shards agree."""
+    # Complex state has no compact dtype, so it counts as too small. Empty weights still get state.
+    count = 1 if param.is_complex() else max(1, param.numel())
+    tensor = {"count": count, "dtype": _memory.dtype_name(param.dtype)}
+    return library.layout(structure.formats(), tensor)
+
+
+def check_complete(state: State) -> None:
+    """Moments and a count make sense only together. Another optimizer's keys are no substitute."""
+    has_counted = "step" in state and float(state["step"]) != 0
+    if has_counted or state.keys() & STATE_FIELDS.keys():
+        for key in ("step", "exp_avg", "exp_avg_sq"):
+            if key not in state:
+                raise KeyError(f"the state of a parameter lacks '{key}'; it has {list(state)}")
 
 
 def conform(
-    state: State, param: Tensor, order: Order, dtypes: dict[str, torch.dtype], has_factors: bool
-) -> None:
-    """Afterwards it has the buffers in `dtypes`, flat in `order`. Those that fit are kept."""
-    if state.keys() & STATE_FIELDS.keys():
-        for key in ("step", "exp_avg", "exp_avg_sq"):
-            if key not in state:
-                raise KeyError(f"the state of a parameter lacks '{key}'")
-    stay_packed = {
-        key
-        for key, dtype in dtypes.items()
-        if key in state
-        and state[key].dtype == dtype == _formats.PACKED
-        and _packed_order(state, param) == order
-        and (has_factors or _factor(state, key) == 1)
-    }
-    buffers = {
-        key: _stored(state, key, param).to(param.device).contiguous()
-        if key in stay_packed
-        else _conformed(state, key, param, order, dtype, _factor(state, key) if has_factors else 1)
-        for key, dtype in dtypes.items()
-    }
-    if has_factors:
-        factors = [_factor(state, key) if dtypes[key] == _formats.PACKED else 1 for key in _FACTORED]
-        buffers[FACTORS] = torch.tensor(factors, dtype=torch.float64, device=param.device)
-    for key in {*STATE_FIELDS, PACKED_ORDER, FACTORS} - buffers.keys():
+    state: State,
+    param: Tensor,
+    order: Order,
+    structure: Structure,
+    is_lazy: bool = False,
+    earlier_factors: Tensor | None = None,
+) -> Struct:
+    """Gives it the buffers of the layout that is returned, flat in `order`. Those that fit stay.
+
+    With the factors that they had, 8-bit values that were copied out go back in without rounding.
+    """
+    check_complete(state)
+    layout = layout_for(param, structure)
+    dtypes = _formats.state_dtypes(layout, param.dtype)
+    factors = None
+    if layout["factors_bytes"] and not is_lazy:
+        factors = _conformed_factors(state, param.device, earlier_factors)
+    buffers = {"step": _conformed_step(state, param, structure)}
+    buffers |= {key: _conformed(state, key, param, order, dtypes[key], factors) for key in dtypes}
+    for key in {*STEPPED_KEYS, PACKED_ORDER, FACTORS} - buffers.keys():
         state.pop(key, None)
-    state.setdefault("step", 0)
     state.update(buffers)
-    if _formats.PACKED in dtypes.values() and order != row_major(param):
-        state[PACKED_ORDER] = order
+    return layout
 
 
-def decoded(state: State, param: Tensor) -> State:
-    """A copy with moments at full precision, and nothing that PyTorch does not know."""
-    ours = ("master", PACKED_ORDER, FACTORS)
-    plain = {key: value for key, value in state.items() if key not in ours}
-    for key in plain.keys() & STATE_FIELDS.keys():
-        values = plain[key]
-        if values.dtype == _formats.PACKED:
-            values = _values(state, key, param).to(param.device)
-        plain[key] = values.to(full_dtype(values.dtype))
-    return plain
+def adopt(state: State, param: Tensor, stays_8bit: bool) -> None:
+    """Makes saved 8-bit moments, as bytes or as values, live ones. A step refuses a misfit."""
+    factors, weights = _given_factors(state), _shards.local(param)
+    keys = [key for key in FACTORED if isinstance(state.get(key), Tensor)]
+    if factors is None and not any(state[key].dtype == _formats.PACKED for key in keys):
+        return
+    try:
+        moments = {key: _local(state, key, param) for key in keys}
+    except RuntimeError:
+        return
+    for key, values in moments.items():
+        if isinstance(values, StoredTensor) and values.packed:
+            values.packed.flush()
+        elif stays_8bit and values.dtype == torch.float32:
+            values = pack(key, values, factors, _memory.order_of(weights))
+        state[key] = _shards.spread_like(values, param)
+    state.pop(FACTORS, None)
+    state.pop(PACKED_ORDER, None)
+
+
+def packed_moments(state: State) -> dict[str, Packed]:
+    shards = {key: _shards.local(state[key]) for key in FACTORED if key in state}
+    return {k: x.packed for k, x in shards.items() if isinstance(x, StoredTensor) and x.packed}
+
+
+def factors_of(state: State) -> Tensor | None:
+    stores = packed_moments(state).values()
+    return next((store.factors for store in stores if store.factors is not None), None)
+
+
+def values_of(state: State, key: str, param: Tensor) -> Tensor:
+    """This rank's part of a moment or of the master weights, as real numbers."""
+    stored, weights = _local(state, key, param), _shards.local(param).detach()
+    if key == "master":
+        return _formats.decode(key, stored, weights, _memory.order_of(weights), 1)
+    return stored.plain() if isinstance(stored, StoredTensor) else stored
+
+
+def has_master(state: State, param: Tensor) -> bool:
+    """PyTorch's loader casts one to the weights' dtype, and pruning leaves one behind."""
+    master = state.get("master")
+    return (
+        isinstance(master, Tensor)
+        and master.dtype in _formats.MASTERS.values()
+        and master.shape == param.shape
+        and (param.dtype == torch.bfloat16 or (param.itemsize, master.itemsize) == (2, 4))
+    )
+
+
+def _conformed_step(state: State, param: Tensor, structure: Structure) -> Tensor:
+    """Of PyTorch's type and on its device, unless the host could not know of a skipped step."""
+    on_device = structure.fused or structure.capturable or structure.clips or structure.sparse_only
+    device = param.device if on_device else torch.device("cpu")
+    is_double = torch.get_default_dtype() == torch.float64 and not structure.fused
+    dtype = torch.int64 if structure.sparse_only else torch.float64 if is_double else torch.float32
+    step = state.get("step", 0)
+    count = float(step)
+    if not (count >= 0 and count.is_integer()):
+        raise RuntimeError(f"step is {count}, but must be a whole number from 0 up")
+    if isinstance(step, Tensor) and _memory.is_flat(step, row_major(step)):
+        usable = STEP_TYPECODES if step.is_cpu else (torch.float32, torch.int64)
+        if step.device in (device, param.device) and step.dtype in usable:
+            return step
+    if device.type != "cpu" and dtype == torch.float64:
+        dtype = torch.float32
+    return torch.full((), int(step), dtype=dtype, device=device)
+
+
+def _given_factors(state: State) -> Tensor | None:
+    """PyTorch's loader casts them too, but then the moments are plain values and need none."""
+    factors = state.get(FACTORS)
+    if not isinstance(factors, Tensor) or factors.dtype != torch.float64:
+        return None
+    if factors.shape != (len(FACTORED),):
+        raise RuntimeError(f"{FACTORS} has shape {tuple(factors.shape)}, but must have (2,)")
+    return factors
+
+
+def _conformed_factors(state: State, device: torch.device, earlier: Tensor | None) -> Tensor:
+    if (factors := factors_of(state)) is not None:
+        return as_flat(factors.to(device), (0,), torch.float64)
+    if (factors := _given_factors(state)) is None and "exp_avg" in state:
+        factors = earlier
+    ones = torch.ones(len(FACTORED), dtype=torch.float64, device=device)
+    return ones if factors is None else ones.copy_(factors)
 
 
 def _conformed(
-    state: State, key: str, param: Tensor, order: Order, dtype: torch.dtype, factor: float
+    state: State, key: str, param: Tensor, order: Order, dtype: torch.dtype, factors: Tensor | None
 ) -> Tensor:
     weights = _shards.local(param).detach()
     source = key if key in state else _formats.DERIVED_FROM.get(key, key)
-    if not _is_usable(state, source):
-        return _shards.spread_like(_formats.zeros(weights, order, dtype), param)
+    if not (has_master(state, param) if key == "master" else source in state):
+        buffer = _formats.zeros(weights, order, dtype)
+        if dtype == _formats.PACKED:
+            buffer = StoredTensor(Packed(key, buffer, factors, weights.shape, order))
+        return _shards.spread_like(buffer, param)
 
-    stored = _stored(state, source, param)
-    if source == key and stored.dtype == dtype != _formats.PACKED:
-        buffer = as_flat(stored.to(weights.device), order, dtype)
-    elif _formats.is_encoded(key, dtype):
-        buffer = _formats.encode(key, _values(state, source, param), weights, order, dtype, factor)
+    buffer = _local(state, source, param)
+    if dtype == _formats.PACKED:
+        buffer = _packed(key, buffer, weights.device, order, factors)
+    elif source == key and buffer.dtype == dtype:
+        buffer = as_flat(buffer.to(weights.device), order, dtype)
+    elif key == "master":
+        buffer = _formats.encode(key, values_of(state, key, param), weights, order, dtype, 1)
     else:
-        buffer = _formats.zeros(weights, order, dtype).copy_(_values(state, source, param))
+        buffer = _formats.zeros(weights, order, dtype).copy_(buffer)
     kept: Tensor = state[source]
     return kept if buffer is _shards.local(kept) else _shards.spread_like(buffer, param)
 
 
-def _is_usable(state: State, key: str) -> bool:
-    """PyTorch's loader casts a master to the weights' dtype, which leaves nothing of use."""
-    return key in state and (key != "master" or state[key].dtype in _formats.MASTERS.values())
+def _packed(
+    key: str, values: Tensor, device: torch.device, order: Order, factors: Tensor | None
+) -> Tensor:
+    """With the factor that they were packed with, packing values again changes none of them."""
+    store = values.packed if isinstance(values, StoredTensor) else None
+    fits = store and (store.key, store.order, values.device) == (key, order, device)
+    if store and fits and store.factors is factors:
+        store.flush()
+        return values
+    plain = values.plain() if isinstance(values, StoredTensor) else values
+    return pack(key, plain.to(device), factors, order)
 
 
-def _packed_order(state: State, param: Tensor) -> Order:
-    return tuple(state.get(PACKED_ORDER, row_major(param)))
-
-
-def _factor(state: State, key: str) -> float:
-    if FACTORS not in state or key not in _FACTORED:
-        return 1
-    return float(state[FACTORS][_FACTORED.index(key)]) or 1
-
-
-def _stored(state: State, key: str, param: Tensor) -> Tensor:
+def _local(state: State, key: str, param: Tensor) -> Tensor:
+    """A tensor of the local weights' shape. Saved 8-bit moments are flat bytes."""
     stored, weights = _shards.local_like(state[key], param), _shards.local(param)
-    packed = stored.dtype == _formats.PACKED
-    shape = (_formats.packed_bytes(weights),) if packed else tuple(weights.shape)
+    is_packed = stored.dtype == _formats.PACKED and key in FACTORED
+    if key != "master" and not (is_packed or stored.is_floating_point() or stored.is_complex()):
+        raise RuntimeError(f"{key} has dtype {stored.dtype}, which is no format of a moment")
+    shape = (_formats.packed_bytes(weights),) if is_packed else tuple(weights.shape)
     if stored.shape != shape:
         raise RuntimeError(f"{key} has shape {tuple(stored.shape)}, but must have {shape}")
-    return stored
-
-
-def _values(state: State, key: str, param: Tensor) -> Tensor:
-    stored = _stored(state, key, param)
-    if not _formats.is_encoded(key, stored.dtype):
+    if not is_packed:
         return stored
-    weights, order = _shards.local(param).detach(), _packed_order(state, param)
-    return _formats.decode(key, stored, weights, order, _factor(state, key))
+    order = tuple(state.get(PACKED_ORDER, row_major(param)))
+    stored = as_flat(stored, (0,), _formats.PACKED)
+    return StoredTensor(Packed(key, stored, _given_factors(state), weights.shape, order))

@@ -1,6 +1,7 @@
 """What each of two ranks runs. PyTorch's optimizer on one whole model is the judge."""
 
 import copy
+import math
 import sys
 
 import pytest
@@ -10,11 +11,12 @@ import torch.distributed.checkpoint as checkpoint
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 import liboptim.torch as ours
-from twins import assert_close, assert_equal
+from twins import assert_close, assert_equal, parameters
 
 # A large eps makes the step depend on the gradients' scale, and so on the clip.
 OPTIONS = {"lr": 0.01, "eps": 0.01}
@@ -105,12 +107,6 @@ def fsdp2():
     set_state_dict(*second, **state)
     assert_same_next_step(first, second)
 
-    large = fully_shard(torch.nn.Linear(6, 1024), mesh=mesh)
-    with pytest.raises(RuntimeError, match="8bit"):
-        step(large, ours.AdamW(large.parameters(), moments="8bit"), torch.randn(2, 4, 6))
-    step(large, compact := ours.AdamW(large.parameters(), moments="bf16"), torch.randn(2, 4, 6))
-    assert compact.state[large.weight]["exp_avg"].dtype == torch.bfloat16
-
 
 def fsdp1():
     model = FullyShardedDataParallel(new_model(), device_id=torch.device("cpu"))
@@ -119,9 +115,38 @@ def fsdp1():
         step(model, optimizer, torch.randn(2, 4, 6))
 
 
+def fsdp1_compact():
+    def start():
+        torch.manual_seed(0)
+        layer = torch.nn.Linear(6, 2001, dtype=torch.bfloat16)
+        model = FullyShardedDataParallel(layer, device_id=torch.device("cpu"))
+        return model, ours.AdamW(model.parameters(), moments="8bit")
+
+    (model, optimizer), (twin, resumed) = start(), start()
+    step(model, optimizer, torch.randn(2, 4, 6, dtype=torch.bfloat16))
+    saved = [FullyShardedDataParallel.optim_state_dict(model, optimizer)]
+    dist.broadcast_object_list(saved)
+    resumed.load_state_dict(
+        FullyShardedDataParallel.optim_state_dict_to_load(twin, resumed, *saved)
+    )
+    assert_equal(*(each.state_dict_for_torch()["state"] for each in (resumed, optimizer)))
+    step(twin, resumed, torch.randn(2, 4, 6, dtype=torch.bfloat16))
+
+
+def scaler():
+    """Only rank 0 has an Inf."""
+    (param,), scaling = parameters(3), ShardedGradScaler("cpu", init_scale=4)
+    optimizer, before = ours.AdamW([param]), param.detach().clone()
+    scaling.scale(param.sum() * (math.inf if dist.get_rank() == 0 else 1)).backward()
+    scaling.step(optimizer)
+    scaling.update()
+    assert_equal(param, before)
+    assert scaling.get_scale() == 2 and optimizer.last_step_skipped
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    for client in (ddp, zero, fsdp2, fsdp1):
+    for client in (ddp, zero, fsdp2, fsdp1, fsdp1_compact, scaler):
         client()
         print(f"{client.__name__} passed", flush=True)
     dist.destroy_process_group()

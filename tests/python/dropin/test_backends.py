@@ -1,6 +1,5 @@
 """What reaches the library's context: the thread count, and a GPU's ordinal and stream."""
 
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -9,8 +8,9 @@ import torch
 import liboptim.torch as ours
 from liboptim import OptimError
 from liboptim._C import Optimizer
-from liboptim.torch._backend import context_for, follow_torch, library
-from twins import Twins, parameters, train
+from liboptim.torch import _backend
+from liboptim.torch._plan import Plan
+from twins import Twins, parameters, params_of, train
 
 has_gpu = torch.cuda.is_available()
 
@@ -26,36 +26,47 @@ def test_the_thread_count_follows_pytorchs():
         torch.set_num_threads(before)
 
 
-@pytest.fixture
-def stream(monkeypatch):
-    """The current stream of GPU 3, as PyTorch would give it."""
-    current = SimpleNamespace(cuda_stream=2**40)
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
-    monkeypatch.setattr(torch.cuda, "current_stream", {3: current}.get)
-    return current
-
-
 @pytest.mark.skipif(has_gpu, reason="there is a GPU")
-def test_a_missing_gpu_is_explained(stream):
-    with pytest.raises(OptimError, match=r"NOT_BUILT|NO_DRIVER|NO_DEVICE"):
-        library.create_plan(context_for(torch.device("cuda", 3)), [], [])
+def test_a_gpu_that_cannot_be_used_is_explained_at_construction():
+    class OnGpu(torch.nn.Parameter):
+        is_cuda, device = True, torch.device("cuda", 3)
+
+    with pytest.raises(OptimError, match=r"(?s)NOT_BUILT.*Install the|NO_DRIVER.*Update NVIDIA"):
+        ours.AdamW([OnGpu(torch.ones(3))])
 
 
-def test_a_gpus_ordinal_and_current_stream_are_passed_on(stream, monkeypatch):
-    context = context_for(torch.device("cuda", 3))
+def test_a_gpus_ordinal_and_current_stream_are_passed_on(monkeypatch):
+    streams = {3: 2**40}
+    monkeypatch.setattr(_backend, "current_stream", streams.get)
+    monkeypatch.setattr(_backend, "is_capturing", lambda: True)
+    context = _backend.context_for(torch.device("cuda", 3))
     assert context == {"backend": "cuda", "device": 3, "stream": 2**40}
-    stream.cuda_stream += 1
-    follow_torch(handle := Mock(Optimizer), context)
-    handle.set_stream.assert_called_once_with(2**40 + 1)
 
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-    with pytest.raises(RuntimeError, match="CUDA graph"):
-        follow_torch(handle, context)
-    with pytest.raises(RuntimeError, match="CUDA graph"):
-        context_for(torch.device("cuda", 3))
+    plan = Plan(torch.device("cpu"), ())
+    plan.is_cuda, plan._context, plan.handle = True, context, Mock(Optimizer)
+    streams[3] += 1
+    assert plan.follow_torch() and plan.follow_torch()
+    plan.handle.set_stream.assert_called_once_with(2**40 + 1)
 
 
-@pytest.mark.skipif(not has_gpu, reason="there is no GPU")
-def test_cuda_tensors_on_a_side_stream():
-    with torch.cuda.stream(torch.cuda.Stream()), torch.device("cuda"):
-        Twins(foreach=False).train(10)
+def test_a_capture_needs_a_plan_which_then_outlives_changes(monkeypatch):
+    """The CPU stands in for a GPU whose stream is being captured."""
+    twins = Twins()
+    twins.train()
+    monkeypatch.setattr(Plan, "follow_torch", lambda _: True)
+    with pytest.raises(RuntimeError, match="capturable is False"):
+        twins.ours.step()
+    monkeypatch.undo()
+    twins.ours.param_groups[0]["capturable"] = True
+    twins.train()
+
+    (captured,) = twins.ours._stepper.plans
+    monkeypatch.setattr(Plan, "follow_torch", lambda _: True)
+    twins.train()
+    for optimizer in twins.both:
+        params_of(optimizer)[0].data = params_of(optimizer)[0].data.clone()
+    with pytest.raises(RuntimeError, match="take an ordinary step"):
+        twins.ours.step()
+    monkeypatch.undo()
+    twins.train()
+    assert captured.size == 3 and captured not in twins.ours._stepper.plans

@@ -18,6 +18,7 @@ from twins import (
     assert_close,
     assert_equal,
     copies,
+    format_of,
     give_gradients,
     parameters,
     params_of,
@@ -34,6 +35,7 @@ def public(thing):
 def test_nothing_else_is_public():
     assert public(ours) == set(ours.__all__) == {*NAMES, "patch", "unpatch"}
     added = {"max_grad_norm", "last_grad_norm", "last_step_skipped", "state_dict_for_torch"}
+    added |= {"master_weights", "load_master_weights"}
     for name in NAMES:
         mine, theirs = (getattr(module, name)(parameters(3)) for module in (ours, torch.optim))
         assert public(mine) - public(theirs) == added
@@ -47,8 +49,12 @@ def test_signatures_are_pytorchs_and_then_keywords(name):
 
     extras = {"max_grad_norm": None, "moments": "f32", "master": "auto"}
     extras |= {} if name == "SparseAdam" else {"lazy": None}
+    extras |= {"seed": 0}
     keywords = [(key, inspect.Parameter.KEYWORD_ONLY, value) for key, value in extras.items()]
-    assert described(ours) == described(torch.optim) + keywords
+    mine, theirs = described(ours), described(torch.optim)
+    if name == "Adam" and "decoupled_weight_decay" not in str(theirs):  # before PyTorch 2.7
+        theirs.append(("decoupled_weight_decay", inspect.Parameter.KEYWORD_ONLY, False))
+    assert mine == theirs + keywords
     assert issubclass(getattr(ours, name), getattr(torch.optim, name))
 
 
@@ -64,7 +70,7 @@ def test_errors_are_pytorchs(name, bad):
 
 @pytest.mark.parametrize(
     "bad",
-    [{"differentiable": True}, {"moments": "4bit"}, {"master": None}, {"max_grad_norm": 0}],
+    [{"seed": -1}, {"moments": "4bit"}, {"master": None}, {"max_grad_norm": 0}],
     ids=lambda bad: next(iter(bad)),
 )
 def test_refusals_name_the_keyword(bad):
@@ -167,9 +173,10 @@ def test_a_copy_carries_on_by_itself(duplicate):
     assert int(original.state[params[0]]["step"]) == 6
 
 
+@pytest.mark.parametrize("fused", [None, True])
 @pytest.mark.parametrize("unscale_first", [False, True])
-def test_grad_scaler_unscales_skips_and_backs_off(unscale_first):
-    twins = Twins(eps=0.1)
+def test_grad_scaler_unscales_skips_and_backs_off(unscale_first, fused):
+    twins = Twins(eps=0.1, fused=fused)
     scalers = [torch.amp.GradScaler("cpu", growth_interval=2) for _ in twins.both]
     for factor in [1, 2, math.inf, 3, 4, 5]:
         for optimizer, scaler in zip(twins.both, scalers, strict=True):
@@ -183,6 +190,7 @@ def test_grad_scaler_unscales_skips_and_backs_off(unscale_first):
         assert scalers[0].get_scale() == scalers[1].get_scale()
         for mine, expected in zip(*map(params_of, twins.both), strict=True):
             assert_close(mine, expected)
+            assert_close(mine.grad, expected.grad)
     twins.train()
 
 
@@ -210,11 +218,41 @@ def test_patch_swaps_the_classes_and_is_undone():
             pass
         assert all(getattr(torch.optim, name) is getattr(ours, name) for name in NAMES)
         optimizer = torch.optim.AdamW(parameters(3))
-        assert isinstance(optimizer, torch.optim.Adam)
+        assert isinstance(optimizer, torch.optim.Adam) == issubclass(originals[1], originals[0])
     assert [getattr(torch.optim, name) for name in NAMES] == originals
     ours.patch()
     ours.unpatch()
     assert [getattr(torch.optim, name) for name in NAMES] == originals
+
+
+def test_patch_gives_its_keywords_to_optimizers_that_do_not_name_them():
+    original, is_adam = torch.optim.AdamW, issubclass(torch.optim.AdamW, torch.optim.Adam)
+    with pytest.raises(TypeError, match="'lr'"):
+        ours.patch(lr=1)
+    with pytest.raises(ValueError, match="moments"):
+        ours.patch(moments="4bit")
+    with ours.patch(moments="8bit", lazy=True, max_grad_norm=2):
+        with ours.patch(moments="bf16"):
+            assert torch.optim.Adam(parameters(3)).defaults["moments"] == "bf16"
+        optimizer = torch.optim.AdamW(params := parameters(4096), 0.5)
+        assert isinstance(optimizer, torch.optim.Adam) == is_adam
+        assert torch.optim.SparseAdam(params, moments="f32").param_groups[0]["moments"] == "f32"
+        assert inspect.signature(torch.optim.AdamW) == inspect.signature(ours.AdamW)
+        assert ours.AdamW(params).max_grad_norm is None
+    assert torch.optim.AdamW is original
+    train([optimizer])
+    twin = pickle.loads(pickle.dumps(optimizer))
+    assert type(twin) is ours.AdamW and twin.max_grad_norm == 2
+    train([optimizer, twin])
+    assert format_of(twin.state[params_of(twin)[0]]["exp_avg"]) == "8bit"
+    assert_equal(params_of(twin), params)
+
+
+def test_a_seed_gives_an_optimizer_rounding_noise_of_its_own():
+    params = [torch.nn.Parameter(torch.ones(999, dtype=torch.bfloat16)) for _ in range(3)]
+    pairs = zip(params, (0, 0, 1), strict=True)
+    train([ours.AdamW([param], master="stochastic", seed=seed) for param, seed in pairs])
+    assert torch.equal(params[0], params[1]) and not torch.equal(params[0], params[2])
 
 
 def test_a_compiled_function_may_step():

@@ -16,7 +16,9 @@ FOLDERS = ["docs", "include", "mk", "packaging", "python", "src"]
 
 def test_the_wheel_is_for_every_supported_python_on_one_platform():
     installed = distribution("liboptim")
-    assert "Tag: cp311-abi3-linux_" in installed.read_text("WHEEL")
+    platform = "manylinux_2_17_x86_64" if shutil.which("micromamba") else "manylinux"
+    assert f"Tag: cp310-abi3-{platform}" in installed.read_text("WHEEL")
+    assert not [file for file in installed.files if "gomp" in file.name]
     assert installed.version == packaged_library().version
 
 

@@ -10,16 +10,25 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def test_ddp_zero_and_fsdp2_on_two_ranks(tmp_path):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+def output_of(script, ranks, folder):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     loopback = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
     result = subprocess.run(
-        [*torchrun, *loopback, Path(__file__).with_name("ranks.py"), tmp_path],
+        [*torchrun, *loopback, Path(__file__).with_name(script), folder],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
-        timeout=180,
+        timeout=300,
     )
     assert result.returncode == 0, result.stderr
-    for client in ("ddp", "zero", "fsdp2", "fsdp1"):
-        assert result.stdout.count(f"{client} passed") == 2
+    return result.stdout
+
+
+def test_ddp_zero_fsdp_and_a_sharded_scaler_on_two_ranks(tmp_path):
+    output = output_of("ranks.py", 2, tmp_path)
+    for client in ("ddp", "zero", "fsdp2", "fsdp1", "fsdp1_compact", "scaler"):
+        assert output.count(f"{client} passed") == 2
+
+
+def test_every_format_under_fsdp2_and_hsdp_on_four_ranks(tmp_path):
+    assert output_of("sharded_formats.py", 4, tmp_path).count("4 passed") == 4

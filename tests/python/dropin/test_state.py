@@ -1,22 +1,24 @@
 """Formats of state, and its way through state_dict."""
 
-import io
-
 import pytest
 import torch
 from torch.nn import Parameter
 
 import liboptim.torch as ours
-from twins import Twins, assert_equal, copies, parameters, params_of, sparse_rows, train
+from twins import (
+    Twins,
+    assert_equal,
+    copies,
+    format_of,
+    parameters,
+    params_of,
+    sparse_rows,
+    through_a_file,
+    train,
+)
 
-MOMENTS = {"f32": torch.float32, "bf16": torch.bfloat16, "8bit": torch.uint8}
+MOMENTS = ["f32", "bf16", "8bit"]
 MASTERS = ["f32", "split16", "split8", "stochastic", "none"]
-
-
-def through_a_file(state_dict):
-    torch.save(state_dict, file := io.BytesIO())
-    file.seek(0)
-    return torch.load(file, weights_only=True)
 
 
 def bf16_model():
@@ -59,7 +61,7 @@ def test_overwritten_weights_win_over_the_master(master):
 def test_resuming_is_bit_exact(moments, master, amsgrad):
     first = ours.AdamW(params := bf16_model(), moments=moments, master=master, amsgrad=amsgrad)
     train([first])
-    assert first.state[params[0]]["exp_avg"].dtype == MOMENTS[moments]
+    assert format_of(first.state[params[0]]["exp_avg"]) == moments
     second = ours.AdamW(copies(params), lr=1, moments=moments, master=master)
     second.load_state_dict(through_a_file(first.state_dict()))
     train([first, second])
@@ -107,7 +109,7 @@ def test_the_export_decodes_compact_moments(moments, error):
     torch.testing.assert_close(exported["state"], theirs.state_dict()["state"], rtol=error, atol=0)
     theirs.load_state_dict(exported)
     train([theirs], steps=1)
-    assert compact.state[params[0]]["exp_avg"].dtype == MOMENTS[moments]
+    assert format_of(compact.state[params[0]]["exp_avg"]) == moments
 
 
 @pytest.mark.parametrize("saved", MOMENTS)
@@ -119,7 +121,7 @@ def test_state_loads_into_other_formats_and_layouts(saved, loaded):
     second = ours.AdamW([Parameter(torch.zeros(70, 65))], moments=loaded, max_grad_norm=1)
     second.load_state_dict(through_a_file(first.state_dict()))
     train([second], steps=1, draw=lambda p: torch.full_like(p, torch.inf))
-    assert second.state_dict()["state"][0]["exp_avg"].dtype == MOMENTS[loaded]
+    assert format_of(second.state_dict()["state"][0]["exp_avg"]) == loaded
     nearest = {"f32": 0, "bf16": 2**-8, "8bit": 2**-4}[loaded] * (saved != loaded)
     states = (optimizer.state_dict_for_torch()["state"] for optimizer in (second, first))
     torch.testing.assert_close(*states, rtol=nearest, atol=0)
@@ -156,3 +158,74 @@ def test_a_state_dict_for_another_model_is_refused():
     with pytest.raises(ValueError, match="doesn't match the size"):
         twins.ours.load_state_dict(ours.AdamW(parameters(3)).state_dict())
     twins.train()
+
+
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        ({"step": 5, "state1": torch.ones(3), "state2": torch.ones(3)}, "lacks 'exp_avg'"),
+        ({"step": 5, "exp_avg": torch.ones(3)}, "lacks 'exp_avg_sq'"),
+        ({"exp_avg": torch.ones(3), "exp_avg_sq": torch.ones(3)}, "lacks 'step'"),
+    ],
+)
+def test_incomplete_state_is_refused_by_a_load_and_by_a_step(state, words):
+    twins = Twins(lambda: parameters(3))
+    twins.train()
+    with pytest.raises(KeyError, match=words):
+        twins.ours.load_state_dict(twins.ours.state_dict() | {"state": {0: state}})
+    twins.train()
+    twins.ours.state[params_of(twins.ours)[0]] = state
+    with pytest.raises(KeyError, match=words):
+        twins.ours.step()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"exp_avg": torch.ones(3, dtype=torch.int8)}, "dtype torch.int8"),
+        ({"exp_avg": torch.ones(3, dtype=torch.uint8)}, "shape"),
+        ({"step": torch.tensor(-1.0)}, "step is -1"),
+        ({"step": torch.tensor(0.5)}, "step is 0.5"),
+    ],
+)
+def test_state_that_makes_no_sense_is_refused(change, words):
+    train([optimizer := ours.AdamW(params := parameters(3))])
+    optimizer.state[params[0]].update(change)
+    with pytest.raises(RuntimeError, match=words):
+        optimizer.step()
+
+
+def test_pruning_the_two_moments_starts_the_master_afresh():
+    train([optimizer := ours.AdamW(params := parameters(8, dtype=torch.bfloat16))])
+    state, pruned = optimizer.state.pop(params[0]), Parameter(params[0].detach()[:5].clone())
+    state.update(exp_avg=state["exp_avg"][:5], exp_avg_sq=state["exp_avg_sq"][:5])
+    optimizer.state[pruned] = state
+    optimizer.param_groups[0].update(params=[pruned], lr=0)
+    train([optimizer], steps=1)
+    assert_equal(optimizer.master_weights(), [params[0].detach()[:5].float()])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "master", "error"),
+    [
+        (torch.bfloat16, "auto", 0),
+        (torch.bfloat16, "f32", 0),
+        (torch.bfloat16, "split8", 2**-16),
+        (torch.bfloat16, "stochastic", 2**-8),
+        (torch.float16, "auto", 0),
+        (torch.float32, "auto", 0),
+    ],
+)
+def test_master_weights_go_in_and_come_out(dtype, master, error):
+    wide = [Parameter(torch.randn(65, 70).t()), *parameters(5)]
+    narrow = [Parameter(torch.zeros_like(param, dtype=dtype)) for param in wide]
+    optimizer = ours.AdamW(narrow, master=master)
+    with pytest.raises(ValueError, match=r"weights 1 have shape \(4,\)"):
+        optimizer.load_master_weights([wide[0], wide[1][:4]])
+    assert not narrow[0].any()
+    optimizer.load_master_weights(wide)
+    torch.testing.assert_close(optimizer.master_weights(), wide, rtol=error, atol=0)
+    torch.testing.assert_close(narrow, wide, rtol=2**-8, atol=1e-7, check_dtype=False)
+    if error == 0:
+        train([optimizer, ours.AdamW(wide)])
+        assert_equal(optimizer.master_weights(), wide)

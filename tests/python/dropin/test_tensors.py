@@ -1,6 +1,7 @@
 """The tensors that real models have, and what users do to them between steps."""
 
 import copy
+import weakref
 from collections import defaultdict
 
 import pytest
@@ -8,15 +9,17 @@ import torch
 from torch.nn import Parameter
 
 import liboptim.torch as ours
-from liboptim.torch import _signatures
+from liboptim.torch import _planner, _signatures
 from twins import Twins, assert_equal, give_gradients, parameters, params_of, train
 
 
 @pytest.fixture(autouse=True, params=["dlpack", "older pytorch"])
 def either_scan(request, monkeypatch):
-    assert _signatures.scan_tensors is not _signatures.scan_in_python
     if request.param != "dlpack":
-        monkeypatch.setattr(_signatures, "scan_tensors", _signatures.scan_in_python)
+        monkeypatch.setattr(_signatures, "EXCHANGE_API", None)
+
+
+needs_grad_dtype = pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="too old")
 
 
 def misaligned(count):
@@ -89,6 +92,7 @@ def test_gradients_come_and_go():
         twins.check()
 
 
+@needs_grad_dtype
 def test_f32_gradients_for_bf16_weights():
     params = [Parameter(torch.ones(5, dtype=torch.bfloat16)) for _ in range(2)]
     params[0].grad_dtype = None
@@ -161,6 +165,7 @@ def test_weights_may_become_their_conjugate_view():
     twins.train()
 
 
+@needs_grad_dtype
 def test_weights_may_be_retyped_where_they_lie():
     param = Parameter(torch.ones(8, dtype=torch.bfloat16))
     param.grad_dtype, param.grad = None, torch.ones(8)
@@ -238,4 +243,42 @@ def test_autograd_notices_the_weights_that_changed():
 )
 def test_other_tensors_are_refused_by_name(name, weights):
     with pytest.raises(RuntimeError, match=name):
-        train([ours.AdamW([Parameter(weights)])], draw=torch.Tensor.detach)
+        train([ours.AdamW([Parameter(weights)], moments="bf16")], draw=torch.Tensor.detach)
+
+
+@pytest.mark.parametrize("victim", ["weights", "gradient", "exp_avg", "step"])
+def test_memory_that_is_replaced_is_freed_at_once(victim):
+    train([optimizer := ours.AdamW(params := parameters(8))])
+    state = optimizer.state[params[0]]
+    tensor = ({"weights": params[0], "gradient": params[0].grad} | state)[victim]
+    storage = weakref.ref(tensor.untyped_storage())
+    if victim in state:
+        state[victim] = tensor.clone()
+    else:
+        tensor.data = tensor.data.clone()
+    del tensor
+    assert storage() is None
+    train([optimizer])
+
+
+def test_only_experts_that_are_new_are_planned(monkeypatch):
+    made, entry = [], _planner.Entry
+    monkeypatch.setattr(_planner, "Entry", lambda *given: made.append(given[2]) or entry(*given))
+    twins = Twins(lambda: parameters(*[5] * 30))
+    for _ in range(40):
+        give_gradients(*map(params_of, twins.both))
+        for index in torch.randperm(30)[3:]:
+            for optimizer in twins.both:
+                params_of(optimizer)[index].grad = None
+        for optimizer in twins.both:
+            optimizer.step()
+    twins.check()
+    assert len(made) == len(set(made)) > 20
+
+
+def test_weights_that_come_to_share_memory_are_each_stepped():
+    twins = Twins(lambda: parameters(4, 4, 4), foreach=False)
+    twins.train()
+    for first, second, _ in map(params_of, twins.both):
+        second.data = first.data
+    twins.train()

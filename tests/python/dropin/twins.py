@@ -1,5 +1,7 @@
 """Runs one of our optimizers beside PyTorch's, on equal weights and gradients."""
 
+import io
+
 import torch
 
 import liboptim.torch as ours
@@ -21,6 +23,16 @@ def assert_equal(actual, expected):
 
 def parameters(*shapes, dtype=torch.float32):
     return [torch.nn.Parameter(torch.randn(shape, dtype=dtype)) for shape in shapes]
+
+
+def format_of(moment):
+    return {4: "f32", 2: "bf16", 1: "8bit"}[moment.nbytes // moment.numel()]
+
+
+def through_a_file(state_dict):
+    torch.save(state_dict, file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, weights_only=True)
 
 
 def copies(params):

@@ -1,0 +1,340 @@
+/* The class Table: a row for each parameter that an optimizer's groups list.
+ *
+ * Before each step it finds the rows whose weights or state are no longer what the library was
+ * given, and hands the library the other rows' gradients. It keeps hashes and no tensor, so memory
+ * that the user lets go of is freed at once. */
+#include "extension.h"
+
+/* A step count in host memory, of a type or on a device that the library does not count in. */
+struct followed_step {
+    void *address; /* or NULL */
+    double value;
+    char type; /* 'f', 'd' or 'q', as in Python's array module */
+};
+
+struct row {
+    const void *param; /* only to compare */
+    Py_ssize_t group;
+    Optimizer *plan; /* NULL if none has it */
+    int64_t id;
+    uint64_t fingerprint;    /* of the weights and the state */
+    uint64_t grad_signature; /* of a gradient that can be used where it lies, or 0 */
+    void *bound_grad;
+    struct followed_step step;
+    bool has_grad;
+};
+
+enum { MOST_STATE_KEYS = 8 };
+
+typedef struct {
+    PyObject ob_base;
+    struct tensor_reader reader;
+    PyObject *references; /* a tuple that keeps the reader's objects alive */
+    PyObject *params_name, *grad_name;
+    Py_hash_t state_keys[MOST_STATE_KEYS];
+    struct row *rows;
+    Py_ssize_t count;
+} Table;
+
+/* What Python has bound, and so is not known here. */
+#define UNKNOWN_GRAD ((void *)UINTPTR_MAX)
+
+static double value_of(const struct followed_step *step) {
+    if (step->type == 'q')
+        return (double)*(const int64_t *)step->address;
+    return step->type == 'd' ? *(const double *)step->address
+                             : (double)*(const float *)step->address;
+}
+
+static void count_step(struct followed_step *step) {
+    if (step->type == 'q')
+        ++*(int64_t *)step->address;
+    else if (step->type == 'd')
+        ++*(double *)step->address;
+    else
+        ++*(float *)step->address;
+    step->value = value_of(step);
+}
+
+static bool is_state_key(const Table *self, Py_hash_t hash) {
+    for (int i = 0; i < MOST_STATE_KEYS; i++)
+        if (self->state_keys[i] == hash)
+            return true;
+    return false;
+}
+
+static bool mix_tensor(const Table *self, PyObject *tensor, uint64_t *hash) {
+    struct placement found;
+    if (!read_tensor(&self->reader, tensor, &found))
+        return false;
+    *hash = mixed(*hash + found.signature, (uintptr_t)found.address);
+    return true;
+}
+
+/* `state` may be NULL, or no dict. */
+static bool fingerprint_of(const Table *self, PyObject *param, PyObject *state, uint64_t *hash) {
+    PyObject *key = NULL, *value = NULL;
+    *hash = 0;
+    for (Py_ssize_t position = 0; state && PyDict_Next(state, &position, &key, &value);) {
+        const Py_hash_t key_hash = PyObject_Hash(key);
+        if (!is_state_key(self, key_hash))
+            continue;
+        *hash += (uint64_t)key_hash;
+        if (!mix_tensor(self, value, hash))
+            return false;
+    }
+    return mix_tensor(self, param, hash);
+}
+
+/* -- The scan. */
+
+struct scan {
+    PyObject *states;
+    Py_ssize_t cursor; /* in `states` */
+    PyObject *updated, *stale, *unbound;
+};
+
+/* A tensor's hash is slow, and states are mostly in their parameters' order. */
+static PyObject *find_state(struct scan *scan, PyObject *param) {
+    PyObject *key = NULL, *state = NULL;
+    Py_ssize_t next = scan->cursor;
+    if (!PyDict_Next(scan->states, &next, &key, &state) || key != param)
+        return PyDict_GetItem(scan->states, param);
+    scan->cursor = next;
+    return state;
+}
+
+static bool append_number(PyObject *list, Py_ssize_t number) {
+    PyObject *item = PyLong_FromSsize_t(number);
+    const bool appended = item && PyList_Append(list, item) == 0;
+    Py_XDECREF(item);
+    return appended;
+}
+
+static bool bind_gradient(const Table *self, struct scan *scan, struct row *row, PyObject *grad) {
+    struct placement found = {row->grad_signature, NULL};
+    if (row->has_grad && row->grad_signature && !read_tensor(&self->reader, grad, &found))
+        return false;
+    if (row->has_grad && (!row->grad_signature || found.signature != row->grad_signature)) {
+        row->bound_grad = UNKNOWN_GRAD;
+        return append_number(scan->unbound, row - self->rows);
+    }
+    const struct api *api = &row->plan->api;
+    if (found.address != row->bound_grad &&
+        !succeeded(api, api->optim_set_grad(row->plan->handle, row->id, found.address)))
+        return false;
+    row->bound_grad = found.address;
+    return true;
+}
+
+static bool scan_row(const Table *self, struct scan *scan, struct row *row, PyObject *param,
+                     PyObject *grad) {
+    uint64_t fingerprint = 0;
+    row->has_grad = grad != Py_None;
+    if (row->has_grad && PyList_Append(scan->updated, param) != 0)
+        return false;
+    if (!row->plan)
+        return !row->has_grad || append_number(scan->stale, row - self->rows);
+    if (!fingerprint_of(self, param, find_state(scan, param), &fingerprint))
+        return false;
+    if (fingerprint != row->fingerprint ||
+        (row->step.address && value_of(&row->step) != row->step.value))
+        return append_number(scan->stale, row - self->rows);
+    return bind_gradient(self, scan, row, grad);
+}
+
+static PyObject *params_of(const Table *self, PyObject *groups, Py_ssize_t group) {
+    PyObject *params = PyObject_GetItem(PyList_GetItem(groups, group), self->params_name);
+    if (!params || PyList_CheckExact(params))
+        return params;
+    PyObject *list = PySequence_List(params);
+    Py_DECREF(params);
+    return list;
+}
+
+enum outcome { RAISED, SCANNED, REARRANGED };
+
+static enum outcome scan_group(const Table *self, struct scan *scan, PyObject *params,
+                               Py_ssize_t group, Py_ssize_t *next) {
+    const Py_ssize_t count = PyList_Size(params);
+    for (Py_ssize_t i = 0; i < count; i++, ++*next) {
+        PyObject *param = PyList_GetItem(params, i);
+        if (!param)
+            return RAISED;
+        if (*next == self->count || self->rows[*next].param != param ||
+            self->rows[*next].group != group)
+            return REARRANGED;
+        PyObject *grad = PyObject_GetAttr(param, self->grad_name);
+        const bool scanned = grad && scan_row(self, scan, &self->rows[*next], param, grad);
+        Py_XDECREF(grad);
+        if (!scanned)
+            return RAISED;
+    }
+    return SCANNED;
+}
+
+static PyObject *scan_all(Table *self, PyObject *arguments) {
+    PyObject *groups = NULL, *states = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyList_Type, &groups, &states))
+        return NULL;
+    if (!PyDict_Check(states))
+        return PyErr_Format(PyExc_TypeError, "optimizer.state must be a dict, not %R",
+                            Py_TYPE(states));
+    struct scan scan = {states, 0, PyList_New(0), PyList_New(0), PyList_New(0)};
+    enum outcome outcome = scan.updated && scan.stale && scan.unbound ? SCANNED : RAISED;
+    Py_ssize_t next = 0;
+    for (Py_ssize_t group = 0; outcome == SCANNED && group < PyList_Size(groups); group++) {
+        PyObject *params = params_of(self, groups, group);
+        outcome = params ? scan_group(self, &scan, params, group, &next) : RAISED;
+        Py_XDECREF(params);
+    }
+    PyObject *result = NULL;
+    if (outcome == SCANNED && next == self->count)
+        result = PyTuple_Pack(3, scan.updated, scan.stale, scan.unbound);
+    else if (outcome != RAISED)
+        result = Py_NewRef(Py_None);
+    Py_XDECREF(scan.updated);
+    Py_XDECREF(scan.stale);
+    Py_XDECREF(scan.unbound);
+    return result;
+}
+
+static PyObject *count_followed_steps(Table *self, PyObject *plan) {
+    for (struct row *row = self->rows; row < self->rows + self->count; row++)
+        if ((PyObject *)row->plan == plan && row->has_grad && row->step.address)
+            count_step(&row->step);
+    return Py_NewRef(Py_None);
+}
+
+/* -- Changing rows. */
+
+static void release_rows(Table *self, Py_ssize_t first) {
+    for (Py_ssize_t i = first; i < self->count; i++)
+        Py_CLEAR(self->rows[i].plan);
+}
+
+static PyObject *lay_out(Table *self, PyObject *arguments) {
+    PyObject *params = NULL, *groups = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &params, &PyList_Type, &groups))
+        return NULL;
+    const Py_ssize_t count = PyList_Size(params);
+    if (PyList_Size(groups) != count)
+        return PyErr_Format(PyExc_ValueError, "each parameter must have a group");
+    struct row *rows = PyMem_Calloc((size_t)count + 1, sizeof *rows);
+    if (!rows)
+        return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (i < self->count)
+            rows[i] = self->rows[i];
+        rows[i].param = PyList_GetItem(params, i);
+        rows[i].group = PyLong_AsSsize_t(PyList_GetItem(groups, i));
+    }
+    release_rows(self, count);
+    PyMem_Free(self->rows);
+    self->rows = rows;
+    self->count = count;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static struct row *row_at(const Table *self, Py_ssize_t number) {
+    if (number >= 0 && number < self->count)
+        return &self->rows[number];
+    PyErr_Format(PyExc_IndexError, "there is no row %zd", number);
+    return NULL;
+}
+
+static PyObject *watch(Table *self, PyObject *arguments) {
+    Py_ssize_t number = 0;
+    PyObject *plan = NULL, *param = NULL, *state = NULL;
+    long long id = 0;
+    int step_type = 0;
+    struct followed_step step = {0};
+    if (!PyArg_ParseTuple(arguments, "nO!LOO|O&C", &number, optimizer_type, &plan, &id, &param,
+                          &state, to_address, &step.address, &step_type))
+        return NULL;
+    struct row *row = row_at(self, number);
+    if (!row || !fingerprint_of(self, param, state, &row->fingerprint))
+        return NULL;
+    step.type = (char)step_type;
+    step.value = step.address ? value_of(&step) : 0;
+    Py_XDECREF((PyObject *)row->plan);
+    row->plan = (Optimizer *)Py_NewRef(plan);
+    row->id = id;
+    row->step = step;
+    row->grad_signature = 0;
+    row->bound_grad = UNKNOWN_GRAD;
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *forget(Table *self, PyObject *arguments) {
+    Py_ssize_t number = 0;
+    struct row *row = PyArg_ParseTuple(arguments, "n", &number) ? row_at(self, number) : NULL;
+    if (!row)
+        return NULL;
+    Py_CLEAR(row->plan);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *expect_gradient(Table *self, PyObject *arguments) {
+    Py_ssize_t number = 0;
+    PyObject *grad = NULL;
+    struct placement found;
+    struct row *row =
+        PyArg_ParseTuple(arguments, "nO", &number, &grad) ? row_at(self, number) : NULL;
+    if (!row || !read_tensor(&self->reader, grad, &found))
+        return NULL;
+    row->grad_signature = found.signature;
+    return Py_NewRef(Py_None);
+}
+
+/* -- The class. */
+
+static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+    struct tensor_reader reader = {0};
+    PyObject *capsule = NULL, *keys = NULL;
+    if (!PyArg_ParseTuple(arguments, "OOOOOO!", &capsule, &reader.plain_types[0],
+                          &reader.plain_types[1], &reader.stored_type, &reader.describe,
+                          &PyTuple_Type, &keys))
+        return NULL;
+    if (PyTuple_Size(keys) > MOST_STATE_KEYS)
+        return PyErr_Format(PyExc_ValueError, "there are over %d keys of state", MOST_STATE_KEYS);
+    Table *self = (Table *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(keys); i++)
+        self->state_keys[i] = PyObject_Hash(PyTuple_GetItem(keys, i));
+    reader.exchange_api = exchange_api_in(capsule);
+    self->references =
+        Py_BuildValue("ONNNN", arguments, reader.whole_name = PyUnicode_InternFromString("_whole"),
+                      reader.steppable_name = PyUnicode_InternFromString("steppable"),
+                      self->params_name = PyUnicode_InternFromString("params"),
+                      self->grad_name = PyUnicode_InternFromString("grad"));
+    self->reader = reader;
+    if (PyErr_Occurred())
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void deallocate(Table *self) {
+    release_rows(self, 0);
+    PyMem_Free(self->rows);
+    Py_XDECREF(self->references);
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    PyObject_Free(self);
+    Py_DECREF((PyObject *)type);
+}
+
+static PyMethodDef methods[] = {
+    {"scan", (PyCFunction)scan_all, METH_VARARGS, NULL},
+    {"count_followed_steps", (PyCFunction)count_followed_steps, METH_O, NULL},
+    {"lay_out", (PyCFunction)lay_out, METH_VARARGS, NULL},
+    {"watch", (PyCFunction)watch, METH_VARARGS, NULL},
+    {"forget", (PyCFunction)forget, METH_VARARGS, NULL},
+    {"expect_gradient", (PyCFunction)expect_gradient, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, new_table}, {Py_tp_dealloc, deallocate}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec table_spec = {.name = "liboptim._C.Table", .basicsize = sizeof(Table), .slots = slots};

@@ -1,0 +1,87 @@
+"""One parameter as a plan has it. An entry keeps neither the weights nor their state alive."""
+
+import torch
+from torch import Tensor
+
+from liboptim._C import STATE_FIELDS
+from liboptim.torch import _memory, _shards
+from liboptim.torch._backend import Struct
+from liboptim.torch._gradients import GradientKind, kind_of
+from liboptim.torch._settings import Structure
+from liboptim.torch._state import State, conform, factors_of
+from liboptim.torch._stored import StoredTensor
+
+
+class Entry:
+    """Making it brings the parameter's state to the form that it needs."""
+
+    def __init__(
+        self,
+        param: Tensor,
+        state: State,
+        position: int,
+        group: int,
+        structure: Structure,
+        earlier_factors: Tensor | None,
+    ) -> None:
+        """`position` counts the optimizer's parameters, and keys the rounding noise."""
+        if param.layout != torch.strided:
+            raise RuntimeError(f"liboptim does not support parameters of layout {param.layout}")
+        dtype = _memory.dtype_name(param.dtype)
+        self.key = id(param), position, group
+        self.structure = structure
+        grad = param.grad
+        self.kind = GradientKind(param.dtype) if grad is None else kind_of(grad, param, structure)
+        weights = _shards.local(param).detach()
+        self.order = (_memory.row_major if self.kind.row_width else _memory.order_of)(weights)
+        self.place = weights.device, _shards.process_groups_of(param)
+
+        # Weights that are strided, misaligned or of a wrapper subclass are stepped in a flat copy.
+        flat = _memory.as_flat(weights, self.order, weights.dtype)
+        self.staging = None if flat is weights else flat
+        self.address_range = (0, 0) if flat is not weights else _memory.address_range(flat)
+
+        is_lazy = bool(self.kind.row_width and structure.lazy)
+        layout = conform(state, param, self.order, structure, is_lazy, earlier_factors)
+        sparsity = "sparse_lazy" if is_lazy else "sparse" if self.kind.row_width else "dense"
+        buffers = {field: state[key] for key, field in STATE_FIELDS.items() if key in state}
+        self.factors = factors_of(state)
+        if self.factors is not None:
+            buffers["factors"] = self.factors
+        # An optim_tensor, but for the step count.
+        self.tensor: Struct = {
+            # The name keys the rounding noise, so a saved run depends on it.
+            "name": f"parameter {position}",
+            "data": flat.data_ptr(),
+            "count": flat.numel() * _memory.reals_per_element(flat),
+            "group": group,
+            "dtype": dtype,
+            "grad_dtype": _memory.dtype_name(self.kind.dtype),
+            **{key: value for key, value in layout.items() if key.endswith("_format")},
+            "first_element": _first_element(param, has_blocks=bool(layout["factors_bytes"])),
+            "sparsity": sparsity,
+            "row_width": self.kind.row_width,
+            **{field: _address_of(buffer) for field, buffer in buffers.items()},
+        }
+
+
+def _first_element(param: Tensor, has_blocks: bool) -> int:
+    """Shards get noise of their own, and replicas the same. Blocks start at a multiple of 16."""
+    return _shards.shard_number(param) * param.numel() * (16 if has_blocks else 1)
+
+
+def _address_of(buffer: Tensor) -> int:
+    shard = _shards.local(buffer)
+    return (shard.store.stored if isinstance(shard, StoredTensor) else shard).data_ptr()
+
+
+def disjoint_sets(entries: list[Entry]) -> list[int]:
+    """Numbers the entries so that weights which share memory differ: no plan may write it twice."""
+    numbers = [0] * len(entries)
+    ends: list[int] = []  # the highest address in each set so far
+    for index in sorted(range(len(entries)), key=lambda index: entries[index].address_range):
+        start, end = entries[index].address_range
+        number = next((number for number, taken in enumerate(ends) if taken <= start), len(ends))
+        ends[number : number + 1] = [end]
+        numbers[index] = number
+    return numbers

@@ -1,0 +1,245 @@
+"""Keeps the plans equal to an optimizer's parameters and state, redoing only what has changed."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from liboptim import OptimError
+from liboptim.torch import _memory, _shards, _signatures
+from liboptim.torch._entry import Entry, disjoint_sets
+from liboptim.torch._gradients import kind_of, rows_of
+from liboptim.torch._plan import Plan
+from liboptim.torch._settings import Group, Hyperparameters, Structure
+from liboptim.torch._state import STEP_TYPECODES, State
+from liboptim.torch._stock import needs_pytorch
+
+
+class Planned(NamedTuple):
+    entry: Entry
+    plan: Plan
+    id: int
+
+
+def all_params(groups: list[Group]) -> list[Tensor]:
+    """By their rows in the table."""
+    return [param for group in groups for param in group["params"]]
+
+
+class Planner:
+    def __init__(self) -> None:
+        self.table = _signatures.new_table()
+        self.plans: list[Plan] = []
+        self.staged: dict[int, Tensor] = {}  # the flat copy of the weights, by row
+        self.has_fsdp1_shards = self.has_dtensors = False
+
+        self._planned: dict[int, Planned] = {}  # by row
+        self._plan_at: dict[object, Plan] = {}
+        self._keys: list[tuple[int, int, int] | None] = []  # what each row's entry must have
+        self._settings: list[tuple[Hyperparameters, Structure]] = []
+        self._factors: dict[int, Tensor | None] = {}  # by position; they outlive an entry
+        self._has_shared_weights = False
+        self._held_by_graphs: list[object] = []
+
+    def configure(self, settings: list[tuple[Hyperparameters, Structure]]) -> None:
+        structures = [structure for _, structure in settings]
+        if structures != [structure for _, structure in self._settings]:
+            self._drop(
+                row
+                for row, (entry, *_) in self._planned.items()
+                if entry.key[2] >= len(structures) or entry.structure != structures[entry.key[2]]
+            )
+        self._settings = settings
+        for plan in self.plans:
+            self._configure(plan)
+
+    def _configure(self, plan: Plan) -> None:
+        for group, (hyperparameters, structure) in enumerate(self._settings):
+            plan.configure(group, hyperparameters, structure)
+
+    def lay_out(self, groups: list[Group]) -> None:
+        """After parameters have come, gone or moved. One that is listed twice is stepped once."""
+        params = all_params(groups)
+        group_of_row = [index for index, group in enumerate(groups) for _ in group["params"]]
+        last_rows = {id(param): row for row, param in enumerate(params)}
+        keys: list[tuple[int, int, int] | None] = [None] * len(params)
+        for position, (identity, row) in enumerate(last_rows.items()):
+            keys[row] = identity, position, group_of_row[row]
+        self._drop(
+            row
+            for row, (entry, *_) in self._planned.items()
+            if row >= len(keys) or entry.key != keys[row]
+        )
+        self._keys = keys
+        self.table.lay_out(params, group_of_row)
+        self.has_fsdp1_shards = any(map(_shards.is_fsdp1_shard, params))
+        self.has_dtensors = any(map(_shards.is_distributed, params))
+
+    def _drop(self, rows: Iterable[int]) -> bool:
+        """True if all others had to go too."""
+        rows = [row for row in rows if row in self._planned]
+        if rows and self._leave_graphs():
+            return True
+        for row in rows:
+            _, plan, id_ = self._planned[row]
+            plan.remove(id_)
+            self._forget(row)
+        return False
+
+    def _forget(self, row: int) -> None:
+        del self._planned[row]
+        self.staged.pop(row, None)
+        self.table.forget(row)
+
+    def _leave_graphs(self) -> bool:
+        """A plan that a graph holds cannot change, so all start afresh. True if they had to."""
+        if any([plan.follow_torch() for plan in self.plans]):
+            raise RuntimeError(
+                "parameters or state changed since the last step, so this one cannot be captured: "
+                "take an ordinary step with the same gradients first"
+            )
+        if not any(plan.is_captured for plan in self.plans):
+            return False
+        self._held_by_graphs += *self.plans, *self.staged.values()
+        self._start_afresh()
+        return True
+
+    def _start_afresh(self) -> None:
+        for row in list(self._planned):
+            self._forget(row)
+        self.plans, self._plan_at = [], {}
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def catch_up(
+        self,
+        params: list[Tensor],
+        states: dict[Tensor, State],
+        stale: list[int],
+        unbound: list[int],
+    ) -> tuple[list[Tensor], list[int]]:
+        """Deals with the rows that a scan has found.
+
+        Gives the copies of gradients that must live until the update, and the rows for PyTorch.
+        """
+        stale = stale + [row for row in unbound if not self._takes_gradient(row, params[row])]
+        lost_all = self._drop(stale)
+        added, for_pytorch = self._classify(params, stale)
+        if lost_all or (added and not self._try_to_add(params, states, added)):
+            added = self._add_all(params, states)
+        if any(plan.size == 0 for plan in self.plans):
+            self._plan_at = {key: plan for key, plan in self._plan_at.items() if plan.size}
+            self.plans = list(self._plan_at.values())
+        copies: list[Tensor] = []
+        for row in {*unbound, *added} & self._planned.keys():
+            self._bind_gradient(row, params[row], copies)
+        return copies, for_pytorch
+
+    def _takes_gradient(self, row: int, param: Tensor) -> bool:
+        entry, grad = self._planned[row].entry, param.grad
+        return grad is None or kind_of(grad, param, entry.structure) == entry.kind
+
+    def _classify(self, params: list[Tensor], rows: Iterable[int]) -> tuple[list[int], list[int]]:
+        """Splits the rows that have a gradient into the library's and PyTorch's."""
+        ours: list[int] = []
+        theirs: list[int] = []
+        for row in rows:
+            if (key := self._keys[row]) is None or params[row].grad is None:
+                continue
+            structure = self._settings[key[2]][1]
+            reason = needs_pytorch(params[row], structure)
+            if reason and not structure.is_stock:
+                raise RuntimeError(f"liboptim's extra keywords do not work with {reason}")
+            (theirs if reason else ours).append(row)
+        return ours, theirs
+
+    def _make_entry(self, row: int, param: Tensor, states: dict[Tensor, State]) -> Entry:
+        key = self._keys[row]
+        assert key is not None
+        _, position, group = key
+        state = states.get(param, {})
+        try:
+            entry = Entry(
+                param, state, position, group, self._settings[group][1], self._factors.get(position)
+            )
+        except (KeyError, RuntimeError) as error:
+            where = f"This is the optimizer's parameter {position}, in group {group}."
+            error.args = (f"{error.args[0] if error.args else error}\n{where}",)
+            raise
+        states[param], self._factors[position] = state, entry.factors
+        return entry
+
+    def _add(self, row: int, entry: Entry, param: Tensor, state: State, disjoint_set: int) -> None:
+        place = entry.place, disjoint_set
+        if place not in self._plan_at:
+            plan = Plan(*entry.place)
+            self._configure(plan)
+            self._plan_at[place] = plan
+            self.plans = list(self._plan_at.values())
+        plan, step = self._plan_at[place], state["step"]
+        id_ = plan.add(entry, step)
+        self._planned[row] = Planned(entry, plan, id_)
+        if entry.staging is not None:
+            self.staged[row] = entry.staging
+        followed = (step.data_ptr(), STEP_TYPECODES[step.dtype]) if id_ in plan.followed else ()
+        self.table.watch(row, plan.handle, id_, param, state, *followed)
+
+    def _try_to_add(
+        self, params: list[Tensor], states: dict[Tensor, State], rows: list[int]
+    ) -> bool:
+        """False if all must be planned afresh, as weights that overlap must."""
+        if self._leave_graphs() or self._has_shared_weights or not self.plans:
+            return False
+        for row in rows:
+            param = params[row]
+            self._add(row, self._make_entry(row, param, states), param, states[param], 0)
+        try:
+            for plan in self.plans:
+                plan.check_tensors()
+        except OptimError:
+            return False
+        return True
+
+    def _add_all(self, params: list[Tensor], states: dict[Tensor, State]) -> list[int]:
+        self._start_afresh()
+        rows, _ = self._classify(params, range(len(params)))
+        entries = [self._make_entry(row, params[row], states) for row in rows]
+        by_place: defaultdict[object, list[tuple[int, Entry]]] = defaultdict(list)
+        for row, entry in zip(rows, entries, strict=True):
+            by_place[entry.place].append((row, entry))
+        self._has_shared_weights = False
+        try:
+            for pairs in by_place.values():
+                numbers = disjoint_sets([entry for _, entry in pairs])
+                self._has_shared_weights |= any(numbers)
+                for (row, entry), number in zip(pairs, numbers, strict=True):
+                    self._add(row, entry, params[row], states[params[row]], number)
+            for plan in self.plans:
+                plan.check_tensors()
+        except BaseException:
+            self._start_afresh()
+            raise
+        return rows
+
+    def _bind_gradient(self, row: int, param: Tensor, copies: list[Tensor]) -> None:
+        entry, plan, id_ = self._planned[row]
+        assert param.grad is not None
+        grad = _shards.local_like(param.grad, param)
+        if grad.is_sparse:
+            indices, values = rows_of(grad, entry.kind.dtype)
+            copies += indices, values
+            rows = {"indices": indices.data_ptr(), "values": values.data_ptr()}
+            plan.handle.set_rows(id_, rows | {"count": len(indices)})
+            return
+        flat = _memory.as_flat(grad, entry.order, entry.kind.dtype)
+        flat = flat if flat.numel() else plan.stand_in_for_empty
+        if not flat.data_ptr():
+            raise RuntimeError(f"a gradient of shape {tuple(grad.shape)} has no memory")
+        plan.handle.set_grads(array("q", [id_]).tobytes(), array("Q", [flat.data_ptr()]).tobytes())
+        if flat is _shards.local(param.grad):
+            self.table.expect_gradient(row, param.grad)
+        else:
+            copies.append(flat)

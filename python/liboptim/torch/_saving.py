@@ -1,0 +1,130 @@
+"""One parameter's state on its way into a state_dict, and back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from liboptim._C import STATE_FIELDS
+from liboptim.torch import _formats, _shards
+from liboptim.torch._memory import full_dtype, row_major
+from liboptim.torch._state import (
+    FACTORS,
+    PACKED_ORDER,
+    State,
+    factors_of,
+    has_master,
+    packed_moments,
+    values_of,
+)
+from liboptim.torch._stored import StoredTensor, Widened
+
+
+@dataclass(frozen=True)
+class Shielded:
+    """Hides a value from PyTorch's loader, which would cast it to the weights' dtype."""
+
+    value: Any
+
+
+def as_stored(state: State, param: Tensor) -> State:
+    """It shares the state's memory, and is the state itself unless something needs a wrapper."""
+    if _shards.is_fsdp1_shard(param):
+        return _for_fsdp1(state, param)
+    state = for_pickle(state)
+    master = state.get("master")
+    if isinstance(master, Tensor) and _shards.is_distributed(master) and master.itemsize == 2:
+        widened = StoredTensor(Widened(_shards.local(master)))
+        return state | {"master": _shards.spread_like(widened, master)}
+    return state
+
+
+def for_pickle(state: State) -> State:
+    """8-bit moments go into a file as their bytes, which the keys beside them explain."""
+    stores, factors = packed_moments(state), factors_of(state)
+    if not stores:
+        return state
+    order = next(iter(stores.values())).order
+    saved = dict(state) if factors is None else state | {FACTORS: factors}
+    for key, store in stores.items():
+        if (
+            isinstance(state[key], StoredTensor)
+            and store.factors is factors
+            and store.order == order
+        ):
+            saved[key] = StoredTensor(store, pickles_as_stored=True)
+            if order != row_major(state[key]):
+                saved[PACKED_ORDER] = order
+    return saved
+
+
+def decoded(state: State, param: Tensor) -> State:
+    """A copy with moments at full precision, and nothing that PyTorch does not know."""
+    ours = ("master", PACKED_ORDER, FACTORS)
+    plain = {key: value for key, value in state.items() if key not in ours}
+    for key in plain.keys() & STATE_FIELDS.keys():
+        values = plain[key]
+        if values.dtype == _formats.PACKED or isinstance(_shards.local(values), StoredTensor):
+            values = _shards.spread_like(values_of(state, key, param).to(param.device), param)
+        plain[key] = values.to(full_dtype(values.dtype))
+    return plain
+
+
+def _for_fsdp1(state: State, param: Tensor) -> State:
+    """It gathers all state as one dtype, and cuts its shards where no block ends."""
+    plain = decoded(state, param)
+    if has_master(state, param):
+        plain["master"] = values_of(state, "master", param).to(param.device)
+    return plain
+
+
+def shielded(state: State, param: Tensor, moments: str) -> State:
+    """PyTorch's loader still handles the step count, and any keys of the user's."""
+    ours = {key: _loaded(key, state[key], param, moments) for key in state.keys() & _OUR_KEYS}
+    return state | {key: Shielded(value) for key, value in ours.items()}
+
+
+def unshield(state: State) -> None:
+    state.update({key: x.value for key, x in state.items() if isinstance(x, Shielded)})
+
+
+_OUR_KEYS = {*STATE_FIELDS, FACTORS, PACKED_ORDER}
+
+
+def _loaded(key: str, value: Any, param: Tensor, moments: str) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    if key == "master" and value.dtype == torch.int32:
+        value = value.to(torch.int16)
+    is_moment = key in STATE_FIELDS and key != "master" and value.is_floating_point()
+    if is_moment and moments == "f32" and param.is_floating_point():
+        return value.to(param.device, full_dtype(param.dtype))
+    return value.to(param.device)
+
+
+def master_format_of(exported: State, param: Tensor, live: State) -> str | None:
+    """The keyword's value for the master that is exported, if there is a choice of them."""
+    if param.dtype != torch.bfloat16 or "master" not in exported or not has_master(live, param):
+        return None
+    dtype = torch.int16 if exported["master"].dtype == torch.int32 else exported["master"].dtype
+    return next(name for name, each in _formats.MASTERS.items() if each == dtype)
+
+
+def check_master(saved: State, param: Tensor, live: State, saved_keyword: str | None) -> None:
+    """torch.distributed.checkpoint casts what it reads to the dtype of the state that it fills."""
+    wanted = "split16" if saved_keyword == "auto" else saved_keyword
+    found = master_format_of(saved, param, live) if _is_filled_from(saved, live) else None
+    if found and wanted in _formats.MASTERS and found != wanted:
+        raise RuntimeError(
+            f"the checkpoint has master={wanted!r}, but was read into state of master={found!r}; "
+            f"load it with master={wanted!r}, and then set the groups' 'master' to {found!r}"
+        )
+
+
+def _is_filled_from(saved: State, live: State) -> bool:
+    if not all(isinstance(state.get("master"), Tensor) for state in (saved, live)):
+        return False
+    theirs, ours = _shards.local(saved["master"]), _shards.local(live["master"])
+    theirs = theirs.store.stored if isinstance(theirs, StoredTensor) else theirs
+    return theirs.dtype == ours.dtype and theirs.data_ptr() == ours.data_ptr()

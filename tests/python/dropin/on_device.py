@@ -1,0 +1,170 @@
+"""The drop-in's checks that are for a GPU:  on_device.py cuda|cpu. They need no pytest.
+
+On the CPU they run as a rehearsal, in which a step is called where a graph would be replayed.
+"""
+
+import copy
+import math
+import sys
+import traceback
+
+import torch
+
+import liboptim.torch as ours
+from twins import (
+    Twins,
+    assert_close,
+    assert_equal,
+    format_of,
+    give_gradients,
+    params_of,
+    through_a_file,
+    train,
+)
+
+DEVICE = sys.argv[1]
+ON_GPU = DEVICE == "cuda"
+COMPACT = {"moments": "8bit", "master": "split8"}
+
+
+def parameters(dtype=torch.float32, device=DEVICE):
+    torch.manual_seed(0)
+    shapes = (70, 65), (33,), (), (0, 3)
+    return [torch.nn.Parameter(torch.randn(shape).to(device, dtype)) for shape in shapes]
+
+
+def captured(work):
+    if not ON_GPU:
+        return work
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        work()
+    return graph.replay
+
+
+def results_and_step_counts_are_pytorchs():
+    for options in [{}, {"fused": True}, {"amsgrad": True}] + [{"capturable": True}] * ON_GPU:
+        twins = Twins(parameters, **options)
+        twins.train()
+        for optimizer in twins.both:
+            optimizer.state[params_of(optimizer)[0]]["step"].fill_(50)
+        twins.train()
+        assert_equal(*([state["step"] for state in each.state.values()] for each in twins.both))
+
+
+def a_side_stream_is_followed():
+    twins = Twins(parameters)
+    twins.train()
+    if ON_GPU:
+        torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream() if ON_GPU else None):
+        twins.train()
+
+
+def compact_formats_have_the_cpus_bits():
+    pair = [ours.AdamW(parameters(torch.bfloat16, device), **COMPACT) for device in (DEVICE, "cpu")]
+    for step in range(6):
+        for mine, on_cpu in zip(*map(params_of, pair), strict=True):
+            on_cpu.grad = torch.randn_like(on_cpu)
+            mine.grad = on_cpu.grad.to(DEVICE)
+        for optimizer in pair:
+            optimizer.step()
+            if step == 2:
+                optimizer.state[params_of(optimizer)[0]]["exp_avg"][3:9] = 0
+            if step == 3:
+                optimizer.load_state_dict(through_a_file(optimizer.state_dict()))
+    assert_equal([x.cpu() for x in pair[0].master_weights()], pair[1].master_weights())
+
+
+def state_follows_the_model_to_the_host_and_back():
+    moved, stays = (ours.AdamW(parameters(torch.bfloat16), **COMPACT) for _ in range(2))
+    train([moved, stays])
+    for device in ("cpu", DEVICE):
+        for param in params_of(moved):
+            state, param.grad, param.data = moved.state[param], None, param.data.to(device)
+            state.update({key: value.to(device) for key, value in state.items()})
+        assert format_of(moved.state[params_of(moved)[0]]["exp_avg"]) == "8bit"
+    train([moved, stays])
+    assert_equal(moved.master_weights(), stays.master_weights())
+
+
+def a_scaler_skips_and_backs_off():
+    for fused in (None, True):
+        twins = Twins(parameters, eps=0.1, fused=fused)
+        scalers = [torch.amp.GradScaler(DEVICE) for _ in twins.both]
+        for factor in (1, math.inf, 2):
+            for optimizer, scaler in zip(twins.both, scalers, strict=True):
+                optimizer.zero_grad()
+                scaler.scale(
+                    factor * sum(p.square().sum() for p in params_of(optimizer))
+                ).backward()
+                scaler.step(optimizer)
+                scaler.update()
+            assert twins.ours.last_step_skipped == (factor == math.inf)
+            twins.check()
+
+
+def a_graph_replays_steps_under_a_schedule_on_the_device():
+    for dtype, keywords in [(torch.float32, {}), (torch.bfloat16, COMPACT | {"max_grad_norm": 1})]:
+        lr, *betas = (torch.tensor(value, device=DEVICE) for value in (0.125, 0.5, 0.75))
+        graphed = ours.AdamW(parameters(dtype), lr, tuple(betas), capturable=True, **keywords)
+        eager = ours.AdamW(parameters(dtype), 0.125, (0.5, 0.75), **keywords)
+        train([graphed, eager], steps=1)
+        give_gradients(params_of(graphed), params_of(eager))
+        replay = captured(graphed.step)
+        for value in (0.25, 0.0625, 0.5):
+            lr.fill_(value), betas[0].fill_(value)
+            eager.param_groups[0].update(lr=value, betas=(value, 0.75))
+            replay()
+            eager.step()
+        assert_equal(graphed.master_weights(), eager.master_weights())
+        assert all(state["step"] == 4 for state in graphed.state.values())
+        graphed.load_state_dict(copy.deepcopy(graphed.state_dict()))
+        train([graphed, eager])
+        assert_equal(graphed.master_weights(), eager.master_weights())
+
+
+def a_graph_keeps_the_numbers_that_it_was_captured_with():
+    twins = Twins(parameters)
+    twins.ours.param_groups[0]["capturable"] = True
+    twins.train()
+    for optimizer in twins.both:
+        optimizer.param_groups[0]["lr"] = 0.02
+    replay = captured(twins.ours.step)
+    for _ in range(2):
+        replay()
+        twins.theirs.step()
+    assert_close(*(params_of(optimizer)[0] for optimizer in twins.both))
+
+
+def a_steady_step_does_not_wait_for_the_gpu():
+    lr = torch.tensor(0.1, device=DEVICE)
+    for keywords in ({}, {"fused": True}, {"lr": lr}, COMPACT | {"max_grad_norm": 1}):
+        train([optimizer := ours.AdamW(parameters(torch.bfloat16), **keywords)])
+        optimizer.param_groups[0]["betas"] = (0.8, 0.9)
+        give_gradients(params_of(optimizer))
+        if ON_GPU:
+            torch.cuda._sleep(2_000_000_000)  # cycles, so about a second
+        optimizer.step()
+        assert not ON_GPU or not torch.cuda.current_stream().query()
+
+
+CHECKS = [
+    results_and_step_counts_are_pytorchs,
+    a_side_stream_is_followed,
+    compact_formats_have_the_cpus_bits,
+    state_follows_the_model_to_the_host_and_back,
+    a_scaler_skips_and_backs_off,
+    a_graph_replays_steps_under_a_schedule_on_the_device,
+    a_graph_keeps_the_numbers_that_it_was_captured_with,
+    a_steady_step_does_not_wait_for_the_gpu,
+]
+
+failures = 0
+for check in CHECKS:
+    try:
+        check()
+    except Exception:
+        failures += 1
+        print(f"FAIL {check.__name__}\n{traceback.format_exc()}")
+print(f"{len(CHECKS) - failures} passed, {failures} failed, 0 skipped")
+sys.exit(failures > 0)

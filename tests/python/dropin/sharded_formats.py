@@ -1,0 +1,112 @@
+"""Every format under FSDP2 and HSDP:  sharded_formats.py FOLDER, on four ranks or on one GPU.
+
+Gradients are given, not worked out, so that all meshes get the same ones.
+"""
+
+import copy
+import sys
+import warnings
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as checkpoint
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import distribute_tensor
+
+import liboptim.torch as ours
+from twins import assert_equal, format_of
+
+DEVICE = "cuda" if sys.argv[2:] == ["cuda"] else "cpu"
+PARTS = ("model_state_dict", "optim_state_dict")
+FORMATS = [
+    {},
+    {"moments": "bf16", "master": "f32"},
+    {"moments": "8bit", "master": "split8"},
+    {"moments": "8bit", "master": "stochastic", "amsgrad": True},
+]
+
+
+class Run:
+    """The first layer has rows of an odd width, and the second leaves ranks with no row."""
+
+    def __init__(self, mesh, keywords):
+        torch.manual_seed(0)
+        layers = torch.nn.Linear(65, 70), torch.nn.Linear(4100, 1)
+        self.model = torch.nn.Sequential(*layers).to(DEVICE, torch.bfloat16)
+        if mesh is not None:
+            fully_shard(self.model, mesh=mesh)
+        self.optimizer = ours.AdamW(self.model.parameters(), max_grad_norm=1e9, **keywords)
+
+    def train(self, steps):
+        for step in steps:
+            torch.manual_seed(step)
+            for param in self.model.parameters():
+                grad = (torch.rand(param.shape) + 0.5).to(DEVICE, param.dtype)
+                is_sharded = hasattr(param, "placements")
+                param.grad = (
+                    distribute_tensor(grad, param.device_mesh, param.placements)
+                    if is_sharded
+                    else grad
+                )
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return self
+
+    def state(self, **options):
+        parts = get_state_dict(self.model, self.optimizer, options=StateDictOptions(**options))
+        return dict(zip(PARTS, parts, strict=True))
+
+    def load(self, folder):
+        checkpoint.load(state := self.state(), checkpoint_id=folder)
+        set_state_dict(self.model, self.optimizer, **state)
+        return self
+
+    def values(self):
+        states = self.optimizer.state_dict_for_torch()["state"].values()
+        moments = [x for state in states for key, x in sorted(state.items()) if key != "step"]
+        tensors = self.optimizer.master_weights() + moments
+        return [x.full_tensor() if hasattr(x, "full_tensor") else x for x in tensors]
+
+
+def check(keywords, folder, sharded, hybrid):
+    first = Run(sharded, keywords).train(range(3))
+    for layer in first.model:
+        moment = first.optimizer.state[layer.weight]["exp_avg"].to_local()
+        assert not moment.numel() or format_of(moment) == keywords.get("moments", "f32")
+    checkpoint.save(first.state(), checkpoint_id=folder)
+    saved, gathered = first.values(), copy.deepcopy(first.state(full_state_dict=True))
+
+    from_whole = Run(sharded, keywords)
+    options = StateDictOptions(full_state_dict=True)
+    set_state_dict(from_whole.model, from_whole.optimizer, **gathered, options=options)
+    expected = first.train([3, 4]).values()
+    for resumed in (Run(sharded, keywords).load(folder), from_whole):
+        assert_equal(resumed.train([3, 4]).values(), expected)
+
+    for mesh in (hybrid, None):
+        resumed = Run(mesh, keywords).load(folder)
+        assert_equal(resumed.values(), saved)
+        # The rounding noise is another, and so may move a value by a level at each step.
+        torch.testing.assert_close(resumed.train([3, 4]).values(), expected, rtol=0.3, atol=4e-3)
+        if mesh is not None:
+            for param in resumed.model.parameters():
+                replica = param.detach().to_local().clone()
+                dist.broadcast(replica, group=mesh.get_group(0), group_src=0)
+                assert_equal(replica, param.to_local())
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    if DEVICE == "cuda":
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    else:
+        dist.init_process_group("gloo")
+    ranks = torch.arange(dist.get_world_size())
+    grid = ranks.view(min(2, len(ranks)), -1)
+    meshes = DeviceMesh(DEVICE, ranks), DeviceMesh(DEVICE, grid, mesh_dim_names=("copy", "shard"))
+    for index, keywords in enumerate(FORMATS):
+        check(keywords, f"{sys.argv[1]}/{index}", *meshes)
+    print(f"{len(FORMATS)} passed, 0 failed, 0 skipped", flush=True)
+    dist.destroy_process_group()

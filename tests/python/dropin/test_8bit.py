@@ -1,0 +1,113 @@
+"""8-bit moments act as f32 tensors of the weights' shape."""
+
+import copy
+
+import pytest
+import torch
+from torch.nn import Parameter
+
+import liboptim.torch as ours
+from twins import assert_equal, format_of, params_of, through_a_file, train
+
+ROWS = torch.tensor([3, 40, 41])
+
+
+@pytest.fixture(params=["row-major", "transposed"])
+def optimizer(request):
+    weights = torch.randn(70, 65) if request.param == "row-major" else torch.randn(65, 70).t()
+    train([trained := ours.AdamW([Parameter(weights)], moments="8bit")])
+    return trained
+
+
+def state_of(optimizer):
+    return optimizer.state[params_of(optimizer)[0]]
+
+
+def values_of(optimizer):
+    return optimizer.state_dict_for_torch()["state"][0]
+
+
+READS = {
+    "index": lambda x: x[ROWS],
+    "mask": lambda x: x[x > 0],
+    "slice of a slice": lambda x: x[5:][::2, 7].clone(),
+    "concatenate": lambda x: torch.cat([x, torch.zeros_like(x[:2])]),
+    "reshape": lambda x: x.reshape(-1)[100:] * 2,
+    "split": lambda x: x.t().split(9)[1].sum(),
+    "item": lambda x: torch.tensor(x[4, 5].item()),
+    "list": lambda x: torch.tensor(x.tolist()),
+    "numpy": lambda x: torch.from_numpy(x.numpy()),
+    "cast": lambda x: x.double(),
+    "foreach": lambda x: torch._foreach_norm([x])[0],
+    "file": through_a_file,
+    "inference": torch.inference_mode()(lambda x: x.to(torch.float64).flatten()),
+}
+
+
+@pytest.mark.parametrize("read", READS)
+def test_reading_gives_the_values(optimizer, read):
+    moment, values = state_of(optimizer)["exp_avg"], values_of(optimizer)["exp_avg"]
+    assert type(values) is torch.Tensor and moment.shape == values.shape
+    assert_equal(READS[read](moment), READS[read](values))
+
+
+WRITES = {
+    "rows": lambda x: x.__setitem__(ROWS, 0),
+    "slice": lambda x: x[10:20, 3:].zero_(),
+    "mask": lambda x: x.mul_(torch.arange(65) % 2),
+    "data": lambda x: x.data.masked_fill_(x > x[0, 0], 0),
+    "new data": lambda x: setattr(x, "data", x.data.sign()),
+    "out": lambda x: torch.mul(x, 2, out=x),
+    "foreach": lambda x: torch._foreach_mul_([x], 0.5),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("key", ["exp_avg", "exp_avg_sq"])
+def test_writing_acts_on_the_values_and_reaches_the_next_step(optimizer, write, key):
+    judge = torch.optim.AdamW(copy.deepcopy(params_of(optimizer)))
+    judge.load_state_dict(copy.deepcopy(optimizer.state_dict_for_torch()))
+    for each in (optimizer, judge):
+        WRITES[write](state_of(each)[key])
+    assert_equal(state_of(optimizer)[key], state_of(judge)[key])
+    train([optimizer, judge], steps=1, draw=torch.zeros_like)
+    assert format_of(state_of(optimizer)[key]) == "8bit"
+    torch.testing.assert_close(
+        state_of(optimizer)[key], state_of(judge)[key], rtol=2**-4, atol=1e-5
+    )
+
+
+def test_replacing_moments_with_their_values_in_every_step_changes_no_bit(optimizer):
+    twin = copy.deepcopy(optimizer)
+    for _ in range(20):
+        train([optimizer, twin], steps=1)
+        state_of(twin).update({key: value.clone() for key, value in state_of(twin).items()})
+    assert_equal(params_of(twin), params_of(optimizer))
+
+
+def test_all_of_the_state_can_be_pruned_and_grown_as_splatting_code_does(optimizer):
+    def resized(tensor):
+        return torch.cat([tensor[torch.arange(70) % 7 != 0], torch.zeros(20, 65)])
+
+    optimizer.load_state_dict(through_a_file(optimizer.state_dict()))
+    expected = resized(values_of(optimizer)["exp_avg"]) * 0.9
+    (old,) = params_of(optimizer)
+    new, state = Parameter(resized(old.detach())), optimizer.state.pop(old)
+    optimizer.state[new] = {key: x if key == "step" else resized(x) for key, x in state.items()}
+    optimizer.param_groups[0]["params"] = [new]
+    train([optimizer], steps=1, draw=torch.zeros_like)
+    assert format_of(optimizer.state[new]["exp_avg"]) == "8bit"
+    torch.testing.assert_close(optimizer.state[new]["exp_avg"], expected, rtol=1e-6, atol=1e-5)
+
+
+def test_a_file_has_the_bytes_with_any_edits(optimizer):
+    state_of(optimizer)["exp_avg"][ROWS] = 0
+    saved = through_a_file(optimizer.state_dict())
+    assert saved["state"][0]["exp_avg"].dtype == torch.uint8
+    optimizer.load_state_dict(saved)
+    assert (state_of(optimizer)["exp_avg"] == 0).all(1).nonzero().flatten().equal(ROWS)
+
+
+def test_a_change_of_its_shape_in_place_is_refused(optimizer):
+    with pytest.raises(RuntimeError, match="assign a new tensor"):
+        state_of(optimizer)["exp_avg"].t_()
