@@ -38,3 +38,15 @@ def test_a_pages_blocks_run(page, tmp_path, monkeypatch):
         exec(compile(script_of(page), page, "exec"), names)
     finally:
         ours.unpatch()
+
+
+def test_the_export_gives_a_parameter_without_state_a_count_of_0(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = torch.nn.Linear(4, 2)
+    optimizer = torch.optim.AdamW(model.parameters())
+    model.weight.grad = torch.ones(2, 4)
+    optimizer.step()
+    names = {"torch": torch, "safetensors": safetensors, "model": model, "optimizer": optimizer}
+    exec(script_of(ROOT / "docs" / "checkpoints.md"), names)
+    saved = safetensors.torch.load_file("state.safetensors")
+    assert (saved["weight.step"], saved["bias.step"]) == (1, 0) and "bias.exp_avg" not in saved
