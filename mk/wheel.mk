@@ -8,6 +8,11 @@ WHEEL_PACKAGES := sysroot_linux-64=2.17 gcc_impl_linux-64=12 gxx_impl_linux-64=1
 FETCHED_TOOLCHAIN := $(CACHE)/wheel-$(shell echo $(WHEEL_PACKAGES) | cksum | cut -d' ' -f1)
 $(FETCHED_TOOLCHAIN)/ready: CONDA_PACKAGES = $(WHEEL_PACKAGES)
 
+# Its GCC would point every library at the toolchain's own folder.
+$(FETCHED_TOOLCHAIN)/patched: $(FETCHED_TOOLCHAIN)/ready
+	sed -i 's/%{!static:-rpath [^}]*}//' $(@D)/lib/gcc/*/*/specs
+	touch $@
+
 # With none, the wheel is built with this machine's compilers, and needs a glibc as new as theirs.
 WHEEL_TOOLCHAIN ?= $(if $(and $(filter x86_64,$(ARCH)),$(shell command -v micromamba)),$(FETCHED_TOOLCHAIN))
 WHEEL_TOOLS = $(WHEEL_TOOLCHAIN)/bin/x86_64-conda-linux-gnu
@@ -15,7 +20,7 @@ WHEEL_SETTINGS = CC=$(WHEEL_TOOLS)-gcc LDSHARED='$(WHEEL_TOOLS)-gcc -shared' \
     NVCC=$(WHEEL_TOOLCHAIN)/bin/nvcc NVCCFLAGS='-ccbin $(WHEEL_TOOLS)-g++' CUDA=$${CUDA:-1}
 
 .PHONY: wheel
-wheel: $(PYTHON_SETUP) $(addsuffix /ready,$(filter $(FETCHED_TOOLCHAIN),$(WHEEL_TOOLCHAIN))) | need-python-headers ## build the sdist, and from it a manylinux wheel, in build/python/dist
+wheel: $(PYTHON_SETUP) $(addsuffix /patched,$(filter $(FETCHED_TOOLCHAIN),$(WHEEL_TOOLCHAIN))) | need-python-headers ## build the sdist, and from it a manylinux wheel, in build/python/dist
 	rm -rf $(PYTHON_DIST)
 	$(if $(WHEEL_TOOLCHAIN),$(WHEEL_SETTINGS)) LDFLAGS=-s LINK_OPENMP=0 \
 	    $(IN_PYTHON_ENV) build --quiet --no-isolation --outdir $(PYTHON_DIST)

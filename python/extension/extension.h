@@ -23,6 +23,7 @@
     X(optim_context_set_threads)                                                                   \
     X(optim_create)                                                                                \
     X(optim_destroy)                                                                               \
+    X(optim_get_config)                                                                            \
     X(optim_get_context)                                                                           \
     X(optim_get_layout)                                                                            \
     X(optim_get_memory)                                                                            \
@@ -36,6 +37,7 @@
     X(optim_remove)                                                                                \
     X(optim_set_config)                                                                            \
     X(optim_set_grad)                                                                              \
+    X(optim_set_lr)                                                                                \
     X(optim_set_rows)                                                                              \
     X(optim_set_step_options)                                                                      \
     X(optim_status_name)                                                                           \
@@ -101,7 +103,7 @@ struct tensor_reader {
     PyObject *plain_types[2]; /* which that can read */
     PyObject *stored_type;    /* whose bytes are at ._whole.steppable */
     PyObject *describe;       /* for all else: gives a signature and an address */
-    PyObject *whole_name, *steppable_name;
+    PyObject *whole_name, *steppable_name, *factors_name;
 };
 
 /* The signature is a hash of all but the address. It is 0 for what the library cannot be given. */
@@ -122,7 +124,11 @@ bool read_tensor(const struct tensor_reader *reader, PyObject *tensor, struct pl
 
 /* -- settings.c */
 
-extern PyMethodDef settings_functions[];
+/* Of the values of these keys in a list of groups. It is 0 if one could change in place. */
+uint64_t hash_settings(PyObject *groups, PyObject *keys);
+
+/* Gives a plan the groups' learning rates. False if that takes Python, or has raised. */
+bool follow_learning_rates(Optimizer *plan, PyObject *groups, PyObject *lr_name);
 
 /* -- table.c: the loop that runs over every parameter in every step. */
 

@@ -29,25 +29,34 @@ static bool mix_setting(PyObject *value, uint64_t *hash) {
     return true;
 }
 
-static PyObject *hash_settings(PyObject *Py_UNUSED(module), PyObject *const *arguments,
-                               Py_ssize_t count) {
-    if (count != 2 || !PyList_Check(arguments[0]) || !PyTuple_Check(arguments[1]))
-        return PyErr_Format(PyExc_TypeError, "param_groups must be a list, and the keys a tuple");
-    PyObject *groups = arguments[0], *keys = arguments[1];
+uint64_t hash_settings(PyObject *groups, PyObject *keys) {
+    const Py_ssize_t key_count = PyTuple_Size(keys);
     uint64_t hash = 1;
     for (Py_ssize_t g = 0; g < PyList_Size(groups); g++) {
         PyObject *group = PyList_GetItem(groups, g);
-        for (Py_ssize_t k = 0, key_count = PyTuple_Size(keys); k < key_count; k++) {
-            PyObject *value = PyDict_GetItem(group, PyTuple_GetItem(keys, k));
+        if (!PyDict_Check(group))
+            return 0;
+        for (Py_ssize_t k = 0; k < key_count; k++) {
+            PyObject *value = PyDict_GetItemWithError(group, PyTuple_GetItem(keys, k));
             hash = mixed(hash, value != NULL);
-            if (!PyDict_Check(group) || (value && !mix_setting(value, &hash)))
-                return Py_NewRef(Py_None);
+            if (value && !mix_setting(value, &hash))
+                return 0;
         }
     }
-    return PyLong_FromUnsignedLongLong(hash);
+    return hash | 1;
 }
 
-PyMethodDef settings_functions[] = {
-    {"hash_settings", (PyCFunction)(void (*)(void))hash_settings, METH_FASTCALL, NULL},
-    {0},
-};
+bool follow_learning_rates(Optimizer *plan, PyObject *groups, PyObject *lr_name) {
+    const struct api *api = &plan->api;
+    for (int32_t group = 0; group < PyList_Size(groups); group++) {
+        PyObject *value = PyDict_GetItemWithError(PyList_GetItem(groups, group), lr_name);
+        const double lr = value && PyFloat_Check(value) ? PyFloat_AsDouble(value) : -1;
+        optim_config config;
+        config.size = sizeof config;
+        if (lr < 0 || !succeeded(api, api->optim_get_config(plan->handle, group, &config)) ||
+            config.device_lr ||
+            (lr != config.lr && !succeeded(api, api->optim_set_lr(plan->handle, group, lr))))
+            return false;
+    }
+    return true;
+}

@@ -76,14 +76,25 @@ static bool read_unwrapped(const struct tensor_reader *reader, PyObject *tensor,
                : read_in_python(reader, tensor, found);
 }
 
+/* A plan keeps its factors alive, so no others can have their identity. */
+static bool read_store(const struct tensor_reader *reader, PyObject *store,
+                       struct placement *found) {
+    PyObject *bytes = PyObject_GetAttr(store, reader->steppable_name);
+    PyObject *factors = bytes ? PyObject_GetAttr(store, reader->factors_name) : NULL;
+    const bool was_read = factors && read_unwrapped(reader, bytes, found);
+    if (was_read && found->signature)
+        found->signature = mixed(found->signature, (uintptr_t)factors) | 1;
+    Py_XDECREF(bytes);
+    Py_XDECREF(factors);
+    return was_read;
+}
+
 bool read_tensor(const struct tensor_reader *reader, PyObject *tensor, struct placement *found) {
     if ((PyObject *)Py_TYPE(tensor) != reader->stored_type)
         return read_unwrapped(reader, tensor, found);
     PyObject *store = PyObject_GetAttr(tensor, reader->whole_name);
-    PyObject *bytes = !store || store == Py_None ? Py_XNewRef(store)
-                                                 : PyObject_GetAttr(store, reader->steppable_name);
-    const bool was_read = bytes && read_unwrapped(reader, bytes, found);
+    const bool was_read = store && (store == Py_None ? read_in_python(reader, store, found)
+                                                     : read_store(reader, store, found));
     Py_XDECREF(store);
-    Py_XDECREF(bytes);
     return was_read;
 }

@@ -30,7 +30,7 @@ typedef struct {
     PyObject ob_base;
     struct tensor_reader reader;
     PyObject *references; /* a tuple that keeps the reader's objects alive */
-    PyObject *params_name, *grad_name;
+    PyObject *params_name, *grad_name, *lr_name, *group_keys;
     Py_hash_t state_keys[MOST_STATE_KEYS];
     struct row *rows;
     Py_ssize_t count;
@@ -91,7 +91,8 @@ static bool fingerprint_of(const Table *self, PyObject *param, PyObject *state, 
 struct scan {
     PyObject *states;
     Py_ssize_t cursor; /* in `states` */
-    PyObject *updated, *stale, *unbound;
+    PyObject *updated;
+    PyObject *stale, *unbound; /* with NULL, the scan ends at the first such row */
 };
 
 /* A tensor's hash is slow, and states are mostly in their parameters' order. */
@@ -105,7 +106,7 @@ static PyObject *find_state(struct scan *scan, PyObject *param) {
 }
 
 static bool append_number(PyObject *list, Py_ssize_t number) {
-    PyObject *item = PyLong_FromSsize_t(number);
+    PyObject *item = list ? PyLong_FromSsize_t(number) : NULL;
     const bool appended = item && PyList_Append(list, item) == 0;
     Py_XDECREF(item);
     return appended;
@@ -143,8 +144,11 @@ static bool scan_row(const Table *self, struct scan *scan, struct row *row, PyOb
     return bind_gradient(self, scan, row, grad);
 }
 
-static PyObject *params_of(const Table *self, PyObject *groups, Py_ssize_t group) {
-    PyObject *params = PyObject_GetItem(PyList_GetItem(groups, group), self->params_name);
+static PyObject *params_of(const Table *self, PyObject *group) {
+    PyObject *params =
+        PyDict_Check(group) ? Py_XNewRef(PyDict_GetItemWithError(group, self->params_name)) : NULL;
+    if (!params)
+        params = PyObject_GetItem(group, self->params_name);
     if (!params || PyList_CheckExact(params))
         return params;
     PyObject *list = PySequence_List(params);
@@ -152,58 +156,94 @@ static PyObject *params_of(const Table *self, PyObject *groups, Py_ssize_t group
     return list;
 }
 
-enum outcome { RAISED, SCANNED, REARRANGED };
+/* These two are false if the groups are not as laid out, or if the scan has ended or raised. */
 
-static enum outcome scan_group(const Table *self, struct scan *scan, PyObject *params,
-                               Py_ssize_t group, Py_ssize_t *next) {
+static bool scan_group(const Table *self, struct scan *scan, PyObject *params, Py_ssize_t group,
+                       Py_ssize_t *next) {
     const Py_ssize_t count = PyList_Size(params);
     for (Py_ssize_t i = 0; i < count; i++, ++*next) {
         PyObject *param = PyList_GetItem(params, i);
-        if (!param)
-            return RAISED;
         if (*next == self->count || self->rows[*next].param != param ||
             self->rows[*next].group != group)
-            return REARRANGED;
+            return false;
         PyObject *grad = PyObject_GetAttr(param, self->grad_name);
         const bool scanned = grad && scan_row(self, scan, &self->rows[*next], param, grad);
         Py_XDECREF(grad);
         if (!scanned)
-            return RAISED;
+            return false;
     }
-    return SCANNED;
+    return true;
+}
+
+static bool scan_groups(const Table *self, struct scan *scan, PyObject *groups) {
+    if (!PyDict_Check(scan->states))
+        return PyErr_Format(PyExc_TypeError, "optimizer.state must be a dict, not %R",
+                            Py_TYPE(scan->states));
+    Py_ssize_t next = 0;
+    for (Py_ssize_t group = 0; group < PyList_Size(groups); group++) {
+        PyObject *params = params_of(self, PyList_GetItem(groups, group));
+        const bool scanned = params && scan_group(self, scan, params, group, &next);
+        Py_XDECREF(params);
+        if (!scanned)
+            return false;
+    }
+    return next == self->count;
+}
+
+static PyObject *none_unless_raised(void) {
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *scan_all(Table *self, PyObject *arguments) {
     PyObject *groups = NULL, *states = NULL;
     if (!PyArg_ParseTuple(arguments, "O!O", &PyList_Type, &groups, &states))
         return NULL;
-    if (!PyDict_Check(states))
-        return PyErr_Format(PyExc_TypeError, "optimizer.state must be a dict, not %R",
-                            Py_TYPE(states));
     struct scan scan = {states, 0, PyList_New(0), PyList_New(0), PyList_New(0)};
-    enum outcome outcome = scan.updated && scan.stale && scan.unbound ? SCANNED : RAISED;
-    Py_ssize_t next = 0;
-    for (Py_ssize_t group = 0; outcome == SCANNED && group < PyList_Size(groups); group++) {
-        PyObject *params = params_of(self, groups, group);
-        outcome = params ? scan_group(self, &scan, params, group, &next) : RAISED;
-        Py_XDECREF(params);
-    }
-    PyObject *result = NULL;
-    if (outcome == SCANNED && next == self->count)
-        result = PyTuple_Pack(3, scan.updated, scan.stale, scan.unbound);
-    else if (outcome != RAISED)
-        result = Py_NewRef(Py_None);
+    PyObject *result = !PyErr_Occurred() && scan_groups(self, &scan, groups)
+                           ? PyTuple_Pack(3, scan.updated, scan.stale, scan.unbound)
+                           : none_unless_raised();
     Py_XDECREF(scan.updated);
     Py_XDECREF(scan.stale);
     Py_XDECREF(scan.unbound);
     return result;
 }
 
-static PyObject *count_followed_steps(Table *self, PyObject *plan) {
+static void count_steps_of(Table *self, const void *plan) {
     for (struct row *row = self->rows; row < self->rows + self->count; row++)
-        if ((PyObject *)row->plan == plan && row->has_grad && row->step.address)
+        if (row->plan == plan && row->has_grad && row->step.address)
             count_step(&row->step);
+}
+
+static PyObject *count_followed_steps(Table *self, PyObject *plan) {
+    count_steps_of(self, plan);
     return Py_NewRef(Py_None);
+}
+
+static PyObject *settings(Table *self, PyObject *groups) {
+    if (!PyList_Check(groups))
+        return PyErr_Format(PyExc_TypeError, "optimizer.param_groups must be a list, not %R",
+                            Py_TYPE(groups));
+    return PyLong_FromUnsignedLongLong(hash_settings(groups, self->group_keys));
+}
+
+/* The whole of a usual step, since on small models each call from Python counts. */
+static PyObject *step_if_unchanged(Table *self, PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 4 || Py_TYPE(arguments[2]) != optimizer_type)
+        return PyErr_Format(PyExc_TypeError, "it takes groups, states, a plan and a hash");
+    PyObject *groups = arguments[0];
+    Optimizer *plan = (Optimizer *)arguments[2];
+    if (!PyList_Check(groups) ||
+        hash_settings(groups, self->group_keys) != PyLong_AsUnsignedLongLongMask(arguments[3]))
+        return none_unless_raised();
+    struct scan scan = {.states = arguments[1], .updated = PyList_New(0)};
+    if (scan.updated && follow_learning_rates(plan, groups, self->lr_name) &&
+        scan_groups(self, &scan, groups) &&
+        CALL(&plan->api, optim_apply, plan->handle, NULL, OPTIM_ALL_TENSORS, NULL)) {
+        count_steps_of(self, plan);
+        return scan.updated;
+    }
+    Py_XDECREF(scan.updated);
+    return none_unless_raised();
 }
 
 /* -- Changing rows. */
@@ -233,7 +273,7 @@ static PyObject *lay_out(Table *self, PyObject *arguments) {
     PyMem_Free(self->rows);
     self->rows = rows;
     self->count = count;
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    return none_unless_raised();
 }
 
 static struct row *row_at(const Table *self, Py_ssize_t number) {
@@ -291,10 +331,10 @@ static PyObject *expect_gradient(Table *self, PyObject *arguments) {
 
 static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     struct tensor_reader reader = {0};
-    PyObject *capsule = NULL, *keys = NULL;
-    if (!PyArg_ParseTuple(arguments, "OOOOOO!", &capsule, &reader.plain_types[0],
+    PyObject *capsule = NULL, *keys = NULL, *group_keys = NULL;
+    if (!PyArg_ParseTuple(arguments, "OOOOOO!O!", &capsule, &reader.plain_types[0],
                           &reader.plain_types[1], &reader.stored_type, &reader.describe,
-                          &PyTuple_Type, &keys))
+                          &PyTuple_Type, &keys, &PyTuple_Type, &group_keys))
         return NULL;
     if (PyTuple_Size(keys) > MOST_STATE_KEYS)
         return PyErr_Format(PyExc_ValueError, "there are over %d keys of state", MOST_STATE_KEYS);
@@ -304,12 +344,15 @@ static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py
     for (Py_ssize_t i = 0; i < PyTuple_Size(keys); i++)
         self->state_keys[i] = PyObject_Hash(PyTuple_GetItem(keys, i));
     reader.exchange_api = exchange_api_in(capsule);
-    self->references =
-        Py_BuildValue("ONNNN", arguments, reader.whole_name = PyUnicode_InternFromString("_whole"),
-                      reader.steppable_name = PyUnicode_InternFromString("steppable"),
-                      self->params_name = PyUnicode_InternFromString("params"),
-                      self->grad_name = PyUnicode_InternFromString("grad"));
+    self->references = Py_BuildValue(
+        "ONNNNNN", arguments, reader.whole_name = PyUnicode_InternFromString("_whole"),
+        reader.steppable_name = PyUnicode_InternFromString("steppable"),
+        reader.factors_name = PyUnicode_InternFromString("factors"),
+        self->params_name = PyUnicode_InternFromString("params"),
+        self->lr_name = PyUnicode_InternFromString("lr"),
+        self->grad_name = PyUnicode_InternFromString("grad"));
     self->reader = reader;
+    self->group_keys = group_keys;
     if (PyErr_Occurred())
         Py_CLEAR(self);
     return (PyObject *)self;
@@ -326,6 +369,8 @@ static void deallocate(Table *self) {
 
 static PyMethodDef methods[] = {
     {"scan", (PyCFunction)scan_all, METH_VARARGS, NULL},
+    {"settings", (PyCFunction)settings, METH_O, NULL},
+    {"step_if_unchanged", (PyCFunction)(void (*)(void))step_if_unchanged, METH_FASTCALL, NULL},
     {"count_followed_steps", (PyCFunction)count_followed_steps, METH_O, NULL},
     {"lay_out", (PyCFunction)lay_out, METH_VARARGS, NULL},
     {"watch", (PyCFunction)watch, METH_VARARGS, NULL},

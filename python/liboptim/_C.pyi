@@ -81,6 +81,7 @@ class Table:
         stored: type,
         describe: Callable[[Any], tuple[int, int]],
         state_keys: tuple[str, ...],
+        group_keys: tuple[str, ...],
         /,
     ) -> Table:
         """Tensors of the first two types are read through `Tensor.__dlpack_c_exchange_api__`, if
@@ -109,6 +110,11 @@ class Table:
         rows that have changed or need a plan, and those whose gradient it did not bind."""
     def count_followed_steps(self, plan: Optimizer, /) -> None:
         """Adds 1 to those that had a gradient in the last scan."""
-
-def hash_settings(groups: list[dict[str, Any]], keys: tuple[str, ...], /) -> int | None:
-    """None if one of these values could change in place, as a tensor can."""
+    def settings(self, groups: list[dict[str, Any]], /) -> int:
+        """A hash of the values of `group_keys`. It is 0 if one could change in place."""
+    def step_if_unchanged(
+        self, groups: list[dict[str, Any]], state: object, plan: Optimizer, settings: int, /
+    ) -> list[Any] | None:
+        """If the settings have that hash and a scan finds nothing, it updates the plan at the
+        groups' learning rates, counts the followed steps and gives the parameters with a gradient.
+        Otherwise it gives None, and may have set the learning rates."""

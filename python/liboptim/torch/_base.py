@@ -37,13 +37,19 @@ class _AskedByScaler:
 
 
 class Base(torch.optim.Optimizer):
-    _stock: ClassVar[type[torch.optim.Optimizer]]
+    _pytorch_class: ClassVar[type[torch.optim.Optimizer]]
     _step_supports_amp_scaling = _AskedByScaler()
 
     # A wrapper that forwards attributes, as Lightning's does, must not find these in the class.
     _stepper: Stepper
     _max_grad_norm: float | None
     _scaler_is_ahead: bool
+
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        """Not every subclass calls __init__, and unpickling does not."""
+        self = super().__new__(cls)
+        vars(self).update(_stepper=Stepper(), _max_grad_norm=None, _scaler_is_ahead=False)
+        return self
 
     def _hyperparameters(self, group: Group) -> Hyperparameters:
         raise NotImplementedError
@@ -58,14 +64,14 @@ class Base(torch.optim.Optimizer):
     def _keyword(self, group: Group, key: str) -> Any:
         return group[key] if key in group else self.defaults.get(key, KEYWORDS[key])
 
-    def _initialize(
+    def _initialize_drop_in(
         self, params: ParamsT, stock: Group, keywords: Group, max_grad_norm: float | None
     ) -> None:
         """`stock` is for PyTorch's class. Groups get `keywords` only if one of them is set."""
         self._stepper, self._scaler_is_ahead = Stepper(), False
         if not isinstance(params, Tensor | set):
             params = list(params)  # type: ignore[assignment]
-        self._stock.__init__(self, params, **stock)
+        self._pytorch_class.__init__(self, params, **stock)
         self.max_grad_norm = max_grad_norm
         _settings.check_group(keywords)
         if keywords["seed"] == 0:
@@ -107,13 +113,13 @@ class Base(torch.optim.Optimizer):
         plans = self._stepper.plans
         if not plans or self._scaler_is_ahead:
             return math.nan
-        return float(plans[0].handle.report()["grad_norm"])
+        return float(plans[0].report()["grad_norm"])
 
     @property
     def last_step_skipped(self) -> bool:
         """Whether max_grad_norm or a GradScaler found an Inf or a NaN in the last step."""
         plans = self._stepper.plans
-        return self._scaler_is_ahead or any(plan.handle.report()["skipped"] for plan in plans)
+        return self._scaler_is_ahead or any(plan.report()["skipped"] for plan in plans)
 
     # -- The step.
 
@@ -123,25 +129,22 @@ class Base(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        # Hiding from the compiler takes as long as a small step's own work.
-        if is_compiling():
-            self._update_uncompiled()
-        else:
-            self._update()
+        own = self.__dict__
+        has_options = self._max_grad_norm is not None or "found_inf" in own or "grad_scale" in own
+        # Hiding from the compiler takes as long as all of a small step's own work.
+        if is_compiling() or has_options or not self._stepper.repeat(self.param_groups, self.state):
+            self.__update(has_options)
+        self._scaler_is_ahead = False
         return loss
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _update_uncompiled(self) -> None:
-        self._update()
-
-    def _update(self) -> None:
-        own = self.__dict__
-        own["_scaler_is_ahead"], options = False, None
-        if self._max_grad_norm is not None or "found_inf" in own or "grad_scale" in own:
+    def __update(self, has_options: bool) -> None:
+        own, options = self.__dict__, None
+        if has_options:
             options = StepOptions(self._max_grad_norm, own.get("grad_scale"), own.get("found_inf"))
-        left = self._stepper.step(self.param_groups, self.state, self._read_group, options)
+        left = self._stepper.step(list(self.param_groups), self.state, self._read_group, options)
         if left:
-            _stock.step_groups(self, self._stock, left)
+            _stock.step_groups(self, self._pytorch_class, left)
 
     def _read_group(self, group: Group) -> tuple[Hyperparameters, Structure]:
         return self._hyperparameters(group), self._read_structure(group)
@@ -150,8 +153,9 @@ class Base(torch.optim.Optimizer):
         structure = self._structure(group)
         if not structure.is_stock or "seed" in group or "max_grad_norm" in group:
             _settings.check_group(group)
-        if structure.differentiable and not structure.is_stock:
-            raise RuntimeError("liboptim's extra keywords do not work with differentiable=True")
+        if structure.needs_pytorch and not structure.is_stock:
+            reason = structure.needs_pytorch
+            raise RuntimeError(f"liboptim's extra keywords do not work with {reason}")
         return structure
 
     # -- Master weights.
@@ -176,11 +180,8 @@ class Base(torch.optim.Optimizer):
             if _shards.local_like(given, param).shape != _shards.local(param).shape:
                 kinds = [f"{tuple(x.shape)} as a {type(x).__name__}" for x in (given, param)]
                 raise ValueError(f"weights {index} have shape {kinds[0]}, but need {kinds[1]}")
-        remaining = iter(weights)
-        for group in self.param_groups:
-            structure = self._read_structure(group)
-            for param in group["params"]:
-                _masters.load_master_weights(self.state, param, structure, next(remaining))
+        structures = [self._read_structure(g) for g in self.param_groups for _ in g["params"]]
+        _masters.load_master_weights(self.state, params, structures, weights)
 
     # -- Saving and loading.
 
@@ -192,7 +193,7 @@ class Base(torch.optim.Optimizer):
                 if key in saved["state"]:
                     yield key, param, group
 
-    def _state_dict(self, convert: Callable[[State, Tensor], State]) -> StateDict:
+    def __export(self, convert: Callable[[State, Tensor], State]) -> StateDict:
         def export(_: object, saved: StateDict) -> None:
             for key, param, group in self._numbered(saved):
                 state = saved["state"][key] = self._portable(convert(saved["state"][key], param))
@@ -207,11 +208,11 @@ class Base(torch.optim.Optimizer):
 
     def state_dict(self) -> StateDict:
         """State as it is stored, so that a run resumes bit for bit."""
-        return self._state_dict(_saving.as_stored)
+        return self.__export(_saving.as_stored)
 
     def state_dict_for_torch(self) -> StateDict:
         """The same with compact moments decoded and no master, for PyTorch's own optimizers."""
-        return self._state_dict(_saving.decoded)
+        return self.__export(_saving.decoded)
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         """State is never narrowed to the weights' dtype. The next step converts its formats."""
@@ -231,6 +232,7 @@ class Base(torch.optim.Optimizer):
 
         with self.register_load_state_dict_pre_hook(shield):
             super().load_state_dict(state_dict)
+        self.param_groups[:] = map(PlainGroup, self.param_groups)
 
     def _loaded_group(self, saved: Group, ours: Group) -> Group:
         group = {key: ours[key] for key in KEYWORDS if key in ours} | saved
@@ -239,21 +241,20 @@ class Base(torch.optim.Optimizer):
         return group | {key: self._keyword(ours, key) for key in _FORMAT_KEYS if key in group}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = defaultdict(dict, self.state)
-        for key, value in self.state.items():
-            if isinstance(key, Tensor) and isinstance(value, dict):
-                state[key] = self._portable(_saving.for_pickle(value))
+        converted = {
+            key: saved
+            for key, value in self.state.items()
+            if isinstance(key, Tensor) and isinstance(value, dict)
+            if (saved := self._portable(_saving.for_pickle(value))) is not value
+        }
+        state = defaultdict(dict, self.state | converted) if converted else self.state
         return super().__getstate__() | {"state": state, "max_grad_norm": self._max_grad_norm}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for value in state["state"].values():
+        for value in state.get("state", {}).values():
             if isinstance(value, dict):
                 _saving.unshield(value)
-        own = vars(self)
-        own.setdefault("_stepper", Stepper())
-        own["_max_grad_norm"] = state.pop("max_grad_norm", own.get("_max_grad_norm"))
-        own["_scaler_is_ahead"] = False
-        state["param_groups"] = list(map(PlainGroup, state["param_groups"]))
+        self._max_grad_norm = state.pop("max_grad_norm", self._max_grad_norm)
         super().__setstate__(state)
         for group in self.param_groups:
             for param in group["params"]:

@@ -44,7 +44,9 @@ class Entry:
         is_lazy = bool(self.kind.row_width and structure.lazy)
         layout = conform(state, param, self.order, structure, is_lazy, earlier_factors)
         sparsity = "sparse_lazy" if is_lazy else "sparse" if self.kind.row_width else "dense"
-        buffers = {field: state[key] for key, field in STATE_FIELDS.items() if key in state}
+        buffers = {
+            field: state[key] for key, field in STATE_FIELDS.items() if layout[f"{field}_bytes"]
+        }
         self.factors = factors_of(state)
         if self.factors is not None:
             buffers["factors"] = self.factors

@@ -16,15 +16,27 @@ def master_weights(state: State, param: Tensor) -> Tensor:
 
 
 def load_master_weights(
-    states: dict[Tensor, State], param: Tensor, structure: Structure, values: Tensor
+    states: dict[Tensor, State],
+    params: list[Tensor],
+    structures: list[Structure],
+    given: list[Tensor],
 ) -> None:
-    weights = _shards.local(param).detach()
-    values, order = _shards.local_like(values, param).detach(), _memory.order_of(weights)
-    if layout_for(param, structure)["master_bytes"]:
-        state = states.setdefault(param, {})
-        conform(state, param, order, structure)
-        master = _shards.local(state["master"])
-        master.copy_(_formats.encode("master", values, weights, order, master.dtype, 1))
-    else:
-        weights.copy_(values)
-    torch.autograd.graph.increment_version(param)
+    """A parameter that is frozen and has no state gets none."""
+    trained = [
+        (param, structure)
+        for param, structure in zip(params, structures, strict=True)
+        if param.requires_grad or states.get(param)
+    ]
+    # torch.distributed.checkpoint takes some state as a sign that all parameters have theirs.
+    if any(layout_for(*pair)["master_bytes"] for pair in trained):
+        for param, structure in trained:
+            order = _memory.order_of(_shards.local(param))
+            conform(states.setdefault(param, {}), param, order, structure)
+    for param, values in zip(params, given, strict=True):
+        weights, values = _shards.local(param).detach(), _shards.local_like(values, param).detach()
+        if has_master(state := states.get(param, {}), param):
+            master, order = _shards.local(state["master"]), _memory.order_of(weights)
+            master.copy_(_formats.encode("master", values, weights, order, master.dtype, 1))
+        else:
+            weights.copy_(values)
+        torch.autograd.graph.increment_version(param)

@@ -27,7 +27,7 @@ _ADAMW_IS_ADAM = issubclass(TorchAdamW, TorchAdam)
 def _shared_hyperparameters(optimizer: Base, group: Group) -> tuple[Any, ...]:
     beta1, beta2 = group["betas"]
     numbers = scheduled(group["lr"]), scheduled(beta1), scheduled(beta2), non_negative(group["eps"])
-    return *numbers, bool(group.get("maximize")), optimizer._keyword(group, "seed")
+    return *numbers, bool(group.get("maximize")), optimizer._keyword(group, "seed") or 0
 
 
 class _Dense(Base):
@@ -40,6 +40,12 @@ class _Dense(Base):
             (*_shared_hyperparameters(self, group), decay, decoupled, False)
         )
 
+    def _reason_for_pytorch(self, group: Group) -> str | None:
+        if group.get("differentiable"):
+            return "differentiable=True"
+        inits = (getattr(each, "_init_group", None) for each in (type(self), self._pytorch_class))
+        return "a subclass that overrides _init_group" if len(set(inits)) > 1 else None
+
     def _structure(self, group: Group) -> Structure:
         return Structure(
             self._keyword(group, "moments"),
@@ -48,7 +54,7 @@ class _Dense(Base):
             amsgrad=bool(group["amsgrad"]),
             fused=bool(group.get("fused") or self.defaults.get("fused")),
             capturable=bool(group.get("capturable")),
-            differentiable=bool(group.get("differentiable")),
+            needs_pytorch=self._reason_for_pytorch(group),
             clips=self._max_grad_norm is not None,
         )
 
@@ -64,7 +70,7 @@ class Adam(_Dense, TorchAdam):
     seed: of the rounding noise. Give each of several optimizers its own.
     """
 
-    _stock = TorchAdam
+    _pytorch_class = TorchAdam
 
     def __init__(
         self,
@@ -93,7 +99,7 @@ class Adam(_Dense, TorchAdam):
         if _ADAMW_IS_ADAM:
             stock["decoupled_weight_decay"] = decoupled_weight_decay
         keywords = {"moments": moments, "master": master, "lazy": lazy, "seed": seed}
-        self._initialize(params, stock, keywords, max_grad_norm)
+        self._initialize_drop_in(params, stock, keywords, max_grad_norm)
         if decoupled_weight_decay:
             for settings in (self.defaults, *self.param_groups):
                 settings.setdefault("decoupled_weight_decay", True)
@@ -102,7 +108,7 @@ class Adam(_Dense, TorchAdam):
 class AdamW(Adam if _ADAMW_IS_ADAM else _Dense, TorchAdamW):  # type: ignore[misc]
     """torch.optim.AdamW, with the extra keywords of liboptim.torch.Adam."""
 
-    _stock = TorchAdamW
+    _pytorch_class = TorchAdamW
     _decouples_decay = True
 
     def __init__(
@@ -129,13 +135,13 @@ class AdamW(Adam if _ADAMW_IS_ADAM else _Dense, TorchAdamW):  # type: ignore[mis
         stock |= {"amsgrad": amsgrad, "foreach": foreach, "maximize": maximize, "fused": fused}
         stock |= {"capturable": capturable, "differentiable": differentiable}
         keywords = {"moments": moments, "master": master, "lazy": lazy, "seed": seed}
-        self._initialize(params, stock, keywords, max_grad_norm)
+        self._initialize_drop_in(params, stock, keywords, max_grad_norm)
 
 
 class SparseAdam(Base, TorchSparseAdam):
     """torch.optim.SparseAdam, with the extra keywords of liboptim.torch.Adam but for `lazy`."""
 
-    _stock = TorchSparseAdam
+    _pytorch_class = TorchSparseAdam
 
     def __init__(
         self,
@@ -152,7 +158,7 @@ class SparseAdam(Base, TorchSparseAdam):
     ) -> None:
         stock = {"lr": lr, "betas": betas, "eps": eps, "maximize": maximize}
         keywords = {"moments": moments, "master": master, "seed": seed}
-        self._initialize(params, stock, keywords, max_grad_norm)
+        self._initialize_drop_in(params, stock, keywords, max_grad_norm)
 
     def _hyperparameters(self, group: Group) -> Hyperparameters:
         return Hyperparameters._make((*_shared_hyperparameters(self, group), 0, False, True))

@@ -63,7 +63,7 @@ def _with_defaults(ours: type[Any], other_bases: list[type], defaults: dict[str,
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
         """A pickle names the public class, and has the keywords among its settings."""
         kind = ours if type(self) is made else type(self)
-        return object.__new__, (kind,), self.__getstate__()
+        return kind.__new__, (kind,), self.__getstate__()
 
     members = {"__init__": initialize, "__reduce_ex__": reduce, "__module__": ours.__module__}
     made = type(ours.__name__, (ours, *other_bases), members)

@@ -59,6 +59,11 @@ class Plan:
             context["stream"] = stream
         return _backend.is_capturing()
 
+    def report(self) -> Struct:
+        """A graph is replayed on the current stream, not on the one that it was captured on."""
+        self.follow_torch()
+        return self.handle.report()
+
     def add(self, entry: Entry, step: Tensor) -> int:
         """The library counts in `step` if it can, and otherwise the table must follow it."""
         is_near = step.device == self.device
@@ -89,6 +94,10 @@ class Plan:
     def check_tensors(self) -> None:
         """Fails if their buffers overlap. Unlike `prepare`, it looks at no gradient."""
         self.handle.measure_nothing(self.measurement.data_ptr())
+
+    def forget_configs(self) -> None:
+        """After something else has changed them."""
+        self._configs = [{} for _ in self._configs]
 
     def configure(self, group: int, wanted: Hyperparameters, structure: Structure) -> None:
         """Groups must come in order. No tensor of the group may be there if `amsgrad` changes."""

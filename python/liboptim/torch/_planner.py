@@ -9,13 +9,18 @@ import torch
 from torch import Tensor
 
 from liboptim import OptimError
-from liboptim.torch import _memory, _shards, _signatures
+from liboptim.torch import _backend, _memory, _shards, _signatures
 from liboptim.torch._entry import Entry, disjoint_sets
 from liboptim.torch._gradients import kind_of, rows_of
 from liboptim.torch._plan import Plan
 from liboptim.torch._settings import Group, Hyperparameters, Structure
 from liboptim.torch._state import STEP_TYPECODES, State
 from liboptim.torch._stock import needs_pytorch
+
+_NEEDS_A_STEP = (
+    "this step cannot be captured, since its parameters, state or settings are new: "
+    "take an ordinary step with the same gradients first"
+)
 
 
 class Planned(NamedTuple):
@@ -47,6 +52,7 @@ class Planner:
     def configure(self, settings: list[tuple[Hyperparameters, Structure]]) -> None:
         structures = [structure for _, structure in settings]
         if structures != [structure for _, structure in self._settings]:
+            self._leave_graphs()
             self._drop(
                 row
                 for row, (entry, *_) in self._planned.items()
@@ -97,10 +103,7 @@ class Planner:
     def _leave_graphs(self) -> bool:
         """A plan that a graph holds cannot change, so all start afresh. True if they had to."""
         if any([plan.follow_torch() for plan in self.plans]):
-            raise RuntimeError(
-                "parameters or state changed since the last step, so this one cannot be captured: "
-                "take an ordinary step with the same gradients first"
-            )
+            raise RuntimeError(_NEEDS_A_STEP)
         if not any(plan.is_captured for plan in self.plans):
             return False
         self._held_by_graphs += *self.plans, *self.staged.values()
@@ -160,7 +163,10 @@ class Planner:
         key = self._keys[row]
         assert key is not None
         _, position, group = key
-        state = states.get(param, {})
+        # A capture would only record that new state is zeroed.
+        if param.is_cuda and _backend.is_capturing():
+            raise RuntimeError(_NEEDS_A_STEP)
+        state = states[param] if isinstance(states, defaultdict) else states.get(param, {})
         try:
             entry = Entry(
                 param, state, position, group, self._settings[group][1], self._factors.get(position)

@@ -18,7 +18,7 @@ from liboptim.torch._state import (
     packed_moments,
     values_of,
 )
-from liboptim.torch._stored import StoredTensor, Widened
+from liboptim.torch._stored import Cast, StoredTensor
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ def as_stored(state: State, param: Tensor) -> State:
     state = for_pickle(state)
     master = state.get("master")
     if isinstance(master, Tensor) and _shards.is_distributed(master) and master.itemsize == 2:
-        widened = StoredTensor(Widened(_shards.local(master)))
+        # Collectives have no int16.
+        widened = StoredTensor(Cast(_shards.local(master), torch.int32))
         return state | {"master": _shards.spread_like(widened, master)}
     return state
 

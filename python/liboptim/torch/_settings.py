@@ -14,11 +14,10 @@ Master = Literal["auto", "f32", "split16", "split8", "stochastic", "none"]
 KEYWORDS: Group = {"moments": "f32", "master": "auto", "lazy": None, "seed": 0}
 _CHOICES = {"moments": get_args(Moments), "master": get_args(Master), "lazy": (None, False, True)}
 
-# All that a step reads of a group, but for its parameters.
+# All that a step reads of a group, but for its parameters and its learning rate.
 GROUP_KEYS = (
-    *("lr", "betas", "eps", "weight_decay"),
-    *("maximize", "amsgrad", "decoupled_weight_decay", "fused", "capturable", "differentiable"),
-    *KEYWORDS,
+    *("betas", "eps", "weight_decay", "maximize", "amsgrad", "decoupled_weight_decay"),
+    *("fused", "capturable", "differentiable", *KEYWORDS),
 )
 
 
@@ -56,7 +55,7 @@ class Structure(NamedTuple):
     sparse_only: bool = False
     fused: bool = False
     capturable: bool = False
-    differentiable: bool = False
+    needs_pytorch: str | None = None  # the reason, if the library cannot step the group
     clips: bool = False
 
     @property
@@ -97,7 +96,7 @@ def check_group(group: Group) -> None:
     for key, allowed in _CHOICES.items():
         if key in group and group[key] not in allowed:
             raise ValueError(f"Invalid {key} value: {group[key]!r}; it must be one of {allowed}")
-    seed = group.get("seed", 0)
+    seed = group.get("seed") or 0
     if not (isinstance(seed, int) and 0 <= seed < 2**64):
         raise ValueError(f"Invalid seed value: {seed!r}; it must be an int from 0 to 2**64 - 1")
 

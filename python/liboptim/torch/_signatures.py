@@ -5,6 +5,7 @@ from torch import Tensor
 
 from liboptim._C import Table
 from liboptim.torch import _memory, _shards
+from liboptim.torch._settings import GROUP_KEYS
 from liboptim.torch._state import STEPPED_KEYS
 from liboptim.torch._stored import StoredTensor
 
@@ -14,18 +15,27 @@ EXCHANGE_API = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 
 def describe(tensor: object) -> tuple[int, int]:
     """The signature and the address. The first is 0 for what the library cannot be given."""
-    placements = None
+    placements = factors = None
     if isinstance(tensor, Tensor) and _shards.is_distributed(tensor):
         placements, tensor = tensor.placements, _shards.local(tensor)
     if isinstance(tensor, StoredTensor):
-        tensor = tensor.steppable
+        factors, tensor = id(tensor.store.factors), tensor.steppable
     if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
         return 0, 0
     address = 0 if _memory.is_wrapper(tensor) else tensor.data_ptr()
     is_aligned = address != 0 and address % tensor.itemsize == 0
-    geometry = tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.is_conj()
-    return hash((geometry, is_aligned, placements)) | 1, address
+    geometry = (
+        tensor.dtype,
+        tensor.device,
+        tensor.shape,
+        tensor.stride(),
+        tensor.is_conj(),
+        tensor.is_neg(),
+    )
+    return hash((geometry, is_aligned, placements, factors)) | 1, address
 
 
 def new_table() -> Table:
-    return Table(EXCHANGE_API, Tensor, torch.nn.Parameter, StoredTensor, describe, STEPPED_KEYS)
+    return Table(
+        EXCHANGE_API, Tensor, torch.nn.Parameter, StoredTensor, describe, STEPPED_KEYS, GROUP_KEYS
+    )

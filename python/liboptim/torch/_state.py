@@ -58,11 +58,13 @@ def conform(
     dtypes = _formats.state_dtypes(layout, param.dtype)
     factors = None
     if layout["factors_bytes"] and not is_lazy:
-        factors = _conformed_factors(state, param.device, earlier_factors)
+        packed = [key for key in dtypes if dtypes[key] == _formats.PACKED]
+        factors = _conformed_factors(state, packed, param.device, earlier_factors)
     buffers = {"step": _conformed_step(state, param, structure)}
     buffers |= {key: _conformed(state, key, param, order, dtypes[key], factors) for key in dtypes}
     for key in {*STEPPED_KEYS, PACKED_ORDER, FACTORS} - buffers.keys():
-        state.pop(key, None)
+        if key in state and not _pytorch_would_keep(state, key, param, structure):
+            del state[key]
     state.update(buffers)
     return layout
 
@@ -78,9 +80,10 @@ def adopt(state: State, param: Tensor, stays_8bit: bool) -> None:
     except RuntimeError:
         return
     for key, values in moments.items():
-        if isinstance(values, StoredTensor) and values.packed:
+        if isinstance(values, StoredTensor) and values.packed and values.packed.factors is factors:
             values.packed.flush()
         elif stays_8bit and values.dtype == torch.float32:
+            values = values.plain() if isinstance(values, StoredTensor) else values
             values = pack(key, values, factors, _memory.order_of(weights))
         state[key] = _shards.spread_like(values, param)
     state.pop(FACTORS, None)
@@ -145,10 +148,26 @@ def _given_factors(state: State) -> Tensor | None:
     return factors
 
 
-def _conformed_factors(state: State, device: torch.device, earlier: Tensor | None) -> Tensor:
-    if (factors := factors_of(state)) is not None:
-        return as_flat(factors.to(device), (0,), torch.float64)
-    if (factors := _given_factors(state)) is None and "exp_avg" in state:
+def _pytorch_would_keep(state: State, key: str, param: Tensor, structure: Structure) -> bool:
+    """A maximum for when AMSGrad comes back, or a key of the user's that has one of our names."""
+    if key == "master":
+        is_remainder = getattr(state[key], "dtype", None) in (torch.int16, torch.int8)
+        return param.itemsize > 2 and not is_remainder
+    return key == "max_exp_avg_sq" and structure.is_stock
+
+
+def _conformed_factors(
+    state: State, keys: list[str], device: torch.device, earlier: Tensor | None
+) -> Tensor:
+    """New ones if a moment has been replaced, since whoever holds the old one needs the old."""
+    stores, factors = packed_moments(state), factors_of(state)
+    if factors is None:
+        factors = _given_factors(state)
+    elif factors.device == device and all(
+        k in stores and stores[k].factors is factors for k in keys
+    ):
+        return factors
+    if factors is None and "exp_avg" in state:
         factors = earlier
     ones = torch.ones(len(FACTORED), dtype=torch.float64, device=device)
     return ones if factors is None else ones.copy_(factors)
@@ -188,7 +207,11 @@ def _packed(
         store.flush()
         return values
     plain = values.plain() if isinstance(values, StoredTensor) else values
-    return pack(key, plain.to(device), factors, order)
+    packed = pack(key, plain.to(device), factors, order)
+    if not fits:
+        return packed
+    values.data = packed
+    return values
 
 
 def _local(state: State, key: str, param: Tensor) -> Tensor:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch._C import _increment_version
 
-from liboptim._C import hash_settings
 from liboptim.torch import _shards
 from liboptim.torch._plan import Plan, StepOptions
 from liboptim.torch._planner import Planner, all_params
-from liboptim.torch._settings import GROUP_KEYS, Group, Hyperparameters, Structure
+from liboptim.torch._settings import Group, Hyperparameters, Structure
 from liboptim.torch._state import State
 
 _NO_OPTIONS = (None, False, False)
@@ -24,11 +24,25 @@ class Stepper:
 
     def __init__(self) -> None:
         self._planner = Planner()
-        self._seen: object = None  # the groups' settings, if comparing them tells of any change
+        self._seen: object = None  # the last settings, if comparing them tells of any change
+        self._repeatable: tuple[Plan, int] | None = None  # the one plan, and its settings' hash
 
     @property
     def plans(self) -> list[Plan]:
         return self._planner.plans
+
+    def repeat(self, groups: list[Group], states: dict[Tensor, State]) -> bool:
+        """Takes a step without options in one call, if it is just like the last one."""
+        if self._repeatable is None:
+            return False
+        plan, settings = self._repeatable
+        if plan.follow_torch():
+            return False
+        updated = self._planner.table.step_if_unchanged(groups, states, plan.handle, settings)
+        if updated is None:
+            return False
+        _increment_version(updated)
+        return True
 
     def step(
         self,
@@ -39,16 +53,23 @@ class Stepper:
     ) -> list[Group]:
         """Gives the groups, or parts of them, that are left for PyTorch to step."""
         planner = self._planner
+        if self._repeatable:
+            self._repeatable[0].forget_configs()
+            self._seen = self._repeatable = None
         for plan in planner.plans:
             if plan.follow_torch():
                 _begin_capture(plan, groups)
-        settings = hash_settings(groups, GROUP_KEYS), options and options.max_grad_norm is not None
-        if settings != self._seen:
+        fixed, rates = planner.table.settings(groups), [group["lr"] for group in groups]
+        # A capture must see its schedule written, whether or not that has changed.
+        is_plain = fixed and all(
+            isinstance(lr, float) and not group.get("capturable")
+            for lr, group in zip(rates, groups, strict=True)
+        )
+        settings = fixed, rates, options and options.max_grad_norm is not None
+        if not is_plain or settings != self._seen:
             self._seen = None
             planner.configure(list(map(read_group, groups)))
-            # A capture must see its schedule written, whether or not that has changed.
-            if settings[0] is not None and not any(group.get("capturable") for group in groups):
-                self._seen = settings
+            self._seen = settings if is_plain else None
 
         while (found := planner.table.scan(groups, states)) is None:
             planner.lay_out(groups)
@@ -56,6 +77,8 @@ class Stepper:
         if stale or unbound or planner.staged:
             return self._catch_up_and_update(groups, states, found, options)
         self._update(updated, options)
+        if self._seen and not (options or planner.has_dtensors) and len(planner.plans) == 1:
+            self._repeatable = planner.plans[0], fixed
         return []
 
     def _catch_up_and_update(
@@ -103,14 +126,14 @@ class Stepper:
                     measurement if is_own else plan.measurement.copy_(measurement)
                 ).data_ptr()
             plan.handle.apply(address)
-            # On a GPU, a count is followed only where no step can be skipped.
+            # Asking a GPU would wait, and there only bad input skips a followed count's step.
             if plan.followed and (plan.is_cuda or not plan.handle.report()["skipped"]):
                 planner.table.count_followed_steps(plan.handle)
         if options and options.grad_scale is not None:
             _unscale(params, options)
         if planner.has_dtensors:
             params = params + [_shards.local(p) for p in params if _shards.is_distributed(p)]
-        torch._C._increment_version(params)
+        _increment_version(params)
 
     def _measure(self) -> Tensor | None:
         """An optim_measurement of all gradients, on every device and rank."""

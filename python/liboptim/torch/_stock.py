@@ -12,8 +12,8 @@ from liboptim.torch._settings import Group, Structure
 
 def needs_pytorch(param: Tensor, structure: Structure) -> str | None:
     """The reason, if there is one."""
-    if structure.differentiable:
-        return "differentiable=True"
+    if structure.needs_pytorch:
+        return structure.needs_pytorch
     if isinstance(_shards.local(param), FakeTensor):
         return "a fake tensor"
     if param.device.type not in ("cpu", "cuda"):
@@ -23,7 +23,7 @@ def needs_pytorch(param: Tensor, structure: Structure) -> str | None:
 
 def step_groups(optimizer: torch.optim.Optimizer, stock: type[Any], groups: list[Group]) -> None:
     """Steps these in place of the optimizer's own. Its hooks have run already."""
-    stand_in = object.__new__(stock)
+    stand_in = object.__new__(type(optimizer))
     vars(stand_in).update(vars(optimizer), param_groups=groups)
     step = stock.step
     while getattr(step, "hooked", False):

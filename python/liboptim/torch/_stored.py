@@ -21,7 +21,11 @@ class Store(Protocol):
 
     stored: Tensor
     steppable: Tensor | None  # what the library may be given now
-    shown: Tensor  # on the meta device: the shape, strides and dtype of the values
+    factors: Tensor | None
+
+    @property
+    def shown(self) -> Tensor:
+        """On the meta device: the shape, strides and dtype of the values."""
 
     def read(self) -> Tensor:
         """The values, on the device of `stored`."""
@@ -40,8 +44,12 @@ class Packed:
     ) -> None:
         self.key, self.stored, self.factors, self.order = key, stored, factors, order
         self.steppable: Tensor | None = stored
-        self.shown = torch.empty_permuted(shape, order, dtype=torch.float32, device="meta")
+        self._shape = tuple(shape)
         self._edited: Tensor | None = None
+
+    @property
+    def shown(self) -> Tensor:
+        return torch.empty_permuted(self._shape, self.order, dtype=torch.float32, device="meta")
 
     def _factor(self) -> float:
         return 1 if self.factors is None else float(self.factors[FACTORED.index(self.key)])
@@ -73,17 +81,22 @@ class Packed:
         return Packed(self.key, stored, factors, self.shown.shape, self.order)
 
 
-class Widened:
-    """An int16 remainder as int32, since collectives have no int16."""
+class Cast:
+    """Shows plain values in another dtype."""
 
     steppable: Tensor | None = None
+    factors: Tensor | None = None
 
-    def __init__(self, stored: Tensor) -> None:
-        self.stored, self._order = stored, order_of(stored)
-        self.shown = empty_flat(torch.empty_like(stored, device="meta"), self._order, torch.int32)
+    def __init__(self, stored: Tensor, dtype: torch.dtype) -> None:
+        self.stored, self._order, self._dtype = stored, order_of(stored), dtype
+
+    @property
+    def shown(self) -> Tensor:
+        shape = self.stored.shape
+        return torch.empty_permuted(shape, self._order, dtype=self._dtype, device="meta")
 
     def read(self) -> Tensor:
-        return empty_flat(self.stored, self._order, torch.int32).copy_(self.stored)
+        return empty_flat(self.stored, self._order, self._dtype).copy_(self.stored)
 
     def write(self, values: Tensor) -> None:
         self.stored.copy_(values)
@@ -105,7 +118,8 @@ class StoredTensor(Tensor):
         view: Tensor | None = None,
         pickles_as_stored: bool = False,
     ) -> "StoredTensor":
-        view = store.shown if view is None else view
+        shown = store.shown
+        view = shown if view is None else view
         self: StoredTensor = Tensor._make_wrapper_subclass(
             cls,
             view.shape,
@@ -114,12 +128,12 @@ class StoredTensor(Tensor):
             dtype=view.dtype,
             device=store.stored.device,
         )
-        is_whole = view.shape == store.shown.shape and (
+        is_whole = view.shape == shown.shape and (
             view.numel() == 0
             or all(
                 size == 1 or ours == theirs
                 for size, ours, theirs in zip(
-                    view.shape, view.stride(), store.shown.stride(), strict=True
+                    view.shape, view.stride(), shown.stride(), strict=True
                 )
             )
         )
@@ -157,6 +171,9 @@ class StoredTensor(Tensor):
             return _view(func, args, kwargs)
         if func is aten._to_copy.default and (moved := _moved(args[0], kwargs)) is not None:
             return moved
+        if func is aten.new_empty.default and _is_for_staging(args[0], args[1], kwargs):
+            blank = torch.empty_like(args[0].store.shown, device="cpu")
+            return StoredTensor(Cast(blank, blank.dtype))
         return _on_values(func, args, kwargs)
 
     # -- What PyTorch does without its dispatcher.
@@ -178,7 +195,26 @@ class StoredTensor(Tensor):
         return self._whole.stored.nbytes if self._whole else super().nbytes
 
     def numpy(self, *, force: bool = False) -> Any:
-        return self.plain().numpy(force=force)
+        """It is a copy, so a write to it would be lost."""
+        array = self.plain().numpy(force=force)
+        array.flags.writeable = False
+        return array
+
+    def share_memory_(self) -> "StoredTensor":
+        if isinstance(self.store, Packed) and self.store.factors is not None:
+            self.store.factors.share_memory_()  # type: ignore[no-untyped-call]
+        self.store.stored.share_memory_()  # type: ignore[no-untyped-call]
+        return self
+
+    def is_shared(self) -> bool:
+        return bool(self.store.stored.is_shared())  # type: ignore[no-untyped-call]
+
+    def __copy__(self) -> Tensor:
+        return self.detach()
+
+    def contiguous(self, memory_format: Any = torch.contiguous_format) -> Tensor:
+        """Always a copy, since whoever asks is about to read its memory."""
+        return self.plain().contiguous(memory_format=memory_format)
 
     def tolist(self) -> Any:
         return self.plain().tolist()
@@ -212,7 +248,8 @@ def _view(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return result
     store = args[0].store
     views = func(args[0].within(store.shown), *args[1:], **kwargs)
-    return tree_map_only(Tensor, lambda view: StoredTensor(store, view), views)
+    with torch.inference_mode(args[0].is_inference()):
+        return tree_map_only(Tensor, lambda view: StoredTensor(store, view), views)
 
 
 def _moved(tensor: StoredTensor, options: dict[str, Any]) -> StoredTensor | None:
@@ -222,6 +259,12 @@ def _moved(tensor: StoredTensor, options: dict[str, Any]) -> StoredTensor | None
     if not tensor.packed or not keeps_dtype or device == tensor.device or device.type == "meta":
         return None
     return StoredTensor(tensor.packed.copied_to(device), None, tensor._pickles_as_stored)
+
+
+def _is_for_staging(tensor: StoredTensor, shape: list[int], options: dict[str, Any]) -> bool:
+    """A save in the background makes such a tensor, and then copies only attributes into it."""
+    is_alike = tuple(shape) == tensor.shape and options.get("dtype") in (None, tensor.dtype)
+    return is_alike and tensor._whole is not None and options.get("device") == torch.device("cpu")
 
 
 def _on_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -237,10 +280,26 @@ def _on_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
     plain_args, plain_kwargs = tree_map_only(StoredTensor, unwrap, (args, kwargs))
     result = func(*plain_args, **plain_kwargs)
+    for store in _written_stores(func, args, kwargs, result):
+        store.write(
+            torch.ops._c10d_functional.wait_tensor(values[store])
+            if func.namespace == "_c10d_functional"
+            else values[store]
+        )
+    return tree_map_only(Tensor, lambda x: originals.get(id(x), x), result)
+
+
+def _written_stores(
+    func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+) -> set[Store]:
+    written: list[Any] = []
+    if func.namespace == "c10d":
+        # A collective's schema does not say what it writes, and it runs until it is waited for.
+        written = [args, kwargs]
+        for work in tree_leaves(result):
+            if isinstance(work, torch.ScriptObject):
+                torch.distributed.Work.unbox(work).wait()
     for index, argument in enumerate(func._schema.arguments):
         if argument.alias_info is not None and argument.alias_info.is_write:
-            written = args[index] if index < len(args) else kwargs.get(argument.name)
-            for tensor in tree_leaves(written):
-                if isinstance(tensor, StoredTensor):
-                    tensor.store.write(values[tensor.store])
-    return tree_map_only(Tensor, lambda x: originals.get(id(x), x), result)
+            written.append(args[index] if index < len(args) else kwargs.get(argument.name))
+    return {each.store for each in tree_leaves(written) if isinstance(each, StoredTensor)}

@@ -43,7 +43,7 @@ def captured(work):
 
 def results_and_step_counts_are_pytorchs():
     for options in [{}, {"fused": True}, {"amsgrad": True}] + [{"capturable": True}] * ON_GPU:
-        twins = Twins(parameters, **options)
+        twins = Twins(parameters, betas=(0.875, 1 - 2**-10), **options)
         twins.train()
         for optimizer in twins.both:
             optimizer.state[params_of(optimizer)[0]]["step"].fill_(50)
@@ -89,7 +89,8 @@ def state_follows_the_model_to_the_host_and_back():
 
 def a_scaler_skips_and_backs_off():
     for fused in (None, True):
-        twins = Twins(parameters, eps=0.1, fused=fused)
+        # PyTorch's fused kernel for CUDA rounds the betas to f32.
+        twins = Twins(parameters, eps=0.1, betas=(0.875, 1 - 2**-10), fused=fused)
         scalers = [torch.amp.GradScaler(DEVICE) for _ in twins.both]
         for factor in (1, math.inf, 2):
             for optimizer, scaler in zip(twins.both, scalers, strict=True):
@@ -116,8 +117,11 @@ def a_graph_replays_steps_under_a_schedule_on_the_device():
             eager.param_groups[0].update(lr=value, betas=(value, 0.75))
             replay()
             eager.step()
+            assert str(graphed.last_grad_norm) == str(eager.last_grad_norm)
         assert_equal(graphed.master_weights(), eager.master_weights())
         assert all(state["step"] == 4 for state in graphed.state.values())
+        for optimizer in (graphed, eager):
+            optimizer.add_param_group({"params": parameters(dtype), "lr": 0.5, "betas": (0.5, 0.5)})
         graphed.load_state_dict(copy.deepcopy(graphed.state_dict()))
         train([graphed, eager])
         assert_equal(graphed.master_weights(), eager.master_weights())

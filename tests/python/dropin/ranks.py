@@ -16,7 +16,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 import liboptim.torch as ours
-from twins import assert_close, assert_equal, parameters
+from twins import assert_close, assert_equal, parameters, train
 
 # A large eps makes the step depend on the gradients' scale, and so on the clip.
 OPTIONS = {"lr": 0.01, "eps": 0.01}
@@ -133,6 +133,14 @@ def fsdp1_compact():
     step(twin, resumed, torch.randn(2, 4, 6, dtype=torch.bfloat16))
 
 
+def collectives():
+    """As local SGD does."""
+    train([optimizer := ours.AdamW(params := parameters(4096), moments="8bit")])
+    moment = optimizer.state[params[0]]["exp_avg"].fill_(dist.get_rank() + 1)
+    dist.all_reduce(moment)
+    assert (moment == 3).all()
+
+
 def scaler():
     """Only rank 0 has an Inf."""
     (param,), scaling = parameters(3), ShardedGradScaler("cpu", init_scale=4)
@@ -146,7 +154,7 @@ def scaler():
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    for client in (ddp, zero, fsdp2, fsdp1, fsdp1_compact, scaler):
+    for client in (ddp, zero, fsdp2, fsdp1, fsdp1_compact, collectives, scaler):
         client()
         print(f"{client.__name__} passed", flush=True)
     dist.destroy_process_group()

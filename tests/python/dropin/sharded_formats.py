@@ -1,4 +1,4 @@
-"""Every format under FSDP2 and HSDP:  sharded_formats.py FOLDER, on four ranks or on one GPU.
+"""Every format under FSDP2 and HSDP:  sharded_formats.py FOLDER, on 1 or 4 ranks or one GPU.
 
 Gradients are given, not worked out, so that all meshes get the same ones.
 """
@@ -10,7 +10,13 @@ import warnings
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
-from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_state_dict,
+    set_model_state_dict,
+    set_optimizer_state_dict,
+    set_state_dict,
+)
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import distribute_tensor
@@ -67,7 +73,7 @@ class Run:
         states = self.optimizer.state_dict_for_torch()["state"].values()
         moments = [x for state in states for key, x in sorted(state.items()) if key != "step"]
         tensors = self.optimizer.master_weights() + moments
-        return [x.full_tensor() if hasattr(x, "full_tensor") else x for x in tensors]
+        return [(x.full_tensor() if hasattr(x, "full_tensor") else x).clone() for x in tensors]
 
 
 def check(keywords, folder, sharded, hybrid):
@@ -75,14 +81,23 @@ def check(keywords, folder, sharded, hybrid):
     for layer in first.model:
         moment = first.optimizer.state[layer.weight]["exp_avg"].to_local()
         assert not moment.numel() or format_of(moment) == keywords.get("moments", "f32")
-    checkpoint.save(first.state(), checkpoint_id=folder)
+    if DEVICE == "cpu":
+        checkpoint.async_save(first.state(), checkpoint_id=folder).result()
+    else:  # where the background has no process group of its own
+        checkpoint.save(first.state(), checkpoint_id=folder)
     saved, gathered = first.values(), copy.deepcopy(first.state(full_state_dict=True))
 
-    from_whole = Run(sharded, keywords)
+    from_whole, from_rank_0 = Run(sharded, keywords), Run(sharded, keywords)
+    options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+    own = copy.deepcopy(gathered) if dist.get_rank() == 0 else {part: {} for part in PARTS}
+    set_model_state_dict(from_rank_0.model, own[PARTS[0]], options=options)
+    set_optimizer_state_dict(
+        from_rank_0.model, from_rank_0.optimizer, own[PARTS[1]], options=options
+    )
     options = StateDictOptions(full_state_dict=True)
     set_state_dict(from_whole.model, from_whole.optimizer, **gathered, options=options)
     expected = first.train([3, 4]).values()
-    for resumed in (Run(sharded, keywords).load(folder), from_whole):
+    for resumed in (Run(sharded, keywords).load(folder), from_whole, from_rank_0):
         assert_equal(resumed.train([3, 4]).values(), expected)
 
     for mesh in (hybrid, None):

@@ -36,11 +36,11 @@ READS = {
     "split": lambda x: x.t().split(9)[1].sum(),
     "item": lambda x: torch.tensor(x[4, 5].item()),
     "list": lambda x: torch.tensor(x.tolist()),
-    "numpy": lambda x: torch.from_numpy(x.numpy()),
+    "numpy": lambda x: torch.from_numpy(x.numpy().copy()),
     "cast": lambda x: x.double(),
     "foreach": lambda x: torch._foreach_norm([x])[0],
     "file": through_a_file,
-    "inference": torch.inference_mode()(lambda x: x.to(torch.float64).flatten()),
+    "inference": torch.inference_mode()(lambda x: x[1:].to(torch.float64).flatten()),
 }
 
 
@@ -57,6 +57,8 @@ WRITES = {
     "mask": lambda x: x.mul_(torch.arange(65) % 2),
     "data": lambda x: x.data.masked_fill_(x > x[0, 0], 0),
     "new data": lambda x: setattr(x, "data", x.data.sign()),
+    "shallow copy": lambda x: copy.copy(x).zero_(),
+    "shared": lambda x: x.share_memory_().mul_(2),
     "out": lambda x: torch.mul(x, 2, out=x),
     "foreach": lambda x: torch._foreach_mul_([x], 0.5),
 }
@@ -111,3 +113,28 @@ def test_a_file_has_the_bytes_with_any_edits(optimizer):
 def test_a_change_of_its_shape_in_place_is_refused(optimizer):
     with pytest.raises(RuntimeError, match="assign a new tensor"):
         state_of(optimizer)["exp_avg"].t_()
+
+
+def test_a_moment_that_is_replaced_keeps_its_values_and_the_other_stays_live(optimizer):
+    state = state_of(optimizer)
+    old, other, before = state["exp_avg"], state["exp_avg_sq"], state["exp_avg"].clone()
+    state["exp_avg"] = torch.zeros_like(old)
+    train([optimizer])
+    assert_equal(old, before)
+    assert state["exp_avg_sq"] is other
+
+
+def test_a_write_through_numpy_is_refused(optimizer):
+    with pytest.raises(ValueError, match="read-only"):
+        state_of(optimizer)["exp_avg"].numpy()[0] = 0
+
+
+def test_moments_that_come_back_to_the_same_address_bring_their_own_factors(optimizer):
+    """As after a trip to the host, when a GPU's allocator hands out the same blocks again."""
+    twin = copy.deepcopy(optimizer)
+    train([optimizer, twin])
+    for key in ("exp_avg", "exp_avg_sq"):
+        store = state_of(twin)[key].store
+        store.factors = store.factors.clone()
+    train([optimizer, twin])
+    assert_equal(values_of(twin), values_of(optimizer))

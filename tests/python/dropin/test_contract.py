@@ -1,6 +1,8 @@
 """With no extra keyword, a trainer cannot tell the drop-in from torch.optim.AdamW."""
 
 import copy
+import pickle
+from collections import defaultdict
 
 import pytest
 import torch
@@ -138,3 +140,57 @@ def test_fake_tensors_are_left_to_pytorch():
     with torch._subclasses.FakeTensorMode():
         train([optimizer := ours.AdamW(params := parameters(3))], steps=1)
     assert optimizer.state[params[0]]["exp_avg"].shape == (3,)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_wrapper_still_shares_the_groups_and_the_state(duplicate):
+    optimizer = ours.AdamW(parameters(3))
+    twin, groups, state = duplicate((optimizer, optimizer.param_groups, optimizer.state))
+    assert twin.param_groups is groups and twin.state is state
+
+
+def test_a_subclass_keeps_its_own_names_and_overrides():
+    def run(module):
+        class Centred(module.AdamW):
+            _update = _initialize = _state_dict = None
+
+            def _init_group(self, group, *lists):
+                for param in group["params"]:
+                    param.grad -= param.grad.mean()
+                return super()._init_group(group, *lists)
+
+        torch.manual_seed(0)
+        train([optimizer := Centred(parameters(5))])
+        return params_of(optimizer), optimizer.state_dict()["state"]
+
+    assert_equal(run(ours), run(torch.optim))
+
+
+HABITS = {
+    "reset": lambda o: o.__setstate__({"state": defaultdict(dict)}),
+    "set groups": lambda o: o.__setstate__({"param_groups": o.param_groups}),
+    "tuple": lambda o: setattr(o, "param_groups", tuple(o.param_groups)),
+    "own keys": lambda o: o.state[params_of(o)[0]].update(master=torch.ones(5, 7)),
+    "own group key": lambda o: o.param_groups[0].update(seed=None),
+    "amsgrad": lambda o: o.param_groups[0].update(amsgrad=not o.param_groups[0]["amsgrad"]),
+    "lr": lambda o: o.param_groups[0].update(lr=-o.param_groups[0]["lr"] / 2),
+}
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_habits_of_training_code(habit):
+    twins = Twins(amsgrad=True)
+    for _ in range(3):
+        twins.train(4)
+        for optimizer in twins.both:
+            HABITS[habit](optimizer)
+    twins.train(4)
+
+
+def test_a_learning_rate_that_comes_back_is_taken_up_by_any_kind_of_step():
+    twins = Twins()
+    for lr, clip in [(0.01, None)] * 3 + [(0.1, None), (0.01, 1e9), (0.1, None)]:
+        twins.ours.max_grad_norm = clip
+        for optimizer in twins.both:
+            optimizer.param_groups[0]["lr"] = lr
+        twins.train(1)

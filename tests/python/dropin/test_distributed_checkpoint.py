@@ -1,5 +1,6 @@
 """torch.distributed.checkpoint fills a state_dict in place, and casts as it does so."""
 
+import copy
 import itertools
 from pathlib import Path
 
@@ -62,7 +63,7 @@ def test_a_resume_is_bit_exact(tmp_path, moments, master):
     assert_equal(pair[1].master_weights(), pair[0].master_weights())
 
 
-@pytest.mark.parametrize(("saved", "loaded"), itertools.permutations(["f32", "bf16", "8bit"], 2))
+@pytest.mark.parametrize(("saved", "loaded"), [*itertools.permutations(["f32", "bf16", "8bit"], 2)])
 def test_moments_are_converted_or_the_missing_key_is_named(tmp_path, saved, loaded):
     first = saved_run(tmp_path, moments=saved)
     lacks_a_key = saved == "f32" or loaded == "8bit"
@@ -74,7 +75,9 @@ def test_moments_are_converted_or_the_missing_key_is_named(tmp_path, saved, load
     torch.testing.assert_close(moments_of(second), moments_of(first), rtol=error, atol=1e-5)
 
 
-@pytest.mark.parametrize(("saved", "loaded"), itertools.permutations(["auto", "f32", "split8"], 2))
+@pytest.mark.parametrize(
+    ("saved", "loaded"), [*itertools.permutations(["auto", "f32", "split8"], 2)]
+)
 def test_a_master_of_another_format_is_refused_by_name(tmp_path, saved, loaded):
     saved_run(tmp_path, dtype=torch.bfloat16, master=saved)
     name = "split16" if saved == "auto" else saved
@@ -110,3 +113,21 @@ def test_a_checkpoint_of_the_first_release_resumes(tmp_path, run):
     through.load_state_dict(state)
     train([direct, through])
     assert_equal(through.master_weights(), direct.master_weights())
+
+
+def test_a_save_in_the_background_has_the_state_of_its_start(tmp_path):
+    settings = {"dtype": torch.bfloat16, "moments": "8bit"}
+    train([(run := new_run(**settings))[1]])
+    run[1].zero_grad()
+    expected, state = moments_of(copy.deepcopy(run[1])), get_state_dict(*run)
+    saving = checkpoint.async_save(dict(zip(PARTS, state, strict=True)), checkpoint_id=tmp_path)
+    train([run[1]])
+    saving.result()
+    assert_equal(moments_of(resumed_run(tmp_path, **settings)), expected)
+
+
+def test_master_weights_may_be_loaded_before_the_state():
+    model = torch.nn.Sequential(torch.nn.Linear(3, 3, dtype=torch.bfloat16), torch.nn.LayerNorm(3))
+    optimizer = ours.AdamW(model.parameters())
+    optimizer.load_master_weights(optimizer.master_weights())
+    assert len(get_state_dict(model, optimizer)[1]["state"]) == 4

@@ -19,6 +19,8 @@ def test_the_wheel_is_for_every_supported_python_on_one_platform():
     platform = "manylinux_2_17_x86_64" if shutil.which("micromamba") else "manylinux"
     assert f"Tag: cp310-abi3-{platform}" in installed.read_text("WHEEL")
     assert not [file for file in installed.files if "gomp" in file.name]
+    dynamic = subprocess.check_output(["readelf", "--dynamic", packaged_library().path], text=True)
+    assert "NEEDED" in dynamic and "PATH" not in dynamic and "gomp" not in dynamic
     assert installed.version == packaged_library().version
 
 

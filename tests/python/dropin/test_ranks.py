@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -26,9 +28,10 @@ def output_of(script, ranks, folder):
 
 def test_ddp_zero_fsdp_and_a_sharded_scaler_on_two_ranks(tmp_path):
     output = output_of("ranks.py", 2, tmp_path)
-    for client in ("ddp", "zero", "fsdp2", "fsdp1", "fsdp1_compact", "scaler"):
+    for client in ("ddp", "zero", "fsdp2", "fsdp1", "fsdp1_compact", "collectives", "scaler"):
         assert output.count(f"{client} passed") == 2
 
 
-def test_every_format_under_fsdp2_and_hsdp_on_four_ranks(tmp_path):
-    assert output_of("sharded_formats.py", 4, tmp_path).count("4 passed") == 4
+@pytest.mark.parametrize("ranks", [1, 4])
+def test_every_format_under_fsdp2_and_hsdp(tmp_path, ranks):
+    assert output_of("sharded_formats.py", ranks, tmp_path).count("4 passed") == ranks

@@ -1,6 +1,7 @@
 """What earlier releases saved still loads, and carries on as PyTorch's unbroken run does."""
 
-import io
+import pickle
+import pickletools
 from pathlib import Path
 
 import pytest
@@ -45,10 +46,9 @@ def test_a_sample_carries_on(file, run, form):
 @pytest.mark.parametrize("run", RUNS)
 def test_a_pickle_names_only_what_is_public(run):
     optimizer = advance(start(run), [0])
-    torch.save(optimizer, file := io.BytesIO())
-    file.seek(0)
-    named = torch.serialization.get_unsafe_globals_in_checkpoint(file)
-    assert [name for name in named if "liboptim" in name] == [f"{ours.__name__}.{RUNS[run][0]}"]
+    operations = pickletools.genops(pickle.dumps(optimizer, protocol=2))
+    named = [name for operation, name, _ in operations if operation.name == "GLOBAL"]
+    assert [name for name in named if "liboptim" in name] == [f"{ours.__name__} {RUNS[run][0]}"]
     assert optimizer.__getstate__().keys() == {"defaults", "param_groups", "state", "max_grad_norm"}
 
 
