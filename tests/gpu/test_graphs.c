@@ -56,6 +56,26 @@ Test(graphs, an_allocator_may_zero_its_memory_on_the_stream) {
     finish(plan);
 }
 
+Test(graphs, each_replay_reads_the_lr_and_the_count_that_are_on_the_device) {
+    optim_tensor tensor = TENSOR(10);
+    optim_config config = base_config();
+    float *lr = make_buffer(sizeof *lr, 0), steps = 0;
+    tensor.float_step = make_buffer(sizeof steps, 0);
+    config.device_lr = lr;
+    optim_optimizer *plan = make_plan(&tensor, 1);
+    OK(optim_set_config(plan, 0, &config));
+    cudaGraphExec_t graph = capture_step(plan);
+    for (int i = 1; i <= 3; i++) {
+        to_device(lr, &(float){(float)i / 8}, sizeof *lr);
+        replay(graph, 1);
+    }
+    ALL_NEAR(&tensor, P, 0.25, 1e-6);
+    to_host(&steps, tensor.float_step, sizeof steps);
+    EXPECT(steps == 3);
+    release_graph(graph, plan);
+    finish(plan);
+}
+
 Test(graphs, a_new_lr_config_and_lr_scale_reach_later_replays) {
     const optim_tensor tensors[] = {TENSOR(10), TENSOR(10)};
     optim_config config = base_config();

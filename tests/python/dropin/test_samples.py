@@ -37,7 +37,7 @@ def test_a_sample_carries_on(file, run, form):
     advance(optimizer, [STEPS])
     judge = advance(start(run, torch.optim), range(STEPS + 1))
     states = optimizer.state_dict_for_torch()["state"], judge.state_dict()["state"]
-    torch.testing.assert_close(*states, rtol=MOMENT_ERRORS[group["moments"]], atol=0)
+    torch.testing.assert_close(*states, rtol=MOMENT_ERRORS[group.get("moments", "f32")], atol=0)
     master = optimizer.state[weights].get("master", weights)
     error = WEIGHT_ERRORS.get(run, 1e-6)
     torch.testing.assert_close(master, params_of(judge)[0], rtol=0, atol=error)
