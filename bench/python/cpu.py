@@ -101,8 +101,8 @@ def fresh_gradient_sampler(timed: TorchOptimizer) -> Sampler:
     return lambda: statistics.median(sample() for _ in range(steps))
 
 
-class EmptyStep(torch.optim.Optimizer):
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
+class EmptyStep(torch.optim.Optimizer):  # type: ignore[misc]
+    def step(self, closure: None = None) -> None:
         pass
 
 

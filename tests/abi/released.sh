@@ -52,8 +52,7 @@ done
 
 check "reading the new size is noticed" crashes_after 's/memcpy\(ours, given, used\)/memcpy(ours, given, type->size)/'
 check "so is writing it" crashes_after 's/used - sizeof\(size_t\)/type->size - sizeof(size_t)/'
-check "so is walking an array by it" fails_after src/api/sized.c \
-    's/index \* stride/index * type->size/' 1 'group 1: optim_config.size is'
+check "so is walking an array by it" crashes_after 's/index \* stride/index * type->size/'
 check "so is a new setting without a default" fails_after src/core/fields.c \
     's/ADDED_FIELD\(optim_config, added, REAL, 1\)/FIELD(optim_config, added, REAL)/' 1 'no valid added'
 
