@@ -7,8 +7,11 @@ VARIANTS := test-sanitize test-clang test-no-openmp test-wide test-qemu
 test-variants: $(VARIANTS) ## run the tests in all the other builds
 $(VARIANTS): $(BUILD)/digests.txt
 
+# Tracking is slow in these builds, and tells nothing more where the bits are the same.
+WITHOUT_TRACKING = TEST_ARGS="$(or $(TEST_ARGS),'!tracking/*')"
+
 test-sanitize: ## run the tests under ASan and UBSan
-	+$(call variant,sanitize) RUNNER=builtin CFLAGS='$(SANITIZE)' test-linear
+	+$(call variant,sanitize) RUNNER=builtin $(WITHOUT_TRACKING) CFLAGS='$(SANITIZE)' test-linear
 
 test-clang: | need-clang ## run the tests on a Clang build
 	+$(call variant,clang) CC=clang OPENMP=1
@@ -17,7 +20,7 @@ test-no-openmp: ## run the tests on a build without OpenMP
 	+$(call variant,no-openmp) OPENMP=0
 
 test-wide: ## run the tests with 16 portable lanes and flushing in software
-	+OPTIM_ISA=portable $(call variant,wide) RUNNER=builtin \
+	+OPTIM_ISA=portable $(call variant,wide) RUNNER=builtin $(WITHOUT_TRACKING) \
 	    CPPFLAGS='-DPORTABLE_VECTOR_BYTES=64 -DSOFTWARE_FLUSH -Wno-psabi'
 
 # qemu-user cannot start threads after a fork, and its x86 flushes before rounding, unlike hardware.
