@@ -9,7 +9,7 @@ from liboptim.torch._backend import Struct
 from liboptim.torch._gradients import GradientKind, kind_of
 from liboptim.torch._settings import Structure
 from liboptim.torch._state import State, conform, factors_of
-from liboptim.torch._stored import StoredTensor
+from liboptim.torch._stored import backing_of
 
 
 class Entry:
@@ -73,8 +73,7 @@ def _first_element(param: Tensor, has_blocks: bool) -> int:
 
 
 def _address_of(buffer: Tensor) -> int:
-    shard = _shards.local(buffer)
-    return (shard.store.stored if isinstance(shard, StoredTensor) else shard).data_ptr()
+    return backing_of(_shards.local(buffer)).data_ptr()
 
 
 def disjoint_sets(entries: list[Entry]) -> list[int]:

@@ -18,7 +18,7 @@ from liboptim.torch._state import (
     packed_moments,
     values_of,
 )
-from liboptim.torch._stored import Cast, StoredTensor
+from liboptim.torch._stored import Cast, StoredTensor, backing_of
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,5 @@ def check_master(saved: State, param: Tensor, live: State, saved_keyword: str | 
 def _is_filled_from(saved: State, live: State) -> bool:
     if not all(isinstance(state.get("master"), Tensor) for state in (saved, live)):
         return False
-    theirs, ours = _shards.local(saved["master"]), _shards.local(live["master"])
-    theirs = theirs.store.stored if isinstance(theirs, StoredTensor) else theirs
+    theirs, ours = backing_of(_shards.local(saved["master"])), _shards.local(live["master"])
     return theirs.dtype == ours.dtype and theirs.data_ptr() == ours.data_ptr()

@@ -10,7 +10,7 @@ from liboptim.torch import _formats, _memory, _shards
 from liboptim.torch._backend import Struct, library
 from liboptim.torch._memory import Order, as_flat, row_major
 from liboptim.torch._settings import Structure
-from liboptim.torch._stored import FACTORED, Packed, StoredTensor, pack
+from liboptim.torch._stored import FACTORED, Packed, StoredTensor, as_plain, pack
 
 State = dict[str, Any]
 
@@ -83,8 +83,7 @@ def adopt(state: State, param: Tensor, stays_8bit: bool) -> None:
         if isinstance(values, StoredTensor) and values.packed and values.packed.factors is factors:
             values.packed.flush()
         elif stays_8bit and values.dtype == torch.float32:
-            values = values.plain() if isinstance(values, StoredTensor) else values
-            values = pack(key, values, factors, _memory.order_of(weights))
+            values = pack(key, as_plain(values), factors, _memory.order_of(weights))
         state[key] = _shards.spread_like(values, param)
     state.pop(FACTORS, None)
     state.pop(PACKED_ORDER, None)
@@ -105,7 +104,7 @@ def values_of(state: State, key: str, param: Tensor) -> Tensor:
     stored, weights = _local(state, key, param), _shards.local(param).detach()
     if key == "master":
         return _formats.decode(key, stored, weights, _memory.order_of(weights), 1)
-    return stored.plain() if isinstance(stored, StoredTensor) else stored
+    return as_plain(stored)
 
 
 def has_master(state: State, param: Tensor) -> bool:
@@ -206,8 +205,7 @@ def _packed(
     if store and fits and store.factors is factors:
         store.flush()
         return values
-    plain = values.plain() if isinstance(values, StoredTensor) else values
-    packed = pack(key, plain.to(device), factors, order)
+    packed = pack(key, as_plain(values).to(device), factors, order)
     if not fits:
         return packed
     values.data = packed

@@ -234,6 +234,16 @@ class StoredTensor(Tensor):
         return self.plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
+def as_plain(tensor: Tensor) -> Tensor:
+    """The values that a tensor stands for, in an ordinary tensor."""
+    return tensor.plain() if isinstance(tensor, StoredTensor) else tensor
+
+
+def backing_of(tensor: Tensor) -> Tensor:
+    """The ordinary tensor whose memory holds this one."""
+    return tensor.store.stored if isinstance(tensor, StoredTensor) else tensor
+
+
 def pack(key: str, values: Tensor, factors: Tensor | None, order: Order) -> StoredTensor:
     stored = _formats.zeros(values, order, _formats.PACKED)
     store = Packed(key, stored, factors, values.shape, order)
