@@ -8,9 +8,9 @@
 #include "gpu_memory.h"
 
 /* The driver's pool grows in blocks. Their size is not documented, so this is an allowance. */
-enum { POOL_BLOCK_BYTES = 32 << 20, GPU = 0 };
+enum { POOL_BLOCK_BYTES = 32 << 20 };
 
-static void require_gpu(const char *fault) {
+void require_gpu(const char *fault) {
     if (fault)
         fail("the GPU failed: %s", fault);
 }

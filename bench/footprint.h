@@ -4,7 +4,10 @@
 
 #include "model.h"
 
-enum { FOOTPRINT_STEPS = 5, MAX_READINGS = 4 };
+enum { FOOTPRINT_STEPS = 5, MAX_READINGS = 4, GPU = 0 };
+
+/* Exits unless a call of gpu_memory.h has succeeded. */
+void require_gpu(const char *fault);
 
 enum meter {
     HOST_ALLOCATOR, /* a counting allocator, and the library's own report */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "footprint.h"
+#include "training.h"
 
 static const double most_deviation_percent = 1;
 
@@ -100,6 +101,31 @@ static void section_formats(const char *workload) {
         }
 }
 
+static void section_gpu_training(const char *workload) {
+    static const struct {
+        const char *name;
+        bool in_backward, offload;
+        double most_bytes; /* on llama-1b, apart from the largest gradient */
+    } ways[] = {{"in backward, offloaded", true, true, 2.2},
+                {"in backward", true, false, 4.3},
+                {"after backward", false, false, NO_NUMBER}};
+    const double elements = (double)list_tensors(workload, NULL).elements;
+    for (int i = 0; has_gpu && i < COUNT_OF(ways); i++) {
+        const struct training_peak peak =
+            measure_training(workload, ways[i].in_backward, ways[i].offload);
+        const double rest = (double)(peak.on_gpu - peak.largest_gradient) / elements;
+        const bool has_target = ways[i].in_backward && strcmp(workload, "llama-1b") == 0;
+        const bool met = rest <= ways[i].most_bytes;
+        all_met &= met || !has_target;
+        REPORT_ROW(TEXT("workload", 8, workload), TEXT("step", 22, ways[i].name),
+                   NUMBER("on_gpu", 3, (double)peak.on_gpu / elements),
+                   NUMBER("without_largest", 3, rest),
+                   NUMBER("pinned", 3, (double)peak.pinned / elements),
+                   NUMBER("at_most", 2, has_target ? ways[i].most_bytes : NO_NUMBER),
+                   has_target ? RESULT(met) : NO_RESULT);
+    }
+}
+
 static void find_gpu(void) {
     const optim_context_options cuda = {OPTIM_CONTEXT_OPTIONS_INIT, .backend = OPTIM_BACKEND_CUDA};
     optim_context *context = NULL;
@@ -124,6 +150,8 @@ static const struct section sections[] = {
      section_formats},
     {"gpu_footprint", "the same, but cudaMemGetInfo may round by a further 32 MiB", "resnet50,gpt2",
      section_gpu_footprint},
+    {"gpu_training", "peak bytes a parameter in a whole step, with bf16 weights and 8-bit moments",
+     "llama-1b", section_gpu_training},
     {0}};
 
 int main(int argc, char **argv) {
@@ -137,7 +165,7 @@ int main(int argc, char **argv) {
     if (options.gpu_only && !has_gpu)
         fail("%s", gpu);
     if (options.gpu_only)
-        options.sections = "gpu_footprint";
+        options.sections = "gpu_footprint,gpu_training";
     run_sections(&program);
     if (!all_met)
         fputs("bench: a memory target was missed\n", stderr);

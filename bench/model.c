@@ -57,7 +57,7 @@ static void *filled_buffer(const optim_tensor *tensor, float scale, uint32_t see
     return values;
 }
 
-static struct model model_without_buffers(const char *workload, const struct format *format) {
+struct model model_without_buffers(const char *workload, const struct format *format) {
     struct model model = {list_tensors(workload, NULL), .config = OPTIM_ADAMW_DEFAULTS};
     model.config.master_format = format->master;
     model.config.moment1_format = model.config.moment2_format = format->moments;

@@ -36,6 +36,9 @@ struct model {
     bool owns_buffers;
 };
 
+/* Its tensors have no weights and no gradients yet. */
+struct model model_without_buffers(const char *workload, const struct format *format);
+
 /* Allocates each tensor's weights and gradient separately, and fills them. */
 struct model model_create(const char *workload, const struct format *format);
 

@@ -1,5 +1,6 @@
 /* Least squares on a GPU. One training step is captured in a CUDA graph, and then replayed with a
- * new learning rate each time. */
+ * new learning rate each time. With --in-backward, each tensor is updated on a second stream as
+ * soon as its gradient is ready, and two gradient buffers serve them all. */
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
 #include <math.h>
@@ -10,14 +11,24 @@
 
 enum { SAMPLES = 512, FEATURES = 64, STEPS = 300, WARM_UP_STEPS = 20, REPORT_EVERY = 50 };
 
+/* The weights are cut into tensors, which stand for the layers of a larger model. */
+enum { TENSORS = 4, WIDTH = FEATURES / TENSORS, SHARED_GRADS = 2 };
+
+struct settings {
+    optim_format moments;
+    bool in_backward, offload;
+};
+
 struct problem {
     float inputs[FEATURES][SAMPLES]; /* column-major, as cuBLAS has it */
     float targets[SAMPLES], residuals[SAMPLES];
-    float weights[FEATURES], grad[FEATURES];
+    float weights[FEATURES], grads[TENSORS][WIDTH];
 };
 
 struct trainer {
-    cudaStream_t stream;
+    bool in_backward;
+    cudaStream_t stream, update_stream;
+    cudaEvent_t gradient_ready, updated[TENSORS];
     cublasHandle_t blas;
     optim_optimizer *optimizer;
     struct problem *problem; /* on the GPU */
@@ -64,28 +75,50 @@ static void upload_problem(const struct trainer *trainer) {
                                trainer->stream));
 }
 
-static struct trainer create_trainer(optim_format moments) {
-    struct trainer trainer;
+static float *grad_of(const struct trainer *trainer, int64_t id) {
+    return trainer->problem->grads[trainer->in_backward ? id % SHARED_GRADS : id];
+}
+
+static optim_optimizer *create_optimizer(const struct trainer *trainer, struct settings settings) {
+    const optim_context_options options = {
+        OPTIM_CONTEXT_OPTIONS_INIT, .backend = OPTIM_BACKEND_CUDA, .stream = trainer->stream};
+    optim_config config = OPTIM_ADAM_DEFAULTS;
+    config.lr = 0; /* where the schedule starts */
+    config.offload = settings.offload;
+    /* A norm of all gradients would come too late, so each tensor is clipped by its own. */
+    config.max_tensor_norm = settings.in_backward ? 0.5 : 0;
+
+    optim_context *context = NULL;
+    optim_optimizer *optimizer = NULL;
+    check_optim(optim_context_create(&options, &context));
+    check_optim(optim_create(context, &config, &optimizer));
+    optim_context_destroy(context); /* the optimizer keeps it alive */
+    for (int64_t id = 0; id < TENSORS; id++) {
+        const optim_tensor tensor = {OPTIM_TENSOR_INIT,
+                                     .data = &trainer->problem->weights[id * WIDTH],
+                                     .grad = grad_of(trainer, id),
+                                     .count = WIDTH,
+                                     .moment1_format = settings.moments,
+                                     .moment2_format = settings.moments};
+        check_optim(optim_add(optimizer, &tensor, NULL));
+    }
+    return optimizer;
+}
+
+static struct trainer create_trainer(struct settings settings) {
+    struct trainer trainer = {.in_backward = settings.in_backward};
     int32_t devices = 0;
     check_optim(optim_device_count(OPTIM_BACKEND_CUDA, &devices)); /* says why if there is none */
     check_cuda(cudaStreamCreateWithFlags(&trainer.stream, cudaStreamNonBlocking));
+    check_cuda(cudaStreamCreateWithFlags(&trainer.update_stream, cudaStreamNonBlocking));
+    check_cuda(cudaEventCreateWithFlags(&trainer.gradient_ready, cudaEventDisableTiming));
+    for (int id = 0; id < TENSORS; id++)
+        check_cuda(cudaEventCreateWithFlags(&trainer.updated[id], cudaEventDisableTiming));
     check_blas(cublasCreate(&trainer.blas));
     check_blas(cublasSetStream(trainer.blas, trainer.stream));
     check_cuda(cudaMalloc((void **)&trainer.problem, sizeof *trainer.problem));
     upload_problem(&trainer);
-
-    const optim_context_options options = {OPTIM_CONTEXT_OPTIONS_INIT,
-                                           .backend = OPTIM_BACKEND_CUDA, .stream = trainer.stream};
-    const optim_tensor tensor = {
-        OPTIM_TENSOR_INIT, .data = trainer.problem->weights, .grad = trainer.problem->grad,
-        .count = FEATURES, .moment1_format = moments,        .moment2_format = moments};
-    optim_config config = OPTIM_ADAM_DEFAULTS;
-    config.lr = 0; /* where the schedule starts */
-    optim_context *context = NULL;
-    check_optim(optim_context_create(&options, &context));
-    check_optim(optim_create(context, &config, &trainer.optimizer));
-    optim_context_destroy(context); /* the optimizer keeps it alive */
-    check_optim(optim_add(trainer.optimizer, &tensor, NULL));
+    trainer.optimizer = create_optimizer(&trainer, settings);
     return trainer;
 }
 
@@ -93,19 +126,57 @@ static void destroy_trainer(const struct trainer *trainer) {
     check_optim(optim_destroy(trainer->optimizer)); /* before the stream, which it still uses */
     check_blas(cublasDestroy(trainer->blas));
     check_cuda(cudaFree(trainer->problem));
+    for (int id = 0; id < TENSORS; id++)
+        check_cuda(cudaEventDestroy(trainer->updated[id]));
+    check_cuda(cudaEventDestroy(trainer->gradient_ready));
+    check_cuda(cudaStreamDestroy(trainer->update_stream));
     check_cuda(cudaStreamDestroy(trainer->stream));
 }
 
-/* residuals = inputs * weights - targets, grad = inputs' * residuals / SAMPLES, and the update. */
-static void queue_step(const struct trainer *trainer) {
-    const float one = 1, minus_one = -1, zero = 0, mean = 1.0F / SAMPLES;
+/* residuals = inputs * weights - targets */
+static void queue_forward(const struct trainer *trainer) {
+    const float one = 1, minus_one = -1;
     struct problem *p = trainer->problem;
     check_cuda(cudaMemcpyAsync(p->residuals, p->targets, sizeof p->targets,
                                cudaMemcpyDeviceToDevice, trainer->stream));
     check_blas(cublasSgemv(trainer->blas, CUBLAS_OP_N, SAMPLES, FEATURES, &one, p->inputs[0],
                            SAMPLES, p->weights, 1, &minus_one, p->residuals, 1));
-    check_blas(cublasSgemv(trainer->blas, CUBLAS_OP_T, SAMPLES, FEATURES, &mean, p->inputs[0],
-                           SAMPLES, p->residuals, 1, &zero, p->grad, 1));
+}
+
+/* grad = inputs' * residuals / SAMPLES, for one tensor's features */
+static void queue_gradient(const struct trainer *trainer, int64_t id) {
+    const float zero = 0, mean = 1.0F / SAMPLES;
+    struct problem *p = trainer->problem;
+    check_blas(cublasSgemv(trainer->blas, CUBLAS_OP_T, SAMPLES, WIDTH, &mean, p->inputs[id * WIDTH],
+                           SAMPLES, p->residuals, 1, &zero, grad_of(trainer, id), 1));
+}
+
+/* In a deeper model, queue all that still reads a layer's weights before `gradient_ready`. */
+static void queue_backward_with_updates(const struct trainer *trainer) {
+    optim_context *context = optim_get_context(trainer->optimizer);
+    check_optim(optim_context_set_stream(context, trainer->update_stream));
+    for (int64_t id = TENSORS - 1; id >= 0; id--) {
+        if (id + SHARED_GRADS < TENSORS) /* that update reads the buffer which is wanted now */
+            check_cuda(
+                cudaStreamWaitEvent(trainer->stream, trainer->updated[id + SHARED_GRADS], 0));
+        queue_gradient(trainer, id);
+        check_cuda(cudaEventRecord(trainer->gradient_ready, trainer->stream));
+        check_cuda(cudaStreamWaitEvent(trainer->update_stream, trainer->gradient_ready, 0));
+        check_optim(optim_apply(trainer->optimizer, &id, 1, NULL));
+        check_cuda(cudaEventRecord(trainer->updated[id], trainer->update_stream));
+    }
+    check_cuda(cudaStreamWaitEvent(trainer->stream, trainer->updated[0], 0));
+    check_optim(optim_context_set_stream(context, trainer->stream));
+}
+
+static void queue_step(const struct trainer *trainer) {
+    queue_forward(trainer);
+    if (trainer->in_backward) {
+        queue_backward_with_updates(trainer);
+        return;
+    }
+    for (int64_t id = 0; id < TENSORS; id++)
+        queue_gradient(trainer, id);
     check_optim(optim_step(trainer->optimizer));
 }
 
@@ -138,19 +209,34 @@ static double learning_rate(int step) {
     return 0.05 * fmin((double)step / WARM_UP_STEPS, 1) * (1 - (double)step / STEPS);
 }
 
-static optim_format parse_moments(int argc, char **argv) {
+/* OPTIM_FORMAT_DEFAULT for an unknown name. */
+static optim_format format_named(const char *name) {
     static const char *const names[] = {
         [OPTIM_FORMAT_FULL] = "f32", [OPTIM_FORMAT_BF16] = "bf16", [OPTIM_FORMAT_8BIT] = "8bit"};
-    if (argc == 1)
-        return OPTIM_FORMAT_FULL;
     for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_8BIT; format++)
-        if (argc == 3 && strcmp(argv[1], "--moments") == 0 && strcmp(argv[2], names[format]) == 0)
+        if (strcmp(name, names[format]) == 0)
             return format;
-    fail("usage", "cuda_loop [--moments FORMAT], where FORMAT is f32, bf16 or 8bit");
+    return OPTIM_FORMAT_DEFAULT;
+}
+
+static struct settings parse_settings(int argc, char **argv) {
+    struct settings settings = {.moments = OPTIM_FORMAT_FULL};
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--in-backward") == 0)
+            settings.in_backward = true;
+        else if (strcmp(argv[i], "--offload") == 0)
+            settings.offload = true;
+        else if (strcmp(argv[i], "--moments") == 0 && i + 1 < argc && format_named(argv[i + 1]))
+            settings.moments = format_named(argv[++i]);
+        else
+            fail("usage", "cuda_loop [--in-backward] [--offload] [--moments FORMAT], where FORMAT "
+                          "is f32, bf16 or 8bit");
+    }
+    return settings;
 }
 
 int main(int argc, char **argv) {
-    const struct trainer trainer = create_trainer(parse_moments(argc, argv));
+    const struct trainer trainer = create_trainer(parse_settings(argc, argv));
 
     /* A plain step first, so that cuBLAS and liboptim allocate before the capture. */
     queue_step(&trainer);

@@ -21,7 +21,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CONTEXT = 8, HIDDEN_WIDTH = 256, LAYERS = 3, PROGRESS_LINES = 10 };
+enum { CONTEXT = 8, HIDDEN_WIDTH = 256, LAYERS = 3, PROGRESS_LINES = 10, SPIKE = 50 };
 
 /* 8-bit moments need rows of whole blocks, and three bring a table for ASCII text up to
  * OPTIM_COMPACT_ELEMENTS. */
@@ -32,8 +32,8 @@ enum { HELD_OUT_PARTS = 10, MAX_HELD_OUT = 1 << 16, MIN_TOKENS = HELD_OUT_PARTS 
 
 typedef struct settings {
     const char *data;
-    int steps, stop_after, batch, seed, threads;
-    double lr, clip;
+    int steps, stop_after, spike_at, batch, seed, threads;
+    double lr, clip, tensor_clip, clip_ratio;
     formats formats;
     checkpoint_paths paths;
     bool no_mmap;
@@ -69,6 +69,12 @@ static settings read_settings(int argc, char **argv) {
         {"--batch", "tokens to predict in a step", .integer = &run.batch, .min = 1, .max = 65536},
         {"--lr", "learning rate of the first step", .real = &run.lr, .max = 1e6},
         {"--clip", "largest gradient norm; 0 for no clipping", .real = &run.clip, .max = 1e6},
+        {"--tensor-clip", "largest norm of each tensor's gradient; 0 for none",
+         .real = &run.tensor_clip, .max = 1e6},
+        {"--clip-ratio", "the same, as a multiple of its running average, such as 1.05",
+         .real = &run.clip_ratio, .max = 1e6},
+        {"--spike-at", "make the gradient of this step 50 times as large; 0 for none",
+         .integer = &run.spike_at, .max = 1e9},
         {"--seed", "for weights, sampling and rounding", .integer = &run.seed, .max = INT_MAX},
         {"--threads", "most threads to use; 0 follows OpenMP", .integer = &run.threads,
          .max = 1024},
@@ -144,6 +150,8 @@ static optim_optimizer *create_optimizer(const settings *run, network *net) {
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     formats_configure(run->formats, run->seed, &config);
     config.weight_decay = 0.1;
+    config.max_tensor_norm = run->tensor_clip;
+    config.max_norm_ratio = run->clip_ratio;
     optim_step_options options = {OPTIM_STEP_OPTIONS_INIT, .max_grad_norm = run->clip};
     optim_optimizer *optimizer;
     check(optim_create(NULL, &config, &optimizer));
@@ -190,10 +198,16 @@ static void backward(network *net, int rows, optim_optimizer *optimizer) {
     embedding_backward(&net->embedding, rows * CONTEXT, net->contexts, net->grads[0], optimizer);
 }
 
-static bool was_clipped(optim_optimizer *optimizer) {
-    optim_report report = {OPTIM_REPORT_INIT};
-    check(optim_get_report(optimizer, &report));
-    return report.clip < 1;
+static void inject_spike(network *net, int rows) {
+    for (int64_t i = 0; i < (int64_t)rows * net->embedding.rows; i++)
+        net->grads[LAYERS][i] *= SPIKE;
+}
+
+/* `report` is that of the step before, and becomes this one's. */
+static bool was_clipped(optim_optimizer *optimizer, optim_report *report) {
+    int64_t tensors_before = report->tensors_clipped;
+    check(optim_get_report(optimizer, report));
+    return report->clip < 1 || report->tensors_clipped > tensors_before;
 }
 
 static void train(const settings *run, network *net, optim_optimizer *optimizer, const corpus *data,
@@ -203,6 +217,7 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
     int step = resume_progress(run->paths, optimizer, identity, generator);
     int last = run->stop_after && run->stop_after < run->steps ? run->stop_after : run->steps;
     double start = clock_seconds();
+    optim_report report = {OPTIM_REPORT_INIT};
     while (step < last) {
         int steps = 0, clipped = 0;
         double loss = 0;
@@ -211,12 +226,14 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
                 load_row(net, row, &data->tokens,
                          CONTEXT + rng_below(generator, data->training - CONTEXT));
             loss += forward(net, run->batch) / run->batch;
+            if (step + 1 == run->spike_at)
+                inject_spike(net, run->batch);
             backward(net, run->batch, optimizer);
 
             double lr = run->lr * (1 + cos(M_PI * step / run->steps)) / 2;
             check(optim_set_lr(optimizer, OPTIM_ALL_GROUPS, lr));
             check(optim_step(optimizer));
-            clipped += was_clipped(optimizer);
+            clipped += was_clipped(optimizer, &report);
         }
         printf("step %d/%d  loss %.6f  clipped %3.0f%%  %5.1f s\n", step, run->steps, loss / steps,
                100.0 * clipped / steps, clock_seconds() - start);

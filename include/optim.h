@@ -153,6 +153,20 @@ typedef struct optim_config {
     const void *device_beta1;
     const void *device_beta2;
     optim_dtype device_dtype; /* of all three: f32 by default, or f64 */
+
+    /* On a GPU, keep the state of the group's tensors in pinned host memory. The GPU still does the
+     * arithmetic, with the same bits. It cannot be changed there. The CPU ignores it. */
+    bool offload;
+
+    /* Each tensor's own gradient can be clipped, which needs no other tensor's and so can be done
+     * during the backward pass. With either limit, a tensor whose unscaled gradient has an Inf or a
+     * NaN is skipped, and the others are not. A sharded optimizer refuses both.
+     *
+     * The second limit is a multiple of the running average of the tensor's norm after clipping,
+     * such as 1.05. It starts once the average has taken in 1 / (1 - norm_decay) norms above 0. */
+    double max_tensor_norm; /* >= 0; 0 for no limit; INFINITY only skips */
+    double max_norm_ratio;  /* finite, > 1; or 0 for no limit */
+    double norm_decay;      /* of that average, in (0, 1); 0 stands for 0.98 */
 } optim_config;
 
 /* PyTorch's defaults, as initializers. */
@@ -160,13 +174,13 @@ typedef struct optim_config {
     {                                                                                              \
         OPTIM_FIRST_FIELD_(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.0, false, false, false, false, \
             false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0, NULL,      \
-            NULL, NULL, OPTIM_DTYPE_DEFAULT                                                        \
+            NULL, NULL, OPTIM_DTYPE_DEFAULT, false, 0, 0, 0                                        \
     }
 #define OPTIM_ADAMW_DEFAULTS                                                                       \
     {                                                                                              \
         OPTIM_FIRST_FIELD_(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.01, true, false, false, false, \
             false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0, NULL,      \
-            NULL, NULL, OPTIM_DTYPE_DEFAULT                                                        \
+            NULL, NULL, OPTIM_DTYPE_DEFAULT, false, 0, 0, 0                                        \
     }
 
 /* The same for languages without macros. Set config->size first. */
@@ -194,6 +208,23 @@ typedef struct optim_rows {
 } optim_rows;
 
 #define OPTIM_ROWS_INIT .size = sizeof(optim_rows)
+
+/* What unscaled gradients hold, whose 2-norm is N. It lives in the device's memory. Two of these
+ * combine by adding them field by field, so shards can sum it as five doubles. It has no size, and
+ * is final. */
+typedef struct optim_measurement {
+    double squares;       /* N * N, unless N is beyond 2^400 or 2^-400; then it is in one of: */
+    double large_squares; /* times 2^-1200 */
+    double small_squares; /* times 2^1200 */
+    double overflows;     /* above 0 if a gradient is Inf or NaN */
+    double bad_indices;   /* above 0 if a row index is out of range */
+} optim_measurement;
+
+typedef enum optim_offload {
+    OPTIM_OFFLOAD_DEFAULT = 0, /* as the group's `offload` */
+    OPTIM_OFFLOAD_OFF = 1,
+    OPTIM_OFFLOAD_ON = 2
+} optim_offload;
 
 #define OPTIM_MAX_DIMS 8
 
@@ -228,7 +259,8 @@ typedef struct optim_tensor {
 
     /* State. Leave all of it NULL and optim_add allocates it. To keep it in your own buffers, as
      * the kernels require, give all that applies, zeroed before the first step. optim_get_layout
-     * gives the sizes, and the formats to name here. */
+     * gives the sizes, and the formats to name here. On a GPU they may also be in pinned host
+     * memory, or in any host memory if that GPU can reach it. Wait for the stream to read those. */
     void *moment1;      /* m */
     void *moment2;      /* v */
     void *moment2_max;  /* vmax; ignored unless the group has amsgrad */
@@ -243,6 +275,15 @@ typedef struct optim_tensor {
     /* Optional: the step count as a float, as PyTorch keeps it. Each update stores the count there.
      * If you have stored another number from 0 up, the next update counts on from that. */
     float *float_step;
+
+    /* State under max_norm_ratio: the running average, and how many norms it has taken in. */
+    double *norm_average;
+
+    /* Optional. Whatever measures the gradients also stores here what this tensor's holds, and the
+     * tensor is clipped by that. So a shard can sum it over its ranks before optim_apply. */
+    optim_measurement *measurement;
+
+    optim_offload offload; /* of state that the optimizer allocates */
 } optim_tensor;
 
 #define OPTIM_TENSOR_INIT .size = sizeof(optim_tensor)
@@ -260,6 +301,7 @@ typedef struct optim_layout {
     optim_format moment1_format;
     optim_format moment2_format;
     int64_t factors_bytes;
+    int64_t norm_average_bytes;
 } optim_layout;
 
 #define OPTIM_LAYOUT_INIT .size = sizeof(optim_layout)
@@ -304,7 +346,7 @@ OPTIM_API optim_status optim_get_config(const optim_optimizer *optimizer, int32_
 /* Turning amsgrad on starts moment2_max as a copy of moment2, in a new buffer or in the one that
  * you gave with your own state. Turning it off frees the buffer if the optimizer allocated it.
  * Turning it on also widens an 8-bit moment2 to bf16 for good, which it refuses for your own state.
- */
+ * In the same way norm_average comes, as zeros, and goes with max_norm_ratio. */
 OPTIM_API optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
                                         const optim_config *config);
 
@@ -332,7 +374,8 @@ OPTIM_API optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id
 OPTIM_API optim_status optim_remove(optim_optimizer *optimizer, int64_t id);
 
 /* Describes a tensor as it is now, with NULL for state that does not exist. Pointers into the
- * optimizer last until a call adds or removes a tensor, or changes amsgrad. */
+ * optimizer last until a call adds or removes a tensor, or turns amsgrad or max_norm_ratio on or
+ * off. */
 OPTIM_API optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id,
                                         optim_tensor *tensor);
 
@@ -342,8 +385,9 @@ typedef enum optim_state {
     OPTIM_MOMENT1 = 0,
     OPTIM_MOMENT2 = 1,
     OPTIM_MOMENT2_MAX = 2,
-    OPTIM_MASTER = 3,   /* the weights at full precision; writing it sets the weights too */
-    OPTIM_ROW_STEPS = 4 /* one int64_t for each row */
+    OPTIM_MASTER = 3,      /* the weights at full precision; writing it sets the weights too */
+    OPTIM_ROW_STEPS = 4,   /* one int64_t for each row */
+    OPTIM_NORM_AVERAGE = 5 /* two doubles */
 } optim_state;
 
 /* Copy elements [first, first + count) of a state buffer to or from `values` in host memory:
@@ -373,6 +417,9 @@ typedef struct optim_memory {
     int64_t row_steps;
     int64_t grad_shard; /* a rank's part of the averaged gradient, kept for clipping or checking */
     int64_t overhead;   /* step counts, factors, names, tables, scratch and padding */
+    int64_t norm_average;
+    int64_t offloaded; /* the part of the total that is pinned host memory */
+    int64_t staging;   /* the part of on_gpu and of overhead that offloaded state passes through */
 } optim_memory;
 
 #define OPTIM_MEMORY_INIT .size = sizeof(optim_memory)
@@ -445,6 +492,11 @@ typedef struct optim_report {
     double loss_scale;     /* for the next step */
     uint32_t skip_reasons; /* optim_skip_reason bits */
     bool skipped;
+
+    /* The updates that max_tensor_norm and max_norm_ratio have clipped or skipped, in all steps of
+     * this optimizer so far, or in all kernel calls of this context. */
+    int64_t tensors_clipped;
+    int64_t tensors_skipped;
 } optim_report;
 
 #define OPTIM_REPORT_INIT .size = sizeof(optim_report)
@@ -459,25 +511,15 @@ OPTIM_API optim_status optim_get_report(optim_optimizer *optimizer, optim_report
 
 #define OPTIM_ALL_TENSORS (-1)
 
-/* What the unscaled gradients hold. It lives in the device's memory. Two measurements combine by
- * adding them field by field, so shards can sum it as five doubles. It has no size, and is final.
- */
-typedef struct optim_measurement {
-    double squares;       /* N * N, unless N is beyond 2^400 or 2^-400; then it is in one of: */
-    double large_squares; /* times 2^-1200 */
-    double small_squares; /* times 2^1200 */
-    double overflows;     /* above 0 if a gradient is Inf or NaN */
-    double bad_indices;   /* above 0 if a row index is out of range */
-} optim_measurement;
-
 /* Reads the gradients once. With `add`, it adds to the measurement, so one can cover several
  * optimizers. */
 OPTIM_API optim_status optim_measure(optim_optimizer *optimizer, const int64_t *ids,
                                      int64_t id_count, bool add, optim_measurement *measurement);
 
 /* Updates the tensors, so each can be stepped as soon as its gradient is ready. All of a step's
- * calls take the same measurement. It may be NULL unless there is clipping, check_finite or a
- * managed loss scale. */
+ * calls take the same measurement. It may be NULL unless there is max_grad_norm, check_finite or a
+ * managed loss scale. With NULL, tensors that are clipped one by one are measured here; otherwise
+ * optim_measure must have covered them. */
 OPTIM_API optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
                                    const optim_measurement *measurement);
 
@@ -576,8 +618,8 @@ OPTIM_API optim_status optim_read_metadata(optim_context *context,
  * travels on the context's stream, so order a replay on another stream after it.
  *
  * From then on, calls that would free or move what the graph uses are refused: adding or removing,
- * optim_set_data, a first thaw, changing amsgrad, optim_destroy, and a step with more sparse rows
- * or elements in all than any before. */
+ * optim_set_data, a first thaw, turning amsgrad or the clipping of each tensor on or off,
+ * optim_destroy, and a step with more sparse rows or elements in all than any before. */
 
 /* Promises that no graph with a step of this optimizer is running or will be launched, and so
  * allows those calls. It waits for the context's stream. Without a graph it does nothing. */
@@ -608,9 +650,13 @@ OPTIM_API bool optim_isa_available(optim_isa isa);
 /* The `device` of host memory. */
 #define OPTIM_HOST (-1)
 
+/* The `device` of offloaded state: pinned host memory, as from cudaHostAlloc. */
+#define OPTIM_PINNED_HOST (-2)
+
 /* Takes the place of the library's own allocation, for state and for bookkeeping. `device` is
- * OPTIM_HOST or a GPU's ordinal; that GPU need not be current. Its memory must be ready for work on
- * `stream`, and is released only after that work has finished. */
+ * OPTIM_HOST, a GPU's ordinal, or only if you offload, OPTIM_PINNED_HOST. The GPU need not be
+ * current. Memory must be ready for work on `stream`, and is released only after that has finished.
+ */
 typedef struct optim_allocator {
     size_t size;
     void *user;
@@ -675,6 +721,12 @@ typedef struct optim_context_info {
 
 OPTIM_API optim_status optim_context_get_info(const optim_context *context,
                                               optim_context_info *info);
+
+/* Zeroed host memory in which you can keep offloaded state of your own: pinned for a GPU, and
+ * ordinary for the CPU. It is not rounded up to a power of two. Release it with the same `bytes`,
+ * before the context is destroyed; that waits for the context's stream. */
+OPTIM_API optim_status optim_allocate_pinned(optim_context *context, size_t bytes, void **memory);
+OPTIM_API optim_status optim_release_pinned(optim_context *context, void *memory, size_t bytes);
 
 /* ---- Part 3: the kernels -------------------------------------------------------------------- */
 

@@ -4,7 +4,7 @@
 BENCH_BORROWED := $(patsubst %,$(BUILD)/obj/bench/%.o,clock options)
 BENCH_DRIVER := $(BENCH_BORROWED) $(call objects,$(patsubst %,bench/%.c,driver model report timing workloads))
 BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines layouts linear partition stream targets)
-BENCH_MEMORY := bench/memory.c bench/footprint.c $(GPU_MEMORY)
+BENCH_MEMORY := bench/memory.c bench/footprint.c bench/training.c $(GPU_MEMORY)
 
 $(call objects,bench/workloads.c): bench/workloads.txt
 
@@ -27,7 +27,7 @@ $(BUILD)/bench-speed: $(BENCH_DRIVER) $(call objects,$(BENCH_SPEED)) $(BUILD)/li
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(OPENBLAS_LIBS) -o $@
 
-$(call objects,bench/footprint.c): PROGRAM_FLAGS = -Itools
+$(call objects,bench/footprint.c bench/training.c): PROGRAM_FLAGS = -Itools
 $(BUILD)/bench-memory: $(BENCH_DRIVER) $(call objects,$(BENCH_MEMORY)) $(BUILD)/liboptim.so
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(LIBRARY_LIBS) -o $@
@@ -51,7 +51,7 @@ PEERS_PYTHON ?= $(PEERS_VENV)/bin/python
 PEERS_SETUP := $(call env_for,$(PEERS_PYTHON),$(PEERS_VENV))
 $(PEERS_VENV)/installed: $(addprefix bench/python/,peers-requirements.txt requirements.txt)
 
-.PHONY: bench bench-c bench-torch bench-peers bench-plots bench-memory bench-convergence \
+.PHONY: bench bench-c bench-torch bench-peers bench-plots bench-memory bench-training-memory bench-convergence \
     test-bench test-bench-python
 
 # One after the other, even under -j, or they would disturb each other.
@@ -64,7 +64,7 @@ bench-c: $(BUILD)/bench-speed ## measure speed in C; BENCH_ARGS=--help lists the
 
 # $(call drive,PYTHON,COMMAND) runs a command of the Python driver that times this build's library.
 PYTHON_DRIVER := bench/python/driver.py
-drive = PYTHONPATH=$(PYTHON_PATH) $(1) $(PYTHON_DRIVER) $(2) --library $(BUILD)/liboptim.so
+drive = PYTHONPATH=$(PYTHON_PATH):examples $(1) $(PYTHON_DRIVER) $(2) --library $(BUILD)/liboptim.so
 
 # torch.compile, DeepSpeed and torchao build their kernels with a C++ compiler.
 bench-torch bench-peers bench-plots: $(BUILD)/liboptim.so $(PYTHON_PACKAGE) | need-c++
@@ -89,12 +89,17 @@ bench-plots: $(BUILD)/bench-memory $(PLOT_SETUP) ## measure and draw speed.png a
 	$(Q)$(PLOT_PYTHON) $(PYTHON_DRIVER) plots --sizes $(BUILD)/sizes.json \
 	    --peers $(BUILD)/peers.json --memory $(BUILD)/memory.json --output $(PLOT_FOLDER)
 
-bench-memory: $(BUILD)/bench-memory ## measure the memory footprint, on a GPU too; takes BENCH_ARGS too
+# BENCH_ARGS are the C program's, and its JSON must stay the whole output.
+bench-memory: $(BUILD)/bench-memory ## measure the footprint, on a GPU too, and then whole steps; or with BENCH_ARGS only the first
 	$(Q)$< $(BENCH_ARGS)
+	+$(Q)$(if $(BENCH_ARGS)$(filter no,$(DEPS)),,$(MAKE) bench-training-memory)
 
-bench-convergence: $(TRAINERS:%=$(BUILD)/%) $(PLOT_SETUP) | need-fashion-mnist need-fortunes ## train the examples in each format, against f32; takes BENCH_ARGS too
-	$(Q)$(PLOT_PYTHON) $(PYTHON_DRIVER) convergence --programs $(BUILD) \
-	    --output $(BUILD)/convergence $(BENCH_ARGS)
+bench-training-memory: $(BUILD)/liboptim.so $(PYTHON_PACKAGE) $(BENCH_SETUP) ## measure the peak of whole training steps, beside PyTorch's AdamW; takes BENCH_TORCH_ARGS
+	$(Q)$(call drive,$(BENCH_PYTHON),training_memory) $(BENCH_TORCH_ARGS)
+
+bench-convergence: $(TRAINERS:%=$(BUILD)/%) $(PYTHON_PACKAGE) $(PLOT_SETUP) $(BENCH_SETUP) | need-fashion-mnist need-fortunes ## train in each format and with each clipping, against f32; takes BENCH_ARGS too
+	$(Q)PYTHONPATH=$(PYTHON_PATH):examples $(PLOT_PYTHON) $(PYTHON_DRIVER) convergence --programs $(BUILD) \
+	    --torch-python $(BENCH_PYTHON) --output $(BUILD)/convergence $(BENCH_ARGS)
 
 # Nothing here depends on time: it fails if a baseline is wrong or a memory target is missed.
 # The last line shortens the options, as released scripts may.

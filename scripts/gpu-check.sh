@@ -10,7 +10,7 @@ build=${1:?usage: gpu-check.sh BUILD [EMULATED]} rehearsal=${2:-}
 programs=${rehearsal:-$build}
 : "${PYTHON:=python3}" "${COMPUTE_SANITIZER:=compute-sanitizer}"
 export PATH="$PATH${CUDA_BIN:+:$CUDA_BIN}"
-export PYTHONPATH="$build/python/linked${PYTHONPATH:+:$PYTHONPATH}"
+export PYTHONPATH="$build/python/linked:examples${PYTHONPATH:+:$PYTHONPATH}"
 # Each test starts CUDA anew, which takes longer than the test, and some hundred MB of the card.
 jobs=$(($(nproc) < 8 ? $(nproc) : 8))
 title='gpu-check' traces='*' variants='*' patience=1 torch_device=cuda
@@ -70,6 +70,14 @@ lacks_pytorch() {
 
 by_python_counts() { lacks_pytorch || by_counts; }
 
+by_peak() {
+    if logged "No module named 'tqdm'"; then
+        outcome='NOT RUN' detail="$PYTHON has no tqdm"
+    elif ! lacks_pytorch && [ "$status" = 0 ]; then
+        detail=$(grep '^peak ' "$log" | tail -n 1)
+    fi
+}
+
 # The targets are set for one model of GPU, so a miss is reported and is no failure.
 by_targets() {
     if lacks_pytorch; then
@@ -120,17 +128,29 @@ timing_stage() {
         --library "$build/liboptim.so" --sections "$3" $options
 }
 
+# Alone, since the cap counts what other processes hold of the card.
+finetune_stage() {
+    options='--random-llama 7b --steps 4 --memory-cap 24'
+    [ -z "$rehearsal" ] || options='--random-llama tiny --steps 4 --length 16 --device cpu'
+    # shellcheck disable=SC2086 # The options are a list of words.
+    stage finetune 120 by_peak "$PYTHON" examples/finetune.py $options --moments 8bit \
+        --master stochastic --step-in-backward --offload --checkpointing
+}
+
 check_results() {
     start_stage cpu-bits 30 by_status "$build/print-digests"
     start_stage gpu-bits 60 by_digests "$programs/print-digests-cuda"
     start_stage cuda-loop 60 by_status "$programs/cuda_loop"
     start_stage cuda-loop-8 60 by_status "$programs/cuda_loop" --moments 8bit
+    start_stage in-backward 60 by_status "$programs/cuda_loop" --moments 8bit --in-backward --offload
     test_stage kernels 90 by_counts_without_skips 'arithmetic/*' "variants/$variants" 'long_rows/*'
     test_stage traces 90 by_counts_without_skips "traces/$traces"
     test_stage graphs 90 by_counts_without_skips 'graphs/*' 'graph_refusals/*'
     start_stage drop-in 90 by_python_counts "$PYTHON" tests/python/dropin/on_device.py "$torch_device"
     await_stages
     timing_stage timing 120 usual,norm,clip,sparse
+    timing_stage offload 60 offload
+    finetune_stage
     test_stage large 60 by_counts_without_skips 'large/*'
     await_stages
 }
@@ -149,13 +169,16 @@ check_the_rest() {
     done
     await_stages
     rm -rf "$build/sharded-$$"
-    stage memory 40 by_status "$programs/bench-memory" --gpu-only
+    stage memory 60 by_status "$programs/bench-memory" --gpu-only
+    stage whole-steps 150 by_targets "$PYTHON" bench/python/driver.py training_memory \
+        --library "$build/liboptim.so" --device cuda
 }
 
 rehearse_the_rest() {
     with_small_cases stage small-cases 120 by_counts
     record sanitizers 'NOT RUN' 'compute-sanitizer needs a GPU'
     stage memory 60 by_status "$programs/bench-memory" --gpu-only --workloads 2x500000
+    record whole-steps 'NOT RUN' 'make bench-memory runs it on the CPU'
     record fsdp2 'NOT RUN' 'make test-python runs it over gloo'
     record other-tests 'NOT RUN' 'make test-gpu-emulated runs them'
 }
@@ -166,7 +189,7 @@ give_up() {
 }
 
 caveats=''
-begin_stages "${OUT:-$build/logs}" "${GPU_CHECK_SECONDS:-$((465 * patience))}" "$patience"
+begin_stages "${OUT:-$build/logs}" "${GPU_CHECK_SECONDS:-$((585 * patience))}" "$patience"
 build_stage library 200 all
 [ "$outcome" = passed ] || give_up 'the library could not be built with CUDA'
 stage device 40 by_device "$programs/optim-info"
@@ -179,7 +202,7 @@ timing_stage formats 90 amsgrad,formats
 # Last, since some peers compile kernels for minutes.
 timing_stage peers 200 peers
 
-[ -n "$rehearsal" ] || { echo && cat "$logs/timing.log" "$logs/formats.log" "$logs/peers.log"; }
+[ -n "$rehearsal" ] || { echo && cat "$logs/timing.log" "$logs/offload.log" "$logs/formats.log" "$logs/peers.log"; }
 echo "The logs are in $logs."
 [ "$failures" = 0 ] || give_up "$failures of the stages"
 if [ -n "$rehearsal" ]; then

@@ -3,7 +3,7 @@
 #define BACKEND_H
 
 #include "base/heap.h"
-#include "fused/decision.h"
+#include "fused/clipping.h"
 #include "fused/rows.h"
 
 #ifdef __cplusplus
@@ -20,7 +20,17 @@ struct work_list {
     int32_t sparse_count;
     int32_t chunk_count;          /* of the slices */
     int32_t measured_chunk_count; /* with those of the sparse items after them */
+    bool measures_each;           /* tensor, too; its slices are then whole tensors */
 };
+
+/* Its slices, and then its sparse items. */
+static inline int32_t items_in(const struct work_list *work) {
+    return work->count + work->sparse_count;
+}
+
+static inline int32_t slot_of_item(const struct work_list *work, int32_t item) {
+    return item < work->count ? work->slices[item].slot : work->sparse[item - work->count].slot;
+}
 
 /* The part of a plan that a backend sees. Everything here has been checked. */
 struct engine {
@@ -30,15 +40,28 @@ struct engine {
     struct device_tensor *tensors;
     int32_t config_count;
     int32_t tensor_count;
-    struct allocation control;       /* on the device: a struct control */
-    struct allocation chunk_scratch; /* on the device: the backend's chunk_bytes for each chunk */
+    struct allocation control;        /* on the device: a struct control */
+    struct allocation chunk_scratch;  /* on the device: the backend's chunk_bytes for each chunk */
+    struct allocation tensor_scratch; /* on the device, if needed: a struct tensor_scratch a slot */
+    struct allocation staging;        /* on the device: what offloaded state passes through */
     struct allocation backend_state;
+    int32_t clipping_groups;  /* those that clip each tensor */
     bool reads_device_values; /* a group has had hyperparameters in the device's memory */
     bool in_graph;            /* a step has been captured; the backend sets this */
 };
 
 static inline struct control *control_of(const struct engine *engine) {
     return (struct control *)engine->control.memory;
+}
+
+static inline struct tensor_scratch *scratch_of(const struct engine *engine, int32_t slot) {
+    return (struct tensor_scratch *)engine->tensor_scratch.memory + slot;
+}
+
+/* Whether the tensor has limits of its own. */
+static inline bool is_clipped_alone(const struct engine *engine, int32_t slot) {
+    return engine->clipping_groups > 0 &&
+           clips_each_tensor(&engine->configs[engine->tensors[slot].group]);
 }
 
 /* Those whose values a step must check. */

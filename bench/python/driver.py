@@ -20,11 +20,13 @@ COMMANDS = {
     "peers": "Times liboptim against PyTorch, DeepSpeed, Paddle, bitsandbytes and torchao. "
     "Exits with 1 if they disagree or liboptim fails, but not for a missed target or absent peer.",
     "plots": "Draws speed.png and memory.png from measured JSON.",
-    "convergence": "Trains both examples in each compact format and in f32. "
-    "Exits with 1 if a run fails, and with 3 if a format misses its target.",
+    "convergence": "Trains both examples and a transformer in each compact format and in f32, "
+    "and with each kind of clipping. Exits with 1 if a run fails, and with 3 if one misses.",
+    "training_memory": "Measures the peak of memory over whole training steps of a Llama, beside "
+    "PyTorch's AdamW. Exits with 1 if a run fails, and with 3 if a target is missed.",
 }
 CPU_SECTIONS = "clip,bf16,sparse,table-size,formats,drop-in"
-GPU_SECTIONS = "usual,norm,clip,sparse,amsgrad,formats,peers"  # the most telling first
+GPU_SECTIONS = "usual,norm,clip,sparse,offload,amsgrad,formats,peers"  # the most telling first
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -77,7 +79,13 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     def subset(command: str, flag: str, names: str) -> None:
         option(command, flag, any_of(*names.split(",")), names, "any of these")
 
-    option("cpu gpu peers", "--library", existing, "build/liboptim.so", "the library to time")
+    option(
+        "cpu gpu peers training_memory",
+        "--library",
+        existing,
+        "build/liboptim.so",
+        "the library to time",
+    )
     option("cpu gpu", "--table-rows", at_least(1), 1_000_000, "of the embedding table")
     option("cpu peers", "--threads", at_least(1), None, "None: PyTorch's number, or for peers all")
     subset("cpu", "--sections", CPU_SECTIONS)
@@ -106,6 +114,11 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     option("convergence", "--jobs", at_least(1), 1, "runs at a time, each on one thread")
     option("convergence", "--seeds", at_least(1), 3, "runs of each format")
     option("convergence", "--from-logs", bool, False, "judge the last runs, without training")
+    subset("convergence", "--studies", "examples,spike,transformer")
+    option("convergence", "--torch-python", str, sys.executable, "one that has PyTorch")
+    memory = commands["training_memory"].add_argument
+    memory("--device", choices=["cuda", "cpu"], default=None, help="None: a GPU if there is one")
+    memory("--size", choices=["tiny", "1b", "7b"], default="1b", help="of the Llama")
 
     options = parser.parse_args(arguments)
     if options.command == "peers":

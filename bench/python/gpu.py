@@ -18,7 +18,7 @@ from inputs import draw_model, draw_rows
 from liboptim import OptimError
 from liboptim._C import MEASUREMENT_DOUBLES
 from tables import Row, print_table
-from targets import COPY, DROP_IN, IN_GRAPH, LIBOPTIM, SPARSE_ADAM, TORCH
+from targets import COPY, DROP_IN, IN_GRAPH, LIBOPTIM, LINK, SPARSE_ADAM, TORCH
 from timing import Timing, Work, repeated_sampler, time_rounds, wall_clock
 from with_torch import FromC, TorchOptimizer, drop_in, pytorch_best
 from workloads import COMPACT, F32, MAX_NORM, ROW_WIDTH, SIX_BYTES, SPARSE, Case, tensor_sizes
@@ -35,6 +35,7 @@ PEERS = {
 }
 
 MOST_COPIED_BYTES = 2**31  # far beyond any cache, so a longer copy would tell nothing more
+LINK_PIECE_BYTES = 2**28  # long enough that starting a copy costs nothing
 LARGE_MODEL = 100_000_000  # parameters
 HUGE_MODEL = 500_000_000  # past this, AMSGrad and a copy of the state to the host take too long
 
@@ -68,6 +69,26 @@ def beside_a_copy(works: Mapping[str, Work], traffic: int, options: Namespace) -
     return timings, traffic
 
 
+def both_directions(size: int, device: str) -> Work:
+    """Copies so many bytes to the device, and as many from it at the same time."""
+    piece, is_gpu = min(size, LINK_PIECE_BYTES), device == "cuda"
+    hosts = [torch.ones(piece, dtype=torch.uint8, pin_memory=is_gpu) for _ in range(2)]
+    inward, outward = (host.to(device, copy=True) for host in hosts)
+    streams = torch.get_device_module(device)
+    side = streams.Stream()
+
+    def copy() -> None:
+        side.wait_stream(streams.current_stream())
+        for first in range(0, size, piece):
+            length = min(piece, size - first)
+            inward[:length].copy_(hosts[0][:length], non_blocking=True)
+            with streams.stream(side):
+                hosts[1][:length].copy_(outward[:length], non_blocking=True)
+        streams.current_stream().wait_stream(side)
+
+    return copy
+
+
 def time_step(case: Case, workload: str, peer: str | None, options: Namespace) -> Result:
     in_f32 = Case(amsgrad=case.amsgrad, max_norm=case.max_norm)  # bf16 would lose small updates
     source = draw_model(in_f32, sizes := tensor_sizes(workload), options.device)
@@ -86,6 +107,8 @@ def time_step(case: Case, workload: str, peer: str | None, options: Namespace) -
     weight_bytes = sum(weights.nbytes for weights in ours.model.weights)
     traffic = (4 if case.max_norm else 3) * weight_bytes + 2 * ours.state_bytes()
     works: dict[str, Work] = {name: implementation.step for name, implementation in timed.items()}
+    if case.offload:
+        works[LINK] = both_directions(ours.state_bytes(), options.device)
     with closing(ours.optimizer):  # or the graph would keep its state
         if options.device == "cuda":
             graph = torch.cuda.CUDAGraph()
@@ -128,6 +151,7 @@ def benchmarks_of(section: str, options: Namespace) -> Iterator[tuple[str, str |
     steps = {
         "usual": usual,
         "clip": [(x, replace(case, max_norm=MAX_NORM)) for x in large for case in (F32, SIX_BYTES)],
+        "offload": [(x, replace(y, offload=True)) for x in large for y in (SIX_BYTES, COMPACT[0])],
         "amsgrad": [(x, replace(y, amsgrad=True)) for x, y in usual if workloads[x] <= HUGE_MODEL],
         "formats": [(options.workloads[0], x) for x in every_format if x not in USUAL_CASES],
     }
@@ -173,6 +197,8 @@ def print_result(name: str, timings: Mapping[str, Timing], traffic: int) -> None
     for each, timing in timings.items():
         row = {"implementation": each, "us/step": 1e6 * timing.median}
         row |= {"spread %": 100 * timing.spread, "x torch": timing.speed_against(theirs)}
+        if LINK in timings:
+            row["x link"] = timing.speed_against(timings[LINK])
         rows.append(row | {"x copy": copy and timing.speed_against(copy)})
     if copy:
         rate = traffic / copy.median / 1e9

@@ -8,6 +8,7 @@ from timing import Timing
 
 LIBOPTIM, IN_GRAPH, DROP_IN = "liboptim", "liboptim graph", "liboptim.torch"
 COPY, TORCH, SPARSE_ADAM = "copy", "torch fused", "torch SparseAdam"
+LINK = "link, both ways"
 TARGET_MISSED = 3  # an exit status
 
 
@@ -50,6 +51,8 @@ ON_LARGE: dict[str, dict[str, float]] = {
     "f32, f32 moments": {COPY: 0.92, TORCH: 1},
     "bf16 split16, f32 moments": {COPY: 0.92},
     "bf16 stochastic, bf16 moments": {COPY: 0.85},
+    "bf16 split16, f32 moments, offloaded": {LINK: 0.85},
+    "bf16 stochastic, 8bit moments, offloaded": {LINK: 0.85},
     "norm of f32": {COPY: 0.85},
     "norm of bf16": {COPY: 0.85},
     **{case: {COPY: 0.80, TORCH: 2} for case in EIGHT_BIT},

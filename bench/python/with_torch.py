@@ -55,7 +55,7 @@ class FromC(Implementation):
             context = {"backend": "cuda", "device": device.index, "stream": stream}
         moments = "full" if case.moments == "f32" else case.moments
         config: dict[str, object] = dict.fromkeys(["moment1_format", "moment2_format"], moments)
-        config |= {"master_format": case.master, "amsgrad": case.amsgrad}
+        config |= {"master_format": case.master, "amsgrad": case.amsgrad, "offload": case.offload}
         as_sparse_adam = {"weight_decay": 0, "eps_before_correction": True}
         config |= as_sparse_adam if case.sparse else {"weight_decay": WEIGHT_DECAY}
         self.optimizer = packaged_library().create_optimizer(context, config)
@@ -136,7 +136,7 @@ def pytorch_best(model: Model) -> TorchOptimizer:
 def drop_in(model: Model) -> TorchOptimizer:
     case = model.case
     kind = "liboptim.torch:SparseAdam" if case.sparse else "liboptim.torch:AdamW"
-    formats = {"master": case.master, "moments": case.moments}
+    formats = {"master": case.master, "moments": case.moments, "offload": case.offload}
     return TorchOptimizer(model, kind, max_grad_norm=case.max_norm or None, **formats)
 
 

@@ -38,11 +38,13 @@ class Case:
     loss_scale: float = 1  # any other is removed, and the step is skipped on an overflow
     zero_grad: bool = False
     sparse: bool = False
+    offload: bool = False
 
     @property
     def name(self) -> str:
         weights = self.dtype if self.master == "none" else f"{self.dtype} {self.master}"
         options = ", AMSGrad" * self.amsgrad + ", clipped" * bool(self.max_norm)
+        options += ", offloaded" * self.offload
         return f"{weights}, {self.moments} moments{options}"
 
     @property
@@ -53,3 +55,4 @@ class Case:
 F32, SPARSE = Case(), Case(sparse=True)
 SEVEN_BYTES, SIX_BYTES = Case("bf16", "split8", "8bit"), Case("bf16", "stochastic", "8bit")
 COMPACT = [Case("bf16", "split16"), Case("bf16", "stochastic", "bf16"), SEVEN_BYTES, SIX_BYTES]
+ALL_FORMATS = (F32, *COMPACT, Case(moments="8bit"))

@@ -15,6 +15,7 @@
 #define EACH_FUNCTION(X)                                                                           \
     X(optim_add)                                                                                   \
     X(optim_add_group)                                                                             \
+    X(optim_allocate_pinned)                                                                       \
     X(optim_apply)                                                                                 \
     X(optim_context_create)                                                                        \
     X(optim_context_destroy)                                                                       \
@@ -34,6 +35,7 @@
     X(optim_prepare)                                                                               \
     X(optim_read_state)                                                                            \
     X(optim_release_graphs)                                                                        \
+    X(optim_release_pinned)                                                                        \
     X(optim_remove)                                                                                \
     X(optim_set_config)                                                                            \
     X(optim_set_grad)                                                                              \

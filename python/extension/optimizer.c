@@ -63,6 +63,22 @@ static PyObject *context_info(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
     return from_context_info(&info);
 }
 
+static PyObject *allocate_pinned(Optimizer *self, PyObject *arguments) {
+    unsigned long long bytes = 0;
+    void *memory = NULL;
+    if (!PyArg_ParseTuple(arguments, "K", &bytes) ||
+        !CALL(&self->api, optim_allocate_pinned, context_of(self), bytes, &memory))
+        return NULL;
+    return PyLong_FromVoidPtr(memory);
+}
+
+static PyObject *release_pinned(Optimizer *self, PyObject *arguments) {
+    unsigned long long bytes = 0;
+    void *memory = NULL;
+    return none_if(PyArg_ParseTuple(arguments, "O&K", to_address, &memory, &bytes) &&
+                   CALL(&self->api, optim_release_pinned, context_of(self), memory, bytes));
+}
+
 /* -- Tensors and settings. */
 
 static PyObject *add(Optimizer *self, PyObject *dict) {
@@ -129,22 +145,36 @@ static PyObject *step(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
     return none_if(CALL(&self->api, optim_step, self->handle));
 }
 
-static PyObject *measure(Optimizer *self, PyObject *address) {
-    void *measurement = NULL;
-    return none_if(to_address(address, &measurement) &&
-                   CALL_ON(self, optim_measure, NULL, OPTIM_ALL_TENSORS, false, measurement));
+/* The arguments of a phase. */
+struct phase {
+    void *measurement;
+    const int64_t *ids;
+    int64_t id_count;
+};
+
+static bool parse_phase(PyObject *arguments, struct phase *phase) {
+    PyObject *ids = Py_None;
+    *phase = (struct phase){.id_count = OPTIM_ALL_TENSORS};
+    if (!PyArg_ParseTuple(arguments, "O&|O", to_address, &phase->measurement, &ids))
+        return false;
+    if (ids == Py_None)
+        return true;
+    phase->ids = (const int64_t *)PyBytes_AsString(ids);
+    phase->id_count = phase->ids ? PyBytes_Size(ids) / (Py_ssize_t)sizeof *phase->ids : 0;
+    return phase->ids != NULL;
 }
 
-static PyObject *measure_nothing(Optimizer *self, PyObject *address) {
-    void *measurement = NULL;
-    return none_if(to_address(address, &measurement) &&
-                   CALL_ON(self, optim_measure, NULL, 0, false, measurement));
+static PyObject *measure(Optimizer *self, PyObject *arguments) {
+    struct phase phase;
+    return none_if(
+        parse_phase(arguments, &phase) &&
+        CALL_ON(self, optim_measure, phase.ids, phase.id_count, false, phase.measurement));
 }
 
-static PyObject *apply(Optimizer *self, PyObject *address) {
-    void *measurement = NULL;
-    return none_if(to_address(address, &measurement) &&
-                   CALL_ON(self, optim_apply, NULL, OPTIM_ALL_TENSORS, measurement));
+static PyObject *apply(Optimizer *self, PyObject *arguments) {
+    struct phase phase;
+    return none_if(parse_phase(arguments, &phase) &&
+                   CALL_ON(self, optim_apply, phase.ids, phase.id_count, phase.measurement));
 }
 
 static PyObject *report(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
@@ -182,6 +212,8 @@ static PyMethodDef methods[] = {
     {"set_threads", (PyCFunction)set_threads, METH_VARARGS, NULL},
     {"set_stream", (PyCFunction)set_stream, METH_O, NULL},
     {"context_info", (PyCFunction)context_info, METH_NOARGS, NULL},
+    {"allocate_pinned", (PyCFunction)allocate_pinned, METH_VARARGS, NULL},
+    {"release_pinned", (PyCFunction)release_pinned, METH_VARARGS, NULL},
     {"add", (PyCFunction)add, METH_O, NULL},
     {"remove", (PyCFunction)remove_tensor, METH_VARARGS, NULL},
     {"add_group", (PyCFunction)add_group, METH_O, NULL},
@@ -191,9 +223,8 @@ static PyMethodDef methods[] = {
     {"set_rows", (PyCFunction)set_rows, METH_VARARGS, NULL},
     {"prepare", (PyCFunction)prepare, METH_NOARGS, NULL},
     {"step", (PyCFunction)step, METH_NOARGS, NULL},
-    {"measure", (PyCFunction)measure, METH_O, NULL},
-    {"measure_nothing", (PyCFunction)measure_nothing, METH_O, NULL},
-    {"apply", (PyCFunction)apply, METH_O, NULL},
+    {"measure", (PyCFunction)measure, METH_VARARGS, NULL},
+    {"apply", (PyCFunction)apply, METH_VARARGS, NULL},
     {"report", (PyCFunction)report, METH_NOARGS, NULL},
     {"memory", (PyCFunction)memory, METH_NOARGS, NULL},
     {"read_state", (PyCFunction)read_state, METH_VARARGS, NULL},

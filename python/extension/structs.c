@@ -47,7 +47,7 @@ struct field {
 #define TYPE_OF(member) _Generic((member),                                                         \
     bool: BOOLEAN, int32_t: INT32, int64_t: INT64, uint64_t: UINT64, double: DOUBLE,               \
     const char *: TEXT, void *: ADDRESS, const void *: ADDRESS, int64_t *: ADDRESS,                \
-    float *: ADDRESS, double *: ADDRESS,                                                           \
+    float *: ADDRESS, double *: ADDRESS, optim_measurement *: ADDRESS,                             \
     const int32_t *: ADDRESS, const float *: ADDRESS, const double *: ADDRESS)
 
 #define FIELD(type, name) {#name, offsetof(type, name), TYPE_OF((type){0}.name), NULL}
@@ -70,10 +70,14 @@ static const struct field config_fields[] = {
     FIELD(optim_config, eps_before_correction),
     FORMAT_FIELDS(optim_config),
     FIELD(optim_config, seed),
+    FIELD(optim_config, offload),
     FIELD(optim_config, device_lr),
     FIELD(optim_config, device_beta1),
     FIELD(optim_config, device_beta2),
     ENUM_FIELD(optim_config, device_dtype, dtypes),
+    FIELD(optim_config, max_tensor_norm),
+    FIELD(optim_config, max_norm_ratio),
+    FIELD(optim_config, norm_decay),
     {0},
 };
 
@@ -93,6 +97,7 @@ static const struct field tensor_fields[] = {
     FIELD(optim_tensor, step),
     FIELD(optim_tensor, factors),
     FIELD(optim_tensor, float_step),
+    FIELD(optim_tensor, measurement),
     EACH_STATE(STATE_ADDRESS){0},
 };
 
@@ -137,8 +142,11 @@ static const struct field memory_fields[] = {
     EACH_STATE(STATE_MEMORY){0},
 };
 
-static const struct field report_fields[] = {
-    FIELD(optim_report, grad_norm), FIELD(optim_report, skipped), {0}};
+static const struct field report_fields[] = {FIELD(optim_report, grad_norm),
+                                             FIELD(optim_report, skipped),
+                                             FIELD(optim_report, tensors_clipped),
+                                             FIELD(optim_report, tensors_skipped),
+                                             {0}};
 
 /* -- From Python to C. */
 

@@ -86,6 +86,19 @@ static bool fingerprint_of(const Table *self, PyObject *param, PyObject *state, 
     return mix_tensor(self, param, hash);
 }
 
+static struct row *row_at(const Table *self, Py_ssize_t number) {
+    if (number >= 0 && number < self->count)
+        return &self->rows[number];
+    PyErr_Format(PyExc_IndexError, "there is no row %zd", number);
+    return NULL;
+}
+
+/* The one that an element of a list names. */
+static struct row *listed_row(const Table *self, PyObject *numbers, Py_ssize_t index) {
+    const Py_ssize_t number = PyLong_AsSsize_t(PyList_GetItem(numbers, index));
+    return PyErr_Occurred() ? NULL : row_at(self, number);
+}
+
 /* -- The scan. */
 
 struct scan {
@@ -128,8 +141,8 @@ static bool bind_gradient(const Table *self, struct scan *scan, struct row *row,
     return true;
 }
 
-static bool scan_row(const Table *self, struct scan *scan, struct row *row, PyObject *param,
-                     PyObject *grad) {
+static bool scan_with_gradient(const Table *self, struct scan *scan, struct row *row,
+                               PyObject *param, PyObject *grad) {
     uint64_t fingerprint = 0;
     row->has_grad = grad != Py_None;
     if (row->has_grad && PyList_Append(scan->updated, param) != 0)
@@ -142,6 +155,13 @@ static bool scan_row(const Table *self, struct scan *scan, struct row *row, PyOb
         (row->step.address && value_of(&row->step) != row->step.value))
         return append_number(scan->stale, row - self->rows);
     return bind_gradient(self, scan, row, grad);
+}
+
+static bool scan_row(const Table *self, struct scan *scan, struct row *row, PyObject *param) {
+    PyObject *grad = PyObject_GetAttr(param, self->grad_name);
+    const bool scanned = grad && scan_with_gradient(self, scan, row, param, grad);
+    Py_XDECREF(grad);
+    return scanned;
 }
 
 static PyObject *params_of(const Table *self, PyObject *group) {
@@ -166,10 +186,7 @@ static bool scan_group(const Table *self, struct scan *scan, PyObject *params, P
         if (*next == self->count || self->rows[*next].param != param ||
             self->rows[*next].group != group)
             return false;
-        PyObject *grad = PyObject_GetAttr(param, self->grad_name);
-        const bool scanned = grad && scan_row(self, scan, &self->rows[*next], param, grad);
-        Py_XDECREF(grad);
-        if (!scanned)
+        if (!scan_row(self, scan, &self->rows[*next], param))
             return false;
     }
     return true;
@@ -194,29 +211,69 @@ static PyObject *none_unless_raised(void) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+static bool scan_listed(const Table *self, struct scan *scan, PyObject *params, PyObject *numbers) {
+    for (Py_ssize_t i = 0; i < PyList_Size(numbers); i++) {
+        struct row *row = listed_row(self, numbers, i);
+        PyObject *param = row ? PyList_GetItem(params, row - self->rows) : NULL;
+        if (!param || row->param != param || !scan_row(self, scan, row, param))
+            return false;
+    }
+    return true;
+}
+
+static struct scan start_scan(PyObject *states) {
+    return (struct scan){states, 0, PyList_New(0), PyList_New(0), PyList_New(0)};
+}
+
+static PyObject *end_scan(const struct scan *scan, bool is_complete) {
+    PyObject *result = is_complete ? PyTuple_Pack(3, scan->updated, scan->stale, scan->unbound)
+                                   : none_unless_raised();
+    Py_XDECREF(scan->updated);
+    Py_XDECREF(scan->stale);
+    Py_XDECREF(scan->unbound);
+    return result;
+}
+
 static PyObject *scan_all(Table *self, PyObject *arguments) {
     PyObject *groups = NULL, *states = NULL;
     if (!PyArg_ParseTuple(arguments, "O!O", &PyList_Type, &groups, &states))
         return NULL;
-    struct scan scan = {states, 0, PyList_New(0), PyList_New(0), PyList_New(0)};
-    PyObject *result = !PyErr_Occurred() && scan_groups(self, &scan, groups)
-                           ? PyTuple_Pack(3, scan.updated, scan.stale, scan.unbound)
-                           : none_unless_raised();
-    Py_XDECREF(scan.updated);
-    Py_XDECREF(scan.stale);
-    Py_XDECREF(scan.unbound);
-    return result;
+    struct scan scan = start_scan(states);
+    return end_scan(&scan, !PyErr_Occurred() && scan_groups(self, &scan, groups));
+}
+
+static PyObject *scan_rows(Table *self, PyObject *arguments) {
+    PyObject *params = NULL, *states = NULL, *numbers = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyList_Type, &params, &PyDict_Type, &states,
+                          &PyList_Type, &numbers))
+        return NULL;
+    struct scan scan = start_scan(states);
+    return end_scan(&scan, !PyErr_Occurred() && scan_listed(self, &scan, params, numbers));
+}
+
+static void count_step_of(struct row *row, const void *plan) {
+    if (row->plan == plan && row->has_grad && row->step.address)
+        count_step(&row->step);
 }
 
 static void count_steps_of(Table *self, const void *plan) {
     for (struct row *row = self->rows; row < self->rows + self->count; row++)
-        if (row->plan == plan && row->has_grad && row->step.address)
-            count_step(&row->step);
+        count_step_of(row, plan);
 }
 
-static PyObject *count_followed_steps(Table *self, PyObject *plan) {
-    count_steps_of(self, plan);
-    return Py_NewRef(Py_None);
+static PyObject *count_followed_steps(Table *self, PyObject *arguments) {
+    PyObject *plan = NULL, *numbers = NULL;
+    if (!PyArg_ParseTuple(arguments, "OO", &plan, &numbers))
+        return NULL;
+    if (numbers == Py_None)
+        count_steps_of(self, plan);
+    for (Py_ssize_t i = 0; numbers != Py_None && i < PyList_Size(numbers); i++) {
+        struct row *row = listed_row(self, numbers, i);
+        if (!row)
+            return NULL;
+        count_step_of(row, plan);
+    }
+    return none_unless_raised();
 }
 
 static PyObject *settings(Table *self, PyObject *groups) {
@@ -274,13 +331,6 @@ static PyObject *lay_out(Table *self, PyObject *arguments) {
     self->rows = rows;
     self->count = count;
     return none_unless_raised();
-}
-
-static struct row *row_at(const Table *self, Py_ssize_t number) {
-    if (number >= 0 && number < self->count)
-        return &self->rows[number];
-    PyErr_Format(PyExc_IndexError, "there is no row %zd", number);
-    return NULL;
 }
 
 static PyObject *watch(Table *self, PyObject *arguments) {
@@ -369,9 +419,10 @@ static void deallocate(Table *self) {
 
 static PyMethodDef methods[] = {
     {"scan", (PyCFunction)scan_all, METH_VARARGS, NULL},
+    {"scan_rows", (PyCFunction)scan_rows, METH_VARARGS, NULL},
     {"settings", (PyCFunction)settings, METH_O, NULL},
     {"step_if_unchanged", (PyCFunction)(void (*)(void))step_if_unchanged, METH_FASTCALL, NULL},
-    {"count_followed_steps", (PyCFunction)count_followed_steps, METH_O, NULL},
+    {"count_followed_steps", (PyCFunction)count_followed_steps, METH_VARARGS, NULL},
     {"lay_out", (PyCFunction)lay_out, METH_VARARGS, NULL},
     {"watch", (PyCFunction)watch, METH_VARARGS, NULL},
     {"forget", (PyCFunction)forget, METH_VARARGS, NULL},

@@ -45,6 +45,8 @@ class Optimizer:
     def set_threads(self, threads: int, /) -> None: ...
     def set_stream(self, stream: int | None, /) -> None: ...
     def context_info(self) -> _Struct: ...
+    def allocate_pinned(self, size: int, /) -> int: ...
+    def release_pinned(self, address: int, size: int, /) -> None: ...
     def add(self, tensor: _Struct, /) -> int:
         """Gives the tensor's id."""
     def remove(self, id: int, /) -> None: ...
@@ -57,12 +59,9 @@ class Optimizer:
         """The indices have 64 bits."""
     def prepare(self) -> None: ...
     def step(self) -> None: ...
-    def measure(self, measurement: int, /) -> None:
-        """Measures all gradients, into the optim_measurement at this address."""
-    def measure_nothing(self, measurement: int, /) -> None:
-        """The same for no gradient, which still checks the tensors that have changed."""
-    def apply(self, measurement: int | None, /) -> None:
-        """Updates all tensors."""
+    def measure(self, measurement: int, ids: bytes | None = None, /) -> None:
+        """Measures the gradients of these 64-bit ids, or all, into an optim_measurement."""
+    def apply(self, measurement: int | None, ids: bytes | None = None, /) -> None: ...
     def report(self) -> _Struct: ...
     def memory(self) -> dict[str, int]: ...
     def read_state(self, id: int, field: str, count: int, values: int, /) -> None:
@@ -108,8 +107,12 @@ class Table:
     ) -> tuple[list[Any], list[int], list[int]] | None:
         """None unless the groups are as laid out. Otherwise the parameters with a gradient, the
         rows that have changed or need a plan, and those whose gradient it did not bind."""
-    def count_followed_steps(self, plan: Optimizer, /) -> None:
-        """Adds 1 to those that had a gradient in the last scan."""
+    def scan_rows(
+        self, params: list[Any], state: object, rows: list[int], /
+    ) -> tuple[list[Any], list[int], list[int]] | None:
+        """The same for some rows. `params` has the parameter of every row."""
+    def count_followed_steps(self, plan: Optimizer, rows: list[int] | None, /) -> None:
+        """Adds 1 to those, of these rows or of all, that had a gradient in their last scan."""
     def settings(self, groups: list[dict[str, Any]], /) -> int:
         """A hash of the values of `group_keys`. It is 0 if one could change in place."""
     def step_if_unchanged(

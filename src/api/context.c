@@ -48,3 +48,14 @@ optim_status optim_context_get_info(const optim_context *context, optim_context_
     COPY_OUT(optim_context_info, &ours, info);
     return OPTIM_OK;
 }
+
+optim_status optim_allocate_pinned(optim_context *context, size_t bytes, void **memory) {
+    REQUIRE(context);
+    REQUIRE(memory);
+    return context_allocate_pinned(context, bytes, memory);
+}
+
+optim_status optim_release_pinned(optim_context *context, void *memory, size_t bytes) {
+    REQUIRE(context);
+    return memory ? context_release_pinned(context, memory, bytes) : OPTIM_OK;
+}

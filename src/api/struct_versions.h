@@ -23,14 +23,15 @@ struct sized_type {
 #define VERSIONS(type, ...)                                                                        \
     static const struct sized_type sized_##type = {#type, sizeof(type), {__VA_ARGS__}}
 
-VERSIONS(optim_config, UP_TO(optim_config, seed), UP_TO(optim_config, device_dtype));
+VERSIONS(optim_config, UP_TO(optim_config, seed), UP_TO(optim_config, norm_decay));
 VERSIONS(optim_rows, UP_TO(optim_rows, index_type));
-VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, float_step));
-VERSIONS(optim_layout, UP_TO(optim_layout, moment2_format), UP_TO(optim_layout, factors_bytes));
-VERSIONS(optim_memory, UP_TO(optim_memory, overhead));
+VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, offload));
+VERSIONS(optim_layout, UP_TO(optim_layout, moment2_format),
+         UP_TO(optim_layout, norm_average_bytes));
+VERSIONS(optim_memory, UP_TO(optim_memory, overhead), UP_TO(optim_memory, staging));
 VERSIONS(optim_step_options, UP_TO(optim_step_options, zero_grad));
 VERSIONS(optim_loss_scaling, UP_TO(optim_loss_scaling, good_steps));
-VERSIONS(optim_report, UP_TO(optim_report, skipped));
+VERSIONS(optim_report, UP_TO(optim_report, skipped), UP_TO(optim_report, tensors_skipped));
 VERSIONS(optim_linear, UP_TO(optim_linear, weights_in_by_out));
 VERSIONS(optim_io, UP_TO(optim_io, length));
 VERSIONS(optim_save_options, UP_TO(optim_save_options, weights));

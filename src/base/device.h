@@ -13,8 +13,9 @@ struct device {
     void *stream;
     size_t alignment; /* of state buffers */
     char name[128];
-    bool has_pool;        /* of stream-ordered memory */
-    bool can_start_early; /* a kernel, while the one before it still runs */
+    bool has_pool;              /* of stream-ordered memory */
+    bool can_start_early;       /* a kernel, while the one before it still runs */
+    bool reaches_system_memory; /* that has not been pinned */
 
     optim_isa isa;
     int32_t threads;
@@ -22,11 +23,15 @@ struct device {
     void *parallel_for_user;
 };
 
-/* On a GPU, each but check_pointer waits for the stream. */
+/* On a GPU, each but the checks waits for the stream. */
 struct memory_ops {
     /* Gives zeros. */
     optim_status (*allocate)(const struct device *device, size_t bytes, void **memory);
     optim_status (*release)(const struct device *device, void *memory, size_t bytes);
+    /* The same for host memory that the device can use. */
+    optim_status (*allocate_pinned)(const struct device *device, size_t bytes, void **memory);
+    optim_status (*release_pinned)(const struct device *device, void *memory, size_t bytes);
+    /* It may be offloaded state. */
     optim_status (*zero)(const struct device *device, void *memory, size_t bytes);
     /* Either side may be host memory. */
     optim_status (*copy)(const struct device *device, void *to, const void *from, size_t bytes);
@@ -34,6 +39,9 @@ struct memory_ops {
     /* Fails for memory that the device cannot use. */
     optim_status (*check_pointer)(const struct device *device, const char *field,
                                   const void *memory);
+    /* The same for state, which may be offloaded. */
+    optim_status (*check_state_pointer)(const struct device *device, const char *field,
+                                        const void *memory);
 };
 
 static inline bool is_host(const struct device *device) {

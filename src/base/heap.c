@@ -4,36 +4,49 @@
 
 #include "base/error.h"
 
+/* The `device` and the `stream` that the caller's allocator is told. */
+static int32_t ordinal_of(const struct device *device, enum place place) {
+    if (place == ON_HOST || is_host(device))
+        return OPTIM_HOST;
+    return place == PINNED ? OPTIM_PINNED_HOST : device->ordinal;
+}
+
+static void *stream_of(const struct device *device, enum place place) {
+    return place == ON_HOST ? NULL : device->stream;
+}
+
 static void release_to_caller(const struct device *device, enum place place,
                               struct allocation allocation) {
-    const bool on_host = place == ON_HOST;
     device->allocator.release(device->allocator.user, allocation.memory, allocation.bytes,
-                              on_host ? OPTIM_HOST : device->ordinal,
-                              on_host ? NULL : device->stream);
+                              ordinal_of(device, place), stream_of(device, place));
+}
+
+static optim_status make_ready(const struct device *device, enum place place, void *fresh,
+                               size_t bytes) {
+    if (place == PINNED)
+        TRY(device->memory->check_state_pointer(device, "what the allocator returned", fresh));
+    if (place == ON_HOST) {
+        if (!device->allocator.zeroes)
+            memset(fresh, 0, bytes);
+        return OPTIM_OK;
+    }
+    /* Its own zeroing may be queued, and a capture writes from another stream. */
+    return device->allocator.zeroes ? device->memory->wait(device)
+                                    : device->memory->zero(device, fresh, bytes);
 }
 
 static optim_status allocate_from_caller(const struct device *device, enum place place,
                                          size_t bytes, void **memory) {
-    const optim_allocator *allocator = &device->allocator;
-    const bool on_host = place == ON_HOST;
-    const size_t alignment = on_host ? CACHE_LINE_BYTES : device->alignment;
-    void *fresh = allocator->allocate(allocator->user, bytes, alignment,
-                                      on_host ? OPTIM_HOST : device->ordinal,
-                                      on_host ? NULL : device->stream);
+    const size_t alignment = place == ON_HOST ? CACHE_LINE_BYTES : device->alignment;
+    void *fresh = device->allocator.allocate(device->allocator.user, bytes, alignment,
+                                             ordinal_of(device, place), stream_of(device, place));
     if (!fresh)
         return out_of_memory(bytes);
-
-    optim_status status = OPTIM_OK;
-    if ((uintptr_t)fresh % alignment != 0)
-        status = FAIL(OPTIM_ERROR_INVALID, "the allocator returned %p, not aligned to %zu bytes",
-                      fresh, alignment);
-    else if (!allocator->zeroes && on_host)
-        memset(fresh, 0, bytes);
-    else if (!allocator->zeroes)
-        status = device->memory->zero(device, fresh, bytes);
-    else if (!on_host) /* its zeroing may be queued, and a capture writes from another stream */
-        status = device->memory->wait(device);
-
+    const optim_status status =
+        (uintptr_t)fresh % alignment == 0
+            ? make_ready(device, place, fresh, bytes)
+            : FAIL(OPTIM_ERROR_INVALID, "the allocator returned %p, not aligned to %zu bytes",
+                   fresh, alignment);
     if (status == OPTIM_OK)
         *memory = fresh;
     else
@@ -41,16 +54,36 @@ static optim_status allocate_from_caller(const struct device *device, enum place
     return status;
 }
 
+optim_status allocate_at(const struct device *device, enum place place, size_t bytes,
+                         void **memory) {
+    if (device->allocator.allocate)
+        return allocate_from_caller(device, place, bytes, memory);
+    if (place == ON_HOST)
+        return host_allocate(bytes, memory);
+    return place == PINNED ? device->memory->allocate_pinned(device, bytes, memory)
+                           : device->memory->allocate(device, bytes, memory);
+}
+
+optim_status release_from(const struct device *device, enum place place,
+                          struct allocation allocation) {
+    if (device->allocator.allocate) {
+        const optim_status status = place == ON_HOST ? OPTIM_OK : device->memory->wait(device);
+        release_to_caller(device, place, allocation);
+        return status;
+    }
+    if (place == ON_HOST) {
+        host_release(allocation.memory, allocation.bytes);
+        return OPTIM_OK;
+    }
+    return place == PINNED
+               ? device->memory->release_pinned(device, allocation.memory, allocation.bytes)
+               : device->memory->release(device, allocation.memory, allocation.bytes);
+}
+
 static optim_status allocate(struct heap *heap, enum place place, size_t bytes,
                              struct allocation *allocation) {
-    const struct device *device = heap->device;
     void *memory = NULL;
-    if (device->allocator.allocate)
-        TRY(allocate_from_caller(device, place, bytes, &memory));
-    else if (place == ON_HOST)
-        TRY(host_allocate(bytes, &memory));
-    else
-        TRY(device->memory->allocate(device, bytes, &memory));
+    TRY(allocate_at(heap->device, place, bytes, &memory));
     heap->bytes[place] += (int64_t)bytes;
     *allocation = (struct allocation){memory, bytes};
     return OPTIM_OK;
@@ -58,35 +91,23 @@ static optim_status allocate(struct heap *heap, enum place place, size_t bytes,
 
 optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes,
                            struct allocation *allocation) {
-    if (place == ON_DEVICE)
+    if (place != ON_HOST)
         TRY(heap_reserve_spans(heap, 1, &heap->on_device));
     TRY(allocate(heap, place, bytes ? bytes : 1, allocation));
-    if (place == ON_DEVICE)
+    if (place != ON_HOST)
         insert_span(&heap->on_device, span_at(allocation->memory, allocation->bytes));
     return OPTIM_OK;
 }
 
 void heap_release(struct heap *heap, enum place place, struct allocation *allocation) {
-    const struct device *device = heap->device;
     const struct allocation old = *allocation;
     if (!old.memory)
         return;
     heap->bytes[place] -= (int64_t)old.bytes;
     *allocation = (struct allocation){0};
-    if (place == ON_DEVICE)
+    if (place != ON_HOST)
         remove_span(&heap->on_device, (uintptr_t)old.memory);
-    if (heap->keeps_all)
-        return;
-    optim_status status = OPTIM_OK;
-    if (device->allocator.allocate) {
-        if (place == ON_DEVICE)
-            status = device->memory->wait(device);
-        release_to_caller(device, place, old);
-    } else if (place == ON_HOST) {
-        host_release(old.memory, old.bytes);
-    } else {
-        status = device->memory->release(device, old.memory, old.bytes);
-    }
+    const optim_status status = heap->keeps_all ? OPTIM_OK : release_from(heap->device, place, old);
     if (status != OPTIM_OK)
         heap->trouble = status;
 }

@@ -16,20 +16,28 @@ enum { STAGGER_BYTES = 768 };
 
 enum { POOLS = 8 };
 
+enum place {
+    ON_HOST,   /* bookkeeping */
+    ON_DEVICE, /* wherever steps run, which may be the host too */
+    PINNED,    /* on the host, for offloaded state */
+    PLACES
+};
+
 struct heap {
     const struct device *device;
-    int64_t bytes[2];     /* held now, by `enum place` */
-    optim_status trouble; /* the latest failure of a release, which cannot be acted on at once */
+    int64_t bytes[PLACES]; /* held now */
+    optim_status trouble;  /* the latest failure of a release, which cannot be acted on at once */
     struct slab *open_slabs[POOLS]; /* see base/pool.h */
     int64_t slabs_with_gaps;
-    struct span_tree on_device; /* all that it holds there */
+    struct span_tree on_device; /* all that it holds there or has pinned */
     bool keeps_all;             /* since something outside may still use any of it */
 };
 
-enum place {
-    ON_HOST,  /* bookkeeping */
-    ON_DEVICE /* wherever steps run, which may be the host too */
-};
+/* These two count nothing. `bytes` is above 0. */
+optim_status allocate_at(const struct device *device, enum place place, size_t bytes,
+                         void **memory);
+optim_status release_from(const struct device *device, enum place place,
+                          struct allocation allocation);
 
 optim_status heap_allocate(struct heap *heap, enum place place, size_t bytes,
                            struct allocation *allocation);
@@ -45,7 +53,7 @@ optim_status heap_reserve_on_device(struct heap *heap, size_t bytes, struct allo
 /* Makes room in a tree. */
 optim_status heap_reserve_spans(struct heap *heap, size_t more, struct span_tree *tree);
 
-/* Whether the address is in an allocation on the device. */
+/* Whether the address is in an allocation on the device, or in a pinned one. */
 bool heap_holds(const struct heap *heap, const void *address);
 
 /* Frees its own bookkeeping, after the last allocation on the device. */

@@ -65,12 +65,25 @@ static void append_entry(const struct plan *plan, const struct saved_part *saved
            begin + part_bytes(saved->part));
 }
 
+/* The oldest that can hold them, so that earlier releases read whatever they can read rightly. */
+static int version_of(const struct contents *contents) {
+    for (size_t i = 0; i < contents->part_count; i++)
+        if (came_with_version_2(contents->parts[i].buffer))
+            return SECOND_VERSION;
+    return FIRST_VERSION;
+}
+
 /* The weights of "a.master" would pass for the master of "a", even if "a" has none. */
-static optim_status check_absent_parts(const struct plan *plan, const struct header *header) {
+static optim_status check_absent_parts(const struct contents *contents,
+                                       const struct header *header) {
+    const struct plan *plan = contents->plan;
+    const bool is_first_version = version_of(contents) == FIRST_VERSION;
     FOR_EACH_TENSOR (plan, slot) {
         struct digits digits;
         const char *key = key_of(plan, slot, &digits);
         for (int buffer = FIRST_STATE; buffer < ALL_BUFFER_KINDS; buffer++) {
+            if (is_first_version && came_with_version_2(buffer))
+                continue;
             const struct entry *entry = find_entry(header, key, suffix_of(buffer));
             if (entry && part_of(plan_tensor(plan, slot), buffer).dtype == OTHER_DTYPE)
                 return FAIL(OPTIM_ERROR_BAD_FILE, "%s would pass for state of %s",
@@ -89,7 +102,7 @@ static optim_status fill_in_checksum(const struct contents *contents, int64_t da
     memcpy(copy.memory, text->storage.memory, text->length);
     optim_status status = parse_header(text->heap, copy.memory, text->length, data_bytes, &header);
     if (status == OPTIM_OK)
-        status = check_absent_parts(contents->plan, &header);
+        status = check_absent_parts(contents, &header);
     if (status == OPTIM_OK) {
         char crc[CRC_DIGITS + 1];
         (void)snprintf(crc, sizeof crc, CRC_FORMAT, header_crc(&contents->tables, &header));
@@ -101,14 +114,6 @@ static optim_status fill_in_checksum(const struct contents *contents, int64_t da
         return status;
     add_error_context("names collide");
     return OPTIM_ERROR_INVALID;
-}
-
-/* The oldest that can hold them, so that earlier releases read whatever they can read rightly. */
-static int version_of(const struct contents *contents) {
-    for (size_t i = 0; i < contents->part_count; i++)
-        if (contents->parts[i].buffer == MOMENT_FACTORS)
-            return VERSION_WITH_FACTORS;
-    return FIRST_VERSION;
 }
 
 optim_status compose_header(const struct contents *contents, struct text *text) {

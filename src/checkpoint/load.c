@@ -4,6 +4,7 @@
 #include "checkpoint/location.h"
 #include "checkpoint/rank0_io.h"
 #include "checkpoint/restore.h"
+#include "core/groups.h"
 #include "core/hyperparameters.h"
 #include "core/resume.h"
 #include "core/step_options.h"
@@ -27,6 +28,7 @@ static optim_status match_group(const struct loader *loader, int32_t group, opti
                         group, option->name);
         set_field(option, config, field_value(option, &own));
     }
+    TRY(allow_clipping_of(loader->plan, group, config));
     return check_group_config(config, group) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_MISMATCH;
 }
 

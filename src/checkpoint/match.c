@@ -57,7 +57,10 @@ static bool has_other_shape(const struct entry *entry, const struct host_tensor 
 }
 
 static struct entry *find_part(const struct matcher *matcher, int buffer) {
-    return find_entry(&matcher->loader->source.header, matcher->key, suffix_of(buffer));
+    const struct source *source = &matcher->loader->source;
+    if (source->version == FIRST_VERSION && came_with_version_2(buffer))
+        return NULL;
+    return find_entry(&source->header, matcher->key, suffix_of(buffer));
 }
 
 static struct quoted name_of_part(const struct matcher *matcher, int buffer) {
@@ -125,12 +128,11 @@ static optim_status take_master(const struct matcher *matcher) {
                 master->dtype_name, dtype_name(dtype));
 }
 
-/* In a file of version 1, an entry of that name is the weights of another tensor. */
 static optim_status take_factors(const struct matcher *matcher) {
     const struct source *source = &matcher->loader->source;
     struct match *match = matcher->match;
     double stored[FACTORS];
-    if (source->version == FIRST_VERSION || !find_part(matcher, MOMENT_FACTORS))
+    if (!find_part(matcher, MOMENT_FACTORS))
         return OPTIM_OK;
     TRY(take(matcher, MOMENT_FACTORS));
     TRY(read_entry(source, match->entries[MOMENT_FACTORS], 0, stored, sizeof stored));

@@ -6,20 +6,24 @@
 const char *suffix_of(int buffer) {
     if (buffer < FIRST_STATE)
         return buffer == WEIGHTS ? "" : NULL;
-    if (is_replicated(buffer))
+    if (!kind_in(buffer))
         return buffer == STEP ? ".step" : ".factors";
     return holds_bases(buffer) ? kind_in(buffer)->bases_suffix : kind_in(buffer)->suffix;
 }
 
 /* OPTIM_FORMAT_FULL takes the dtype of the arithmetic. */
-static const int dtype_of_format[] = {
-    [OPTIM_FORMAT_BF16] = OPTIM_BF16, [OPTIM_FORMAT_8BIT] = DTYPE_U8, [F32_MASTER] = OPTIM_F32,
-    [REMAINDER16] = DTYPE_I16,        [REMAINDER8] = DTYPE_I8,        [STEP_COUNTS] = DTYPE_I64};
+static const int dtype_of_format[] = {[OPTIM_FORMAT_BF16] = OPTIM_BF16,
+                                      [OPTIM_FORMAT_8BIT] = DTYPE_U8,
+                                      [F32_MASTER] = OPTIM_F32,
+                                      [REMAINDER16] = DTYPE_I16,
+                                      [REMAINDER8] = DTYPE_I8,
+                                      [STEP_COUNTS] = DTYPE_I64,
+                                      [DOUBLES] = OPTIM_F64};
 
 static int dtype_of(const struct device_tensor *tensor, int buffer) {
     if (buffer == WEIGHTS)
         return tensor->layout.weights;
-    if (is_replicated(buffer))
+    if (!kind_in(buffer))
         return buffer == STEP ? (int)DTYPE_I64 : (int)OPTIM_F64;
     const int format = format_in(tensor, kind_in(buffer));
     return format == OPTIM_FORMAT_FULL ? working_dtype(tensor->layout) : dtype_of_format[format];

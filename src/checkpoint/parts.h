@@ -31,6 +31,11 @@ static inline size_t next_io_bytes(int64_t done, int64_t total) {
 /* What follows the tensor's key in the entry's name; NULL for the gradient, which is not saved. */
 const char *suffix_of(int buffer);
 
+/* In a file of version 1, an entry of such a name is the weights of another tensor. */
+static inline bool came_with_version_2(int buffer) {
+    return buffer == MOMENT_FACTORS || buffer == NORM_AVERAGE;
+}
+
 /* Whether a file may have it in this dtype. */
 bool can_hold(int buffer, int dtype);
 

@@ -7,10 +7,17 @@
 #include "base/version.h"
 #include "checkpoint/json.h"
 
-/* Doubles are hexadecimal, made from their bits: printf and strtod follow the locale. */
+/* Doubles are hexadecimal, made from their bits: printf and strtod follow the locale. Infinity is
+ * "inf". */
 enum { FRACTION_BITS = 52, FRACTION_DIGITS = 13, BIAS = 1023 };
 
+#define INFINITY_BITS (UINT64_C(0x7ff) << FRACTION_BITS)
+
 static void append_real(struct text *text, uint64_t bits) {
+    if (bits == INFINITY_BITS) {
+        append(text, "inf");
+        return;
+    }
     const int biased = (int)(bits >> FRACTION_BITS & 0x7ff);
     append(text, "%s0x%d.%0*" PRIx64 "p%+d", bits >> 63 ? "-" : "", biased != 0, FRACTION_DIGITS,
            bits & ((UINT64_C(1) << FRACTION_BITS) - 1), (biased ? biased : 1) - BIAS);
@@ -25,6 +32,9 @@ static bool skip(const char **at, const char *word) {
 
 static bool scan_real(const char **at, uint64_t *bits) {
     uint64_t fraction, size;
+    *bits = INFINITY_BITS;
+    if (skip(at, "inf"))
+        return true;
     const uint64_t sign = skip(at, "-");
     const bool normal = skip(at, "0x1.");
     if (!(normal || skip(at, "0x0.")) || !scan_hex(at, FRACTION_DIGITS, &fraction))
@@ -40,6 +50,8 @@ static bool scan_real(const char **at, uint64_t *bits) {
 void append_settings(struct text *text, const struct field *fields, const void *settings) {
     for (const struct field *field = fields; field->name; field++) {
         const uint64_t value = field_value(field, settings);
+        if (field->has_default && value == default_of(field))
+            continue;
         append(text, "%c%s=", field == fields ? '"' : ' ', field->name);
         if (field->type == REAL)
             append_real(text, value);

@@ -22,9 +22,14 @@ static size_t place(const struct device_tensor *tensor, const struct state_kind 
     return used + (within_page - used) % PAGE_BYTES;
 }
 
-static optim_status allocate_advised(struct heap *heap, const struct device_tensor *tensor,
-                                     size_t bytes, struct allocation *allocation) {
-    TRY(heap_allocate(heap, ON_DEVICE, bytes, allocation));
+enum place home_of(const struct heap *heap, const struct host_tensor *host, int buffer) {
+    return host->offloads && !is_host(heap->device) && !is_replicated(buffer) ? PINNED : ON_DEVICE;
+}
+
+static optim_status allocate_advised(struct heap *heap, enum place home,
+                                     const struct device_tensor *tensor, size_t bytes,
+                                     struct allocation *allocation) {
+    TRY(heap_allocate(heap, home, bytes, allocation));
     heap_advise(heap, allocation, is_lazy(tensor));
     return OPTIM_OK;
 }
@@ -37,8 +42,8 @@ void *state_in(const struct allocation *apart, const struct device_tensor *tenso
 static optim_status allocate_apart(struct heap *heap, struct device_tensor *tensor,
                                    struct host_tensor *host, const struct state_kind *kind) {
     struct allocation *apart = &host->state[row_of(kind)].apart;
-    TRY(allocate_advised(heap, tensor, place(tensor, kind, 0, 1) + state_bytes(tensor, kind),
-                         apart));
+    TRY(allocate_advised(heap, home_of(heap, host, kind->buffer), tensor,
+                         place(tensor, kind, 0, 1) + state_bytes(tensor, kind), apart));
     point_at_state(tensor, kind, state_in(apart, tensor, kind));
     return OPTIM_OK;
 }
@@ -58,17 +63,18 @@ static void point_at_step(struct device_tensor *tensor, int64_t *step) {
     tensor->factors = step && can_have_factors(tensor) ? (void *)(step + 1) : NULL;
 }
 
-/* What may be freed during a run lies apart. */
+/* What may be freed during a run lies apart, and so does what is offloaded. */
 static optim_status allocate_unpooled(struct heap *heap, struct device_tensor *tensor,
                                       struct host_tensor *host) {
     size_t used = step_bytes(tensor), starts[STATE_KINDS] = {0};
     FOR_EACH_STATE (kind) {
-        if (!has_kind(tensor, kind) || kind->switched_by.name || may_be_replaced(tensor, kind))
+        if (!has_kind(tensor, kind) || kind->switched_by.name || may_be_replaced(tensor, kind) ||
+            home_of(heap, host, kind->buffer) != ON_DEVICE)
             continue;
         starts[row_of(kind)] = place(tensor, kind, used, heap->device->alignment);
         used = starts[row_of(kind)] + state_bytes(tensor, kind);
     }
-    TRY(allocate_advised(heap, tensor, used, &host->with_step));
+    TRY(allocate_advised(heap, ON_DEVICE, tensor, used, &host->with_step));
     point_at_step(tensor, host->with_step.memory);
     FOR_EACH_STATE (kind) {
         if (starts[row_of(kind)])
@@ -117,7 +123,7 @@ optim_status allocate_kind(struct heap *heap, struct device_tensor *tensor,
 }
 
 void release_kind(struct heap *heap, struct host_tensor *host, const struct state_kind *kind) {
-    heap_release(heap, ON_DEVICE, &host->state[row_of(kind)].apart);
+    heap_release(heap, home_of(heap, host, kind->buffer), &host->state[row_of(kind)].apart);
     pool_release(heap, &host->state[row_of(kind)].slab);
 }
 

@@ -14,6 +14,9 @@ optim_status allocate_kind(struct heap *heap, struct device_tensor *tensor,
                            struct host_tensor *host, const struct state_kind *kind);
 void release_kind(struct heap *heap, struct host_tensor *host, const struct state_kind *kind);
 
+/* Where the optimizer keeps one of a tensor's buffers. */
+enum place home_of(const struct heap *heap, const struct host_tensor *host, int buffer);
+
 /* Where a kind starts in an allocation that it has to itself. NULL if that is empty. */
 void *state_in(const struct allocation *apart, const struct device_tensor *tensor,
                const struct state_kind *kind);

@@ -11,6 +11,7 @@ static void add_to_totals(struct plan *plan, int32_t slot, int64_t times) {
     const struct device_tensor *tensor = &plan->engine.tensors[slot];
     struct totals *totals = &plan->totals;
     totals->sparse_tensors += times * (tensor->sparsity != OPTIM_DENSE);
+    totals->measurements += times * (tensor->measurement != NULL);
     if (!has_state(tensor))
         return;
     if (tensor->sparsity == OPTIM_DENSE)

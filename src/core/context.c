@@ -113,6 +113,16 @@ optim_status context_set_stream(optim_context *context, void *stream) {
     return set_stream(&context->device, stream);
 }
 
+optim_status context_allocate_pinned(optim_context *context, size_t bytes, void **memory) {
+    TRY(plan_allow_tuning(&context->list_plan, "pin memory"));
+    return allocate_at(&context->device, PINNED, bytes ? bytes : 1, memory);
+}
+
+optim_status context_release_pinned(optim_context *context, void *memory, size_t bytes) {
+    TRY(plan_allow_tuning(&context->list_plan, "release pinned memory"));
+    return release_from(&context->device, PINNED, (struct allocation){memory, bytes ? bytes : 1});
+}
+
 optim_context_info context_info(const optim_context *context) {
     const struct device *device = &context->device;
     return (optim_context_info){OPTIM_CONTEXT_INFO_INIT,

@@ -15,6 +15,8 @@ optim_status context_let_go(optim_context *context);
 
 optim_status context_set_threads(optim_context *context, int32_t threads);
 optim_status context_set_stream(optim_context *context, void *stream);
+optim_status context_allocate_pinned(optim_context *context, size_t bytes, void **memory);
+optim_status context_release_pinned(optim_context *context, void *memory, size_t bytes);
 optim_context_info context_info(const optim_context *context);
 const struct device *context_device(const optim_context *context);
 

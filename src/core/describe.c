@@ -116,6 +116,7 @@ optim_status check_description(const optim_tensor *given, const optim_config *co
     TRY(check_count("first_element", given->first_element, INT64_MAX - given->count));
     TRY(check_shape(given));
     TRY(check_sparsity(given));
+    TRY(check_enum("offload", "optim_offload", (int)given->offload, OPTIM_OFFLOAD_ON));
     *tensor = (struct device_tensor){.count = given->count,
                                      .row_width = given->row_width,
                                      .lr_scale = given->lr_scale ? *given->lr_scale : 1,
@@ -143,6 +144,8 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
     tensor->buffers.of[WEIGHTS] = given->data;
     TRY(check_optional_buffer("float_step", given->float_step, 1, sizeof(float)));
     tensor->float_step = given->float_step;
+    TRY(check_optional_buffer("measurement", given->measurement, 1, sizeof(double)));
+    tensor->measurement = given->measurement;
     TRY(check_gradient(tensor, given->grad, given->rows, &gradient));
 
     const bool owns_state = !gives_state(given, tensor);
@@ -158,6 +161,8 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
                                  .first_element = given->first_element,
                                  .dims = given->dims,
                                  .owns_state = owns_state,
+                                 .offloads = given->offload ? given->offload == OPTIM_OFFLOAD_ON
+                                                            : config->offload,
                                  .frozen = given->frozen};
     FOR_EACH_STATE (kind)
         host->state[row_of(kind)].given = given_state(given, kind);
@@ -174,10 +179,12 @@ optim_status check_gradient_pointers(const struct device *device,
 
 optim_status check_tensor_pointers(const struct device *device,
                                    const struct device_tensor *tensor) {
-    for (int buffer = 0; buffer < ALL_BUFFER_KINDS; buffer++)
-        if (buffer_memory(tensor, buffer))
-            TRY(check_pointer(device, buffer_name(buffer), buffer_memory(tensor, buffer),
-                              buffer_values(tensor, buffer)));
+    TRY(check_pointer(device, "data", tensor->buffers.of[WEIGHTS], tensor->count));
+    for (int buffer = FIRST_STATE; buffer < ALL_BUFFER_KINDS; buffer++)
+        if (buffer_memory(tensor, buffer) && buffer_values(tensor, buffer) > 0)
+            TRY(device->memory->check_state_pointer(device, buffer_name(buffer),
+                                                    buffer_memory(tensor, buffer)));
+    TRY(check_pointer(device, "measurement", tensor->measurement, 1));
     return check_pointer(device, "float_step", tensor->float_step, 1);
 }
 
@@ -220,6 +227,8 @@ optim_tensor description_of(const struct device_tensor *tensor, const struct hos
                               .frozen = host->frozen,
                               .step = tensor->step,
                               .float_step = tensor->float_step,
+                              .measurement = tensor->measurement,
+                              .offload = host->offloads ? OPTIM_OFFLOAD_ON : OPTIM_OFFLOAD_OFF,
                               .factors = tensor->factors};
     FOR_EACH_STATE (kind) {
         const void *memory = buffer_memory(tensor, kind->buffer);

@@ -13,6 +13,9 @@ const struct field group_fields[] = {FIELD(optim_config, lr, REAL),
                                      FIELD(optim_config, eps_before_correction, FLAG),
                                      FIELD(optim_config, no_bias_correction, FLAG),
                                      FIELD(optim_config, seed, WORD),
+                                     ADDED_FIELD(optim_config, max_tensor_norm, REAL, 0),
+                                     ADDED_FIELD(optim_config, max_norm_ratio, REAL, 0),
+                                     ADDED_FIELD(optim_config, norm_decay, REAL, 0),
                                      {0}};
 
 const struct field tensor_fields[] = {FIELD(struct tensor_settings, count, COUNT),

@@ -10,7 +10,8 @@ struct field {
     const char *name;
     size_t offset;
     enum field_type type;
-    /* Files from before a field was added lack it, and then it takes the default. */
+    /* Files from before a field was added lack it, and then it takes the default. A save leaves
+     * such a value out, so that earlier releases can read the file. */
     bool has_default;
     double default_value;
 };
@@ -30,8 +31,8 @@ struct tensor_settings {
 };
 
 /* Each ends with a field that has no name. */
-extern const struct field group_fields[];   /* optim_config, but for its formats */
-extern const struct field tensor_fields[];  /* struct tensor_settings */
+extern const struct field group_fields[];  /* optim_config, but for how and where state is stored */
+extern const struct field tensor_fields[]; /* struct tensor_settings */
 extern const struct field scaling_fields[]; /* optim_loss_scaling */
 
 /* These pass a value as its bits. */

@@ -97,6 +97,7 @@ optim_status resolve_layout(const optim_tensor *given, const optim_config *confi
 
 struct layout layout_under(const optim_config *config, struct layout layout) {
     layout.amsgrad = config->amsgrad;
+    layout.averages_norm = config->max_norm_ratio > 0;
     layout.moment2 = moment2_format_under(config->amsgrad, layout.moment2);
     return layout;
 }

@@ -31,6 +31,23 @@ optim_status admit_device_values(struct plan *plan, const optim_config *config) 
     return OPTIM_OK;
 }
 
+void put_config(struct plan *plan, int32_t group, const optim_config *config) {
+    plan->engine.configs[group] = *config;
+    plan->engine.clipping_groups += clips_each_tensor(config);
+}
+
+void replace_config(struct plan *plan, int32_t group, const optim_config *config) {
+    plan->engine.clipping_groups -= clips_each_tensor(&plan->engine.configs[group]);
+    put_config(plan, group, config);
+}
+
+/* A graph has the launches that measure, or lacks them, for good. */
+optim_status allow_clipping_of(const struct plan *plan, int32_t group, const optim_config *config) {
+    if (clips_each_tensor(config) == clips_each_tensor(&plan->engine.configs[group]))
+        return OPTIM_OK;
+    return plan_allow_reshaping(plan, "turn the clipping of each tensor on or off");
+}
+
 optim_status add_group(struct plan *plan, const optim_config *config) {
     struct engine *engine = &plan->engine;
     const int32_t added = engine->config_count;
@@ -39,7 +56,7 @@ optim_status add_group(struct plan *plan, const optim_config *config) {
     TRY(plan_allow_reshaping(plan, "add a group"));
     TRY(plan_reserve_configs(plan, (int64_t)added + 1));
     TRY(reserve_members(plan));
-    engine->configs[added] = *config;
+    put_config(plan, added, config);
     engine->config_count++;
     return OPTIM_OK;
 }
@@ -52,9 +69,9 @@ optim_status set_lr(struct plan *plan, struct range range, double lr) {
     return plan_publish(plan, range, (struct range){0});
 }
 
-/* Fails if the state that the groups' tensors have could not follow the new config. */
-static optim_status check_formats_stay(const struct plan *plan, struct range groups,
-                                       const optim_config *config) {
+/* Fails if the groups' state, or a graph, could not follow the new config. */
+static optim_status check_can_follow(const struct plan *plan, struct range groups,
+                                     const optim_config *config) {
     bool starts_moment1 = false;
     for (int32_t group = groups.first; group < groups.end; group++) {
         const optim_config *old = &plan->engine.configs[group];
@@ -63,6 +80,9 @@ static optim_status check_formats_stay(const struct plan *plan, struct range gro
             config->moment2_format != old->moment2_format)
             return FAIL(OPTIM_ERROR_UNSUPPORTED, "the formats of group %d cannot be changed",
                         group);
+        if (config->offload != old->offload && !is_host(plan->engine.device))
+            return FAIL(OPTIM_ERROR_UNSUPPORTED, "offload of group %d cannot be changed", group);
+        TRY(allow_clipping_of(plan, group, config));
         starts_moment1 |= !needs_moment1(old) && needs_moment1(config);
     }
     if (starts_moment1)
@@ -75,7 +95,7 @@ static optim_status check_formats_stay(const struct plan *plan, struct range gro
 optim_status set_config(struct plan *plan, struct range range, const optim_config *config) {
     TRY(check_config(config));
     TRY(admit_device_values(plan, config));
-    TRY(check_formats_stay(plan, range, config));
+    TRY(check_can_follow(plan, range, config));
 
     const struct state_kind *switched = switched_kind(plan, range, config);
     if (switched) {
@@ -88,6 +108,6 @@ optim_status set_config(struct plan *plan, struct range range, const optim_confi
     }
 
     for (int32_t i = range.first; i < range.end; i++)
-        plan->engine.configs[i] = *config;
+        replace_config(plan, i, config);
     return plan_publish(plan, range, (struct range){0});
 }

@@ -4,10 +4,17 @@
 
 #include "core/plan.h"
 
-/* It takes the next number. */
 /* Checks a config's pointers, and has steps check what they point at from now on. */
 optim_status admit_device_values(struct plan *plan, const optim_config *config);
 
+/* These store a config that has been checked: the first of a group, or a later one. */
+void put_config(struct plan *plan, int32_t group, const optim_config *config);
+void replace_config(struct plan *plan, int32_t group, const optim_config *config);
+
+/* Fails if the config would turn the group's clipping on or off under a graph. */
+optim_status allow_clipping_of(const struct plan *plan, int32_t group, const optim_config *config);
+
+/* It takes the next number. */
 optim_status add_group(struct plan *plan, const optim_config *config);
 
 /* `group` may be OPTIM_ALL_GROUPS. */

@@ -36,6 +36,7 @@ struct host_tensor {
     struct gradient gradient;
     struct global_tensor global;
     bool owns_state;
+    bool offloads; /* the state that it owns, if its device is a GPU */
     bool frozen;
     bool removed;
     bool is_in_changed; /* the plan's list of them */
@@ -48,6 +49,7 @@ struct host_tensor {
     uint64_t noise_key;
     int64_t first_element;
     uint64_t listing;              /* the latest subset that named the tensor */
+    int64_t measured_at;           /* the plan's next id when its scratch got a measurement, or 0 */
     struct allocation description; /* the optimizer's copy of shape and name */
 
     /* Small state of the optimizer's own is in slabs. Otherwise most of it follows the step count.

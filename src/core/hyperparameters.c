@@ -12,6 +12,18 @@ static optim_status check_beta(const char *field, double value) {
                 value);
 }
 
+static optim_status check_clipping(const optim_config *config) {
+    const double ratio = config->max_norm_ratio;
+    if (!(config->max_tensor_norm >= 0))
+        return FAIL(OPTIM_ERROR_INVALID, "max_tensor_norm is %g, but must be at least 0",
+                    config->max_tensor_norm);
+    /* With 1 or less, the average could only ever fall. */
+    if (ratio != 0 && !(isfinite(ratio) && ratio > 1))
+        return FAIL(OPTIM_ERROR_INVALID,
+                    "max_norm_ratio is %.15g, but must be finite and above 1, or 0", ratio);
+    return check_beta("norm_decay", config->norm_decay);
+}
+
 optim_status check_config(const optim_config *config) {
     TRY(check_non_negative("lr", config->lr));
     TRY(check_beta("beta1", config->beta1));
@@ -21,6 +33,7 @@ optim_status check_config(const optim_config *config) {
     if ((unsigned)config->device_dtype > OPTIM_F64)
         return FAIL(OPTIM_ERROR_INVALID, "device_dtype is %d, but must be f32 or f64",
                     (int)config->device_dtype);
+    TRY(check_clipping(config));
     return check_config_formats(config);
 }
 

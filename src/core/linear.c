@@ -40,6 +40,9 @@ static optim_status check_layer(const struct plan *plan, int32_t slot, const opt
     if (tensor->layout.weights == OPTIM_F64 || tensor->sparsity != OPTIM_DENSE)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear cannot step %s tensor",
                     tensor->sparsity ? "a sparse" : "an f64");
+    if (is_clipped_alone(&plan->engine, slot))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                    "its group clips each tensor, but optim_apply_linear measures nothing");
     if (host->gradient.dense)
         return FAIL(OPTIM_ERROR_INVALID, "it has a gradient, so optim_step would step it again");
     REQUIRE(linear->sgemm);

@@ -10,6 +10,7 @@
 static bool same_tensor(const struct device_tensor *a, const struct device_tensor *b) {
     return memcmp(&a->buffers, &b->buffers, sizeof a->buffers) == 0 && a->step == b->step &&
            a->float_step == b->float_step && a->factors == b->factors &&
+           a->norm_average == b->norm_average && a->measurement == b->measurement &&
            a->row_steps == b->row_steps && a->row_width == b->row_width &&
            a->sparsity == b->sparsity && a->count == b->count && a->lr_scale == b->lr_scale &&
            a->group == b->group && same_layout(a->layout, b->layout);
@@ -23,6 +24,7 @@ optim_status begin_list(struct plan *plan, int32_t group_count, int64_t tensor_c
     if (group_count != plan->engine.config_count || tensor_count != plan->engine.tensor_count)
         plan_tables_changed(plan);
     plan->engine.config_count = group_count;
+    plan->engine.clipping_groups = 0;
     plan->engine.tensor_count = (int32_t)tensor_count;
     plan->next_id = tensor_count;
     return OPTIM_OK;
@@ -31,7 +33,7 @@ optim_status begin_list(struct plan *plan, int32_t group_count, int64_t tensor_c
 optim_status load_config(struct plan *plan, int32_t group, const optim_config *config) {
     TRY(check_group_config(config, group));
     TRY(admit_device_values(plan, config));
-    plan->engine.configs[group] = *config;
+    put_config(plan, group, config);
     return OPTIM_OK;
 }
 

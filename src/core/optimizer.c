@@ -80,7 +80,8 @@ optim_context *optimizer_context(const struct plan *plan) {
 
 optim_memory optimizer_memory(const struct plan *plan) {
     const int64_t *held = plan->engine.heap.bytes;
-    optim_memory sum = {OPTIM_MEMORY_INIT, .total = held[ON_HOST] + held[ON_DEVICE]};
+    optim_memory sum = {OPTIM_MEMORY_INIT, .total = held[ON_HOST] + held[ON_DEVICE] + held[PINNED],
+                        .offloaded = held[PINNED], .staging = (int64_t)plan->engine.staging.bytes};
     sum.on_gpu = is_host(plan->engine.device) ? 0 : held[ON_DEVICE];
     if (is_sharded(&plan->ranks))
         sum.grad_shard = (int64_t)plan->ranks.ops->grad_shard_bytes(plan->ranks.sharder);

@@ -46,6 +46,7 @@ optim_status check_callers_tensor(const struct plan *plan, const struct device_t
             return FAIL(OPTIM_ERROR_OVERLAP, "%s is state that the optimizer owns: " HOW_TO_MEND,
                         buffer_name(buffer));
     TRY(check_callers_memory(plan, "float_step", tensor->float_step, 1));
+    TRY(check_callers_memory(plan, "measurement", tensor->measurement, 1));
     TRY(check_callers_memory(plan, "data", tensor->buffers.of[WEIGHTS], tensor->count));
     return check_callers_gradient(plan, tensor, &host->gradient);
 }

@@ -31,6 +31,8 @@ void plan_release(struct plan *plan) {
         heap_release(&engine->heap, ON_HOST, on_host[i]);
     heap_release(&engine->heap, ON_DEVICE, &engine->control);
     heap_release(&engine->heap, ON_DEVICE, &engine->chunk_scratch);
+    heap_release(&engine->heap, ON_DEVICE, &engine->tensor_scratch);
+    heap_release(&engine->heap, ON_DEVICE, &engine->staging);
     heap_release(&engine->heap, ON_DEVICE, &plan->row_scratch);
     heap_close(&engine->heap);
 }

@@ -23,6 +23,7 @@ struct staleness {
 struct totals {
     int64_t owned_bytes[STATE_KINDS];
     int64_t dense_chunks, sparse_tensors;
+    int64_t measurements; /* that the caller has given places for */
 };
 
 struct plan {

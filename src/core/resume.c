@@ -1,5 +1,6 @@
 #include "core/resume.h"
 
+#include "core/groups.h"
 #include "core/plan_private.h"
 
 void resume_tensor(struct plan *plan, int32_t slot, const struct tensor_settings *settings) {
@@ -16,7 +17,7 @@ void resume_tensor(struct plan *plan, int32_t slot, const struct tensor_settings
 optim_status resume_groups(struct plan *plan, const optim_config *configs) {
     struct engine *engine = &plan->engine;
     for (int32_t group = 0; group < engine->config_count; group++)
-        engine->configs[group] = configs[group];
+        replace_config(plan, group, &configs[group]);
     plan->awaits_finish = false;
     return plan_publish(plan, (struct range){0, engine->config_count},
                         (struct range){0, engine->tensor_count});

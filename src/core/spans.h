@@ -5,7 +5,7 @@
 #include "core/host_tensor.h"
 
 /* An `enum buffer`, or one of these. */
-enum { FLOAT_STEP = ALL_BUFFER_KINDS, ROW_VALUES, ROW_INDICES, SPAN_KINDS };
+enum { FLOAT_STEP = ALL_BUFFER_KINDS, MEASUREMENT, ROW_VALUES, ROW_INDICES, SPAN_KINDS };
 
 static inline bool is_gradient(int kind) {
     return kind == GRAD || kind >= ROW_VALUES;
@@ -14,8 +14,8 @@ static inline bool is_gradient(int kind) {
 static inline const char *span_name(int kind) {
     if (kind < ALL_BUFFER_KINDS)
         return buffer_name(kind);
-    if (kind == FLOAT_STEP)
-        return "float_step";
+    if (kind < ROW_VALUES)
+        return kind == FLOAT_STEP ? "float_step" : "measurement";
     return kind == ROW_VALUES ? "rows.values" : "rows.indices";
 }
 
@@ -30,6 +30,8 @@ SHARED struct span span_of(const struct device_tensor *tensor, const struct host
     switch (kind) {
     case FLOAT_STEP:
         return span_if_any(tensor->float_step, sizeof(float));
+    case MEASUREMENT:
+        return span_if_any(tensor->measurement, sizeof *tensor->measurement);
     case ROW_VALUES:
         return span_if_any(rows->values,
                            rows->count * tensor->row_width * element_bytes(tensor->layout, GRAD));

@@ -23,18 +23,34 @@ static optim_status locate(struct transfer *transfer, const struct global_tensor
     return check_buffer("values", transfer->values, transfer->count, width);
 }
 
-static optim_status move_row_steps(struct transfer *transfer, const struct global_tensor *global) {
-    TRY(locate(transfer, global, transfer->tensor->row_width, sizeof(int64_t)));
+/* For values of 8 bytes that are stored as they are. */
+static optim_status move_words(const struct transfer *transfer) {
     if (transfer->count == 0)
         return OPTIM_OK;
-    const int64_t *given = (const void *)transfer->values;
-    for (int64_t i = 0; transfer->direction == WRITE && i < transfer->count; i++)
-        TRY(check_count("a row's step count", given[i], INT64_MAX));
-    int64_t *stored = transfer->tensor->row_steps + transfer->first;
-    const size_t bytes = (size_t)transfer->count * sizeof *stored;
+    char *stored = buffer_memory(transfer->tensor, transfer->buffer) + transfer->first * 8;
+    const size_t bytes = (size_t)transfer->count * 8;
     return transfer->direction == READ
                ? device_copy(transfer->device, transfer->values, stored, bytes)
                : device_copy(transfer->device, stored, transfer->values, bytes);
+}
+
+static optim_status move_row_steps(struct transfer *transfer, const struct global_tensor *global) {
+    TRY(locate(transfer, global, transfer->tensor->row_width, sizeof(int64_t)));
+    const int64_t *given = (const void *)transfer->values;
+    for (int64_t i = 0; transfer->direction == WRITE && i < transfer->count; i++)
+        TRY(check_count("a row's step count", given[i], INT64_MAX));
+    return move_words(transfer);
+}
+
+static optim_status move_norm_average(const struct transfer *transfer) {
+    const int64_t values = buffer_values(transfer->tensor, NORM_AVERAGE);
+    TRY(check_count("first", transfer->first, values));
+    TRY(check_count("count", transfer->count, values - transfer->first));
+    TRY(check_buffer("values", transfer->values, transfer->count, sizeof(double)));
+    const double *given = (const void *)transfer->values;
+    for (int64_t i = 0; transfer->direction == WRITE && i < transfer->count; i++)
+        TRY(check_non_negative("a value of norm_average", given[i]));
+    return move_words(transfer);
 }
 
 static const struct state_kind *kind_named(optim_state state) {
@@ -57,6 +73,8 @@ static optim_status move_state(const struct plan *plan, struct transfer *transfe
     transfer->buffer = kind->buffer;
     if (kind->buffer == ROW_STEPS)
         return move_row_steps(transfer, global);
+    if (kind->buffer == NORM_AVERAGE)
+        return move_norm_average(transfer);
     if (kind->buffer == MASTER && transfer->direction == WRITE && is_sharded(plan_ranks(plan)))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "writing a sharded master would leave the ranks with different weights");

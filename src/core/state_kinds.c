@@ -23,7 +23,8 @@ const struct state_kind *kind_in(int buffer) {
 }
 
 bool is_switched_on(const struct state_kind *kind, const optim_config *config) {
-    return kind->switched_by.name && field_value(&kind->switched_by, config) != 0;
+    /* The shift drops the sign of a -0. */
+    return kind->switched_by.name && field_value(&kind->switched_by, config) << 1 != 0;
 }
 
 size_t state_bytes(const struct device_tensor *tensor, const struct state_kind *kind) {
@@ -37,6 +38,10 @@ void point_at_state(struct device_tensor *tensor, const struct state_kind *kind,
         tensor->row_steps = memory;
         return;
     }
+    if (kind->buffer == NORM_AVERAGE) {
+        tensor->norm_average = memory;
+        return;
+    }
     tensor->buffers.of[kind->buffer] = memory;
     if (kind->loads_from & CODED_FORMATS)
         tensor->buffers.of[bases_of(kind->buffer)] =
@@ -47,7 +52,7 @@ void point_at_state(struct device_tensor *tensor, const struct state_kind *kind,
 const char *buffer_name(int buffer) {
     if (buffer < FIRST_STATE)
         return buffer == WEIGHTS ? "data" : "grad";
-    if (is_replicated(buffer))
+    if (!kind_in(buffer))
         return buffer == STEP ? "step" : "factors";
     return kind_in(buffer)->field;
 }

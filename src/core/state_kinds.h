@@ -63,6 +63,7 @@ SHARED int format_of_buffer(const struct device_tensor *tensor, int buffer) {
     case name:                                                                                     \
         return format;
         EACH_ROW_STATE(AS_CASE)
+        EACH_TENSOR_STATE(AS_CASE)
 #undef AS_CASE
     default:
         return format_of(tensor->layout, buffer);
@@ -93,6 +94,8 @@ SHARED char *buffer_memory(const struct device_tensor *tensor, int buffer) {
         return tensor->buffers.of[buffer];
     if (buffer == MOMENT_FACTORS)
         return (char *)tensor->factors;
+    if (buffer == NORM_AVERAGE)
+        return (char *)tensor->norm_average;
     return (char *)(buffer == STEP ? tensor->step : tensor->row_steps);
 }
 
@@ -113,7 +116,7 @@ SHARED int64_t buffer_values(const struct device_tensor *tensor, int buffer) {
     if (holds_bases(buffer))
         return divide_up(tensor->count, BLOCK_ELEMENTS);
     if (is_replicated(buffer))
-        return buffer == STEP ? 1 : FACTORS;
+        return buffer == STEP ? 1 : 2;
     return row_count_of(tensor);
 }
 

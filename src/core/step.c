@@ -1,6 +1,7 @@
 #include "core/step.h"
 
 #include "base/check.h"
+#include "core/each_tensor.h"
 #include "core/plan_private.h"
 #include "core/work.h"
 
@@ -24,8 +25,10 @@ static optim_status check_inputs(const struct plan *plan, const optim_measuremen
 /* All that can be done without another rank, and before anything changes. */
 static optim_status get_ready(struct plan *plan, const struct call *call) {
     const optim_measurement *measurement = call->kind == MEASURING ? call->measured : call->given;
-    if (call->kind == PREPARING)
-        return list_all_work(plan);
+    if (call->kind == PREPARING) {
+        TRY(list_all_work(plan));
+        return prepare_each_tensor(plan);
+    }
     if (call->kind == MEASURING)
         REQUIRE(measurement);
     if (call->kind == APPLYING && !measurement)
@@ -34,18 +37,24 @@ static optim_status get_ready(struct plan *plan, const struct call *call) {
     TRY(plan_check_not_partly_loaded(plan));
     TRY(list_work(plan, call->ids, call->id_count));
     TRY(check_inputs(plan, measurement));
+    TRY(prepare_each_tensor(plan));
+    if (call->given)
+        TRY(check_measured(plan));
     return plan_begin(plan, &plan->work);
 }
 
 static optim_status run_alone(struct plan *plan, const struct call *call) {
-    if (call->measured)
+    if (call->measured) {
         TRY(plan_measure(plan, &plan->work, call->add, call->measured));
+        note_measured(plan);
+    }
     return updates(call) ? plan_apply(plan, &plan->work, measurement_for(call)) : OPTIM_OK;
 }
 
 optim_status plan_run(struct plan *plan, struct call call) {
     optim_status status = get_ready(plan, &call);
-    if (status == OPTIM_OK && call.kind == STEPPING && needs_measurement(&plan->work.settings))
+    if (status == OPTIM_OK && updates(&call) && !call.given &&
+        (needs_measurement(&plan->work.settings) || plan->engine.clipping_groups > 0))
         call.measured = &control_of(&plan->engine)->measurement;
     if (is_sharded(&plan->ranks))
         status = plan->ranks.ops->run(plan->ranks.sharder, &call, status);
@@ -85,14 +94,16 @@ optim_status refuse_without_measurement(const struct plan *plan) {
 }
 
 optim_status plan_get_report(const struct plan *plan, optim_report *report) {
-    struct decision decision;
-    TRY(device_copy(plan->engine.device, &decision, &control_of(&plan->engine)->decision,
-                    sizeof decision));
+    struct control control;
+    TRY(device_copy(plan->engine.device, &control, control_of(&plan->engine), sizeof control));
+    const struct decision decision = control.decision;
     *report = (optim_report){OPTIM_REPORT_INIT,
                              .grad_norm = decision.grad_norm,
                              .clip = decision.clip,
                              .loss_scale = decision.next_loss_scale,
                              .skip_reasons = decision.skip_reasons,
-                             .skipped = decision.skip_reasons != 0};
+                             .skipped = decision.skip_reasons != 0,
+                             .tensors_clipped = (int64_t)control.tensors_clipped,
+                             .tensors_skipped = (int64_t)control.tensors_skipped};
     return OPTIM_OK;
 }

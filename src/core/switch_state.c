@@ -99,7 +99,7 @@ static void end_switch(struct heap *heap, struct device_tensor *tensor, struct h
             host->replaced = (struct allocation){0};
         }
     }
-    heap_release(heap, ON_DEVICE, &host->replaced);
+    heap_release(heap, home_of(heap, host, MOMENT2), &host->replaced);
     host->is_switching = false;
 }
 

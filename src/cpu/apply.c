@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "cpu/clipping.h"
 #include "cpu/coefficient_cache.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
@@ -14,7 +15,6 @@ struct job {
     const struct engine *engine;
     const struct work_list *work;
     int32_t task_count;
-    bool skips; /* and so only zeroes the gradients */
 };
 
 static int64_t first_grain(const struct job *job, int32_t task) {
@@ -27,10 +27,11 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
     const struct engine *engine = job->engine;
     const struct slice *slice = &job->work->slices[index];
     const struct device_tensor *tensor = &engine->tensors[slice->slot];
-    if (job->skips) {
+    if (is_skipped(engine, slice->slot)) {
         const struct layout layout = layout_of_grad(slice->grad_dtype);
-        memset((char *)slice->grad + offset_of_element(layout, GRAD, first), 0,
-               (size_t)bytes_of_elements(layout, GRAD, end - first));
+        if (job->work->settings.zero_grad)
+            memset((char *)slice->grad + offset_of_element(layout, GRAD, first), 0,
+                   (size_t)bytes_of_elements(layout, GRAD, end - first));
         return;
     }
     const struct slice *next_slice = is_last ? slice : slice + 1;
@@ -53,7 +54,7 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
 
 static void advance_step(const struct job *job, int32_t index) {
     const struct slice *slice = &job->work->slices[index];
-    if (slice->advances && !job->skips)
+    if (slice->advances && !is_skipped(job->engine, slice->slot))
         cpu_count_step(job->engine, &job->engine->tensors[slice->slot]);
 }
 
@@ -93,11 +94,11 @@ static void advance_shared_steps(const struct job *job) {
 optim_status cpu_apply(struct engine *engine, const struct work_list *work,
                        const optim_measurement *measurement) {
     TRY(cpu_decide(engine, &work->settings, measurement));
+    cpu_clip_tensors(engine, work);
     const struct decision *decision = &control_of(engine)->decision;
     if (work->count > 0 && (!decision->skip_reasons || decision->zero_grad)) {
         const int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
-        struct job job = {engine, work, tasks_for(engine->device, elements),
-                          decision->skip_reasons != 0};
+        struct job job = {engine, work, tasks_for(engine->device, elements)};
         run_tasks(engine->device, job.task_count, update_share, &job);
         advance_shared_steps(&job);
     }

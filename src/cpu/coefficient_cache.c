@@ -2,14 +2,16 @@
 
 #include <string.h>
 
+#include "cpu/clipping.h"
 #include "fused/fp_mode.h"
 
 /* Not inlined, so that none of its arithmetic can move across a change of mode. */
 static __attribute__((noinline)) void fill(struct cached_coefficients *entry,
                                            const struct engine *engine,
                                            const struct device_tensor *tensor) {
-    entry->coefficients =
-        coefficients_for(engine->configs, tensor, entry->key.t, &control_of(engine)->decision);
+    struct decision decision = control_of(engine)->decision;
+    memcpy(&decision.grad_factor, &entry->key.grad_factor_bits, sizeof decision.grad_factor);
+    entry->coefficients = coefficients_for(engine->configs, tensor, entry->key.t, &decision);
 }
 
 static uint64_t bits_at(const double *value) {
@@ -18,9 +20,12 @@ static uint64_t bits_at(const double *value) {
     return bits;
 }
 
-static struct coefficient_key key_for(const struct device_tensor *tensor, int64_t t) {
+static struct coefficient_key key_for(const struct engine *engine,
+                                      const struct device_tensor *tensor, int64_t t) {
+    const int32_t slot = (int32_t)(tensor - engine->tensors);
     struct coefficient_key key = {.t = t,
                                   .lr_scale_bits = bits_at(&tensor->lr_scale),
+                                  .grad_factor_bits = bits_at(grad_factor_of(engine, slot)),
                                   .group = tensor->group,
                                   .traits =
                                       (tensor->layout.weights == OPTIM_F64) + 2 * tensor->sparsity};
@@ -34,15 +39,15 @@ static struct coefficient_key key_for(const struct device_tensor *tensor, int64_
 
 static bool same_key(struct coefficient_key a, struct coefficient_key b) {
     return a.t == b.t && a.lr_scale_bits == b.lr_scale_bits &&
-           a.factor_bits[0] == b.factor_bits[0] && a.factor_bits[1] == b.factor_bits[1] &&
-           a.group == b.group && a.traits == b.traits;
+           a.grad_factor_bits == b.grad_factor_bits && a.factor_bits[0] == b.factor_bits[0] &&
+           a.factor_bits[1] == b.factor_bits[1] && a.group == b.group && a.traits == b.traits;
 }
 
 const struct coefficients *cached_coefficients(struct coefficient_cache *cache,
                                                const struct engine *engine,
                                                const struct device_tensor *tensor, int64_t t) {
     struct cached_coefficients *entry = &cache->entries[tensor->group % CACHED_GROUPS];
-    const struct coefficient_key key = key_for(tensor, t);
+    const struct coefficient_key key = key_for(engine, tensor, t);
     if (!same_key(entry->key, key)) {
         entry->key = key;
         fp_mode_set(false);

@@ -11,7 +11,7 @@ enum { CACHED_GROUPS = 4 };
 /* All that coefficients_for reads of a tensor. */
 struct coefficient_key {
     int64_t t;
-    uint64_t lr_scale_bits, factor_bits[FACTORS];
+    uint64_t lr_scale_bits, grad_factor_bits, factor_bits[FACTORS];
     int32_t group, traits;
 };
 

@@ -159,6 +159,27 @@ static __attribute__((noinline)) void add_up(struct total *total, double unscali
     add_totals(measurement, totals, unscaling);
 }
 
+/* Gives each tensor the bits that a measurement of it alone would have. */
+static void add_up_each(const struct job *job, struct total *total) {
+    const struct work_list *work = job->work;
+    int32_t end = work->measured_chunk_count;
+    for (int32_t item = items_in(work) - 1; item >= 0; item--) {
+        const int32_t slot = slot_of_item(work, item);
+        const int32_t first = item < work->count ? work->slices[item].first_chunk
+                                                 : work->sparse[item - work->count].first_chunk;
+        optim_measurement *own =
+            measurement_of(&job->engine->tensors[slot], scratch_of(job->engine, slot));
+        total->sums = (const struct chunk_sum *)job->engine->chunk_scratch.memory + first;
+        total->chunk_count = end - first;
+        for (int kind = 0; kind < SUM_KINDS; kind++)
+            memset(total->lanes[kind], 0, (size_t)lanes_for(end - first) * sizeof(double));
+        add_up_lanes(total, 0, NORM_LANES);
+        *own = (optim_measurement){0};
+        add_up(total, job->unscaling, own);
+        end = first;
+    }
+}
+
 optim_status cpu_measure(struct engine *engine, const struct work_list *work, bool add,
                          optim_measurement *measurement) {
     int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
@@ -178,6 +199,8 @@ optim_status cpu_measure(struct engine *engine, const struct work_list *work, bo
         *measurement = (optim_measurement){0};
     const fp_mode callers_mode = fp_mode_enter(false);
     add_up(&total, job.unscaling, measurement);
+    if (work->measures_each)
+        add_up_each(&job, &total);
     fp_mode_restore(&callers_mode);
     return OPTIM_OK;
 }

@@ -45,7 +45,10 @@ static optim_status wait_for_nothing(const struct device *device) {
 
 const struct memory_ops cpu_memory = {.allocate = allocate,
                                       .release = release,
+                                      .allocate_pinned = allocate,
+                                      .release_pinned = release,
                                       .zero = zero,
                                       .copy = copy,
                                       .wait = wait_for_nothing,
-                                      .check_pointer = check_device_pointer};
+                                      .check_pointer = check_device_pointer,
+                                      .check_state_pointer = check_device_pointer};

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cpu/clipping.h"
 #include "cpu/coefficient_cache.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
@@ -127,7 +128,7 @@ static void update_table(const struct engine *engine, struct sparse_item *item,
     const struct decision *decision = &control_of(engine)->decision;
     const struct device_tensor *tensor = &engine->tensors[item->slot];
     const int64_t listed = item->count * tensor->row_width;
-    if (decision->skip_reasons) {
+    if (is_skipped(engine, item->slot)) {
         if (decision->zero_grad && listed > 0)
             memset(item->values, 0, (size_t)(listed * dtype_bytes(item->grad_dtype)));
         return;

@@ -39,6 +39,7 @@ struct control {
     struct decision decision;
     optim_measurement measurement; /* optim_step's own */
     struct managed_scale managed;
+    unsigned long long tensors_clipped, tensors_skipped;
     unsigned arrivals;    /* of blocks that have measured their chunk; 0 at rest */
     unsigned bad_indices; /* found by the latest sort of rows */
 };
@@ -56,6 +57,16 @@ SHARED double unscaling_factor(const struct step_settings *settings) {
     const double scale = loss_scale_of(settings);
     const double factor = (settings->grad_multiplier ? *settings->grad_multiplier : 1) / scale;
     return scale > 0 && scale <= DBL_MAX && fabs(factor) <= DBL_MAX ? factor : (double)NAN;
+}
+
+/* min(1, limit / (norm + margin)). A limit of 0 or infinity is none. */
+SHARED double clip_to(double limit, struct wide_number norm, double margin) {
+    if (!(limit > 0 && limit <= DBL_MAX))
+        return 1;
+    /* A huge norm may not fit a double, though the clip does. */
+    const double ratio = norm.exponent > 0 ? ldexp(limit / norm.value, -norm.exponent)
+                                           : limit / (ldexp(norm.value, norm.exponent) + margin);
+    return ratio > 1 ? 1 : ratio;
 }
 
 /* `measurement` may be NULL if the settings need none. */
@@ -81,13 +92,7 @@ SHARED struct decision decide(const struct step_settings *settings,
     if (measurement) {
         const struct wide_number norm = norm_of(measurement);
         decision.grad_norm = ldexp(norm.value, norm.exponent);
-        if (settings->max_grad_norm > 0 && settings->max_grad_norm <= DBL_MAX) {
-            /* A huge norm may not fit a double, though the clip does. */
-            const double ratio = norm.exponent > 0
-                                     ? ldexp(settings->max_grad_norm / norm.value, -norm.exponent)
-                                     : settings->max_grad_norm / (decision.grad_norm + 1e-6);
-            decision.clip = ratio > 1 ? 1 : ratio;
-        }
+        decision.clip = clip_to(settings->max_grad_norm, norm, 1e-6);
     }
     decision.grad_factor = factor * decision.clip;
     return decision;

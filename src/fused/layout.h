@@ -25,7 +25,7 @@ enum {
     /* These are for the tensor as a whole. */
     STEP,
     MOMENT_FACTORS,
-    ALL_BUFFER_KINDS
+    EACH_TENSOR_STATE(AS_ENUMERATOR) ALL_BUFFER_KINDS
 };
 #undef AS_ENUMERATOR
 
@@ -42,6 +42,7 @@ struct layout {
     uint8_t moment1; /* an optim_format */
     uint8_t moment2; /* an optim_format, for moment2_max too; never 8-bit under AMSGrad */
     bool amsgrad;
+    bool averages_norm; /* no loop or kernel depends on this, so same_layout leaves it out */
 };
 
 SHARED int dtype_bytes(int dtype) {
@@ -84,7 +85,7 @@ SHARED int format_of(struct layout layout, int buffer) {
 SHARED int format_bytes(int format, int dtype) {
     if (format == OPTIM_FORMAT_FULL)
         return dtype_bytes(dtype);
-    return 8 * (format == STEP_COUNTS) + 4 * (format == F32_MASTER) +
+    return 8 * (format >= STEP_COUNTS) + 4 * (format == F32_MASTER) +
            2 * (format == OPTIM_FORMAT_BF16 || format == REMAINDER16) +
            (format == OPTIM_FORMAT_8BIT || format == REMAINDER8);
 }
@@ -162,7 +163,8 @@ SHARED struct layout uniform_layout(int dtype, int master, int moments, bool ams
                                   (uint8_t)master,
                                   (uint8_t)moments,
                                   moment2_format_under(amsgrad, moments),
-                                  amsgrad};
+                                  amsgrad,
+                                  false};
     return layout;
 }
 

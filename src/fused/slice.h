@@ -8,7 +8,6 @@
  * compared as bytes. */
 struct slice {
     void *grad;    /* starts with that of element `first` */
-    char *staging; /* if not NULL, the elements' state is here instead: see staged_offset */
     int64_t first; /* at the start of a block */
     int64_t count;
     int32_t slot;
@@ -16,18 +15,6 @@ struct slice {
     int32_t grad_dtype; /* f64 exactly if the weights are */
     int32_t advances;   /* the step count, which only a tensor's last slice of a step may do */
 };
-
-/* Of a staging area, and of each buffer in it. */
-enum { STAGING_ALIGNMENT = 128 };
-
-/* Where a buffer of state starts in a staging area. For BUFFER_KINDS, it gives the area's size. */
-SHARED int64_t staged_offset(struct layout layout, int buffer, int64_t count) {
-    int64_t units = 0;
-    UNROLLED
-    for (int b = FIRST_STATE; b < BUFFER_KINDS; b++)
-        units += b < buffer ? divide_up(bytes_of_elements(layout, b, count), STAGING_ALIGNMENT) : 0;
-    return units * STAGING_ALIGNMENT;
-}
 
 SHARED struct layout with_grad_dtype(struct layout layout, int dtype) {
     layout.grad = (uint8_t)dtype;
@@ -39,11 +26,6 @@ SHARED void move_to_slice(struct buffers *at, const struct device_tensor *tensor
                           const struct slice *slice) {
     if (slice->first > 0)
         *at = buffers_from(tensor, slice->first);
-    if (slice->staging) {
-        UNROLLED
-        for (int b = FIRST_STATE; b < BUFFER_KINDS; b++)
-            at->of[b] = slice->staging + staged_offset(tensor->layout, b, slice->count);
-    }
     at->of[GRAD] = (char *)slice->grad;
 }
 

@@ -13,7 +13,7 @@
 #include "optim.h"
 
 /* The formats that are no optim_format. */
-enum { F32_MASTER = 16, REMAINDER16, REMAINDER8, STEP_COUNTS };
+enum { F32_MASTER = 16, REMAINDER16, REMAINDER8, STEP_COUNTS, DOUBLES };
 
 /* clang-format off */
 
@@ -40,8 +40,15 @@ enum { F32_MASTER = 16, REMAINDER16, REMAINDER8, STEP_COUNTS };
       .loads_from = COUNT_FORMATS, .starts_as = ZEROS,                                             \
       .if_absent = LOAD_FAILS)
 
+/* These have two values for the whole tensor, and are never offloaded. */
+#define EACH_TENSOR_STATE(X)                                                                       \
+    X(NORM_AVERAGE, norm_average, "norm_average",                                                  \
+      tensor->layout.averages_norm ? DOUBLES : OPTIM_FORMAT_NONE,                                  \
+      .loads_from = 1 << DOUBLES, .starts_as = ZEROS,                                              \
+      .if_absent = STARTS_ALWAYS, .switched_by = FIELD(optim_config, max_norm_ratio, REAL))
+
 /* clang-format on */
 
-#define EACH_STATE(X) EACH_ELEMENT_STATE(X) EACH_ROW_STATE(X)
+#define EACH_STATE(X) EACH_ELEMENT_STATE(X) EACH_ROW_STATE(X) EACH_TENSOR_STATE(X)
 
 #endif

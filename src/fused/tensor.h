@@ -17,6 +17,8 @@ struct device_tensor {
     float *float_step; /* the caller's, or NULL */
     double *factors;   /* see fused/factors.h; NULL if the moments are stored as they are */
     int64_t *row_steps;
+    double *norm_average;           /* see fused/clipping.h */
+    optim_measurement *measurement; /* the caller's, or NULL */
     int64_t count;
     int64_t row_width;
     double lr_scale;

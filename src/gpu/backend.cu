@@ -1,6 +1,7 @@
 /* A plan's tables on the GPU, and the steps that run from them. */
 #include "gpu/device.cuh"
 #include "gpu/lists.cuh"
+#include "gpu/staging.cuh"
 #include "gpu/streams.cuh"
 #include "gpu/task.cuh"
 
@@ -10,6 +11,7 @@ namespace gpu {
 struct tables {
     mirror configs, tensors;
     schedule dense;
+    staging offloaded;
     lists all_lists;
     device_list list;        /* of the call in progress */
     struct allocation tasks; /* on the device, and written afresh by every step */
@@ -60,6 +62,8 @@ static optim_status reserve(struct engine *engine, const struct changed_rows *ch
     TRY(heap_grow(heap, sizeof(tables), &engine->backend_state));
     tables *t = tables_of(engine);
     TRY(reserve_schedule(engine, changed, &t->dense));
+    if (t->dense.may_stage)
+        TRY(reserve_staging(engine, &t->offloaded));
     TRY(heap_reserve_on_device(heap, tensors * sizeof(task), &t->tasks));
     TRY(reserve_mirror(heap, &t->configs, (size_t)engine->config_count * sizeof(optim_config)));
     TRY(reserve_mirror(heap, &t->tensors, tensors * sizeof(struct device_tensor)));
@@ -75,6 +79,7 @@ static void forget(struct engine *engine) {
     release_mirror(heap, &t->configs);
     release_mirror(heap, &t->tensors);
     release_schedule(heap, &t->dense);
+    release_staging(engine, &t->offloaded);
     release_lists(heap, &t->all_lists);
     heap_release(heap, ON_DEVICE, &t->tasks);
     heap_release(heap, ON_HOST, &engine->backend_state);
@@ -105,6 +110,8 @@ static step_arguments arguments_for(const struct engine *engine, const struct wo
     step.control = control_of(engine);
     step.chunk_sums = as<struct chunk_sum>(engine->chunk_scratch);
     step.measurement = const_cast<optim_measurement *>(measurement);
+    step.tensor_scratch =
+        work->measures_each ? as<tensor_scratch>(engine->tensor_scratch) : nullptr;
     step.settings = work->settings;
     step.checked_groups = checked_groups(engine);
     step.slice_count = work->count;
@@ -139,7 +146,13 @@ static optim_status measure(struct engine *engine, const struct work_list *work,
         for (int32_t i = 0; i < work->sparse_count; i++)
             TRY(launch_sparse_measure(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
                                       stream));
-        return launch_measure(step, add, stream);
+        TRY(launch_measure(step, add, stream));
+        if (!work->measures_each)
+            return OPTIM_OK;
+        for (int32_t i = 0; i < work->sparse_count; i++)
+            TRY(launch_measure_item(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
+                                    stream));
+        return launch_measure_slices(step, stream);
     });
 }
 
@@ -158,14 +171,17 @@ static optim_status apply(struct engine *engine, const struct work_list *work,
                           const optim_measurement *measurement) {
     return queue(engine, [&](void *stream, bool capturing) {
         const step_arguments step = arguments_for(engine, work, measurement);
+        const tables *t = tables_of(engine);
+        const bool stages = t->dense.first_staged < t->dense.slice_count;
+        if (stages)
+            TRY(open_staging(engine, t->offloaded));
         TRY(launch_prepare(step, stream));
         /* Drivers before 12.3 cannot capture an early start. */
-        TRY(launch_updates(step, tables_of(engine)->dense,
-                           engine->device->can_start_early && !capturing, stream));
+        TRY(launch_updates(step, t->dense, engine->device->can_start_early && !capturing, stream));
         for (int32_t i = 0; i < work->sparse_count; i++)
             TRY(launch_sparse_update(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
                                      &step.tasks[work->count + i], stream));
-        return OPTIM_OK;
+        return stages ? update_staged(engine, work, t->dense, step.tasks, t->offloaded) : OPTIM_OK;
     });
 }
 

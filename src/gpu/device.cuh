@@ -19,6 +19,8 @@ template <class Action> static optim_status on_device(const struct device *devic
     return restored != OPTIM_OK ? restored : status;
 }
 
+optim_status locate(const struct device *device, const void *memory, vendor::location *found);
+
 optim_status count_devices(int32_t *count);
 optim_status open_device(struct device *device, const optim_context_options *options);
 

@@ -77,7 +77,8 @@ struct step_arguments {
     int32_t *task_of_cta;
     struct control *control;
     struct chunk_sum *chunk_sums;
-    optim_measurement *measurement; /* may be NULL */
+    optim_measurement *measurement;        /* may be NULL */
+    struct tensor_scratch *tensor_scratch; /* NULL unless tensors are measured one by one */
     struct step_settings settings;
     int32_t checked_groups;
     int32_t slice_count;
@@ -92,6 +93,8 @@ optim_status load_prepare_kernel();
 optim_status load_update_kernels(bool *can_start_early);
 optim_status load_general_update_kernel();
 optim_status load_measure_kernel();
+optim_status load_measure_each_kernel();
+optim_status load_staging_kernel();
 optim_status load_sort_kernels();
 optim_status load_long_rows_kernel();
 optim_status load_sparse_measure_kernel();
@@ -104,6 +107,8 @@ static inline optim_status load_kernels(bool *can_start_early) {
     TRY(load_update_kernels(can_start_early));
     TRY(load_general_update_kernel());
     TRY(load_measure_kernel());
+    TRY(load_measure_each_kernel());
+    TRY(load_staging_kernel());
     TRY(load_sort_kernels());
     TRY(load_long_rows_kernel());
     TRY(load_sparse_measure_kernel());
@@ -130,6 +135,11 @@ optim_status launch_long_rows(const struct sparse_item &item, const struct devic
 optim_status launch_sparse_measure(const step_arguments &step, const struct sparse_item &item,
                                    const struct device_tensor &tensor, void *stream);
 optim_status launch_measure(const step_arguments &step, bool add, void *stream);
+
+/* These come after it, and add up each tensor's own chunks. */
+optim_status launch_measure_slices(const step_arguments &step, void *stream);
+optim_status launch_measure_item(const step_arguments &step, const struct sparse_item &item,
+                                 const struct device_tensor &tensor, void *stream);
 
 /* Comes before all updates, dense or sparse, since it records the decision. */
 optim_status launch_prepare(const step_arguments &step, void *stream);

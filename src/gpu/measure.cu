@@ -151,50 +151,17 @@ LANEWISE bool arrives_last(unsigned *arrivals) {
     return last;
 }
 
-/* One CTA does this while all others are idle, so it has more loads under way. */
-constexpr int SUMS_AT_ONCE = 16;
-
-LANEWISE void add_up(const step_arguments &step, bool add) {
-    static_assert(sizeof(struct chunk_sum) == sizeof(vendor::word), "a sum is one word");
-    double totals[SUM_KINDS] = {};
-    ROLLED
-    for (int64_t first = threadIdx.x; first < step.measured_chunk_count;
-         first += (int64_t)SUMS_AT_ONCE * CTA_THREADS) {
-        vendor::word loaded[SUMS_AT_ONCE] = {}; /* as a sum, zeros add nothing */
-        UNROLLED
-        for (int64_t k = 0; k < SUMS_AT_ONCE; k++)
-            if (first + k * CTA_THREADS < step.measured_chunk_count)
-                loaded[k] = vendor::load_word(&step.chunk_sums[first + k * CTA_THREADS]);
-        vendor::issue_loads_first();
-        UNROLLED
-        for (const vendor::word &word : loaded) {
-            struct chunk_sum sum;
-            memcpy(&sum, &word, sizeof sum);
-            UNROLLED
-            for (int kind = 0; kind < SUM_KINDS; kind++)
-                totals[kind] += part_of_total(sum, kind);
-        }
-    }
-    UNROLLED
-    for (int kind = 0; kind < SUM_KINDS; kind++)
-        totals[kind] = cta_sum(totals[kind]);
-    if (threadIdx.x != 0)
-        return;
-    if (!add)
-        *step.measurement = {};
-    add_totals(step.measurement, totals, unscaling_factor(&step.settings));
-    if (step.has_rows)
-        step.measurement->bad_indices += step.control->bad_indices;
-}
-
 static __global__ void __launch_bounds__(CTA_THREADS, 2)
     measure_kernel(const __grid_constant__ measure_arguments arguments) {
     const step_arguments &step = arguments.step;
     const int64_t chunk = first_of_thread() / WARP_LANES;
     if (chunk < step.chunk_count)
         measure_dense(step, (int32_t)chunk);
-    if (arrives_last(&step.control->arrivals))
-        add_up(step, arguments.add);
+    if (!arrives_last(&step.control->arrivals))
+        return;
+    add_up(step, step.chunk_sums, step.measured_chunk_count, arguments.add, step.measurement);
+    if (threadIdx.x == 0 && step.has_rows)
+        step.measurement->bad_indices += step.control->bad_indices;
 }
 
 optim_status load_measure_kernel() {

@@ -64,6 +64,41 @@ LANEWISE struct chunk_sum measure_chunk(const step_arguments &step, bool is_f64,
     return chunk_sum_of(sum.squares, sum.largest, unscaling_factor(&step.settings), is_f64);
 }
 
+/* One CTA adds up while all others may be idle, so it has more loads under way. */
+constexpr int SUMS_AT_ONCE = 16;
+
+/* The whole CTA must call it. */
+LANEWISE void add_up(const step_arguments &step, const struct chunk_sum *sums, int32_t count,
+                     bool add, optim_measurement *measurement) {
+    static_assert(sizeof(struct chunk_sum) == sizeof(vendor::word), "a sum is one word");
+    double totals[SUM_KINDS] = {};
+    ROLLED
+    for (int64_t first = threadIdx.x; first < count; first += (int64_t)SUMS_AT_ONCE * CTA_THREADS) {
+        vendor::word loaded[SUMS_AT_ONCE] = {}; /* as a sum, zeros add nothing */
+        UNROLLED
+        for (int64_t k = 0; k < SUMS_AT_ONCE; k++)
+            if (first + k * CTA_THREADS < count)
+                loaded[k] = vendor::load_word(&sums[first + k * CTA_THREADS]);
+        vendor::issue_loads_first();
+        UNROLLED
+        for (const vendor::word &word : loaded) {
+            struct chunk_sum sum;
+            memcpy(&sum, &word, sizeof sum);
+            UNROLLED
+            for (int kind = 0; kind < SUM_KINDS; kind++)
+                totals[kind] += part_of_total(sum, kind);
+        }
+    }
+    UNROLLED
+    for (int kind = 0; kind < SUM_KINDS; kind++)
+        totals[kind] = cta_sum(totals[kind]);
+    if (threadIdx.x != 0)
+        return;
+    if (!add)
+        *measurement = {};
+    add_totals(measurement, totals, unscaling_factor(&step.settings));
+}
+
 } // namespace gpu
 
 #endif

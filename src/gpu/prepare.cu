@@ -19,7 +19,7 @@ LANEWISE method method_for(const struct coefficients &c) {
 }
 
 LANEWISE void prepare_task(const step_arguments &step, int32_t index,
-                           const struct decision &decision) {
+                           const struct decision &of_step) {
     const placement place = step.list.placements[index];
     struct slice slice = step.list.slices[place.slice];
     slice.grad = step.list.grads[place.slice];
@@ -29,6 +29,7 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
     mine->count = slice.count;
     mine->first_cta = place.first_cta;
     mine->layout = with_grad_dtype(tensor->layout, slice.grad_dtype);
+    const struct decision decision = decide_for_tensor(step, slice.slot, of_step);
     if (decision.skip_reasons) {
         mine->how = method::SKIPPED;
         mine->coefficients.zeroes_grad = decision.zero_grad;

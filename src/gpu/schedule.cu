@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "gpu/device.cuh"
+
 namespace gpu {
 
 /* A span is as long as it can be while there are this many. A large GPU runs about a thousand
@@ -19,10 +21,11 @@ static uint32_t span_for(int64_t elements) {
 struct tensor_kernel {
     uint8_t variant;
     uint8_t misaligned_grad_bits;
+    bool is_pinned; /* all of its state is, and is worth staging */
 };
 
 static tensor_kernel kernel_for(struct layout layout, const struct buffers &buffers) {
-    const tensor_kernel general = {GENERAL_VARIANT, 0};
+    const tensor_kernel general = {GENERAL_VARIANT, 0, false};
     const int variant = variant_of(layout);
     if (variant == GENERAL_VARIANT)
         return general;
@@ -33,20 +36,39 @@ static tensor_kernel kernel_for(struct layout layout, const struct buffers &buff
     for (int b = 0; b < BUFFER_KINDS; b++)
         if (uses(layout, b) && reinterpret_cast<uintptr_t>(buffers.of[b]) & misaligned_bits(b))
             return general;
-    return {(uint8_t)variant, (uint8_t)misaligned_bits(GRAD)};
+    return {(uint8_t)variant, (uint8_t)misaligned_bits(GRAD), false};
+}
+
+int variant_for(struct layout layout, const struct buffers &buffers) {
+    return kernel_for(layout, buffers).variant;
 }
 
 /* A slice starts a block, so its buffers are as well aligned as its tensor's. */
-static int variant_for(const struct engine *engine, const schedule &plan,
+static int category_of(const struct engine *engine, const schedule &plan,
                        const struct slice &slice) {
     const struct device_tensor &tensor = engine->tensors[slice.slot];
-    const tensor_kernel kernel = slice.staging || slice.grad_dtype != tensor.layout.grad
-                                     ? kernel_for(with_grad_dtype(tensor.layout, slice.grad_dtype),
-                                                  buffers_of_slice(&tensor, &slice))
-                                     : as<tensor_kernel>(plan.kernels)[slice.slot];
+    const tensor_kernel kernel = as<tensor_kernel>(plan.kernels)[slice.slot];
+    if (kernel.is_pinned && is_worth_staging(tensor.layout, slice.count))
+        return STAGED;
+    if (slice.grad_dtype != tensor.layout.grad)
+        return variant_for(with_grad_dtype(tensor.layout, slice.grad_dtype),
+                           buffers_of_slice(&tensor, &slice));
     const bool is_aligned =
         (reinterpret_cast<uintptr_t>(slice.grad) & kernel.misaligned_grad_bits) == 0;
     return is_aligned ? kernel.variant : (int)GENERAL_VARIANT;
+}
+
+/* A copy from memory that is not pinned would make the host wait. */
+static optim_status find_pinned(const struct device *device, const struct device_tensor &tensor,
+                                bool *is_pinned) {
+    *is_pinned = tensor.step && is_worth_staging(tensor.layout, tensor.count);
+    for (int b = FIRST_STATE; *is_pinned && b < BUFFER_KINDS; b++) {
+        vendor::location found = {vendor::memory_kind::PINNED, 0};
+        if (uses(tensor.layout, b))
+            TRY(locate(device, tensor.buffers.of[b], &found));
+        *is_pinned = found.kind == vendor::memory_kind::PINNED;
+    }
+    return OPTIM_OK;
 }
 
 optim_status reserve_schedule(struct engine *engine, const struct changed_rows *changed,
@@ -58,8 +80,10 @@ optim_status reserve_schedule(struct engine *engine, const struct changed_rows *
         TRY(heap_grow(&engine->heap, tensors * ROW_BYTES[table], &plan->tables[table]));
     for (int32_t i = 0; i < (changed ? changed->count : engine->tensor_count); i++) {
         const int32_t slot = changed ? changed->slots[i] : i;
-        as<tensor_kernel>(plan->kernels)[slot] =
-            kernel_for(engine->tensors[slot].layout, engine->tensors[slot].buffers);
+        tensor_kernel &kernel = as<tensor_kernel>(plan->kernels)[slot];
+        kernel = kernel_for(engine->tensors[slot].layout, engine->tensors[slot].buffers);
+        TRY(find_pinned(engine->device, engine->tensors[slot], &kernel.is_pinned));
+        plan->may_stage = plan->may_stage || kernel.is_pinned;
     }
     return OPTIM_OK;
 }
@@ -70,27 +94,31 @@ void release_schedule(struct heap *heap, schedule *plan) {
         heap_release(heap, ON_HOST, &table);
 }
 
-/* A counting sort by variant. */
+/* A counting sort by category. A staged slice gets its CTAs piece by piece, and has none here. */
 static void place_slices(const struct engine *engine, const struct work_list *work,
                          schedule *plan) {
-    int32_t next_place[GENERAL_VARIANT + 2] = {}, next_cta[GENERAL_VARIANT + 2] = {};
+    int32_t next_place[CATEGORIES + 1] = {}, next_cta[CATEGORIES + 1] = {};
     const auto for_each_slice = [&](auto visit) {
-        for (int32_t index = 0; index < work->count; index++)
-            visit(index, variant_for(engine, *plan, work->slices[index]),
-                  (int32_t)divide_up(work->slices[index].count, plan->span_elements));
+        for (int32_t index = 0; index < work->count; index++) {
+            const int category = category_of(engine, *plan, work->slices[index]);
+            const int64_t elements = category == STAGED ? 0 : work->slices[index].count;
+            visit(index, category, (int32_t)divide_up(elements, plan->span_elements));
+        }
     };
-    for_each_slice([&](int32_t /* index */, int variant, int32_t ctas) {
-        next_place[variant + 1]++;
-        next_cta[variant + 1] += ctas;
+    for_each_slice([&](int32_t /* index */, int category, int32_t ctas) {
+        next_place[category + 1]++;
+        next_cta[category + 1] += ctas;
     });
-    for (int variant = 0; variant <= GENERAL_VARIANT; variant++) {
-        next_place[variant + 1] += next_place[variant];
-        next_cta[variant + 1] += next_cta[variant];
+    for (int category = 0; category < CATEGORIES; category++) {
+        next_place[category + 1] += next_place[category];
+        next_cta[category + 1] += next_cta[category];
     }
-    memcpy(plan->first_ctas, next_cta, sizeof next_cta);
-    for_each_slice([&](int32_t index, int variant, int32_t ctas) {
-        as<placement>(plan->tables[PLACEMENTS])[next_place[variant]++] = {index, next_cta[variant]};
-        next_cta[variant] += ctas;
+    memcpy(plan->first_ctas, next_cta, sizeof plan->first_ctas);
+    plan->first_staged = next_place[STAGED];
+    for_each_slice([&](int32_t index, int category, int32_t ctas) {
+        as<placement>(plan->tables[PLACEMENTS])[next_place[category]++] = {index,
+                                                                           next_cta[category]};
+        next_cta[category] += ctas;
     });
 }
 

@@ -38,8 +38,10 @@ static __global__ void __launch_bounds__(CTA_THREADS)
         return;
     for (int64_t entry = first_of_thread(); entry <= last; entry += threads_in_grid()) {
         if (entry == last) {
-            *arguments.coefficients = next_coefficients(arguments.step, tensor, true, decision);
-        } else if (leads_row(item, entry)) {
+            const struct decision own = decide_for_tensor(arguments.step, item->slot, *decision);
+            if (!own.skip_reasons)
+                *arguments.coefficients = next_coefficients(arguments.step, tensor, true, &own);
+        } else if (leads_row(item, entry) && !is_skipped_alone(arguments.step, item->slot)) {
             int64_t *t = &tensor->row_steps[item->sorted[entry].key];
             *t = next_step(*t);
             const struct coefficients own =
@@ -96,7 +98,8 @@ LANEWISE void update_table(const table_arguments &arguments, const struct device
 static __global__ void __launch_bounds__(CTA_THREADS, 2)
     update_rows_kernel(const __grid_constant__ table_arguments arguments) {
     const struct device_tensor *tensor = &arguments.step.tensors[arguments.item.slot];
-    if (arguments.step.control->decision.skip_reasons)
+    if (arguments.step.control->decision.skip_reasons ||
+        is_skipped_alone(arguments.step, arguments.item.slot))
         return;
     if (tensor->layout.weights == OPTIM_F64)
         update_table<f64::precision>(arguments, tensor);

@@ -27,6 +27,35 @@ struct alignas(vendor::WORD_BYTES) task {
     struct coefficients coefficients;
 };
 
+/* A tensor's own measurement if it is clipped by that, and otherwise NULL. */
+LANEWISE const optim_measurement *clipped_by(const step_arguments &step, int32_t slot) {
+    const struct device_tensor *tensor = &step.tensors[slot];
+    return step.tensor_scratch && clips_each_tensor(&step.configs[tensor->group])
+               ? measurement_of(tensor, &step.tensor_scratch[slot])
+               : nullptr;
+}
+
+LANEWISE bool is_skipped_alone(const step_arguments &step, int32_t slot) {
+    return clipped_by(step, slot) && clipped_by(step, slot)->overflows != 0;
+}
+
+/* Narrows the step's decision to one tensor. Only one thread may do so, since it also advances the
+ * tensor's average. */
+LANEWISE struct decision decide_for_tensor(const step_arguments &step, int32_t slot,
+                                           struct decision decision) {
+    const struct device_tensor *tensor = &step.tensors[slot];
+    const optim_measurement *own = clipped_by(step, slot);
+    if (!own || decision.skip_reasons)
+        return decision;
+    if (own->overflows != 0) {
+        decision.skip_reasons = OPTIM_SKIP_OVERFLOW;
+        atomicAdd(&step.control->tensors_skipped, 1ULL);
+    } else if (clip_tensor(tensor, &step.configs[tensor->group], own, &step.settings, &decision)) {
+        atomicAdd(&step.control->tensors_clipped, 1ULL);
+    }
+    return decision;
+}
+
 /* Those of a tensor's next update. */
 LANEWISE struct coefficients next_coefficients(const step_arguments &step,
                                                const struct device_tensor *tensor, bool advances,

@@ -136,12 +136,13 @@ static inline optim_status set_current_device(int ordinal) {
 }
 
 static inline optim_status describe_device(int ordinal, char *name, size_t name_bytes,
-                                           bool *has_pool) {
+                                           bool *has_pool, bool *reaches_system_memory) {
     cudaDeviceProp properties;
     TRY(VENDOR_CALL(cudaGetDeviceProperties, &properties, ordinal));
     (void)snprintf(name, name_bytes, "%.96s (sm_%d%d)", properties.name, properties.major,
                    properties.minor);
     *has_pool = properties.memoryPoolsSupported != 0;
+    *reaches_system_memory = properties.pageableMemoryAccess != 0;
     return OPTIM_OK;
 }
 
@@ -154,6 +155,15 @@ static inline optim_status allocate(size_t bytes, bool from_pool, void *stream, 
 static inline optim_status release(void *memory, bool from_pool, void *stream) {
     return from_pool ? VENDOR_CALL(cudaFreeAsync, memory, as_stream(stream))
                      : VENDOR_CALL(cudaFree, memory);
+}
+
+/* With unified addressing, every device reaches it at the host's address. */
+static inline optim_status allocate_pinned(size_t bytes, void **memory) {
+    return VENDOR_CALL(cudaHostAlloc, memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
+}
+
+static inline optim_status release_pinned(void *memory) {
+    return VENDOR_CALL(cudaFreeHost, memory);
 }
 
 static inline optim_status queue_zero(void *memory, size_t bytes, void *stream) {
@@ -257,16 +267,35 @@ static optim_status load(void (*kernel)(Arguments), bool *can_start_early = null
     return OPTIM_OK;
 }
 
-constexpr int ANY_DEVICE = -2;
+enum class memory_kind {
+    DEVICE,
+    MANAGED,
+    PINNED,   /* and at the same address for the current device */
+    UNMAPPED, /* pinned, but the device has it at another address or at none */
+    SYSTEM
+};
 
-/* Gives a device's ordinal, OPTIM_HOST, or ANY_DEVICE for managed memory. */
-static inline optim_status owner_of(const void *address, int *owner) {
+struct location {
+    memory_kind kind;
+    int ordinal; /* of a device's own memory */
+
+    bool is_host() const {
+        return kind != memory_kind::DEVICE && kind != memory_kind::MANAGED;
+    }
+};
+
+static inline optim_status locate(const void *address, location *found) {
     cudaPointerAttributes attributes;
     TRY(VENDOR_CALL(cudaPointerGetAttributes, &attributes, address));
-    if (attributes.type == cudaMemoryTypeManaged)
-        *owner = ANY_DEVICE;
-    else
-        *owner = attributes.type == cudaMemoryTypeDevice ? attributes.device : OPTIM_HOST;
+    *found = {memory_kind::SYSTEM, attributes.device};
+    if (attributes.type == cudaMemoryTypeDevice)
+        found->kind = memory_kind::DEVICE;
+    else if (attributes.type == cudaMemoryTypeManaged)
+        found->kind = memory_kind::MANAGED;
+    else if (attributes.type == cudaMemoryTypeHost)
+        found->kind = attributes.devicePointer == address && attributes.hostPointer == address
+                          ? memory_kind::PINNED
+                          : memory_kind::UNMAPPED;
     return OPTIM_OK;
 }
 

@@ -54,6 +54,10 @@ cudaError_t cudaMallocHost(void **memory, size_t bytes) {
     return runtime_call(__func__, [&] { return allocate_now(cudaMemoryTypeHost, bytes, memory); });
 }
 
+cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned /* flags */) {
+    return runtime_call(__func__, [&] { return allocate_now(cudaMemoryTypeHost, bytes, memory); });
+}
+
 cudaError_t cudaMallocAsync(void **memory, size_t bytes, cudaStream_t stream) {
     return runtime_call(__func__, [&] {
         PASS_ON(allow_stream_ordered(&stream));
@@ -93,8 +97,11 @@ cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *address) {
     return runtime_call(__func__, [&] {
         const allocation *memory = allocation_at(address);
-        *attributes = memory ? cudaPointerAttributes{memory->type, memory->device}
-                             : cudaPointerAttributes{cudaMemoryTypeUnregistered, -2};
+        void *same = const_cast<void *>(address);
+        *attributes = memory ? cudaPointerAttributes{memory->type, memory->device, same, same}
+                             : cudaPointerAttributes{cudaMemoryTypeUnregistered, -2, nullptr, same};
+        if (attributes->type == cudaMemoryTypeDevice)
+            attributes->hostPointer = nullptr;
         return cudaSuccess;
     });
 }

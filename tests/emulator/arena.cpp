@@ -2,12 +2,19 @@
 
 #include <map>
 #include <sanitizer/asan_interface.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 namespace emulator {
 
-constexpr size_t ARENA_BYTES = 16 * DEVICE_BYTES;
+static size_t chosen_gib() noexcept {
+    const char *given = getenv("EMULATOR_GIB");
+    return given ? strtoul(given, nullptr, 10) : 1;
+}
+
+const size_t DEVICE_BYTES = chosen_gib() << 30;
+static const size_t ARENA_BYTES = 16 * DEVICE_BYTES;
 constexpr size_t ALIGNMENT = 256, REDZONE_BYTES = 256;
 
 /* Neither a NaN nor a zero, since either could hide in a comparison. */
@@ -67,7 +74,8 @@ allocation *reserve(cudaMemoryType type, int device, size_t bytes) {
     if (!home.start)
         home = make_arena(type == cudaMemoryTypeDevice ? PROT_NONE : PROT_READ | PROT_WRITE);
     const size_t span = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT + REDZONE_BYTES;
-    if (bytes > DEVICE_BYTES - home.live || span > ARENA_BYTES - home.used)
+    if ((type == cudaMemoryTypeHost && lack == EMULATOR_LACKS_PINNED_MEMORY) ||
+        bytes > DEVICE_BYTES - home.live || span > ARENA_BYTES - home.used)
         return nullptr;
     char *start = home.start + home.used;
     home.used += span;
@@ -75,6 +83,7 @@ allocation *reserve(cudaMemoryType type, int device, size_t bytes) {
     ASAN_POISON_MEMORY_REGION(start, span);
     counters.allocations++;
     counters.device_bytes += type == cudaMemoryTypeDevice ? (int64_t)bytes : 0;
+    counters.pinned_bytes += type == cudaMemoryTypeHost ? (int64_t)bytes : 0;
     return &(allocations[start] = {start, bytes, type, device, false});
 }
 
@@ -99,6 +108,7 @@ void release(const void *start) {
     give_back_whole_pages(through_back_door(*memory, memory->start), memory->bytes);
     arena_for(memory->type, memory->device).live -= memory->bytes;
     counters.device_bytes -= memory->type == cudaMemoryTypeDevice ? (int64_t)memory->bytes : 0;
+    counters.pinned_bytes -= memory->type == cudaMemoryTypeHost ? (int64_t)memory->bytes : 0;
     allocations.erase(start);
 }
 
@@ -141,8 +151,13 @@ device_access::~device_access() {
     protect(*std::exchange(open_arena, nullptr), PROT_NONE);
 }
 
+static bool is_within_reach(const void *address) {
+    return holds(*open_arena, address) || holds(arenas[MANAGED], address) ||
+           holds(arenas[PINNED], address) || (reaches_system_memory && !is_device_address(address));
+}
+
 void check_global_access(const void *address, size_t bytes) {
-    if (!open_arena || (!holds(*open_arena, address) && !holds(arenas[MANAGED], address)))
+    if (!open_arena || !is_within_reach(address))
         fault("a global access is not to this device's memory");
     if (((uintptr_t)address & (bytes - 1)) != 0)
         fault("a global access is misaligned");

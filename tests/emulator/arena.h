@@ -7,7 +7,7 @@
 
 namespace emulator {
 
-constexpr size_t DEVICE_BYTES = size_t{1} << 30;
+extern const size_t DEVICE_BYTES;
 
 struct allocation {
     char *start;

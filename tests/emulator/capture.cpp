@@ -1,6 +1,8 @@
 /* Capture, and the graphs that it makes. */
 #include "capture.h"
 
+#include <algorithm>
+
 struct CUgraph_st {
     std::vector<emulator::task> nodes;
 };
@@ -51,6 +53,53 @@ cudaError_t forbid_unsafe_call() {
     return cudaSuccess;
 }
 
+void join_capture(CUstream_st &stream, const std::shared_ptr<recording> &capture) {
+    stream.capture = cudaStreamCaptureStatusActive;
+    stream.capture_mode = capture->origin->capture_mode;
+    stream.capturer = capture->origin->capturer;
+    stream.captured_by = capture;
+}
+
+/* Like queued work, a node runs as late as it may: when one that comes after it needs it. */
+static std::vector<task> in_latest_order(const nodes &last) {
+    std::vector<task> order;
+    nodes wanted(last.rbegin(), last.rend());
+    while (!wanted.empty()) {
+        const std::shared_ptr<node> next = wanted.back();
+        const auto earlier = std::find_if(next->after.begin(), next->after.end(),
+                                          [](const auto &each) { return !each->is_placed; });
+        if (earlier != next->after.end()) {
+            wanted.push_back(*earlier);
+            continue;
+        }
+        if (!std::exchange(next->is_placed, true))
+            order.push_back(next->work);
+        wanted.pop_back();
+    }
+    return order;
+}
+
+static cudaError_t end_capture(CUstream_st &origin, cudaGraph_t *graph) {
+    const std::shared_ptr<recording> capture = origin.captured_by;
+    std::vector<task> order = in_latest_order(origin.latest);
+    cudaError_t result =
+        order.size() == capture->all.size() ? cudaSuccess : cudaErrorStreamCaptureUnjoined;
+    for (CUstream_st &stream : all_streams()) {
+        if (stream.captured_by != capture)
+            continue;
+        if (stream.capture != cudaStreamCaptureStatusActive)
+            result = cudaErrorStreamCaptureInvalidated;
+        stream.capture = cudaStreamCaptureStatusNone;
+        stream.captured_by = nullptr;
+        stream.latest.clear();
+    }
+    capture->origin = nullptr;
+    for (const auto &each : capture->all)
+        each->after.clear(); /* or freeing a long chain would recurse as deep */
+    *graph = result == cudaSuccess ? new CUgraph_st{std::move(order)} : nullptr;
+    return result;
+}
+
 } // namespace emulator
 
 using namespace emulator;
@@ -65,6 +114,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
         stream->capture = cudaStreamCaptureStatusActive;
         stream->capture_mode = mode;
         stream->capturer = std::this_thread::get_id();
+        stream->captured_by = std::make_shared<recording>(recording{stream, {}});
         return cudaSuccess;
     });
 }
@@ -77,11 +127,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
         if (stream->capture_mode != cudaStreamCaptureModeRelaxed &&
             stream->capturer != std::this_thread::get_id())
             return cudaErrorStreamCaptureWrongThread;
-        const bool valid = stream->capture == cudaStreamCaptureStatusActive;
-        *graph = valid ? new CUgraph_st{stream->captured} : nullptr;
-        stream->capture = cudaStreamCaptureStatusNone;
-        stream->captured.clear();
-        return valid ? cudaSuccess : cudaErrorStreamCaptureInvalidated;
+        return stream->captured_by->origin == stream ? end_capture(*stream, graph)
+                                                     : cudaErrorStreamCaptureUnmatched;
     });
 }
 

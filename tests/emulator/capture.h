@@ -1,10 +1,12 @@
-/* The calls that a capture forbids. Each of these fails by invalidating the capture. */
+/* Joining a capture, and the calls that one forbids. Each of those fails by invalidating it. */
 #ifndef EMULATOR_CAPTURE_H
 #define EMULATOR_CAPTURE_H
 
 #include "stream.h"
 
 namespace emulator {
+
+void join_capture(CUstream_st &stream, const std::shared_ptr<recording> &capture);
 
 /* For a call that needs the stream's work to run. */
 cudaError_t forbid_capture_of(CUstream_st &stream);

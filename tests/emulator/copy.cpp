@@ -20,7 +20,16 @@ static cudaError_t queue_copy(void *to, const void *from, size_t bytes, cudaMemc
     if (!to || !from || !is_direction(kind, to, from))
         return cudaErrorInvalidValue;
     counters.copies++;
-    return submit(*stream, [=] { memcpy(copy_view(to, bytes), copy_view(from, bytes), bytes); });
+    const int direction = (int)is_device_address(to) - (int)is_device_address(from);
+    const auto copy = [=] {
+        memcpy(copy_view(to, bytes), copy_view(from, bytes), bytes);
+        counters.bytes_in += direction > 0 ? (int64_t)bytes : 0;
+        counters.bytes_out += direction < 0 ? (int64_t)bytes : 0;
+    };
+    if (is_device_address(to) || is_device_address(from))
+        return submit(*stream, copy);
+    copy(); /* CUDA promises only that it has been done on return */
+    return cudaSuccess;
 }
 
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,

@@ -11,6 +11,7 @@ namespace emulator {
 
 std::mutex machine_lock;
 emulator_lack lack;
+bool reaches_system_memory;
 emulator_counters counters;
 thread_local int current_device;
 
@@ -53,6 +54,10 @@ using namespace emulator;
 
 void emulator_set_lack(emulator_lack new_lack) {
     lack = new_lack;
+}
+
+void emulator_reach_system_memory(bool reaches) {
+    reaches_system_memory = reaches;
 }
 
 void emulator_set_driver_error(int error) {
@@ -109,7 +114,9 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     return runtime_call(__func__, [&] {
         PASS_ON(check_ordinal(device));
-        *properties = {"Emulated GPU", DEVICE_BYTES, 9, 0, 4, lack != EMULATOR_LACKS_MEMORY_POOLS};
+        *properties = {
+            "Emulated GPU",       DEVICE_BYTES, 9, 0, 4, lack != EMULATOR_LACKS_MEMORY_POOLS,
+            reaches_system_memory};
         return cudaSuccess;
     });
 }

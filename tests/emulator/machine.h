@@ -14,6 +14,7 @@ constexpr cudaError_t INJECTED_ERROR = cudaErrorUnknown;
 
 extern std::mutex machine_lock;
 extern emulator_lack lack;
+extern bool reaches_system_memory;
 extern emulator_counters counters;
 extern thread_local int current_device;
 

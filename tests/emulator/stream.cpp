@@ -53,7 +53,8 @@ cudaError_t submit(cudaStream_t stream, task work) {
     if (stream->capture == cudaStreamCaptureStatusInvalidated)
         return cudaErrorStreamCaptureInvalidated;
     if (stream->capture == cudaStreamCaptureStatusActive) {
-        stream->captured.push_back(std::move(work));
+        stream->latest = {std::make_shared<node>(node{std::move(work), stream->latest, false})};
+        stream->captured_by->all.push_back(stream->latest[0]);
     } else {
         drain_implicit_predecessors(*stream);
         stream->queued.push_back(std::move(work));

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <list>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -11,7 +12,22 @@
 
 namespace emulator {
 using task = std::function<void()>;
-}
+
+/* A node of a graph that is being captured. */
+struct node;
+using nodes = std::vector<std::shared_ptr<node>>;
+struct node {
+    task work;
+    nodes after;
+    bool is_placed;
+};
+
+/* One capture, which other streams join by waiting for its events. */
+struct recording {
+    CUstream_st *origin;
+    nodes all;
+};
+} // namespace emulator
 
 struct CUstream_st {
     int device;
@@ -22,7 +38,8 @@ struct CUstream_st {
     cudaStreamCaptureStatus capture;
     cudaStreamCaptureMode capture_mode;
     std::thread::id capturer;
-    std::vector<emulator::task> captured;
+    std::shared_ptr<emulator::recording> captured_by;
+    emulator::nodes latest; /* which its next node comes after */
 };
 
 namespace emulator {

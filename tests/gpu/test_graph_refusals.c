@@ -170,3 +170,22 @@ Test(graph_refusals, the_default_stream_is_not_used_while_a_blocking_stream_capt
     ALL_NEAR(&tensor, P, 0.9, 1e-6);
     finish(plan);
 }
+
+Test(graph_refusals, a_tensors_limit_may_change_but_not_come_or_go) {
+    optim_config config = base_config();
+    config.beta1 = 0;
+    config.max_tensor_norm = 1;
+    optim_optimizer *optimizer = make_optimizer(config);
+    const optim_tensor tensor = described(optimizer, add_owned(optimizer, TENSOR(100)));
+    OK(optim_prepare(optimizer));
+    cudaGraphExec_t graph = capture_step(optimizer);
+    config.max_tensor_norm = 0;
+    REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_IN_GRAPH,
+            "clipping of each tensor");
+    config.max_tensor_norm = 5;
+    OK(optim_set_config(optimizer, 0, &config));
+    replay(graph, 1);
+    ALL_NEAR(&tensor, M, 0.5, 0);
+    release_graph(graph, optimizer);
+    finish(optimizer);
+}

@@ -10,13 +10,15 @@ static optim_tensor make_host_tensor(void) {
 
 /* Puts each buffer of `foreign` in turn into `native`. */
 static void expect_each_refused(optim_context *context, optim_tensor native, optim_tensor foreign,
-                                const char *words) {
+                                const char *words, bool takes_state) {
     optim_config config = base_config();
     optim_optimizer *plan = NULL;
     config.amsgrad = true;
     OK(optim_plan_create(context, &config, 1, &native, 1, &plan));
     for (enum part part = P; part <= PARTS; part++) {
         optim_tensor mixed = native;
+        if (takes_state && part > G)
+            break;
         if (part < PARTS)
             set_part(&mixed, part, part_of(&foreign, part));
         else
@@ -34,17 +36,19 @@ static void expect_each_refused(optim_context *context, optim_tensor native, opt
     release_buffers();
 }
 
-Test(pointers, a_gpu_context_refuses_host_memory) {
+Test(pointers, a_gpu_context_refuses_host_memory_but_for_state_that_it_can_reach) {
+    struct cudaDeviceProp properties;
+    CUDA_OK(cudaGetDeviceProperties(&properties, 0));
     expect_each_refused(make_context(device_options()), TENSOR(4), make_host_tensor(),
-                        "host memory");
+                        "host memory", properties.pageableMemoryAccess);
 }
 
 Test(pointers, a_cpu_context_refuses_device_memory) {
     expect_each_refused(make_context((optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT}),
-                        make_host_tensor(), TENSOR(4), "GPU");
+                        make_host_tensor(), TENSOR(4), "GPU", false);
 }
 
-Test(pointers, a_gpu_context_refuses_pinned_host_memory) {
+Test(pointers, a_gpu_context_refuses_a_gradient_in_pinned_host_memory) {
     const optim_tensor tensor = TENSOR(4);
     optim_optimizer *plan = make_plan(&tensor, 1);
     void *pinned = NULL;

@@ -145,6 +145,19 @@ Test(a_step, fails_on_all_ranks_and_changes_nothing) {
     free_model(plain);
 }
 
+Test(a_step, is_refused_if_it_would_clip_a_shard_by_its_own_norm) {
+    const int ranks = size_of(world());
+    struct model *sharded = make_model(world(), mixed_recipe());
+    optim_config config = sharded->recipe.configs[1];
+    config.max_tensor_norm = 1;
+    set_gradients(sharded, 0, ranks);
+    OK(optim_set_config(sharded->optimizer, 1, &config));
+    REFUSED(optim_step(sharded->optimizer), OPTIM_ERROR_UNSUPPORTED, "max_tensor_norm");
+    OK(optim_set_config(sharded->optimizer, 1, &sharded->recipe.configs[1]));
+    OK(optim_step(sharded->optimizer));
+    free_model(sharded);
+}
+
 Test(ranks_out_of_step, get_errors_and_do_not_hang) {
     if (is_alone())
         return;

@@ -5,13 +5,17 @@ import os
 import sys
 import tempfile
 import unittest
+from argparse import Namespace
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from convergence import STUDIES, Outcome, Study, log_name, read_outcome, train, verdict_rows
+import spike_study
+import transformer_study
 from driver import main
+from examples_study import STUDIES, Study, verdict_rows
+from training_runs import Outcome, label, log_name, read_outcome, train
 from workloads import F32, SEVEN_BYTES
 
 PROGRAMS = Path(os.environ["OPTIM_LIBRARY"]).parent
@@ -30,11 +34,12 @@ def judge_made_up_logs(last_score: float) -> tuple[int, str]:
     runs = [(study, case) for study in STUDIES for case in study.formats]
     with tempfile.TemporaryDirectory() as folder:
         for study, case in runs:
-            Path(folder, log_name(study.words(case, 0))).write_text(
+            Path(folder, log_name(study.words(case), 0)).write_text(
                 f"8.00 bytes a parameter\n{study.progress_unit} 1/1  loss 1.0\n"
                 f"{study.metric}: {last_score if (study, case) == runs[-1] else 0.5}\n"
             )
         command = ["driver.py", "convergence", "--from-logs", "--seeds=1", "--output", folder]
+        command += ["--studies", "examples"]
         with (
             mock.patch.dict(sys.modules, plots=mock.Mock()),  # it needs matplotlib
             mock.patch("sys.argv", command),
@@ -46,7 +51,7 @@ def judge_made_up_logs(last_score: float) -> tuple[int, str]:
 
 def train_briefly(data: str) -> Outcome:
     study = replace(LANGUAGE_MODEL, command=f"language_model --steps 20 --data {data}")
-    return read_outcome(study, train(PROGRAMS, study.words(SEVEN_BYTES, 0)))
+    return read_outcome(train(Namespace(programs=PROGRAMS), study.words(SEVEN_BYTES), 0))
 
 
 class ConvergenceTest(unittest.TestCase):
@@ -83,4 +88,32 @@ class ConvergenceTest(unittest.TestCase):
 
     def test_output_that_stops_early_is_refused(self) -> None:
         with self.assertRaisesRegex(ChildProcessError, "expected .* held-out loss"):
-            read_outcome(LANGUAGE_MODEL, "8.00 bytes a parameter\nstep 1/2  loss 1.0\n")
+            read_outcome("8.00 bytes a parameter\nstep 1/2  loss 1.0\n")
+
+
+class HarderStudiesTest(unittest.TestCase):
+    def test_the_transformer_holds_a_run_to_the_range_of_f32_and_its_control_must_fail(
+        self,
+    ) -> None:
+        def verdicts(*others: float) -> list[str]:
+            scores = {label(F32): [2.0, 2.02], "other": [others[0]] * 2}
+            scores[transformer_study.CONTROL] = [others[1]] * 2
+            results = {name: [Outcome(x, {}, 0) for x in scores[name]] for name in scores}
+            return [row["target"].split(":")[0] for row in transformer_study.verdict_rows(results)]
+
+        self.assertEqual(verdicts(2.03, 2.031), ["", "met", "fails, as it should"])
+        self.assertEqual(verdicts(2.031, 2.03), ["", "MISSED", "MISSED"])
+
+    def test_a_spike_may_harm_as_much_as_under_the_global_clip_and_must_without_any(self) -> None:
+        def verdicts(*others: float) -> list[str]:
+            harms = {spike_study.GLOBAL: [0.25, -0.25], "other": [others[0]] * 2}
+            harms[spike_study.NONE] = [others[1]] * 2
+            at = spike_study.WINDOW_END
+            results = {
+                name: [(Outcome(0, {at: 2}, 0), Outcome(0, {at: 2 + x}, 0)) for x in harms[name]]
+                for name in harms
+            }
+            return [row["target"].split(":")[0] for row in spike_study.verdict_rows(results)]
+
+        self.assertEqual(verdicts(0.0009, 0.5), ["", "met", "harmed, as it should be"])
+        self.assertEqual(verdicts(0.0009, 0.09), ["", "MISSED", "MISSED"])

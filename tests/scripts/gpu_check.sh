@@ -57,6 +57,8 @@ check "a sanitizer that finds a fault" refuses '^racecheck  *FAILED' \
 check "no PyTorch" refuses '^timing  *NOT RUN' \
     check_with python "echo \"No module named 'torch'\"; exit 1"
 check "a failure of the drop-in" refuses '^drop-in  *FAILED .*1 failed' drop_in_fails
+check "a 7B model over its cap" refuses '^finetune  *FAILED' \
+    check_with python 'case $1 in examples/*) exit 1 ;; esac'
 check "optimizers that disagree" refuses '^timing  *FAILED' check_with python 'exit 1'
 check "a missed target is reported" prints '^timing  *MISSED .*0 met, 1 missed' \
     check_with python 'echo "gpt2 missed"; exit 3'

@@ -15,10 +15,16 @@ check "bench-memory says why it measured no GPU" \
 check "bench-memory --gpu-only fails" exits 2 'not measured' without_gpu "$real/bench-memory" --gpu-only
 
 check "cuda_loop trains with 8-bit moments" prints '^learned' "$emulated/cuda_loop" --moments 8bit
+losses() { "$emulated/cuda_loop" --in-backward "$@" | grep '^step'; }
+check "it trains in backward" prints '^learned' "$emulated/cuda_loop" --in-backward
+check "with the same losses when offloaded" equal "$(losses --offload)" "$(losses)"
 check "and names the formats that it takes" refuses 'f32, bf16 or 8bit' "$emulated/cuda_loop" --moments 4bit
 check "optim-info names each GPU" prints '^gpu 1  *Emulated GPU' "$emulated/optim-info"
 check "optim-info checks each GPU" prints '^gpu 1 self-check  *passed' "$emulated/optim-info"
 check "bench-memory sees moment2_max on the GPU" prints 'cudaMemGetInfo  *added  *4[0-9]\{6\} ' \
     "$emulated/bench-memory" --gpu-only --workloads 1x1000000
+
+check "and that an offloaded step leaves 2.125 bytes of state on the host" \
+    prints 'in backward, offloaded .* 2\.125 ' "$emulated/bench-memory" --gpu-only --workloads 4x65536
 
 finish "GPU programs"

@@ -171,4 +171,10 @@ check "saving over the text" refuses 'would overwrite .*reversed, which is not a
 check "leaves it whole" equal "$(cksum <"$scratch/reversed")" "$(tac "$text" | cksum)"
 check "an option in the place of a value" refuses "but '--no-mmap' follows it" train --save --no-mmap
 
+spiked() { losses --clip 0 --spike-at 1 "$@" | tail -n 1; }
+check "a spike changes the run" other_losses --clip 0 --spike-at 5
+check "--tensor-clip clips" prints 'clipped 100%' train --clip 0 --tensor-clip 0.001
+check "--clip-ratio leaves the first steps alone" equal "$(spiked --clip-ratio 1.05)" "$(spiked)"
+check "and must be above 1" refuses 'max_norm_ratio is 0.5' train --clip-ratio 0.5
+
 finish language_model

@@ -1,4 +1,4 @@
-/* The backend's own interface: slices, staged state, and a second stream. A tensor that is stepped
+/* The backend's own interface: slices, and a second stream. A tensor that is stepped
  * in parts, in any of these ways, gets the bits of one that is stepped whole. */
 #include "core/plan_private.h"
 #include "support/random.h"
@@ -106,46 +106,25 @@ Test(slices, may_have_a_gradient_of_another_dtype_than_their_tensor) {
     EXPECT(end_as_equals(&twins));
 }
 
-static void copy_state(const struct engine *engine, struct slice slice, bool inward, void *stream) {
-    const struct device *device = engine->device;
-    const struct layout layout = engine->tensors->layout;
-    const struct buffers home = buffers_from(engine->tensors, slice.first);
-    for (int b = FIRST_STATE; b < BUFFER_KINDS; b++) {
-        char *staged = slice.staging + staged_offset(layout, b, slice.count);
-        if (uses(layout, b))
-            OK(device->backend->streams->queue_copy(
-                device, inward ? staged : home.of[b], inward ? home.of[b] : staged,
-                (size_t)bytes_of_elements(layout, b, slice.count), stream));
-    }
-}
-
-/* One staging area serves all slices, so each copy and each update must wait for the one before. */
-Test(slices, take_their_state_from_a_staging_area_that_a_second_stream_fills_and_empties) {
-    for (int kind = 0; kind < LENGTH(specs); kind++) {
-        const struct twins twins = make_twins(specs[kind]);
-        const struct device *device = twins.engine->device;
-        const struct stream_ops *streams = device->backend->streams;
-        char *staging = make_buffer(
-            (size_t)staged_offset(twins.engine->tensors->layout, BUFFER_KINDS, ELEMENTS), 0);
-        void *copies = NULL, *event = NULL;
-        OK(streams->create_stream(device, &copies));
-        OK(streams->create_event(device, &event));
-        for (int i = 0; i < STEPS * SLICES; i++) {
-            struct slice slice = slice_number(i % SLICES, twins.sliced.grad, specs[kind].dtype);
-            slice.staging = staging;
-            copy_state(twins.engine, slice, true, copies);
-            OK(streams->record(device, event, copies));
-            OK(streams->wait_for(device, event, device->stream));
-            run_slice(twins.engine, slice, NULL);
-            OK(streams->record(device, event, device->stream));
-            OK(streams->wait_for(device, event, copies));
-            copy_state(twins.engine, slice, false, copies);
-        }
-        OK(streams->record(device, event, copies));
-        OK(streams->wait_for(device, event, device->stream));
-        OK(device->memory->wait(device));
-        OK(streams->destroy_event(device, event));
-        OK(streams->destroy_stream(device, copies));
-        EXPECT(end_as_equals(&twins));
-    }
+/* The copy on the second stream must wait for the step, and the next step for the copy. */
+Test(slices, a_second_stream_is_ordered_with_the_steps_by_events) {
+    const struct twins twins = make_twins(specs[0]);
+    const optim_tensor between = TENSOR(ELEMENTS);
+    const struct device *device = twins.engine->device;
+    const struct stream_ops *streams = device->backend->streams;
+    void *copies = NULL, *event = NULL;
+    OK(streams->create_stream(device, &copies));
+    OK(streams->create_event(device, &event));
+    OK(optim_step(twins.of_sliced));
+    OK(streams->record(device, event, device->stream));
+    OK(streams->wait_for(device, event, copies));
+    OK(streams->queue_copy(device, between.data, twins.sliced.data, part_bytes(&between, P),
+                           copies));
+    OK(streams->record(device, event, copies));
+    OK(streams->wait_for(device, event, device->stream));
+    OK(optim_step(twins.of_sliced));
+    NEAR(fabs(at(&between, P, 0) - 1), 0.1, 1e-6);
+    OK(streams->destroy_event(device, event));
+    OK(streams->destroy_stream(device, copies));
+    EXPECT(end_as_equals(&twins));
 }

@@ -27,7 +27,8 @@ Test(variants, every_layout_that_the_drop_ins_keywords_reach_is_one) {
                                       (uint8_t)chosen.master_format,
                                       (uint8_t)chosen.moment1_format,
                                       (uint8_t)chosen.moment2_format,
-                                      config.amsgrad};
+                                      config.amsgrad,
+                                      false};
         const int variant = variant_of(layout);
         EXPECT(variant != GENERAL_VARIANT && same_layout(layout_of_variant(variant), layout));
         count += !reached[variant];

@@ -156,6 +156,7 @@ uint64_t fingerprint(optim_optimizer *optimizer) {
         mix_buffer(&hash, tensor.master, layout.master_bytes);
         mix_buffer(&hash, tensor.row_steps, layout.row_steps_bytes);
         mix_buffer(&hash, tensor.factors, layout.factors_bytes);
+        mix_buffer(&hash, tensor.norm_average, layout.norm_average_bytes);
         mix_buffer(&hash, tensor.step, sizeof *tensor.step);
     }
     optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;

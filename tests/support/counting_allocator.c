@@ -19,7 +19,7 @@ static void *allocate(void *user, size_t bytes, size_t alignment, int32_t device
     memset(dirt, 0xff, bytes);
     if (device == OPTIM_HOST)
         return dirt;
-    void *memory = device_allocate(bytes);
+    void *memory = device == OPTIM_PINNED_HOST ? pinned_allocate(bytes) : device_allocate(bytes);
     to_device(memory, dirt, bytes);
     free(dirt);
     return memory;
@@ -31,6 +31,8 @@ static void release(void *user, void *memory, size_t bytes, int32_t device, void
     allocations->bytes -= (int64_t)bytes;
     if (device == OPTIM_HOST)
         free(memory);
+    else if (device == OPTIM_PINNED_HOST)
+        pinned_release(memory);
     else
         device_release(memory);
 }

@@ -11,6 +11,10 @@ optim_context_options device_options(void);
 void *device_allocate(size_t bytes);
 void device_release(void *memory);
 
+/* The same for host memory that the device can use. */
+void *pinned_allocate(size_t bytes);
+void pinned_release(void *memory);
+
 /* Both come after all earlier steps, and are complete on return. */
 void to_device(void *to, const void *from, size_t bytes);
 void to_host(void *to, const void *from, size_t bytes);

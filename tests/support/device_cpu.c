@@ -24,3 +24,11 @@ void to_device(void *to, const void *from, size_t bytes) {
 void to_host(void *to, const void *from, size_t bytes) {
     to_device(to, from, bytes);
 }
+
+void *pinned_allocate(size_t bytes) {
+    return device_allocate(bytes);
+}
+
+void pinned_release(void *memory) {
+    device_release(memory);
+}

@@ -40,7 +40,18 @@ void device_release(void *memory) {
     CUDA_OK(cudaFree(memory));
 }
 
+void *pinned_allocate(size_t bytes) {
+    void *memory = NULL;
+    return cudaMallocHost(&memory, bytes) == cudaSuccess ? memory : NULL;
+}
+
+void pinned_release(void *memory) {
+    CUDA_OK(cudaFreeHost(memory));
+}
+
+/* The first wait is for a copy within host memory, which the stream need not order. */
 void to_device(void *to, const void *from, size_t bytes) {
+    CUDA_OK(cudaStreamSynchronize(test_stream()));
     if (bytes)
         CUDA_OK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, test_stream()));
     CUDA_OK(cudaStreamSynchronize(test_stream()));

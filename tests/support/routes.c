@@ -57,6 +57,8 @@ static void move_state(const struct trial *trial, int id, enum direction directi
                    (size_t)(tensor->count / tensor->row_width) * sizeof(int64_t));
     if (owned.factors)
         copy_bytes(to->factors, from->factors, sizeof(double[2]));
+    if (owned.norm_average)
+        copy_bytes(to->norm_average, from->norm_average, sizeof(double[2]));
     int64_t steps = steps_of(tensor);
     if (direction == INTO_OPTIMIZER)
         OK(optim_set_step_count(trial->optimizer, id, steps));

@@ -127,8 +127,15 @@ uint64_t run_scenario(struct scenario scenario) {
     double *values = make_scratch(LONGEST * sizeof *values);
     for (int group = 0; group < GROUPS; group++)
         configs[group] = random_config(&scenario.seed);
+    if (scenario.fused) {
+        configs[0].max_tensor_norm = configs[1].max_tensor_norm = 0.01;
+        configs[1].max_norm_ratio = configs[2].max_norm_ratio = 1.01;
+        configs[1].norm_decay = configs[2].norm_decay = 0.25;
+        configs[2].offload = configs[3].offload = true;
+    }
     for (int i = 0; i < TENSORS; i++) {
         tensors[i] = random_tensor(&scenario, configs, i, values);
+        tensors[i].norm_average = make_buffer(sizeof(double[2]), 0);
         tensors[i].lr_scale = i % 3 ? NULL : &half;
     }
     /* A NaN would make a clip of NaN, and hide everything else. */

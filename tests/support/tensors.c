@@ -307,7 +307,7 @@ uint64_t digest(const optim_tensor *tensors, int count) {
 optim_tensor without_state(optim_tensor tensor) {
     tensor.moment1 = tensor.moment2 = tensor.moment2_max = tensor.master = NULL;
     tensor.step = tensor.row_steps = NULL;
-    tensor.factors = NULL;
+    tensor.factors = tensor.norm_average = NULL;
     return tensor;
 }
 

@@ -13,14 +13,22 @@ from torch.compiler import is_compiling
 from torch.optim.optimizer import ParamsT, StateDict
 
 from liboptim.torch import _backend, _masters, _saving, _settings, _shards, _stock
-from liboptim.torch._plan import StepOptions
+from liboptim.torch._backward import GATHERED_BYTES, StepsInBackward, refuse
+from liboptim.torch._plan import ClippingCounts, StepOptions
 from liboptim.torch._planner import all_params
-from liboptim.torch._settings import KEYWORDS, Group, Hyperparameters, PlainGroup, Structure
+from liboptim.torch._settings import (
+    KEYWORDS,
+    LISTED_KEYWORDS,
+    Group,
+    Hyperparameters,
+    PlainGroup,
+    Structure,
+)
 from liboptim.torch._state import State, adopt, check_complete
 from liboptim.torch._step import Stepper
 
 # These are the loading optimizer's to choose, whatever the saved one had.
-_FORMAT_KEYS = ("moments", "master")
+_FORMAT_KEYS = ("moments", "master", "offload")
 
 
 class _AskedByScaler:
@@ -32,6 +40,8 @@ class _AskedByScaler:
     def __get__(self, optimizer: "Base | None", owner: type) -> bool:
         asker = sys._getframe(1).f_locals.get("self")
         if optimizer is not None and isinstance(asker, torch.amp.GradScaler):
+            if optimizer._steps_in_backward:
+                refuse("a GradScaler")
             optimizer._scaler_is_ahead = True
         raise AttributeError("_step_supports_amp_scaling")
 
@@ -44,11 +54,13 @@ class Base(torch.optim.Optimizer):
     _stepper: Stepper
     _max_grad_norm: float | None
     _scaler_is_ahead: bool
+    _steps_in_backward: StepsInBackward | None
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         """Not every subclass calls __init__, and unpickling does not."""
         self = super().__new__(cls)
         vars(self).update(_stepper=Stepper(), _max_grad_norm=None, _scaler_is_ahead=False)
+        self._steps_in_backward = None
         return self
 
     def _hyperparameters(self, group: Group) -> Hyperparameters:
@@ -74,8 +86,7 @@ class Base(torch.optim.Optimizer):
         self._pytorch_class.__init__(self, params, **stock)
         self.max_grad_norm = max_grad_norm
         _settings.check_group(keywords)
-        if keywords["seed"] == 0:
-            del keywords["seed"]
+        keywords = {k: x for k, x in keywords.items() if k in LISTED_KEYWORDS or x != KEYWORDS[k]}
         if any(value != KEYWORDS[key] for key, value in keywords.items()):
             self.defaults.update(keywords)
             for group in self.param_groups:
@@ -105,13 +116,15 @@ class Base(torch.optim.Optimizer):
 
     @max_grad_norm.setter
     def max_grad_norm(self, limit: float | None) -> None:
+        if limit is not None and self._steps_in_backward:
+            refuse("max_grad_norm")
         self._max_grad_norm = _settings.checked_max_grad_norm(limit)
 
     @property
     def last_grad_norm(self) -> float:
         """The last step's norm, unscaled and before clipping. NaN without max_grad_norm."""
         plans = self._stepper.plans
-        if not plans or self._scaler_is_ahead:
+        if not plans or plans[0].options[0] is None or self._scaler_is_ahead:
             return math.nan
         return float(plans[0].report()["grad_norm"])
 
@@ -121,7 +134,27 @@ class Base(torch.optim.Optimizer):
         plans = self._stepper.plans
         return self._scaler_is_ahead or any(plan.report()["skipped"] for plan in plans)
 
+    def clipping_counts(self) -> ClippingCounts:
+        """How many updates max_tensor_norm and max_norm_ratio have clipped and skipped so far."""
+        return self._stepper.clipping_counts()
+
     # -- The step.
+
+    def step_in_backward(
+        self, *, defer: Iterable[Tensor] = (), gathered_bytes: int = GATHERED_BYTES
+    ) -> StepsInBackward:
+        """From the next forward pass on, steps each parameter as soon as its gradient is complete,
+        and frees that gradient. Go on calling `step()`, which finishes what is left.
+
+        defer: parameters to leave to `step()`, such as one that is also used through `detach()`.
+        gathered_bytes: gradients wait until they have this many together, and share a launch.
+        """
+        if self._steps_in_backward:
+            raise RuntimeError("it steps in backward already; remove() the first handle")
+        if self._max_grad_norm is not None:
+            refuse("max_grad_norm")
+        self._steps_in_backward = StepsInBackward(self, defer, gathered_bytes)
+        return self._steps_in_backward
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a gradient, and returns the closure's result."""
@@ -131,6 +164,8 @@ class Base(torch.optim.Optimizer):
                 loss = closure()
         own = self.__dict__
         has_options = self._max_grad_norm is not None or "found_inf" in own or "grad_scale" in own
+        if self._steps_in_backward:
+            self._steps_in_backward.finish_step(has_scaler=has_options)
         # Hiding from the compiler takes as long as all of a small step's own work.
         if is_compiling() or has_options or not self._stepper.repeat(self.param_groups, self.state):
             self.__update(has_options)
@@ -151,7 +186,7 @@ class Base(torch.optim.Optimizer):
 
     def _read_structure(self, group: Group) -> Structure:
         structure = self._structure(group)
-        if not structure.is_stock or "seed" in group or "max_grad_norm" in group:
+        if not structure.is_stock or group.keys() & {"seed", "norm_decay", "max_grad_norm"}:
             _settings.check_group(group)
         if structure.needs_pytorch and not structure.is_stock:
             reason = structure.needs_pytorch
@@ -223,8 +258,9 @@ class Base(torch.optim.Optimizer):
                 check_complete(state[key])
                 tag = saved["param_groups"][group].get("master")
                 _saving.check_master(state[key], param, self.state.get(param, {}), tag)
-                moments = self._keyword(self.param_groups[group], "moments")
-                state[key] = _saving.shielded(state[key], param, moments)
+                ours = self.param_groups[group]
+                moments, offload = self._keyword(ours, "moments"), self._keyword(ours, "offload")
+                state[key] = _saving.shielded(state[key], param, moments, offload)
             groups = list(saved["param_groups"])
             for index, ours in enumerate(self.param_groups[: len(groups)]):
                 groups[index] = self._loaded_group(groups[index], ours)
@@ -259,4 +295,5 @@ class Base(torch.optim.Optimizer):
         for group in self.param_groups:
             for param in group["params"]:
                 if isinstance(loaded := self.state.get(param), dict):
-                    adopt(loaded, param, stays_8bit=self._keyword(group, "moments") == "8bit")
+                    stays_8bit = self._keyword(group, "moments") == "8bit"
+                    adopt(loaded, param, stays_8bit, self._keyword(group, "offload"))

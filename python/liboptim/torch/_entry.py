@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from liboptim._C import STATE_FIELDS
+from liboptim._C import MEASUREMENT_DOUBLES, STATE_FIELDS
 from liboptim.torch import _memory, _shards
 from liboptim.torch._backend import Struct
 from liboptim.torch._gradients import GradientKind, kind_of
 from liboptim.torch._settings import Structure
-from liboptim.torch._state import State, conform, factors_of
+from liboptim.torch._state import NORM_AVERAGE, State, conform, factors_of
 from liboptim.torch._stored import backing_of
 
 
@@ -27,6 +27,11 @@ class Entry:
         """`position` counts the optimizer's parameters, and keys the rounding noise."""
         if param.layout != torch.strided:
             raise RuntimeError(f"liboptim does not support parameters of layout {param.layout}")
+        if structure.clips_each and _shards.is_fsdp1_shard(param):
+            raise RuntimeError(
+                "max_tensor_norm and max_norm_ratio cannot sum a norm over the shards of "
+                "FullyShardedDataParallel; use fully_shard"
+            )
         dtype = _memory.dtype_name(param.dtype)
         self.key = id(param), position, group
         self.structure = structure
@@ -50,6 +55,14 @@ class Entry:
         self.factors = factors_of(state)
         if self.factors is not None:
             buffers["factors"] = self.factors
+        if structure.averages_norm:
+            buffers[NORM_AVERAGE] = state[NORM_AVERAGE]
+        # A shard is clipped by the norm of its whole tensor, which the ranks sum here.
+        self.measurement = None
+        if structure.clips_each and self.place[1]:
+            self.measurement = buffers["measurement"] = torch.zeros(
+                MEASUREMENT_DOUBLES, dtype=torch.float64, device=weights.device
+            )
         # An optim_tensor, but for the step count.
         self.tensor: Struct = {
             # The name keys the rounding noise, so a saved run depends on it.

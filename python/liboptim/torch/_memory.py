@@ -88,3 +88,15 @@ def address_range(tensor: Tensor) -> tuple[int, int]:
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
     extent = (last + 1) * tensor.element_size() if tensor.numel() else 0
     return tensor.data_ptr(), tensor.data_ptr() + extent
+
+
+def sharing_memory(ranges: dict[int, tuple[int, int]]) -> set[int]:
+    """The keys of the address ranges that overlap another."""
+    found: set[int] = set()
+    reach, reacher = 0, 0
+    for key, (start, end) in sorted(ranges.items(), key=lambda item: item[1]):
+        if start < min(reach, end):
+            found |= {key, reacher}
+        if end > reach:
+            reach, reacher = end, key
+    return found

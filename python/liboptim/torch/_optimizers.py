@@ -27,7 +27,18 @@ _ADAMW_IS_ADAM = issubclass(TorchAdamW, TorchAdam)
 def _shared_hyperparameters(optimizer: Base, group: Group) -> tuple[Any, ...]:
     beta1, beta2 = group["betas"]
     numbers = scheduled(group["lr"]), scheduled(beta1), scheduled(beta2), non_negative(group["eps"])
-    return *numbers, bool(group.get("maximize")), optimizer._keyword(group, "seed") or 0
+    ours = ("seed", "max_tensor_norm", "max_norm_ratio", "norm_decay")
+    return *numbers, bool(group.get("maximize")), *(optimizer._keyword(group, k) or 0 for k in ours)
+
+
+def _shared_structure(optimizer: Base, group: Group) -> dict[str, Any]:
+    limit, ratio = (optimizer._keyword(group, k) for k in ("max_tensor_norm", "max_norm_ratio"))
+    return {
+        **{key: optimizer._keyword(group, key) for key in ("moments", "master", "offload")},
+        "clips": optimizer._max_grad_norm is not None,
+        "clips_each": limit is not None or ratio is not None,
+        "averages_norm": ratio is not None,
+    }
 
 
 class _Dense(Base):
@@ -48,14 +59,12 @@ class _Dense(Base):
 
     def _structure(self, group: Group) -> Structure:
         return Structure(
-            self._keyword(group, "moments"),
-            self._keyword(group, "master"),
-            self._keyword(group, "lazy"),
+            **_shared_structure(self, group),
+            lazy=self._keyword(group, "lazy"),
             amsgrad=bool(group["amsgrad"]),
             fused=bool(group.get("fused") or self.defaults.get("fused")),
             capturable=bool(group.get("capturable")),
             needs_pytorch=self._reason_for_pytorch(group),
-            clips=self._max_grad_norm is not None,
         )
 
 
@@ -68,6 +77,10 @@ class Adam(_Dense, TorchAdam):
         "split16" for bf16, and "f32" for f16.
     lazy: take sparse gradients, and update only their rows (True) or all rows (False).
     seed: of the rounding noise. Give each of several optimizers its own.
+    offload: keep the state of parameters on a GPU in pinned host memory.
+    max_tensor_norm: clip the 2-norm of each gradient by itself, and skip one with an Inf or a NaN.
+    max_norm_ratio: the same, to this multiple of the running average of its own clipped norm.
+    norm_decay: of that average.
     """
 
     _pytorch_class = TorchAdam
@@ -92,13 +105,19 @@ class Adam(_Dense, TorchAdam):
         master: Master = "auto",
         lazy: bool | None = None,
         seed: int = 0,
+        offload: bool = False,
+        max_tensor_norm: float | None = None,
+        max_norm_ratio: float | None = None,
+        norm_decay: float = 0.98,
     ) -> None:
         stock: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         stock |= {"amsgrad": amsgrad, "foreach": foreach, "maximize": maximize, "fused": fused}
         stock |= {"capturable": capturable, "differentiable": differentiable}
         if _ADAMW_IS_ADAM:
             stock["decoupled_weight_decay"] = decoupled_weight_decay
-        keywords = {"moments": moments, "master": master, "lazy": lazy, "seed": seed}
+        keywords: Group = {"moments": moments, "master": master, "lazy": lazy, "seed": seed}
+        keywords |= {"offload": offload, "max_tensor_norm": max_tensor_norm}
+        keywords |= {"max_norm_ratio": max_norm_ratio, "norm_decay": norm_decay}
         self._initialize_drop_in(params, stock, keywords, max_grad_norm)
         if decoupled_weight_decay:
             for settings in (self.defaults, *self.param_groups):
@@ -130,11 +149,17 @@ class AdamW(Adam if _ADAMW_IS_ADAM else _Dense, TorchAdamW):  # type: ignore[mis
         master: Master = "auto",
         lazy: bool | None = None,
         seed: int = 0,
+        offload: bool = False,
+        max_tensor_norm: float | None = None,
+        max_norm_ratio: float | None = None,
+        norm_decay: float = 0.98,
     ) -> None:
         stock: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         stock |= {"amsgrad": amsgrad, "foreach": foreach, "maximize": maximize, "fused": fused}
         stock |= {"capturable": capturable, "differentiable": differentiable}
-        keywords = {"moments": moments, "master": master, "lazy": lazy, "seed": seed}
+        keywords: Group = {"moments": moments, "master": master, "lazy": lazy, "seed": seed}
+        keywords |= {"offload": offload, "max_tensor_norm": max_tensor_norm}
+        keywords |= {"max_norm_ratio": max_norm_ratio, "norm_decay": norm_decay}
         self._initialize_drop_in(params, stock, keywords, max_grad_norm)
 
 
@@ -155,18 +180,22 @@ class SparseAdam(Base, TorchSparseAdam):
         moments: Moments = "f32",
         master: Master = "auto",
         seed: int = 0,
+        offload: bool = False,
+        max_tensor_norm: float | None = None,
+        max_norm_ratio: float | None = None,
+        norm_decay: float = 0.98,
     ) -> None:
         stock = {"lr": lr, "betas": betas, "eps": eps, "maximize": maximize}
-        keywords = {"moments": moments, "master": master, "seed": seed}
+        keywords: Group = {"moments": moments, "master": master, "seed": seed}
+        keywords |= {"offload": offload, "max_tensor_norm": max_tensor_norm}
+        keywords |= {"max_norm_ratio": max_norm_ratio, "norm_decay": norm_decay}
         self._initialize_drop_in(params, stock, keywords, max_grad_norm)
 
     def _hyperparameters(self, group: Group) -> Hyperparameters:
         return Hyperparameters._make((*_shared_hyperparameters(self, group), 0, False, True))
 
     def _structure(self, group: Group) -> Structure:
-        moments, master = self._keyword(group, "moments"), self._keyword(group, "master")
-        clips = self._max_grad_norm is not None
-        return Structure(moments, master, lazy=True, sparse_only=True, clips=clips)
+        return Structure(**_shared_structure(self, group), lazy=True, sparse_only=True)
 
     def _portable(self, state: State) -> State:
         return state | {"step": int(state["step"])} if "step" in state else state

@@ -22,6 +22,13 @@ class StepOptions(NamedTuple):
     found_inf: Any
 
 
+class ClippingCounts(NamedTuple):
+    """Of single tensors' updates."""
+
+    clipped: int = 0
+    skipped: int = 0
+
+
 class Plan:
     def __init__(self, device: torch.device, process_groups: tuple[Any, ...]) -> None:
         self.device, self.process_groups = device, process_groups
@@ -30,6 +37,7 @@ class Plan:
         self.handle = library.create_plan(self._context, [], [])
         self.is_captured = False  # by a CUDA graph, which then holds its tensors and its buffers
         self.size = 0
+        self.has_clipped_each = False
         self.followed: set[int] = set()  # the ids whose `step` the table counts in
 
         self._configs: list[Struct] = []
@@ -64,6 +72,13 @@ class Plan:
         self.follow_torch()
         return self.handle.report()
 
+    def plus_counts(self, counts: ClippingCounts) -> ClippingCounts:
+        if not self.has_clipped_each:
+            return counts
+        report = self.report()
+        clipped, skipped = report["tensors_clipped"], report["tensors_skipped"]
+        return ClippingCounts(counts.clipped + clipped, counts.skipped + skipped)
+
     def add(self, entry: Entry, step: Tensor) -> int:
         """The library counts in `step` if it can, and otherwise the table must follow it."""
         is_near = step.device == self.device
@@ -93,14 +108,15 @@ class Plan:
 
     def check_tensors(self) -> None:
         """Fails if their buffers overlap. Unlike `prepare`, it looks at no gradient."""
-        self.handle.measure_nothing(self.measurement.data_ptr())
+        self.handle.measure(self.measurement.data_ptr(), b"")
 
     def forget_configs(self) -> None:
         """After something else has changed them."""
         self._configs = [{} for _ in self._configs]
 
     def configure(self, group: int, wanted: Hyperparameters, structure: Structure) -> None:
-        """Groups must come in order. No tensor of the group may be there if `amsgrad` changes."""
+        """Groups must come in order. No tensor of the group may be there if its state changes."""
+        self.has_clipped_each |= structure.clips_each
         config = wanted._asdict()
         config["amsgrad"] = structure.amsgrad
         lr, beta1, beta2 = wanted[:3]

@@ -12,7 +12,7 @@ from liboptim import OptimError
 from liboptim.torch import _backend, _memory, _shards, _signatures
 from liboptim.torch._entry import Entry, disjoint_sets
 from liboptim.torch._gradients import kind_of, rows_of
-from liboptim.torch._plan import Plan
+from liboptim.torch._plan import ClippingCounts, Plan
 from liboptim.torch._settings import Group, Hyperparameters, Structure
 from liboptim.torch._state import STEP_TYPECODES, State
 from liboptim.torch._stock import needs_pytorch
@@ -41,7 +41,11 @@ class Planner:
         self.staged: dict[int, Tensor] = {}  # the flat copy of the weights, by row
         self.has_fsdp1_shards = self.has_dtensors = False
 
+        self.row_of: dict[int, int] = {}  # by a parameter's id
+        self.measured_shards: dict[int, Planned] = {}  # by row: those whose entry has a measurement
+
         self._planned: dict[int, Planned] = {}  # by row
+        self._counts_of_old_plans = ClippingCounts()
         self._plan_at: dict[object, Plan] = {}
         self._keys: list[tuple[int, int, int] | None] = []  # what each row's entry must have
         self._settings: list[tuple[Hyperparameters, Structure]] = []
@@ -53,7 +57,7 @@ class Planner:
         structures = [structure for _, structure in settings]
         if structures != [structure for _, structure in self._settings]:
             self._leave_graphs()
-            self._drop(
+            self.drop(
                 row
                 for row, (entry, *_) in self._planned.items()
                 if entry.key[2] >= len(structures) or entry.structure != structures[entry.key[2]]
@@ -74,17 +78,31 @@ class Planner:
         keys: list[tuple[int, int, int] | None] = [None] * len(params)
         for position, (identity, row) in enumerate(last_rows.items()):
             keys[row] = identity, position, group_of_row[row]
-        self._drop(
+        self.drop(
             row
             for row, (entry, *_) in self._planned.items()
             if row >= len(keys) or entry.key != keys[row]
         )
-        self._keys = keys
+        self._keys, self.row_of = keys, last_rows
         self.table.lay_out(params, group_of_row)
         self.has_fsdp1_shards = any(map(_shards.is_fsdp1_shard, params))
         self.has_dtensors = any(map(_shards.is_distributed, params))
 
-    def _drop(self, rows: Iterable[int]) -> bool:
+    def clipping_counts(self) -> ClippingCounts:
+        counts = self._counts_of_old_plans
+        for plan in self.plans:
+            counts = plan.plus_counts(counts)
+        return counts
+
+    def ids_of(self, rows: list[int]) -> dict[Plan, bytes]:
+        """For each plan that has any of these rows, in the order of the plans."""
+        ids = {plan: array("q") for plan in self.plans}
+        for row in rows:
+            if planned := self._planned.get(row):
+                ids[planned.plan].append(planned.id)
+        return {plan: each.tobytes() for plan, each in ids.items() if each}
+
+    def drop(self, rows: Iterable[int]) -> bool:
         """True if all others had to go too."""
         rows = [row for row in rows if row in self._planned]
         if rows and self._leave_graphs():
@@ -98,6 +116,7 @@ class Planner:
     def _forget(self, row: int) -> None:
         del self._planned[row]
         self.staged.pop(row, None)
+        self.measured_shards.pop(row, None)
         self.table.forget(row)
 
     def _leave_graphs(self) -> bool:
@@ -113,7 +132,12 @@ class Planner:
     def _start_afresh(self) -> None:
         for row in list(self._planned):
             self._forget(row)
-        self.plans, self._plan_at = [], {}
+        self._keep_plans({})
+
+    def _keep_plans(self, kept: dict[object, Plan]) -> None:
+        for plan in set(self.plans) - set(kept.values()):
+            self._counts_of_old_plans = plan.plus_counts(self._counts_of_old_plans)
+        self._plan_at, self.plans = kept, list(kept.values())
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -129,13 +153,12 @@ class Planner:
         Gives the copies of gradients that must live until the update, and the rows for PyTorch.
         """
         stale = stale + [row for row in unbound if not self._takes_gradient(row, params[row])]
-        lost_all = self._drop(stale)
+        lost_all = self.drop(stale)
         added, for_pytorch = self._classify(params, stale)
         if lost_all or (added and not self._try_to_add(params, states, added)):
             added = self._add_all(params, states)
         if any(plan.size == 0 for plan in self.plans):
-            self._plan_at = {key: plan for key, plan in self._plan_at.items() if plan.size}
-            self.plans = list(self._plan_at.values())
+            self._keep_plans({key: plan for key, plan in self._plan_at.items() if plan.size})
         copies: list[Tensor] = []
         for row in {*unbound, *added} & self._planned.keys():
             self._bind_gradient(row, params[row], copies)
@@ -183,11 +206,12 @@ class Planner:
         if place not in self._plan_at:
             plan = Plan(*entry.place)
             self._configure(plan)
-            self._plan_at[place] = plan
-            self.plans = list(self._plan_at.values())
+            self._keep_plans(self._plan_at | {place: plan})
         plan, step = self._plan_at[place], state["step"]
         id_ = plan.add(entry, step)
         self._planned[row] = Planned(entry, plan, id_)
+        if entry.measurement is not None:
+            self.measured_shards[row] = self._planned[row]
         if entry.staging is not None:
             self.staged[row] = entry.staging
         followed = (step.data_ptr(), STEP_TYPECODES[step.dtype]) if id_ in plan.followed else ()
@@ -210,8 +234,15 @@ class Planner:
         return True
 
     def _add_all(self, params: list[Tensor], states: dict[Tensor, State]) -> list[int]:
+        """Gives the rows that have a gradient. Dense ones that had a plan get one again too."""
+        resting = [
+            row
+            for row, (entry, *_) in self._planned.items()
+            if params[row].grad is None and not entry.kind.row_width
+        ]
         self._start_afresh()
-        rows, _ = self._classify(params, range(len(params)))
+        with_gradient, _ = self._classify(params, range(len(params)))
+        rows = sorted(resting + with_gradient)
         entries = [self._make_entry(row, params[row], states) for row in rows]
         by_place: defaultdict[object, list[tuple[int, Entry]]] = defaultdict(list)
         for row, entry in zip(rows, entries, strict=True):
@@ -228,7 +259,7 @@ class Planner:
         except BaseException:
             self._start_afresh()
             raise
-        return rows
+        return with_gradient
 
     def _bind_gradient(self, row: int, param: Tensor, copies: list[Tensor]) -> None:
         entry, plan, id_ = self._planned[row]

@@ -7,18 +7,20 @@ import torch
 from torch import Tensor
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _formats, _shards
+from liboptim.torch import _formats, _pinned, _shards
 from liboptim.torch._memory import full_dtype, row_major
 from liboptim.torch._state import (
     FACTORS,
+    NORM_AVERAGE,
     PACKED_ORDER,
     State,
     factors_of,
     has_master,
+    has_norm_average,
     packed_moments,
     values_of,
 )
-from liboptim.torch._stored import Cast, StoredTensor, backing_of
+from liboptim.torch._stored import StoredTensor, backing_of, nearest, offloaded, widened
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ def as_stored(state: State, param: Tensor) -> State:
     master = state.get("master")
     if isinstance(master, Tensor) and _shards.is_distributed(master) and master.itemsize == 2:
         # Collectives have no int16.
-        widened = StoredTensor(Cast(_shards.local(master), torch.int32))
-        return state | {"master": _shards.spread_like(widened, master)}
+        wide = widened(_shards.local(master), torch.int32)
+        return state | {"master": _shards.spread_like(wide, master)}
     return state
 
 
@@ -62,11 +64,13 @@ def for_pickle(state: State) -> State:
 
 def decoded(state: State, param: Tensor) -> State:
     """A copy with moments at full precision, and nothing that PyTorch does not know."""
-    ours = ("master", PACKED_ORDER, FACTORS)
+    ours = ("master", PACKED_ORDER, FACTORS, *[NORM_AVERAGE] * has_norm_average(state))
     plain = {key: value for key, value in state.items() if key not in ours}
     for key in plain.keys() & STATE_FIELDS.keys():
         values = plain[key]
-        if values.dtype == _formats.PACKED or isinstance(_shards.local(values), StoredTensor):
+        if isinstance(values, StoredTensor) and values.store.offloaded_from:
+            values = nearest(values).clone()
+        elif values.dtype == _formats.PACKED or isinstance(_shards.local(values), StoredTensor):
             values = _shards.spread_like(values_of(state, key, param).to(param.device), param)
         plain[key] = values.to(full_dtype(values.dtype))
     return plain
@@ -80,9 +84,11 @@ def _for_fsdp1(state: State, param: Tensor) -> State:
     return plain
 
 
-def shielded(state: State, param: Tensor, moments: str) -> State:
+def shielded(state: State, param: Tensor, moments: str, offload: bool) -> State:
     """PyTorch's loader still handles the step count, and any keys of the user's."""
-    ours = {key: _loaded(key, state[key], param, moments) for key in state.keys() & _OUR_KEYS}
+    keys = state.keys() & {*_OUR_KEYS, *[NORM_AVERAGE] * has_norm_average(state)}
+    offloads = _pinned.is_offloaded(offload, param.device)
+    ours = {key: _loaded(key, state[key], param, moments, offloads) for key in keys}
     return state | {key: Shielded(value) for key, value in ours.items()}
 
 
@@ -93,15 +99,18 @@ def unshield(state: State) -> None:
 _OUR_KEYS = {*STATE_FIELDS, FACTORS, PACKED_ORDER}
 
 
-def _loaded(key: str, value: Any, param: Tensor, moments: str) -> Any:
+def _loaded(key: str, value: Any, param: Tensor, moments: str, offloads: bool) -> Any:
     if not isinstance(value, Tensor):
         return value
     if key == "master" and value.dtype == torch.int32:
         value = value.to(torch.int16)
     is_moment = key in STATE_FIELDS and key != "master" and value.is_floating_point()
-    if is_moment and moments == "f32" and param.is_floating_point():
-        return value.to(param.device, full_dtype(param.dtype))
-    return value.to(param.device)
+    widens = is_moment and moments == "f32" and param.is_floating_point()
+    dtype = full_dtype(param.dtype) if widens else value.dtype
+    # State that was offloaded may not fit on the GPU, even for a moment.
+    if offloads and key in STATE_FIELDS and type(value) is Tensor and value.is_cpu:
+        return value if dtype == _formats.PACKED else offloaded(value.to(dtype), param.device)
+    return value.to(param.device, dtype)
 
 
 def master_format_of(exported: State, param: Tensor, live: State) -> str | None:

@@ -1,5 +1,7 @@
 """What a parameter group asks for, in the library's terms."""
 
+import math
+import sys
 from typing import Any, Literal, NamedTuple, get_args
 
 from torch import Tensor
@@ -11,8 +13,22 @@ Moments = Literal["f32", "bf16", "8bit"]
 Master = Literal["auto", "f32", "split16", "split8", "stochastic", "none"]
 
 # The extra keywords that a group may set, and their defaults.
-KEYWORDS: Group = {"moments": "f32", "master": "auto", "lazy": None, "seed": 0}
-_CHOICES = {"moments": get_args(Moments), "master": get_args(Master), "lazy": (None, False, True)}
+KEYWORDS: Group = {"moments": "f32", "master": "auto", "lazy": None, "seed": 0, "offload": False}
+KEYWORDS |= {"max_tensor_norm": None, "max_norm_ratio": None, "norm_decay": 0.98}
+# If any keyword is set, groups get these too. They get the others only if those are set.
+LISTED_KEYWORDS = ("moments", "master", "lazy")
+_CHOICES = {
+    "moments": get_args(Moments),
+    "master": get_args(Master),
+    "lazy": (None, False, True),
+    "offload": (False, True),
+}
+# What each number must be above and at most, and that in words.
+_RANGES = {
+    "max_tensor_norm": (0, math.inf, "above 0, or None"),
+    "max_norm_ratio": (1, sys.float_info.max, "finite and above 1, or None"),
+    "norm_decay": (0, math.nextafter(1, 0), "above 0 and below 1"),
+}
 
 # All that a step reads of a group, but for its parameters and its learning rate.
 GROUP_KEYS = (
@@ -40,6 +56,9 @@ class Hyperparameters(NamedTuple):
     eps: float
     maximize: bool
     seed: int
+    max_tensor_norm: float
+    max_norm_ratio: float
+    norm_decay: float
     weight_decay: float = 0
     decoupled_decay: bool = False
     eps_before_correction: bool = False
@@ -56,13 +75,18 @@ class Structure(NamedTuple):
     fused: bool = False
     capturable: bool = False
     needs_pytorch: str | None = None  # the reason, if the library cannot step the group
-    clips: bool = False
+    clips: bool = False  # all gradients together
+    clips_each: bool = False
+    averages_norm: bool = False
+    offload: bool = False
 
     @property
     def is_stock(self) -> bool:
         """Whether PyTorch's own step could do the same."""
-        return (self.moments, self.master, self.clips) == ("f32", "auto", False) and (
-            self.sparse_only or self.lazy is None
+        return (
+            (self.moments, self.master) == ("f32", "auto")
+            and not (self.clips or self.clips_each or self.offload)
+            and (self.sparse_only or self.lazy is None)
         )
 
     def formats(self) -> Struct:
@@ -96,6 +120,12 @@ def check_group(group: Group) -> None:
     for key, allowed in _CHOICES.items():
         if key in group and group[key] not in allowed:
             raise ValueError(f"Invalid {key} value: {group[key]!r}; it must be one of {allowed}")
+    for key, (least, most, wanted) in _RANGES.items():
+        value = group.get(key, KEYWORDS[key])
+        if value is not KEYWORDS[key] and not (
+            isinstance(value, int | float) and least < value <= most
+        ):
+            raise ValueError(f"Invalid {key} value: {value!r}; it must be {wanted}")
     seed = group.get("seed") or 0
     if not (isinstance(seed, int) and 0 <= seed < 2**64):
         raise ValueError(f"Invalid seed value: {seed!r}; it must be an int from 0 to 2**64 - 1")

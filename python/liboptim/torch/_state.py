@@ -1,16 +1,17 @@
 """Brings state[p] to the form that a plan needs, whoever wrote it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _formats, _memory, _shards
+from liboptim.torch import _formats, _memory, _pinned, _shards
 from liboptim.torch._backend import Struct, library
 from liboptim.torch._memory import Order, as_flat, row_major
 from liboptim.torch._settings import Structure
-from liboptim.torch._stored import FACTORED, Packed, StoredTensor, as_plain, pack
+from liboptim.torch._stored import StoredTensor, as_plain, backing_of, nearest, offloaded, pack
+from liboptim.torch._stores import FACTORED, Packed
 
 State = dict[str, Any]
 
@@ -18,10 +19,21 @@ State = dict[str, Any]
 # were packed if that is not row-major. Live state lacks both, since pruning code cuts every tensor.
 FACTORS, PACKED_ORDER = "factors", "packed_order"
 
-STEPPED_KEYS = ("step", *STATE_FIELDS)
+NORM_AVERAGE = "norm_average"  # as in optim_tensor
+
+STEPPED_KEYS = ("step", NORM_AVERAGE, *STATE_FIELDS)
 
 # Of a step count that can stay the live one, as Python's array module names them.
 STEP_TYPECODES = {torch.float32: "f", torch.float64: "d", torch.int64: "q"}
+
+
+class _Form(NamedTuple):
+    """What one buffer of state must be like."""
+
+    order: Order
+    dtype: torch.dtype
+    factors: Tensor | None
+    offloads: bool
 
 
 def layout_for(param: Tensor, structure: Structure) -> Struct:
@@ -61,7 +73,11 @@ def conform(
         packed = [key for key in dtypes if dtypes[key] == _formats.PACKED]
         factors = _conformed_factors(state, packed, param.device, earlier_factors)
     buffers = {"step": _conformed_step(state, param, structure)}
-    buffers |= {key: _conformed(state, key, param, order, dtypes[key], factors) for key in dtypes}
+    offloads = _pinned.is_offloaded(structure.offload, param.device)
+    for key, dtype in dtypes.items():
+        buffers[key] = _conformed(state, key, param, _Form(order, dtype, factors, offloads))
+    if structure.averages_norm:
+        buffers[NORM_AVERAGE] = _conformed_norm_average(state, param.device)
     for key in {*STEPPED_KEYS, PACKED_ORDER, FACTORS} - buffers.keys():
         if key in state and not _pytorch_would_keep(state, key, param, structure):
             del state[key]
@@ -69,7 +85,7 @@ def conform(
     return layout
 
 
-def adopt(state: State, param: Tensor, stays_8bit: bool) -> None:
+def adopt(state: State, param: Tensor, stays_8bit: bool, offload: bool) -> None:
     """Makes saved 8-bit moments, as bytes or as values, live ones. A step refuses a misfit."""
     factors, weights = _given_factors(state), _shards.local(param)
     keys = [key for key in FACTORED if isinstance(state.get(key), Tensor)]
@@ -83,7 +99,8 @@ def adopt(state: State, param: Tensor, stays_8bit: bool) -> None:
         if isinstance(values, StoredTensor) and values.packed and values.packed.factors is factors:
             values.packed.flush()
         elif stays_8bit and values.dtype == torch.float32:
-            values = pack(key, as_plain(values), factors, _memory.order_of(weights))
+            home = param.device if _pinned.is_offloaded(offload, param.device) else None
+            values = pack(key, nearest(values), factors, _memory.order_of(weights), home)
         state[key] = _shards.spread_like(values, param)
     state.pop(FACTORS, None)
     state.pop(PACKED_ORDER, None)
@@ -118,21 +135,34 @@ def has_master(state: State, param: Tensor) -> bool:
     )
 
 
+def has_norm_average(state: State) -> bool:
+    """Anything else under that key is the user's."""
+    value = state.get(NORM_AVERAGE)
+    return isinstance(value, Tensor) and (value.dtype, value.shape) == (torch.float64, (2,))
+
+
+def _conformed_norm_average(state: State, device: torch.device) -> Tensor:
+    if has_norm_average(state):
+        return as_flat(state[NORM_AVERAGE].to(device), (0,), torch.float64)
+    return torch.zeros(2, dtype=torch.float64, device=device)
+
+
 def _conformed_step(state: State, param: Tensor, structure: Structure) -> Tensor:
     """Of PyTorch's type and on its device, unless the host could not know of a skipped step."""
     on_device = structure.fused or structure.capturable or structure.clips or structure.sparse_only
-    device = param.device if on_device else torch.device("cpu")
+    device = param.device if on_device or structure.clips_each else torch.device("cpu")
     is_double = torch.get_default_dtype() == torch.float64 and not structure.fused
     dtype = torch.int64 if structure.sparse_only else torch.float64 if is_double else torch.float32
+    can_follow = not structure.clips_each  # only the library knows which tensors it has skipped
     step = state.get("step", 0)
     count = float(step)
     if not (count >= 0 and count.is_integer()):
         raise RuntimeError(f"step is {count}, but must be a whole number from 0 up")
     if isinstance(step, Tensor) and _memory.is_flat(step, row_major(step)):
-        usable = STEP_TYPECODES if step.is_cpu else (torch.float32, torch.int64)
+        usable = STEP_TYPECODES if can_follow and step.is_cpu else (torch.float32, torch.int64)
         if step.device in (device, param.device) and step.dtype in usable:
             return step
-    if device.type != "cpu" and dtype == torch.float64:
+    if dtype == torch.float64 and not (can_follow and device.type == "cpu"):
         dtype = torch.float32
     return torch.full((), int(step), dtype=dtype, device=device)
 
@@ -149,6 +179,8 @@ def _given_factors(state: State) -> Tensor | None:
 
 def _pytorch_would_keep(state: State, key: str, param: Tensor, structure: Structure) -> bool:
     """A maximum for when AMSGrad comes back, or a key of the user's that has one of our names."""
+    if key == NORM_AVERAGE:
+        return not has_norm_average(state)
     if key == "master":
         is_remainder = getattr(state[key], "dtype", None) in (torch.int16, torch.int8)
         return param.itemsize > 2 and not is_remainder
@@ -172,40 +204,64 @@ def _conformed_factors(
     return ones if factors is None else ones.copy_(factors)
 
 
-def _conformed(
-    state: State, key: str, param: Tensor, order: Order, dtype: torch.dtype, factors: Tensor | None
-) -> Tensor:
+def _conformed(state: State, key: str, param: Tensor, form: _Form) -> Tensor:
     weights = _shards.local(param).detach()
     source = key if key in state else _formats.DERIVED_FROM.get(key, key)
     if not (has_master(state, param) if key == "master" else source in state):
-        buffer = _formats.zeros(weights, order, dtype)
-        if dtype == _formats.PACKED:
-            buffer = StoredTensor(Packed(key, buffer, factors, weights.shape, order))
-        return _shards.spread_like(buffer, param)
+        return _shards.spread_like(_zeros(key, weights, form), param)
 
     buffer = _local(state, source, param)
-    if dtype == _formats.PACKED:
-        buffer = _packed(key, buffer, weights.device, order, factors)
-    elif source == key and buffer.dtype == dtype:
-        buffer = as_flat(buffer.to(weights.device), order, dtype)
-    elif key == "master":
-        buffer = _formats.encode(key, values_of(state, key, param), weights, order, dtype, 1)
-    else:
-        buffer = _formats.zeros(weights, order, dtype).copy_(buffer)
+    is_same_format = source == key and buffer.dtype == form.dtype
+    if form.dtype == _formats.PACKED:
+        buffer = _packed(key, buffer, weights.device, form)
+    elif key == "master" and not is_same_format:
+        # The memory comes first, since encoding a master changes the weights.
+        buffer, values = _zeros(key, weights, form), values_of(state, key, param)
+        _fill(buffer, _formats.encode(key, values, weights, form.order, form.dtype, 1))
+    elif is_same_format and not form.offloads:
+        buffer = as_flat(buffer.to(weights.device), form.order, form.dtype)
+    elif not (is_same_format and _is_pinned(buffer, weights.device, form.order)):
+        buffer = _fill(_zeros(key, weights, form), nearest(buffer))
     kept: Tensor = state[source]
     return kept if buffer is _shards.local(kept) else _shards.spread_like(buffer, param)
 
 
-def _packed(
-    key: str, values: Tensor, device: torch.device, order: Order, factors: Tensor | None
-) -> Tensor:
+def _zeros(key: str, weights: Tensor, form: _Form) -> Tensor:
+    home = weights.device if form.offloads else None
+    stored = _formats.zeros(weights.to("meta") if home else weights, form.order, form.dtype)
+    stored = _pinned.zeros_like(stored, home) if home else stored
+    if form.dtype == _formats.PACKED:
+        return StoredTensor(Packed(key, stored, form.factors, weights.shape, form.order, home))
+    return offloaded(stored, home) if home else stored
+
+
+def _fill(fresh: Tensor, values: Tensor) -> Tensor:
+    backing_of(fresh).copy_(values)
+    return fresh
+
+
+def _is_pinned(buffer: Tensor, device: torch.device, order: Order) -> bool:
+    stored = buffer.steppable if isinstance(buffer, StoredTensor) and not buffer.packed else None
+    return (
+        stored is not None
+        and buffer.device == device
+        and _pinned.holds(stored)
+        and _memory.is_flat(stored, order)
+    )
+
+
+def _packed(key: str, values: Tensor, device: torch.device, form: _Form) -> Tensor:
     """With the factor that they were packed with, packing values again changes none of them."""
     store = values.packed if isinstance(values, StoredTensor) else None
-    fits = store and (store.key, store.order, values.device) == (key, order, device)
-    if store and fits and store.factors is factors:
+    fits = store and (store.key, store.order, values.device) == (key, form.order, device)
+    if store and fits and store.factors is form.factors:
         store.flush()
+        store.move(form.offloads)
         return values
-    packed = pack(key, as_plain(values).to(device), factors, order)
+    home = device if form.offloads else None
+    plain = nearest(values) if home else as_plain(values).to(device)
+    packed = pack(key, plain, form.factors, form.order, home)
+    packed.store.move(form.offloads)
     if not fits:
         return packed
     values.data = packed
@@ -225,4 +281,5 @@ def _local(state: State, key: str, param: Tensor) -> Tensor:
         return stored
     order = tuple(state.get(PACKED_ORDER, row_major(param)))
     stored = as_flat(stored, (0,), _formats.PACKED)
-    return StoredTensor(Packed(key, stored, _given_factors(state), weights.shape, order))
+    home = weights.device if stored.is_cpu and not weights.is_cpu else None
+    return StoredTensor(Packed(key, stored, _given_factors(state), weights.shape, order, home))

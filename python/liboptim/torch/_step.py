@@ -11,12 +11,15 @@ from torch import Tensor
 from torch._C import _increment_version
 
 from liboptim.torch import _shards
-from liboptim.torch._plan import Plan, StepOptions
+from liboptim.torch._plan import ClippingCounts, Plan, StepOptions
 from liboptim.torch._planner import Planner, all_params
 from liboptim.torch._settings import Group, Hyperparameters, Structure
 from liboptim.torch._state import State
 
 _NO_OPTIONS = (None, False, False)
+
+GroupReader = Callable[[Group], tuple[Hyperparameters, Structure]]
+_Found = tuple[list[Tensor], list[int], list[int]]  # as Table.scan gives it
 
 
 class Stepper:
@@ -30,6 +33,9 @@ class Stepper:
     @property
     def plans(self) -> list[Plan]:
         return self._planner.plans
+
+    def clipping_counts(self) -> ClippingCounts:
+        return self._planner.clipping_counts()
 
     def repeat(self, groups: list[Group], states: dict[Tensor, State]) -> bool:
         """Takes a step without options in one call, if it is just like the last one."""
@@ -48,10 +54,54 @@ class Stepper:
         self,
         groups: list[Group],
         states: dict[Tensor, State],
-        read_group: Callable[[Group], tuple[Hyperparameters, Structure]],
+        read_group: GroupReader,
         options: StepOptions | None,
     ) -> list[Group]:
         """Gives the groups, or parts of them, that are left for PyTorch to step."""
+        planner = self._planner
+        fixed = self._configure(groups, read_group, options)
+        found = updated, stale, unbound = self._scan(groups, states)
+        if not (stale or unbound or planner.staged):
+            self._update(updated, options)
+            if self._seen and not (options or planner.has_dtensors) and len(planner.plans) == 1:
+                self._repeatable = planner.plans[0], fixed
+            return []
+        left = self._catch_up_and_update(all_params(groups), states, found, options)
+        parts = [
+            group | {"params": [p for p in group["params"] if id(p) in left]}
+            for group in groups
+            if left
+        ]
+        return [part for part in parts if part["params"]]
+
+    def begin_parts(
+        self, groups: list[Group], states: dict[Tensor, State], read_group: GroupReader
+    ) -> list[Tensor]:
+        """Comes before the `step_part` calls of one step, and gives their `params`."""
+        self._configure(groups, read_group, None)
+        # Memory that a row has lost may come back as another's gradient.
+        self._planner.drop(self._scan(groups, states)[1])
+        return all_params(groups)
+
+    def step_part(
+        self, params: list[Tensor], states: dict[Tensor, State], part: list[Tensor]
+    ) -> list[Tensor]:
+        """Steps some of the parameters, in a time that follows their number, and gives those that
+        it has stepped. The others are for PyTorch, or are no longer the optimizer's."""
+        planner = self._planner
+        for plan in planner.plans:
+            plan.follow_torch()
+        rows = [planner.row_of[id(param)] for param in part if id(param) in planner.row_of]
+        found = planner.table.scan_rows(params, states, rows)
+        if found is None:
+            raise RuntimeError("the optimizer's parameters have changed during the backward pass")
+        left = self._catch_up_and_update(params, states, found, None, rows)
+        return [param for param in found[0] if id(param) not in left]
+
+    def _configure(
+        self, groups: list[Group], read_group: GroupReader, options: StepOptions | None
+    ) -> int:
+        """Gives the hash of the settings."""
         planner = self._planner
         if self._repeatable:
             self._repeatable[0].forget_configs()
@@ -70,70 +120,78 @@ class Stepper:
             self._seen = None
             planner.configure(list(map(read_group, groups)))
             self._seen = settings if is_plain else None
+        return fixed
 
-        while (found := planner.table.scan(groups, states)) is None:
-            planner.lay_out(groups)
-        updated, stale, unbound = found
-        if stale or unbound or planner.staged:
-            return self._catch_up_and_update(groups, states, found, options)
-        self._update(updated, options)
-        if self._seen and not (options or planner.has_dtensors) and len(planner.plans) == 1:
-            self._repeatable = planner.plans[0], fixed
-        return []
+    def _scan(self, groups: list[Group], states: dict[Tensor, State]) -> _Found:
+        while (found := self._planner.table.scan(groups, states)) is None:
+            self._planner.lay_out(groups)
+        return found
 
     def _catch_up_and_update(
         self,
-        groups: list[Group],
+        params: list[Tensor],
         states: dict[Tensor, State],
-        found: tuple[list[Tensor], list[int], list[int]],
+        found: _Found,
         options: StepOptions | None,
-    ) -> list[Group]:
+        rows: list[int] | None = None,
+    ) -> set[int]:
+        """For these rows, or for all. Gives the ids of the parameters that are left for PyTorch."""
         planner, (updated, stale, unbound) = self._planner, found
-        params = all_params(groups)
         copies, for_pytorch = planner.catch_up(params, states, stale, unbound)
+        if stale and rows is not None:
+            # On this side stream, state may still be read that PyTorch has freed for its own.
+            for device in {plan.device for plan in planner.plans if plan.is_cuda}:
+                torch.cuda.synchronize(device)
         staged = [
-            (_shards.local(params[row]), flat)
-            for row, flat in planner.staged.items()
+            (_shards.local(params[row]), planner.staged[row])
+            for row in (planner.staged if rows is None else planner.staged.keys() & rows)
             if params[row].grad is not None
         ]
         with torch.no_grad():
             for weights, flat in staged:
                 flat.copy_(weights)
             left = {id(params[row]) for row in for_pytorch}
-            self._update([param for param in updated if id(param) not in left], options)
+            self._update([param for param in updated if id(param) not in left], options, rows)
             for weights, flat in staged:
                 weights.copy_(flat)
         del copies
-        parts = [
-            group | {"params": [p for p in group["params"] if id(p) in left]}
-            for group in groups
-            if left
-        ]
-        return [part for part in parts if part["params"]]
+        return left
 
-    def _update(self, params: list[Tensor], options: StepOptions | None) -> None:
-        planner, measurement = self._planner, None
-        for plan in planner.plans:
+    def _update(
+        self, params: list[Tensor], options: StepOptions | None, rows: list[int] | None = None
+    ) -> None:
+        planner, total = self._planner, None
+        listed = dict.fromkeys(planner.plans) if rows is None else planner.ids_of(rows)
+        for plan in listed:
             if options or plan.options != _NO_OPTIONS:
                 plan.set_options(options or StepOptions(None, None, None))
         if options and options.max_grad_norm is not None:
-            measurement = self._measure()
-        for plan in planner.plans:
-            address = None
-            if measurement is not None:
-                is_own = measurement is plan.measurement
-                address = (
-                    measurement if is_own else plan.measurement.copy_(measurement)
-                ).data_ptr()
-            plan.handle.apply(address)
+            total = self._measure()
+        for plan, ids in listed.items():
+            shards = self._measurements_of_shards(plan, params)
+            if shards and total is None:
+                plan.handle.measure(plan.measurement.data_ptr(), ids)
+            elif total is not None and total is not plan.measurement:
+                plan.measurement.copy_(total)
+            if shards:
+                _sum_over_ranks(shards, plan)
+            is_measured = shards or total is not None
+            plan.handle.apply(plan.measurement.data_ptr() if is_measured else None, ids)
             # Asking a GPU would wait, and there only bad input skips a followed count's step.
             if plan.followed and (plan.is_cuda or not plan.handle.report()["skipped"]):
-                planner.table.count_followed_steps(plan.handle)
+                planner.table.count_followed_steps(plan.handle, rows)
         if options and options.grad_scale is not None:
             _unscale(params, options)
         if planner.has_dtensors:
             params = params + [_shards.local(p) for p in params if _shards.is_distributed(p)]
         _increment_version(params)
+
+    def _measurements_of_shards(self, plan: Plan, params: list[Tensor]) -> list[Tensor]:
+        """Of those of the plan's that are clipped one by one, in the same order on every rank."""
+        shards, row_of = self._planner.measured_shards, self._planner.row_of
+        rows = sorted(shards.keys() & (row_of[id(param)] for param in params)) if shards else []
+        found = (shards[row].entry.measurement for row in rows if shards[row].plan is plan)
+        return [measurement for measurement in found if measurement is not None]
 
     def _measure(self) -> Tensor | None:
         """An optim_measurement of all gradients, on every device and rank."""
@@ -150,6 +208,13 @@ class Stepper:
                 torch.distributed.all_reduce(part, group=process_group)
             total = part if total is None else total + part.to(total.device)
         return total
+
+
+def _sum_over_ranks(measurements: list[Tensor], plan: Plan) -> None:
+    together = torch.stack(measurements)
+    for process_group in plan.process_groups:
+        torch.distributed.all_reduce(together, group=process_group)
+    torch._foreach_copy_(measurements, together.unbind())
 
 
 def _begin_capture(plan: Plan, groups: list[Group]) -> None:

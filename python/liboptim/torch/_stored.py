@@ -1,105 +1,17 @@
-"""Tensors that show state as other values than those which are stored."""
+"""Tensors that show state as other values, or on another device, than it is stored."""
 
 import copy
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from liboptim.torch import _formats
-from liboptim.torch._memory import Order, empty_flat, order_of
+from liboptim.torch._memory import Order, as_flat, order_of
+from liboptim.torch._stores import FACTORED, Packed, Plain, Store
 
 aten = torch.ops.aten
-
-# The moments that can be 8-bit, in the order of optim_tensor.factors.
-FACTORED = ("exp_avg", "exp_avg_sq")
-
-
-class Store(Protocol):
-    """Holds the values of a tensor and of all its views."""
-
-    stored: Tensor
-    steppable: Tensor | None  # what the library may be given now
-    factors: Tensor | None
-
-    @property
-    def shown(self) -> Tensor:
-        """On the meta device: the shape, strides and dtype of the values."""
-
-    def read(self) -> Tensor:
-        """The values, on the device of `stored`."""
-
-    def write(self, values: Tensor) -> None: ...
-
-
-class Packed:
-    """An 8-bit moment. Edits stay at full precision on the host until they are flushed.
-
-    A checkpoint fills the values and the factors in any order, so they cannot be packed sooner.
-    """
-
-    def __init__(
-        self, key: str, stored: Tensor, factors: Tensor | None, shape: torch.Size, order: Order
-    ) -> None:
-        self.key, self.stored, self.factors, self.order = key, stored, factors, order
-        self.steppable: Tensor | None = stored
-        self._shape = tuple(shape)
-        self._edited: Tensor | None = None
-
-    @property
-    def shown(self) -> Tensor:
-        return torch.empty_permuted(self._shape, self.order, dtype=torch.float32, device="meta")
-
-    def _factor(self) -> float:
-        return 1 if self.factors is None else float(self.factors[FACTORED.index(self.key)])
-
-    def _stand_in(self) -> Tensor:
-        """Weights for the library's calls, which do not touch them."""
-        return torch.empty_like(self.shown, device="cpu")
-
-    def read(self) -> Tensor:
-        values = self._edited
-        if values is None:
-            weights = self._stand_in()
-            values = _formats.decode(self.key, self.stored, weights, self.order, self._factor())
-        return values.to(self.stored.device)
-
-    def write(self, values: Tensor) -> None:
-        self._edited, self.steppable = values.cpu(), None
-
-    def flush(self) -> None:
-        if self._edited is not None:
-            arguments = self._stand_in(), self.order, _formats.PACKED, self._factor()
-            self.stored.copy_(_formats.encode(self.key, self._edited, *arguments))
-            self._edited, self.steppable = None, self.stored
-
-    def copied_to(self, device: torch.device) -> "Packed":
-        self.flush()
-        factors = None if self.factors is None else self.factors.to(device, copy=True)
-        stored = self.stored.to(device, copy=True)
-        return Packed(self.key, stored, factors, self.shown.shape, self.order)
-
-
-class Cast:
-    """Shows plain values in another dtype."""
-
-    steppable: Tensor | None = None
-    factors: Tensor | None = None
-
-    def __init__(self, stored: Tensor, dtype: torch.dtype) -> None:
-        self.stored, self._order, self._dtype = stored, order_of(stored), dtype
-
-    @property
-    def shown(self) -> Tensor:
-        shape = self.stored.shape
-        return torch.empty_permuted(shape, self._order, dtype=self._dtype, device="meta")
-
-    def read(self) -> Tensor:
-        return empty_flat(self.stored, self._order, self._dtype).copy_(self.stored)
-
-    def write(self, values: Tensor) -> None:
-        self.stored.copy_(values)
 
 
 class StoredTensor(Tensor):
@@ -126,7 +38,7 @@ class StoredTensor(Tensor):
             view.stride(),
             view.storage_offset(),
             dtype=view.dtype,
-            device=store.stored.device,
+            device=store.device,
         )
         is_whole = view.shape == shown.shape and (
             view.numel() == 0
@@ -160,6 +72,14 @@ class StoredTensor(Tensor):
     def plain(self) -> Tensor:
         return self.within(self.store.read()).clone()
 
+    def nearest(self) -> Tensor:
+        """The values, on the host if they are offloaded. They may share the store's memory."""
+        if not self.store.offloaded_from:
+            return self.plain()
+        if self.steppable is not None and not self.packed:
+            return self.store.settled()
+        return self.within(self.store.values()).clone()
+
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: object, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None
@@ -173,7 +93,7 @@ class StoredTensor(Tensor):
             return moved
         if func is aten.new_empty.default and _is_for_staging(args[0], args[1], kwargs):
             blank = torch.empty_like(args[0].store.shown, device="cpu")
-            return StoredTensor(Cast(blank, blank.dtype))
+            return StoredTensor(Plain(blank, blank.dtype))
         return _on_values(func, args, kwargs)
 
     # -- What PyTorch does without its dispatcher.
@@ -184,7 +104,9 @@ class StoredTensor(Tensor):
 
     @data.setter
     def data(self, values: Tensor) -> None:
-        if not (isinstance(values, StoredTensor) and values.packed):
+        if self.store.offloaded_from and not self.packed:
+            values = offloaded(nearest(values).to("cpu", copy=True), values.device)
+        elif not (isinstance(values, StoredTensor) and values.packed):
             key = self.store.key if isinstance(self.store, Packed) else FACTORED[0]
             values = pack(key, values, None, order_of(values))
         Tensor.data.__set__(self, values)  # type: ignore[attr-defined]
@@ -201,6 +123,8 @@ class StoredTensor(Tensor):
         return array
 
     def share_memory_(self) -> "StoredTensor":
+        if self.store.offloaded_from:
+            return self  # as any tensor on a GPU does
         if isinstance(self.store, Packed) and self.store.factors is not None:
             self.store.factors.share_memory_()  # type: ignore[no-untyped-call]
         self.store.stored.share_memory_()  # type: ignore[no-untyped-call]
@@ -224,14 +148,15 @@ class StoredTensor(Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "StoredTensor":
         view = self.within(self.store.shown)
+        self.store.settled()
         return StoredTensor(copy.deepcopy(self.store, memo), view, self._pickles_as_stored)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """As a plain tensor, so that a file loads with `weights_only` and without this package."""
         if self._pickles_as_stored and self.packed:
             self.packed.flush()
-            return self.packed.stored.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
-        return self.plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+            return self.packed.settled().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self.nearest().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
 def as_plain(tensor: Tensor) -> Tensor:
@@ -239,14 +164,38 @@ def as_plain(tensor: Tensor) -> Tensor:
     return tensor.plain() if isinstance(tensor, StoredTensor) else tensor
 
 
+def nearest(tensor: Tensor) -> Tensor:
+    """as_plain, without bringing offloaded values to their GPU."""
+    return tensor.nearest() if isinstance(tensor, StoredTensor) else tensor
+
+
+def offloaded(on_host: Tensor, device: torch.device) -> StoredTensor:
+    """Shows host memory as on the device. The next step pins it, if it is not pinned yet."""
+    flat = as_flat(on_host, order_of(on_host), on_host.dtype)
+    return StoredTensor(Plain(flat, flat.dtype, device))
+
+
+def widened(tensor: Tensor, dtype: torch.dtype) -> StoredTensor:
+    """Shows the same memory in another dtype."""
+    offloaded_from = tensor.store.offloaded_from if isinstance(tensor, StoredTensor) else None
+    return StoredTensor(Plain(backing_of(tensor), dtype, offloaded_from))
+
+
 def backing_of(tensor: Tensor) -> Tensor:
     """The ordinary tensor whose memory holds this one."""
     return tensor.store.stored if isinstance(tensor, StoredTensor) else tensor
 
 
-def pack(key: str, values: Tensor, factors: Tensor | None, order: Order) -> StoredTensor:
+def pack(
+    key: str,
+    values: Tensor,
+    factors: Tensor | None,
+    order: Order,
+    offloaded_from: torch.device | None = None,
+) -> StoredTensor:
+    values = values.cpu() if offloaded_from else values
     stored = _formats.zeros(values, order, _formats.PACKED)
-    store = Packed(key, stored, factors, values.shape, order)
+    store = Packed(key, stored, factors, values.shape, order, offloaded_from)
     store.write(values)
     store.flush()
     return StoredTensor(store)
@@ -262,13 +211,15 @@ def _view(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return tree_map_only(Tensor, lambda view: StoredTensor(store, view), views)
 
 
-def _moved(tensor: StoredTensor, options: dict[str, Any]) -> StoredTensor | None:
-    """Trainers move state between devices, and that must not unpack it."""
+def _moved(tensor: StoredTensor, options: dict[str, Any]) -> Tensor | None:
+    """Trainers move state between devices, which must not unpack it or take it through a GPU."""
     device = options.get("device") or tensor.device
     keeps_dtype = options.get("dtype") in (None, tensor.dtype)
-    if not tensor.packed or not keeps_dtype or device == tensor.device or device.type == "meta":
+    if not keeps_dtype or device == tensor.device or device.type == "meta":
         return None
-    return StoredTensor(tensor.packed.copied_to(device), None, tensor._pickles_as_stored)
+    if tensor.packed:
+        return StoredTensor(tensor.packed.copied_to(device), None, tensor._pickles_as_stored)
+    return tensor.nearest().to(device, copy=True) if tensor.store.offloaded_from else None
 
 
 def _is_for_staging(tensor: StoredTensor, shape: list[int], options: dict[str, Any]) -> bool:

@@ -31,6 +31,9 @@ typedef enum cudaError {
     cudaErrorCompatNotSupportedOnDevice = 804,
     cudaErrorStreamCaptureUnsupported = 900,
     cudaErrorStreamCaptureInvalidated = 901,
+    cudaErrorStreamCaptureUnmatched = 903,
+    cudaErrorStreamCaptureUnjoined = 904,
+    cudaErrorStreamCaptureIsolation = 905,
     cudaErrorStreamCaptureImplicit = 906,
     cudaErrorStreamCaptureWrongThread = 908,
     cudaErrorUnknown = 999
@@ -47,6 +50,7 @@ struct cudaDeviceProp {
     int major, minor;
     int multiProcessorCount;
     int memoryPoolsSupported;
+    int pageableMemoryAccess;
 };
 
 cudaError_t cudaGetDeviceCount(int *count);
@@ -67,7 +71,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 
-/* -- Events, for ordering alone, and not within a capture. */
+/* -- Events, for ordering alone. */
 
 typedef struct CUevent_st *cudaEvent_t;
 
@@ -98,13 +102,17 @@ enum cudaMemoryType {
 struct cudaPointerAttributes {
     enum cudaMemoryType type;
     int device;
+    void *devicePointer, *hostPointer;
 };
 
 #define cudaMemAttachGlobal 1U
+#define cudaHostAllocPortable 1U
+#define cudaHostAllocMapped 2U
 
 cudaError_t cudaMalloc(void **memory, size_t bytes);
 cudaError_t cudaMallocManaged(void **memory, size_t bytes, unsigned flags);
 cudaError_t cudaMallocHost(void **memory, size_t bytes);
+cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned flags);
 cudaError_t cudaMallocAsync(void **memory, size_t bytes, cudaStream_t stream);
 cudaError_t cudaFree(void *memory);
 cudaError_t cudaFreeHost(void *memory);

@@ -56,3 +56,40 @@ Test(emulator_streams, the_default_stream_is_unusable_while_a_blocking_one_is_ca
     CUDA_OK(cudaStreamIsCapturing(blocking, &status));
     EXPECT(status == cudaStreamCaptureStatusInvalidated);
 }
+
+static __global__ void twice(int *data) {
+    data[threadIdx.x] *= 2;
+}
+
+/* Captures the store of a 1 on a second stream, and then a doubling on the first. */
+static cudaError_t capture_fork(int *data, bool waits_early, bool waits_late, cudaGraph_t *graph) {
+    cudaStream_t side = nullptr;
+    cudaEvent_t event = nullptr;
+    CUDA_OK(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking));
+    CUDA_OK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    CUDA_OK(cudaStreamBeginCapture(test_stream(), cudaStreamCaptureModeGlobal));
+    CUDA_OK(cudaEventRecord(event, test_stream()));
+    CUDA_OK(cudaStreamWaitEvent(side, event, 0));
+    CUDA_OK(cudaMemsetAsync(data, 1, 1, side));
+    CUDA_OK(cudaEventRecord(event, side));
+    CUDA_OK(waits_early ? cudaStreamWaitEvent(test_stream(), event, 0) : cudaSuccess);
+    CUDA_OK(launch(twice, data));
+    CUDA_OK(waits_late ? cudaStreamWaitEvent(test_stream(), event, 0) : cudaSuccess);
+    CUDA_OK(cudaEventDestroy(event));
+    return cudaStreamEndCapture(test_stream(), graph);
+}
+
+Test(emulator_streams, a_captured_side_stream_runs_as_late_as_it_may_and_must_be_joined) {
+    cudaGraph_t graph = nullptr;
+    for (const bool waits_early : {true, false}) {
+        int *data = make_ints();
+        cudaGraphExec_t executable = nullptr;
+        CUDA_OK(capture_fork(data, waits_early, true, &graph));
+        CUDA_OK(cudaGraphInstantiate(&executable, graph, 0));
+        CUDA_OK(cudaGraphLaunch(executable, test_stream()));
+        EXPECT(read_int(data) == (waits_early ? 2 : 1));
+        CUDA_OK(cudaGraphExecDestroy(executable));
+        CUDA_OK(cudaGraphDestroy(graph));
+    }
+    EXPECT(capture_fork(make_ints(), false, false, &graph) == cudaErrorStreamCaptureUnjoined);
+}

@@ -4,6 +4,7 @@ On the CPU they run as a rehearsal, in which a step is called where a graph woul
 """
 
 import copy
+import itertools
 import math
 import sys
 import traceback
@@ -11,6 +12,7 @@ import traceback
 import torch
 
 import liboptim.torch as ours
+from liboptim.torch._stored import backing_of
 from twins import (
     Twins,
     assert_close,
@@ -152,7 +154,54 @@ def a_steady_step_does_not_wait_for_the_gpu():
         assert not ON_GPU or not torch.cuda.current_stream().query()
 
 
+def small_network():
+    """The middle layer's state is large enough to be staged."""
+    torch.manual_seed(0)
+    widths = itertools.pairwise([64, 1024, 1024, 8])
+    return torch.nn.Sequential(*(torch.nn.Linear(*pair) for pair in widths)).to(DEVICE).bfloat16()
+
+
+def steps_in_backward_and_offloading_keep_the_bits():
+    for keywords in ({}, COMPACT | {"max_norm_ratio": 1.05, "norm_decay": 0.25}):
+        results, batches = [], torch.randn(4, 16, 64).to(DEVICE, torch.bfloat16)
+        for in_backward, offload in itertools.product((False, True), repeat=2):
+            model = small_network()
+            optimizer = ours.AdamW(model.parameters(), offload=offload, **keywords)
+            if in_backward:
+                optimizer.step_in_backward(gathered_bytes=1000)
+            for index, batch in enumerate(batches):
+                model(batch).square().mean().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+                if index == 1:
+                    optimizer.load_state_dict(through_a_file(optimizer.state_dict()))
+            moments = [optimizer.state[p]["exp_avg"].cpu() + 0 for p in model.parameters()]
+            results.append(optimizer.master_weights() + moments)
+        for result in results[1:]:
+            assert_equal(result, results[0])
+
+
+def offloaded_state_takes_none_of_the_gpu_and_its_steps_do_not_wait():
+    model, batch = small_network(), torch.ones(16, 64, device=DEVICE, dtype=torch.bfloat16)
+    optimizer = ours.AdamW(model.parameters(), offload=True, max_tensor_norm=1)
+    optimizer.step_in_backward()
+    for step in range(3):
+        if ON_GPU and step == 2:
+            torch.cuda._sleep(2_000_000_000)
+        model(batch).sum().backward()
+        optimizer.step()
+    if ON_GPU:
+        assert not torch.cuda.current_stream().query()
+        moment = optimizer.state[model[1].weight]["exp_avg"]
+        assert moment.is_cuda and backing_of(moment).is_pinned()
+        held = torch.cuda.memory_allocated()
+        optimizer.load_state_dict(through_a_file(optimizer.state_dict()))
+        assert torch.cuda.memory_allocated() - held < moment.nbytes / 8
+
+
 CHECKS = [
+    steps_in_backward_and_offloading_keep_the_bits,
+    offloaded_state_takes_none_of_the_gpu_and_its_steps_do_not_wait,
     results_and_step_counts_are_pytorchs,
     a_side_stream_is_followed,
     compact_formats_have_the_cpus_bits,

@@ -3,11 +3,13 @@
 import copy
 import math
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
@@ -108,11 +110,99 @@ def fsdp2():
     assert_same_next_step(first, second)
 
 
+class Branching(torch.nn.Module):
+    """Rank 0 alone uses `rare`, and no rank uses `idle`. The filters are not row-major."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.conv = torch.nn.Conv2d(2, 3, 2).to(memory_format=torch.channels_last)
+        self.rare, self.idle, self.last = (torch.nn.Linear(6, 6) for _ in range(3))
+
+    def forward(self, x):
+        x = self.conv(x.view(2, 2, 2, 3)).reshape(2, 6).tanh()
+        return self.last(self.rare(x) if dist.get_rank() == 0 else x)
+
+
+def compare_in_backward(make, left_to_step=0, **keywords):
+    """Every second step accumulates two passes. Gives the optimizer that has stepped early."""
+    models = make(), make()
+    optimizers = [ours.AdamW(model.parameters(), **OPTIONS, **keywords) for model in models]
+    with optimizers[0].step_in_backward(gathered_bytes=50) as handle:
+        for index, batches in enumerate(torch.randn(4, 2, 2, 4, 6)):
+            for model, optimizer in zip(models, optimizers, strict=True):
+                optimizer.zero_grad()
+                with handle.accumulate(), getattr(model, "no_sync", nullcontext)():
+                    for batch in batches[: index % 2]:
+                        model(batch[dist.get_rank()]).square().mean().backward()
+                model(batches[1, dist.get_rank()]).square().mean().backward()
+                if model is models[0]:
+                    assert sum(p.grad is not None for p in model.parameters()) == left_to_step
+                optimizer.step()
+    assert_equal(*map(whole, models))
+    return optimizers[0]
+
+
+def ddp_in_backward():
+    def wrapped(make, **options):
+        return lambda: DistributedDataParallel(make(), bucket_cap_mb=5e-5, **options)
+
+    for views in (False, True):
+        compare_in_backward(wrapped(new_model, gradient_as_bucket_view=views), max_norm_ratio=2)
+        options = {"gradient_as_bucket_view": views, "find_unused_parameters": True}
+        compare_in_backward(wrapped(Branching, **options), left_to_step=2 * dist.get_rank())
+    compare_in_backward(wrapped(new_model, static_graph=True))
+
+    def with_a_hook():
+        (model := wrapped(new_model)()).register_comm_hook(None, fp16_compress_hook)
+        return model
+
+    with pytest.warns(UserWarning, match="communication hook of its own"):
+        compare_in_backward(with_a_hook, left_to_step=4)
+
+
+def fsdp2_in_backward():
+    mesh = init_device_mesh("cpu", (2,))
+
+    def make():
+        model = new_model()
+        for module in (model[0], model[2], model):
+            fully_shard(module, mesh=mesh)
+        return model
+
+    compare_in_backward(make)
+    assert compare_in_backward(make, max_tensor_norm=LIMIT).clipping_counts().clipped > 4
+
+
+def fsdp2_clips_whole_tensors():
+    """A NaN in one rank's shard skips the tensor on both."""
+    (model, _), judge = sharded(init_device_mesh("cpu", (2,))), new_model()
+    keywords = OPTIONS | {"max_tensor_norm": LIMIT, "max_norm_ratio": 1.05, "norm_decay": 0.25}
+    for limit in (None, 2 * LIMIT):
+        both = [ours.AdamW(m.parameters(), max_grad_norm=limit, **keywords) for m in (model, judge)]
+        for index, batches in enumerate(torch.randn(4, 2, 4, 6)):
+            for each, batch in ((model, batches[dist.get_rank()]), (judge, batches)):
+                each.zero_grad()
+                each(batch).square().mean().backward()
+            if index == 2 and limit is None:
+                judge[0].bias.grad[0] = math.nan
+                model[0].bias.grad.to_local()[: 1 - dist.get_rank()] = math.nan
+            for optimizer in both:
+                optimizer.step()
+        assert both[0].clipping_counts() == both[1].clipping_counts() != (0, 0)
+    for mine, expected in zip(whole(model), judge.parameters(), strict=True):
+        assert_close(mine, expected)
+
+
 def fsdp1():
     model = FullyShardedDataParallel(new_model(), device_id=torch.device("cpu"))
     optimizer = ours.AdamW(model.parameters(), max_grad_norm=LIMIT)
     with pytest.raises(RuntimeError, match="max_grad_norm"):
         step(model, optimizer, torch.randn(2, 4, 6))
+    with pytest.raises(RuntimeError, match="use fully_shard"):
+        ours.AdamW(model.parameters(), max_tensor_norm=1).step()
+    with pytest.raises(RuntimeError, match="use fully_shard"):
+        ours.AdamW(model.parameters()).step_in_backward()
 
 
 def fsdp1_compact():
@@ -154,7 +244,8 @@ def scaler():
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    for client in (ddp, zero, fsdp2, fsdp1, fsdp1_compact, collectives, scaler):
+    in_backward = ddp_in_backward, fsdp2_in_backward, fsdp2_clips_whole_tensors
+    for client in (ddp, zero, fsdp2, fsdp1, fsdp1_compact, collectives, scaler, *in_backward):
         client()
         print(f"{client.__name__} passed", flush=True)
     dist.destroy_process_group()

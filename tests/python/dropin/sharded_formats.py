@@ -22,6 +22,8 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import distribute_tensor
 
 import liboptim.torch as ours
+from liboptim.torch import _pinned
+from liboptim.torch._stored import backing_of
 from twins import assert_equal, format_of
 
 DEVICE = "cuda" if sys.argv[2:] == ["cuda"] else "cpu"
@@ -31,6 +33,8 @@ FORMATS = [
     {"moments": "bf16", "master": "f32"},
     {"moments": "8bit", "master": "split8"},
     {"moments": "8bit", "master": "stochastic", "amsgrad": True},
+    {"offload": True, "max_norm_ratio": 2},
+    {"offload": True, "moments": "8bit", "master": "split8"},
 ]
 
 
@@ -80,6 +84,7 @@ def check(keywords, folder, sharded, hybrid):
     first = Run(sharded, keywords).train(range(3))
     for layer in first.model:
         moment = first.optimizer.state[layer.weight]["exp_avg"].to_local()
+        assert _pinned.holds(backing_of(moment)) == ("offload" in keywords)
         assert not moment.numel() or format_of(moment) == keywords.get("moments", "f32")
     if DEVICE == "cpu":
         checkpoint.async_save(first.state(), checkpoint_id=folder).result()
@@ -118,6 +123,7 @@ if __name__ == "__main__":
         dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
     else:
         dist.init_process_group("gloo")
+        _pinned.is_offloaded = lambda offload, _: offload  # the CPU stands in for a GPU
     ranks = torch.arange(dist.get_world_size())
     grid = ranks.view(min(2, len(ranks)), -1)
     meshes = DeviceMesh(DEVICE, ranks), DeviceMesh(DEVICE, grid, mesh_dim_names=("copy", "shard"))

@@ -35,7 +35,7 @@ def public(thing):
 def test_nothing_else_is_public():
     assert public(ours) == set(ours.__all__) == {*NAMES, "patch", "unpatch"}
     added = {"max_grad_norm", "last_grad_norm", "last_step_skipped", "state_dict_for_torch"}
-    added |= {"master_weights", "load_master_weights"}
+    added |= {"master_weights", "load_master_weights", "step_in_backward", "clipping_counts"}
     for name in NAMES:
         mine, theirs = (getattr(module, name)(parameters(3)) for module in (ours, torch.optim))
         assert public(mine) - public(theirs) == added
@@ -49,7 +49,8 @@ def test_signatures_are_pytorchs_and_then_keywords(name):
 
     extras = {"max_grad_norm": None, "moments": "f32", "master": "auto"}
     extras |= {} if name == "SparseAdam" else {"lazy": None}
-    extras |= {"seed": 0}
+    extras |= {"seed": 0, "offload": False, "max_tensor_norm": None, "max_norm_ratio": None}
+    extras |= {"norm_decay": 0.98}
     keywords = [(key, inspect.Parameter.KEYWORD_ONLY, value) for key, value in extras.items()]
     mine, theirs = described(ours), described(torch.optim)
     if name == "Adam" and "decoupled_weight_decay" not in str(theirs):  # before PyTorch 2.7

@@ -30,8 +30,10 @@ def test_ddp_zero_fsdp_and_a_sharded_scaler_on_two_ranks(tmp_path):
     output = output_of("ranks.py", 2, tmp_path)
     for client in ("ddp", "zero", "fsdp2", "fsdp1", "fsdp1_compact", "collectives", "scaler"):
         assert output.count(f"{client} passed") == 2
+    for client in ("ddp_in_backward", "fsdp2_in_backward", "fsdp2_clips_whole_tensors"):
+        assert output.count(f"{client} passed") == 2
 
 
 @pytest.mark.parametrize("ranks", [1, 4])
 def test_every_format_under_fsdp2_and_hsdp(tmp_path, ranks):
-    assert output_of("sharded_formats.py", ranks, tmp_path).count("4 passed") == ranks
+    assert output_of("sharded_formats.py", ranks, tmp_path).count("6 passed") == ranks

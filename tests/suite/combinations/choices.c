@@ -30,6 +30,8 @@ static const char *const names[AXES][LINEAR_CALL + 2] = {
     [CHECK_FINITE] = {"", "`check_finite`"},
     [OWN_SCALE] = {"", "`loss_scale`"},
     [MANAGED_SCALE] = {"", "a managed scale"},
+    [TENSOR_CLIP] = {"", "`max_tensor_norm`"},
+    [OFFLOAD] = {"", "`offload`"},
     [BACKEND] = {"the CPU", "CUDA"}};
 
 int value_count(enum axis axis) {
@@ -54,7 +56,8 @@ const struct feature features[] = {
     {SKIP, 1, 1, true},           {MULTIPLIER, 1, 1, false},
     {OWN_SCALE, 1, 1, false},     {ZERO_GRAD, 1, 1, false},
     {CLIP, 1, 1, false},          {CHECK_FINITE, 1, 1, false},
-    {MANAGED_SCALE, 1, 1, false}, {AXES, 0, 0, false}};
+    {MANAGED_SCALE, 1, 1, false}, {TENSOR_CLIP, 1, 1, true},
+    {OFFLOAD, 1, 1, true},        {AXES, 0, 0, false}};
 
 struct choice open_choice(void) {
     struct choice choice;
@@ -71,7 +74,8 @@ bool can_be_asked(const struct choice *choice) {
     for (enum axis axis = SKIP; axis <= MANAGED_SCALE; axis++)
         if (choice->of[axis] > 0 && call < (axis == MANAGED_SCALE ? STEP_CALL : FUSED_CALL))
             return false;
-    return !(call < STEP_CALL && choice->of[STATE] == LIBRARYS_STATE) &&
+    return !(call < STEP_CALL &&
+             (choice->of[STATE] == LIBRARYS_STATE || choice->of[OFFLOAD] > 0)) &&
            !(call == SPARSE_CALL && choice->of[GRADIENT] == WHOLE_GRADIENT) &&
            !(call == LINEAR_CALL && choice->of[GRADIENT] == LISTED_ROWS);
 }

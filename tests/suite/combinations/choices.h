@@ -33,6 +33,9 @@ enum axis {
     CHECK_FINITE,
     OWN_SCALE,
     MANAGED_SCALE,
+    /* These are in no set. */
+    TENSOR_CLIP,
+    OFFLOAD,
     /* It is the one that the tests are linked with. */
     BACKEND,
     AXES

@@ -215,15 +215,18 @@ const char *fault_in_step(const struct choice *choice, const struct image *befor
         tensor->moment2_format = OPTIM_FORMAT_BF16;
 
     const long double norm = gather_gradient(&h);
-    const long double clip = h.of[CLIP] ? fminl(1, h.settings.max_grad_norm / (norm + 1e-6L)) : 1;
+    long double clip = h.of[CLIP] ? fminl(1, h.settings.max_grad_norm / (norm + 1e-6L)) : 1;
+    if (h.of[TENSOR_CLIP])
+        clip = fminl(clip, h.settings.config.max_tensor_norm / norm);
     const bool overflows = !isfinite(norm), skips = overflows || before->skip;
+    const bool skips_alone = overflows && !h.of[CHECK_FINITE] && !h.of[MANAGED_SCALE];
     for (int64_t row = 0; row < ROWS; row++)
         judge_row(&h, row, skips, clip);
     REQUIRE(&h, after->step == before->step + !skips);
     judge_other_bytes(&h);
 
     if (h.of[CALL] >= FUSED_CALL) {
-        REQUIRE(&h, report->skipped == skips);
+        REQUIRE(&h, report->skipped == (skips && !skips_alone));
         expect_within(&h, "the next loss scale", 0, report->loss_scale,
                       before->loss_scale / (h.of[MANAGED_SCALE] && overflows ? 2.0L : 1), 0);
     }

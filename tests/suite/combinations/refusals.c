@@ -97,6 +97,10 @@ const struct refusal refusals[] = {
     UNMEASURED(CLIP),
     UNMEASURED(CHECK_FINITE),
     UNMEASURED(MANAGED_SCALE),
+    {"`optim_apply_linear` is called with `max_tensor_norm` or `max_norm_ratio`.",
+     {[CALL] = IS(LINEAR_CALL), [TENSOR_CLIP] = IS_SET},
+     UNSUPPORTED,
+     "its group clips each tensor"},
     {0}};
 
 bool applies(const struct refusal *refusal, const struct choice *choice) {

@@ -35,7 +35,8 @@ enum step_kind { FIRST_STEP, FLAGGED_STEP, OVERFLOWING_STEP, SECOND_STEP };
 static bool is_taken(const int *of, enum step_kind step) {
     if (step == FLAGGED_STEP)
         return of[SKIP];
-    return step != OVERFLOWING_STEP || of[CHECK_FINITE] || of[MANAGED_SCALE];
+    return step != OVERFLOWING_STEP || of[CHECK_FINITE] || of[MANAGED_SCALE] ||
+           (of[TENSOR_CLIP] && of[CALL] != LINEAR_CALL);
 }
 
 static void fill_gradient(const struct settings *settings, enum step_kind step, uint64_t *seed,
@@ -263,10 +264,11 @@ Test(combinations, in_the_table_of_calls_are_as_it_says) {
 }
 
 Test(combinations, are_judged_so_closely_that_any_wrong_option_shows_in_the_coarsest_formats) {
-    static const enum axis options[] = {AMSGRAD,  DECAY,      MAXIMIZE,  EPS_FIRST, UNCORRECTED,
-                                        NO_BETA1, MULTIPLIER, ZERO_GRAD, LR_SCALE,  CLIP};
+    static const enum axis options[] = {AMSGRAD,     DECAY,    MAXIMIZE,   EPS_FIRST,
+                                        UNCORRECTED, NO_BETA1, MULTIPLIER, ZERO_GRAD,
+                                        LR_SCALE,    CLIP,     TENSOR_CLIP};
     struct bench bench = open_bench();
-    struct choice plain = first_of(AXES_FROM(CALL, MANAGED_SCALE));
+    struct choice plain = first_of(AXES_FROM(CALL, OFFLOAD));
     plain.of[CALL] = STEP_CALL;
     plain.of[STATE] = LIBRARYS_STATE;
     plain.of[WEIGHT_TYPE] = OPTIM_BF16 - 1;

@@ -1,0 +1,111 @@
+"""The peak of memory over whole training steps: weights, gradients and state together.
+
+A sequence is so short that activations hardly count. Each way runs in a process of its own.
+"""
+
+import multiprocessing
+import os
+import re
+from argparse import Namespace
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from liboptim.torch import AdamW
+from llama import SIZES, Llama, Size, random_llama
+from tables import Row, print_table
+from targets import TARGET_MISSED
+
+STEPS, TOKENS = 2, 4
+SMALLEST = {"moments": "8bit", "master": "stochastic"}
+
+
+class Way(NamedTuple):
+    name: str
+    rough_bytes: int  # a parameter, to tell whether it fits
+    keywords: dict[str, Any] | None = None  # None for PyTorch's optimizer
+    dtype: torch.dtype = torch.bfloat16
+    in_backward: bool = False
+    most_bytes: float | None = None  # the target for the 1B Llama, apart from the largest gradient
+
+
+WAYS = [
+    Way("PyTorch fused, f32", 17, dtype=torch.float32),
+    Way("PyTorch fused, bf16", 9),
+    Way("liboptim, bf16 with the defaults", 15, {}),
+    Way("8-bit moments, stochastic rounding", 7, SMALLEST),
+    Way("the same, in backward", 6, SMALLEST, in_backward=True, most_bytes=4.3),
+    Way("and offloaded", 4, SMALLEST | {"offload": True}, in_backward=True, most_bytes=2.2),
+]
+
+
+def kilobytes_in(file: str, field: str) -> int:
+    found = re.search(rf"^{field}:\s+(\d+) kB", Path(file).read_text(), re.MULTILINE)
+    assert found
+    return int(found[1])
+
+
+def bytes_in_use(device: str, peak: bool) -> int:
+    """On a GPU: what PyTorch's tensors take, and all that is outside its allocator."""
+    if device == "cpu":
+        return 1024 * kilobytes_in("/proc/self/status", "VmHWM" if peak else "VmRSS")
+    free, total = torch.cuda.mem_get_info()
+    tensors = torch.cuda.max_memory_allocated() if peak else torch.cuda.memory_allocated()
+    return int(tensors + total - free - torch.cuda.memory_reserved())
+
+
+def train(way: Way, size: Size, device: str) -> None:
+    model = random_llama(size, way.dtype, device)
+    if way.keywords is None:
+        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    else:
+        optimizer = AdamW(model.parameters(), **way.keywords)
+    if way.in_backward:
+        optimizer.step_in_backward()
+    for _ in range(STEPS):
+        model(torch.randint(size.vocabulary, (1, TOKENS + 1), device=device)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def peak_of(way: Way, size: Size, device: str) -> int:
+    train(way, SIZES["tiny"], device)  # code and threads are no part of it
+    before = bytes_in_use(device, peak=False)
+    train(way, size, device)
+    return bytes_in_use(device, peak=True) - before
+
+
+def room_on(device: str) -> int:
+    if device == "cpu":
+        return 1024 * kilobytes_in("/proc/meminfo", "MemAvailable")
+    return int(torch.cuda.mem_get_info()[0])
+
+
+def main(options: Namespace) -> int:
+    device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    size, rows = SIZES[options.size], list[Row]()
+    with torch.device("meta"):
+        counts = [param.numel() for param in Llama(size).parameters()]
+    # Or the C library would keep freed gradients of up to 32 MB, in case they are wanted again.
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "131072"
+    for way in WAYS:
+        if device == "cpu" and "offload" in (way.keywords or {}):
+            continue
+        if way.rough_bytes * sum(counts) > room_on(device):
+            print(f"left out, for want of memory: {way.name}")
+            continue
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            peak = process.submit(peak_of, way, size, device).result()
+        rest = (peak - max(counts) * way.dtype.itemsize) / sum(counts)
+        most = way.most_bytes if options.size == "1b" else None
+        row = {"optimizer": way.name, "peak GB": peak / 1e9, "bytes": peak / sum(counts)}
+        row |= {"without the largest gradient": rest, "at most": most}
+        rows.append(row | {"result": most and ("met" if rest <= most else "missed")})
+    name = torch.cuda.get_device_name() if device == "cuda" else "the CPU"
+    print_table(f"Whole steps on {name}, for each of {sum(counts):,} parameters", rows)
+    for row in rows:
+        if row["result"]:
+            print(f"target: {row['optimizer']}: at most {row['at most']} bytes: {row['result']}")
+    return TARGET_MISSED if any(row["result"] == "missed" for row in rows) else 0

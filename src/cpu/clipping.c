@@ -1,0 +1,33 @@
+#include "cpu/clipping.h"
+
+#include "fused/fp_mode.h"
+
+/* Not inlined, so that none of its arithmetic moves across a change of mode. */
+static __attribute__((noinline)) void clip_each(struct engine *engine,
+                                                const struct work_list *work) {
+    struct control *control = control_of(engine);
+    for (int32_t item = 0; item < items_in(work); item++) {
+        const int32_t slot = slot_of_item(work, item);
+        if (!is_clipped_alone(engine, slot))
+            continue;
+        if (is_skipped(engine, slot)) {
+            control->tensors_skipped++;
+            continue;
+        }
+        const struct device_tensor *tensor = &engine->tensors[slot];
+        struct tensor_scratch *scratch = scratch_of(engine, slot);
+        struct decision own = control->decision;
+        control->tensors_clipped +=
+            clip_tensor(tensor, &engine->configs[tensor->group], measurement_of(tensor, scratch),
+                        &work->settings, &own);
+        scratch->grad_factor = own.grad_factor;
+    }
+}
+
+void cpu_clip_tensors(struct engine *engine, const struct work_list *work) {
+    if (engine->clipping_groups == 0 || control_of(engine)->decision.skip_reasons)
+        return;
+    const fp_mode callers_mode = fp_mode_enter(false);
+    clip_each(engine, work);
+    fp_mode_restore(&callers_mode);
+}

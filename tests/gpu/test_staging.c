@@ -1,0 +1,99 @@
+/* Offloaded tensors that are large enough to pass through the staging areas. */
+#include "gpu/fixture.h"
+#include "support/checkpoints.h"
+#include "support/random.h"
+
+#define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
+
+struct twins {
+    optim_optimizer *of[2]; /* resident, and offloaded */
+};
+
+static struct twins make_twins(optim_config config, const struct spec *specs, int count) {
+    struct twins twins;
+    for (int offloads = 0; offloads < 2; offloads++) {
+        uint64_t seed = 3;
+        config.offload = offloads;
+        twins.of[offloads] = make_optimizer(config);
+        for (int id = 0; id < count; id++) {
+            optim_tensor tensor = make_tensor(specs[id]);
+            double *values = make_scratch((size_t)tensor.count * sizeof *values);
+            for (int64_t i = 0; i < tensor.count; i++)
+                values[i] = (double)random_below(&seed, 255) - 127;
+            if (tensor.sparsity)
+                give_rows(&tensor, OPTIM_INDEX_I64, (int64_t[]){7, 2, 7}, 3, values);
+            put(&tensor, G, values);
+            add_owned(twins.of[offloads], tensor);
+        }
+    }
+    return twins;
+}
+
+static void end_as_equals(struct twins twins, int64_t steps) {
+    optim_memory memory = {OPTIM_MEMORY_INIT};
+    const optim_tensor first = described(twins.of[1], 0);
+    OK(optim_get_memory(twins.of[1], &memory));
+    EXPECT(memory.staging > 0 && memory.staging < (17 << 20));
+    EXPECT(memory.on_gpu - memory.staging < (1 << 17));
+    EXPECT(steps_of(&first) == steps && fingerprint(twins.of[0]) == fingerprint(twins.of[1]));
+    OK(optim_destroy(twins.of[0]));
+    finish(twins.of[1]);
+}
+
+/* Six pieces go round the four areas. The others take the general kernel, or no area at all. */
+static const struct spec mixed[] = {{2 * 174080 + 5, .dtype = OPTIM_F64},
+                                    {100003, OPTIM_F32, .offsets = {[P] = 1}},
+                                    {1000, .dtype = OPTIM_F32},
+                                    {90000, .dtype = OPTIM_F32},
+                                    {6400, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 64},
+                                    {90001, OPTIM_F16, .master_format = OPTIM_MASTER_F32}};
+
+static optim_config with_amsgrad(void) {
+    optim_config config = base_config();
+    config.amsgrad = true;
+    return config;
+}
+
+Test(staging, keeps_the_bits_of_clipped_and_scaled_steps) {
+    optim_config config = with_amsgrad();
+    config.max_tensor_norm = 0.5;
+    const struct twins twins = make_twins(config, mixed, LENGTH(mixed));
+    for (int i = 0; i < 2; i++) {
+        const optim_tensor small = described(twins.of[i], 2);
+        clip_and_scale(twins.of[i]);
+        OK(optim_step(twins.of[i]));
+        put_at(&small, G, 0, (double)NAN);
+        OK(optim_step(twins.of[i]));
+    }
+    end_as_equals(twins, 1);
+}
+
+Test(staging, keeps_the_noise_and_the_blocks_of_8_bit_moments_across_pieces) {
+    const struct spec spec = {1400001, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
+                              MOMENTS(OPTIM_FORMAT_8BIT)};
+    const struct twins twins = make_twins(base_config(), &spec, 1);
+    for (int step = 0; step < 4; step++)
+        OK(optim_step(twins.of[step % 2]));
+    end_as_equals(twins, 2);
+}
+
+Test(staging, is_replayed_by_a_graph) {
+    const struct twins twins = make_twins(with_amsgrad(), mixed, LENGTH(mixed));
+    OK(optim_prepare(twins.of[1]));
+    cudaGraphExec_t graph = capture_step(twins.of[1]);
+    replay(graph, 2);
+    release_graph(graph, twins.of[1]);
+    for (int step = 0; step < 2; step++)
+        OK(optim_step(twins.of[0]));
+    end_as_equals(twins, 2);
+}
+
+Test(staging, a_bad_row_skips_the_staged_tensors_too) {
+    const struct twins twins = make_twins(with_amsgrad(), mixed + 3, 2);
+    for (int i = 0; i < 2; i++) {
+        to_device((void *)described(twins.of[i], 1).rows->indices, &(int64_t){100},
+                  sizeof(int64_t));
+        OK(optim_step(twins.of[i]));
+    }
+    end_as_equals(twins, 0);
+}

@@ -1,0 +1,137 @@
+/* State in host memory. On the CPU, the option must change nothing. */
+#include "support/checkpoints.h"
+#include "support/counting_allocator.h"
+
+enum { COUNT = 4 * ROW_WIDTH };
+
+static bool is_gpu(void) {
+    return device_options().backend != OPTIM_BACKEND_CPU;
+}
+
+static optim_memory memory_of(const optim_optimizer *optimizer) {
+    optim_memory memory = {OPTIM_MEMORY_INIT};
+    OK(optim_get_memory(optimizer, &memory));
+    return memory;
+}
+
+/* begin_run, with the tensor added anew and offloaded. */
+static struct run begin_offloaded(const struct storage *storage) {
+    struct run run = begin_run(NULL, storage, COUNT);
+    optim_config config = base_config();
+    OK(optim_get_config(run.optimizer, 0, &config));
+    OK(optim_destroy(run.optimizer));
+    config.offload = true;
+    run.optimizer = make_optimizer(config);
+    OK(optim_add(run.optimizer, &run.tensor, NULL));
+    return run;
+}
+
+Test(offload, has_the_bits_of_resident_state_and_shares_its_checkpoints) {
+    for (int s = 0; s < STORAGES; s++) {
+        struct run runs[] = {begin_run(NULL, &storages[s], COUNT), begin_offloaded(&storages[s])};
+        struct tape tape = {0};
+        set_scene("%s", storages[s].name);
+        for (int saver = 0; saver < 2; saver++) {
+            advance(&runs[saver], 0, 2);
+            OK(SAVE(runs[saver].optimizer, &tape, .weights = true));
+            OK(LOAD(runs[!saver].optimizer, &tape, .weights = true));
+            for (int i = 0; i < 2; i++) {
+                advance(&runs[i], 2, 4);
+                OK(optim_refresh_master(runs[i].optimizer, 0));
+            }
+            EXPECT(fingerprint(runs[0].optimizer) == fingerprint(runs[1].optimizer));
+        }
+        EXPECT((memory_of(runs[1].optimizer).offloaded > 0) == is_gpu());
+        EXPECT(is_gpu() ||
+               memory_of(runs[0].optimizer).moment2 == memory_of(runs[1].optimizer).moment2);
+        OK(optim_destroy(runs[0].optimizer));
+        OK(optim_destroy(runs[1].optimizer));
+        release_buffers();
+    }
+}
+
+Test(offload, reading_and_writing_state_come_after_the_steps_in_flight) {
+    struct run run = begin_offloaded(&storages[0]);
+    float m = 0;
+    OK(optim_step(run.optimizer));
+    OK(optim_read_state(run.optimizer, 0, OPTIM_MOMENT1, 5, 1, &m));
+    NEAR(m, 0.1, 1e-7);
+    OK(optim_step(run.optimizer));
+    OK(optim_write_state(run.optimizer, 0, OPTIM_MOMENT1, 5, 1, &(float){3}));
+    OK(optim_read_state(run.optimizer, 0, OPTIM_MOMENT1, 5, 1, &m));
+    EXPECT(m == 3);
+    OK(optim_destroy(run.optimizer));
+    release_buffers();
+}
+
+Test(offload, follows_the_group_unless_a_tensor_says_otherwise_and_is_counted_at_its_true_size) {
+    struct allocations allocations = {0};
+    optim_context *context = NULL;
+    optim_optimizer *optimizer = NULL;
+    optim_config config = base_config();
+    OK(create_counting_context(&allocations, &context));
+    OK(optim_create(context, &config, &optimizer));
+    OK(optim_context_destroy(context));
+    config.offload = true;
+    OK(optim_add_group(optimizer, &config, NULL));
+    int64_t wanted = 0;
+    for (int32_t group = 0; group < 2; group++) {
+        for (optim_offload own = OPTIM_OFFLOAD_DEFAULT; own <= OPTIM_OFFLOAD_ON; own++) {
+            optim_tensor tensor = TENSOR(1001, .group = group, .moment2_format = OPTIM_FORMAT_8BIT);
+            const bool offloads = own ? own == OPTIM_OFFLOAD_ON : group == 1;
+            tensor.offload = own;
+            EXPECT(described(optimizer, add_owned(optimizer, tensor)).offload ==
+                   (offloads ? OPTIM_OFFLOAD_ON : OPTIM_OFFLOAD_OFF));
+            wanted += offloads && is_gpu() ? 4004 + 1001 + 63 : 0;
+            EXPECT(memory_of(optimizer).offloaded == wanted);
+        }
+    }
+    OK(optim_step(optimizer));
+
+    config.amsgrad = true; /* which widens v, and adds its maximum */
+    OK(optim_set_config(optimizer, 1, &config));
+    OK(optim_step(optimizer));
+    EXPECT(memory_of(optimizer).offloaded == (is_gpu() ? wanted + INT64_C(2) * (4004 - 1064) : 0));
+    const optim_tensor last = described(optimizer, 5);
+    ALL_NEAR(&last, P, 0.8, 0.01);
+
+    config.offload = false;
+    if (is_gpu())
+        REFUSED(optim_set_config(optimizer, 1, &config), OPTIM_ERROR_UNSUPPORTED,
+                "offload of group 1");
+    else
+        OK(optim_set_config(optimizer, 1, &config));
+    optim_tensor bad = TENSOR(1);
+    bad.offload = (optim_offload)3;
+    REFUSED(optim_add(optimizer, &bad, NULL), OPTIM_ERROR_INVALID, "offload is 3");
+    OK(optim_destroy(optimizer));
+    EXPECT(allocations.bytes == 0);
+    release_buffers();
+}
+
+Test(offload, your_own_state_may_be_pinned) {
+    const optim_config config = base_config();
+    optim_context *context = make_context(device_options());
+    optim_tensor tensor = TENSOR(COUNT);
+    struct {
+        float m[COUNT], v[COUNT];
+        int64_t step;
+    } *state = NULL;
+    void *memory = NULL;
+    OK(optim_allocate_pinned(context, sizeof *state, &memory));
+    state = memory;
+    tensor.moment1 = state->m;
+    tensor.moment2 = state->v;
+    tensor.step = &state->step;
+    OK(optim_adam_dense(context, &config, &tensor));
+    ALL_NEAR(&tensor, P, 0.9, 1e-6);
+    NEAR(state->m[COUNT - 1], 0.1, 1e-7);
+    EXPECT(state->step == 1);
+    OK(optim_adam_dense(context, &config, &tensor));
+    OK(optim_release_pinned(context, memory, sizeof *state));
+    ALL_NEAR(&tensor, P, 0.8, 1e-6);
+    OK(optim_release_pinned(context, NULL, 0));
+    REFUSED(optim_allocate_pinned(context, 1, NULL), OPTIM_ERROR_INVALID, "memory is NULL");
+    OK(optim_context_destroy(context));
+    release_buffers();
+}
