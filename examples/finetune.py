@@ -105,7 +105,8 @@ def pretrained_task(options: argparse.Namespace, text: str) -> Task:
     for param in model.to(options.device).parameters():
         param.data = param.data.clone() if param.is_cpu else param.data
     if options.checkpointing:
-        model.gradient_checkpointing_enable()
+        name = "activation_checkpointing_enable"  # older releases have only the other
+        (getattr(model, name, None) or model.gradient_checkpointing_enable)()
     return Task(
         model.train(),
         lambda batch: model(input_ids=batch, labels=batch, use_cache=False).loss,

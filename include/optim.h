@@ -155,7 +155,8 @@ typedef struct optim_config {
     optim_dtype device_dtype; /* of all three: f32 by default, or f64 */
 
     /* On a GPU, keep the state of the group's tensors in pinned host memory. The GPU still does the
-     * arithmetic, with the same bits. It cannot be changed there. The CPU ignores it. */
+     * arithmetic, with the same bits, and optim_set_config cannot change this field. A step with
+     * gigabytes of such state may fill CUDA's queue, and wait for room. The CPU ignores it. */
     bool offload;
 
     /* Each tensor's own gradient can be clipped, which needs no other tensor's and so can be done
@@ -280,7 +281,8 @@ typedef struct optim_tensor {
     double *norm_average;
 
     /* Optional. Whatever measures the gradients also stores here what this tensor's holds, and the
-     * tensor is clipped by that. So a shard can sum it over its ranks before optim_apply. */
+     * tensor is clipped by that. So a shard can sum it over its ranks before optim_apply, which
+     * must then be given a measurement, or it would measure again. */
     optim_measurement *measurement;
 
     optim_offload offload; /* of state that the optimizer allocates */
@@ -518,8 +520,9 @@ OPTIM_API optim_status optim_measure(optim_optimizer *optimizer, const int64_t *
 
 /* Updates the tensors, so each can be stepped as soon as its gradient is ready. All of a step's
  * calls take the same measurement. It may be NULL unless there is max_grad_norm, check_finite or a
- * managed loss scale. With NULL, tensors that are clipped one by one are measured here; otherwise
- * optim_measure must have covered them. */
+ * managed loss scale. With NULL, tensors that are clipped one by one are measured here, and the
+ * report's N is then of this call alone. Otherwise optim_measure must have covered them in this
+ * step, which can be checked only in the first. */
 OPTIM_API optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
                                    const optim_measurement *measurement);
 
@@ -599,8 +602,9 @@ typedef struct optim_load_options {
 
 #define OPTIM_LOAD_OPTIONS_INIT .size = sizeof(optim_load_options)
 
-/* Add the groups and tensors first, and turn on loss scaling if you use it. Formats and amsgrad
- * stay as you set them, and state in another format is converted. The whole file is checked before
+/* Add the groups and tensors first, and turn on loss scaling if you use it. Formats, amsgrad and
+ * offload stay as you set them, and so do limits on a tensor's norm that the file lacks. State in
+ * another format is converted. The whole file is checked before
  * anything changes; a failure after that is OPTIM_ERROR_PARTLY_LOADED. */
 OPTIM_API optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *options);
 
@@ -723,8 +727,9 @@ OPTIM_API optim_status optim_context_get_info(const optim_context *context,
                                               optim_context_info *info);
 
 /* Zeroed host memory in which you can keep offloaded state of your own: pinned for a GPU, and
- * ordinary for the CPU. It is not rounded up to a power of two. Release it with the same `bytes`,
- * before the context is destroyed; that waits for the context's stream. */
+ * ordinary for the CPU. It comes from the context's allocator, is aligned for any state, and is not
+ * rounded up to a power of two. Release it with the same `bytes`, before the context is destroyed;
+ * that may wait for the whole GPU. Both calls are refused during a capture. */
 OPTIM_API optim_status optim_allocate_pinned(optim_context *context, size_t bytes, void **memory);
 OPTIM_API optim_status optim_release_pinned(optim_context *context, void *memory, size_t bytes);
 
@@ -732,7 +737,8 @@ OPTIM_API optim_status optim_release_pinned(optim_context *context, void *memory
 
 /* Each call checks its tensors and takes one step on them. Tensors bring their own state, and their
  * `group` is an index into `configs`. The context keeps the scratch, so a call allocates only when
- * it has more tensors, elements or rows than any before. These calls cannot be captured in a CUDA
+ * it has more tensors, elements or rows than any before, or is the first to offload state or to
+ * measure each tensor. These calls cannot be captured in a CUDA
  * graph; a plan can. */
 
 /* One tensor. */
@@ -744,7 +750,8 @@ OPTIM_API optim_status optim_adam_sparse(optim_context *context, const optim_con
                                          const optim_tensor *tensor, const optim_rows *rows);
 
 /* Any list: sizes, dtypes, groups and step counts may all differ. Its dense tensors take one
- * parallel region, or on a GPU one launch for each combination of formats and one more. */
+ * parallel region, or on a GPU one launch for each combination of formats and one more. Clipping
+ * and offloaded state take further launches. */
 OPTIM_API optim_status optim_adam_multi(optim_context *context, const optim_config *configs,
                                         int32_t config_count, const optim_tensor *tensors,
                                         int64_t tensor_count);

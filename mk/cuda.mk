@@ -51,7 +51,7 @@ GENCODE := $(foreach arch,$(CUDA_ARCHS),-gencode arch=$(call ptx_for,$(arch)),co
     -gencode arch=$(LAST_PTX),code=$(LAST_PTX)
 
 # Without exceptions and guarded statics, the library needs no C++ runtime.
-NVCC_COMPILE = $(NVCC) -std=c++17 -O3 -Iinclude -Isrc $(GENCODE) --threads 0 -Xfatbin -compress-all \
+NVCC_COMPILE = $(NVCC_LAUNCHER) $(NVCC) -std=c++17 -O3 -Iinclude -Isrc $(GENCODE) --threads 0 -Xfatbin -compress-all \
     $(NVCCFLAGS) --fmad=false --ftz=false --prec-div=true --prec-sqrt=true \
     -Xptxas --warn-on-spills,--warn-on-local-memory-usage \
     -Xcompiler -fPIC,-fvisibility=hidden,-fno-exceptions,-fno-rtti,-fno-threadsafe-statics,-Wall,-Wextra \

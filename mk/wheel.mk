@@ -19,10 +19,11 @@ WHEEL_TOOLS = $(WHEEL_TOOLCHAIN)/bin/x86_64-conda-linux-gnu
 WHEEL_SETTINGS = CC=$(WHEEL_TOOLS)-gcc LDSHARED='$(WHEEL_TOOLS)-gcc -shared' \
     NVCC=$(WHEEL_TOOLCHAIN)/bin/nvcc NVCCFLAGS='-ccbin $(WHEEL_TOOLS)-g++' CUDA=$${CUDA:-1}
 
+# WHEEL_ARCHS takes the place of CUDA_ARCHS for the wheel alone.
 .PHONY: wheel
 wheel: $(PYTHON_SETUP) $(addsuffix /patched,$(filter $(FETCHED_TOOLCHAIN),$(WHEEL_TOOLCHAIN))) | need-python-headers ## build the sdist, and from it a manylinux wheel, in build/python/dist
 	rm -rf $(PYTHON_DIST)
-	$(if $(WHEEL_TOOLCHAIN),$(WHEEL_SETTINGS)) LDFLAGS=-s LINK_OPENMP=0 \
+	$(if $(WHEEL_TOOLCHAIN),$(WHEEL_SETTINGS)) $(if $(WHEEL_ARCHS),CUDA_ARCHS='$(WHEEL_ARCHS)') LDFLAGS=-s LINK_OPENMP=0 \
 	    $(IN_PYTHON_ENV) build --quiet --no-isolation --outdir $(PYTHON_DIST)
 	PATH=$(PYTHON_ENV)/bin:$$PATH $(IN_PYTHON_ENV) auditwheel repair --wheel-dir $(PYTHON_DIST) $(PYTHON_DIST)/*.whl
 	rm $(PYTHON_DIST)/*-linux_$(ARCH).whl

@@ -18,6 +18,12 @@ static optim_status match_group(const struct loader *loader, int32_t group, opti
     if (!value)
         return FAIL(OPTIM_ERROR_MISMATCH, "the file lacks group %" PRId32 KEEP_HINT, group);
     TRY(parse_settings(value, group_fields, config));
+    /* A run that is rolled back after a spike must not lose the limits that it has just been given.
+     */
+    if (config->max_tensor_norm == 0)
+        config->max_tensor_norm = own.max_tensor_norm;
+    if (config->max_norm_ratio == 0 && own.max_norm_ratio > 0)
+        config->norm_decay = own.norm_decay;
     /* A load allocates no kind of state and frees none. */
     FOR_EACH_STATE (kind) {
         const struct field *option = &kind->switched_by;

@@ -37,9 +37,11 @@ enum { EACH_VARIANT(AS_ENUMERATOR) VARIANT_COUNT };
 /* A backend's table has its general loop or kernel here, after the variants. */
 enum { GENERAL_VARIANT = VARIANT_COUNT };
 
-/* For the function that each variant calls with its layout. Without optimization, or under ASan,
- * a copy for each would take minutes to compile, so there they share one. */
-#if defined(__CUDA_ARCH__) || (defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__))
+/* For the function that each variant calls with its layout. Without optimization, under ASan, or
+ * in a test build with software flushing, a copy for each would take minutes to compile, so there
+ * they share one. */
+#if defined(__CUDA_ARCH__) ||                                                                      \
+    (defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__) && !defined(SOFTWARE_FLUSH))
 #define VARIANT_BODY LANEWISE
 #elif defined(__CUDACC__)
 #define VARIANT_BODY static __device__ __attribute__((noinline))

@@ -254,6 +254,9 @@ Test(tensor_clipping, resumes_from_a_checkpoint_with_the_same_bits) {
     EXPECT(!memmem(tape.bytes, tape.length, "norm", 4)); /* so release 0.1.0 can read it */
     OK(LOAD(resumed, &tape));
     NEAR(seen_norm(resumed, 50), 50, 1e-13);
+    optim_config kept = OPTIM_ADAM_DEFAULTS;
+    OK(optim_get_config(resumed, 0, &kept));
+    EXPECT(isinf(kept.max_tensor_norm) && kept.max_norm_ratio == 1.5 && kept.norm_decay == 0.5);
     OK(optim_destroy(saved));
     OK(optim_destroy(resumed));
     OK(optim_destroy(plain));

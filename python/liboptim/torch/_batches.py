@@ -46,7 +46,7 @@ class StreamBatches(Batches):
 
     A gradient is held until the next batch has been queued, and the stream that made it then waits
     for its update. So a slow link holds the backward pass back, gradients cannot pile up as they
-    would under `record_stream`, and the host never waits.
+    would under `record_stream`, and the host need not wait.
     """
 
     def __init__(self, device: torch.device) -> None:

@@ -1,6 +1,7 @@
 """Pinned host memory for offloaded state. PyTorch's own would be rounded up to a power of two."""
 
 import ctypes
+import threading
 import weakref
 from functools import cache
 
@@ -31,6 +32,7 @@ def holds(tensor: Tensor) -> bool:
 
 def zeros_like(like: Tensor, device: torch.device) -> Tensor:
     """With the shape, strides and dtype of `like`, which has no gaps, for steps on `device`."""
+    _free_unused()
     size = max(like.numel(), 1) * like.itemsize
     try:
         address = _allocator(device).allocate_pinned(size)
@@ -39,7 +41,7 @@ def zeros_like(like: Tensor, device: torch.device) -> Tensor:
         raise OptimError(f"{error}\n{remedy}") from None
     _sizes[address] = size
     memory = (ctypes.c_byte * size).from_address(address)
-    weakref.finalize(memory, _release, device, address).atexit = False
+    weakref.finalize(memory, _release, device, address, threading.get_ident()).atexit = False
     return torch.frombuffer(memory, dtype=like.dtype).as_strided(like.shape, like.stride())
 
 
@@ -48,10 +50,16 @@ def _allocator(device: torch.device) -> Optimizer:
     return _backend.library.create_plan(_backend.context_for(device) | {"stream": None}, [], [])
 
 
-def _release(device: torch.device, address: int) -> None:
-    """Freeing waits for the GPU, which a capture forbids, so then it is left for the next time."""
+def _release(device: torch.device, address: int, allocating_thread: int) -> None:
+    """Garbage may be collected on any thread, and others cannot tell that a capture is going on."""
     _unused.append((device, address))
-    while _unused and not (device.type == "cuda" and _backend.is_capturing()):
+    if threading.get_ident() in (allocating_thread, threading.main_thread().ident):
+        _free_unused()
+
+
+def _free_unused() -> None:
+    """Freeing waits for the GPU, which a capture forbids, so then it is left for the next time."""
+    while _unused and not (_unused[-1][0].type == "cuda" and _backend.is_capturing()):
         device, address = _unused.pop()
         wait_for_steps(device)
         _allocator(device).release_pinned(address, _sizes.pop(address))

@@ -20,7 +20,7 @@ from liboptim.torch._state import (
     packed_moments,
     values_of,
 )
-from liboptim.torch._stored import StoredTensor, backing_of, nearest, offloaded, widened
+from liboptim.torch._stored import StoredTensor, backing_of, kept_on_host, nearest, widened
 
 
 @dataclass(frozen=True)
@@ -102,14 +102,17 @@ _OUR_KEYS = {*STATE_FIELDS, FACTORS, PACKED_ORDER}
 def _loaded(key: str, value: Any, param: Tensor, moments: str, offloads: bool) -> Any:
     if not isinstance(value, Tensor):
         return value
-    if key == "master" and value.dtype == torch.int32:
-        value = value.to(torch.int16)
     is_moment = key in STATE_FIELDS and key != "master" and value.is_floating_point()
     widens = is_moment and moments == "f32" and param.is_floating_point()
     dtype = full_dtype(param.dtype) if widens else value.dtype
+    if key == "master" and dtype == torch.int32:
+        dtype = torch.int16
     # State that was offloaded may not fit on the GPU, even for a moment.
-    if offloads and key in STATE_FIELDS and type(value) is Tensor and value.is_cpu:
-        return value if dtype == _formats.PACKED else offloaded(value.to(dtype), param.device)
+    if offloads and key in STATE_FIELDS:
+        if dtype == _formats.PACKED and value.is_cpu:
+            return value
+        if (shard := kept_on_host(_shards.local(value), dtype, param.device)) is not None:
+            return _shards.spread_like(shard, value)
     return value.to(param.device, dtype)
 
 
@@ -135,5 +138,5 @@ def check_master(saved: State, param: Tensor, live: State, saved_keyword: str | 
 def _is_filled_from(saved: State, live: State) -> bool:
     if not all(isinstance(state.get("master"), Tensor) for state in (saved, live)):
         return False
-    theirs, ours = backing_of(_shards.local(saved["master"])), _shards.local(live["master"])
+    theirs, ours = (backing_of(_shards.local(state["master"])) for state in (saved, live))
     return theirs.dtype == ours.dtype and theirs.data_ptr() == ours.data_ptr()

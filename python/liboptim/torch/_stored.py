@@ -92,6 +92,7 @@ class StoredTensor(Tensor):
         if func is aten._to_copy.default and (moved := _moved(args[0], kwargs)) is not None:
             return moved
         if func is aten.new_empty.default and _is_for_staging(args[0], args[1], kwargs):
+            args[0].store.settled()
             blank = torch.empty_like(args[0].store.shown, device="cpu")
             return StoredTensor(Plain(blank, blank.dtype))
         return _on_values(func, args, kwargs)
@@ -173,6 +174,18 @@ def offloaded(on_host: Tensor, device: torch.device) -> StoredTensor:
     """Shows host memory as on the device. The next step pins it, if it is not pinned yet."""
     flat = as_flat(on_host, order_of(on_host), on_host.dtype)
     return StoredTensor(Plain(flat, flat.dtype, device))
+
+
+def kept_on_host(tensor: Tensor, dtype: torch.dtype, device: torch.device) -> StoredTensor | None:
+    """`tensor.to(device, dtype)` as offloaded state, or None if it is not in host memory."""
+    if not backing_of(tensor).is_cpu:
+        return None
+    if isinstance(tensor, StoredTensor) and tensor.dtype == dtype:
+        if tensor.store.offloaded_from == device:
+            return tensor
+        if tensor.packed:
+            return StoredTensor(tensor.packed.copied_to(device, offloads=True))
+    return offloaded(nearest(tensor).to(dtype), device)
 
 
 def widened(tensor: Tensor, dtype: torch.dtype) -> StoredTensor:

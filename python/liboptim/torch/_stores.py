@@ -45,7 +45,7 @@ class Store(ABC):
 
     def settled(self) -> Tensor:
         """`stored`, once it is safe to touch. No stream orders what the host does."""
-        if self.offloaded_from:
+        if self.offloaded_from and _pinned.holds(self.stored):
             _pinned.wait_for_steps(self.offloaded_from)
         return self.stored
 
@@ -109,11 +109,12 @@ class Packed(Store):
             stored.copy_(_formats.encode(self.key, self._edited, *arguments))
             self._edited, self.steppable = None, stored
 
-    def copied_to(self, device: torch.device) -> "Packed":
+    def copied_to(self, device: torch.device, offloads: bool = False) -> "Packed":
         self.flush()
-        stored = self.settled().to(device, copy=True)
+        stored = self.settled().to("cpu" if offloads else device, copy=True)
         factors = None if self.factors is None else self.factors.to(device, copy=True)
-        return Packed(self.key, stored, factors, self.shown.shape, self.order)
+        offloaded_from = device if offloads else None
+        return Packed(self.key, stored, factors, self.shown.shape, self.order, offloaded_from)
 
 
 class Plain(Store):

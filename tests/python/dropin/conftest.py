@@ -1,7 +1,21 @@
+import gc
+from unittest.mock import Mock
+
 import pytest
 import torch
+
+from liboptim.torch import _pinned
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The CPU stands in for a GPU that offloads. Gives the calls that would wait for it."""
+    gc.collect()
+    monkeypatch.setattr(_pinned, "is_offloaded", lambda offload, _: offload)
+    monkeypatch.setattr(_pinned, "wait_for_steps", waits := Mock())
+    return waits

@@ -78,11 +78,12 @@ def test_moments_are_converted_or_the_missing_key_is_named(tmp_path, saved, load
 @pytest.mark.parametrize(
     ("saved", "loaded"), [*itertools.permutations(["auto", "f32", "split8"], 2)]
 )
-def test_a_master_of_another_format_is_refused_by_name(tmp_path, saved, loaded):
+@pytest.mark.parametrize("offload", [False, True])
+def test_a_master_of_another_format_is_refused_by_name(tmp_path, waits, saved, loaded, offload):
     saved_run(tmp_path, dtype=torch.bfloat16, master=saved)
     name = "split16" if saved == "auto" else saved
     with pytest.raises(RuntimeError, match=f"the checkpoint has master='{name}'"):
-        resumed_run(tmp_path, partly=True, dtype=torch.bfloat16, master=loaded)
+        resumed_run(tmp_path, partly=True, dtype=torch.bfloat16, master=loaded, offload=offload)
 
 
 def test_pytorchs_bf16_checkpoint_loads_without_the_master_that_it_lacks(tmp_path):

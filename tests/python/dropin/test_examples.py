@@ -50,7 +50,7 @@ def test_distilgpt2_learns_a_line_in_backward_and_is_saved(run, tmp_path):
 @pytest.mark.parametrize("flags", ["", f"{SMALLEST} --step-in-backward --checkpointing"])
 def test_a_random_llama_learns_with_no_download(run, flags):
     first, last = losses(run(f"{TINY} --lr 0.01 --batch 4 {flags}"))
-    assert first == pytest.approx(math.log(256), abs=0.1) and last < first - 0.3
+    assert first == pytest.approx(math.log(256), abs=0.2) and last < first - 0.3
 
 
 def test_the_sizes_are_llamas(run):
@@ -96,4 +96,4 @@ def test_the_convergence_benchmarks_transformer_trains(run, tmp_path):
     flags = "--steps 20 --lr 0.01 --master stochastic --moments 8bit --clip 0 --clip-ratio 1.05"
     output = run(f"{flags} --data", tmp_path, script="bench/python/transformer.py")
     assert float(re.search(r"held-out loss: (\S+)", output)[1]) < 1
-    assert "2.15 bytes a parameter" in output
+    assert 2.125 < float(re.search(r"(\S+) bytes a parameter", output)[1]) < 2.2

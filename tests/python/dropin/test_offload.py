@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
@@ -11,7 +12,8 @@ import torch
 import liboptim.torch as ours
 from liboptim import OptimError
 from liboptim.torch import _pinned
-from liboptim.torch._stored import backing_of
+from liboptim.torch._stored import backing_of, widened
+from liboptim.torch._stores import Store
 from twins import assert_equal, copies, parameters, params_of, sparse_rows, through_a_file, train
 
 FORMATS = [
@@ -21,14 +23,6 @@ FORMATS = [
     {"moments": "8bit", "master": "stochastic", "max_grad_norm": 1},
 ]
 each_format = pytest.mark.parametrize("keywords", FORMATS, ids=str)
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    gc.collect()
-    monkeypatch.setattr(_pinned, "is_offloaded", lambda offload, _: offload)
-    monkeypatch.setattr(_pinned, "wait_for_steps", waits := Mock())
-    return waits
 
 
 def twins(**keywords):
@@ -86,11 +80,42 @@ def test_a_step_does_not_wait_but_whatever_touches_the_state_does(waits, keyword
         lambda: pickle.dumps(moment),
         lambda: through_a_file(offloaded.state_dict()),
         offloaded.state_dict_for_torch,
+        lambda: moment.new_empty(moment.shape, device="cpu"),  # as a save in the background does
         moment.zero_,
     ):
         waits.reset_mock()
         touch()
         assert waits.called
+
+
+def test_other_threads_wait_neither_for_a_copy_nor_to_free_state(waits):
+    """They cannot tell that a graph is being captured, which a wait would break."""
+    train(kept := [twins()[0]])
+    staged = copy.deepcopy(buffers(kept[0])[0])
+    gc.collect()
+    waits.reset_mock()
+    with ThreadPoolExecutor(1) as other:
+        for work in (staged.sum, kept.clear, gc.collect):
+            other.submit(work).result()
+    assert not waits.called and _pinned._sizes
+    _pinned.zeros_like(staged, staged.device)
+    gc.collect()
+    assert not _pinned._sizes
+
+
+@each_format
+def test_a_load_takes_no_state_through_the_gpu(waits, keywords, monkeypatch):
+    train(both := twins(**{"master": "split16", "moments": keywords.get("moments", "f32")}))
+    for source in both:
+        saved = copy.deepcopy(source.state_dict())
+        for state in saved["state"].values():
+            state["master"] = widened(state["master"], torch.int32)  # as FSDP2 has it
+        with monkeypatch.context() as patch:
+            patch.setattr(Store, "read", Mock(side_effect=AssertionError))
+            both[0].load_state_dict(saved)
+        assert all(x.store.offloaded_from for x in buffers(both[0]))
+        train(both)
+        assert_same(*both)
 
 
 @each_format
