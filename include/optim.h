@@ -604,8 +604,8 @@ typedef struct optim_load_options {
 
 /* Add the groups and tensors first, and turn on loss scaling if you use it. Formats, amsgrad and
  * offload stay as you set them, and so do limits on a tensor's norm that the file lacks. State in
- * another format is converted. The whole file is checked before
- * anything changes; a failure after that is OPTIM_ERROR_PARTLY_LOADED. */
+ * another format is converted. The whole file is checked before anything changes; a failure after
+ * that is OPTIM_ERROR_PARTLY_LOADED. */
 OPTIM_API optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *options);
 
 /* Reads only the header, and calls options->on_metadata. The context lends its allocator, and may
@@ -738,8 +738,7 @@ OPTIM_API optim_status optim_release_pinned(optim_context *context, void *memory
 /* Each call checks its tensors and takes one step on them. Tensors bring their own state, and their
  * `group` is an index into `configs`. The context keeps the scratch, so a call allocates only when
  * it has more tensors, elements or rows than any before, or is the first to offload state or to
- * measure each tensor. These calls cannot be captured in a CUDA
- * graph; a plan can. */
+ * measure each tensor. These calls cannot be captured in a CUDA graph; a plan can. */
 
 /* One tensor. */
 OPTIM_API optim_status optim_adam_dense(optim_context *context, const optim_config *config,

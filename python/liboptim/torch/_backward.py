@@ -14,7 +14,7 @@ from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.hooks import RemovableHandle
 
-from liboptim.torch import _ddp, _memory, _shards, _watching
+from liboptim.torch import _ddp, _memory, _regions, _shards, _watching
 from liboptim.torch._batches import Batches, batches_for
 from liboptim.torch._planner import all_params
 from liboptim.torch._settings import GROUP_KEYS
@@ -72,13 +72,13 @@ class StepsInBackward:
         self._addresses: list[int] = []
         self._sharing_memory: set[int] = set()
         self._ddp_models: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
-        self._under_ddp: set[int] = set()
+        self._under_ddp = _ddp.ids_of_wrapped_parameters()  # a forward pass may have run already
         self._undo = ExitStack()
 
+        self._hook(params)
+        self._undo.callback(self._hook, [])
         _watching.start(self)
         self._undo.callback(_watching.stop, self)
-        self._undo.callback(self._hook, [])
-        self._hook(params)
         self._detach = weakref.finalize(optimizer, self._undo.close)
         self._detach.atexit = False
 
@@ -136,13 +136,27 @@ class StepsInBackward:
 
     def _hook(self, params: list[Tensor]) -> None:
         wanted = {id(param): param for param in params if param.requires_grad and param.is_leaf}
+        new = wanted.keys() - self._hooks.keys()
+        early = [wanted[key] for key in new - self._deferred.keys()]
+        if any(other.steps_early(param) for param in early for other in _watching.watchers):
+            raise RuntimeError(
+                "another optimizer already steps one of these parameters in backward; remove() its "
+                "handle first"
+            )
         for key in self._hooks.keys() - wanted.keys():
             self._hooks.pop(key)[1].remove()
-        for key in wanted.keys() - self._hooks.keys():
+        for key in new:
             hook = wanted[key].register_post_accumulate_grad_hook(self._on_gradient)  # type: ignore[no-untyped-call]
             self._hooks[key] = wanted[key], hook
 
     # -- For _watching.py.
+
+    def steps_early(self, param: Tensor) -> bool:
+        return id(param) in self._hooks and id(param) not in self._deferred
+
+    def on_clipping(self, params: list[Tensor]) -> None:
+        if not self._stepped.keys().isdisjoint(map(id, params)):
+            refuse("clip_grad_norm_ or clip_grad_value_, or a trainer's setting that calls one,")
 
     def on_ddp_forward(self, model: DistributedDataParallel) -> None:
         if model in self._ddp_models:
@@ -187,7 +201,7 @@ class StepsInBackward:
                 )
             if not (current := self._stepping_pass()) or id(param) in self._under_ddp:
                 return
-            if id(param) in current.for_the_end or _watching.is_awaited(param):
+            if id(param) in current.for_the_end or _regions.is_awaited(param):
                 current.for_the_end[id(param)] = param
             elif self._may_be_early(param):
                 batches = self._batches[param.device]
@@ -245,8 +259,7 @@ class StepsInBackward:
             self._addresses, self._sharing_memory = addresses, _memory.sharing_memory(ranges)
 
     def _may_be_early(self, param: Tensor) -> bool:
-        key = id(param)
-        return key in self._hooks and key not in self._deferred and key not in self._sharing_memory
+        return self.steps_early(param) and id(param) not in self._sharing_memory
 
     def _on_side_streams(self) -> ExitStack:
         streams = ExitStack()

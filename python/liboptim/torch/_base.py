@@ -143,12 +143,16 @@ class Base(torch.optim.Optimizer):
     def step_in_backward(
         self, *, defer: Iterable[Tensor] = (), gathered_bytes: int = GATHERED_BYTES
     ) -> StepsInBackward:
-        """From the next forward pass on, steps each parameter as soon as its gradient is complete,
-        and frees that gradient. Go on calling `step()`, which finishes what is left.
+        """Steps each parameter as soon as its gradient is complete, and frees that gradient.
+        Call it before the forward pass. Go on calling `step()`, which finishes what is left.
 
         defer: parameters to leave to `step()`, such as one that is also used through `detach()`.
         gathered_bytes: gradients wait until they have this many together, and share a launch.
         """
+        if "_stepper" not in vars(self):
+            raise RuntimeError(
+                f"call step_in_backward on the optimizer that this {type(self).__name__} wraps"
+            )
         if self._steps_in_backward:
             raise RuntimeError("it steps in backward already; remove() the first handle")
         if self._max_grad_norm is not None:

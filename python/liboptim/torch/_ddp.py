@@ -1,5 +1,6 @@
 """DistributedDataParallel's buckets, as their all-reduce starts."""
 
+import gc
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,6 +23,13 @@ _listeners: "weakref.WeakKeyDictionary[DistributedDataParallel, list[_Listener]]
 _listeners = weakref.WeakKeyDictionary()
 
 
+def ids_of_wrapped_parameters() -> set[int]:
+    """DDP leaves no mark on a parameter, and keeps no list of its instances."""
+    objects = gc.get_objects() if dist.is_available() and dist.is_initialized() else []
+    models = [each for each in objects if issubclass(type(each), DistributedDataParallel)]
+    return {id(param) for model in models for param in model.parameters()}
+
+
 def listeners_of(model: DistributedDataParallel) -> list[_Listener] | None:
     """Those whom its buckets are announced to. None if it has a communication hook of its own."""
     if model not in _listeners:
@@ -29,16 +37,22 @@ def listeners_of(model: DistributedDataParallel) -> list[_Listener] | None:
 
         listeners: list[_Listener] = []
         try:
-            _register_comm_hook(model.reducer, (model.process_group, listeners), _all_reduce)
+            _register_comm_hook(model.reducer, (weakref.ref(model), listeners), _all_reduce)
         except RuntimeError:
             return None
         _listeners[model] = listeners
     return _listeners[model]
 
 
-def _all_reduce(state: tuple[Any, list[_Listener]], bucket: Any) -> Any:
-    """It has the bits of DDP's own, since a hook cannot be taken off again."""
-    process_group, listeners = state
+def _all_reduce(state: tuple[Callable[[], Any], list[_Listener]], bucket: Any) -> Any:
+    """It follows DDP's own, since a hook cannot be taken off again."""
+    model, listeners = state[0](), state[1]
+    if model._join_config.enable and not model._divide_by_initial_world_size:
+        raise RuntimeError(
+            "join(divide_by_initial_world_size=False) does not work on a DistributedDataParallel "
+            "that has been used with step_in_backward"
+        )
+    process_group = model.process_group
     buffer = bucket.buffer()
     ranks = process_group.size()
     share = buffer.div_(ranks) if buffer.is_sparse else buffer.mul_(1 / ranks)

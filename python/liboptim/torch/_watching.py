@@ -1,10 +1,10 @@
-"""What stepping in backward must know of the forward pass, and autograd cannot tell.
+"""What stepping in backward must know of the training loop, and autograd cannot tell.
 
-While any optimizer steps in backward, three of PyTorch's functions are wrapped to find it out.
+While any optimizer steps in backward, a few of PyTorch's functions are wrapped to find it out.
 """
 
 import functools
-import weakref
+import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, Protocol
@@ -12,13 +12,19 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
-from torch.overrides import TorchFunctionMode
+from torch.nn.utils import clip_grad
+from torch.utils import checkpoint
 from torch.utils._pytree import tree_leaves
-from torch.utils.checkpoint import CheckpointFunction
+
+from liboptim.torch import _regions
 
 
 class Watcher(Protocol):
+    def steps_early(self, param: Tensor) -> bool: ...
+
     def on_ddp_forward(self, model: DistributedDataParallel) -> None: ...
+
+    def on_clipping(self, params: list[Tensor]) -> None: ...
 
     def on_recomputation(self, leaves: Iterable[Tensor]) -> None:
         """A reentrant checkpoint is about to run a backward pass of its own over these."""
@@ -26,13 +32,18 @@ class Watcher(Protocol):
 
 watchers: list[Watcher] = []
 _undo = ExitStack()
-_awaited_regions: "weakref.WeakSet[_Region]" = weakref.WeakSet()
 _scaled_pass = -1
 
 
 def start(watcher: Watcher) -> None:
     if not watchers:
-        _wrap(CheckpointFunction, "forward", _watch_checkpoint)
+        _wrap(checkpoint.CheckpointFunction, "forward", _watch_reentrant)
+        _wrap(checkpoint, "_checkpoint_hook", _regions.non_reentrant)
+        _wrap(torch.nn.utils, "clip_grad_norm_", _watch_clip)
+        _wrap(torch.nn.utils, "clip_grad_value_", _watch_clip)
+        # From PyTorch 2.6 on, this also sees a clip_grad_norm_ that was imported by name.
+        if hasattr(clip_grad, "_clip_grads_with_norm_"):
+            _wrap(clip_grad, "_clip_grads_with_norm_", _watch_clip)
         _wrap(DistributedDataParallel, "_pre_forward", _watch_ddp)
         for scaler in _with_subclasses(torch.amp.GradScaler):
             if "scale" in vars(scaler):
@@ -46,17 +57,12 @@ def stop(watcher: Watcher) -> None:
         _undo.close()
 
 
-def is_awaited(param: Tensor) -> bool:
-    """Whether a reentrant checkpoint that has yet to be recomputed uses it."""
-    return any(id(param) in region.leaves for region in _awaited_regions)
-
-
 def is_scaled() -> bool:
     """Whether this backward pass has come through the loss of a GradScaler."""
     return _scaled_pass == torch._C._current_graph_task_id()
 
 
-def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     original, function = vars(owner)[name], getattr(owner, name)
 
     @functools.wraps(function)
@@ -93,46 +99,19 @@ def _watch_ddp(
     return pre_forward(model, *inputs, **keywords)
 
 
-def _watch_checkpoint(forward: Callable[..., Any], context: Any, function: Any, *rest: Any) -> Any:
-    return forward(context, _Region(function), *rest)
+def _watch_reentrant(forward: Callable[..., Any], context: Any, function: Any, *rest: Any) -> Any:
+    return forward(context, _regions.reentrant(function, _announce_recomputation), *rest)
 
 
-class _Region:
-    """A function under a reentrant checkpoint, which lives as long as its graph.
-
-    Its first run builds no graph, so only watching it shows which parameters it will need again.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._has_run = function, False
-        self.leaves: dict[int, Tensor] = {}
-
-    def __call__(self, *arguments: Any) -> Any:
-        if self._has_run:
-            _awaited_regions.discard(self)
-            for watcher in list(watchers):
-                watcher.on_recomputation(self.leaves.values())
-            return self._function(*arguments)
-        self._has_run = True
-        _awaited_regions.add(self)
-        with _LeafFinder(self.leaves):
-            return self._function(*arguments)
+def _announce_recomputation(leaves: Iterable[Tensor]) -> None:
+    for watcher in list(watchers):
+        watcher.on_recomputation(leaves)
 
 
-class _LeafFinder(TorchFunctionMode):
-    def __init__(self, found: dict[int, Tensor]) -> None:
-        super().__init__()
-        self._found = found
-
-    def __torch_function__(
-        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        self._search((*args, *(kwargs or {}).values()))
-        return func(*args, **(kwargs or {}))
-
-    def _search(self, values: Iterable[Any]) -> None:
-        for value in values:
-            if isinstance(value, list | tuple):
-                self._search(value)
-            elif isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
-                self._found[id(value)] = value
+def _watch_clip(clip: Callable[..., Any], parameters: Any, *arguments: Any, **keywords: Any) -> Any:
+    params = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+    # With an infinite limit, a trainer only wants the norm for its log.
+    if (arguments[0] if arguments else keywords.get("max_norm")) != math.inf:
+        for watcher in list(watchers):
+            watcher.on_clipping(params)
+    return clip(params, *arguments, **keywords)

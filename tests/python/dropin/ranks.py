@@ -161,6 +161,25 @@ def ddp_in_backward():
         compare_in_backward(with_a_hook, left_to_step=4)
 
 
+def ddp_in_backward_at_odd_times():
+    models = [DistributedDataParallel(new_model()) for _ in range(2)]
+    optimizers = [ours.AdamW(model.parameters(), **OPTIONS) for model in models]
+    batches = torch.randn(2, 4, 6)
+    loss = models[0](batches[dist.get_rank()]).square().mean()
+    with optimizers[0].step_in_backward(gathered_bytes=0):
+        loss.backward()
+        optimizers[0].step()
+        step(models[0], optimizers[0], batches)
+    for _ in range(2):
+        step(models[1], optimizers[1], batches)
+    assert_equal(*map(whole, models))
+    with (
+        pytest.raises(RuntimeError, match="divide_by_initial_world_size=False"),
+        models[0].join(divide_by_initial_world_size=False),
+    ):
+        step(models[0], optimizers[0], batches)
+
+
 def fsdp2_in_backward():
     mesh = init_device_mesh("cpu", (2,))
 
@@ -244,7 +263,12 @@ def scaler():
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    in_backward = ddp_in_backward, fsdp2_in_backward, fsdp2_clips_whole_tensors
+    in_backward = (
+        ddp_in_backward,
+        ddp_in_backward_at_odd_times,
+        fsdp2_in_backward,
+        fsdp2_clips_whole_tensors,
+    )
     for client in (ddp, zero, fsdp2, fsdp1, fsdp1_compact, collectives, scaler, *in_backward):
         client()
         print(f"{client.__name__} passed", flush=True)

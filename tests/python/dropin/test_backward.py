@@ -12,6 +12,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import clip_grad_norm_
 from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
 import liboptim.torch as ours
@@ -139,10 +140,35 @@ def as_an_argument(net, x, reentrant):
     return checkpoint(torch.matmul, net.a(x), net.a.weight, use_reentrant=reentrant)
 
 
+def without_a_gradient_then_with(net, x, reentrant):
+    def region(x):
+        with torch.no_grad():
+            gate = net.c(x).sigmoid()
+        return net.b(x) * gate
+
+    return net.c(checkpoint(region, net.a(x), use_reentrant=reentrant))
+
+
+def compiled_inside(net, x, reentrant):
+    return net.a(checkpoint(COMPILED, net, x, use_reentrant=reentrant))
+
+
+COMPILED = torch.compile(chain, backend="aot_eager")
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 @pytest.mark.parametrize(
     "way",
-    [regions, shared_by_regions, inside_then_outside, outside_then_inside, nested, as_an_argument],
+    [
+        regions,
+        shared_by_regions,
+        inside_then_outside,
+        outside_then_inside,
+        nested,
+        as_an_argument,
+        without_a_gradient_then_with,
+        compiled_inside,
+    ],
 )
 @pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
 def test_no_weight_changes_while_a_checkpoint_still_needs_it(way, reentrant):
@@ -156,6 +182,30 @@ def test_checkpointed_layers_are_stepped_during_the_first_pass(reentrant):
     batch.register_hook(lambda _: stepped.append(len(pair.optimizer.state)))
     pair.model(batch).backward()
     assert stepped[0] >= 4
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("way", [shared_by_regions, without_a_gradient_then_with])
+def test_a_graph_that_is_retained_needs_its_weights_again(way, reentrant):
+    pair = Pair(partial(way, reentrant=reentrant))
+    batch = pair.batch()
+    for model, optimizer in zip(pair.models, pair.optimizers, strict=True):
+        loss = model(batch)
+        with pair.handle.accumulate():
+            loss.backward(retain_graph=True)
+        loss.square().backward()
+        optimizer.step()
+    pair.check()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_that_raises_is_no_longer_watched(reentrant):
+    pair = Pair(partial(nested, reentrant=reentrant))
+    with pytest.raises(MemoryError):
+        checkpoint(Mock(side_effect=MemoryError), pair.batch(), use_reentrant=reentrant)
+    gc.collect()
+    pair.train()
+    assert not torch._C._len_torch_function_stack()
 
 
 def test_tied_and_unused_parameters():
@@ -304,6 +354,47 @@ def test_a_global_norm_is_refused_by_name():
     with pytest.raises(RuntimeError, match="max_grad_norm cannot"):
         pair.optimizer.max_grad_norm = 1
     pair.train()
+
+
+def test_a_clip_that_would_find_no_gradients_is_refused():
+    pair, utils = Pair(), torch.nn.utils
+    pair.model(pair.batch()).backward()
+    clips = [
+        partial(utils.clip_grad_norm_, max_norm=1),
+        partial(utils.clip_grad_value_, clip_value=1),
+    ]
+    if torch.__version__ >= "2.6":
+        clips.append(lambda params: clip_grad_norm_(params, 1))
+    for clip in clips:
+        with pytest.raises(RuntimeError, match="cannot be used with step_in_backward"):
+            clip(pair.model.parameters())
+        (other,) = parameters(4)
+        other.grad = torch.full_like(other, 9)
+        clip(other)
+        assert other.grad.max() <= 1
+    assert utils.clip_grad_norm_(pair.model.parameters(), math.inf) == 0
+
+
+def test_only_one_optimizer_may_step_a_parameter_early():
+    pair = Pair()
+    second = ours.AdamW([pair.model.a.bias, *parameters(2)])
+    with pytest.raises(RuntimeError, match="another optimizer"):
+        second.step_in_backward()
+    pair.train()
+    pair.handle.remove()
+    second.step_in_backward().remove()
+
+
+def test_a_wrapper_that_forwards_attributes_is_refused():
+    class Wrapper(ours.AdamW):
+        """As Lightning's is."""
+
+        def __getattr__(self, name):
+            return getattr(inner, name)
+
+    inner = ours.AdamW(parameters(2))
+    with pytest.raises(RuntimeError, match="the optimizer that this Wrapper wraps"):
+        object.__new__(Wrapper).step_in_backward()
 
 
 @pytest.mark.parametrize("way", [chain, partial(regions, reentrant=True)])

@@ -103,15 +103,19 @@ def test_other_threads_wait_neither_for_a_copy_nor_to_free_state(waits):
     assert not _pinned._sizes
 
 
-@each_format
-def test_a_load_takes_no_state_through_the_gpu(waits, keywords, monkeypatch):
-    train(both := twins(**{"master": "split16", "moments": keywords.get("moments", "f32")}))
+@pytest.mark.parametrize("moments", ["f32", "bf16", "8bit"])
+def test_a_load_takes_no_state_through_the_gpu(waits, moments, monkeypatch):
+    def only_if_resident(store):
+        assert not store.offloaded_from
+        return store.values()
+
+    train(both := twins(master="split16", moments=moments))
     for source in both:
         saved = copy.deepcopy(source.state_dict())
         for state in saved["state"].values():
             state["master"] = widened(state["master"], torch.int32)  # as FSDP2 has it
         with monkeypatch.context() as patch:
-            patch.setattr(Store, "read", Mock(side_effect=AssertionError))
+            patch.setattr(Store, "read", only_if_resident)
             both[0].load_state_dict(saved)
         assert all(x.store.offloaded_from for x in buffers(both[0]))
         train(both)

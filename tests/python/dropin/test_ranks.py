@@ -30,7 +30,7 @@ def test_ddp_zero_fsdp_and_a_sharded_scaler_on_two_ranks(tmp_path):
     output = output_of("ranks.py", 2, tmp_path)
     for client in ("ddp", "zero", "fsdp2", "fsdp1", "fsdp1_compact", "collectives", "scaler"):
         assert output.count(f"{client} passed") == 2
-    for client in ("ddp_in_backward", "fsdp2_in_backward", "fsdp2_clips_whole_tensors"):
+    for client in ("ddp_in_backward", "odd_times", "fsdp2_in_backward", "clips_whole_tensors"):
         assert output.count(f"{client} passed") == 2
 
 
