@@ -199,6 +199,7 @@ def test_a_graph_that_is_retained_needs_its_weights_again(way, reentrant):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
 def test_a_checkpoint_that_raises_is_no_longer_watched(reentrant):
     pair = Pair(partial(nested, reentrant=reentrant))
     with pytest.raises(MemoryError):
