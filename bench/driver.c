@@ -83,6 +83,7 @@ static const option option_table[] = {
     {"--bucket-bytes", "of a bucket; 0: the library's choice", .integer = &options.bucket_bytes,
      .max = INT32_MAX},
     {"--in-flight", "buckets at once; likewise", .integer = &options.in_flight, .max = OPTIM_LANES},
+    {"--gpus", "how many to use; 0: all", .integer = &options.gpus, .max = 1024},
     {"--amsgrad", "in every implementation", .flag = &options.amsgrad},
     {"--clip", "likewise", .flag = &options.clip}};
 

@@ -1,4 +1,4 @@
-/* The driver of bench-speed, bench-memory and bench-mpi. Each program is a list of sections. */
+/* The driver of the C benchmarks. Each program is a list of sections. */
 #ifndef BENCH_DRIVER_H
 #define BENCH_DRIVER_H
 
@@ -31,7 +31,7 @@ void *allocate(int64_t count, size_t element_bytes);
 
 extern struct options {
     const char *sections, *workloads; /* lists with commas; no workloads: each section's own */
-    int threads, rounds, sample_ms, warm_up, bucket_bytes, in_flight;
+    int threads, rounds, sample_ms, warm_up, bucket_bytes, in_flight, gpus;
     bool json, gpu_only, amsgrad, clip;
 } options;
 

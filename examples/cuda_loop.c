@@ -1,6 +1,9 @@
 /* Least squares on a GPU. One training step is captured in a CUDA graph, and then replayed with a
  * new learning rate each time. With --in-backward, each tensor is updated on a second stream as
- * soon as its gradient is ready, and two gradient buffers serve them all. */
+ * soon as its gradient is ready, and two gradient buffers serve them all.
+ *
+ * Built with SHARDED, it runs on several GPUs, each with samples of its own. The optimizer is then
+ * made by another call, and nothing else about it changes. */
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
 #include <math.h>
@@ -8,6 +11,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#ifdef SHARDED
+#include "ranks/gpus.h"
+#define GPUS_USAGE " [--gpus COUNT]"
+#else
+struct gpus {
+    int own, count;
+};
+#define GPUS_USAGE ""
+#endif
 
 enum { SAMPLES = 512, FEATURES = 64, STEPS = 300, WARM_UP_STEPS = 20, REPORT_EVERY = 50 };
 
@@ -17,6 +30,7 @@ enum { TENSORS = 4, WIDTH = FEATURES / TENSORS, SHARED_GRADS = 2 };
 struct settings {
     optim_format moments;
     bool in_backward, offload;
+    struct gpus gpus;
 };
 
 struct problem {
@@ -62,11 +76,12 @@ static float random_value(void) {
 }
 
 /* Some weights fit the targets exactly, so the loss can fall to 0. */
-static void upload_problem(const struct trainer *trainer) {
+static void upload_problem(const struct trainer *trainer, int rank) {
     static struct problem problem;
     for (int feature = 0; feature < FEATURES; feature++) {
         const float true_weight = random_value();
-        for (int sample = 0; sample < SAMPLES; sample++) {
+        for (int i = 0; i < SAMPLES; i++) {
+            const int sample = (i + rank * feature) % SAMPLES;
             problem.inputs[feature][sample] = random_value();
             problem.targets[sample] += true_weight * problem.inputs[feature][sample];
         }
@@ -80,18 +95,23 @@ static float *grad_of(const struct trainer *trainer, int64_t id) {
 }
 
 static optim_optimizer *create_optimizer(const struct trainer *trainer, struct settings settings) {
-    const optim_context_options options = {
-        OPTIM_CONTEXT_OPTIONS_INIT, .backend = OPTIM_BACKEND_CUDA, .stream = trainer->stream};
+    const optim_context_options options = {OPTIM_CONTEXT_OPTIONS_INIT,
+                                           .backend = OPTIM_BACKEND_CUDA,
+                                           .device = settings.gpus.own, .stream = trainer->stream};
     optim_config config = OPTIM_ADAM_DEFAULTS;
     config.lr = 0; /* where the schedule starts */
     config.offload = settings.offload;
-    /* A norm of all gradients would come too late, so each tensor is clipped by its own. */
-    config.max_tensor_norm = settings.in_backward ? 0.5 : 0;
 
     optim_context *context = NULL;
     optim_optimizer *optimizer = NULL;
     check_optim(optim_context_create(&options, &context));
+#ifdef SHARDED
+    check_optim(optim_nccl_create(settings.gpus.communicator, NULL, context, &config, &optimizer));
+#else
+    /* A norm of all gradients would come too late, so each tensor is clipped by its own. */
+    config.max_tensor_norm = settings.in_backward ? 0.5 : 0;
     check_optim(optim_create(context, &config, &optimizer));
+#endif
     optim_context_destroy(context); /* the optimizer keeps it alive */
     for (int64_t id = 0; id < TENSORS; id++) {
         const optim_tensor tensor = {OPTIM_TENSOR_INIT,
@@ -117,7 +137,7 @@ static struct trainer create_trainer(struct settings settings) {
     check_blas(cublasCreate(&trainer.blas));
     check_blas(cublasSetStream(trainer.blas, trainer.stream));
     check_cuda(cudaMalloc((void **)&trainer.problem, sizeof *trainer.problem));
-    upload_problem(&trainer);
+    upload_problem(&trainer, settings.gpus.own);
     trainer.optimizer = create_optimizer(&trainer, settings);
     return trainer;
 }
@@ -219,6 +239,13 @@ static optim_format format_named(const char *name) {
     return OPTIM_FORMAT_DEFAULT;
 }
 
+/* 0 unless the text is a small number above that. */
+static int count_in(const char *text) {
+    char *end = NULL;
+    const long count = strtol(text, &end, 10);
+    return *end == '\0' && count > 0 && count <= INT16_MAX ? (int)count : 0;
+}
+
 static struct settings parse_settings(int argc, char **argv) {
     struct settings settings = {.moments = OPTIM_FORMAT_FULL};
     for (int i = 1; i < argc; i++) {
@@ -228,15 +255,22 @@ static struct settings parse_settings(int argc, char **argv) {
             settings.offload = true;
         else if (strcmp(argv[i], "--moments") == 0 && i + 1 < argc && format_named(argv[i + 1]))
             settings.moments = format_named(argv[++i]);
+        else if (*GPUS_USAGE && strcmp(argv[i], "--gpus") == 0 && i + 1 < argc &&
+                 count_in(argv[i + 1]))
+            settings.gpus.count = count_in(argv[++i]);
         else
-            fail("usage", "cuda_loop [--in-backward] [--offload] [--moments FORMAT], where FORMAT "
-                          "is f32, bf16 or 8bit");
+            fail("usage", "cuda_loop [--in-backward] [--offload] [--moments FORMAT]" GPUS_USAGE
+                          ", where FORMAT is f32, bf16 or 8bit");
     }
     return settings;
 }
 
 int main(int argc, char **argv) {
-    const struct trainer trainer = create_trainer(parse_settings(argc, argv));
+    struct settings settings = parse_settings(argc, argv);
+#ifdef SHARDED
+    settings.gpus = gpus_start(settings.gpus.count);
+#endif
+    const struct trainer trainer = create_trainer(settings);
 
     /* A plain step first, so that cuBLAS and liboptim allocate before the capture. */
     queue_step(&trainer);
@@ -255,6 +289,9 @@ int main(int argc, char **argv) {
     check_cuda(cudaGraphExecDestroy(graph));
     check_optim(optim_release_graphs(trainer.optimizer));
     destroy_trainer(&trainer);
+#ifdef SHARDED
+    gpus_end(settings.gpus);
+#endif
 
     if (!(loss < 1e-6 * first_loss))
         fail("cuda_loop", "the loss did not fall a millionfold");

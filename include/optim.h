@@ -3,7 +3,7 @@
  * Part 1 is the optimizer, which owns its state: use it from a training loop.
  * Part 2 is the context, which says where and how the work runs.
  * Part 3 is the kernels, which own nothing: use them from a framework.
- * Part 4 shards an optimizer across processes. With MPI, start from optim_mpi.h.
+ * Part 4 shards an optimizer across processes or GPUs. Start from optim_mpi.h or optim_nccl.h.
  *
  * Rules for every call:
  *  - A call that can fail returns a status, and optim_last_error() says why. After a failure
@@ -286,6 +286,11 @@ typedef struct optim_tensor {
     optim_measurement *measurement;
 
     optim_offload offload; /* of state that the optimizer allocates */
+
+    /* Optional, for a sparse tensor: no gradient of it lists more rows than this. Sharded over
+     * GPUs, every rank then sends this many, so that a step need not wait to learn the others'
+     * counts. */
+    int64_t max_rows;
 } optim_tensor;
 
 #define OPTIM_TENSOR_INIT .size = sizeof(optim_tensor)
@@ -483,8 +488,9 @@ typedef enum optim_skip_reason {
     OPTIM_SKIP_OVERFLOW = 2,
     /* The rest are errors on the CPU. A GPU finds them too late for that. */
     OPTIM_SKIP_BAD_INDEX = 4,
-    OPTIM_SKIP_BAD_SCALE = 8,          /* loss_scale or grad_multiplier */
-    OPTIM_SKIP_BAD_HYPERPARAMETER = 16 /* device_lr, device_beta1 or device_beta2 */
+    OPTIM_SKIP_BAD_SCALE = 8,           /* loss_scale or grad_multiplier */
+    OPTIM_SKIP_BAD_HYPERPARAMETER = 16, /* device_lr, device_beta1 or device_beta2 */
+    OPTIM_SKIP_RANKS_DISAGREE = 32      /* on a value such as lr; see part 4 */
 } optim_skip_reason;
 
 typedef struct optim_report {
@@ -658,9 +664,9 @@ OPTIM_API bool optim_isa_available(optim_isa isa);
 #define OPTIM_PINNED_HOST (-2)
 
 /* Takes the place of the library's own allocation, for state and for bookkeeping. `device` is
- * OPTIM_HOST, a GPU's ordinal, or only if you offload, OPTIM_PINNED_HOST. The GPU need not be
- * current. Memory must be ready for work on `stream`, and is released only after that has finished.
- */
+ * OPTIM_HOST, a GPU's ordinal, or only if you offload or shard on a GPU, OPTIM_PINNED_HOST. The GPU
+ * need not be current. Memory must be ready for work on `stream`, and is released only after that
+ * has finished. */
 typedef struct optim_allocator {
     size_t size;
     void *user;
@@ -778,16 +784,41 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
  * first after an optim_add writes rank 0's weights for that tensor on every rank, even if it is
  * frozen. Other calls act on one rank, and a joint call fails if they have left the ranks with
  * different tensors or settings. Only rank 0 opens a checkpoint, which is the same file as without
- * sharding. A step allocates when more sparse rows reach a rank than ever before. */
+ * sharding. A step allocates when more sparse rows reach a rank than ever before.
+ *
+ * optim_measure keeps this rank's shard of the average, and the next optim_apply of those tensors
+ * that is given a measurement takes it from there. If gradients have changed between the two, the
+ * CPU notices and exchanges them again. On a GPU they must not change.
+ *
+ * Over NCCL, or any other transport with OPTIM_REACH_STREAM, a step, measure or apply that the
+ * ranks have made before with the same tensors and options does not wait for the host. Then:
+ *  - Ranks that differ in lr, the betas, eps, weight_decay, an lr scale, a step count, the limit of
+ *    the norm, the loss scale, grad_multiplier or the measurement all skip the step, and report
+ *    OPTIM_SKIP_RANKS_DISAGREE. optim_prepare names a difference in the first seven.
+ *  - Any other change must be made on all ranks before the same call. If it is not, or the call
+ *    fails on some ranks alone, the ranks part. From then on, joint calls and optim_get_report give
+ *    OPTIM_ERROR_TRANSPORT, weights and state may be spoiled, and all that is left is to destroy.
+ */
 
 /* Exchanges that can be under way at once. */
 #define OPTIM_LANES 16
 
-/* In the device's memory. With 0 bytes there is no message. It has no size, and is final. */
+/* With 0 bytes there is no message. It has no size, and is final. */
 typedef struct optim_message {
     void *memory;
     size_t bytes;
 } optim_message;
+
+/* What a transport can do for an optimizer on a GPU. */
+typedef enum optim_reach {
+    /* Messages are in host memory, to and from which the optimizer copies them. */
+    OPTIM_REACH_HOST = 0,
+    /* They are in the GPU's memory, and ready. `stream` is NULL, as it is above and on the CPU. */
+    OPTIM_REACH_GPU = 1,
+    /* They are in the GPU's memory, and exchanges are queued on streams and can be captured, as
+     * NCCL's are. Such a transport cannot serve the CPU. */
+    OPTIM_REACH_STREAM = 2
+} optim_reach;
 
 /* How ranks reach each other. A function returns NULL, or a text that says why it failed and lasts
  * until the next call. All are called on the thread that uses the optimizer. */
@@ -803,7 +834,10 @@ typedef struct optim_collectives {
 
     /* Starts to send sends[r] to rank r and to receive receives[r] from it, after the work on
      * `stream`. Only ranks with a message take part, and none has one for itself. Between two
-     * ranks, the messages of a lane arrive in order. The arrays go away after the call. */
+     * ranks, the messages of a lane arrive in order. The arrays go away after the call.
+     *
+     * Any two ranks start the exchanges that they share in the same order, whatever the lanes, and
+     * with sizes that match. So a transport needs no tags, and may run one exchange at a time. */
     const char *(*start)(void *link, int32_t lane, const optim_message *sends,
                          const optim_message *receives, void *stream);
 
@@ -818,21 +852,53 @@ typedef struct optim_collectives {
      * returns false if a message's memory may still be used. The optimizer then never frees its own
      * memory, not even in optim_destroy. */
     bool (*stop)(void *link);
+
+    optim_reach reach; /* the same on all ranks, if it is OPTIM_REACH_STREAM on any */
+
+    /* The rest are optional, and only for OPTIM_REACH_STREAM. */
+
+    /* Says whether an exchange has failed since it was queued. It does not wait. */
+    const char *(*check)(void *link);
+
+    /* Comes once, soon after `open`. Until `close` returns, call reason_to_stop(optimizer) several
+     * times a second, on any one thread at a time, even while the optimizer's thread is blocked. A
+     * text means that the exchanges may never end: stop them, and fail with it from then on. */
+    void (*watch)(void *link, const char *(*reason_to_stop)(void *optimizer), void *optimizer);
+
+    /* For native_collectives. Each takes the place of a `start` in which all ranks take part, and
+     * `parts` has one part for each rank, end to end. The first replaces this rank's part with its
+     * sum over all ranks. The second fills in the other ranks' parts. */
+    const char *(*start_reduce_scatter)(void *link, int32_t lane, void *parts, size_t part_elements,
+                                        optim_dtype dtype, void *stream);
+    const char *(*start_all_gather)(void *link, int32_t lane, void *parts, size_t part_bytes,
+                                    void *stream);
 } optim_collectives;
 
 #define OPTIM_COLLECTIVES_INIT .size = sizeof(optim_collectives)
 
-/* For speed and memory. Results do not depend on these, but for the rounding of the norm. */
+/* The same on all ranks. Of the results, the buckets change only the rounding of the norm. */
 typedef struct optim_shard_options {
     size_t size;
     int64_t bucket_bytes;      /* of gradient, for all ranks together; 0 lets the library choose */
     int32_t buckets_in_flight; /* at most OPTIM_LANES; 1 overlaps nothing; 0 as above */
+
+    /* The rest are for NCCL, or any other transport with OPTIM_REACH_STREAM. */
+
+    /* The ranks part if their exchanges make no progress for this long, as when one has died or is
+     * late. 0 stands for 1800, and INFINITY for no limit. */
+    double timeout_seconds;
+    /* Use its own reduce-scatter and all-gather for dense tensors. Gradients are then summed in its
+     * order and in their own dtype, and no longer have the bits of one process. */
+    bool native_collectives;
+    /* Compare the ranks on the host in every joint call, as other transports do. Any difference or
+     * failure is then an error on all ranks that changes nothing, but every call waits. */
+    bool compare_every_call;
 } optim_shard_options;
 
 #define OPTIM_SHARD_OPTIONS_INIT .size = sizeof(optim_shard_options)
 
-/* optim_create, as a joint call. `options` may be NULL. A GPU context is refused, and later so are
- * state in your own buffers, writing OPTIM_MASTER, and optim_apply_linear. */
+/* optim_create, as a joint call. `options` may be NULL. All ranks run on CPUs, or all on GPUs.
+ * State in your own buffers, writing OPTIM_MASTER, and optim_apply_linear are refused later. */
 OPTIM_API optim_status optim_create_sharded(const optim_collectives *collectives,
                                             const optim_shard_options *options,
                                             optim_context *context, const optim_config *config,

@@ -1,6 +1,6 @@
 # The benchmarks. BENCH_ARGS, BENCH_TORCH_ARGS and BENCH_PEERS_ARGS take --help, which lists options.
 
-# The three C programs are one driver, linked with different sections.
+# The C programs are one driver, linked with different sections.
 BENCH_BORROWED := $(patsubst %,$(BUILD)/obj/bench/%.o,clock options)
 BENCH_DRIVER := $(BENCH_BORROWED) $(call objects,$(patsubst %,bench/%.c,driver model report timing workloads))
 BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines layouts linear partition stream targets)
@@ -121,3 +121,13 @@ $(BUILD)/bench-mpi: $(BENCH_DRIVER) $(call objects,bench/mpi.c) $(BUILD)/libopti
 .PHONY: bench-mpi
 bench-mpi: $(BUILD)/bench-mpi ## measure the sharded step; honours RANKS and BENCH_ARGS
 	$(Q)$(LAUNCH) $(RANKS) $< $(BENCH_ARGS)
+
+$(call objects,bench/nccl.c): PROGRAM_FLAGS = $(NCCL_FLAGS)
+$(call objects,bench/nccl.c): | have-nccl
+$(BUILD)/bench-nccl: $(BENCH_DRIVER) $(call objects,bench/nccl.c) $(GPU_RANKS) $(BUILD)/liboptim_nccl.so
+	$(SAY)
+	$(Q)$(LINK) $(filter %.o,$^) $(USE_NCCL) -o $@
+
+.PHONY: bench-nccl
+bench-nccl: $(BUILD)/bench-nccl ## measure the sharded step on all GPUs; honours BENCH_ARGS
+	$(Q)$< $(BENCH_ARGS)

@@ -18,6 +18,7 @@ test-emulated-only: | need-c++
 	+$(EMULATED_MAKE) test-emulated-unit
 
 EMULATOR_SOURCES := $(wildcard tests/emulator/*.cpp)
+NCCL_STAND_IN_SOURCES := $(wildcard tests/emulator/nccl/*.cpp)
 EMULATOR_SELF_TESTS := $(wildcard tests/emulator/self_test/*.cpp)
 # The emulator comes first, since it has its own gpu/instructions.cuh.
 EMULATOR_LANGUAGE := -std=c++17 -fno-exceptions -fno-rtti $(EMULATOR_INCLUDE) -Iinclude -Isrc
@@ -46,6 +47,11 @@ $(CUDA_STAND_IN): $(EMULATOR_SOURCES:%=$(BUILD)/obj/%.o)
 	$(SAY)
 	$(Q)$(CXX) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(@F),-Bsymbolic-functions $^ -pthread -o $@
 
+$(BUILD)/libnccl.so.2: $(NCCL_STAND_IN_SOURCES:%=$(BUILD)/obj/%.o) $(CUDA_STAND_IN)
+	$(SAY)
+	$(Q)$(CXX) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(@F) $(filter %.o,$^) $(CUDA_LIBS) -pthread -o $@
+
+$(BUILD)/liboptim_nccl.so.$(VERSION): $(BUILD)/libnccl.so.2
 $(BUILD)/$(SHARED_FILE): $(CUDA_STAND_IN)
 $(BUILD)/optim-info: | $(CUDA_STAND_IN)
 

@@ -36,7 +36,19 @@ $(BUILD)/cuda_loop: FORCE
 	$(error examples/cuda_loop.c needs a build with CUDA, and so nvcc)
 endif
 
-.PHONY: demo demo-lm demo-cuda demo-mpi
+GPU_RANKS := $(call objects,examples/ranks/gpus.c)
+$(GPU_RANKS): PROGRAM_FLAGS = $(NCCL_FLAGS)
+$(GPU_RANKS): | have-nccl
+
+$(BUILD)/obj/examples/cuda_loop_nccl.o: examples/cuda_loop.c $(SETTINGS_FILE) | have-nccl
+	$(SAY)
+	$(Q)$(COMPILE) -DSHARDED $(NCCL_FLAGS) -c $< -o $@
+
+$(BUILD)/cuda_loop_nccl: $(BUILD)/obj/examples/cuda_loop_nccl.o $(GPU_RANKS) $(BUILD)/liboptim_nccl.so
+	$(SAY)
+	$(Q)$(LINK) $(filter %.o,$^) $(USE_NCCL) $(CUBLAS_LIBS) -o $@
+
+.PHONY: demo demo-lm demo-cuda demo-nccl demo-mpi
 demo: $(BUILD)/fashion_mnist | $(if $(DATA),,need-fashion-mnist) ## train on Fashion-MNIST; honours DATA and DEMO_ARGS
 	$< --data "$(or $(DATA),$(FASHION_MNIST))" $(DEMO_ARGS)
 
@@ -44,6 +56,9 @@ demo-lm: $(BUILD)/language_model | $(if $(DATA),,need-fortunes) ## train a langu
 	$< --data "$(or $(DATA),$(FORTUNES))" $(DEMO_ARGS)
 
 demo-cuda: $(BUILD)/cuda_loop ## train on a GPU, replaying a CUDA graph; honours DEMO_ARGS
+	$< $(DEMO_ARGS)
+
+demo-nccl: $(BUILD)/cuda_loop_nccl ## the same, sharded over all GPUs; honours DEMO_ARGS
 	$< $(DEMO_ARGS)
 
 $(call objects,examples/ranks/mpi.c): PROGRAM_FLAGS = $(MPI_FLAGS)

@@ -28,7 +28,7 @@ relocatable = $(subst ^,,$(subst ^$(PREFIX)/,$${prefix}/,^$(1)))
 
 REFRESH_LOADER_CACHE = if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
 
-.PHONY: install install-mpi uninstall
+.PHONY: install $(ADAPTERS:%=install-%) uninstall
 install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DESTDIR
 	$(if $(filter /%,$(firstword $(PREFIX))),,$(error PREFIX is '$(PREFIX)', but must be an absolute path))
 	install -d "$(DESTDIR)$(includedir)" "$(DESTDIR)$(libdir)/pkgconfig" "$(DESTDIR)$(libdir)/cmake/optim"
@@ -44,19 +44,25 @@ install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DES
 	    $(FILL_TEMPLATE) packaging/$$file.in > "$(DESTDIR)$(libdir)/cmake/optim/$$file" || exit; done
 	$(Q)$(REFRESH_LOADER_CACHE)
 
-install-mpi: mpi install ## install liboptim_mpi too
-	install -m 644 include/optim_mpi.h "$(DESTDIR)$(includedir)"
-	install -m 644 $(BUILD)/liboptim_mpi.a "$(DESTDIR)$(libdir)"
-	install -m 755 $(BUILD)/$(MPI_SHARED_FILE) "$(DESTDIR)$(libdir)"
-	ln -sf $(MPI_SHARED_FILE) "$(DESTDIR)$(libdir)/$(MPI_SONAME)"
-	ln -sf $(MPI_SONAME) "$(DESTDIR)$(libdir)/liboptim_mpi.so"
-	$(Q)umask 022; $(FILL_TEMPLATE) packaging/optim-mpi.pc.in > "$(DESTDIR)$(libdir)/pkgconfig/optim-mpi.pc"
+install-mpi: ## install liboptim_mpi too
+install-nccl: ## install liboptim_nccl too
+$(ADAPTERS:%=install-%): install-%: % install
+	install -m 644 include/optim_$*.h "$(DESTDIR)$(includedir)"
+	install -m 644 $(BUILD)/liboptim_$*.a "$(DESTDIR)$(libdir)"
+	install -m 755 $(BUILD)/liboptim_$*.so.$(VERSION) "$(DESTDIR)$(libdir)"
+	ln -sf liboptim_$*.so.$(VERSION) "$(DESTDIR)$(libdir)/liboptim_$*.so.$(VERSION_MAJOR)"
+	ln -sf liboptim_$*.so.$(VERSION_MAJOR) "$(DESTDIR)$(libdir)/liboptim_$*.so"
+	$(Q)umask 022; $(FILL_TEMPLATE) $(call fill,NCCL_FLAGS,$(subst -isystem ,-I,$(strip $(NCCL_FLAGS)))) \
+	    $(call fill,NCCL_LIBS,$(NCCL_FOLDER:%=-L%) -l:libnccl.so.2) \
+	    packaging/optim-$*.pc.in > "$(DESTDIR)$(libdir)/pkgconfig/optim-$*.pc"
 	$(Q)$(REFRESH_LOADER_CACHE)
 
-uninstall: ## remove what install and install-mpi put there
-	rm -f "$(DESTDIR)$(bindir)/optim-info" "$(DESTDIR)$(includedir)/optim.h" "$(DESTDIR)$(includedir)/optim_mpi.h"
-	for file in liboptim.a liboptim.so $(SONAME) $(SHARED_FILE) pkgconfig/optim.pc \
-	    liboptim_mpi.a liboptim_mpi.so $(MPI_SONAME) $(MPI_SHARED_FILE) pkgconfig/optim-mpi.pc \
+LIBRARY_NAMES := optim $(ADAPTERS:%=optim_%)
+
+uninstall: ## remove what install, install-mpi and install-nccl put there
+	rm -f "$(DESTDIR)$(bindir)/optim-info" $(LIBRARY_NAMES:%="$(DESTDIR)$(includedir)/%.h")
+	for file in $(foreach end,a so so.$(VERSION_MAJOR) so.$(VERSION),$(LIBRARY_NAMES:%=lib%.$(end))) \
+	    $(subst _,-,$(LIBRARY_NAMES:%=pkgconfig/%.pc)) \
 	    $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done
 	if [ -d "$(DESTDIR)$(libdir)/cmake/optim" ]; then rmdir "$(DESTDIR)$(libdir)/cmake/optim"; fi
 	$(Q)$(REFRESH_LOADER_CACHE)

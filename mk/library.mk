@@ -54,11 +54,12 @@ $(BUILD)/liboptim.so: $(BUILD)/$(SHARED_FILE)
 	$(Q)ln -sf $(SONAME) $@
 
 # One object whose inner symbols are local, so that they cannot clash with a program's own.
+archive = $(CC) -r -nostdlib $(1) -o $(2) && $(OBJCOPY) --wildcard --keep-global-symbol='optim_*' $(2) && \
+    rm -f $@ && $(AR) rcs $@ $(2)
+
 $(BUILD)/liboptim.a: $(LIBRARY_OBJECTS)
 	$(SAY)
-	$(Q)$(CC) -r -nostdlib $^ -o $(BUILD)/obj/optim.o
-	$(Q)$(OBJCOPY) --wildcard --keep-global-symbol='optim_*' $(BUILD)/obj/optim.o
-	$(Q)rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/optim.o
+	$(Q)$(call archive,$^,$(BUILD)/obj/optim.o)
 
 # For the programs in this repository, which run from the build folder.
 USE_LIBRARY = -L$(BUILD) -loptim -Wl,-rpath,$(abspath $(BUILD)) -lm

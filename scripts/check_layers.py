@@ -30,6 +30,8 @@ PORTABLE = re.compile(
     r"(errno|fenv|float|inttypes|limits|math|std\w+|string|omp|cpuid|\w+intrin|arm_neon|cuda\w*)\.h"
     r"|type_traits"
 )
+# The adapter for NCCL is a library of its own, for Linux alone.
+NEAR_THE_SYSTEM = ("base/os/", "dist/nccl/")
 INCLUDE = re.compile(r'^\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)', re.MULTILINE)
 
 
@@ -53,7 +55,7 @@ def faults_in(source: Path) -> Iterator[str]:
         if file.parts[0] not in MAY_INCLUDE:
             yield f"{file} is in no layer"
         for own, system in INCLUDE.findall(path.read_text()):
-            if system and not PORTABLE.fullmatch(system) and not file.is_relative_to("base/os"):
+            if system and not PORTABLE.fullmatch(system) and not str(file).startswith(NEAR_THE_SYSTEM):
                 yield f"{file} includes <{system}>, which belongs in base/os"
             elif own and not own.startswith(".") and (source / own).exists():
                 yield from faults_of(file, PurePosixPath(own))

@@ -4,6 +4,7 @@
 
 #include "base/heap.h"
 #include "fused/clipping.h"
+#include "fused/exchange.h"
 #include "fused/rows.h"
 
 #ifdef __cplusplus
@@ -21,6 +22,9 @@ struct work_list {
     int32_t chunk_count;          /* of the slices */
     int32_t measured_chunk_count; /* with those of the sparse items after them */
     bool measures_each;           /* tensor, too; its slices are then whole tensors */
+    /* Only for a GPU's `apply`, on resident state: each slice's gradient is an average of addends
+     * in its tensor's grad dtype, which the update works out. */
+    struct addends addends;
 };
 
 /* Its slices, and then its sparse items. */
@@ -110,6 +114,31 @@ struct stream_ops {
                                size_t bytes, void *stream);
 };
 
+/* What a sharded step needs of a GPU. All but the first queue work on the context's stream. */
+struct sharding_ops {
+    optim_status (*is_capturing)(const struct device *device, bool *capturing);
+    optim_status (*copy)(const struct device *device, const struct copy *copies, int32_t count);
+    optim_status (*average)(const struct device *device, const struct segment *segments,
+                            int32_t count, const struct addends *addends);
+
+    /* Writes `own` as entry `rank` of `summaries`, and marks the others as unheard. With a work
+     * list, which has been begun, it adds the values and the reasons to skip that the device holds.
+     */
+    optim_status (*summarize)(const struct engine *engine, const struct work_list *work,
+                              const optim_measurement *given, struct summary own,
+                              struct summary *summaries, int32_t rank, int32_t ranks);
+    /* If this rank goes on and another cannot follow, `alarm` gets that one's number plus 1. */
+    optim_status (*judge)(const struct device *device, const struct summary *summaries,
+                          int32_t rank, int32_t ranks, struct verdict *verdict, int64_t *alarm);
+    /* Adds 1 to the first, and stores that in the second too. */
+    optim_status (*tick)(const struct device *device, int64_t *on_device, int64_t *on_host);
+
+    /* Writes `room` entries: the item's sorted ones with each row's sum, and -1 for no row. */
+    optim_status (*merge_rows)(const struct device *device, const struct sparse_item *item,
+                               int64_t row_width, int64_t room, int64_t *rows, char *sums);
+    optim_status (*move_rows)(const struct device *device, const struct row_move *move);
+};
+
 struct backend {
     optim_status (*count_devices)(int32_t *count);
     /* Fills in the backend's part of `device`. */
@@ -143,10 +172,15 @@ struct backend {
                           const optim_measurement *measurement);
     optim_status (*finish)(struct engine *engine, const struct scaling_policy *policy);
 
-    /* These are NULL if the backend has no such thing. Sharding needs the second. */
+    /* NULL if the backend has no such thing. */
     optim_status (*apply_linear)(struct engine *engine, const struct step_settings *settings,
                                  int32_t slot, const optim_linear *linear);
+
+    /* For sharding, the CPU has the first two and a GPU the last. A fingerprint tells whether bytes
+     * have changed, and means nothing on another machine. */
     void (*average)(const struct device *device, const struct averages *averages);
+    uint64_t (*fingerprint)(const struct device *device, const void *memory, size_t bytes);
+    const struct sharding_ops *sharding;
 };
 
 /* -- From src/cpu. */

@@ -25,7 +25,7 @@ struct sized_type {
 
 VERSIONS(optim_config, UP_TO(optim_config, seed), UP_TO(optim_config, norm_decay));
 VERSIONS(optim_rows, UP_TO(optim_rows, index_type));
-VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, offload));
+VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, max_rows));
 VERSIONS(optim_layout, UP_TO(optim_layout, moment2_format),
          UP_TO(optim_layout, norm_average_bytes));
 VERSIONS(optim_memory, UP_TO(optim_memory, overhead), UP_TO(optim_memory, staging));
@@ -39,8 +39,10 @@ VERSIONS(optim_load_options, UP_TO(optim_load_options, keep_hyperparameters));
 VERSIONS(optim_allocator, UP_TO(optim_allocator, zeroes));
 VERSIONS(optim_context_options, UP_TO(optim_context_options, parallel_for_user));
 VERSIONS(optim_context_info, UP_TO(optim_context_info, threads));
-VERSIONS(optim_collectives, UP_TO(optim_collectives, close), UP_TO(optim_collectives, stop));
-VERSIONS(optim_shard_options, UP_TO(optim_shard_options, buckets_in_flight));
+VERSIONS(optim_collectives, UP_TO(optim_collectives, close),
+         UP_TO(optim_collectives, start_all_gather));
+VERSIONS(optim_shard_options, UP_TO(optim_shard_options, buckets_in_flight),
+         UP_TO(optim_shard_options, compare_every_call));
 VERSIONS(optim_shard, UP_TO(optim_shard, count));
 
 #endif

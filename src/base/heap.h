@@ -30,6 +30,7 @@ struct heap {
     struct slab *open_slabs[POOLS]; /* see base/pool.h */
     int64_t slabs_with_gaps;
     struct span_tree on_device; /* all that it holds there or has pinned */
+    bool avoids_pool;           /* of the GPU, whose memory other processes cannot map */
     bool keeps_all;             /* since something outside may still use any of it */
 };
 

@@ -43,26 +43,35 @@ static optim_status check_sparsity(const optim_tensor *given) {
         return FAIL(OPTIM_ERROR_INVALID,
                     "row_width is %" PRId64 ", but must be at least 1 and divide count, %" PRId64,
                     given->row_width, given->count);
-    return OPTIM_OK;
+    if (given->sparsity == OPTIM_DENSE && given->max_rows != 0)
+        return FAIL(OPTIM_ERROR_INVALID, "max_rows is %" PRId64 ", but sparsity is OPTIM_DENSE",
+                    given->max_rows);
+    return given->max_rows
+               ? check_count("max_rows", given->max_rows, MOST_ELEMENTS / given->row_width)
+               : OPTIM_OK;
 }
 
-static optim_status check_rows(const struct device_tensor *tensor, const optim_rows *rows) {
+static optim_status check_rows(const struct device_tensor *tensor, int64_t max_rows,
+                               const optim_rows *rows) {
     if (tensor->sparsity == OPTIM_DENSE)
         return FAIL(OPTIM_ERROR_INVALID, "rows are given, but sparsity is OPTIM_DENSE");
     TRY(check_enum("rows.index_type", "optim_index_type", (int)rows->index_type, OPTIM_INDEX_I32));
     TRY(check_count("rows.count", rows->count, MOST_ELEMENTS / tensor->row_width));
+    if (max_rows > 0 && rows->count > max_rows)
+        return FAIL(OPTIM_ERROR_INVALID, "rows.count is %" PRId64 ", but max_rows is %" PRId64,
+                    rows->count, max_rows);
     TRY(check_buffer("rows.indices", rows->indices, rows->count, index_bytes(rows)));
     return check_buffer("rows.values", rows->values, rows->count * tensor->row_width,
                         element_bytes(tensor->layout, GRAD));
 }
 
-optim_status check_gradient(const struct device_tensor *tensor, void *dense, const optim_rows *rows,
-                            struct gradient *gradient) {
+optim_status check_gradient(const struct device_tensor *tensor, int64_t max_rows, void *dense,
+                            const optim_rows *rows, struct gradient *gradient) {
     if (dense && rows)
         return FAIL(OPTIM_ERROR_INVALID, "both grad and rows are given");
     if (dense && tensor->sparsity == OPTIM_SPARSE_LAZY_PER_ROW)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "grad is dense, but rows have their own step counts");
-    TRY(rows ? check_rows(tensor, rows)
+    TRY(rows ? check_rows(tensor, max_rows, rows)
              : check_optional_buffer("grad", dense, tensor->count,
                                      element_bytes(tensor->layout, GRAD)));
     *gradient = (struct gradient){.dense = dense};
@@ -146,7 +155,7 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
     tensor->float_step = given->float_step;
     TRY(check_optional_buffer("measurement", given->measurement, 1, sizeof(double)));
     tensor->measurement = given->measurement;
-    TRY(check_gradient(tensor, given->grad, given->rows, &gradient));
+    TRY(check_gradient(tensor, given->max_rows, given->grad, given->rows, &gradient));
 
     const bool owns_state = !gives_state(given, tensor);
     if (!owns_state || (needs_state && !given->frozen))
@@ -159,6 +168,7 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
                                  .global = {.weights = given->data, .count = given->count},
                                  .noise_key = noise_key,
                                  .first_element = given->first_element,
+                                 .max_rows = given->max_rows,
                                  .dims = given->dims,
                                  .owns_state = owns_state,
                                  .offloads = given->offload ? given->offload == OPTIM_OFFLOAD_ON
@@ -229,6 +239,7 @@ optim_tensor description_of(const struct device_tensor *tensor, const struct hos
                               .float_step = tensor->float_step,
                               .measurement = tensor->measurement,
                               .offload = host->offloads ? OPTIM_OFFLOAD_ON : OPTIM_OFFLOAD_OFF,
+                              .max_rows = host->max_rows,
                               .factors = tensor->factors};
     FOR_EACH_STATE (kind) {
         const void *memory = buffer_memory(tensor, kind->buffer);

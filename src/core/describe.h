@@ -13,8 +13,8 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
                           bool needs_state, struct device_tensor *tensor, struct host_tensor *host);
 
 /* Either of `dense` and `rows` may be NULL, or both. */
-optim_status check_gradient(const struct device_tensor *tensor, void *dense, const optim_rows *rows,
-                            struct gradient *gradient);
+optim_status check_gradient(const struct device_tensor *tensor, int64_t max_rows, void *dense,
+                            const optim_rows *rows, struct gradient *gradient);
 
 /* Checks a buffer of the caller's for a kind that the tensor has, and points the tensor at it. */
 optim_status take_given_state(struct device_tensor *tensor, const struct state_kind *kind,

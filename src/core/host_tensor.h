@@ -48,6 +48,7 @@ struct host_tensor {
     const int64_t *shape;
     uint64_t noise_key;
     int64_t first_element;
+    int64_t max_rows;              /* of a gradient; 0 for no limit */
     uint64_t listing;              /* the latest subset that named the tensor */
     int64_t measured_at;           /* the plan's next id when its scratch got a measurement, or 0 */
     struct allocation description; /* the optimizer's copy of shape and name */

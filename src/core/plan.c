@@ -110,6 +110,10 @@ const optim_config *plan_config(const struct plan *plan, int32_t group) {
     return &plan->engine.configs[group];
 }
 
+const struct engine *plan_engine(const struct plan *plan) {
+    return &plan->engine;
+}
+
 const struct device *plan_device(const struct plan *plan) {
     return plan->engine.device;
 }

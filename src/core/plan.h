@@ -33,6 +33,7 @@ int32_t plan_group_count(const struct plan *plan);
 const struct device_tensor *plan_tensor(const struct plan *plan, int32_t slot);
 const struct host_tensor *plan_host_tensor(const struct plan *plan, int32_t slot);
 const optim_config *plan_config(const struct plan *plan, int32_t group);
+const struct engine *plan_engine(const struct plan *plan);
 const struct device *plan_device(const struct plan *plan);
 const struct process_group *plan_ranks(const struct plan *plan);
 

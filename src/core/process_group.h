@@ -23,6 +23,10 @@ static inline bool updates(const struct call *call) {
     return call->kind == STEPPING || call->kind == APPLYING;
 }
 
+static inline bool reads_gradients(const struct call *call) {
+    return updates(call) || call->kind == MEASURING;
+}
+
 static inline const optim_measurement *measurement_for(const struct call *call) {
     return call->measured ? call->measured : call->given;
 }
@@ -43,6 +47,8 @@ struct process_group_ops {
     optim_status (*sync_weights)(struct sharder *sharder, enum weights weights);
     /* Moves bytes between two ranks. Both call it, and no other. */
     optim_status (*send)(struct sharder *sharder, int32_t from, int32_t to, optim_message message);
+    /* After a wait for the device: fails if exchanges were stopped to end it. */
+    optim_status (*check_exchanges)(struct sharder *sharder);
     size_t (*grad_shard_bytes)(const struct sharder *sharder);
     /* Frees all that sharding took, whatever it returns. */
     optim_status (*destroy)(struct sharder *sharder);

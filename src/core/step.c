@@ -96,6 +96,8 @@ optim_status refuse_without_measurement(const struct plan *plan) {
 optim_status plan_get_report(const struct plan *plan, optim_report *report) {
     struct control control;
     TRY(device_copy(plan->engine.device, &control, control_of(&plan->engine), sizeof control));
+    if (is_sharded(&plan->ranks))
+        TRY(plan->ranks.ops->check_exchanges(plan->ranks.sharder));
     const struct decision decision = control.decision;
     *report = (optim_report){OPTIM_REPORT_INIT,
                              .grad_norm = decision.grad_norm,

@@ -107,7 +107,7 @@ optim_status set_gradient(struct plan *plan, int32_t slot, void *dense, const op
     struct device_tensor global = plan->engine.tensors[slot];
     struct gradient gradient;
     global.count = host->global.count;
-    TRY(about_tensor(plan, slot, check_gradient(&global, dense, rows, &gradient)));
+    TRY(about_tensor(plan, slot, check_gradient(&global, host->max_rows, dense, rows, &gradient)));
     if (same_gradient(&gradient, &host->gradient))
         return OPTIM_OK;
     TRY(about_tensor(plan, slot, check_gradient_pointers(plan->engine.device, &global, &gradient)));

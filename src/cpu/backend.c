@@ -8,6 +8,7 @@
 #include "cpu/average.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
+#include "cpu/fingerprint.h"
 #include "cpu/linear.h"
 #include "cpu/measure.h"
 #include "cpu/memory.h"
@@ -68,4 +69,5 @@ const struct backend cpu_backend = {
     .finish = cpu_finish,
     .apply_linear = cpu_apply_linear,
     .average = cpu_average,
+    .fingerprint = cpu_fingerprint,
 };

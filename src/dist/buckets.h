@@ -16,13 +16,20 @@ struct bucket {
     int32_t slots[BUCKET_TENSORS];
 };
 
+/* In bytes of one rank's message. */
+struct bucket_limits {
+    size_t any, packed;
+    size_t small;   /* a tensor that takes no more is packed */
+    bool is_native; /* the transport sums: every bucket is then packed, and has one grad dtype */
+};
+
 /* Starts with the rest zeroed. */
 struct cutter {
     const struct plan *plan;
-    size_t message_bytes;
+    struct bucket_limits limits;
     int32_t item;
     int64_t from;
-    bool packing;
+    int dtype; /* of the small tensors that are being packed; 0 during the large ones */
 };
 
 /* Returns false when no work is left. */
@@ -32,24 +39,19 @@ bool cut_bucket(struct cutter *cutter, struct bucket *bucket);
 struct message_sizes {
     size_t any, packed;
 };
-struct message_sizes message_sizes_for(const struct plan *plan, size_t message_bytes);
+struct message_sizes message_sizes_for(const struct plan *plan, struct bucket_limits limits);
 
 /* What a bucket holds of a rank's shard of its tensor number `index`. */
-struct shard segment_of(const struct plan *plan, const struct bucket *bucket, int32_t index,
-                        int32_t rank);
+struct shard piece_of(const struct plan *plan, const struct bucket *bucket, int32_t index,
+                      int32_t rank);
 
-/* The room that elements take in a packed message, which keeps the next ones aligned. */
-static inline size_t packed_bytes(int64_t count, int element_bytes) {
-    return round_up((size_t)(count * element_bytes), sizeof(double));
+/* The room that a piece takes in a packed message, which keeps the next one aligned for a GPU. */
+static inline size_t packed_bytes(size_t bytes) {
+    return round_up(bytes, 16);
 }
 
-enum packing { SIZE_ONLY, PACK, UNPACK };
-
-/* A rank's part of a bucket's GRAD or WEIGHTS: in place for one tensor, else in `staging`. */
-optim_message message_of(const struct plan *plan, const struct bucket *bucket, int32_t rank,
-                         int buffer, char *staging, enum packing packing);
-
-/* Where a segment's GRAD or WEIGHTS are. */
-char *segment_memory(const struct plan *plan, int32_t slot, int buffer, struct shard segment);
+/* That piece's GRAD or WEIGHTS, where the caller has them. */
+optim_message piece_memory(const struct plan *plan, const struct bucket *bucket, int32_t index,
+                           int32_t rank, int buffer);
 
 #endif

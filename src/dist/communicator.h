@@ -1,54 +1,70 @@
-/* The caller's collectives, with failures as statuses, and the exchanges that are made of them. */
+/* The caller's collectives, with failures as statuses, and with messages in the device's memory
+ * whatever the transport can reach. */
 #ifndef DIST_COMMUNICATOR_H
 #define DIST_COMMUNICATOR_H
 
-#include "backend.h"
+#include "dist/host_staging.h"
+#include "dist/watch.h"
 
 struct communicator {
     optim_collectives collectives;
     void *handle;
     int32_t rank, size;
     bool is_open;
-    struct heap *heap;        /* of all messages' memory that is the optimizer's */
-    int64_t short_message[4]; /* a copy of one that may be on the stack */
-    size_t message_bytes;     /* the most in one message */
-    /* Each has an entry for every rank. Fill in the first two, and then start an exchange.
-     */
+    struct heap *heap;    /* of all messages' memory that is the optimizer's */
+    size_t message_bytes; /* the most in one message */
+    int32_t in_flight;
+    /* Each has an entry for every rank. Fill in the first two, and then start an exchange. */
     optim_message *sends, *receives;
     optim_message *round_sends, *round_receives;
+
+    struct allocation mailbox; /* on the device: for a message that cannot be sent from its place */
+    struct host_staging staging;
+    struct watch watch;
+    struct allocation signals, ticks; /* the watch's, and the GPU's own count */
 };
 
+static inline const struct device *device_of_ranks(const struct communicator *comm) {
+    return comm->heap->device;
+}
+
+/* Whether exchanges are queued on streams, so that the host does not wait for them. */
+static inline bool is_queued(const struct communicator *comm) {
+    return comm->collectives.reach == OPTIM_REACH_STREAM;
+}
+
+/* After the first, it can take a maximum. After the next two it can exchange, and must not move. */
 optim_status open_communicator(struct communicator *comm, const optim_collectives *collectives);
+optim_status equip_communicator(struct communicator *comm, struct heap *heap, int32_t channels);
+void start_watching(struct communicator *comm, double timeout_seconds);
+
+/* Only for ranks that have agreed to close. */
 void close_communicator(struct communicator *comm);
+void release_communicator(struct communicator *comm);
+
+/* Passes `status` on. If it is a failure that the other ranks cannot learn of, this one leaves
+ * them.
+ */
+optim_status or_part(struct communicator *comm, optim_status status);
 
 /* A failure closes the communicator, and all of these fail from then on. */
 
+optim_status check_exchanges(struct communicator *comm);
+
+/* Waits for those that have been queued and finished. */
+optim_status await_exchanges(struct communicator *comm);
+
 optim_status all_reduce_maximum(struct communicator *comm, int64_t *values, size_t count);
 
-/* No message may be longer than message_bytes. This rank's own entries are ignored. */
-optim_status start_exchange(struct communicator *comm, int32_t channel);
+/* No message may be longer than message_bytes, and none may be for this rank. */
+optim_status start_exchange(struct communicator *comm, int32_t channel, const optim_message *sends,
+                            const optim_message *receives);
+optim_status start_reduce_scatter(struct communicator *comm, int32_t channel, void *parts,
+                                  size_t part_bytes, int dtype);
+optim_status start_all_gather(struct communicator *comm, int32_t channel, void *parts,
+                              size_t part_bytes);
+
+/* The device's later work then sees what has arrived. */
 optim_status finish_exchange(struct communicator *comm, int32_t channel);
-
-/* The rest take messages of any length, and wait. No channel may be in use. */
-
-optim_status send_and_receive(struct communicator *comm);
-optim_status send_message(struct communicator *comm, int32_t from, int32_t to,
-                          optim_message message);
-
-/* Memory in units, of which rank r has [starts[r], starts[r + 1]). Without `starts` it has one. */
-struct partition {
-    void *memory;
-    const int64_t *starts;
-    size_t unit_bytes;
-};
-
-/* Fills in the other ranks' parts, and gives them this rank's. */
-optim_status all_gather(struct communicator *comm, struct partition parts);
-
-/* Gives each rank, this one too, its part of `out`, and takes its part of `in` from it. */
-optim_status all_to_all(struct communicator *comm, struct partition out, struct partition in);
-
-/* Fills in this rank's part from rank 0's memory. */
-optim_status scatter(struct communicator *comm, struct partition parts);
 
 #endif

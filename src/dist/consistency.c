@@ -7,26 +7,11 @@
 #include "base/error.h"
 #include "dist/digests.h"
 
-/* The maximum of a word and that of its complement give its whole range over the ranks. */
-struct spread {
-    int64_t most, least_inverted;
-};
-
 /* Ranks count down from the process group's size here, so that the lowest wins and 0 is nobody. */
-struct summary {
-    int64_t failing, leaving, skips;
+struct findings {
+    int64_t failing, leaving, skips, lacks_averages;
     struct spread topics[TOPICS];
 };
-
-#define MAXIMUM_OF(comm, object) all_reduce_maximum(comm, (int64_t *)&(object), sizeof(object) / 8)
-
-static struct spread spread_of(uint64_t word) {
-    return (struct spread){(int64_t)word, (int64_t)~word};
-}
-
-static bool differs(struct spread spread) {
-    return spread.most != ~spread.least_inverted;
-}
 
 static optim_status share_failure(struct communicator *comm, int32_t rank, optim_status status) {
     struct {
@@ -90,25 +75,27 @@ optim_status compare_ranks(struct communicator *comm, struct rank_status *own) {
         return own->status;
     if (own->call && own->status == OPTIM_OK)
         own->status = digest_call(own->plan, own->call, own->first_new_id, words);
-    struct summary summary = {.failing = own->status != OPTIM_OK ? own_mark : 0,
-                              .leaving = own->leaves ? own_mark : 0,
-                              .skips = own->skips};
+    struct findings all = {.failing = own->status != OPTIM_OK ? own_mark : 0,
+                           .leaving = own->leaves ? own_mark : 0,
+                           .skips = own->skips,
+                           .lacks_averages = !own->reuses};
     for (int topic = 0; topic < TOPICS; topic++)
-        summary.topics[topic] = spread_of(words[topic]);
-    TRY(MAXIMUM_OF(comm, summary));
+        all.topics[topic] = spread_of(words[topic]);
+    TRY(MAXIMUM_OF(comm, all));
 
-    own->skips = summary.skips != 0;
-    if (summary.leaving) {
+    own->skips = all.skips != 0;
+    own->reuses = !all.lacks_averages;
+    if (all.leaving) {
         close_communicator(comm);
         if (own->leaves)
             return OPTIM_OK;
         return FAIL(OPTIM_ERROR_TRANSPORT, "rank %" PRId64 " has destroyed its optimizer",
-                    comm->size - summary.leaving);
+                    comm->size - all.leaving);
     }
-    if (summary.failing)
-        return share_failure(comm, comm->size - (int32_t)summary.failing, own->status);
+    if (all.failing)
+        return share_failure(comm, comm->size - (int32_t)all.failing, own->status);
     for (int topic = 0; own->call && topic < TOPICS; topic++)
-        if (differs(summary.topics[topic]))
-            return explain(comm, own, (enum topic)topic, summary.topics[topic]);
+        if (differs(all.topics[topic]))
+            return explain(comm, own, (enum topic)topic, all.topics[topic]);
     return OPTIM_OK;
 }

@@ -8,6 +8,21 @@
 #include "core/plan.h"
 #include "dist/communicator.h"
 
+/* The maximum of a word and that of its complement give its whole range over the ranks. */
+struct spread {
+    int64_t most, least_inverted;
+};
+
+static inline struct spread spread_of(uint64_t word) {
+    return (struct spread){(int64_t)word, (int64_t)~word};
+}
+
+static inline bool differs(struct spread spread) {
+    return spread.most != ~spread.least_inverted;
+}
+
+#define MAXIMUM_OF(comm, object) all_reduce_maximum(comm, (int64_t *)&(object), sizeof(object) / 8)
+
 struct rank_status {
     optim_status status;
     /* With these, all ranks must be making the same call on the same plan. */
@@ -15,6 +30,7 @@ struct rank_status {
     const struct call *call;
     int64_t first_new_id; /* from which tensors are compared even if the call does not list them */
     bool skips;           /* on return: whether any rank does */
+    bool reuses;          /* kept averages; on return: whether all ranks can */
     bool leaves;          /* which closes the communicator on all ranks */
 };
 

@@ -1,40 +1,34 @@
 #include "dist/create.h"
 
-#include "base/check.h"
 #include "core/context.h"
 #include "core/groups.h"
 #include "core/optimizer.h"
 #include "core/step_options.h"
 #include "core/work.h"
-#include "dist/consistency.h"
+#include "dist/gpu_consistency.h"
+#include "dist/options.h"
+#include "dist/rows.h"
 #include "dist/step.h"
 #include "dist/weights.h"
 
-enum {
-    DEFAULT_BUCKET_BYTES = 1 << 20,
-    DEFAULT_CHANNELS = 3,
-    /* With many ranks the default bucket grows, or latency would dominate its messages. */
-    LEAST_DEFAULT_MESSAGE_BYTES = 32 << 10,
-    /* MPI counts in an int. */
-    MOST_MESSAGE_BYTES = 1 << 30,
-    /* Whole blocks of any dtype. */
-    MESSAGE_UNIT_BYTES = BLOCK_ELEMENTS * sizeof(double)
-};
+static optim_status compare(struct sharder *sharder, struct rank_status *own) {
+    return gpu_of(sharder) ? compare_gpus(sharder, own) : compare_ranks(&sharder->comm, own);
+}
 
 static optim_status check_ranks(struct sharder *sharder, const struct call *call,
                                 optim_status own) {
-    const struct plan *plan = sharder->plan;
-    const int32_t *flag = step_options_of(plan)->skip;
-    int32_t skip = 0;
-    if (own == OPTIM_OK && updates(call) && flag)
-        own = device_copy(plan_device(plan), &skip, flag, sizeof skip);
+    const int32_t *flag = step_options_of(sharder->plan)->skip;
+    const bool reads_flag = !gpu_of(sharder) && own == OPTIM_OK && updates(call) && flag;
     struct rank_status status = {.status = own,
-                                 .plan = plan,
+                                 .plan = sharder->plan,
                                  .call = call,
                                  .first_new_id = sharder->first_unsynced,
-                                 .skips = skip != 0};
-    TRY(compare_ranks(&sharder->comm, &status));
-    sharder->skip = status.skips;
+                                 .skips = reads_flag && *flag != 0,
+                                 .reuses = sharder->reuses};
+    TRY(compare(sharder, &status));
+    sharder->reuses = status.reuses;
+    if (!gpu_of(sharder))
+        sharder->verdict->skip_reasons = status.skips ? OPTIM_SKIP_REQUESTED : 0;
     return OPTIM_OK;
 }
 
@@ -46,20 +40,31 @@ static optim_status send(struct sharder *sharder, int32_t from, int32_t to, opti
     return send_message(&sharder->comm, from, to, message);
 }
 
+static optim_status check_link(struct sharder *sharder) {
+    return check_exchanges(&sharder->comm);
+}
+
 static size_t grad_shard_bytes(const struct sharder *sharder) {
-    return sharder->grad_shard.bytes;
+    return sharder->kept.dense_bytes;
+}
+
+/* The sharder may be in its own storage. */
+static void release(struct sharder *sharder) {
+    struct heap *heap = plan_heap(sharder->plan);
+    struct allocation storage = sharder->storage;
+    release_communicator(&sharder->comm);
+    release_kept(sharder->plan, &sharder->kept);
+    heap_release(heap, ON_DEVICE, &sharder->bucket_scratch);
+    heap_release(heap, ON_DEVICE, &sharder->row_scratch);
+    heap_release(heap, ON_DEVICE, &sharder->device_storage);
+    heap_release(heap, ON_HOST, &sharder->table_scratch);
+    heap_release(heap, ON_HOST, &storage);
 }
 
 static optim_status destroy(struct sharder *sharder) {
-    struct heap *heap = plan_heap(sharder->plan);
     const optim_status status =
-        sharder->comm.is_open ? compare_ranks(&sharder->comm, &(struct rank_status){.leaves = true})
-                              : OPTIM_OK;
-    heap_release(heap, ON_DEVICE, &sharder->grad_shard);
-    heap_release(heap, ON_DEVICE, &sharder->bucket_scratch);
-    heap_release(heap, ON_DEVICE, &sharder->table_scratch);
-    heap_release(heap, ON_DEVICE, &sharder->row_scratch);
-    heap_release(heap, ON_HOST, &sharder->storage);
+        sharder->comm.is_open ? compare(sharder, &(struct rank_status){.leaves = true}) : OPTIM_OK;
+    release(sharder);
     return status;
 }
 
@@ -68,6 +73,7 @@ static const struct process_group_ops sharded_ops = {.check_consistency = check_
                                                      .run = run_together,
                                                      .sync_weights = sync_tensors,
                                                      .send = send,
+                                                     .check_exchanges = check_link,
                                                      .grad_shard_bytes = grad_shard_bytes,
                                                      .destroy = destroy};
 
@@ -83,66 +89,74 @@ static size_t lay_out(struct sharder *sharder, char *memory) {
     sharder->starts = bump_allocate(&bump, entries, sizeof *sharder->starts);
     sharder->other_starts = bump_allocate(&bump, entries, sizeof *sharder->other_starts);
     sharder->addends = bump_allocate(&bump, entries, sizeof *sharder->addends);
+    sharder->agreed.places =
+        bump_allocate(&bump, is_queued(&sharder->comm) ? AGREED_PLACES : 0, sizeof(uint64_t));
+    return bump.used;
+}
+
+static size_t lay_out_on_device(struct sharder *sharder, char *memory) {
+    const int64_t entries = (int64_t)sharder->comm.size + 1;
+    struct bump_allocator bump = {.memory = memory};
+    sharder->verdict = bump_allocate(&bump, 1, sizeof *sharder->verdict);
+    sharder->summaries = bump_allocate(&bump, entries, sizeof *sharder->summaries);
     sharder->measurements = bump_allocate(&bump, entries, sizeof *sharder->measurements);
     return bump.used;
 }
 
-static optim_status take_options(struct sharder *sharder, const optim_shard_options *options) {
-    TRY(check_count("bucket_bytes", options->bucket_bytes, INT64_MAX));
-    TRY(check_count("buckets_in_flight", options->buckets_in_flight, OPTIM_LANES));
-    int64_t bytes = divide_up(options->bucket_bytes ? options->bucket_bytes : DEFAULT_BUCKET_BYTES,
-                              sharder->comm.size);
-    if (!options->bucket_bytes && bytes < LEAST_DEFAULT_MESSAGE_BYTES)
-        bytes = LEAST_DEFAULT_MESSAGE_BYTES;
-    sharder->comm.message_bytes =
-        round_up((size_t)lesser(bytes, MOST_MESSAGE_BYTES), MESSAGE_UNIT_BYTES);
-    sharder->channel_count =
-        options->buckets_in_flight ? options->buckets_in_flight : DEFAULT_CHANNELS;
-    return OPTIM_OK;
-}
-
 /* All that can fail on one rank alone. */
 static optim_status build(struct sharder *draft, const struct sharding_request *request) {
-    TRY(take_options(draft, &request->options));
-    if (request->context && !context_device(request->context)->backend->average)
-        return FAIL(OPTIM_ERROR_UNSUPPORTED,
-                    "an optimizer on a GPU (%s) cannot be sharded: use a CPU context",
-                    context_device(request->context)->name);
+    const bool on_gpu = request->context && !is_host(context_device(request->context));
+    TRY(take_options(draft, &request->options, on_gpu));
     TRY(optimizer_create(request->context, 1, 0, &draft->plan));
+    struct heap *heap = plan_heap(draft->plan);
+    TRY(equip_communicator(&draft->comm, heap, draft->channel_count));
     TRY(add_group(draft->plan, &request->config));
     TRY(list_all_work(draft->plan));
-    return heap_allocate(plan_heap(draft->plan), ON_HOST, lay_out(draft, NULL), &draft->storage);
+    TRY(heap_allocate(heap, ON_DEVICE, lay_out_on_device(draft, NULL), &draft->device_storage));
+    return heap_allocate(heap, ON_HOST, lay_out(draft, NULL), &draft->storage);
 }
 
-static void install(struct sharder *draft) {
+static void install(struct sharder *draft, double timeout_seconds) {
     struct sharder *sharder = draft->storage.memory;
     lay_out(draft, draft->storage.memory);
+    lay_out_on_device(draft, draft->device_storage.memory);
     *sharder = *draft;
-    sharder->comm.heap = plan_heap(draft->plan);
+    sharder->copies.device = plan_device(sharder->plan);
+    sharder->rows = gpu_of(sharder) ? &gpu_rows : &cpu_rows;
+    start_watching(&sharder->comm, timeout_seconds);
     optimizer_join(draft->plan, (struct process_group){.ops = &sharded_ops,
                                                        .sharder = sharder,
                                                        .rank = draft->comm.rank,
                                                        .size = draft->comm.size});
 }
 
+/* A transport's first calls are on no stream of the caller's, so what is queued there must end. */
+static optim_status await_stream(const struct device *device) {
+    TRY(device->backend->refuse_capture(device, "create a sharded optimizer"));
+    return device->memory->wait(device);
+}
+
 optim_status create_sharded(const struct sharding_request *request, optim_status own,
                             struct plan **plan) {
     struct sharder draft = {0};
+    if (own == OPTIM_OK && request->context)
+        own = await_stream(context_device(request->context));
+    if (own == OPTIM_ERROR_IN_GRAPH)
+        return own;
     TRY(open_communicator(&draft.comm, &request->collectives));
     if (own == OPTIM_OK)
         own = build(&draft, request);
-    const struct call call = {.kind = CREATING,
-                              .arguments = draft.comm.message_bytes + (size_t)draft.channel_count};
+    const struct call call = {.kind = CREATING, .arguments = digest_options(&draft)};
     const optim_status all = compare_ranks(
         &draft.comm, &(struct rank_status){.status = own, .plan = draft.plan, .call = &call});
     if (own == OPTIM_OK && all == OPTIM_OK) {
-        install(&draft);
+        install(&draft, timeout_of(&request->options));
         *plan = draft.plan;
         return OPTIM_OK;
     }
     close_communicator(&draft.comm);
     if (draft.plan) {
-        heap_release(plan_heap(draft.plan), ON_HOST, &draft.storage);
+        release(&draft);
         (void)optimizer_discard(draft.plan);
     }
     return all;

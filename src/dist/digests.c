@@ -12,10 +12,6 @@ enum aspect { NAME, SIZE, FORMATS, GROUP, TUNING, STEP_COUNT, GRADIENT, ASPECTS 
 /* Each aspect of a tensor that has been. */
 enum { REMOVED = 1 };
 
-static uint64_t mixed(uint64_t digest, uint64_t word) {
-    return scrambled(digest + MOMENT2_INCREMENT) ^ word;
-}
-
 static uint64_t bits_of(double value) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
@@ -27,14 +23,10 @@ static bool compares_settings(const struct call *call) {
     return call->kind != LOADING;
 }
 
-/* Gradients, and what the step options point at, need be there only for these. */
-static bool reads_gradients(const struct call *call) {
-    return updates(call) || call->kind == MEASURING;
-}
-
 static uint64_t digest_size(const struct device_tensor *tensor, const struct host_tensor *host) {
     uint64_t digest = mixed((uint64_t)host->global.count, (uint64_t)host->first_element);
     digest = mixed(mixed(digest, (uint64_t)tensor->row_width), (uint64_t)host->global.first_longer);
+    digest = mixed(digest, (uint64_t)host->max_rows);
     for (int32_t d = 0; d < host->dims; d++)
         digest = mixed(digest, (uint64_t)host->shape[d]);
     return digest;
@@ -105,7 +97,7 @@ uint64_t detail_word(const struct plan *plan, const struct call *call, enum topi
 void explain_detail(const struct plan *plan, enum topic topic, int64_t index) {
     static const char *const aspect_names[ASPECTS] = {
         [NAME] = "its name, or whether it has been removed",
-        [SIZE] = "its count, shape, row_width or first_element",
+        [SIZE] = "its count, shape, row_width, max_rows or first_element",
         [FORMATS] = "its dtypes, formats, sparsity or amsgrad",
         [GROUP] = "its group",
         [TUNING] = "its lr_scale or noise_key, or whether it is or has always been frozen",
@@ -129,10 +121,29 @@ static uint64_t digest_fields(uint64_t digest, const struct field *fields, const
     return digest;
 }
 
+/* Leaves `value` as it is if there is no `scalar`. */
+static optim_status read_scalar(const struct plan *plan, void *value, const void *scalar,
+                                size_t bytes) {
+    return device_copy(plan_device(plan), value, scalar, scalar ? bytes : 0);
+}
+
+/* If the device fails on this rank alone, the ranks then disagree. */
+static uint64_t device_value_word(const struct plan *plan, const optim_config *config,
+                                  const void *value) {
+    uint64_t bits = 0;
+    const size_t bytes = config->device_dtype == OPTIM_F64 ? sizeof(double) : sizeof(float);
+    return read_scalar(plan, &bits, value, bytes) == OPTIM_OK ? bits : UINT64_MAX;
+}
+
 static void digest_group(const struct plan *plan, const struct call *call, int32_t group,
                          uint64_t words[TOPICS]) {
+    const optim_config *config = plan_config(plan, group);
+    const void *const values[] = {config->device_lr, config->device_beta1, config->device_beta2};
     if (compares_settings(call))
-        words[GROUPS] = digest_fields(words[GROUPS], group_fields, plan_config(plan, group));
+        words[GROUPS] = digest_fields(words[GROUPS], group_fields, config);
+    for (size_t i = 0; reads_gradients(call) && i < sizeof values / sizeof *values; i++)
+        words[DEVICE_VALUES] =
+            mixed(words[DEVICE_VALUES], device_value_word(plan, config, values[i]));
 }
 
 static void digest_tensor(const struct plan *plan, const struct call *call, int32_t slot,
@@ -170,12 +181,6 @@ static uint64_t digest_measurement(const optim_measurement *measurement) {
     return digest;
 }
 
-/* Leaves `value` as it is if there is no `scalar`. */
-static optim_status read_scalar(const struct plan *plan, void *value, const void *scalar,
-                                size_t bytes) {
-    return device_copy(plan_device(plan), value, scalar, scalar ? bytes : 0);
-}
-
 static optim_status digest_inputs(const struct plan *plan, const struct call *call,
                                   uint64_t words[TOPICS]) {
     const struct step_settings *options = step_options_of(plan);
@@ -191,11 +196,17 @@ static optim_status digest_inputs(const struct plan *plan, const struct call *ca
     return OPTIM_OK;
 }
 
+static uint64_t option_flags(const struct plan *plan) {
+    const struct step_settings *options = step_options_of(plan);
+    return options->check_finite + 2U * options->zero_grad + 4U * manages_loss_scale(plan) +
+           8U * (options->max_grad_norm > 0);
+}
+
 optim_status digest_call(const struct plan *plan, const struct call *call, int64_t first_new_id,
                          uint64_t words[TOPICS]) {
-    const struct step_settings *options = step_options_of(plan);
     memset(words, 0, TOPICS * sizeof *words);
     words[CALL_KIND] = call->kind;
+    words[BACKEND] = is_host(plan_device(plan));
     words[CALL_ARGUMENTS] = call->arguments;
     words[GROUP_COUNT] = (uint64_t)plan_group_count(plan);
     words[TENSOR_COUNT] = (uint64_t)plan_next_id(plan);
@@ -204,9 +215,7 @@ optim_status digest_call(const struct plan *plan, const struct call *call, int64
         digest_all(plan, call, words);
     else
         digest_subset(plan, call, first_new_id, words);
-    words[STEP_OPTIONS] =
-        mixed(bits_of(options->max_grad_norm),
-              options->check_finite + 2U * options->zero_grad + 4U * manages_loss_scale(plan));
+    words[STEP_OPTIONS] = mixed(bits_of(step_options_of(plan)->max_grad_norm), option_flags(plan));
     if (!compares_settings(call))
         return OPTIM_OK;
     if (manages_loss_scale(plan)) {
@@ -217,8 +226,29 @@ optim_status digest_call(const struct plan *plan, const struct call *call, int64
     return reads_gradients(call) ? digest_inputs(plan, call, words) : OPTIM_OK;
 }
 
+static uint64_t digest_unscheduled(const struct plan *plan, int32_t group) {
+    optim_config config = *plan_config(plan, group);
+    config.lr = config.beta1 = config.beta2 = config.eps = config.weight_decay = 0;
+    return digest_fields((uint64_t)group, group_fields, &config);
+}
+
+uint64_t digest_shape(const struct plan *plan, const struct call *call) {
+    const struct work_list *work = plan_work(plan);
+    uint64_t digest = mixed(mixed(call->kind, option_flags(plan)), (uint64_t)plan_next_id(plan));
+    for (int32_t item = 0, group = -1; item < items_in(work); item++) {
+        const struct device_tensor *tensor = plan_tensor(plan, slot_of_item(work, item));
+        const struct host_tensor *host = plan_host_tensor(plan, slot_of_item(work, item));
+        digest = mixed(mixed(digest, (uint64_t)host->id), item < work->count);
+        digest = mixed(mixed(digest, digest_formats(tensor)), host->noise_key);
+        if (tensor->group != group)
+            digest = mixed(digest, digest_unscheduled(plan, group = tensor->group));
+    }
+    return digest;
+}
+
 const char *topic_name(enum topic topic) {
     static const char *const names[TOPICS] = {[CALL_KIND] = "which call to make",
+                                              [BACKEND] = "whether to run on a GPU",
                                               [CALL_ARGUMENTS] = "the options of this call",
                                               [GROUP_COUNT] = "the number of groups",
                                               [TENSOR_COUNT] = "the number of tensors",
@@ -227,6 +257,8 @@ const char *topic_name(enum topic topic) {
                                               [GRAD_MULTIPLIER] = "grad_multiplier",
                                               [GIVEN_MEASUREMENT] = "the measurement",
                                               [GROUPS] = "the groups",
-                                              [TENSORS] = "the ids to step"};
+                                              [TENSORS] = "the ids to step",
+                                              [DEVICE_VALUES] =
+                                                  "device_lr, device_beta1 or device_beta2"};
     return names[topic];
 }

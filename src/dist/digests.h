@@ -4,9 +4,10 @@
 
 #include "core/plan.h"
 
-/* Of a joint call as a whole. The last two sum up many words, and come after how many those are. */
+/* Of a joint call as a whole. The last three sum up many words, and come after their number. */
 enum topic {
     CALL_KIND,
+    BACKEND,
     CALL_ARGUMENTS,
     GROUP_COUNT,
     TENSOR_COUNT,
@@ -16,6 +17,7 @@ enum topic {
     GIVEN_MEASUREMENT,
     GROUPS,
     TENSORS,
+    DEVICE_VALUES,
     TOPICS
 };
 
@@ -23,6 +25,10 @@ enum topic {
 optim_status digest_call(const struct plan *plan, const struct call *call, int64_t first_new_id,
                          uint64_t words[TOPICS]);
 const char *topic_name(enum topic topic);
+
+/* Of the work of a call whose tensors have been compared in full before: all that can have changed
+ * since, but for the numbers that a GPU compares by itself. It reads nothing from the device. */
+uint64_t digest_shape(const struct plan *plan, const struct call *call);
 
 /* The words that GROUPS or TENSORS sums up, and setting the error to what one of them is about. */
 int64_t detail_count(const struct plan *plan, enum topic topic);

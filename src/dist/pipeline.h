@@ -7,7 +7,7 @@
 /* What is done to each bucket, in this order. */
 struct stages {
     bool reduces;           /* averages this rank's part of all ranks' gradients */
-    bool uses_shard;        /* the averages are in the sharder's grad_shard, and not in scratch */
+    bool uses_kept;         /* the averages are those that are kept, and not in scratch */
     optim_measurement *sum; /* optional; they are measured into it */
     bool updates;           /* and gathers the new weights */
     const optim_measurement *measurement; /* for that */
@@ -15,9 +15,8 @@ struct stages {
 
 /* Makes room for the plan's work. */
 optim_status reserve_buckets(struct sharder *sharder);
-optim_status reserve_grad_shard(struct sharder *sharder);
 
-/* Only the communicator can fail. A tensor of which this rank keeps nothing is in no slice. */
+/* A tensor of which this rank keeps nothing is in no slice. */
 optim_status run_buckets(struct sharder *sharder, struct stages stages);
 
 #endif

@@ -4,35 +4,49 @@
 
 #include "base/bump.h"
 #include "core/shards.h"
+#include "dist/agreed.h"
 #include "dist/buckets.h"
-#include "dist/communicator.h"
+#include "dist/copies.h"
+#include "dist/exchanges.h"
+#include "dist/kept.h"
+#include "dist/scratch.h"
 #include "dist/short_list.h"
 
 struct sharder {
     struct plan *plan;
     struct communicator comm;
+    struct bucket_limits limits;
     int32_t channel_count;
+    bool compares_every_call;
+    const struct row_ops *rows;
     int64_t first_unsynced; /* ids below this have had rank 0's weights */
-    int32_t skip;           /* whether any rank asks to skip this step */
+    struct agreed_shapes agreed;
+    struct kept_table kept;
+    bool measures_apart; /* optim_measure has been called */
+
+    /* Of the call in progress. */
+    bool reuses;    /* the averages that are kept */
+    bool must_wait; /* for the other ranks' row counts */
     struct short_list list;
+    struct copies copies;
 
     /* Each has an entry for every rank and one more, for any function to use while it runs. */
     int64_t *starts, *other_starts;
     const char **addends;
+
+    /* On the device, and the last two with that many entries. */
+    struct verdict *verdict;
+    struct summary *summaries;
     optim_measurement *measurements;
 
-    struct allocation storage;    /* of this struct and its arrays */
-    struct allocation grad_shard; /* the averages, when a step must measure before it updates */
-    struct allocation bucket_scratch, table_scratch, row_scratch;
+    struct allocation storage, device_storage; /* of this struct and the arrays above */
+    struct allocation bucket_scratch, row_scratch;
+    struct allocation table_scratch; /* on the host */
 };
 
-static inline size_t averaged_bytes(const struct device_tensor *tensor, int64_t count) {
-    return (size_t)(count * dtype_bytes(working_dtype(tensor->layout)));
-}
-
-/* Sums grads in order, and divides. */
-static inline void average(const struct plan *plan, struct averages averages) {
-    plan_device(plan)->backend->average(plan_device(plan), &averages);
+/* NULL on the CPU. */
+static inline const struct sharding_ops *gpu_of(const struct sharder *sharder) {
+    return plan_device(sharder->plan)->backend->sharding;
 }
 
 #endif

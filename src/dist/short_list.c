@@ -3,9 +3,10 @@
 #include "base/error.h"
 #include "core/work.h"
 
-void open_list(struct short_list *list, const struct plan *plan, const int32_t *skip) {
+void open_list(struct short_list *list, const struct plan *plan, const uint32_t *skip_reasons) {
     list->work.settings = plan_work(plan)->settings;
-    list->work.settings.skip = skip;
+    list->work.settings.skip = NULL;
+    list->work.settings.ranks_skip_reasons = skip_reasons;
     list->work.settings.zero_grad = false;
     empty_list(list);
 }

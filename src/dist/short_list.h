@@ -11,8 +11,8 @@ struct short_list {
     struct sparse_item rows;
 };
 
-/* Takes the plan's settings as they are now, but with this skip flag and without zeroing. */
-void open_list(struct short_list *list, const struct plan *plan, const int32_t *skip);
+/* Takes the plan's settings as they are now, but with all ranks' reasons to skip and no zeroing. */
+void open_list(struct short_list *list, const struct plan *plan, const uint32_t *skip_reasons);
 void empty_list(struct short_list *list);
 
 /* Makes these rows the whole list. */

@@ -4,56 +4,70 @@
 #include "core/step.h"
 #include "core/step_options.h"
 #include "core/work.h"
+#include "dist/averages.h"
 #include "dist/pipeline.h"
 #include "dist/rows.h"
+#include "dist/weights.h"
 
-/* A whole step that must measure keeps its averages, to spare a second reduction. */
-static bool keeps_shard(const struct plan *plan, const struct call *call) {
-    return (call->kind == STEPPING || call->kind == PREPARING) &&
-           needs_measurement(&plan_work(plan)->settings);
+/* Whatever measures keeps its averages, to spare a second reduction. */
+static optim_status reserve_averages(struct sharder *sharder, const struct call *call) {
+    struct plan *plan = sharder->plan;
+    const bool is_needed = needs_measurement(&plan_work(plan)->settings);
+    TRY(follow_slots(plan, &sharder->kept));
+    sharder->measures_apart |= call->kind == MEASURING;
+    if (call->measured || (call->kind == PREPARING && is_needed))
+        return reserve_dense_averages(plan, &sharder->kept);
+    if (!is_needed && !sharder->measures_apart && !plan_engine(plan)->in_graph)
+        release_dense_averages(plan, &sharder->kept);
+    return OPTIM_OK;
+}
+
+/* The CPU fails on values that a GPU would skip for, which it must not do with buckets in flight.
+ * Measuring nothing checks the loss scale, and updating nothing names the bad group. */
+static optim_status check_values(struct sharder *sharder, const struct call *call) {
+    struct plan *plan = sharder->plan;
+    const struct engine *engine = plan_engine(plan);
+    TRY(measure_list(&sharder->list, plan, &(optim_measurement){0}));
+    if (updates(call) && find_bad_group(engine->configs, checked_groups(engine)) >= 0)
+        return apply_list(&sharder->list, plan, NULL);
+    return OPTIM_OK;
 }
 
 static optim_status get_ready(struct sharder *sharder, const struct call *call) {
-    struct plan *plan = sharder->plan;
     TRY(reserve_buckets(sharder));
-    if (keeps_shard(plan, call))
-        TRY(reserve_grad_shard(sharder));
-    else if (!needs_measurement(&plan_work(plan)->settings))
-        heap_release(plan_heap(plan), ON_DEVICE, &sharder->grad_shard);
-    if (call->kind == PREPARING)
-        return OPTIM_OK;
-
-    /* Measuring nothing checks the loss scale, which must not fail with buckets in flight. */
-    open_list(&sharder->list, plan, &sharder->skip);
-    TRY(measure_list(&sharder->list, plan, &(optim_measurement){0}));
-    return reserve_tables(sharder);
+    TRY(reserve_averages(sharder, call));
+    sharder->reuses = call->given && holds_averages(sharder->plan, &sharder->kept);
+    sharder->must_wait = false;
+    TRY(sharder->rows->get_ready(sharder));
+    open_list(&sharder->list, sharder->plan, &sharder->verdict->skip_reasons);
+    return gpu_of(sharder) || call->kind == PREPARING ? OPTIM_OK : check_values(sharder, call);
 }
 
 /* Every rank adds up the same measurements in the same order, and so decides the same. */
-static optim_status measure(struct sharder *sharder, const struct call *call, bool keeps) {
+static optim_status measure(struct sharder *sharder, const struct call *call) {
     const int32_t ranks = sharder->comm.size;
     optim_measurement *each = sharder->measurements, *own = &each[sharder->comm.rank];
-    *own = (optim_measurement){0};
-    TRY(run_buckets(sharder, (struct stages){.reduces = true, .uses_shard = keeps, .sum = own}));
-    TRY(measure_rows(sharder, own));
+    add_copy(&sharder->copies,
+             (struct copy){(char *)&each[ranks], call->add ? (char *)call->measured : NULL,
+                           sizeof *each});
+    add_copy(&sharder->copies,
+             (struct copy){(char *)own, (char *)&sharder->verdict->found, sizeof *own});
+    TRY(flush_copies(&sharder->copies));
+    TRY(run_buckets(sharder, (struct stages){.reduces = true, .uses_kept = true, .sum = own}));
+    FOR_EACH_TABLE (sharder->plan, table) {
+        list_rows(&sharder->list, sharder->plan, sharder->rows->averaged(sharder, table));
+        TRY(measure_list(&sharder->list, sharder->plan, own));
+    }
     TRY(all_gather(&sharder->comm, (struct partition){each, NULL, sizeof *each}));
 
-    const int64_t starts[] = {0, ranks + 1};
-    const struct device *device = plan_device(sharder->plan);
-    optim_measurement total;
-    each[ranks] = (optim_measurement){0};
-    if (call->add)
-        TRY(device_copy(device, &each[ranks], call->measured, sizeof total));
-    for (int32_t i = 0; i <= ranks; i++)
-        sharder->addends[i] = (const char *)&each[i];
-    average(sharder->plan, (struct averages){.values = (char *)&total,
-                                             .grads = sharder->addends,
-                                             .starts = starts,
-                                             .count = 1,
-                                             .width = sizeof *each / sizeof(double),
-                                             .dtype = OPTIM_F64,
-                                             .divisor = 1});
-    return device_copy(device, call->measured, &total, sizeof total);
+    const struct segment fields = {.averages = (char *)call->measured,
+                                   .own = (char *)&each[ranks],
+                                   .others = (char *)each,
+                                   .count = sizeof *each / sizeof(double),
+                                   .dtype = OPTIM_F64};
+    return average_segments(
+        sharder, &fields, 1,
+        (struct addends){.stride = sizeof *each, .count = ranks + 1, .own = ranks, .divisor = 1});
 }
 
 /* Decides, and counts the step of the tensors that no bucket will bring to this rank. */
@@ -74,54 +88,68 @@ static optim_status apply_empty_shards(struct sharder *sharder,
 
 static optim_status update(struct sharder *sharder, const optim_measurement *measurement,
                            bool kept) {
-    optim_report report;
+    optim_report report = {0};
     TRY(apply_empty_shards(sharder, measurement));
-    TRY(plan_get_report(sharder->plan, &report));
+    /* A GPU's host does not learn of a skip, and exchanges the weights as they are. */
+    if (!gpu_of(sharder))
+        TRY(plan_get_report(sharder->plan, &report));
     if (report.skipped)
         return OPTIM_OK;
     TRY(run_buckets(sharder, (struct stages){.reduces = !kept,
-                                             .uses_shard = kept,
+                                             .uses_kept = kept,
                                              .updates = true,
                                              .measurement = measurement}));
-    return update_rows(sharder, measurement);
-}
-
-static optim_status zero_gradient(const struct plan *plan, int32_t slot, void *memory,
-                                  int64_t count) {
-    const struct device *device = plan_device(plan);
-    const size_t bytes = (size_t)(count * element_bytes(plan_tensor(plan, slot)->layout, GRAD));
-    return device_zero(device, memory, bytes);
-}
-
-static optim_status zero_gradients(const struct plan *plan) {
-    for (int32_t i = 0; i < plan_work(plan)->count; i++) {
-        const int32_t slot = plan_work(plan)->slices[i].slot;
-        const struct host_tensor *host = plan_host_tensor(plan, slot);
-        TRY(zero_gradient(plan, slot, host->gradient.dense, host->global.count));
-    }
-    for (int32_t i = 0; i < plan_work(plan)->sparse_count; i++) {
-        const struct sparse_item *item = &plan_work(plan)->sparse[i];
-        TRY(zero_gradient(plan, item->slot, item->values,
-                          item->count * plan_tensor(plan, item->slot)->row_width));
+    FOR_EACH_TABLE (sharder->plan, table) {
+        list_rows(&sharder->list, sharder->plan, sharder->rows->averaged(sharder, table));
+        TRY(apply_list(&sharder->list, sharder->plan, measurement));
+        TRY(is_lazy(table_of(sharder, table)) ? sharder->rows->gather_updated(sharder, table)
+                                              : gather_tensor(sharder, table->slot));
     }
     return OPTIM_OK;
 }
 
+static void zero_gradient(struct sharder *sharder, int32_t slot, void *memory, int64_t count) {
+    const int width = element_bytes(plan_tensor(sharder->plan, slot)->layout, GRAD);
+    add_copy(&sharder->copies, (struct copy){memory, NULL, (size_t)(count * width)});
+}
+
+static optim_status zero_gradients(struct sharder *sharder) {
+    const struct plan *plan = sharder->plan;
+    for (int32_t i = 0; i < plan_work(plan)->count; i++) {
+        const int32_t slot = plan_work(plan)->slices[i].slot;
+        const struct host_tensor *host = plan_host_tensor(plan, slot);
+        zero_gradient(sharder, slot, host->gradient.dense, host->global.count);
+    }
+    FOR_EACH_TABLE (plan, table)
+        zero_gradient(sharder, table->slot, table->values,
+                      table->count * table_of(sharder, table)->row_width);
+    return flush_copies(&sharder->copies);
+}
+
+/* Only the device or the transport can fail here. */
+static optim_status exchange_and_work(struct sharder *sharder, const struct call *call) {
+    struct plan *plan = sharder->plan;
+    TRY(sync_tensors(sharder, NEW_WEIGHTS));
+    FOR_EACH_TABLE (plan, table)
+        TRY(sharder->reuses ? OPTIM_OK : sharder->rows->average(sharder, table));
+    if (call->measured)
+        TRY(measure(sharder, call));
+    if (!updates(call)) {
+        note_averages(plan, &sharder->kept);
+        return OPTIM_OK;
+    }
+    TRY(update(sharder, measurement_for(call), call->measured || sharder->reuses));
+    return step_options_of(plan)->zero_grad ? zero_gradients(sharder) : OPTIM_OK;
+}
+
 optim_status run_together(struct sharder *sharder, const struct call *call, optim_status own) {
     struct plan *plan = sharder->plan;
-    const bool keeps = keeps_shard(plan, call);
     TRY(check_consistency(plan_ranks(plan), call,
                           own == OPTIM_OK ? get_ready(sharder, call) : own));
     if (call->kind == PREPARING)
-        return sync_weights(plan_ranks(plan), NEW_WEIGHTS);
-    TRY(reserve_rows(sharder));
-
-    TRY(sync_weights(plan_ranks(plan), NEW_WEIGHTS));
-    TRY(average_rows(sharder));
-    if (call->measured)
-        TRY(measure(sharder, call, keeps));
-    if (!updates(call))
-        return OPTIM_OK;
-    TRY(update(sharder, measurement_for(call), keeps));
-    return step_options_of(plan)->zero_grad ? zero_gradients(plan) : OPTIM_OK;
+        return sync_tensors(sharder, NEW_WEIGHTS);
+    forget_averages(plan, &sharder->kept);
+    if (!sharder->reuses && plan_work(plan)->sparse_count > 0)
+        TRY(sharder->rows->reserve(sharder));
+    return or_part(&sharder->comm, exchange_and_work(sharder, call));
 }

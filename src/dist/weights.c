@@ -18,6 +18,8 @@ optim_status gather_tensor(struct sharder *sharder, int32_t slot) {
 optim_status sync_tensors(struct sharder *sharder, enum weights weights) {
     struct plan *plan = sharder->plan;
     const bool from_rank_0 = weights == NEW_WEIGHTS;
+    if (from_rank_0 && sharder->first_unsynced == plan_next_id(plan))
+        return OPTIM_OK;
     for (int32_t slot = plan_slot_from(plan, from_rank_0 ? sharder->first_unsynced : 0);
          slot < plan_slot_count(plan); slot++) {
         /* By way of the shards, so that rank 0 does not send everything to everybody. */
@@ -26,5 +28,5 @@ optim_status sync_tensors(struct sharder *sharder, enum weights weights) {
         TRY(gather_tensor(sharder, slot));
     }
     sharder->first_unsynced = plan_next_id(plan);
-    return OPTIM_OK;
+    return await_exchanges(&sharder->comm);
 }

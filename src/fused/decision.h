@@ -8,6 +8,7 @@
 /* Pointers are into the memory of the device that runs the step. */
 struct step_settings {
     const int32_t *skip;
+    const uint32_t *ranks_skip_reasons; /* what the ranks of a sharded step have found */
     const float *loss_scale;
     const double *grad_multiplier;
     double max_grad_norm;
@@ -78,7 +79,7 @@ SHARED struct decision decide(const struct step_settings *settings,
     decision.clip = 1;
     decision.next_loss_scale = loss_scale_of(settings);
     decision.zero_grad = settings->zero_grad;
-    decision.skip_reasons = 0;
+    decision.skip_reasons = settings->ranks_skip_reasons ? *settings->ranks_skip_reasons : 0;
 
     if (settings->skip && *settings->skip != 0)
         decision.skip_reasons |= OPTIM_SKIP_REQUESTED;

@@ -27,6 +27,11 @@ SHARED uint64_t scrambled(uint64_t x) {
     return x ^ x >> 31;
 }
 
+/* Adds a word to a digest. */
+SHARED uint64_t mixed(uint64_t digest, uint64_t word) {
+    return scrambled(digest + MOMENT2_INCREMENT) ^ word;
+}
+
 SHARED uint64_t noise_position_of(uint64_t key, int64_t index) {
     return scrambled(key) + (uint64_t)index;
 }

@@ -21,6 +21,12 @@ struct sparse_item {
     int32_t first_chunk;
     int32_t grad_dtype; /* f64 exactly if the weights are */
     bool narrow_indices;
+
+    /* Only on a GPU, for a list that holds the rows of so many ranks; otherwise 0. Each row's sum
+     * is divided by that number, the tensor starts at `first_row`, and other rows are passed over.
+     */
+    int32_t ranks;
+    int64_t first_row;
 };
 
 SHARED int64_t index_at(const struct sparse_item *item, int64_t place) {

@@ -1,6 +1,7 @@
 /* A plan's tables on the GPU, and the steps that run from them. */
 #include "gpu/device.cuh"
 #include "gpu/lists.cuh"
+#include "gpu/sharding.cuh"
 #include "gpu/staging.cuh"
 #include "gpu/streams.cuh"
 #include "gpu/task.cuh"
@@ -157,12 +158,15 @@ static optim_status measure(struct engine *engine, const struct work_list *work,
 }
 
 static optim_status launch_updates(const step_arguments &step, const schedule &dense,
-                                   bool start_early, void *stream) {
+                                   const struct addends &addends, bool start_early, void *stream) {
     for (int variant = 0; variant <= GENERAL_VARIANT; variant++) {
-        const int32_t first = dense.first_ctas[variant], end = dense.first_ctas[variant + 1];
-        if (first < end)
-            TRY(launch_update(variant, {step.tasks, step.task_of_cta, first, dense.span_elements},
-                              end - first, start_early, stream));
+        const int32_t first = dense.first_ctas[variant],
+                      ctas = dense.first_ctas[variant + 1] - first;
+        const update_arguments update = {step.tasks, step.task_of_cta, first, dense.span_elements};
+        if (ctas > 0)
+            TRY(addends.count > 0
+                    ? launch_averaging_update(update, addends, ctas, start_early, stream)
+                    : launch_update(variant, update, ctas, start_early, stream));
     }
     return OPTIM_OK;
 }
@@ -177,7 +181,8 @@ static optim_status apply(struct engine *engine, const struct work_list *work,
             TRY(open_staging(engine, t->offloaded));
         TRY(launch_prepare(step, stream));
         /* Drivers before 12.3 cannot capture an early start. */
-        TRY(launch_updates(step, t->dense, engine->device->can_start_early && !capturing, stream));
+        TRY(launch_updates(step, t->dense, work->addends,
+                           engine->device->can_start_early && !capturing, stream));
         for (int32_t i = 0; i < work->sparse_count; i++)
             TRY(launch_sparse_update(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
                                      &step.tasks[work->count + i], stream));
@@ -195,6 +200,17 @@ static int32_t thread_limit(const struct device * /* device */) {
     return 0;
 }
 
+static optim_status summarize(const struct engine *engine, const struct work_list *work,
+                              const optim_measurement *given, struct summary own,
+                              struct summary *summaries, int32_t rank, int32_t ranks) {
+    const step_arguments step = work ? arguments_for(engine, work, given) : step_arguments{};
+    return queue_summary(engine->device, step, work, own, summaries, rank, ranks);
+}
+
+static constexpr sharding_ops sharding_table = {is_capturing,    queue_copies,  queue_averages,
+                                                summarize,       queue_verdict, queue_tick,
+                                                queue_row_merge, queue_row_move};
+
 static constexpr struct backend make_table() {
     struct backend table = {};
     table.count_devices = count_devices;
@@ -211,6 +227,7 @@ static constexpr struct backend make_table() {
     table.measure = measure;
     table.apply = apply;
     table.finish = finish;
+    table.sharding = &sharding_table;
     return table;
 }
 

@@ -16,9 +16,13 @@ optim_status count_devices(int32_t *count) {
     return OPTIM_OK;
 }
 
+optim_status is_capturing(const struct device *device, bool *capturing) {
+    return on_device(device, [&] { return vendor::is_capturing(device->stream, capturing); });
+}
+
 optim_status refuse_capture(const struct device *device, const char *action) {
     bool capturing = false;
-    TRY(on_device(device, [&] { return vendor::is_capturing(device->stream, &capturing); }));
+    TRY(is_capturing(device, &capturing));
     if (capturing)
         return FAIL(OPTIM_ERROR_IN_GRAPH, "cannot %s while the stream is being captured", action);
     return OPTIM_OK;
@@ -73,7 +77,7 @@ static optim_status allocate_pinned(const struct device *device, size_t bytes, v
     }
     if (fresh)
         TRY(release_pinned(device, fresh, bytes));
-    add_error_context("could not pin %zu bytes of host memory for offloaded state", bytes);
+    add_error_context("could not pin %zu bytes of host memory", bytes);
     return status;
 }
 

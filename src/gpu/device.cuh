@@ -24,6 +24,8 @@ optim_status locate(const struct device *device, const void *memory, vendor::loc
 optim_status count_devices(int32_t *count);
 optim_status open_device(struct device *device, const optim_context_options *options);
 
+optim_status is_capturing(const struct device *device, bool *capturing);
+
 /* Fails while the stream is being captured. `action` completes "cannot ...". */
 optim_status refuse_capture(const struct device *device, const char *action);
 

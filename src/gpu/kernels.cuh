@@ -99,6 +99,9 @@ optim_status load_sort_kernels();
 optim_status load_long_rows_kernel();
 optim_status load_sparse_measure_kernel();
 optim_status load_sparse_kernels();
+optim_status load_message_kernels();
+optim_status load_summary_kernels();
+optim_status load_shared_rows_kernels();
 optim_status load_finish_kernel();
 
 static inline optim_status load_kernels(bool *can_start_early) {
@@ -113,6 +116,9 @@ static inline optim_status load_kernels(bool *can_start_early) {
     TRY(load_long_rows_kernel());
     TRY(load_sparse_measure_kernel());
     TRY(load_sparse_kernels());
+    TRY(load_message_kernels());
+    TRY(load_summary_kernels());
+    TRY(load_shared_rows_kernels());
     return load_finish_kernel();
 }
 
@@ -148,6 +154,9 @@ optim_status launch_update(int variant, const update_arguments &arguments, int32
                            bool starts_early, void *stream);
 optim_status launch_general_update(const update_arguments &arguments, int32_t ctas,
                                    bool starts_early, void *stream);
+optim_status launch_averaging_update(const update_arguments &arguments,
+                                     const struct addends &addends, int32_t ctas, bool starts_early,
+                                     void *stream);
 optim_status launch_sparse_update(const step_arguments &step, const struct sparse_item &item,
                                   const struct device_tensor &tensor, task *own_task, void *stream);
 

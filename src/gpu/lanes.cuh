@@ -101,4 +101,8 @@ struct precision {
     LANEWISE real sum(real a, real b) {
         return PRECISION == 32 ? (real)vendor::flushing_add((float)a, (float)b) : add(a, b);
     }
+
+    LANEWISE real mean(real sum, int32_t count) {
+        return divide(sum, (real)count);
+    }
 };

@@ -67,7 +67,7 @@ static __global__ void __launch_bounds__(CTA_THREADS, 2)
         if (threadIdx.x < ROWS_IN_WINDOW)
             leaders[threadIdx.x] = -1;
         __syncthreads();
-        if (leads_long_row(item, entry) && leads_row(item, entry))
+        if (leads_long_row(item, entry) && leads_own_row(item, entry))
             leaders[threadIdx.x / LONG_ROW] = entry;
         __syncthreads();
         ROLLED

@@ -16,7 +16,7 @@ LANEWISE chunk_totals sum_chunk_of_rows(const struct sparse_item *item,
     ROLLED
     for (int64_t i = first + threadIdx.x; i < end; i += CTA_THREADS) {
         const int64_t entry = i / tensor->row_width;
-        if (leads_row(item, entry))
+        if (leads_own_row(item, entry))
             Precision::measure(
                 merged_grad<Precision>(item, tensor, entry, i - entry * tensor->row_width),
                 (real)scale, &squares, &largest);

@@ -26,6 +26,8 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
     const struct device_tensor *tensor = &step.tensors[slice.slot];
     task *mine = &step.tasks[index];
     mine->buffers = buffers_of_slice(tensor, &slice);
+    mine->other_addends = slice.other_addends;
+    mine->addend_dtype = tensor->layout.grad;
     mine->count = slice.count;
     mine->first_cta = place.first_cta;
     mine->layout = with_grad_dtype(tensor->layout, slice.grad_dtype);

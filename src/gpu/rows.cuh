@@ -15,6 +15,11 @@ struct sparse_arguments {
     struct sparse_item item;
 };
 
+/* The entries that are passed over are sorted last, as one row beyond the tensor. */
+LANEWISE bool leads_own_row(const struct sparse_item *item, int64_t entry) {
+    return leads_row(item, entry) && item->sorted[entry].key < (uint64_t)item->row_count;
+}
+
 /* The repeats that make a row long. */
 constexpr int LONG_ROW = 64;
 
@@ -70,11 +75,12 @@ template <class Precision>
 LANEWISE auto merged_grad(const struct sparse_item *item, const struct device_tensor *tensor,
                           int64_t entry, int64_t column) {
     using real = typename Precision::scalar;
-    return with_gradient(item->grad_dtype, [&](auto kind) -> real {
+    const real sum = with_gradient(item->grad_dtype, [&](auto kind) -> real {
         if constexpr (std::is_base_of_v<Precision, decltype(kind)>)
             return sum_of_row<decltype(kind)>(item, tensor->row_width, entry, column);
         return 0;
     });
+    return item->ranks > 1 ? Precision::mean(sum, item->ranks) : sum;
 }
 
 } // namespace gpu

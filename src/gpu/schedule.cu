@@ -48,6 +48,8 @@ static int category_of(const struct engine *engine, const schedule &plan,
                        const struct slice &slice) {
     const struct device_tensor &tensor = engine->tensors[slice.slot];
     const tensor_kernel kernel = as<tensor_kernel>(plan.kernels)[slice.slot];
+    if (slice.other_addends)
+        return GENERAL_VARIANT;
     if (kernel.is_pinned && is_worth_staging(tensor.layout, slice.count))
         return STAGED;
     if (slice.grad_dtype != tensor.layout.grad)

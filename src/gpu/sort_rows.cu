@@ -25,9 +25,12 @@ LANEWISE bool comes_before(struct keyed a, struct keyed b) {
 LANEWISE struct keyed entry_at(const tile_arguments &arguments, int64_t place) {
     if (place >= arguments.item.count)
         return {UINT64_MAX, UINT64_MAX};
-    const int64_t row = index_at(&arguments.item, place);
-    if (row >= 0 && row < arguments.item.row_count)
-        return {(uint64_t)row, (uint64_t)place};
+    const uint64_t row =
+        (uint64_t)index_at(&arguments.item, place) - (uint64_t)arguments.item.first_row;
+    if (row < (uint64_t)arguments.item.row_count)
+        return {row, (uint64_t)place};
+    if (arguments.item.ranks > 0)
+        return {(uint64_t)arguments.item.row_count, (uint64_t)place};
     *arguments.bad_indices = 1;
     return {0, (uint64_t)place};
 }

@@ -41,7 +41,7 @@ static __global__ void __launch_bounds__(CTA_THREADS)
             const struct decision own = decide_for_tensor(arguments.step, item->slot, *decision);
             if (!own.skip_reasons)
                 *arguments.coefficients = next_coefficients(arguments.step, tensor, true, &own);
-        } else if (leads_row(item, entry) && !is_skipped_alone(arguments.step, item->slot)) {
+        } else if (leads_own_row(item, entry) && !is_skipped_alone(arguments.step, item->slot)) {
             int64_t *t = &tensor->row_steps[item->sorted[entry].key];
             *t = next_step(*t);
             const struct coefficients own =
@@ -65,7 +65,7 @@ struct listed_row {
 LANEWISE listed_row row_at(const struct sparse_item *item, const struct device_tensor *tensor,
                            int64_t index) {
     if (is_lazy(tensor))
-        return {leads_row(item, index) ? (int64_t)item->sorted[index].key : -1, index};
+        return {leads_own_row(item, index) ? (int64_t)item->sorted[index].key : -1, index};
     const int64_t entry = first_entry_from(item, (uint64_t)index, 0, item->count);
     return {index, entry < item->count && item->sorted[entry].key == (uint64_t)index ? entry : -1};
 }

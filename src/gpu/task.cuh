@@ -20,9 +20,11 @@ enum class method : uint8_t {
 struct alignas(vendor::WORD_BYTES) task {
     f32::finite::rule rule;
     struct buffers buffers;
+    const char *other_addends;
     int64_t count;
     int32_t first_cta;
     method how;
+    uint8_t addend_dtype;
     struct layout layout;
     struct coefficients coefficients;
 };

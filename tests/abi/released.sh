@@ -26,7 +26,7 @@ rebuild() (
 grow_everything() {
     mkdir "$later" && cp -R include src packaging "$later" &&
         change include/optim.h '/^    size_t size;$/,/^\} optim_/s/^\} optim_/    double added, more[7];\n&/' &&
-        change src/api/struct_versions.h 's/^(VERSIONS\((\w+), .*)\);$/\1, UP_TO(\2, more));/' &&
+        change src/api/struct_versions.h 's/(UP_TO\((\w+), \w+\))\);$/\1, UP_TO(\2, more));/' &&
         change src/core/fields.c 's/FIELD\(optim_config, lr, REAL\),/& ADDED_FIELD(optim_config, added, REAL, 1),/' &&
         rebuild $SOURCES src/gpu/absent.c
 }

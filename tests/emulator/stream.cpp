@@ -101,6 +101,27 @@ cudaError_t cudaStreamCreate(cudaStream_t *stream) {
     return cudaStreamCreateWithFlags(stream, cudaStreamDefault);
 }
 
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int /* priority */) {
+    return cudaStreamCreateWithFlags(stream, flags);
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
+    *least = *greatest = 0;
+    return cudaSuccess;
+}
+
+/* Each call lets the stream get a little further. */
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    return runtime_call(__func__, [&] {
+        PASS_ON(resolve(&stream));
+        PASS_ON(forbid_capture_of(*stream));
+        if (stream->queued.empty())
+            return cudaSuccess;
+        run_next(*stream);
+        return cudaErrorNotReady;
+    });
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     return runtime_call(__func__, [&] {
         PASS_ON(stream ? resolve(&stream) : cudaErrorInvalidResourceHandle);

@@ -6,6 +6,10 @@
 
 #include <stdlib.h>
 
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
+
 struct link {
     MPI_Comm communicator;
     int size;
@@ -175,11 +179,25 @@ static void close_link(void *handle) {
     free(link);
 }
 
+/* Only for a GPU, since asking may start CUDA. */
+static optim_reach reach_for(const optim_context *context) {
+    optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};
+    if (!context || optim_context_get_info(context, &info) != OPTIM_OK ||
+        info.backend == OPTIM_BACKEND_CPU || check_running())
+        return OPTIM_REACH_HOST;
+#if defined(MPIX_CUDA_AWARE_SUPPORT) || defined(MPIX_GPU_SUPPORT_CUDA)
+    if (MPIX_Query_cuda_support())
+        return OPTIM_REACH_GPU;
+#endif
+    return OPTIM_REACH_HOST;
+}
+
 optim_status optim_mpi_create(MPI_Comm communicator, const optim_shard_options *options,
                               optim_context *context, const optim_config *config,
                               optim_optimizer **optimizer) {
     const optim_collectives collectives = {
-        OPTIM_COLLECTIVES_INIT, .user = &communicator, .open = open_link,   .maximum = maximum,
-        .start = start,         .wait = wait_for,      .close = close_link, .stop = stop};
+        OPTIM_COLLECTIVES_INIT, .user = &communicator, .open = open_link,
+        .maximum = maximum,     .start = start,        .wait = wait_for,
+        .close = close_link,    .stop = stop,          .reach = reach_for(context)};
     return optim_create_sharded(&collectives, options, context, config, optimizer);
 }

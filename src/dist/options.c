@@ -1,0 +1,76 @@
+#include "dist/options.h"
+
+#include "base/check.h"
+
+enum {
+    KIB = 1 << 10,
+    MIB = 1 << 20,
+    DEFAULT_CHANNELS = 3,
+    DEFAULT_TIMEOUT_SECONDS = 1800,
+    /* Whole blocks of any dtype. */
+    MESSAGE_UNIT_BYTES = BLOCK_ELEMENTS * sizeof(double)
+};
+
+/* In bytes. With many ranks the default bucket grows, or latency would dominate its messages. */
+struct sizing {
+    int64_t default_bucket, least_default_message, most_message;
+    size_t packed_share, small_share; /* of a message */
+};
+
+/* A bucket stays in the cache. Packing costs a copy and a second buffer, so little is packed. MPI
+ * counts in an int. */
+static const struct sizing for_cpu = {MIB, 32L * KIB, 1024L * MIB, 4, 4};
+
+/* Every exchange makes the host wait, and messages may need pinned memory from the start. */
+static const struct sizing for_waiting_gpu = {8L * MIB, 256L * KIB, 16L * MIB, 1, 2};
+
+/* A bucket takes longer to cross NVLink than its calls take to queue, and packing is cheap. */
+static const struct sizing for_queued_gpu = {32L * MIB, MIB, 1024L * MIB, 1, 2};
+
+static optim_status check_options(const struct communicator *comm,
+                                  const optim_shard_options *options, bool on_gpu) {
+    const optim_collectives *collectives = &comm->collectives;
+    TRY(check_count("bucket_bytes", options->bucket_bytes, INT64_MAX));
+    TRY(check_count("buckets_in_flight", options->buckets_in_flight, OPTIM_LANES));
+    if (!(options->timeout_seconds >= 0))
+        return FAIL(OPTIM_ERROR_INVALID, "timeout_seconds is %g, but must be at least 0",
+                    options->timeout_seconds);
+    if (is_queued(comm) && !on_gpu)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "this transport needs a context on a GPU");
+    if (options->native_collectives &&
+        !(is_queued(comm) && collectives->start_reduce_scatter && collectives->start_all_gather))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                    "native_collectives is set, but this transport has none");
+    return OPTIM_OK;
+}
+
+optim_status take_options(struct sharder *sharder, const optim_shard_options *options,
+                          bool on_gpu) {
+    struct communicator *comm = &sharder->comm;
+    const struct sizing *for_gpu = is_queued(comm) ? &for_queued_gpu : &for_waiting_gpu;
+    const struct sizing *sizing = on_gpu ? for_gpu : &for_cpu;
+    TRY(check_options(comm, options, on_gpu));
+    int64_t bytes = divide_up(
+        options->bucket_bytes ? options->bucket_bytes : sizing->default_bucket, comm->size);
+    if (!options->bucket_bytes && bytes < sizing->least_default_message)
+        bytes = sizing->least_default_message;
+    comm->message_bytes = round_up((size_t)lesser(bytes, sizing->most_message), MESSAGE_UNIT_BYTES);
+    sharder->limits = (struct bucket_limits){.any = comm->message_bytes,
+                                             .packed = comm->message_bytes / sizing->packed_share,
+                                             .small = comm->message_bytes / sizing->small_share,
+                                             .is_native = options->native_collectives};
+    sharder->channel_count =
+        options->buckets_in_flight ? options->buckets_in_flight : DEFAULT_CHANNELS;
+    sharder->compares_every_call = is_queued(comm) && options->compare_every_call;
+    return OPTIM_OK;
+}
+
+double timeout_of(const optim_shard_options *options) {
+    return options->timeout_seconds > 0 ? options->timeout_seconds : DEFAULT_TIMEOUT_SECONDS;
+}
+
+uint64_t digest_options(const struct sharder *sharder) {
+    return mixed(mixed(sharder->comm.message_bytes, (uint64_t)sharder->channel_count),
+                 sharder->limits.is_native + 2U * sharder->compares_every_call +
+                     4U * is_queued(&sharder->comm));
+}

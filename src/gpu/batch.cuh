@@ -1,0 +1,54 @@
+/* A kernel that does many small jobs in one launch. They travel as its arguments, so the list is
+ * ordered with the stream and can be captured. */
+#ifndef GPU_BATCH_CUH
+#define GPU_BATCH_CUH
+
+#include "gpu/kernels.cuh"
+
+namespace gpu {
+
+template <class Job, class Common> struct batch {
+    static constexpr int CAPACITY =
+        (vendor::MOST_ARGUMENT_BYTES - sizeof(Common) - 2 * sizeof(int64_t)) /
+        (sizeof(Job) + sizeof(int32_t));
+    Common common;
+    Job jobs[CAPACITY];
+    int32_t first_ctas[CAPACITY];
+    int32_t count;
+
+    /* This CTA's job, and its own number among that job's CTAs. */
+    __device__ __forceinline__ const Job &job_of_cta(int64_t *number) const {
+        int32_t low = 0;
+        for (int32_t high = count; high - low > 1;) {
+            const int32_t middle = low + (high - low) / 2;
+            if (first_ctas[middle] <= (int32_t)blockIdx.x)
+                low = middle;
+            else
+                high = middle;
+        }
+        *number = (int32_t)blockIdx.x - first_ctas[low];
+        return jobs[low];
+    }
+};
+
+/* `ctas_for(job)` may be 0. */
+template <class Job, class Common, class Ctas>
+static optim_status launch_batches(void (*kernel)(batch<Job, Common>), const Common &common,
+                                   const Job *jobs, int32_t count, Ctas ctas_for, void *stream) {
+    for (const Job *next = jobs; next < jobs + count;) {
+        batch<Job, Common> arguments = {common, {}, {}, 0};
+        int32_t ctas = 0;
+        for (; next < jobs + count && arguments.count < arguments.CAPACITY; next++) {
+            arguments.jobs[arguments.count] = *next;
+            arguments.first_ctas[arguments.count++] = ctas;
+            ctas += (int32_t)ctas_for(*next);
+        }
+        if (ctas > 0)
+            TRY(vendor::launch(kernel, ctas, CTA_THREADS, arguments, stream));
+    }
+    return OPTIM_OK;
+}
+
+} // namespace gpu
+
+#endif

@@ -1,0 +1,82 @@
+/* The kernels that pack a bucket's tensors into messages, and average the messages that arrive. */
+#include "gpu/average.cuh"
+#include "gpu/batch.cuh"
+#include "gpu/sharding.cuh"
+
+namespace gpu {
+
+constexpr int COPIES_AT_ONCE = 4, COPY_ROUNDS = 2;
+constexpr int64_t CTA_COPY_BYTES =
+    int64_t{CTA_THREADS} * vendor::WORD_BYTES * COPIES_AT_ONCE * COPY_ROUNDS;
+
+struct nothing {};
+
+/* Units [first, end) of the copy. */
+template <class Unit> LANEWISE void copy_units(const struct copy &job, int64_t first, int64_t end) {
+    constexpr int64_t BYTES = sizeof(Unit);
+    ROLLED
+    for (first += threadIdx.x; first < end; first += int64_t{COPIES_AT_ONCE} * CTA_THREADS) {
+        Unit held[COPIES_AT_ONCE] = {};
+        UNROLLED
+        for (int64_t k = 0; k < COPIES_AT_ONCE; k++)
+            if (job.from && first + k * CTA_THREADS < end)
+                held[k] = vendor::load_word<Unit>(job.from + (first + k * CTA_THREADS) * BYTES);
+        UNROLLED
+        for (int64_t k = 0; k < COPIES_AT_ONCE; k++)
+            if (first + k * CTA_THREADS < end)
+                vendor::store_word(job.to + (first + k * CTA_THREADS) * BYTES, held[k]);
+    }
+}
+
+static __global__ void __launch_bounds__(CTA_THREADS)
+    copy_kernel(const __grid_constant__ batch<struct copy, nothing> all) {
+    int64_t cta = 0;
+    const struct copy &job = all.job_of_cta(&cta);
+    int64_t first = cta * CTA_COPY_BYTES;
+    const int64_t end = lesser(first + CTA_COPY_BYTES, (int64_t)job.bytes);
+    const uintptr_t both =
+        reinterpret_cast<uintptr_t>(job.to) | reinterpret_cast<uintptr_t>(job.from);
+    if (both % vendor::WORD_BYTES == 0) {
+        copy_units<vendor::word>(job, first / vendor::WORD_BYTES, end / vendor::WORD_BYTES);
+        first = end - end % vendor::WORD_BYTES;
+    }
+    copy_units<uint16_t>(job, first / 2, end / 2);
+}
+
+static __global__ void __launch_bounds__(CTA_THREADS)
+    average_kernel(const __grid_constant__ batch<struct segment, struct addends> all) {
+    int64_t cta = 0;
+    struct segment part = all.job_of_cta(&cta);
+    const int64_t first = cta * averages_in_cta(part.dtype);
+    part.averages += cta * CTA_THREADS * vendor::WORD_BYTES;
+    part.own += first * dtype_bytes(part.dtype);
+    part.others += first * dtype_bytes(part.dtype);
+    part.count = lesser(part.count - first, averages_in_cta(part.dtype));
+    average_in_cta(part, all.common);
+}
+
+optim_status load_message_kernels() {
+    TRY(vendor::load(copy_kernel));
+    return vendor::load(average_kernel);
+}
+
+optim_status queue_copies(const struct device *device, const struct copy *copies, int32_t count) {
+    const auto ctas_for = [](const struct copy &job) {
+        return divide_up((int64_t)job.bytes, CTA_COPY_BYTES);
+    };
+    return on_device(device, [&] {
+        return launch_batches(copy_kernel, nothing{}, copies, count, ctas_for, device->stream);
+    });
+}
+
+optim_status queue_averages(const struct device *device, const struct segment *segments,
+                            int32_t count, const struct addends *addends) {
+    const auto ctas_for = [](const struct segment &part) {
+        return divide_up(part.count, averages_in_cta(part.dtype));
+    };
+    return on_device(device, [&] {
+        return launch_batches(average_kernel, *addends, segments, count, ctas_for, device->stream);
+    });
+}
+
+} // namespace gpu
