@@ -17,6 +17,13 @@ gpu-check-rehearsal: $(if $(PYTHON),,$(PYTHON_SETUP)) | need-c++ ## run what gpu
 FIND_TORCH := import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)
 TORCH_DLPACK = $(addsuffix /include/ATen,$(shell $(BUILD_PYTHON) -c '$(FIND_TORCH)' 2>/dev/null))
 
+# Those that this machine has the libraries for. scripts/on-this-machine.sh needs Open MPI.
+HAS_NCCL = $(shell $(FINDS_NCCL) && echo yes)
+HAS_MPI = $(shell $(MPIRUN) --version 2>&1 | grep -q 'Open MPI' && DEPS=no scripts/deps.sh mpi 2>/dev/null && echo yes)
+SHARDING_PROGRAMS = $(strip $(if $(HAS_NCCL),cuda_loop_nccl bench-nccl) \
+    $(if $(HAS_MPI),test-mpi-cuda $(if $(HAS_NCCL),test-nccl)))
+
 gpu-check-programs: $(addprefix $(BUILD)/,optim-info test-cuda print-digests print-digests-cuda \
     cuda_loop bench-memory)
+	+$(if $(SHARDING_PROGRAMS),$(MAKE) $(SHARDING_PROGRAMS:%=$(BUILD)/%))
 	+$(if $(TORCH_DLPACK),$(MAKE) DLPACK_INCLUDE='$(or $(DLPACK_INCLUDE),$(TORCH_DLPACK))' $(PYTHON_PACKAGE))

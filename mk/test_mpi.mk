@@ -2,17 +2,20 @@
 
 # Criterion runs each test in a new process, which MPI does not allow, so these always take the
 # built-in runner, and objects of their own.
-MPI_TEST_SOURCES := $(wildcard tests/mpi/*.c) tests/runner/runner.c \
-    $(addprefix tests/support/,counting_allocator.c device_cpu.c expect.c numbers.c)
-MPI_TEST_OBJECTS := $(MPI_TEST_SOURCES:%.c=$(BUILD)/obj/mpi/%.o)
+rank_objects = $(patsubst %.c,$(BUILD)/obj/mpi/%.o,$(1))
+RANK_TESTS := $(call rank_objects,$(filter-out %/over_mpi.c,$(wildcard tests/mpi/*.c)) tests/runner/runner.c \
+    $(addprefix tests/support/,counting_allocator.c expect.c numbers.c))
 
-$(MPI_TEST_OBJECTS): $(BUILD)/obj/mpi/%.o: %.c $(SETTINGS_FILE) | need-mpi
+$(BUILD)/obj/mpi/%.o: %.c $(SETTINGS_FILE) | need-mpi
 	$(SAY)
-	$(Q)$(COMPILE) -Wno-double-promotion -Itests -Itests/runner $(MPI_FLAGS) -c $< -o $@
+	$(Q)$(COMPILE) -Wno-double-promotion -Itests -Itests/runner $(MPI_FLAGS) $(NCCL_FLAGS) -c $< -o $@
 
-$(BUILD)/test-mpi: $(MPI_TEST_OBJECTS) $(BUILD)/liboptim_mpi.so
+$(BUILD)/test-mpi: $(call rank_objects,$(wildcard tests/mpi/cpu/*.c) tests/support/device_cpu.c)
+$(BUILD)/test-mpi-cuda: $(call rank_objects,$(wildcard tests/mpi/gpu/*.c) tests/support/device_cuda.c)
+$(BUILD)/test-mpi $(BUILD)/test-mpi-cuda: $(RANK_TESTS) $(call rank_objects,tests/mpi/over_mpi.c) \
+    $(BUILD)/liboptim_mpi.so
 	$(SAY)
-	$(Q)$(LINK) $(MPI_TEST_OBJECTS) $(USE_MPI) -o $@
+	$(Q)$(LINK) $(filter %.o,$^) $(USE_MPI) $(if $(filter %-cuda,$@),$(CUDA_LIBS)) -o $@
 
 .PHONY: test-mpi
 test-mpi: all mpi $(addprefix $(BUILD)/,test-mpi fashion_mnist fashion_mnist_mpi bench-mpi) | need-pkg-config need-cmake ## test sharding on 1 to 4 ranks

@@ -78,6 +78,16 @@ by_peak() {
     fi
 }
 
+by_sharding_target() {
+    [ "$status" = 0 ] || return
+    detail="target: $(grep -c ' met$' "$log") met, $(grep -c ' missed$' "$log") missed"
+    if [ -n "$rehearsal" ]; then
+        detail='emulated, so it judges no target'
+    elif logged ' missed$'; then
+        outcome=MISSED caveats="$caveats, but $name missed a speed target"
+    fi
+}
+
 # The targets are set for one model of GPU, so a miss is reported and is no failure.
 by_targets() {
     if lacks_pytorch; then
@@ -135,6 +145,46 @@ finetune_stage() {
     # shellcheck disable=SC2086 # The options are a list of words.
     stage finetune 120 by_peak "$PYTHON" examples/finetune.py $options --moments 8bit \
         --master stochastic --step-in-backward --offload --checkpointing
+}
+
+# nccl_stage NAME JUDGE PROGRAM ARGUMENT...
+nccl_stage() {
+    name=$1 judge=$2 program=$programs/$3
+    shift 3
+    if [ -x "$program" ]; then
+        stage "$name" 90 "$judge" "$program" "$@"
+    else
+        record "$name" 'NOT RUN' 'the build found no NCCL: set NCCL_HOME'
+    fi
+}
+
+# ranks_stage NAME RANKS PROGRAM PATTERN...
+ranks_stage() {
+    name=$1 ranks=$2 program=$programs/$3
+    shift 3
+    if [ -n "$rehearsal" ]; then
+        record "$name" 'NOT RUN' 'make test-nccl-emulated runs it'
+    elif [ -x "$program" ]; then
+        stage "$name" 120 by_counts env SCRATCH="$logs" scripts/on-this-machine.sh "$ranks" "$program" \
+            --no-fork 'steps/*' '!steps/share_out_*' 'gpus/*' 'checkpoints/are_*' "$@"
+    else
+        record "$name" 'NOT RUN' "the build found no Open MPI, or for NCCL's tests no NCCL"
+    fi
+}
+
+# NCCL refuses two ranks on one card.
+check_sharding() {
+    nccl_stage nccl-loop-1 by_status cuda_loop_nccl --gpus 1
+    ranks_stage nccl-1 1 test-nccl 'nccl/*'
+    ranks_stage mpi-2 2 test-mpi-cuda 'gpus_over_mpi/*'
+    cards=$(grep -c '^gpu [0-9]* self-check' "$logs/device.log")
+    if [ "$cards" -lt 2 ]; then
+        record nccl-all SKIPPED 'there is one card'
+        return
+    fi
+    nccl_stage nccl-loop by_status cuda_loop_nccl --in-backward
+    ranks_stage nccl-all $((cards < 8 ? cards : 8)) test-nccl 'nccl/*'
+    nccl_stage nccl-timing by_sharding_target bench-nccl ${rehearsal:+--workloads=3x700 --repeats=1}
 }
 
 check_results() {
@@ -197,6 +247,7 @@ stage device 40 by_device "$programs/optim-info"
 build_stage programs 200 gpu-check-programs
 
 check_results
+check_sharding
 if [ -n "$rehearsal" ]; then rehearse_the_rest; else check_the_rest; fi
 timing_stage formats 90 amsgrad,formats
 # Last, since some peers compile kernels for minutes.

@@ -95,9 +95,10 @@ optim_status check_exchanges(struct communicator *comm) {
     if (!comm->watch.signals)
         return OPTIM_OK;
     TRY(check_open(comm));
+    /* The transport knows the first cause. An abort for any reason may raise the alarm too. */
+    TRY(outcome_of(comm, comm->collectives.check ? comm->collectives.check(comm->handle) : NULL));
     const struct reason alarm = alarm_of(&comm->watch);
-    TRY(outcome_of(comm, alarm.text[0] ? alarm.text : NULL));
-    return outcome_of(comm, comm->collectives.check ? comm->collectives.check(comm->handle) : NULL);
+    return outcome_of(comm, alarm.text[0] ? alarm.text : NULL);
 }
 
 static optim_status await_device(struct communicator *comm) {

@@ -13,6 +13,7 @@ struct recipe recipe_of(const optim_tensor *tensors, int count) {
                             .count = count,
                             .configs = {OPTIM_ADAMW_DEFAULTS, OPTIM_ADAM_DEFAULTS},
                             .sharding = {OPTIM_SHARD_OPTIONS_INIT}};
+    world(); /* which chooses the device */
     recipe.configs[0].lr = 0.01;
     recipe.configs[0].seed = 7;
     recipe.configs[1].amsgrad = true;
@@ -67,6 +68,33 @@ static void *allocate(int64_t count, size_t each) {
     return memory;
 }
 
+void *copy_to_host(const void *memory, size_t bytes) {
+    void *copy = allocate((int64_t)bytes, 1);
+    to_host(copy, memory, bytes);
+    return copy;
+}
+
+void set_element(optim_dtype dtype, void *memory, int64_t index, double value) {
+    double encoded = 0;
+    encode(dtype, &encoded, 0, value);
+    to_device((char *)memory + (size_t)index * width_of(dtype), &encoded, width_of(dtype));
+}
+
+void *allocate_for(const struct model *model, size_t bytes) {
+    void *zeros = allocate((int64_t)bytes, 1);
+    if (model->rank < 0)
+        return zeros;
+    void *memory = device_allocate(bytes + 1);
+    EXPECT(memory != NULL);
+    to_device(memory, zeros, bytes);
+    free(zeros);
+    return memory;
+}
+
+void release_for(const struct model *model, void *memory) {
+    (model->rank < 0 ? free : device_release)(memory);
+}
+
 static optim_dtype working_dtype(const optim_tensor *tensor) {
     return tensor->dtype == OPTIM_F64 ? OPTIM_F64 : OPTIM_F32;
 }
@@ -88,12 +116,18 @@ struct model *make_buffers(int rank, struct recipe recipe) {
         tensor->size = sizeof *tensor;
         tensor->dtype = tensor->dtype ? tensor->dtype : OPTIM_F32;
         tensor->grad_dtype = rank < 0 ? working_dtype(tensor) : sent_dtype(tensor);
-        tensor->data = allocate(tensor->count, width_of(tensor->dtype));
+        tensor->max_rows = rank < 0 ? 0 : tensor->max_rows;
+        const size_t bytes = (size_t)tensor->count * width_of(tensor->dtype);
+        void *weights = allocate((int64_t)bytes, 1);
         for (int64_t i = 0; i < tensor->count; i++)
-            encode(tensor->dtype, tensor->data, i, random_signed(&seed));
-        model->grads[id] = allocate(tensor->count + MOST_ROWS * tensor->row_width, sizeof(double));
-        model->indices[id] = allocate((int64_t)MOST_ROWS * MOST_RANKS, sizeof(int64_t));
+            encode(tensor->dtype, weights, i, random_signed(&seed));
+        to_device(tensor->data = allocate_for(model, bytes), weights, bytes);
+        free(weights);
+        model->grads[id] = allocate_for(
+            model, (size_t)(tensor->count + MOST_ROWS * tensor->row_width) * sizeof(double));
+        model->indices[id] = allocate_for(model, sizeof(int64_t[MOST_RANKS][MOST_ROWS]));
     }
+    model->scalars = allocate_for(model, sizeof *model->scalars);
     return model;
 }
 
@@ -113,8 +147,8 @@ struct model *make_model(MPI_Comm communicator, struct recipe recipe) {
     const bool plain = communicator == MPI_COMM_NULL;
     struct model *model = make_buffers(plain ? -1 : rank_in(communicator), recipe);
     OK(plain ? optim_create(NULL, &recipe.configs[0], &model->optimizer)
-             : optim_mpi_create(communicator, &recipe.sharding, recipe.context, &recipe.configs[0],
-                                &model->optimizer));
+             : create_on_ranks(communicator, &recipe.sharding, recipe.context, &recipe.configs[0],
+                               &model->optimizer));
     OK(add_tensors(model));
     return model;
 }
@@ -122,10 +156,11 @@ struct model *make_model(MPI_Comm communicator, struct recipe recipe) {
 void free_model(struct model *model) {
     OK(optim_destroy(model->optimizer));
     for (int id = 0; id < model->recipe.count; id++) {
-        free(model->tensors[id].data);
-        free(model->grads[id]);
-        free(model->indices[id]);
+        release_for(model, model->tensors[id].data);
+        release_for(model, model->grads[id]);
+        release_for(model, model->indices[id]);
     }
+    release_for(model, model->scalars);
     free(model);
 }
 
@@ -134,17 +169,22 @@ struct draw {
     int64_t count, width;
     int64_t rows[MOST_ROWS];
     uint64_t seed;
+    bool has_exact_sums;
 };
 
-static struct draw draw_gradient(const optim_tensor *tensor, bool sparse, int step, int rank,
+static struct draw draw_gradient(const struct model *model, bool sparse, int step, int rank,
                                  int id) {
+    const optim_tensor *tensor = &model->tensors[id];
     struct draw draw = {.count = 1,
+                        .has_exact_sums = model->recipe.has_exact_sums,
                         .width = tensor->count,
                         .seed = (uint64_t)step << 40 | (uint64_t)rank << 20 | (uint64_t)id};
     if (!sparse)
         return draw;
     draw.width = tensor->row_width;
     draw.count = (step + rank) % 4 == 3 ? 0 : 1 + random_below(&draw.seed, MOST_ROWS);
+    if (model->recipe.lists_most_rows)
+        draw.count = MOST_ROWS;
     for (int64_t i = 0; i < draw.count; i++)
         draw.rows[i] = random_below(&draw.seed, (int)(tensor->count / tensor->row_width));
     return draw;
@@ -152,14 +192,19 @@ static struct draw draw_gradient(const optim_tensor *tensor, bool sparse, int st
 
 /* Magnitudes differ widely, so that a sum in another order or precision gives other bits. */
 static double next_value(struct draw *draw, optim_dtype dtype) {
+    if (draw->has_exact_sums)
+        return (random_below(&draw->seed, 31) - 15) / 8.0;
     return rounded_to(dtype, random_magnitude(&draw->seed, -10, 1));
 }
 
 static int64_t fill_own(struct model *model, int id, struct draw draw) {
     const optim_dtype dtype = model->tensors[id].grad_dtype;
-    memcpy(model->indices[id], draw.rows, sizeof draw.rows);
+    void *values = allocate(draw.count * draw.width, width_of(dtype));
     for (int64_t i = 0; i < draw.count * draw.width; i++)
-        encode(dtype, model->grads[id], i, next_value(&draw, dtype));
+        encode(dtype, values, i, next_value(&draw, dtype));
+    to_device(model->indices[id], draw.rows, sizeof draw.rows);
+    to_device(model->grads[id], values, (size_t)(draw.count * draw.width) * width_of(dtype));
+    free(values);
     return draw.count;
 }
 
@@ -171,7 +216,7 @@ static int64_t fill_average(struct model *model, int id, bool sparse, int step, 
     double *total = allocate(tensor->count, sizeof *total);
     bool *listed = allocate(rows, sizeof *listed);
     for (int rank = 0; rank < ranks; rank++) {
-        struct draw draw = draw_gradient(tensor, sparse, step, rank, id);
+        struct draw draw = draw_gradient(model, sparse, step, rank, id);
         double *own = allocate(tensor->count, sizeof *own);
         for (int64_t entry = 0; entry < draw.count; entry++) {
             double *row = own + draw.rows[entry] * width;
@@ -196,24 +241,37 @@ static int64_t fill_average(struct model *model, int id, bool sparse, int step, 
 }
 
 void set_gradients(struct model *model, int step, int ranks) {
+    const bool is_steady = model->recipe.is_steady;
     EXPECT(ranks <= MOST_RANKS);
     for (int id = 0; id < model->recipe.count; id++) {
         const optim_tensor *tensor = &model->tensors[id];
         const bool sparse = tensor->sparsity == OPTIM_SPARSE_LAZY_PER_ROW ||
-                            (tensor->sparsity != OPTIM_DENSE && step % 5 != 2);
+                            (tensor->sparsity != OPTIM_DENSE && (is_steady || step % 5 != 2));
         const int64_t count =
             model->rank < 0
                 ? fill_average(model, id, sparse, step, ranks)
-                : fill_own(model, id, draw_gradient(tensor, sparse, step, model->rank, id));
+                : fill_own(model, id, draw_gradient(model, sparse, step, model->rank, id));
         const optim_rows rows = {OPTIM_ROWS_INIT, .indices = model->indices[id],
                                  .values = model->grads[id], .count = count};
-        if (step > 0 && (step + id) % 7 == 0)
+        if (!is_steady && step > 0 && (step + id) % 7 == 0)
             OK(optim_set_grad(model->optimizer, id, NULL));
         else if (sparse)
             OK(optim_set_rows(model->optimizer, id, &rows));
         else
             OK(optim_set_grad(model->optimizer, id, model->grads[id]));
     }
+}
+
+optim_report report_of(const struct model *model) {
+    optim_report report = {OPTIM_REPORT_INIT};
+    OK(optim_get_report(model->optimizer, &report));
+    return report;
+}
+
+optim_memory memory_of(const struct model *model) {
+    optim_memory memory = {OPTIM_MEMORY_INIT};
+    OK(optim_get_memory(model->optimizer, &memory));
+    return memory;
 }
 
 void step_both(struct model *sharded, struct model *plain, int step, int ranks) {
@@ -254,8 +312,10 @@ void expect_same(const struct model *sharded, const struct model *plain, double 
         const optim_tensor *tensor = &plain->tensors[id];
         int64_t steps = 0, wanted_steps = 0;
         set_scene("tensor %d on rank %d", id, sharded->rank);
-        expect_close(tensor->dtype, sharded->tensors[id].data, tensor->data, tensor->count,
-                     tolerance);
+        void *weights = copy_to_host(sharded->tensors[id].data,
+                                     (size_t)tensor->count * width_of(tensor->dtype));
+        expect_close(tensor->dtype, weights, tensor->data, tensor->count, tolerance);
+        free(weights);
         OK(optim_get_step_count(sharded->optimizer, id, &steps));
         OK(optim_get_step_count(plain->optimizer, id, &wanted_steps));
         EXPECT(steps == wanted_steps);
@@ -268,9 +328,39 @@ void expect_same_weights_on_all_ranks(const struct model *model, MPI_Comm commun
     for (int id = 0; id < model->recipe.count; id++) {
         const optim_tensor *tensor = &model->tensors[id];
         const size_t bytes = (size_t)tensor->count * width_of(tensor->dtype);
-        void *first = memcpy(allocate((int64_t)bytes, 1), tensor->data, bytes);
+        void *own = copy_to_host(tensor->data, bytes), *first = copy_to_host(own, bytes);
         MPI_Bcast(first, (int)bytes, MPI_BYTE, 0, communicator);
-        EXPECT(memcmp(first, tensor->data, bytes) == 0);
+        EXPECT(memcmp(first, own, bytes) == 0);
+        free(own);
         free(first);
     }
+}
+
+struct twins make_twins(struct recipe recipe) {
+    return (struct twins){make_model(world(), recipe), make_model(MPI_COMM_NULL, recipe),
+                          size_of(world())};
+}
+
+void free_twins(struct twins twins) {
+    free_model(twins.sharded);
+    free_model(twins.plain);
+}
+
+void run_steps(struct twins twins, int first, int end, double tolerance) {
+    for (int step = first; step < end; step++) {
+        step_both(twins.sharded, twins.plain, step, twins.ranks);
+        expect_same(twins.sharded, twins.plain, tolerance);
+    }
+    expect_same_weights_on_all_ranks(twins.sharded, world());
+}
+
+void set_options(struct twins twins, optim_step_options options) {
+    options.size = sizeof options;
+    OK(optim_set_step_options(twins.sharded->optimizer, &options));
+    OK(optim_set_step_options(twins.plain->optimizer, &options));
+}
+
+void set_both_gradients(struct twins twins, int step) {
+    set_gradients(twins.sharded, step, twins.ranks);
+    set_gradients(twins.plain, step, twins.ranks);
 }

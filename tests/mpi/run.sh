@@ -4,13 +4,10 @@ set -u
 # shellcheck source=tests/scripts/harness.sh
 . tests/scripts/harness.sh
 build=$1
-export SCRATCH="$scratch" OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive
-# A rank that waits must not spin on a core that another needs.
-export OMPI_MCA_mpi_yield_when_idle=1
+# shellcheck source=tests/mpi/launch.sh
+. tests/mpi/launch.sh
 
-# A hang is a failure.
-launch() { timeout 300 scripts/on-this-machine.sh "$@" </dev/null; }
-passes() { prints '^[1-9][0-9]* passed, 0 failed, 0 skipped' launch "$1" "$build/test-mpi" --no-fork "$2"; }
+passes() { passes_on "$1" "$build/test-mpi" "$2"; }
 over_loopback() { export TRANSPORT=tcp && "$@"; }
 
 for ranks in ${2:-1 2 3 4}; do
@@ -59,8 +56,6 @@ check "its checkpoint resumes without MPI" prints 'resumed after epoch 4' \
 check "the benchmark's implementations agree" prints 'all-reduce' \
     launch 3 "$build/bench-mpi" --workloads mlp,3x7 --warm-up 0 --repeats 1 --clip
 
-prefix=$scratch/prefix
-staged_make() { "${MAKE:-make}" -j1 DESTDIR= PREFIX="$prefix" LIBDIR=lib INCLUDEDIR=include BINDIR=bin "$@"; }
 works_by_pkg_config() {
     flags=$(PKG_CONFIG_PATH="$prefix/lib/pkgconfig" pkg-config --cflags --libs optim-mpi) || return
     # shellcheck disable=SC2086 # A list of words.

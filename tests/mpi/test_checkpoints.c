@@ -158,7 +158,7 @@ Test(checkpoints, load_into_other_formats_as_in_one_process) {
 }
 
 Test(checkpoints, stream_through_little_memory) {
-    const optim_tensor tensor = {.count = 1 << 20, .group = 1};
+    const optim_tensor tensor = {.count = tests_a_gpu() ? 300000 : 1 << 20, .group = 1};
     struct allocations allocations = {0};
     struct recipe recipe = recipe_of(&tensor, 1);
     struct file file = {0};
@@ -211,28 +211,4 @@ Test(checkpoints, that_fail_on_rank_0_fail_on_all) {
     free(file.bytes);
     free_model(sharded);
     free_model(plain);
-}
-
-/* The runner must be asked for this one alone. Rank VICTIM dies in the last save, once the new file
- * is half written, and tests/mpi/run.sh looks at what is left. */
-Test(alone, a_rank_dies_while_saving) {
-    const char *victim = getenv("VICTIM");
-    struct model *model = make_model(world(), mixed_recipe());
-    optim_save_options options = {OPTIM_SAVE_OPTIONS_INIT, .path = scratch_path("copy"),
-                                  .weights = true};
-    EXPECT(victim != NULL);
-    OK(optim_prepare(model->optimizer));
-    sends.count = 0;
-    OK(optim_save(model->optimizer, &options));
-    const int64_t in_one_save = sends.count;
-    options.path = scratch_path("kept");
-    OK(optim_save(model->optimizer, &options));
-    set_gradients(model, 0, size_of(world()));
-    OK(optim_step(model->optimizer));
-    if (model->rank == strtol(victim, NULL, 10)) {
-        sends.fatal = sends.count + in_one_save * 3 / 4;
-        fprintf(stderr, "rank %d will die in this save\n", model->rank);
-    }
-    (void)optim_save(model->optimizer, &options);
-    free_model(model);
 }

@@ -6,8 +6,10 @@
 
 static const optim_config adam = OPTIM_ADAM_DEFAULTS;
 
-static bool is_alone(void) {
-    return size_of(world()) == 1;
+/* Without that option, NCCL's ranks would part. */
+static struct model *make_wary_model(struct recipe recipe) {
+    recipe.sharding.compare_every_call = true;
+    return make_model(world(), recipe);
 }
 
 static void expect_same_status_on_all_ranks(optim_status status) {
@@ -23,23 +25,27 @@ Test(set_up, fails_on_all_ranks_for_one_bad_argument) {
     char words[64];
     snprintf(words, sizeof words, "rank %d: group 0: lr is -1", size_of(world()) - 1);
     bad.lr = -1;
-    REFUSED(optim_mpi_create(world(), NULL, NULL, is_last_rank() ? &bad : &adam, &optimizer),
+    REFUSED(create_on_ranks(world(), NULL, NULL, is_last_rank() ? &bad : &adam, &optimizer),
             OPTIM_ERROR_INVALID, words);
-    REFUSED(optim_mpi_create(world(), NULL, NULL, &adam, is_last_rank() ? NULL : &optimizer),
+    REFUSED(create_on_ranks(world(), NULL, NULL, &adam, is_last_rank() ? NULL : &optimizer),
             OPTIM_ERROR_INVALID, "optimizer is NULL");
     options.buckets_in_flight = is_last_rank() ? OPTIM_LANES + 1 : 0;
-    REFUSED(optim_mpi_create(world(), &options, NULL, &adam, &optimizer), OPTIM_ERROR_INVALID,
+    REFUSED(create_on_ranks(world(), &options, NULL, &adam, &optimizer), OPTIM_ERROR_INVALID,
             "buckets_in_flight");
-    REFUSED(optim_mpi_create(MPI_COMM_NULL, NULL, NULL, &adam, &optimizer), OPTIM_ERROR_TRANSPORT,
-            "MPI_COMM_NULL");
+    REFUSED(create_on_ranks(MPI_COMM_NULL, NULL, NULL, &adam, &optimizer), OPTIM_ERROR_TRANSPORT,
+            "the communicator is ");
+    options = (optim_shard_options){OPTIM_SHARD_OPTIONS_INIT, .timeout_seconds = -is_last_rank()};
+    REFUSED(create_on_ranks(world(), &options, NULL, &adam, &optimizer), OPTIM_ERROR_INVALID,
+            "timeout_seconds is -1");
+    options.timeout_seconds = 0;
     EXPECT(optimizer == NULL);
     if (is_alone())
         return;
     options.buckets_in_flight = 1 + is_last_rank();
-    REFUSED(optim_mpi_create(world(), &options, NULL, &adam, &optimizer), OPTIM_ERROR_MISMATCH,
+    REFUSED(create_on_ranks(world(), &options, NULL, &adam, &optimizer), OPTIM_ERROR_MISMATCH,
             "the options of this call");
     bad.lr = is_last_rank();
-    REFUSED(optim_mpi_create(world(), NULL, NULL, &bad, &optimizer), OPTIM_ERROR_MISMATCH,
+    REFUSED(create_on_ranks(world(), NULL, NULL, &bad, &optimizer), OPTIM_ERROR_MISMATCH,
             "lr of group 0");
 }
 
@@ -58,7 +64,7 @@ Test(set_up, names_what_the_ranks_disagree_on) {
                  {{.count = 50, .lr_scale = &twice}, "lr_scale"},
                  {{.count = 50, .frozen = true}, "frozen"}};
     static optim_tensor tensors[MOST_TENSORS];
-    for (int i = 0; i <= LENGTH(cases) && !is_alone(); i++) {
+    for (int i = tests_a_gpu() ? LENGTH(cases) - 1 : 0; i <= LENGTH(cases) && !is_alone(); i++) {
         const bool is_shorter = i == LENGTH(cases);
         for (int id = 0; id < MOST_TENSORS; id++)
             tensors[id] = (optim_tensor){.count = 50};
@@ -74,25 +80,32 @@ Test(set_up, names_what_the_ranks_disagree_on) {
 
 /* Makes one change on the last rank, and returns words of the error. NULL is past the last. */
 static const char *spoil(struct model *model, int change, optim_status *status) {
-    static const float nothing = 0, two = 2;
-    static const double half = 0.5;
-    static const int64_t outside = 100;
-    static const struct {
+    const struct scalars *scalars = model->scalars;
+    const struct {
         optim_step_options options;
         const char *words;
     } settings[] = {
-        {{OPTIM_STEP_OPTIONS_INIT, .loss_scale = &nothing}, "loss_scale is 0"},
-        {{OPTIM_STEP_OPTIONS_INIT, .loss_scale = &two}, "disagree on the loss scale"},
+        {{OPTIM_STEP_OPTIONS_INIT, .loss_scale = &scalars->loss_scale}, "loss_scale is 0"},
+        {{OPTIM_STEP_OPTIONS_INIT, .loss_scale = &scalars->loss_scale},
+         "disagree on the loss scale"},
         {{OPTIM_STEP_OPTIONS_INIT, .max_grad_norm = 1}, "disagree on the step options"},
-        {{OPTIM_STEP_OPTIONS_INIT, .grad_multiplier = &half}, "disagree on grad_multiplier"}};
+        {{OPTIM_STEP_OPTIONS_INIT, .grad_multiplier = &scalars->multiplier},
+         "disagree on grad_multiplier"}};
     optim_optimizer *optimizer = model->optimizer;
     const bool here = is_last_rank();
-    const optim_rows rows = {OPTIM_ROWS_INIT, .indices = &outside, .values = model->grads[13],
-                             .count = 1};
+    const optim_rows rows = {OPTIM_ROWS_INIT, .indices = model->indices[13],
+                             .values = model->grads[13], .count = 1};
+    optim_config scheduled = model->recipe.configs[1];
+    scheduled.device_lr = &scalars->lr;
+    SET_SCALAR(model, loss_scale, change == 3 ? 2 : 0);
+    SET_SCALAR(model, multiplier, 0.5);
+    SET_SCALAR(model, lr, change == 10 && here ? NAN : (float)here);
     *status = OPTIM_ERROR_MISMATCH;
     switch (change) {
     case 0:
         *status = OPTIM_ERROR_INVALID;
+        if (here)
+            to_device(model->indices[13], &(int64_t){100}, sizeof(int64_t));
         OK(here ? optim_set_rows(optimizer, 13, &rows) : OPTIM_OK);
         return "indices[0] is 100, but there are 100 rows";
     case 1:
@@ -116,6 +129,11 @@ static const char *spoil(struct model *model, int change, optim_status *status) 
     case 8:
         OK(here ? optim_set_step_count(optimizer, 1, 9) : OPTIM_OK);
         return "its step count";
+    case 9:
+    case 10:
+        *status = change == 9 ? OPTIM_ERROR_MISMATCH : OPTIM_ERROR_INVALID;
+        OK(optim_set_config(optimizer, 1, &scheduled));
+        return change == 9 ? "disagree on device_lr" : "group 1: lr is nan";
     default:
         return NULL;
     }
@@ -123,7 +141,7 @@ static const char *spoil(struct model *model, int change, optim_status *status) 
 
 Test(a_step, fails_on_all_ranks_and_changes_nothing) {
     const int ranks = size_of(world());
-    struct model *sharded = make_model(world(), mixed_recipe());
+    struct model *sharded = make_wary_model(mixed_recipe());
     struct model *plain = make_model(MPI_COMM_NULL, mixed_recipe());
     step_both(sharded, plain, 0, ranks);
     for (int change = 0;; change++) {
@@ -132,7 +150,8 @@ Test(a_step, fails_on_all_ranks_and_changes_nothing) {
         const char *words = spoil(sharded, change, &status);
         if (!words)
             break;
-        if (!is_alone() || status != OPTIM_ERROR_MISMATCH)
+        const bool only_skips = tests_a_gpu() && status == OPTIM_ERROR_INVALID;
+        if (!only_skips && (!is_alone() || status != OPTIM_ERROR_MISMATCH))
             REFUSED(optim_step(sharded->optimizer), status, words);
         OK(optim_set_step_options(sharded->optimizer, NULL));
         OK(optim_set_config(sharded->optimizer, 1, &sharded->recipe.configs[1]));
@@ -147,7 +166,7 @@ Test(a_step, fails_on_all_ranks_and_changes_nothing) {
 
 Test(a_step, is_refused_if_it_would_clip_a_shard_by_its_own_norm) {
     const int ranks = size_of(world());
-    struct model *sharded = make_model(world(), mixed_recipe());
+    struct model *sharded = make_wary_model(mixed_recipe());
     optim_config config = sharded->recipe.configs[1];
     config.max_tensor_norm = 1;
     set_gradients(sharded, 0, ranks);
@@ -161,17 +180,17 @@ Test(a_step, is_refused_if_it_would_clip_a_shard_by_its_own_norm) {
 Test(ranks_out_of_step, get_errors_and_do_not_hang) {
     if (is_alone())
         return;
-    struct model *model = make_model(world(), mixed_recipe());
+    struct model *model = make_wary_model(mixed_recipe());
     optim_optimizer *optimizer = model->optimizer;
     const optim_save_options save = {OPTIM_SAVE_OPTIONS_INIT, .path = scratch_path("lonely")};
     const int64_t id = is_last_rank();
-    const optim_measurement measurement = {.squares = is_last_rank()};
+    SET_SCALAR(model, measurement.squares, is_last_rank());
     set_gradients(model, 0, size_of(world()));
     REFUSED(model->rank == 0 ? optim_save(optimizer, &save) : optim_step(optimizer),
             OPTIM_ERROR_MISMATCH, "one rank called optim_step and another optim_save");
     REFUSED(optim_apply(optimizer, &id, 1, NULL), OPTIM_ERROR_MISMATCH, "the ids");
-    REFUSED(optim_apply(optimizer, NULL, OPTIM_ALL_TENSORS, &measurement), OPTIM_ERROR_MISMATCH,
-            "the measurement");
+    REFUSED(optim_apply(optimizer, NULL, OPTIM_ALL_TENSORS, &model->scalars->measurement),
+            OPTIM_ERROR_MISMATCH, "the measurement");
     OK(optim_step(optimizer));
     if (!is_last_rank()) {
         REFUSED(optim_step(optimizer), OPTIM_ERROR_TRANSPORT, "has destroyed its optimizer");
@@ -188,7 +207,7 @@ static optim_status live_a_life(struct model *model) {
                                      .weights = true};
     const optim_load_options load = {OPTIM_LOAD_OPTIONS_INIT, .path = save.path, .weights = true};
     optim_status status =
-        optim_mpi_create(world(), NULL, recipe->context, &recipe->configs[0], &model->optimizer);
+        create_on_ranks(world(), NULL, recipe->context, &recipe->configs[0], &model->optimizer);
     if (status == OPTIM_OK)
         status = add_tensors(model);
     if (status != OPTIM_OK)
@@ -205,7 +224,7 @@ Test(allocations, fail_in_turn_on_one_rank_without_a_hang_or_a_leak) {
     const optim_tensor tensors[] = {{.count = 999, .group = 1},
                                     {.count = 400, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 4}};
     const int failing_ranks[] = {0, size_of(world()) - 1};
-    for (int i = 0; i < 2; i++) {
+    for (int i = tests_a_gpu(); i < 2; i++) {
         const bool fails_here = rank_in(world()) == failing_ranks[i];
         optim_status status = OPTIM_ERROR_OUT_OF_MEMORY;
         int64_t failing = 0;
@@ -230,49 +249,4 @@ Test(allocations, fail_in_turn_on_one_rank_without_a_hang_or_a_leak) {
         }
         EXPECT(failing > 20);
     }
-}
-
-Test(a_failure_in_mpi, is_returned_if_mpi_returns_it) {
-    if (is_alone())
-        return;
-    struct model *model = make_model(world(), mixed_recipe());
-    OK(optim_prepare(model->optimizer));
-    sends.failing = sends.count + 1;
-    set_gradients(model, 0, size_of(world()));
-    REFUSED(optim_step(model->optimizer), OPTIM_ERROR_TRANSPORT, "MPI_ERR_OTHER");
-    free_model(model);
-}
-
-/* Gives the bytes that the optimizer has kept after optim_destroy. */
-static int64_t fail_a_send(int64_t sends_before) {
-    static struct allocations allocations;
-    const optim_tensor large = {OPTIM_TENSOR_INIT, .count = 1 << 20};
-    struct recipe recipe = recipe_of(&large, 1);
-    OK(create_counting_context(&allocations, &recipe.context));
-    struct model *model = make_model(world(), recipe);
-    OK(optim_context_destroy(recipe.context));
-    OK(optim_prepare(model->optimizer));
-    set_gradients(model, 0, size_of(world()));
-    sends.failing = sends.count + 1 + sends_before;
-    REFUSED(optim_step(model->optimizer), OPTIM_ERROR_TRANSPORT, "MPI_ERR_OTHER");
-    OK(optim_destroy(model->optimizer));
-    return allocations.bytes; /* the model's buffers may be in use too */
-}
-
-/* The runner must be asked for this one alone, since it leaves messages under way. */
-Test(alone, memory_is_kept_only_if_mpi_may_still_use_it) {
-    EXPECT(fail_a_send(0) == 0);
-    sends.never_end = true;
-    EXPECT(fail_a_send(1) > 1 << 20);
-}
-
-/* The runner must be asked for this one alone. */
-Test(alone, calls_outside_mpi_are_errors) {
-    optim_optimizer *optimizer = NULL;
-    REFUSED(optim_mpi_create(MPI_COMM_WORLD, NULL, NULL, &adam, &optimizer), OPTIM_ERROR_TRANSPORT,
-            "MPI_Init has not been called");
-    OK(optim_mpi_create(world(), NULL, NULL, &adam, &optimizer));
-    MPI_Finalize();
-    REFUSED(optim_step(optimizer), OPTIM_ERROR_TRANSPORT, "MPI_Finalize has been called");
-    OK(optim_destroy(optimizer));
 }

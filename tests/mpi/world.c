@@ -1,11 +1,8 @@
 #include "mpi/world.h"
 
 #include <limits.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-struct sends sends;
 
 static void finalize(void) {
     int finalized = 0;
@@ -20,6 +17,7 @@ MPI_Comm world(void) {
     if (!started) {
         MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
         MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+        choose_device(rank);
         EXPECT(atexit(finalize) == 0);
         EXPECT(rank == 0 || freopen("/dev/null", "w", stdout));
     }
@@ -53,17 +51,15 @@ const char *scratch_path(const char *name) {
     return path;
 }
 
-/* MPI's profiling interface lets a program stand in for any of its functions. */
-int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
-              MPI_Request *request) {
-    if (++sends.count == sends.fatal)
-        raise(SIGKILL);
-    if (sends.count == sends.failing)
-        return MPI_ERR_OTHER;
-    return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
-}
-
-int MPI_Test(MPI_Request *request, int *flag, MPI_Status *status) {
-    *flag = *request == MPI_REQUEST_NULL;
-    return sends.never_end ? MPI_SUCCESS : PMPI_Test(request, flag, status);
+optim_status create_on_ranks(MPI_Comm communicator, const optim_shard_options *options,
+                             optim_context *context, const optim_config *config,
+                             optim_optimizer **optimizer) {
+    const optim_context_options on_device = device_options();
+    optim_context *own = NULL;
+    if (!context && tests_a_gpu())
+        OK(optim_context_create(&on_device, &own));
+    const optim_status status =
+        create_over_transport(communicator, options, own ? own : context, config, optimizer);
+    OK(optim_context_destroy(own));
+    return status;
 }

@@ -4,6 +4,7 @@
 #define MPI_WORLD_H
 
 #include "optim_mpi.h"
+#include "support/device.h"
 #include "support/expect.h"
 
 /* These start MPI if need be. */
@@ -19,15 +20,26 @@ static inline bool is_last_rank(void) {
     return rank_in(world()) == size_of(world()) - 1;
 }
 
+static inline bool is_alone(void) {
+    return size_of(world()) == 1;
+}
+
+/* optim_mpi_create over the transport under test. A NULL context is one on the device under test.
+ */
+optim_status create_on_ranks(MPI_Comm communicator, const optim_shard_options *options,
+                             optim_context *context, const optim_config *config,
+                             optim_optimizer **optimizer);
+
 /* A file in the folder that SCRATCH names. The text lasts until the next call. */
 const char *scratch_path(const char *name);
 
-/* Counts this rank's calls of MPI_Isend. At the chosen one it dies, or the call fails. */
-struct sends {
-    int64_t count;
-    int64_t fatal, failing;
-    bool never_end; /* as MPI_Test tells it, like those to a rank that has stalled */
-};
-extern struct sends sends;
+/* -- From over_mpi.c, or tests/nccl/over_nccl.c. */
+
+/* It comes before any use of the device. */
+void choose_device(int rank);
+
+optim_status create_over_transport(MPI_Comm communicator, const optim_shard_options *options,
+                                   optim_context *context, const optim_config *config,
+                                   optim_optimizer **optimizer);
 
 #endif

@@ -11,8 +11,11 @@ mock() { printf '#!/bin/sh\n%s\n' "$2" >"$mocks/$1" && chmod +x "$mocks/$1"; }
 # check_with [PROGRAM BODY]: all is well but for that program. With no body, it is missing.
 check_with() {
     rm -rf "$mocks" "$out" && mkdir "$mocks"
-    for program in make cuda_loop bench-memory; do mock $program true; done
-    mock optim-info 'echo "gpu 0    Mock"; echo "gpu 0 self-check passed"'
+    for program in make cuda_loop cuda_loop_nccl bench-memory bench-nccl test-nccl test-mpi-cuda; do
+        mock $program true
+    done
+    mock mpirun 'echo "$2 passed, 0 failed, 0 skipped"'
+    mock optim-info 'echo "gpu 0    Mock"; seq -f "gpu %g self-check passed" 0 "${LAST_CARD:-0}"'
     mock test-cuda 'echo "1 passed, 0 failed, 0 skipped"'
     mock print-digests 'echo 0123456789abcdef'
     mock print-digests-cuda 'echo 0123456789abcdef'
@@ -23,7 +26,7 @@ check_with() {
     if [ -z "${FAIL_DROP_IN:-}" ]; then
         sed -i '1a case $1 in tests/*) echo "1 passed, 0 failed, 0 skipped"; exit ;; esac' "$mocks/python"
     fi
-    OUT=$out MAKE=$mocks/make PYTHON=$mocks/python COMPUTE_SANITIZER=$mocks/sanitizer \
+    OUT=$out MPIRUN=$mocks/mpirun MAKE=$mocks/make PYTHON=$mocks/python COMPUTE_SANITIZER=$mocks/sanitizer \
         scripts/gpu-check.sh "$mocks"
 }
 
@@ -33,6 +36,7 @@ meet() {
     GPU_CHECK_SECONDS=20 check_with cuda_loop 'touch "$0.$#"; until [ -e "$0.0" ] && [ -e "$0.2" ]; do sleep 0.1; done'
 }
 drop_in_fails() { FAIL_DROP_IN=1 check_with python 'echo "7 passed, 1 failed, 0 skipped"; exit 1'; }
+on_three_cards() { export LAST_CARD=2 && check_with "$@"; }
 no_digests() { check_with make 'echo "#!/bin/sh" | tee "${0%/*}"/print-digests*'; }
 
 check "all may pass" equal "$(check_with | tail -n 1)" 'Every check passed.'
@@ -48,6 +52,13 @@ check "no bits on either side" refuses '^gpu-bits  *FAILED' no_digests
 check "tests that report nothing" refuses '^traces  *FAILED' check_with test-cuda true
 check "a skipped test is no pass" refuses '^large  *NOT RUN .*too small' \
     check_with test-cuda 'echo "too small"; echo "1 passed, 0 failed, 1 skipped"'
+check "one card is enough" prints '^nccl-all  *SKIPPED' check_with
+check "and takes two MPI ranks" grep '^mpi-2  *passed .* 2 passed' "$out/summary.txt"
+check "several cards take a rank each" prints '^nccl-all  *passed .* 3 passed' on_three_cards
+check "their missed target is reported" prints '^nccl-timing  *MISSED' on_three_cards bench-nccl 'echo "gpt2 missed"'
+check "no NCCL" refuses '^nccl-loop-1  *NOT RUN .*NCCL_HOME' check_with cuda_loop_nccl
+check "no MPI" refuses '^mpi-2  *NOT RUN' check_with test-mpi-cuda
+check "ranks that fail" refuses '^nccl-1  *FAILED' check_with mpirun false
 check "no sanitizer" refuses '^memcheck  *NOT RUN .*there is no' check_with sanitizer
 check "a sanitizer that refuses the device" refuses '^memcheck  *NOT RUN .*this device' \
     check_with sanitizer 'echo "===== Error: Device not supported"; exit 1'

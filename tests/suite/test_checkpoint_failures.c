@@ -182,7 +182,7 @@ Test(checkpoint, a_failed_read_changes_nothing_or_blocks_steps_until_a_load_succ
             REFUSED(optim_step(optimizer), status, "load a checkpoint again");
             REFUSED(optim_apply(optimizer, NULL, OPTIM_ALL_TENSORS, NULL), status, "");
             REFUSED(optim_finish(optimizer), status, "");
-            if (device_options().backend == OPTIM_BACKEND_CPU)
+            if (!tests_a_gpu())
                 REFUSED(optim_apply_linear(optimizer, 0, &(optim_linear){OPTIM_LINEAR_INIT}),
                         status, "");
             REFUSED(SAVE(optimizer, &(struct tape){0}, .weights = true), status, "");

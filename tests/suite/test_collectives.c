@@ -81,19 +81,52 @@ static optim_status create(struct pretence *pretence, int32_t in_flight, optim_c
     return optim_create_sharded(&table, &options, context, &adam, optimizer);
 }
 
-Test(collectives, serve_the_cpu_and_refuse_a_gpu_by_name) {
+/* It fills in none of what the table has gained since its release. */
+Test(collectives, as_released_serve_any_device_with_messages_in_host_memory) {
     const optim_context_options options = device_options();
-    optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};
     struct pretence pretence = {0};
+    optim_collectives table = table_for(&pretence);
+    optim_tensor on_device = tensor;
     optim_context *context = NULL;
     optim_optimizer *optimizer = NULL;
+    table.size = offsetof(optim_collectives, stop);
+    table.reach = OPTIM_REACH_STREAM;
+    on_device.data = device_allocate(sizeof weights);
+    on_device.grad = device_allocate(sizeof grad);
+    to_device(on_device.data, weights, sizeof weights);
+    to_device(on_device.grad, grad, sizeof grad);
     OK(optim_context_create(&options, &context));
-    OK(optim_context_get_info(context, &info));
-    REFUSED(create(&pretence, 0, context, &optimizer),
-            info.backend == OPTIM_BACKEND_CPU ? OPTIM_OK : OPTIM_ERROR_UNSUPPORTED, info.name);
+    OK(optim_create_sharded(
+        &table, &(optim_shard_options){OPTIM_SHARD_OPTIONS_INIT, .bucket_bytes = BUCKET_BYTES},
+        context, &adam, &optimizer));
+    OK(optim_add(optimizer, &on_device, NULL));
+    OK(optim_prepare(optimizer));
+    pretence.sent_bytes = 0;
+    OK(optim_step(optimizer));
+    EXPECT(pretence.sent_bytes == sizeof grad / 2 + sizeof weights / 2);
     OK(optim_destroy(optimizer));
     EXPECT(pretence.opened == 1 && pretence.closed == 1);
     OK(optim_context_destroy(context));
+    device_release(on_device.data);
+    device_release(on_device.grad);
+}
+
+Test(collectives, carry_a_gradient_once_from_measure_to_apply_unless_it_changes) {
+    struct pretence pretence = {0};
+    optim_optimizer *optimizer = NULL;
+    optim_measurement measurement;
+    OK(create(&pretence, 0, NULL, &optimizer));
+    OK(optim_add(optimizer, &tensor, NULL));
+    OK(optim_prepare(optimizer));
+    for (size_t changes = 0; changes < 2; changes++) {
+        pretence.sent_bytes = 0;
+        OK(optim_measure(optimizer, NULL, OPTIM_ALL_TENSORS, false, &measurement));
+        grad[ELEMENTS - 1] = (float)changes;
+        OK(optim_apply(optimizer, NULL, OPTIM_ALL_TENSORS, &measurement));
+        EXPECT(pretence.sent_bytes ==
+               (1 + changes) * sizeof grad / 2 + sizeof weights / 2 + sizeof measurement);
+    }
+    OK(optim_destroy(optimizer));
 }
 
 Test(collectives, keep_that_many_buckets_in_flight_and_send_each_byte_once) {
@@ -116,7 +149,6 @@ Test(collectives, keep_that_many_buckets_in_flight_and_send_each_byte_once) {
 }
 
 Test(collectives, that_fail_are_closed_once_and_never_called_again) {
-    const bool on_cpu = device_options().backend == OPTIM_BACKEND_CPU;
     optim_status status = OPTIM_ERROR_TRANSPORT;
     int64_t failing = 0;
     while (status != OPTIM_OK) {
@@ -125,7 +157,7 @@ Test(collectives, that_fail_are_closed_once_and_never_called_again) {
         optim_context *context = NULL;
         optim_optimizer *optimizer = NULL;
         OK(create_counting_context(&allocations, &context));
-        status = create(&pretence, 3, on_cpu ? context : NULL, &optimizer);
+        status = create(&pretence, 3, tests_a_gpu() ? NULL : context, &optimizer);
         if (status == OPTIM_OK) {
             OK(optim_add(optimizer, &tensor, NULL));
             status = optim_step(optimizer);
@@ -150,6 +182,9 @@ Test(collectives, are_checked) {
             "collectives is NULL");
     REFUSED(optim_create_sharded(&table, NULL, NULL, &adam, &optimizer), OPTIM_ERROR_INVALID,
             "rank 2 of 2");
+    table.reach = (optim_reach)3;
+    REFUSED(optim_create_sharded(&table, NULL, NULL, &adam, &optimizer), OPTIM_ERROR_INVALID,
+            "reach is 3");
     table.wait = NULL;
     REFUSED(optim_create_sharded(&table, NULL, NULL, &adam, &optimizer), OPTIM_ERROR_INVALID,
             "wait is NULL");
@@ -173,5 +208,25 @@ Test(a_sharded_optimizer, refuses_what_it_cannot_share) {
             "different weights");
     REFUSED(optim_apply_linear(optimizer, 0, &(optim_linear){OPTIM_LINEAR_INIT}),
             OPTIM_ERROR_UNSUPPORTED, "sharded");
+    OK(optim_destroy(optimizer));
+}
+
+Test(max_rows, bounds_every_gradient_of_a_sparse_tensor) {
+    static const int64_t indices[3];
+    optim_rows rows = {OPTIM_ROWS_INIT, .indices = indices, .values = grad, .count = 3};
+    optim_tensor table = {OPTIM_TENSOR_INIT, .data = weights, .count = 8, .max_rows = 2};
+    optim_optimizer *optimizer = NULL;
+    OK(optim_create(NULL, &adam, &optimizer));
+    REFUSED(optim_add(optimizer, &table, NULL), OPTIM_ERROR_INVALID, "sparsity is OPTIM_DENSE");
+    table.sparsity = OPTIM_SPARSE_LAZY;
+    table.row_width = 2;
+    OK(optim_add(optimizer, &table, NULL));
+    REFUSED(optim_set_rows(optimizer, 0, &rows), OPTIM_ERROR_INVALID, "is 3, but max_rows is 2");
+    rows.count = 2;
+    OK(optim_set_rows(optimizer, 0, &rows));
+    table.max_rows = -1;
+    REFUSED(optim_add(optimizer, &table, NULL), OPTIM_ERROR_INVALID, "max_rows is -1");
+    OK(optim_get_tensor(optimizer, 0, &table));
+    EXPECT(table.max_rows == 2);
     OK(optim_destroy(optimizer));
 }

@@ -70,7 +70,7 @@ Test(device_values, that_are_out_of_range_change_nothing) {
         const uint64_t before = digest(&tensor, 1);
         set_values(&config, bad[i]);
         const optim_status status = try_step(&trial);
-        if (device_options().backend == OPTIM_BACKEND_CPU)
+        if (!tests_a_gpu())
             REFUSED(status, OPTIM_ERROR_INVALID, "group 0: lr is");
         else
             EXPECT(status == OPTIM_OK &&

@@ -213,7 +213,7 @@ Test(fused, bad_options_are_refused) {
         const optim_status status = optim_adam_fused(
             context, &config, 1, tensors, 2,
             &OPTIONS(.loss_scale = scale_of(never[i]), .check_finite = i % 2), &report);
-        if (device_options().backend == OPTIM_BACKEND_CPU)
+        if (!tests_a_gpu())
             REFUSED(status, OPTIM_ERROR_INVALID, "loss_scale is");
         else
             EXPECT(status == OPTIM_OK && report.skip_reasons == OPTIM_SKIP_BAD_SCALE);

@@ -4,10 +4,6 @@
 
 enum { COUNT = 4 * ROW_WIDTH };
 
-static bool is_gpu(void) {
-    return device_options().backend != OPTIM_BACKEND_CPU;
-}
-
 static optim_memory memory_of(const optim_optimizer *optimizer) {
     optim_memory memory = {OPTIM_MEMORY_INIT};
     OK(optim_get_memory(optimizer, &memory));
@@ -41,8 +37,8 @@ Test(offload, has_the_bits_of_resident_state_and_shares_its_checkpoints) {
             }
             EXPECT(fingerprint(runs[0].optimizer) == fingerprint(runs[1].optimizer));
         }
-        EXPECT((memory_of(runs[1].optimizer).offloaded > 0) == is_gpu());
-        EXPECT(is_gpu() ||
+        EXPECT((memory_of(runs[1].optimizer).offloaded > 0) == tests_a_gpu());
+        EXPECT(tests_a_gpu() ||
                memory_of(runs[0].optimizer).moment2 == memory_of(runs[1].optimizer).moment2);
         OK(optim_destroy(runs[0].optimizer));
         OK(optim_destroy(runs[1].optimizer));
@@ -82,7 +78,7 @@ Test(offload, follows_the_group_unless_a_tensor_says_otherwise_and_is_counted_at
             tensor.offload = own;
             EXPECT(described(optimizer, add_owned(optimizer, tensor)).offload ==
                    (offloads ? OPTIM_OFFLOAD_ON : OPTIM_OFFLOAD_OFF));
-            wanted += offloads && is_gpu() ? 4004 + 1001 + 63 : 0;
+            wanted += offloads && tests_a_gpu() ? 4004 + 1001 + 63 : 0;
             EXPECT(memory_of(optimizer).offloaded == wanted);
         }
     }
@@ -91,12 +87,13 @@ Test(offload, follows_the_group_unless_a_tensor_says_otherwise_and_is_counted_at
     config.amsgrad = true; /* which widens v, and adds its maximum */
     OK(optim_set_config(optimizer, 1, &config));
     OK(optim_step(optimizer));
-    EXPECT(memory_of(optimizer).offloaded == (is_gpu() ? wanted + INT64_C(2) * (4004 - 1064) : 0));
+    EXPECT(memory_of(optimizer).offloaded ==
+           (tests_a_gpu() ? wanted + INT64_C(2) * (4004 - 1064) : 0));
     const optim_tensor last = described(optimizer, 5);
     ALL_NEAR(&last, P, 0.8, 0.01);
 
     config.offload = false;
-    if (is_gpu())
+    if (tests_a_gpu())
         REFUSED(optim_set_config(optimizer, 1, &config), OPTIM_ERROR_UNSUPPORTED,
                 "offload of group 1");
     else

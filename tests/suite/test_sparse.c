@@ -64,7 +64,7 @@ Test(sparse, an_index_out_of_range_stops_the_whole_step) {
             struct trial trial = begin_trial(route, &config, 1, tensors, 2);
             trial.options = &OPTIONS(.max_grad_norm = i % 2 * 100);
             const optim_status status = try_step(&trial);
-            if (device_options().backend == OPTIM_BACKEND_CPU)
+            if (!tests_a_gpu())
                 REFUSED(status, OPTIM_ERROR_INVALID, cases[i].words);
             else
                 EXPECT(status == OPTIM_OK && trial.report.skip_reasons == OPTIM_SKIP_BAD_INDEX);

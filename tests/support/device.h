@@ -7,6 +7,8 @@
 /* Options that select the device, to which a test may add. */
 optim_context_options device_options(void);
 
+bool tests_a_gpu(void);
+
 /* Aligned to 256 bytes, and not cleared. */
 void *device_allocate(size_t bytes);
 void device_release(void *memory);

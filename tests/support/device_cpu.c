@@ -7,6 +7,10 @@ optim_context_options device_options(void) {
     return (optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT};
 }
 
+bool tests_a_gpu(void) {
+    return false;
+}
+
 void *device_allocate(size_t bytes) {
     void *memory = NULL;
     return posix_memalign(&memory, 256, bytes) == 0 ? memory : NULL;

@@ -9,12 +9,13 @@ void expect_cuda_success_at(const char *file, int line, const char *call, cudaEr
         fail_at(file, line, "%s failed: %s", call, cudaGetErrorString(error));
 }
 
+int test_gpu;
 static cudaStream_t stream;
 
 static void create_stream(void) {
     int callers = 0;
     CUDA_OK(cudaGetDevice(&callers));
-    CUDA_OK(cudaSetDevice(0));
+    CUDA_OK(cudaSetDevice(test_gpu));
     CUDA_OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     CUDA_OK(cudaSetDevice(callers));
 }
@@ -28,7 +29,11 @@ cudaStream_t test_stream(void) {
 
 optim_context_options device_options(void) {
     return (optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .backend = OPTIM_BACKEND_CUDA,
-                                   .stream = test_stream()};
+                                   .device = test_gpu, .stream = test_stream()};
+}
+
+bool tests_a_gpu(void) {
+    return true;
 }
 
 void *device_allocate(size_t bytes) {

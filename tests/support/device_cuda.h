@@ -6,7 +6,10 @@
 
 #include "support/device.h"
 
-/* The stream of device_options(), on device 0. It is non-blocking, so work that strays to the
+/* The device of device_options(). It is 0, unless it is set before the first use. */
+extern int test_gpu;
+
+/* The stream of device_options(). It is non-blocking, so work that strays to the
  * default stream is not ordered with it. */
 cudaStream_t test_stream(void);
 

@@ -1,0 +1,184 @@
+/* Failures that only an abort can end. Every rank must get out of its waits, and learn why. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "emulator_controls.h"
+#include "nccl/over_nccl.h"
+
+/* It has taken a step, and the next needs no wait. */
+static struct model *make_running_model(double timeout_seconds) {
+    struct recipe recipe = steady_recipe();
+    recipe.count = 2;
+    recipe.sharding.timeout_seconds = timeout_seconds;
+    struct model *model = make_model(world(), recipe);
+    set_gradients(model, 0, size_of(world()));
+    queue_step(model);
+    report_of(model);
+    return model;
+}
+
+/* The wait is the caller's own, so nothing but the watchdog can end it. */
+static void expect_parted(struct model *model, const char *words) {
+    optim_report report = {OPTIM_REPORT_INIT};
+    CUDA_OK(cudaStreamSynchronize(test_stream()));
+    REFUSED(optim_get_report(model->optimizer, &report), OPTIM_ERROR_TRANSPORT, words);
+    REFUSED(optim_step(model->optimizer), OPTIM_ERROR_TRANSPORT, "the ranks have parted");
+}
+
+static void expect_abort_and_no_destroy(struct model *model, struct emulated_nccl before) {
+    free_model(model);
+    EXPECT(emulated_nccl.aborts == before.aborts + 1 && emulated_nccl.destroys == before.destroys);
+}
+
+Test(ranks_part, when_one_alone_fails_changes_or_leaves) {
+    enum { FAILS, CHANGES, SAVES, LEAVES, WAYS };
+    static const char *const words[] = {"with its step: tensor 1", "has changed its tensors",
+                                        "has made another call"};
+    for (int way = 0; way < WAYS && !is_alone(); way++) {
+        const optim_save_options save = {OPTIM_SAVE_OPTIONS_INIT, .path = scratch_path("lonely")};
+        struct model *model = make_running_model(INFINITY);
+        const struct emulated_nccl before = emulated_nccl;
+        if (!is_last_rank()) {
+            queue_step(model);
+            expect_parted(model, "has failed, or has not made the same call");
+        } else if (way != LEAVES) {
+            if (way != SAVES)
+                OK(optim_set_grad(model->optimizer, 1,
+                                  way == FAILS ? model->tensors[0].data : NULL));
+            REFUSED(way == SAVES ? optim_save(model->optimizer, &save)
+                                 : optim_step(model->optimizer),
+                    OPTIM_ERROR_TRANSPORT, words[way]);
+        }
+        expect_abort_and_no_destroy(model, before);
+    }
+}
+
+Test(ranks_stay, when_all_fail_or_change_before_the_same_call) {
+    struct model *model = make_running_model(INFINITY);
+    const struct emulated_nccl before = emulated_nccl;
+    OK(optim_set_grad(model->optimizer, 1, model->tensors[0].data));
+    REFUSED(optim_step(model->optimizer), OPTIM_ERROR_OVERLAP, "rank 0: ");
+    OK(optim_set_grad(model->optimizer, 1, model->grads[1]));
+    OK(optim_set_frozen(model->optimizer, is_last_rank(), true));
+    REFUSED(optim_step(model->optimizer), is_alone() ? OPTIM_OK : OPTIM_ERROR_MISMATCH,
+            is_alone() ? "" : "frozen");
+    OK(optim_set_frozen(model->optimizer, is_last_rank(), false));
+    queue_step(model);
+    EXPECT(!report_of(model).skipped);
+    free_model(model);
+    EXPECT(emulated_nccl.aborts == before.aborts && emulated_nccl.destroys == before.destroys + 1);
+}
+
+Test(ranks_part, when_each_goes_on_with_another_familiar_call) {
+    if (is_alone())
+        return;
+    struct model *model = make_running_model(INFINITY);
+    const struct emulated_nccl before = emulated_nccl;
+    for (int64_t id = 0; id < 2; id++)
+        OK(optim_apply(model->optimizer, &id, 1, NULL));
+    emulated_nccl.hangs_on_mismatch = true;
+    OK(optim_apply(model->optimizer, &(int64_t){is_last_rank()}, 1, NULL));
+    expect_parted(model, "has not made the same call");
+    emulated_nccl.hangs_on_mismatch = false;
+    expect_abort_and_no_destroy(model, before);
+}
+
+/* The others hear nothing of it, as over NVLink, so they need their timeout. */
+Test(ranks_part, when_nccl_fails_on_one_at_once_or_later) {
+    for (int later = 0; later < 2; later++) {
+        struct model *model = make_running_model(is_last_rank() ? INFINITY : 2);
+        const struct emulated_nccl before = emulated_nccl;
+        if (is_last_rank())
+            *(later ? &emulated_nccl.broken_group : &emulated_nccl.refused_group) =
+                before.groups + 3;
+        const bool is_refused = is_last_rank() && !later;
+        REFUSED(optim_step(model->optimizer), is_refused ? OPTIM_ERROR_TRANSPORT : OPTIM_OK,
+                is_refused ? "emulated NCCL error: the cable is out" : "");
+        if (!is_refused)
+            expect_parted(model, is_last_rank() ? "emulated remote error" : "timeout_seconds, 2");
+        expect_abort_and_no_destroy(model, before);
+        MPI_Barrier(world());
+    }
+}
+
+/* The runner must be asked for the rest by name. */
+
+Test(alone, an_idle_rank_has_no_timeout) {
+    struct model *model = make_running_model(1);
+    usleep(1300000);
+    queue_step(model);
+    EXPECT(!report_of(model).skipped);
+    free_model(model);
+}
+
+/* NCCL's abort does not return while the graph lives. */
+Test(alone, a_replay_that_hangs_is_aborted) {
+    struct model *model = make_running_model(INFINITY);
+    const struct emulated_nccl before = emulated_nccl;
+    cudaGraphExec_t graph = capture(queue_step, model);
+    emulated_nccl.broken_group = before.groups + 2;
+    CUDA_OK(cudaGraphLaunch(graph, test_stream()));
+    expect_parted(model, "emulated remote error");
+    CUDA_OK(cudaGraphExecDestroy(graph));
+    OK(optim_release_graphs(model->optimizer));
+    expect_abort_and_no_destroy(model, before);
+}
+
+Test(alone, every_failure_of_cuda_is_reported_and_leaks_nothing) {
+    struct recipe recipe = steady_recipe();
+    const optim_context_options options = device_options();
+    recipe.count = 1;
+    recipe.sharding.bucket_bytes = 0;
+    OK(optim_context_create(&options, &recipe.context));
+    struct model *model = make_buffers(0, recipe);
+    const struct emulator_counters before = emulator_counts();
+    int failures = 0;
+    for (int64_t failing = 1, has_come = true; has_come; failing++) {
+        set_scene("call %d", (int)failing);
+        emulator_fail_call(failing);
+        optim_status status =
+            create_on_ranks(world(), NULL, recipe.context, recipe.configs, &model->optimizer);
+        optim_tensor tensor = model->tensors[0];
+        tensor.grad = model->grads[0];
+        tensor.count = 16;
+        if (status == OPTIM_OK)
+            status = optim_add(model->optimizer, &tensor, NULL);
+        for (int step = 0; step < 2 && status == OPTIM_OK; step++)
+            status = optim_step(model->optimizer);
+        const char *name = emulator_call_name(failing);
+        has_come = name != NULL;
+        failures += status != OPTIM_OK;
+        /* The adapter can do without knowing which GPU is current. */
+        EXPECT(status != OPTIM_OK || !name || strcmp(name, "cudaGetDevice") == 0);
+        emulator_fail_call(0);
+        OK(optim_destroy(model->optimizer));
+        model->optimizer = NULL;
+        CUDA_OK(cudaDeviceSynchronize());
+        const struct emulator_counters after = emulator_counts();
+        EXPECT(after.device_bytes == before.device_bytes &&
+               after.pinned_bytes == before.pinned_bytes && after.events == before.events);
+    }
+    EXPECT(failures > 100);
+    free_model(model);
+    OK(optim_context_destroy(recipe.context));
+}
+
+/* The stand-in itself: MISTAKE names one that must end the program. */
+Test(alone, a_mistake) {
+    const char *mistake = getenv("MISTAKE");
+    ncclComm_t all = nccl_world();
+    const int rank = rank_in(world()), peer = 1 - rank;
+    float on_host[4] = {0}, *values = device_allocate(4 * sizeof(float));
+    EXPECT(mistake != NULL);
+    if (strcmp(mistake, "order") == 0 && rank == 0) {
+        NCCL_OK(ncclAllGather(values, values, 1, ncclFloat32, all, test_stream()));
+    } else if (strcmp(mistake, "deadlock") == 0) {
+        NCCL_OK(ncclSend(values, 1, ncclFloat32, peer, all, test_stream()));
+        NCCL_OK(ncclRecv(values, 1, ncclFloat32, peer, all, test_stream()));
+    } else {
+        float *memory = strcmp(mistake, "pointer") == 0 ? on_host : values;
+        const size_t count = strcmp(mistake, "count") == 0 ? 1 + (size_t)rank : 1;
+        NCCL_OK(ncclAllReduce(memory, memory, count, ncclFloat32, ncclSum, all, test_stream()));
+    }
+    CUDA_OK(cudaStreamSynchronize(test_stream()));
+}
