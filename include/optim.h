@@ -780,21 +780,24 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
  * the shards, and leaves the same weights on every rank.
  *
  * These calls are joint: optim_prepare, optim_step, optim_measure, optim_apply, optim_save,
- * optim_load and optim_destroy. All ranks make them in the same order, and get the same status. The
- * first after an optim_add writes rank 0's weights for that tensor on every rank, even if it is
- * frozen. Other calls act on one rank, and a joint call fails if they have left the ranks with
- * different tensors or settings. Only rank 0 opens a checkpoint, which is the same file as without
- * sharding. A step allocates when more sparse rows reach a rank than ever before.
+ * optim_load and optim_destroy. All ranks make them in the same order, and unless an exchange
+ * fails, get the same status. The first after an optim_add writes rank 0's weights for that tensor
+ * on every rank, even if it is frozen. Other calls act on one rank, and a joint call fails if they
+ * have left the ranks with different tensors or settings. Only rank 0 opens a checkpoint, which is
+ * the same file as without sharding. A step allocates when more sparse rows reach a rank than ever
+ * before.
  *
  * optim_measure keeps this rank's shard of the average, and the next optim_apply of those tensors
  * that is given a measurement takes it from there. If gradients have changed between the two, the
  * CPU notices and exchanges them again. On a GPU they must not change.
  *
- * Over NCCL, or any other transport with OPTIM_REACH_STREAM, a step, measure or apply that the
- * ranks have made before with the same tensors and options does not wait for the host. Then:
- *  - Ranks that differ in lr, the betas, eps, weight_decay, an lr scale, a step count, the limit of
- *    the norm, the loss scale, grad_multiplier or the measurement all skip the step, and report
- *    OPTIM_SKIP_RANKS_DISAGREE. optim_prepare names a difference in the first seven.
+ * Over NCCL, or any other transport with OPTIM_REACH_STREAM, the host does not wait in a step,
+ * measure or apply that the ranks have made before with the same tensors and options, if all its
+ * sparse tensors have max_rows. Such a call finds a difference between the ranks too late:
+ *  - If it is in a number that may change from step to step, all ranks skip the step and report
+ *    OPTIM_SKIP_RANKS_DISAGREE. Those are lr, the betas, eps, weight_decay, lr scales, step counts,
+ *    the limit of the norm, the loss scale, grad_multiplier and the measurement. optim_prepare
+ * names the difference, unless it is in memory that a step reads through one of your pointers.
  *  - Any other change must be made on all ranks before the same call. If it is not, or the call
  *    fails on some ranks alone, the ranks part. From then on, joint calls and optim_get_report give
  *    OPTIM_ERROR_TRANSPORT, weights and state may be spoiled, and all that is left is to destroy.
@@ -841,8 +844,9 @@ typedef struct optim_collectives {
     const char *(*start)(void *link, int32_t lane, const optim_message *sends,
                          const optim_message *receives, void *stream);
 
-    /* Makes `stream` wait for the lane's exchange; on the CPU, the caller. Other lanes must make
-     * progress meanwhile. It comes once after each `start`, before the lane is used again. */
+    /* Waits for the lane's exchange; under OPTIM_REACH_STREAM, makes `stream` wait. Other lanes
+     * must make progress meanwhile. It comes once after each `start`, before the lane is used
+     * again. */
     const char *(*wait)(void *link, int32_t lane, void *stream);
 
     /* After a failure it is called at once, and must stop any exchange that is under way. */
@@ -860,10 +864,11 @@ typedef struct optim_collectives {
     /* Says whether an exchange has failed since it was queued. It does not wait. */
     const char *(*check)(void *link);
 
-    /* Comes once, soon after `open`. Until `close` returns, call reason_to_stop(optimizer) several
+    /* From now until `close` returns, or this comes again, call reason_to_stop(argument) several
      * times a second, on any one thread at a time, even while the optimizer's thread is blocked. A
-     * text means that the exchanges may never end: stop them, and fail with it from then on. */
-    void (*watch)(void *link, const char *(*reason_to_stop)(void *optimizer), void *optimizer);
+     * text means that the exchanges may never end: stop them, and fail with it from then on.
+     * Without this there is no timeout, and ranks that have parted may hang. */
+    void (*watch)(void *link, const char *(*reason_to_stop)(void *argument), void *argument);
 
     /* For native_collectives. Each takes the place of a `start` in which all ranks take part, and
      * `parts` has one part for each rank, end to end. The first replaces this rank's part with its
@@ -884,14 +889,14 @@ typedef struct optim_shard_options {
 
     /* The rest are for NCCL, or any other transport with OPTIM_REACH_STREAM. */
 
-    /* The ranks part if their exchanges make no progress for this long, as when one has died or is
-     * late. 0 stands for 1800, and INFINITY for no limit. */
+    /* The ranks part if a call's exchanges have not ended after this long, as when a rank has died
+     * or is late. 0 stands for 1800, and INFINITY for no limit. */
     double timeout_seconds;
     /* Use its own reduce-scatter and all-gather for dense tensors. Gradients are then summed in its
      * order and in their own dtype, and no longer have the bits of one process. */
     bool native_collectives;
-    /* Compare the ranks on the host in every joint call, as other transports do. Any difference or
-     * failure is then an error on all ranks that changes nothing, but every call waits. */
+    /* Compare the ranks on the host in every joint call, as other transports do. A difference, or
+     * bad input on one rank, is then an error on all that changes nothing. But every call waits. */
     bool compare_every_call;
 } optim_shard_options;
 

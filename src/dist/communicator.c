@@ -44,11 +44,12 @@ optim_status equip_communicator(struct communicator *comm, struct heap *heap, in
     return heap_allocate(heap, ON_DEVICE, sizeof(int64_t), &comm->ticks);
 }
 
-void start_watching(struct communicator *comm, double timeout_seconds) {
-    comm->watch.signals = comm->signals.memory;
-    comm->watch.timeout_seconds = timeout_seconds;
+void start_watching(struct communicator *comm, struct watch *watch, double timeout_seconds) {
+    comm->watch = watch;
+    comm->watch->signals = comm->signals.memory;
+    comm->watch->timeout_seconds = timeout_seconds;
     if (is_queued(comm) && comm->collectives.watch)
-        comm->collectives.watch(comm->handle, reason_to_stop, &comm->watch);
+        comm->collectives.watch(comm->handle, reason_to_stop, comm->watch);
 }
 
 void close_communicator(struct communicator *comm) {
@@ -72,7 +73,7 @@ void release_communicator(struct communicator *comm) {
 optim_status or_part(struct communicator *comm, optim_status status) {
     if (status == OPTIM_OK)
         return status;
-    comm->watch.has_given_up = true;
+    comm->watch->has_given_up = true;
     close_communicator(comm);
     return status;
 }
@@ -92,12 +93,12 @@ static optim_status outcome_of(struct communicator *comm, const char *trouble) {
 }
 
 optim_status check_exchanges(struct communicator *comm) {
-    if (!comm->watch.signals)
+    if (!comm->watch->signals)
         return OPTIM_OK;
     TRY(check_open(comm));
     /* The transport knows the first cause. An abort for any reason may raise the alarm too. */
     TRY(outcome_of(comm, comm->collectives.check ? comm->collectives.check(comm->handle) : NULL));
-    const struct reason alarm = alarm_of(&comm->watch);
+    const struct reason alarm = alarm_of(comm->watch);
     return outcome_of(comm, alarm.text[0] ? alarm.text : NULL);
 }
 
@@ -106,7 +107,7 @@ static optim_status await_device(struct communicator *comm) {
 }
 
 optim_status await_exchanges(struct communicator *comm) {
-    if (comm->watch.signals)
+    if (comm->watch->signals)
         TRY(await_device(comm));
     return check_exchanges(comm);
 }
@@ -114,12 +115,12 @@ optim_status await_exchanges(struct communicator *comm) {
 /* These two go around a call of the transport's that may wait for another rank. */
 
 static void *link_for_call(struct communicator *comm) {
-    comm->watch.host_ticks++;
+    comm->watch->host_ticks++;
     return comm->handle;
 }
 
 static optim_status after_call(struct communicator *comm, const char *trouble) {
-    comm->watch.host_ticks++;
+    comm->watch->host_ticks++;
     return outcome_of(comm, trouble);
 }
 

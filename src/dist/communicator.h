@@ -20,7 +20,7 @@ struct communicator {
 
     struct allocation mailbox; /* on the device: for a message that cannot be sent from its place */
     struct host_staging staging;
-    struct watch watch;
+    struct watch *watch;
     struct allocation signals, ticks; /* the watch's, and the GPU's own count */
 };
 
@@ -33,10 +33,11 @@ static inline bool is_queued(const struct communicator *comm) {
     return comm->collectives.reach == OPTIM_REACH_STREAM;
 }
 
-/* After the first, it can take a maximum. After the next two it can exchange, and must not move. */
+/* After the first two it can take a maximum. To exchange, it must be equipped and then get a watch
+ * again. A watch must last until the next one, or until the communicator is closed. */
 optim_status open_communicator(struct communicator *comm, const optim_collectives *collectives);
+void start_watching(struct communicator *comm, struct watch *watch, double timeout_seconds);
 optim_status equip_communicator(struct communicator *comm, struct heap *heap, int32_t channels);
-void start_watching(struct communicator *comm, double timeout_seconds);
 
 /* Only for ranks that have agreed to close. */
 void close_communicator(struct communicator *comm);

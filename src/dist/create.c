@@ -123,7 +123,7 @@ static void install(struct sharder *draft, double timeout_seconds) {
     *sharder = *draft;
     sharder->copies.device = plan_device(sharder->plan);
     sharder->rows = gpu_of(sharder) ? &gpu_rows : &cpu_rows;
-    start_watching(&sharder->comm, timeout_seconds);
+    start_watching(&sharder->comm, &sharder->watch, timeout_seconds);
     optimizer_join(draft->plan, (struct process_group){.ops = &sharded_ops,
                                                        .sharder = sharder,
                                                        .rank = draft->comm.rank,
@@ -139,11 +139,13 @@ static optim_status await_stream(const struct device *device) {
 optim_status create_sharded(const struct sharding_request *request, optim_status own,
                             struct plan **plan) {
     struct sharder draft = {0};
+    struct watch meanwhile = {0};
     if (own == OPTIM_OK && request->context)
         own = await_stream(context_device(request->context));
     if (own == OPTIM_ERROR_IN_GRAPH)
         return own;
     TRY(open_communicator(&draft.comm, &request->collectives));
+    start_watching(&draft.comm, &meanwhile, timeout_of(&request->options));
     if (own == OPTIM_OK)
         own = build(&draft, request);
     const struct call call = {.kind = CREATING, .arguments = digest_options(&draft)};

@@ -39,14 +39,8 @@ static uint64_t digest_formats(const struct device_tensor *tensor) {
     return mixed(bytes, (uint64_t)tensor->sparsity);
 }
 
-/* If the device fails on this rank alone, the ranks then disagree. */
-static uint64_t step_count_word(const struct plan *plan, int32_t slot) {
-    int64_t steps = 0;
-    return get_step_count(plan, slot, &steps) == OPTIM_OK ? (uint64_t)steps : UINT64_MAX;
-}
-
 static uint64_t digest_aspect(const struct plan *plan, const struct call *call, int32_t slot,
-                              enum aspect aspect) {
+                              int64_t steps, enum aspect aspect) {
     const struct device_tensor *tensor = plan_tensor(plan, slot);
     const struct host_tensor *host = plan_host_tensor(plan, slot);
     if (aspect > GROUP && !compares_settings(call))
@@ -64,7 +58,7 @@ static uint64_t digest_aspect(const struct plan *plan, const struct call *call, 
         return mixed(mixed(bits_of(tensor->lr_scale), host->noise_key),
                      host->frozen + 2U * has_state(tensor));
     case STEP_COUNT:
-        return step_count_word(plan, slot);
+        return (uint64_t)steps;
     default:
         if (!reads_gradients(call) || host->frozen)
             return 0;
@@ -88,7 +82,12 @@ uint64_t detail_word(const struct plan *plan, const struct call *call, enum topi
                      int64_t index) {
     if (topic == TENSORS) {
         const int32_t slot = plan_slot_of(plan, index / ASPECTS);
-        return slot < 0 ? REMOVED : digest_aspect(plan, call, slot, (enum aspect)(index % ASPECTS));
+        const enum aspect aspect = (enum aspect)(index % ASPECTS);
+        int64_t steps = 0;
+        /* The ranks disagree already, so a failure can only change which difference is named. */
+        if (slot >= 0 && aspect == STEP_COUNT)
+            (void)get_step_count(plan, slot, &steps);
+        return slot < 0 ? REMOVED : digest_aspect(plan, call, slot, steps, aspect);
     }
     const int64_t fields = group_field_count();
     return field_value(&group_fields[index % fields], plan_config(plan, (int32_t)(index / fields)));
@@ -127,50 +126,52 @@ static optim_status read_scalar(const struct plan *plan, void *value, const void
     return device_copy(plan_device(plan), value, scalar, scalar ? bytes : 0);
 }
 
-/* If the device fails on this rank alone, the ranks then disagree. */
-static uint64_t device_value_word(const struct plan *plan, const optim_config *config,
-                                  const void *value) {
-    uint64_t bits = 0;
-    const size_t bytes = config->device_dtype == OPTIM_F64 ? sizeof(double) : sizeof(float);
-    return read_scalar(plan, &bits, value, bytes) == OPTIM_OK ? bits : UINT64_MAX;
-}
-
-static void digest_group(const struct plan *plan, const struct call *call, int32_t group,
-                         uint64_t words[TOPICS]) {
+static optim_status digest_group(const struct plan *plan, const struct call *call, int32_t group,
+                                 uint64_t words[TOPICS]) {
     const optim_config *config = plan_config(plan, group);
     const void *const values[] = {config->device_lr, config->device_beta1, config->device_beta2};
+    const size_t bytes = config->device_dtype == OPTIM_F64 ? sizeof(double) : sizeof(float);
     if (compares_settings(call))
         words[GROUPS] = digest_fields(words[GROUPS], group_fields, config);
-    for (size_t i = 0; reads_gradients(call) && i < sizeof values / sizeof *values; i++)
-        words[DEVICE_VALUES] =
-            mixed(words[DEVICE_VALUES], device_value_word(plan, config, values[i]));
+    for (size_t i = 0; reads_gradients(call) && i < sizeof values / sizeof *values; i++) {
+        uint64_t bits = 0;
+        TRY(read_scalar(plan, &bits, values[i], bytes));
+        words[DEVICE_VALUES] = mixed(words[DEVICE_VALUES], bits);
+    }
+    return OPTIM_OK;
 }
 
-static void digest_tensor(const struct plan *plan, const struct call *call, int32_t slot,
-                          uint64_t words[TOPICS]) {
+static optim_status digest_tensor(const struct plan *plan, const struct call *call, int32_t slot,
+                                  uint64_t words[TOPICS]) {
+    int64_t steps = 0;
+    TRY(get_step_count(plan, slot, &steps));
     words[TENSORS] = mixed(words[TENSORS], (uint64_t)plan_host_tensor(plan, slot)->id);
     for (int aspect = 0; aspect < ASPECTS; aspect++)
         words[TENSORS] =
-            mixed(words[TENSORS], digest_aspect(plan, call, slot, (enum aspect)aspect));
+            mixed(words[TENSORS], digest_aspect(plan, call, slot, steps, (enum aspect)aspect));
+    return OPTIM_OK;
 }
 
-static void digest_all(const struct plan *plan, const struct call *call, uint64_t words[TOPICS]) {
+static optim_status digest_all(const struct plan *plan, const struct call *call,
+                               uint64_t words[TOPICS]) {
     FOR_EACH_TENSOR (plan, slot)
-        digest_tensor(plan, call, slot, words);
+        TRY(digest_tensor(plan, call, slot, words));
     for (int32_t group = 0; group < plan_group_count(plan); group++)
-        digest_group(plan, call, group, words);
+        TRY(digest_group(plan, call, group, words));
+    return OPTIM_OK;
 }
 
-static void digest_subset(const struct plan *plan, const struct call *call, int64_t first_new_id,
-                          uint64_t words[TOPICS]) {
+static optim_status digest_subset(const struct plan *plan, const struct call *call,
+                                  int64_t first_new_id, uint64_t words[TOPICS]) {
     for (int64_t i = 0; i < call->id_count; i++) {
         const int32_t slot = plan_slot_of(plan, call->ids[i]);
-        digest_tensor(plan, call, slot, words);
-        digest_group(plan, call, plan_tensor(plan, slot)->group, words);
+        TRY(digest_tensor(plan, call, slot, words));
+        TRY(digest_group(plan, call, plan_tensor(plan, slot)->group, words));
     }
     for (int32_t slot = plan_slot_from(plan, first_new_id); slot < plan_slot_count(plan); slot++)
         if (!plan_host_tensor(plan, slot)->removed)
-            digest_tensor(plan, call, slot, words);
+            TRY(digest_tensor(plan, call, slot, words));
+    return OPTIM_OK;
 }
 
 static uint64_t digest_measurement(const optim_measurement *measurement) {
@@ -211,10 +212,9 @@ optim_status digest_call(const struct plan *plan, const struct call *call, int64
     words[GROUP_COUNT] = (uint64_t)plan_group_count(plan);
     words[TENSOR_COUNT] = (uint64_t)plan_next_id(plan);
     words[TENSORS] = (uint64_t)call->id_count;
-    if (call->id_count == OPTIM_ALL_TENSORS || call->kind == CREATING)
-        digest_all(plan, call, words);
-    else
-        digest_subset(plan, call, first_new_id, words);
+    TRY(call->id_count == OPTIM_ALL_TENSORS || call->kind == CREATING
+            ? digest_all(plan, call, words)
+            : digest_subset(plan, call, first_new_id, words));
     words[STEP_OPTIONS] = mixed(bits_of(step_options_of(plan)->max_grad_norm), option_flags(plan));
     if (!compares_settings(call))
         return OPTIM_OK;

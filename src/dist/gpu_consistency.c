@@ -121,7 +121,8 @@ static optim_status compare_in_graph(struct sharder *sharder, const struct rank_
     if (sharder->must_wait)
         return device->backend->refuse_capture(
             device, "learn the other ranks' row counts (give each sparse tensor max_rows)");
-    const struct summary summary = {.shape = shape_of(own), .course = GOES_ON};
+    /* With a shape of its own, since NCCL forbids a replay to meet a plain call. */
+    const struct summary summary = {.shape = ~shape_of(own), .course = GOES_ON};
     return or_part(&sharder->comm, queue_verdict(sharder, own, summary));
 }
 

@@ -15,6 +15,7 @@
 struct sharder {
     struct plan *plan;
     struct communicator comm;
+    struct watch watch;
     struct bucket_limits limits;
     int32_t channel_count;
     bool compares_every_call;

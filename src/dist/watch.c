@@ -7,7 +7,7 @@
 
 struct reason alarm_of(const struct watch *watch) {
     struct reason reason = {""};
-    const int64_t alarm = watch->signals->alarm;
+    const int64_t alarm = watch->signals ? watch->signals->alarm : 0;
     if (alarm != 0)
         (void)snprintf(reason.text, sizeof reason.text,
                        "rank %" PRId64 " has failed, or has not made the same call on the same "
@@ -17,7 +17,7 @@ struct reason alarm_of(const struct watch *watch) {
 }
 
 static bool has_timed_out(struct watch *watch) {
-    const int64_t on_gpu = watch->signals->ticks, on_host = watch->host_ticks;
+    const int64_t on_gpu = watch->signals ? watch->signals->ticks : 0, on_host = watch->host_ticks;
     const double now = steady_seconds();
     if (on_gpu + on_host != watch->seen_ticks || (on_gpu % 2 == 0 && on_host % 2 == 0)) {
         watch->seen_ticks = on_gpu + on_host;

@@ -14,7 +14,7 @@ struct signals {
 };
 
 struct watch {
-    volatile struct signals *signals;
+    volatile struct signals *signals; /* NULL until exchanges can be queued */
     _Atomic int64_t host_ticks;
     _Atomic bool has_given_up;
     double timeout_seconds;

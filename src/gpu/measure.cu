@@ -159,7 +159,8 @@ static __global__ void __launch_bounds__(CTA_THREADS, 2)
         measure_dense(step, (int32_t)chunk);
     if (!arrives_last(&step.control->arrivals))
         return;
-    add_up(step, step.chunk_sums, step.measured_chunk_count, arguments.add, step.measurement);
+    /* All other CTAs are idle now, so this one has many loads under way. */
+    add_up<16>(step, step.chunk_sums, step.measured_chunk_count, arguments.add, step.measurement);
     if (threadIdx.x == 0 && step.has_rows)
         step.measurement->bad_indices += step.control->bad_indices;
 }

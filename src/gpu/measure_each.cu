@@ -21,8 +21,8 @@ static __global__ void __launch_bounds__(CTA_THREADS, 2)
         const struct slice &slice = step.list.slices[blockIdx.x];
         mine = {slice.slot, slice.first_chunk, (int32_t)chunks_in(slice.count)};
     }
-    add_up(step, step.chunk_sums + mine.first_chunk, mine.chunk_count, false,
-           measurement_of(&step.tensors[mine.slot], &step.tensor_scratch[mine.slot]));
+    add_up<4>(step, step.chunk_sums + mine.first_chunk, mine.chunk_count, false,
+              measurement_of(&step.tensors[mine.slot], &step.tensor_scratch[mine.slot]));
 }
 
 optim_status load_measure_each_kernel() {

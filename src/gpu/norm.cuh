@@ -64,10 +64,8 @@ LANEWISE struct chunk_sum measure_chunk(const step_arguments &step, bool is_f64,
     return chunk_sum_of(sum.squares, sum.largest, unscaling_factor(&step.settings), is_f64);
 }
 
-/* One CTA adds up while all others may be idle, so it has more loads under way. */
-constexpr int SUMS_AT_ONCE = 16;
-
-/* The whole CTA must call it. */
+/* The whole CTA must call it. The loads that a thread has under way do not change the order. */
+template <int SUMS_AT_ONCE>
 LANEWISE void add_up(const step_arguments &step, const struct chunk_sum *sums, int32_t count,
                      bool add, optim_measurement *measurement) {
     static_assert(sizeof(struct chunk_sum) == sizeof(vendor::word), "a sum is one word");

@@ -72,7 +72,7 @@ check "a 7B model over its cap" refuses '^finetune  *FAILED' \
     check_with python 'case $1 in examples/*) exit 1 ;; esac'
 check "optimizers that disagree" refuses '^timing  *FAILED' check_with python 'exit 1'
 check "a missed target is reported" prints '^timing  *MISSED .*0 met, 1 missed' \
-    check_with python 'echo "gpt2 missed"; exit 3'
+    check_with python 'echo "gpt2 missed"; [ "$1" = examples/finetune.py ] || exit 3'
 check "so is a peer that is absent" prints '^peers  *passed .*; torchao is not installed' \
     check_with python 'echo "torchao is not installed"; echo "| implementation | us/step |"'
 check "and with none, the verdict says so" prints '^Every check passed, but no peer was timed' \

@@ -179,17 +179,25 @@ static void close_link(void *handle) {
     free(link);
 }
 
+static bool is_cuda_aware(void) {
+#if defined(MPIX_GPU_SUPPORT_CUDA)
+    int is_supported = 0; /* MPICH 3.4 has Open MPI's function too, but may abort in it */
+    return MPIX_GPU_query_support(MPIX_GPU_SUPPORT_CUDA, &is_supported) == MPI_SUCCESS &&
+           is_supported;
+#elif defined(MPIX_CUDA_AWARE_SUPPORT)
+    return MPIX_Query_cuda_support();
+#else
+    return false;
+#endif
+}
+
 /* Only for a GPU, since asking may start CUDA. */
 static optim_reach reach_for(const optim_context *context) {
     optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};
     if (!context || optim_context_get_info(context, &info) != OPTIM_OK ||
         info.backend == OPTIM_BACKEND_CPU || check_running())
         return OPTIM_REACH_HOST;
-#if defined(MPIX_CUDA_AWARE_SUPPORT) || defined(MPIX_GPU_SUPPORT_CUDA)
-    if (MPIX_Query_cuda_support())
-        return OPTIM_REACH_GPU;
-#endif
-    return OPTIM_REACH_HOST;
+    return is_cuda_aware() ? OPTIM_REACH_GPU : OPTIM_REACH_HOST;
 }
 
 optim_status optim_mpi_create(MPI_Comm communicator, const optim_shard_options *options,

@@ -9,8 +9,10 @@
 
 #include "dist/nccl/watchdog.h"
 
-#if NCCL_VERSION_CODE < NCCL_VERSION(2, 18, 0)
-#error "liboptim_nccl needs NCCL 2.18 or later, for ncclCommSplit"
+/* Before this, a non-blocking call could block, and polling it did not end its group. */
+#define OLDEST_NCCL NCCL_VERSION(2, 26, 0)
+#if NCCL_VERSION_CODE < OLDEST_NCCL
+#error "liboptim_nccl needs NCCL 2.26 or later"
 #endif
 
 enum { WORDS_AT_ONCE = 1024 };
@@ -26,7 +28,7 @@ struct link {
     cudaStream_t stream;
     cudaEvent_t ready, done[OPTIM_LANES];
     int64_t *words_on_host, *words_on_device; /* for `maximum` */
-    bool is_stuck;                            /* its stream has not drained */
+    bool has_failed;
 };
 
 #define TRY_CUDA(call)                                                                             \
@@ -36,19 +38,27 @@ struct link {
             return error;                                                                          \
     } while (0)
 
-/* The default stream is that of the current GPU, so every entry makes the link's current. These two
- * cannot fail unless the next call does too. */
+/* What the caller's thread had, and gets back. */
+struct visit {
+    int device;
+    bool has_switched;
+    enum cudaStreamCaptureMode capture_mode;
+};
 
-static int enter_device(int device) {
-    int callers = device;
-    (void)cudaGetDevice(&callers);
-    if (callers != device)
-        (void)cudaSetDevice(device);
-    return callers;
+/* The default stream is that of the current GPU, and by default a wait or an allocation would break
+ * a capture on any other thread. If CUDA fails here, so do the calls that follow. */
+static struct visit enter_device(int device) {
+    struct visit visit = {device, .capture_mode = cudaStreamCaptureModeRelaxed};
+    (void)cudaThreadExchangeStreamCaptureMode(&visit.capture_mode);
+    (void)cudaGetDevice(&visit.device);
+    visit.has_switched = visit.device != device && cudaSetDevice(device) == cudaSuccess;
+    return visit;
 }
 
-static const char *leave_device(int callers, const char *trouble) {
-    enter_device(callers);
+static const char *leave_device(struct visit visit, const char *trouble) {
+    if (visit.has_switched)
+        (void)cudaSetDevice(visit.device);
+    (void)cudaThreadExchangeStreamCaptureMode(&visit.capture_mode);
     return trouble;
 }
 
@@ -60,7 +70,7 @@ static const char *checked(const struct link *link, cudaError_t error) {
 
 struct exchange {
     const struct link *link;
-    ncclResult_t (*calls)(ncclComm_t communicator, const void *exchange);
+    ncclResult_t (*calls)(ncclComm_t communicator, const void *exchange); /* NULL for none */
     const optim_message *sends, *receives;
     char *parts;
     size_t count, part_bytes;
@@ -104,20 +114,22 @@ static cudaError_t follow(const struct link *link, cudaStream_t stream) {
 
 static const char *start_lane(struct exchange exchange, int32_t lane, cudaStream_t stream) {
     const struct link *link = exchange.link;
-    const int callers = enter_device(link->device);
+    const struct visit visit = enter_device(link->device);
     const char *trouble = checked(link, follow(link, stream));
-    if (!trouble)
+    if (!trouble && exchange.calls)
         trouble = run_group(link->watchdog, exchange.calls, &exchange);
     if (!trouble)
         trouble = checked(link, cudaEventRecord(link->done[lane], link->stream));
-    return leave_device(callers, trouble);
+    return leave_device(visit, trouble);
 }
 
 static const char *start(void *link, int32_t lane, const optim_message *sends,
                          const optim_message *receives, void *stream) {
-    return start_lane(
-        (struct exchange){link, send_and_receive, .sends = sends, .receives = receives}, lane,
-        stream);
+    struct exchange exchange = {link, .sends = sends, .receives = receives};
+    for (int rank = 0; rank < exchange.link->size; rank++)
+        if (sends[rank].bytes > 0 || receives[rank].bytes > 0)
+            exchange.calls = send_and_receive;
+    return start_lane(exchange, lane, stream);
 }
 
 static const char *start_reduce_scatter(void *link, int32_t lane, void *parts, size_t part_elements,
@@ -144,8 +156,8 @@ static const char *start_all_gather(void *link, int32_t lane, void *parts, size_
 
 static const char *wait_for(void *handle, int32_t lane, void *stream) {
     const struct link *link = handle;
-    const int callers = enter_device(link->device);
-    return leave_device(callers, checked(link, cudaStreamWaitEvent(stream, link->done[lane], 0)));
+    const struct visit visit = enter_device(link->device);
+    return leave_device(visit, checked(link, cudaStreamWaitEvent(stream, link->done[lane], 0)));
 }
 
 static ncclResult_t reduce_words(ncclComm_t communicator, const void *argument) {
@@ -178,34 +190,37 @@ static const char *maximum_of_few(const struct link *link, int64_t *values, size
 
 static const char *maximum(void *handle, int64_t *values, int32_t count) {
     const struct link *link = handle;
-    const int callers = enter_device(link->device);
+    const struct visit visit = enter_device(link->device);
     const char *trouble = NULL;
     for (int64_t done = 0; done < count && !trouble; done += WORDS_AT_ONCE)
         trouble =
             maximum_of_few(link, values + done,
                            (size_t)(count - done < WORDS_AT_ONCE ? count - done : WORDS_AT_ONCE));
-    return leave_device(callers, trouble);
+    return leave_device(visit, trouble);
 }
 
 static const char *check(void *link) {
     return trouble_of(((struct link *)link)->watchdog);
 }
 
-static void watch(void *link, const char *(*reason_to_stop)(void *), void *optimizer) {
-    ask_for_reasons(((struct link *)link)->watchdog, reason_to_stop, optimizer);
+static void watch(void *link, const char *(*reason_to_stop)(void *), void *argument) {
+    ask_for_reasons(((struct link *)link)->watchdog, reason_to_stop, argument);
 }
 
 /* -- The link's life. */
 
 static bool stop(void *handle) {
     struct link *link = handle;
-    link->is_stuck = trouble_of(link->watchdog) && !drains(link->stream);
-    return !link->is_stuck;
+    const struct visit visit = enter_device(link->device);
+    link->has_failed = trouble_of(link->watchdog) != NULL;
+    const bool has_stopped = !link->has_failed || drains(link->stream);
+    leave_device(visit, NULL);
+    return has_stopped;
 }
 
 static void close_link(void *handle) {
     struct link *link = handle;
-    const int callers = enter_device(link->device);
+    const struct visit visit = enter_device(link->device);
     if (link->watchdog)
         end_watchdog(link->watchdog);
     for (int lane = 0; lane < OPTIM_LANES && link->done[lane]; lane++)
@@ -214,12 +229,12 @@ static void close_link(void *handle) {
         (void)cudaEventDestroy(link->ready);
     if (link->stream)
         (void)cudaStreamDestroy(link->stream);
-    /* Freeing waits for the whole GPU. */
-    if (!link->is_stuck) {
+    /* Freeing would wait for the whole GPU, where the caller's own collectives may be stuck too. */
+    if (!link->has_failed) {
         (void)cudaFree(link->words_on_device);
         (void)cudaFreeHost(link->words_on_host);
     }
-    leave_device(callers, NULL);
+    leave_device(visit, NULL);
     free(link);
 }
 
@@ -246,6 +261,9 @@ static const char *refuse(const char *why) {
 /* All that can fail on this rank alone. */
 static const char *equip(struct link *link, const optim_context *context) {
     optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};
+    int version = 0;
+    if (ncclGetVersion(&version) != ncclSuccess || version < OLDEST_NCCL)
+        return "the NCCL that has been loaded is older than 2.26";
     if (!context || optim_context_get_info(context, &info) != OPTIM_OK)
         return refuse(optim_last_error());
     if (info.device != OPTIM_HOST && info.device != link->device) {
@@ -306,8 +324,8 @@ static const char *open_link(void *user, void **handle, int32_t *rank, int32_t *
     struct link *link = malloc(sizeof *link);
     if (link)
         *link = known;
-    const int callers = enter_device(known.device);
-    const char *trouble = leave_device(callers, join(link, request, known));
+    const struct visit visit = enter_device(known.device);
+    const char *trouble = leave_device(visit, join(link, request, known));
     if (trouble && link)
         close_link(link);
     *handle = trouble ? NULL : link;

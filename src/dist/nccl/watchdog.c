@@ -16,7 +16,7 @@ struct watchdog {
     const char *(*reason_to_stop)(void *user);
     void *user;
     char trouble[512]; /* once it is set, only the thread may use the communicator */
-    bool is_ending, has_ended, is_orphan;
+    bool has_started, is_ending, has_ended, is_orphan;
 };
 
 static int64_t now_ms(void) {
@@ -99,7 +99,12 @@ static bool finalizes(ncclComm_t communicator) {
 
 static void *keep_watch(void *argument) {
     struct watchdog *watchdog = argument;
+    /* Or ending the communicator would break a capture on any other thread. */
+    (void)cudaThreadExchangeStreamCaptureMode(
+        &(enum cudaStreamCaptureMode){cudaStreamCaptureModeRelaxed});
     pthread_mutex_lock(&watchdog->lock);
+    watchdog->has_started = true;
+    pthread_cond_broadcast(&watchdog->changed);
     while (!watchdog->is_ending && !trouble_now(watchdog)) {
         await_change(watchdog, now_ms() + POLL_MS);
         poll_once(watchdog);
@@ -133,10 +138,15 @@ struct watchdog *start_watchdog(void) {
     pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
     pthread_cond_init(&watchdog->changed, &steady);
     pthread_condattr_destroy(&steady);
-    if (pthread_create(&watchdog->thread, NULL, keep_watch, watchdog) == 0)
-        return watchdog;
-    free_watchdog(watchdog);
-    return NULL;
+    if (pthread_create(&watchdog->thread, NULL, keep_watch, watchdog) != 0) {
+        free_watchdog(watchdog);
+        return NULL;
+    }
+    pthread_mutex_lock(&watchdog->lock);
+    while (!watchdog->has_started)
+        pthread_cond_wait(&watchdog->changed, &watchdog->lock);
+    pthread_mutex_unlock(&watchdog->lock);
+    return watchdog;
 }
 
 const char *adopt(struct watchdog *watchdog, ncclComm_t communicator, int *rank_count) {

@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 #define NCCL_VERSION(major, minor, patch) ((major)*10000 + (minor)*100 + (patch))
-#define NCCL_VERSION_CODE NCCL_VERSION(2, 18, 0)
+#define NCCL_VERSION_CODE NCCL_VERSION(2, 26, 0)
 
 typedef enum {
     ncclSuccess = 0,
@@ -24,6 +24,7 @@ typedef enum {
     ncclInProgress = 7
 } ncclResult_t;
 
+ncclResult_t ncclGetVersion(int *version);
 const char *ncclGetErrorString(ncclResult_t result);
 
 /* -- Communicators. */
@@ -95,6 +96,8 @@ struct emulated_nccl {
 
     /* Ranks that disagree end the program, where NCCL would hang or garble. With this they hang. */
     bool hangs_on_mismatch;
+
+    bool is_old; /* as ncclGetVersion tells it */
 };
 
 /* Read `aborts` and `destroys` only once the thread that makes those calls has ended. */

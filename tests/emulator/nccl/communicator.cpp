@@ -51,6 +51,11 @@ static ncclResult_t end(ncclComm_t comm) {
 
 } // namespace emulator
 
+ncclResult_t ncclGetVersion(int *version) {
+    *version = NCCL_VERSION_CODE - emulated_nccl.is_old;
+    return ncclSuccess;
+}
+
 const char *ncclGetErrorString(ncclResult_t result) {
     return result == ncclRemoteError ? "emulated remote error" : "emulated NCCL error";
 }

@@ -179,8 +179,10 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
     if (depth == 0)
         return ncclInvalidUsage;
-    if (--depth > 0 || !open_group.comm)
+    if (--depth > 0)
         return ncclSuccess;
+    if (!open_group.comm)
+        fault("an NCCL group is empty, for which some versions leak memory");
     const group calls = std::exchange(open_group, {});
     const call_on call(calls.comm);
     return complete(calls.comm, [calls] { return submit_group(calls); });

@@ -64,12 +64,11 @@ static struct cost cost_of(void (*step)(struct model *), struct model *model) {
 
 enum { BUCKETS = 4, PART_ELEMENTS = 512, CHECK_BYTES = 200 };
 
-static struct model *make_even_model(bool is_native, int32_t in_flight) {
+static struct model *make_even_model(bool is_native) {
     static optim_tensor tensor;
     tensor.count = (int64_t)BUCKETS * PART_ELEMENTS * size_of(world());
     struct recipe recipe = recipe_of(&tensor, 1);
     recipe.sharding.bucket_bytes = tensor.count * (int64_t)sizeof(float) / BUCKETS;
-    recipe.sharding.buckets_in_flight = in_flight;
     recipe.sharding.native_collectives = is_native;
     struct model *model = make_model(world(), recipe);
     set_gradients(model, 0, size_of(world()));
@@ -79,7 +78,7 @@ static struct model *make_even_model(bool is_native, int32_t in_flight) {
 Test(a_steady_step, sends_each_gradient_and_weight_once_and_averages_in_the_update) {
     const int64_t others = size_of(world()) - 1;
     const int64_t payload = others * 2 * BUCKETS * PART_ELEMENTS * (int64_t)sizeof(float);
-    struct model *model = make_even_model(false, 0);
+    struct model *model = make_even_model(false);
     const struct cost plain = cost_of(queue_step, model),
                       apart = cost_of(measure_then_apply, model);
     EXPECT(plain.fused_updates == BUCKETS && plain.averagings == 0 && plain.reduce_scatters == 0);
@@ -87,7 +86,7 @@ Test(a_steady_step, sends_each_gradient_and_weight_once_and_averages_in_the_upda
     EXPECT(apart.bytes >= payload && apart.bytes <= payload + others * CHECK_BYTES);
     free_model(model);
 
-    model = make_even_model(true, 0);
+    model = make_even_model(true);
     const struct cost native = cost_of(queue_step, model);
     EXPECT(native.fused_updates == BUCKETS && native.reduce_scatters == BUCKETS);
     free_model(model);

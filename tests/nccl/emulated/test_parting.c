@@ -85,7 +85,7 @@ Test(ranks_part, when_each_goes_on_with_another_familiar_call) {
 
 /* The others hear nothing of it, as over NVLink, so they need their timeout. */
 Test(ranks_part, when_nccl_fails_on_one_at_once_or_later) {
-    for (int later = 0; later < 2; later++) {
+    for (int later = 0; later < 2 && !is_alone(); later++) {
         struct model *model = make_running_model(is_last_rank() ? INFINITY : 2);
         const struct emulated_nccl before = emulated_nccl;
         if (is_last_rank())
@@ -99,6 +99,19 @@ Test(ranks_part, when_nccl_fails_on_one_at_once_or_later) {
         expect_abort_and_no_destroy(model, before);
         MPI_Barrier(world());
     }
+}
+
+Test(creation, ends_on_all_ranks_if_nccl_is_old_or_fails_on_one) {
+    const optim_shard_options options = {OPTIM_SHARD_OPTIONS_INIT, .timeout_seconds = 1};
+    const optim_config config = OPTIM_ADAM_DEFAULTS;
+    optim_optimizer *optimizer = NULL;
+    emulated_nccl.is_old = is_last_rank();
+    REFUSED(create_on_ranks(world(), &options, NULL, &config, &optimizer), OPTIM_ERROR_TRANSPORT,
+            is_last_rank() ? "older than 2.26" : "another rank is not ready");
+    emulated_nccl.is_old = false;
+    emulated_nccl.refused_group = is_last_rank() ? emulated_nccl.groups + 1 : 0;
+    REFUSED(create_on_ranks(world(), &options, NULL, &config, &optimizer), OPTIM_ERROR_TRANSPORT,
+            is_last_rank() ? "the cable is out" : "timeout_seconds, 1");
 }
 
 /* The runner must be asked for the rest by name. */
@@ -131,10 +144,11 @@ Test(alone, every_failure_of_cuda_is_reported_and_leaks_nothing) {
     recipe.sharding.bucket_bytes = 0;
     OK(optim_context_create(&options, &recipe.context));
     struct model *model = make_buffers(0, recipe);
-    const struct emulator_counters before = emulator_counts();
     int failures = 0;
     for (int64_t failing = 1, has_come = true; has_come; failing++) {
-        set_scene("call %d", (int)failing);
+
+        const struct emulator_counters before = emulator_counts();
+        const int64_t aborts = emulated_nccl.aborts;
         emulator_fail_call(failing);
         optim_status status =
             create_on_ranks(world(), NULL, recipe.context, recipe.configs, &model->optimizer);
@@ -147,16 +161,20 @@ Test(alone, every_failure_of_cuda_is_reported_and_leaks_nothing) {
             status = optim_step(model->optimizer);
         const char *name = emulator_call_name(failing);
         has_come = name != NULL;
+        set_scene("call %d, %s", (int)failing, has_come ? name : "none");
         failures += status != OPTIM_OK;
-        /* The adapter can do without knowing which GPU is current. */
-        EXPECT(status != OPTIM_OK || !name || strcmp(name, "cudaGetDevice") == 0);
+        /* The adapter can do without these. */
+        EXPECT(status != OPTIM_OK || !name || strcmp(name, "cudaGetDevice") == 0 ||
+               strstr(name, "CaptureMode"));
         emulator_fail_call(0);
         OK(optim_destroy(model->optimizer));
         model->optimizer = NULL;
         CUDA_OK(cudaDeviceSynchronize());
         const struct emulator_counters after = emulator_counts();
-        EXPECT(after.device_bytes == before.device_bytes &&
-               after.pinned_bytes == before.pinned_bytes && after.events == before.events);
+        const int64_t left_by_abort = (emulated_nccl.aborts - aborts) * 8192;
+        EXPECT(after.device_bytes - before.device_bytes == left_by_abort);
+        EXPECT(after.pinned_bytes - before.pinned_bytes == left_by_abort);
+        EXPECT(after.events == before.events);
     }
     EXPECT(failures > 100);
     free_model(model);
