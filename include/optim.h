@@ -796,8 +796,8 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
  * sparse tensors have max_rows. Such a call finds a difference between the ranks too late:
  *  - If it is in a number that may change from step to step, all ranks skip the step and report
  *    OPTIM_SKIP_RANKS_DISAGREE. Those are lr, the betas, eps, weight_decay, lr scales, step counts,
- *    the limit of the norm, the loss scale, grad_multiplier and the measurement. optim_prepare
- * names the difference, unless it is in memory that a step reads through one of your pointers.
+ *    the limit of the norm, the loss scale, grad_multiplier and the measurement.
+ *    optim_prepare names the difference, unless a step reads it through one of your pointers.
  *  - Any other change must be made on all ranks before the same call. If it is not, or the call
  *    fails on some ranks alone, the ranks part. From then on, joint calls and optim_get_report give
  *    OPTIM_ERROR_TRANSPORT, weights and state may be spoiled, and all that is left is to destroy.
