@@ -57,7 +57,8 @@ LANEWISE int32_t find_task(const step_arguments &step, int32_t cta) {
     return low;
 }
 
-static __global__ void __launch_bounds__(PREPARE_THREADS)
+/* Without the 1, ptxas spills to raise an occupancy that this short kernel does not need. */
+static __global__ void __launch_bounds__(PREPARE_THREADS, 1)
     prepare_kernel(const __grid_constant__ step_arguments step) {
     vendor::let_next_kernel_start();
     const int64_t index = (int64_t)blockIdx.x * PREPARE_THREADS + threadIdx.x;

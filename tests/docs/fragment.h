@@ -6,6 +6,7 @@
 #include <cuda_runtime_api.h>
 #include <math.h>
 #include <optim.h>
+#include <optim_nccl.h>
 #include <stdio.h>
 
 #ifdef FRAGMENT_USES_MPI
@@ -17,6 +18,7 @@ extern optim_context *context;
 extern optim_optimizer *optimizer;
 extern optim_config config;
 extern cudaStream_t stream;
+extern ncclComm_t communicator;
 extern int64_t id, n, m, steps, *tokens;
 extern float *w, *dw, *b, *db, *moment1, *moment2, *x, *dy, *table, *token_grads;
 extern struct progress { int epoch; } progress;
