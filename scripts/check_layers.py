@@ -28,7 +28,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
 # The C standard's, the compilers' and the vendors'. Any other is taken for the system's.
 PORTABLE = re.compile(
     r"(errno|fenv|float|inttypes|limits|math|std\w+|string|omp|cpuid|\w+intrin|arm_neon|cuda\w*)\.h"
-    r"|type_traits"
+    r"|mpi-ext\.h|type_traits"
 )
 # The adapter for NCCL is a library of its own, for Linux alone.
 NEAR_THE_SYSTEM = ("base/os/", "dist/nccl/")
@@ -54,8 +54,9 @@ def faults_in(source: Path) -> Iterator[str]:
         file = PurePosixPath(path.relative_to(source))
         if file.parts[0] not in MAY_INCLUDE:
             yield f"{file} is in no layer"
+        may_use_system = str(file).startswith(NEAR_THE_SYSTEM)
         for own, system in INCLUDE.findall(path.read_text()):
-            if system and not PORTABLE.fullmatch(system) and not str(file).startswith(NEAR_THE_SYSTEM):
+            if system and not PORTABLE.fullmatch(system) and not may_use_system:
                 yield f"{file} includes <{system}>, which belongs in base/os"
             elif own and not own.startswith(".") and (source / own).exists():
                 yield from faults_of(file, PurePosixPath(own))

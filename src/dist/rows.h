@@ -22,7 +22,7 @@ struct row_ops {
 extern const struct row_ops cpu_rows, gpu_rows;
 
 #define FOR_EACH_TABLE(plan, own)                                                                  \
-    for (const struct sparse_item *own = plan_work(plan)->sparse;                                  \
+    for (const struct sparse_item *(own) = plan_work(plan)->sparse;                                \
          (own) < plan_work(plan)->sparse + plan_work(plan)->sparse_count; (own)++)
 
 struct row_list {

@@ -30,6 +30,6 @@ struct watch {
 /* Its text is empty if there is no alarm. */
 struct reason alarm_of(const struct watch *watch);
 
-const char *reason_to_stop(void *watch);
+const char *reason_to_stop(void *argument);
 
 #endif

@@ -47,7 +47,7 @@ static char *map_file(int file, int protection) {
 
 static arena make_arena(int protection) {
     const int file = memfd_create("emulated memory", MFD_CLOEXEC);
-    if (file < 0 || ftruncate(file, ARENA_BYTES) != 0)
+    if (file < 0 || ftruncate(file, static_cast<off_t>(ARENA_BYTES)) != 0)
         fault("cannot make an arena");
     const arena fresh = {map_file(file, protection), map_file(file, PROT_READ | PROT_WRITE),
                          REDZONE_BYTES, 0};

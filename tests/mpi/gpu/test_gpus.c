@@ -34,8 +34,9 @@ Test(gpus, keep_offloaded_state_of_their_shards_alone) {
     recipe.configs[0].offload = recipe.configs[1].offload = true;
     struct twins twins = make_twins(recipe);
     run_steps(twins, 0, 1, 0);
-    EXPECT(memory_of(twins.sharded).offloaded > 90000 * 12 && memory_of(twins.sharded).staging > 0);
-    EXPECT(memory_of(twins.sharded).moment2_max < 91000 * 4);
+    EXPECT(memory_of(twins.sharded).offloaded > 90000L * 12 &&
+           memory_of(twins.sharded).staging > 0);
+    EXPECT(memory_of(twins.sharded).moment2_max < 91000L * 4);
 
     OK(optim_save(twins.sharded->optimizer,
                   &(optim_save_options){OPTIM_SAVE_OPTIONS_INIT, .path = path, .weights = true}));
