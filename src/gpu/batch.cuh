@@ -15,21 +15,22 @@ template <class Job, class Common> struct batch {
     Job jobs[CAPACITY];
     int32_t first_ctas[CAPACITY];
     int32_t count;
-
-    /* This CTA's job, and its own number among that job's CTAs. */
-    __device__ __forceinline__ const Job &job_of_cta(int64_t *number) const {
-        int32_t low = 0;
-        for (int32_t high = count; high - low > 1;) {
-            const int32_t middle = low + (high - low) / 2;
-            if (first_ctas[middle] <= (int32_t)blockIdx.x)
-                low = middle;
-            else
-                high = middle;
-        }
-        *number = (int32_t)blockIdx.x - first_ctas[low];
-        return jobs[low];
-    }
 };
+
+/* This CTA's job, and its own number among that job's CTAs. */
+template <class Job, class Common>
+LANEWISE const Job &job_of_cta(const batch<Job, Common> &all, int64_t *number) {
+    int32_t low = 0;
+    for (int32_t high = all.count; high - low > 1;) {
+        const int32_t middle = low + (high - low) / 2;
+        if (all.first_ctas[middle] <= (int32_t)blockIdx.x)
+            low = middle;
+        else
+            high = middle;
+    }
+    *number = (int32_t)blockIdx.x - all.first_ctas[low];
+    return all.jobs[low];
+}
 
 /* `ctas_for(job)` may be 0. */
 template <class Job, class Common, class Ctas>

@@ -91,7 +91,7 @@ optim_status locate(const struct device *device, const void *memory, vendor::loc
 static optim_status zero(const struct device *device, void *memory, size_t bytes) {
     vendor::location target;
     TRY(locate(device, memory, &target));
-    if (!target.is_host())
+    if (!vendor::is_on_host(target))
         return complete(device, [&] { return vendor::queue_zero(memory, bytes, device->stream); });
     TRY(wait(device));
     memset(memory, 0, bytes);
@@ -103,7 +103,7 @@ static optim_status copy(const struct device *device, void *to, const void *from
     TRY(refuse_capture(device, "read or write state or a report"));
     TRY(locate(device, to, &target));
     TRY(locate(device, from, &source));
-    if (!target.is_host() || !source.is_host())
+    if (!vendor::is_on_host(target) || !vendor::is_on_host(source))
         return complete(device,
                         [&] { return vendor::queue_copy(to, from, bytes, device->stream); });
     TRY(wait(device));
@@ -113,7 +113,7 @@ static optim_status copy(const struct device *device, void *to, const void *from
 
 static optim_status check_location(const struct device *device, const char *field,
                                    const void *memory, vendor::location found, const char *remedy) {
-    if (found.is_host())
+    if (vendor::is_on_host(found))
         return FAIL(OPTIM_ERROR_INVALID, "%s is %p, in host memory, but the context is on GPU %d%s",
                     field, memory, device->ordinal, remedy);
     if (found.kind == vendor::memory_kind::DEVICE && found.ordinal != device->ordinal)

@@ -31,7 +31,7 @@ template <class Unit> LANEWISE void copy_units(const struct copy &job, int64_t f
 static __global__ void __launch_bounds__(CTA_THREADS)
     copy_kernel(const __grid_constant__ batch<struct copy, nothing> all) {
     int64_t cta = 0;
-    const struct copy &job = all.job_of_cta(&cta);
+    const struct copy &job = job_of_cta(all, &cta);
     int64_t first = cta * CTA_COPY_BYTES;
     const int64_t end = lesser(first + CTA_COPY_BYTES, (int64_t)job.bytes);
     const uintptr_t both =
@@ -46,7 +46,7 @@ static __global__ void __launch_bounds__(CTA_THREADS)
 static __global__ void __launch_bounds__(CTA_THREADS)
     average_kernel(const __grid_constant__ batch<struct segment, struct addends> all) {
     int64_t cta = 0;
-    struct segment part = all.job_of_cta(&cta);
+    struct segment part = job_of_cta(all, &cta);
     const int64_t first = cta * averages_in_cta(part.dtype);
     part.averages += cta * CTA_THREADS * vendor::WORD_BYTES;
     part.own += first * dtype_bytes(part.dtype);

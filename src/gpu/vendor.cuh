@@ -278,11 +278,11 @@ enum class memory_kind {
 struct location {
     memory_kind kind;
     int ordinal; /* of a device's own memory */
-
-    bool is_host() const {
-        return kind != memory_kind::DEVICE && kind != memory_kind::MANAGED;
-    }
 };
+
+static inline bool is_on_host(location place) {
+    return place.kind != memory_kind::DEVICE && place.kind != memory_kind::MANAGED;
+}
 
 static inline optim_status locate(const void *address, location *found) {
     cudaPointerAttributes attributes;
