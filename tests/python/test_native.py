@@ -103,7 +103,8 @@ class NativeTest(unittest.TestCase):
         optimizer.measure(address(measurement))
         optimizer.apply(address(measurement))
         self.assertEqual(list(measurement), [25, 0, 0, 0, 0])
-        self.assertEqual(optimizer.report(), {"grad_norm": 5, "skipped": False})
+        counts = {"tensors_clipped": 0, "tensors_skipped": 0}
+        self.assertEqual(optimizer.report(), {"grad_norm": 5, "skipped": False, **counts})
 
     def test_other_threads_run_during_a_step(self) -> None:
         weights, grad = floats(1) * 2**22, floats(1) * 2**22
