@@ -86,7 +86,7 @@ class Llama(nn.Module):
 def random_llama(size: Size, dtype: torch.dtype, device: str, recomputes: bool = False) -> Llama:
     """Its weights are made where they stay, so that there is never a wider or a second copy."""
     with torch.device("meta"):
-        model = Llama(size, recomputes).to(dtype)
+        model: Llama = Llama(size, recomputes).to(dtype)
     for param in model.to_empty(device=device).parameters():
         nn.init.normal_(param, std=0.02) if param.dim() > 1 else nn.init.ones_(param)
     return model

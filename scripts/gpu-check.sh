@@ -17,6 +17,7 @@ title='gpu-check' traces='*' variants='*' patience=1 torch_device=cuda
 if [ -n "$rehearsal" ]; then
     title='gpu-check REHEARSAL: every GPU below is emulated, and none was used'
     traces='f64_matches_paddle' variants='every_layout_*' torch_device=cpu
+    export TORCH_COMPILE_DISABLE=1 # torchao would compile for a minute, and no time is judged
     patience=5 # the limits are for a GPU machine's cores, and here should only end a hang
 fi
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <vector>
 
 namespace emulator {
 
@@ -20,10 +21,15 @@ constexpr size_t ALIGNMENT = 256, REDZONE_BYTES = 256;
 /* Neither a NaN nor a zero, since either could hide in a comparison. */
 constexpr int GARBAGE = 0x5b;
 
+struct page_run {
+    size_t first, end; /* in bytes from an arena's start */
+};
+
 /* One file, mapped twice: `start` is what programs see, and `back_door` is always open. */
 struct arena {
     char *start, *back_door;
     size_t used, live;
+    std::vector<page_run> live_runs; /* empty if they must be found anew */
 };
 
 enum { MANAGED = DEVICES, PINNED, ARENAS };
@@ -49,8 +55,8 @@ static arena make_arena(int protection) {
     const int file = memfd_create("emulated memory", MFD_CLOEXEC);
     if (file < 0 || ftruncate(file, static_cast<off_t>(ARENA_BYTES)) != 0)
         fault("cannot make an arena");
-    const arena fresh = {map_file(file, protection), map_file(file, PROT_READ | PROT_WRITE),
-                         REDZONE_BYTES, 0};
+    arena fresh = {
+        map_file(file, protection), map_file(file, PROT_READ | PROT_WRITE), REDZONE_BYTES, 0, {}};
     close(file);
     ASAN_POISON_MEMORY_REGION(fresh.start, REDZONE_BYTES);
     return fresh;
@@ -80,6 +86,7 @@ allocation *reserve(cudaMemoryType type, int device, size_t bytes) {
     char *start = home.start + home.used;
     home.used += span;
     home.live += bytes;
+    home.live_runs.clear();
     ASAN_POISON_MEMORY_REGION(start, span);
     counters.allocations++;
     counters.device_bytes += type == cudaMemoryTypeDevice ? (int64_t)bytes : 0;
@@ -106,7 +113,9 @@ void release(const void *start) {
         fault("a free is of memory that is not allocated");
     ASAN_POISON_MEMORY_REGION(memory->start, memory->bytes);
     give_back_whole_pages(through_back_door(*memory, memory->start), memory->bytes);
-    arena_for(memory->type, memory->device).live -= memory->bytes;
+    arena &home = arena_for(memory->type, memory->device);
+    home.live -= memory->bytes;
+    home.live_runs.clear();
     counters.device_bytes -= memory->type == cudaMemoryTypeDevice ? (int64_t)memory->bytes : 0;
     counters.pinned_bytes -= memory->type == cudaMemoryTypeHost ? (int64_t)memory->bytes : 0;
     allocations.erase(start);
@@ -137,9 +146,25 @@ char *copy_view(const void *address, size_t bytes) {
     return through_back_door(*memory, address);
 }
 
-static void protect(const arena &home, int protection) {
-    if (home.start && mprotect(home.start, home.used, protection) != 0)
-        fault("cannot change the protection of an arena");
+static void find_live_runs(arena &home) {
+    constexpr size_t SHORT_GAP_BYTES = size_t{1} << 20;
+    const size_t page = (size_t)getpagesize();
+    for (auto next = allocations.lower_bound(home.start);
+         next != allocations.end() && holds(home, next->first); ++next) {
+        const size_t offset = (size_t)(next->second.start - home.start);
+        if (home.live_runs.empty() || offset > home.live_runs.back().end + SHORT_GAP_BYTES)
+            home.live_runs.push_back({offset / page * page, 0});
+        home.live_runs.back().end = offset + next->second.bytes + REDZONE_BYTES;
+    }
+}
+
+/* Addresses are never reused, and Linux would walk the page tables of all freed ones. */
+static void protect(arena &home, int protection) {
+    if (home.live_runs.empty())
+        find_live_runs(home);
+    for (const page_run run : home.live_runs)
+        if (mprotect(home.start + run.first, run.end - run.first, protection) != 0)
+            fault("cannot change the protection of an arena");
 }
 
 device_access::device_access(int device) {
