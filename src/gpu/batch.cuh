@@ -3,7 +3,7 @@
 #ifndef GPU_BATCH_CUH
 #define GPU_BATCH_CUH
 
-#include "gpu/kernels.cuh"
+#include "gpu/cta_owner.cuh"
 
 namespace gpu {
 
@@ -20,16 +20,10 @@ template <class Job, class Common> struct batch {
 /* This CTA's job, and its own number among that job's CTAs. */
 template <class Job, class Common>
 LANEWISE const Job &job_of_cta(const batch<Job, Common> &all, int64_t *number) {
-    int32_t low = 0;
-    for (int32_t high = all.count; high - low > 1;) {
-        const int32_t middle = low + (high - low) / 2;
-        if (all.first_ctas[middle] <= (int32_t)blockIdx.x)
-            low = middle;
-        else
-            high = middle;
-    }
-    *number = (int32_t)blockIdx.x - all.first_ctas[low];
-    return all.jobs[low];
+    const int32_t own = owner_of_cta((int32_t)blockIdx.x, all.count,
+                                     [&](int32_t job) { return all.first_ctas[job]; });
+    *number = (int32_t)blockIdx.x - all.first_ctas[own];
+    return all.jobs[own];
 }
 
 /* `ctas_for(job)` may be 0. */

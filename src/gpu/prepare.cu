@@ -1,5 +1,6 @@
 /* The kernel that comes before a step's updates, and does all that is the same for a whole tensor:
  * it decides, advances t and works out the coefficients. It also finds each CTA its tensor. */
+#include "gpu/cta_owner.cuh"
 #include "gpu/task.cuh"
 
 namespace gpu {
@@ -44,17 +45,9 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
     mine->how = method_for(coefficients);
 }
 
-/* The last that starts no later, since an empty tensor starts where the next one does. */
 LANEWISE int32_t find_task(const step_arguments &step, int32_t cta) {
-    int32_t low = 0;
-    for (int32_t high = step.slice_count; high - low > 1;) {
-        const int32_t middle = low + (high - low) / 2;
-        if (step.list.placements[middle].first_cta <= cta)
-            low = middle;
-        else
-            high = middle;
-    }
-    return low;
+    return owner_of_cta(cta, step.slice_count,
+                        [&](int32_t index) { return step.list.placements[index].first_cta; });
 }
 
 /* Without the 1, ptxas spills to raise an occupancy that this short kernel does not need. */

@@ -146,7 +146,6 @@ Test(alone, every_failure_of_cuda_is_reported_and_leaks_nothing) {
     struct model *model = make_buffers(0, recipe);
     int failures = 0;
     for (int64_t failing = 1, has_come = true; has_come; failing++) {
-
         const struct emulator_counters before = emulator_counts();
         const int64_t aborts = emulated_nccl.aborts;
         emulator_fail_call(failing);
