@@ -24,6 +24,10 @@ static const struct {
     {"bf16, f32 master", OPTIM_BF16, OPTIM_MASTER_F32, {BF16_MASTER, STOCHASTIC, F32}},
     {"bf16 split16", OPTIM_BF16, OPTIM_MASTER_SPLIT16, {SPLIT16, STOCHASTIC, SPLIT8}},
     {"bf16 split8", OPTIM_BF16, OPTIM_MASTER_SPLIT8, {SPLIT16, STOCHASTIC, SPLIT8}},
+    {"bf16, stochastic master",
+     OPTIM_BF16,
+     OPTIM_MASTER_F32_STOCHASTIC,
+     {BF16_MASTER, STOCHASTIC, F32}},
     {"bf16 stochastic", OPTIM_BF16, OPTIM_MASTER_STOCHASTIC, {SPLIT16, STOCHASTIC, STOCHASTIC}}};
 
 static struct model start_layout(const char *workload, int weights, int moments, bool amsgrad) {

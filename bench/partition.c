@@ -5,8 +5,12 @@
 struct span span_of(const struct model *model, int tensor) {
     optim_tensor found = {OPTIM_TENSOR_INIT};
     require(optim_get_tensor(model->optimizer, tensor, &found));
-    return (struct span){found.data,    found.grad,        found.moment1,
-                         found.moment2, found.moment2_max, found.count};
+    return (struct span){found.data,
+                         found.grad,
+                         found.moment1,
+                         found.moment2,
+                         found.ema ? found.ema : found.moment2_max,
+                         found.count};
 }
 
 struct partition partition_create(const struct model *model, int threads, int64_t elements) {

@@ -9,7 +9,8 @@ enum { MAX_ISAS = 8 };
 void report_timing(const struct model *model, const struct implementation *timed,
                    double stream_share) {
     const double nanoseconds = 1e9 * median_seconds(timed) / (double)model->workload.elements;
-    const int written = model->config.amsgrad ? 4 : 3, read = written + 1;
+    const int written = 3 + model->config.amsgrad + (model->config.ema_decay > 0),
+              read = written + 1;
     REPORT_ROW(TEXT("workload", 10, model->workload.name), FLAG("amsgrad", model->config.amsgrad),
                NUMBER("threads", 0, model->threads), TEXT("contender", 25, timed->name),
                NUMBER("ns_per_element", 3, nanoseconds),

@@ -4,7 +4,8 @@
 
 #include "model.h"
 
-/* An f32 tensor or a part of one. moment2_max is NULL without AMSGrad. */
+/* An f32 tensor or a part of one. moment2_max is NULL without AMSGrad. An ema takes its place,
+ * since it makes the same traffic. */
 struct span {
     float *weights, *grad, *moment1, *moment2, *moment2_max;
     int64_t count;

@@ -29,6 +29,19 @@ static void measure_stream_share(const struct model *model) {
     record("share of the stream limit", model, share, least_stream_share, NO_NUMBER);
 }
 
+static void measure_ema(const char *workload) {
+    if (!is_listed(options.workloads, workload))
+        return;
+    struct model model = model_create(workload, F32_FORMAT);
+    model.config.ema_decay = 0.999;
+    model_start(&model, false, ON_THREADS(options.threads));
+    struct implementation timed[1 + KEPT_STREAMS] = {
+        stepping("liboptim with ema", model.optimizer)};
+    record("the same with an ema", &model, time_beside_streams(&model, timed, 1),
+           least_stream_share, NO_NUMBER);
+    model_destroy(&model);
+}
+
 static void measure_small_tensors(const struct model *model) {
     struct model single = model_create("1x1024000", F32_FORMAT);
     model_start(&single, model->config.amsgrad, ON_THREADS(model->threads));
@@ -102,6 +115,8 @@ void section_targets(const char *no_workload) {
     report_table("target_timings", "the times behind the targets");
     measure_if_chosen("gpt2", measure_stream_share);
     measure_if_chosen("resnet50", measure_stream_share);
+    measure_ema("gpt2");
+    measure_ema("resnet50");
     measure_if_chosen("2000x512", measure_small_tensors);
     measure_if_chosen("mlp", measure_tiny_gradients);
 

@@ -26,7 +26,7 @@
 #include <stdint.h>
 
 #define OPTIM_VERSION_MAJOR 0
-#define OPTIM_VERSION_MINOR 1
+#define OPTIM_VERSION_MINOR 2
 #define OPTIM_VERSION_PATCH 0
 
 #if defined(__GNUC__)
@@ -89,9 +89,12 @@ typedef enum optim_master {
     OPTIM_MASTER_NONE = 1,    /* round to nearest, and lose them */
     OPTIM_MASTER_F32 = 2,     /* an f32 copy, written back in the same pass */
     /* For bf16 only: */
-    OPTIM_MASTER_SPLIT16 = 3,   /* a 2-byte remainder, which gives exactly the f32 copy's values */
-    OPTIM_MASTER_SPLIT8 = 4,    /* a 1-byte remainder, rounded stochastically */
-    OPTIM_MASTER_STOCHASTIC = 5 /* no master; the weights are rounded stochastically */
+    OPTIM_MASTER_SPLIT16 = 3,    /* a 2-byte remainder, which gives exactly the f32 copy's values */
+    OPTIM_MASTER_SPLIT8 = 4,     /* a 1-byte remainder, rounded stochastically */
+    OPTIM_MASTER_STOCHASTIC = 5, /* no master; the weights are rounded stochastically */
+    /* An f32 copy, from which the weights are rounded stochastically, as in llm.c. It stands while
+     * its weight is either of its two neighbours, where OPTIM_MASTER_F32 needs the nearest. */
+    OPTIM_MASTER_F32_STOCHASTIC = 6
 } optim_master;
 
 /* How a moment is stored. moment2_max has the format of moment2. */
@@ -168,6 +171,14 @@ typedef struct optim_config {
     double max_tensor_norm; /* >= 0; 0 for no limit; INFINITY only skips */
     double max_norm_ratio;  /* finite, > 1; or 0 for no limit */
     double norm_decay;      /* of that average, in (0, 1); 0 stands for 0.98 */
+
+    /* A moving average of the weights, in f32 or f64. It starts as the weights, and each update of
+     * an element ends with  ema += (1 - ema_decay) * (p - ema).  See optim_use_ema. */
+    double ema_decay; /* in (0, 1), such as 0.999; with 0 there is none, and none is allocated */
+
+    /* Leave out the decay of an element where m and p have opposite signs, so that it never works
+     * against the update. It needs decoupled_decay. */
+    bool cautious_decay;
 } optim_config;
 
 /* PyTorch's defaults, as initializers. */
@@ -175,13 +186,13 @@ typedef struct optim_config {
     {                                                                                              \
         OPTIM_FIRST_FIELD_(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.0, false, false, false, false, \
             false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0, NULL,      \
-            NULL, NULL, OPTIM_DTYPE_DEFAULT, false, 0, 0, 0                                        \
+            NULL, NULL, OPTIM_DTYPE_DEFAULT, false, 0, 0, 0, 0, false                              \
     }
 #define OPTIM_ADAMW_DEFAULTS                                                                       \
     {                                                                                              \
         OPTIM_FIRST_FIELD_(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.01, true, false, false, false, \
             false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0, NULL,      \
-            NULL, NULL, OPTIM_DTYPE_DEFAULT, false, 0, 0, 0                                        \
+            NULL, NULL, OPTIM_DTYPE_DEFAULT, false, 0, 0, 0, 0, false                              \
     }
 
 /* The same for languages without macros. Set config->size first. */
@@ -291,6 +302,9 @@ typedef struct optim_tensor {
      * GPUs, every rank then sends this many, so that a step need not wait to learn the others'
      * counts. */
     int64_t max_rows;
+
+    /* State under ema_decay. A buffer of your own must start as the weights, not as zeros. */
+    void *ema;
 } optim_tensor;
 
 #define OPTIM_TENSOR_INIT .size = sizeof(optim_tensor)
@@ -309,6 +323,7 @@ typedef struct optim_layout {
     optim_format moment2_format;
     int64_t factors_bytes;
     int64_t norm_average_bytes;
+    int64_t ema_bytes;
 } optim_layout;
 
 #define OPTIM_LAYOUT_INIT .size = sizeof(optim_layout)
@@ -353,11 +368,45 @@ OPTIM_API optim_status optim_get_config(const optim_optimizer *optimizer, int32_
 /* Turning amsgrad on starts moment2_max as a copy of moment2, in a new buffer or in the one that
  * you gave with your own state. Turning it off frees the buffer if the optimizer allocated it.
  * Turning it on also widens an 8-bit moment2 to bf16 for good, which it refuses for your own state.
- * In the same way norm_average comes, as zeros, and goes with max_norm_ratio. */
+ * In the same way norm_average comes and goes with max_norm_ratio, and ema with ema_decay. */
 OPTIM_API optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
                                         const optim_config *config);
 
+OPTIM_API optim_status optim_get_group_count(const optim_optimizer *optimizer, int32_t *count);
+
+/* A factor on the lr of every group, so that a schedule keeps their ratios. It is finite and at
+ * least 0, starts as 1, and applies to a device_lr too. */
+OPTIM_API optim_status optim_set_lr_multiplier(optim_optimizer *optimizer, double multiplier);
+OPTIM_API optim_status optim_get_lr_multiplier(const optim_optimizer *optimizer,
+                                               double *multiplier);
+
+typedef enum optim_lr_decay {
+    OPTIM_LR_CONSTANT = 0,
+    OPTIM_LR_COSINE = 1,
+    OPTIM_LR_LINEAR = 2
+} optim_lr_decay;
+
+/* A linear warm-up to 1, and then a decay to `final_multiplier`, which holds from then on. */
+typedef struct optim_schedule {
+    size_t size;
+    int64_t warmup_steps;    /* step s of these gives (s + 1) / warmup_steps */
+    int64_t total_steps;     /* at least warmup_steps; the decay ends there */
+    double final_multiplier; /* in [0, 1] */
+    optim_lr_decay decay;    /* OPTIM_LR_CONSTANT stays at 1, and ignores the two fields above */
+} optim_schedule;
+
+#define OPTIM_SCHEDULE_INIT .size = sizeof(optim_schedule)
+
+/* The multiplier of a step, counting from 0. It has the same bits on every machine. */
+OPTIM_API optim_status optim_schedule_at(const optim_schedule *schedule, int64_t step,
+                                         double *multiplier);
+
 /* -- Tensors. */
+
+/* Gives the number of tensors, and the ids of the first `capacity`, in the order of their adding.
+ * `ids` may be NULL if capacity is 0. */
+OPTIM_API optim_status optim_list_tensors(const optim_optimizer *optimizer, int64_t *ids,
+                                          int64_t capacity, int64_t *count);
 
 OPTIM_API optim_status optim_find(const optim_optimizer *optimizer, const char *name, int64_t *id);
 
@@ -377,12 +426,42 @@ OPTIM_API optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, vo
 OPTIM_API optim_status optim_set_frozen(optim_optimizer *optimizer, int64_t id, bool frozen);
 OPTIM_API optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id, double lr_scale);
 
+/* Moves a tensor to another group. It keeps its state, formats and offloading, and gains or loses
+ * moment2_max, norm_average and ema as under optim_set_config. */
+OPTIM_API optim_status optim_set_group(optim_optimizer *optimizer, int64_t id, int32_t group);
+
+/* A tensor's new rows, as after pruning or after a vocabulary has grown. */
+typedef struct optim_new_rows {
+    size_t size;
+    void *data;        /* the new weights */
+    void *grad;        /* their dense gradient, or NULL; the old gradient is forgotten */
+    int64_t row_count; /* may be 0 */
+    int64_t row_width; /* in elements; 0 takes it from the tensor's own row_width or shape */
+    /* In the device's memory: for each new row, the old one whose state it takes, or -1 for none.
+     * An old row may be left out or repeated. With NULL, every row keeps its place. */
+    const int64_t *sources;
+    /* Only for a tensor with state of your own: its moment1, moment2, moment2_max, master, ema and
+     * row_steps are the new buffers, which the call fills. Its other fields are ignored. */
+    const optim_tensor *state;
+    /* Copy those rows' weights to `data` too, which must then overlap no registered weights. The
+     * weights of other rows, and without this of all, must be in `data` before the call. */
+    bool copy_weights;
+} optim_new_rows;
+
+#define OPTIM_NEW_ROWS_INIT .size = sizeof(optim_new_rows)
+
+/* Keeps, drops, reorders and appends rows, with their state, on the device. A row without a source
+ * starts as a new tensor's would, but shares the tensor's t. The id, the settings and the formats
+ * stay. The old and the new state are both held during the call. A sharded optimizer refuses it. */
+OPTIM_API optim_status optim_resize(optim_optimizer *optimizer, int64_t id,
+                                    const optim_new_rows *rows);
+
 /* Forgets a tensor and frees its state. The other ids stay as they are. */
 OPTIM_API optim_status optim_remove(optim_optimizer *optimizer, int64_t id);
 
 /* Describes a tensor as it is now, with NULL for state that does not exist. Pointers into the
- * optimizer last until a call adds or removes a tensor, or turns amsgrad or max_norm_ratio on or
- * off. */
+ * optimizer last until a call adds, removes or resizes a tensor, or gives or takes a kind of state.
+ */
 OPTIM_API optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id,
                                         optim_tensor *tensor);
 
@@ -392,9 +471,10 @@ typedef enum optim_state {
     OPTIM_MOMENT1 = 0,
     OPTIM_MOMENT2 = 1,
     OPTIM_MOMENT2_MAX = 2,
-    OPTIM_MASTER = 3,      /* the weights at full precision; writing it sets the weights too */
-    OPTIM_ROW_STEPS = 4,   /* one int64_t for each row */
-    OPTIM_NORM_AVERAGE = 5 /* two doubles */
+    OPTIM_MASTER = 3,       /* the weights at full precision; writing it sets the weights too */
+    OPTIM_ROW_STEPS = 4,    /* one int64_t for each row */
+    OPTIM_NORM_AVERAGE = 5, /* two doubles */
+    OPTIM_EMA = 6
 } optim_state;
 
 /* Copy elements [first, first + count) of a state buffer to or from `values` in host memory:
@@ -407,6 +487,16 @@ OPTIM_API optim_status optim_write_state(optim_optimizer *optimizer, int64_t id,
 
 /* Makes the master exactly equal to the weights, after you have overwritten them. */
 OPTIM_API optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t id);
+
+/* With `use`, puts each tensor's ema in the place of its weights, rounded to their dtype, so that
+ * you can evaluate or export it. The trained weights wait in a new allocation, and a call without
+ * `use` brings them back. In between, calls that step, save, load, change the tensors or touch a
+ * master are refused, and you must not replay a graph. optim_destroy leaves the averages in place.
+ */
+OPTIM_API optim_status optim_use_ema(optim_optimizer *optimizer, bool use);
+
+/* Starts a tensor's ema again as its weights, for example if you set them only after optim_add. */
+OPTIM_API optim_status optim_restart_ema(optim_optimizer *optimizer, int64_t id);
 
 /* The number of updates that a tensor has had. */
 OPTIM_API optim_status optim_get_step_count(optim_optimizer *optimizer, int64_t id, int64_t *steps);
@@ -427,6 +517,7 @@ typedef struct optim_memory {
     int64_t norm_average;
     int64_t offloaded; /* the part of the total that is pinned host memory */
     int64_t staging;   /* the part of on_gpu and of overhead that offloaded state passes through */
+    int64_t ema;
 } optim_memory;
 
 #define OPTIM_MEMORY_INIT .size = sizeof(optim_memory)
@@ -505,12 +596,26 @@ typedef struct optim_report {
      * this optimizer so far, or in all kernel calls of this context. */
     int64_t tensors_clipped;
     int64_t tensors_skipped;
+
+    /* By the latest step or optim_apply alone. Frozen and skipped tensors do not count, and nor do
+     * those without a gradient. */
+    int64_t tensors_updated;
 } optim_report;
 
 #define OPTIM_REPORT_INIT .size = sizeof(optim_report)
 
 /* What the latest step did. On a GPU this waits for it. */
 OPTIM_API optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report);
+
+/* With `keep`, every step measures the gradients, and keeps each tensor's own result. A step that
+ * clips or checks them takes no further pass for that. A sharded optimizer refuses it. */
+OPTIM_API optim_status optim_keep_grad_norms(optim_optimizer *optimizer, bool keep);
+
+/* For each of the tensors, the 2-norm of its unscaled gradient before any clipping, and whether
+ * that had an Inf or a NaN. A tensor that the latest step did not measure gives NaN and false, as
+ * do all after an optim_add. Either array may be NULL. On a GPU this waits for the step. */
+OPTIM_API optim_status optim_get_grad_norms(optim_optimizer *optimizer, const int64_t *ids,
+                                            int64_t id_count, double *norms, bool *overflowed);
 
 /* -- The phases of a step, for driving them yourself. optim_step is measure (if the options need
  * it), apply and finish, over all tensors.
@@ -590,8 +695,9 @@ typedef struct optim_save_options {
 
 #define OPTIM_SAVE_OPTIONS_INIT .size = sizeof(optim_save_options)
 
-/* Saves state, step counts, groups, lr scales, frozen flags, noise keys and a managed loss scale.
- * A file is replaced in one move, so a kill or a full disk leaves the old one whole. */
+/* Saves state, step counts, groups, the lr multiplier, lr scales, frozen flags, noise keys and a
+ * managed loss scale. A file is replaced in one move, so a kill or a full disk leaves the old one
+ * whole. */
 OPTIM_API optim_status optim_save(optim_optimizer *optimizer, const optim_save_options *options);
 
 typedef struct optim_load_options {
@@ -603,15 +709,23 @@ typedef struct optim_load_options {
     void *metadata_user;
     bool weights;              /* load them too; otherwise restore them yourself, beforehand */
     bool maximum_from_moment2; /* under amsgrad, start a moment2_max that the file lacks from v */
-    bool keep_hyperparameters; /* leave groups, lr scales, frozen flags and noise keys alone */
+    bool keep_hyperparameters; /* leave groups, learning rates, frozen flags and noise keys alone */
+
+    /* Optional. Once all else has succeeded, it gets each tensor or group that `partial` has left
+     * as it was, and each entry of the file that belongs to none of your tensors. */
+    void (*on_left_out)(void *user, const char *name, const char *reason);
+    void *left_out_user;
+    bool weights_only; /* load the weights, with any master, and start ema again; nothing else */
+    bool partial; /* load the tensors and groups that match, and leave the others as they are */
+    bool allow_growth; /* a tensor may have more rows than the file; the rest start afresh */
 } optim_load_options;
 
 #define OPTIM_LOAD_OPTIONS_INIT .size = sizeof(optim_load_options)
 
 /* Add the groups and tensors first, and turn on loss scaling if you use it. Formats, amsgrad and
- * offload stay as you set them, and so do limits on a tensor's norm that the file lacks. State in
- * another format is converted. The whole file is checked before anything changes; a failure after
- * that is OPTIM_ERROR_PARTLY_LOADED. */
+ * offload stay as you set them, and so do an ema_decay or limits on a norm that the file lacks.
+ * State in another format is converted. The whole file is checked before anything changes; a
+ * failure after that is OPTIM_ERROR_PARTLY_LOADED. */
 OPTIM_API optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *options);
 
 /* Reads only the header, and calls options->on_metadata. The context lends its allocator, and may
@@ -623,13 +737,14 @@ OPTIM_API optim_status optim_read_metadata(optim_context *context,
  *
  * After optim_prepare or a first step, a step can be captured. The graph keeps what holds at that
  * moment of the gradient and index pointers, the row counts, the frozen set, the step options and
- * the way the loss scale changes. Each replay takes the step counts, hyperparameters, lr scales and
- * loss scale as they then are, so set those between replays, not during capture. A new value
- * travels on the context's stream, so order a replay on another stream after it.
+ * the way the loss scale changes. Each replay takes the step counts, hyperparameters, learning
+ * rates and loss scale as they then are, so set those between replays, not during capture. A new
+ * value travels on the context's stream, so order a replay on another stream after it.
  *
  * From then on, calls that would free or move what the graph uses are refused: adding or removing,
- * optim_set_data, a first thaw, turning amsgrad or the clipping of each tensor on or off,
- * optim_destroy, and a step with more sparse rows or elements in all than any before. */
+ * optim_set_data, optim_set_group, optim_resize, a first thaw, turning amsgrad, ema, kept norms or
+ * the clipping of each tensor on or off, optim_destroy, and a step with more sparse rows or
+ * elements in all than any before. */
 
 /* Promises that no graph with a step of this optimizer is running or will be launched, and so
  * allows those calls. It waits for the context's stream. Without a graph it does nothing. */
@@ -780,12 +895,12 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
  * the shards, and leaves the same weights on every rank.
  *
  * These calls are joint: optim_prepare, optim_step, optim_measure, optim_apply, optim_save,
- * optim_load and optim_destroy. All ranks make them in the same order, and unless an exchange
- * fails, get the same status. The first after an optim_add writes rank 0's weights for that tensor
- * on every rank, even if it is frozen. Other calls act on one rank, and a joint call fails if they
- * have left the ranks with different tensors or settings. Only rank 0 opens a checkpoint, which is
- * the same file as without sharding. A step allocates when more sparse rows reach a rank than ever
- * before.
+ * optim_load, optim_use_ema and optim_destroy. All ranks make them in the same order, and unless an
+ * exchange fails, get the same status. The first after an optim_add writes rank 0's weights for
+ * that tensor on every rank, even if it is frozen, and starts its ema from those. Other calls act
+ * on one rank, and a joint call fails if they have left the ranks with different tensors or
+ * settings. Only rank 0 opens a checkpoint, which is the same file as without sharding. A step
+ * allocates when more sparse rows reach a rank than ever before.
  *
  * optim_measure keeps this rank's shard of the average, and the next optim_apply of those tensors
  * that is given a measurement takes it from there. If gradients have changed between the two, the
@@ -795,9 +910,10 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
  * measure or apply that the ranks have made before with the same tensors and options, if all its
  * sparse tensors have max_rows. Such a call finds a difference between the ranks too late:
  *  - If it is in a number that may change from step to step, all ranks skip the step and report
- *    OPTIM_SKIP_RANKS_DISAGREE. Those are lr, the betas, eps, weight_decay, lr scales, step counts,
- *    the limit of the norm, the loss scale, grad_multiplier and the measurement.
- *    optim_prepare names the difference, unless a step reads it through one of your pointers.
+ *    OPTIM_SKIP_RANKS_DISAGREE. Those are lr, the betas, eps, weight_decay, ema_decay, the lr
+ * multiplier, lr scales, step counts, the limit of the norm, the loss scale, grad_multiplier and
+ * the measurement. optim_prepare names the difference, unless a step reads it through one of your
+ * pointers.
  *  - Any other change must be made on all ranks before the same call. If it is not, or the call
  *    fails on some ranks alone, the ranks part. From then on, joint calls and optim_get_report give
  *    OPTIM_ERROR_TRANSPORT, weights and state may be spoiled, and all that is left is to destroy.

@@ -199,7 +199,7 @@ check_results() {
     test_stage graphs 90 by_counts_without_skips 'graphs/*' 'graph_refusals/*'
     start_stage drop-in 90 by_python_counts "$PYTHON" tests/python/dropin/on_device.py "$torch_device"
     await_stages
-    timing_stage timing 120 usual,norm,clip,sparse
+    timing_stage timing 120 usual,norm,clip,sparse,ema
     timing_stage offload 60 offload
     finetune_stage
     test_stage large 60 by_counts_without_skips 'large/*'

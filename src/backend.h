@@ -5,6 +5,7 @@
 #include "base/heap.h"
 #include "fused/clipping.h"
 #include "fused/exchange.h"
+#include "fused/gather.h"
 #include "fused/rows.h"
 
 #ifdef __cplusplus
@@ -155,6 +156,8 @@ struct backend {
     optim_status (*reserve)(struct engine *engine, const struct changed_rows *changed);
     /* Lets later steps see these rows as they are now. */
     optim_status (*publish)(struct engine *engine, struct range configs, struct range tensors);
+    /* The same for one number in the control block. */
+    optim_status (*publish_value)(const struct device *device, double *to, double value);
     void (*forget)(struct engine *engine);
 
     /* The scratch that a chunk needs: a struct chunk_sum, at least. */
@@ -172,9 +175,16 @@ struct backend {
                           const optim_measurement *measurement);
     optim_status (*finish)(struct engine *engine, const struct scaling_policy *policy);
 
+    /* It waits for the device, as copy_ema does. */
+    optim_status (*gather)(const struct device *device, const struct gather *gather);
+
     /* NULL if the backend has no such thing. */
     optim_status (*apply_linear)(struct engine *engine, const struct step_settings *settings,
                                  int32_t slot, const optim_linear *linear);
+    /* Between 16-bit weights and their ema, where the host cannot reach them. The weights are read
+     * with their master, and written without it. */
+    optim_status (*copy_ema)(const struct device *device, const struct device_tensor *tensor,
+                             bool to_weights);
 
     /* For sharding, the CPU has the first two and a GPU the last. A fingerprint tells whether bytes
      * have changed, and means nothing on another machine. */

@@ -26,7 +26,7 @@ COMMANDS = {
     "PyTorch's AdamW. Exits with 1 if a run fails, and with 3 if a target is missed.",
 }
 CPU_SECTIONS = "clip,bf16,sparse,table-size,formats,drop-in"
-GPU_SECTIONS = "usual,norm,clip,sparse,offload,amsgrad,formats,peers"  # the most telling first
+GPU_SECTIONS = "usual,norm,clip,sparse,ema,offload,amsgrad,formats,peers"  # the most telling first
 
 
 def at_least(least: int) -> Callable[[str], int]:

@@ -25,7 +25,8 @@ from workloads import COMPACT, F32, MAX_NORM, ROW_WIDTH, SIX_BYTES, SPARSE, Case
 
 USUAL_CASES = [F32, *reversed(COMPACT)]
 WEIGHTS = [("f32", "none"), ("f16", "f32"), ("f16", "none")]
-WEIGHTS += [("bf16", master) for master in ("f32", "split16", "split8", "stochastic", "none")]
+WEIGHTS += [("bf16", master) for master in ("f32", "f32_stochastic", "split16", "split8")]
+WEIGHTS += [("bf16", "stochastic"), ("bf16", "none")]
 
 # Each has 8-bit moments, and is given bf16 weights. torchao compiles for each size, so it is last.
 PEERS = {
@@ -151,6 +152,7 @@ def benchmarks_of(section: str, options: Namespace) -> Iterator[tuple[str, str |
     steps = {
         "usual": usual,
         "clip": [(x, replace(case, max_norm=MAX_NORM)) for x in large for case in (F32, SIX_BYTES)],
+        "ema": [(x, replace(case, ema=0.999)) for x in large for case in (F32, SIX_BYTES)],
         "offload": [(x, replace(y, offload=True)) for x in large for y in (SIX_BYTES, COMPACT[0])],
         "amsgrad": [(x, replace(y, amsgrad=True)) for x, y in usual if workloads[x] <= HUGE_MODEL],
         "formats": [(options.workloads[0], x) for x in every_format if x not in USUAL_CASES],

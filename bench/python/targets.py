@@ -49,6 +49,7 @@ class Comparison:
 EIGHT_BIT = ["bf16 split8, 8bit moments", "bf16 stochastic, 8bit moments"]
 ON_LARGE: dict[str, dict[str, float]] = {
     "f32, f32 moments": {COPY: 0.92, TORCH: 1},
+    "f32, f32 moments, EMA": {COPY: 0.95},
     "bf16 split16, f32 moments": {COPY: 0.92},
     "bf16 stochastic, bf16 moments": {COPY: 0.85},
     "bf16 split16, f32 moments, offloaded": {LINK: 0.85},

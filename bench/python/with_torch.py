@@ -56,6 +56,7 @@ class FromC(Implementation):
         moments = "full" if case.moments == "f32" else case.moments
         config: dict[str, object] = dict.fromkeys(["moment1_format", "moment2_format"], moments)
         config |= {"master_format": case.master, "amsgrad": case.amsgrad, "offload": case.offload}
+        config["ema_decay"] = case.ema
         as_sparse_adam = {"weight_decay": 0, "eps_before_correction": True}
         config |= as_sparse_adam if case.sparse else {"weight_decay": WEIGHT_DECAY}
         self.optimizer = packaged_library().create_optimizer(context, config)
@@ -137,7 +138,8 @@ def drop_in(model: Model) -> TorchOptimizer:
     case = model.case
     kind = "liboptim.torch:SparseAdam" if case.sparse else "liboptim.torch:AdamW"
     formats = {"master": case.master, "moments": case.moments, "offload": case.offload}
-    return TorchOptimizer(model, kind, max_grad_norm=case.max_norm or None, **formats)
+    limit, ema = case.max_norm or None, case.ema or None
+    return TorchOptimizer(model, kind, max_grad_norm=limit, ema=ema, **formats)
 
 
 class Bitsandbytes(TorchOptimizer):

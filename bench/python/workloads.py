@@ -39,12 +39,13 @@ class Case:
     zero_grad: bool = False
     sparse: bool = False
     offload: bool = False
+    ema: float = 0
 
     @property
     def name(self) -> str:
         weights = self.dtype if self.master == "none" else f"{self.dtype} {self.master}"
         options = ", AMSGrad" * self.amsgrad + ", clipped" * bool(self.max_norm)
-        options += ", offloaded" * self.offload
+        options += ", offloaded" * self.offload + ", EMA" * bool(self.ema)
         return f"{weights}, {self.moments} moments{options}"
 
     @property

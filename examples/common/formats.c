@@ -2,9 +2,13 @@
 
 option master_option(formats *chosen) {
     static const choice masters[] = {
-        {"f32", OPTIM_MASTER_F32},       {"split16", OPTIM_MASTER_SPLIT16},
-        {"split8", OPTIM_MASTER_SPLIT8}, {"stochastic", OPTIM_MASTER_STOCHASTIC},
-        {"none", OPTIM_MASTER_NONE},     {0},
+        {"f32", OPTIM_MASTER_F32},
+        {"split16", OPTIM_MASTER_SPLIT16},
+        {"split8", OPTIM_MASTER_SPLIT8},
+        {"stochastic", OPTIM_MASTER_STOCHASTIC},
+        {"f32_stochastic", OPTIM_MASTER_F32_STOCHASTIC},
+        {"none", OPTIM_MASTER_NONE},
+        {0},
     };
     return (option){"--master", "train in bf16, with this master", .integer = &chosen->master,
                     .choices = masters};

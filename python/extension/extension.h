@@ -4,6 +4,7 @@
 
 /* The stable ABI, so that one build serves every Python from 3.10 on. */
 #define Py_LIMITED_API 0x030A0000
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <optim.h>
@@ -26,9 +27,11 @@
     X(optim_destroy)                                                                               \
     X(optim_get_config)                                                                            \
     X(optim_get_context)                                                                           \
+    X(optim_get_grad_norms)                                                                        \
     X(optim_get_layout)                                                                            \
     X(optim_get_memory)                                                                            \
     X(optim_get_report)                                                                            \
+    X(optim_keep_grad_norms)                                                                       \
     X(optim_last_error)                                                                            \
     X(optim_measure)                                                                               \
     X(optim_plan_create)                                                                           \
@@ -37,6 +40,8 @@
     X(optim_release_graphs)                                                                        \
     X(optim_release_pinned)                                                                        \
     X(optim_remove)                                                                                \
+    X(optim_resize)                                                                                \
+    X(optim_schedule_at)                                                                           \
     X(optim_set_config)                                                                            \
     X(optim_set_grad)                                                                              \
     X(optim_set_lr)                                                                                \
@@ -90,6 +95,8 @@ int to_state(PyObject *field_name, optim_state *state);
 int to_config(PyObject *dict, optim_config *config);
 int to_context_options(PyObject *dict, optim_context_options *options);
 int to_rows(PyObject *dict, optim_rows *rows);
+int to_new_rows(PyObject *dict, optim_new_rows *rows);
+int to_schedule(PyObject *dict, optim_schedule *schedule);
 int to_step_options(PyObject *dict, optim_step_options *options);
 int to_tensor(PyObject *dict, optim_tensor *tensor);
 

@@ -69,6 +69,16 @@ static PyObject *layout(Library *self, PyObject *arguments) {
     return from_layout(&found);
 }
 
+static PyObject *schedule_at(Library *self, PyObject *arguments) {
+    optim_schedule schedule;
+    long long step = 0;
+    double multiplier = 0;
+    if (!PyArg_ParseTuple(arguments, "O&L", to_schedule, &schedule, &step) ||
+        !succeeded(&self->api, self->api.optim_schedule_at(&schedule, step, &multiplier)))
+        return NULL;
+    return PyFloat_FromDouble(multiplier);
+}
+
 static PyObject *create_optimizer(Library *self, PyObject *arguments) {
     optim_context_options options;
     optim_config config;
@@ -117,6 +127,7 @@ static PyGetSetDef properties[] = {
 
 static PyMethodDef methods[] = {
     {"layout", (PyCFunction)layout, METH_VARARGS, NULL},
+    {"schedule_at", (PyCFunction)schedule_at, METH_VARARGS, NULL},
     {"create_optimizer", (PyCFunction)create_optimizer, METH_VARARGS, NULL},
     {"create_plan", (PyCFunction)create_plan, METH_VARARGS, NULL},
     {0},

@@ -94,6 +94,16 @@ static PyObject *remove_tensor(Optimizer *self, PyObject *arguments) {
     return none_if(PyArg_ParseTuple(arguments, "L", &id) && CALL_ON(self, optim_remove, id));
 }
 
+static PyObject *resize(Optimizer *self, PyObject *arguments) {
+    long long id = 0;
+    optim_tensor state;
+    optim_new_rows rows;
+    if (!PyArg_ParseTuple(arguments, "LO&O&", &id, to_new_rows, &rows, to_tensor, &state))
+        return NULL;
+    rows.state = &state;
+    return none_if(CALL_ON(self, optim_resize, id, &rows));
+}
+
 static PyObject *add_group(Optimizer *self, PyObject *dict) {
     optim_config config;
     return none_if(to_config(dict, &config) && CALL_ON(self, optim_add_group, &config, NULL));
@@ -182,6 +192,22 @@ static PyObject *report(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
     return CALL_ON(self, optim_get_report, &found) ? from_report(&found) : NULL;
 }
 
+static PyObject *keep_grad_norms(Optimizer *self, PyObject *arguments) {
+    int keep = 0;
+    return none_if(PyArg_ParseTuple(arguments, "p", &keep) &&
+                   CALL_ON(self, optim_keep_grad_norms, keep));
+}
+
+static PyObject *get_grad_norms(Optimizer *self, PyObject *arguments) {
+    const char *ids = NULL;
+    Py_ssize_t bytes = 0;
+    void *norms = NULL, *overflowed = NULL;
+    return none_if(PyArg_ParseTuple(arguments, "y#O&O&", &ids, &bytes, to_address, &norms,
+                                    to_address, &overflowed) &&
+                   CALL_ON(self, optim_get_grad_norms, (const int64_t *)ids,
+                           bytes / (Py_ssize_t)sizeof(int64_t), norms, overflowed));
+}
+
 /* -- State. */
 
 static PyObject *memory(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
@@ -216,6 +242,7 @@ static PyMethodDef methods[] = {
     {"release_pinned", (PyCFunction)release_pinned, METH_VARARGS, NULL},
     {"add", (PyCFunction)add, METH_O, NULL},
     {"remove", (PyCFunction)remove_tensor, METH_VARARGS, NULL},
+    {"resize", (PyCFunction)resize, METH_VARARGS, NULL},
     {"add_group", (PyCFunction)add_group, METH_O, NULL},
     {"set_config", (PyCFunction)set_config, METH_VARARGS, NULL},
     {"set_step_options", (PyCFunction)set_step_options, METH_O, NULL},
@@ -226,6 +253,8 @@ static PyMethodDef methods[] = {
     {"measure", (PyCFunction)measure, METH_VARARGS, NULL},
     {"apply", (PyCFunction)apply, METH_VARARGS, NULL},
     {"report", (PyCFunction)report, METH_NOARGS, NULL},
+    {"keep_grad_norms", (PyCFunction)keep_grad_norms, METH_VARARGS, NULL},
+    {"get_grad_norms", (PyCFunction)get_grad_norms, METH_VARARGS, NULL},
     {"memory", (PyCFunction)memory, METH_NOARGS, NULL},
     {"read_state", (PyCFunction)read_state, METH_VARARGS, NULL},
     {"write_state", (PyCFunction)write_state, METH_VARARGS, NULL},

@@ -27,8 +27,11 @@ static const struct constant masters[] = {
     {"split16", OPTIM_MASTER_SPLIT16},
     {"split8", OPTIM_MASTER_SPLIT8},
     {"stochastic", OPTIM_MASTER_STOCHASTIC},
+    {"f32_stochastic", OPTIM_MASTER_F32_STOCHASTIC},
     {0},
 };
+static const struct constant lr_decays[] = {
+    {"constant", OPTIM_LR_CONSTANT}, {"cosine", OPTIM_LR_COSINE}, {"linear", OPTIM_LR_LINEAR}, {0}};
 
 #define STATE_CONSTANT(name, field, key, ...) {#field, OPTIM_##name},
 static const struct constant states[] = {EACH_STATE(STATE_CONSTANT){0}};
@@ -48,7 +51,8 @@ struct field {
     bool: BOOLEAN, int32_t: INT32, int64_t: INT64, uint64_t: UINT64, double: DOUBLE,               \
     const char *: TEXT, void *: ADDRESS, const void *: ADDRESS, int64_t *: ADDRESS,                \
     float *: ADDRESS, double *: ADDRESS, optim_measurement *: ADDRESS,                             \
-    const int32_t *: ADDRESS, const float *: ADDRESS, const double *: ADDRESS)
+    const int32_t *: ADDRESS, const int64_t *: ADDRESS, const float *: ADDRESS,                    \
+    const double *: ADDRESS)
 
 #define FIELD(type, name) {#name, offsetof(type, name), TYPE_OF((type){0}.name), NULL}
 #define ENUM_FIELD(type, name, constants) {#name, offsetof(type, name), ENUMERATION, constants}
@@ -78,6 +82,8 @@ static const struct field config_fields[] = {
     FIELD(optim_config, max_tensor_norm),
     FIELD(optim_config, max_norm_ratio),
     FIELD(optim_config, norm_decay),
+    FIELD(optim_config, ema_decay),
+    FIELD(optim_config, cautious_decay),
     {0},
 };
 
@@ -103,6 +109,18 @@ static const struct field tensor_fields[] = {
 
 static const struct field rows_fields[] = {
     FIELD(optim_rows, indices), FIELD(optim_rows, values), FIELD(optim_rows, count), {0}};
+
+static const struct field new_rows_fields[] = {FIELD(optim_new_rows, data),
+                                               FIELD(optim_new_rows, row_count),
+                                               FIELD(optim_new_rows, row_width),
+                                               FIELD(optim_new_rows, sources),
+                                               {0}};
+
+static const struct field schedule_fields[] = {FIELD(optim_schedule, warmup_steps),
+                                               FIELD(optim_schedule, total_steps),
+                                               FIELD(optim_schedule, final_multiplier),
+                                               ENUM_FIELD(optim_schedule, decay, lr_decays),
+                                               {0}};
 
 static const struct field step_options_fields[] = {
     FIELD(optim_step_options, skip),
@@ -229,6 +247,16 @@ int to_context_options(PyObject *dict, optim_context_options *options) {
 int to_rows(PyObject *dict, optim_rows *rows) {
     *rows = (optim_rows){OPTIM_ROWS_INIT};
     return set_fields(dict, "optim_rows", rows_fields, rows);
+}
+
+int to_new_rows(PyObject *dict, optim_new_rows *rows) {
+    *rows = (optim_new_rows){OPTIM_NEW_ROWS_INIT};
+    return set_fields(dict, "optim_new_rows", new_rows_fields, rows);
+}
+
+int to_schedule(PyObject *dict, optim_schedule *schedule) {
+    *schedule = (optim_schedule){OPTIM_SCHEDULE_INIT};
+    return set_fields(dict, "optim_schedule", schedule_fields, schedule);
 }
 
 int to_step_options(PyObject *dict, optim_step_options *options) {

@@ -1,6 +1,7 @@
 /* Groups and their hyperparameters. */
 #include "core/groups.h"
 #include "api/arguments.h"
+#include "core/schedule.h"
 
 static optim_status give_config(const optim_config *ours, optim_config *config) {
     TRY(CHECK_SIZED(optim_config, config));
@@ -51,4 +52,36 @@ optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
     TRY(select_groups(plan_of(optimizer), group, &groups));
     TRY(COPY_IN(optim_config, config, &copy));
     return set_config(plan_of(optimizer), groups, &copy);
+}
+
+optim_status optim_get_group_count(const optim_optimizer *optimizer, int32_t *count) {
+    REQUIRE(optimizer);
+    REQUIRE(count);
+    *count = plan_group_count(plan_of(optimizer));
+    return OPTIM_OK;
+}
+
+optim_status optim_set_group(optim_optimizer *optimizer, int64_t id, int32_t group) {
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    return move_to_group(plan_of(optimizer), slot, group);
+}
+
+optim_status optim_set_lr_multiplier(optim_optimizer *optimizer, double multiplier) {
+    REQUIRE(optimizer);
+    return set_lr_multiplier(plan_of(optimizer), multiplier);
+}
+
+optim_status optim_get_lr_multiplier(const optim_optimizer *optimizer, double *multiplier) {
+    REQUIRE(optimizer);
+    REQUIRE(multiplier);
+    *multiplier = lr_multiplier_of(plan_of(optimizer));
+    return OPTIM_OK;
+}
+
+optim_status optim_schedule_at(const optim_schedule *schedule, int64_t step, double *multiplier) {
+    optim_schedule copy;
+    TRY(COPY_IN(optim_schedule, schedule, &copy));
+    REQUIRE(multiplier);
+    return schedule_at(&copy, step, multiplier);
 }

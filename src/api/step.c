@@ -1,6 +1,7 @@
 /* An optimizer's step, its phases and its options. */
 #include "core/step.h"
 #include "api/arguments.h"
+#include "core/each_tensor.h"
 #include "core/linear.h"
 #include "core/step_options.h"
 
@@ -52,6 +53,17 @@ optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report) 
     TRY(plan_get_report(plan_of(optimizer), &ours));
     COPY_OUT(optim_report, &ours, report);
     return OPTIM_OK;
+}
+
+optim_status optim_keep_grad_norms(optim_optimizer *optimizer, bool keep) {
+    REQUIRE(optimizer);
+    return keep_grad_norms(plan_of(optimizer), keep);
+}
+
+optim_status optim_get_grad_norms(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
+                                  double *norms, bool *overflowed) {
+    REQUIRE(optimizer);
+    return get_grad_norms(plan_of(optimizer), ids, id_count, norms, overflowed);
 }
 
 optim_status optim_set_step_options(optim_optimizer *optimizer, const optim_step_options *options) {

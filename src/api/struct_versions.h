@@ -23,19 +23,19 @@ struct sized_type {
 #define VERSIONS(type, ...)                                                                        \
     static const struct sized_type sized_##type = {#type, sizeof(type), {__VA_ARGS__}}
 
-VERSIONS(optim_config, UP_TO(optim_config, seed), UP_TO(optim_config, norm_decay));
+VERSIONS(optim_config, UP_TO(optim_config, seed), UP_TO(optim_config, cautious_decay));
 VERSIONS(optim_rows, UP_TO(optim_rows, index_type));
-VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, max_rows));
-VERSIONS(optim_layout, UP_TO(optim_layout, moment2_format),
-         UP_TO(optim_layout, norm_average_bytes));
-VERSIONS(optim_memory, UP_TO(optim_memory, overhead), UP_TO(optim_memory, staging));
+VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, ema));
+VERSIONS(optim_layout, UP_TO(optim_layout, moment2_format), UP_TO(optim_layout, ema_bytes));
+VERSIONS(optim_memory, UP_TO(optim_memory, overhead), UP_TO(optim_memory, ema));
 VERSIONS(optim_step_options, UP_TO(optim_step_options, zero_grad));
 VERSIONS(optim_loss_scaling, UP_TO(optim_loss_scaling, good_steps));
-VERSIONS(optim_report, UP_TO(optim_report, skipped), UP_TO(optim_report, tensors_skipped));
+VERSIONS(optim_report, UP_TO(optim_report, skipped), UP_TO(optim_report, tensors_updated));
 VERSIONS(optim_linear, UP_TO(optim_linear, weights_in_by_out));
 VERSIONS(optim_io, UP_TO(optim_io, length));
 VERSIONS(optim_save_options, UP_TO(optim_save_options, weights));
-VERSIONS(optim_load_options, UP_TO(optim_load_options, keep_hyperparameters));
+VERSIONS(optim_load_options, UP_TO(optim_load_options, keep_hyperparameters),
+         UP_TO(optim_load_options, allow_growth));
 VERSIONS(optim_allocator, UP_TO(optim_allocator, zeroes));
 VERSIONS(optim_context_options, UP_TO(optim_context_options, parallel_for_user));
 VERSIONS(optim_context_info, UP_TO(optim_context_info, threads));
@@ -44,5 +44,7 @@ VERSIONS(optim_collectives, UP_TO(optim_collectives, close),
 VERSIONS(optim_shard_options, UP_TO(optim_shard_options, buckets_in_flight),
          UP_TO(optim_shard_options, compare_every_call));
 VERSIONS(optim_shard, UP_TO(optim_shard, count));
+VERSIONS(optim_schedule, UP_TO(optim_schedule, decay));
+VERSIONS(optim_new_rows, UP_TO(optim_new_rows, copy_weights));
 
 #endif

@@ -1,9 +1,13 @@
 /* An optimizer's tensors and their state. */
 #include "core/tensors.h"
 #include "api/arguments.h"
+#include "base/check.h"
 #include "core/describe.h"
+#include "core/ema.h"
 #include "core/hyperparameters.h"
+#include "core/resize.h"
 #include "core/shards.h"
+#include "core/slots.h"
 #include "core/state_access.h"
 
 optim_status optim_get_layout(const optim_config *config, const optim_tensor *tensor,
@@ -30,6 +34,17 @@ optim_status optim_add(optim_optimizer *optimizer, const optim_tensor *tensor, i
     TRY(add_tensor(plan_of(optimizer), &copy.tensor, false));
     if (id)
         *id = added;
+    return OPTIM_OK;
+}
+
+optim_status optim_list_tensors(const optim_optimizer *optimizer, int64_t *ids, int64_t capacity,
+                                int64_t *count) {
+    REQUIRE(optimizer);
+    REQUIRE(count);
+    TRY(check_count("capacity", capacity, INT64_MAX));
+    if (capacity > 0)
+        REQUIRE(ids);
+    *count = list_ids(plan_of(optimizer), ids, capacity);
     return OPTIM_OK;
 }
 
@@ -70,6 +85,19 @@ optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id, double l
     int32_t slot = 0;
     TRY(find_slot(optimizer, id, &slot));
     return set_lr_scale(plan_of(optimizer), slot, lr_scale);
+}
+
+optim_status optim_resize(optim_optimizer *optimizer, int64_t id, const optim_new_rows *rows) {
+    optim_new_rows copy;
+    optim_tensor state;
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    TRY(COPY_IN(optim_new_rows, rows, &copy));
+    if (copy.state) {
+        TRY(COPY_IN(optim_tensor, copy.state, &state));
+        copy.state = &state;
+    }
+    return resize_tensor(plan_of(optimizer), slot, &copy);
 }
 
 optim_status optim_remove(optim_optimizer *optimizer, int64_t id) {
@@ -122,6 +150,17 @@ optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t id) {
     int32_t slot = 0;
     TRY(find_slot(optimizer, id, &slot));
     return refresh_master(plan_of(optimizer), slot);
+}
+
+optim_status optim_use_ema(optim_optimizer *optimizer, bool use) {
+    REQUIRE(optimizer);
+    return use_ema(plan_of(optimizer), use);
+}
+
+optim_status optim_restart_ema(optim_optimizer *optimizer, int64_t id) {
+    int32_t slot = 0;
+    TRY(find_slot(optimizer, id, &slot));
+    return restart_ema(plan_of(optimizer), slot);
 }
 
 optim_status optim_get_step_count(optim_optimizer *optimizer, int64_t id, int64_t *steps) {

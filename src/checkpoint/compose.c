@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "checkpoint/settings.h"
+#include "core/groups.h"
 #include "core/step_options.h"
 
 /* The header's checksum comes first, so that it can be filled in last. */
@@ -28,6 +29,11 @@ static void append_tensor_settings(const struct plan *plan, struct text *text) {
 }
 
 static optim_status append_all_settings(const struct plan *plan, struct text *text) {
+    if (lr_multiplier_of(plan) != 1) {
+        append_key(text, OPTIMIZER_KEY, "");
+        append_settings(text, optimizer_fields,
+                        &(struct optimizer_settings){lr_multiplier_of(plan)});
+    }
     if (manages_loss_scale(plan)) {
         optim_loss_scaling scaling;
         TRY(get_loss_scaling(plan, &scaling));
@@ -70,7 +76,7 @@ static int version_of(const struct contents *contents) {
     for (size_t i = 0; i < contents->part_count; i++)
         if (came_with_version_2(contents->parts[i].buffer))
             return SECOND_VERSION;
-    return FIRST_VERSION;
+    return lr_multiplier_of(contents->plan) != 1 ? SECOND_VERSION : FIRST_VERSION;
 }
 
 /* The weights of "a.master" would pass for the master of "a", even if "a" has none. */

@@ -6,14 +6,6 @@
 #include "base/error.h"
 #include "fused/fp_mode.h"
 
-static int master_format_of(int dtype) {
-    if (dtype == OTHER_DTYPE)
-        return OPTIM_MASTER_NONE;
-    if (dtype == OPTIM_F32)
-        return OPTIM_MASTER_F32;
-    return dtype == DTYPE_I16 ? OPTIM_MASTER_SPLIT16 : OPTIM_MASTER_SPLIT8;
-}
-
 static void decode_floats(struct encoded *encoded, float *floats) {
     const bool coded = encoded->dtype == DTYPE_U8;
     struct buffers at = {0};
@@ -21,9 +13,10 @@ static void decode_floats(struct encoded *encoded, float *floats) {
     at.of[coded ? encoded->buffer : WEIGHTS] = (char *)&encoded->stored;
     at.of[coded ? bases_of(encoded->buffer) : MASTER] = (char *)encoded->companion;
     const struct layout layout =
-        coded ? uniform_layout(OPTIM_F32, OPTIM_MASTER_NONE, OPTIM_FORMAT_8BIT, false)
-              : uniform_layout(encoded->dtype, master_format_of(encoded->companion_dtype),
-                               OPTIM_FORMAT_FULL, false);
+        coded
+            ? uniform_layout(OPTIM_F32, OPTIM_MASTER_NONE, OPTIM_FORMAT_8BIT, false)
+            : uniform_layout(encoded->dtype, encoded->master ? encoded->master : OPTIM_MASTER_NONE,
+                             OPTIM_FORMAT_FULL, false);
     decode_state(&at, coded ? encoded->buffer : MASTER, encoded->count, layout, floats);
     if (coded)
         scale_values(floats, encoded->count, 1, encoded->factor);

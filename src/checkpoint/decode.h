@@ -16,8 +16,8 @@ struct encoded {
     int64_t count;
     int buffer;
     int dtype;
-    int companion_dtype; /* OTHER_DTYPE if there is none */
-    double factor;       /* for an 8-bit moment: what is stored, over the values */
+    int master;    /* for weights: an optim_master */
+    double factor; /* for an 8-bit moment: what is stored, over the values */
     union values stored;
     float companion[DECODED_ELEMENTS]; /* the weights' master, or an 8-bit moment's bases */
 };

@@ -29,7 +29,8 @@ struct entry {
     int64_t shape[OPTIM_MAX_DIMS]; /* the first extents, if there are more */
     int32_t dims;
     int32_t dtype;
-    bool claimed; /* by a tensor that is being loaded */
+    bool claimed;  /* by a tensor that is being loaded */
+    bool is_known; /* as a part of such a tensor, whether or not it is loaded */
 };
 
 struct metadata_item {

@@ -1,5 +1,8 @@
 #include "checkpoint/load.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #include "base/check.h"
 #include "checkpoint/location.h"
 #include "checkpoint/rank0_io.h"
@@ -9,6 +12,15 @@
 #include "core/resume.h"
 #include "core/step_options.h"
 #include "core/tensors.h"
+
+/* Passes `status` on, unless it is a mismatch that the caller will put up with. */
+static optim_status leave_out(struct loader *loader, const char *name, optim_status status) {
+    if (status != OPTIM_ERROR_MISMATCH || !loader->options->partial)
+        return status;
+    append_with_nul(&loader->left_out, name);
+    append_with_nul(&loader->left_out, error_text());
+    return loader->left_out.status;
+}
 
 static optim_status match_group(const struct loader *loader, int32_t group, optim_config *config) {
     struct digits digits;
@@ -44,9 +56,40 @@ static optim_status match_groups(struct loader *loader) {
                       (size_t)plan_group_count(plan) * sizeof(optim_config), &loader->configs));
     optim_config *configs = loader->configs.memory;
     for (int32_t group = 0; group < plan_group_count(plan); group++) {
+        char name[sizeof "group " + sizeof(struct digits)];
         configs[group] = *plan_config(plan, group);
-        if (restores_hyperparameters(loader))
-            TRY(match_group(loader, group, &configs[group]));
+        const optim_status status = restores_hyperparameters(loader)
+                                        ? match_group(loader, group, &configs[group])
+                                        : OPTIM_OK;
+        if (status == OPTIM_OK)
+            continue;
+        configs[group] = *plan_config(plan, group);
+        (void)snprintf(name, sizeof name, "group %" PRId32, group);
+        TRY(leave_out(loader, name, status));
+    }
+    return OPTIM_OK;
+}
+
+static optim_status match_settings(struct loader *loader) {
+    const char *value = find_metadata(&loader->source.header, OPTIMIZER_KEY, "");
+    const bool restores = restores_hyperparameters(loader);
+    loader->settings.lr_multiplier = restores ? 1 : lr_multiplier_of(loader->plan);
+    if (!value || !restores)
+        return OPTIM_OK;
+    TRY(parse_settings(value, optimizer_fields, &loader->settings));
+    return check_non_negative("lr_multiplier", loader->settings.lr_multiplier) == OPTIM_OK
+               ? OPTIM_OK
+               : OPTIM_ERROR_BAD_FILE;
+}
+
+static optim_status match_tensors(struct loader *loader) {
+    struct match *matches = loader->matches.memory;
+    FOR_EACH_TENSOR (loader->plan, slot) {
+        struct digits digits;
+        const optim_status status = match_tensor(loader, slot, &matches[slot]);
+        matches[slot].is_left_out = status != OPTIM_OK;
+        TRY(about_tensor(loader->plan, slot,
+                         leave_out(loader, key_of(loader->plan, slot, &digits), status)));
     }
     return OPTIM_OK;
 }
@@ -55,7 +98,7 @@ static optim_status match_groups(struct loader *loader) {
 static optim_status match_scaling(struct loader *loader) {
     const char *value = find_metadata(&loader->source.header, SCALING_KEY, "");
     optim_loss_scaling own, *scaling = &loader->scaling;
-    if (!value || !manages_loss_scale(loader->plan))
+    if (!value || !manages_loss_scale(loader->plan) || loader->options->weights_only)
         return OPTIM_OK;
     TRY(get_loss_scaling(loader->plan, &own));
     *scaling = own;
@@ -76,6 +119,9 @@ static optim_status check_everything(struct loader *loader) {
     TRY(is_remote ? open_source(&loader->source, heap, NULL, &loader->rank0_io)
                   : open_source(&loader->source, heap, loader->options->path, loader->options->io));
     TRY(plan_allow_tuning(plan, "load"));
+    /* Only a load of everything mends one that has broken off. */
+    TRY(loader->options->weights_only || loader->options->partial ? plan_check_whole(plan)
+                                                                  : plan_check_not_averaged(plan));
     /* Buffers that overlap must come out before they are written. */
     TRY(plan_update_tables(plan));
     TRY(heap_allocate(heap, ON_HOST, IO_BYTES, &loader->chunk));
@@ -84,9 +130,8 @@ static optim_status check_everything(struct loader *loader) {
     if (!is_remote)
         TRY(verify_data(&loader->source, loader->chunk.memory));
     TRY(match_groups(loader));
-    struct match *matches = loader->matches.memory;
-    FOR_EACH_TENSOR (plan, slot)
-        TRY(about_tensor(plan, slot, match_tensor(loader, slot, &matches[slot])));
+    TRY(match_settings(loader));
+    TRY(match_tensors(loader));
     return match_scaling(loader);
 }
 
@@ -96,7 +141,7 @@ static optim_status give_lacking_state(const struct loader *loader) {
     struct match *matches = loader->matches.memory;
     optim_status status = OPTIM_OK;
     FOR_EACH_TENSOR (plan, slot) {
-        if (status != OPTIM_OK || has_state(plan_tensor(plan, slot)) ||
+        if (status != OPTIM_OK || has_state(plan_tensor(plan, slot)) || matches[slot].is_left_out ||
             (!matches[slot].entries[STEP] && matches[slot].settings.frozen))
             continue;
         status = give_state(plan, slot);
@@ -113,9 +158,13 @@ static optim_status write_everything(struct loader *loader) {
     struct plan *plan = loader->plan;
     const struct match *matches = loader->matches.memory;
     FOR_EACH_TENSOR (plan, slot)
-        TRY(restore_tensor(loader, slot, &matches[slot]));
+        TRY(matches[slot].is_left_out ? OPTIM_OK : restore_tensor(loader, slot, &matches[slot]));
+    if (loader->options->weights_only)
+        return OPTIM_OK;
     FOR_EACH_TENSOR (plan, slot)
-        resume_tensor(plan, slot, &matches[slot].settings);
+        if (!matches[slot].is_left_out)
+            resume_tensor(plan, slot, &matches[slot].settings);
+    TRY(set_lr_multiplier(plan, loader->settings.lr_multiplier));
     TRY(resume_groups(plan, loader->configs.memory));
     return loader->scaling.size ? set_loss_scaling(plan, &loader->scaling) : OPTIM_OK;
 }
@@ -125,6 +174,21 @@ static void hand_over_metadata(const struct header *header, const optim_load_opt
         if (!is_our_key(header->metadata[i].key))
             options->on_metadata(options->metadata_user, header->metadata[i].key,
                                  header->metadata[i].value);
+}
+
+static void tell_what_is_left_out(const struct loader *loader) {
+    const optim_load_options *options = loader->options;
+    const struct header *header = &loader->source.header;
+    for (size_t at = 0; at < loader->left_out.length;) {
+        const char *name = (const char *)loader->left_out.storage.memory + at;
+        const char *reason = name + strlen(name) + 1;
+        options->on_left_out(options->left_out_user, name, reason);
+        at += strlen(name) + strlen(reason) + 2;
+    }
+    for (size_t i = 0; i < header->entry_count; i++)
+        if (!header->entries[i].is_known)
+            options->on_left_out(options->left_out_user, header->entries[i].name,
+                                 "it is in the file, but belongs to none of the tensors");
 }
 
 static optim_status write_on_all_ranks(struct loader *loader) {
@@ -143,6 +207,8 @@ static optim_status load(struct loader *loader) {
         return OPTIM_ERROR_PARTLY_LOADED;
     }
     hand_over_metadata(&loader->source.header, loader->options);
+    if (loader->options->on_left_out)
+        tell_what_is_left_out(loader);
     return OPTIM_OK;
 }
 
@@ -151,17 +217,21 @@ optim_status load_checkpoint(struct plan *plan, const optim_load_options *option
     const struct call call = {.kind = LOADING,
                               .id_count = OPTIM_ALL_TENSORS,
                               .arguments = options->weights + 2U * options->maximum_from_moment2 +
-                                           4U * options->keep_hyperparameters};
+                                           4U * options->keep_hyperparameters +
+                                           8U * options->weights_only + 16U * options->partial +
+                                           32U * options->allow_growth};
     TRY(check_consistency(plan_ranks(plan), &call,
                           own == OPTIM_OK ? check_location(options->path, options->io) : own));
 
     struct heap *heap = plan_heap(plan);
-    struct loader loader = {.plan = plan, .options = options, .source = {.heap = heap}};
+    struct loader loader = {
+        .plan = plan, .options = options, .source = {.heap = heap}, .left_out = {.heap = heap}};
     const optim_status status = load(&loader);
     close_source(&loader.source);
     heap_release(heap, ON_HOST, &loader.chunk);
     heap_release(heap, ON_HOST, &loader.configs);
     heap_release(heap, ON_HOST, &loader.matches);
+    heap_release(heap, ON_HOST, &loader.left_out.storage);
     return with_file_context(status, options->path);
 }
 

@@ -12,11 +12,12 @@
 
 struct matcher {
     const struct loader *loader;
-    const struct device_tensor *tensor;
+    struct device_tensor *tensor; /* with the file's count, once that is known */
     const struct host_tensor *host;
     const char *key;
     struct match *match;
     bool described; /* by our own metadata */
+    bool stochastic_master;
 };
 
 static optim_status differs(const char *what, int64_t saved, int64_t ours, const char *hint) {
@@ -26,6 +27,10 @@ static optim_status differs(const char *what, int64_t saved, int64_t ours, const
                 ours, saved, hint);
 }
 
+static const char *growth_hint(const struct matcher *matcher) {
+    return matcher->loader->options->allow_growth ? "" : "; allow_growth loads fewer rows";
+}
+
 static optim_status match_settings(struct matcher *matcher) {
     const struct device_tensor *tensor = matcher->tensor;
     const struct host_tensor *host = matcher->host;
@@ -33,10 +38,13 @@ static optim_status match_settings(struct matcher *matcher) {
     struct tensor_settings saved;
     matcher->match->settings = settings_of(tensor, host);
     matcher->described = value != NULL;
+    matcher->stochastic_master = matcher->match->settings.stochastic_master;
     if (!value)
         return OPTIM_OK;
     TRY(parse_settings(value, tensor_fields, &saved));
-    TRY(differs("count", saved.count, tensor->count, ""));
+    matcher->stochastic_master = saved.stochastic_master;
+    TRY(differs("count", saved.count, tensor->count,
+                saved.count < tensor->count ? growth_hint(matcher) : ""));
     TRY(differs("first_element", saved.first_element, host->first_element, ""));
     if (!restores_hyperparameters(matcher->loader))
         return OPTIM_OK;
@@ -49,11 +57,13 @@ static optim_status match_settings(struct matcher *matcher) {
     return OPTIM_OK;
 }
 
-/* A flat list fits any shape of its size, since a tensor need not tell its shape. */
+/* A flat list fits any shape of its size, since a tensor need not tell its shape. The first extent
+ * follows from the others and the count. */
 static bool has_other_shape(const struct entry *entry, const struct host_tensor *host) {
     return entry->dims > 1 && host->dims > 1 &&
            (entry->dims != host->dims ||
-            memcmp(entry->shape, host->shape, (size_t)host->dims * sizeof *host->shape) != 0);
+            memcmp(entry->shape + 1, host->shape + 1,
+                   (size_t)(host->dims - 1) * sizeof *host->shape) != 0);
 }
 
 static struct entry *find_part(const struct matcher *matcher, int buffer) {
@@ -85,8 +95,10 @@ static optim_status take(const struct matcher *matcher, int buffer) {
         return FAIL(OPTIM_ERROR_MISMATCH, "%s cannot be of dtype %s", name.text,
                     quote(entry->dtype_name).text);
     if (entry->count != count)
-        return FAIL(OPTIM_ERROR_MISMATCH, "%s has %" PRId64 " elements, but must have %" PRId64,
-                    name.text, entry->count, count);
+        return FAIL(OPTIM_ERROR_MISMATCH,
+                    "%s has %" PRId64 " elements, but must have %" PRId64 "%s", name.text,
+                    entry->count, count,
+                    is_elementwise(buffer) && entry->count < count ? growth_hint(matcher) : "");
     if (is_elementwise(buffer) && has_other_shape(entry, matcher->host))
         return FAIL(OPTIM_ERROR_MISMATCH, "%s has another shape", name.text);
     entry->claimed = true;
@@ -112,6 +124,13 @@ static optim_status take_kind(const struct matcher *matcher, const struct state_
                : OPTIM_OK;
 }
 
+static int master_format_of(const struct matcher *matcher, int dtype, int of_weights) {
+    if (dtype != OPTIM_F32)
+        return dtype == DTYPE_I16 ? OPTIM_MASTER_SPLIT16 : OPTIM_MASTER_SPLIT8;
+    return matcher->stochastic_master && of_weights == OPTIM_BF16 ? OPTIM_MASTER_F32_STOCHASTIC
+                                                                  : OPTIM_MASTER_F32;
+}
+
 /* It is of use to a master, or to weights that are wider than the file's. */
 static optim_status take_master(const struct matcher *matcher) {
     const struct entry *weights = matcher->match->entries[WEIGHTS];
@@ -122,6 +141,7 @@ static optim_status take_master(const struct matcher *matcher) {
         return OPTIM_OK;
     TRY(take(matcher, MASTER));
     const struct entry *master = matcher->match->entries[MASTER];
+    matcher->match->master = master_format_of(matcher, master->dtype, dtype);
     if (dtype == OPTIM_BF16 || (dtype == OPTIM_F16 && master->dtype == OPTIM_F32))
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_MISMATCH, "a master of %s does not go with weights of %s",
@@ -155,28 +175,63 @@ static optim_status take_state(const struct matcher *matcher) {
     return take_factors(matcher);
 }
 
-optim_status match_tensor(const struct loader *loader, int32_t slot, struct match *match) {
-    const struct plan *plan = loader->plan;
+/* Takes the file's count for the tensor's if it is that of fewer whole rows. */
+static void allow_for_growth(const struct matcher *matcher) {
+    const struct host_tensor *host = matcher->host;
+    struct device_tensor *tensor = matcher->tensor;
+    const struct entry *entry = find_part(matcher, MOMENT2);
+    if (!entry || loads_weights(matcher->loader))
+        entry = find_part(matcher, WEIGHTS);
+    if (!entry || entry->count >= tensor->count)
+        return;
+    const int64_t of_shape = host->dims > 0 ? tensor->count / host->shape[0] : 1;
+    if (entry->count % of_shape == 0 &&
+        (!tensor->row_width || entry->count % tensor->row_width == 0))
+        tensor->count = entry->count;
+}
+
+static optim_status match_parts(struct matcher *matcher) {
+    const struct loader *loader = matcher->loader;
     const optim_config *configs = loader->configs.memory;
-    const struct device_tensor global = unsharded_tensor(plan, slot);
-    struct digits digits;
-    struct matcher matcher = {.loader = loader,
-                              .tensor = &global,
-                              .host = plan_host_tensor(plan, slot),
-                              .key = key_of(plan, slot, &digits),
-                              .match = match};
-    TRY(match_settings(&matcher));
-    if (check_beta1_for(matcher.tensor->layout.moment1, &configs[matcher.tensor->group]) !=
+    if (loader->options->allow_growth)
+        allow_for_growth(matcher);
+    matcher->match->count = matcher->tensor->count;
+    TRY(match_settings(matcher));
+    if (loader->options->weights_only) {
+        TRY(take(matcher, WEIGHTS));
+        return take_master(matcher);
+    }
+    if (check_beta1_for(matcher->tensor->layout.moment1, &configs[matcher->tensor->group]) !=
         OPTIM_OK)
         return OPTIM_ERROR_MISMATCH;
 
     const bool has_saved_state =
-        find_part(&matcher, STEP) || find_part(&matcher, MOMENT1) || find_part(&matcher, MOMENT2);
-    if (!has_saved_state && !matcher.described && !matcher.host->frozen)
-        return FAIL(OPTIM_ERROR_MISMATCH, "%s is missing from the file, which has no entry %s",
-                    find_part(&matcher, WEIGHTS) ? "its state" : "it",
-                    name_of_part(&matcher, MOMENT1).text);
+        find_part(matcher, STEP) || find_part(matcher, MOMENT1) || find_part(matcher, MOMENT2);
+    if (!has_saved_state && !matcher->described && !matcher->host->frozen)
+        return FAIL(OPTIM_ERROR_MISMATCH, "%s is missing from the file, which has no entry %s%s",
+                    find_part(matcher, WEIGHTS) ? "its state" : "it",
+                    name_of_part(matcher, MOMENT1).text,
+                    find_part(matcher, WEIGHTS) ? "; weights_only does without" : "");
     if (loader->options->weights)
-        TRY(take(&matcher, WEIGHTS));
-    return has_saved_state ? take_state(&matcher) : OPTIM_OK;
+        TRY(take(matcher, WEIGHTS));
+    return has_saved_state ? take_state(matcher) : OPTIM_OK;
+}
+
+optim_status match_tensor(const struct loader *loader, int32_t slot, struct match *match) {
+    struct device_tensor global = unsharded_tensor(loader->plan, slot);
+    struct digits digits;
+    struct matcher matcher = {.loader = loader,
+                              .tensor = &global,
+                              .host = plan_host_tensor(loader->plan, slot),
+                              .key = key_of(loader->plan, slot, &digits),
+                              .match = match};
+    const optim_status status = match_parts(&matcher);
+    for (int buffer = 0; buffer < ALL_BUFFER_KINDS; buffer++) {
+        struct entry *entry = buffer == GRAD ? NULL : find_part(&matcher, buffer);
+        if (entry)
+            entry->is_known = true;
+        if (entry && status != OPTIM_OK && match->entries[buffer])
+            entry->claimed = false;
+    }
+    return status;
 }

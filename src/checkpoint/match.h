@@ -9,9 +9,12 @@
 struct match {
     const struct entry *entries[ALL_BUFFER_KINDS]; /* those to be used; NULL for the others */
     struct tensor_settings settings;               /* what the tensor will have */
+    int64_t count; /* of elements in the file; fewer than the tensor's if that has grown */
+    int master;    /* the optim_master of entries[MASTER] */
     int64_t step;
     double factors[FACTORS]; /* of the file's moments; 0 for one that has none */
     bool got_state;          /* from this load */
+    bool is_left_out;
 };
 
 struct loader {
@@ -23,13 +26,20 @@ struct loader {
     struct allocation configs;  /* what each group will have */
     struct allocation matches;  /* by slot */
     optim_loss_scaling scaling; /* all zero if it stays as it is */
+    struct optimizer_settings settings;
+    struct text left_out; /* names and reasons in turn, each with its NUL */
 };
 
-/* `loader->configs` must be ready. */
+/* `loader->configs` must be ready. After a failure the tensor has claimed no entry. */
 optim_status match_tensor(const struct loader *loader, int32_t slot, struct match *match);
 
 static inline bool restores_hyperparameters(const struct loader *loader) {
-    return loader->source.is_ours && !loader->options->keep_hyperparameters;
+    return loader->source.is_ours && !loader->options->keep_hyperparameters &&
+           !loader->options->weights_only;
+}
+
+static inline bool loads_weights(const struct loader *loader) {
+    return loader->options->weights || loader->options->weights_only;
 }
 
 #define KEEP_HINT "; keep_hyperparameters loads the state alone"

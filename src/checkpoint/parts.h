@@ -33,7 +33,7 @@ const char *suffix_of(int buffer);
 
 /* In a file of version 1, an entry of such a name is the weights of another tensor. */
 static inline bool came_with_version_2(int buffer) {
-    return buffer == MOMENT_FACTORS || buffer == NORM_AVERAGE;
+    return buffer == MOMENT_FACTORS || buffer == NORM_AVERAGE || buffer == EMA;
 }
 
 /* Whether a file may have it in this dtype. */

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "checkpoint/decode.h"
+#include "core/ema.h"
 #include "core/formats.h"
 #include "core/state_access.h"
 #include "core/transfer.h"
@@ -16,7 +17,7 @@ struct restorer {
     const struct entry *const *entries;
     char *chunk;
     int32_t slot;
-    const double *factors;
+    const struct match *match;
 };
 
 /* Reads elements of a part, counted from the first that this rank keeps. */
@@ -49,12 +50,14 @@ static optim_status copy_part(const struct restorer *restorer, int buffer,
 
 static double factor_in_file(const struct restorer *restorer, int buffer) {
     const bool has_one = buffer == MOMENT1 || buffer == MOMENT2;
-    return has_one ? factor_from(restorer->factors[buffer - MOMENT1]) : 1;
+    return has_one ? factor_from(restorer->match->factors[buffer - MOMENT1]) : 1;
 }
 
 static bool needs_conversion(const struct restorer *restorer, int buffer) {
     const struct entry *entry = restorer->entries[buffer];
     const bool loses_factor = factor_in_file(restorer, buffer) != 1 && !restorer->tensor->factors;
+    if (entry && buffer == MASTER)
+        return restorer->match->master != restorer->tensor->layout.master;
     return entry && (loses_factor || entry->dtype != part_of(restorer->tensor, buffer).dtype);
 }
 
@@ -110,15 +113,15 @@ static optim_status convert_weights(const struct restorer *restorer, const struc
     const struct entry *master = restorer->entries[MASTER];
     struct encoded encoded = {.buffer = MASTER,
                               .dtype = weights ? weights->dtype : own.dtype,
-                              .companion_dtype = master ? master->dtype : OTHER_DTYPE};
+                              .master = restorer->match->master};
     const int width = dtype_width(encoded.dtype);
     for (int64_t first = 0; first < own.count; first += DECODED_ELEMENTS) {
         encoded.count = lesser(own.count - first, DECODED_ELEMENTS);
         if (master)
             TRY(read_elements(restorer, MASTER, first, encoded.count, encoded.companion));
         /* Zeros mean the same in every format, and keep a lazy table's pages untouched. */
-        if (!weights &&
-            is_all_zero(encoded.companion, encoded.count * dtype_width(encoded.companion_dtype)))
+        if (!weights && master &&
+            is_all_zero(encoded.companion, encoded.count * dtype_width(master->dtype)))
             continue;
         TRY(weights ? read_elements(restorer, WEIGHTS, first, encoded.count, &encoded.stored)
                     : device_copy(plan_device(restorer->plan), &encoded.stored,
@@ -140,23 +143,45 @@ static optim_status restore_weights(const struct restorer *restorer) {
     return convert_weights(restorer, NULL);
 }
 
+static optim_status restore_state(const struct restorer *restorer) {
+    const struct device_tensor *tensor = restorer->tensor;
+    const struct match *match = restorer->match;
+    if (tensor->factors)
+        TRY(device_copy(plan_device(restorer->plan), tensor->factors, match->factors,
+                        sizeof match->factors));
+    FOR_EACH_STATE (kind)
+        if (kind->buffer != MASTER && has_kind(tensor, kind))
+            TRY(restore_kind(restorer, kind));
+    return set_step_count(restorer->plan, restorer->slot, match->step);
+}
+
+/* For a tensor that has grown, before the file's rows are written over it. */
+static optim_status start_all_state(const struct plan *plan, const struct device_tensor *tensor) {
+    FOR_EACH_STATE (kind)
+        if (has_kind(tensor, kind))
+            TRY(start_state(plan_device(plan), tensor, kind));
+    return OPTIM_OK;
+}
+
 optim_status restore_tensor(const struct loader *loader, int32_t slot, const struct match *match) {
-    const struct device_tensor *tensor = plan_tensor(loader->plan, slot);
+    const struct plan *plan = loader->plan;
+    const struct device_tensor *tensor = plan_tensor(plan, slot);
+    const int64_t in_file = match->count - plan_host_tensor(plan, slot)->global.first_kept;
     struct device_tensor target = *tensor;
-    const struct restorer restorer = {loader->plan,   &loader->source,      &target,
-                                      match->entries, loader->chunk.memory, slot,
-                                      match->factors};
+    const struct restorer restorer = {
+        plan, &loader->source, &target, match->entries, loader->chunk.memory, slot, match};
+    target.count = in_file < 0 ? 0 : lesser(in_file, tensor->count);
     if (!has_state(tensor)) {
         target.layout =
             uniform_layout(tensor->layout.weights, OPTIM_MASTER_NONE, OPTIM_FORMAT_NONE, false);
         return restore_weights(&restorer);
     }
+    if (loader->options->weights_only) {
+        TRY(restore_weights(&restorer));
+        return start_ema(plan, slot);
+    }
+    if (target.count < tensor->count)
+        TRY(start_all_state(plan, tensor));
     TRY(restore_weights(&restorer));
-    if (tensor->factors)
-        TRY(device_copy(plan_device(loader->plan), tensor->factors, match->factors,
-                        sizeof match->factors));
-    FOR_EACH_STATE (kind)
-        if (kind->buffer != MASTER && has_kind(tensor, kind))
-            TRY(restore_kind(&restorer, kind));
-    return set_step_count(loader->plan, slot, match->step);
+    return restore_state(&restorer);
 }

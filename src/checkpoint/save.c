@@ -34,7 +34,7 @@ static optim_status check_metadata(const optim_save_options *options) {
 }
 
 static optim_status check_savable(const struct plan *plan) {
-    TRY(plan_check_not_partly_loaded(plan));
+    TRY(plan_check_whole(plan));
     TRY(plan_allow_tuning(plan, "save"));
     if (loss_scale_is_behind(plan))
         return FAIL(OPTIM_ERROR_INVALID, "a step is under way: call optim_finish before saving");

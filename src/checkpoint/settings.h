@@ -8,6 +8,7 @@
 
 #define GROUP_PREFIX OUR_PREFIX "group."
 #define TENSOR_PREFIX OUR_PREFIX "tensor."
+#define OPTIMIZER_KEY OUR_PREFIX "optimizer"
 #define SCALING_KEY OUR_PREFIX "loss_scaling"
 
 /* As a JSON string. */

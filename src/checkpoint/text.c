@@ -30,6 +30,10 @@ void append(struct text *text, const char *format, ...) {
     append_bytes(text, piece, strlen(piece));
 }
 
+void append_with_nul(struct text *text, const char *string) {
+    append_bytes(text, string, strlen(string) + 1);
+}
+
 void append_escaped(struct text *text, const char *string) {
     while (*string) {
         size_t plain = 0;

@@ -15,6 +15,9 @@ struct text {
 /* For punctuation and numbers: the result must be short. */
 __attribute__((format(printf, 2, 3))) void append(struct text *text, const char *format, ...);
 
+/* As it is, for a list of strings. */
+void append_with_nul(struct text *text, const char *string);
+
 /* As it stands between the quotes of a JSON string. */
 void append_escaped(struct text *text, const char *string);
 

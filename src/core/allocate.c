@@ -145,3 +145,10 @@ void release_state(struct heap *heap, struct device_tensor *tensor, struct host_
         point_at_state(tensor, kind, NULL);
     }
 }
+
+void disown_state(struct host_tensor *host) {
+    host->step_slab = NULL;
+    host->with_step = (struct allocation){0};
+    FOR_EACH_STATE (kind)
+        host->state[row_of(kind)] = (struct state_storage){0};
+}

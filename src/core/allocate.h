@@ -9,7 +9,10 @@ optim_status allocate_state(struct heap *heap, struct device_tensor *tensor,
                             struct host_tensor *host);
 void release_state(struct heap *heap, struct device_tensor *tensor, struct host_tensor *host);
 
-/* The same for one kind that comes, goes or changes its format during a run. */
+/* For a copy of a descriptor that is to get state of its own. It frees nothing. */
+void disown_state(struct host_tensor *host);
+
+/* Allocating and releasing one kind that comes, goes or changes its format during a run. */
 optim_status allocate_kind(struct heap *heap, struct device_tensor *tensor,
                            struct host_tensor *host, const struct state_kind *kind);
 void release_kind(struct heap *heap, struct host_tensor *host, const struct state_kind *kind);

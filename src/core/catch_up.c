@@ -93,11 +93,12 @@ static optim_status reserve_work(struct plan *plan) {
 
 static optim_status make_control(struct plan *plan) {
     struct engine *engine = &plan->engine;
-    const struct decision before_any_step = {
-        .grad_norm = (double)NAN, .clip = 1, .next_loss_scale = 1};
+    const struct control before_any_step = {
+        .decision = {.grad_norm = (double)NAN, .clip = 1, .next_loss_scale = 1},
+        .lr_multiplier = 1};
     TRY(heap_allocate(&engine->heap, ON_DEVICE, sizeof(struct control), &engine->control));
-    const optim_status status = device_copy(engine->device, &control_of(engine)->decision,
-                                            &before_any_step, sizeof before_any_step);
+    const optim_status status =
+        device_copy(engine->device, control_of(engine), &before_any_step, sizeof before_any_step);
     if (status != OPTIM_OK)
         heap_release(&engine->heap, ON_DEVICE, &engine->control);
     return status;

@@ -7,13 +7,6 @@
 #include "core/formats.h"
 #include "core/names.h"
 
-/* The most that one step can cover. It also keeps every size in bytes far from overflow. */
-#if SIZE_MAX > UINT32_MAX
-#define MOST_ELEMENTS ((int64_t)INT32_MAX * CHUNK_ELEMENTS)
-#else
-#define MOST_ELEMENTS ((int64_t)INT32_MAX / 16)
-#endif
-
 static optim_status check_shape(const optim_tensor *given) {
     TRY(check_count("dims", given->dims, OPTIM_MAX_DIMS));
     if (!given->shape && given->dims > 0)
@@ -80,7 +73,7 @@ optim_status check_gradient(const struct device_tensor *tensor, int64_t max_rows
     return OPTIM_OK;
 }
 
-static void *given_state(const optim_tensor *given, const struct state_kind *kind) {
+void *given_state(const optim_tensor *given, const struct state_kind *kind) {
     void *memory;
     memcpy(&memory, (const char *)given + kind->in_tensor, sizeof memory);
     return memory;

@@ -4,6 +4,13 @@
 
 #include "core/host_tensor.h"
 
+/* The most that one step can cover. It also keeps every size in bytes far from overflow. */
+#if SIZE_MAX > UINT32_MAX
+#define MOST_ELEMENTS ((int64_t)INT32_MAX * CHUNK_ELEMENTS)
+#else
+#define MOST_ELEMENTS ((int64_t)INT32_MAX / 16)
+#endif
+
 /* Checks all of a tensor but its buffers, and gives a descriptor without them. */
 optim_status check_description(const optim_tensor *given, const optim_config *config,
                                struct device_tensor *tensor);
@@ -15,6 +22,8 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
 /* Either of `dense` and `rows` may be NULL, or both. */
 optim_status check_gradient(const struct device_tensor *tensor, int64_t max_rows, void *dense,
                             const optim_rows *rows, struct gradient *gradient);
+
+void *given_state(const optim_tensor *given, const struct state_kind *kind);
 
 /* Checks a buffer of the caller's for a kind that the tensor has, and points the tensor at it. */
 optim_status take_given_state(struct device_tensor *tensor, const struct state_kind *kind,

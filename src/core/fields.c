@@ -16,15 +16,22 @@ const struct field group_fields[] = {FIELD(optim_config, lr, REAL),
                                      ADDED_FIELD(optim_config, max_tensor_norm, REAL, 0),
                                      ADDED_FIELD(optim_config, max_norm_ratio, REAL, 0),
                                      ADDED_FIELD(optim_config, norm_decay, REAL, 0),
+                                     ADDED_FIELD(optim_config, ema_decay, REAL, 0),
+                                     ADDED_FIELD(optim_config, cautious_decay, FLAG, 0),
                                      {0}};
 
-const struct field tensor_fields[] = {FIELD(struct tensor_settings, count, COUNT),
-                                      FIELD(struct tensor_settings, first_element, COUNT),
-                                      FIELD(struct tensor_settings, group, COUNT),
-                                      FIELD(struct tensor_settings, lr_scale, REAL),
-                                      FIELD(struct tensor_settings, noise_key, WORD),
-                                      FIELD(struct tensor_settings, frozen, FLAG),
-                                      {0}};
+const struct field tensor_fields[] = {
+    FIELD(struct tensor_settings, count, COUNT),
+    FIELD(struct tensor_settings, first_element, COUNT),
+    FIELD(struct tensor_settings, group, COUNT),
+    FIELD(struct tensor_settings, lr_scale, REAL),
+    FIELD(struct tensor_settings, noise_key, WORD),
+    FIELD(struct tensor_settings, frozen, FLAG),
+    ADDED_FIELD(struct tensor_settings, stochastic_master, FLAG, 0),
+    {0}};
+
+const struct field optimizer_fields[] = {FIELD(struct optimizer_settings, lr_multiplier, REAL),
+                                         {0}};
 
 const struct field scaling_fields[] = {FIELD(optim_loss_scaling, scale, REAL),
                                        FIELD(optim_loss_scaling, growth_factor, REAL),

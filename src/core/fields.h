@@ -28,12 +28,18 @@ struct tensor_settings {
     double lr_scale;
     uint64_t noise_key; /* 0 if it had no use for one */
     bool frozen;
+    bool stochastic_master; /* OPTIM_MASTER_F32_STOCHASTIC, which a dtype cannot tell */
+};
+
+struct optimizer_settings {
+    double lr_multiplier;
 };
 
 /* Each ends with a field that has no name. */
 extern const struct field group_fields[];  /* optim_config, but for how and where state is stored */
 extern const struct field tensor_fields[]; /* struct tensor_settings */
-extern const struct field scaling_fields[]; /* optim_loss_scaling */
+extern const struct field optimizer_fields[]; /* struct optimizer_settings */
+extern const struct field scaling_fields[];   /* optim_loss_scaling */
 
 /* These pass a value as its bits. */
 uint64_t field_value(const struct field *field, const void *settings);

@@ -5,7 +5,7 @@
 #include "base/check.h"
 
 static optim_status check_formats(optim_master master, optim_format moment1, optim_format moment2) {
-    TRY(check_enum("master_format", "optim_master", (int)master, OPTIM_MASTER_STOCHASTIC));
+    TRY(check_enum("master_format", "optim_master", (int)master, OPTIM_MASTER_F32_STOCHASTIC));
     TRY(check_enum("moment1_format", "optim_format", (int)moment1, OPTIM_FORMAT_NONE));
     TRY(check_enum("moment2_format", "optim_format", (int)moment2, OPTIM_FORMAT_NONE));
     if (moment2 == OPTIM_FORMAT_NONE)
@@ -98,6 +98,7 @@ optim_status resolve_layout(const optim_tensor *given, const optim_config *confi
 struct layout layout_under(const optim_config *config, struct layout layout) {
     layout.amsgrad = config->amsgrad;
     layout.averages_norm = config->max_norm_ratio > 0;
+    layout.ema = config->ema_decay > 0;
     layout.moment2 = moment2_format_under(config->amsgrad, layout.moment2);
     return layout;
 }

@@ -111,3 +111,34 @@ optim_status set_config(struct plan *plan, struct range range, const optim_confi
         replace_config(plan, i, config);
     return plan_publish(plan, range, (struct range){0});
 }
+
+optim_status set_lr_multiplier(struct plan *plan, double multiplier) {
+    const struct device *device = plan->engine.device;
+    TRY(check_non_negative("the lr multiplier", multiplier));
+    TRY(plan_allow_tuning(plan, "set the lr multiplier"));
+    if (multiplier == plan->lr_multiplier)
+        return OPTIM_OK;
+    TRY(device->backend->publish_value(device, &control_of(&plan->engine)->lr_multiplier,
+                                       multiplier));
+    plan->lr_multiplier = multiplier;
+    return OPTIM_OK;
+}
+
+double lr_multiplier_of(const struct plan *plan) {
+    return plan->lr_multiplier;
+}
+
+optim_status move_to_group(struct plan *plan, int32_t slot, int32_t group) {
+    const struct device_tensor *tensor = &plan->engine.tensors[slot];
+    TRY(plan_check_group(plan, group));
+    if (group == tensor->group)
+        return OPTIM_OK;
+    const optim_config *config = &plan->engine.configs[group];
+    TRY(about_tensor(plan, slot, check_beta1_for(tensor->layout.moment1, config)));
+    TRY(plan_allow_reshaping(plan, "move a tensor to another group"));
+    TRY(switch_state_of(plan, slot, config));
+    plan_tensor_will_change(plan, slot);
+    change_membership(plan, slot, group);
+    plan_tensor_changed(plan, slot);
+    return OPTIM_OK;
+}

@@ -23,4 +23,9 @@ optim_status select_groups(const struct plan *plan, int32_t group, struct range 
 optim_status set_lr(struct plan *plan, struct range range, double lr);
 optim_status set_config(struct plan *plan, struct range range, const optim_config *config);
 
+optim_status set_lr_multiplier(struct plan *plan, double multiplier);
+double lr_multiplier_of(const struct plan *plan);
+
+optim_status move_to_group(struct plan *plan, int32_t slot, int32_t group);
+
 #endif

@@ -48,9 +48,9 @@ struct host_tensor {
     const int64_t *shape;
     uint64_t noise_key;
     int64_t first_element;
-    int64_t max_rows;              /* of a gradient; 0 for no limit */
-    uint64_t listing;              /* the latest subset that named the tensor */
-    int64_t measured_at;           /* the plan's next id when its scratch got a measurement, or 0 */
+    int64_t max_rows;    /* of a gradient; 0 for no limit */
+    uint64_t listing;    /* the latest subset that named the tensor */
+    int64_t measured_at; /* the plan's `measurings` when its scratch got a measurement, or 0 */
     struct allocation description; /* the optimizer's copy of shape and name */
 
     /* Small state of the optimizer's own is in slabs. Otherwise most of it follows the step count.
@@ -98,8 +98,13 @@ static inline bool same_gradient(const struct gradient *a, const struct gradient
 
 static inline struct tensor_settings settings_of(const struct device_tensor *tensor,
                                                  const struct host_tensor *host) {
-    return (struct tensor_settings){host->global.count, host->first_element, tensor->group,
-                                    tensor->lr_scale,   host->noise_key,     host->frozen};
+    return (struct tensor_settings){host->global.count,
+                                    host->first_element,
+                                    tensor->group,
+                                    tensor->lr_scale,
+                                    host->noise_key,
+                                    host->frozen,
+                                    tensor->layout.master == OPTIM_MASTER_F32_STOCHASTIC};
 }
 
 /* How messages refer to a tensor. */

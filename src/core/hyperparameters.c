@@ -34,6 +34,9 @@ optim_status check_config(const optim_config *config) {
         return FAIL(OPTIM_ERROR_INVALID, "device_dtype is %d, but must be f32 or f64",
                     (int)config->device_dtype);
     TRY(check_clipping(config));
+    TRY(check_beta("ema_decay", config->ema_decay));
+    if (config->cautious_decay && !config->decoupled_decay)
+        return FAIL(OPTIM_ERROR_INVALID, "cautious_decay needs decoupled_decay, as in AdamW");
     return check_config_formats(config);
 }
 

@@ -60,11 +60,12 @@ optim_status step_linear(struct plan *plan, int32_t slot, const optim_linear *li
     if (is_sharded(&plan->ranks))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "optim_apply_linear makes no gradient that a sharded optimizer could average");
-    TRY(plan_check_not_partly_loaded(plan));
+    TRY(plan_check_whole(plan));
     TRY(refuse_without_measurement(plan));
     TRY(plan_update_tables(plan));
     TRY(about_tensor(plan, slot, check_layer(plan, slot, linear)));
     if (plan->host_tensors[slot].frozen)
         return OPTIM_OK;
+    plan->work.settings.tensor_count = 1;
     return backend->apply_linear(&plan->engine, &plan->work.settings, slot, linear);
 }

@@ -53,7 +53,7 @@ optim_status optimizer_discard(struct plan *plan) {
 
 optim_status optimizer_destroy(struct plan *plan) {
     /* A broken device must not keep the optimizer alive. */
-    const optim_status allowed = plan_allow_reshaping(plan, "destroy the optimizer");
+    const optim_status allowed = plan_check_no_graph(plan, "destroy the optimizer");
     if (allowed == OPTIM_ERROR_IN_GRAPH)
         return allowed;
     const optim_status released = optimizer_discard(plan);

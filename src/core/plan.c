@@ -8,6 +8,8 @@
 void plan_init(struct plan *plan, const struct device *device) {
     *plan = (struct plan){.engine = {.device = device, .heap = {.device = device}},
                           .ranks = {.size = 1},
+                          .measurings = 1,
+                          .lr_multiplier = 1,
                           .stale = {.tables = true}};
 }
 
@@ -34,6 +36,7 @@ void plan_release(struct plan *plan) {
     heap_release(&engine->heap, ON_DEVICE, &engine->tensor_scratch);
     heap_release(&engine->heap, ON_DEVICE, &engine->staging);
     heap_release(&engine->heap, ON_DEVICE, &plan->row_scratch);
+    heap_release(&engine->heap, plan->averaged.place, &plan->averaged.trained_weights);
     heap_close(&engine->heap);
 }
 
@@ -71,7 +74,7 @@ optim_status plan_allow_tuning(const struct plan *plan, const char *action) {
     return plan->engine.device->backend->refuse_capture(plan->engine.device, action);
 }
 
-optim_status plan_allow_reshaping(const struct plan *plan, const char *action) {
+optim_status plan_check_no_graph(const struct plan *plan, const char *action) {
     if (plan->engine.in_graph)
         return FAIL(
             OPTIM_ERROR_IN_GRAPH,
@@ -80,9 +83,21 @@ optim_status plan_allow_reshaping(const struct plan *plan, const char *action) {
     return plan_allow_tuning(plan, action);
 }
 
-optim_status plan_check_not_partly_loaded(const struct plan *plan) {
-    if (!plan->partly_loaded)
+optim_status plan_allow_reshaping(const struct plan *plan, const char *action) {
+    TRY(plan_check_not_averaged(plan));
+    return plan_check_no_graph(plan, action);
+}
+
+optim_status plan_check_not_averaged(const struct plan *plan) {
+    if (!plan->averaged.is_on)
         return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID,
+                "the weights are their averages: call optim_use_ema with false first");
+}
+
+optim_status plan_check_whole(const struct plan *plan) {
+    if (!plan->partly_loaded)
+        return plan_check_not_averaged(plan);
     return FAIL(OPTIM_ERROR_PARTLY_LOADED,
                 "the state is a mix, since optim_load broke off: load a checkpoint again");
 }

@@ -61,7 +61,12 @@ static inline optim_status about_tensor(const struct plan *plan, int32_t slot,
 optim_status plan_allow_reshaping(const struct plan *plan, const char *action);
 optim_status plan_allow_tuning(const struct plan *plan, const char *action);
 
-optim_status plan_check_not_partly_loaded(const struct plan *plan);
+/* The first of those, for a call that does not mind the averages in the place of the weights. */
+optim_status plan_check_no_graph(const struct plan *plan, const char *action);
+optim_status plan_check_not_averaged(const struct plan *plan);
+
+/* Fails unless weights and state belong together, as they do not after a load has broken off. */
+optim_status plan_check_whole(const struct plan *plan);
 
 /* Checks the tensors that have changed against all, and hands them to the backend. */
 optim_status plan_update_tables(struct plan *plan);

@@ -47,12 +47,22 @@ struct plan {
     struct allocation slice_storage, grain_storage, sparse_storage;
     struct allocation row_scratch; /* on the device */
     uint64_t listings;
+    int64_t measurings; /* goes up whenever the tensors' own measurements become void */
 
     struct step_settings options; /* the caller's; the work list's add a managed loss scale */
     struct scaling_policy scaling;
+    double lr_multiplier;
     bool manages_scale;
+    bool keeps_norms;
     bool awaits_finish;
     bool partly_loaded; /* the state is a mix of a checkpoint and what was there before */
+
+    /* While the averages are in the place of the weights. */
+    struct {
+        bool is_on;
+        enum place place;
+        struct allocation trained_weights;
+    } averaged;
 
     struct staleness stale;
 };

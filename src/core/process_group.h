@@ -7,7 +7,7 @@
 struct sharder;
 
 /* The calls that all ranks make together. */
-enum call_kind { CREATING, PREPARING, STEPPING, MEASURING, APPLYING, SAVING, LOADING };
+enum call_kind { CREATING, PREPARING, STEPPING, MEASURING, APPLYING, SAVING, LOADING, USING_EMA };
 
 struct call {
     enum call_kind kind;

@@ -73,14 +73,32 @@ static void link_members(struct plan *plan, int32_t group, int32_t before, int32
     *(after < 0 ? &members->last : &plan->host_tensors[after].previous_in_group) = before;
 }
 
+static void join_group(struct plan *plan, int32_t slot) {
+    const int32_t group = plan->engine.tensors[slot].group;
+    link_members(plan, group, members_of(plan, group)->last, slot);
+    link_members(plan, group, slot, -1);
+}
+
+static void leave_group(struct plan *plan, int32_t slot) {
+    const struct host_tensor *host = &plan->host_tensors[slot];
+    link_members(plan, plan->engine.tensors[slot].group, host->previous_in_group,
+                 host->next_in_group);
+}
+
+void change_membership(struct plan *plan, int32_t slot, int32_t group) {
+    leave_group(plan, slot);
+    plan->engine.tensors[slot].group = group;
+    join_group(plan, slot);
+}
+
 void fill_slot(struct plan *plan, const struct device_tensor *tensor,
                const struct host_tensor *host) {
     const int32_t slot = plan->engine.tensor_count++;
     plan->engine.tensors[slot] = *tensor;
     plan->host_tensors[slot] = *host;
     plan->next_id++;
-    link_members(plan, tensor->group, members_of(plan, tensor->group)->last, slot);
-    link_members(plan, tensor->group, slot, -1);
+    plan->measurings++; /* since slots and the scratch may move */
+    join_group(plan, slot);
     names_insert(&plan->names, TENSORS_OF(plan), slot);
     plan_tensor_changed(plan, slot);
 }
@@ -88,7 +106,7 @@ void fill_slot(struct plan *plan, const struct device_tensor *tensor,
 void vacate_slot(struct plan *plan, int32_t slot) {
     struct host_tensor *hosts = plan->host_tensors, *host = &hosts[slot];
     struct device_tensor *tensor = &plan->engine.tensors[slot];
-    link_members(plan, tensor->group, host->previous_in_group, host->next_in_group);
+    leave_group(plan, slot);
     *tensor = (struct device_tensor){.lr_scale = tensor->lr_scale};
     *host = (struct host_tensor){.id = host->id,
                                  .removed = true,
@@ -101,6 +119,16 @@ void vacate_slot(struct plan *plan, int32_t slot) {
     hosts[first].gap = hosts[end - 1].gap = end - first;
     plan->removed_count++;
     plan_tensor_changed(plan, slot);
+}
+
+int64_t list_ids(const struct plan *plan, int64_t *ids, int64_t capacity) {
+    int64_t listed = 0;
+    FOR_EACH_TENSOR (plan, slot) {
+        if (listed == capacity)
+            break;
+        ids[listed++] = plan->host_tensors[slot].id;
+    }
+    return plan->engine.tensor_count - plan->removed_count;
 }
 
 void close_gaps(struct plan *plan) {

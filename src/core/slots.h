@@ -14,6 +14,11 @@ void fill_slot(struct plan *plan, const struct device_tensor *tensor,
 /* The tensor's state has been freed. What its description points at stays until gaps are closed. */
 void vacate_slot(struct plan *plan, int32_t slot);
 
+void change_membership(struct plan *plan, int32_t slot, int32_t group);
+
+/* Gives the first `capacity`, and returns how many there are. */
+int64_t list_ids(const struct plan *plan, int64_t *ids, int64_t capacity);
+
 /* Does so once they are half of the slots, which shares its cost among the removals. */
 void close_gaps(struct plan *plan);
 

@@ -78,6 +78,8 @@ static optim_status move_state(const struct plan *plan, struct transfer *transfe
     if (kind->buffer == MASTER && transfer->direction == WRITE && is_sharded(plan_ranks(plan)))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "writing a sharded master would leave the ranks with different weights");
+    if (kind->buffer == MASTER)
+        TRY(plan_check_not_averaged(plan));
     TRY(locate(transfer, global, 1, dtype_bytes(working_dtype(tensor->layout))));
     return transfer_values(transfer);
 }
@@ -94,6 +96,7 @@ optim_status refresh_master(const struct plan *plan, int32_t slot) {
     const struct device_tensor *tensor = plan_tensor(plan, slot);
     if (!has_state(tensor) || buffer_bytes(tensor, MASTER) == 0)
         return OPTIM_OK;
+    TRY(plan_check_not_averaged(plan));
     TRY(plan_allow_tuning(plan, "refresh a master"));
     /* A master of zeros yields to its weights. */
     return device_zero(plan_device(plan), tensor->buffers.of[MASTER],

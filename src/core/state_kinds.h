@@ -31,7 +31,7 @@ struct state_kind {
     size_t in_tensor, in_layout, in_memory; /* the offsets of its fields in the public structs */
 
     unsigned loads_from;      /* the formats that a checkpoint may have it in */
-    int starts_as;            /* ZEROS, or a copy of an earlier kind that has the same format */
+    int starts_as;            /* ZEROS, WEIGHTS, or an earlier kind that has the same format */
     enum absence if_absent;   /* from a checkpoint, when the tensor has it */
     struct field switched_by; /* in optim_config, if it can come and go during a run */
 };

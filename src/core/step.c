@@ -34,8 +34,9 @@ static optim_status get_ready(struct plan *plan, const struct call *call) {
     if (call->kind == APPLYING && !measurement)
         TRY(refuse_without_measurement(plan));
     TRY(check_scalar(plan->engine.device, "measurement", measurement, sizeof(double)));
-    TRY(plan_check_not_partly_loaded(plan));
+    TRY(plan_check_whole(plan));
     TRY(list_work(plan, call->ids, call->id_count));
+    plan->work.settings.tensor_count = items_in(&plan->work);
     TRY(check_inputs(plan, measurement));
     TRY(prepare_each_tensor(plan));
     if (call->given)
@@ -46,7 +47,7 @@ static optim_status get_ready(struct plan *plan, const struct call *call) {
 static optim_status run_alone(struct plan *plan, const struct call *call) {
     if (call->measured) {
         TRY(plan_measure(plan, &plan->work, call->add, call->measured));
-        note_measured(plan);
+        note_measured(plan, call->id_count == OPTIM_ALL_TENSORS);
     }
     return updates(call) ? plan_apply(plan, &plan->work, measurement_for(call)) : OPTIM_OK;
 }
@@ -54,7 +55,7 @@ static optim_status run_alone(struct plan *plan, const struct call *call) {
 optim_status plan_run(struct plan *plan, struct call call) {
     optim_status status = get_ready(plan, &call);
     if (status == OPTIM_OK && updates(&call) && !call.given &&
-        (needs_measurement(&plan->work.settings) || plan->engine.clipping_groups > 0))
+        (needs_measurement(&plan->work.settings) || needs_each_norm(plan)))
         call.measured = &control_of(&plan->engine)->measurement;
     if (is_sharded(&plan->ranks))
         status = plan->ranks.ops->run(plan->ranks.sharder, &call, status);
@@ -75,7 +76,7 @@ static optim_status finish(struct plan *plan) {
 }
 
 optim_status plan_finish(struct plan *plan) {
-    TRY(plan_check_not_partly_loaded(plan));
+    TRY(plan_check_whole(plan));
     return finish(plan);
 }
 
@@ -107,5 +108,7 @@ optim_status plan_get_report(const struct plan *plan, optim_report *report) {
                              .skipped = decision.skip_reasons != 0,
                              .tensors_clipped = (int64_t)control.tensors_clipped,
                              .tensors_skipped = (int64_t)control.tensors_skipped};
+    if (!report->skipped)
+        report->tensors_updated = (int64_t)decision.tensor_count - control.newly_skipped;
     return OPTIM_OK;
 }

@@ -17,6 +17,21 @@ const struct state_kind *switched_kind(const struct plan *plan, struct range gro
     return NULL;
 }
 
+/* The members of some groups, or with a slot from 0 up, that tensor alone. */
+struct selection {
+    struct range groups;
+    int32_t slot;
+};
+
+static int32_t next_selected(const struct plan *plan, struct selection chosen, int32_t slot) {
+    if (chosen.slot < 0)
+        return next_member(plan, chosen.groups, slot);
+    return slot < 0 ? chosen.slot : -1;
+}
+
+#define FOR_EACH_SELECTED(plan, chosen, slot)                                                      \
+    for (int32_t slot = -1; ((slot) = next_selected(plan, chosen, slot)) >= 0;)
+
 static bool is_replaced(const struct device_tensor *before, const struct device_tensor *after,
                         const struct state_kind *kind) {
     return has_kind(before, kind) && has_kind(after, kind) &&
@@ -104,9 +119,9 @@ static void end_switch(struct heap *heap, struct device_tensor *tensor, struct h
 }
 
 /* A buffer of the caller's may overlap another, which must come out before it is written. */
-static optim_status check_new_buffers(struct plan *plan, struct range groups) {
+static optim_status check_new_buffers(struct plan *plan, struct selection chosen) {
     TRY(plan_update_tables(plan));
-    FOR_EACH_MEMBER (plan, groups, slot) {
+    FOR_EACH_SELECTED (plan, chosen, slot) {
         const struct device_tensor *tensor = &plan->engine.tensors[slot];
         const struct host_tensor *host = &plan->host_tensors[slot];
         const struct device_tensor before = before_switch(tensor, host);
@@ -122,11 +137,11 @@ static optim_status check_new_buffers(struct plan *plan, struct range groups) {
     return OPTIM_OK;
 }
 
-static optim_status begin_and_fill(struct plan *plan, struct range groups,
+static optim_status begin_and_fill(struct plan *plan, struct selection chosen,
                                    const optim_config *config) {
     struct engine *engine = &plan->engine;
     bool gains = false;
-    FOR_EACH_MEMBER (plan, groups, slot) {
+    FOR_EACH_SELECTED (plan, chosen, slot) {
         plan_tensor_will_change(plan, slot);
         const optim_status status = begin_switch(&engine->heap, &engine->tensors[slot],
                                                  &plan->host_tensors[slot], config, &gains);
@@ -135,16 +150,17 @@ static optim_status begin_and_fill(struct plan *plan, struct range groups,
     }
     if (!gains)
         return OPTIM_OK;
-    TRY(check_new_buffers(plan, groups));
-    FOR_EACH_MEMBER (plan, groups, slot)
+    TRY(check_new_buffers(plan, chosen));
+    FOR_EACH_SELECTED (plan, chosen, slot)
         TRY(fill_new_buffers(engine->device, &engine->tensors[slot], &plan->host_tensors[slot]));
     return OPTIM_OK;
 }
 
-optim_status switch_state(struct plan *plan, struct range groups, const optim_config *config) {
+static optim_status switch_selected(struct plan *plan, struct selection chosen,
+                                    const optim_config *config) {
     struct engine *engine = &plan->engine;
-    const optim_status status = begin_and_fill(plan, groups, config);
-    FOR_EACH_MEMBER (plan, groups, slot) {
+    const optim_status status = begin_and_fill(plan, chosen, config);
+    FOR_EACH_SELECTED (plan, chosen, slot) {
         if (!plan->host_tensors[slot].is_switching)
             continue;
         plan_tensor_will_change(plan, slot);
@@ -153,4 +169,12 @@ optim_status switch_state(struct plan *plan, struct range groups, const optim_co
         plan_tensor_changed(plan, slot);
     }
     return status;
+}
+
+optim_status switch_state(struct plan *plan, struct range groups, const optim_config *config) {
+    return switch_selected(plan, (struct selection){groups, -1}, config);
+}
+
+optim_status switch_state_of(struct plan *plan, int32_t slot, const optim_config *config) {
+    return switch_selected(plan, (struct selection){.slot = slot}, config);
 }

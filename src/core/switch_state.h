@@ -11,4 +11,7 @@ const struct state_kind *switched_kind(const struct plan *plan, struct range gro
 /* For all tensors of the groups, or for none. The groups still have their old configs. */
 optim_status switch_state(struct plan *plan, struct range groups, const optim_config *config);
 
+/* The same for one tensor, before it moves to the group that has `config`. */
+optim_status switch_state_of(struct plan *plan, int32_t slot, const optim_config *config);
+
 #endif

@@ -122,10 +122,27 @@ optim_status transcode(const struct device *device, const struct device_tensor *
     return OPTIM_OK;
 }
 
+optim_status copy_ema(const struct device *device, const struct device_tensor *tensor,
+                      bool to_weights) {
+    char *weights = tensor->buffers.of[WEIGHTS], *ema = tensor->buffers.of[EMA];
+    if (tensor->layout.weights == working_dtype(tensor->layout))
+        return device_copy(device, to_weights ? weights : ema, to_weights ? ema : weights,
+                           (size_t)buffer_bytes(tensor, EMA));
+    if (device->backend->copy_ema)
+        return device->backend->copy_ema(device, tensor, to_weights);
+    struct device_tensor reached = *tensor;
+    if (to_weights)
+        reached.layout.master = OPTIM_MASTER_NONE;
+    return transfer_values(&(struct transfer){device, &reached, to_weights ? WRITE : READ, MASTER,
+                                              0, tensor->count, ema});
+}
+
 optim_status start_state(const struct device *device, const struct device_tensor *tensor,
                          const struct state_kind *kind) {
     char *memory = buffer_memory(tensor, kind->buffer);
     const size_t bytes = state_bytes(tensor, kind);
+    if (kind->starts_as == WEIGHTS)
+        return copy_ema(device, tensor, false);
     if (kind->starts_as != ZEROS)
         return write_stored(device, tensor, memory, buffer_memory(tensor, kind->starts_as), bytes);
     if (!spares_pages(device, tensor))

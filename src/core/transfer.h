@@ -29,6 +29,10 @@ optim_status write_stored(const struct device *device, const struct device_tenso
 optim_status transcode(const struct device *device, const struct device_tensor *to,
                        const struct device_tensor *from, int buffer);
 
+/* Between the weights, at full precision, and their ema. Writing them leaves a master as it is. */
+optim_status copy_ema(const struct device *device, const struct device_tensor *tensor,
+                      bool to_weights);
+
 /* Gives a kind of state that the tensor has the values that it starts with. */
 optim_status start_state(const struct device *device, const struct device_tensor *tensor,
                          const struct state_kind *kind);

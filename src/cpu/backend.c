@@ -9,6 +9,7 @@
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
 #include "cpu/fingerprint.h"
+#include "cpu/gather.h"
 #include "cpu/linear.h"
 #include "cpu/measure.h"
 #include "cpu/memory.h"
@@ -49,6 +50,12 @@ static optim_status already_seen(struct engine *engine, struct range configs,
     return OPTIM_OK;
 }
 
+static optim_status store_value(const struct device *device, double *to, double value) {
+    (void)device;
+    *to = value;
+    return OPTIM_OK;
+}
+
 static void forget(struct engine *engine) {
     heap_release(&engine->heap, ON_HOST, &engine->backend_state);
 }
@@ -61,12 +68,14 @@ const struct backend cpu_backend = {
     .streams = &cpu_streams,
     .reserve = already_there,
     .publish = already_seen,
+    .publish_value = store_value,
     .forget = forget,
     .chunk_bytes = sizeof(struct chunk_sum),
     .begin = cpu_sort_rows,
     .measure = cpu_measure,
     .apply = cpu_apply,
     .finish = cpu_finish,
+    .gather = cpu_gather,
     .apply_linear = cpu_apply_linear,
     .average = cpu_average,
     .fingerprint = cpu_fingerprint,

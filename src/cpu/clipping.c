@@ -12,6 +12,7 @@ static __attribute__((noinline)) void clip_each(struct engine *engine,
             continue;
         if (is_skipped(engine, slot)) {
             control->tensors_skipped++;
+            control->newly_skipped++;
             continue;
         }
         const struct device_tensor *tensor = &engine->tensors[slot];

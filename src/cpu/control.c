@@ -32,7 +32,9 @@ static __attribute__((noinline)) optim_status check_groups(const struct engine *
 static __attribute__((noinline)) void record_decision(struct engine *engine,
                                                       const struct step_settings *settings,
                                                       const optim_measurement *measurement) {
-    control_of(engine)->decision = decide(settings, measurement, false);
+    struct control *control = control_of(engine);
+    control->decision = decide(settings, control->lr_multiplier, measurement, false);
+    control->newly_skipped = 0;
 }
 
 static __attribute__((noinline)) void advance(struct engine *engine,

@@ -54,7 +54,8 @@ static optim_status explain(struct communicator *comm, const struct rank_status 
                                         [MEASURING] = "optim_measure",
                                         [APPLYING] = "optim_apply",
                                         [SAVING] = "optim_save",
-                                        [LOADING] = "optim_load"};
+                                        [LOADING] = "optim_load",
+                                        [USING_EMA] = "optim_use_ema"};
     if (topic == CALL_KIND)
         return FAIL(OPTIM_ERROR_MISMATCH,
                     "one rank called %s and another %s, but all must make each joint call",

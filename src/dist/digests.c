@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/groups.h"
 #include "core/names.h"
 #include "core/state_access.h"
 #include "core/step_options.h"
@@ -97,7 +98,7 @@ void explain_detail(const struct plan *plan, enum topic topic, int64_t index) {
     static const char *const aspect_names[ASPECTS] = {
         [NAME] = "its name, or whether it has been removed",
         [SIZE] = "its count, shape, row_width, max_rows or first_element",
-        [FORMATS] = "its dtypes, formats, sparsity or amsgrad",
+        [FORMATS] = "its dtypes, formats, sparsity, amsgrad or ema",
         [GROUP] = "its group",
         [TUNING] = "its lr_scale or noise_key, or whether it is or has always been frozen",
         [STEP_COUNT] = "its step count",
@@ -218,6 +219,7 @@ optim_status digest_call(const struct plan *plan, const struct call *call, int64
     words[STEP_OPTIONS] = mixed(bits_of(step_options_of(plan)->max_grad_norm), option_flags(plan));
     if (!compares_settings(call))
         return OPTIM_OK;
+    words[LR_MULTIPLIER] = bits_of(lr_multiplier_of(plan));
     if (manages_loss_scale(plan)) {
         optim_loss_scaling scaling;
         TRY(get_loss_scaling(plan, &scaling));
@@ -228,7 +230,8 @@ optim_status digest_call(const struct plan *plan, const struct call *call, int64
 
 static uint64_t digest_unscheduled(const struct plan *plan, int32_t group) {
     optim_config config = *plan_config(plan, group);
-    config.lr = config.beta1 = config.beta2 = config.eps = config.weight_decay = 0;
+    config.lr = config.beta1 = config.beta2 = config.eps = config.weight_decay = config.ema_decay =
+        0;
     return digest_fields((uint64_t)group, group_fields, &config);
 }
 
@@ -255,6 +258,7 @@ const char *topic_name(enum topic topic) {
                                               [STEP_OPTIONS] = "the step options or loss scaling",
                                               [LOSS_SCALE] = "the loss scale",
                                               [GRAD_MULTIPLIER] = "grad_multiplier",
+                                              [LR_MULTIPLIER] = "the lr multiplier",
                                               [GIVEN_MEASUREMENT] = "the measurement",
                                               [GROUPS] = "the groups",
                                               [TENSORS] = "the ids to step",

@@ -1,6 +1,7 @@
 #include "dist/weights.h"
 
 #include "base/error.h"
+#include "core/ema.h"
 
 static struct partition shards_of_weights(struct sharder *sharder, int32_t slot) {
     const struct plan *plan = sharder->plan;
@@ -20,13 +21,16 @@ optim_status sync_tensors(struct sharder *sharder, enum weights weights) {
     const bool from_rank_0 = weights == NEW_WEIGHTS;
     if (from_rank_0 && sharder->first_unsynced == plan_next_id(plan))
         return OPTIM_OK;
-    for (int32_t slot = plan_slot_from(plan, from_rank_0 ? sharder->first_unsynced : 0);
-         slot < plan_slot_count(plan); slot++) {
+    const int32_t first = plan_slot_from(plan, from_rank_0 ? sharder->first_unsynced : 0);
+    for (int32_t slot = first; slot < plan_slot_count(plan); slot++) {
         /* By way of the shards, so that rank 0 does not send everything to everybody. */
         if (from_rank_0)
             TRY(scatter(&sharder->comm, shards_of_weights(sharder, slot)));
         TRY(gather_tensor(sharder, slot));
     }
     sharder->first_unsynced = plan_next_id(plan);
-    return await_exchanges(&sharder->comm);
+    TRY(await_exchanges(&sharder->comm));
+    for (int32_t slot = first; from_rank_0 && slot < plan_slot_count(plan); slot++)
+        TRY(start_ema(plan, slot));
+    return OPTIM_OK;
 }

@@ -18,10 +18,12 @@ struct coefficients {
     double eps;
     double step_size;
     double longest_direction;
+    double ema_share;
     uint32_t noise_offset;
     uint32_t noise_step;
     bool shifts_grad;
     bool couples_decay;
+    bool is_cautious;
     bool forgets_moment1;
     bool zeroes_grad;
 };
@@ -113,7 +115,7 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
     const double of_direction = scales.of_m / scales.of_root_v;
     const double grad_factor = decision->grad_factor * scales.of_g;
     const double smallest = smallest_normal(f64);
-    const double lr = now.lr * tensor->lr_scale;
+    const double lr = now.lr * decision->lr_multiplier * tensor->lr_scale;
     const bool corrects = !config->no_bias_correction;
     const double correction1 = corrects ? bias_correction(now.beta1, t) : 1;
     const double root_correction2 = corrects ? sqrt(bias_correction(now.beta2, t)) : 1;
@@ -132,6 +134,8 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
     c.couples_decay = !config->decoupled_decay && config->weight_decay != 0;
     c.coupled_decay = in_precision(config->weight_decay * scales.of_g, f64);
     c.weight_keep = config->decoupled_decay ? in_precision(1 - lr * config->weight_decay, f64) : 1;
+    c.is_cautious = config->cautious_decay && c.weight_keep != 1;
+    c.ema_share = in_precision(1 - config->ema_decay, f64);
 
     c.forgets_moment1 = now.beta1 == 0;
     c.one_minus_beta1 = in_precision(scales.one_minus_beta1, f64);

@@ -12,6 +12,7 @@ struct step_settings {
     const float *loss_scale;
     const double *grad_multiplier;
     double max_grad_norm;
+    int32_t tensor_count; /* of the whole call, which may take several work lists */
     bool check_finite;
     bool zero_grad;
 };
@@ -26,6 +27,8 @@ struct decision {
     double grad_norm;
     double clip;
     double next_loss_scale;
+    double lr_multiplier;
+    int32_t tensor_count;
     uint32_t skip_reasons;
     bool zero_grad;
 };
@@ -40,9 +43,11 @@ struct control {
     struct decision decision;
     optim_measurement measurement; /* optim_step's own */
     struct managed_scale managed;
+    double lr_multiplier;
     unsigned long long tensors_clipped, tensors_skipped;
-    unsigned arrivals;    /* of blocks that have measured their chunk; 0 at rest */
-    unsigned bad_indices; /* found by the latest sort of rows */
+    unsigned newly_skipped; /* the tensors that the latest call added to tensors_skipped */
+    unsigned arrivals;      /* of blocks that have measured their chunk; 0 at rest */
+    unsigned bad_indices;   /* found by the latest sort of rows */
 };
 
 SHARED bool needs_measurement(const struct step_settings *settings) {
@@ -71,13 +76,15 @@ SHARED double clip_to(double limit, struct wide_number norm, double margin) {
 }
 
 /* `measurement` may be NULL if the settings need none. */
-SHARED struct decision decide(const struct step_settings *settings,
+SHARED struct decision decide(const struct step_settings *settings, double lr_multiplier,
                               const optim_measurement *measurement, bool bad_indices) {
     const double factor = unscaling_factor(settings);
     struct decision decision;
     decision.grad_norm = (double)NAN;
     decision.clip = 1;
     decision.next_loss_scale = loss_scale_of(settings);
+    decision.lr_multiplier = lr_multiplier;
+    decision.tensor_count = settings->tensor_count;
     decision.zero_grad = settings->zero_grad;
     decision.skip_reasons = settings->ranks_skip_reasons ? *settings->ranks_skip_reasons : 0;
 

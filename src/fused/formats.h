@@ -83,9 +83,11 @@ LANEWISE void store_zeros(int dtype, char *buffer, int64_t i) {
 }
 
 /* A master that no longer rounds to its weight is stale: the caller has overwritten the weight. */
-LANEWISE reals with_master(reals weights, reals master, int dtype) {
+LANEWISE reals with_master(reals weights, reals master, struct layout layout) {
+    if (has_stochastic_weights(layout)) /* less than a step apart, on either side */
+        return choose(bits_of(master) - bits_of(weights) + 0xffffU <= 0x1fffeU, master, weights);
     const words shown =
-        dtype == OPTIM_F16 ? bits_of(rounded_to_f16(master)) : nearest_bf16(master) << 16;
+        layout.weights == OPTIM_F16 ? bits_of(rounded_to_f16(master)) : nearest_bf16(master) << 16;
     return choose(shown == bits_of(weights), master, weights);
 }
 
@@ -98,8 +100,8 @@ LANEWISE reals with_remainder(reals weights, words remainder) {
 
 LANEWISE reals load_weights(const struct buffers *at, int64_t i, struct layout layout) {
     const reals weights = load_as(layout.weights, at->of[WEIGHTS], i);
-    if (layout.master == OPTIM_MASTER_F32)
-        return with_master(weights, load_reals(at->of[MASTER], i), layout.weights);
+    if (has_f32_master(layout))
+        return with_master(weights, load_reals(at->of[MASTER], i), layout);
     if (layout.master == OPTIM_MASTER_SPLIT16)
         return with_remainder(weights, load_u16(at->of[MASTER], i));
     if (layout.master == OPTIM_MASTER_SPLIT8)
@@ -109,7 +111,7 @@ LANEWISE reals load_weights(const struct buffers *at, int64_t i, struct layout l
 
 LANEWISE void store_weights(const struct buffers *at, int64_t i, struct layout layout, reals x,
                             const struct noise *noise) {
-    if (layout.master == OPTIM_MASTER_STOCHASTIC) {
+    if (has_stochastic_weights(layout)) {
         store_high_u16(at->of[WEIGHTS], i, dithered(roundable_bits(x), noise->weights, 16));
     } else if (layout.master == OPTIM_MASTER_SPLIT16) {
         const words bits = roundable_bits(x);
@@ -121,9 +123,9 @@ LANEWISE void store_weights(const struct buffers *at, int64_t i, struct layout l
         store_u8(at->of[MASTER], i, bits >> 8 & 0xffU);
     } else {
         store_as(layout.weights, at->of[WEIGHTS], i, x);
-        if (layout.master == OPTIM_MASTER_F32)
-            store_reals(at->of[MASTER], i, x);
     }
+    if (has_f32_master(layout))
+        store_reals(at->of[MASTER], i, x);
 }
 
 /* -- Moments.
@@ -191,7 +193,7 @@ LANEWISE void store_moment(const struct buffers *at, int moment, int64_t i, stru
 
 /* The levels of a block's two bases, from the larger_halves of all its levels. */
 LANEWISE words bases_for(words highest) {
-    const words reach = splat_word(31U * 8 << 16 | 15U * 8);
+    const words reach = splat_word(MOMENT2_REACH * 8U << 16 | MOMENT1_REACH * 8U);
     return larger_halves(highest & 0x07f807f8U, reach) - reach;
 }
 

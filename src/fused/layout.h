@@ -31,6 +31,9 @@ enum {
 
 enum { BLOCK_ELEMENTS = OPTIM_BLOCK_ELEMENTS };
 
+/* How many octaves of an 8-bit moment lie between its block's base and its largest value. */
+enum { MOMENT1_REACH = 15, MOMENT2_REACH = 31 };
+
 /* As a gradient's dtype: there is no buffer, and every element is zero. */
 enum { NO_GRAD = OPTIM_DTYPE_DEFAULT };
 
@@ -42,7 +45,9 @@ struct layout {
     uint8_t moment1; /* an optim_format */
     uint8_t moment2; /* an optim_format, for moment2_max too; never 8-bit under AMSGrad */
     bool amsgrad;
-    bool averages_norm; /* no loop or kernel depends on this, so same_layout leaves it out */
+    /* These have no loops or kernels of their own, so same_layout leaves them out. */
+    bool averages_norm;
+    bool ema;
 };
 
 SHARED int dtype_bytes(int dtype) {
@@ -61,7 +66,7 @@ SHARED bool holds_bases(int buffer) {
 }
 
 SHARED int format_of_master(int master) {
-    if (master == OPTIM_MASTER_F32)
+    if (master == OPTIM_MASTER_F32 || master == OPTIM_MASTER_F32_STOCHASTIC)
         return F32_MASTER;
     if (master == OPTIM_MASTER_SPLIT16)
         return REMAINDER16;
@@ -141,9 +146,17 @@ SHARED bool has_split_master(struct layout layout) {
     return layout.master == OPTIM_MASTER_SPLIT16 || layout.master == OPTIM_MASTER_SPLIT8;
 }
 
+SHARED bool has_f32_master(struct layout layout) {
+    return format_of_master(layout.master) == F32_MASTER;
+}
+
+SHARED bool has_stochastic_weights(struct layout layout) {
+    return layout.master == OPTIM_MASTER_STOCHASTIC || layout.master == OPTIM_MASTER_F32_STOCHASTIC;
+}
+
 SHARED bool needs_noise(struct layout layout) {
     return has_compact_moments(layout) || layout.master == OPTIM_MASTER_SPLIT8 ||
-           layout.master == OPTIM_MASTER_STOCHASTIC;
+           has_stochastic_weights(layout);
 }
 
 SHARED bool same_layout(struct layout a, struct layout b) {
@@ -164,6 +177,7 @@ SHARED struct layout uniform_layout(int dtype, int master, int moments, bool ams
                                   (uint8_t)moments,
                                   moment2_format_under(amsgrad, moments),
                                   amsgrad,
+                                  false,
                                   false};
     return layout;
 }

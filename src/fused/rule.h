@@ -9,7 +9,7 @@ struct rule {
         highest_direction;
     words weight_drift, moment1_drift, moment2_drift;
     uint32_t noise_offset;
-    bool shifts_grad, couples_decay, forgets_moment1, zeroes_grad;
+    bool shifts_grad, couples_decay, is_cautious, forgets_moment1, zeroes_grad;
 };
 
 struct values {
@@ -37,7 +37,10 @@ LANEWISE reals direction_of(struct values x, const struct rule *r, bool amsgrad)
 LANEWISE reals moved(reals p, reals direction, const struct rule *r, bool bounded) {
     if (bounded)
         direction = clamped(direction, r->lowest_direction, r->highest_direction);
-    return sub(mul(r->weight_keep, p), mul(r->step_size, direction));
+    reals decayed = mul(r->weight_keep, p);
+    if (r->is_cautious)
+        decayed = choose(mul(direction, p) < splat(0), p, decayed);
+    return sub(decayed, mul(r->step_size, direction));
 }
 
 LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad, bool bounded) {
@@ -65,6 +68,7 @@ LANEWISE struct rule rule_from(const struct coefficients *c) {
     r.moment2_drift = splat_word(c->noise_step * MOMENT2_INCREMENT);
     r.shifts_grad = c->shifts_grad;
     r.couples_decay = c->couples_decay;
+    r.is_cautious = c->is_cautious;
     r.forgets_moment1 = c->forgets_moment1;
     r.zeroes_grad = c->zeroes_grad;
     return r;

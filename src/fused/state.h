@@ -31,7 +31,10 @@ enum { F32_MASTER = 16, REMAINDER16, REMAINDER8, STEP_COUNTS, DOUBLES };
       .if_absent = STARTS_ON_REQUEST, .switched_by = FIELD(optim_config, amsgrad, FLAG))           \
     X(MASTER, master, "master", format_of_master(layout.master),                                   \
       .loads_from = MASTER_FORMATS, .starts_as = ZEROS,                                            \
-      .if_absent = STARTS_ALWAYS)
+      .if_absent = STARTS_ALWAYS)                                                                  \
+    X(EMA, ema, "ema_weights", layout.ema ? (int)OPTIM_FORMAT_FULL : (int)OPTIM_FORMAT_NONE,       \
+      .loads_from = PLAIN_FORMATS, .starts_as = WEIGHTS,                                           \
+      .if_absent = STARTS_ALWAYS, .switched_by = FIELD(optim_config, ema_decay, REAL))
 
 /* These have a value for each row, and their format is an expression of `tensor`. */
 #define EACH_ROW_STATE(X)                                                                          \

@@ -54,6 +54,13 @@ LANEWISE struct levels update_lanes(const struct buffers *at, int64_t i, struct 
     return levels;
 }
 
+/* Comes after the update, and takes the weights as they are stored, with their master. */
+LANEWISE void update_ema_lanes(const struct buffers *at, int64_t i, struct layout layout,
+                               reals share) {
+    const reals p = flushed(load_weights(at, i, layout)), ema = flushed(load_reals(at->of[EMA], i));
+    store_reals(at->of[EMA], i, add(ema, mul(share, sub(p, ema))));
+}
+
 /* Adds each lane's square to its sum. `scale` is from scale_for. A NaN shows in the sum alone. */
 LANEWISE void measure_lanes(reals g, reals scale, double *sums, reals *largest) {
     *largest = larger_or_second(magnitude(g), *largest);

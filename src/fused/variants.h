@@ -16,6 +16,7 @@
     EACH_MOMENT_FORMAT(X, bf16_split16, OPTIM_BF16, OPTIM_MASTER_SPLIT16)                          \
     EACH_MOMENT_FORMAT(X, bf16_split8, OPTIM_BF16, OPTIM_MASTER_SPLIT8)                            \
     EACH_MOMENT_FORMAT(X, bf16_stochastic, OPTIM_BF16, OPTIM_MASTER_STOCHASTIC)                    \
+    EACH_MOMENT_FORMAT(X, bf16_master_stochastic, OPTIM_BF16, OPTIM_MASTER_F32_STOCHASTIC)         \
     WITH_F32_GRAD(X, f16_master, OPTIM_F16, OPTIM_MASTER_F32)                                      \
     WITH_F32_GRAD(X, bf16_split16, OPTIM_BF16, OPTIM_MASTER_SPLIT16)
 

@@ -43,6 +43,12 @@ static optim_status publish(struct engine *engine, struct range configs, struct 
     });
 }
 
+static optim_status publish_value(const struct device *device, double *to, double value) {
+    patch change = {patch::HEADER_WORDS + 1, {reinterpret_cast<uintptr_t>(to), 1}};
+    memcpy(&change.words[patch::HEADER_WORDS], &value, sizeof value);
+    return on_device(device, [&] { return launch_patch(change, device->stream); });
+}
+
 /* A mirror that has grown has lost all its rows. */
 static optim_status publish_changes(struct engine *engine, const struct changed_rows &changed) {
     return send_rows(engine, [&](sender &changes, tables *t) {
@@ -196,6 +202,15 @@ static optim_status finish(struct engine *engine, const struct scaling_policy *p
     });
 }
 
+static optim_status gather_rows(const struct device *device, const struct gather *gather) {
+    return complete(device, [&] { return launch_gather(*gather, device->stream); });
+}
+
+static optim_status copy_ema(const struct device *device, const struct device_tensor *tensor,
+                             bool to_weights) {
+    return complete(device, [&] { return launch_ema_copy(*tensor, to_weights, device->stream); });
+}
+
 static int32_t thread_limit(const struct device * /* device */) {
     return 0;
 }
@@ -220,6 +235,7 @@ static constexpr struct backend make_table() {
     table.streams = &stream_table;
     table.reserve = reserve;
     table.publish = publish;
+    table.publish_value = publish_value;
     table.forget = forget;
     table.chunk_bytes = CHUNK_BYTES;
     table.row_sum_bytes = long_sums_bytes;
@@ -227,6 +243,8 @@ static constexpr struct backend make_table() {
     table.measure = measure;
     table.apply = apply;
     table.finish = finish;
+    table.gather = gather_rows;
+    table.copy_ema = copy_ema;
     table.sharding = &sharding_table;
     return table;
 }

@@ -28,16 +28,6 @@ optim_status refuse_capture(const struct device *device, const char *action) {
     return OPTIM_OK;
 }
 
-/* Runs `action` on the device, and waits for the stream. */
-template <class Action> static optim_status complete(const struct device *device, Action action) {
-    return on_device(device, [&] {
-        return vendor::despite_other_captures([&] {
-            TRY(action());
-            return vendor::wait(device->stream);
-        });
-    });
-}
-
 static optim_status release(const struct device *device, void *memory, size_t /* bytes */) {
     return complete(device,
                     [&] { return vendor::release(memory, device->has_pool, device->stream); });

@@ -19,6 +19,16 @@ template <class Action> static optim_status on_device(const struct device *devic
     return restored != OPTIM_OK ? restored : status;
 }
 
+/* Runs `action` on the device, and waits for the stream. */
+template <class Action> static optim_status complete(const struct device *device, Action action) {
+    return on_device(device, [&] {
+        return vendor::despite_other_captures([&] {
+            TRY(action());
+            return vendor::wait(device->stream);
+        });
+    });
+}
+
 optim_status locate(const struct device *device, const void *memory, vendor::location *found);
 
 optim_status count_devices(int32_t *count);

@@ -71,6 +71,11 @@ static __device__ __forceinline__ void issue_loads_first() {
     __syncwarp(__activemask());
 }
 
+/* Into the second-level cache, which takes no register. */
+static __device__ __forceinline__ void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /* From sm_90 on, a kernel may be launched while the one before it in the stream still runs. It must
  * then wait here before it touches memory. Otherwise both of these do nothing. */
 static __device__ __forceinline__ void wait_for_previous_kernel() {

@@ -42,9 +42,11 @@ static_assert(CHUNK_BYTES >= sizeof(struct chunk_sum), "both must fit");
 
 /* The elements that a thread of a variant's kernel holds: as many as fill a word of the widest
  * buffer. With more, each access of a warp to that buffer would cover only a part of every sector.
- * Each buffer must be aligned to the bytes that so many take. */
+ * Each buffer must be aligned to the bytes that so many take, up to a word. An ema does not count,
+ * since a kernel serves tensors with one and without. */
 SHARED int pack_elements(struct layout layout) {
     int widest = 1;
+    layout.ema = false;
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++)
         widest = element_bytes(layout, b) > widest ? element_bytes(layout, b) : widest;
@@ -102,6 +104,7 @@ optim_status load_sparse_kernels();
 optim_status load_message_kernels();
 optim_status load_summary_kernels();
 optim_status load_shared_rows_kernels();
+optim_status load_rearranging_kernels();
 optim_status load_finish_kernel();
 
 static inline optim_status load_kernels(bool *can_start_early) {
@@ -119,6 +122,7 @@ static inline optim_status load_kernels(bool *can_start_early) {
     TRY(load_message_kernels());
     TRY(load_summary_kernels());
     TRY(load_shared_rows_kernels());
+    TRY(load_rearranging_kernels());
     return load_finish_kernel();
 }
 
@@ -162,6 +166,9 @@ optim_status launch_sparse_update(const step_arguments &step, const struct spars
 
 optim_status launch_finish(struct control *control, const struct scaling_policy &policy,
                            void *stream);
+
+optim_status launch_gather(const struct gather &gather, void *stream);
+optim_status launch_ema_copy(const struct device_tensor &tensor, bool to_weights, void *stream);
 
 /* For a kernel that strides over its elements: enough CTAs to fill any device several times. */
 static inline int32_t ctas_for_elements(int64_t count) {

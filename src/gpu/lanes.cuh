@@ -67,26 +67,37 @@ LANEWISE void finish_block(const struct buffers *at, int64_t i, bool inside, str
 /* Lets a template take the precision as an argument. */
 struct precision {
     using scalar = real;
-    using constants = struct rule;
+
+    struct constants {
+        struct rule rule;
+        real ema_share;
+    };
 
     LANEWISE constants prepare(const struct coefficients *coefficients) {
-        return rule_from(coefficients);
+        return {rule_from(coefficients), (real)coefficients->ema_share};
+    }
+
+    LANEWISE void finish(const struct buffers *at, int64_t i, bool inside, struct layout layout,
+                         const constants *constants, struct levels levels) {
+        if (inside && layout.ema)
+            update_ema_lanes(at, i, layout, constants->ema_share);
+        finish_block(at, i, inside, layout, levels);
     }
 
     LANEWISE void update(const struct buffers *at, int64_t i, bool inside, struct layout layout,
                          const constants *constants) {
         struct levels levels = {};
         if (inside)
-            levels = update_lanes(at, i, layout, constants);
-        finish_block(at, i, inside, layout, levels);
+            levels = update_lanes(at, i, layout, &constants->rule);
+        finish(at, i, inside, layout, constants, levels);
     }
 
     LANEWISE void update_with(real g, const struct buffers *at, int64_t i, bool inside,
                               struct layout layout, const constants *constants) {
         struct levels levels = {};
         if (inside)
-            levels = update_lanes_with(g, at, i, layout, constants);
-        finish_block(at, i, inside, layout, levels);
+            levels = update_lanes_with(g, at, i, layout, &constants->rule);
+        finish(at, i, inside, layout, constants, levels);
     }
 
     LANEWISE void measure(real g, real scale, double *squares, real *largest) {

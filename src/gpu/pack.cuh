@@ -118,15 +118,38 @@ LANEWISE bool finish_codes(const struct buffers *held, struct layout layout,
     return highest >> 31 == 0; /* that bit is also the sign of a v of -0, which the root lets by */
 }
 
+LANEWISE struct buffers in_registers(pack *held) {
+    struct buffers registers = {};
+    UNROLLED
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        registers.of[b] = reinterpret_cast<char *>(&held->of[b]);
+    return registers;
+}
+
+/* Comes after the pack's update, when there are registers for it. */
+LANEWISE void update_pack_ema(pack *held, struct layout layout, char *ema, float share) {
+    constexpr int WORD_ELEMENTS = vendor::WORD_BYTES / sizeof(float);
+    const int word_count = pack_elements(layout) / WORD_ELEMENTS;
+    vendor::word loaded[MOST_PACK_ELEMENTS / WORD_ELEMENTS];
+    struct buffers registers = in_registers(held);
+    registers.of[EMA] = reinterpret_cast<char *>(loaded);
+    UNROLLED
+    for (int64_t w = 0; w < word_count; w++)
+        loaded[w] = vendor::load_word(ema + w * vendor::WORD_BYTES);
+    UNROLLED
+    for (int i = 0; i < pack_elements(layout); i++)
+        f32::update_ema_lanes(&registers, i, layout, share);
+    UNROLLED
+    for (int64_t w = 0; w < word_count; w++)
+        vendor::store_word(ema + w * vendor::WORD_BYTES, loaded[w]);
+}
+
 /* Returns false if the pack has to be done again in the full arithmetic. If the layout has blocks,
  * all of the warp's `lanes` must call it. */
 LANEWISE bool update_pack(pack *held, uint64_t noise_position, struct layout layout,
                           const struct rule *rule, unsigned lanes) {
-    struct buffers registers;
+    struct buffers registers = in_registers(held);
     registers.noise_position = noise_position;
-    UNROLLED
-    for (int b = 0; b < BUFFER_KINDS; b++)
-        registers.of[b] = reinterpret_cast<char *>(&held->of[b]);
     pending_codes codes;
     float sum = 0;
     UNROLLED

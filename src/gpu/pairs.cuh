@@ -44,8 +44,8 @@ LANEWISE pair load_weight_pair(const struct buffers *held, int i, struct layout 
     pair p = load_pair_as(layout.weights, held->of[WEIGHTS], i);
     UNROLLED
     for (int k = 0; k < 2; k++) {
-        if (layout.master == OPTIM_MASTER_F32)
-            p.of[k] = with_master(p.of[k], load_reals(held->of[MASTER], i + k), layout.weights);
+        if (has_f32_master(layout))
+            p.of[k] = with_master(p.of[k], load_reals(held->of[MASTER], i + k), layout);
         else if (has_split_master(layout))
             p.of[k] = from_bits(bits_of(p.of[k]) + remainder_of(held, i + k, layout));
     }
@@ -58,14 +58,14 @@ LANEWISE void store_weight_pair(const struct buffers *held, int i, struct layout
     UNROLLED
     for (int k = 0; k < 2; k++) {
         bits[k] = bits_of(p.of[k]);
-        if (layout.master == OPTIM_MASTER_STOCHASTIC || layout.master == OPTIM_MASTER_SPLIT8)
+        if (has_stochastic_weights(layout) || layout.master == OPTIM_MASTER_SPLIT8)
             bits[k] = dithered(bits[k], noise[k].weights, has_split_master(layout) ? 8 : 16);
-        if (layout.master == OPTIM_MASTER_F32)
+        if (has_f32_master(layout))
             store_reals(held->of[MASTER], i + k, p.of[k]);
         if (layout.weights != OPTIM_BF16)
             store_as(layout.weights, held->of[WEIGHTS], i + k, p.of[k]);
     }
-    if (layout.master == OPTIM_MASTER_STOCHASTIC)
+    if (has_stochastic_weights(layout))
         write_at(held->of[WEIGHTS], i / 2, high_halves(bits[0], bits[1]));
     else if (has_split_master(layout))
         write_at(held->of[WEIGHTS], i / 2, high_halves(bits[0] + 0x8000U, bits[1] + 0x8000U));

@@ -13,10 +13,11 @@ SHARED int32_t ctas_for_tasks(const step_arguments &step) {
     return step.slice_count / PREPARE_THREADS + 1;
 }
 
-LANEWISE method method_for(const struct coefficients &c) {
+LANEWISE method method_for(const struct coefficients &c, struct layout layout) {
     if (c.shifts_grad || !(c.eps <= f32::finite::LARGEST_EPS))
         return method::FULL;
-    return c.couples_decay || c.forgets_moment1 ? method::BRANCHING : method::PLAIN;
+    const bool branches = c.couples_decay || c.is_cautious || c.forgets_moment1 || layout.ema;
+    return branches ? method::BRANCHING : method::PLAIN;
 }
 
 LANEWISE void prepare_task(const step_arguments &step, int32_t index,
@@ -42,7 +43,7 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
         next_coefficients(step, tensor, slice.advances, &decision);
     mine->coefficients = coefficients;
     mine->rule = f32::finite::rule_from(&coefficients);
-    mine->how = method_for(coefficients);
+    mine->how = method_for(coefficients, tensor->layout);
 }
 
 LANEWISE int32_t find_task(const step_arguments &step, int32_t cta) {
@@ -60,12 +61,14 @@ static __global__ void __launch_bounds__(PREPARE_THREADS, 1)
             step.task_of_cta[cta] = find_task(step, (int32_t)cta);
         return;
     }
-    struct decision decision =
-        decide(&step.settings, step.measurement, step.has_rows && step.control->bad_indices);
+    struct decision decision = decide(&step.settings, step.control->lr_multiplier, step.measurement,
+                                      step.has_rows && step.control->bad_indices);
     if (find_bad_group(step.configs, step.checked_groups) >= 0)
         decision.skip_reasons |= OPTIM_SKIP_BAD_HYPERPARAMETER;
     if (index == 0)
         step.control->decision = decision;
+    if (index == 0 && !step.tensor_scratch)
+        step.control->newly_skipped = 0;
     if (index < step.slice_count)
         prepare_task(step, (int32_t)index, decision);
 }
@@ -75,6 +78,9 @@ optim_status load_prepare_kernel() {
 }
 
 optim_status launch_prepare(const step_arguments &step, void *stream) {
+    /* The kernel cannot clear a count that its other threads may be adding to. */
+    if (step.tensor_scratch)
+        TRY(vendor::queue_zero(&step.control->newly_skipped, sizeof(unsigned), stream));
     const int32_t ctas = ctas_for_tasks(step) + (int32_t)divide_up(step.cta_count, PREPARE_THREADS);
     return vendor::launch(prepare_kernel, ctas, PREPARE_THREADS, step, stream);
 }

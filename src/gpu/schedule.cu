@@ -31,7 +31,8 @@ static tensor_kernel kernel_for(struct layout layout, const struct buffers &buff
         return general;
     const int elements = pack_elements(layout);
     const auto misaligned_bits = [&](int buffer) {
-        return (uintptr_t)bytes_of_elements(layout, buffer, elements) - 1;
+        return (uintptr_t)lesser(bytes_of_elements(layout, buffer, elements), vendor::WORD_BYTES) -
+               1;
     };
     for (int b = 0; b < BUFFER_KINDS; b++)
         if (uses(layout, b) && reinterpret_cast<uintptr_t>(buffers.of[b]) & misaligned_bits(b))

@@ -28,18 +28,19 @@ LANEWISE uint64_t digest_tensor(const step_arguments &step, int32_t item, int32_
     const optim_config *config = &step.configs[tensor->group];
     const struct scheduled now = scheduled_now(config);
     uint64_t digest = mixed(mixed((uint64_t)item, (uint64_t)*tensor->step), config->seed);
-    digest =
-        mixed(digest, config->decoupled_decay + 2U * config->maximize +
-                          4U * config->eps_before_correction + 8U * config->no_bias_correction);
+    digest = mixed(digest, config->decoupled_decay + 2U * config->maximize +
+                               4U * config->eps_before_correction +
+                               8U * config->no_bias_correction + 16U * config->cautious_decay);
     digest = mixed_with(mixed_with(mixed_with(digest, now.lr), now.beta1), now.beta2);
     digest = mixed_with(mixed_with(digest, config->eps), config->weight_decay);
-    return scrambled(mixed_with(digest, tensor->lr_scale));
+    return scrambled(mixed_with(mixed_with(digest, config->ema_decay), tensor->lr_scale));
 }
 
 LANEWISE uint64_t digest_inputs(const step_arguments &step) {
     const struct step_settings &settings = step.settings;
     uint64_t digest = mixed_with(mixed_with(0, settings.max_grad_norm), loss_scale_of(&settings));
     digest = mixed_with(digest, settings.grad_multiplier ? *settings.grad_multiplier : 1);
+    digest = mixed_with(digest, step.control->lr_multiplier);
     if (const optim_measurement *given = step.measurement) {
         digest = mixed_with(mixed_with(digest, given->squares), given->large_squares);
         digest = mixed_with(mixed_with(digest, given->small_squares), given->overflows);

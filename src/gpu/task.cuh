@@ -11,7 +11,7 @@ namespace gpu {
 /* From the fastest way to the slowest. */
 enum class method : uint8_t {
     PLAIN,     /* the finite arithmetic, with none of the rule's branches */
-    BRANCHING, /* with them */
+    BRANCHING, /* with them, and with any ema */
     FULL,      /* the full arithmetic */
     SKIPPED    /* only the gradient is zeroed, if the step options ask for that */
 };
@@ -52,6 +52,7 @@ LANEWISE struct decision decide_for_tensor(const step_arguments &step, int32_t s
     if (own->overflows != 0) {
         decision.skip_reasons = OPTIM_SKIP_OVERFLOW;
         atomicAdd(&step.control->tensors_skipped, 1ULL);
+        atomicAdd(&step.control->newly_skipped, 1U);
     } else if (clip_tensor(tensor, &step.configs[tensor->group], own, &step.settings, &decision)) {
         atomicAdd(&step.control->tensors_clipped, 1ULL);
     }

@@ -18,12 +18,17 @@ SHARED int round_elements(struct layout layout) {
     return UPDATE_THREADS * pack_elements(layout);
 }
 
+LANEWISE char *ema_of(const span &mine, unsigned i) {
+    return mine.of->buffers.of[EMA] + (mine.first + i) * (int64_t)sizeof(float);
+}
+
 /* Returns the rounds in which this thread has left elements undone. */
 template <bool IS_PLAIN> LANEWISE rounds sweep_packs(const span &mine, struct layout layout) {
     struct rule rule = mine.of->rule;
     rule.shifts_grad = false;
     if (IS_PLAIN)
-        rule.couples_decay = rule.forgets_moment1 = false;
+        rule.couples_decay = rule.is_cautious = rule.forgets_moment1 = false;
+    const bool has_ema = !IS_PLAIN && mine.of->layout.ema;
     const unsigned elements = (unsigned)pack_elements(layout);
     const unsigned whole = mine.count & -(has_blocks(layout) ? (unsigned)BLOCK_ELEMENTS : elements);
     unsigned i = threadIdx.x * elements, lanes = vendor::ALL_LANES;
@@ -39,11 +44,17 @@ template <bool IS_PLAIN> LANEWISE rounds sweep_packs(const span &mine, struct la
             return i < mine.count ? undone | round : undone;
         pack held;
         load_pack(at, layout, &held);
+        if (has_ema)
+            vendor::prefetch(ema_of(mine, i));
         vendor::issue_loads_first();
-        if (update_pack(&held, at.noise_position, layout, &rule, lanes))
+        if (update_pack(&held, at.noise_position, layout, &rule, lanes)) {
             store_pack(at, layout, held, starts_block, rule.zeroes_grad);
-        else
+            if (has_ema)
+                update_pack_ema(&held, layout, ema_of(mine, i),
+                                (float)mine.of->coefficients.ema_share);
+        } else {
             undone |= round;
+        }
         at = advanced(at, layout, round_elements(layout));
     }
 }
@@ -53,7 +64,8 @@ template <bool IS_PLAIN> LANEWISE rounds sweep_packs(const span &mine, struct la
 LANEWISE void sweep_undone(const span &mine, struct layout layout, rounds undone) {
     const int lane = (int)(threadIdx.x % vendor::WARP_LANES), elements = pack_elements(layout);
     const int packs_at_once = vendor::WARP_LANES / elements;
-    const f32::rule rule = f32::rule_from(&mine.of->coefficients);
+    const auto constants = f32::precision::prepare(&mine.of->coefficients);
+    layout.ema = mine.of->layout.ema;
     ROLLED
     for (int first = ((int)threadIdx.x - lane) * elements; first < (int)mine.count;
          first += round_elements(layout), undone /= 2) {
@@ -63,7 +75,7 @@ LANEWISE void sweep_undone(const span &mine, struct layout layout, rounds undone
              packs >>= packs_at_once, i += vendor::WARP_LANES)
             f32::precision::update(&mine.of->buffers, mine.first + i,
                                    i < (int)mine.count && (packs >> lane / elements) % 2, layout,
-                                   &rule);
+                                   &constants);
     }
 }
 

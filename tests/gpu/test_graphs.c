@@ -278,3 +278,29 @@ Test(graphs, fused_replays_with_new_rows_and_overflows_give_the_bits_of_eager_st
         EXPECT(run_fused(specs[i], true) == run_fused(specs[i], false));
     }
 }
+
+Test(graphs, each_replay_takes_the_lr_multiplier_and_updates_the_ema_and_the_norms) {
+    optim_config config = base_config();
+    config.ema_decay = 0.5;
+    optim_optimizer *optimizer = make_optimizer(config);
+    const optim_tensor tensor = TENSOR(4);
+    double norm = 0;
+    add_owned(optimizer, tensor);
+    OK(optim_keep_grad_norms(optimizer, true));
+    OK(optim_prepare(optimizer));
+    cudaGraphExec_t graph = capture_step(optimizer);
+    replay(graph, 1);
+    OK(optim_set_lr_multiplier(optimizer, 2));
+    replay(graph, 1);
+    OK(optim_use_ema(optimizer, true));
+    ALL_NEAR(&tensor, P, 0.825, 1e-6);
+    OK(optim_use_ema(optimizer, false));
+    ALL_NEAR(&tensor, P, 0.7, 1e-6);
+    OK(optim_get_grad_norms(optimizer, NULL, OPTIM_ALL_TENSORS, &norm, NULL));
+    EXPECT(norm == 2);
+    REFUSED(optim_keep_grad_norms(optimizer, false), OPTIM_ERROR_IN_GRAPH, "keeping norms");
+    REFUSED(optim_resize(optimizer, 0, &(optim_new_rows){OPTIM_NEW_ROWS_INIT}),
+            OPTIM_ERROR_IN_GRAPH, "resize");
+    release_graph(graph, optimizer);
+    finish(optimizer);
+}

@@ -321,6 +321,7 @@ void expect_same(const struct model *sharded, const struct model *plain, double 
         EXPECT(steps == wanted_steps);
         for (int state = OPTIM_MOMENT1; state <= OPTIM_ROW_STEPS; state++)
             expect_same_state(sharded, plain, id, (optim_state)state, tolerance);
+        expect_same_state(sharded, plain, id, OPTIM_EMA, tolerance);
     }
 }
 

@@ -212,3 +212,30 @@ Test(checkpoints, that_fail_on_rank_0_fail_on_all) {
     free_model(sharded);
     free_model(plain);
 }
+
+Test(checkpoints, load_in_part_and_into_grown_tensors_as_in_one_process) {
+    struct recipe recipe = mixed_recipe();
+    optim_tensor tensors[MOST_TENSORS];
+    struct file file = {0};
+    recipe.configs[0].ema_decay = 0.5;
+    free_model(trained(recipe, 2, &file));
+    recipe.tensors = memcpy(tensors, recipe.tensors, (size_t)recipe.count * sizeof *tensors);
+    tensors[0].count = 100;
+    tensors[9].count *= 3;
+    tensors[13].count *= 2;
+    tensors[14].count += 30;
+    const optim_io io = {OPTIM_IO_INIT, .user = &file, .read = read_file,
+                         .length = (int64_t)file.length};
+    const optim_load_options options = {OPTIM_LOAD_OPTIONS_INIT, .io = &io, .weights = true,
+                                        .partial = true, .allow_growth = true};
+    const struct twins twins = make_twins(recipe);
+    int64_t steps = 0;
+    OK(optim_load(twins.sharded->optimizer, &options));
+    OK(optim_load(twins.plain->optimizer, &options));
+    OK(optim_get_step_count(twins.sharded->optimizer, 9, &steps));
+    EXPECT(steps == 3);
+    expect_same(twins.sharded, twins.plain, 0);
+    run_steps(twins, 3, 4, 0);
+    free_twins(twins);
+    free(file.bytes);
+}

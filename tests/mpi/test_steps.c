@@ -255,3 +255,37 @@ Test(shards, are_all_the_state_that_a_rank_reaches) {
                 OPTIM_ERROR_NOT_FOUND, "this rank keeps only");
     free_model(model);
 }
+
+Test(steps, average_the_weights_from_rank_0s_and_show_the_averages_on_all_ranks) {
+    struct recipe recipe = mixed_recipe();
+    recipe.configs[0].ema_decay = recipe.configs[1].ema_decay = 0.5;
+    recipe.configs[0].cautious_decay = true;
+    const struct twins twins = make_twins(recipe);
+    optim_optimizer *const optimizers[] = {twins.sharded->optimizer, twins.plain->optimizer};
+    for (int i = 0; i < 2; i++) {
+        OK(optim_set_lr_multiplier(optimizers[i], 0.5));
+        OK(optim_set_group(optimizers[i], 0, 1));
+    }
+    run_steps(twins, 0, 2, 0);
+    EXPECT(report_of(twins.sharded).tensors_updated == report_of(twins.plain).tensors_updated);
+    for (int i = 0; i < 2; i++)
+        OK(optim_use_ema(optimizers[i], true));
+    for (int id = 0; id < recipe.count; id++) {
+        const optim_tensor *tensor = &twins.plain->tensors[id];
+        const size_t bytes = (size_t)tensor->count * width_of(tensor->dtype);
+        void *weights = copy_to_host(twins.sharded->tensors[id].data, bytes);
+        EXPECT(same_bytes(weights, tensor->data, bytes));
+        free(weights);
+    }
+    for (int i = 0; i < 2; i++)
+        OK(optim_use_ema(optimizers[i], false));
+    run_steps(twins, 2, 3, 0);
+
+    REFUSED(optim_keep_grad_norms(optimizers[0], true), OPTIM_ERROR_UNSUPPORTED, "sharded");
+    REFUSED(optim_resize(optimizers[0], 0, &(optim_new_rows){OPTIM_NEW_ROWS_INIT}),
+            OPTIM_ERROR_UNSUPPORTED, "sharded");
+    OK(optim_set_lr_multiplier(optimizers[0], twins.sharded->rank));
+    if (twins.ranks > 1)
+        REFUSED(optim_prepare(optimizers[0]), OPTIM_ERROR_MISMATCH, "the lr multiplier");
+    free_twins(twins);
+}

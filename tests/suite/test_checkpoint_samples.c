@@ -48,6 +48,8 @@ static void check_sample(int version, const struct storage *storage) {
         const double g = run_gradient(0, i);
         NEAR(p[i] / (1 - 0.1 * g / (fabs(g) + config.eps)), 1, storage->weight_error);
         NEAR(v[i] / (0.001 * g * g), 1, storage->moment_error);
+        if (storage->spec.ema)
+            NEAR(at(&now, E, i), 0.75 + 0.25 * p[i], 1e-6);
         if (now.moment1)
             NEAR(m[i] / (0.1 * g), 1, storage->moment_error);
     }
@@ -57,13 +59,13 @@ static void check_sample(int version, const struct storage *storage) {
 
 Test(checkpoint, files_of_version_1_load) {
     for (int s = 0; s < STORAGES; s++)
-        check_sample(1, &storages[s]);
+        if (!storages[s].is_of_version_2)
+            check_sample(1, &storages[s]);
 }
 
-/* Only factors call for that version. */
 Test(checkpoint, files_of_version_2_load) {
     for (int s = 0; s < STORAGES; s++)
-        if (storages[s].spec.moment2_format == OPTIM_FORMAT_8BIT)
+        if (storages[s].spec.moment2_format == OPTIM_FORMAT_8BIT || storages[s].is_of_version_2)
             check_sample(2, &storages[s]);
 }
 

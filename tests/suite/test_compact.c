@@ -260,7 +260,7 @@ Test(compact, an_unlisted_row_keeps_its_bytes_and_a_listed_one_matches_the_dense
         give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){2, 0, 2}, 3, values);
         take_steps(&trial, 1);
         end_trial(&trial);
-        for (enum part part = M; part < ALL_PARTS; part++)
+        for (enum part part = M; part <= W; part++)
             for (int i = WIDTH; part != VMAX && i < 2 * WIDTH; i += 5)
                 EXPECT(at(&table, part, i) == at(&twin, part, i));
         EXPECT(at(&table, W, 0) != at(&twin, W, 0));
@@ -333,7 +333,7 @@ Test(compact, state_goes_in_and_out_as_f32_in_pieces_of_any_length) {
             format == OPTIM_FORMAT_BF16 ? OPTIM_MASTER_SPLIT16 : OPTIM_MASTER_SPLIT8;
         add_owned(optimizer, TENSOR(COUNT, OPTIM_BF16, .master_format = master, MOMENTS(format)));
         const optim_tensor owned = described(optimizer, 0);
-        for (enum part part = M; part < ALL_PARTS; part++) {
+        for (enum part part = M; part <= W; part++) {
             if (part == VMAX)
                 continue;
             const optim_state state = (optim_state)(part - M);

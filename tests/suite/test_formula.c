@@ -175,3 +175,23 @@ Test(formula, the_skip_flag_is_read_at_each_step) {
     }
     release_buffers();
 }
+
+Test(formula, cautious_decay_is_left_out_where_it_would_work_against_the_update) {
+    static const double weights[] = {2, 2, -2, -2, 2}, grads[] = {1, -1, 1, -1, 0};
+    static const double wanted[] = {1.8, 2.1, -2.1, -1.8, 1.9};
+    optim_config config = base_config();
+    config.weight_decay = 0.5;
+    config.cautious_decay = true;
+    optim_optimizer *optimizer = NULL;
+    REFUSED(optim_create(NULL, &config, &optimizer), OPTIM_ERROR_INVALID, "needs decoupled_decay");
+    config.decoupled_decay = true;
+    EACH_PRECISION () {
+        optim_tensor tensor = TENSOR(LENGTH(wanted), dtype);
+        put(&tensor, P, weights);
+        put(&tensor, G, grads);
+        step_once(MULTI, config, &tensor, 1);
+        for (int i = 0; i < LENGTH(wanted); i++)
+            NEAR(at(&tensor, P, i), wanted[i], 1e-6);
+    }
+    release_buffers();
+}

@@ -222,3 +222,31 @@ Test(optimizer, names_that_come_and_go_hide_no_other) {
     }
     finish(optimizer);
 }
+
+Test(optimizer, lists_as_many_of_its_tensors_as_there_is_room_for) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    int64_t ids[] = {-1, -1, -1}, count = -1;
+    for (int id = 0; id < 4; id++)
+        add_owned(optimizer, TENSOR(1));
+    OK(optim_remove(optimizer, 1));
+    OK(optim_list_tensors(optimizer, NULL, 0, &count));
+    EXPECT(count == 3);
+    OK(optim_list_tensors(optimizer, ids, 2, &count));
+    EXPECT(count == 3 && ids[0] == 0 && ids[1] == 2 && ids[2] == -1);
+    REFUSED(optim_list_tensors(optimizer, NULL, 1, &count), OPTIM_ERROR_INVALID, "ids is NULL");
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(optimizer, refuses_to_move_a_tensor_to_a_group_that_it_cannot_follow) {
+    optim_config config = base_config();
+    optim_optimizer *optimizer = make_optimizer(config);
+    config.beta1 = 0;
+    OK(optim_add_group(optimizer, &config, NULL));
+    add_owned(optimizer, TENSOR(1, .group = 1, .moment1_format = OPTIM_FORMAT_NONE));
+    REFUSED(optim_set_group(optimizer, 0, 2), OPTIM_ERROR_NOT_FOUND, "group is 2");
+    REFUSED(optim_set_group(optimizer, 0, 0), OPTIM_ERROR_INVALID, "beta1 is 0.9");
+    EXPECT(described(optimizer, 0).group == 1);
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}

@@ -13,14 +13,14 @@ static struct layout layout_of_variant(int variant) {
 Test(variants, every_layout_that_the_drop_ins_keywords_reach_is_one) {
     bool reached[VARIANT_COUNT] = {false};
     int count = 0;
-    for (int choice = 0; choice < 3 * 6 * 3 * 2; choice++) {
+    for (int choice = 0; choice < 3 * 7 * 3 * 2; choice++) {
         const optim_dtype dtype = (optim_dtype[]){OPTIM_F32, OPTIM_F16, OPTIM_BF16}[choice % 3];
         const optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = 4096, .dtype = dtype};
         optim_layout chosen = {OPTIM_LAYOUT_INIT};
         optim_config config = base_config();
-        config.master_format = (optim_master)(choice / 3 % 6);
-        config.moment1_format = config.moment2_format = (optim_format)(1 + choice / 18 % 3);
-        config.amsgrad = choice / 54;
+        config.master_format = (optim_master)(choice / 3 % 7);
+        config.moment1_format = config.moment2_format = (optim_format)(1 + choice / 21 % 3);
+        config.amsgrad = choice / 63;
         OK(optim_get_layout(&config, &tensor, &chosen));
         const struct layout layout = {(uint8_t)dtype,
                                       (uint8_t)dtype,
@@ -28,13 +28,14 @@ Test(variants, every_layout_that_the_drop_ins_keywords_reach_is_one) {
                                       (uint8_t)chosen.moment1_format,
                                       (uint8_t)chosen.moment2_format,
                                       config.amsgrad,
+                                      false,
                                       false};
         const int variant = variant_of(layout);
         EXPECT(variant != GENERAL_VARIANT && same_layout(layout_of_variant(variant), layout));
         count += !reached[variant];
         reached[variant] = true;
     }
-    EXPECT(count == 48);
+    EXPECT(count == 54);
 }
 
 /* The exponents of the weights and gradients. Each range meets another edge of the arithmetic. */
@@ -105,11 +106,14 @@ static void compare(optim_context *context, struct layout layout, struct exponen
                     uint64_t seed) {
     optim_config config = random_config(&seed);
     config.amsgrad = layout.amsgrad;
+    config.cautious_decay = config.decoupled_decay && random_below(&seed, 2);
+    config.ema_decay = random_below(&seed, 3) ? 0 : 0.25;
     if (random_below(&seed, 8) == 0)
         config.eps = random_below(&seed, 2) ? 0 : fabs(random_magnitude(&seed, -130, 127));
     const struct spec spec = {100 + random_below(&seed, 2000),  layout.weights,
                               .grad_dtype = layout.grad,        .master_format = layout.master,
-                              .moment1_format = layout.moment1, .moment2_format = layout.moment2};
+                              .moment1_format = layout.moment1, .moment2_format = layout.moment2,
+                              .ema = config.ema_decay > 0};
     const optim_tensor tensor = make_tensor(spec), wanted = make_tensor(spec);
     const optim_step_options options = OPTIONS(.zero_grad = random_below(&seed, 2));
     draw(&tensor, P, range, &seed);

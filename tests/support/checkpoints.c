@@ -40,28 +40,62 @@ optim_status load_tape(optim_optimizer *optimizer, struct tape *tape, optim_load
 #define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
 
 const struct storage storages[STORAGES] = {
-    {"f32", {.dtype = OPTIM_F32}, false, 1e-6, 1e-6},
-    {"f64_amsgrad", {.dtype = OPTIM_F64}, true, 1e-14, 1e-14},
-    {"f16_master", {.dtype = OPTIM_F16, .master_format = OPTIM_MASTER_F32}, false, 1e-6, 1e-6},
-    {"bf16_master", {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_F32}, false, 1e-6, 1e-6},
-    {"split16", {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16}, false, 1e-6, 1e-6},
+    {"f32", {.dtype = OPTIM_F32}, false, 1e-6, 1e-6, false},
+    {"f64_amsgrad", {.dtype = OPTIM_F64}, true, 1e-14, 1e-14, false},
+    {"f16_master",
+     {.dtype = OPTIM_F16, .master_format = OPTIM_MASTER_F32},
+     false,
+     1e-6,
+     1e-6,
+     false},
+    {"bf16_master",
+     {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_F32},
+     false,
+     1e-6,
+     1e-6,
+     false},
+    {"split16",
+     {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16},
+     false,
+     1e-6,
+     1e-6,
+     false},
     {"split8_8bit",
      {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8, MOMENTS(OPTIM_FORMAT_8BIT)},
      false,
      0x1p-15,
-     0x1p-3},
+     0x1p-3,
+     false},
     {"stochastic_bf16_amsgrad",
      {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC, MOMENTS(OPTIM_FORMAT_BF16)},
      true,
      0x1p-7,
-     0x1p-7},
-    {"f16_alone", {.dtype = OPTIM_F16, .master_format = OPTIM_MASTER_NONE}, false, 0x1p-11, 1e-6},
-    {"no_moment1", {.dtype = OPTIM_F32, .moment1_format = OPTIM_FORMAT_NONE}, false, 1e-6, 1e-6},
+     0x1p-7,
+     false},
+    {"f16_alone",
+     {.dtype = OPTIM_F16, .master_format = OPTIM_MASTER_NONE},
+     false,
+     0x1p-11,
+     1e-6,
+     false},
+    {"no_moment1",
+     {.dtype = OPTIM_F32, .moment1_format = OPTIM_FORMAT_NONE},
+     false,
+     1e-6,
+     1e-6,
+     false},
     {"row_steps",
      {.dtype = OPTIM_F32, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = ROW_WIDTH},
      false,
      1e-6,
-     1e-6}};
+     1e-6,
+     false},
+    {"stochastic_master_ema",
+     {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_F32_STOCHASTIC, .ema = true},
+     false,
+     1e-6,
+     1e-6,
+     true}};
 
 optim_tensor named(const char *name, struct spec spec) {
     optim_tensor tensor = without_state(make_tensor(spec));
@@ -75,6 +109,7 @@ struct run begin_run(optim_context *context, const struct storage *storage, int6
     struct spec spec = storage->spec;
     spec.count = count;
     config.amsgrad = storage->amsgrad;
+    config.ema_decay = spec.ema ? 0.75 : 0;
     if (spec.moment1_format == OPTIM_FORMAT_NONE)
         config.beta1 = 0;
     struct run run = {.tensor = named("w", spec)};
@@ -154,6 +189,7 @@ uint64_t fingerprint(optim_optimizer *optimizer) {
         mix_buffer(&hash, tensor.moment2, layout.moment2_bytes);
         mix_buffer(&hash, tensor.moment2_max, layout.moment2_max_bytes);
         mix_buffer(&hash, tensor.master, layout.master_bytes);
+        mix_buffer(&hash, tensor.ema, layout.ema_bytes);
         mix_buffer(&hash, tensor.row_steps, layout.row_steps_bytes);
         mix_buffer(&hash, tensor.factors, layout.factors_bytes);
         mix_buffer(&hash, tensor.norm_average, layout.norm_average_bytes);

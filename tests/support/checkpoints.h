@@ -26,9 +26,10 @@ struct storage {
     struct spec spec;
     bool amsgrad;
     double weight_error, moment_error; /* relative, after one step */
+    bool is_of_version_2;              /* and release 0.1.0 has no such storage */
 };
 
-enum { STORAGES = 10, ROW_WIDTH = 16 };
+enum { STORAGES = 11, ROW_WIDTH = 16 };
 extern const struct storage storages[STORAGES];
 
 /* An optimizer with base_config() and one tensor, "w". */

@@ -23,7 +23,7 @@ static inline void reference_move(struct reference *x, const optim_config *confi
     const long double denominator = config->eps_before_correction
                                         ? (sqrtl(u) + eps) / sqrtl(correction2)
                                         : sqrtl(u / correction2) + eps;
-    if (config->decoupled_decay)
+    if (config->decoupled_decay && !(config->cautious_decay && x->m * x->p < 0))
         x->p -= lr * decay * x->p;
     x->p -= lr * (x->m / correction1) / denominator;
 }

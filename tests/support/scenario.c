@@ -68,7 +68,7 @@ static void new_gradient(struct scenario *scenario, optim_tensor *tensor, double
 }
 
 static void choose_formats(struct spec *spec, const optim_config *config, uint64_t *seed) {
-    const int masters = spec->dtype == OPTIM_BF16 ? OPTIM_MASTER_STOCHASTIC : OPTIM_MASTER_F32;
+    const int masters = spec->dtype == OPTIM_BF16 ? OPTIM_MASTER_F32_STOCHASTIC : OPTIM_MASTER_F32;
     const int formats =
         spec->row_width % OPTIM_BLOCK_ELEMENTS ? OPTIM_FORMAT_BF16 : OPTIM_FORMAT_8BIT;
     if (width_of(spec->dtype) == 2)
@@ -102,6 +102,7 @@ static optim_tensor random_tensor(struct scenario *scenario, const optim_config 
         spec.count =
             spec.row_width * (spec.sparsity == OPTIM_SPARSE ? LONGEST / spec.row_width : 17);
     }
+    spec.ema = configs[spec.group].ema_decay > 0;
     choose_formats(&spec, &configs[spec.group], seed);
     for (enum part part = P; scenario->alignment_seed && part < ALL_PARTS; part++)
         spec.offsets[part] = random_below(&scenario->alignment_seed, 16);
@@ -125,8 +126,11 @@ uint64_t run_scenario(struct scenario scenario) {
     optim_config configs[GROUPS];
     optim_tensor tensors[TENSORS];
     double *values = make_scratch(LONGEST * sizeof *values);
-    for (int group = 0; group < GROUPS; group++)
+    for (int group = 0; group < GROUPS; group++) {
         configs[group] = random_config(&scenario.seed);
+        configs[group].ema_decay = group % 2 ? 0.9 : 0;
+        configs[group].cautious_decay = configs[group].decoupled_decay && group < GROUPS / 2;
+    }
     if (scenario.fused) {
         configs[0].max_tensor_norm = configs[1].max_tensor_norm = 0.01;
         configs[1].max_norm_ratio = configs[2].max_norm_ratio = 1.01;

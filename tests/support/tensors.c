@@ -69,13 +69,15 @@ void *part_of(const optim_tensor *tensor, enum part part) {
     void *parts[ALL_PARTS] = {
         tensor->data,        tensor->rows ? tensor->rows->values : tensor->grad,
         tensor->moment1,     tensor->moment2,
-        tensor->moment2_max, tensor->master};
+        tensor->moment2_max, tensor->master,
+        tensor->ema};
     return parts[part];
 }
 
 void set_part(optim_tensor *tensor, enum part part, void *buffer) {
     void **parts[ALL_PARTS] = {&tensor->data,    &tensor->grad,        &tensor->moment1,
-                               &tensor->moment2, &tensor->moment2_max, &tensor->master};
+                               &tensor->moment2, &tensor->moment2_max, &tensor->master,
+                               &tensor->ema};
     *parts[part] = buffer;
 }
 
@@ -85,9 +87,14 @@ static optim_format part_format(const optim_tensor *tensor, enum part part) {
     return part == V || part == VMAX ? tensor->moment2_format : OPTIM_FORMAT_DEFAULT;
 }
 
+bool has_f32_copy(const optim_tensor *tensor) {
+    return tensor->master_format == OPTIM_MASTER_F32 ||
+           tensor->master_format == OPTIM_MASTER_F32_STOCHASTIC;
+}
+
 /* It cannot be set with `put`. */
 bool is_compact(const optim_tensor *tensor, enum part part) {
-    return part == W ? tensor->master_format >= OPTIM_MASTER_SPLIT16
+    return part == W ? tensor->master_format >= OPTIM_MASTER_SPLIT16 && !has_f32_copy(tensor)
                      : part_format(tensor, part) == OPTIM_FORMAT_8BIT;
 }
 
@@ -226,14 +233,15 @@ optim_tensor make_tensor(struct spec spec) {
                                     [M] = spec.moment1_format == OPTIM_FORMAT_NONE,
                                     [VMAX] = spec.moment2_format == OPTIM_FORMAT_8BIT,
                                     [W] = tensor.master_format <= OPTIM_MASTER_NONE ||
-                                          tensor.master_format == OPTIM_MASTER_STOCHASTIC};
+                                          tensor.master_format == OPTIM_MASTER_STOCHASTIC,
+                                    [E] = !spec.ema};
     for (enum part part = P; part < ALL_PARTS; part++) {
         if (absent[part])
             continue;
         set_part(&tensor, part,
                  make_buffer(part_bytes(&tensor, part),
                              (size_t)spec.offsets[part] * part_width(&tensor, part)));
-        if (part <= G)
+        if (part <= G || part == E)
             fill(&tensor, part, 1);
     }
     if ((is_compact(&tensor, M) || is_compact(&tensor, V)) && spec.sparsity < OPTIM_SPARSE_LAZY)
@@ -270,7 +278,7 @@ static double *values_of(const optim_tensor *tensor, enum part part) {
 
 void expect_all_near_at(const char *file, int line, const optim_tensor *tensor, enum part part,
                         double wanted, double tolerance) {
-    static const char *const names[ALL_PARTS] = {"p", "g", "m", "v", "vmax", "master"};
+    static const char *const names[ALL_PARTS] = {"p", "g", "m", "v", "vmax", "master", "ema"};
     double *values = values_of(tensor, part);
     for (int64_t i = 0; i < part_count(tensor, part); i++)
         expect_near_at(file, line, names[part], values[i], wanted, tolerance);
@@ -305,7 +313,7 @@ uint64_t digest(const optim_tensor *tensors, int count) {
 }
 
 optim_tensor without_state(optim_tensor tensor) {
-    tensor.moment1 = tensor.moment2 = tensor.moment2_max = tensor.master = NULL;
+    tensor.moment1 = tensor.moment2 = tensor.moment2_max = tensor.master = tensor.ema = NULL;
     tensor.step = tensor.row_steps = NULL;
     tensor.factors = tensor.norm_average = NULL;
     return tensor;

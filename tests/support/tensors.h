@@ -5,8 +5,8 @@
 #include "support/device.h"
 #include "support/expect.h"
 
-/* Every tensor has the first PARTS. W is the master, which only some have. */
-enum part { P, G, M, V, VMAX, PARTS, W = PARTS, ALL_PARTS };
+/* Every tensor has the first PARTS. Only some have W, the master, or E, the ema. */
+enum part { P, G, M, V, VMAX, PARTS, W = PARTS, E, ALL_PARTS };
 
 struct spec {
     int64_t count;
@@ -18,13 +18,14 @@ struct spec {
     optim_sparsity sparsity;
     int64_t row_width;
     int offsets[ALL_PARTS]; /* in elements, from a 256-byte boundary */
+    bool ema;
 };
 
 /* Its master, if any, is f32 unless the spec names another. Compact state is laid out as
  * docs/formats.md says, and is read here by code of the tests' own.
  *
- * Weights and gradient 1, and zeroed state of its own, moment2_max included. A sparse tensor
- * starts without a gradient. */
+ * Weights, gradient and any ema 1, and zeroed state of its own, moment2_max included. A sparse
+ * tensor starts without a gradient. */
 optim_tensor make_tensor(struct spec spec);
 #define TENSOR(...) make_tensor((struct spec){.count = __VA_ARGS__})
 
@@ -43,6 +44,8 @@ void *make_scratch(size_t bytes);
 
 /* Frees all of the above, and fails if a sentinel was written. */
 void release_buffers(void);
+
+bool has_f32_copy(const optim_tensor *tensor);
 
 void *part_of(const optim_tensor *tensor, enum part part);
 void set_part(optim_tensor *tensor, enum part part, void *buffer);

@@ -21,12 +21,12 @@ INSTRUCTIONS_FOR_A_BYTE = 7.9
 ELEMENTS_OF_UPDATE_THREAD, ELEMENTS_OF_NORM_THREAD = 32, 256
 
 VARIANT = re.compile(r"update_(f32|b?f16)(_[a-z]+\d*)?_moments(\d+)(_grad32)?(_amsgrad)?")
-MASTER_BYTES = {"_master": 4, "_split16": 2, "_split8": 1}
+MASTER_BYTES = {"_master": 4, "_master_stochastic": 4, "_split16": 2, "_split8": 1}
 MOMENT_BYTES = {"32": 4, "16": 2, "8": 1 + 1 / 16}
 
 CAPTION = """\
 Instructions are for each element, on the main path, with a thread's setup shared among its
-elements. "branching" is the same with coupled decay or beta1 = 0. The ceiling is what an H200 can
+elements. "branching" is the same with all of the rule's options. The ceiling is what an H200 can
 issue while it moves the element's bytes. Waits are the times that a thread stops for memory in a
 round. The kernels without a count have no fixed main path."""
 RESOURCE_COLUMNS = "kernel", "registers", "shared", "local"

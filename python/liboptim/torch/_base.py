@@ -3,7 +3,8 @@
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -12,7 +13,7 @@ from torch._subclasses import FakeTensor
 from torch.compiler import is_compiling
 from torch.optim.optimizer import ParamsT, StateDict
 
-from liboptim.torch import _backend, _masters, _saving, _settings, _shards, _stock
+from liboptim.torch import _averages, _backend, _masters, _matching, _resizing, _saving, _settings, _shards, _stock
 from liboptim.torch._backward import GATHERED_BYTES, StepsInBackward, refuse
 from liboptim.torch._plan import ClippingCounts, StepOptions
 from liboptim.torch._planner import all_params
@@ -24,7 +25,7 @@ from liboptim.torch._settings import (
     PlainGroup,
     Structure,
 )
-from liboptim.torch._state import State, adopt, check_complete
+from liboptim.torch._state import State, adopt, check_complete, note_master_format
 from liboptim.torch._step import Stepper
 
 # These are the loading optimizer's to choose, whatever the saved one had.
@@ -138,6 +139,17 @@ class Base(torch.optim.Optimizer):
         """How many updates max_tensor_norm and max_norm_ratio have clipped and skipped so far."""
         return self._stepper.clipping_counts()
 
+    def keep_grad_norms(self, keep: bool = True) -> None:
+        """Has every step measure each gradient. With any clipping, that takes no further pass."""
+        self._stepper.keep_norms(keep)
+
+    def grad_norms(self) -> dict[Tensor, float]:
+        """The 2-norm of each gradient of the last step, unscaled and before clipping.
+
+        It is not finite for one that overflowed. Under FSDP2, all ranks must call it.
+        """
+        return self._stepper.grad_norms(self.param_groups)
+
     # -- The step.
 
     def step_in_backward(
@@ -205,6 +217,8 @@ class Base(torch.optim.Optimizer):
 
         They are in the order in which the groups list the parameters.
         """
+        self._stepper.check_not_averaged()
+        self._note_master_formats()
         params = all_params(self.param_groups)
         return [_masters.master_weights(self.state.get(param, {}), param) for param in params]
 
@@ -212,6 +226,7 @@ class Base(torch.optim.Optimizer):
     @torch.no_grad()
     def load_master_weights(self, weights: Iterable[Tensor]) -> None:
         """Sets the parameters and their masters, from a list such as `master_weights` gives."""
+        self._stepper.check_not_averaged()
         weights, params = list(weights), all_params(self.param_groups)
         if len(weights) != len(params):
             raise ValueError(f"there are {len(weights)} weights for {len(params)} parameters")
@@ -221,6 +236,62 @@ class Base(torch.optim.Optimizer):
                 raise ValueError(f"weights {index} have shape {kinds[0]}, but need {kinds[1]}")
         structures = [self._read_structure(g) for g in self.param_groups for _ in g["params"]]
         _masters.load_master_weights(self.state, params, structures, weights)
+
+    def _note_master_formats(self) -> None:
+        """A master may have been copied or moved since the last step."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                note_master_format(self.state.get(param, {}), self._keyword(group, "master"))
+
+    # -- Averages and rows.
+
+    @contextmanager
+    def averaged_weights(self) -> Iterator[None]:
+        """Within the block, parameters hold their moving averages, to be evaluated or saved.
+
+        The trained weights wait in a copy, and come back with the same bits.
+        """
+        groups, stepper = self.param_groups, self._stepper
+        params = all_params([group for group in groups if self._keyword(group, "ema")])
+        if not params:
+            raise RuntimeError("there are no averages: give the optimizer ema=0.999 or the like")
+        stepper.check_not_averaged()
+        with _averages.in_place_of_weights(params, self.state):
+            stepper.is_averaged = True
+            try:
+                yield
+            finally:
+                stepper.is_averaged = False
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def resize_state(
+        self,
+        param: Tensor,
+        new_param: Tensor | None = None,
+        sources: Tensor | Sequence[int] | None = None,
+    ) -> None:
+        """Brings the state of `param` to the rows of `new_param`, which then takes its place.
+        Leave `new_param` out if `param` has its new rows already.
+
+        sources: for each new row, the old one whose state it takes, or -1 for none. A mask of the
+            old rows keeps those, and any further rows are new. With None, rows keep their places.
+        """
+        self._stepper.check_not_averaged()
+        new_param = param if new_param is None else new_param
+        listed = set(all_params(self.param_groups))
+        if param not in listed or (new_param is not param and new_param in listed):
+            raise ValueError("param must be one of the optimizer's, and new_param must not")
+        if self._steps_in_backward and new_param is not param:
+            raise RuntimeError("remove() the handle of step_in_backward first")
+        self._note_master_formats()
+        rows = None if sources is None else torch.as_tensor(sources)
+        state = _resizing.resized(self.state.get(param, {}), new_param, rows)
+        self.state.pop(param, None)
+        if state:
+            self.state[new_param] = state
+        for group in self.param_groups:
+            group["params"][:] = [new_param if each is param else each for each in group["params"]]
 
     # -- Saving and loading.
 
@@ -242,6 +313,7 @@ class Base(torch.optim.Optimizer):
                     is_default = master == "split16" and settings.get("master", "auto") == "auto"
                     settings["master"] = "auto" if is_default else master
 
+        self._note_master_formats()
         with self.register_state_dict_post_hook(export, prepend=True):
             return super().state_dict()
 
@@ -264,7 +336,7 @@ class Base(torch.optim.Optimizer):
                 _saving.check_master(state[key], param, self.state.get(param, {}), tag)
                 ours = self.param_groups[group]
                 moments, offload = self._keyword(ours, "moments"), self._keyword(ours, "offload")
-                state[key] = _saving.shielded(state[key], param, moments, offload)
+                state[key] = _saving.shielded(state[key], param, moments, offload, tag)
             groups = list(saved["param_groups"])
             for index, ours in enumerate(self.param_groups[: len(groups)]):
                 groups[index] = self._loaded_group(groups[index], ours)
@@ -273,6 +345,19 @@ class Base(torch.optim.Optimizer):
         with self.register_load_state_dict_pre_hook(shield):
             super().load_state_dict(state_dict)
         self.param_groups[:] = map(PlainGroup, self.param_groups)
+
+    def load_matching_state(self, state_dict: StateDict) -> list[str]:
+        """Loads the state of those parameters that fit, and leaves all else as it is.
+
+        Parameters are matched by name if both sides have names, and otherwise by position. It gives
+        a line for each parameter, of either side, that it has left out.
+        """
+        own, params = self.state_dict(), all_params(self.param_groups)
+        merged, left_out = _matching.matched(own, params, state_dict)
+        groups = list(self.param_groups)
+        self.load_state_dict(merged)
+        self.param_groups[:] = groups
+        return left_out
 
     def _loaded_group(self, saved: Group, ours: Group) -> Group:
         group = {key: ours[key] for key in KEYWORDS if key in ours} | saved
@@ -299,5 +384,6 @@ class Base(torch.optim.Optimizer):
         for group in self.param_groups:
             for param in group["params"]:
                 if isinstance(loaded := self.state.get(param), dict):
+                    note_master_format(loaded, group.get("master"))
                     stays_8bit = self._keyword(group, "moments") == "8bit"
                     adopt(loaded, param, stays_8bit, self._keyword(group, "offload"))

@@ -15,6 +15,8 @@ PACKED = torch.uint8
 # By the library's name for the format.
 COMPACT_MOMENTS = {"bf16": torch.bfloat16, "8bit": PACKED}
 MASTERS = {"f32": torch.float32, "split16": torch.int16, "split8": torch.int8}
+STOCHASTIC_MASTER = "f32_stochastic"  # the one format that a dtype does not tell
+MASTERS[STOCHASTIC_MASTER] = torch.float32
 _DTYPES = COMPACT_MOMENTS | MASTERS
 
 # State that has the format of other state, and starts from that if it is turned on in mid-run.
@@ -25,7 +27,7 @@ def state_dtypes(layout: Struct, weights: torch.dtype) -> dict[str, torch.dtype]
     """The key and the dtype of each buffer that an optim_layout calls for."""
     full = full_dtype(weights)
     return {
-        key: _DTYPES.get(layout[_format_field(key)], full)
+        key: _DTYPES.get(layout.get(_format_field(key), "full"), full)
         for key, field in STATE_FIELDS.items()
         if layout[f"{field}_bytes"]
     }
@@ -46,13 +48,18 @@ def packed_bytes(weights: Tensor) -> int:
     return int(layout["moment1_bytes"])
 
 
-def decode(key: str, stored: Tensor, weights: Tensor, order: Order, factor: float) -> Tensor:
-    """The values of encoded state, as f32 on the CPU. Packed state must be in `order`."""
+def decode(
+    key: str, stored: Tensor, weights: Tensor, order: Order, factor: float, name: str | None = None
+) -> Tensor:
+    """The values of encoded state, as f32 on the CPU. Packed state must be in `order`.
+
+    `name` is that of the format, if the dtype does not tell it.
+    """
     stored = stored.cpu()
     stored = stored.contiguous() if stored.dtype == PACKED else as_flat(stored, order, stored.dtype)
     weights = as_flat(weights.cpu(), order, weights.dtype)
     values = empty_flat(weights, order, torch.float32)
-    _transfer(Optimizer.read_state, key, stored, weights, values, factor)
+    _transfer(Optimizer.read_state, key, stored, weights, values, factor, name)
     return values
 
 
@@ -76,6 +83,7 @@ def _transfer(
     weights: Tensor,
     values: Tensor,
     factor: float,
+    name: str | None = None,
 ) -> None:
     """Runs read_state or write_state on a plan made for this one buffer."""
     field, count = STATE_FIELDS[key], weights.numel()
@@ -88,9 +96,9 @@ def _transfer(
         "data": weights,
         field: stored,
     }
-    tensor: Struct = {name: buffer.data_ptr() for name, buffer in buffers.items()}
+    tensor: Struct = {each: buffer.data_ptr() for each, buffer in buffers.items()}
     tensor |= {"count": count, "dtype": dtype_name(weights.dtype), "master_format": "none"}
     formats = MASTERS if key == "master" else COMPACT_MOMENTS
-    tensor[f"{field}_format"] = next(name for name in formats if formats[name] == stored.dtype)
+    tensor[f"{field}_format"] = name or next(x for x in formats if formats[x] == stored.dtype)
     plan = library.create_plan(context_for(weights.device), [{}], [tensor])
     method(plan, 0, field, count, values.data_ptr())

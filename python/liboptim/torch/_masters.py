@@ -5,14 +5,13 @@ from torch import Tensor
 
 from liboptim.torch import _formats, _memory, _shards
 from liboptim.torch._settings import Structure
-from liboptim.torch._state import State, conform, has_master, layout_for, values_of
+from liboptim.torch._state import EMA, State, conform, full_weights, has_master, layout_for
 
 
 def master_weights(state: State, param: Tensor) -> Tensor:
     weights = _shards.local(param).detach()
-    values = values_of(state, "master", param) if has_master(state, param) else weights
     plain = _memory.empty_flat(weights, _memory.order_of(weights), _memory.full_dtype(param.dtype))
-    return _shards.spread_like(plain.copy_(values), param)
+    return _shards.spread_like(plain.copy_(full_weights(state, param)), param)
 
 
 def load_master_weights(
@@ -39,4 +38,7 @@ def load_master_weights(
             master.copy_(_formats.encode("master", values, weights, order, master.dtype, 1))
         else:
             weights.copy_(values)
+        # An average that was only made above must start from the weights that the run starts from.
+        if EMA in state and float(state["step"]) == 0:
+            _shards.local(state[EMA]).copy_(values)
         torch.autograd.graph.increment_version(param)

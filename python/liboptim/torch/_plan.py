@@ -1,5 +1,7 @@
 """Parameters on one device that the library steps in one call."""
 
+import math
+from array import array
 from typing import Any, NamedTuple
 
 import torch
@@ -78,6 +80,25 @@ class Plan:
         report = self.report()
         clipped, skipped = report["tensors_clipped"], report["tensors_skipped"]
         return ClippingCounts(counts.clipped + clipped, counts.skipped + skipped)
+
+    def grad_norms(self, ids: list[int], shares: list[float]) -> list[float]:
+        """Of whole tensors, so all ranks must ask. It is -1 for one that was not measured.
+
+        A square counts with its share, which is less than 1 if it is summed over ranks already.
+        """
+        norms = torch.empty(len(ids), dtype=torch.float64, device="cpu")
+        overflowed = torch.empty(len(ids), dtype=torch.bool, device="cpu")
+        self.follow_torch()
+        listed = array("q", ids).tobytes()
+        self.handle.get_grad_norms(listed, norms.data_ptr(), overflowed.data_ptr())
+        is_absent = norms.isnan() & ~overflowed
+        norms[overflowed & norms.isfinite()] = math.inf
+        if self.process_groups:
+            squares = (norms.square() * norms.new_tensor(shares)).to(self.device)
+            for process_group in self.process_groups:
+                torch.distributed.all_reduce(squares, group=process_group)
+            norms = squares.sqrt().cpu()
+        return list(norms.masked_fill(is_absent, -1).tolist())
 
     def add(self, entry: Entry, step: Tensor) -> int:
         """The library counts in `step` if it can, and otherwise the table must follow it."""

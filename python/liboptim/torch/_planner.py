@@ -1,5 +1,6 @@
 """Keeps the plans equal to an optimizer's parameters and state, redoing only what has changed."""
 
+import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
@@ -39,7 +40,7 @@ class Planner:
         self.table = _signatures.new_table()
         self.plans: list[Plan] = []
         self.staged: dict[int, Tensor] = {}  # the flat copy of the weights, by row
-        self.has_fsdp1_shards = self.has_dtensors = False
+        self.has_fsdp1_shards = self.has_dtensors = self.keeps_norms = False
 
         self.row_of: dict[int, int] = {}  # by a parameter's id
         self.measured_shards: dict[int, Planned] = {}  # by row: those whose entry has a measurement
@@ -93,6 +94,24 @@ class Planner:
         for plan in self.plans:
             counts = plan.plus_counts(counts)
         return counts
+
+    def keep_norms(self, keep: bool) -> None:
+        if keep != self.keeps_norms:
+            self._leave_graphs()
+            self.keeps_norms = keep
+            for plan in self.plans:
+                plan.handle.keep_grad_norms(keep)
+
+    def grad_norms(self) -> dict[int, float]:
+        """By row."""
+        norms: dict[int, float] = {}
+        for plan in self.plans:
+            rows = sorted(row for row, planned in self._planned.items() if planned.plan is plan)
+            ranks = math.prod(process_group.size() for process_group in plan.process_groups)
+            shares = [1 / ranks if row in self.measured_shards else 1 for row in rows]
+            found = plan.grad_norms([self._planned[row].id for row in rows], shares)
+            norms |= {row: norm for row, norm in zip(rows, found, strict=True) if norm != -1}
+        return norms
 
     def ids_of(self, rows: list[int]) -> dict[Plan, bytes]:
         """For each plan that has any of these rows, in the order of the plans."""
@@ -205,6 +224,7 @@ class Planner:
         place = entry.place, disjoint_set
         if place not in self._plan_at:
             plan = Plan(*entry.place)
+            plan.handle.keep_grad_norms(self.keeps_norms)
             self._configure(plan)
             self._keep_plans(self._plan_at | {place: plan})
         plan, step = self._plan_at[place], state["step"]

@@ -10,6 +10,7 @@ from liboptim._C import STATE_FIELDS
 from liboptim.torch import _formats, _pinned, _shards
 from liboptim.torch._memory import full_dtype, row_major
 from liboptim.torch._state import (
+    EMA,
     FACTORS,
     NORM_AVERAGE,
     PACKED_ORDER,
@@ -17,6 +18,8 @@ from liboptim.torch._state import (
     factors_of,
     has_master,
     has_norm_average,
+    has_stochastic_master,
+    note_master_format,
     packed_moments,
     values_of,
 )
@@ -64,7 +67,7 @@ def for_pickle(state: State) -> State:
 
 def decoded(state: State, param: Tensor) -> State:
     """A copy with moments at full precision, and nothing that PyTorch does not know."""
-    ours = ("master", PACKED_ORDER, FACTORS, *[NORM_AVERAGE] * has_norm_average(state))
+    ours = ("master", EMA, PACKED_ORDER, FACTORS, *[NORM_AVERAGE] * has_norm_average(state))
     plain = {key: value for key, value in state.items() if key not in ours}
     for key in plain.keys() & STATE_FIELDS.keys():
         values = plain[key]
@@ -81,14 +84,20 @@ def _for_fsdp1(state: State, param: Tensor) -> State:
     plain = decoded(state, param)
     if has_master(state, param):
         plain["master"] = values_of(state, "master", param).to(param.device)
+    if EMA in state:
+        plain[EMA] = values_of(state, EMA, param)
     return plain
 
 
-def shielded(state: State, param: Tensor, moments: str, offload: bool) -> State:
-    """PyTorch's loader still handles the step count, and any keys of the user's."""
+def shielded(state: State, param: Tensor, moments: str, offload: bool, master: str | None) -> State:
+    """PyTorch's loader still handles the step count, and any keys of the user's.
+
+    `master` is the saved group's keyword.
+    """
     keys = state.keys() & {*_OUR_KEYS, *[NORM_AVERAGE] * has_norm_average(state)}
     offloads = _pinned.is_offloaded(offload, param.device)
     ours = {key: _loaded(key, state[key], param, moments, offloads) for key in keys}
+    note_master_format(ours, _formats.STOCHASTIC_MASTER if has_stochastic_master(state) else master)
     return state | {key: Shielded(value) for key, value in ours.items()}
 
 
@@ -120,6 +129,8 @@ def master_format_of(exported: State, param: Tensor, live: State) -> str | None:
     """The keyword's value for the master that is exported, if there is a choice of them."""
     if param.dtype != torch.bfloat16 or "master" not in exported or not has_master(live, param):
         return None
+    if has_stochastic_master(live):
+        return _formats.STOCHASTIC_MASTER
     dtype = torch.int16 if exported["master"].dtype == torch.int32 else exported["master"].dtype
     return next(name for name, each in _formats.MASTERS.items() if each == dtype)
 

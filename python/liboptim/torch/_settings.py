@@ -10,11 +10,12 @@ from liboptim.torch._backend import Struct
 
 Group = dict[str, Any]
 Moments = Literal["f32", "bf16", "8bit"]
-Master = Literal["auto", "f32", "split16", "split8", "stochastic", "none"]
+Master = Literal["auto", "f32", "f32_stochastic", "split16", "split8", "stochastic", "none"]
 
 # The extra keywords that a group may set, and their defaults.
 KEYWORDS: Group = {"moments": "f32", "master": "auto", "lazy": None, "seed": 0, "offload": False}
 KEYWORDS |= {"max_tensor_norm": None, "max_norm_ratio": None, "norm_decay": 0.98}
+KEYWORDS |= {"ema": None, "cautious_decay": False}
 # If any keyword is set, groups get these too. They get the others only if those are set.
 LISTED_KEYWORDS = ("moments", "master", "lazy")
 _CHOICES = {
@@ -22,12 +23,14 @@ _CHOICES = {
     "master": get_args(Master),
     "lazy": (None, False, True),
     "offload": (False, True),
+    "cautious_decay": (False, True),
 }
 # What each number must be above and at most, and that in words.
 _RANGES = {
     "max_tensor_norm": (0, math.inf, "above 0, or None"),
     "max_norm_ratio": (1, sys.float_info.max, "finite and above 1, or None"),
     "norm_decay": (0, math.nextafter(1, 0), "above 0 and below 1"),
+    "ema": (0, math.nextafter(1, 0), "above 0 and below 1, or None"),
 }
 
 # All that a step reads of a group, but for its parameters and its learning rate.
@@ -59,9 +62,11 @@ class Hyperparameters(NamedTuple):
     max_tensor_norm: float
     max_norm_ratio: float
     norm_decay: float
+    ema_decay: float
     weight_decay: float = 0
     decoupled_decay: bool = False
     eps_before_correction: bool = False
+    cautious_decay: bool = False
 
 
 class Structure(NamedTuple):
@@ -79,6 +84,8 @@ class Structure(NamedTuple):
     clips_each: bool = False
     averages_norm: bool = False
     offload: bool = False
+    ema: bool = False
+    is_cautious: bool = False
 
     @property
     def is_stock(self) -> bool:
@@ -86,6 +93,7 @@ class Structure(NamedTuple):
         return (
             (self.moments, self.master) == ("f32", "auto")
             and not (self.clips or self.clips_each or self.offload)
+            and not (self.ema or self.is_cautious)
             and (self.sparse_only or self.lazy is None)
         )
 
@@ -94,6 +102,7 @@ class Structure(NamedTuple):
         moments = "full" if self.moments == "f32" else self.moments
         return {
             "amsgrad": self.amsgrad,
+            "ema_decay": 0.5 * self.ema,  # any will do
             "moment1_format": moments,
             "moment2_format": moments,
             "master_format": "default" if self.master == "auto" else self.master,

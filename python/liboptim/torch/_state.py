@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from liboptim._C import STATE_FIELDS
 from liboptim.torch import _formats, _memory, _pinned, _shards
@@ -21,10 +22,16 @@ FACTORS, PACKED_ORDER = "factors", "packed_order"
 
 NORM_AVERAGE = "norm_average"  # as in optim_tensor
 
+EMA = "ema_weights"
+
 STEPPED_KEYS = ("step", NORM_AVERAGE, *STATE_FIELDS)
 
 # Of a step count that can stay the live one, as Python's array module names them.
 STEP_TYPECODES = {torch.float32: "f", torch.float64: "d", torch.int64: "q"}
+
+# The f32 masters whose weights were rounded stochastically. Any other format would take half of
+# their values for stale. A key beside them would upset pruning code, as the two above would.
+_stochastic_masters = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
 
 
 class _Form(NamedTuple):
@@ -34,6 +41,7 @@ class _Form(NamedTuple):
     dtype: torch.dtype
     factors: Tensor | None
     offloads: bool
+    stochastic_master: bool
 
 
 def layout_for(param: Tensor, structure: Structure) -> Struct:
@@ -74,8 +82,13 @@ def conform(
         factors = _conformed_factors(state, packed, param.device, earlier_factors)
     buffers = {"step": _conformed_step(state, param, structure)}
     offloads = _pinned.is_offloaded(structure.offload, param.device)
-    for key, dtype in dtypes.items():
-        buffers[key] = _conformed(state, key, param, _Form(order, dtype, factors, offloads))
+    is_stochastic = layout["master_format"] == _formats.STOCHASTIC_MASTER
+    note_master_format(state, layout["master_format"])
+    # Converting a master changes the weights, from which an average may have to start.
+    for key, dtype in sorted(dtypes.items(), key=lambda pair: pair[0] == "master"):
+        form = _Form(order, dtype, factors, offloads, is_stochastic)
+        buffers[key] = _conformed(state, key, param, form)
+    note_master_format(buffers, layout["master_format"])
     if structure.averages_norm:
         buffers[NORM_AVERAGE] = _conformed_norm_average(state, param.device)
     for key in {*STEPPED_KEYS, PACKED_ORDER, FACTORS} - buffers.keys():
@@ -120,8 +133,28 @@ def values_of(state: State, key: str, param: Tensor) -> Tensor:
     """This rank's part of a moment or of the master weights, as real numbers."""
     stored, weights = _local(state, key, param), _shards.local(param).detach()
     if key == "master":
-        return _formats.decode(key, stored, weights, _memory.order_of(weights), 1)
+        is_stochastic = has_stochastic_master(state) and weights.dtype == torch.bfloat16
+        name = _formats.STOCHASTIC_MASTER if is_stochastic else None
+        return _formats.decode(key, stored, weights, _memory.order_of(weights), 1, name)
     return as_plain(stored)
+
+
+def full_weights(state: State, param: Tensor) -> Tensor:
+    """This rank's part, with the bits that any master keeps. It may be the weights themselves."""
+    if has_master(state, param):
+        return values_of(state, "master", param)
+    return _shards.local(param).detach()
+
+
+def note_master_format(state: State, name: str | None) -> None:
+    master = state.get("master")
+    is_f32 = isinstance(master, Tensor) and master.dtype == torch.float32
+    if name == _formats.STOCHASTIC_MASTER and is_f32:
+        _stochastic_masters[master] = True
+
+
+def has_stochastic_master(state: State) -> bool:
+    return isinstance(state.get("master"), Tensor) and state["master"] in _stochastic_masters
 
 
 def has_master(state: State, param: Tensor) -> bool:
@@ -208,10 +241,15 @@ def _conformed(state: State, key: str, param: Tensor, form: _Form) -> Tensor:
     weights = _shards.local(param).detach()
     source = key if key in state else _formats.DERIVED_FROM.get(key, key)
     if not (has_master(state, param) if key == "master" else source in state):
-        return _shards.spread_like(_zeros(key, weights, form), param)
+        fresh = _zeros(key, weights, form)
+        if key == EMA:
+            _fill(fresh, full_weights(state, param))
+        return _shards.spread_like(fresh, param)
 
     buffer = _local(state, source, param)
     is_same_format = source == key and buffer.dtype == form.dtype
+    if key == "master" and has_stochastic_master(state) and not form.stochastic_master:
+        is_same_format = False
     if form.dtype == _formats.PACKED:
         buffer = _packed(key, buffer, weights.device, form)
     elif key == "master" and not is_same_format:

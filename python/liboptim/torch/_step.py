@@ -29,6 +29,7 @@ class Stepper:
         self._planner = Planner()
         self._seen: object = None  # the last settings, if comparing them tells of any change
         self._repeatable: tuple[Plan, int] | None = None  # the one plan, and its settings' hash
+        self.is_averaged = False  # the weights are, for now
 
     @property
     def plans(self) -> list[Plan]:
@@ -37,9 +38,31 @@ class Stepper:
     def clipping_counts(self) -> ClippingCounts:
         return self._planner.clipping_counts()
 
+    def keep_norms(self, keep: bool) -> None:
+        self._forget_last_step()
+        self._planner.keep_norms(keep)
+
+    def grad_norms(self, groups: list[Group]) -> dict[Tensor, float]:
+        planner = self._planner
+        if not planner.keeps_norms:
+            raise RuntimeError("no norms are kept: call keep_grad_norms() before the step")
+        if planner.has_fsdp1_shards:
+            raise RuntimeError("norms cannot be summed over FullyShardedDataParallel's shards")
+        norms, row_of = planner.grad_norms(), planner.row_of
+        return {p: norms[row_of[id(p)]] for p in all_params(groups) if row_of.get(id(p)) in norms}
+
+    def check_not_averaged(self) -> None:
+        if self.is_averaged:
+            raise RuntimeError("this cannot be done within averaged_weights()")
+
+    def _forget_last_step(self) -> None:
+        if self._repeatable:
+            self._repeatable[0].forget_configs()
+            self._seen = self._repeatable = None
+
     def repeat(self, groups: list[Group], states: dict[Tensor, State]) -> bool:
         """Takes a step without options in one call, if it is just like the last one."""
-        if self._repeatable is None:
+        if self._repeatable is None or self.is_averaged:
             return False
         plan, settings = self._repeatable
         if plan.follow_torch():
@@ -103,9 +126,8 @@ class Stepper:
     ) -> int:
         """Gives the hash of the settings."""
         planner = self._planner
-        if self._repeatable:
-            self._repeatable[0].forget_configs()
-            self._seen = self._repeatable = None
+        self.check_not_averaged()
+        self._forget_last_step()
         for plan in planner.plans:
             if plan.follow_torch():
                 _begin_capture(plan, groups)

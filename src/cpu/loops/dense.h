@@ -7,7 +7,8 @@ enum {
     /* The hardware prefetcher stops at each page, and knows nothing of the next tensor. */
     PREFETCH_ELEMENTS = 512 / sizeof(real),
     /* The hardware gets no hold on a run this short, so the whole of the next is prefetched. */
-    SHORT_RUN_ELEMENTS = PAGE_BYTES / sizeof(real)
+    SHORT_RUN_ELEMENTS = PAGE_BYTES / sizeof(real),
+    EMA_TILE_ELEMENTS = 1024 / sizeof(real)
 };
 
 #if PRECISION == 32
@@ -196,8 +197,8 @@ LANEWISE variant_loop *loop_for(struct layout layout) {
 #endif
 
 /* The first `count` elements of a run, a whole number of lines, by the fastest loop that can. */
-LANEWISE void dispatch_lines(const struct run *run, int64_t count,
-                             const struct coefficients *coefficients) {
+LANEWISE void run_fastest_loop(const struct run *run, int64_t count,
+                               const struct coefficients *coefficients) {
     variant_loop *loop = is_plain(coefficients) ? loop_for(run->layout) : NULL;
     const int64_t done = loop ? loop(run, count, coefficients) : 0;
     if (done < count) {
@@ -205,6 +206,42 @@ LANEWISE void dispatch_lines(const struct run *run, int64_t count,
         rest.buffers = advanced(run->buffers, run->layout, done);
         update_any_layout(&rest, count - done, coefficients);
     }
+}
+
+LANEWISE void update_ema_lines(struct buffers at, const char *ahead, int64_t count,
+                               struct layout layout, reals share) {
+    for (int64_t i = 0; i < count; i += LINE_ELEMENTS) {
+        __builtin_prefetch((const void *)((uintptr_t)ahead + (uintptr_t)i * sizeof(real)));
+        UNROLLED
+        for (int64_t k = 0; k < LINE_VECTORS; k++)
+            update_ema_lanes(&at, i + k * LANES, layout, share);
+    }
+}
+
+/* The average follows the update by a few lines, while their weights are still in the first cache.
+ * So it costs only its own bytes, and the loops need no second form. */
+static __attribute__((noinline)) void update_with_ema(const struct run *run, int64_t count,
+                                                      const struct coefficients *coefficients) {
+    const reals share = splat((real)coefficients->ema_share);
+    struct run tile = *run;
+    for (int64_t done = 0; done < count; done += EMA_TILE_ELEMENTS) {
+        const int64_t here = lesser(count - done, EMA_TILE_ELEMENTS);
+        tile.next = done + here < count ? advanced(tile.buffers, run->layout, here) : run->next;
+        run_fastest_loop(&tile, here, coefficients);
+        if (run->layout.weights == DTYPE)
+            update_ema_lines(tile.buffers, tile.next.of[EMA], here, full_layout(false), share);
+        else
+            update_ema_lines(tile.buffers, tile.next.of[EMA], here, run->layout, share);
+        tile.buffers = tile.next;
+    }
+}
+
+LANEWISE void dispatch_lines(const struct run *run, int64_t count,
+                             const struct coefficients *coefficients) {
+    if (run->layout.ema)
+        update_with_ema(run, count, coefficients);
+    else
+        run_fastest_loop(run, count, coefficients);
 }
 
 /* Less than a line goes through a padded copy, so nothing past a buffer's end is touched. */

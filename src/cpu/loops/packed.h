@@ -74,9 +74,12 @@ LANEWISE halves nearest_halves(halves low, halves high) {
     return high + (mean_halves(low, (high & 1) + 0x7ffe) >> 15);
 }
 
-LANEWISE struct line with_master_line(halves weights, struct line master) {
+LANEWISE struct line with_master_line(halves weights, struct line master, struct layout layout) {
     const halves low = low_halves(master), high = high_halves(master);
-    const halves is_current = (halves)(nearest_halves(low, high) == weights);
+    const halves rounded_up = high + 1 + (halves)(low == 0);
+    const halves is_current = has_stochastic_weights(layout)
+                                  ? (halves)((high == weights) | (rounded_up == weights))
+                                  : (halves)(nearest_halves(low, high) == weights);
     return joined_halves(low & is_current, (high & is_current) | (weights & ~is_current));
 }
 
@@ -86,8 +89,8 @@ LANEWISE struct line load_weight_line(const struct buffers *at, int64_t i, struc
     const halves weights = load_halves(at->of[WEIGHTS], i);
     if (!uses(layout, MASTER))
         return widened(weights);
-    if (layout.master == OPTIM_MASTER_F32)
-        return with_master_line(weights, load_line_as(OPTIM_F32, at->of[MASTER], i));
+    if (has_f32_master(layout))
+        return with_master_line(weights, load_line_as(OPTIM_F32, at->of[MASTER], i), layout);
     const halves remainder = layout.master == OPTIM_MASTER_SPLIT8
                                  ? load_bytes(at->of[MASTER], i, false) << 8
                                  : load_halves(at->of[MASTER], i);
@@ -97,7 +100,11 @@ LANEWISE struct line load_weight_line(const struct buffers *at, int64_t i, struc
 /* For packed weights. */
 LANEWISE void store_weight_line(const struct buffers *at, int64_t i, struct layout layout,
                                 struct line x, struct line phase, const struct rule *rule) {
-    if (layout.master == OPTIM_MASTER_STOCHASTIC) {
+    if (has_f32_master(layout)) {
+        store_reals(at->of[MASTER], i, from_bits(in_order(x).of[0]));
+        store_reals(at->of[MASTER], i + LANES, from_bits(in_order(x).of[1]));
+    }
+    if (has_stochastic_weights(layout)) {
         store_halves(at->of[WEIGHTS], i,
                      high_halves(dithered_line(x, phase, rule->weight_drift, 16)));
         return;
@@ -107,14 +114,10 @@ LANEWISE void store_weight_line(const struct buffers *at, int64_t i, struct layo
     const halves low = low_halves(x), high = high_halves(x);
     store_halves(at->of[WEIGHTS], i,
                  has_split_master(layout) ? high + (low >> 15) : nearest_halves(low, high));
-    if (layout.master == OPTIM_MASTER_SPLIT8) {
+    if (layout.master == OPTIM_MASTER_SPLIT8)
         store_high_bytes(at->of[MASTER], i, low);
-    } else if (layout.master == OPTIM_MASTER_SPLIT16) {
+    else if (layout.master == OPTIM_MASTER_SPLIT16)
         store_halves(at->of[MASTER], i, low);
-    } else if (layout.master == OPTIM_MASTER_F32) {
-        store_reals(at->of[MASTER], i, from_bits(in_order(x).of[0]));
-        store_reals(at->of[MASTER], i + LANES, from_bits(in_order(x).of[1]));
-    }
 }
 
 /* -- Moments. */

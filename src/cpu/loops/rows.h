@@ -114,7 +114,7 @@ static void update_rows(const struct device_tensor *tensor, const struct sparse_
     UNROLLED
     for (int amsgrad = 0; amsgrad < 2; amsgrad++) {
         const struct layout layout = full_layout(amsgrad);
-        if (same_layout(own, layout) && is_plain(coefficients) &&
+        if (same_layout(own, layout) && !own.ema && is_plain(coefficients) &&
             tensor->row_width % LINE_ELEMENTS == 0) {
             const struct rule rule = plain_rule_from(coefficients, layout);
             sweep_rows(&(struct sweep){tensor, item, coefficients, &rule, layout}, first, end);

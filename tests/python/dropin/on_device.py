@@ -199,7 +199,25 @@ def offloaded_state_takes_none_of_the_gpu_and_its_steps_do_not_wait():
         assert torch.cuda.memory_allocated() - held < moment.nbytes / 8
 
 
+def averages_norms_and_new_rows_are_the_cpus():
+    for offload in (False, True):
+        results = []
+        for device in (DEVICE, "cpu"):
+            old, *_ = params = parameters(torch.bfloat16, device)
+            optimizer = ours.AdamW(params, ema=0.5, cautious_decay=True, offload=offload, **COMPACT)
+            optimizer.keep_grad_norms()
+            train([optimizer], draw=lambda p: torch.randn(p.shape).to(p.device))
+            new = torch.nn.Parameter(old[sources := torch.randint(70, (90,))])
+            optimizer.resize_state(old, new, sources)
+            train([optimizer], draw=lambda p: torch.randn(p.shape).to(p.device))
+            with optimizer.averaged_weights():
+                average = new.detach().to("cpu", copy=True)
+            results.append([average, new.detach().cpu(), optimizer.grad_norms()[new]])
+        assert_equal(*results)
+
+
 CHECKS = [
+    averages_norms_and_new_rows_are_the_cpus,
     steps_in_backward_and_offloading_keep_the_bits,
     offloaded_state_takes_none_of_the_gpu_and_its_steps_do_not_wait,
     results_and_step_counts_are_pytorchs,

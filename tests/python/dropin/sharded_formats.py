@@ -30,10 +30,10 @@ DEVICE = "cuda" if sys.argv[2:] == ["cuda"] else "cpu"
 PARTS = ("model_state_dict", "optim_state_dict")
 FORMATS = [
     {},
-    {"moments": "bf16", "master": "f32"},
+    {"moments": "bf16", "master": "f32_stochastic", "ema": 0.5},
     {"moments": "8bit", "master": "split8"},
     {"moments": "8bit", "master": "stochastic", "amsgrad": True},
-    {"offload": True, "max_norm_ratio": 2},
+    {"offload": True, "max_norm_ratio": 2, "ema": 0.5},
     {"offload": True, "moments": "8bit", "master": "split8"},
 ]
 
@@ -117,6 +117,25 @@ def check(keywords, folder, sharded, hybrid):
                 assert_equal(replica, param.to_local())
 
 
+def check_averages_and_norms(mesh, keywords):
+    """The root keeps its gathered weights after a forward pass, which must not hide the swap."""
+    run, whole = (Run(each, keywords | {"ema": 0.5}) for each in (mesh, None))
+    outputs, norms = [], []
+    for each in (run, whole):
+        each.model.forward = lambda x, first=each.model[0]: first(x)
+        each.optimizer.keep_grad_norms()
+        norms.append(list(each.train(range(2)).optimizer.grad_norms().values()))
+        inputs = torch.eye(65, device=DEVICE, dtype=torch.bfloat16)
+        with torch.no_grad():
+            outputs.append([each.model(inputs)])
+            with each.optimizer.averaged_weights():
+                outputs[-1].append(each.model(inputs))
+            outputs[-1].append(each.model(inputs))
+    assert_equal(*outputs)
+    assert not torch.equal(*outputs[0][:2]) and len(norms[0]) == 4
+    torch.testing.assert_close(*norms)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     if DEVICE == "cuda":
@@ -129,5 +148,7 @@ if __name__ == "__main__":
     meshes = DeviceMesh(DEVICE, ranks), DeviceMesh(DEVICE, grid, mesh_dim_names=("copy", "shard"))
     for index, keywords in enumerate(FORMATS):
         check(keywords, f"{sys.argv[1]}/{index}", *meshes)
+    for keywords in ({}, {"max_tensor_norm": 1e9}):
+        check_averages_and_norms(meshes[0], keywords)
     print(f"{len(FORMATS)} passed, 0 failed, 0 skipped", flush=True)
     dist.destroy_process_group()

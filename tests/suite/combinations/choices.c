@@ -13,11 +13,12 @@ static const char *const names[AXES][LINEAR_CALL + 2] = {
     [WIDTH] = {"", "an odd width"},
     [WEIGHT_TYPE] = {"f32 weights", "f64 weights", "f16 weights", "bf16 weights"},
     [GRAD_TYPE] = {"f32 gradients", "f64 gradients", "f16 gradients", "bf16 gradients"},
-    [MASTER] = {"no master", "an f32 master", "`SPLIT16`", "`SPLIT8`", "`STOCHASTIC`"},
+    [MASTER] = {"no master", "an f32 master", "`SPLIT16`", "`SPLIT8`", "`STOCHASTIC`",
+                "`F32_STOCHASTIC`"},
     [MOMENT1] = {"full m", "bf16 m", "8-bit m", "no m"},
     [MOMENT2] = {"full v", "bf16 v", "8-bit v", "no v"},
     [AMSGRAD] = {"", "`amsgrad`"},
-    [DECAY] = {"", "Adam's decay", "AdamW's decay"},
+    [DECAY] = {"", "Adam's decay", "AdamW's decay", "`cautious_decay`"},
     [MAXIMIZE] = {"", "`maximize`"},
     [EPS_FIRST] = {"", "`eps_before_correction`"},
     [UNCORRECTED] = {"", "`no_bias_correction`"},
@@ -31,6 +32,7 @@ static const char *const names[AXES][LINEAR_CALL + 2] = {
     [OWN_SCALE] = {"", "`loss_scale`"},
     [MANAGED_SCALE] = {"", "a managed scale"},
     [TENSOR_CLIP] = {"", "`max_tensor_norm`"},
+    [AVERAGE] = {"", "`ema_decay`"},
     [OFFLOAD] = {"", "`offload`"},
     [BACKEND] = {"the CPU", "CUDA"}};
 
@@ -46,18 +48,19 @@ const char *name_of_value(enum axis axis, int value) {
 }
 
 const struct feature features[] = {
-    {BACKEND, 0, 1, true},        {STATE, 0, 1, true},
-    {GRADIENT, 0, 1, true},       {SPARSITY, OPTIM_SPARSE, OPTIM_SPARSE_LAZY_PER_ROW, true},
-    {WEIGHT_TYPE, 0, 3, true},    {MASTER, 1, 4, true},
-    {MOMENT1, 1, 3, true},        {MOMENT2, 1, 2, false},
-    {AMSGRAD, 1, 1, true},        {DECAY, COUPLED_DECAY, DECOUPLED_DECAY, false},
-    {MAXIMIZE, 1, 1, false},      {EPS_FIRST, 1, 1, false},
-    {UNCORRECTED, 1, 1, false},   {LR_SCALE, 1, 1, false},
-    {SKIP, 1, 1, true},           {MULTIPLIER, 1, 1, false},
-    {OWN_SCALE, 1, 1, false},     {ZERO_GRAD, 1, 1, false},
-    {CLIP, 1, 1, false},          {CHECK_FINITE, 1, 1, false},
-    {MANAGED_SCALE, 1, 1, false}, {TENSOR_CLIP, 1, 1, true},
-    {OFFLOAD, 1, 1, true},        {AXES, 0, 0, false}};
+    {BACKEND, 0, 1, true},       {STATE, 0, 1, true},
+    {GRADIENT, 0, 1, true},      {SPARSITY, OPTIM_SPARSE, OPTIM_SPARSE_LAZY_PER_ROW, true},
+    {WEIGHT_TYPE, 0, 3, true},   {MASTER, 1, 5, true},
+    {MOMENT1, 1, 3, true},       {MOMENT2, 1, 2, false},
+    {AMSGRAD, 1, 1, true},       {DECAY, COUPLED_DECAY, CAUTIOUS_DECAY, false},
+    {MAXIMIZE, 1, 1, false},     {EPS_FIRST, 1, 1, false},
+    {UNCORRECTED, 1, 1, false},  {LR_SCALE, 1, 1, false},
+    {AVERAGE, 1, 1, false},      {SKIP, 1, 1, true},
+    {MULTIPLIER, 1, 1, false},   {OWN_SCALE, 1, 1, false},
+    {ZERO_GRAD, 1, 1, false},    {CLIP, 1, 1, false},
+    {CHECK_FINITE, 1, 1, false}, {MANAGED_SCALE, 1, 1, false},
+    {TENSOR_CLIP, 1, 1, true},   {OFFLOAD, 1, 1, true},
+    {AXES, 0, 0, false}};
 
 struct choice open_choice(void) {
     struct choice choice;

@@ -35,6 +35,7 @@ enum axis {
     MANAGED_SCALE,
     /* These are in no set. */
     TENSOR_CLIP,
+    AVERAGE,
     OFFLOAD,
     /* It is the one that the tests are linked with. */
     BACKEND,
@@ -45,7 +46,7 @@ enum call { DENSE_CALL, SPARSE_CALL, MULTI_CALL, FUSED_CALL, STEP_CALL, PHASE_CA
 enum { CALLERS_STATE, LIBRARYS_STATE };
 enum { WHOLE_GRADIENT, LISTED_ROWS };
 enum { WHOLE_BLOCKS, ODD_WIDTH };
-enum { NO_DECAY, COUPLED_DECAY, DECOUPLED_DECAY };
+enum { NO_DECAY, COUPLED_DECAY, DECOUPLED_DECAY, CAUTIOUS_DECAY };
 enum { UNCHOSEN = -1 };
 
 struct choice {

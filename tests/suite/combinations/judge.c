@@ -53,6 +53,8 @@ static double full_weight(const optim_tensor *tensor, const struct image *image,
     switch (tensor->master_format) {
     case OPTIM_MASTER_F32:
         return rounded_to(tensor->dtype, master) == shown ? master : shown;
+    case OPTIM_MASTER_F32_STOCHASTIC:
+        return fabs(master - shown) < spacing(master, BF16_BITS) ? master : shown;
     case OPTIM_MASTER_SPLIT16:
         return decode_split(bits[i], ((const int16_t *)image->master)[i]);
     case OPTIM_MASTER_SPLIT8:
@@ -132,6 +134,8 @@ static void judge_unchanged(const struct hearing *h, int64_t i) {
     const struct reference y = stored_state(tensor, h->after, i);
     expect_within(h, "unchanged", i, x.p == y.p && x.m == y.m && x.v == y.v && x.vmax == y.vmax, 1,
                   0);
+    expect_within(h, "ema", i, decode(part_dtype(tensor, E), h->after->ema, i),
+                  decode(part_dtype(tensor, E), h->before->ema, i), 0);
 }
 
 /* The arithmetic's error is relative to the terms of each sum, since a sum may cancel. The weight
@@ -165,7 +169,12 @@ static void judge_update(const struct hearing *h, int64_t i, long double grad, i
         fabsl(per_m.p) * (m_error + fabsl(x.m) * (root_error + h->arithmetic));
     expect_within(h, "p", i, (double)got.p, x.p, p_error + weight_bound(tensor, (double)got.p));
     expect_within(h, "the visible p", i, decode(tensor->dtype, after->weights, i), got.p,
-                  weight_spacing(tensor->dtype, (double)got.p) / 2);
+                  weight_spacing(tensor->dtype, (double)got.p) /
+                      (tensor->master_format == OPTIM_MASTER_F32_STOCHASTIC ? 1 : 2));
+    const double ema = decode(part_dtype(tensor, E), h->before->ema, i);
+    expect_within(h, "ema", i, decode(part_dtype(tensor, E), after->ema, i),
+                  h->of[AVERAGE] ? ema + (1 - config->ema_decay) * (got.p - ema) : ema,
+                  h->of[AVERAGE] * h->arithmetic * (fabs(ema) + fabsl(got.p)));
 }
 
 static void judge_row(const struct hearing *h, int64_t row, bool skips, long double clip) {
@@ -198,6 +207,7 @@ static void judge_other_bytes(const struct hearing *h) {
     REQUIRE(h, is_zero_from(after->moment2, part_bytes(tensor, V)));
     REQUIRE(h, is_zero_from(after->moment2_max, h->of[AMSGRAD] ? part_bytes(tensor, VMAX) : 0));
     REQUIRE(h, is_zero_from(after->master, has_master ? part_bytes(tensor, W) : 0));
+    REQUIRE(h, is_zero_from(after->ema, part_bytes(tensor, E)));
     if (h->of[ZERO_GRAD] && h->of[CALL] != LINEAR_CALL)
         REQUIRE(h, is_zero_from(after->grad, 0));
     else

@@ -12,7 +12,9 @@ struct settings settings_of(const struct choice *choice) {
                                         .beta2 = 0.7,
                                         .eps = 0.1,
                                         .weight_decay = of[DECAY] == NO_DECAY ? 0 : 0.3,
-                                        .decoupled_decay = of[DECAY] == DECOUPLED_DECAY,
+                                        .decoupled_decay = of[DECAY] >= DECOUPLED_DECAY,
+                                        .cautious_decay = of[DECAY] == CAUTIOUS_DECAY,
+                                        .ema_decay = of[AVERAGE] ? 0.6 : 0,
                                         .amsgrad = of[AMSGRAD],
                                         .maximize = of[MAXIMIZE],
                                         .eps_before_correction = of[EPS_FIRST],
@@ -77,6 +79,7 @@ static void make_request(const struct subject *subject, struct request *request)
         tensor->moment2 = image->moment2;
         tensor->moment2_max = image->moment2_max;
         tensor->master = image->master;
+        tensor->ema = image->ema;
         tensor->step = &image->step;
         tensor->row_steps = image->row_steps;
     }
@@ -140,7 +143,8 @@ static void fetch_state(optim_optimizer *optimizer, struct image *image) {
     void *const places[ALL_PARTS] = {[M] = image->moment1,
                                      [V] = image->moment2,
                                      [VMAX] = image->moment2_max,
-                                     [W] = image->master};
+                                     [W] = image->master,
+                                     [E] = image->ema};
     const optim_tensor tensor = described(optimizer, 0);
     for (enum part part = M; part < ALL_PARTS; part++)
         if (part_of(&tensor, part))

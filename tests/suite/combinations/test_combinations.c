@@ -67,8 +67,11 @@ static optim_status run(struct bench *bench, const struct choice *asked,
     const int *of = asked->of;
     struct image image = {.loss_scale = of[OWN_SCALE] || of[MANAGED_SCALE] ? 12 : 1,
                           .multiplier = settings.multiplier};
-    for (int64_t i = 0; i < settings.tensor.count; i++)
+    for (int64_t i = 0; i < settings.tensor.count; i++) {
         encode(settings.tensor.dtype, image.weights, i, random_magnitude(&bench->seed, -3, 0));
+        encode(part_dtype(&settings.tensor, E), image.ema, i,
+               decode(settings.tensor.dtype, image.weights, i));
+    }
 
     optim_status status = OPTIM_OK;
     bench->subject.choice = *asked;
@@ -191,9 +194,9 @@ static void sweep(struct bench *bench, unsigned axes) {
 Test(combinations, of_all_formats) {
     struct bench bench = open_bench();
     sweep(&bench, FORMAT_AXES);
-    /* Eight kinds of weights, three of gradients, four of m and three of v; f64 with m or without.
+    /* Nine kinds of weights, three of gradients, four of m and three of v; f64 with m or without.
      */
-    EXPECT(bench.matched == 8 * 3 * 4 * 3 + 2);
+    EXPECT(bench.matched == 9 * 3 * 4 * 3 + 2);
     close_bench(&bench);
 }
 
@@ -264,9 +267,9 @@ Test(combinations, in_the_table_of_calls_are_as_it_says) {
 }
 
 Test(combinations, are_judged_so_closely_that_any_wrong_option_shows_in_the_coarsest_formats) {
-    static const enum axis options[] = {AMSGRAD,     DECAY,    MAXIMIZE,   EPS_FIRST,
-                                        UNCORRECTED, NO_BETA1, MULTIPLIER, ZERO_GRAD,
-                                        LR_SCALE,    CLIP,     TENSOR_CLIP};
+    static const enum axis options[] = {AMSGRAD,     DECAY,    MAXIMIZE,    EPS_FIRST,
+                                        UNCORRECTED, NO_BETA1, MULTIPLIER,  ZERO_GRAD,
+                                        LR_SCALE,    CLIP,     TENSOR_CLIP, AVERAGE};
     struct bench bench = open_bench();
     struct choice plain = first_of(AXES_FROM(CALL, OFFLOAD));
     plain.of[CALL] = STEP_CALL;

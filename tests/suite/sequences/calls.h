@@ -27,12 +27,15 @@ void give_the_optimizers_memory(struct model *model);
 void change_a_gradient(struct model *model);
 void tune_a_tensor(struct model *model);
 void write_state(struct model *model);
+void move_to_another_group(struct model *model);
+void resize_a_tensor(struct model *model);
 
 /* -- On the whole. */
 
 void change_groups(struct model *model);
 void change_options(struct model *model);
 void step_all(struct model *model);
+void look_at_averages(struct model *model);
 void step_some(struct model *model);
 void step_a_layer(struct model *model);
 void save_and_go_back(struct model *model);

@@ -4,15 +4,30 @@ bool has_gradient(const struct entry *entry) {
     return entry->given.grad || entry->given.rows;
 }
 
+void model_start_ema(struct entry *entry) {
+    for (int i = 0; i < MOST_ELEMENTS; i++)
+        entry->ema[i] = entry->values[i].p;
+}
+
+void model_switch(struct entry *entry, const optim_config *from, const optim_config *to) {
+    for (int i = 0; to->amsgrad && !from->amsgrad && i < MOST_ELEMENTS; i++)
+        entry->values[i].vmax = entry->values[i].v;
+    if (from->ema_decay == 0)
+        model_start_ema(entry);
+}
+
 void model_update(const struct model *model, struct entry *entry) {
     if (entry->frozen || !has_gradient(entry))
         return;
     const double factor = model->grad_multiplier / (model->loss_scale != 0 ? model->loss_scale : 1);
+    const optim_config *config = &model->configs[entry->given.group];
     entry->steps++;
     for (int i = 0; i < entry->given.count; i++) {
-        if (entry->row_has_gradient[i / WIDTH])
-            reference_step(&entry->values[i], entry->grad[i] * factor,
-                           &model->configs[entry->given.group], entry->lr_scale, entry->steps);
+        if (entry->row_has_gradient[i / WIDTH]) {
+            reference_step(&entry->values[i], entry->grad[i] * factor, config,
+                           entry->lr_scale * model->lr_multiplier, entry->steps);
+            entry->ema[i] += (1 - config->ema_decay) * (entry->values[i].p - entry->ema[i]);
+        }
         if (model->zeroes_grad)
             entry->grad[i] = 0;
     }
@@ -26,7 +41,8 @@ static void read_part(const struct model *model, const struct entry *entry, enum
         get(&entry->given, P, values);
         return;
     }
-    OK(optim_read_state(model->optimizer, entry->id, (optim_state)(part - M), 0, entry->given.count,
+    OK(optim_read_state(model->optimizer, entry->id,
+                        part == E ? OPTIM_EMA : (optim_state)(part - M), 0, entry->given.count,
                         f64 ? (void *)values : floats));
     for (int i = 0; !f64 && i < entry->given.count; i++)
         values[i] = (double)floats[i];
@@ -38,14 +54,15 @@ static long double *value_in(struct reference *values, enum part part) {
 
 /* An 8-bit moment is off by up to a level, or by its block's reach. */
 static void compare_part(const struct model *model, struct entry *entry, enum part part) {
-    const bool is_rounded = part != P && entry->given.moment1_format == OPTIM_FORMAT_8BIT;
+    const bool is_rounded =
+        part != P && part != E && entry->given.moment1_format == OPTIM_FORMAT_8BIT;
     const double error = entry->given.dtype == OPTIM_F64 ? 1e-12 : 1e-5;
-    double values[MOST_ELEMENTS], largest = part == P;
+    double values[MOST_ELEMENTS], largest = part == P || part == E;
     read_part(model, entry, part, values);
     for (int i = 0; i < entry->given.count; i++)
         largest = fmax(largest, fmax(fabs(values[i]), part == M ? 1 : 0));
     for (int i = 0; i < entry->given.count; i++) {
-        long double *wanted = value_in(&entry->values[i], part);
+        long double *wanted = part == E ? &entry->ema[i] : value_in(&entry->values[i], part);
         NEAR(values[i], (double)*wanted,
              largest * error + (is_rounded ? fabs((double)*wanted) / 7 + largest * 1e-4 : 0));
         *wanted = values[i];
@@ -71,6 +88,9 @@ void compare_tensor(const struct model *model, struct entry *entry) {
     compare_part(model, entry, P);
     for (enum part part = M; entry->has_state && part <= (amsgrad ? VMAX : V); part++)
         compare_part(model, entry, part);
+    EXPECT((now.ema != NULL) == (entry->has_state && model->configs[now.group].ema_decay > 0));
+    if (now.ema)
+        compare_part(model, entry, E);
 }
 
 static void compare_memory(const struct model *model) {
@@ -84,13 +104,27 @@ static void compare_memory(const struct model *model) {
         memory.moment1 -= (int64_t)part_bytes(&now, M);
         memory.moment2 -= (int64_t)part_bytes(&now, V);
         memory.moment2_max -= now.moment2_max ? (int64_t)part_bytes(&now, V) : 0;
+        memory.ema -= now.ema ? (int64_t)part_bytes(&now, E) : 0;
     }
-    EXPECT(memory.moment1 == 0 && memory.moment2 == 0 && memory.moment2_max == 0);
+    EXPECT(memory.ema == 0 && memory.moment1 == 0 && memory.moment2 == 0 &&
+           memory.moment2_max == 0);
 }
 
 void compare_all(struct model *model) {
-    for (int i = 0; i < model->count; i++)
+    int64_t ids[MOST_TENSORS], count = 0, sum = 0;
+    int32_t groups = 0;
+    double multiplier = 0;
+    OK(optim_list_tensors(model->optimizer, ids, MOST_TENSORS, &count));
+    OK(optim_get_group_count(model->optimizer, &groups));
+    OK(optim_get_lr_multiplier(model->optimizer, &multiplier));
+    EXPECT(count == model->count && groups == model->group_count &&
+           multiplier == model->lr_multiplier);
+    for (int i = 0; i < model->count; i++) {
         compare_tensor(model, &model->entries[i]);
+        EXPECT(i == 0 || ids[i - 1] < ids[i]);
+        sum += ids[i] - model->entries[i].id;
+    }
+    EXPECT(sum == 0);
     for (int group = 0; group < model->group_count; group++) {
         optim_config config = base_config();
         OK(optim_get_config(model->optimizer, group, &config));

@@ -24,6 +24,7 @@ struct entry {
     bool row_has_gradient[MOST_ROWS];
     double grad[MOST_ELEMENTS];
     struct reference values[MOST_ELEMENTS];
+    long double ema[MOST_ELEMENTS];
 };
 
 struct model {
@@ -37,10 +38,15 @@ struct model {
     optim_config configs[MOST_GROUPS];
     int group_count;
     double grad_multiplier, loss_scale; /* the scale is 0 unless it is managed */
+    double lr_multiplier;
     bool zeroes_grad;
 };
 
 bool has_gradient(const struct entry *entry);
+
+/* Starts the state that the tensor gains when it goes from one config to another. */
+void model_switch(struct entry *entry, const optim_config *from, const optim_config *to);
+void model_start_ema(struct entry *entry);
 
 /* Steps the model's tensor, if it has a gradient and is not frozen. */
 void model_update(const struct model *model, struct entry *entry);

@@ -10,15 +10,15 @@ static optim_config random_group(struct model *model) {
     config.weight_decay = pick(model, 2) / 8.0;
     config.decoupled_decay = pick(model, 2);
     config.amsgrad = pick(model, 2);
+    config.ema_decay = pick(model, 3) / 4.0;
     return config;
 }
 
 static void set_group(struct model *model, int group, const optim_config *config) {
-    const bool starts_maximum = config->amsgrad && !model->configs[group].amsgrad;
-    model->configs[group] = *config;
     for (struct entry *entry = model->entries; entry < model->entries + model->count; entry++)
-        for (int i = 0; starts_maximum && entry->given.group == group && i < MOST_ELEMENTS; i++)
-            entry->values[i].vmax = entry->values[i].v;
+        if (entry->given.group == group)
+            model_switch(entry, &model->configs[group], config);
+    model->configs[group] = *config;
 }
 
 void change_groups(struct model *model) {
@@ -48,6 +48,8 @@ void change_options(struct model *model) {
     const float *address = NULL;
     model->grad_multiplier = pick(model, 2) ? 1 : -0.5;
     model->zeroes_grad = pick(model, 8) == 0;
+    model->lr_multiplier = pick(model, 4) / 2.0;
+    OK(optim_set_lr_multiplier(model->optimizer, model->lr_multiplier));
     OK(optim_set_step_options(
         model->optimizer,
         &OPTIONS(.grad_multiplier = make_copy(&model->grad_multiplier, sizeof(double)),
@@ -61,14 +63,43 @@ void change_options(struct model *model) {
     EXPECT(scaling.scale == model->loss_scale);
 }
 
+static void compare_norm(const struct model *model, const struct entry *entry) {
+    double norm = 0, squares = 0;
+    OK(optim_get_grad_norms(model->optimizer, &entry->id, 1, &norm, NULL));
+    for (int i = 0; i < entry->given.count; i++)
+        squares += entry->row_has_gradient[i / WIDTH] * entry->grad[i] * entry->grad[i];
+    if (entry->frozen || !has_gradient(entry))
+        EXPECT(isnan(norm));
+    else
+        NEAR(norm, sqrt(squares) * fabs(model->grad_multiplier) / fmax(model->loss_scale, 1),
+             1e-12);
+}
+
 void step_all(struct model *model) {
     optim_report report = {OPTIM_REPORT_INIT};
+    const bool keeps_norms = pick(model, 2);
     OK(optim_release_graphs(model->optimizer));
+    OK(optim_keep_grad_norms(model->optimizer, keeps_norms));
     OK(optim_step(model->optimizer));
     OK(optim_get_report(model->optimizer, &report));
-    EXPECT(!report.skipped);
-    for (int i = 0; i < model->count; i++)
-        model_update(model, &model->entries[i]);
+    for (struct entry *entry = model->entries; entry < model->entries + model->count; entry++) {
+        if (keeps_norms)
+            compare_norm(model, entry);
+        report.tensors_updated -= !entry->frozen && has_gradient(entry);
+        model_update(model, entry);
+    }
+    EXPECT(!report.skipped && report.tensors_updated == 0);
+    compare_all(model);
+}
+
+void look_at_averages(struct model *model) {
+    const struct entry *entry = pick_entry(model);
+    if (!described(model->optimizer, entry->id).ema)
+        return;
+    OK(optim_use_ema(model->optimizer, true));
+    for (int i = 0; i < entry->given.count; i++)
+        NEAR(at(&entry->given, P, i), (double)entry->ema[i], 1e-5);
+    OK(optim_use_ema(model->optimizer, false));
     compare_all(model);
 }
 
@@ -129,6 +160,7 @@ void save_and_go_back(struct model *model) {
         return;
     OK(SAVE(model->optimizer, &tape, .weights = true));
     OK(optim_set_lr(model->optimizer, OPTIM_ALL_GROUPS, 1));
+    OK(optim_set_lr_multiplier(model->optimizer, 0.75));
     OK(optim_set_lr_scale(model->optimizer, pick_entry(model)->id, 3));
     OK(optim_step(model->optimizer));
     OK(LOAD(model->optimizer, &tape, .weights = true));

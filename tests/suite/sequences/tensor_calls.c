@@ -5,7 +5,8 @@
 static struct spec random_spec(struct model *model) {
     struct spec spec = {.count = (int64_t)WIDTH * (1 + pick(model, MOST_ROWS)),
                         .dtype = pick(model, 2) ? OPTIM_F32 : OPTIM_F64,
-                        .group = pick(model, model->group_count)};
+                        .group = pick(model, model->group_count),
+                        .ema = true};
     spec.grad_dtype = spec.dtype;
     if (spec.dtype == OPTIM_F32 && pick(model, 2))
         spec.moment1_format = spec.moment2_format = OPTIM_FORMAT_8BIT;
@@ -27,7 +28,7 @@ void add_a_tensor(struct model *model) {
                        .lr_scale = 1};
     entry->has_state = !entry->owns_state || !entry->frozen;
     for (int i = 0; i < MOST_ELEMENTS; i++) {
-        entry->values[i].p = entry->grad[i] = 1;
+        entry->ema[i] = entry->values[i].p = entry->grad[i] = 1;
         entry->row_has_gradient[i / WIDTH] = true;
     }
     optim_tensor given = entry->owns_state ? without_state(entry->given) : entry->given;
@@ -143,6 +144,8 @@ void tune_a_tensor(struct model *model) {
         OK(optim_set_frozen(model->optimizer, entry->id, entry->frozen));
     }
     OK(optim_refresh_master(model->optimizer, entry->id));
+    if (pick(model, 4) == 0 && optim_restart_ema(model->optimizer, entry->id) == OPTIM_OK)
+        model_start_ema(entry);
     compare_tensor(model, entry);
 }
 
@@ -161,5 +164,42 @@ void write_state(struct model *model) {
     OK(optim_set_step_count(model->optimizer, entry->id, entry->steps));
     OK(optim_write_state(model->optimizer, entry->id, OPTIM_MOMENT2, index, 1,
                          entry->given.dtype == OPTIM_F64 ? (const void *)&wide : &narrow));
+    compare_tensor(model, entry);
+}
+
+void move_to_another_group(struct model *model) {
+    struct entry *entry = pick_entry(model);
+    const int32_t group = pick(model, model->group_count);
+    OK(optim_set_group(model->optimizer, entry->id, group));
+    model_switch(entry, &model->configs[entry->given.group], &model->configs[group]);
+    entry->given.group = group;
+    compare_tensor(model, entry);
+}
+
+void resize_a_tensor(struct model *model) {
+    struct entry *entry = pick_entry(model);
+    const struct entry old = *entry;
+    int64_t sources[MOST_ROWS];
+    optim_new_rows rows = {OPTIM_NEW_ROWS_INIT, .row_count = 1 + pick(model, MOST_ROWS),
+                           .row_width = WIDTH, .copy_weights = true};
+    for (int row = 0; row < MOST_ROWS; row++)
+        sources[row] = pick(model, (int)(old.given.count / WIDTH) + 1) - 1;
+    rows.sources = make_copy(sources, sizeof sources);
+    rows.data = make_buffer((size_t)rows.row_count * WIDTH * part_width(&old.given, P), 0);
+    optim_tensor state = TENSOR(rows.row_count * WIDTH, old.given.dtype, .ema = true);
+    fill(&state, M, 9);
+    rows.state = entry->owns_state ? &state : NULL;
+    REFUSED(optim_resize(model->optimizer, entry->id, &rows), OPTIM_ERROR_INVALID, "state is ");
+    rows.state = entry->owns_state ? NULL : &state;
+    OK(optim_resize(model->optimizer, entry->id, &rows));
+    entry->given.data = rows.data;
+    entry->given.count = rows.row_count * WIDTH;
+    entry->given.grad = NULL;
+    entry->given.rows = NULL;
+    for (int i = 0; i < MOST_ELEMENTS; i++) {
+        const int64_t from = sources[i / WIDTH] * WIDTH + i % WIDTH;
+        entry->values[i] = from < 0 ? (struct reference){0} : old.values[from];
+        entry->ema[i] = from < 0 ? 0 : old.ema[from];
+    }
     compare_tensor(model, entry);
 }

@@ -19,7 +19,8 @@ static const struct {
              CALL(write_state, 2),        CALL(change_groups, 3),
              CALL(change_options, 2),     CALL(step_all, 2),
              CALL(step_some, 20),         CALL(step_a_layer, 2),
-             CALL(save_and_go_back, 1)};
+             CALL(save_and_go_back, 1),   CALL(move_to_another_group, 4),
+             CALL(resize_a_tensor, 4),    CALL(look_at_averages, 1)};
 
 static int pick_call(struct model *model) {
     int total = 0, call = 0;
@@ -38,7 +39,7 @@ static void run_sequence(int number) {
     model->configs[model->group_count++] = base_config();
     model->configs[0].eps = 0.125;
     model->configs[0].beta2 = 0.9999;
-    model->grad_multiplier = 1;
+    model->grad_multiplier = model->lr_multiplier = 1;
     model->wanted_count = MOST_TENSORS / 2;
     if (number % 2)
         OK(create_counting_context(&model->allocations, &context));

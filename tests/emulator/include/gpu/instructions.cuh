@@ -25,6 +25,8 @@ using emulator::wait_for_previous_kernel;
 
 inline void issue_loads_first() {}
 
+inline void prefetch(const void * /* address */) {}
+
 inline void let_next_kernel_start() {}
 
 } // namespace vendor

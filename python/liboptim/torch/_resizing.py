@@ -1,0 +1,105 @@
+"""Brings a parameter's state to its new rows."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from liboptim._C import STATE_FIELDS
+from liboptim.torch import _formats, _shards
+from liboptim.torch._backend import context_for, library
+from liboptim.torch._memory import empty_flat, order_of
+from liboptim.torch._state import (
+    EMA,
+    FACTORS,
+    PACKED_ORDER,
+    State,
+    has_stochastic_master,
+    note_master_format,
+)
+from liboptim.torch._stored import StoredTensor, nearest, offloaded
+from liboptim.torch._stores import Packed
+
+
+def resized(state: State, param: Tensor, sources: Tensor | None) -> State:
+    """A copy of the state for `param`, whose row i was row sources[i]. Nothing else changes."""
+    if _shards.is_distributed(param) or _shards.is_fsdp1_shard(param):
+        raise RuntimeError("a sharded parameter cannot be resized")
+    if param.dim() == 0:
+        raise ValueError("a parameter with no dimensions has no rows")
+    keys = state.keys() & STATE_FIELDS.keys()
+    state = state | {key: _with_shape(state, key, param) for key in keys}
+    if not keys:
+        return state
+    sources = _checked(sources, len(state["exp_avg"]), len(param))
+    fresh = {key: _gathered(state[key], param, sources, key == EMA) for key in keys}
+    if has_stochastic_master(state):
+        note_master_format(fresh, _formats.STOCHASTIC_MASTER)
+    return {key: x for key, x in (state | fresh).items() if key not in (FACTORS, PACKED_ORDER)}
+
+
+def _with_shape(state: State, key: str, param: Tensor) -> Tensor:
+    """8-bit moments that were loaded for other rows than the parameter's are still flat bytes."""
+    stored: Tensor = state[key]
+    if stored.dtype == _formats.PACKED:
+        count = len(stored) * 16 // 17  # there is a base for every 16 codes
+        shape = torch.Size([count // max(1, math.prod(param.shape[1:])), *param.shape[1:]])
+        if shape.numel() == count:
+            order = tuple(state.get(PACKED_ORDER, range(param.dim())))
+            stored = StoredTensor(Packed(key, stored, state.get(FACTORS), shape, order))
+    if stored.dim() != param.dim() or stored.shape[1:] != param.shape[1:]:
+        shapes = tuple(stored.shape), tuple(param.shape)
+        raise ValueError(f"{key} has shape {shapes[0]}, whose rows are not those of {shapes[1]}")
+    return stored
+
+
+def _checked(sources: Tensor | None, old_rows: int, rows: int) -> Tensor:
+    if sources is None:
+        return torch.arange(rows).masked_fill(torch.arange(rows) >= old_rows, -1)
+    if sources.dtype == torch.bool:
+        if sources.shape != (old_rows,) or (kept := int(sources.sum())) > rows:
+            raise ValueError(f"a mask must have {old_rows} entries, and keep at most {rows} rows")
+        return torch.nn.functional.pad(sources.nonzero()[:, 0], (0, rows - kept), value=-1)
+    if sources.shape != (rows,) or (rows and sources.is_floating_point()):
+        raise ValueError(f"sources must have an integer for each of the {rows} new rows")
+    if rows and not -1 <= int(sources.min()) <= int(sources.max()) < old_rows:
+        raise ValueError(f"sources must be from -1 to {old_rows - 1}")
+    return sources.long().contiguous()
+
+
+def _gathered(old: Tensor, param: Tensor, sources: Tensor, starts_as_weights: bool) -> Tensor:
+    store = old.store if isinstance(old, StoredTensor) else None
+    if isinstance(store, Packed) and store.order[0] == 0 and old.numel() and param.numel():
+        return StoredTensor(_gathered_codes(store, param.shape, sources))
+    values = nearest(old)
+    fresh = empty_flat(param.detach().to("meta"), order_of(param), values.dtype)
+    fresh = torch.zeros_like(fresh, device=values.device)
+    if starts_as_weights:
+        fresh.copy_(param)
+    sources = sources.to(values.device)
+    fresh[sources >= 0] = values[sources[sources >= 0]]
+    return offloaded(fresh, store.offloaded_from) if store and store.offloaded_from else fresh
+
+
+def _gathered_codes(store: Packed, shape: torch.Size, sources: Tensor) -> Packed:
+    """By a plan made for this one buffer, on the device that holds it."""
+    store.flush()
+    stored, field = store.settled(), STATE_FIELDS[store.key]
+    sources = sources.to(stored.device)
+
+    def buffers(count: int) -> dict[str, Tensor]:
+        weights = torch.empty(count, dtype=torch.bfloat16, device=stored.device)
+        moments = {x: _formats.zeros(weights, (0,), _formats.PACKED) for x in ("moment1", "moment2")}
+        return moments | {"data": weights}
+
+    count = store.shown.numel()
+    old, new = buffers(count) | {field: stored}, buffers(shape.numel())
+    old["step"] = torch.zeros((), dtype=torch.int64, device=stored.device)
+    tensor = {"count": count, "dtype": "bf16", "master_format": "none"}
+    tensor |= {"moment1_format": "8bit", "moment2_format": "8bit"}
+    tensor |= {name: buffer.data_ptr() for name, buffer in old.items()}
+    plan = library.create_plan(context_for(stored.device), [{}], [tensor])
+    rows = {"data": new["data"].data_ptr(), "sources": sources.data_ptr()}
+    rows |= {"row_count": shape[0], "row_width": shape[1:].numel()}
+    plan.resize(0, rows, {name: buffer.data_ptr() for name, buffer in new.items()})
+    return Packed(store.key, new[field], store.factors, shape, store.order, store.offloaded_from)

@@ -1,0 +1,150 @@
+/* Loading a part of a checkpoint: the weights alone, what matches, or fewer rows. */
+#include <stdio.h>
+
+#include "support/checkpoints.h"
+
+enum { LIST_BYTES = 2048 };
+
+static void list_it(void *user, const char *name, const char *reason) {
+    char *list = user;
+    snprintf(list + strlen(list), LIST_BYTES - strlen(list), "[%s] %s\n", name, reason);
+}
+
+static int lines_in(const char *list) {
+    int lines = 0;
+    for (; *list; list++)
+        lines += *list == '\n';
+    return lines;
+}
+
+static int64_t add_named(optim_optimizer *optimizer, const char *name, struct spec spec) {
+    return add_owned(optimizer, named(name, spec));
+}
+
+Test(partial_loads, of_weights_alone_bring_the_master_and_leave_state_and_settings) {
+    for (int s = 0; s < STORAGES; s++) {
+        struct tape tape = {0};
+        char list[LIST_BYTES] = "";
+        set_scene("%s", storages[s].name);
+        struct run saved = begin_run(NULL, &storages[s], 32),
+                   run = begin_run(NULL, &storages[s], 32);
+        advance(&saved, 0, 3);
+        OK(SAVE(saved.optimizer, &tape, .weights = true));
+        advance(&run, 0, 1);
+        OK(optim_set_lr_multiplier(run.optimizer, 0.5));
+        const optim_tensor wanted = described(saved.optimizer, 0),
+                           now = described(run.optimizer, 0);
+        const double v = at(&now, V, 0);
+        double multiplier = 0;
+        OK(LOAD(run.optimizer, &tape, .weights_only = true, .on_left_out = list_it,
+                .left_out_user = list));
+        OK(optim_get_lr_multiplier(run.optimizer, &multiplier));
+        EXPECT(steps_of(&now) == 1 && at(&now, V, 0) == v && multiplier == 0.5 && !*list);
+        for (int i = 0; i < now.count; i++) {
+            EXPECT(at(&now, P, i) == at(&wanted, P, i));
+            EXPECT(!now.master || at(&now, W, i) == at(&wanted, W, i));
+            EXPECT(!now.ema || at(&now, E, i) == at(&now, W, i));
+        }
+        OK(SAVE(saved.optimizer, &tape, .weights = false));
+        REFUSED(LOAD(run.optimizer, &tape, .weights_only = true), OPTIM_ERROR_MISMATCH,
+                "the file lacks its weights");
+        OK(optim_destroy(saved.optimizer));
+        OK(optim_destroy(run.optimizer));
+        release_buffers();
+    }
+}
+
+Test(partial_loads, of_what_matches_list_all_that_is_left_out_on_either_side) {
+    struct tape tape = {0};
+    char list[LIST_BYTES] = "";
+    const optim_config config = base_config();
+    optim_optimizer *saved = make_optimizer(config), *optimizer = make_optimizer(config);
+    add_named(saved, "body", (struct spec){.count = 4});
+    add_named(saved, "head", (struct spec){.count = 5});
+    add_named(saved, "gone", (struct spec){.count = 2});
+    OK(optim_step(saved));
+    OK(SAVE(saved, &tape, .weights = true));
+    OK(optim_add_group(optimizer, &config, NULL));
+    add_named(optimizer, "head", (struct spec){.count = 3});
+    add_named(optimizer, "body", (struct spec){.count = 4});
+    add_named(optimizer, "new", (struct spec){.count = 2, .group = 1});
+    OK(optim_step(optimizer));
+    OK(optim_step(optimizer));
+
+    REFUSED(LOAD(optimizer, &tape, .weights = true, .on_left_out = list_it, .left_out_user = list),
+            OPTIM_ERROR_MISMATCH, "the file lacks group 1");
+    tape.bytes[tape.length - 1] ^= 1;
+    REFUSED(LOAD(optimizer, &tape, .partial = true), OPTIM_ERROR_BAD_FILE, "");
+    tape.bytes[tape.length - 1] ^= 1;
+    EXPECT(!*list);
+    OK(LOAD(optimizer, &tape, .weights = true, .partial = true, .on_left_out = list_it,
+            .left_out_user = list));
+    for (int id = 0; id < 3; id++) {
+        const optim_tensor now = described(optimizer, id);
+        ALL_NEAR(&now, P, id == 1 ? 0.9 : 0.8, 1e-6);
+        EXPECT(steps_of(&now) == (id == 1 ? 1 : 2));
+    }
+    EXPECT(strstr(list, "[group 1] the file lacks group 1"));
+    EXPECT(strstr(list, "[head] its count is 3, but 5 in the file\n"));
+    EXPECT(strstr(list, "[new] it is missing from the file"));
+    EXPECT(strstr(list, "[gone] it is in the file") && strstr(list, "[gone.exp_avg_sq] "));
+    EXPECT(lines_in(list) == 3 + 4);
+    OK(optim_destroy(saved));
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+static void load_grown(const struct storage *from, const struct storage *into) {
+    enum { OLD = 3 * ROW_WIDTH, NEW = 5 * ROW_WIDTH };
+    struct tape tape = {0};
+    const int64_t count = from->spec.sparsity ? OLD : OLD - 2; /* which ends within a block */
+    struct run saved = begin_run(NULL, from, count), twin = begin_run(NULL, into, count);
+    struct run run = begin_run(NULL, into, NEW);
+    advance(&saved, 0, 3);
+    advance(&run, 0, 2);
+    OK(SAVE(saved.optimizer, &tape, .weights = true));
+    REFUSED(LOAD(run.optimizer, &tape, .weights = true), OPTIM_ERROR_MISMATCH, "allow_growth");
+    fill(&run.tensor, P, 2);
+    OK(LOAD(run.optimizer, &tape, .weights = true, .allow_growth = true));
+    OK(LOAD(twin.optimizer, &tape, .weights = true));
+    const optim_tensor now = described(run.optimizer, 0), wanted = described(twin.optimizer, 0);
+    for (enum part part = P; part < ALL_PARTS; part++) {
+        const bool is_weight = part == P || part == E || (part == W && is_compact(&now, W));
+        for (int i = 0; part != G && part_of(&now, part) && i < NEW; i++)
+            EXPECT(at(&now, part, i) == (i < count ? at(&wanted, part, i) : 2 * is_weight));
+    }
+    EXPECT(steps_of(&now) == 3);
+    EXPECT(!now.row_steps || (row_steps_of(&now, 0) == 3 && row_steps_of(&now, 4) == 0));
+
+    OK(SAVE(run.optimizer, &tape, .weights = true));
+    REFUSED(LOAD(twin.optimizer, &tape, .allow_growth = true), OPTIM_ERROR_MISMATCH, "its count");
+    OK(optim_destroy(saved.optimizer));
+    OK(optim_destroy(twin.optimizer));
+    OK(optim_destroy(run.optimizer));
+    release_buffers();
+}
+
+Test(partial_loads, of_fewer_rows_start_the_others_afresh_in_every_format) {
+    for (int s = 0; s < STORAGES; s++) {
+        set_scene("%s", storages[s].name);
+        load_grown(&storages[s], &storages[s]);
+        if (!storages[s].amsgrad && !storages[s].spec.sparsity &&
+            storages[s].spec.dtype != OPTIM_F32)
+            load_grown(&storages[0], &storages[s]);
+    }
+}
+
+Test(partial_loads, of_fewer_elements_need_the_same_rows) {
+    struct tape tape = {0};
+    struct run saved = begin_run(NULL, &storages[0], 12);
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_tensor wider = named("w", (struct spec){.count = 18});
+    wider.shape = (const int64_t[]){6, 3};
+    wider.dims = 2;
+    add_owned(optimizer, wider);
+    OK(SAVE(saved.optimizer, &tape, .weights = true));
+    REFUSED(LOAD(optimizer, &tape, .allow_growth = true), OPTIM_ERROR_MISMATCH, "another shape");
+    OK(optim_destroy(saved.optimizer));
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}

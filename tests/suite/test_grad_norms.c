@@ -1,0 +1,86 @@
+/* Each tensor's norm and overflow, and the count of updated tensors. */
+#include "support/routes.h"
+
+static int64_t updated_by(optim_optimizer *optimizer) {
+    optim_report report = {OPTIM_REPORT_INIT};
+    OK(optim_get_report(optimizer, &report));
+    return report.tensors_updated;
+}
+
+Test(grad_norms, are_unscaled_and_unclipped_and_name_the_tensor_that_overflowed) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_tensor tensors[] = {TENSOR(10000, OPTIM_BF16), TENSOR(9, OPTIM_F64), TENSOR(4),
+                              TENSOR(8, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 1), TENSOR(5)};
+    double norms[LENGTH(tensors)];
+    bool overflowed[LENGTH(tensors)];
+    fill(&tensors[1], G, 1e200);
+    tensors[2].measurement = make_buffer(sizeof(optim_measurement), 0);
+    give_rows(&tensors[3], OPTIM_INDEX_I64, (const int64_t[]){2, 2}, 2, (const double[]){3, 4});
+    for (int id = 0; id < LENGTH(tensors); id++)
+        add_owned(optimizer, tensors[id]);
+    REFUSED(optim_get_grad_norms(optimizer, NULL, OPTIM_ALL_TENSORS, norms, NULL),
+            OPTIM_ERROR_NOT_FOUND, "optim_keep_grad_norms");
+    OK(optim_keep_grad_norms(optimizer, true));
+    OK(optim_set_step_options(optimizer, &OPTIONS(.loss_scale = make_copy(&(float){2}, 4),
+                                                  .max_grad_norm = 1, .check_finite = true)));
+    OK(optim_step(optimizer));
+    EXPECT(updated_by(optimizer) == 5);
+
+    put_at(&tensors[2], G, 3, (double)INFINITY);
+    OK(optim_set_grad(optimizer, 4, NULL));
+    OK(optim_step(optimizer));
+    OK(optim_get_grad_norms(optimizer, NULL, OPTIM_ALL_TENSORS, norms, overflowed));
+    EXPECT(norms[0] == 50 && isinf(norms[2]) && norms[3] == 3.5 && isnan(norms[4]));
+    NEAR(norms[1] / 1.5e200, 1, 1e-15);
+    for (int id = 0; id < LENGTH(tensors); id++)
+        EXPECT(overflowed[id] == (id == 2));
+    EXPECT(updated_by(optimizer) == 0);
+    REFUSED(optim_get_grad_norms(optimizer, (const int64_t[]){3, 9}, 2, norms, NULL),
+            OPTIM_ERROR_NOT_FOUND, "id is 9");
+    EXPECT(norms[0] == 50);
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(grad_norms, of_many_tensors_come_in_the_order_asked_and_from_separate_applies) {
+    enum { TENSORS = 600 };
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    const optim_tensor flat = TENSOR(TENSORS);
+    double values[TENSORS];
+    int64_t ids[TENSORS];
+    for (int id = 0; id < TENSORS; id++) {
+        values[id] = id;
+        ids[id] = id * 7 % TENSORS;
+        add_owned(optimizer, (optim_tensor){OPTIM_TENSOR_INIT, .data = (float *)flat.data + id,
+                                            .grad = (float *)flat.grad + id, .count = 1});
+    }
+    put(&flat, G, values);
+    OK(optim_keep_grad_norms(optimizer, true));
+    OK(optim_apply(optimizer, ids, 100, NULL));
+    OK(optim_apply(optimizer, ids + 100, TENSORS - 100, NULL));
+    EXPECT(updated_by(optimizer) == TENSORS - 100);
+    OK(optim_get_grad_norms(optimizer, ids, TENSORS, values, NULL));
+    for (int i = 0; i < TENSORS; i++)
+        EXPECT(values[i] == (double)ids[i]);
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(grad_norms, report_leaves_out_a_tensor_that_is_skipped_alone_in_that_step_only) {
+    optim_config config = base_config();
+    config.max_tensor_norm = 1;
+    optim_optimizer *optimizer = make_optimizer(config);
+    const optim_tensor tensor = TENSOR(3);
+    add_owned(optimizer, tensor);
+    add_owned(optimizer, TENSOR(3));
+    EXPECT(updated_by(optimizer) == 0);
+    for (int step = 0; step < 4; step++) {
+        fill(&tensor, G, step % 2 ? 1 : (double)NAN);
+        config.max_tensor_norm = step < 3;
+        OK(optim_set_config(optimizer, 0, &config));
+        OK(optim_step(optimizer));
+        EXPECT(updated_by(optimizer) == 1 + step % 2);
+    }
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}

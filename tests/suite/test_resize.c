@@ -1,0 +1,213 @@
+/* Keeping, dropping, reordering and appending rows, with their state. */
+#include "support/checkpoints.h"
+#include "support/counting_allocator.h"
+#include "support/random.h"
+
+static const optim_state states[] = {OPTIM_MOMENT1, OPTIM_MOMENT2, OPTIM_MOMENT2_MAX, OPTIM_MASTER,
+                                     OPTIM_EMA};
+
+/* NULL if the tensor has no such state. */
+static double *values_of(optim_optimizer *optimizer, optim_state state) {
+    const optim_tensor now = described(optimizer, 0);
+    double *values = make_scratch((size_t)now.count * sizeof *values);
+    float *floats = make_scratch((size_t)now.count * sizeof *floats);
+    const bool f64 = now.dtype == OPTIM_F64;
+    if (optim_read_state(optimizer, 0, state, 0, now.count, f64 ? (void *)values : floats))
+        return NULL;
+    for (int64_t i = 0; !f64 && i < now.count; i++)
+        values[i] = (double)floats[i];
+    return values;
+}
+
+/* New weights are 1, so that is what a new row's master and ema must be. */
+static void resize_and_compare(struct run *run, int64_t width, const int64_t *sources,
+                               int64_t row_count) {
+    const int64_t old_rows = run->tensor.count / width;
+    const double *before[LENGTH(states)];
+    for (int k = 0; k < LENGTH(states); k++)
+        before[k] = values_of(run->optimizer, states[k]);
+    const optim_tensor fresh = TENSOR(row_count * width, run->tensor.dtype);
+    OK(optim_resize(
+        run->optimizer, 0,
+        &(optim_new_rows){OPTIM_NEW_ROWS_INIT, .data = fresh.data,
+                          .grad = run->tensor.sparsity ? NULL : fresh.grad, .row_count = row_count,
+                          .row_width = width, .copy_weights = true,
+                          .sources = sources ? make_copy(sources, (size_t)row_count * 8) : NULL}));
+    run->tensor.data = fresh.data;
+    run->tensor.grad = fresh.grad;
+    run->tensor.count = fresh.count;
+    for (int k = 0; k < LENGTH(states); k++) {
+        const double *after = values_of(run->optimizer, states[k]);
+        EXPECT(!after == !before[k]);
+        for (int64_t i = 0; after && i < fresh.count; i++) {
+            const int64_t row = sources ? sources[i / width] : i / width;
+            const bool is_new = row < 0 || row >= old_rows;
+            EXPECT(after[i] ==
+                   (is_new ? states[k] >= OPTIM_MASTER : before[k][row * width + i % width]));
+        }
+    }
+}
+
+static struct run begin_flat_run(optim_context *context, const struct storage *storage,
+                                 int64_t count) {
+    struct run run = begin_run(context, storage, 2 * (int64_t)ROW_WIDTH);
+    optim_config config = base_config();
+    struct spec spec = storage->spec;
+    OK(optim_get_config(run.optimizer, 0, &config));
+    context = optim_get_context(run.optimizer);
+    optim_optimizer *shaped = run.optimizer;
+    config.offload = count % 2;
+    OK(optim_create(context, &config, &run.optimizer));
+    OK(optim_destroy(shaped));
+    spec.count = count;
+    run.tensor = named("w", spec);
+    OK(optim_add(run.optimizer, &run.tensor, NULL));
+    return run;
+}
+
+Test(resize, carries_each_rows_state_in_every_format_and_at_any_width) {
+    static const int64_t widths[] = {1, 3, ROW_WIDTH, 45};
+    enum { ROWS = 37, MOST_ROWS = 500 };
+    uint64_t seed = 1;
+    for (int round = 0; round < STORAGES * LENGTH(widths); round++) {
+        const struct storage *storage = &storages[round % STORAGES];
+        const int64_t width = widths[round / STORAGES];
+        if (storage->spec.sparsity && width != ROW_WIDTH)
+            continue;
+        set_scene("%s, width %d", storage->name, (int)width);
+        struct run run = begin_flat_run(NULL, storage, ROWS * width);
+        int64_t sources[MOST_ROWS], steps = 0;
+        for (int row = 0; row < MOST_ROWS; row++)
+            sources[row] = random_below(&seed, ROWS + 1) - 1;
+        advance(&run, 0, 3);
+        resize_and_compare(&run, width, sources, MOST_ROWS);
+        advance(&run, 3, 4);
+        resize_and_compare(&run, width, NULL, 11);
+        resize_and_compare(&run, width, NULL, 20);
+        resize_and_compare(&run, width, NULL, 0);
+        resize_and_compare(&run, width, NULL, 2);
+        OK(optim_get_step_count(run.optimizer, 0, &steps));
+        EXPECT(steps == 4);
+        OK(optim_destroy(run.optimizer));
+        release_buffers();
+    }
+}
+
+Test(resize, to_the_same_rows_changes_no_bit_of_the_run) {
+    for (int s = 0; s < STORAGES; s++) {
+        set_scene("%s", storages[s].name);
+        struct run plain = begin_flat_run(NULL, &storages[s], 96);
+        struct run run = begin_flat_run(NULL, &storages[s], 96);
+        advance(&plain, 0, 6);
+        advance(&run, 0, 3);
+        resize_and_compare(&run, ROW_WIDTH, NULL, 96 / ROW_WIDTH);
+        advance(&run, 3, 6);
+        EXPECT(fingerprint(run.optimizer) == fingerprint(plain.optimizer));
+        OK(optim_destroy(run.optimizer));
+        OK(optim_destroy(plain.optimizer));
+        release_buffers();
+    }
+}
+
+Test(resize, rounds_8_bit_moments_below_their_new_blocks_reach_as_a_write_does) {
+    const struct spec spec = {32, .moment1_format = OPTIM_FORMAT_8BIT,
+                              .moment2_format = OPTIM_FORMAT_8BIT};
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    float values[32];
+    add_owned(optimizer, make_tensor(spec));
+    for (int i = 0; i < 32; i++)
+        values[i] = i < 16 ? 0x1p-40F : 1;
+    OK(optim_write_state(optimizer, 0, OPTIM_MOMENT1, 0, 32, values));
+    OK(optim_write_state(optimizer, 0, OPTIM_MOMENT2, 0, 32, values));
+    OK(optim_resize(optimizer, 0,
+                    &(optim_new_rows){OPTIM_NEW_ROWS_INIT, .data = make_tensor(spec).data,
+                                      .row_count = 2, .row_width = 1,
+                                      .sources = make_copy((int64_t[]){0, 16}, 16)}));
+    const double *m = values_of(optimizer, OPTIM_MOMENT1), *v = values_of(optimizer, OPTIM_MOMENT2);
+    EXPECT(m[0] == 0 && m[1] == 1 && v[0] == 0x1.2p-31 && v[1] == 1);
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(resize, moves_row_step_counts_and_gives_the_shape_its_new_length) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_tensor table = TENSOR(12, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = 6);
+    table.shape = (const int64_t[]){2, 3, 2};
+    table.dims = 3;
+    add_owned(optimizer, table);
+    OK(optim_write_state(optimizer, 0, OPTIM_ROW_STEPS, 0, 2, (const int64_t[]){5, 9}));
+    /* The caller has made room beforehand, so the weights need not move. */
+    table.data = TENSOR(18).data;
+    OK(optim_set_data(optimizer, 0, table.data));
+    OK(optim_resize(optimizer, 0,
+                    &(optim_new_rows){OPTIM_NEW_ROWS_INIT, .data = table.data, .row_count = 3,
+                                      .sources = make_copy((int64_t[]){1, -1, 0}, 24)}));
+    const optim_tensor now = described(optimizer, 0);
+    EXPECT(now.count == 18 && now.dims == 3 && now.shape[0] == 3 && now.shape[2] == 2);
+    EXPECT(row_steps_of(&now, 0) == 9 && row_steps_of(&now, 1) == 0 && row_steps_of(&now, 2) == 5);
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(resize, that_fails_says_why_and_changes_nothing) {
+    struct allocations allocations = {0};
+    optim_context *context = NULL;
+    OK(create_counting_context(&allocations, &context));
+    struct run run = begin_run(context, &storages[STORAGES - 1], 8);
+    OK(optim_context_destroy(context));
+    advance(&run, 0, 1);
+    const uint64_t before = fingerprint(run.optimizer);
+    const optim_tensor fresh = TENSOR(10, OPTIM_BF16);
+    const optim_new_rows good = {OPTIM_NEW_ROWS_INIT, .data = fresh.data, .row_count = 5,
+                                 .copy_weights = true};
+    optim_new_rows rows;
+#define REFUSED_ROWS(change, status, words)                                                        \
+    (rows = good, (change), REFUSED(optim_resize(run.optimizer, 0, &rows), status, words))
+    REFUSED_ROWS(rows.row_count = -1, OPTIM_ERROR_INVALID, "row_count is -1");
+    REFUSED_ROWS(rows.row_count = INT64_MAX, OPTIM_ERROR_INVALID, "row_count");
+    REFUSED_ROWS(rows.row_width = 4, OPTIM_ERROR_INVALID, "its rows have 2");
+    REFUSED_ROWS(rows.data = NULL, OPTIM_ERROR_INVALID, "data is NULL");
+    REFUSED_ROWS(rows.data = run.tensor.data, OPTIM_ERROR_OVERLAP, "data overlaps");
+    REFUSED_ROWS(rows.data = described(run.optimizer, 0).moment1, OPTIM_ERROR_OVERLAP, "owns");
+    REFUSED_ROWS(rows.sources = make_copy((int64_t[]){0, 1, 2, 3, 4}, 40), OPTIM_ERROR_INVALID,
+                 "sources[4] is 4, but it has 4 rows");
+    REFUSED_ROWS(rows.sources = make_copy((int64_t[]){-2, 1, 2, 3, 3}, 40), OPTIM_ERROR_INVALID,
+                 "sources[0] is -2");
+    optim_status status = OPTIM_ERROR_OUT_OF_MEMORY;
+    for (int failing = 1; status == OPTIM_ERROR_OUT_OF_MEMORY; failing++) {
+        EXPECT(fingerprint(run.optimizer) == before);
+        ALL_NEAR(&fresh, P, 1, 0);
+        allocations.failing_call = allocations.calls + failing;
+        status = optim_resize(run.optimizer, 0, &good);
+        EXPECT(failing > 1 || status != OPTIM_OK);
+    }
+    OK(status);
+    allocations.failing_call = 0;
+    REFUSED(optim_resize(run.optimizer, add_owned(run.optimizer, TENSOR(6)), &good),
+            OPTIM_ERROR_INVALID, "row_width is 0");
+    OK(optim_destroy(run.optimizer));
+    EXPECT(allocations.bytes == 0);
+    release_buffers();
+}
+
+Test(resize, refuses_new_state_of_the_callers_that_overlaps_the_old_or_itself) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    const optim_tensor old = TENSOR(4), good = TENSOR(6);
+    optim_tensor state = good;
+    const optim_new_rows rows = {OPTIM_NEW_ROWS_INIT, .data = good.data, .row_count = 6,
+                                 .row_width = 1, .state = &state};
+    OK(optim_add(optimizer, &old, NULL));
+    OK(optim_step(optimizer));
+    state.moment2 = old.moment2;
+    REFUSED(optim_resize(optimizer, 0, &rows), OPTIM_ERROR_OVERLAP, "moment2 overlaps");
+    state.moment2 = good.data;
+    REFUSED(optim_resize(optimizer, 0, &rows), OPTIM_ERROR_OVERLAP, "overlaps the new data");
+    state.moment2 = NULL;
+    REFUSED(optim_resize(optimizer, 0, &rows), OPTIM_ERROR_INVALID, "moment2 is NULL");
+    state = good;
+    OK(optim_resize(optimizer, 0, &rows));
+    EXPECT(at(&good, V, 3) == at(&old, V, 3) && at(&old, V, 3) > 0 && at(&good, V, 4) == 0);
+    EXPECT(described(optimizer, 0).step == old.step && steps_of(&old) == 1);
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
