@@ -2,7 +2,18 @@
  * is timed beside the nearest of the most used layouts that has the same moments. */
 #include "speed.h"
 
-enum { F32, F16, F16_MASTER, BF16, BF16_MASTER, SPLIT16, SPLIT8, STOCHASTIC, WEIGHT_KINDS };
+enum {
+    F32,
+    F16,
+    F16_MASTER,
+    BF16,
+    BF16_MASTER,
+    SPLIT16,
+    SPLIT8,
+    STOCHASTIC_MASTER,
+    STOCHASTIC,
+    WEIGHT_KINDS
+};
 enum { MOMENT_KINDS = 3 };
 
 static const struct {

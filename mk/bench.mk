@@ -27,7 +27,7 @@ $(BUILD)/bench-speed: $(BENCH_DRIVER) $(call objects,$(BENCH_SPEED)) $(BUILD)/li
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(OPENBLAS_LIBS) -o $@
 
-$(call objects,bench/footprint.c bench/training.c): PROGRAM_FLAGS = -Itools
+$(call objects,bench/footprint.c bench/training.c): PROGRAM_FLAGS = -Itools/common
 $(BUILD)/bench-memory: $(BENCH_DRIVER) $(call objects,$(BENCH_MEMORY)) $(BUILD)/liboptim.so
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(LIBRARY_LIBS) -o $@

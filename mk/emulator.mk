@@ -53,7 +53,7 @@ $(BUILD)/libnccl.so.2: $(NCCL_STAND_IN_SOURCES:%=$(BUILD)/obj/%.o) $(CUDA_STAND_
 
 $(BUILD)/liboptim_nccl.so.$(VERSION): $(BUILD)/libnccl.so.2
 $(BUILD)/$(SHARED_FILE): $(CUDA_STAND_IN)
-$(BUILD)/optim-info: | $(CUDA_STAND_IN)
+$(TOOLS:%=$(BUILD)/%): | $(CUDA_STAND_IN)
 
 $(BUILD)/test-emulated: $(call objects,$(CUDA_TEST_SOURCES) $(wildcard tests/gpu/emulated/*.c)) \
     $(EMULATOR_SELF_TESTS:%=$(BUILD)/obj/%.o)

@@ -33,7 +33,7 @@ install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DES
 	$(if $(filter /%,$(firstword $(PREFIX))),,$(error PREFIX is '$(PREFIX)', but must be an absolute path))
 	install -d "$(DESTDIR)$(includedir)" "$(DESTDIR)$(libdir)/pkgconfig" "$(DESTDIR)$(libdir)/cmake/optim"
 	install -d "$(DESTDIR)$(bindir)"
-	install -m 755 $(BUILD)/optim-info "$(DESTDIR)$(bindir)"
+	install -m 755 $(TOOLS:%=$(BUILD)/%) "$(DESTDIR)$(bindir)"
 	install -m 644 include/optim.h "$(DESTDIR)$(includedir)"
 	install -m 644 $(BUILD)/liboptim.a "$(DESTDIR)$(libdir)"
 	install -m 755 $(BUILD)/$(SHARED_FILE) "$(DESTDIR)$(libdir)"
@@ -60,7 +60,7 @@ $(ADAPTERS:%=install-%): install-%: % install
 LIBRARY_NAMES := optim $(ADAPTERS:%=optim_%)
 
 uninstall: ## remove what install, install-mpi and install-nccl put there
-	rm -f "$(DESTDIR)$(bindir)/optim-info" $(LIBRARY_NAMES:%="$(DESTDIR)$(includedir)/%.h")
+	rm -f $(TOOLS:%="$(DESTDIR)$(bindir)/%") $(LIBRARY_NAMES:%="$(DESTDIR)$(includedir)/%.h")
 	for file in $(foreach end,a so so.$(VERSION_MAJOR) so.$(VERSION),$(LIBRARY_NAMES:%=lib%.$(end))) \
 	    $(subst _,-,$(LIBRARY_NAMES:%=pkgconfig/%.pc)) \
 	    $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done

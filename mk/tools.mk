@@ -1,11 +1,18 @@
-# optim-info. It has the static library inside, so it runs wherever it is installed.
+# The installed programs. Each has the library inside, so it runs wherever it is installed.
 
-INFO_SOURCES := tools/info.c tools/self_check.c
-GPU_MEMORY := tools/gpu_memory_$(if $(CUDA_LIBS),cuda,absent).c
+TOOLS := optim-info optim-parity optim-footprint
+GPU_MEMORY := tools/common/gpu_memory_$(if $(CUDA_LIBS),cuda,absent).c
+TOOL_COMMON := tools/common/program.c tools/common/buffers.c
+INFO_SOURCES := $(wildcard tools/info/*.c)
 
-$(call objects,tools/gpu_memory_cuda.c): PROGRAM_FLAGS = $(CUDA_INCLUDE)
+$(BUILD)/obj/tools/%.o: PROGRAM_FLAGS = -Isrc -Itools/common $(CUDA_INCLUDE)
 
-all: $(BUILD)/optim-info
-$(BUILD)/optim-info: $(call objects,$(INFO_SOURCES) $(GPU_MEMORY)) $(BUILD)/liboptim.a
+$(BUILD)/optim-info: $(call objects,$(INFO_SOURCES))
+$(BUILD)/optim-parity: $(call objects,$(wildcard tools/parity/*.c) $(TOOL_COMMON))
+$(BUILD)/optim-footprint: $(call objects,$(wildcard tools/footprint/*.c) $(TOOL_COMMON))
+
+# From the library's objects, since two of them read files with its inner functions.
+all: $(TOOLS:%=$(BUILD)/%)
+$(TOOLS:%=$(BUILD)/%): $(call objects,$(GPU_MEMORY)) $(LIBRARY_OBJECTS)
 	$(SAY)
 	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -o $@

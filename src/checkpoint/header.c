@@ -167,7 +167,7 @@ static optim_status check_places(struct header *header, int64_t data_bytes) {
                         quote(header->entries[i].name).text);
         covered = header->entries[i].end;
     }
-    if (covered == data_bytes)
+    if (covered == data_bytes || data_bytes == ANY_DATA_BYTES)
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_BAD_FILE,
                 "the file is %s: it has %" PRId64 " bytes of data, not %" PRId64,

@@ -45,6 +45,9 @@ struct header {
     size_t entry_count, metadata_count;
 };
 
+/* As `data_bytes`, for a header that may have been cut from its file. */
+enum { ANY_DATA_BYTES = -1 };
+
 /* Rewrites `text`, which has a NUL after its `bytes`. Release the header even after a failure. */
 optim_status parse_header(struct heap *heap, char *text, size_t bytes, int64_t data_bytes,
                           struct header *header);

@@ -48,14 +48,15 @@ static optim_status read_header_length(const struct source *source, uint64_t *by
     return OPTIM_OK;
 }
 
-static optim_status read_header(struct source *source) {
+static optim_status read_header(struct source *source, bool needs_data) {
     uint64_t bytes = 0;
     TRY(read_header_length(source, &bytes));
     source->data_start = LENGTH_BYTES + (int64_t)bytes;
     TRY(heap_allocate(source->heap, ON_HOST, (size_t)bytes + 1, &source->text));
     TRY(read_at(source, LENGTH_BYTES, source->text.memory, (size_t)bytes));
     TRY(parse_header(source->heap, source->text.memory, (size_t)bytes,
-                     source->length - source->data_start, &source->header));
+                     needs_data ? source->length - source->data_start : ANY_DATA_BYTES,
+                     &source->header));
     source->is_ours = is_our_file(&source->header);
     if (!source->is_ours)
         return OPTIM_OK;
@@ -74,7 +75,13 @@ optim_status open_source(struct source *source, struct heap *heap, const char *p
     } else {
         TRY(open_input(&source->file, path, &source->length));
     }
-    return read_header(source);
+    return read_header(source, true);
+}
+
+optim_status open_header(struct source *source, struct heap *heap, const char *path) {
+    *source = (struct source){.heap = heap};
+    TRY(open_input(&source->file, path, &source->length));
+    return read_header(source, false);
 }
 
 void close_source(struct source *source) {

@@ -21,6 +21,8 @@ struct source {
 /* Call close_source whatever this returns. */
 optim_status open_source(struct source *source, struct heap *heap, const char *path,
                          const optim_io *io);
+/* The same for a file whose data may be missing. */
+optim_status open_header(struct source *source, struct heap *heap, const char *path);
 void close_source(struct source *source);
 
 optim_status read_at(const struct source *source, int64_t offset, void *bytes, size_t count);

@@ -58,10 +58,10 @@ optim_status keep_own_shard(const struct process_group *ranks, struct device_ten
     return OPTIM_OK;
 }
 
-int32_t first_longer_after(const struct plan *plan, int32_t slot) {
-    const struct global_tensor *global = &plan_host_tensor(plan, slot)->global;
-    const int64_t units = divide_up(global->count, unit_of(plan_tensor(plan, slot)));
-    return (int32_t)((global->first_longer + units) % plan_ranks(plan)->size);
+int32_t first_longer_after(const struct process_group *ranks, const struct device_tensor *tensor,
+                           const struct host_tensor *host) {
+    const int64_t units = divide_up(host->global.count, unit_of(tensor));
+    return (int32_t)((host->global.first_longer + units) % ranks->size);
 }
 
 void point_at_weights(struct device_tensor *tensor, struct host_tensor *host, char *weights) {

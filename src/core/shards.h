@@ -19,7 +19,8 @@ int64_t longest_shard(const struct plan *plan, int32_t slot);
 /* Narrows a new tensor's tensor, which has no state yet, to this rank's shard. */
 optim_status keep_own_shard(const struct process_group *ranks, struct device_tensor *tensor,
                             struct host_tensor *host);
-int32_t first_longer_after(const struct plan *plan, int32_t slot);
+int32_t first_longer_after(const struct process_group *ranks, const struct device_tensor *tensor,
+                           const struct host_tensor *host);
 
 /* `weights` are those of the whole tensor. */
 void point_at_weights(struct device_tensor *tensor, struct host_tensor *host, char *weights);

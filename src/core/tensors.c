@@ -78,7 +78,7 @@ static optim_status append(struct plan *plan, const optim_tensor *given, bool ne
     }
     fill_slot(plan, &tensor, &host);
     note_gradient(&plan->gradients, heap, TENSORS_OF(plan), slot);
-    plan->ranks.first_longer = first_longer_after(plan, slot);
+    plan->ranks.first_longer = first_longer_after(&plan->ranks, &tensor, &host);
     close_gaps(plan);
     return OPTIM_OK;
 }

@@ -2,13 +2,14 @@
 #include "support/parity.h"
 #include "support/routes.h"
 
-enum { MOST_CASES = 16, MOST_TENSORS = 64, MOST_ELEMENTS = 64 };
+enum { MOST_CASES = 16, MOST_SCALES = 4, MOST_TENSORS = 64, MOST_ELEMENTS = 64 };
 
 /* Each case is a group, with a tensor for each gradient scale, and all go in one list. */
 struct replay {
     struct trace trace;
-    struct table schedule, cases, checkpoints, grad, grad_scale;
-    int first_case;
+    struct table checkpoints, grads[MOST_SCALES];
+    struct recorded_case cases[MOST_CASES]; /* by group */
+    int first_case, scales;
     optim_config configs[MOST_CASES];
     optim_tensor tensors[MOST_TENSORS];
     struct trial trial;
@@ -28,21 +29,22 @@ static struct replay *begin_replay(const char *name, optim_dtype dtype, enum rou
                                    int first_case) {
     struct replay *r = make_scratch(sizeof *r);
     r->trace = read_trace(name);
-    r->schedule = trace_table(&r->trace, "schedule");
-    r->cases = trace_table(&r->trace, "cases");
     r->checkpoints = trace_table(&r->trace, "checkpoints");
-    r->grad = trace_table(&r->trace, "grad");
-    r->grad_scale = trace_table(&r->trace, "grad_scale");
     r->first_case = first_case;
 
-    const struct table start = trace_table(&r->trace, "start");
-    const int scales = r->grad_scale.rows, groups = r->cases.rows - first_case;
-    EXPECT(groups > 0 && groups <= MOST_CASES && groups * scales <= MOST_TENSORS);
-    EXPECT(start.columns <= MOST_ELEMENTS && start.columns == r->grad.columns);
+    const int scales = r->scales = traced_tensors(&r->trace);
+    const int groups = traced_cases(&r->trace) - first_case;
+    EXPECT(groups > 0 && groups <= MOST_CASES && scales <= MOST_SCALES);
+    for (int group = 0; group < groups; group++)
+        r->cases[group] = read_case(&r->trace, first_case + group);
+    for (int scale = 0; scale < scales; scale++)
+        r->grads[scale] = trace_table(&r->trace, "tensor%d/grad", scale);
     for (int i = 0; i < groups * scales; i++) {
-        r->tensors[i] = TENSOR(start.columns, .dtype = dtype, .group = i / scales);
+        const struct table start = trace_table(&r->trace, "tensor%d/start", i % scales);
+        EXPECT(start.rows <= MOST_ELEMENTS && start.rows == r->grads[i % scales].columns);
+        r->tensors[i] = TENSOR(start.rows, .dtype = dtype, .group = i / scales);
         r->tensors[i].grad = r->tensors[i % scales].grad; /* shared, to spare copies */
-        put(&r->tensors[i], P, row_of(start, i % scales));
+        put(&r->tensors[i], P, start.values);
     }
     r->trial = begin_trial(route, r->configs, groups, r->tensors, groups * scales);
     return r;
@@ -50,17 +52,12 @@ static struct replay *begin_replay(const char *name, optim_dtype dtype, enum rou
 
 static void replay_step(struct replay *r, int step, change adjust) {
     for (int group = 0; group < r->trial.config_count; group++) {
-        r->configs[group] =
-            recorded_config(row_of(r->schedule, step), row_of(r->cases, r->first_case + group));
+        r->configs[group] = recorded_config(&r->cases[group], step);
         if (adjust)
             adjust(&r->configs[group]);
     }
-    for (int scale = 0; scale < r->grad_scale.rows; scale++) {
-        double grad[MOST_ELEMENTS];
-        for (int i = 0; i < r->grad.columns; i++)
-            grad[i] = row_of(r->grad, step)[i] * r->grad_scale.values[scale];
-        put(&r->tensors[scale], G, grad);
-    }
+    for (int scale = 0; scale < r->scales; scale++)
+        put(&r->tensors[scale], G, row_of(r->grads[scale], step));
     take_steps(&r->trial, 1);
 }
 
@@ -68,13 +65,13 @@ static struct worst measure(const struct replay *r, int id, enum part part, int 
     const optim_tensor *tensor = &r->tensors[id];
     const int count = (int)tensor->count;
     struct worst found = {.case_index = r->first_case + tensor->group,
-                          .scale = id % r->grad_scale.rows,
+                          .scale = id % r->scales,
                           .step = (int)r->checkpoints.values[point],
                           .part = part};
     double values[MOST_ELEMENTS];
     get(tensor, part, values);
     found.error = checkpoint_error(&r->trace, found.case_index, part, point, tensor->dtype, values,
-                                   found.scale * count, count);
+                                   found.scale, count);
     return found;
 }
 
@@ -85,8 +82,7 @@ static struct worst finish_replay(struct replay *r, double bound, change adjust)
         for (; step < r->checkpoints.values[point]; step++)
             replay_step(r, step, adjust);
         for (int id = 0; id < r->trial.tensor_count; id++) {
-            const double *flags = row_of(r->cases, r->first_case + r->tensors[id].group);
-            EACH_RECORDED_PART (recorded_config(r->schedule.values, flags).amsgrad) {
+            EACH_RECORDED_PART (r->cases[r->tensors[id].group].amsgrad) {
                 const struct worst found = measure(r, id, part, point);
                 worst = found.error > worst.error ? found : worst;
             }
@@ -102,7 +98,7 @@ static void expect_parity(const char *name, optim_dtype dtype, int last_case) {
     EACH_ROUTE () {
         /* A call for each tensor is slow on an emulated device. */
         struct replay *r = begin_replay(name, dtype, route, route == DENSE ? last_case : 0);
-        EXPECT(r->cases.rows == last_case + 1);
+        EXPECT(traced_cases(&r->trace) == last_case + 1);
         const struct worst worst = finish_replay(r, parity_bound(dtype), NULL);
         set_scene("%s, case %d, scale %d, %s after %d steps", route_name(route), worst.case_index,
                   worst.scale, part_name(worst.part), worst.step);

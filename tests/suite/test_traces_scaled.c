@@ -9,7 +9,9 @@ enum { MOST_TENSORS = 8, MOST_ELEMENTS = 128, MOST_STEPS = 128 };
 /* The optimizer manages the loss scale. A kernel has none to manage, so it is given the trace's. */
 struct replay {
     struct trace trace;
-    struct table schedule, cases, grad, skipped, next_scale, f64_norm, f32_norm;
+    struct recorded_case recorded;
+    struct table grads[MOST_TENSORS], skipped, next_scale, f64_norm, f32_norm;
+    int elements; /* of all tensors */
     optim_config config;
     optim_tensor tensors[MOST_TENSORS];
     optim_step_options options;
@@ -22,19 +24,14 @@ struct replay {
     double norms[MOST_STEPS], f64_norms[MOST_STEPS], f32_norms[MOST_STEPS];
 };
 
-static void put_end_to_end(const struct replay *r, enum part part, const double *values) {
-    for (int id = 0; id < r->trial.tensor_count; values += r->tensors[id++].count)
-        put(&r->tensors[id], part, values);
-}
-
 static void get_end_to_end(const struct replay *r, enum part part, double *values) {
     for (int id = 0; id < r->trial.tensor_count; values += r->tensors[id++].count)
         get(&r->tensors[id], part, values);
 }
 
 static void set_up_scaling(struct replay *r) {
-    const double *scaler = trace_table(&r->trace, "scaler").values;
-    r->options = OPTIONS(.max_grad_norm = trace_table(&r->trace, "max_norm").values[0]);
+    const double *scaler = trace_table(&r->trace, "notes/scaler").values;
+    r->options = OPTIONS(.max_grad_norm = trace_table(&r->trace, "max_grad_norm").values[0]);
     r->trial.options = &r->options;
     if (r->trial.route == FUSED) {
         r->given_scale = make_copy(&(float){(float)scaler[FIRST_SCALE]}, sizeof(float));
@@ -53,30 +50,32 @@ static void set_up_scaling(struct replay *r) {
 static struct replay *begin_replay(const char *name, optim_dtype dtype, enum route route) {
     struct replay *r = make_scratch(sizeof *r);
     r->trace = read_trace(name);
-    r->schedule = trace_table(&r->trace, "schedule");
-    r->cases = trace_table(&r->trace, "cases");
-    r->grad = trace_table(&r->trace, "scaled_grad");
-    r->skipped = trace_table(&r->trace, "0.f64.skipped");
-    r->next_scale = trace_table(&r->trace, "0.f64.next_scale");
-    r->f64_norm = trace_table(&r->trace, "0.f64.norm");
-    r->f32_norm = trace_table(&r->trace, "0.f32.norm");
+    r->recorded = read_case(&r->trace, 0);
+    r->skipped = trace_table(&r->trace, "notes/f64.skipped");
+    r->next_scale = trace_table(&r->trace, "notes/f64.next_scale");
+    r->f64_norm = trace_table(&r->trace, "notes/f64.norm");
+    r->f32_norm = trace_table(&r->trace, "notes/f32.norm");
 
-    const struct table sizes = trace_table(&r->trace, "sizes");
-    EXPECT(sizes.rows <= MOST_TENSORS);
-    EXPECT(r->grad.rows <= MOST_STEPS && r->grad.columns <= MOST_ELEMENTS);
+    const int tensors = traced_tensors(&r->trace);
     const optim_master master = width_of(dtype) == 2 ? OPTIM_MASTER_F32 : OPTIM_MASTER_DEFAULT;
-    for (int id = 0; id < sizes.rows; id++)
-        r->tensors[id] = TENSOR((int64_t)sizes.values[id], .dtype = dtype, .master_format = master);
-    r->trial = begin_trial(route, &r->config, 1, r->tensors, sizes.rows);
-    put_end_to_end(r, P, trace_table(&r->trace, "start").values);
+    EXPECT(tensors <= MOST_TENSORS && r->skipped.rows <= MOST_STEPS);
+    for (int id = 0; id < tensors; id++) {
+        r->grads[id] = trace_table(&r->trace, "tensor%d/grad", id);
+        r->tensors[id] = TENSOR(r->grads[id].columns, .dtype = dtype, .master_format = master);
+        put(&r->tensors[id], P, trace_table(&r->trace, "tensor%d/start", id).values);
+        r->elements += r->grads[id].columns;
+    }
+    EXPECT(r->elements <= MOST_ELEMENTS);
+    r->trial = begin_trial(route, &r->config, 1, r->tensors, tensors);
     set_up_scaling(r);
     return r;
 }
 
 static void replay_step(struct replay *r, int step) {
     set_scene("%s, step %d", route_name(r->trial.route), step + 1);
-    r->config = recorded_config(row_of(r->schedule, step), row_of(r->cases, 0));
-    put_end_to_end(r, G, row_of(r->grad, step));
+    r->config = recorded_config(&r->recorded, step);
+    for (int id = 0; id < r->trial.tensor_count; id++)
+        put(&r->tensors[id], G, row_of(r->grads[id], step));
     take_steps(&r->trial, 1);
 
     const optim_report *report = &r->trial.report;
@@ -103,15 +102,15 @@ static void expect_checkpoint(const struct replay *r, int point) {
     EACH_RECORDED_PART (r->config.amsgrad) {
         set_scene("%s, %s at checkpoint %d", route_name(r->trial.route), part_name(part), point);
         get_end_to_end(r, part == P && has_master ? W : part, values);
-        NEAR(checkpoint_error(&r->trace, 0, part, point, dtype, values, 0, r->grad.columns), 0,
+        NEAR(checkpoint_error(&r->trace, 0, part, point, dtype, values, 0, r->elements), 0,
              parity_bound(dtype));
     }
     if (!has_master)
         return;
     set_scene("%s, visible weights at checkpoint %d", route_name(r->trial.route), point);
-    const double *visible = row_of(trace_table(&r->trace, "0.f64.weights"), point);
+    const double *visible = row_of(trace_table(&r->trace, "notes/f64.rounded"), point);
     get_end_to_end(r, P, values);
-    for (int i = 0; i < r->grad.columns; i++)
+    for (int i = 0; i < r->elements; i++)
         NEAR(values[i], visible[i], 0);
 }
 

@@ -41,14 +41,14 @@ static void give_gradient(optim_tensor *tensor, const struct gradients *all, int
 static double replay(struct framework framework, int case_index, optim_dtype dtype,
                      enum route route, enum part last_part) {
     const struct trace trace = read_trace(framework.trace);
-    const struct table schedule = trace_table(&trace, "schedule");
-    const struct table cases = trace_table(&trace, "cases");
+    const struct recorded_case recorded = read_case(&trace, case_index);
     const struct table checkpoints = trace_table(&trace, "checkpoints");
-    const struct table start = trace_table(&trace, "start");
-    const struct gradients gradients = {trace_table(&trace, "offsets"), trace_table(&trace, "rows"),
-                                        trace_table(&trace, "grad")};
+    const struct table start = trace_table(&trace, "tensor0/start");
+    const struct gradients gradients = {trace_table(&trace, "tensor0/row_offsets"),
+                                        trace_table(&trace, "tensor0/rows"),
+                                        trace_table(&trace, "tensor0/grad")};
     const int count = start.rows * start.columns;
-    EXPECT(cases.rows == framework.cases && count <= MOST_ELEMENTS);
+    EXPECT(traced_cases(&trace) == framework.cases && count <= MOST_ELEMENTS);
 
     optim_config config = OPTIM_ADAM_DEFAULTS;
     optim_tensor tensor =
@@ -60,7 +60,7 @@ static double replay(struct framework framework, int case_index, optim_dtype dty
     double worst = 0;
     for (int point = 0, step = 0; point < checkpoints.rows; point++) {
         for (; step < checkpoints.values[point]; step++) {
-            config = recorded_config(row_of(schedule, step), row_of(cases, case_index));
+            config = recorded_config(&recorded, step);
             config.eps_before_correction = framework.eps_before_correction;
             give_gradient(&tensor, &gradients, step);
             take_steps(&trial, 1);

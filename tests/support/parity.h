@@ -12,19 +12,26 @@
 /* As a trace names it. */
 const char *part_name(enum part part);
 
-/* From a row of `schedule` and a row of `cases`. */
-optim_config recorded_config(const double *hyper, const double *flags);
+int traced_tensors(const struct trace *trace);
+int traced_cases(const struct trace *trace);
+
+struct recorded_case {
+    struct table lr, beta1, beta2, eps, weight_decay;
+    bool decoupled_decay, amsgrad, maximize;
+};
+
+struct recorded_case read_case(const struct trace *trace, int case_index);
+optim_config recorded_config(const struct recorded_case *recorded, int step);
 
 /* For f64, the largest relative error of any element against the framework's f64 run. For any other
- * dtype, the distance from that run over the distance of the framework's own f32 run. A NaN counts
- * as infinite, so that no maximum can lose it. */
+ * dtype, the distance from that run over the distance of the framework's own f32 run. */
 double parity_error(optim_dtype dtype, const double *values, const double *f64_run,
                     const double *f32_run, int count);
 double parity_bound(optim_dtype dtype);
 
-/* The parity_error of `count` values, which are elements from `first` on of one of a case's
- * buffers at a checkpoint. */
+/* The parity_error of `count` values of one of a case's buffers at a checkpoint. They are those of
+ * whole tensors end to end, from `first_tensor` on. */
 double checkpoint_error(const struct trace *trace, int case_index, enum part part, int point,
-                        optim_dtype dtype, const double *values, int first, int count);
+                        optim_dtype dtype, const double *values, int first_tensor, int count);
 
 #endif

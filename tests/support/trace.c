@@ -62,6 +62,16 @@ static double decode(const char *dtype, const unsigned char *bytes) {
     return (double)value.i64;
 }
 
+bool trace_has(const struct trace *trace, const char *format, ...) {
+    char name[64], quoted[sizeof name + 3];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name, sizeof name, format, arguments);
+    va_end(arguments);
+    snprintf(quoted, sizeof quoted, "\"%s\":", name);
+    return strstr(trace->header, quoted) != NULL;
+}
+
 struct table trace_table(const struct trace *trace, const char *format, ...) {
     char name[64];
     va_list arguments;

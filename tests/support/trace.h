@@ -1,8 +1,9 @@
-/* Reads the safetensors files in tests/data/traces. Their tensors are described in tests/traces.
+/* Reads the safetensors files in tests/data/traces. docs/parity.md defines their format.
  * All memory lasts until release_buffers(), and a missing or damaged part fails the test. */
 #ifndef SUPPORT_TRACE_H
 #define SUPPORT_TRACE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 struct trace {
@@ -20,6 +21,9 @@ struct table {
 
 /* `name` has no folder and no suffix. */
 struct trace read_trace(const char *name);
+
+__attribute__((format(printf, 2, 3))) bool trace_has(const struct trace *trace, const char *format,
+                                                     ...);
 
 /* The F32, F64 or I64 tensor with the given name. */
 __attribute__((format(printf, 2, 3))) struct table trace_table(const struct trace *trace,

@@ -10,7 +10,7 @@ cannot hide the errors of small ones in a 2-norm.
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from recording import Array, Arrays, Case, Hyper, common_inputs, random_weights
+from recording import Array, Arrays, Case, Hyper, common_inputs, laid_out, random_weights
 
 # From below eps to far above the weights.
 GRAD_SCALES = (2.0**-30, 2.0**-12, 1.0, 2.0**30)
@@ -35,3 +35,9 @@ def dense_inputs(
 def dense_gradients(inputs: Arrays, dtype: str) -> Iterator[Array]:
     for grad in inputs["grad"]:
         yield np.outer(inputs["grad_scale"], grad).astype(dtype)
+
+
+def dense_trace(recorded: Arrays) -> Arrays:
+    grads = np.stack(list(dense_gradients(recorded, "float32")), axis=1)
+    pairs = zip(recorded["start"], grads, strict=True)
+    return laid_out(recorded, [{"start": start, "grad": grad} for start, grad in pairs])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
-from dense_inputs import dense_gradients, dense_inputs
+from dense_inputs import dense_gradients, dense_inputs, dense_trace
 from recording import Arrays, Case, Hyper, at_checkpoints, hypers, prefixed, warm_cosine, write
 
 os.environ |= {"KERAS_BACKEND": "jax", "KERAS_X64_MODE": "explicit_x64", "JAX_PLATFORMS": "cpu"}
@@ -41,7 +41,8 @@ def main() -> None:
     results: Arrays = {}
     for index, case in enumerate(cases):
         results |= prefixed(f"{index}.f64", at_checkpoints(inputs, run(inputs, case)))
-    write("keras_dense", "keras", inputs | results)
+    rule = {"eps_before_correction": np.array([1])}
+    write("keras_dense", "keras", dense_trace(inputs | results) | rule)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 import optax
-from dense_inputs import dense_gradients, dense_inputs
+from dense_inputs import dense_gradients, dense_inputs, dense_trace
 from recording import Arrays, Case, Hyper, at_checkpoints, hypers, prefixed, warm_cosine, write
 
 
@@ -30,7 +30,7 @@ def main() -> None:
     results: Arrays = {}
     for index, case in enumerate(cases):
         results |= prefixed(f"{index}.f64", at_checkpoints(inputs, run(inputs, case)))
-    write("optax_dense", "optax", inputs | results)
+    write("optax_dense", "optax", dense_trace(inputs | results))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 import paddle
-from dense_inputs import dense_gradients, dense_inputs
+from dense_inputs import dense_gradients, dense_inputs, dense_trace
 from recording import (
     Array,
     Arrays,
@@ -75,7 +75,7 @@ def main() -> None:
     results: Arrays = {}
     for index, case in enumerate(cases):
         results |= prefixed(f"{index}.f64", at_checkpoints(inputs, run(inputs, case, "float64")))
-    write("paddle_dense", "paddlepaddle", inputs | results)
+    write("paddle_dense", "paddlepaddle", dense_trace(inputs | results))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 import paddle
 import paddle_dense
-from dense_inputs import dense_gradients, dense_inputs
+from dense_inputs import dense_gradients, dense_inputs, dense_trace
 from recording import (
     PRECISIONS,
     Array,
@@ -63,7 +63,7 @@ def record_merged() -> None:
     for (index, case), (name, dtype) in product(enumerate(cases), PRECISIONS.items()):
         states = paddle_dense.run(trace, case, dtype, use_multi_tensor=name == "f32")
         trace |= prefixed(f"{index}.{name}", at_checkpoints(trace, states))
-    write("paddle_merged", "paddlepaddle", trace)
+    write("paddle_merged", "paddlepaddle", dense_trace(trace))
 
 
 def record_fused() -> None:
@@ -71,7 +71,7 @@ def record_fused() -> None:
     trace = inputs_for(cases)
     for (index, case), (name, dtype) in product(enumerate(cases), PRECISIONS.items()):
         trace |= prefixed(f"{index}.{name}", at_checkpoints(trace, run_fused(trace, case, dtype)))
-    write("paddle_fused", "paddlepaddle", trace)
+    write("paddle_fused", "paddlepaddle", dense_trace(trace))
 
 
 if __name__ == "__main__":

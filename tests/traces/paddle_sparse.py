@@ -1,7 +1,7 @@
 """paddle_sparse_{lazy,not_lazy}.safetensors: paddle.optimizer.Adam on SelectedRows gradients, in
 f64, laid out as sparse_inputs.py says, with AMSGrad off and on.
 
-- Its bias correction runs a step ahead: to follow these traces, start from a step count of 1.
+- Its bias correction runs a step ahead, so these traces start from a step count of 1.
 - When not lazy, it adds eps before the bias correction on the rows that a step does not list, and
   after it on the others. That trace has an eps too small to tell the two apart.
 - When not lazy, it now and then gives a stray gradient, different in each run, to a row beyond the
@@ -12,10 +12,13 @@ f64, laid out as sparse_inputs.py says, with AMSGrad off and on.
 
 from collections.abc import Iterator
 
+import numpy as np
 import paddle
 from paddle_dense import make_optimizer, make_weights, state_of, step
 from recording import Arrays, Case, at_checkpoints, hypers, prefixed, write
-from sparse_inputs import ROW_COUNT, sparse_gradients, sparse_inputs
+from sparse_inputs import ROW_COUNT, sparse_gradients, sparse_inputs, sparse_trace
+
+NOT_LAZY, LAZY = 1, 2  # as optim_sparsity has them
 
 
 def run(inputs: Arrays, case: Case, lazy: bool) -> Iterator[Arrays]:
@@ -35,10 +38,11 @@ def main() -> None:
     for name, lazy, eps in (("lazy", True, 1e-6), ("not_lazy", False, 1e-30)):
         trace = sparse_inputs(cases, eps)
         if not lazy:
-            trace["rows"][trace["offsets"][:-1]] = ROW_COUNT - 1
+            trace["rows"][trace["row_offsets"][:-1]] = ROW_COUNT - 1
         for index, case in enumerate(cases):
             trace |= prefixed(f"{index}.f64", at_checkpoints(trace, run(trace, case, lazy)))
-        write(f"paddle_sparse_{name}", "paddlepaddle", trace)
+        rule = {"start.step": np.array([1]), "sparsity": np.array([LAZY if lazy else NOT_LAZY])}
+        write(f"paddle_sparse_{name}", "paddlepaddle", sparse_trace(trace) | rule)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What all traces share. Each script named for a framework records some; see `make traces`.
 
-A trace is a safetensors file whose metadata gives the versions that made it. Every one holds:
+docs/parity.md defines the format. Here the folder tensorT has a tensor's start and gradients, and
+tensorT/caseC has the flags and the results of one run on them. While a script records, it holds:
 
     schedule     F64 [steps, 5]   lr, beta1, beta2, eps and weight decay at each step
     cases        I64 [cases, 4]   flags: decoupled decay, AMSGrad, decay on, maximize
@@ -8,7 +9,7 @@ A trace is a safetensors file whose metadata gives the versions that made it. Ev
     start        F32 [...]        the weights before the first step; the state starts at zero
     C.R.p, C.R.m, C.R.v, C.R.vmax [points, ...]
                                   the results of case C (from 0) in run R (f32 or f64), in that
-                                  precision; vmax only with AMSGrad
+                                  precision, with the tensors end to end; vmax only with AMSGrad
 
 Inputs are exact in f32, so that both runs see the same numbers.
 """
@@ -27,6 +28,7 @@ Arrays = dict[str, Array]
 
 FOLDER = Path(__file__).resolve().parent.parent / "data" / "traces"
 PRECISIONS = {"f32": "float32", "f64": "float64"}
+RESULT_NAMES = {"p": "weights", "m": "exp_avg", "v": "exp_avg_sq", "vmax": "max_exp_avg_sq"}
 
 
 class Case(NamedTuple):
@@ -75,8 +77,8 @@ def stacked(states: Sequence[Arrays]) -> Arrays:
     return {name: np.stack([state[name] for state in states]) for name in states[0]}
 
 
-def prefixed(prefix: str, arrays: Arrays) -> Arrays:
-    return {f"{prefix}.{name}": values for name, values in arrays.items()}
+def prefixed(prefix: str, arrays: Arrays, separator: str = ".") -> Arrays:
+    return {f"{prefix}{separator}{name}": values for name, values in arrays.items()}
 
 
 def at_checkpoints(inputs: Arrays, states: Iterable[Arrays]) -> Arrays:
@@ -84,10 +86,36 @@ def at_checkpoints(inputs: Arrays, states: Iterable[Arrays]) -> Arrays:
     return stacked([state for t, state in enumerate(states, 1) if t in inputs["checkpoints"]])
 
 
-def write(name: str, framework: str, arrays: Arrays) -> None:
+def case_entries(recorded: Arrays, index: int, elements: slice) -> Arrays:
+    case = Case(*recorded["cases"][index])
+    flags = {"decoupled_decay": case.decoupled, "amsgrad": case.amsgrad, "maximize": case.maximize}
+    entries = {name: np.array([value]) for name, value in flags.items()}
+    if not case.decay:
+        entries["weight_decay"] = np.zeros(1)
+    for part, name in RESULT_NAMES.items():
+        runs = [recorded[key] for run in PRECISIONS if (key := f"{index}.{run}.{part}") in recorded]
+        for values, suffix in zip(runs, ("", ".f64"), strict=False):
+            entries[name + suffix] = values.reshape(len(values), -1)[:, elements]
+    return entries
+
+
+def laid_out(recorded: Arrays, tensors: Sequence[Arrays]) -> Arrays:
+    options = ("lr", "beta1", "beta2", "eps", "weight_decay")
+    entries = dict(zip(options, recorded["schedule"].T, strict=True))
+    entries["checkpoints"] = recorded["checkpoints"]
+    end = 0
+    for t, tensor in enumerate(tensors):
+        entries |= prefixed(f"tensor{t}", tensor, "/")
+        elements = slice(end, end := end + tensor["start"].size)
+        for c in range(len(recorded["cases"])):
+            entries |= prefixed(f"tensor{t}/case{c}", case_entries(recorded, c, elements), "/")
+    return entries
+
+
+def write(name: str, framework: str, entries: Arrays) -> None:
     # One key, because the writer puts several in a different order each time.
     versions = ", ".join(f"{package} {version(package)}" for package in (framework, "numpy"))
     FOLDER.mkdir(parents=True, exist_ok=True)
-    contiguous = {key: np.ascontiguousarray(values) for key, values in arrays.items()}
+    contiguous = {key: np.ascontiguousarray(values) for key, values in entries.items()}
     size = (FOLDER / f"{name}.safetensors").write_bytes(save(contiguous, {"versions": versions}))
     print(f"{name}: {size} bytes, {versions}")

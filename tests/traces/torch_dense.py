@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 
 import torch
-from dense_inputs import dense_gradients, dense_inputs
+from dense_inputs import dense_gradients, dense_inputs, dense_trace
 from recording import (
     PRECISIONS,
     Arrays,
@@ -52,7 +52,7 @@ def main() -> None:
     results: Arrays = {}
     for (index, case), (name, dtype) in product(enumerate(cases), PRECISIONS.items()):
         results |= prefixed(f"{index}.{name}", at_checkpoints(inputs, run(inputs, case, dtype)))
-    write("torch_dense", "torch", inputs | results)
+    write("torch_dense", "torch", dense_trace(inputs | results))
 
 
 if __name__ == "__main__":

@@ -2,24 +2,23 @@
 AMSGrad over several tensors. The name gives the format of the weights and gradients. Runs f32 and
 f64 keep p and the moments in their own precision, so with a 16-bit format p is the master copy.
 
-Besides what recording.py lists, each holds:
+The gradients are as backward leaves them, and some steps hold an Inf or a NaN. These are in the
+folder "notes", where R is a run:
 
-    sizes        I64 [tensors]    weights, gradients and state are these tensors end to end, n long
-    max_norm     F64 [1]
-    scaler       F64 [4]          first scale, growth factor, backoff factor, growth interval
-    scaled_grad  F32 [steps, n]   as backward leaves them; some steps hold an Inf or a NaN
-    0.R.norm       [steps]        of the unscaled gradients; not finite on a skipped step
-    0.R.skipped    I64 [steps]
-    0.R.next_scale F64 [steps]
-    0.R.weights    F32 [points, n]   p rounded to the format; only with a 16-bit one
+    scaler        F64 [4]          first scale, growth factor, backoff factor, growth interval
+    R.norm            [steps]      of the unscaled gradients; not finite on a skipped step
+    R.skipped     I64 [steps]
+    R.next_scale  F64 [steps]
+    R.rounded     F32 [points, n]  p, end to end, rounded to the format; only with a 16-bit one
 
-`start`, `scaled_grad` and `weights` are exact in the format, and widened to F32.
+The start, the gradients and `rounded` are exact in the format, and widened to F32.
 """
 
 import numpy as np
 import torch
 from recording import (
     PRECISIONS,
+    RESULT_NAMES,
     Array,
     Arrays,
     Case,
@@ -27,6 +26,7 @@ from recording import (
     at_checkpoints,
     common_inputs,
     hypers,
+    laid_out,
     prefixed,
     random_weights,
     stacked,
@@ -84,8 +84,26 @@ def run(inputs: Arrays, grads: Array, form: torch.dtype, dtype: str) -> tuple[Ar
 
     results = at_checkpoints(inputs, states) | stacked(reports)
     if form != torch.float32:
-        results["weights"] = rounded(results["p"], form)
+        results["rounded"] = rounded(results["p"], form)
     return np.stack(scaled), results
+
+
+def scaled_trace(recorded: Arrays) -> Arrays:
+    borders = np.cumsum(SIZES[:-1])
+    starts, grads = (np.split(recorded[name], borders, -1) for name in ("start", "scaled_grad"))
+    tensors = [{"start": start, "grad": grad} for start, grad in zip(starts, grads, strict=True)]
+    notes = {
+        key.removeprefix("0."): values
+        for key, values in recorded.items()
+        if key.startswith("0.") and key.split(".")[-1] not in RESULT_NAMES
+    }
+    options = {
+        "max_grad_norm": np.array([MAX_NORM]),
+        "loss_scale": np.append(SCALER[0], notes["f64.next_scale"][:-1]),
+        "check_finite": np.array([1]),
+    }
+    notes["scaler"] = np.array(SCALER)
+    return laid_out(recorded, tensors) | options | prefixed("notes", notes, "/")
 
 
 def main() -> None:
@@ -94,13 +112,11 @@ def main() -> None:
     schedule = [Hyper(lr, beta2=0.95, decay=0.1) for lr in warm_cosine(STEPS, 5e-3)]
     for format_name, form in FORMATS.items():
         trace = common_inputs(schedule, [CASE], (3, 4, 23, 50, STEPS), rounded(start, form))
-        trace |= {"sizes": np.array(SIZES, np.int64), "max_norm": np.array([MAX_NORM])}
-        trace |= {"scaler": np.array(SCALER)}
         for name, dtype in PRECISIONS.items():
             scaled, results = run(trace, grads, form, dtype)
             np.testing.assert_array_equal(scaled, trace.setdefault("scaled_grad", scaled))
             trace |= prefixed(f"0.{name}", results)
-        write(f"torch_scaled_{format_name}", "torch", trace)
+        write(f"torch_scaled_{format_name}", "torch", scaled_trace(trace))
 
 
 if __name__ == "__main__":

@@ -3,9 +3,10 @@ says. It is lazy, and adds eps before the bias correction. Two steps list no row
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from recording import PRECISIONS, Arrays, Case, at_checkpoints, hypers, prefixed, write
-from sparse_inputs import sparse_gradients, sparse_inputs
+from sparse_inputs import sparse_gradients, sparse_inputs, sparse_trace
 from torch_dense import set_hyper, state_of
 
 
@@ -26,7 +27,7 @@ def main() -> None:
     trace = sparse_inputs([Case()], eps=1e-6, empty_steps=(4, 60))
     for name, dtype in PRECISIONS.items():
         trace |= prefixed(f"0.{name}", at_checkpoints(trace, run(trace, dtype)))
-    write("torch_sparse", "torch", trace)
+    write("torch_sparse", "torch", sparse_trace(trace) | {"eps_before_correction": np.array([1])})
 
 
 if __name__ == "__main__":

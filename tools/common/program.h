@@ -1,0 +1,36 @@
+/* What the installed programs share: ending on bad input, memory, and JSON. */
+#ifndef TOOLS_PROGRAM_H
+#define TOOLS_PROGRAM_H
+
+#include "base/heap.h"
+
+enum { EXIT_BAD_INPUT = 2 };
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* The program defines its name, and sets the file that it is reading, for messages. */
+extern const char program_name[];
+extern const char *current_file;
+
+__attribute__((noreturn, format(printf, 1, 2))) void fail(const char *format, ...);
+
+/* These fail unless a call of the library, or one of gpu_memory.h, has succeeded. */
+void require(optim_status status);
+void require_gpu(const char *fault);
+
+/* Zeroed. */
+void *allocate(int64_t count, size_t each);
+char *copy_of(const char *text, size_t length);
+
+/* For the library's readers. */
+struct heap *host_heap(void);
+
+/* The one argument that getopt has left. */
+const char *only_operand(int argc, char **argv, const char *what);
+
+void print_json_string(const char *text);
+
+/* Fails if the output could not be written, and otherwise passes the status on. */
+int finish_output(int exit_status);
+
+#endif

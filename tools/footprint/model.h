@@ -1,0 +1,28 @@
+/* The sizes of a model's tensors, from any of the files that tell them. Each call may fail(). */
+#ifndef FOOTPRINT_MODEL_H
+#define FOOTPRINT_MODEL_H
+
+#include "base/heap.h"
+
+struct model {
+    struct allocation storage;
+    int64_t *counts; /* of each tensor's elements */
+    int64_t tensor_count, parameters;
+    int64_t left_out;                 /* entries that hold no weights to train, such as integers */
+    int64_t by_dtype[OPTIM_BF16 + 1]; /* parameters, where the file tells their dtype */
+};
+
+/* A safetensors file, a sharded model's index, a folder with either, or a list in text. */
+struct model read_model(const char *path);
+
+/* That of most parameters; f32 if the file does not tell. */
+optim_dtype usual_dtype(const struct model *model);
+
+/* -- For the readers. */
+
+void add_to_model(struct model *model, int64_t count, int dtype);
+
+/* Rewrites `text`. */
+void read_list(struct model *model, char *text);
+
+#endif

@@ -1,0 +1,125 @@
+#include "report.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+const char *const dtype_names[] = {NULL, "f32", "f64", "f16", "bf16"};
+const char *const master_names[] = {NULL,     "none",       "f32",           "split16",
+                                    "split8", "stochastic", "f32_stochastic"};
+const char *const moment_names[] = {NULL, "f32", "bf16", "8bit"};
+
+static const char *const size_names[SIZES] = {"weights", "gradients",   "master", "moment1",
+                                              "moment2", "moment2_max", "ema",    "state",
+                                              "total",   "on_device",   "pinned"};
+
+static const char *moments_of(struct format format) {
+    return format.dtype == OPTIM_F64 ? "f64" : moment_names[format.moments];
+}
+
+static bool is_shown(int size, struct setting setting) {
+    if (size == EMA_BYTES)
+        return setting.ema;
+    return size != STATE_BYTES && (size <= TOTAL_BYTES || setting.offload);
+}
+
+struct unit {
+    const char *name;
+    double bytes;
+};
+
+static struct unit unit_for(const struct model *model) {
+    if (model->parameters >= 1000000000)
+        return (struct unit){"GB", 1e9};
+    return model->parameters >= 1000000 ? (struct unit){"MB", 1e6} : (struct unit){"kB", 1e3};
+}
+
+static void print_format(const char *dtype, const char *master, const char *moments) {
+    printf("%-5s %-14s %-7s", dtype, master, moments);
+}
+
+static void print_sizes(const struct report *report, bool amsgrad, struct unit unit) {
+    printf("\nAMSGrad %s, in %s\n", amsgrad ? "on" : "off", unit.name);
+    print_format("dtype", "master", "moments");
+    for (int size = 0; size < SIZES; size++)
+        if (is_shown(size, report->setting))
+            printf(" %*s", size == MAXIMUM_BYTES ? 11 : 9, size_names[size]);
+    puts("  bytes a parameter");
+    for (const struct row *row = report->rows; row < report->rows + report->row_count; row++) {
+        if (row->amsgrad != amsgrad)
+            continue;
+        print_format(dtype_names[row->format.dtype], master_names[row->format.master],
+                     moments_of(row->format));
+        for (int size = 0; size < SIZES; size++)
+            if (is_shown(size, report->setting))
+                printf(" %*.2f", size == MAXIMUM_BYTES ? 11 : 9,
+                       (double)row->sizes.of[size] / unit.bytes);
+        printf("  %5.2f\n", (double)row->sizes.of[TOTAL_BYTES] / (double)report->model->parameters);
+    }
+}
+
+static void print_measurements(const struct report *report, struct unit unit) {
+    const bool on_gpu = report->device != OPTIM_HOST;
+    printf("\nWhat the optimizer added over real steps on the %s, in %s\n", on_gpu ? "GPU" : "CPU",
+           unit.name);
+    print_format("dtype", "master", "moments");
+    printf(" %-7s %9s %12s %11s%s\n", "AMSGrad", "state", "it reports", "the OS saw",
+           on_gpu ? "  the GPU saw" : "");
+    for (const struct row *row = report->rows; row < report->rows + report->row_count; row++) {
+        print_format(dtype_names[row->format.dtype], master_names[row->format.master],
+                     moments_of(row->format));
+        printf(" %-7s %9.2f %12.2f %11.2f", row->amsgrad ? "on" : "off",
+               (double)row->sizes.of[STATE_BYTES] / unit.bytes,
+               (double)row->measured.reported / unit.bytes,
+               (double)row->measured.resident / unit.bytes);
+        if (on_gpu)
+            printf(" %12.2f", (double)row->measured.on_gpu / unit.bytes);
+        putchar('\n');
+    }
+}
+
+void print_report(const struct report *report) {
+    const struct model *model = report->model;
+    printf("tensors: %" PRId64 ", parameters: %" PRId64 "\n", model->tensor_count,
+           model->parameters);
+    if (model->left_out > 0)
+        printf("entries left out, since they hold no weights to train: %" PRId64 "\n",
+               model->left_out);
+    if (report->setting.ranks > 1)
+        printf("The sizes are those of the first of %d ranks.\n", report->setting.ranks);
+    print_sizes(report, false, unit_for(model));
+    print_sizes(report, true, unit_for(model));
+    if (report->is_measured)
+        print_measurements(report, unit_for(model));
+}
+
+static void print_measured_as_json(const struct measured *measured, int device) {
+    printf(", \"measured\": {\"reported\": %" PRId64 ", \"moment2_max\": %" PRId64
+           ", \"resident\": %" PRId64 ", \"on_gpu\": ",
+           measured->reported, measured->reported_maximum, measured->resident);
+    if (device == OPTIM_HOST)
+        fputs("null}", stdout);
+    else
+        printf("%" PRId64 "}", measured->on_gpu);
+}
+
+void print_report_as_json(const struct report *report) {
+    const struct model *model = report->model;
+    printf("{\"tensors\": %" PRId64 ", \"parameters\": %" PRId64 ", \"left_out\": %" PRId64
+           ", \"ranks\": %d, \"offload\": %s, \"formats\": [",
+           model->tensor_count, model->parameters, model->left_out, report->setting.ranks,
+           report->setting.offload ? "true" : "false");
+    for (const struct row *row = report->rows; row < report->rows + report->row_count; row++) {
+        printf("%s\n {\"dtype\": \"%s\", \"master\": \"%s\", \"moments\": \"%s\", \"amsgrad\": %s, "
+               "\"bytes\": {",
+               row == report->rows ? "" : ",", dtype_names[row->format.dtype],
+               master_names[row->format.master], moments_of(row->format),
+               row->amsgrad ? "true" : "false");
+        for (int size = 0; size < SIZES; size++)
+            printf("%s\"%s\": %" PRId64, size ? ", " : "", size_names[size], row->sizes.of[size]);
+        putchar('}');
+        if (report->is_measured)
+            print_measured_as_json(&row->measured, report->device);
+        putchar('}');
+    }
+    puts("]}");
+}

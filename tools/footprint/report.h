@@ -1,0 +1,31 @@
+/* Printing the sizes, for people or as JSON. */
+#ifndef FOOTPRINT_REPORT_H
+#define FOOTPRINT_REPORT_H
+
+#include "measure.h"
+
+/* By the values of the enums. Those that cannot be asked for have none. */
+extern const char *const dtype_names[OPTIM_BF16 + 1];
+extern const char *const master_names[OPTIM_MASTER_F32_STOCHASTIC + 1];
+extern const char *const moment_names[OPTIM_FORMAT_8BIT + 1];
+
+struct row {
+    struct format format;
+    bool amsgrad;
+    struct sizes sizes;
+    struct measured measured;
+};
+
+struct report {
+    const struct model *model;
+    struct setting setting;
+    const struct row *rows;
+    int row_count;
+    bool is_measured;
+    int device;
+};
+
+void print_report(const struct report *report);
+void print_report_as_json(const struct report *report);
+
+#endif

@@ -1,0 +1,44 @@
+/* The bytes that a model takes in one format. */
+#ifndef FOOTPRINT_SIZES_H
+#define FOOTPRINT_SIZES_H
+
+#include "model.h"
+
+struct format {
+    optim_dtype dtype; /* of weights and gradients */
+    optim_master master;
+    optim_format moments;
+};
+
+/* What holds for every format. */
+struct setting {
+    int32_t ranks;
+    bool offload, ema;
+};
+
+enum size {
+    WEIGHT_BYTES,
+    GRADIENT_BYTES,
+    MASTER_BYTES,
+    MOMENT1_BYTES,
+    MOMENT2_BYTES,
+    MAXIMUM_BYTES,
+    EMA_BYTES,
+    STATE_BYTES, /* the five above */
+    TOTAL_BYTES,
+    DEVICE_BYTES,
+    PINNED_BYTES,
+    SIZES
+};
+
+/* Under sharding, these are rank 0's. */
+struct sizes {
+    int64_t of[SIZES];
+};
+
+optim_config config_for(struct format format, struct setting setting, bool amsgrad);
+
+struct sizes predict(const struct model *model, struct format format, struct setting setting,
+                     bool amsgrad);
+
+#endif

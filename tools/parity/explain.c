@@ -1,0 +1,61 @@
+#include "explain.h"
+
+#include "program.h"
+
+static const struct suspect {
+    struct change change;
+    const char *if_off, *if_on; /* what the recorded run does, by the value that the trace gives */
+} suspects[] = {
+    {{.flag = "eps_before_correction"},
+     "it adds eps before the bias correction, as Keras and SparseAdam do",
+     "it adds eps after the bias correction, as PyTorch's Adam does"},
+    {{.flag = "decoupled_decay"},
+     "its weight decay is decoupled, as AdamW's is",
+     "its weight decay is added to the gradient, as Adam's is"},
+    {{.flag = "amsgrad"}, "it uses AMSGrad", "it does not use AMSGrad"},
+    {{.flag = "no_bias_correction"}, "it has no bias correction", "it has a bias correction"},
+    {{.flag = "maximize"}, "it climbs the gradient", "it descends the gradient"},
+    {{.flag = "cautious_decay"},
+     "its weight decay is cautious",
+     "its weight decay is not cautious"},
+    {{.steps_ahead = 1}, "its step count is ahead by one", NULL},
+    {{.steps_ahead = -1}, "its step count is behind by one", NULL}};
+
+_Static_assert(COUNT_OF(suspects) <= MOST_EXPLANATIONS, "there must be room for all");
+
+/* The first of the tensors that it mends, or NULL unless it mends all. */
+static const struct traced *mends(const struct replay *replay, const bool *disagrees,
+                                  struct change change) {
+    const struct traced *first = NULL;
+    for (int i = 0; i < replay->trace->tensor_count; i++) {
+        const struct traced *tensor = &replay->trace->tensors[i];
+        struct findings unused = {0};
+        if (!disagrees[i])
+            continue;
+        if (tensor->first_step_count + change.steps_ahead < 0 ||
+            !replay_tensor(replay, tensor, change, replay->host, 1, &unused))
+            return NULL;
+        first = first ? first : tensor;
+    }
+    return first;
+}
+
+int explain(const struct replay *replay, const bool *disagrees,
+            struct explanation found[MOST_EXPLANATIONS]) {
+    int count = 0;
+    /* If the host agrees as it is, the fault is another target's, and no option's. */
+    if (mends(replay, disagrees, (struct change){0}))
+        return 0;
+    for (const struct suspect *each = suspects; each < suspects + COUNT_OF(suspects); each++) {
+        const struct traced *tensor = mends(replay, disagrees, each->change);
+        const char *flag = each->change.flag;
+        if (!tensor)
+            continue;
+        const bool is_on = flag && flag_of(replay->trace, tensor, flag);
+        found[count++] = (struct explanation){
+            flag ? flag : "start.step",
+            flag ? !is_on : tensor->first_step_count + each->change.steps_ahead,
+            is_on ? each->if_on : each->if_off};
+    }
+    return count;
+}

@@ -1,0 +1,147 @@
+#include "run.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "buffers.h"
+#include "program.h"
+
+struct scalars {
+    optim_measurement measurement;
+    float loss_scale;
+};
+
+static int working_dtype(const struct run *run) {
+    return run->is_f64 ? OPTIM_F64 : OPTIM_F32;
+}
+
+/* The values in the precision of the run's arithmetic. They last until the next call. */
+static const void *narrowed(const struct run *run, const double *values, int64_t count) {
+    for (int64_t i = 0; !run->is_f64 && i < count; i++)
+        ((float *)run->on_host)[i] = (float)values[i];
+    return run->is_f64 ? (const void *)values : run->on_host;
+}
+
+static void put_weights(const struct trace *trace, const struct traced *tensor, struct run *run,
+                        double *values) {
+    const size_t bytes = (size_t)(tensor->count * dtype_width((int)run->tensor.dtype));
+    const struct entry *master = tensor->first_values[OF_WEIGHTS];
+    if (run->is_f64)
+        read_numbers(trace, master ? master : tensor->start, 0, tensor->count, values);
+    else
+        require(read_entry(&trace->source, tensor->start, 0, values, bytes));
+    run->tensor.data = make_buffer(run->target->device, bytes);
+    copy_buffer(run->target->device, run->tensor.data, values, bytes);
+}
+
+/* State that the run's options do not call for is passed over. */
+static void put_state(const struct trace *trace, const struct traced *tensor, struct run *run,
+                      double *values) {
+    for (int k = 0; k < RESULTS; k++) {
+        if (!tensor->first_values[k])
+            continue;
+        read_numbers(trace, tensor->first_values[k], 0, tensor->count, values);
+        const optim_status status =
+            optim_write_state(run->optimizer, 0, result_kinds[k].state, 0, tensor->count,
+                              narrowed(run, values, tensor->count));
+        require(status == OPTIM_ERROR_NOT_FOUND ? OPTIM_OK : status);
+    }
+}
+
+struct run start_run(const struct trace *trace, const struct traced *tensor,
+                     const struct target *target, bool is_f64, const optim_config *config,
+                     int64_t step_count) {
+    const int64_t listed = tensor->most_rows * tensor->formats.row_width;
+    const int64_t most = listed > tensor->count ? listed : tensor->count;
+    double *values = allocate(tensor->count + 2, sizeof *values);
+    struct run run = {.target = target, .tensor = tensor->formats, .is_f64 = is_f64};
+    if (is_f64)
+        run.tensor = (optim_tensor){.dtype = OPTIM_F64,
+                                    .sparsity = tensor->formats.sparsity,
+                                    .row_width = tensor->formats.row_width};
+    run.tensor.size = sizeof run.tensor;
+    run.tensor.name = tensor->name;
+    run.tensor.count = tensor->count;
+    run.tensor.grad_dtype = (optim_dtype)working_dtype(&run);
+    run.on_host = allocate(most, sizeof(double));
+    run.grad = make_buffer(target->device, (size_t)(most * dtype_width(working_dtype(&run))));
+    run.rows = make_buffer(target->device, (size_t)tensor->most_rows * sizeof(int64_t));
+    run.scalars = make_buffer(target->device, sizeof *run.scalars);
+    put_weights(trace, tensor, &run, values);
+    require(optim_create(target->context, config, &run.optimizer));
+    require(optim_add(run.optimizer, &run.tensor, NULL));
+    put_state(trace, tensor, &run, values);
+    if (config->ema_decay > 0 && !tensor->first_values[OF_EMA])
+        require(optim_restart_ema(run.optimizer, 0));
+    if (config->max_norm_ratio > 0 && tensor->first_norm_average) {
+        read_numbers(trace, tensor->first_norm_average, 0, 2, values);
+        require(optim_write_state(run.optimizer, 0, OPTIM_NORM_AVERAGE, 0, 2, values));
+    }
+    require(optim_set_step_count(run.optimizer, 0, step_count));
+    free(values);
+    return run;
+}
+
+void end_run(struct run *run) {
+    require(optim_destroy(run->optimizer));
+    void *const buffers[] = {run->tensor.data, run->grad, run->rows, run->scalars};
+    for (int i = 0; i < COUNT_OF(buffers); i++)
+        free_buffer(run->target->device, buffers[i]);
+    free(run->on_host);
+}
+
+static void give_step(struct run *run, const struct traced_step *step) {
+    const struct traced_gradient *gradient = &step->gradient;
+    const int device = run->target->device;
+    require(optim_set_config(run->optimizer, 0, &step->config));
+    copy_buffer(device, &run->scalars->loss_scale, &step->loss_scale, sizeof step->loss_scale);
+    require(optim_set_step_options(run->optimizer,
+                                   &(optim_step_options){OPTIM_STEP_OPTIONS_INIT,
+                                                         .loss_scale = &run->scalars->loss_scale,
+                                                         .max_grad_norm = step->max_grad_norm,
+                                                         .check_finite = step->check_finite}));
+    copy_buffer(device, run->grad, narrowed(run, gradient->values, gradient->count),
+                (size_t)(gradient->count * dtype_width(working_dtype(run))));
+    if (!gradient->rows) {
+        require(optim_set_grad(run->optimizer, 0, run->grad));
+        return;
+    }
+    copy_buffer(device, run->rows, gradient->rows, (size_t)gradient->row_count * sizeof(int64_t));
+    require(optim_set_rows(run->optimizer, 0,
+                           &(optim_rows){OPTIM_ROWS_INIT, .indices = run->rows, .values = run->grad,
+                                         .count = gradient->row_count}));
+}
+
+void measure_step(struct run *run, const struct traced_step *step, optim_measurement *sum) {
+    give_step(run, step);
+    require(optim_measure(run->optimizer, NULL, OPTIM_ALL_TENSORS, true, sum));
+}
+
+void take_step(struct run *run, const struct traced_step *step) {
+    optim_measurement *measurement = step->measurement ? &run->scalars->measurement : NULL;
+    give_step(run, step);
+    /* The tensor may be clipped by its own norm too, so that is measured before the sum goes in. */
+    if (measurement) {
+        require(optim_measure(run->optimizer, NULL, OPTIM_ALL_TENSORS, false, measurement));
+        copy_buffer(run->target->device, measurement, step->measurement, sizeof *measurement);
+    }
+    require(optim_apply(run->optimizer, NULL, OPTIM_ALL_TENSORS, measurement));
+}
+
+bool read_result(const struct run *run, enum result result, double *values) {
+    const int64_t count = run->tensor.count;
+    int dtype = working_dtype(run);
+    const optim_status status =
+        optim_read_state(run->optimizer, 0, result_kinds[result].state, 0, count, run->on_host);
+    if (status == OPTIM_ERROR_NOT_FOUND && result != OF_WEIGHTS)
+        return false;
+    if (status == OPTIM_ERROR_NOT_FOUND) {
+        dtype = (int)run->tensor.dtype;
+        copy_buffer(run->target->device, run->on_host, run->tensor.data,
+                    (size_t)(count * dtype_width(dtype)));
+    } else {
+        require(status);
+    }
+    to_doubles(dtype, run->on_host, count, values);
+    return true;
+}

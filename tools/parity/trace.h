@@ -1,0 +1,71 @@
+/* A trace that is open for reading, with its structure checked. docs/parity.md defines the format.
+ * Each call may fail(). */
+#ifndef PARITY_TRACE_H
+#define PARITY_TRACE_H
+
+#include "checkpoint/source.h"
+
+/* The buffers that a trace may have results for. */
+enum result { OF_WEIGHTS, OF_MOMENT1, OF_MOMENT2, OF_MAXIMUM, OF_EMA, RESULTS };
+
+extern const struct result_kind {
+    const char *key;
+    optim_state state;
+} result_kinds[RESULTS];
+
+enum { MOST_OPTIONS = 16 };
+
+/* An entry is NULL if the trace has none. */
+struct traced {
+    char *name;
+    int64_t count;
+    const struct entry *start, *grad, *stepped;
+    const struct entry *rows, *row_offsets;
+    const struct entry *first_values[RESULTS]; /* that of the weights is their master */
+    const struct entry *first_norm_average;
+    const struct entry *options[MOST_OPTIONS]; /* by group_fields */
+    const struct entry *results[RESULTS], *f64_results[RESULTS];
+    int64_t first_step_count, most_rows;
+    optim_tensor formats; /* and the sparsity */
+};
+
+struct trace {
+    struct source source;
+    struct traced *tensors;
+    int tensor_count;
+    int64_t steps;
+    int64_t *checkpoints, checkpoint_count;
+    const struct entry *max_grad_norm, *loss_scale, *check_finite;
+};
+
+void open_trace(struct trace *trace, const char *path);
+void close_trace(struct trace *trace);
+
+void read_numbers(const struct trace *trace, const struct entry *entry, int64_t first,
+                  int64_t count, double *values);
+
+/* Widens values of a real dtype that are in memory. */
+void to_doubles(int dtype, const void *stored, int64_t count, double *values);
+
+/* Of an entry that has one value, or one for each step. Steps count from 0. */
+double value_at(const struct trace *trace, const struct entry *entry, int64_t step,
+                double otherwise);
+
+optim_config config_at(const struct trace *trace, const struct traced *tensor, int64_t step);
+
+struct traced_gradient {
+    double *values;
+    int64_t *rows;     /* NULL if it is dense */
+    int64_t row_count; /* listed */
+    int64_t count;     /* of values */
+};
+
+/* With room for any of the tensor's. */
+struct traced_gradient make_gradient(const struct traced *tensor);
+void free_gradient(struct traced_gradient *gradient);
+
+/* False if the step leaves the tensor alone. */
+bool read_gradient(const struct trace *trace, const struct traced *tensor, int64_t step,
+                   struct traced_gradient *gradient);
+
+#endif
