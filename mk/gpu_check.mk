@@ -23,7 +23,7 @@ HAS_MPI = $(shell $(MPIRUN) --version 2>&1 | grep -q 'Open MPI' && DEPS=no scrip
 SHARDING_PROGRAMS = $(strip $(if $(HAS_NCCL),cuda_loop_nccl bench-nccl) \
     $(if $(HAS_MPI),test-mpi-cuda $(if $(HAS_NCCL),test-nccl)))
 
-gpu-check-programs: $(addprefix $(BUILD)/,optim-info test-cuda print-digests print-digests-cuda \
+gpu-check-programs: $(addprefix $(BUILD)/,$(TOOLS) test-cuda print-digests print-digests-cuda \
     cuda_loop bench-memory)
 	+$(if $(SHARDING_PROGRAMS),$(MAKE) $(SHARDING_PROGRAMS:%=$(BUILD)/%))
 	+$(if $(TORCH_DLPACK),$(MAKE) DLPACK_INCLUDE='$(or $(DLPACK_INCLUDE),$(TORCH_DLPACK))' $(PYTHON_PACKAGE))

@@ -1,4 +1,4 @@
-# The tests of the drop-in for PyTorch, on the wheel.
+# The tests of the drop-in for PyTorch, on the wheel, and of the programs that read its files.
 
 # The package goes here and not into the environment, which other clones may be using.
 PYTHON_SITE := $(abspath $(BUILD))/python/site
@@ -9,7 +9,10 @@ test-python: test-python-unit test-python-lint ## test the PyTorch drop-in; take
 # The Trainer allocates its gradients afresh in every step, so keeping freed memory spares page faults.
 KEEP_FREED_MEMORY := MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000
 
-test-python-unit: wheel | need-git
+TESTED_PROGRAMS := $(TOOLS:%=$(BUILD)/%)
+test-python-unit test-oldest-torch: export OPTIM_PROGRAMS = $(abspath $(BUILD))
+
+test-python-unit: wheel $(TESTED_PROGRAMS) | need-git
 	rm -rf $(PYTHON_SITE)
 	$(IN_PYTHON_ENV) pip install --quiet --no-index --target $(PYTHON_SITE) $(PYTHON_DIST)/*.whl
 	PYTHONPATH=$(PYTHON_SITE) OPTIM_LIBRARY= OMP_WAIT_POLICY=passive $(KEEP_FREED_MEMORY) \
@@ -32,8 +35,9 @@ $(OLDEST_ENV)/has-torch: $(OLDEST_ENV)/ready
 	touch $@
 
 .PHONY: test-oldest-torch
-test-oldest-torch: wheel $(OLDEST_ENV)/has-torch ## test the wheel on Python 3.10 and PyTorch 2.5
+test-oldest-torch: wheel $(TESTED_PROGRAMS) $(OLDEST_ENV)/has-torch ## test the wheel on Python 3.10 and PyTorch 2.5
 	rm -rf $(PYTHON_SITE)-oldest
 	$(OLDEST_ENV)/bin/python -m pip install --quiet --no-index --target $(PYTHON_SITE)-oldest $(PYTHON_DIST)/*.whl
 	PYTHONPATH=$(PYTHON_SITE)-oldest OPTIM_LIBRARY= OMP_WAIT_POLICY=passive $(OLDEST_ENV)/bin/python -m pytest \
-	    --quiet -p no:cacheprovider $(OLDEST_TESTS:%=tests/python/dropin/test_%.py)
+	    --quiet -p no:cacheprovider $(OLDEST_TESTS:%=tests/python/dropin/test_%.py) \
+	    tests/python/programs/test_record.py

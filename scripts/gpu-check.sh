@@ -148,6 +148,12 @@ finetune_stage() {
         --master stochastic --step-in-backward --offload --checkpointing
 }
 
+# footprint_stage SHAPE
+footprint_stage() {
+    echo "weights $1" >"$logs/model.txt"
+    stage footprint 30 by_status "$programs/optim-footprint" --measure --on cuda "$logs/model.txt"
+}
+
 # nccl_stage NAME JUDGE PROGRAM ARGUMENT...
 nccl_stage() {
     name=$1 judge=$2 program=$programs/$3
@@ -196,6 +202,8 @@ check_results() {
     start_stage in-backward 60 by_status "$programs/cuda_loop" --moments 8bit --in-backward --offload
     test_stage kernels 90 by_counts_without_skips 'arithmetic/*' "variants/$variants" 'long_rows/*'
     test_stage traces 90 by_counts_without_skips "traces/$traces"
+    start_stage parity 60 by_status "$programs/optim-parity" --on cuda:0 \
+        tests/data/traces/torch_scaled_f32.safetensors
     test_stage graphs 90 by_counts_without_skips 'graphs/*' 'graph_refusals/*'
     start_stage drop-in 90 by_python_counts "$PYTHON" tests/python/dropin/on_device.py "$torch_device"
     await_stages
@@ -221,6 +229,7 @@ check_the_rest() {
     await_stages
     rm -rf "$build/sharded-$$"
     stage memory 60 by_status "$programs/bench-memory" --gpu-only
+    footprint_stage 16384x16384
     stage whole-steps 150 by_targets "$PYTHON" bench/python/driver.py training_memory \
         --library "$build/liboptim.so" --device cuda
 }
@@ -229,6 +238,7 @@ rehearse_the_rest() {
     with_small_cases stage small-cases 120 by_counts
     record sanitizers 'NOT RUN' 'compute-sanitizer needs a GPU'
     stage memory 60 by_status "$programs/bench-memory" --gpu-only --workloads 2x500000
+    footprint_stage 500x1000
     record whole-steps 'NOT RUN' 'make bench-memory runs it on the CPU'
     record fsdp2 'NOT RUN' 'make test-python runs it over gloo'
     record other-tests 'NOT RUN' 'make test-gpu-emulated runs them'

@@ -11,7 +11,7 @@ mock() { printf '#!/bin/sh\n%s\n' "$2" >"$mocks/$1" && chmod +x "$mocks/$1"; }
 # check_with [PROGRAM BODY]: all is well but for that program. With no body, it is missing.
 check_with() {
     rm -rf "$mocks" "$out" && mkdir "$mocks"
-    for program in make cuda_loop cuda_loop_nccl bench-memory bench-nccl test-nccl test-mpi-cuda; do
+    for program in make optim-parity optim-footprint cuda_loop cuda_loop_nccl bench-memory bench-nccl test-nccl test-mpi-cuda; do
         mock $program true
     done
     mock mpirun 'echo "$2 passed, 0 failed, 0 skipped"'

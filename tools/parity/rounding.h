@@ -7,9 +7,10 @@
 
 struct rounding {
     int64_t updates;
-    double sizes[RESULTS];     /* the largest 2-norm so far, since a buffer may pass through zero */
+    double sizes[RESULTS]; /* the largest 2-norm of late, since a buffer may pass through zero */
     double of_beta1, of_beta2; /* the relative errors of 1 - beta, if a beta is held in f32 */
     double of_weights;         /* what those, and 1 - lr * weight_decay in f32, have added up to */
+    double path;               /* how far the weights have gone */
     double *weights;           /* after the last update */
 };
 

@@ -13,7 +13,17 @@ from torch._subclasses import FakeTensor
 from torch.compiler import is_compiling
 from torch.optim.optimizer import ParamsT, StateDict
 
-from liboptim.torch import _averages, _backend, _masters, _matching, _resizing, _saving, _settings, _shards, _stock
+from liboptim.torch import (
+    _averages,
+    _backend,
+    _masters,
+    _matching,
+    _resizing,
+    _saving,
+    _settings,
+    _shards,
+    _stock,
+)
 from liboptim.torch._backward import GATHERED_BYTES, StepsInBackward, refuse
 from liboptim.torch._plan import ClippingCounts, StepOptions
 from liboptim.torch._planner import all_params

@@ -89,7 +89,9 @@ def _gathered_codes(store: Packed, shape: torch.Size, sources: Tensor) -> Packed
 
     def buffers(count: int) -> dict[str, Tensor]:
         weights = torch.empty(count, dtype=torch.bfloat16, device=stored.device)
-        moments = {x: _formats.zeros(weights, (0,), _formats.PACKED) for x in ("moment1", "moment2")}
+        moments = {
+            x: _formats.zeros(weights, (0,), _formats.PACKED) for x in ("moment1", "moment2")
+        }
         return moments | {"data": weights}
 
     count = store.shown.numel()

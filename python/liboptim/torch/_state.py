@@ -31,7 +31,7 @@ STEP_TYPECODES = {torch.float32: "f", torch.float64: "d", torch.int64: "q"}
 
 # The f32 masters whose weights were rounded stochastically. Any other format would take half of
 # their values for stale. A key beside them would upset pruning code, as the two above would.
-_stochastic_masters = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_stochastic_masters = WeakIdKeyDictionary()
 
 
 class _Form(NamedTuple):

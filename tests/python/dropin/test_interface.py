@@ -33,9 +33,15 @@ def public(thing):
 
 
 def test_nothing_else_is_public():
-    assert public(ours) == set(ours.__all__) == {*NAMES, "patch", "unpatch"}
+    assert (
+        public(ours)
+        == set(ours.__all__)
+        == {*NAMES, "patch", "unpatch", "record", "warmup_schedule"}
+    )
     added = {"max_grad_norm", "last_grad_norm", "last_step_skipped", "state_dict_for_torch"}
     added |= {"master_weights", "load_master_weights", "step_in_backward", "clipping_counts"}
+    added |= {"averaged_weights", "resize_state", "load_matching_state"}
+    added |= {"keep_grad_norms", "grad_norms"}
     for name in NAMES:
         mine, theirs = (getattr(module, name)(parameters(3)) for module in (ours, torch.optim))
         assert public(mine) - public(theirs) == added

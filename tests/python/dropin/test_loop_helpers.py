@@ -77,7 +77,9 @@ def test_an_average_exists_only_while_a_group_has_it():
     before = second.detach().clone()
     train([optimizer], steps=1)
     assert_close(optimizer.state[second]["ema_weights"], (before + second.detach()) / 2)
-    assert "ema_weights" not in optimizer.state[first] | optimizer.state_dict_for_torch()["state"][1]
+    assert (
+        "ema_weights" not in optimizer.state[first] | optimizer.state_dict_for_torch()["state"][1]
+    )
     optimizer.param_groups[1]["ema"] = None
     train([optimizer], steps=1)
     assert "ema_weights" not in optimizer.state[second]
@@ -176,7 +178,10 @@ def test_resizing_carries_each_rows_state(dtype, keywords, offered):
     train([optimizer], draw=lambda p: torch.rand_like(p) + 0.5)
     kept = torch.rand(1500) < 0.95 if offered == "mask" else torch.randint(1500, (1400,))
     before = {key: value + 0 for key, value in optimizer.state[old].items()}
-    master, moments = optimizer.master_weights()[0], optimizer.state[old]["exp_avg"].nbytes // old.numel()
+    master, moments = (
+        optimizer.master_weights()[0],
+        optimizer.state[old]["exp_avg"].nbytes // old.numel(),
+    )
     new = torch.nn.Parameter(torch.cat([old[kept], torch.ones(9, 3, dtype=dtype)]))
     sources = kept if offered == "mask" else torch.cat([kept, torch.full((9,), -1)])
     optimizer.resize_state(old, new, sources)

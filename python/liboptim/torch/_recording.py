@@ -1,0 +1,197 @@
+"""Records an optimizer's steps as a trace for optim-parity."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Adam as TorchAdam
+from torch.optim import AdamW as TorchAdamW
+from torch.optim import Optimizer
+from torch.optim import SparseAdam as TorchSparseAdam
+
+from liboptim.torch import _shards
+from liboptim.torch._base import Base
+from liboptim.torch._settings import Group, non_negative
+from liboptim.torch._spool import Spool
+from liboptim.torch._state import layout_for
+from liboptim.torch._track import Gradient, Options, Track, series
+
+# By their values in optim_master, optim_format and optim_sparsity.
+_MASTERS = ("default", "none", "f32", "split16", "split8", "stochastic", "f32_stochastic")
+_FORMATS = ("default", "full", "bf16", "8bit")
+_NOT_LAZY, _LAZY = 1, 2
+
+
+@contextmanager
+def record(optimizer: Optimizer, path: str | os.PathLike[str], *, every: int = 1) -> Iterator[None]:
+    """Writes the steps taken within the block to a trace, which `optim-parity` replays.
+
+    optimizer: an Adam, AdamW or SparseAdam, of PyTorch's or of liboptim's.
+    every: keep the weights and the state after every so many steps, and after the last.
+    """
+    if not isinstance(optimizer, TorchAdam | TorchAdamW | TorchSparseAdam):
+        raise TypeError(
+            f"record() takes an Adam, an AdamW or a SparseAdam, not {type(optimizer).__name__}; "
+            "if that wraps one, pass what it wraps"
+        )
+    if not (isinstance(every, int) and every > 0):
+        raise ValueError(f"Invalid every value: {every!r}; it must be an int above 0")
+    with closing(Spool(Path(path))) as spool:
+        recorder = _Recorder(optimizer, spool, every)
+        try:
+            with (
+                optimizer.register_step_pre_hook(recorder.before_step),
+                optimizer.register_step_post_hook(recorder.after_step),
+            ):
+                yield
+        finally:
+            # The steps before an error may be what explains it.
+            if recorder.steps:
+                recorder.write()
+    if not recorder.steps:
+        raise RuntimeError(f"the optimizer took no step within record(), so {path} was not written")
+
+
+def _options_of(optimizer: Optimizer, group: Group) -> Options:
+    """As fields of optim_config."""
+    if isinstance(optimizer, Base):
+        options = optimizer._hyperparameters(group)._asdict()
+        del options["seed"]
+    else:
+        options = dict(zip(("beta1", "beta2"), group["betas"], strict=True))
+        options |= {key: non_negative(group.get(key, 0)) for key in ("lr", "eps", "weight_decay")}
+        options["maximize"] = group.get("maximize", False)
+        is_adamw = isinstance(optimizer, TorchAdamW)
+        options["decoupled_decay"] = group.get("decoupled_weight_decay", is_adamw)
+        options["eps_before_correction"] = isinstance(optimizer, TorchSparseAdam)
+    options["lr"], options["amsgrad"] = non_negative(options["lr"]), group.get("amsgrad", False)
+    return {key: float(value) for key, value in options.items()}
+
+
+def _formats_of(optimizer: Optimizer, group: Group, param: Tensor) -> Options:
+    if not isinstance(optimizer, Base):
+        return {"master_format": _MASTERS.index("none"), "sparsity": _LAZY}
+    layout = layout_for(param, structure := optimizer._structure(group))
+    formats: Options = {k: _FORMATS.index(layout[k]) for k in ("moment1_format", "moment2_format")}
+    formats["master_format"] = _MASTERS.index(layout["master_format"])
+    return formats | {"sparsity": _LAZY if structure.lazy else _NOT_LAZY}
+
+
+def _refuse_what_no_trace_holds(optimizer: Optimizer) -> None:
+    if not isinstance(optimizer, Base):
+        return
+    if optimizer._steps_in_backward:
+        raise RuntimeError("record() does not see the gradients that step_in_backward frees")
+    for group in optimizer.param_groups:
+        structure = optimizer._structure(group)
+        is_sharded = any(map(_shards.process_groups_of, group["params"]))
+        if is_sharded and (structure.clips or structure.clips_each):
+            raise RuntimeError("a trace of one rank's shards cannot hold the norms that clip them")
+
+
+class _Recorder:
+    def __init__(self, optimizer: Optimizer, spool: Spool, every: int) -> None:
+        self._optimizer, self._spool, self._every = optimizer, spool, every
+        self._tracks: dict[Tensor, Track] = {}
+        self._names: dict[Tensor, str] = {}
+        self._checkpoints: list[int] = []
+        self._pending: tuple[Options, dict[Tensor, Gradient]] | None = None
+        self._has_warned = False
+        self.steps: list[Options] = []  # those that cover all tensors
+
+    def before_step(
+        self, _: Optimizer, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """With a closure, the gradients come to be only within the step."""
+        _refuse_what_no_trace_holds(self._optimizer)
+        self._pending = None
+        if len(arguments) > 1 and callable(arguments[1]):
+            return (arguments[0], self._followed(arguments[1]), *arguments[2:]), keywords
+        if keywords.get("closure"):
+            return arguments, keywords | {"closure": self._followed(keywords["closure"])}
+        self._take_gradients()
+        return arguments, keywords
+
+    def _followed(self, closure: Callable[[], Any]) -> Callable[[], Any]:
+        def followed() -> Any:
+            loss = closure()
+            self._take_gradients()
+            return loss
+
+        return followed
+
+    @torch.no_grad()
+    def _take_gradients(self) -> None:
+        optimizer = self._optimizer
+        # A GradScaler leaves these two to a fused step.
+        found_inf, scale = (getattr(optimizer, key, None) for key in ("found_inf", "grad_scale"))
+        if found_inf is not None and float(found_inf):
+            return
+        limit = optimizer.max_grad_norm if isinstance(optimizer, Base) else None
+        options = {"loss_scale": 1.0 if scale is None else float(scale)}
+        options |= {"max_grad_norm": limit or 0, "check_finite": limit is not None}
+        gradients = {}
+        for number, group in enumerate(optimizer.param_groups):
+            ours = _options_of(optimizer, group)
+            for index, param in enumerate(group["params"]):
+                if param.grad is not None:
+                    track = self._track(group, number, index, ours)
+                    gradients[param] = track.take_gradient(ours)
+        self._pending = (options, gradients) if gradients else None
+
+    def _track(self, group: Group, number: int, index: int, options: Options) -> Track:
+        optimizer, param = self._optimizer, group["params"][index]
+        if param not in self._tracks:
+            name = f"group{number}.param{index}"
+            if index < len(group.get("param_names", ())):
+                name = group["param_names"][index].replace("/", ".")
+            is_taken = name in self._names.values()
+            self._names[param] = f"{name}#{len(self._names)}" if is_taken else name
+            formats = _formats_of(optimizer, group, param)
+            state = optimizer.state.get(param, {})
+            self._tracks[param] = Track(self._spool, param, state, options, formats)
+        if self._tracks[param].was_changed_elsewhere() and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{self._names[param]} has changed between two steps, which a trace cannot hold: "
+                "its replay will not match",
+                stacklevel=1,
+            )
+        return self._tracks[param]
+
+    @torch.no_grad()
+    def after_step(self, *_: object) -> None:
+        if self._pending is None:
+            return
+        (options, gradients), self._pending = self._pending, None
+        for param, gradient in gradients.items():
+            self._tracks[param].note_update(len(self.steps), gradient)
+        self.steps.append(options)
+        if len(self.steps) % self._every == 0:
+            self._take_results()
+
+    def _take_results(self) -> None:
+        for param, track in self._tracks.items():
+            track.note_results(len(self._checkpoints), self._optimizer.state.get(param, {}))
+        self._checkpoints.append(len(self.steps))
+
+    @torch.no_grad()
+    def write(self) -> None:
+        if len(self.steps) % self._every:
+            self._take_results()
+        spool = self._spool
+        entries = {"checkpoints": spool.entry_of(torch.tensor(self._checkpoints, device="cpu"))}
+        for key in self.steps[0]:
+            if any(values := [options[key] for options in self.steps]):
+                entries[key] = series(spool, values)
+        for param, track in self._tracks.items():
+            parts = track.entries(len(self.steps), len(self._checkpoints))
+            entries |= {f"{self._names[param]}/{key}": entry for key, entry in parts.items()}
+        kind = type(self._optimizer)
+        source = f"{kind.__module__}.{kind.__qualname__} on torch {torch.__version__}"
+        spool.write(entries, {"optim_trace": "1", "source": source})

@@ -1,0 +1,172 @@
+"""optim-footprint, against sizes worked out here and against what real steps take."""
+
+import json
+import re
+import struct
+
+import numpy as np
+import pytest
+from programs import ROOT, refusal, run
+from safetensors.numpy import save_file
+
+WIDTHS = {"f32": 4, "f16": 2, "bf16": 2}
+MASTER_WIDTHS = {
+    "none": 0,
+    "stochastic": 0,
+    "split8": 1,
+    "split16": 2,
+    "f32": 4,
+    "f32_stochastic": 4,
+}
+F32 = ("--dtype=f32", "--moments=f32")
+
+
+def footprint(*arguments):
+    ended = run("optim-footprint", "--json", *arguments)
+    assert ended.returncode == 0, ended.stderr
+    return json.loads(ended.stdout)
+
+
+@pytest.fixture
+def listed(tmp_path):
+    def write(text):
+        (path := tmp_path / "model.txt").write_bytes(text.encode())
+        return path
+
+    return write
+
+
+def test_every_format_has_the_bytes_that_its_widths_give(listed):
+    count = 768 * 3072
+    rows = footprint("--ema", listed("fc 768x3072\n"))["formats"]
+    assert len({(x["dtype"], x["master"], x["moments"], x["amsgrad"]) for x in rows}) == 54
+    for row in rows:
+        moment = count * {"f32": 4, "bf16": 2, "8bit": 1 + 1 / 16}[row["moments"]]
+        second = max(moment, 2 * count) if row["amsgrad"] else moment
+        sizes = row["bytes"]
+        assert sizes["weights"] == sizes["gradients"] == count * WIDTHS[row["dtype"]]
+        assert sizes["master"] == count * MASTER_WIDTHS[row["master"]]
+        assert (sizes["moment1"], sizes["moment2"], sizes["ema"]) == (moment, second, 4 * count)
+        assert sizes["moment2_max"] == (second if row["amsgrad"] else 0)
+        kinds = ("master", "moment1", "moment2", "moment2_max", "ema")
+        assert sizes["state"] == sum(sizes[kind] for kind in kinds)
+        assert sizes["total"] == sizes["on_device"] == sizes["state"] + 2 * sizes["weights"]
+
+
+def test_offloading_and_ranks_move_and_divide_the_state_alone(listed):
+    path = listed("a 1024x1024\nb 4096x64\n")
+    whole, offloaded, shard = (
+        footprint(*F32, *options, path)["formats"][1]["bytes"]
+        for options in ([], ["--offload"], ["--ranks", 4])
+    )
+    assert (offloaded["pinned"], offloaded["on_device"]) == (whole["state"], 2 * whole["weights"])
+    assert (shard["state"], shard["weights"]) == (whole["state"] / 4, whole["weights"])
+
+
+def test_the_text_has_both_tables(listed):
+    output = run("optim-footprint", *F32, listed("w 1000x2000")).stdout
+    off, on = re.findall(r"AMSGrad \w+, in MB\n.*moment2_max.*\nf32 +none +f32 +(.*)", output)
+    assert " ".join(off.split()) == "8.00 8.00 0.00 8.00 8.00 0.00 32.00 16.00"
+    assert " ".join(on.split()) == "8.00 8.00 0.00 8.00 8.00 8.00 40.00 20.00"
+
+
+@pytest.mark.parametrize("options", [F32, ("--dtype=bf16", "--moments=8bit", "--ema")])
+def test_real_steps_take_what_was_predicted(options, listed):
+    off, on = footprint("--measure", "--on=cpu", *options, listed("a 4096x4096\nb 7"))["formats"]
+    for row in (off, on):
+        assert row["measured"]["moment2_max"] == row["bytes"]["moment2_max"]
+        assert row["measured"]["reported"] == pytest.approx(row["bytes"]["state"], rel=0.01)
+        assert row["measured"]["resident"] == pytest.approx(row["bytes"]["state"], rel=0.05)
+    assert off["bytes"]["moment2_max"] == 0 < on["bytes"]["moment2_max"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("wte 50257x768", "wte\t50257 X 768  ", "wte 50257×768", "wte: 50257 * 768", "50257x768"),  # noqa: RUF001
+        *(
+            "wte 50,257x768",
+            "wte 50_257x768",
+            "wte 38597376",
+            "wte = (50257, 768)",
+            "wte [50257,768]",
+        ),
+        *("wte torch.Size([50257, 768]) torch.bfloat16", "0.weight 50257x768x1 f16"),
+        *("wte,50257,768", "wte;50257x768;", '"the wte","50257, 768"', "wte\u00a050257x768"),
+        *("\ufeffwte 50257x768\r\n\r\n", "# GPT-2\n\nwte 50257x768  # tied\n"),
+    ],
+)
+def test_a_shape_as_people_type_it(line, listed):
+    found = footprint(*F32, listed(line))
+    assert (found["tensors"], found["parameters"]) == (1, 50257 * 768)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("wte 50,257", "thousands"),
+        ("wte 50257 768", "put x between"),
+        ("wte 50.257x768", "something follows"),
+        ("wte -5x768", "write a name and a shape"),
+        ("wte 768x", "write a name and a shape"),
+        ("wte", "write a name and a shape"),
+        ("wte (3, 4", "not closed"),
+        ("wte 99999999999999999999", "too large"),
+        ("wte 4000000000x4000000000", "too large"),
+    ],
+)
+def test_a_doubtful_line_is_refused_by_its_number(line, message, listed):
+    assert re.search(f"line 2, .*{message}", refusal("optim-footprint", listed(f"a 3\r\n{line}\n")))
+
+
+def save_shards(folder):
+    save_file({"a": np.ones((3, 5), np.float16), "ids": np.arange(9)}, folder / "one.safetensors")
+    save_file(
+        {"b": np.ones(7, np.float16), "c": np.ones(2, np.float32)}, folder / "two.safetensors"
+    )
+    files = {"a": "one.safetensors", "b": "two.safetensors", "c": "two.safetensors"}
+    index = {"metadata": {"total_size": 1, "more": [{}, None]}, "weight_map": files}
+    (path := folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
+    return path
+
+
+def test_a_sharded_model_by_its_index_or_its_folder(tmp_path):
+    for path in (save_shards(tmp_path), tmp_path):
+        found = footprint(path)
+        assert (found["tensors"], found["parameters"], found["left_out"]) == (3, 24, 1)
+    assert footprint("--measure", "--on=cpu", tmp_path)["formats"][0]["dtype"] == "f16"
+    (tmp_path / "two.safetensors").unlink()
+    assert "two.safetensors" in refusal("optim-footprint", tmp_path)
+
+
+def test_the_header_of_a_file_is_enough(tmp_path):
+    entry = {"dtype": "BF16", "shape": [70000, 1000000], "data_offsets": [0, 140 * 10**9]}
+    header = json.dumps({"w": entry}).encode()
+    (path := tmp_path / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header)
+    assert footprint(*F32, path)["formats"][1]["bytes"]["moment2_max"] == 280 * 10**9
+
+
+def test_of_a_checkpoint_only_the_weights_count():
+    for path in (ROOT / "tests/data/checkpoints").glob("v1_*amsgrad*"):
+        assert footprint(path)["parameters"] == 32
+    assert path
+
+
+def test_bad_files_and_arguments_are_refused(listed, tmp_path):
+    for options, message in [
+        (["--ranks=0"], "whole number"),
+        (["--dtype=int8"], "--dtype cannot be 'int8'"),
+        (["--dtype=f16", "--master=split16"], "no format"),
+        (["--measure", "--ranks=2"], "one process"),
+        (["--measure", "--on=cpu", "--offload"], "needs a GPU"),
+        (["--on=cpu"], "is for --measure"),
+    ]:
+        assert message in refusal("optim-footprint", *options, listed("w 3"))
+    assert "no weights" in refusal("optim-footprint", listed("# nothing\n"))
+    assert "weight_map" in refusal("optim-footprint", listed('{"hidden_size": 768}'))
+    assert "2^50" in refusal("optim-footprint", listed("w 2000000000x2000000000"))
+    assert "No such file" in refusal("optim-footprint", tmp_path / "none")
+    assert "this folder has no" in refusal("optim-footprint", tmp_path)
+    (path := tmp_path / "notepad.txt").write_text("w 3x4", "utf-16")
+    assert "UTF-8" in refusal("optim-footprint", path)
+    assert run("optim-footprint", "--help").stdout.startswith("usage")

@@ -1,0 +1,258 @@
+"""liboptim.torch.record, judged by optim-parity."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+import torch
+from programs import assert_parity, replay
+from safetensors.torch import load_file, save_file
+
+import liboptim.torch as ours
+
+BOTH = pytest.mark.parametrize("module", [torch.optim, ours], ids=["stock", "ours"])
+
+
+@pytest.fixture
+def path(tmp_path):
+    torch.manual_seed(0)
+    return tmp_path / "trace.safetensors"
+
+
+def make_params(dtype=torch.float32, shapes=((70, 64), (5,), (), (0,))):
+    return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
+
+
+def train(optimizer, steps=12):
+    for _ in range(steps):
+        for group in optimizer.param_groups:
+            for param in group["params"]:
+                param.grad = torch.randn_like(param)
+        optimizer.step()
+
+
+@BOTH
+@pytest.mark.parametrize("name", ["Adam", "AdamW"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64, torch.bfloat16])
+def test_groups_and_a_schedule_of_rates_and_betas(module, name, dtype, path):
+    first, *others = make_params(dtype)
+    groups = [{"params": [first], "amsgrad": True}, {"params": others, "maximize": True}]
+    optimizer = getattr(module, name)(groups, weight_decay=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, [0.02, 0.05], total_steps=13)
+    with ours.record(optimizer, path):
+        for _ in range(12):
+            train(optimizer, 1)
+            schedule.step()
+    outcome = assert_parity(path)
+    assert (outcome["tensors"], outcome["steps"], outcome["checkpoints"]) == (4, 12, 12)
+    trace = load_file(path)
+    assert len(set(trace["group0.param0/beta1"].tolist())) > 6
+    assert "group0.param0/max_exp_avg_sq" in trace
+
+
+@pytest.mark.parametrize(
+    ("dtype", "keywords"),
+    [
+        (torch.float32, {"ema": 0.9, "cautious_decay": True}),
+        (torch.float32, {"max_grad_norm": 1.0}),
+        (torch.float32, {"max_tensor_norm": 1.0, "max_norm_ratio": 1.05}),
+        (torch.float32, {"moments": "bf16"}),
+        (torch.float32, {"moments": "8bit", "amsgrad": True}),
+        (torch.float16, {"ema": 0.9}),
+        *[(torch.bfloat16, {"master": x}) for x in ("f32", "f32_stochastic", "stochastic", "none")],
+        (torch.bfloat16, {"master": "split8", "moments": "8bit"}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("steps_before", [0, 5])
+def test_our_own_keywords(dtype, keywords, steps_before, path):
+    optimizer = ours.AdamW(make_params(dtype), lr=0.05, weight_decay=0.5, **keywords)
+    train(optimizer, steps_before)
+    with ours.record(optimizer, path):
+        train(optimizer)
+    buffers = {row["buffer"] for row in assert_parity(path)["results"]}
+    assert ("ema_weights" in buffers) == ("ema" in keywords)
+    trace = load_file(path)
+    save_file({k: x * 3 if k.endswith("/lr") else x for k, x in trace.items()}, path)
+    assert not replay(path)["parity"]
+
+
+def test_a_step_of_another_rule_is_explained(path):
+    class ForgetsToDecouple(torch.optim.AdamW):
+        def step(self):
+            coupled.step()
+
+    coupled = torch.optim.Adam(params := make_params(), weight_decay=0.01)
+    optimizer = ForgetsToDecouple(params)
+    optimizer.state = coupled.state
+    with ours.record(optimizer, path):
+        train(optimizer)
+    assert [each["entry"] for each in replay(path)["explanations"]] == ["decoupled_decay"]
+
+
+@BOTH
+def test_recording_changes_no_bit(module, path):
+    def run(optimizer):
+        torch.manual_seed(1)
+        train(optimizer)
+        return optimizer.param_groups[0]["params"]
+
+    plain = module.AdamW(make_params())
+    recorded = copy.deepcopy(plain)
+    with ours.record(recorded, path):
+        params = run(recorded)
+    assert all(map(torch.equal, params, run(plain)))
+    assert torch.equal(load_file(path)["group0.param0/weights"][-1], params[0])
+    assert not recorded._optimizer_step_pre_hooks and not recorded._optimizer_step_post_hooks
+    assert [each.name for each in path.parent.iterdir()] == [path.name]
+
+
+@BOTH
+@pytest.mark.parametrize("every", [1, 5])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_parameters_that_come_late_or_miss_steps(module, every, dtype, path):
+    steady, fitful, late, frozen = make_params(dtype, [(9, 2)] * 4)
+    optimizer = module.AdamW([steady, fitful, frozen], **({"ema": 0.5} if module is ours else {}))
+    with ours.record(optimizer, path, every=every):
+        for step in range(12):
+            optimizer.zero_grad()
+            if step == 7:
+                optimizer.add_param_group({"params": [late], "lr": 0.1})
+            for param in [steady] + [fitful] * (step % 7 == 1) + [late] * (step >= 7):
+                param.grad = torch.randn_like(param)
+            optimizer.step()
+    assert assert_parity(path)["tensors"] == 3
+    assert load_file(path)["checkpoints"].tolist() == (
+        [5, 10, 12] if every == 5 else [*range(1, 13)]
+    )
+
+
+@BOTH
+@pytest.mark.parametrize("by_keyword", [False, True])
+def test_a_closure(module, by_keyword, path):
+    (param,) = make_params(shapes=[(4, 3)])
+    optimizer = module.Adam([param], lr=0.1)
+
+    def closure():
+        optimizer.zero_grad()
+        param.square().sum().backward()
+        return 7
+
+    with ours.record(optimizer, path):
+        for _ in range(5):
+            assert (optimizer.step(closure=closure) if by_keyword else optimizer.step(closure)) == 7
+    assert assert_parity(path)["steps"] == 5
+
+
+@BOTH
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_grad_scaler_that_skips_a_step(module, fused, path):
+    (param,) = make_params(shapes=[(4, 3)])
+    optimizer = module.AdamW([param], lr=0.1, fused=fused)
+    scaler = torch.amp.GradScaler("cpu", growth_interval=2)
+    with ours.record(optimizer, path):
+        for step in range(8):
+            optimizer.zero_grad()
+            scaler.scale(param.square().sum() * (torch.inf if step == 3 else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert assert_parity(path)["steps"] == 7
+
+
+def test_a_step_that_max_grad_norm_skips(path):
+    optimizer = ours.AdamW(params := make_params(), max_grad_norm=1)
+    with ours.record(optimizer, path):
+        train(optimizer, 3)
+        params[1].grad[0] = torch.nan
+        optimizer.step()
+        train(optimizer, 3)
+    assert assert_parity(path)["steps"] == 7
+
+
+@pytest.mark.parametrize(
+    ("kind", "keywords"),
+    [
+        (torch.optim.SparseAdam, {}),
+        (ours.SparseAdam, {}),
+        (ours.AdamW, {"lazy": True}),
+        (ours.AdamW, {"lazy": False}),
+    ],
+)
+def test_sparse_gradients(kind, keywords, path):
+    table = torch.nn.Embedding(20, 3, sparse=True)
+    optimizer = kind(table.parameters(), lr=0.1, **keywords)
+    with ours.record(optimizer, path):
+        for step in range(9):
+            optimizer.zero_grad()
+            is_dense = keywords and step == 4
+            (table.weight if is_dense else table(torch.randint(20, (6,)))).square().sum().backward()
+            optimizer.step()
+    assert_parity(path)
+    assert load_file(path)["group0.param0/row_offsets"][-1] == (68 if keywords else 54)
+
+
+def test_names_are_those_of_the_parameters(path):
+    optimizer = torch.optim.AdamW(make_params(shapes=[(2,)] * 3))
+    optimizer.param_groups[0]["param_names"] = ["fc/weight", 'é"', 'é"']
+    with ours.record(optimizer, str(path)):
+        train(optimizer, 2)
+    assert assert_parity(path)["tensors"] == 3
+    assert {"fc.weight/start", 'é"/start', 'é"#2/start'} <= load_file(path).keys()
+
+
+def test_weights_that_change_between_steps_get_a_warning(path):
+    optimizer = torch.optim.AdamW(params := make_params())
+    with ours.record(optimizer, path):
+        train(optimizer, 2)
+        params[1].data.clamp_(-0.1, 0.1)
+        with pytest.warns(UserWarning, match="group0.param1 has changed between two steps"):
+            train(optimizer, 1)
+    assert not replay(path)["parity"]
+
+
+def test_the_steps_before_an_error_are_kept(path):
+    optimizer = ours.AdamW(params := make_params())
+    with pytest.raises(RuntimeError, match="shape or dtype"), ours.record(optimizer, path):
+        train(optimizer, 3)
+        params[1].data = torch.zeros(6)
+        train(optimizer, 1)
+    assert assert_parity(path)["steps"] == 3
+
+
+def test_what_cannot_be_recorded_is_refused(path):
+    optimizer = ours.AdamW(params := make_params())
+    path.write_text("earlier")
+    for error, message, arguments, every in [
+        (TypeError, "not SGD", (torch.optim.SGD(params), path), 1),
+        (ValueError, "every", (optimizer, path), 0),
+        (FileNotFoundError, "no folder", (optimizer, path.parent / "none" / "trace"), 1),
+        (IsADirectoryError, "is a folder", (optimizer, path.parent), 1),
+        (RuntimeError, "took no step", (optimizer, path), 1),
+    ]:
+        with pytest.raises(error, match=message), ours.record(*arguments, every=every):
+            pass
+    optimizer.step_in_backward()
+    with pytest.raises(RuntimeError, match="step_in_backward"), ours.record(optimizer, path):
+        optimizer.step()
+    assert path.read_text() == "earlier"
+
+
+RECORDS_320_MB = """
+import resource, sys, torch, liboptim.torch as ours
+param = torch.ones(1 << 19, requires_grad=True)
+param.grad, optimizer = torch.ones(1 << 19), ours.AdamW([param])
+optimizer.step()
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+with ours.record(optimizer, sys.argv[1]):
+    for _ in range(40):
+        optimizer.step()
+print(1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before))
+"""
+
+
+def test_memory_does_not_grow_with_the_trace(path):
+    grown = int(subprocess.check_output([sys.executable, "-c", RECORDS_320_MB, path]))
+    size = path.stat().st_size
+    path.unlink()
+    assert size > 320e6 and grown < size / 10
