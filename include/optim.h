@@ -910,10 +910,10 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
  * measure or apply that the ranks have made before with the same tensors and options, if all its
  * sparse tensors have max_rows. Such a call finds a difference between the ranks too late:
  *  - If it is in a number that may change from step to step, all ranks skip the step and report
- *    OPTIM_SKIP_RANKS_DISAGREE. Those are lr, the betas, eps, weight_decay, ema_decay, the lr
- * multiplier, lr scales, step counts, the limit of the norm, the loss scale, grad_multiplier and
- * the measurement. optim_prepare names the difference, unless a step reads it through one of your
- * pointers.
+ *    OPTIM_SKIP_RANKS_DISAGREE. Those are lr, the betas, eps, weight_decay, ema_decay, lr scales
+ *    and the lr multiplier, step counts, the limit of the norm, the loss scale, grad_multiplier and
+ *    the measurement. optim_prepare names the difference, unless a step reads it through one of
+ *    your pointers.
  *  - Any other change must be made on all ranks before the same call. If it is not, or the call
  *    fails on some ranks alone, the ranks part. From then on, joint calls and optim_get_report give
  *    OPTIM_ERROR_TRANSPORT, weights and state may be spoiled, and all that is left is to destroy.

@@ -57,7 +57,7 @@ def check_metadata(path: Path) -> None:
 
 def samples() -> list[Path]:
     paths = sorted(FOLDER.glob("v[12]_*.safetensors"))
-    assert len(paths) == 11
+    assert len(paths) == 12
     return paths
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import safetensors.numpy
 import safetensors.torch
 import torch
 
@@ -50,3 +51,26 @@ def test_the_export_gives_a_parameter_without_state_a_count_of_0(tmp_path, monke
     exec(script_of(ROOT / "docs" / "checkpoints.md"), names)
     saved = safetensors.torch.load_file("state.safetensors")
     assert (saved["weight.step"], saved["bias.step"]) == (1, 0) and "bias.exp_avg" not in saved
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("steps", [1, 7, 1000, 50000, 120000])
+def test_the_recipe_for_paddle_gives_its_count_and_its_next_step(dtype, steps):
+    """tests/traces/paddle_checkpoint.py says what the file holds."""
+    page, names = (ROOT / "docs" / "checkpoints.md").read_text(), {}
+    exec(re.search(r"```python\n(import numpy.*?)```", page, re.S)[1], names)
+    state = safetensors.numpy.load_file(ROOT / "tests/data/checkpoints/paddle.safetensors")
+    name = f"{dtype}_{steps}"
+    entries = names["entries_from_paddle"](state, name)
+    has_underflowed = (dtype, steps) == ("float32", 120000)
+    assert 87000 < entries[f"{name}.step"] if has_underflowed else entries[f"{name}.step"] == steps
+
+    weights = torch.tensor(state[name])
+    weights.grad = torch.tensor([1, 2, 3], dtype=weights.dtype)
+    optimizer = ours.Adam([weights], amsgrad=True)
+    optimizer.state[weights] = {key.split(".")[1]: torch.tensor(x) for key, x in entries.items()}
+    optimizer.step()
+    wanted = torch.tensor(state[f"{name}_next"])
+    # Paddle's f32 v is 1.3e-5 off, and so its step of 0.001 by half of that.
+    of_step = 0.001 * (1e-5 if dtype == "float32" else 1e-12)
+    torch.testing.assert_close(weights, wanted, rtol=torch.finfo(weights.dtype).eps, atol=of_step)
