@@ -173,7 +173,8 @@ typedef struct optim_config {
     double norm_decay;      /* of that average, in (0, 1); 0 stands for 0.98 */
 
     /* A moving average of the weights, in f32 or f64. It starts as the weights, and each update of
-     * an element ends with  ema += (1 - ema_decay) * (p - ema).  See optim_use_ema. */
+     * an element ends with  ema += (1 - ema_decay) * (p - ema).  So it stands still for a frozen
+     * tensor, and lags far behind for a lazy row that is seldom listed. See optim_use_ema. */
     double ema_decay; /* in (0, 1), such as 0.999; with 0 there is none, and none is allocated */
 
     /* Leave out the decay of an element where m and p have opposite signs, so that it never works
@@ -451,8 +452,10 @@ typedef struct optim_new_rows {
 #define OPTIM_NEW_ROWS_INIT .size = sizeof(optim_new_rows)
 
 /* Keeps, drops, reorders and appends rows, with their state, on the device. A row without a source
- * starts as a new tensor's would, but shares the tensor's t. The id, the settings and the formats
- * stay. The old and the new state are both held during the call. A sharded optimizer refuses it. */
+ * gets fresh state, but shares the tensor's t unless it is OPTIM_SPARSE_LAZY_PER_ROW. With no bias
+ * correction of its own, its first updates are several times lr. The id, the settings and the
+ * formats stay. The old and the new state are both held during the call. A sharded optimizer
+ * refuses it. */
 OPTIM_API optim_status optim_resize(optim_optimizer *optimizer, int64_t id,
                                     const optim_new_rows *rows);
 
@@ -490,9 +493,9 @@ OPTIM_API optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t 
 
 /* With `use`, puts each tensor's ema in the place of its weights, rounded to their dtype, so that
  * you can evaluate or export it. The trained weights wait in a new allocation, and a call without
- * `use` brings them back. In between, calls that step, save, load, change the tensors or touch a
- * master are refused, and you must not replay a graph. optim_destroy leaves the averages in place.
- */
+ * `use` brings them back. In between, calls that step, save, load, touch a master, or allocate,
+ * free or move a buffer are refused, and you must not replay a graph. Settings and gradients may
+ * change. optim_destroy leaves the averages in place. */
 OPTIM_API optim_status optim_use_ema(optim_optimizer *optimizer, bool use);
 
 /* Starts a tensor's ema again as its weights, for example if you set them only after optim_add. */
@@ -612,8 +615,10 @@ OPTIM_API optim_status optim_get_report(optim_optimizer *optimizer, optim_report
 OPTIM_API optim_status optim_keep_grad_norms(optim_optimizer *optimizer, bool keep);
 
 /* For each of the tensors, the 2-norm of its unscaled gradient before any clipping, and whether
- * that had an Inf or a NaN. A tensor that the latest step did not measure gives NaN and false, as
- * do all after an optim_add. Either array may be NULL. On a GPU this waits for the step. */
+ * that had an Inf or a NaN. OPTIM_ALL_TENSORS gives as many as optim_list_tensors, in its order.
+ * A tensor that the latest step did not measure gives NaN and false, as may all after a removal;
+ * here a step ends with optim_finish or an update of all tensors. Either array may be NULL. Unless
+ * norms are kept, it is OPTIM_ERROR_NOT_FOUND. On a GPU this waits for the step. */
 OPTIM_API optim_status optim_get_grad_norms(optim_optimizer *optimizer, const int64_t *ids,
                                             int64_t id_count, double *norms, bool *overflowed);
 
@@ -716,16 +721,22 @@ typedef struct optim_load_options {
     void (*on_left_out)(void *user, const char *name, const char *reason);
     void *left_out_user;
     bool weights_only; /* load the weights, with any master, and start ema again; nothing else */
-    bool partial; /* load the tensors and groups that match, and leave the others as they are */
-    bool allow_growth; /* a tensor may have more rows than the file; the rest start afresh */
+    /* Load the tensors and groups that match, and leave the others as they are. To start another
+     * run from them, add keep_hyperparameters, or it gets the learning rates that this ended with.
+     */
+    bool partial;
+    /* A tensor may have more rows than the file, as if by optim_resize. Give its shape, so that
+     * wider rows cannot pass for more. */
+    bool allow_growth;
 } optim_load_options;
 
 #define OPTIM_LOAD_OPTIONS_INIT .size = sizeof(optim_load_options)
 
 /* Add the groups and tensors first, and turn on loss scaling if you use it. Formats, amsgrad and
  * offload stay as you set them, and so do an ema_decay or limits on a norm that the file lacks.
- * State in another format is converted. The whole file is checked before anything changes; a
- * failure after that is OPTIM_ERROR_PARTLY_LOADED. */
+ * A file with a kind of state that its group here lacks needs keep_hyperparameters. State in
+ * another format is converted. The whole file is checked before anything changes. A failure after
+ * that is OPTIM_ERROR_PARTLY_LOADED, until a load of the same part or of everything succeeds. */
 OPTIM_API optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *options);
 
 /* Reads only the header, and calls options->on_metadata. The context lends its allocator, and may

@@ -71,12 +71,25 @@ static void append_entry(const struct plan *plan, const struct saved_part *saved
            begin + part_bytes(saved->part));
 }
 
+static bool needs_added_settings(const struct plan *plan) {
+    for (int32_t group = 0; group < plan_group_count(plan); group++)
+        if (has_added_settings(group_fields, plan_config(plan, group)))
+            return true;
+    FOR_EACH_TENSOR (plan, slot) {
+        const struct tensor_settings settings =
+            settings_of(plan_tensor(plan, slot), plan_host_tensor(plan, slot));
+        if (has_added_settings(tensor_fields, &settings))
+            return true;
+    }
+    return lr_multiplier_of(plan) != 1;
+}
+
 /* The oldest that can hold them, so that earlier releases read whatever they can read rightly. */
 static int version_of(const struct contents *contents) {
     for (size_t i = 0; i < contents->part_count; i++)
         if (came_with_version_2(contents->parts[i].buffer))
             return SECOND_VERSION;
-    return lr_multiplier_of(contents->plan) != 1 ? SECOND_VERSION : FIRST_VERSION;
+    return needs_added_settings(contents->plan) ? SECOND_VERSION : FIRST_VERSION;
 }
 
 /* The weights of "a.master" would pass for the master of "a", even if "a" has none. */

@@ -12,6 +12,7 @@
 #include "core/resume.h"
 #include "core/step_options.h"
 #include "core/tensors.h"
+#include "fused/noise.h"
 
 /* Passes `status` on, unless it is a mismatch that the caller will put up with. */
 static optim_status leave_out(struct loader *loader, const char *name, optim_status status) {
@@ -112,6 +113,27 @@ static optim_status match_scaling(struct loader *loader) {
     return check_scaling(scaling) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_BAD_FILE;
 }
 
+/* A hash of what the load writes. It is never 0. */
+static uint64_t reach_of(const struct loader *loader) {
+    const struct match *matches = loader->matches.memory;
+    uint64_t hash = loader->options->weights_only;
+    FOR_EACH_TENSOR (loader->plan, slot)
+        if (matches[slot].is_left_out)
+            hash = mixed(hash + 2, (uint64_t)plan_host_tensor(loader->plan, slot)->id);
+    return hash << 1 | 1;
+}
+
+/* A load of a part mends only one of the same part that has broken off. */
+static optim_status check_reach(const struct loader *loader) {
+    const uint64_t broken = broken_load_of(loader->plan);
+    if (!broken || broken == reach_of(loader) ||
+        !(loader->options->weights_only || loader->options->partial))
+        return OPTIM_OK;
+    return FAIL(
+        OPTIM_ERROR_PARTLY_LOADED,
+        "the state is a mix, since optim_load broke off: load the same part again, or everything");
+}
+
 static optim_status check_everything(struct loader *loader) {
     struct plan *plan = loader->plan;
     struct heap *heap = plan_heap(plan);
@@ -119,9 +141,7 @@ static optim_status check_everything(struct loader *loader) {
     TRY(is_remote ? open_source(&loader->source, heap, NULL, &loader->rank0_io)
                   : open_source(&loader->source, heap, loader->options->path, loader->options->io));
     TRY(plan_allow_tuning(plan, "load"));
-    /* Only a load of everything mends one that has broken off. */
-    TRY(loader->options->weights_only || loader->options->partial ? plan_check_whole(plan)
-                                                                  : plan_check_not_averaged(plan));
+    TRY(plan_check_not_averaged(plan));
     /* Buffers that overlap must come out before they are written. */
     TRY(plan_update_tables(plan));
     TRY(heap_allocate(heap, ON_HOST, IO_BYTES, &loader->chunk));
@@ -132,6 +152,7 @@ static optim_status check_everything(struct loader *loader) {
     TRY(match_groups(loader));
     TRY(match_settings(loader));
     TRY(match_tensors(loader));
+    TRY(check_reach(loader));
     return match_scaling(loader);
 }
 
@@ -201,7 +222,7 @@ static optim_status load(struct loader *loader) {
     TRY(read_rank_by_rank(loader, check_everything));
     TRY(give_lacking_state(loader));
     const bool broke_off = write_on_all_ranks(loader) != OPTIM_OK;
-    set_partly_loaded(loader->plan, broke_off);
+    set_broken_load(loader->plan, broke_off ? reach_of(loader) : 0);
     if (broke_off) {
         add_error_context("only partly loaded");
         return OPTIM_ERROR_PARTLY_LOADED;

@@ -175,26 +175,40 @@ static optim_status take_state(const struct matcher *matcher) {
     return take_factors(matcher);
 }
 
-/* Takes the file's count for the tensor's if it is that of fewer whole rows. */
-static void allow_for_growth(const struct matcher *matcher) {
-    const struct host_tensor *host = matcher->host;
-    struct device_tensor *tensor = matcher->tensor;
+/* A tensor that has always been frozen may have settings and no entry. */
+static optim_status find_saved_size(const struct matcher *matcher, int64_t *count,
+                                    int64_t *row_width) {
+    const char *value = find_metadata(&matcher->loader->source.header, TENSOR_PREFIX, matcher->key);
     const struct entry *entry = find_part(matcher, MOMENT2);
+    struct tensor_settings saved = {.count = matcher->tensor->count};
     if (!entry || loads_weights(matcher->loader))
         entry = find_part(matcher, WEIGHTS);
-    if (!entry || entry->count >= tensor->count)
-        return;
+    TRY(value && !entry ? parse_settings(value, tensor_fields, &saved) : OPTIM_OK);
+    *count = entry ? entry->count : saved.count;
+    *row_width = entry && entry->dims > 1 && *count > 0 ? *count / entry->shape[0] : 1;
+    return OPTIM_OK;
+}
+
+/* Takes the file's count for the tensor's if it is that of fewer whole rows. */
+static optim_status allow_for_growth(const struct matcher *matcher) {
+    const struct host_tensor *host = matcher->host;
+    struct device_tensor *tensor = matcher->tensor;
+    int64_t count = 0, saved_width = 0;
+    TRY(find_saved_size(matcher, &count, &saved_width));
+    if (count >= tensor->count)
+        return OPTIM_OK;
     const int64_t of_shape = host->dims > 0 ? tensor->count / host->shape[0] : 1;
-    if (entry->count % of_shape == 0 &&
-        (!tensor->row_width || entry->count % tensor->row_width == 0))
-        tensor->count = entry->count;
+    if (tensor->count % saved_width == 0 && count % of_shape == 0 &&
+        (!tensor->row_width || count % tensor->row_width == 0))
+        tensor->count = count;
+    return OPTIM_OK;
 }
 
 static optim_status match_parts(struct matcher *matcher) {
     const struct loader *loader = matcher->loader;
     const optim_config *configs = loader->configs.memory;
     if (loader->options->allow_growth)
-        allow_for_growth(matcher);
+        TRY(allow_for_growth(matcher));
     matcher->match->count = matcher->tensor->count;
     TRY(match_settings(matcher));
     if (loader->options->weights_only) {
@@ -207,7 +221,8 @@ static optim_status match_parts(struct matcher *matcher) {
 
     const bool has_saved_state =
         find_part(matcher, STEP) || find_part(matcher, MOMENT1) || find_part(matcher, MOMENT2);
-    if (!has_saved_state && !matcher->described && !matcher->host->frozen)
+    const bool has_state_to_keep = loader->options->partial && has_state(matcher->tensor);
+    if (!has_saved_state && !matcher->described && (!matcher->host->frozen || has_state_to_keep))
         return FAIL(OPTIM_ERROR_MISMATCH, "%s is missing from the file, which has no entry %s%s",
                     find_part(matcher, WEIGHTS) ? "its state" : "it",
                     name_of_part(matcher, MOMENT1).text,

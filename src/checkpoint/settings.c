@@ -47,10 +47,21 @@ static bool scan_real(const char **at, uint64_t *bits) {
     return normal ? biased != 0 : biased == 1;
 }
 
+static bool is_left_out(const struct field *field, const void *settings) {
+    return field->has_default && field_value(field, settings) == default_of(field);
+}
+
+bool has_added_settings(const struct field *fields, const void *settings) {
+    for (const struct field *field = fields; field->name; field++)
+        if (field->has_default && !is_left_out(field, settings))
+            return true;
+    return false;
+}
+
 void append_settings(struct text *text, const struct field *fields, const void *settings) {
     for (const struct field *field = fields; field->name; field++) {
         const uint64_t value = field_value(field, settings);
-        if (field->has_default && value == default_of(field))
+        if (is_left_out(field, settings))
             continue;
         append(text, "%c%s=", field == fields ? '"' : ' ', field->name);
         if (field->type == REAL)

@@ -16,6 +16,22 @@ static optim_status refuse_if_sharded(const struct plan *plan, const char *asker
                 asker);
 }
 
+/* It keeps the measurements, since a tensor may be added in the middle of a step. */
+static optim_status grow_scratch(struct plan *plan) {
+    struct engine *engine = &plan->engine;
+    struct allocation *scratch = &engine->tensor_scratch, larger = {0};
+    const size_t bytes = (size_t)engine->tensor_count * sizeof(struct tensor_scratch);
+    if (bytes <= scratch->bytes)
+        return OPTIM_OK;
+    TRY(plan_reserve_scratch(plan, &larger, bytes + scratch->bytes));
+    const optim_status status =
+        device_copy(engine->device, larger.memory, scratch->memory, scratch->bytes);
+    heap_release(&engine->heap, ON_DEVICE, status == OPTIM_OK ? scratch : &larger);
+    if (status == OPTIM_OK)
+        *scratch = larger;
+    return status;
+}
+
 optim_status prepare_each_tensor(struct plan *plan) {
     struct engine *engine = &plan->engine;
     plan->work.measures_each = needs_each_norm(plan) || plan->totals.measurements > 0;
@@ -24,12 +40,12 @@ optim_status prepare_each_tensor(struct plan *plan) {
     TRY(refuse_if_sharded(plan, engine->clipping_groups > 0
                                     ? "max_tensor_norm and max_norm_ratio need"
                                     : "a tensor's `measurement` needs"));
-    return plan_reserve_scratch(plan, &engine->tensor_scratch,
-                                (size_t)engine->tensor_count * sizeof(struct tensor_scratch));
+    return grow_scratch(plan);
 }
 
-void note_measured(struct plan *plan, bool is_all) {
-    plan->measurings += is_all;
+void note_measured(struct plan *plan) {
+    plan->measurings += plan->step_has_ended;
+    plan->step_has_ended = false;
     for (int32_t i = 0; plan->work.measures_each && i < items_in(&plan->work); i++)
         plan->host_tensors[slot_of_item(&plan->work, i)].measured_at = plan->measurings;
 }

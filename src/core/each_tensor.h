@@ -10,8 +10,9 @@ bool needs_each_norm(const struct plan *plan);
 /* Decides whether the listed work is measured that way, and makes room for it. */
 optim_status prepare_each_tensor(struct plan *plan);
 
-/* After the listed work has been measured. With `is_all`, that of any other tensor is void. */
-void note_measured(struct plan *plan, bool is_all);
+/* After the listed work has been measured. The first of a step makes those of earlier steps void.
+ */
+void note_measured(struct plan *plan);
 
 /* Fails if a listed tensor would be clipped by a norm that nothing has measured. */
 optim_status check_measured(const struct plan *plan);

@@ -96,7 +96,7 @@ optim_status plan_check_not_averaged(const struct plan *plan) {
 }
 
 optim_status plan_check_whole(const struct plan *plan) {
-    if (!plan->partly_loaded)
+    if (!plan->broken_load)
         return plan_check_not_averaged(plan);
     return FAIL(OPTIM_ERROR_PARTLY_LOADED,
                 "the state is a mix, since optim_load broke off: load a checkpoint again");

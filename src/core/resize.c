@@ -86,13 +86,31 @@ static bool is_filled(const struct resizing *job, int buffer) {
     return !job->host.owns_state && buffer != GRAD && !is_replicated(buffer);
 }
 
-static optim_status check_filled_buffers(const struct plan *plan, const struct resizing *job) {
+/* The tensor's own old gradient is forgotten, so its memory is free. */
+static optim_status check_other_gradients(struct plan *plan, const struct resizing *job, int buffer,
+                                          struct span span) {
+    bool is_suspect = false;
+    TRY(may_be_gradient(&plan->gradients, &plan->engine.heap, TENSORS_OF(plan), span, &is_suspect));
+    if (!is_suspect)
+        return OPTIM_OK;
+    FOR_EACH_TENSOR (plan, slot) {
+        const struct host_tensor *host = &plan->host_tensors[slot];
+        const struct span grad = span_of(&plan->engine.tensors[slot], host, GRAD);
+        if (host->id != job->host.id && grad.start < span.end && span.start < grad.end)
+            return FAIL(OPTIM_ERROR_OVERLAP, "the new %s overlaps grad of tensor %" PRId64,
+                        buffer_name(buffer), host->id);
+    }
+    return OPTIM_OK;
+}
+
+static optim_status check_filled_buffers(struct plan *plan, const struct resizing *job) {
     for (int buffer = 0; buffer < ALL_BUFFER_KINDS; buffer++) {
         const struct span span = span_of(&job->tensor, &job->host, buffer);
         if (!is_filled(job, buffer) || span.start == span.end)
             continue;
         TRY(check_argument_overlap(TENSORS_OF(plan), &plan->written, buffer_name(buffer),
                                    buffer_memory(&job->tensor, buffer), span.end - span.start));
+        TRY(check_other_gradients(plan, job, buffer, span));
         for (int other = 0; other < ALL_BUFFER_KINDS; other++) {
             const struct span others = span_of(&job->tensor, &job->host, other);
             if (other != buffer && others.start < span.end && span.start < others.end)

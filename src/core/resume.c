@@ -23,6 +23,10 @@ optim_status resume_groups(struct plan *plan, const optim_config *configs) {
                         (struct range){0, engine->tensor_count});
 }
 
-void set_partly_loaded(struct plan *plan, bool partly_loaded) {
-    plan->partly_loaded = partly_loaded;
+void set_broken_load(struct plan *plan, uint64_t reach) {
+    plan->broken_load = reach;
+}
+
+uint64_t broken_load_of(const struct plan *plan) {
+    return plan->broken_load;
 }

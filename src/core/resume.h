@@ -8,6 +8,8 @@
 void resume_tensor(struct plan *plan, int32_t slot, const struct tensor_settings *settings);
 optim_status resume_groups(struct plan *plan, const optim_config *configs);
 
-void set_partly_loaded(struct plan *plan, bool partly_loaded);
+/* What a load that has broken off was writing, in the loader's terms. 0 for none. */
+void set_broken_load(struct plan *plan, uint64_t reach);
+uint64_t broken_load_of(const struct plan *plan);
 
 #endif

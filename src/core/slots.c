@@ -97,7 +97,6 @@ void fill_slot(struct plan *plan, const struct device_tensor *tensor,
     plan->engine.tensors[slot] = *tensor;
     plan->host_tensors[slot] = *host;
     plan->next_id++;
-    plan->measurings++; /* since slots and the scratch may move */
     join_group(plan, slot);
     names_insert(&plan->names, TENSORS_OF(plan), slot);
     plan_tensor_changed(plan, slot);
@@ -151,6 +150,7 @@ void close_gaps(struct plan *plan) {
     }
     engine->tensor_count = kept;
     plan->removed_count = 0;
+    plan->measurings++; /* since their scratch goes by slot */
     names_rebuild(&plan->names, TENSORS_OF(plan));
     plan_tables_changed(plan);
 }

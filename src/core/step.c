@@ -47,7 +47,7 @@ static optim_status get_ready(struct plan *plan, const struct call *call) {
 static optim_status run_alone(struct plan *plan, const struct call *call) {
     if (call->measured) {
         TRY(plan_measure(plan, &plan->work, call->add, call->measured));
-        note_measured(plan, call->id_count == OPTIM_ALL_TENSORS);
+        note_measured(plan);
     }
     return updates(call) ? plan_apply(plan, &plan->work, measurement_for(call)) : OPTIM_OK;
 }
@@ -62,6 +62,8 @@ optim_status plan_run(struct plan *plan, struct call call) {
     else if (status == OPTIM_OK && call.kind != PREPARING)
         status = run_alone(plan, &call);
     plan->awaits_finish |= status == OPTIM_OK && updates(&call);
+    plan->step_has_ended |=
+        status == OPTIM_OK && updates(&call) && call.id_count == OPTIM_ALL_TENSORS;
     return status;
 }
 
@@ -77,7 +79,9 @@ static optim_status finish(struct plan *plan) {
 
 optim_status plan_finish(struct plan *plan) {
     TRY(plan_check_whole(plan));
-    return finish(plan);
+    TRY(finish(plan));
+    plan->step_has_ended = true;
+    return OPTIM_OK;
 }
 
 optim_status plan_step(struct plan *plan) {

@@ -44,7 +44,8 @@ fails_after() {
 crashes_after() { fails_after src/api/sized.c "$1" $SEGMENTATION_FAULT ''; }
 
 check "a later library builds" grow_everything
-for release in tests/abi/released/*; do
+# The oldest comes last, and its program then shows that mistakes are noticed.
+for release in $(printf '%s\n' tests/abi/released/* | sort -rV); do
     check "$release builds" $COMPILE "$release/program.c" -L"$build" -loptim -lm -o "$scratch/program"
     check "$release runs with this library" prints 'it all works' runs_with "$build"
     check "$release runs with the later one" prints 'it all works' runs_with "$later"

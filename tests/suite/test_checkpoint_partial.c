@@ -148,3 +148,65 @@ Test(partial_loads, of_fewer_elements_need_the_same_rows) {
     OK(optim_destroy(optimizer));
     release_buffers();
 }
+
+Test(partial_loads, keep_the_state_of_a_frozen_tensor_that_the_file_lacks) {
+    struct tape tape = {0};
+    char list[LIST_BYTES] = "";
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    add_named(optimizer, "saved", (struct spec){.count = 4});
+    OK(SAVE(optimizer, &tape, .weights = false));
+    const int64_t id = add_named(optimizer, "later", (struct spec){.count = 4});
+    OK(optim_step(optimizer));
+    OK(optim_set_frozen(optimizer, id, true));
+    OK(LOAD(optimizer, &tape, .partial = true, .on_left_out = list_it, .left_out_user = list));
+    const optim_tensor now = described(optimizer, id);
+    EXPECT(steps_of(&now) == 1 && at(&now, M, 0) != 0 && strstr(list, "[later] it is missing"));
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(partial_loads, that_break_off_are_mended_by_the_same_part_and_by_no_smaller_one) {
+    struct tape both = {0}, first = {0};
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    add_named(optimizer, "first", (struct spec){.count = 4});
+    OK(SAVE(optimizer, &first, .weights = true));
+    add_named(optimizer, "second", (struct spec){.count = 4});
+    OK(SAVE(optimizer, &both, .weights = true));
+    for (int weights_only = 0; weights_only < 2; weights_only++) {
+        const optim_load_options options =
+            LOADING(.weights = true, .partial = true, .weights_only = weights_only);
+        OK(load_tape(optimizer, &both, options));
+        both.failing_call = both.calls;
+        REFUSED(load_tape(optimizer, &both, options), OPTIM_ERROR_PARTLY_LOADED, "only partly");
+        both.failing_call = 0;
+        REFUSED(load_tape(optimizer, &first, options), OPTIM_ERROR_PARTLY_LOADED, "the same part");
+        if (!weights_only)
+            REFUSED(LOAD(optimizer, &both, .weights_only = true), OPTIM_ERROR_PARTLY_LOADED, "");
+        OK(load_tape(optimizer, &both, options));
+        OK(optim_step(optimizer));
+    }
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(partial_loads, of_fewer_rows_go_by_the_files_own_width_and_need_no_entry) {
+    struct tape tape = {0};
+    for (int frozen = 0; frozen < 2; frozen++) {
+        optim_optimizer *saved = make_optimizer(base_config());
+        optim_tensor tensor = named("w", (struct spec){.count = 12});
+        tensor.shape = (const int64_t[]){4, 3};
+        tensor.dims = 2;
+        tensor.frozen = frozen;
+        add_owned(saved, tensor);
+        OK(SAVE(saved, &tape, .weights = false));
+        for (int64_t count = 15; count <= 16; count++) {
+            optim_optimizer *optimizer = make_optimizer(base_config());
+            add_named(optimizer, "w", (struct spec){.count = count});
+            EXPECT(LOAD(optimizer, &tape, .allow_growth = true) ==
+                   (count == 15 || frozen ? OPTIM_OK : OPTIM_ERROR_MISMATCH));
+            OK(optim_destroy(optimizer));
+        }
+        OK(optim_destroy(saved));
+    }
+    release_buffers();
+}

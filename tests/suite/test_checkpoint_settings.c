@@ -68,3 +68,21 @@ Test(checkpoint_settings, that_are_missing_repeated_malformed_or_unknown_change_
     EXPECT(config_of(optimizer).lr == base_config().lr);
     OK(optim_destroy(optimizer));
 }
+
+Test(checkpoint, a_setting_that_version_1_lacks_makes_it_version_2) {
+    for (int setting = 0; setting < 4; setting++) {
+        struct tape tape = {0};
+        optim_config config = OPTIM_ADAMW_DEFAULTS;
+        config.cautious_decay = setting == 1;
+        config.max_tensor_norm = setting == 2;
+        config.master_format = setting == 3 ? OPTIM_MASTER_F32_STOCHASTIC : OPTIM_MASTER_F32;
+        optim_optimizer *optimizer = make_optimizer(config);
+        const optim_tensor buffers = TENSOR(4, OPTIM_BF16);
+        add_owned(optimizer, (optim_tensor){OPTIM_TENSOR_INIT, .data = buffers.data, .count = 4,
+                                            .dtype = OPTIM_BF16});
+        OK(SAVE(optimizer, &tape, .weights = false));
+        EXPECT(strstr(tape.bytes + sizeof(uint64_t), setting ? "version\":\"2" : "version\":\"1"));
+        OK(optim_destroy(optimizer));
+    }
+    release_buffers();
+}

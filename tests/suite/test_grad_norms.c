@@ -84,3 +84,47 @@ Test(grad_norms, report_leaves_out_a_tensor_that_is_skipped_alone_in_that_step_o
     OK(optim_destroy(optimizer));
     release_buffers();
 }
+
+Test(grad_norms, last_from_the_first_apply_of_a_step_to_that_of_the_next) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    const optim_tensor second = TENSOR(9);
+    const int64_t ids[] = {add_owned(optimizer, TENSOR(4)), add_owned(optimizer, second)};
+    double norms[2];
+    OK(optim_keep_grad_norms(optimizer, true));
+    OK(optim_apply(optimizer, ids, 2, NULL));
+    OK(optim_finish(optimizer));
+    OK(optim_apply(optimizer, ids, 1, NULL));
+    OK(optim_get_grad_norms(optimizer, ids, 2, norms, NULL));
+    EXPECT(norms[0] == 2 && isnan(norms[1]));
+
+    OK(optim_set_grad(optimizer, ids[0], NULL));
+    OK(optim_step(optimizer)); /* of what is left */
+    OK(optim_get_grad_norms(optimizer, ids, 2, norms, NULL));
+    EXPECT(norms[0] == 2 && norms[1] == 3);
+    OK(optim_step(optimizer));
+    OK(optim_get_grad_norms(optimizer, ids, 2, norms, NULL));
+    EXPECT(isnan(norms[0]) && norms[1] == 3);
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(grad_norms, outlast_tensors_that_are_added_in_the_middle_of_a_step) {
+    enum { TENSORS = 9 };
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    double norms[TENSORS];
+    OK(optim_keep_grad_norms(optimizer, true));
+    for (int64_t side = 1; side <= TENSORS; side++)
+        OK(optim_apply(optimizer, (const int64_t[]){add_owned(optimizer, TENSOR(side * side))}, 1,
+                       NULL));
+    OK(optim_get_grad_norms(optimizer, NULL, OPTIM_ALL_TENSORS, norms, NULL));
+    for (int id = 0; id < TENSORS; id++)
+        EXPECT(norms[id] == id + 1);
+
+    for (int id = 0; id < TENSORS - 1; id++)
+        OK(optim_remove(optimizer, id));
+    add_owned(optimizer, TENSOR(1));
+    OK(optim_get_grad_norms(optimizer, NULL, OPTIM_ALL_TENSORS, norms, NULL));
+    EXPECT((isnan(norms[0]) || norms[0] == TENSORS) && isnan(norms[1]));
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}

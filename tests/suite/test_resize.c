@@ -211,3 +211,19 @@ Test(resize, refuses_new_state_of_the_callers_that_overlaps_the_old_or_itself) {
     OK(optim_destroy(optimizer));
     release_buffers();
 }
+
+Test(resize, spares_the_gradient_of_another_tensor_and_may_take_its_own) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    const optim_tensor own = TENSOR(4), other = TENSOR(4);
+    optim_new_rows rows = {OPTIM_NEW_ROWS_INIT, .data = other.grad, .row_count = 4, .row_width = 1,
+                           .copy_weights = true};
+    fill(&other, G, 7);
+    add_owned(optimizer, own);
+    add_owned(optimizer, other);
+    REFUSED(optim_resize(optimizer, 0, &rows), OPTIM_ERROR_OVERLAP, "overlaps grad of tensor 1");
+    ALL_NEAR(&other, G, 7, 0);
+    rows.data = own.grad;
+    OK(optim_resize(optimizer, 0, &rows));
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}

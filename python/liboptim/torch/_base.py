@@ -323,6 +323,9 @@ class Base(torch.optim.Optimizer):
                     is_default = master == "split16" and settings.get("master", "auto") == "auto"
                     settings["master"] = "auto" if is_default else master
 
+        # There a master is exported as whole values, which are joined with the weights.
+        if any(map(_shards.is_fsdp1_shard, all_params(self.param_groups))):
+            self._stepper.check_not_averaged()
         self._note_master_formats()
         with self.register_state_dict_post_hook(export, prepend=True):
             return super().state_dict()
@@ -337,6 +340,7 @@ class Base(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         """State is never narrowed to the weights' dtype. The next step converts its formats."""
+        self._stepper.check_not_averaged()
 
         def shield(_: object, saved: StateDict) -> StateDict:
             state = dict(saved["state"])

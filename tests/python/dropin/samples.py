@@ -20,6 +20,7 @@ RUNS = {
     "split8": ("AdamW", torch.bfloat16, {}, {"master": "split8"}),
     "8bit": ("AdamW", torch.float32, {}, {"moments": "8bit"}),
     "sparse": ("SparseAdam", torch.float64, {}, {}),
+    "ema": ("AdamW", torch.bfloat16, {}, {"master": "f32_stochastic", "ema": 0.5}),
 }
 
 

@@ -267,3 +267,29 @@ def test_only_what_matches_is_loaded_on_request(named):
     assert_equal(body["exp_avg"] + 0, saved.state[params_of(saved)[0]]["exp_avg"] + 0)
     train([optimizer], steps=1)
     assert (body["step"], head["step"], optimizer.param_groups[0]["lr"]) == (4, 2, 1e-3)
+
+
+@pytest.mark.parametrize("gathered_bytes", [0, 1 << 20])
+def test_norms_outlast_the_step_that_ends_a_backward_pass(gathered_bytes):
+    a, b, deferred = (torch.ones(count, requires_grad=True) for count in (4, 9, 16))
+    optimizer = ours.AdamW([a, b, deferred])
+    optimizer.keep_grad_norms()
+    optimizer.step_in_backward(defer=[deferred], gathered_bytes=gathered_bytes)
+    for used in ([a, b, deferred], [a, b], [b], [b], [deferred], [a]):
+        sum(param.sum() for param in used).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        assert [*optimizer.grad_norms().values()] == [len(param) ** 0.5 for param in used]
+
+
+def test_what_would_mix_averages_with_trained_state_is_refused():
+    (param,) = parameters(3)
+    train([optimizer := ours.AdamW([param], ema=0.5)])
+    saved = optimizer.state_dict()
+    with optimizer.averaged_weights():
+        for load in (optimizer.load_state_dict, optimizer.load_matching_state):
+            with pytest.raises(RuntimeError, match="within averaged_weights"):
+                load(saved)
+        param._is_flat_param = True  # as under FullyShardedDataParallel
+        with pytest.raises(RuntimeError, match="within averaged_weights"):
+            optimizer.state_dict()

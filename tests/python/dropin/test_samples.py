@@ -17,9 +17,10 @@ FILES = sorted((Path(__file__).parents[2] / "data" / "dropin").glob("*.pt"))
 MOMENT_ERRORS = {"f32": 1e-6, "bf16": 2**-6, "8bit": 2**-2}
 WEIGHT_ERRORS = {"split16": 2e-4, "split8": 1e-4, "8bit": 2e-3}
 
+SAMPLES = [(file, run) for file in FILES for run in torch.load(file, weights_only=False)["pickles"]]
 
-@pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
-@pytest.mark.parametrize("run", RUNS)
+
+@pytest.mark.parametrize(("file", "run"), SAMPLES, ids=lambda each: getattr(each, "name", each))
 @pytest.mark.parametrize("form", ["pickle", "state_dict"])
 def test_a_sample_carries_on(file, run, form):
     saved = torch.load(file, weights_only=False)
@@ -41,6 +42,11 @@ def test_a_sample_carries_on(file, run, form):
     master = optimizer.state[weights].get("master", weights)
     error = WEIGHT_ERRORS.get(run, 1e-6)
     torch.testing.assert_close(master, params_of(judge)[0], rtol=0, atol=error)
+    if run == "ema":
+        average = params_of(judge := start(run, torch.optim))[0].detach().clone()
+        for step in range(STEPS + 1):
+            average.lerp_(params_of(advance(judge, [step]))[0].detach(), 0.5)
+        torch.testing.assert_close(optimizer.state[weights]["ema_weights"], average)
 
 
 @pytest.mark.parametrize("run", RUNS)
@@ -53,4 +59,5 @@ def test_a_pickle_names_only_what_is_public(run):
 
 
 def test_the_samples_are_there():
-    assert "v0.1.pt" in [file.name for file in FILES]
+    assert {"v0.1.pt", "v0.2.pt"} <= {file.name for file in FILES}
+    assert {run for _, run in SAMPLES} == RUNS.keys()
