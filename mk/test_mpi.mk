@@ -18,7 +18,7 @@ $(BUILD)/test-mpi $(BUILD)/test-mpi-cuda: $(RANK_TESTS) $(call rank_objects,test
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_MPI) $(if $(filter %-cuda,$@),$(CUDA_LIBS)) -o $@
 
 .PHONY: test-mpi
-test-mpi: all mpi $(addprefix $(BUILD)/,test-mpi fashion_mnist fashion_mnist_mpi bench-mpi) | need-pkg-config need-cmake ## test sharding on 1 to 4 ranks
+test-mpi: all mpi $(addprefix $(BUILD)/,test-mpi fashion_mnist fashion_mnist_mpi bench-mpi) | need-pkg-config need-cmake need-c++ ## test sharding on 1 to 4 ranks
 	@MAKE='$(MAKE_COMMAND)' MPICC='$(MPICC)' MPIRUN='$(MPIRUN)' tests/mpi/run.sh $(BUILD)
 	@$(DOCS_TOOLS) MPIRUN='$(MPIRUN)' tests/docs/check.sh $(MPI_PAGES)
 

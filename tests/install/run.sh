@@ -24,7 +24,7 @@ installs() {
     shift 2
     umask 077
     staged_make install "$@" && equal "$(staged_files)" "$(printf '%s\n' "$top/include/optim.h" \
-        "$top/sbin/optim-info" \
+        "$top/sbin/optim-info" "$top/sbin/optim-parity" "$top/sbin/optim-footprint" \
         "$lib/liboptim.a" "$lib/liboptim.so" "$lib/$soname" "$lib/liboptim.so.$version" \
         "$lib/pkgconfig/optim.pc" "$lib/cmake/optim/optim-config.cmake" \
         "$lib/cmake/optim/optim-config-version.cmake" | sort)" &&
@@ -89,7 +89,7 @@ check "it writes nothing outside DESTDIR" test ! -e "$prefix"
 check "no installed text names DESTDIR" equal "$(grep -rIlF "$stage" "$stage")" ''
 
 # Before the files are at PREFIX, so that CMake has to find them where they were staged.
-check "CMake finds a moved install, and checks its version" builds_by_cmake
+check "CMake finds a moved install, and checks its version and components" builds_by_cmake
 cp -RP "$staged" "$prefix"
 for language in c c++; do
     for linkage in shared static; do

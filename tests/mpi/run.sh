@@ -64,12 +64,13 @@ works_by_pkg_config() {
 }
 works_by_cmake() {
     unset MAKEFLAGS
-    cmake -S tests/mpi -B "$scratch/cmake" -DCMAKE_PREFIX_PATH="$prefix" &&
-        cmake --build "$scratch/cmake" && prints '^x = 1.000$' launch 3 "$scratch/cmake/consumer"
+    cmake -S tests/mpi -B "$scratch/$1" -DLANGUAGE="$1" -DCMAKE_PREFIX_PATH="$prefix" &&
+        cmake --build "$scratch/$1" && prints '^x = 1.000$' launch 3 "$scratch/$1/consumer"
 }
 check "install-mpi" staged_make install-mpi
 check "a program builds against it by pkg-config" works_by_pkg_config
-check "and by CMake" works_by_cmake
+check "and by CMake" works_by_cmake C
+check "in a project of C++ alone too" works_by_cmake CXX
 check "uninstall" staged_make uninstall
 check "which leaves no file" equal "$(find "$prefix" ! -type d)" ''
 
