@@ -11,6 +11,9 @@
 
 static const double most_deviation_percent = 1;
 
+/* The system's figures include the heap's slack and whole pages, which can exceed 1% of less. */
+static const int64_t least_moment_bytes_for_system = 64 << 20;
+
 static bool has_gpu, all_met = true;
 static char gpu[256]; /* the first one's name, or why there is none */
 
@@ -46,28 +49,30 @@ static struct footprint probe_in_new_process(enum meter meter, const char *workl
 }
 
 static void report_reading(const char *workload, const char *amsgrad, struct reading reading,
-                           int64_t expected) {
+                           int64_t expected, bool has_target) {
     const double deviation = 100 * (double)(reading.bytes - expected) / (double)expected;
     const double rounding = 100 * (double)reading.granule / (double)expected;
     const bool flat = reading.growth <= reading.resolution;
-    const bool met = flat && fabs(deviation) <= most_deviation_percent + rounding;
+    const bool met = flat && (!has_target || fabs(deviation) <= most_deviation_percent + rounding);
     all_met &= met;
     REPORT_ROW(TEXT("workload", 8, workload), TEXT("measure", 16, reading.measure),
                TEXT("amsgrad", 7, amsgrad), NUMBER("bytes", 0, reading.bytes),
                NUMBER("expected", 0, expected), NUMBER("deviation_pct", 3, deviation),
-               NUMBER("growth", 0, reading.growth), FLAG("flat", flat), RESULT(met));
+               NUMBER("growth", 0, reading.growth), FLAG("flat", flat),
+               has_target || !met ? RESULT(met) : NO_RESULT);
 }
 
 static void measure_state(enum meter meter, const char *workload) {
     const int64_t moment_bytes = list_tensors(workload, NULL).elements * (int64_t)sizeof(float);
+    const bool has_target = meter != HOST_SYSTEM || moment_bytes >= least_moment_bytes_for_system;
     const struct footprint off = probe_in_new_process(meter, workload, 0, false);
     const struct footprint on = probe_in_new_process(meter, workload, 0, true);
     for (int i = 0; i < MAX_READINGS && *off.readings[i].measure; i++) {
         struct reading added = on.readings[i];
         added.bytes -= off.readings[i].bytes;
-        report_reading(workload, "off", off.readings[i], 2 * moment_bytes);
-        report_reading(workload, "on", on.readings[i], 3 * moment_bytes);
-        report_reading(workload, "added", added, moment_bytes);
+        report_reading(workload, "off", off.readings[i], 2 * moment_bytes, has_target);
+        report_reading(workload, "on", on.readings[i], 3 * moment_bytes, has_target);
+        report_reading(workload, "added", added, moment_bytes, has_target);
     }
 }
 

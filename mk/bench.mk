@@ -105,7 +105,9 @@ bench-convergence: $(TRAINERS:%=$(BUILD)/%) $(PYTHON_PACKAGE) $(PLOT_SETUP) $(BE
 # The last line shortens the options, as released scripts may.
 test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory test-bench-python ## check that the benchmarks work
 	$(BUILD)/bench-speed --workloads mlp,2000x512,3x7 --rounds 1 --sample-ms 0 > $(BUILD)/bench-speed.txt
-	$(BUILD)/bench-memory --workloads resnet50
+	$(BUILD)/bench-memory --workloads resnet50,mlp > $(BUILD)/bench-memory.txt || { cat $(BUILD)/bench-memory.txt; exit 1; }
+	grep '^resnet50  *resident  *off .* met$$' $(BUILD)/bench-memory.txt
+	grep '^mlp  *resident  *off .* -$$' $(BUILD)/bench-memory.txt
 	$(BUILD)/bench-speed --sec sweep --work 3x7 --r 1 --sample=0 --j | python3 -m json.tool > /dev/null
 
 test-bench-python: $(BUILD)/liboptim.so $(PYTHON_PACKAGE) $(BUILD)/language_model | need-python
