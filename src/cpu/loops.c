@@ -1,4 +1,9 @@
 /* The build defines ISA_HEADER, PRECISION, and LOOPS as the name of the table at the end. */
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || defined(__ASSOCIATIVE_MATH__) ||             \
+    defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)
+#error "fast math would change the results: end the flags with -fno-fast-math -ffp-contract=off"
+#endif
+
 #include "cpu/loops.h"
 
 #include ISA_HEADER

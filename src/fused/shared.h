@@ -7,6 +7,14 @@
 
 #include "optim.h"
 
+/* Our builds turn contraction off with a flag. In any other, Clang and GCC's GNU dialects would
+ * fuse products and sums by default. */
+#if defined(__clang__) && !defined(__cplusplus)
+#pragma STDC FP_CONTRACT OFF
+#elif !defined(__STRICT_ANSI__) && !defined(__cplusplus)
+#pragma GCC optimize("fp-contract=off")
+#endif
+
 /* Always inlined, so that constant arguments specialize the code. LANEWISE functions use a target's
  * lane primitives, which on the GPU exist in device code alone. */
 #ifdef __CUDACC__
