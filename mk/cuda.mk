@@ -7,7 +7,6 @@ NVCC := $(firstword $(if $(CUDA_HOME),$(wildcard $(CUDA_HOME)/bin/nvcc)) \
 endif
 
 KNOWN_ARCHS := $(if $(NVCC),$(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code 2>/dev/null)))
-USUAL_ARCHS := 75 80 86 89 90 100 120
 CUDA_ARCHS ?= $(or $(filter $(KNOWN_ARCHS),$(USUAL_ARCHS)),$(USUAL_ARCHS))
 
 # A cross build gets CUDA only on request, since nvcc would compile for this machine.
@@ -39,7 +38,7 @@ CUDA_FILES := $(if $(wildcard $(CUDA_ROOT)/include/cuda_runtime.h),$(CUDA_ROOT),
 CUDA_LIBDIR := $(patsubst %/,%,$(dir $(firstword $(wildcard \
     $(addsuffix /libcudart_static.a,$(CUDA_FILES)/lib64 $(CUDA_FILES)/lib)))))
 CUDA_INCLUDE := $(if $(filter /usr,$(CUDA_ROOT)),,-isystem $(CUDA_FILES)/include)
-CUDA_LIBS := $(addprefix -L,$(CUDA_LIBDIR)) -lcudart_static -ldl -lrt
+CUDA_LIBS := $(addprefix -L,$(CUDA_LIBDIR)) $(CUDA_RUNTIME)
 CUDA_SETTINGS += $(NVCC) $(CUDA_ARCHS) $(NVCCFLAGS)
 
 # Making PTX takes most of the time, so architectures share it where the code gains nothing newer.
@@ -50,11 +49,8 @@ LAST_PTX := $(call ptx_for,$(lastword $(CUDA_ARCHS)))
 GENCODE := $(foreach arch,$(CUDA_ARCHS),-gencode arch=$(call ptx_for,$(arch)),code=sm_$(arch)) \
     -gencode arch=$(LAST_PTX),code=$(LAST_PTX)
 
-# Without exceptions and guarded statics, the library needs no C++ runtime.
-NVCC_COMPILE = $(NVCC_LAUNCHER) $(NVCC) -std=c++17 -O3 -Iinclude -Isrc $(GENCODE) --threads 0 -Xfatbin -compress-all \
-    $(NVCCFLAGS) --fmad=false --ftz=false --prec-div=true --prec-sqrt=true \
-    -Xptxas --warn-on-spills,--warn-on-local-memory-usage \
-    -Xcompiler -fPIC,-fvisibility=hidden,-fno-exceptions,-fno-rtti,-fno-threadsafe-statics,-Wall,-Wextra \
+NVCC_COMPILE = $(NVCC_LAUNCHER) $(NVCC) -Iinclude -Isrc $(GENCODE) $(NVCC_DEFAULTS) $(NVCCFLAGS) $(NVCC_REQUIRED) \
+    -Xptxas --warn-on-spills,--warn-on-local-memory-usage -Xcompiler -Wall,-Wextra \
     $(if $(filter 1,$(WERROR)),--Werror all-warnings -Xcompiler -Werror)
 
 $(BUILD)/obj/src/gpu/%.o: src/gpu/%.cu $(SETTINGS_FILE)

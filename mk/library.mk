@@ -6,25 +6,15 @@ VERSION := $(VERSION_MAJOR).$(call version_part,MINOR).$(call version_part,PATCH
 SONAME := liboptim.so.$(VERSION_MAJOR)
 SHARED_FILE := liboptim.so.$(VERSION)
 
-ISAS_x86_64 := avx2 avx512
-ISAS_aarch64 := neon
 ISAS := portable $(ISAS_$(ARCH))
-ISA_FLAGS_avx2 := -mavx2 -mf16c
-ISA_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
 
 if_supported = $(shell $(CC) -Werror $(1) -E -x c /dev/null >/dev/null 2>&1 && echo $(1))
+LOOP_TUNING := $(foreach flag,$(LOOP_FLAGS_IF_SUPPORTED),$(call if_supported,$(flag)))
 
-# GCC would rebuild each vector constant from an integer register in every iteration, and spend
-# two fifths of its time on telling a debugger where each variable of the inlined rule is.
-LOOP_TUNING := $(call if_supported,-mtune-ctrl=^inter_unit_moves_to_vec) \
-    $(call if_supported,-fno-var-tracking-assignments)
-
-# Link-time optimization would mix the instruction sets, and undo the partial link below.
-LIBRARY_FLAGS := -Isrc -fPIC -fvisibility=hidden -fno-lto
+LIBRARY_FLAGS := -Isrc $(OBJECT_FLAGS)
 loop_flags = $(ISA_FLAGS_$(1)) -DISA_HEADER='"cpu/isa_$(1).h"' -DPRECISION=$(2) -DLOOPS=loops_$(1)_$(2)
 
-LIBRARY_SOURCES := $(filter-out src/cpu/loops.c,\
-    $(wildcard src/api/*.c src/base/*.c src/base/os/*.c src/core/*.c src/checkpoint/*.c src/cpu/*.c src/dist/*.c))
+LIBRARY_SOURCES := $(filter-out src/cpu/loops.c,$(wildcard $(SOURCE_FOLDERS:%=%/*.c)))
 LOOP_OBJECTS := $(foreach isa,$(ISAS),$(foreach bits,32 64,$(BUILD)/obj/loops/$(isa)/$(bits).o))
 LIBRARY_OBJECTS = $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o) $(LOOP_OBJECTS) $(GPU_OBJECTS)
 LIBRARY_LIBS = $(CUDA_LIBS) -lm -pthread

@@ -18,13 +18,10 @@ OPENMP_FLAG := $(if $(filter 1,$(OPENMP)),-fopenmp)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wdouble-promotion -Wstrict-prototypes \
     -Wmissing-prototypes -Wvla $(if $(filter 1,$(WERROR)),-Werror)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude
-
-# These follow the user's CFLAGS, since equal bits everywhere depend on them.
-EXACT_MATH := -fno-fast-math -ffp-contract=off -fno-math-errno
+LANGUAGE := $(C_DIALECT) -Iinclude
 
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) -MMD -MP
-LINK = $(CC) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) $(LDFLAGS)
+LINK = $(CC) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) $(LDFLAGS) $(EXACT_LINK)
 
 # Objects depend on this file, which is rewritten when a setting changes.
 SETTINGS_FILE := $(BUILD)/settings
