@@ -21,7 +21,8 @@ docs: $(BUILD)/support.md ## make the tables of docs/support.md anew
 	cp $< docs/support.md
 
 test: test-docs
-test-docs: $(BUILD)/liboptim.so $(BUILD)/support.md | need-openblas ## compile the docs' C code, and check their links and make targets
+test-docs: $(BUILD)/liboptim.so $(BUILD)/support.md | need-openblas need-c++ ## compile the docs' code, and check their links and make targets
 	@diff docs/support.md $(BUILD)/support.md || { echo 'docs/support.md is stale: run make docs'; exit 1; }
 	@$(DOCS_TOOLS) tests/docs/self_test.sh
+	@CXX='$(CXX) -Iinclude $(OPENBLAS_FLAGS)' LIBRARY='$(USE_LIBRARY) $(OPENBLAS_LIBS)' tests/docs/cxx.sh
 	@$(DOCS_TOOLS) tests/docs/check.sh README.md CONTRIBUTING.md $(filter-out $(MPI_PAGES),$(wildcard docs/*.md))
