@@ -45,6 +45,13 @@ set(CMAKE_UNITY_BUILD OFF)
 # A build without a type, or of type Debug, names no level. Any level that is named comes later.
 string(PREPEND CMAKE_C_FLAGS "-O2 ")
 
+# -fno-fast-math does not undo all of -Ofast: GCC may still invent stores, and Clang flush constants.
+foreach(type "" ${CMAKE_BUILD_TYPE} ${CMAKE_CONFIGURATION_TYPES})
+  string(TOUPPER "CMAKE_C_FLAGS_${type}" flags)
+  string(REGEX REPLACE "_$" "" flags ${flags})
+  string(REPLACE -Ofast -O3 ${flags} "${${flags}}")
+endforeach()
+
 set(root ${CMAKE_CURRENT_SOURCE_DIR})
 set(generated ${CMAKE_CURRENT_BINARY_DIR})
 

@@ -18,4 +18,4 @@ $(BUILD)/fast-math.so: $(call objects,src/base/bump.c) mk/flags.mk
 	$(Q)$(LINK) -shared $< -o $@
 
 test-flags: $(BUILD)/fast-math.so $(BUILD)/digests.txt ## test that a user's flags cannot change the bits unnoticed
-	@CC='$(CC)' ARCH=$(ARCH) EXACT_MATH='$(EXACT_MATH)' tests/scripts/flags.sh $(abspath $(BUILD))
+	@MAKE='$(MAKE_COMMAND)' CC='$(CC)' ARCH=$(ARCH) EXACT_MATH='$(EXACT_MATH)' tests/scripts/flags.sh $(abspath $(BUILD))

@@ -20,7 +20,8 @@ WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wdouble-promotion -Wstrict-prot
     -Wmissing-prototypes -Wvla $(if $(filter 1,$(WERROR)),-Werror)
 LANGUAGE := $(C_DIALECT) -Iinclude
 
-COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) -MMD -MP
+# -fno-fast-math does not undo all of -Ofast: GCC may still invent stores, and Clang flush constants.
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS:-Ofast=-O3) $(EXACT_MATH) $(OPENMP_FLAG) -MMD -MP
 LINK = $(CC) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) $(LDFLAGS) $(EXACT_LINK)
 
 # Objects depend on this file, which is rewritten when a setting changes.

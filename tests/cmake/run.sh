@@ -7,6 +7,8 @@ set -u
 . tests/scripts/harness.sh
 unset MAKEFLAGS CFLAGS CXXFLAGS LDFLAGS
 export LC_ALL=C ROOT="$PWD" MAKE_BUILD="$1" NOTES="$scratch/notes"
+# No other build has these flags, so a cache would only add its own work.
+export CCACHE_DISABLE=1
 version=$2 parent=$scratch/parent launcher=$PWD/tests/cmake/launcher.sh
 shift 2
 objects=$(printf '%s\n' "$@" | sort)
@@ -18,7 +20,7 @@ builds() { configure "$@" && cmake --build "$parent" --parallel "$(nproc)"; }
 builds_first() {
     if [ -n "$NVCC" ]; then set -- -DCMAKE_CUDA_COMPILER="$NVCC"; else set -- -DOPTIM_CUDA=OFF; fi
     if [ "$OPENMP" = 0 ]; then set -- "$@" -DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON; fi
-    builds "$@" -DOPTIM_CUDA_ARCHS="$ARCHS" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+    builds "$@" -DOPTIM_CUDA_ARCHS="$ARCHS" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_RULE_MESSAGES=OFF \
         -DCMAKE_C_FLAGS="$fast -march=native -ffp-contract=fast -flto" -DCMAKE_SHARED_LINKER_FLAGS="$fast" \
         -DCMAKE_C_COMPILER_LAUNCHER="$launcher" -DCMAKE_CUDA_COMPILER_LAUNCHER="$launcher"
 }
@@ -71,6 +73,7 @@ has_no_cuda() { builds "$@" && works 1 && ! nm "$parent/optim/liboptim.so" | gre
 
 check "add_subdirectory builds" builds_first
 check "it compiles the Makefile's sources" equal "$(compiled)" "$objects"
+check "none of them under -Ofast" equal "$(grep -rle -Ofast "$NOTES")" ''
 check "the f32 loops get the flags of the f64 loops" f32_loops_are_compiled_as_f64
 if [ -n "$NVCC" ]; then check "the kernels get the Makefile's flags and GPUs" kernels_get_our_flags; fi
 check "the parent's settings stay as they were" leaves_the_settings_alone
