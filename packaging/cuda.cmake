@@ -81,14 +81,16 @@ function(optim_compile_cuda objects_result libraries_result)
   endif()
 
   file(GLOB sources CONFIGURE_DEPENDS ${root}/src/gpu/*.cu)
+  # All of them, since CMake 3.21 mishandles a DEPFILE whose path has a space.
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${root}/include/optim.h ${root}/src/*.h ${root}/src/*.cuh)
   file(MAKE_DIRECTORY ${generated}/gpu)
   set(objects "")
   foreach(source IN LISTS sources)
     cmake_path(GET source STEM name)
     set(object ${generated}/gpu/${name}.o)
     add_custom_command(OUTPUT ${object}
-      COMMAND ${compile} -MMD -MF ${object}.d -c ${source} -o ${object}
-      DEPENDS ${source} DEPFILE ${object}.d VERBATIM)
+      COMMAND ${compile} -c ${source} -o ${object}
+      DEPENDS ${source} ${headers} VERBATIM)
     list(APPEND objects ${object})
   endforeach()
   set(${objects_result} ${objects} PARENT_SCOPE)

@@ -6,7 +6,7 @@
 # $MAKE_BUILD. run.sh checks the commands that would have made them.
 set -eu
 
-previous=''
+previous='' dependencies=/dev/null
 for argument; do
     case $previous in
     -c) source=$argument ;;
