@@ -20,7 +20,7 @@ LIBRARY_OBJECTS = $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o) $(LOOP_OBJECTS) $(GPU_
 LIBRARY_LIBS = $(CUDA_LIBS) -lm -pthread
 
 .PHONY: all
-all: $(BUILD)/liboptim.so $(BUILD)/liboptim.a ## build the libraries and optim-info
+all: $(BUILD)/liboptim.so $(BUILD)/liboptim.a ## build the libraries and the three programs
 
 $(BUILD)/obj/src/%.o: src/%.c $(SETTINGS_FILE)
 	$(SAY)

@@ -109,7 +109,9 @@ check "the shared library exports the API alone" exports_the_api -D "$libdir/lib
 check "the static library exports the API alone" exports_the_api -g "$libdir/liboptim.a"
 check "it needs only libc, libm and OpenMP" needs_only_the_runtime "$libdir/liboptim.so"
 check "optim-info runs where it was installed" prints 'cpu self-check  *passed' "$prefix/sbin/optim-info"
-check "and needs no more than the library does" needs_only_the_runtime "$prefix/sbin/optim-info"
+check "so does optim-parity" prints '^Parity' "$prefix/sbin/optim-parity" tests/data/traces/torch_sparse.safetensors
+check "and optim-footprint" prints 'parameters: 32$' "$prefix/sbin/optim-footprint" tests/data/checkpoints/v1_f32.safetensors
+check "optim-info needs no more than the library does" needs_only_the_runtime "$prefix/sbin/optim-info"
 check "uninstall leaves no file" uninstalls
 
 odd="$scratch/R&D tools"
