@@ -49,13 +49,30 @@ template <bool IS_PLAIN> LANEWISE rounds sweep_packs(const span &mine, struct la
         vendor::issue_loads_first();
         if (update_pack(&held, at.noise_position, layout, &rule, lanes)) {
             store_pack(at, layout, held, starts_block, rule.zeroes_grad);
-            if (has_ema)
+            if (has_ema && !has_blocks(layout))
                 update_pack_ema(&held, layout, ema_of(mine, i),
                                 (float)mine.of->coefficients.ema_share);
         } else {
             undone |= round;
         }
         at = advanced(at, layout, round_elements(layout));
+    }
+}
+
+/* Beside 8-bit moments there are no registers for the average, so a thread reads its new weights
+ * back from the cache. */
+LANEWISE void sweep_ema(const span &mine, struct layout layout, rounds undone) {
+    ROLLED
+    for (unsigned i = threadIdx.x * (unsigned)pack_elements(layout); i < mine.count;
+         i += (unsigned)round_elements(layout), undone /= 2) {
+        if (undone % 2)
+            continue;
+        const struct buffers at = advanced(mine.of->buffers, layout, mine.first + i);
+        pack held;
+        held.of[WEIGHTS] = load_part(at.of[WEIGHTS], pack_bytes(layout, WEIGHTS));
+        if (uses(layout, MASTER))
+            held.of[MASTER] = load_part(at.of[MASTER], pack_bytes(layout, MASTER));
+        update_pack_ema(&held, layout, ema_of(mine, i), (float)mine.of->coefficients.ema_share);
     }
 }
 
@@ -83,10 +100,13 @@ VARIANT_BODY void update_span(const update_arguments &arguments, struct layout l
     const span mine = span_of_cta(arguments);
     const method how = mine.of->how;
     rounds undone = ~0U;
-    if (how == method::PLAIN)
+    if (how == method::PLAIN) {
         undone = sweep_packs<true>(mine, layout);
-    else if (how == method::BRANCHING)
+    } else if (how == method::BRANCHING) {
         undone = sweep_packs<false>(mine, layout);
+        if (has_blocks(layout) && mine.of->layout.ema)
+            sweep_ema(mine, layout, undone);
+    }
 
     if (how == method::SKIPPED)
         skip_span(mine, layout);
