@@ -27,12 +27,13 @@ optim_status check_optional_buffer(const char *field, const void *buffer, int64_
     const uintptr_t address = (uintptr_t)buffer;
     uintptr_t bytes = 0;
     if (address & (uintptr_t)(element_bytes - 1))
-        return FAIL(OPTIM_ERROR_INVALID, "%s is %p, which is not aligned to %d bytes", field,
-                    buffer, element_bytes);
+        return FAIL(OPTIM_ERROR_INVALID, "%s is %#" PRIxPTR ", which is not aligned to %d bytes",
+                    field, address, element_bytes);
     if (__builtin_mul_overflow(count, element_bytes, &bytes) || bytes > UINTPTR_MAX - address)
         return FAIL(OPTIM_ERROR_INVALID,
-                    "%s is %p, and %" PRId64 " elements from there overflow the address space",
-                    field, buffer, count);
+                    "%s is %#" PRIxPTR ", and %" PRId64
+                    " elements from there overflow the address space",
+                    field, address, count);
     return OPTIM_OK;
 }
 

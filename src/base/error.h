@@ -2,6 +2,7 @@
 #ifndef BASE_ERROR_H
 #define BASE_ERROR_H
 
+#include "base/os/printf_like.h"
 #include "optim.h"
 
 #ifdef __cplusplus
@@ -11,12 +12,12 @@ extern "C" {
 enum { MESSAGE_BYTES = 768 };
 
 /* Sets the text of optim_last_error(). */
-__attribute__((cold, format(printf, 1, 2))) void set_error(const char *format, ...);
+__attribute__((cold)) PRINTF_LIKE(1, 2) void set_error(const char *format, ...);
 
 const char *error_text(void);
 
 /* Puts "<subject>: " before that text. */
-__attribute__((cold, format(printf, 1, 2))) void add_error_context(const char *format, ...);
+__attribute__((cold)) PRINTF_LIKE(1, 2) void add_error_context(const char *format, ...);
 
 /* A name in quotes. A long one is cut between characters, so that a message stays valid UTF-8. */
 enum { QUOTED_BYTES = 160 };

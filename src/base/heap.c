@@ -1,5 +1,6 @@
 #include "base/heap.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -45,8 +46,9 @@ static optim_status allocate_from_caller(const struct device *device, enum place
     const optim_status status =
         (uintptr_t)fresh % alignment == 0
             ? make_ready(device, place, fresh, bytes)
-            : FAIL(OPTIM_ERROR_INVALID, "the allocator returned %p, not aligned to %zu bytes",
-                   fresh, alignment);
+            : FAIL(OPTIM_ERROR_INVALID,
+                   "the allocator returned %#" PRIxPTR ", not aligned to %zu bytes",
+                   (uintptr_t)fresh, alignment);
     if (status == OPTIM_OK)
         *memory = fresh;
     else

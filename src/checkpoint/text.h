@@ -3,6 +3,7 @@
 #define CHECKPOINT_TEXT_H
 
 #include "base/heap.h"
+#include "base/os/printf_like.h"
 
 /* After a failure nothing more is appended, so `status` needs only one look, at the end. */
 struct text {
@@ -13,7 +14,7 @@ struct text {
 };
 
 /* For punctuation and numbers: the result must be short. */
-__attribute__((format(printf, 2, 3))) void append(struct text *text, const char *format, ...);
+PRINTF_LIKE(2, 3) void append(struct text *text, const char *format, ...);
 
 /* As it is, for a list of strings. */
 void append_with_nul(struct text *text, const char *string);

@@ -1,6 +1,8 @@
 /* The build defines ISA_HEADER, PRECISION, and LOOPS as the name of the table at the end. */
 #include "cpu/loops.h"
 
+#include "base/os/vector_moves.h"
+
 #include ISA_HEADER
 
 #include "fused/update.h"

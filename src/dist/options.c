@@ -66,7 +66,8 @@ optim_status take_options(struct sharder *sharder, const optim_shard_options *op
 }
 
 double timeout_of(const optim_shard_options *options) {
-    return options->timeout_seconds > 0 ? options->timeout_seconds : DEFAULT_TIMEOUT_SECONDS;
+    return options->timeout_seconds > 0 ? options->timeout_seconds
+                                        : (double)DEFAULT_TIMEOUT_SECONDS;
 }
 
 uint64_t digest_options(const struct sharder *sharder) {

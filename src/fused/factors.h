@@ -25,7 +25,7 @@ SHARED double *factor_address(const struct device_tensor *tensor, int moment) {
 }
 
 SHARED bool is_factor(double stored) {
-    return stored == 0 || (stored >= 1 && stored < FACTOR_LIMIT);
+    return stored == 0 || (stored >= 1 && stored < (double)FACTOR_LIMIT);
 }
 
 /* Fresh state is zeros. Total, because device memory cannot be checked without a wait. */

@@ -3,8 +3,8 @@
 #define FUSED_SHARED_H
 
 #include <float.h>
-#include <math.h>
 
+#include "base/os/exact_math.h"
 #include "optim.h"
 
 /* Always inlined, so that constant arguments specialize the code. LANEWISE functions use a target's

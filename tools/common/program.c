@@ -7,6 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef _WIN32
+#include <windows.h>
+#endif
+
 #include "checkpoint/text.h"
 
 const char *current_file;
@@ -49,6 +53,31 @@ struct heap *host_heap(void) {
     static struct heap heap = {.device = &host};
     return &heap;
 }
+
+#ifdef _WIN32
+
+char **utf8_arguments(int *argc, char **argv) {
+    wchar_t **wide = CommandLineToArgvW(GetCommandLineW(), argc);
+    if (!wide)
+        fail("the system does not tell the arguments");
+    argv = allocate(*argc, sizeof *argv);
+    for (int i = 0; i < *argc; i++) {
+        const int bytes = WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, NULL, 0, NULL, NULL);
+        argv[i] = allocate(bytes, 1);
+        WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, argv[i], bytes, NULL, NULL);
+    }
+    LocalFree(wide);
+    return argv;
+}
+
+#else
+
+char **utf8_arguments(int *argc, char **argv) {
+    (void)argc;
+    return argv;
+}
+
+#endif
 
 const char *only_operand(int argc, char **argv, const char *what) {
     if (argc - optind != 1)

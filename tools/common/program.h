@@ -3,6 +3,7 @@
 #define TOOLS_PROGRAM_H
 
 #include "base/heap.h"
+#include "base/os/printf_like.h"
 
 enum { EXIT_BAD_INPUT = 2 };
 
@@ -12,7 +13,7 @@ enum { EXIT_BAD_INPUT = 2 };
 extern const char program_name[];
 extern const char *current_file;
 
-__attribute__((noreturn, format(printf, 1, 2))) void fail(const char *format, ...);
+__attribute__((noreturn)) PRINTF_LIKE(1, 2) void fail(const char *format, ...);
 
 /* These fail unless a call of the library, or one of gpu_memory.h, has succeeded. */
 void require(optim_status status);
@@ -24,6 +25,9 @@ char *copy_of(const char *text, size_t length);
 
 /* For the library's readers. */
 struct heap *host_heap(void);
+
+/* The library takes paths in UTF-8, which Windows does not give to main. */
+char **utf8_arguments(int *argc, char **argv);
 
 /* The one argument that getopt has left. */
 const char *only_operand(int argc, char **argv, const char *what);

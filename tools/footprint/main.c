@@ -155,6 +155,7 @@ static int fill_rows(const struct request *request, const struct model *model,
 
 int main(int argc, char **argv) {
     static struct row rows[MOST_ROWS];
+    argv = utf8_arguments(&argc, argv);
     struct request request = read_options(argc, argv);
     struct model model = read_model(only_operand(argc, argv, "model"));
     if (request.measures)

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "checkpoint/json.h"
 #include "checkpoint/settings.h"
 #include "checkpoint/source.h"
 #include "program.h"
+#include "system.h"
 
 /* It keeps every sum of bytes far from overflow. */
 #define MOST_PARAMETERS (INT64_C(1) << 50)
@@ -149,8 +149,7 @@ static void read_folder(struct model *model, const char *folder) {
     static const char *const names[] = {"/model.safetensors.index.json", "/model.safetensors"};
     for (int i = 0; i < COUNT_OF(names); i++) {
         char *path = joined(folder, strlen(folder), names[i]);
-        struct stat facts;
-        const bool exists = stat(path, &facts) == 0;
+        const bool exists = kind_of_path(path) != NOTHING_THERE;
         if (exists)
             read_file(model, path);
         current_file = folder;
@@ -163,8 +162,7 @@ static void read_folder(struct model *model, const char *folder) {
 
 struct model read_model(const char *path) {
     struct model model = {0};
-    struct stat facts;
-    (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode) ? read_folder : read_file)(&model, path);
+    (kind_of_path(path) == A_FOLDER ? read_folder : read_file)(&model, path);
     if (model.parameters == 0)
         fail("it lists no weights of F32, F64, F16 or BF16");
     current_file = NULL;

@@ -8,6 +8,18 @@
 
 #include <psapi.h>
 
+#include "base/os/windows_path.h"
+
+enum path_kind kind_of_path(const char *path) {
+    struct windows_path converted;
+    const DWORD attributes = to_windows_path(path, &converted) == OPTIM_OK
+                                 ? GetFileAttributesW(converted.text)
+                                 : INVALID_FILE_ATTRIBUTES;
+    if (attributes == INVALID_FILE_ATTRIBUTES)
+        return NOTHING_THERE;
+    return attributes & FILE_ATTRIBUTE_DIRECTORY ? A_FOLDER : A_FILE;
+}
+
 int64_t resident_bytes(void) {
     PROCESS_MEMORY_COUNTERS counters;
     if (!GetProcessMemoryInfo(GetCurrentProcess(), &counters, sizeof counters))
@@ -22,7 +34,15 @@ int64_t physical_bytes(void) {
 
 #else
 
+#include <sys/stat.h>
 #include <unistd.h>
+
+enum path_kind kind_of_path(const char *path) {
+    struct stat facts;
+    if (stat(path, &facts) != 0)
+        return NOTHING_THERE;
+    return S_ISDIR(facts.st_mode) ? A_FOLDER : A_FILE;
+}
 
 int64_t physical_bytes(void) {
     return (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);

@@ -1,4 +1,4 @@
-/* What the operating system says of memory. */
+/* What the operating system says of memory and of paths. */
 #ifndef FOOTPRINT_SYSTEM_H
 #define FOOTPRINT_SYSTEM_H
 
@@ -9,5 +9,8 @@ int64_t resident_bytes(void);
 
 /* Of the machine. */
 int64_t physical_bytes(void);
+
+enum path_kind { NOTHING_THERE, A_FOLDER, A_FILE };
+enum path_kind kind_of_path(const char *path);
 
 #endif

@@ -78,8 +78,8 @@ int main(int argc, char **argv) {
               asked ? stdout : stderr);
         return asked ? 0 : 2;
     }
-    /* If a backend crashes, the lines before it still reach a log. */
-    setvbuf(stdout, NULL, _IOLBF, 0);
+    /* If a backend crashes, the lines before it still reach a log. Windows has no _IOLBF. */
+    setvbuf(stdout, NULL, _IONBF, 0);
     print_line("liboptim", optim_version());
     print_available_isas();
     bool passed = describe_and_check("cpu", NULL);

@@ -18,7 +18,7 @@ struct problem {
 static struct problem make_problem(void) {
     struct problem problem;
     for (int i = 0; i < COUNT; i++) {
-        problem.weights[i] = (float)i / COUNT;
+        problem.weights[i] = (float)i / (float)COUNT;
         problem.grad[i] = (i % 2 ? 0.37F : -0.37F) * (float)(i + 1);
     }
     return problem;

@@ -101,6 +101,7 @@ static bool read_options(int argc, char **argv, struct targets *targets) {
 int main(int argc, char **argv) {
     static struct targets targets;
     static struct findings findings[MOST_TARGETS];
+    argv = utf8_arguments(&argc, argv);
     const bool as_json = read_options(argc, argv, &targets);
     const char *path = only_operand(argc, argv, "trace");
     struct target host = {.device = OPTIM_HOST};

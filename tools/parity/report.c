@@ -15,7 +15,7 @@ struct row {
 /* False after the last. `index` starts at 0. */
 static bool next_row(const struct outcome *outcome, int *index, struct row *row) {
     while (*index < outcome->target_count * PRECISIONS * RESULTS) {
-        const int target = *index / (PRECISIONS * RESULTS), result = *index % RESULTS;
+        const int target = *index / ((int)PRECISIONS * RESULTS), result = *index % RESULTS;
         const enum precision precision = (enum precision)(*index / RESULTS % PRECISIONS);
         ++*index;
         *row = (struct row){outcome->targets[target].name, precision == IN_F64 ? "f64" : "f32",

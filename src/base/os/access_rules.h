@@ -2,14 +2,16 @@
 #ifndef BASE_OS_ACCESS_RULES_H
 #define BASE_OS_ACCESS_RULES_H
 
-#include <linux/limits.h>
 #include <sys/stat.h>
 
 #include "optim.h"
 
+/* Linux's limit, on a value and on the list of names. */
+enum { MOST_ATTRIBUTE_BYTES = 64 * 1024 };
+
 /* Too large for a thread's stack. */
 struct attribute_scratch {
-    char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
+    char names[MOST_ATTRIBUTE_BYTES], value[MOST_ATTRIBUTE_BYTES];
 };
 
 /* Nobody gains access. It fails only if an ACL cannot be kept. */

@@ -1,5 +1,18 @@
 #include "base/os/clock.h"
 
+#ifdef _WIN32
+
+#include <windows.h>
+
+double steady_seconds(void) {
+    LARGE_INTEGER ticks, per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&per_second);
+    return (double)ticks.QuadPart / (double)per_second.QuadPart;
+}
+
+#else
+
 #include <time.h>
 
 double steady_seconds(void) {
@@ -7,3 +20,5 @@ double steady_seconds(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+#endif

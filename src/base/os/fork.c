@@ -1,5 +1,13 @@
 #include "base/os/fork.h"
 
+#ifdef _WIN32
+
+bool is_forked_child(void) {
+    return false;
+}
+
+#else
+
 #include <pthread.h>
 
 /* Written only in a new child, while it has one thread. */
@@ -16,3 +24,5 @@ __attribute__((constructor)) static void watch_for_forks(void) {
 bool is_forked_child(void) {
     return forked;
 }
+
+#endif

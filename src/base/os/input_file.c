@@ -1,5 +1,7 @@
 #include "base/os/input_file.h"
 
+#ifndef _WIN32
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -39,3 +41,5 @@ void close_input(struct input_file *input) {
         (void)close(input->descriptor);
     input->is_open = false;
 }
+
+#endif

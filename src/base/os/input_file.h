@@ -6,8 +6,12 @@
 
 /* Zeroed, it is closed. */
 struct input_file {
+#ifdef _WIN32
+    void *handle;
+#else
     int descriptor;
     bool is_open;
+#endif
 };
 
 /* Call close_input whatever this returns. */

@@ -1,5 +1,7 @@
 #include "base/os/output_file.h"
 
+#ifndef _WIN32
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -10,7 +12,7 @@
 #include "base/os/failure.h"
 
 /* glibc names it only from 2.19 on. */
-#ifndef O_TMPFILE
+#if defined(__linux__) && !defined(O_TMPFILE)
 #define O_TMPFILE (020000000 | O_DIRECTORY)
 #endif
 
@@ -91,6 +93,7 @@ static optim_status take_temporary_name(struct output_file *output, mode_t mode)
 
 /* Not every file system has files without names, and naming one takes /proc. */
 static optim_status create_file(struct output_file *output, mode_t mode) {
+#ifdef O_TMPFILE
     output->file = openat(output->folder, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
     if (output->file >= 0 && access(path_of(output->file).text, F_OK) == 0) {
         output->how = WITHOUT_NAME;
@@ -98,6 +101,7 @@ static optim_status create_file(struct output_file *output, mode_t mode) {
     }
     if (output->file >= 0)
         (void)close(output->file);
+#endif
     return take_temporary_name(output, mode);
 }
 
@@ -151,6 +155,13 @@ optim_status write_output(struct output_file *output, int64_t offset, const void
 
 /* EINVAL comes from a file system that has no such thing as a sync. */
 static bool synced(int descriptor) {
+#ifdef F_FULLFSYNC
+    /* The fsync of macOS leaves the data in the drive's cache. */
+    if (fcntl(descriptor, F_FULLFSYNC) == 0)
+        return true;
+    if (errno == EIO || errno == ENOSPC || errno == EDQUOT)
+        return false;
+#endif
     return fsync(descriptor) == 0 || errno == EINVAL;
 }
 
@@ -185,3 +196,5 @@ void close_output(struct output_file *output) {
     if (output->folder >= 0)
         (void)close(output->folder);
 }
+
+#endif

@@ -2,6 +2,26 @@
 #ifndef BASE_OS_OUTPUT_FILE_H
 #define BASE_OS_OUTPUT_FILE_H
 
+#ifdef _WIN32
+
+#include "base/os/windows_path.h"
+
+/* Room for a security descriptor with the largest ACL. */
+struct attribute_scratch {
+    uint64_t words[(64 + 1) * 1024 / sizeof(uint64_t)];
+};
+
+struct output_file {
+    void *file; /* a handle, or NULL */
+    bool has_temporary;
+    bool deletes_on_close; /* until it is whole, so that a kill leaves nothing behind */
+    struct windows_path path, temporary;
+};
+
+#define CLOSED_OUTPUT ((struct output_file){0})
+
+#else
+
 #include <limits.h>
 
 #include "base/os/access_rules.h"
@@ -20,6 +40,8 @@ struct output_file {
 };
 
 #define CLOSED_OUTPUT ((struct output_file){.folder = -1, .file = -1})
+
+#endif
 
 /* Call close_output whatever this returns. */
 optim_status open_output(struct output_file *output, const char *path,
