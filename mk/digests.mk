@@ -3,7 +3,7 @@
 DIGEST_SOURCES := tests/tools/digests.c $(CPU_SUPPORT_SOURCES)
 $(call objects,$(DIGEST_SOURCES)): | $(RUNNER_NEEDS_$(RUNNER))
 
-$(BUILD)/print-digests: $(call objects,$(DIGEST_SOURCES)) $(BUILD)/liboptim.so
+$(BUILD)/print-digests$(EXE): $(call objects,$(DIGEST_SOURCES)) $(BUILD)/$(LINK_NAME)
 	$(SAY)
 	$(Q)$(LINK_TESTS)
 

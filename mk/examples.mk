@@ -18,7 +18,7 @@ $(TRAINERS:%=$(BUILD)/%): $(BUILD)/%: $(BUILD)/obj/examples/%.o $(EXAMPLE_COMMON
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(OPENBLAS_LIBS) $(ZLIB_LIBS) -o $@
 
-$(BUILD)/minimal: $(call objects,examples/minimal.c) $(BUILD)/liboptim.so
+$(BUILD)/minimal$(EXE): $(call objects,examples/minimal.c) $(BUILD)/$(LINK_NAME)
 	$(SAY)
 	$(Q)$(LINK) $< $(USE_LIBRARY) -o $@
 

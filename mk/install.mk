@@ -18,7 +18,7 @@ OPENMP_RUNTIME = $(if $(OPENMP_FLAG),$(shell $(CC) -fopenmp -\#\#\# -x c /dev/nu
 
 fill = -e 's|@$(1)@|$(subst &,\&,$(subst |,\|,$(2)))|'
 FILL_TEMPLATE = sed $(call fill,PREFIX,$(PREFIX)) $(call fill,LIBDIR,$(libdir)) \
-    $(call fill,INCLUDEDIR,$(includedir)) $(call fill,VERSION,$(VERSION)) \
+    $(call fill,INCLUDEDIR,$(includedir)) $(call fill,VERSION,$(VERSION)) $(call fill,BINDIR,$(bindir)) \
     $(call fill,SONAME,$(SONAME)) $(call fill,STATIC_LIBS,$(strip $(OPENMP_RUNTIME) $(LIBRARY_LIBS))) \
     $(call fill,PC_LIBDIR,$(call relocatable,$(libdir))) \
     $(call fill,PC_INCLUDEDIR,$(call relocatable,$(includedir)))
@@ -26,7 +26,12 @@ FILL_TEMPLATE = sed $(call fill,PREFIX,$(PREFIX)) $(call fill,LIBDIR,$(libdir)) 
 # pkg-config can move only the paths that start with ${prefix}. The ^ anchors the match.
 relocatable = $(subst ^,,$(subst ^$(PREFIX)/,$${prefix}/,^$(1)))
 
+ifeq ($(SYSTEM),macos)
+# The dylib names no folder, so that an install can move.
+ADD_RPATH := -e '/^Libs:/s|$$| -Wl,-rpath,"$${libdir}"|'
+else ifeq ($(SYSTEM),linux)
 REFRESH_LOADER_CACHE = if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
+endif
 
 .PHONY: install $(ADAPTERS:%=install-%) uninstall
 install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DESTDIR
@@ -36,10 +41,15 @@ install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DES
 	install -m 755 $(TOOLS:%=$(BUILD)/%) "$(DESTDIR)$(bindir)"
 	install -m 644 include/optim.h "$(DESTDIR)$(includedir)"
 	install -m 644 $(BUILD)/liboptim.a "$(DESTDIR)$(libdir)"
+ifeq ($(SYSTEM),windows)
+	install -m 755 $(BUILD)/$(SHARED_FILE) "$(DESTDIR)$(bindir)"
+	install -m 644 $(BUILD)/$(LINK_NAME) "$(DESTDIR)$(libdir)"
+else
 	install -m 755 $(BUILD)/$(SHARED_FILE) "$(DESTDIR)$(libdir)"
 	ln -sf $(SHARED_FILE) "$(DESTDIR)$(libdir)/$(SONAME)"
-	ln -sf $(SONAME) "$(DESTDIR)$(libdir)/liboptim.so"
-	$(Q)umask 022; $(FILL_TEMPLATE) packaging/optim.pc.in > "$(DESTDIR)$(libdir)/pkgconfig/optim.pc"
+	ln -sf $(SONAME) "$(DESTDIR)$(libdir)/$(LINK_NAME)"
+endif
+	$(Q)umask 022; $(FILL_TEMPLATE) $(ADD_RPATH) packaging/optim.pc.in > "$(DESTDIR)$(libdir)/pkgconfig/optim.pc"
 	$(Q)umask 022; for file in $(CMAKE_FILES); do \
 	    $(FILL_TEMPLATE) packaging/$$file.in > "$(DESTDIR)$(libdir)/cmake/optim/$$file" || exit; done
 	$(Q)$(REFRESH_LOADER_CACHE)
@@ -61,8 +71,9 @@ LIBRARY_NAMES := optim $(ADAPTERS:%=optim_%)
 
 uninstall: ## remove what install, install-mpi and install-nccl put there
 	rm -f $(TOOLS:%="$(DESTDIR)$(bindir)/%") $(LIBRARY_NAMES:%="$(DESTDIR)$(includedir)/%.h")
+	$(if $(filter windows,$(SYSTEM)),rm -f "$(DESTDIR)$(bindir)/$(SHARED_FILE)")
 	for file in $(foreach end,a so so.$(VERSION_MAJOR) so.$(VERSION),$(LIBRARY_NAMES:%=lib%.$(end))) \
 	    $(subst _,-,$(LIBRARY_NAMES:%=pkgconfig/%.pc)) \
-	    $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done
+	    $(SHARED_FILE) $(SONAME) $(LINK_NAME) $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done
 	if [ -d "$(DESTDIR)$(libdir)/cmake/optim" ]; then rmdir "$(DESTDIR)$(libdir)/cmake/optim"; fi
 	$(Q)$(REFRESH_LOADER_CACHE)

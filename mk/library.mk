@@ -1,10 +1,4 @@
-# liboptim.so and liboptim.a.
-
-version_part = $(shell sed -n 's/^.define OPTIM_VERSION_$(1) //p' include/optim.h)
-VERSION_MAJOR := $(call version_part,MAJOR)
-VERSION := $(VERSION_MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
-SONAME := liboptim.so.$(VERSION_MAJOR)
-SHARED_FILE := liboptim.so.$(VERSION)
+# The shared library and liboptim.a.
 
 ISAS_x86_64 := avx2 avx512
 ISAS_aarch64 := neon
@@ -13,6 +7,11 @@ ISA_FLAGS_avx2 := -mavx2 -mf16c
 ISA_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
 
 if_supported = $(shell $(CC) -Werror $(1) -E -x c /dev/null >/dev/null 2>&1 && echo $(1))
+
+# Zig's compiler keeps to 256 bits unless it is told.
+ifneq ($(SYSTEM),linux)
+ISA_FLAGS_avx512 += $(call if_supported,-mevex512)
+endif
 
 # GCC would rebuild each vector constant from an integer register in every iteration, and spend
 # two fifths of its time on telling a debugger where each variable of the inlined rule is.
@@ -27,10 +26,10 @@ LIBRARY_SOURCES := $(filter-out src/cpu/loops.c,\
     $(wildcard src/api/*.c src/base/*.c src/base/os/*.c src/core/*.c src/checkpoint/*.c src/cpu/*.c src/dist/*.c))
 LOOP_OBJECTS := $(foreach isa,$(ISAS),$(foreach bits,32 64,$(BUILD)/obj/loops/$(isa)/$(bits).o))
 LIBRARY_OBJECTS = $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o) $(LOOP_OBJECTS) $(GPU_OBJECTS)
-LIBRARY_LIBS = $(CUDA_LIBS) -lm -pthread
+LIBRARY_LIBS = $(CUDA_LIBS) -lm $(THREAD_LIBS)
 
 .PHONY: all
-all: $(BUILD)/liboptim.so $(BUILD)/liboptim.a ## build the libraries and optim-info
+all: $(BUILD)/$(LINK_NAME) $(BUILD)/liboptim.a ## build the libraries and optim-info
 
 $(BUILD)/obj/src/%.o: src/%.c $(SETTINGS_FILE)
 	$(SAY)
@@ -46,15 +45,19 @@ $(LOOP_OBJECTS): $(BUILD)/obj/loops/%.o: src/cpu/loops.c $(SETTINGS_FILE)
 LINK_OPENMP ?= 1
 $(BUILD)/$(SHARED_FILE): $(LIBRARY_OBJECTS) packaging/liboptim.map
 	$(SAY)
-	$(Q)$(if $(filter 0,$(LINK_OPENMP)),$(filter-out -fopenmp,$(LINK)),$(LINK)) -shared -Wl,-soname,$(SONAME),--version-script=packaging/liboptim.map,--as-needed \
+	$(Q)$(if $(filter 0,$(LINK_OPENMP)),$(filter-out -fopenmp,$(LINK)),$(LINK)) $(SHARED_FLAGS) \
 	    $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
 
-$(BUILD)/liboptim.so: $(BUILD)/$(SHARED_FILE)
+$(BUILD)/$(LINK_NAME): $(BUILD)/$(SHARED_FILE)
+ifeq ($(SYSTEM),windows)
+	$(Q)test -f $@ && touch $@
+else
 	$(Q)ln -sf $(SHARED_FILE) $(BUILD)/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
+endif
 
 # One object whose inner symbols are local, so that they cannot clash with a program's own.
-archive = $(CC) -r -nostdlib $(1) -o $(2) && $(OBJCOPY) --wildcard --keep-global-symbol='optim_*' $(2) && \
+archive = $(CC) -r -nostdlib $(1) -o $(2) && $(call KEEP_ONLY_API,$(2)) && \
     rm -f $@ && $(AR) rcs $@ $(2)
 
 $(BUILD)/liboptim.a: $(LIBRARY_OBJECTS)
@@ -62,7 +65,7 @@ $(BUILD)/liboptim.a: $(LIBRARY_OBJECTS)
 	$(Q)$(call archive,$^,$(BUILD)/obj/optim.o)
 
 # For the programs in this repository, which run from the build folder.
-USE_LIBRARY = -L$(BUILD) -loptim -Wl,-rpath,$(abspath $(BUILD)) -lm
+USE_LIBRARY = -L$(BUILD) -loptim $(FIND_IN_BUILD) -lm
 
 $(BUILD)/obj/%.o: %.c $(SETTINGS_FILE)
 	$(SAY)

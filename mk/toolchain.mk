@@ -1,12 +1,16 @@
 # What the compiler can do, and the flags that all C code shares.
 
-ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+MACHINE_WORDS := $(subst -, ,$(shell $(CC) -dumpmachine))
+ARCH := $(patsubst arm64,aarch64,$(firstword $(MACHINE_WORDS)))
+SYSTEM := $(strip $(if $(filter mingw32 windows,$(MACHINE_WORDS)),windows,\
+    $(if $(filter darwin% macos%,$(MACHINE_WORDS)),macos,linux)))
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 
 OPENMP ?= auto
 ifeq ($(OPENMP),auto)
-override OPENMP := $(shell echo 'int main(void) { return !omp_get_max_threads(); }' | \
-    $(CC) -fopenmp -include omp.h -x c - -o /dev/null 2>/dev/null && echo 1 || echo 0)
+# The linker for Windows cannot write to /dev/null.
+override OPENMP := $(shell folder=$$(mktemp -d) && echo 'int main(void) { return !omp_get_max_threads(); }' | \
+    $(CC) -fopenmp -include omp.h -x c - -o "$$folder/a" 2>/dev/null && echo 1 || echo 0; rm -rf "$$folder")
 ifeq ($(OPENMP),0)
 $(info $(CC) has no OpenMP, so the library will use one thread)
 endif

@@ -14,6 +14,10 @@ look_up() {
                    packages='clang libclang-rt-dev' ;;
     aarch64)       probe='builds c aarch64-linux-gnu-gcc'
                    packages='gcc-aarch64-linux-gnu libc6-dev-arm64-cross' ;;
+    mingw)         probe='builds c "x86_64-w64-mingw32-gcc -fopenmp"'
+                   packages='gcc-mingw-w64-x86-64-win32' ;;
+    wine)          probe='wine --version'              packages='wine wine64' ;;
+    llvm)          probe='has llvm-nm llvm-objdump'    packages='llvm' ;;
     criterion)     probe='has_library criterion'       packages='libcriterion-dev pkg-config' ;;
     openblas)      probe='has_library openblas'        packages='libopenblas-openmp-dev pkg-config' ;;
     zlib)          probe='has_library zlib'            packages='zlib1g-dev pkg-config' ;;
@@ -56,9 +60,12 @@ has_python_headers() {
 }
 
 # A compiler can be present without libc's headers or its runtime, so this links a program.
-builds() {
-    printf '#include <stdio.h>\nint main(void) { return puts(""); }\n' | $2 -x "$1" - -o /dev/null
-}
+# The linker for Windows cannot write to /dev/null.
+builds() (
+    folder=$(mktemp -d) || exit
+    trap 'rm -rf "$folder"' EXIT
+    printf '#include <stdio.h>\nint main(void) { return puts(""); }\n' | $2 -x "$1" - -o "$folder/a"
+)
 
 # Sets `lacking` to the names whose probe fails, and `wanted` to their packages.
 find_lacking() {

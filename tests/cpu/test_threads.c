@@ -3,8 +3,15 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#ifdef _WIN32
+#include <windows.h>
+
+#include <tlhelp32.h>
+#else
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -74,6 +81,8 @@ static void step_on_new_context(const optim_tensor *tensor) {
     optim_context_destroy(context);
 }
 
+#ifndef _WIN32
+
 Test(fork, a_child_steps_after_its_parent_has_used_threads) {
     const optim_tensor tensor = TENSOR(LARGE);
     int status = 0;
@@ -90,6 +99,8 @@ Test(fork, a_child_steps_after_its_parent_has_used_threads) {
     release_buffers();
 }
 
+#endif
+
 #ifdef _OPENMP
 
 Test(threads, steps_work_inside_the_callers_parallel_region) {
@@ -102,6 +113,20 @@ Test(threads, steps_work_inside_the_callers_parallel_region) {
     release_buffers();
 }
 
+#ifdef _WIN32
+
+static int threads_in_process(void) {
+    int count = 0;
+    THREADENTRY32 thread = {.dwSize = sizeof thread};
+    HANDLE all = CreateToolhelp32Snapshot(TH32CS_SNAPTHREAD, 0);
+    for (BOOL more = Thread32First(all, &thread); more; more = Thread32Next(all, &thread))
+        count += thread.th32OwnerProcessID == GetCurrentProcessId();
+    CloseHandle(all);
+    return count;
+}
+
+#else
+
 static int threads_in_process(void) {
     char line[256];
     long count = 0;
@@ -113,6 +138,8 @@ static int threads_in_process(void) {
     fclose(status);
     return (int)count;
 }
+
+#endif
 
 Test(threads, a_set_count_wins_over_openmps_setting) {
     const optim_config config = base_config();
@@ -164,6 +191,7 @@ static uint64_t step_in_mode(int rounding, bool flush) {
     const optim_status status = optim_adam_dense(context, &config, &tensor);
     const fp_mode after = fp_mode_save();
     fesetenv(FE_DFL_ENV);
+    fp_mode_set(false); /* MinGW's fesetenv resets only the x87 unit */
 
     OK(status);
     EXPECT(memcmp(&before, &after, sizeof before) == 0);

@@ -1,13 +1,11 @@
 #include "support/counting_allocator.h"
 
-#include <stdlib.h>
-
+#include "support/aligned.h"
 #include "support/device.h"
 #include "support/expect.h"
 
 static void *allocate(void *user, size_t bytes, size_t alignment, int32_t device, void *stream) {
     struct allocations *allocations = user;
-    void *dirt = NULL;
     (void)stream;
     EXPECT(bytes > 0 && alignment <= 256);
     if (++allocations->calls == allocations->failing_call)
@@ -15,13 +13,14 @@ static void *allocate(void *user, size_t bytes, size_t alignment, int32_t device
     allocations->bytes += (int64_t)bytes;
     if (allocations->bytes > allocations->peak)
         allocations->peak = allocations->bytes;
-    EXPECT(posix_memalign(&dirt, alignment, bytes) == 0);
+    void *dirt = allocate_aligned(bytes, alignment);
+    EXPECT(dirt);
     memset(dirt, 0xff, bytes);
     if (device == OPTIM_HOST)
         return dirt;
     void *memory = device == OPTIM_PINNED_HOST ? pinned_allocate(bytes) : device_allocate(bytes);
     to_device(memory, dirt, bytes);
-    free(dirt);
+    free_aligned(dirt);
     return memory;
 }
 
@@ -30,7 +29,7 @@ static void release(void *user, void *memory, size_t bytes, int32_t device, void
     (void)stream;
     allocations->bytes -= (int64_t)bytes;
     if (device == OPTIM_HOST)
-        free(memory);
+        free_aligned(memory);
     else if (device == OPTIM_PINNED_HOST)
         pinned_release(memory);
     else

@@ -1,7 +1,8 @@
 #include "support/device.h"
 
-#include <stdlib.h>
 #include <string.h>
+
+#include "support/aligned.h"
 
 optim_context_options device_options(void) {
     return (optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT};
@@ -12,12 +13,11 @@ bool tests_a_gpu(void) {
 }
 
 void *device_allocate(size_t bytes) {
-    void *memory = NULL;
-    return posix_memalign(&memory, 256, bytes) == 0 ? memory : NULL;
+    return allocate_aligned(bytes, 256);
 }
 
 void device_release(void *memory) {
-    free(memory);
+    free_aligned(memory);
 }
 
 void to_device(void *to, const void *from, size_t bytes) {

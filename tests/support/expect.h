@@ -34,7 +34,8 @@ void expect_near_at(const char *file, int line, const char *what, double value, 
 /* The call fails with `status`, and its message holds `words`. */
 #define REFUSED(call, status, words) expect_status_at(__FILE__, __LINE__, (call), (status), (words))
 
-/* Within an absolute tolerance. A NaN never passes. */
+/* Within an absolute tolerance. A NaN never passes. <windows.h> has a macro of this name. */
+#undef NEAR
 #define NEAR(value, wanted, tolerance)                                                             \
     expect_near_at(__FILE__, __LINE__, #value, (double)(value), (wanted), (tolerance))
 

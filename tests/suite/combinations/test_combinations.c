@@ -291,7 +291,9 @@ Test(combinations, are_judged_so_closely_that_any_wrong_option_shows_in_the_coar
 static void sweep_in_full(unsigned axes) {
     if (!getenv("OPTIM_TEST_ALL_COMBINATIONS"))
         cr_skip_test("this is slow: run make test-combinations");
+#ifndef _WIN32
     alarm(0); /* under the emulator, a sweep outlasts the built-in runner's limit */
+#endif
     struct bench bench = open_bench();
     sweep(&bench, axes);
     printf("%ld match the reference, and %ld are refused\n", bench.matched, bench.refused);
