@@ -4,6 +4,7 @@ find_files = $(sort $(shell find $(wildcard $(2)) -type f \( $(1) \)))
 CODE_FOLDERS := include src tests bench examples tools python
 C_FILES = $(call find_files,-name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh',$(CODE_FOLDERS))
 SHELL_FILES = $(call find_files,-name '*.sh',scripts tests) .ci/run
+# tests/windows compiles only with MinGW-w64.
 TIDY_SOURCES = $(filter-out src/cpu/loops.c tests/windows/%,$(filter %.c,$(C_FILES)))
 TIDY_FLAGS = $(LANGUAGE) -fopenmp -Isrc -Itests -Itests/runner -Ibench -Iexamples -Itools -Itools/common \
     -DTEST_DATA='"tests/data"' $(EMULATOR_INCLUDE) $(MPI_FLAGS) $(EXTENSION_FLAGS) \

@@ -8,9 +8,9 @@ OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 
 OPENMP ?= auto
 ifeq ($(OPENMP),auto)
-# The linker for Windows cannot write to /dev/null.
-override OPENMP := $(shell folder=$$(mktemp -d) && echo 'int main(void) { return !omp_get_max_threads(); }' | \
-    $(CC) -fopenmp -include omp.h -x c - -o "$$folder/a" 2>/dev/null && echo 1 || echo 0; rm -rf "$$folder")
+# The linker for Windows cannot write to /dev/null, so there the header must do as proof.
+override OPENMP := $(shell echo 'int main(void) { return !omp_get_max_threads(); }' | \
+    $(CC) -fopenmp -include omp.h -x c - $(if $(filter windows,$(SYSTEM)),-S) -o /dev/null 2>/dev/null && echo 1 || echo 0)
 ifeq ($(OPENMP),0)
 $(info $(CC) has no OpenMP, so the library will use one thread)
 endif

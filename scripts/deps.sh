@@ -14,8 +14,7 @@ look_up() {
                    packages='clang libclang-rt-dev' ;;
     aarch64)       probe='builds c aarch64-linux-gnu-gcc'
                    packages='gcc-aarch64-linux-gnu libc6-dev-arm64-cross' ;;
-    mingw)         probe='builds c "x86_64-w64-mingw32-gcc -fopenmp"'
-                   packages='gcc-mingw-w64-x86-64-win32' ;;
+    mingw)         probe='has_mingw'                   packages='gcc-mingw-w64-x86-64-win32' ;;
     wine)          probe='wine --version'              packages='wine wine64' ;;
     llvm)          probe='has llvm-nm llvm-objdump'    packages='llvm' ;;
     criterion)     probe='has_library criterion'       packages='libcriterion-dev pkg-config' ;;
@@ -54,18 +53,18 @@ has_library() { pkg-config --exists "$1"; }
 
 has_mpi_header() { echo '#include <mpi.h>' | "${MPICC:-mpicc}" -E -x c -; }
 
+# Its linker cannot write to /dev/null.
+has_mingw() { printf '#include <omp.h>\n#include <stdio.h>\n' | x86_64-w64-mingw32-gcc -E -x c -; }
+
 has_python_headers() {
     include=$("${PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("include"))')
     test -f "$include/Python.h"
 }
 
 # A compiler can be present without libc's headers or its runtime, so this links a program.
-# The linker for Windows cannot write to /dev/null.
-builds() (
-    folder=$(mktemp -d) || exit
-    trap 'rm -rf "$folder"' EXIT
-    printf '#include <stdio.h>\nint main(void) { return puts(""); }\n' | $2 -x "$1" - -o "$folder/a"
-)
+builds() {
+    printf '#include <stdio.h>\nint main(void) { return puts(""); }\n' | $2 -x "$1" - -o /dev/null
+}
 
 # Sets `lacking` to the names whose probe fails, and `wanted` to their packages.
 find_lacking() {

@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154 # The harness sets $scratch.
 # Sourced by the tests of the builds for other systems, after the harness.
 
 # The names on standard input are the header's functions, all and only those.
@@ -8,7 +8,6 @@ is_the_api() {
 }
 
 # The variables of the build reach this make through MAKEFLAGS.
-# shellcheck disable=SC2154 # The harness sets it.
 staged=$scratch/staged
 in_stage() { "$MAKE" -s "$1" PREFIX="$staged"; }
 

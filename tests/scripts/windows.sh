@@ -22,6 +22,8 @@ run() {
     return $ended
 }
 
+alone() (unset WINEPATH && run "$@")
+
 exports() { "$objdump" -p "$dll" | sed -n '/Name Pointer. Table/,/^$/s/^\t\[ *[0-9]*\].* //p' | is_the_api; }
 defines() { "$nm" -g --defined-only "$build/liboptim.a" | awk 'NF == 3 { print $3 }' | is_the_api; }
 needs() { "$objdump" -p "$1" | sed -n 's/.*DLL Name: //p' | LC_ALL=C sort | xargs; }
@@ -55,11 +57,8 @@ model=$scratch/modèle-状 trace=$scratch/trace-状
 mkdir "$model" && cp tests/data/checkpoints/v1_f32.safetensors "$model/model.safetensors"
 cp tests/data/traces/torch_sparse.safetensors "$trace"
 echo 'fc.weight 70000x70000' >"$scratch/list"
-(
-    WINEPATH=''
-    prints '^cpu self-check  *passed$' run "$build/optim-info.exe" >"$scratch/info"
-)
-check "optim-info passes, without the compiler's DLLs" equal $? 0
+check "optim-info passes, without the compiler's DLLs" \
+    prints '^cpu self-check  *passed$' alone "$build/optim-info.exe"
 check "optim-parity replays a trace" prints portable run "$build/optim-parity.exe" "$trace"
 check "optim-footprint measures a model in a folder" \
     prints resident run "$build/optim-footprint.exe" --json --measure "$model"

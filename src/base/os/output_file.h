@@ -8,7 +8,7 @@
 
 /* Room for a security descriptor with the largest ACL. */
 struct attribute_scratch {
-    uint64_t words[(64 + 1) * 1024 / sizeof(uint64_t)];
+    uint64_t words[UINT64_C(65) * 1024 / sizeof(uint64_t)];
 };
 
 struct output_file {
