@@ -12,7 +12,7 @@ CUDA_ARCHS ?= $(or $(filter $(KNOWN_ARCHS),$(USUAL_ARCHS)),$(USUAL_ARCHS))
 
 # A cross build gets CUDA only on request, since nvcc would compile for this machine.
 ifeq ($(CUDA),auto)
-override CUDA := $(if $(and $(NVCC),$(filter linux,$(SYSTEM)),$(filter $(ARCH),$(shell uname -m))),1,0)
+override CUDA := $(if $(and $(NVCC),$(filter linux,$(TARGET_SYSTEM)),$(filter $(ARCH),$(shell uname -m))),1,0)
 UNKNOWN_ARCHS := $(if $(NVCC),$(addprefix sm_,$(filter-out $(KNOWN_ARCHS),$(CUDA_ARCHS))))
 ifneq ($(if $(NVCC),$(shell $(NVCC) --version 2>/dev/null | grep -E 'release ([0-9]|1[01])\.')),)
 $(info $(NVCC) is older than CUDA 12.0, so CUDA is left out)
@@ -30,8 +30,8 @@ GPU_SOURCES := $(wildcard src/gpu/*.cu)
 CUDA_SETTINGS := $(CUDA)
 
 ifeq ($(CUDA),1)
-ifneq ($(SYSTEM),linux)
-$(error CUDA=1 works only on Linux, and $(CC) builds for $(SYSTEM))
+ifneq ($(TARGET_SYSTEM),linux)
+$(error CUDA=1 works only on Linux, and $(CC) builds for $(TARGET_SYSTEM))
 endif
 ifeq ($(NVCC),)
 $(error CUDA=1 needs nvcc: put it on PATH, or set NVCC or CUDA_HOME)

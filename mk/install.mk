@@ -26,10 +26,10 @@ FILL_TEMPLATE = sed $(call fill,PREFIX,$(PREFIX)) $(call fill,LIBDIR,$(libdir)) 
 # pkg-config can move only the paths that start with ${prefix}. The ^ anchors the match.
 relocatable = $(subst ^,,$(subst ^$(PREFIX)/,$${prefix}/,^$(1)))
 
-ifeq ($(SYSTEM),macos)
+ifeq ($(TARGET_SYSTEM),macos)
 # The dylib names no folder, so that an install can move.
 ADD_RPATH := -e '/^Libs:/s|$$| -Wl,-rpath,"$${libdir}"|'
-else ifeq ($(SYSTEM),linux)
+else ifeq ($(TARGET_SYSTEM),linux)
 REFRESH_LOADER_CACHE = if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
 endif
 
@@ -41,7 +41,7 @@ install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DES
 	install -m 755 $(TOOLS:%=$(BUILD)/%) "$(DESTDIR)$(bindir)"
 	install -m 644 include/optim.h "$(DESTDIR)$(includedir)"
 	install -m 644 $(BUILD)/liboptim.a "$(DESTDIR)$(libdir)"
-ifeq ($(SYSTEM),windows)
+ifeq ($(TARGET_SYSTEM),windows)
 	install -m 755 $(BUILD)/$(SHARED_FILE) "$(DESTDIR)$(bindir)"
 	install -m 644 $(BUILD)/$(LINK_NAME) "$(DESTDIR)$(libdir)"
 else
@@ -71,7 +71,7 @@ LIBRARY_NAMES := optim $(ADAPTERS:%=optim_%)
 
 uninstall: ## remove what install, install-mpi and install-nccl put there
 	rm -f $(TOOLS:%="$(DESTDIR)$(bindir)/%") $(LIBRARY_NAMES:%="$(DESTDIR)$(includedir)/%.h")
-	$(if $(filter windows,$(SYSTEM)),rm -f "$(DESTDIR)$(bindir)/$(SHARED_FILE)")
+	$(if $(filter windows,$(TARGET_SYSTEM)),rm -f "$(DESTDIR)$(bindir)/$(SHARED_FILE)")
 	for file in $(foreach end,a so so.$(VERSION_MAJOR) so.$(VERSION),$(LIBRARY_NAMES:%=lib%.$(end))) \
 	    $(subst _,-,$(LIBRARY_NAMES:%=pkgconfig/%.pc)) \
 	    $(SHARED_FILE) $(SONAME) $(LINK_NAME) $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done

@@ -9,7 +9,7 @@ ISA_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
 if_supported = $(shell $(CC) -Werror $(1) -E -x c /dev/null >/dev/null 2>&1 && echo $(1))
 
 # Zig's compiler keeps to 256 bits unless it is told.
-ifneq ($(SYSTEM),linux)
+ifneq ($(TARGET_SYSTEM),linux)
 ISA_FLAGS_avx512 += $(call if_supported,-mevex512)
 endif
 
@@ -49,7 +49,7 @@ $(BUILD)/$(SHARED_FILE): $(LIBRARY_OBJECTS) packaging/liboptim.map
 	    $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
 
 $(BUILD)/$(LINK_NAME): $(BUILD)/$(SHARED_FILE)
-ifeq ($(SYSTEM),windows)
+ifeq ($(TARGET_SYSTEM),windows)
 	$(Q)test -f $@ && touch $@
 else
 	$(Q)ln -sf $(SHARED_FILE) $(BUILD)/$(SONAME)

@@ -6,7 +6,7 @@ test-windows: $(BUILD)/digests.txt | need-mingw need-wine need-pkg-config ## bui
 	+$(MAKE) BUILD=$(BUILD)/windows DIGESTS=$< CC=x86_64-w64-mingw32-gcc CFLAGS=-O2 CUDA=0 OPENMP=1 \
 	    RUNNER=builtin windows-checks
 
-ifeq ($(SYSTEM),windows)
+ifeq ($(TARGET_SYSTEM),windows)
 # The other files of tests/cpu need Linux's files or pages, or are slow. The library's own sources
 # come in for what its API cannot reach.
 WINDOWS_TEST_SOURCES := $(SUITE_SOURCES) $(wildcard tests/windows/*.c) tests/support/device_cpu.c \
@@ -53,7 +53,7 @@ $(MACOS_TESTS): test-macos-%: $(ZIG_VENV)/installed | need-llvm need-pkg-config
 	+ZIG_GLOBAL_CACHE_DIR=$(ZIG_CACHE) ZIG_LOCAL_CACHE_DIR=$(ZIG_CACHE) $(MAKE) BUILD=$(BUILD)/macos-$* \
 	    CC='$(ZIG_CC) -target $*-macos.11.0' AR='$(ZIG) ar' CFLAGS='$(MACOS_CFLAGS)' CUDA=0 OPENMP=0 macos-checks
 
-ifeq ($(SYSTEM),macos)
+ifeq ($(TARGET_SYSTEM),macos)
 .PHONY: macos-checks
 macos-checks: all $(BUILD)/minimal
 	@CC='$(CC)' MAKE='$(MAKE_COMMAND)' tests/scripts/macos.sh $(BUILD) $(ARCH)

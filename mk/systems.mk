@@ -5,14 +5,13 @@ version_part = $(shell sed -n 's/^.define OPTIM_VERSION_$(1) //p' include/optim.
 VERSION_MAJOR := $(call version_part,MAJOR)
 VERSION := $(VERSION_MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
 
-# Some systems set EXE or the like in the environment.
 EXE :=
 STANDALONE :=
 THREAD_LIBS := -pthread
 FIND_IN_BUILD = -Wl,-rpath,$(abspath $(BUILD))
 KEEP_ONLY_API = $(OBJCOPY) --wildcard --keep-global-symbol='optim_*' $(1)
 
-ifeq ($(SYSTEM),windows)
+ifeq ($(TARGET_SYSTEM),windows)
 
 EXE := .exe
 LINK_NAME := liboptim.dll.a
@@ -29,7 +28,7 @@ ifeq ($(origin AR),default)
 AR := $(shell $(CC) -print-prog-name=ar)
 endif
 
-else ifeq ($(SYSTEM),macos)
+else ifeq ($(TARGET_SYSTEM),macos)
 
 LINK_NAME := liboptim.dylib
 SONAME := liboptim.$(VERSION_MAJOR).dylib

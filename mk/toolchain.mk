@@ -2,7 +2,7 @@
 
 MACHINE_WORDS := $(subst -, ,$(shell $(CC) -dumpmachine))
 ARCH := $(patsubst arm64,aarch64,$(firstword $(MACHINE_WORDS)))
-SYSTEM := $(strip $(if $(filter mingw32 windows,$(MACHINE_WORDS)),windows,\
+TARGET_SYSTEM := $(strip $(if $(filter mingw32 windows,$(MACHINE_WORDS)),windows,\
     $(if $(filter darwin% macos%,$(MACHINE_WORDS)),macos,linux)))
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 
@@ -10,7 +10,7 @@ OPENMP ?= auto
 ifeq ($(OPENMP),auto)
 # The linker for Windows cannot write to /dev/null, so there the header must do as proof.
 override OPENMP := $(shell echo 'int main(void) { return !omp_get_max_threads(); }' | \
-    $(CC) -fopenmp -include omp.h -x c - $(if $(filter windows,$(SYSTEM)),-S) -o /dev/null 2>/dev/null && echo 1 || echo 0)
+    $(CC) -fopenmp -include omp.h -x c - $(if $(filter windows,$(TARGET_SYSTEM)),-S) -o /dev/null 2>/dev/null && echo 1 || echo 0)
 ifeq ($(OPENMP),0)
 $(info $(CC) has no OpenMP, so the library will use one thread)
 endif
