@@ -22,13 +22,11 @@ OPENMP_FLAG := $(if $(filter 1,$(OPENMP)),-fopenmp)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wdouble-promotion -Wstrict-prototypes \
     -Wmissing-prototypes -Wvla $(if $(filter 1,$(WERROR)),-Werror)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude
+LANGUAGE := $(C_DIALECT) -Iinclude
 
-# These follow the user's CFLAGS, since equal bits everywhere depend on them.
-EXACT_MATH := -fno-fast-math -ffp-contract=off -fno-math-errno
-
-COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) -MMD -MP
-LINK = $(CC) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) $(LDFLAGS)
+# -fno-fast-math does not undo all of -Ofast: GCC may still invent stores, and Clang flush constants.
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS:-Ofast=-O3) $(EXACT_MATH) $(OPENMP_FLAG) -MMD -MP
+LINK = $(CC) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) $(LDFLAGS) $(EXACT_LINK)
 
 # Objects depend on this file, which is rewritten when a setting changes.
 SETTINGS_FILE := $(BUILD)/settings

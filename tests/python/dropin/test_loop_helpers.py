@@ -77,7 +77,9 @@ def test_an_average_exists_only_while_a_group_has_it():
     before = second.detach().clone()
     train([optimizer], steps=1)
     assert_close(optimizer.state[second]["ema_weights"], (before + second.detach()) / 2)
-    assert "ema_weights" not in optimizer.state[first] | optimizer.state_dict_for_torch()["state"][1]
+    assert (
+        "ema_weights" not in optimizer.state[first] | optimizer.state_dict_for_torch()["state"][1]
+    )
     optimizer.param_groups[1]["ema"] = None
     train([optimizer], steps=1)
     assert "ema_weights" not in optimizer.state[second]
@@ -176,7 +178,10 @@ def test_resizing_carries_each_rows_state(dtype, keywords, offered):
     train([optimizer], draw=lambda p: torch.rand_like(p) + 0.5)
     kept = torch.rand(1500) < 0.95 if offered == "mask" else torch.randint(1500, (1400,))
     before = {key: value + 0 for key, value in optimizer.state[old].items()}
-    master, moments = optimizer.master_weights()[0], optimizer.state[old]["exp_avg"].nbytes // old.numel()
+    master, moments = (
+        optimizer.master_weights()[0],
+        optimizer.state[old]["exp_avg"].nbytes // old.numel(),
+    )
     new = torch.nn.Parameter(torch.cat([old[kept], torch.ones(9, 3, dtype=dtype)]))
     sources = kept if offered == "mask" else torch.cat([kept, torch.full((9,), -1)])
     optimizer.resize_state(old, new, sources)
@@ -262,3 +267,29 @@ def test_only_what_matches_is_loaded_on_request(named):
     assert_equal(body["exp_avg"] + 0, saved.state[params_of(saved)[0]]["exp_avg"] + 0)
     train([optimizer], steps=1)
     assert (body["step"], head["step"], optimizer.param_groups[0]["lr"]) == (4, 2, 1e-3)
+
+
+@pytest.mark.parametrize("gathered_bytes", [0, 1 << 20])
+def test_norms_outlast_the_step_that_ends_a_backward_pass(gathered_bytes):
+    a, b, deferred = (torch.ones(count, requires_grad=True) for count in (4, 9, 16))
+    optimizer = ours.AdamW([a, b, deferred])
+    optimizer.keep_grad_norms()
+    optimizer.step_in_backward(defer=[deferred], gathered_bytes=gathered_bytes)
+    for used in ([a, b, deferred], [a, b], [b], [b], [deferred], [a]):
+        sum(param.sum() for param in used).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        assert [*optimizer.grad_norms().values()] == [len(param) ** 0.5 for param in used]
+
+
+def test_what_would_mix_averages_with_trained_state_is_refused():
+    (param,) = parameters(3)
+    train([optimizer := ours.AdamW([param], ema=0.5)])
+    saved = optimizer.state_dict()
+    with optimizer.averaged_weights():
+        for load in (optimizer.load_state_dict, optimizer.load_matching_state):
+            with pytest.raises(RuntimeError, match="within averaged_weights"):
+                load(saved)
+        param._is_flat_param = True  # as under FullyShardedDataParallel
+        with pytest.raises(RuntimeError, match="within averaged_weights"):
+            optimizer.state_dict()
