@@ -1,15 +1,14 @@
-# liboptim.so and liboptim.a.
-
-version_part = $(shell sed -n 's/^.define OPTIM_VERSION_$(1) //p' include/optim.h)
-VERSION_MAJOR := $(call version_part,MAJOR)
-VERSION := $(VERSION_MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
-SONAME := liboptim.so.$(VERSION_MAJOR)
-SHARED_FILE := liboptim.so.$(VERSION)
+# The shared library and liboptim.a.
 
 ISAS := portable $(ISAS_$(ARCH))
 
 if_supported = $(shell $(CC) -Werror $(1) -E -x c /dev/null >/dev/null 2>&1 && echo $(1))
 LOOP_TUNING := $(foreach flag,$(LOOP_FLAGS_IF_SUPPORTED),$(call if_supported,$(flag)))
+
+# Zig's compiler keeps to 256 bits unless it is told.
+ifneq ($(TARGET_SYSTEM),linux)
+ISA_FLAGS_avx512 += $(call if_supported,-mevex512)
+endif
 
 LIBRARY_FLAGS := -Isrc $(OBJECT_FLAGS)
 loop_flags = $(ISA_FLAGS_$(1)) -DISA_HEADER='"cpu/isa_$(1).h"' -DPRECISION=$(2) -DLOOPS=loops_$(1)_$(2)
@@ -17,10 +16,10 @@ loop_flags = $(ISA_FLAGS_$(1)) -DISA_HEADER='"cpu/isa_$(1).h"' -DPRECISION=$(2) 
 LIBRARY_SOURCES := $(filter-out src/cpu/loops.c,$(wildcard $(SOURCE_FOLDERS:%=%/*.c)))
 LOOP_OBJECTS := $(foreach isa,$(ISAS),$(foreach bits,32 64,$(BUILD)/obj/loops/$(isa)/$(bits).o))
 LIBRARY_OBJECTS = $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o) $(LOOP_OBJECTS) $(GPU_OBJECTS)
-LIBRARY_LIBS = $(CUDA_LIBS) -lm -pthread
+LIBRARY_LIBS = $(CUDA_LIBS) -lm $(THREAD_LIBS)
 
 .PHONY: all
-all: $(BUILD)/liboptim.so $(BUILD)/liboptim.a ## build the libraries and the three programs
+all: $(BUILD)/$(LINK_NAME) $(BUILD)/liboptim.a ## build the libraries and the three programs
 
 $(BUILD)/obj/src/%.o: src/%.c $(SETTINGS_FILE)
 	$(SAY)
@@ -36,15 +35,19 @@ $(LOOP_OBJECTS): $(BUILD)/obj/loops/%.o: src/cpu/loops.c $(SETTINGS_FILE)
 LINK_OPENMP ?= 1
 $(BUILD)/$(SHARED_FILE): $(LIBRARY_OBJECTS) packaging/liboptim.map
 	$(SAY)
-	$(Q)$(if $(filter 0,$(LINK_OPENMP)),$(filter-out -fopenmp,$(LINK)),$(LINK)) -shared -Wl,-soname,$(SONAME),--version-script=packaging/liboptim.map,--as-needed \
+	$(Q)$(if $(filter 0,$(LINK_OPENMP)),$(filter-out -fopenmp,$(LINK)),$(LINK)) $(SHARED_FLAGS) \
 	    $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
 
-$(BUILD)/liboptim.so: $(BUILD)/$(SHARED_FILE)
+$(BUILD)/$(LINK_NAME): $(BUILD)/$(SHARED_FILE)
+ifeq ($(TARGET_SYSTEM),windows)
+	$(Q)test -f $@ && touch $@
+else
 	$(Q)ln -sf $(SHARED_FILE) $(BUILD)/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
+endif
 
 # One object whose inner symbols are local, so that they cannot clash with a program's own.
-archive = $(CC) -r -nostdlib $(1) -o $(2) && $(OBJCOPY) --wildcard --keep-global-symbol='optim_*' $(2) && \
+archive = $(CC) -r -nostdlib $(1) -o $(2) && $(call KEEP_ONLY_API,$(2)) && \
     rm -f $@ && $(AR) rcs $@ $(2)
 
 $(BUILD)/liboptim.a: $(LIBRARY_OBJECTS)
@@ -52,7 +55,7 @@ $(BUILD)/liboptim.a: $(LIBRARY_OBJECTS)
 	$(Q)$(call archive,$^,$(BUILD)/obj/optim.o)
 
 # For the programs in this repository, which run from the build folder.
-USE_LIBRARY = -L$(BUILD) -loptim -Wl,-rpath,$(abspath $(BUILD)) -lm
+USE_LIBRARY = -L$(BUILD) -loptim $(FIND_IN_BUILD) -lm
 
 $(BUILD)/obj/%.o: %.c $(SETTINGS_FILE)
 	$(SAY)

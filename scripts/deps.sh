@@ -14,6 +14,9 @@ look_up() {
                    packages='clang libclang-rt-dev' ;;
     aarch64)       probe='builds c aarch64-linux-gnu-gcc'
                    packages='gcc-aarch64-linux-gnu libc6-dev-arm64-cross' ;;
+    mingw)         probe='has_mingw'                   packages='gcc-mingw-w64-x86-64-win32' ;;
+    wine)          probe='wine --version'              packages='wine wine64' ;;
+    llvm)          probe='has llvm-nm llvm-objdump'    packages='llvm' ;;
     criterion)     probe='has_library criterion'       packages='libcriterion-dev pkg-config' ;;
     openblas)      probe='has_library openblas'        packages='libopenblas-openmp-dev pkg-config' ;;
     zlib)          probe='has_library zlib'            packages='zlib1g-dev pkg-config' ;;
@@ -49,6 +52,9 @@ has() {
 has_library() { pkg-config --exists "$1"; }
 
 has_mpi_header() { echo '#include <mpi.h>' | "${MPICC:-mpicc}" -E -x c -; }
+
+# Its linker cannot write to /dev/null.
+has_mingw() { printf '#include <omp.h>\n#include <stdio.h>\n' | x86_64-w64-mingw32-gcc -E -x c -; }
 
 has_python_headers() {
     include=$("${PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("include"))')

@@ -6,6 +6,8 @@
 
 #include "cpu/loops.h"
 
+#include "base/os/vector_moves.h"
+
 #include ISA_HEADER
 
 #include "fused/update.h"

@@ -3,8 +3,8 @@
 #define FUSED_SHARED_H
 
 #include <float.h>
-#include <math.h>
 
+#include "base/os/exact_math.h"
 #include "optim.h"
 
 /* Our builds turn contraction off with a flag. In any other, Clang and GCC's GNU dialects would
