@@ -14,7 +14,7 @@ preprocess_loops() {
 fused_operations() {
     if [ "$ARCH" = x86_64 ]; then set -- -mfma "$@"; fi
     echo 'double f(double a, double b, double c) { return a * b + c; }' |
-        $CC -O2 -Iinclude "$@" -S -x c - -o "$scratch/sum.s" && grep -c 'fmadd' "$scratch/sum.s"
+        $CC -O2 -Iinclude -Isrc "$@" -S -x c - -o "$scratch/sum.s" && grep -c 'fmadd' "$scratch/sum.s"
 }
 
 # Half of the digests are of subnormal inputs, which a flushing process could not even make.

@@ -62,8 +62,10 @@ def test_the_recipe_for_paddle_gives_its_count_and_its_next_step(dtype, steps):
     state = safetensors.numpy.load_file(ROOT / "tests/data/checkpoints/paddle.safetensors")
     name = f"{dtype}_{steps}"
     entries = names["entries_from_paddle"](state, name)
-    has_underflowed = (dtype, steps) == ("float32", 120000)
-    assert 87000 < entries[f"{name}.step"] if has_underflowed else entries[f"{name}.step"] == steps
+    if name == "float32_120000":  # its power has underflowed
+        assert 87000 < entries[f"{name}.step"] < steps
+    else:
+        assert entries[f"{name}.step"] == steps
 
     weights = torch.tensor(state[name])
     weights.grad = torch.tensor([1, 2, 3], dtype=weights.dtype)
