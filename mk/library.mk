@@ -1,6 +1,7 @@
 # The shared library and liboptim.a.
 
-ISAS := portable $(ISAS_$(ARCH))
+# The loops take longest to compile, and some test builds need only one set of them.
+ISAS := portable $(if $(PORTABLE_ONLY),,$(ISAS_$(ARCH)))
 
 if_supported = $(shell $(CC) -Werror $(1) -E -x c /dev/null >/dev/null 2>&1 && echo $(1))
 LOOP_TUNING := $(foreach flag,$(LOOP_FLAGS_IF_SUPPORTED),$(call if_supported,$(flag)))
@@ -10,7 +11,7 @@ ifneq ($(TARGET_SYSTEM),linux)
 ISA_FLAGS_avx512 += $(call if_supported,-mevex512)
 endif
 
-LIBRARY_FLAGS := -Isrc $(OBJECT_FLAGS)
+LIBRARY_FLAGS := $(if $(PORTABLE_ONLY),-DPORTABLE_ONLY) -Isrc $(OBJECT_FLAGS)
 loop_flags = $(ISA_FLAGS_$(1)) -DISA_HEADER='"cpu/isa_$(1).h"' -DPRECISION=$(2) -DLOOPS=loops_$(1)_$(2)
 
 LIBRARY_SOURCES := $(filter-out src/cpu/loops.c,$(wildcard $(SOURCE_FOLDERS:%=%/*.c)))

@@ -14,6 +14,6 @@ endif
 
 .PHONY: test-growth
 test-growth: ## count how work and memory grow, and fail if that is faster than in proportion
-	+$(MAKE) BUILD=$(BUILD)/growth CUDA=0 OPENMP=0 RUNNER=builtin CFLAGS=-O0 COUNTS_WORK=1 \
+	+$(MAKE) BUILD=$(BUILD)/growth CUDA=0 OPENMP=0 RUNNER=builtin CFLAGS=-O0 COUNTS_WORK=1 PORTABLE_ONLY=1 \
 	    $(BUILD)/growth/count-growth
 	$(BUILD)/growth/count-growth $(TEST_ARGS)

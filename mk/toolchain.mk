@@ -30,7 +30,7 @@ LINK = $(CC) $(CFLAGS) $(EXACT_MATH) $(OPENMP_FLAG) $(LDFLAGS) $(EXACT_LINK)
 
 # Objects depend on this file, which is rewritten when a setting changes.
 SETTINGS_FILE := $(BUILD)/settings
-SETTINGS = $(subst ','\'',$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(OPENMP) $(LINK_OPENMP) $(WERROR) $(RUNNER) $(CUDA_SETTINGS))
+SETTINGS = $(subst ','\'',$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(OPENMP) $(LINK_OPENMP) $(WERROR) $(RUNNER) $(PORTABLE_ONLY) $(CUDA_SETTINGS))
 .PHONY: FORCE
 $(SETTINGS_FILE): FORCE
 	@mkdir -p $(@D)

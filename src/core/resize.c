@@ -20,7 +20,7 @@ struct resizing {
     struct host_tensor host;
 };
 
-static optim_status find_row_width(const struct host_tensor *host, struct resizing *job) {
+static optim_status measure_rows(const struct host_tensor *host, struct resizing *job) {
     const int64_t given = job->rows->row_width;
     int64_t of_shape = host->dims > 0;
     for (int32_t d = 1; d < host->dims; d++)
@@ -39,13 +39,13 @@ static optim_status find_row_width(const struct host_tensor *host, struct resizi
                     ", but must be at least 1 and divide the tensor into rows",
                     job->row_width);
     job->old_rows = job->old->count / job->row_width;
-    return OPTIM_OK;
+    return check_count("row_count", job->rows->row_count, MOST_ELEMENTS / job->row_width);
 }
 
 static optim_status check_sources(const struct device *device, const struct resizing *job) {
     enum { AT_ONCE = 4096 };
     const optim_new_rows *rows = job->rows;
-    int64_t sources[AT_ONCE];
+    int64_t sources[AT_ONCE] = {0};
     TRY(check_optional_buffer("sources", rows->sources, rows->row_count, sizeof *sources));
     TRY(check_pointer(device, "sources", rows->sources, rows->row_count));
     for (int64_t first = 0; rows->sources && first < rows->row_count; first += AT_ONCE) {
@@ -64,8 +64,7 @@ static optim_status describe_new(struct plan *plan, struct resizing *job) {
     const optim_new_rows *rows = job->rows;
     const struct device *device = plan->engine.device;
     struct device_tensor *tensor = &job->tensor;
-    TRY(find_row_width(&job->host, job));
-    TRY(check_count("row_count", rows->row_count, MOST_ELEMENTS / job->row_width));
+    TRY(measure_rows(&job->host, job));
     job->host.global.count = tensor->count = rows->row_count * job->row_width;
     TRY(check_count("first_element", job->host.first_element, INT64_MAX - tensor->count));
     TRY(check_buffer("data", rows->data, tensor->count, dtype_bytes(tensor->layout.weights)));

@@ -18,7 +18,7 @@ static bool always(void) {
     return true;
 }
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(PORTABLE_ONLY)
 
 #include <cpuid.h>
 
@@ -58,7 +58,8 @@ enum { ISA_COUNT = sizeof isa_names / sizeof *isa_names };
 static const struct instruction_set instruction_sets[ISA_COUNT] = {
     [OPTIM_ISA_AUTO] = {always, NULL, NULL},
     [OPTIM_ISA_PORTABLE] = {always, &loops_portable_32, &loops_portable_64},
-#if defined(__x86_64__)
+#if defined(PORTABLE_ONLY)
+#elif defined(__x86_64__)
     [OPTIM_ISA_AVX2] = {has_avx2, &loops_avx2_32, &loops_avx2_64},
     [OPTIM_ISA_AVX512] = {has_avx512, &loops_avx512_32, &loops_avx512_64},
 #elif defined(__aarch64__)

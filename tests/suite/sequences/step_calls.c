@@ -67,7 +67,8 @@ static void compare_norm(const struct model *model, const struct entry *entry) {
     double norm = 0, squares = 0;
     OK(optim_get_grad_norms(model->optimizer, &entry->id, 1, &norm, NULL));
     for (int i = 0; i < entry->given.count; i++)
-        squares += entry->row_has_gradient[i / WIDTH] * entry->grad[i] * entry->grad[i];
+        if (entry->row_has_gradient[i / WIDTH])
+            squares += entry->grad[i] * entry->grad[i];
     if (entry->frozen || !has_gradient(entry))
         EXPECT(isnan(norm));
     else
