@@ -150,7 +150,7 @@ LANEWISE bool update_pack(pack *held, uint64_t noise_position, struct layout lay
                           const struct rule *rule, unsigned lanes) {
     struct buffers registers = in_registers(held);
     registers.noise_position = noise_position;
-    pending_codes codes;
+    pending_codes codes = {};
     float sum = 0;
     UNROLLED
     for (int i = 0; i < pack_elements(layout); i += 2)
