@@ -23,7 +23,7 @@ test-no-openmp: ## run the tests on a build without OpenMP
 	+$(call variant,no-openmp) OPENMP=0
 
 test-wide: ## run the tests with 16 portable lanes and flushing in software
-	+$(call variant,wide) PORTABLE_ONLY=1 $(NO_DEBUG_INFO) RUNNER=builtin $(WITHOUT_TRACKING) \
+	+OPTIM_ISA=portable $(call variant,wide) $(NO_DEBUG_INFO) RUNNER=builtin $(WITHOUT_TRACKING) \
 	    CPPFLAGS='-DPORTABLE_VECTOR_BYTES=64 -DSOFTWARE_FLUSH -Wno-psabi'
 
 # qemu-user cannot start threads after a fork, and its x86 flushes before rounding, unlike hardware.
