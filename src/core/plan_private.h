@@ -55,9 +55,8 @@ struct plan {
     bool manages_scale;
     bool keeps_norms;
     bool awaits_finish;
-    bool step_has_ended; /* since the last measurement */
-    uint64_t
-        broken_load; /* unless 0, the state is a mix of a checkpoint and what was there before */
+    bool step_has_ended;  /* since the last measurement */
+    uint64_t broken_load; /* unless 0, the state is a mix of a checkpoint and the earlier one */
 
     /* While the averages are in the place of the weights. */
     struct {

@@ -85,6 +85,10 @@ static bool is_filled(const struct resizing *job, int buffer) {
     return !job->host.owns_state && buffer != GRAD && !is_replicated(buffer);
 }
 
+static bool spans_overlap(struct span a, struct span b) {
+    return a.start < b.end && b.start < a.end;
+}
+
 /* The tensor's own old gradient is forgotten, so its memory is free. */
 static optim_status check_other_gradients(struct plan *plan, const struct resizing *job, int buffer,
                                           struct span span) {
@@ -95,7 +99,7 @@ static optim_status check_other_gradients(struct plan *plan, const struct resizi
     FOR_EACH_TENSOR (plan, slot) {
         const struct host_tensor *host = &plan->host_tensors[slot];
         const struct span grad = span_of(&plan->engine.tensors[slot], host, GRAD);
-        if (host->id != job->host.id && grad.start < span.end && span.start < grad.end)
+        if (host->id != job->host.id && spans_overlap(grad, span))
             return FAIL(OPTIM_ERROR_OVERLAP, "the new %s overlaps grad of tensor %" PRId64,
                         buffer_name(buffer), host->id);
     }
@@ -112,7 +116,7 @@ static optim_status check_filled_buffers(struct plan *plan, const struct resizin
         TRY(check_other_gradients(plan, job, buffer, span));
         for (int other = 0; other < ALL_BUFFER_KINDS; other++) {
             const struct span others = span_of(&job->tensor, &job->host, other);
-            if (other != buffer && others.start < span.end && span.start < others.end)
+            if (other != buffer && spans_overlap(others, span))
                 return FAIL(OPTIM_ERROR_OVERLAP, "the new %s overlaps the new %s",
                             buffer_name(buffer), buffer_name(other));
         }

@@ -79,6 +79,17 @@ char **utf8_arguments(int *argc, char **argv) {
 
 #endif
 
+int next_option(int argc, char **argv, const struct option *options, const char *usage) {
+    const int option = getopt_long(argc, argv, "h", options, NULL);
+    if (option == 'h') {
+        fputs(usage, stdout);
+        exit(finish_output(EXIT_SUCCESS));
+    }
+    if (option == '?')
+        fail("--help lists the options");
+    return option;
+}
+
 const char *only_operand(int argc, char **argv, const char *what) {
     if (argc - optind != 1)
         fail("give one %s; --help says more", what);

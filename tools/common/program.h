@@ -29,6 +29,10 @@ struct heap *host_heap(void);
 /* The library takes paths in UTF-8, which Windows does not give to main. */
 char **utf8_arguments(int *argc, char **argv);
 
+/* As getopt_long, but it ends the program on 'h' and on an option that it does not know. */
+struct option;
+int next_option(int argc, char **argv, const struct option *options, const char *usage);
+
 /* The one argument that getopt has left. */
 const char *only_operand(int argc, char **argv, const char *what);
 

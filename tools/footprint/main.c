@@ -71,13 +71,7 @@ static struct request read_options(int argc, char **argv) {
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     struct request request = {.setting = {.ranks = 1}, .device = ANY_DEVICE};
-    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
-        if (option == 'h') {
-            fputs(usage, stdout);
-            exit(finish_output(EXIT_SUCCESS));
-        }
-        if (option == '?')
-            fail("--help lists the options");
+    for (int option; (option = next_option(argc, argv, options, usage)) != -1;) {
         if (option == 'd')
             request.only.dtype =
                 (optim_dtype)choice_of("dtype", dtype_names, COUNT_OF(dtype_names));

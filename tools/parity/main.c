@@ -81,13 +81,7 @@ static bool read_options(int argc, char **argv, struct targets *targets) {
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     bool as_json = false;
-    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
-        if (option == 'h') {
-            fputs(usage, stdout);
-            exit(finish_output(EXIT_SUCCESS));
-        }
-        if (option == '?')
-            fail("--help lists the options");
+    for (int option; (option = next_option(argc, argv, options, usage)) != -1;) {
         as_json |= option == 'j';
         if (option == 'o' && !optarg[strspn(optarg, ", ")])
             fail("--on names nothing");
