@@ -387,13 +387,16 @@ class Base(torch.optim.Optimizer):
             if (saved := self._portable(_saving.for_pickle(value))) is not value
         }
         state = defaultdict(dict, self.state | converted) if converted else self.state
-        return super().__getstate__() | {"state": state, "max_grad_norm": self._max_grad_norm}
+        whole = super().__getstate__() | {"state": state, "max_grad_norm": self._max_grad_norm}
+        return whole | {"keeps_grad_norms": True} if self._stepper.keeps_norms else whole
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.get("state", {}).values():
             if isinstance(value, dict):
                 _saving.unshield(value)
         self._max_grad_norm = state.pop("max_grad_norm", self._max_grad_norm)
+        if state.pop("keeps_grad_norms", False):
+            self.keep_grad_norms()
         super().__setstate__(state)
         for group in self.param_groups:
             for param in group["params"]:

@@ -38,6 +38,10 @@ class Stepper:
     def clipping_counts(self) -> ClippingCounts:
         return self._planner.clipping_counts()
 
+    @property
+    def keeps_norms(self) -> bool:
+        return self._planner.keeps_norms
+
     def keep_norms(self, keep: bool) -> None:
         self._forget_last_step()
         self._planner.keep_norms(keep)

@@ -170,6 +170,20 @@ def test_each_gradients_norm_is_kept_on_request(keywords):
     assert math.isnan(norms[params[1]]) and len(norms) == 2
 
 
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_keeps_norms_if_the_original_did(duplicate):
+    optimizer = ours.AdamW(parameters((5,)))
+    without = duplicate(optimizer)
+    optimizer.keep_grad_norms()
+    optimizer.load_state_dict(optimizer.state_dict())
+    keeping = duplicate(optimizer)
+    train([without, keeping])
+    (param,) = params_of(keeping)
+    assert keeping.grad_norms()[param] == pytest.approx(float(param.grad.norm()))
+    with pytest.raises(RuntimeError, match="call keep_grad_norms"):
+        without.grad_norms()
+
+
 @in_every_format
 @pytest.mark.parametrize("offered", ["indices", "mask"])
 def test_resizing_carries_each_rows_state(dtype, keywords, offered):
