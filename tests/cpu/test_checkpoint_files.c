@@ -41,14 +41,6 @@ static int leave_folder(struct run *run) {
     return files;
 }
 
-static optim_status save(const struct run *run, const char *path) {
-    return optim_save(run->optimizer, &SAVING(.path = path, .weights = true));
-}
-
-static optim_status load(const struct run *run, const char *path) {
-    return optim_load(run->optimizer, &LOADING(.path = path, .weights = true));
-}
-
 /* Returns the child's wait status. */
 static int in_child(void (*body)(struct run *), struct run *run) {
     int status = -1;
@@ -76,14 +68,14 @@ int fsync(int fd) {
 }
 
 static void resume(struct run *run) {
-    OK(load(run, "state"));
+    OK(load_run(run, "state"));
     advance(run, 3, 6);
-    OK(save(run, "state"));
+    OK(save_run(run, "state"));
 }
 
 static void start(struct run *run) {
     advance(run, 0, 3);
-    OK(save(run, "state"));
+    OK(save_run(run, "state"));
 }
 
 Test(checkpoint_file, a_run_resumes_in_another_process) {
@@ -92,7 +84,7 @@ Test(checkpoint_file, a_run_resumes_in_another_process) {
     advance(&run, 0, 6);
     const uint64_t whole = fingerprint(run.optimizer);
     advance(&run, 6, 7);
-    OK(load(&run, "state"));
+    OK(load_run(&run, "state"));
     EXPECT(fingerprint(run.optimizer) == whole);
     EXPECT(leave_folder(&run) == 1);
 }
@@ -103,7 +95,7 @@ static void fill_the_disk(struct run *run) {
     signal(SIGXFSZ, SIG_IGN);
     for (limit.rlim_cur = 0; limit.rlim_cur < 5 * (rlim_t)COUNT; limit.rlim_cur += 499) {
         EXPECT(setrlimit(RLIMIT_FSIZE, &limit) == 0);
-        REFUSED(save(run, "state"), OPTIM_ERROR_IO, "\"state\": cannot write");
+        REFUSED(save_run(run, "state"), OPTIM_ERROR_IO, "\"state\": cannot write");
     }
 }
 
@@ -115,7 +107,7 @@ static void kill_self(int cause) {
 static void die_in_the_middle(struct run *run) {
     signal(SIGXFSZ, kill_self);
     EXPECT(setrlimit(RLIMIT_FSIZE, &(struct rlimit){3000, 3000}) == 0);
-    (void)save(run, "state");
+    (void)save_run(run, "state");
 }
 
 static void break_a_save(void (*mishap)(struct run *), int wait_status, int files_left) {
@@ -124,7 +116,7 @@ static void break_a_save(void (*mishap)(struct run *), int wait_status, int file
     const uint64_t saved = fingerprint(run.optimizer);
     advance(&run, 3, 4);
     EXPECT(in_child(mishap, &run) == wait_status);
-    OK(load(&run, "state"));
+    OK(load_run(&run, "state"));
     EXPECT(fingerprint(run.optimizer) == saved);
     EXPECT(leave_folder(&run) == files_left);
 }
@@ -177,9 +169,9 @@ Test(checkpoint_file, a_buffer_that_changes_during_a_save_gives_a_file_that_load
     statistics.frozen = true;
     OK(optim_add(run.optimizer, &statistics, NULL));
     changing_weights = statistics.data;
-    OK(save(&run, "state"));
+    OK(save_run(&run, "state"));
     const float last = *changing_weights;
-    OK(load(&run, "state"));
+    OK(load_run(&run, "state"));
     EXPECT(*changing_weights > 1 && *changing_weights < last);
     EXPECT(leave_folder(&run) == 1);
 }
@@ -194,12 +186,12 @@ Test(checkpoint_file, an_open_file_without_a_name_is_written_if_it_is_empty) {
     advance(&run, 0, 1);
     const uint64_t saved = fingerprint(run.optimizer);
     syncs.failing_call = syncs.calls + 1;
-    REFUSED(save(&run, path), OPTIM_ERROR_IO, "cannot sync");
+    REFUSED(save_run(&run, path), OPTIM_ERROR_IO, "cannot sync");
     EXPECT(fstat(file, &facts) == 0 && facts.st_size == 0);
-    OK(save(&run, path));
+    OK(save_run(&run, path));
     advance(&run, 1, 2);
-    REFUSED(save(&run, path), OPTIM_ERROR_IO, "empty it first");
-    OK(load(&run, path));
+    REFUSED(save_run(&run, path), OPTIM_ERROR_IO, "empty it first");
+    OK(load_run(&run, path));
     EXPECT(fingerprint(run.optimizer) == saved);
     EXPECT(close(file) == 0 && leave_folder(&run) == 0);
 }
@@ -210,19 +202,19 @@ Test(checkpoint_file, all_of_it_is_synced_before_the_rename_and_its_folder_after
     start(&run);
     EXPECT(stat("state", &old) == 0);
     syncs.calls = 0;
-    OK(save(&run, "state"));
+    OK(save_run(&run, "state"));
     EXPECT(stat("state", &now) == 0 && syncs.calls == 2);
     EXPECT(syncs.synced[0].st_ino == now.st_ino && syncs.synced[0].st_size == now.st_size);
     EXPECT(syncs.in_place[0].st_ino == old.st_ino);
     EXPECT(S_ISDIR(syncs.synced[1].st_mode) && syncs.in_place[1].st_ino == now.st_ino);
     syncs.failing_call = syncs.calls + 2;
-    REFUSED(save(&run, "state"), OPTIM_ERROR_IO, "though the new file is in place");
+    REFUSED(save_run(&run, "state"), OPTIM_ERROR_IO, "though the new file is in place");
     EXPECT(leave_folder(&run) == 1);
 }
 
 static void fail_to_sync(struct run *run) {
     syncs.failing_call = syncs.calls + 1;
-    REFUSED(save(run, "state"), OPTIM_ERROR_IO, "cannot sync");
+    REFUSED(save_run(run, "state"), OPTIM_ERROR_IO, "cannot sync");
 }
 
 Test(checkpoint_file, a_failed_sync_leaves_the_old_file_and_no_other) {
@@ -235,13 +227,13 @@ Test(checkpoint_file, links_and_modes_stay_as_they_were) {
     umask(027);
     EXPECT(mkdir("sub", 0700) == 0 && symlink("../target", "sub/link") == 0 &&
            symlink("sub/link", "latest") == 0);
-    OK(save(&run, "latest"));
+    OK(save_run(&run, "latest"));
     EXPECT(stat("target", &facts) == 0 && (facts.st_mode & 0777) == 0640);
     EXPECT(chmod("target", 0604) == 0);
-    OK(save(&run, "latest"));
+    OK(save_run(&run, "latest"));
     EXPECT(stat("target", &facts) == 0 && (facts.st_mode & 0777) == 0604);
     EXPECT(lstat("latest", &facts) == 0 && S_ISLNK(facts.st_mode));
-    OK(load(&run, "latest"));
+    OK(load_run(&run, "latest"));
     EXPECT(unlink("sub/link") == 0 && leave_folder(&run) == 3);
 }
 
@@ -264,15 +256,15 @@ static bool has_attribute(const char *name, const void *value, size_t bytes) {
 
 Test(checkpoint_file, acls_and_attributes_stay_as_they_were) {
     struct run run = enter_folder();
-    OK(save(&run, "state"));
+    OK(save_run(&run, "state"));
     const bool has_acls = setxattr(".", "system.posix_acl_default", &acl, sizeof acl, 0) == 0 &&
                           setxattr("state", "user.run", "7", 1, 0) == 0;
     if (has_acls) {
-        OK(save(&run, "state"));
+        OK(save_run(&run, "state"));
         EXPECT(getxattr("state", ACCESS_ACL, NULL, 0) < 0 && errno == ENODATA);
         EXPECT(removexattr(".", "system.posix_acl_default") == 0);
         EXPECT(setxattr("state", ACCESS_ACL, &acl, sizeof acl, 0) == 0);
-        OK(save(&run, "state"));
+        OK(save_run(&run, "state"));
         EXPECT(has_attribute(ACCESS_ACL, &acl, sizeof acl) && has_attribute("user.run", "7", 1));
     }
     EXPECT(leave_folder(&run) == 1);
@@ -282,13 +274,13 @@ Test(checkpoint_file, acls_and_attributes_stay_as_they_were) {
 
 static void save_as_another_user(struct run *run) {
     EXPECT(setgroups(0, NULL) == 0 && setgid(1234) == 0 && setuid(1234) == 0);
-    OK(save(run, "state"));
+    OK(save_run(run, "state"));
 }
 
 Test(checkpoint_file, a_group_that_cannot_be_kept_gets_no_more_than_others_had) {
     struct run run = enter_folder();
     struct stat facts;
-    OK(save(&run, "state"));
+    OK(save_run(&run, "state"));
     const bool is_root = chown("state", 1234, 4321) == 0;
     if (is_root) {
         EXPECT(chmod(".", 0777) == 0 && chmod("state", 0664) == 0);
@@ -303,12 +295,12 @@ Test(checkpoint_file, a_group_that_cannot_be_kept_gets_no_more_than_others_had) 
 Test(checkpoint_file, a_path_that_cannot_be_one_is_refused) {
     struct run run = enter_folder();
     EXPECT(symlink("loop", "loop") == 0 && mkfifo("pipe", 0600) == 0);
-    REFUSED(save(&run, "loop"), OPTIM_ERROR_IO, "too many symbolic links");
-    REFUSED(save(&run, "pipe"), OPTIM_ERROR_IO, "not a regular file");
-    REFUSED(load(&run, "pipe"), OPTIM_ERROR_IO, "not a regular file");
-    REFUSED(save(&run, "./"), OPTIM_ERROR_IO, "a file's name");
-    REFUSED(save(&run, "none/state"), OPTIM_ERROR_IO, "cannot open its folder");
-    REFUSED(load(&run, "none"), OPTIM_ERROR_IO, "\"none\": cannot open the file");
+    REFUSED(save_run(&run, "loop"), OPTIM_ERROR_IO, "too many symbolic links");
+    REFUSED(save_run(&run, "pipe"), OPTIM_ERROR_IO, "not a regular file");
+    REFUSED(load_run(&run, "pipe"), OPTIM_ERROR_IO, "not a regular file");
+    REFUSED(save_run(&run, "./"), OPTIM_ERROR_IO, "a file's name");
+    REFUSED(save_run(&run, "none/state"), OPTIM_ERROR_IO, "cannot open its folder");
+    REFUSED(load_run(&run, "none"), OPTIM_ERROR_IO, "\"none\": cannot open the file");
     EXPECT(leave_folder(&run) == 2);
 }
 

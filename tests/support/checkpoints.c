@@ -37,6 +37,14 @@ optim_status load_tape(optim_optimizer *optimizer, struct tape *tape, optim_load
     return optim_load(optimizer, &options);
 }
 
+optim_status save_run(const struct run *run, const char *path) {
+    return optim_save(run->optimizer, &SAVING(.path = path, .weights = true));
+}
+
+optim_status load_run(const struct run *run, const char *path) {
+    return optim_load(run->optimizer, &LOADING(.path = path, .weights = true));
+}
+
 #define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
 
 const struct storage storages[STORAGES] = {

@@ -45,6 +45,10 @@ struct run begin_run(optim_context *context, const struct storage *storage, int6
 void advance(struct run *run, int first, int end);
 double run_gradient(int step, int64_t i);
 
+/* With the weights. */
+optim_status save_run(const struct run *run, const char *path);
+optim_status load_run(const struct run *run, const char *path);
+
 /* The tensor's spec with a name, for the optimizer to allocate the state. */
 optim_tensor named(const char *name, struct spec spec);
 

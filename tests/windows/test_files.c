@@ -37,28 +37,20 @@ static int leave_folder(struct run *run) {
     return files;
 }
 
-static optim_status save(const struct run *run, const char *path) {
-    return optim_save(run->optimizer, &SAVING(.path = path, .weights = true));
-}
-
-static optim_status load(const struct run *run, const char *path) {
-    return optim_load(run->optimizer, &LOADING(.path = path, .weights = true));
-}
-
 static void expect_round_trip(struct run *run, const char *path) {
-    OK(save(run, path));
+    OK(save_run(run, path));
     advance(run, 3, 4);
-    OK(save(run, path));
+    OK(save_run(run, path));
     const uint64_t saved = fingerprint(run->optimizer);
     advance(run, 4, 5);
-    OK(load(run, path));
+    OK(load_run(run, path));
     EXPECT(fingerprint(run->optimizer) == saved);
 }
 
 Test(windows_file, it_has_the_bytes_that_a_callback_gets) {
     struct run run = enter_folder();
     struct tape tape = {0};
-    OK(save(&run, "state"));
+    OK(save_run(&run, "state"));
     OK(save_tape(run.optimizer, &tape, SAVING(.weights = true)));
     EXPECT(memchr(tape.bytes, '\n', tape.length)); /* which text mode would change */
     char *stored = make_scratch(tape.length + 1);
@@ -72,8 +64,8 @@ Test(windows_file, a_path_is_utf8) {
     struct run run = enter_folder();
     expect_round_trip(&run, u8"./\u00e9\u72b6\U0001f600");
     EXPECT(DeleteFileW(L"\u00e9\u72b6\U0001f600"));
-    REFUSED(save(&run, "caf\xe9"), OPTIM_ERROR_IO, "not valid UTF-8");
-    REFUSED(load(&run, "caf\xe9"), OPTIM_ERROR_IO, "not valid UTF-8");
+    REFUSED(save_run(&run, "caf\xe9"), OPTIM_ERROR_IO, "not valid UTF-8");
+    REFUSED(load_run(&run, "caf\xe9"), OPTIM_ERROR_IO, "not valid UTF-8");
     EXPECT(leave_folder(&run) == 0);
 }
 
@@ -92,29 +84,29 @@ Test(windows_file, a_path_that_cannot_be_one_is_refused) {
     struct run run = enter_folder();
     const char *endless = memset(make_scratch(MOST_PATH_UNITS + 1), 'x', MOST_PATH_UNITS);
     EXPECT(CreateDirectoryW(L"sub", NULL));
-    REFUSED(save(&run, "sub"), OPTIM_ERROR_IO, "not a regular file");
-    REFUSED(load(&run, "sub"), OPTIM_ERROR_IO, "not a regular file");
-    REFUSED(save(&run, "NUL"), OPTIM_ERROR_IO, "not a regular file");
-    REFUSED(save(&run, "./"), OPTIM_ERROR_IO, "a file's name");
-    REFUSED(save(&run, "none/state"), OPTIM_ERROR_IO, "cannot open its folder");
-    REFUSED(load(&run, "none"), OPTIM_ERROR_IO, "(error 2)");
-    REFUSED(save(&run, endless), OPTIM_ERROR_IO, "too long");
-    REFUSED(save(&run, endless + 5), OPTIM_ERROR_IO, "too long");
+    REFUSED(save_run(&run, "sub"), OPTIM_ERROR_IO, "not a regular file");
+    REFUSED(load_run(&run, "sub"), OPTIM_ERROR_IO, "not a regular file");
+    REFUSED(save_run(&run, "NUL"), OPTIM_ERROR_IO, "not a regular file");
+    REFUSED(save_run(&run, "./"), OPTIM_ERROR_IO, "a file's name");
+    REFUSED(save_run(&run, "none/state"), OPTIM_ERROR_IO, "cannot open its folder");
+    REFUSED(load_run(&run, "none"), OPTIM_ERROR_IO, "(error 2)");
+    REFUSED(save_run(&run, endless), OPTIM_ERROR_IO, "too long");
+    REFUSED(save_run(&run, endless + 5), OPTIM_ERROR_IO, "too long");
     EXPECT(RemoveDirectoryW(L"sub") && leave_folder(&run) == 0);
 }
 
 Test(windows_file, a_file_that_is_read_only_or_open_stays_whole_and_alone) {
     struct run run = enter_folder();
-    OK(save(&run, "state"));
+    OK(save_run(&run, "state"));
     const uint64_t saved = fingerprint(run.optimizer);
     advance(&run, 3, 4);
     EXPECT(SetFileAttributesW(L"state", FILE_ATTRIBUTE_READONLY));
-    REFUSED(save(&run, "state"), OPTIM_ERROR_IO, "read-only");
+    REFUSED(save_run(&run, "state"), OPTIM_ERROR_IO, "read-only");
     EXPECT(SetFileAttributesW(L"state", FILE_ATTRIBUTE_NORMAL));
     FILE *reader = fopen("state", "rb");
     EXPECT(reader);
-    REFUSED(save(&run, "state"), OPTIM_ERROR_IO, "a program may have open");
-    OK(load(&run, "state"));
+    REFUSED(save_run(&run, "state"), OPTIM_ERROR_IO, "a program may have open");
+    OK(load_run(&run, "state"));
     EXPECT(fingerprint(run.optimizer) == saved);
     EXPECT(fclose(reader) == 0 && leave_folder(&run) == 1);
 }
@@ -132,14 +124,14 @@ static const char *acl_of_state(void) {
 Test(windows_file, its_acl_stays_as_it_was) {
     struct run run = enter_folder();
     void *signed_in_only = NULL;
-    OK(save(&run, "state"));
+    OK(save_run(&run, "state"));
     const char *inherited = acl_of_state();
     EXPECT(ConvertStringSecurityDescriptorToSecurityDescriptorA("D:P(A;;FA;;;AU)", SDDL_REVISION_1,
                                                                 &signed_in_only, NULL));
     EXPECT(SetFileSecurityW(L"state", DACL_SECURITY_INFORMATION, signed_in_only));
     const char *chosen = acl_of_state();
     EXPECT(strcmp(chosen, inherited) != 0);
-    OK(save(&run, "state"));
+    OK(save_run(&run, "state"));
     set_scene("%s became %s", chosen, acl_of_state());
     EXPECT(strcmp(acl_of_state(), chosen) == 0);
     EXPECT(leave_folder(&run) == 1);
@@ -152,13 +144,13 @@ static struct output_file output;
 /* Windows closes the handles of a process that is killed, and nothing else is run. */
 Test(windows_file, a_kill_leaves_the_old_file_whole_and_no_other) {
     struct run run = enter_folder();
-    OK(save(&run, "state"));
+    OK(save_run(&run, "state"));
     OK(open_output(&output, "state", &scratch));
     OK(write_output(&output, 0, "half", 4));
-    OK(load(&run, "state"));
-    OK(save(&run, "beside"));
+    OK(load_run(&run, "state"));
+    OK(save_run(&run, "beside"));
     EXPECT(CloseHandle(output.file));
-    OK(load(&run, "state"));
+    OK(load_run(&run, "state"));
     EXPECT(leave_folder(&run) == 2);
 }
 
