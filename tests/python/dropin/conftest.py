@@ -7,6 +7,14 @@ import torch
 from liboptim.torch import _pinned
 
 
+@pytest.fixture(autouse=True, scope="session")
+def quick_garbage_collection():
+    """Each one would take half a second to walk what the tests have imported."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

@@ -41,8 +41,9 @@ def test_pip_installs_a_library_that_loads_with_no_tools(tmp_path):
         run("git", *command, cwd=tree)
 
     pip = [sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-index"]
-    # Optimizing would take most of the time, and show nothing more.
-    run(*pip, "--target", site, f"git+{tree.as_uri()}", cwd=tmp_path, CFLAGS="-O0", CUDA="0")
+    # The fast loops and the kernels would take most of the time, and the wheel has them.
+    quick = {"CFLAGS": "-O0", "CUDA": "0", "PORTABLE_ONLY": "1"}
+    run(*pip, "--target", site, f"git+{tree.as_uri()}", cwd=tmp_path, **quick)
     shutil.rmtree(tree)
 
     probe = "from liboptim._library import packaged_library; print(packaged_library().path)"
