@@ -119,6 +119,10 @@ int main(int argc, char **argv) {
     }
     if (outcome.disagreeing_tensors > 0)
         outcome.explanation_count = explain(&replay, disagrees, outcome.explanations);
+    for (int i = 0; i < trace.tensor_count && outcome.explanation_count + outcome.hints.count == 0;
+         i++)
+        if (disagrees[i])
+            outcome.hints = hints_for(&trace.tensors[i]);
     (as_json ? print_outcome_as_json : print_outcome)(&outcome);
 
     free(disagrees);

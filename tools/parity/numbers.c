@@ -66,7 +66,8 @@ optim_config config_at(const struct trace *trace, const struct traced *tensor, i
         set_field(&group_fields[i], &config, bits);
     }
     if (check_config(&config) != OPTIM_OK)
-        fail("\"%s\" at step %" PRId64 ": %s", tensor->name, step + 1, optim_last_error());
+        fail("at step %" PRId64 "%s%s: %s", step + 1, *tensor->name ? ", in " : "", tensor->name,
+             optim_last_error());
     return config;
 }
 

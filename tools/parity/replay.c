@@ -85,16 +85,13 @@ static double f64_error(const struct bench *bench, enum result result) {
                                   bench->rounding.sizes[result] / sqrt((double)count));
 }
 
-/* Without an f64 run of the trace's own, ours stands in. A trace of another rule is then the one
- * that is far from it, so each run is held to the other. */
+/* Each run is held to the other, since either may be the one that is too far from f64. */
 static double narrow_error(const struct bench *bench, enum result result) {
     const double ours = distance(bench->ours, bench->in_f64, bench->tensor->count);
     const double theirs = distance(bench->theirs, bench->in_f64, bench->tensor->count);
     const double allowance = allowance_for(&bench->rounding, bench->tensor, result);
-    const double error = error_ratio(ours, fmax(theirs, allowance));
-    return bench->tensor->f64_results[result]
-               ? error
-               : fmax(error, error_ratio(theirs, fmax(ours, allowance)));
+    return fmax(error_ratio(ours, fmax(theirs, allowance)),
+                error_ratio(theirs, fmax(ours, allowance)));
 }
 
 static bool note(struct finding *finding, const struct traced *tensor, int64_t step, double error,

@@ -55,6 +55,8 @@ void print_outcome(const struct outcome *outcome) {
                outcome->explanations[i].meaning);
     if (outcome->explanation_count == 0)
         puts("No single option explains it.");
+    for (int i = 0; i < outcome->hints.count; i++)
+        puts(outcome->hints.of[i]);
 }
 
 static void print_row_as_json(const struct row *row) {
@@ -92,5 +94,8 @@ void print_outcome_as_json(const struct outcome *outcome) {
         printf("%s\n  {\"entry\": \"%s\", \"value\": %" PRId64 ", \"meaning\": \"%s\"}",
                i ? "," : "", outcome->explanations[i].entry, outcome->explanations[i].value,
                outcome->explanations[i].meaning);
+    fputs("],\n \"hints\": [", stdout);
+    for (int i = 0; i < outcome->hints.count; i++)
+        printf("%s\n  \"%s\"", i ? "," : "", outcome->hints.of[i]);
     puts("]}");
 }

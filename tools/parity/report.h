@@ -3,6 +3,7 @@
 #define PARITY_REPORT_H
 
 #include "explain.h"
+#include "hints.h"
 
 struct outcome {
     const struct trace *trace;
@@ -11,6 +12,7 @@ struct outcome {
     int target_count, disagreeing_tensors;
     struct explanation explanations[MOST_EXPLANATIONS];
     int explanation_count;
+    struct hints hints;
 };
 
 void print_outcome(const struct outcome *outcome);

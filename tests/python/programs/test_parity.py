@@ -101,6 +101,23 @@ def test_the_buffer_and_the_step_of_a_mismatch_are_given(buffer, factor, runs, s
     assert outcome["explanations"] == []
 
 
+@pytest.mark.parametrize("factor", [1.01, 1e6, np.nan])
+def test_a_right_f64_run_does_not_excuse_a_wrong_f32_run(factor, saved):
+    entries = one_case(ADAMW)
+    outcome = replay(saved(entries | {"weights": entries["weights"] * np.float32(factor)}))
+    bad = {(row["precision"], row["buffer"]) for row in outcome["results"] if row["first_bad_step"]}
+    assert bad == {("f32", "weights")}
+
+
+def test_a_mismatch_that_no_option_explains_gets_hints(saved):
+    entries = {"eps": 1e-8} | one_case(ADAMW, "f64")
+    assert assert_parity(saved(entries))["hints"] == []
+    (hint,) = replay(saved(entries | {"lr": entries["lr"].astype(np.float32)}))["hints"]
+    assert "lr is in F32" in hint
+    output = run("optim-parity", saved(entries | {"lr": None, "eps": None})).stdout
+    assert output.endswith("took the defaults: lr = 0.001, eps = 1e-08.\n")
+
+
 def test_a_learning_rate_that_is_off_by_a_thousandth_is_a_mismatch(saved):
     entries = one_case(ADAMW, "f32")
     assert not replay(saved(entries | {"lr": entries["lr"] * 1.001}))["parity"]

@@ -78,6 +78,16 @@ def test_our_own_keywords(dtype, keywords, steps_before, path):
     assert not replay(path)["parity"]
 
 
+def test_pytorchs_f16_moments_get_a_hint(path):
+    param = torch.nn.Parameter(torch.ones(50, dtype=torch.float16))
+    optimizer = torch.optim.AdamW([param], eps=1e-4)
+    with ours.record(optimizer, path):
+        param.grad = torch.full_like(param, 1e-3)
+        optimizer.step()
+    (hint,) = replay(path)["hints"]
+    assert "moments are in F16" in hint
+
+
 def test_a_step_of_another_rule_is_explained(path):
     class ForgetsToDecouple(torch.optim.AdamW):
         def step(self):
