@@ -86,8 +86,8 @@ static int64_t read_extents(struct line *line, bool lists) {
         if (skip_times(line))
             continue;
         if (!multiplies && !lists && is_at_thousands(line->at, ","))
-            refuse(line,
-                   "the comma could mark thousands or part two extents: write 50257 or 50x257");
+            refuse(line, "a comma could mark thousands or part two extents: leave it out, or write "
+                         "x for it");
         struct line ahead = *line;
         skip_any(&ahead, BLANKS);
         if (multiplies || !(skip(&ahead, ",") || skip(&ahead, ";")))
@@ -149,12 +149,14 @@ static void read_line(struct model *model, struct line *line) {
         return;
     const bool is_a_table = !starts_with_shape(*line) && skip_name(line);
     const int64_t count = read_shape(line, is_a_table && line->at[-1] != '"');
+    if (*line->at == '.' || (isalpha((unsigned char)*line->at) && is_at_digit(line->at - 1)))
+        refuse(line, "write each number in full, as 7000000000 for 7B or 7e9");
     skip_any(line, BLANKS ",;\"");
     const int dtype = read_dtype(line);
     skip_any(line, BLANKS ",;");
     if (*line->at)
-        refuse(line, "something follows the shape; put x between extents, and quotes round a name "
-                     "that has spaces");
+        refuse(line, "only f32, f64, f16 or bf16 may follow the shape; put x between extents, and "
+                     "quotes round a name that has spaces");
     add_to_model(model, count, dtype);
 }
 

@@ -42,17 +42,17 @@ static int choice_of(const char *option, const char *const *names, int count) {
     fail("--%s cannot be '%s'; --help lists the values", option, optarg);
 }
 
-static int number_in(const char *text, int least, int most) {
+static int number_in(const char *option, const char *text, int least, int most) {
     char *end = NULL;
     const long number = strtol(text, &end, 10);
     if (end == text || *end || number < least || number > most)
-        fail("'%s' must have a whole number from %d to %d", optarg, least, most);
+        fail("--%s is '%s', but needs a whole number from %d to %d", option, optarg, least, most);
     return (int)number;
 }
 
 static int device_named(const char *name) {
     if (strncmp(name, "cuda:", strlen("cuda:")) == 0)
-        return number_in(name + strlen("cuda:"), 0, MOST_RANKS);
+        return number_in("on", name + strlen("cuda:"), 0, MOST_RANKS);
     if (strcmp(name, "cpu") != 0 && strcmp(name, "cuda") != 0)
         fail("--on is '%s', but must be cpu, cuda or cuda:N", name);
     return strcmp(name, "cpu") == 0 ? OPTIM_HOST : 0;
@@ -82,7 +82,7 @@ static struct request read_options(int argc, char **argv) {
             request.only.moments =
                 (optim_format)choice_of("moments", moment_names, COUNT_OF(moment_names));
         if (option == 'r')
-            request.setting.ranks = number_in(optarg, 1, MOST_RANKS);
+            request.setting.ranks = number_in("ranks", optarg, 1, MOST_RANKS);
         if (option == 'o')
             request.device = device_named(optarg);
         request.setting.ema |= option == 'e';
@@ -143,7 +143,9 @@ static int fill_rows(const struct request *request, const struct model *model,
                         (struct row){format, amsgrad,
                                      .sizes = predict(model, format, request->setting, amsgrad)};
     if (count == 0)
-        fail("liboptim has no format with that --dtype, --master and --moments");
+        fail(
+            "liboptim has no format with that --dtype, --master and --moments: an f32 master needs "
+            "16-bit weights, any other needs bf16, and f64 weights need full moments");
     return count;
 }
 

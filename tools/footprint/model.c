@@ -32,6 +32,15 @@ optim_dtype usual_dtype(const struct model *model) {
     return usual;
 }
 
+static void leave_out(struct model *model, const struct entry *entry, bool is_state) {
+    model->left_out++;
+    if (is_state || entry->count <= model->largest_other.count)
+        return;
+    model->largest_other.count = entry->count;
+    snprintf(model->largest_other.dtype, sizeof model->largest_other.dtype, "%s",
+             entry->dtype_name);
+}
+
 /* Of a checkpoint of liboptim's, only the weights count. */
 static void read_safetensors(struct model *model, const char *path) {
     struct source source;
@@ -42,7 +51,7 @@ static void read_safetensors(struct model *model, const char *path) {
             (!source.is_ours || find_metadata(&source.header, TENSOR_PREFIX, entry->name)))
             add_to_model(model, entry->count, entry->dtype);
         else
-            model->left_out++;
+            leave_out(model, entry, source.is_ours);
     }
     close_source(&source);
 }

@@ -8,8 +8,12 @@ struct model {
     struct allocation storage;
     int64_t *counts; /* of each tensor's elements */
     int64_t tensor_count, parameters;
-    int64_t left_out;                 /* entries that hold no weights to train, such as integers */
+    int64_t left_out;                 /* entries of other dtypes, and a checkpoint's state */
     int64_t by_dtype[OPTIM_BF16 + 1]; /* parameters, where the file tells their dtype */
+    struct {
+        int64_t count;
+        char dtype[16];
+    } largest_other; /* of the entries that are left out for their dtype */
 };
 
 /* A safetensors file, a sharded model's index, a folder with either, or a list in text. */

@@ -82,8 +82,12 @@ void print_report(const struct report *report) {
     printf("tensors: %" PRId64 ", parameters: %" PRId64 "\n", model->tensor_count,
            model->parameters);
     if (model->left_out > 0)
-        printf("entries left out, since they hold no weights to train: %" PRId64 "\n",
+        printf("entries left out, since they are no weights in F32, F64, F16 or BF16: %" PRId64
+               "\n",
                model->left_out);
+    if (model->largest_other.count > 0)
+        printf("The largest of them has %" PRId64 " elements of %s.\n", model->largest_other.count,
+               model->largest_other.dtype);
     if (report->setting.ranks > 1)
         printf("The sizes are those of the first of %d ranks.\n", report->setting.ranks);
     print_sizes(report, false, unit_for(model));

@@ -106,7 +106,10 @@ def test_a_shape_as_people_type_it(line, listed):
     [
         ("wte 50,257", "thousands"),
         ("wte 50257 768", "put x between"),
-        ("wte 50.257x768", "something follows"),
+        ("wte 50.257x768", "each number in full"),
+        ("llama 7B", "each number in full"),
+        ("llama 7e9", "each number in full"),
+        ("wte 3x4 int8", "only f32, f64, f16 or bf16"),
         ("wte -5x768", "write a name and a shape"),
         ("wte 768x", "write a name and a shape"),
         ("wte", "write a name and a shape"),
@@ -134,6 +137,7 @@ def test_a_sharded_model_by_its_index_or_its_folder(tmp_path):
     for path in (save_shards(tmp_path), tmp_path):
         found = footprint(path)
         assert (found["tensors"], found["parameters"], found["left_out"]) == (3, 24, 1)
+    assert "The largest of them has 9 elements of I64." in run("optim-footprint", tmp_path).stdout
     assert footprint("--measure", "--on=cpu", tmp_path)["formats"][0]["dtype"] == "f16"
     (tmp_path / "two.safetensors").unlink()
     assert "two.safetensors" in refusal("optim-footprint", tmp_path)
@@ -154,14 +158,14 @@ def test_of_a_checkpoint_only_the_weights_count():
 
 def test_bad_files_and_arguments_are_refused(listed, tmp_path):
     for options, message in [
-        (["--ranks=0"], "whole number"),
+        (["--ranks=0"], "--ranks is '0', but needs a whole number"),
         (["--dtype=int8"], "--dtype cannot be 'int8'"),
-        (["--dtype=f16", "--master=split16"], "no format"),
+        (["--dtype=f16", "--master=split16"], "no format.*any other needs bf16"),
         (["--measure", "--ranks=2"], "one process"),
         (["--measure", "--on=cpu", "--offload"], "needs a GPU"),
         (["--on=cpu"], "is for --measure"),
     ]:
-        assert message in refusal("optim-footprint", *options, listed("w 3"))
+        assert re.search(message, refusal("optim-footprint", *options, listed("w 3")))
     assert "no weights" in refusal("optim-footprint", listed("# nothing\n"))
     assert "weight_map" in refusal("optim-footprint", listed('{"hidden_size": 768}'))
     assert "2^50" in refusal("optim-footprint", listed("w 2000000000x2000000000"))
