@@ -73,7 +73,8 @@ static optim_status match_groups(struct loader *loader) {
 
 static optim_status match_settings(struct loader *loader) {
     const char *value = find_metadata(&loader->source.header, OPTIMIZER_KEY, "");
-    const bool restores = restores_hyperparameters(loader);
+    /* It would change the rate of a group that is left out, and only those are listed so far. */
+    const bool restores = restores_hyperparameters(loader) && loader->left_out.length == 0;
     loader->settings.lr_multiplier = restores ? 1 : lr_multiplier_of(loader->plan);
     if (!value || !restores)
         return OPTIM_OK;
@@ -85,14 +86,22 @@ static optim_status match_settings(struct loader *loader) {
 
 static optim_status match_tensors(struct loader *loader) {
     struct match *matches = loader->matches.memory;
+    int32_t last = -1;
+    bool has_a_match = false;
     FOR_EACH_TENSOR (loader->plan, slot) {
         struct digits digits;
         const optim_status status = match_tensor(loader, slot, &matches[slot]);
         matches[slot].is_left_out = status != OPTIM_OK;
         TRY(about_tensor(loader->plan, slot,
                          leave_out(loader, key_of(loader->plan, slot, &digits), status)));
+        has_a_match |= status == OPTIM_OK;
+        last = slot;
     }
-    return OPTIM_OK;
+    if (has_a_match || last < 0)
+        return OPTIM_OK;
+    (void)about_tensor(loader->plan, last, OPTIM_ERROR_MISMATCH);
+    add_error_context("no tensor matches");
+    return OPTIM_ERROR_MISMATCH;
 }
 
 /* A load never turns scaling on: the caller's backward pass would not know of it. */

@@ -28,7 +28,8 @@ static optim_status differs(const char *what, int64_t saved, int64_t ours, const
 }
 
 static const char *growth_hint(const struct matcher *matcher) {
-    return matcher->loader->options->allow_growth ? "" : "; allow_growth loads fewer rows";
+    return matcher->loader->options->allow_growth ? ""
+                                                  : "; if it has gained rows, set allow_growth";
 }
 
 static optim_status match_settings(struct matcher *matcher) {

@@ -37,7 +37,8 @@ static optim_status read_header_length(const struct source *source, uint64_t *by
                     source->length);
     TRY(read_at(source, 0, start, sizeof start));
     memcpy(bytes, start, sizeof *bytes);
-    if (!may_open_object(start[LENGTH_BYTES]) || *bytes == 0)
+    /* Text has no zeros, and no file is as long as it would then claim. */
+    if (!may_open_object(start[LENGTH_BYTES]) || *bytes == 0 || !memchr(start, 0, LENGTH_BYTES))
         return FAIL(OPTIM_ERROR_BAD_FILE, "this is not a safetensors file%s", guess_kind(start));
     if (*bytes > MOST_HEADER_BYTES)
         return FAIL(OPTIM_ERROR_BAD_FILE,

@@ -38,6 +38,10 @@ static optim_status measure_rows(const struct host_tensor *host, struct resizing
                     "row_width is %" PRId64
                     ", but must be at least 1 and divide the tensor into rows",
                     job->row_width);
+    /* A field that was forgotten must not cost all of the state. */
+    if (job->rows->row_count == 0 && job->rows->data)
+        return FAIL(OPTIM_ERROR_INVALID,
+                    "row_count is 0, but there is data; to drop every row, give NULL for it");
     job->old_rows = job->old->count / job->row_width;
     return check_count("row_count", job->rows->row_count, MOST_ELEMENTS / job->row_width);
 }
@@ -111,7 +115,9 @@ static optim_status check_filled_buffers(struct plan *plan, const struct resizin
         const struct span span = span_of(&job->tensor, &job->host, buffer);
         if (!is_filled(job, buffer) || span.start == span.end)
             continue;
-        TRY(check_argument_overlap(TENSORS_OF(plan), &plan->written, buffer_name(buffer),
+        const char *name =
+            buffer == WEIGHTS ? "under copy_weights, the new data" : buffer_name(buffer);
+        TRY(check_argument_overlap(TENSORS_OF(plan), &plan->written, name,
                                    buffer_memory(&job->tensor, buffer), span.end - span.start));
         TRY(check_other_gradients(plan, job, buffer, span));
         for (int other = 0; other < ALL_BUFFER_KINDS; other++) {

@@ -35,9 +35,11 @@ static __attribute__((noinline)) double multiplier_at(const optim_schedule *sche
 
 static optim_status check_decay(const optim_schedule *schedule) {
     if (schedule->total_steps < schedule->warmup_steps || schedule->total_steps < 1)
-        return FAIL(OPTIM_ERROR_INVALID,
-                    "total_steps is %" PRId64 ", but must be at least 1 and at least warmup_steps",
-                    schedule->total_steps);
+        return FAIL(
+            OPTIM_ERROR_INVALID,
+            "total_steps is %" PRId64
+            ", but must be at least 1 and at least warmup_steps, unless the decay is constant",
+            schedule->total_steps);
     if (!(schedule->final_multiplier >= 0 && schedule->final_multiplier <= 1))
         return FAIL(OPTIM_ERROR_INVALID, "final_multiplier is %g, but must be from 0 to 1",
                     schedule->final_multiplier);
@@ -45,7 +47,7 @@ static optim_status check_decay(const optim_schedule *schedule) {
 }
 
 optim_status schedule_at(const optim_schedule *schedule, int64_t step, double *multiplier) {
-    TRY(check_enum("decay", "optim_lr_decay", (int)schedule->decay, OPTIM_LR_LINEAR));
+    TRY(check_enum("decay", "optim_lr_decay", (int)schedule->decay, OPTIM_LR_CONSTANT));
     TRY(check_count("warmup_steps", schedule->warmup_steps, INT64_MAX));
     TRY(check_count("step", step, INT64_MAX));
     if (schedule->decay != OPTIM_LR_CONSTANT)

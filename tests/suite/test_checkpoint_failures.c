@@ -119,6 +119,8 @@ Test(checkpoint, a_bad_header_gets_a_message_with_the_cause) {
     }
     fixture.tape.bytes[4] = 1;
     REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "the limit is 100000000");
+    memcpy(fixture.tape.bytes, "Some old text", 14);
+    REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "not a safetensors file");
     memcpy(fixture.tape.bytes, "PK\3\4\0\0\0\0", 9);
     REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "torch.save");
     EXPECT(fingerprint(fixture.run.optimizer) == fixture.before);

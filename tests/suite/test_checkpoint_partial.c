@@ -70,6 +70,7 @@ Test(partial_loads, of_what_matches_list_all_that_is_left_out_on_either_side) {
     add_named(optimizer, "new", (struct spec){.count = 2, .group = 1});
     OK(optim_step(optimizer));
     OK(optim_step(optimizer));
+    OK(optim_set_lr_multiplier(optimizer, 0.5));
 
     REFUSED(LOAD(optimizer, &tape, .weights = true, .on_left_out = list_it, .left_out_user = list),
             OPTIM_ERROR_MISMATCH, "the file lacks group 1");
@@ -88,7 +89,28 @@ Test(partial_loads, of_what_matches_list_all_that_is_left_out_on_either_side) {
     EXPECT(strstr(list, "[head] its count is 3, but 5 in the file\n"));
     EXPECT(strstr(list, "[new] it is missing from the file"));
     EXPECT(strstr(list, "[gone] it is in the file") && strstr(list, "[gone.exp_avg_sq] "));
-    EXPECT(lines_in(list) == 3 + 4);
+    double multiplier = 0;
+    OK(optim_get_lr_multiplier(optimizer, &multiplier));
+    EXPECT(lines_in(list) == 3 + 4 && multiplier == 0.5);
+    OK(optim_destroy(saved));
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(partial_loads, are_refused_if_no_tensor_matches) {
+    struct tape tape = {0};
+    optim_optimizer *saved = make_optimizer(base_config());
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    add_named(saved, "model.w", (struct spec){.count = 4});
+    add_named(optimizer, "w", (struct spec){.count = 4});
+    OK(optim_set_lr(saved, 0, 7));
+    OK(SAVE(saved, &tape, .weights = true));
+    const uint64_t before = fingerprint(optimizer);
+    REFUSED(LOAD(optimizer, &tape, .partial = true), OPTIM_ERROR_MISMATCH,
+            "no tensor matches: tensor 0 \"w\": it is missing from the file");
+    REFUSED(LOAD(optimizer, &tape, .partial = true, .weights_only = true), OPTIM_ERROR_MISMATCH,
+            "no tensor matches");
+    EXPECT(fingerprint(optimizer) == before);
     OK(optim_destroy(saved));
     OK(optim_destroy(optimizer));
     release_buffers();

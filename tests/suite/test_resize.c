@@ -29,7 +29,7 @@ static void resize_and_compare(struct run *run, int64_t width, const int64_t *so
     const optim_tensor fresh = TENSOR(row_count * width, run->tensor.dtype);
     OK(optim_resize(
         run->optimizer, 0,
-        &(optim_new_rows){OPTIM_NEW_ROWS_INIT, .data = fresh.data,
+        &(optim_new_rows){OPTIM_NEW_ROWS_INIT, .data = row_count ? fresh.data : NULL,
                           .grad = run->tensor.sparsity ? NULL : fresh.grad, .row_count = row_count,
                           .row_width = width, .copy_weights = true,
                           .sources = sources ? make_copy(sources, (size_t)row_count * 8) : NULL}));
@@ -164,10 +164,12 @@ Test(resize, that_fails_says_why_and_changes_nothing) {
 #define REFUSED_ROWS(change, status, words)                                                        \
     (rows = good, (change), REFUSED(optim_resize(run.optimizer, 0, &rows), status, words))
     REFUSED_ROWS(rows.row_count = -1, OPTIM_ERROR_INVALID, "row_count is -1");
+    REFUSED_ROWS(rows.row_count = 0, OPTIM_ERROR_INVALID, "row_count is 0, but there is data");
     REFUSED_ROWS(rows.row_count = INT64_MAX, OPTIM_ERROR_INVALID, "row_count");
     REFUSED_ROWS(rows.row_width = 4, OPTIM_ERROR_INVALID, "its rows have 2");
     REFUSED_ROWS(rows.data = NULL, OPTIM_ERROR_INVALID, "data is NULL");
-    REFUSED_ROWS(rows.data = run.tensor.data, OPTIM_ERROR_OVERLAP, "data overlaps");
+    REFUSED_ROWS(rows.data = run.tensor.data, OPTIM_ERROR_OVERLAP,
+                 "under copy_weights, the new data overlaps");
     REFUSED_ROWS(rows.data = described(run.optimizer, 0).moment1, OPTIM_ERROR_OVERLAP, "owns");
     REFUSED_ROWS(rows.sources = make_copy((int64_t[]){0, 1, 2, 3, 4}, 40), OPTIM_ERROR_INVALID,
                  "sources[4] is 4, but it has 4 rows");

@@ -10,21 +10,21 @@ static double multiplier_at(optim_schedule schedule, int64_t step) {
 }
 
 Test(schedules, warm_up_and_then_decay_as_their_formulas_say) {
-    for (optim_lr_decay decay = OPTIM_LR_CONSTANT; decay <= OPTIM_LR_LINEAR; decay++) {
+    for (optim_lr_decay decay = OPTIM_LR_COSINE; decay <= OPTIM_LR_CONSTANT; decay++) {
         const optim_schedule schedule = SCHEDULE(.warmup_steps = 8, .total_steps = 1008,
                                                  .final_multiplier = 0.1, .decay = decay);
         for (int step = 0; step < 1020; step++) {
             const double done = fmin((step - 8) / 1000.0, 1);
-            const double left[] = {1, (1 + cos(acos(-1) * done)) / 2, 1 - done};
+            const double left[] = {(1 + cos(acos(-1) * done)) / 2, 1 - done, 1};
             NEAR(multiplier_at(schedule, step),
                  step < 8 ? (step + 1) / 8.0 : 0.1 + 0.9 * left[decay], 1e-15);
         }
         EXPECT(multiplier_at(schedule, 7) == 1 && multiplier_at(schedule, 8) == 1);
         EXPECT(multiplier_at(schedule, INT64_MAX) == (decay == OPTIM_LR_CONSTANT ? 1 : 0.1));
     }
-    EXPECT(multiplier_at(SCHEDULE(.warmup_steps = 0), 0) == 1);
-    EXPECT(multiplier_at(SCHEDULE(.warmup_steps = 2, .total_steps = 2, .decay = OPTIM_LR_COSINE),
-                         2) == 0);
+    EXPECT(multiplier_at(SCHEDULE(.decay = OPTIM_LR_CONSTANT), 0) == 1);
+    EXPECT(multiplier_at(SCHEDULE(.warmup_steps = 2, .total_steps = 2), 2) == 0);
+    NEAR(multiplier_at(SCHEDULE(.total_steps = 3), 1), 0.75, 1e-15);
 }
 
 Test(schedules, that_make_no_sense_are_refused) {
@@ -34,7 +34,7 @@ Test(schedules, that_make_no_sense_are_refused) {
             words)
     REFUSED_AT(-1, "step is -1", .warmup_steps = 1);
     REFUSED_AT(0, "warmup_steps is -1", .warmup_steps = -1);
-    REFUSED_AT(0, "total_steps is 0", .decay = OPTIM_LR_COSINE);
+    REFUSED_AT(0, "total_steps is 0", .warmup_steps = 0);
     REFUSED_AT(0, "total_steps is 3", .warmup_steps = 4, .total_steps = 3,
                .decay = OPTIM_LR_LINEAR);
     REFUSED_AT(0, "final_multiplier", .total_steps = 3, .final_multiplier = (double)NAN,

@@ -357,6 +357,7 @@ OPTIM_API optim_status optim_prepare(optim_optimizer *optimizer);
 
 /* -- Groups. Hyperparameters may change between any two steps. */
 
+/* For optim_set_lr and optim_set_config, which then give every group the same values. */
 #define OPTIM_ALL_GROUPS (-1)
 
 /* Groups count up from 1; `group` may be NULL. */
@@ -382,9 +383,9 @@ OPTIM_API optim_status optim_get_lr_multiplier(const optim_optimizer *optimizer,
                                                double *multiplier);
 
 typedef enum optim_lr_decay {
-    OPTIM_LR_CONSTANT = 0,
-    OPTIM_LR_COSINE = 1,
-    OPTIM_LR_LINEAR = 2
+    OPTIM_LR_COSINE = 0,
+    OPTIM_LR_LINEAR = 1,
+    OPTIM_LR_CONSTANT = 2
 } optim_lr_decay;
 
 /* A linear warm-up to 1, and then a decay to `final_multiplier`, which holds from then on. */
@@ -436,7 +437,7 @@ typedef struct optim_new_rows {
     size_t size;
     void *data;        /* the new weights */
     void *grad;        /* their dense gradient, or NULL; the old gradient is forgotten */
-    int64_t row_count; /* may be 0 */
+    int64_t row_count; /* may be 0 only if data is NULL */
     int64_t row_width; /* in elements; 0 takes it from the tensor's own row_width or shape */
     /* In the device's memory: for each new row, the old one whose state it takes, or -1 for none.
      * An old row may be left out or repeated. With NULL, every row keeps its place. */
@@ -721,9 +722,9 @@ typedef struct optim_load_options {
     void (*on_left_out)(void *user, const char *name, const char *reason);
     void *left_out_user;
     bool weights_only; /* load the weights, with any master, and start ema again; nothing else */
-    /* Load the tensors and groups that match, and leave the others as they are. To start another
-     * run from them, add keep_hyperparameters, or it gets the learning rates that this ended with.
-     */
+    /* Load the tensors and groups that match, and leave the others as they are. At least one tensor
+     * must match, and for the lr multiplier every group. To start another run from them, add
+     * keep_hyperparameters, or it gets the learning rates that this ended with. */
     bool partial;
     /* A tensor may have more rows than the file, as if by optim_resize. Give its shape, so that
      * wider rows cannot pass for more. */

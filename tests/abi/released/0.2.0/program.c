@@ -9,7 +9,7 @@ int use_the_earlier_calls(int argc, char **argv);
 
 static void use_a_schedule_and_resize(optim_optimizer *optimizer) {
     double multiplier = 0;
-    OK(optim_schedule_at(NEW(optim_schedule, .warmup_steps = 2), 0, &multiplier));
+    OK(optim_schedule_at(NEW(optim_schedule, .warmup_steps = 2, .total_steps = 9), 0, &multiplier));
     OK(optim_set_lr_multiplier(optimizer, multiplier));
     OK(optim_step(optimizer));
 
