@@ -1,4 +1,4 @@
-"""Puts the moving averages in the place of the weights for a while."""
+"""Moves values between the weights and their moving averages."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from liboptim.torch import _shards
-from liboptim.torch._state import EMA, State
+from liboptim.torch._state import EMA, State, full_weights
 from liboptim.torch._stored import backing_of, nearest
 
 
@@ -27,6 +27,13 @@ def in_place_of_weights(params: list[Tensor], states: Mapping[Tensor, State]) ->
         yield
     finally:
         _overwrite(params, trained)
+
+
+def restart(params: list[Tensor], states: Mapping[Tensor, State]) -> None:
+    """In place, since a captured graph may hold the address."""
+    for param in params:
+        if EMA in (state := states.get(param, {})):
+            _shards.local(state[EMA]).copy_(full_weights(state, param))
 
 
 @torch.no_grad()

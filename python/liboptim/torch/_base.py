@@ -156,7 +156,8 @@ class Base(torch.optim.Optimizer):
     def grad_norms(self) -> dict[Tensor, float]:
         """The 2-norm of each gradient of the last step, unscaled and before clipping.
 
-        It is not finite for one that overflowed. Under FSDP2, all ranks must call it.
+        It is not finite for one that overflowed, and a parameter without a gradient is left out.
+        Under FSDP2, all ranks must call it.
         """
         return self._stepper.grad_norms(self.param_groups)
 
@@ -227,7 +228,7 @@ class Base(torch.optim.Optimizer):
 
         They are in the order in which the groups list the parameters.
         """
-        self._stepper.check_not_averaged()
+        self._stepper.check_not_averaged("master_weights")
         self._note_master_formats()
         params = all_params(self.param_groups)
         return [_masters.master_weights(self.state.get(param, {}), param) for param in params]
@@ -236,7 +237,7 @@ class Base(torch.optim.Optimizer):
     @torch.no_grad()
     def load_master_weights(self, weights: Iterable[Tensor]) -> None:
         """Sets the parameters and their masters, from a list such as `master_weights` gives."""
-        self._stepper.check_not_averaged()
+        self._stepper.check_not_averaged("load_master_weights")
         weights, params = list(weights), all_params(self.param_groups)
         if len(weights) != len(params):
             raise ValueError(f"there are {len(weights)} weights for {len(params)} parameters")
@@ -261,17 +262,29 @@ class Base(torch.optim.Optimizer):
 
         The trained weights wait in a copy, and come back with the same bits.
         """
-        groups, stepper = self.param_groups, self._stepper
-        params = all_params([group for group in groups if self._keyword(group, "ema")])
-        if not params:
-            raise RuntimeError("there are no averages: give the optimizer ema=0.999 or the like")
-        stepper.check_not_averaged()
-        with _averages.in_place_of_weights(params, self.state):
+        stepper = self._stepper
+        stepper.check_not_averaged("averaged_weights")
+        with _averages.in_place_of_weights(self._averaged_params(), self.state):
             stepper.is_averaged = True
             try:
                 yield
             finally:
                 stepper.is_averaged = False
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def restart_ema(self) -> None:
+        """Starts the moving averages again as the weights, for example after loading others."""
+        self._stepper.check_not_averaged("restart_ema")
+        self._note_master_formats()
+        _averages.restart(self._averaged_params(), self.state)
+
+    def _averaged_params(self) -> list[Tensor]:
+        """With a decay of 0, as at the start of its warm-up, the weights are the average."""
+        decays = [self._keyword(group, "ema") for group in self.param_groups]
+        if all(decay is None for decay in decays):
+            raise RuntimeError("there are no averages: give the optimizer ema=0.999 or the like")
+        return all_params([x for x, decay in zip(self.param_groups, decays, strict=True) if decay])
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -287,7 +300,7 @@ class Base(torch.optim.Optimizer):
         sources: for each new row, the old one whose state it takes, or -1 for none. A mask of the
             old rows keeps those, and any further rows are new. With None, rows keep their places.
         """
-        self._stepper.check_not_averaged()
+        self._stepper.check_not_averaged("resize_state")
         new_param = param if new_param is None else new_param
         listed = set(all_params(self.param_groups))
         if param not in listed or (new_param is not param and new_param in listed):
@@ -325,7 +338,7 @@ class Base(torch.optim.Optimizer):
 
         # There a master is exported as whole values, which are joined with the weights.
         if any(map(_shards.is_fsdp1_shard, all_params(self.param_groups))):
-            self._stepper.check_not_averaged()
+            self._stepper.check_not_averaged("state_dict")
         self._note_master_formats()
         with self.register_state_dict_post_hook(export, prepend=True):
             return super().state_dict()
@@ -340,7 +353,7 @@ class Base(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         """State is never narrowed to the weights' dtype. The next step converts its formats."""
-        self._stepper.check_not_averaged()
+        self._stepper.check_not_averaged("load_state_dict")
 
         def shield(_: object, saved: StateDict) -> StateDict:
             state = dict(saved["state"])

@@ -38,7 +38,7 @@ def _shared_structure(optimizer: Base, group: Group) -> dict[str, Any]:
         "clips": optimizer._max_grad_norm is not None,
         "clips_each": limit is not None or ratio is not None,
         "averages_norm": ratio is not None,
-        "ema": optimizer._keyword(group, "ema") is not None,
+        "ema": bool(optimizer._keyword(group, "ema")),
     }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 from typing import Literal
 
 from liboptim import OptimError
@@ -15,6 +16,9 @@ def warmup_schedule(
     final_multiplier: float = 0,
 ) -> Callable[[int], float]:
     """Gives each step's multiplier: a linear warm-up to 1, and a decay that ends at total_steps."""
+    for name, steps in (("warmup_steps", warmup_steps), ("total_steps", total_steps)):
+        if not isinstance(steps, Integral):
+            raise TypeError(f"{name} is {steps!r}, but must be an int")
     schedule = partial(multiplier_at, warmup_steps, total_steps, decay, final_multiplier)
     try:
         schedule(0)

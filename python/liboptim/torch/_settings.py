@@ -30,7 +30,7 @@ _RANGES = {
     "max_tensor_norm": (0, math.inf, "above 0, or None"),
     "max_norm_ratio": (1, sys.float_info.max, "finite and above 1, or None"),
     "norm_decay": (0, math.nextafter(1, 0), "above 0 and below 1"),
-    "ema": (0, math.nextafter(1, 0), "above 0 and below 1, or None"),
+    "ema": (math.nextafter(0, -1), math.nextafter(1, 0), "at least 0 and below 1, or None"),
 }
 
 # All that a step reads of a group, but for its parameters and its learning rate.

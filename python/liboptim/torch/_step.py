@@ -55,9 +55,9 @@ class Stepper:
         norms, row_of = planner.grad_norms(), planner.row_of
         return {p: norms[row_of[id(p)]] for p in all_params(groups) if row_of.get(id(p)) in norms}
 
-    def check_not_averaged(self) -> None:
+    def check_not_averaged(self, method: str) -> None:
         if self.is_averaged:
-            raise RuntimeError("this cannot be done within averaged_weights()")
+            raise RuntimeError(f"{method}() cannot be called within averaged_weights()")
 
     def _forget_last_step(self) -> None:
         if self._repeatable:
@@ -130,7 +130,7 @@ class Stepper:
     ) -> int:
         """Gives the hash of the settings."""
         planner = self._planner
-        self.check_not_averaged()
+        self.check_not_averaged("step")
         self._forget_last_step()
         for plan in planner.plans:
             if plan.follow_torch():

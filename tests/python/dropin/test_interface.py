@@ -41,7 +41,7 @@ def test_nothing_else_is_public():
     added = {"max_grad_norm", "last_grad_norm", "last_step_skipped", "state_dict_for_torch"}
     added |= {"master_weights", "load_master_weights", "step_in_backward", "clipping_counts"}
     added |= {"averaged_weights", "resize_state", "load_matching_state"}
-    added |= {"keep_grad_norms", "grad_norms"}
+    added |= {"keep_grad_norms", "grad_norms", "restart_ema"}
     for name in NAMES:
         mine, theirs = (getattr(module, name)(parameters(3)) for module in (ours, torch.optim))
         assert public(mine) - public(theirs) == added

@@ -84,9 +84,33 @@ def test_an_average_exists_only_while_a_group_has_it():
     train([optimizer], steps=1)
     assert "ema_weights" not in optimizer.state[second]
     assert optimizer.state[first]["ema"] == "the user's own"
-    for bad in (0, 1, True, "0.9"):
+    for bad in (-0.1, 1, True, "0.9"):
         with pytest.raises(ValueError, match="Invalid ema"):
             ours.AdamW([first], ema=bad)
+
+
+def test_a_decay_that_warms_up_from_0_gives_the_plain_mean():
+    (param,) = params = parameters((5,))
+    optimizer, seen = ours.AdamW(params, 0.1, ema=0), []
+    for step in range(4):
+        optimizer.param_groups[0]["ema"] = 1 - 1 / (step + 1)
+        train([optimizer], steps=1)
+        seen.append(param.detach().clone())
+        with optimizer.averaged_weights():
+            assert_close(param.detach(), torch.stack(seen).mean(0))
+
+
+@in_every_format
+@pytest.mark.parametrize("offload", [False, True])
+def test_an_average_restarts_as_the_master_weights(dtype, keywords, offload, waits):
+    params = parameters((70, 65), dtype=dtype)
+    train([optimizer := ours.AdamW(params, 0.01, ema=0.9, offload=offload, **keywords)])
+    optimizer.restart_ema()
+    assert_equal([x + 0 for x in averages_of(optimizer)], before := optimizer.master_weights())
+    train([optimizer], steps=1)
+    assert_close(averages_of(optimizer)[0] + 0, before[0].lerp(optimizer.master_weights()[0], 0.1))
+    with optimizer.averaged_weights(), pytest.raises(RuntimeError, match=r"restart_ema\(\) cannot"):
+        optimizer.restart_ema()
 
 
 def test_an_average_starts_from_master_weights_that_are_loaded_first():
@@ -150,6 +174,8 @@ def test_a_schedule_drives_lambda_lr_and_can_be_pickled():
     assert ours.warmup_schedule(4, decay="constant")(9) == 1
     with pytest.raises(ValueError, match="total_steps is 0"):
         ours.warmup_schedule(4)
+    with pytest.raises(TypeError, match=r"warmup_steps is 4\.0"):
+        ours.warmup_schedule(4.0, 8)
     with pytest.raises(ValueError, match="decay cannot be 'step'"):
         ours.warmup_schedule(4, 8, "step")
 
