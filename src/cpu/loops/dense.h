@@ -150,10 +150,20 @@ LANEWISE struct rule plain_rule_from(const struct coefficients *coefficients,
     return rule;
 }
 
+/* Every buffer is in the precision of the arithmetic. */
+LANEWISE struct layout full_layout(bool amsgrad) {
+    return uniform_layout(DTYPE, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, amsgrad);
+}
+
 /* Returns how many of the `count` elements it did. */
 VARIANT_BODY int64_t update_variant(const struct run *run, int64_t count,
                                     const struct coefficients *coefficients, struct layout layout) {
-    const struct rule rule = plain_rule_from(coefficients, layout);
+    struct rule rule = plain_rule_from(coefficients, layout);
+    /* The shortest loops get a copy without this flag, whose test costs them up to a third. */
+    if (same_layout(layout, full_layout(layout.amsgrad)) && !rule.is_cautious) {
+        rule.is_cautious = false;
+        return update_whole_lines(run, count, layout, true, &rule);
+    }
     return update_whole_lines(run, count, layout, true, &rule);
 }
 
@@ -165,11 +175,6 @@ typedef int64_t variant_loop(const struct run *run, int64_t count,
                                  const struct coefficients *coefficients) {                        \
         return update_variant(run, count, coefficients, layout);                                   \
     }
-
-/* Every buffer is in the precision of the arithmetic. */
-LANEWISE struct layout full_layout(bool amsgrad) {
-    return uniform_layout(DTYPE, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, amsgrad);
-}
 
 #if PRECISION == 32
 
