@@ -8,6 +8,7 @@ from torch import Tensor
 
 from implementation import Array, Implementation, Rows
 from liboptim._library import packaged_library
+from liboptim.torch._stored import backing_of
 from workloads import WEIGHT_DECAY, Case
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
@@ -89,11 +90,11 @@ class FromC(Implementation):
 
 
 def plain_tensors(value: object) -> Iterator[Tensor]:
-    """torchao's moments are subclasses that wrap several."""
+    """torchao's moments are subclasses that wrap several, and the drop-in's may wrap one."""
     if hasattr(value, "__tensor_flatten__"):
         yield from (getattr(value, name) for name in value.__tensor_flatten__()[0])
     elif isinstance(value, Tensor):
-        yield value
+        yield backing_of(value)
 
 
 class TorchOptimizer(Implementation):

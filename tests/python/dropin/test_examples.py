@@ -1,5 +1,6 @@
 """examples/finetune.py, and the benchmarks that share its Llama."""
 
+import importlib
 import math
 import re
 import runpy
@@ -97,3 +98,13 @@ def test_the_convergence_benchmarks_transformer_trains(run, tmp_path):
     output = run(f"{flags} --data", tmp_path, script="bench/python/transformer.py")
     assert float(re.search(r"held-out loss: (\S+)", output)[1]) < 1
     assert 2.125 < float(re.search(r"(\S+) bytes a parameter", output)[1]) < 2.2
+
+
+@pytest.mark.parametrize("offload", [False, True])
+def test_the_benchmarks_count_all_of_the_drop_ins_state(monkeypatch, waits, offload):
+    monkeypatch.syspath_prepend(ROOT / "bench" / "python")
+    with_torch = importlib.import_module("with_torch")
+    case = with_torch.Case(moments="8bit", offload=offload)
+    ours = with_torch.drop_in(with_torch.Model(case, *torch.ones(2, 3, 8192)))
+    ours.step()
+    assert ours.state_bytes() == pytest.approx(3 * 8192 * 2.125, abs=64)
