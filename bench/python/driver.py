@@ -130,12 +130,13 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
+    if "library" in options:  # before any import that loads it
+        os.environ["OPTIM_LIBRARY"] = str(options.library.resolve())
     command: Callable[[argparse.Namespace], int] = import_module(options.command).main
     if "library" not in options:
         return command(options)
     from liboptim import OptimError  # the other commands run without the package
 
-    os.environ["OPTIM_LIBRARY"] = str(options.library.resolve())
     try:
         return command(options)
     except OptimError as error:
