@@ -143,10 +143,33 @@ static bool skip_name(struct line *line) {
     return is_a_table;
 }
 
+/* It may stand for an extent, or for a name whose place the first extent would take. */
+static bool has_empty_cell_before_number(const char *text) {
+    for (bool is_empty = true; *text; text++) {
+        if (*text == ',' || *text == ';') {
+            if (is_empty && is_at_digit(text + 1 + strspn(text + 1, BLANKS "\"")))
+                return true;
+            is_empty = true;
+        } else if (!strchr(BLANKS "\"", *text)) {
+            is_empty = false;
+        }
+    }
+    return false;
+}
+
+static bool is_a_total(struct line line) {
+    skip_any(&line, "\"");
+    return skip(&line, "total") && strchr(BLANKS ",;:=\"", *line.at);
+}
+
 static void read_line(struct model *model, struct line *line) {
+    if (has_empty_cell_before_number(line->at))
+        refuse(line, "a cell before a number is empty");
     skip_any(line, BLANKS ",;");
     if (!*line->at)
         return;
+    if (is_a_total(*line))
+        refuse(line, "a total would count the others twice: begin the line with #, or rename it");
     const bool is_a_table = !starts_with_shape(*line) && skip_name(line);
     const int64_t count = read_shape(line, is_a_table && line->at[-1] != '"');
     if (*line->at == '.' || (isalpha((unsigned char)*line->at) && is_at_digit(line->at - 1)))

@@ -93,6 +93,7 @@ def test_real_steps_take_what_was_predicted(options, listed):
         ),
         *("wte torch.Size([50257, 768]) torch.bfloat16", "0.weight 50257x768x1 f16"),
         *("wte,50257,768", "wte;50257x768;", '"the wte","50257, 768"', "wte\u00a050257x768"),
+        *(",wte,50257,768,,", "total.weight 50257x768"),
         *("\ufeffwte 50257x768\r\n\r\n", "# GPT-2\n\nwte 50257x768  # tied\n"),
     ],
 )
@@ -107,6 +108,10 @@ def test_a_shape_as_people_type_it(line, listed):
         ("wte 50,257", "thousands"),
         ("wte 50257 768", "put x between"),
         ("wte 50.257x768", "each number in full"),
+        ("wte,,768", "cell before a number is empty"),
+        (",50257,768", "cell before a number is empty"),
+        ("Total,52049,4608", "count the others twice"),
+        ("total: 124439808", "count the others twice"),
         ("llama 7B", "each number in full"),
         ("llama 7e9", "each number in full"),
         ("wte 3x4 int8", "only f32, f64, f16 or bf16"),
