@@ -1,7 +1,7 @@
 """What a parameter group asks for, in the library's terms."""
 
-import math
 import sys
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_args
 
 from torch import Tensor
@@ -25,12 +25,12 @@ _CHOICES = {
     "offload": (False, True),
     "cautious_decay": (False, True),
 }
-# What each number must be above and at most, and that in words.
-_RANGES = {
-    "max_tensor_norm": (0, math.inf, "above 0, or None"),
-    "max_norm_ratio": (1, sys.float_info.max, "finite and above 1, or None"),
-    "norm_decay": (0, math.nextafter(1, 0), "above 0 and below 1"),
-    "ema": (math.nextafter(0, -1), math.nextafter(1, 0), "at least 0 and below 1, or None"),
+# What each number must satisfy, and that in words.
+_RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
+    "max_tensor_norm": (lambda x: x > 0, "above 0, or None"),
+    "max_norm_ratio": (lambda x: 1 < x <= sys.float_info.max, "finite and above 1, or None"),
+    "norm_decay": (lambda x: 0 < x < 1, "above 0 and below 1"),
+    "ema": (lambda x: 0 <= x < 1, "at least 0 and below 1, or None"),
 }
 
 # All that a step reads of a group, but for its parameters and its learning rate.
@@ -129,10 +129,10 @@ def check_group(group: Group) -> None:
     for key, allowed in _CHOICES.items():
         if key in group and group[key] not in allowed:
             raise ValueError(f"Invalid {key} value: {group[key]!r}; it must be one of {allowed}")
-    for key, (least, most, wanted) in _RANGES.items():
+    for key, (is_in_range, wanted) in _RANGES.items():
         value = group.get(key, KEYWORDS[key])
         if value is not KEYWORDS[key] and not (
-            isinstance(value, int | float) and least < value <= most
+            isinstance(value, int | float) and is_in_range(value)
         ):
             raise ValueError(f"Invalid {key} value: {value!r}; it must be {wanted}")
     seed = group.get("seed") or 0

@@ -89,6 +89,14 @@ def test_an_average_exists_only_while_a_group_has_it():
             ours.AdamW([first], ema=bad)
 
 
+def test_a_decay_of_0_is_taken_while_subnormals_are_flushed():
+    torch.set_flush_denormal(True)
+    try:
+        assert ours.AdamW(parameters((5,)), ema=0.0).defaults["ema"] == 0
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def test_a_decay_that_warms_up_from_0_gives_the_plain_mean():
     (param,) = params = parameters((5,))
     optimizer, seen = ours.AdamW(params, 0.1, ema=0), []
