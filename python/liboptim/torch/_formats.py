@@ -40,11 +40,11 @@ def _format_field(key: str) -> str:
 def zeros(weights: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
     if dtype != PACKED:
         return empty_flat(weights, order, dtype).zero_()
-    return torch.zeros(packed_bytes(weights), dtype=PACKED, device=weights.device)
+    return torch.zeros(packed_bytes(weights.shape), dtype=PACKED, device=weights.device)
 
 
-def packed_bytes(weights: Tensor) -> int:
-    layout = library.layout({}, {"count": weights.numel(), "moment1_format": "8bit"})
+def packed_bytes(shape: torch.Size) -> int:
+    layout = library.layout({}, {"count": shape.numel(), "moment1_format": "8bit"})
     return int(layout["moment1_bytes"])
 
 

@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.optim.optimizer import StateDict
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _formats, _shards
-from liboptim.torch._state import State, note_master_format
+from liboptim.torch import _shards
+from liboptim.torch._state import State, is_saved_as_bytes, note_master_format, shaped
 
 
 def matched(own: StateDict, params: list[Tensor], saved: StateDict) -> tuple[StateDict, list[str]]:
@@ -40,8 +40,10 @@ def _keys_by_label(state_dict: StateDict, by_name: bool) -> dict[str, Any]:
 
 def _misfit(state: State, param: Tensor) -> str | None:
     for key in sorted(state.keys() & STATE_FIELDS.keys()):
-        shape = tuple(state[key].shape)
-        is_packed = state[key].dtype == _formats.PACKED
-        if shape != ((_formats.packed_bytes(_shards.local(param)),) if is_packed else param.shape):
-            return f"its shape is {tuple(param.shape)}, but the saved {key} has {shape}"
+        saved, weights = state[key], param
+        if is_saved_as_bytes(saved):
+            saved, weights = shaped(state, key, param), _shards.local(param)
+        if saved.shape != weights.shape:
+            shapes = tuple(weights.shape), tuple(saved.shape)
+            return f"its shape is {shapes[0]}, but the saved {key} has {shapes[1]}"
     return None

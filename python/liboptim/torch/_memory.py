@@ -66,7 +66,7 @@ def empty_flat(like: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
     return torch.empty_permuted(like.shape, order, dtype=dtype, device=like.device)
 
 
-def _check_storage(tensor: Tensor) -> None:
+def check_storage(tensor: Tensor) -> None:
     """Code that offloads a tensor may shrink its storage and leave its shape."""
     start, end = address_range(tensor)
     needed = tensor.storage_offset() * tensor.element_size() + end - start
@@ -78,7 +78,7 @@ def _check_storage(tensor: Tensor) -> None:
 def as_flat(tensor: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
     """The tensor itself if it will do, or else a copy."""
     if not is_wrapper(tensor):
-        _check_storage(tensor)
+        check_storage(tensor)
     if tensor.dtype == dtype and is_flat(tensor, order):
         return tensor
     return empty_flat(tensor, order, dtype).copy_(tensor)
@@ -88,6 +88,10 @@ def address_range(tensor: Tensor) -> tuple[int, int]:
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
     extent = (last + 1) * tensor.element_size() if tensor.numel() else 0
     return tensor.data_ptr(), tensor.data_ptr() + extent
+
+
+def shares_storage(tensor: Tensor, other: Tensor) -> bool:
+    return tensor.layout == torch.strided and torch._C._is_alias_of(tensor, other)  # type: ignore[attr-defined]
 
 
 def sharing_memory(ranges: dict[int, tuple[int, int]]) -> set[int]:

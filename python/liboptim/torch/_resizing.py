@@ -1,7 +1,5 @@
 """Brings a parameter's state to its new rows."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -16,8 +14,9 @@ from liboptim.torch._state import (
     State,
     has_stochastic_master,
     note_master_format,
+    shaped,
 )
-from liboptim.torch._stored import StoredTensor, nearest, offloaded
+from liboptim.torch._stored import StoredTensor, nearest, offloaded, pack
 from liboptim.torch._stores import Packed
 
 
@@ -28,25 +27,21 @@ def resized(state: State, param: Tensor, sources: Tensor | None) -> State:
     if param.dim() == 0:
         raise ValueError("a parameter with no dimensions has no rows")
     keys = state.keys() & STATE_FIELDS.keys()
-    state = state | {key: _with_shape(state, key, param) for key in keys}
+    old = {key: _with_rows_of(state, key, param) for key in keys}
     if not keys:
         return state
-    sources = _checked(sources, len(state["exp_avg"]), len(param))
-    fresh = {key: _gathered(state[key], param, sources, key == EMA) for key in keys}
+    old_rows = len(old["exp_avg"])
+    if uneven := sorted(key for key in keys if len(old[key]) != old_rows):
+        raise ValueError(f"exp_avg has {old_rows} rows, but {uneven[0]} has {len(old[uneven[0]])}")
+    sources = _checked(sources, old_rows, len(param))
+    fresh = {key: _gathered(old[key], param, sources, key == EMA) for key in keys}
     if has_stochastic_master(state):
         note_master_format(fresh, _formats.STOCHASTIC_MASTER)
     return {key: x for key, x in (state | fresh).items() if key not in (FACTORS, PACKED_ORDER)}
 
 
-def _with_shape(state: State, key: str, param: Tensor) -> Tensor:
-    """8-bit moments that were loaded for other rows than the parameter's are still flat bytes."""
-    stored: Tensor = state[key]
-    if stored.dtype == _formats.PACKED:
-        count = len(stored) * 16 // 17  # there is a base for every 16 codes
-        shape = torch.Size([count // max(1, math.prod(param.shape[1:])), *param.shape[1:]])
-        if shape.numel() == count:
-            order = tuple(state.get(PACKED_ORDER, range(param.dim())))
-            stored = StoredTensor(Packed(key, stored, state.get(FACTORS), shape, order))
+def _with_rows_of(state: State, key: str, param: Tensor) -> Tensor:
+    stored = shaped(state, key, param)
     if stored.dim() != param.dim() or stored.shape[1:] != param.shape[1:]:
         shapes = tuple(stored.shape), tuple(param.shape)
         raise ValueError(f"{key} has shape {shapes[0]}, whose rows are not those of {shapes[1]}")
@@ -78,6 +73,8 @@ def _gathered(old: Tensor, param: Tensor, sources: Tensor, starts_as_weights: bo
         fresh.copy_(param)
     sources = sources.to(values.device)
     fresh[sources >= 0] = values[sources[sources >= 0]]
+    if isinstance(store, Packed):
+        return pack(store.key, fresh, store.factors, order_of(param), store.offloaded_from)
     return offloaded(fresh, store.offloaded_from) if store and store.offloaded_from else fresh
 
 

@@ -1,5 +1,6 @@
 """One parameter's state on its way into a state_dict, and back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,11 +20,21 @@ from liboptim.torch._state import (
     has_master,
     has_norm_average,
     has_stochastic_master,
+    is_saved_as_bytes,
     note_master_format,
     packed_moments,
+    shaped,
     values_of,
 )
-from liboptim.torch._stored import StoredTensor, backing_of, kept_on_host, nearest, widened
+from liboptim.torch._stored import (
+    SAVED_BYTES,
+    StoredTensor,
+    backing_of,
+    kept_on_host,
+    nearest,
+    widened,
+)
+from liboptim.torch._stores import FACTORED
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,7 @@ def decoded(state: State, param: Tensor) -> State:
         values = plain[key]
         if isinstance(values, StoredTensor) and values.store.offloaded_from:
             values = nearest(values).clone()
-        elif values.dtype == _formats.PACKED or isinstance(_shards.local(values), StoredTensor):
+        elif is_saved_as_bytes(values) or isinstance(_shards.local(values), StoredTensor):
             values = _shards.spread_like(values_of(state, key, param).to(param.device), param)
         plain[key] = values.to(full_dtype(values.dtype))
     return plain
@@ -94,6 +105,9 @@ def shielded(state: State, param: Tensor, moments: str, offload: bool, master: s
 
     `master` is the saved group's keyword.
     """
+    for key in FACTORED:
+        if isinstance(state.get(key), Mapping):
+            shaped(state, key, param)  # it raises now, while the optimizer is as it was
     keys = state.keys() & {*_OUR_KEYS, *[NORM_AVERAGE] * has_norm_average(state)}
     offloads = _pinned.is_offloaded(offload, param.device)
     ours = {key: _loaded(key, state[key], param, moments, offloads) for key in keys}
@@ -109,6 +123,8 @@ _OUR_KEYS = {*STATE_FIELDS, FACTORS, PACKED_ORDER}
 
 
 def _loaded(key: str, value: Any, param: Tensor, moments: str, offloads: bool) -> Any:
+    if isinstance(value, Mapping) and SAVED_BYTES in value:
+        return {**value, SAVED_BYTES: _loaded(key, value[SAVED_BYTES], param, moments, offloads)}
     if not isinstance(value, Tensor):
         return value
     is_moment = key in STATE_FIELDS and key != "master" and value.is_floating_point()

@@ -1,5 +1,7 @@
 """Brings state[p] to the form that a plan needs, whoever wrote it."""
 
+import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -10,8 +12,18 @@ from liboptim._C import STATE_FIELDS
 from liboptim.torch import _formats, _memory, _pinned, _shards
 from liboptim.torch._backend import Struct, library
 from liboptim.torch._memory import Order, as_flat, row_major
+from liboptim.torch._read_only import writable
 from liboptim.torch._settings import Structure
-from liboptim.torch._stored import StoredTensor, as_plain, backing_of, nearest, offloaded, pack
+from liboptim.torch._stored import (
+    SAVED_BYTES,
+    SAVED_SHAPE,
+    StoredTensor,
+    as_plain,
+    backing_of,
+    nearest,
+    offloaded,
+    pack,
+)
 from liboptim.torch._stores import FACTORED, Packed
 
 State = dict[str, Any]
@@ -101,22 +113,55 @@ def conform(
 def adopt(state: State, param: Tensor, stays_8bit: bool, offload: bool) -> None:
     """Makes saved 8-bit moments, as bytes or as values, live ones. A step refuses a misfit."""
     factors, weights = _given_factors(state), _shards.local(param)
-    keys = [key for key in FACTORED if isinstance(state.get(key), Tensor)]
-    if factors is None and not any(state[key].dtype == _formats.PACKED for key in keys):
+    keys = [key for key in FACTORED if isinstance(state.get(key), Tensor | Mapping)]
+    if factors is None and not any(is_saved_as_bytes(state[key]) for key in keys):
         return
-    try:
-        moments = {key: _local(state, key, param) for key in keys}
-    except RuntimeError:
-        return
-    for key, values in moments.items():
+    for key in keys:
+        values = shaped(state, key, param)
+        fits = values.shape == weights.shape
         if isinstance(values, StoredTensor) and values.packed and values.packed.factors is factors:
             values.packed.flush()
         elif stays_8bit and values.dtype == torch.float32:
             home = param.device if _pinned.is_offloaded(offload, param.device) else None
-            values = pack(key, nearest(values), factors, _memory.order_of(weights), home)
-        state[key] = _shards.spread_like(values, param)
+            order = _memory.order_of(weights if fits else values)
+            values = pack(key, nearest(values), factors, order, home)
+        state[key] = _shards.spread_like(values, param) if fits else values
     state.pop(FACTORS, None)
     state.pop(PACKED_ORDER, None)
+
+
+def is_saved_as_bytes(moment: Any) -> bool:
+    return isinstance(moment, Mapping) or moment.dtype == _formats.PACKED
+
+
+def shaped(state: State, key: str, param: Tensor) -> Tensor:
+    """This rank's part of a buffer, in the shape that it was saved with. That may not fit."""
+    saved, weights = state[key], _shards.local(param)
+    if key not in FACTORED or not is_saved_as_bytes(saved):
+        return writable(_shards.local_like(saved, param))
+    if isinstance(saved, Mapping):
+        stored, shape = saved[SAVED_BYTES], torch.Size(saved[SAVED_SHAPE])
+    else:
+        stored = _shards.local_like(saved, param)
+        shape = _likely_shape(stored.numel(), weights.shape)
+    order = tuple(state.get(PACKED_ORDER, range(len(shape))))
+    if sorted(order) != list(range(len(shape))):
+        shape, order = torch.Size([shape.numel()]), (0,)
+    if (stored.dtype, stored.shape) != (_formats.PACKED, (_formats.packed_bytes(shape),)):
+        raise RuntimeError(
+            f"{key} has {stored.dtype} of shape {tuple(stored.shape)}, which are not the bytes "
+            f"of an 8-bit moment of shape {tuple(shape)}"
+        )
+    stored = as_flat(stored, (0,), _formats.PACKED)
+    home = weights.device if stored.is_cpu and not weights.is_cpu else None
+    return StoredTensor(Packed(key, stored, _given_factors(state), shape, order, home))
+
+
+def _likely_shape(byte_count: int, weights: torch.Size) -> torch.Size:
+    """Releases 0.1 and 0.2 saved only the bytes. They may be of more rows, or of fewer."""
+    count = byte_count * 16 // 17  # there is a base for every 16 codes
+    rows = torch.Size([count // max(1, math.prod(weights[1:])), *weights[1:]])
+    return next((x for x in (weights, rows) if x.numel() == count), torch.Size([count]))
 
 
 def packed_moments(state: State) -> dict[str, Packed]:
@@ -293,6 +338,7 @@ def _packed(key: str, values: Tensor, device: torch.device, form: _Form) -> Tens
     store = values.packed if isinstance(values, StoredTensor) else None
     fits = store and (store.key, store.order, values.device) == (key, form.order, device)
     if store and fits and store.factors is form.factors:
+        _memory.check_storage(store.stored)
         store.flush()
         store.move(form.offloads)
         return values
@@ -307,17 +353,13 @@ def _packed(key: str, values: Tensor, device: torch.device, form: _Form) -> Tens
 
 
 def _local(state: State, key: str, param: Tensor) -> Tensor:
-    """A tensor of the local weights' shape. Saved 8-bit moments are flat bytes."""
-    stored, weights = _shards.local_like(state[key], param), _shards.local(param)
-    is_packed = stored.dtype == _formats.PACKED and key in FACTORED
-    if key != "master" and not (is_packed or stored.is_floating_point() or stored.is_complex()):
+    """A tensor of the local weights' shape."""
+    stored, shape = shaped(state, key, param), tuple(_shards.local(param).shape)
+    if key != "master" and not (stored.is_floating_point() or stored.is_complex()):
         raise RuntimeError(f"{key} has dtype {stored.dtype}, which is no format of a moment")
-    shape = (_formats.packed_bytes(weights),) if is_packed else tuple(weights.shape)
     if stored.shape != shape:
-        raise RuntimeError(f"{key} has shape {tuple(stored.shape)}, but must have {shape}")
-    if not is_packed:
-        return stored
-    order = tuple(state.get(PACKED_ORDER, row_major(param)))
-    stored = as_flat(stored, (0,), _formats.PACKED)
-    home = weights.device if stored.is_cpu and not weights.is_cpu else None
-    return StoredTensor(Packed(key, stored, _given_factors(state), weights.shape, order, home))
+        raise RuntimeError(
+            f"{key} has shape {tuple(stored.shape)}, but must have {shape}; "
+            "if the parameter has other rows now, call resize_state"
+        )
+    return stored

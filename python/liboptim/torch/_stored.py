@@ -1,6 +1,7 @@
 """Tensors that show state as other values, or on another device, than it is stored."""
 
 import copy
+from collections import OrderedDict
 from typing import Any
 
 import torch
@@ -8,10 +9,17 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from liboptim.torch import _formats
-from liboptim.torch._memory import Order, as_flat, order_of
-from liboptim.torch._stores import FACTORED, Packed, Plain, Store
+from liboptim.torch._memory import Order, as_flat, empty_flat, order_of, shares_storage
+from liboptim.torch._read_only import ReadOnlyCopy
+from liboptim.torch._stores import Packed, Plain, Store
 
 aten = torch.ops.aten
+
+# In a file, an 8-bit moment is a dict with these keys. PyTorch's optimizers would take a tensor of
+# bytes for values, and the bytes alone do not tell a shape from its transpose.
+SAVED_BYTES, SAVED_SHAPE = "8bit", "shape"
+
+_NO_MEMORY = "the values of this state are not in memory as they are shown; clone() it to read them"
 
 
 class StoredTensor(Tensor):
@@ -32,6 +40,8 @@ class StoredTensor(Tensor):
     ) -> "StoredTensor":
         shown = store.shown
         view = shown if view is None else view
+        if view.is_conj() or view.is_neg():
+            raise RuntimeError("compact state has no conjugated or negated views; clone() it first")
         self: StoredTensor = Tensor._make_wrapper_subclass(
             cls,
             view.shape,
@@ -40,16 +50,7 @@ class StoredTensor(Tensor):
             dtype=view.dtype,
             device=store.device,
         )
-        is_whole = view.shape == shown.shape and (
-            view.numel() == 0
-            or all(
-                size == 1 or ours == theirs
-                for size, ours, theirs in zip(
-                    view.shape, view.stride(), shown.stride(), strict=True
-                )
-            )
-        )
-        self.store, self._whole = store, store if is_whole else None
+        self.store, self._whole = store, store if _is_all_of(view, shown) else None
         self._pickles_as_stored = pickles_as_stored
         return self
 
@@ -67,7 +68,8 @@ class StoredTensor(Tensor):
 
     def within(self, values: Tensor) -> Tensor:
         """This view of all the store's values."""
-        return values.as_strided(self.shape, self.stride(), self.storage_offset())
+        view = values.new_empty(0, dtype=self.dtype)
+        return view.set_(values.untyped_storage(), self.storage_offset(), self.shape, self.stride())
 
     def plain(self) -> Tensor:
         return self.within(self.store.read()).clone()
@@ -87,7 +89,7 @@ class StoredTensor(Tensor):
         kwargs = kwargs or {}
         if torch.Tag.inplace_view in func.tags:
             raise RuntimeError(f"compact state does not support {func}; assign a new tensor")
-        if func.is_view and func is not aten.view.dtype:
+        if func.is_view:
             return _view(func, args, kwargs)
         if func is aten._to_copy.default and (moved := _moved(args[0], kwargs)) is not None:
             return moved
@@ -105,11 +107,16 @@ class StoredTensor(Tensor):
 
     @data.setter
     def data(self, values: Tensor) -> None:
-        if self.store.offloaded_from and not self.packed:
+        store = self.store
+        if isinstance(store, Packed):
+            if not (isinstance(values, StoredTensor) and values.packed):
+                exact = empty_flat(values, order_of(values), torch.float32).copy_(values)
+                values = pack(store.key, exact, store.factors, order_of(values))
+                values.store.write(exact)  # as any edit, it is rounded only by the next step
+        elif store.offloaded_from:
             values = offloaded(nearest(values).to("cpu", copy=True), values.device)
-        elif not (isinstance(values, StoredTensor) and values.packed):
-            key = self.store.key if isinstance(self.store, Packed) else FACTORED[0]
-            values = pack(key, values, None, order_of(values))
+        else:
+            values = widened(as_plain(values), values.dtype)
         Tensor.data.__set__(self, values)  # type: ignore[attr-defined]
         self.store = self._whole = values.store
 
@@ -118,10 +125,7 @@ class StoredTensor(Tensor):
         return self._whole.stored.nbytes if self._whole else super().nbytes
 
     def numpy(self, *, force: bool = False) -> Any:
-        """It is a copy, so a write to it would be lost."""
-        array = self.plain().numpy(force=force)
-        array.flags.writeable = False
-        return array
+        return self.plain().as_subclass(ReadOnlyCopy).numpy(force=force)
 
     def share_memory_(self) -> "StoredTensor":
         if self.store.offloaded_from:
@@ -138,8 +142,28 @@ class StoredTensor(Tensor):
         return self.detach()
 
     def contiguous(self, memory_format: Any = torch.contiguous_format) -> Tensor:
-        """Always a copy, since whoever asks is about to read its memory."""
-        return self.plain().contiguous(memory_format=memory_format)
+        """Always a copy, since whoever asks may be about to read its memory."""
+        with torch.inference_mode(False):
+            values = self.plain().contiguous(memory_format=memory_format)
+        is_expected = not self.is_contiguous(memory_format=memory_format)
+        return values if is_expected else values.as_subclass(ReadOnlyCopy)
+
+    def data_ptr(self) -> int:
+        raise RuntimeError(_NO_MEMORY)
+
+    def __dlpack__(self, *_: object, **__: object) -> Any:
+        raise BufferError(_NO_MEMORY)
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        """That of the stored bytes, which a trainer may free for a time with `resize_`."""
+        self.store.flush()
+        return self.store.stored.untyped_storage()
+
+    def apply_(self, function: Any) -> Tensor:
+        return self.copy_(self.plain().apply_(function))
+
+    def map_(self, other: Tensor, function: Any) -> Tensor:
+        return self.copy_(self.plain().map_(as_plain(other), function))
 
     def tolist(self) -> Any:
         return self.plain().tolist()
@@ -153,10 +177,11 @@ class StoredTensor(Tensor):
         return StoredTensor(copy.deepcopy(self.store, memo), view, self._pickles_as_stored)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """As a plain tensor, so that a file loads with `weights_only` and without this package."""
+        """In plain types, so that a file loads with `weights_only` and without this package."""
         if self._pickles_as_stored and self.packed:
             self.packed.flush()
-            return self.packed.settled().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+            saved = {SAVED_BYTES: self.packed.settled(), SAVED_SHAPE: tuple(self.shape)}
+            return OrderedDict, (list(saved.items()),)
         return self.nearest().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
@@ -214,6 +239,13 @@ def pack(
     return StoredTensor(store)
 
 
+def _is_all_of(view: Tensor, shown: Tensor) -> bool:
+    if (view.shape, view.dtype) != (shown.shape, shown.dtype):
+        return False
+    dimensions = zip(view.shape, view.stride(), shown.stride(), strict=True)
+    return not view.numel() or all(size == 1 or ours == theirs for size, ours, theirs in dimensions)
+
+
 def _view(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     # In inference mode, operations that only may give a view, such as `to`, arrive whole.
     if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
@@ -252,6 +284,15 @@ def _on_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         originals[id(view)] = tensor
         return view
 
+    def wrap(tensor: Tensor) -> Tensor:
+        if id(tensor) in originals:
+            return originals[id(tensor)]
+        # Some operations give views without declaring it, such as `unsafe_chunk`.
+        for store, decoded in values.items():
+            if shares_storage(tensor, decoded):
+                return StoredTensor(store, tensor)
+        return tensor
+
     plain_args, plain_kwargs = tree_map_only(StoredTensor, unwrap, (args, kwargs))
     result = func(*plain_args, **plain_kwargs)
     for store in _written_stores(func, args, kwargs, result):
@@ -260,7 +301,7 @@ def _on_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if func.namespace == "_c10d_functional"
             else values[store]
         )
-    return tree_map_only(Tensor, lambda x: originals.get(id(x), x), result)
+    return tree_map_only(Tensor, wrap, result)
 
 
 def _written_stores(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from liboptim.torch import _formats, _pinned
-from liboptim.torch._memory import Order, empty_flat, order_of
+from liboptim.torch._memory import Order, check_storage, empty_flat, order_of
 
 # The moments that can be 8-bit, in the order of optim_tensor.factors.
 FACTORED = ("exp_avg", "exp_avg_sq")
@@ -47,7 +47,11 @@ class Store(ABC):
         """`stored`, once it is safe to touch. No stream orders what the host does."""
         if self.offloaded_from and _pinned.holds(self.stored):
             _pinned.wait_for_steps(self.offloaded_from)
+        check_storage(self.stored)
         return self.stored
+
+    def flush(self) -> None:  # noqa: B027
+        """Brings `stored` up to date with what has been written."""
 
     def move(self, offloads: bool) -> None:
         """Puts the bytes where a step wants them: in pinned host memory, or on the device."""
@@ -107,6 +111,10 @@ class Packed(Store):
             stored = self.settled()
             arguments = self._stand_in(), self.order, _formats.PACKED, self._factor()
             stored.copy_(_formats.encode(self.key, self._edited, *arguments))
+            # A trainer that has freed it may have given it back the size of its values.
+            storage = stored.untyped_storage()
+            if storage.nbytes() == self.shown.nbytes and storage.resizable():
+                storage.resize_(int(stored.storage_offset()) + stored.nbytes)
             self._edited, self.steppable = None, stored
 
     def copied_to(self, device: torch.device, offloads: bool = False) -> "Packed":

@@ -4,9 +4,11 @@ import copy
 
 import pytest
 import torch
+from safetensors.torch import load, save
 from torch.nn import Parameter
 
 import liboptim.torch as ours
+from liboptim.torch._stored import backing_of
 from twins import assert_equal, format_of, params_of, through_a_file, train
 
 ROWS = torch.tensor([3, 40, 41])
@@ -40,6 +42,11 @@ READS = {
     "cast": lambda x: x.double(),
     "foreach": lambda x: torch._foreach_norm([x])[0],
     "file": through_a_file,
+    "bits": lambda x: x.view(-1 if x.is_contiguous() else x.shape).view(torch.int32) + 0,
+    "contiguous": lambda x: x.contiguous()[2:].mul(2).add_(1),
+    "file of contiguous": lambda x: through_a_file([copy.deepcopy(x.contiguous()), x.contiguous()]),
+    "sparse": lambda x: x.to_sparse().to_dense() + x.contiguous().to_sparse().to_dense(),
+    "safetensors": lambda x: load(save({"x": x.contiguous()}))["x"],
     "inference": torch.inference_mode()(lambda x: x[1:].to(torch.float64).flatten()),
 }
 
@@ -59,6 +66,13 @@ WRITES = {
     "new data": lambda x: setattr(x, "data", x.data.sign()),
     "shallow copy": lambda x: copy.copy(x).zero_(),
     "shared": lambda x: x.share_memory_().mul_(2),
+    "same dtype": lambda x: x.view(torch.float32).zero_(),
+    "bits": lambda x: x.view(torch.int32)[3:].bitwise_and_(-1 << 23),
+    "bytes": lambda x: x.as_strided((4550,), (1,)).view(torch.uint8)[400:800].zero_(),
+    "pairs": lambda x: torch.view_as_complex(x.as_strided((2275, 2), (2, 1)))[7:].mul_(2),
+    "undeclared view": lambda x: x.unsafe_chunk(2)[1].zero_(),
+    "apply": lambda x: x[2].apply_(abs),
+    "map": lambda x: x[2].map_(x[3], max),
     "out": lambda x: torch.mul(x, 2, out=x),
     "foreach": lambda x: torch._foreach_mul_([x], 0.5),
 }
@@ -105,7 +119,7 @@ def test_all_of_the_state_can_be_pruned_and_grown_as_splatting_code_does(optimiz
 def test_a_file_has_the_bytes_with_any_edits(optimizer):
     state_of(optimizer)["exp_avg"][ROWS] = 0
     saved = through_a_file(optimizer.state_dict())
-    assert saved["state"][0]["exp_avg"].dtype == torch.uint8
+    assert saved["state"][0]["exp_avg"]["8bit"].nbytes == state_of(optimizer)["exp_avg"].nbytes
     optimizer.load_state_dict(saved)
     assert (state_of(optimizer)["exp_avg"] == 0).all(1).nonzero().flatten().equal(ROWS)
 
@@ -113,6 +127,37 @@ def test_a_file_has_the_bytes_with_any_edits(optimizer):
 def test_a_change_of_its_shape_in_place_is_refused(optimizer):
     with pytest.raises(RuntimeError, match="assign a new tensor"):
         state_of(optimizer)["exp_avg"].t_()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: x.zero_(),
+        lambda x: x.data.view(torch.int32)[3:].zero_(),
+        lambda x: x.__setitem__(0, 1),
+        lambda x: torch.mul(x, 2, out=x),
+        lambda x: torch._foreach_zero_([x.detach()]),
+    ],
+)
+@pytest.mark.parametrize("inference", [False, True])
+def test_a_write_through_contiguous_is_refused(optimizer, write, inference):
+    moment = state_of(optimizer)["exp_avg"]
+    moment = moment if moment.is_contiguous() else moment.t()
+    with torch.inference_mode(inference), pytest.raises(RuntimeError, match="write would be lost"):
+        write(moment.contiguous())
+
+
+def test_a_contiguous_copy_can_take_the_place_of_a_moment(optimizer):
+    state = state_of(optimizer)
+    state["exp_avg"] = state["exp_avg"].contiguous()
+    optimizer.param_groups[0]["moments"] = "f32"
+    train([optimizer])
+    assert not state["exp_avg"].zero_().any()
+
+
+def test_a_view_that_would_lose_its_sign_is_refused(optimizer):
+    with pytest.raises(RuntimeError, match="no conjugated or negated views"):
+        torch._neg_view(state_of(optimizer)["exp_avg"])
 
 
 def test_a_moment_that_is_replaced_keeps_its_values_and_the_other_stays_live(optimizer):
@@ -127,6 +172,50 @@ def test_a_moment_that_is_replaced_keeps_its_values_and_the_other_stays_live(opt
 def test_a_write_through_numpy_is_refused(optimizer):
     with pytest.raises(ValueError, match="read-only"):
         state_of(optimizer)["exp_avg"].numpy()[0] = 0
+
+
+@pytest.mark.parametrize("ask", [torch.Tensor.__dlpack__, torch.Tensor.data_ptr])
+def test_its_address_is_refused(optimizer, ask):
+    with pytest.raises((RuntimeError, BufferError), match="not in memory as they are shown"):
+        getattr(state_of(optimizer)["exp_avg"], ask.__name__)()
+
+
+def free_the_storage(moment, size=None):
+    storage = moment.data.untyped_storage()
+    size = size or storage.nbytes()
+    storage.resize_(0)
+    return lambda values: (moment.untyped_storage().resize_(size), moment.copy_(values))
+
+
+def free_the_data(moment):
+    moment.data = torch.empty(0)
+    return lambda values: setattr(moment, "data", values)
+
+
+FREES = [free_the_storage, lambda x: free_the_storage(x, x.numel() * x.itemsize), free_the_data]
+
+
+@pytest.mark.parametrize("free", FREES, ids=["storage", "storage by its shape", "data"])
+def test_a_trainer_can_free_it_for_a_time(optimizer, free):
+    twin = copy.deepcopy(optimizer)
+    moments = [state_of(twin)[key] for key in ("exp_avg", "exp_avg_sq")]
+    for _ in range(2):
+        kept, refills = [x.clone() for x in moments], list(map(free, moments))
+        assert [backing_of(x).untyped_storage().nbytes() for x in moments] == [0, 0]
+        with pytest.raises(RuntimeError, match=r"bytes of storage|has shape \(0,\)"):
+            train([twin], steps=1)
+        for refill, values in zip(refills, kept, strict=True):
+            refill(values)
+        train([optimizer, twin])
+        assert [backing_of(x).untyped_storage().nbytes() for x in moments] == [4835, 4835]
+    assert_equal(params_of(twin), params_of(optimizer))
+
+
+def test_reading_it_while_it_is_freed_is_an_error(optimizer):
+    free_the_storage(moment := state_of(optimizer)["exp_avg"])
+    for read in (moment.sum, moment.zero_, lambda: through_a_file(optimizer.state_dict())):
+        with pytest.raises(RuntimeError, match="has 0 of its 4835 bytes"):
+            read()
 
 
 def test_moments_that_come_back_to_the_same_address_bring_their_own_factors(optimizer):

@@ -12,6 +12,7 @@ from twins import (
     assert_close,
     assert_equal,
     copies,
+    format_of,
     give_gradients,
     parameters,
     params_of,
@@ -259,6 +260,24 @@ def test_a_grown_vocabulary_loads_its_old_checkpoint_on_request(dtype, keywords)
     optimizer.step()
     saved.step()
     assert_equal(optimizer.master_weights()[0][:896], saved.master_weights()[0][:896])
+
+
+@pytest.mark.parametrize("strides", ["rows", "columns", "columns, then rows", "rows, then columns"])
+@pytest.mark.parametrize("offload", [False, True])
+def test_a_save_right_after_a_resize_resumes_bit_for_bit(strides, offload, waits):
+    def laid_out(values, name):
+        return torch.nn.Parameter(values if name == "rows" else values.t().contiguous().t())
+
+    names, keywords = strides.split(", then "), {"moments": "8bit", "offload": offload}
+    old = laid_out(torch.randn(70, 65), names[0])
+    train([optimizer := ours.AdamW([old], **keywords)])
+    new = laid_out(torch.cat([old.detach(), torch.ones(5, 65)]), names[-1])
+    optimizer.resize_state(old, new)
+    assert format_of(optimizer.state[new]["exp_avg"]) == "8bit"
+    resumed = ours.AdamW(copies([new]), **keywords)
+    resumed.load_state_dict(through_a_file(optimizer.state_dict()))
+    train([optimizer, resumed])
+    assert_equal(params_of(resumed), [new])
 
 
 def test_a_resize_that_does_not_fit_changes_nothing():

@@ -49,6 +49,14 @@ def test_a_sample_carries_on(file, run, form):
         torch.testing.assert_close(optimizer.state[weights]["ema_weights"], average)
 
 
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
+def test_8_bit_moments_without_a_shape_match_by_their_size(file):
+    saved, optimizer = torch.load(file, weights_only=False)["state_dicts"]["8bit"], start("8bit")
+    assert optimizer.load_matching_state(saved) == []
+    other = ours.AdamW([torch.nn.Parameter(torch.zeros(33, 128))], moments="8bit")
+    assert "the saved exp_avg has (32, 128)" in other.load_matching_state(saved)[0]
+
+
 @pytest.mark.parametrize("run", RUNS)
 def test_a_pickle_names_only_what_is_public(run):
     optimizer = advance(start(run), [0])

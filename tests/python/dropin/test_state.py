@@ -1,5 +1,7 @@
 """Formats of state, and its way through state_dict."""
 
+import copy
+
 import pytest
 import torch
 from torch.nn import Parameter
@@ -88,6 +90,54 @@ def test_state_dict_goes_both_ways(name, options, swaps):
         twins.ours.load_state_dict(theirs)
         twins.theirs.load_state_dict(mine)
     twins.train(draw=draw)
+
+
+@pytest.mark.filterwarnings("ignore:Optimizer.load_state_dict currently casts")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("moments", MOMENTS)
+@pytest.mark.parametrize("master", [*MASTERS, "f32_stochastic"])
+@pytest.mark.parametrize("way", ["fused", "foreach", "amsgrad"])
+@pytest.mark.parametrize("route", [through_a_file, copy.deepcopy])
+def test_pytorch_resumes_from_any_state_dict_or_fails(dtype, moments, master, way, route):
+    params, options = [Parameter(torch.randn(65, 70).to(dtype).t())], {way: True, "lr": 0.1}
+    keywords = {"moments": moments, "master": master, "ema": 0.5, "max_norm_ratio": 2}
+    train([mine := ours.AdamW(params, **options, **keywords)])
+    both = theirs, judge = [torch.optim.AdamW(copies(params), **options) for _ in range(2)]
+    theirs.load_state_dict(route(mine.state_dict()))
+    judge.load_state_dict(through_a_file(mine.state_dict_for_torch()))
+    if moments == "8bit" and route is through_a_file:
+        with pytest.raises((AttributeError, TypeError)):
+            train([theirs], steps=1)
+    else:
+        train(both, steps=2)
+        assert_equal(params_of(theirs), params_of(judge))
+
+
+@pytest.mark.parametrize("moments", MOMENTS)
+@pytest.mark.parametrize("shape", [(128, 64), (8192,), (64, 64, 2), (32, 256)])
+@pytest.mark.parametrize("route", [through_a_file, copy.deepcopy])
+def test_state_of_another_shape_is_refused_in_every_format(moments, shape, route):
+    train([saved := ours.AdamW(parameters((64, 128)), moments=moments)])
+    optimizer = ours.AdamW(params := parameters(shape), moments=moments)
+    (left_out,) = optimizer.load_matching_state(route(saved.state_dict()))
+    assert "the saved exp_avg has (64, 128)" in left_out and not optimizer.state
+    optimizer.load_state_dict(route(saved.state_dict()))
+    optimizer.load_state_dict(route(optimizer.state_dict()))
+    with pytest.raises(RuntimeError, match=r"has shape \(64, 128\), but must have"):
+        train([optimizer])
+    with pytest.raises(ValueError, match="whose rows are not those"):
+        optimizer.resize_state(params[0])
+
+
+def test_saved_bytes_that_are_cut_short_are_refused():
+    train([optimizer := ours.AdamW(parameters((64, 128)), moments="8bit")])
+    saved, twin = through_a_file(optimizer.state_dict()), copy.deepcopy(optimizer)
+    moment = saved["state"][0]["exp_avg_sq"]
+    moment["8bit"] = moment["8bit"][:-1]
+    with pytest.raises(RuntimeError, match="not the bytes of an 8-bit moment"):
+        optimizer.load_state_dict(saved)
+    train([optimizer, twin])
+    assert_equal(params_of(optimizer), params_of(twin))
 
 
 def test_pytorchs_bf16_state_is_widened():
