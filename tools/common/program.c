@@ -11,19 +11,67 @@
 #include <windows.h>
 #endif
 
-#include "checkpoint/text.h"
+#include "checkpoint/json.h"
 
 const char *current_file;
 
+/* The bytes of the character that the text starts with, or 0 if it does not start with UTF-8. */
+static int read_character(const char *text, uint32_t *code) {
+    const unsigned char lead = (unsigned char)*text;
+    const int length = 1 + (lead >= 0xc0) + (lead >= 0xe0) + (lead >= 0xf0);
+    char bytes[5] = "";
+    memcpy(bytes, text, strnlen(text, (size_t)length));
+    *code = length == 1 ? lead : lead & 0x7fU >> length;
+    for (int i = 1; i < length; i++)
+        *code = *code << 6 | ((unsigned char)bytes[i] & 0x3fU);
+    return is_utf8(bytes) ? length : 0;
+}
+
+/* Unicode's controls, and the characters that break a line or turn its direction round. */
+static bool is_control(uint32_t code) {
+    return code < ' ' || (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
+/* `reserved` lists the characters that get a backslash. */
+static void print_escaped(FILE *stream, const char *text, const char *reserved) {
+    while (*text) {
+        uint32_t code = 0;
+        const int length = read_character(text, &code);
+        if (length == 0)
+            fprintf(stream, "\\x%02x", (unsigned char)*text);
+        else if (is_control(code))
+            fprintf(stream, "\\u%04" PRIx32, code);
+        else
+            fprintf(stream, "%s%.*s", strchr(reserved, *text) ? "\\" : "", length, text);
+        text += length ? length : 1;
+    }
+}
+
+void print_text(const char *text) {
+    print_escaped(stdout, text, "");
+}
+
+void print_json_string(const char *text) {
+    putchar('"');
+    print_escaped(stdout, text, "\"\\");
+    putchar('"');
+}
+
 void fail(const char *format, ...) {
+    char message[2048];
     va_list arguments;
     va_start(arguments, format);
-    fflush(stdout);
-    fprintf(stderr, "%s: %s%s", program_name, current_file ? current_file : "",
-            current_file ? ": " : "");
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
+    vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    fflush(stdout);
+    fprintf(stderr, "%s: ", program_name);
+    if (current_file) {
+        print_escaped(stderr, current_file, "");
+        fputs(": ", stderr);
+    }
+    print_escaped(stderr, message, "");
+    fputc('\n', stderr);
     _Exit(EXIT_BAD_INPUT);
 }
 
@@ -80,13 +128,18 @@ char **utf8_arguments(int *argc, char **argv) {
 #endif
 
 int next_option(int argc, char **argv, const struct option *options, const char *usage) {
-    const int option = getopt_long(argc, argv, "h", options, NULL);
+    /* The colon silences getopt, which would print an argument raw. */
+    const int option = getopt_long(argc, argv, ":h", options, NULL);
     if (option == 'h') {
         fputs(usage, stdout);
         exit(finish_output(EXIT_SUCCESS));
     }
+    if (option == ':')
+        fail("%s needs a value", argv[optind - 1]);
+    if (option == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0)
+        fail("-%c is no option; --help lists them", optopt);
     if (option == '?')
-        fail("--help lists the options");
+        fail("%s is no option; --help lists them", argv[optind - 1]);
     return option;
 }
 
@@ -94,14 +147,6 @@ const char *only_operand(int argc, char **argv, const char *what) {
     if (argc - optind != 1)
         fail("give one %s; --help says more", what);
     return argv[optind];
-}
-
-void print_json_string(const char *text) {
-    struct text quoted = {.heap = host_heap()};
-    append_string(&quoted, text, "");
-    require(quoted.status);
-    fputs(quoted.storage.memory, stdout);
-    heap_release(quoted.heap, ON_HOST, &quoted.storage);
 }
 
 int finish_output(int exit_status) {

@@ -1,4 +1,4 @@
-/* What the installed programs share: ending on bad input, memory, and JSON. */
+/* What the installed programs share: ending on bad input, memory, and printing text. */
 #ifndef TOOLS_PROGRAM_H
 #define TOOLS_PROGRAM_H
 
@@ -36,6 +36,8 @@ int next_option(int argc, char **argv, const struct option *options, const char 
 /* The one argument that getopt has left. */
 const char *only_operand(int argc, char **argv, const char *what);
 
+/* For text from outside. As `fail` does, they spell out what a terminal would act on. */
+void print_text(const char *text);
 void print_json_string(const char *text);
 
 /* Fails if the output could not be written, and otherwise passes the status on. */
