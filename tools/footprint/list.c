@@ -1,197 +1,111 @@
-/* A list of tensors in text, a line for each: a name, a shape, and perhaps a dtype.
- *
- * It takes the ways in which people write a shape, and refuses a line that could mean two things.
- */
-#include <ctype.h>
-#include <inttypes.h>
+/* A list of tensors in text. This has what can be told only from several of its lines. */
 #include <string.h>
 
 #include "model.h"
 #include "program.h"
+#include "row.h"
 
-#define BLANKS " \t\v\f"
+#define A_TOTAL                                                                                    \
+    "a total would count the others twice: begin the line with #, or if it is a tensor, "          \
+    "give it a name with a dot"
 
-struct line {
-    const char *whole, *at;
-    int64_t number;
+struct list {
+    struct model *model;
+    struct titles titles;
+    struct line caption; /* the first line without a size, which only a header may follow */
+    struct line first;   /* of the tensors */
+    struct listed first_listed;
+    int long_extents;       /* of the latest tensor */
+    struct line doubtful;   /* the first whose first number may be its count */
+    bool has_plain_extents; /* on a line whose first number cannot be */
 };
 
-__attribute__((noreturn)) static void refuse(const struct line *line, const char *why) {
-    fail("line %" PRId64 ", '%.80s': %s", line->number, line->whole, why);
+/* Unlike the names in a model, that of a total has no dot. */
+static bool may_be_total(const struct listed *listed) {
+    return !memchr(listed->name, '.', (size_t)(listed->name_length - (listed->name_length > 0)));
 }
 
-/* Whatever the case. */
-static bool skip(struct line *line, const char *word) {
-    size_t i = 0;
-    while (word[i] && tolower((unsigned char)line->at[i]) == (unsigned char)word[i])
-        i++;
-    line->at += word[i] ? 0 : i;
-    return !word[i];
+static bool is_named_total(const struct listed *listed) {
+    static const char words[] = "total totals subtotal sum";
+    return listed->has_shape
+               ? is_one_of(listed->name, (size_t)listed->name_length, words)
+               : may_be_total(listed) && has_one_of(listed->name, listed->name_length, words);
 }
 
-static void skip_any(struct line *line, const char *characters) {
-    do
-        line->at += strspn(line->at, characters);
-    while (skip(line, "\xc2\xa0")); /* a space that does not break */
+/* A bias may have as many elements as the one vector beside it. */
+static bool is_sum_of(const struct list *list, const struct listed *listed, int64_t tensors,
+                      int64_t parameters) {
+    return listed->is_plain_count && may_be_total(listed) && listed->count == parameters &&
+           (tensors > 1 || (tensors == 1 && list->long_extents > 1));
 }
 
-static bool is_at_digit(const char *at) {
-    return isdigit((unsigned char)*at);
-}
-
-static bool skip_times(struct line *line) {
-    const char *before = line->at;
-    skip_any(line, BLANKS);
-    if (skip(line, "x") || skip(line, "*") || skip(line, "\xc3\x97")) {
-        skip_any(line, BLANKS);
-        return true;
-    }
-    line->at = before;
+static bool has_size(const struct line *line) {
+    for (int i = 0; i < line->count; i++)
+        if (is_size(&line->words[i]))
+            return true;
     return false;
 }
 
-/* Such as the ",257" of 50,257. */
-static bool is_at_thousands(const char *at, const char *marks) {
-    return *at && strchr(marks, *at) && strspn(at + 1, "0123456789") == 3;
-}
-
-static int64_t read_extent(struct line *line, const char *marks_of_thousands) {
-    int64_t extent = 0;
-    if (!is_at_digit(line->at))
-        refuse(line,
-               "write a name and a shape, as in 'fc.weight 768x3072', or begin the line with #");
-    for (; is_at_digit(line->at) || is_at_thousands(line->at, marks_of_thousands); line->at++)
-        if (is_at_digit(line->at) && (__builtin_mul_overflow(extent, 10, &extent) ||
-                                      __builtin_add_overflow(extent, *line->at - '0', &extent)))
-            refuse(line, "a number is too large");
-    return extent;
-}
-
-static void multiply(const struct line *line, int64_t *count, int64_t extent) {
-    if (__builtin_mul_overflow(*count, extent, count))
-        refuse(line, "the shape is too large");
-}
-
-static bool has_times(struct line line) {
-    skip_any(&line, "0123456789,_");
-    return skip_times(&line);
-}
-
-/* With `lists`, a comma can only stand between two extents. */
-static int64_t read_extents(struct line *line, bool lists) {
-    const bool multiplies = has_times(*line);
-    int64_t count = 1;
-    for (;;) {
-        multiply(line, &count, read_extent(line, multiplies && !lists ? ",_" : "_"));
-        if (skip_times(line))
-            continue;
-        if (!multiplies && !lists && is_at_thousands(line->at, ","))
-            refuse(line, "a comma could mark thousands or part two extents: leave it out, or write "
-                         "x for it");
-        struct line ahead = *line;
-        skip_any(&ahead, BLANKS);
-        if (multiplies || !(skip(&ahead, ",") || skip(&ahead, ";")))
-            return count;
-        skip_any(&ahead, BLANKS);
-        if (!is_at_digit(ahead.at))
-            return count;
-        *line = ahead;
+static void read_tensor(struct list *list, const struct line *line) {
+    struct model *model = list->model;
+    const struct listed listed = read_row(line, &list->titles);
+    if (is_named_total(&listed) || is_sum_of(list, &listed, model->tensor_count, model->parameters))
+        refuse(line, A_TOTAL);
+    if (model->tensor_count == 0) {
+        list->first = *line;
+        list->first_listed = listed;
     }
+    if (listed.may_start_with_count && !list->doubtful.text)
+        list->doubtful = *line;
+    list->has_plain_extents |= listed.starts_with_extent;
+    list->long_extents = listed.long_extents;
+    add_to_model(model, listed.count, listed.dtype);
 }
 
-static int64_t read_shape(struct line *line, bool is_a_table) {
-    skip(line, "torch.size(");
-    const bool has_brackets = skip(line, "[") || skip(line, "(");
-    if (!has_brackets)
-        return read_extents(line, is_a_table);
-    skip_any(line, BLANKS);
-    const int64_t count = strchr("])", *line->at) ? 1 : read_extents(line, true);
-    skip_any(line, BLANKS ",");
-    if (!skip(line, "]") && !skip(line, ")"))
-        refuse(line, "the shape has something other than whole numbers in it, or is not closed");
-    skip(line, ")");
-    return count;
+/* With no header below it, it was meant as a tensor, and read_row says what it lacks. */
+static void refuse_caption(const struct list *list) {
+    if (list->caption.text)
+        read_row(&list->caption, &list->titles);
 }
 
-static int read_dtype(struct line *line) {
-    static const struct {
-        const char *word;
-        optim_dtype dtype;
-    } words[] = {{"bfloat16", OPTIM_BF16}, {"bf16", OPTIM_BF16}, {"float16", OPTIM_F16},
-                 {"fp16", OPTIM_F16},      {"f16", OPTIM_F16},   {"float32", OPTIM_F32},
-                 {"fp32", OPTIM_F32},      {"f32", OPTIM_F32},   {"float64", OPTIM_F64},
-                 {"fp64", OPTIM_F64},      {"f64", OPTIM_F64}};
-    skip(line, "torch.");
-    for (int i = 0; i < COUNT_OF(words); i++)
-        if (skip(line, words[i].word))
-            return (int)words[i].dtype;
-    return OPTIM_DTYPE_DEFAULT;
-}
-
-/* Such as 768x3072 by itself. A name may be a number, as in a Sequential's "0.weight". */
-static bool starts_with_shape(struct line line) {
-    return strchr("[(", *line.at) || (is_at_digit(line.at) && has_times(line)) ||
-           !line.at[strspn(line.at, "0123456789" BLANKS)];
-}
-
-/* Returns whether a comma or a semicolon follows it at once, as in a spreadsheet's file. */
-static bool skip_name(struct line *line) {
-    const char *closing = strchr("\"'", *line->at) ? strchr(line->at + 1, *line->at) : NULL;
-    line->at = closing ? closing + 1 : line->at + strcspn(line->at, BLANKS ",;:=(\xc2");
-    const bool is_a_table = *line->at == ',' || *line->at == ';';
-    skip_any(line, BLANKS ",;:=\"");
-    return is_a_table;
-}
-
-/* It may stand for an extent, or for a name whose place the first extent would take. */
-static bool has_empty_cell_before_number(const char *text) {
-    for (bool is_empty = true; *text; text++) {
-        if (*text == ',' || *text == ';') {
-            if (is_empty && is_at_digit(text + 1 + strspn(text + 1, BLANKS "\"")))
-                return true;
-            is_empty = true;
-        } else if (!strchr(BLANKS "\"", *text)) {
-            is_empty = false;
-        }
-    }
-    return false;
-}
-
-static bool is_a_total(struct line line) {
-    skip_any(&line, "\"");
-    return skip(&line, "total") && strchr(BLANKS ",;:=\"", *line.at);
-}
-
-static void read_line(struct model *model, struct line *line) {
-    if (has_empty_cell_before_number(line->at))
-        refuse(line, "a cell before a number is empty");
-    skip_any(line, BLANKS ",;");
-    if (!*line->at)
+static void read_line(struct list *list, struct line *line) {
+    const bool has_tensors = list->model->tensor_count > 0;
+    split_line(line, list->titles.separator);
+    if (line->count == 0)
         return;
-    if (is_a_total(*line))
-        refuse(line, "a total would count the others twice: begin the line with #, or rename it");
-    const bool is_a_table = !starts_with_shape(*line) && skip_name(line);
-    const int64_t count = read_shape(line, is_a_table && line->at[-1] != '"');
-    if (*line->at == '.' || (isalpha((unsigned char)*line->at) && is_at_digit(line->at - 1)))
-        refuse(line, "write each number in full, as 7000000000 for 7B or 7e9");
-    skip_any(line, BLANKS ",;\"");
-    const int dtype = read_dtype(line);
-    skip_any(line, BLANKS ",;");
-    if (*line->at)
-        refuse(line, "only f32, f64, f16 or bf16 may follow the shape; put x between extents, and "
-                     "quotes round a name that has spaces");
-    add_to_model(model, count, dtype);
+    if (read_titles(line, &list->titles)) {
+        if (has_tensors)
+            refuse(
+                line,
+                "a header must come before all tensors: begin it, or the lines above it, with #");
+        list->caption.text = NULL;
+    } else if (!has_tensors && !list->titles.separator && !has_size(line)) {
+        if (!list->caption.text)
+            list->caption = *line;
+    } else {
+        refuse_caption(list);
+        read_tensor(list, line);
+    }
 }
 
 void read_list(struct model *model, char *text) {
-    for (int64_t number = 1; *text; number++) {
+    struct list list = {.model = model};
+    struct line line = {0};
+    while (*text) {
         char *end = text + strcspn(text, "\r\n");
-        char *next = end + (end[0] == '\r' && end[1] == '\n' ? 2 : *end != '\0');
+        line.text = text;
+        line.number++;
+        text = end + (end[0] == '\r' && end[1] == '\n' ? 2 : *end != '\0');
         *end = '\0';
-        for (char *mark = strchr(text, '#'); mark; mark = strchr(mark + 1, '#'))
-            if (mark == text || strchr(BLANKS, mark[-1]))
-                *mark = '\0';
-        read_line(model, &(struct line){text, text, number});
-        text = next;
+        read_line(&list, &line);
     }
+    refuse_caption(&list);
+    if (model->tensor_count > 0 && is_sum_of(&list, &list.first_listed, model->tensor_count - 1,
+                                             model->parameters - list.first_listed.count))
+        refuse(&list.first, A_TOTAL);
+    if (list.doubtful.text && !list.has_plain_extents)
+        refuse(
+            &list.doubtful,
+            "the first number could be an extent, or the others' count: put x between extents, or "
+            "give the list a header such as name,count,rows,cols");
 }

@@ -12,8 +12,8 @@ const char program_name[] = "optim-footprint";
 static const char usage[] =
     "usage: optim-footprint [options] MODEL\n"
     "Prints the bytes of weights, gradients and each kind of state, with AMSGrad off and on.\n"
-    "MODEL is a safetensors file, of which it reads the header alone; a sharded model's index;\n"
-    "a folder with either; or a text file with lines such as 'fc.weight 768x3072'.\n\n"
+    "MODEL is a .safetensors file, of which it reads the header alone; a sharded model's .json\n"
+    "index; a folder with either; or any other file as a list, such as 'fc.weight 768x3072'.\n\n"
     "  --dtype NAME    only f32, f64, f16 or bf16 weights\n"
     "  --master NAME   only none, f32, f32_stochastic, split16, split8 or stochastic\n"
     "  --moments NAME  only f32, bf16 or 8bit moments\n"

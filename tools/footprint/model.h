@@ -16,7 +16,7 @@ struct model {
     } largest_other; /* of the entries that are left out for their dtype */
 };
 
-/* A safetensors file, a sharded model's index, a folder with either, or a list in text. */
+/* A .safetensors file, a .json index of shards, a folder with either, or else a list in text. */
 struct model read_model(const char *path);
 
 /* That of most parameters; f32 if the file does not tell. */
@@ -26,7 +26,16 @@ optim_dtype usual_dtype(const struct model *model);
 
 void add_to_model(struct model *model, int64_t count, int dtype);
 
-/* Rewrites `text`. */
+/* Of a checkpoint of liboptim's, only the weights count. */
+struct source;
+struct entry;
+void add_entry(struct model *model, const struct source *source, const struct entry *entry);
+
+/* Both rewrite `text`. */
 void read_list(struct model *model, char *text);
+void read_index(struct model *model, char *text, const char *path);
+
+/* The first `length` bytes of `folder`, and then `name`. The caller frees it. */
+char *joined(const char *folder, size_t length, const char *name);
 
 #endif

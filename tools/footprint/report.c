@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "program.h"
+
 const char *const dtype_names[] = {NULL, "f32", "f64", "f16", "bf16"};
 const char *const master_names[] = {NULL,     "none",       "f32",           "split16",
                                     "split8", "stochastic", "f32_stochastic"};
@@ -85,9 +87,11 @@ void print_report(const struct report *report) {
         printf("entries left out, since they are no weights in F32, F64, F16 or BF16: %" PRId64
                "\n",
                model->left_out);
-    if (model->largest_other.count > 0)
-        printf("The largest of them has %" PRId64 " elements of %s.\n", model->largest_other.count,
-               model->largest_other.dtype);
+    if (model->largest_other.count > 0) {
+        printf("The largest of them has %" PRId64 " elements of ", model->largest_other.count);
+        print_text(model->largest_other.dtype);
+        puts(".");
+    }
     if (report->setting.ranks > 1)
         printf("The sizes are those of the first of %d ranks.\n", report->setting.ranks);
     print_sizes(report, false, unit_for(model));

@@ -84,13 +84,12 @@ def test_real_steps_take_what_was_predicted(options, listed):
     "line",
     [
         *("wte 50257x768", "wte\t50257 X 768  ", "wte 50257×768", "wte: 50257 * 768", "50257x768"),  # noqa: RUF001
-        *(
-            "wte 50,257x768",
-            "wte 50_257x768",
-            "wte 38597376",
-            "wte = (50257, 768)",
-            "wte [50257,768]",
-        ),
+        *("wte 50_257x768", "wte 38597376", "wte = (50257, 768)", "wte [50257,768]"),
+        *('wte,"50,257x768"', "wte\t50,257x768", "wte\t\t50257\t768", "wte,50257.0,768.0"),
+        *("layer 2, 50257x768", "layer 2,50257x768", "layer 2\t50257\t768", '"layer 2",50257,768'),
+        *('"wte","50257","768","bf16"', '"a ""b"", #c";"50257";"768"', "wte 50257x768, f16"),
+        *("wte,50257x768,38597376", 'wte,"(50257, 768)","38,597,376"', "'wte': (50257, 768),"),
+        *("wte, f32, 50257, 768", "dense/kernel:0 (50257, 768)", "sum_of.weight 38597376"),
         *("wte torch.Size([50257, 768]) torch.bfloat16", "0.weight 50257x768x1 f16"),
         *("wte,50257,768", "wte;50257x768;", '"the wte","50257, 768"', "wte\u00a050257x768"),
         *(",wte,50257,768,,", "total.weight 50257x768"),
@@ -106,6 +105,36 @@ def test_a_shape_as_people_type_it(line, listed):
     ("line", "message"),
     [
         ("wte 50,257", "thousands"),
+        ("wte 50,257x768", "thousands"),
+        ("layer 2,768x768", "name could end in a number"),
+        ("layer 2, 768", "name could end in a number"),
+        ("wte 768x3072\t12", "name could end in a number"),
+        ('wte,"50,257"', "thousands"),
+        ("wte\t50,257\t768", "thousands"),
+        ("wte;50.257;768", "each number in full"),
+        ("wte;50 257;768", "two numbers"),
+        ("wte,1,024", "no 0 before it"),
+        ("wte (50,257 x 768)", "whole numbers"),
+        ("50257,768", "could be a name or a part of the shape"),
+        ('"50257","768"', "could be a name or a part of the shape"),
+        ("50257\t768", "could be a name or a part of the shape"),
+        ("12 768x768", "could be a name or a part of the shape"),
+        ("fc,768,3072,2359296", "last number could be an extent"),
+        ("fc\t768\t3072\t9437184", "last number could be an extent"),
+        ("fc,2359296,768,3072", "first number could be an extent"),
+        ("fc,768x3072,12", "count is not that of the shape"),
+        ("fc,12,768x3072", "number beside the shape"),
+        ("layer 2 768x768", "number beside the shape"),
+        ("fc,768,,3072", "cell before a number is empty"),
+        ("fc 768x3072 3072x768", "more than one shape"),
+        ("wte vocab x 768", "a word stands where the shape should"),
+        ('"wte,768', "quote is not closed"),
+        ("wte,50257,#REF!", "spreadsheet's error"),
+        ("wte\t50257\t#N/A", "spreadsheet's error"),
+        ("sum 38597376", "count the others twice"),
+        ("Grand total\t38597376", "count the others twice"),
+        ("total_params = 38597376", "count the others twice"),
+        ("name,shape", "header must come before"),
         ("wte 50257 768", "put x between"),
         ("wte 50.257x768", "each number in full"),
         ("wte,,768", "cell before a number is empty"),
@@ -127,6 +156,60 @@ def test_a_doubtful_line_is_refused_by_its_number(line, message, listed):
     assert re.search(f"line 2, .*{message}", refusal("optim-footprint", listed(f"a 3\r\n{line}\n")))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,shape\nfc.weight,768x3072\nfc.bias,3072",
+        "Name Shape\nfc.weight 768x3,072\nfc.bias 3072",
+        "name\t\tshape\nfc.weight\t768x3072\nb\t\t3072",
+        "GPT-2, in part\n\nname,shape,,\nlayer 1,768,3072\nlayer 2,3072,",
+        '"Tensor";"Rows";"Cols";"Count"\r\n"w";"768";"3072";"2359296"\r\n"b";"3072";"";"3072"',
+        "name,count,dim0,dim1,Size (MB)\nw,2359296,768,3072,9.44\nb,3072,,3072,0.01",
+        ',name,shape,dtype\n0,0,"(768, 3072)",torch.float32\n1,1,"(3072,)",torch.float32',
+        'Layer name,Type,Params,Note\nw,Linear,"2,359,296",1 of 12\nb,Linear,"3,072",',
+        "| Name | Shape |\n|---|:-:|\n| fc.weight | 768, 3072 |\n| fc.bias | 3072 |",
+        "sep=,\nname,shape,status\nw,768x3072,checked\nb,3072,to do",
+        "```\nw 768x3072\t# one\nb 3072\n```",
+        "Name;Form\nw;768x3072\nb;3072",
+    ],
+)
+def test_a_table_with_a_header(text, listed):
+    found = footprint(*F32, listed(text))
+    assert (found["tensors"], found["parameters"]) == (2, 769 * 3072)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("w 3x4\nb 4\nGesamt 16", "line 3, .*count the others twice"),
+        ("w 3x4\n12", "line 2, .*count the others twice"),
+        ("model 16\nw 3x4\nb 4", "line 1, .*count the others twice"),
+        ("name,rows,cols,count\nw,3,4,13", "line 2, .*count is not that of the shape"),
+        ("name,rows,cols,repeats\nw,3,4,2", "line 2, .*title that does not say"),
+        ("name,rows,cols\nw,,4", "line 2, .*cell before a number is empty"),
+        ("name,size\nw,768,768", "line 2, .*title that does not say"),
+        ("name,shape,trainable\nw,3x4,False", "line 2, .*may follow the shape"),
+        ("name,Params (M)\nw,38", "line 2, .*write a name and a shape"),
+        ("wte,vocab_size\nb,4", "line 1, .*a word stands where the shape should"),
+        ("llama 7B\nb 4", "line 1, .*each number in full"),
+    ],
+)
+def test_a_line_that_the_others_put_in_doubt_is_refused(text, message, listed):
+    assert re.search(message, refusal("optim-footprint", listed(text)))
+
+
+@pytest.mark.parametrize(
+    ("text", "parameters"),
+    [
+        ("weight 10x1\nbias 10", 20),
+        ("a.weight 4\na.bias 4\nb.weight 8", 16),
+        ("patch,768,3,16,16\nqkv,2304,768\nconv,64,64,1,1", 768 * 768 + 2304 * 768 + 4096),
+    ],
+)
+def test_a_tensor_that_only_looks_like_a_total_counts(text, parameters, listed):
+    assert footprint(*F32, listed(text))["parameters"] == parameters
+
+
 def save_shards(folder):
     save_file({"a": np.ones((3, 5), np.float16), "ids": np.arange(9)}, folder / "one.safetensors")
     save_file(
@@ -146,6 +229,50 @@ def test_a_sharded_model_by_its_index_or_its_folder(tmp_path):
     assert footprint("--measure", "--on=cpu", tmp_path)["formats"][0]["dtype"] == "f16"
     (tmp_path / "two.safetensors").unlink()
     assert "two.safetensors" in refusal("optim-footprint", tmp_path)
+
+
+def test_a_name_counts_once_and_in_the_shard_that_the_index_gives(tmp_path):
+    index = save_shards(tmp_path)
+    stale = {"a": np.ones(15, np.float16), "b": np.ones(100, np.float16), "ids": np.arange(9)}
+    save_file(stale | {"unlisted": np.ones(6, np.float16)}, tmp_path / "one.safetensors")
+    fresh = {"a": np.ones(200, np.float16), "b": np.ones(7, np.float16), "c": np.ones(2)}
+    save_file(fresh | {"unlisted": np.ones(6, np.float16)}, tmp_path / "two.safetensors")
+    assert (footprint(index)["tensors"], footprint(index)["parameters"]) == (4, 15 + 7 + 2 + 6)
+    index.write_text('{"weight_map": {"a": "one.safetensors", "c": "one.safetensors"}}')
+    assert '"c" in one.safetensors, which does not have it' in refusal("optim-footprint", index)
+    index.write_text('{"weight_map": {"a": "one.safetensors", "a": "two.safetensors"}}')
+    assert "in two shards" in refusal("optim-footprint", index)
+
+
+def test_the_extension_tells_what_a_file_is(tmp_path):
+    save_file({"w": np.ones(5, np.float32)}, path := tmp_path / "MODEL.SAFETENSORS")
+    assert footprint(path)["parameters"] == 5
+    assert "must end in .safetensors" in refusal("optim-footprint", path.rename(tmp_path / "m.bin"))
+    for name, text, message in [
+        ("list.safetensors", "fc.weight 768x3072", "not a safetensors file"),
+        ("list.json", "fc.weight 768x3072", "not the JSON of an index"),
+        ("config.json", '{"hidden_size": 768}', "weight_map"),
+    ]:
+        (path := tmp_path / name).write_text(text)
+        assert message in refusal("optim-footprint", path)
+    (path := tmp_path / "list").write_text("version 3x4")
+    assert footprint(path)["parameters"] == 12
+
+
+def test_control_characters_are_printed_as_text(listed, tmp_path):
+    name, shown = "\x1b[2J\x9b", r"\u001b[2J\u009b"
+    assert shown in refusal("optim-footprint", listed(f"{name} many"))
+    assert shown in refusal("optim-footprint", tmp_path / name)
+    assert shown in refusal("optim-footprint", f"--dtype={name}", listed("w 3"))
+    (index := tmp_path / "index.json").write_text(json.dumps({"weight_map": {"w": name}}))
+    assert shown in refusal("optim-footprint", index)
+    entries = {
+        "w": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]},
+        "odd": {"dtype": name, "shape": [4], "data_offsets": [4, 8]},
+    }
+    header = json.dumps(entries).encode()
+    (path := tmp_path / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header)
+    assert f"4 elements of {shown}." in run("optim-footprint", path).stdout
 
 
 def test_the_header_of_a_file_is_enough(tmp_path):
@@ -172,7 +299,6 @@ def test_bad_files_and_arguments_are_refused(listed, tmp_path):
     ]:
         assert re.search(message, refusal("optim-footprint", *options, listed("w 3")))
     assert "no weights" in refusal("optim-footprint", listed("# nothing\n"))
-    assert "weight_map" in refusal("optim-footprint", listed('{"hidden_size": 768}'))
     assert "2^50" in refusal("optim-footprint", listed("w 2000000000x2000000000"))
     assert "No such file" in refusal("optim-footprint", tmp_path / "none")
     assert "this folder has no" in refusal("optim-footprint", tmp_path)
