@@ -16,11 +16,14 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 LIBRARY = Extension("liboptim.liboptim", [])
+# The module writes traces with the code that writes checkpoints.
+FILE_SOURCES = ("error", "os/output_file", "os/access_rules", "os/failure")
 MODULE = Extension(
     "liboptim._C",
-    sorted(glob("python/extension/*.c")),
+    [*sorted(glob("python/extension/*.c")), *(f"src/base/{name}.c" for name in FILE_SOURCES)],
     depends=["include/optim.h", "src/fused/state.h", *glob("python/extension/*.h")],
     include_dirs=["include", "src"],
+    define_macros=[("_GNU_SOURCE", "1")],
     extra_compile_args=["-fvisibility=hidden"],
     libraries=["dl"],
     py_limited_api=True,

@@ -22,6 +22,8 @@ EXTENSION_FLAGS = -isystem $(call python_path,$(BUILD_PYTHON),include) -isystem 
     $(or $(DLPACK_INCLUDE),$(call python_path,$(DLPACK_VENV)/bin/python,platlib)/tvm_ffi/include/dlpack)
 
 EXTENSION_OBJECTS := $(call objects,$(wildcard python/extension/*.c))
+# It writes traces with the code that writes checkpoints. setup.py lists these too.
+FILE_OBJECTS := $(call objects,src/base/error.c $(addprefix src/base/os/,output_file.c access_rules.c failure.c))
 $(EXTENSION_OBJECTS): PROGRAM_FLAGS = -Isrc -fPIC -fvisibility=hidden $(EXTENSION_FLAGS)
 $(EXTENSION_OBJECTS): | $(EXTENSION_SETUP)
 
@@ -30,10 +32,10 @@ $(EXTENSION_OBJECTS): | $(EXTENSION_SETUP)
 PYTHON_PATH := $(BUILD)/python/linked
 PYTHON_PACKAGE := $(PYTHON_PATH)/liboptim/_C.abi3.so
 PYTHON_SOURCES := $(wildcard python/liboptim/*.py) python/liboptim/torch
-$(PYTHON_PACKAGE): $(EXTENSION_OBJECTS) $(PYTHON_SOURCES)
+$(PYTHON_PACKAGE): $(EXTENSION_OBJECTS) $(FILE_OBJECTS) $(PYTHON_SOURCES)
 	$(SAY)
 	$(Q)ln -sfr $(PYTHON_SOURCES) $(BUILD)/liboptim.so $(@D)
-	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) -shared $(EXTENSION_OBJECTS) -ldl -o $@
+	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) -shared $(EXTENSION_OBJECTS) $(FILE_OBJECTS) -ldl -o $@
 
 .PHONY: python-package
 python-package: $(PYTHON_PACKAGE) $(BUILD)/liboptim.so ## build the package for PYTHONPATH=build/python/linked

@@ -139,6 +139,10 @@ uint64_t hash_settings(PyObject *groups, PyObject *keys);
 /* Gives a plan the groups' learning rates. False if that takes Python, or has raised. */
 bool follow_learning_rates(Optimizer *plan, PyObject *groups, PyObject *lr_name);
 
+/* -- file.c: writing a file as optim_save does. */
+
+extern PyMethodDef file_functions[];
+
 /* -- table.c: the loop that runs over every parameter in every step. */
 
 extern PyType_Spec table_spec;

@@ -2,7 +2,7 @@
 #include "extension.h"
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "liboptim._C",
-                                        .m_size = -1};
+                                        .m_size = -1, .m_methods = file_functions};
 
 /* Takes over `value`, which is NULL if making it has raised. */
 static bool add(PyObject *module, const char *name, PyObject *value) {

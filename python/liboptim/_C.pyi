@@ -7,7 +7,7 @@ or None. An enum's member is the end of its name in lower case, such as "cuda", 
 release the GIL.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from os import PathLike
 from typing import Any, TypeAlias, final
 
@@ -17,6 +17,9 @@ _Struct: TypeAlias = dict[str, Any]
 STATE_FIELDS: dict[str, str]
 # The length of an optim_measurement.
 MEASUREMENT_DOUBLES: int
+
+def replace_file(path: str | PathLike[str], chunks: Iterable[bytes] | None, /) -> None:
+    """Writes a file as optim_save does, or raises OSError. With None it only checks the path."""
 
 @final
 class Library:

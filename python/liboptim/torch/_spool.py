@@ -6,12 +6,14 @@ import math
 import os
 import struct
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from liboptim._C import replace_file
 
 _DTYPE_NAMES = {torch.float64: "F64", torch.float32: "F32", torch.int64: "I64"}
 _DTYPE_NAMES |= {torch.float16: "F16", torch.bfloat16: "BF16"}
@@ -34,11 +36,12 @@ class Spool:
 
     def __init__(self, path: Path) -> None:
         if path.is_dir():
-            raise IsADirectoryError(f"{path} is a folder, but must name the file to write")
+            raise IsADirectoryError(f"{str(path)!r} is a folder, but must name the file to write")
         if not path.parent.is_dir():
-            raise FileNotFoundError(f"there is no folder {path.parent} for {path.name}")
+            raise FileNotFoundError(f"there is no folder for {str(path)!r}")
         self._path = path.absolute()
-        self._file = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
+        replace_file(self._path, None)
+        self._file = tempfile.TemporaryFile(dir=path.resolve().parent)  # noqa: SIM115
 
     def close(self) -> None:
         self._file.close()
@@ -66,22 +69,15 @@ class Spool:
         """An earlier file of that name stays until the new one is whole."""
         # The widest first, so that all are aligned.
         entries = dict(sorted(entries.items(), key=lambda pair: -pair[1].dtype.itemsize))
-        with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
-            with (draft := Path(folder, "draft")).open("wb") as file:
-                file.write(_header(entries, metadata))
-                for entry in entries.values():
-                    for piece in entry.pieces:
-                        self._copy(piece, file)
-                file.truncate()
-            draft.replace(self._path)
+        replace_file(self._path, self._chunks(entries, metadata))
 
-    def _copy(self, piece: Piece, file: BinaryIO) -> None:
-        if piece.offset is None:
-            file.seek(piece.length, os.SEEK_CUR)
-            return
-        self._file.seek(piece.offset)
-        for done in range(0, piece.length, _COPIED_BYTES):
-            file.write(self._file.read(min(_COPIED_BYTES, piece.length - done)))
+    def _chunks(self, entries: dict[str, Entry], metadata: dict[str, str]) -> Iterator[bytes]:
+        yield _header(entries, metadata)
+        for offset, length in (piece for entry in entries.values() for piece in entry.pieces):
+            self._file.seek(offset or 0)
+            for done in range(0, length, _COPIED_BYTES):
+                size = min(_COPIED_BYTES, length - done)
+                yield bytes(size) if offset is None else self._file.read(size)
 
 
 def _header(entries: dict[str, Entry], metadata: dict[str, str]) -> bytes:
