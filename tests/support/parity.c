@@ -1,6 +1,6 @@
 #include "support/parity.h"
 
-#include "parity/distance.h"
+#include "support/distance.h"
 
 const char *part_name(enum part part) {
     static const char *const names[PARTS] = {"weights", "grad", "exp_avg", "exp_avg_sq",

@@ -24,30 +24,30 @@ static const struct suspect {
 _Static_assert(COUNT_OF(suspects) <= MOST_EXPLANATIONS, "there must be room for all");
 
 /* The first of the tensors that it mends, or NULL unless it mends all. */
-static const struct traced *mends(const struct replay *replay, const bool *disagrees,
+static const struct traced *mends(const struct replay *replay, const struct fit *fits,
                                   struct change change) {
     const struct traced *first = NULL;
     for (int i = 0; i < replay->trace->tensor_count; i++) {
         const struct traced *tensor = &replay->trace->tensors[i];
         struct findings unused = {0};
-        if (!disagrees[i])
+        if (fits[i].agrees)
             continue;
         if (tensor->first_step_count + change.steps_ahead < 0 ||
-            !replay_tensor(replay, tensor, change, replay->host, 1, &unused))
+            !replay_tensor(replay, tensor, change, replay->host, 1, &unused).agrees)
             return NULL;
         first = first ? first : tensor;
     }
     return first;
 }
 
-int explain(const struct replay *replay, const bool *disagrees,
+int explain(const struct replay *replay, const struct fit *fits,
             struct explanation found[MOST_EXPLANATIONS]) {
     int count = 0;
     /* If the host agrees as it is, the fault is another target's, and no option's. */
-    if (mends(replay, disagrees, (struct change){0}))
+    if (mends(replay, fits, (struct change){0}))
         return 0;
     for (const struct suspect *each = suspects; each < suspects + COUNT_OF(suspects); each++) {
-        const struct traced *tensor = mends(replay, disagrees, each->change);
+        const struct traced *tensor = mends(replay, fits, each->change);
         const char *flag = each->change.flag;
         if (!tensor)
             continue;

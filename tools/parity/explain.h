@@ -12,8 +12,8 @@ struct explanation {
     const char *meaning;
 };
 
-/* `disagrees` has a flag for each tensor. Returns how many explanations there are. */
-int explain(const struct replay *replay, const bool *disagrees,
+/* `fits` has one for each tensor. Returns how many explanations there are. */
+int explain(const struct replay *replay, const struct fit *fits,
             struct explanation found[MOST_EXPLANATIONS]);
 
 #endif

@@ -6,7 +6,7 @@
 #include "core/fields.h"
 
 static void hint_at_narrow_moments(const struct traced *tensor, struct hints *hints) {
-    const struct entry *moment2 = tensor->results[OF_MOMENT2];
+    const struct entry *moment2 = tensor->results[AS_RECORDED][OF_MOMENT2];
     if (moment2 && moment2->dtype != OPTIM_F32 &&
         tensor->formats.moment2_format <= OPTIM_FORMAT_FULL)
         snprintf(hints->of[hints->count++], HINT_BYTES,
@@ -16,7 +16,7 @@ static void hint_at_narrow_moments(const struct traced *tensor, struct hints *hi
 }
 
 static void hint_at_rounded_options(const struct traced *tensor, struct hints *hints) {
-    for (int i = 0; tensor->f64_results[OF_WEIGHTS] && group_fields[i].name; i++) {
+    for (int i = 0; tensor->results[IN_F64][OF_WEIGHTS] && group_fields[i].name; i++) {
         const struct entry *option = tensor->options[i];
         if (!option || group_fields[i].type != REAL || !is_real(option->dtype) ||
             option->dtype == OPTIM_F64)

@@ -16,7 +16,8 @@ static const char usage[] =
     "  --on NAMES  where to replay it, with commas between: cpu, portable, avx2, avx512, neon,\n"
     "              cuda or cuda:N (default: every instruction set and GPU that is present)\n"
     "  --json      print JSON\n\n"
-    "Exits with 0 on parity, 1 on a mismatch, and 2 on bad input.\n";
+    "Exits with 0 on parity, 1 on a mismatch, 2 on bad input, and 3 if the trace is too coarse\n"
+    "to tell.\n";
 
 enum { MOST_TARGETS = 64 };
 
@@ -92,6 +93,23 @@ static bool read_options(int argc, char **argv, struct targets *targets) {
     return as_json;
 }
 
+/* Says why the tensors disagree, or if none does, whether one could have. */
+static void look_into(const struct replay *replay, const struct fit *fits,
+                      struct outcome *outcome) {
+    if (outcome->disagreeing_tensors == 0) {
+        outcome->blind_spot_count = find_blind_spots(replay, fits, outcome->blind_spots);
+        if (outcome->blind_spot_count > 0)
+            outcome->hints = hints_for(outcome->blind_spots[0].tensor);
+        return;
+    }
+    outcome->explanation_count = explain(replay, fits, outcome->explanations);
+    for (int i = 0;
+         i < replay->trace->tensor_count && outcome->explanation_count + outcome->hints.count == 0;
+         i++)
+        if (!fits[i].agrees)
+            outcome->hints = hints_for(&replay->trace->tensors[i]);
+}
+
 int main(int argc, char **argv) {
     static struct targets targets;
     static struct findings findings[MOST_TARGETS];
@@ -111,25 +129,20 @@ int main(int argc, char **argv) {
     open_trace(&trace, current_file = path);
     const struct replay replay = start_replay(&trace, &host);
     struct outcome outcome = {&trace, targets.of, findings, .target_count = targets.count};
-    bool *disagrees = allocate(trace.tensor_count, sizeof *disagrees);
+    struct fit *fits = allocate(trace.tensor_count, sizeof *fits);
     for (int i = 0; i < trace.tensor_count; i++) {
-        disagrees[i] = !replay_tensor(&replay, &trace.tensors[i], (struct change){0}, targets.of,
-                                      targets.count, findings);
-        outcome.disagreeing_tensors += disagrees[i];
+        fits[i] = replay_tensor(&replay, &trace.tensors[i], (struct change){0}, targets.of,
+                                targets.count, findings);
+        outcome.disagreeing_tensors += !fits[i].agrees;
     }
-    if (outcome.disagreeing_tensors > 0)
-        outcome.explanation_count = explain(&replay, disagrees, outcome.explanations);
-    for (int i = 0; i < trace.tensor_count && outcome.explanation_count + outcome.hints.count == 0;
-         i++)
-        if (disagrees[i])
-            outcome.hints = hints_for(&trace.tensors[i]);
+    look_into(&replay, fits, &outcome);
     (as_json ? print_outcome_as_json : print_outcome)(&outcome);
 
-    free(disagrees);
+    free(fits);
     free(replay.measurements);
     close_trace(&trace);
     for (int i = 0; i < targets.count; i++)
         require(optim_context_destroy(targets.of[i].context));
     require(optim_context_destroy(host.context));
-    return finish_output(outcome.disagreeing_tensors > 0);
+    return finish_output((int)verdict_of(&outcome));
 }

@@ -56,6 +56,7 @@ double value_at(const struct trace *trace, const struct entry *entry, int64_t st
 
 optim_config config_at(const struct trace *trace, const struct traced *tensor, int64_t step) {
     optim_config config = OPTIM_ADAM_DEFAULTS;
+    config.seed = tensor->seed;
     for (int i = 0; group_fields[i].name; i++) {
         if (!tensor->options[i])
             continue;
@@ -69,6 +70,36 @@ optim_config config_at(const struct trace *trace, const struct traced *tensor, i
         fail("at step %" PRId64 "%s%s: %s", step + 1, *tensor->name ? ", in " : "", tensor->name,
              optim_last_error());
     return config;
+}
+
+const struct field *field_named(const char *name) {
+    const struct field *field = group_fields;
+    while (strcmp(field->name, name) != 0)
+        field++;
+    return field;
+}
+
+static double *series_of(const struct trace *trace, const struct entry *entry, double otherwise) {
+    double *values = allocate(trace->steps, sizeof *values);
+    values[0] = otherwise;
+    if (entry)
+        read_numbers(trace, entry, 0, entry->count, values);
+    for (int64_t step = entry ? entry->count : 1; step < trace->steps; step++)
+        values[step] = values[0];
+    return values;
+}
+
+double *option_by_step(const struct trace *trace, const struct traced *tensor, const char *name) {
+    const optim_config defaults = OPTIM_ADAM_DEFAULTS;
+    const struct field *field = field_named(name);
+    double by_default = 0;
+    memcpy(&by_default, (const char *)&defaults + field->offset, sizeof by_default);
+    double *values = series_of(trace, tensor->options[field - group_fields], by_default);
+    double *stepped = series_of(trace, tensor->stepped, 1);
+    for (int64_t step = 0; step < trace->steps; step++)
+        values[step] = stepped[step] != 0 ? values[step] : (double)NAN;
+    free(stepped);
+    return values;
 }
 
 struct traced_gradient make_gradient(const struct traced *tensor) {

@@ -1,27 +1,27 @@
 #include "replay.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "compare.h"
 #include "core/fields.h"
-#include "distance.h"
 #include "program.h"
 #include "rounding.h"
-
-double bound_for(enum precision precision) {
-    return precision == IN_F64 ? F64_BOUND : NARROW_BOUND;
-}
-
-static const struct field *field_named(const char *name) {
-    const struct field *field = group_fields;
-    while (strcmp(field->name, name) != 0)
-        field++;
-    return field;
-}
 
 bool flag_of(const struct trace *trace, const struct traced *tensor, const char *flag) {
     const optim_config config = config_at(trace, tensor, 0);
     return field_value(field_named(flag), &config) != 0;
+}
+
+static void scale_option(optim_config *config, struct change change) {
+    double *value = (double *)(void *)((char *)config + field_named(change.scaled)->offset);
+    if (*value == 0)
+        *value = change.for_zero;
+    else if (change.is_a_beta && *value > 0.5)
+        *value = 1 - (1 - *value) * change.factor;
+    else
+        *value *= change.factor;
 }
 
 static optim_config changed_config(const struct trace *trace, const struct traced *tensor,
@@ -30,6 +30,8 @@ static optim_config changed_config(const struct trace *trace, const struct trace
     if (change.flag)
         set_field(field_named(change.flag), &config,
                   !field_value(field_named(change.flag), &config));
+    if (change.scaled)
+        scale_option(&config, change);
     config.cautious_decay = config.cautious_decay && config.decoupled_decay;
     return config;
 }
@@ -72,74 +74,53 @@ struct replay start_replay(const struct trace *trace, const struct target *host)
 struct bench {
     const struct trace *trace;
     const struct traced *tensor;
-    struct run reference; /* in f64, on the host */
-    struct rounding rounding;
+    struct run reference;     /* in f64, on the host */
+    struct values now, spare; /* the reference's */
+    struct rounding roundings[PRECISIONS];
     struct run *runs; /* for each target in each precision that the trace has */
-    int run_count;
-    double *ours, *theirs, *in_f64;
+    int run_count, target_count;
+    double *ours, *theirs;
+    struct fit fit;
 };
 
-static double f64_error(const struct bench *bench, enum result result) {
-    const int64_t count = bench->tensor->count;
-    return largest_relative_error(bench->ours, bench->in_f64, count,
-                                  bench->rounding.sizes[result] / sqrt((double)count));
-}
-
-/* Each run is held to the other, since either may be the one that is too far from f64. */
-static double narrow_error(const struct bench *bench, enum result result) {
-    const double ours = distance(bench->ours, bench->in_f64, bench->tensor->count);
-    const double theirs = distance(bench->theirs, bench->in_f64, bench->tensor->count);
-    const double allowance = allowance_for(&bench->rounding, bench->tensor, result);
-    return fmax(error_ratio(ours, fmax(theirs, allowance)),
-                error_ratio(theirs, fmax(ours, allowance)));
-}
-
-static bool note(struct finding *finding, const struct traced *tensor, int64_t step, double error,
-                 double bound) {
+static void note(struct finding *finding, const struct traced *tensor, int64_t step, double error) {
     if (!finding->is_compared || error > finding->error) {
         finding->error = error;
         finding->largest_in = tensor;
     }
     finding->is_compared = true;
-    if (error > bound && (finding->first_bad_step == 0 || step < finding->first_bad_step)) {
+    if (error > ERROR_BOUND && (finding->first_bad_step == 0 || step < finding->first_bad_step)) {
         finding->first_bad_step = step;
         finding->first_bad_in = tensor;
     }
-    return error <= bound;
 }
 
-static bool judge(struct bench *bench, enum result result, int64_t point,
-                  const struct target *targets, struct findings *findings) {
+static void judge(struct bench *bench, const struct run *run, enum result result, int64_t point,
+                  struct findings *findings) {
     const struct traced *tensor = bench->tensor;
-    const struct entry *narrow = tensor->results[result], *wide = tensor->f64_results[result];
-    const bool exists = read_result(&bench->reference, result, bench->in_f64);
-    bool agrees = true;
-    if (narrow)
-        read_numbers(bench->trace, narrow, point * tensor->count, tensor->count, bench->theirs);
-    if (wide)
-        read_numbers(bench->trace, wide, point * tensor->count, tensor->count, bench->in_f64);
-    for (const struct run *run = bench->runs; run < bench->runs + bench->run_count; run++) {
-        const enum precision precision = run->is_f64 ? IN_F64 : AS_RECORDED;
-        if (!(run->is_f64 ? wide : narrow))
-            continue;
-        /* A buffer that the options do not call for has to be all zeros. */
-        if (!read_result(run, result, bench->ours))
-            memset(bench->ours, 0, (size_t)tensor->count * sizeof *bench->ours);
-        if (!exists && !wide)
-            memset(bench->in_f64, 0, (size_t)tensor->count * sizeof *bench->in_f64);
-        agrees &= note(&findings[run->target - targets].of[precision][result], tensor,
-                       bench->trace->checkpoints[point],
-                       run->is_f64 ? f64_error(bench, result) : narrow_error(bench, result),
-                       bound_for(precision));
-    }
-    return agrees;
+    const enum precision precision = run->is_f64 ? IN_F64 : AS_RECORDED;
+    const struct entry *recorded = tensor->results[precision][result];
+    if (!recorded)
+        return;
+    read_numbers(bench->trace, recorded, point * tensor->count, tensor->count, bench->theirs);
+    read_result(run, result, bench->ours);
+    struct difference difference = compare(
+        bench->ours, bench->theirs, bench->roundings[precision].allowances[result], tensor->count);
+    if (precision == AS_RECORDED && rounds_by_the_same_chance(tensor, result))
+        difference.error =
+            fmax(difference.error,
+                 error_by_count(bench->ours, bench->theirs, bench->now.of[result], tensor->count));
+    note(&findings->of[precision][result], tensor, bench->trace->checkpoints[point],
+         difference.error);
+    bench->fit.agrees &= difference.error <= ERROR_BOUND;
+    bench->fit.last_misfits[precision][result] = difference.misfit;
+    bench->fit.misfits[precision][result] +=
+        difference.misfit / (double)(bench->trace->checkpoint_count * bench->target_count);
 }
 
-static bool has_any(const struct entry *const entries[RESULTS]) {
+static void read_reference(struct bench *bench) {
     for (int k = 0; k < RESULTS; k++)
-        if (entries[k])
-            return true;
-    return false;
+        read_result(&bench->reference, (enum result)k, bench->now.of[k]);
 }
 
 static struct bench open_bench(const struct replay *replay, const struct traced *tensor,
@@ -153,15 +134,23 @@ static struct bench open_bench(const struct replay *replay, const struct traced 
                           .reference =
                               start_run(trace, tensor, replay->host, true, &config, step_count),
                           .runs = allocate((int64_t)PRECISIONS * target_count, sizeof *bench.runs),
-                          .ours = allocate(3 * tensor->count, sizeof(double))};
-    bench.theirs = bench.ours + tensor->count;
-    bench.in_f64 = bench.theirs + tensor->count;
-    bench.rounding = start_rounding(&bench.reference);
-    for (const struct target *target = targets; target < targets + target_count; target++)
-        for (int is_f64 = 0; is_f64 < 2; is_f64++)
-            if (has_any(is_f64 ? tensor->f64_results : tensor->results))
-                bench.runs[bench.run_count++] =
-                    start_run(trace, tensor, target, is_f64, &config, step_count);
+                          .target_count = target_count,
+                          .ours = allocate(tensor->count, sizeof(double)),
+                          .theirs = allocate(tensor->count, sizeof(double)),
+                          .fit.agrees = true};
+    for (int k = 0; k < RESULTS; k++) {
+        bench.now.of[k] = allocate(tensor->count, sizeof(double));
+        bench.spare.of[k] = allocate(tensor->count, sizeof(double));
+    }
+    read_reference(&bench);
+    for (int precision = 0; precision < PRECISIONS; precision++) {
+        if (!has_results_in(tensor, (enum precision)precision))
+            continue;
+        bench.roundings[precision] = start_rounding(tensor, (enum precision)precision, &bench.now);
+        for (const struct target *target = targets; target < targets + target_count; target++)
+            bench.runs[bench.run_count++] =
+                start_run(trace, tensor, target, precision == IN_F64, &config, step_count);
+    }
     return bench;
 }
 
@@ -169,32 +158,48 @@ static void close_bench(struct bench *bench) {
     for (int i = 0; i < bench->run_count; i++)
         end_run(&bench->runs[i]);
     end_run(&bench->reference);
-    free(bench->rounding.weights);
+    for (int k = 0; k < RESULTS; k++) {
+        free(bench->now.of[k]);
+        free(bench->spare.of[k]);
+    }
+    for (int precision = 0; precision < PRECISIONS; precision++)
+        end_rounding(&bench->roundings[precision]);
     free(bench->runs);
     free(bench->ours);
+    free(bench->theirs);
 }
 
-bool replay_tensor(const struct replay *replay, const struct traced *tensor, struct change change,
-                   const struct target *targets, int target_count, struct findings *findings) {
+static void step_bench(struct bench *bench, const struct traced_step *step) {
+    const struct values before = bench->now;
+    bench->now = bench->spare;
+    bench->spare = before;
+    take_step(&bench->reference, step);
+    read_reference(bench);
+    for (int precision = 0; precision < PRECISIONS; precision++)
+        if (has_results_in(bench->tensor, (enum precision)precision))
+            follow_step(&bench->roundings[precision], &bench->reference, step, &before,
+                        &bench->now);
+    for (int i = 0; i < bench->run_count; i++)
+        take_step(&bench->runs[i], step);
+}
+
+struct fit replay_tensor(const struct replay *replay, const struct traced *tensor,
+                         struct change change, const struct target *targets, int target_count,
+                         struct findings *findings) {
     const struct trace *trace = replay->trace;
     if (tensor->count == 0)
-        return true;
+        return (struct fit){.agrees = true};
     struct bench bench = open_bench(replay, tensor, change, targets, target_count);
     struct traced_step step = {.gradient = make_gradient(tensor)};
-    bool agrees = true;
     for (int64_t point = 0, index = 0; point < trace->checkpoint_count; point++) {
-        for (; index < trace->checkpoints[point]; index++) {
-            if (!read_step(replay, tensor, change, index, &step))
-                continue;
-            take_step(&bench.reference, &step);
-            follow_update(&bench.rounding, &bench.reference, &step.config, bench.ours);
-            for (int i = 0; i < bench.run_count; i++)
-                take_step(&bench.runs[i], &step);
-        }
-        for (int k = 0; k < RESULTS; k++)
-            agrees &= judge(&bench, (enum result)k, point, targets, findings);
+        for (; index < trace->checkpoints[point]; index++)
+            if (read_step(replay, tensor, change, index, &step))
+                step_bench(&bench, &step);
+        for (const struct run *run = bench.runs; run < bench.runs + bench.run_count; run++)
+            for (int k = 0; k < RESULTS; k++)
+                judge(&bench, run, (enum result)k, point, &findings[run->target - targets]);
     }
     free_gradient(&step.gradient);
     close_bench(&bench);
-    return agrees;
+    return bench.fit;
 }

@@ -4,11 +4,17 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "compare.h"
 #include "program.h"
+
+enum verdict verdict_of(const struct outcome *outcome) {
+    if (outcome->disagreeing_tensors > 0)
+        return MISMATCH;
+    return outcome->blind_spot_count > 0 ? INCONCLUSIVE : PARITY;
+}
 
 struct row {
     const char *target, *precision, *buffer;
-    double bound;
     const struct finding *finding;
 };
 
@@ -19,12 +25,38 @@ static bool next_row(const struct outcome *outcome, int *index, struct row *row)
         const enum precision precision = (enum precision)(*index / RESULTS % PRECISIONS);
         ++*index;
         *row = (struct row){outcome->targets[target].name, precision == IN_F64 ? "f64" : "f32",
-                            result_kinds[result].key, bound_for(precision),
+                            result_kinds[result].key,
                             &outcome->findings[target].of[precision][result]};
         if (row->finding->is_compared)
             return true;
     }
     return false;
+}
+
+static void print_place(const struct traced *tensor) {
+    fputs(*tensor->name ? ", in " : "", stdout);
+    print_text(tensor->name);
+}
+
+static void print_mismatch(const struct outcome *outcome) {
+    printf("\nMismatch, in %d of %d tensors.\n", outcome->disagreeing_tensors,
+           outcome->trace->tensor_count);
+    for (int i = 0; i < outcome->explanation_count; i++)
+        printf("The recorded run would agree with %s = %" PRId64 ": %s.\n",
+               outcome->explanations[i].entry, outcome->explanations[i].value,
+               outcome->explanations[i].meaning);
+    if (outcome->explanation_count == 0)
+        puts("No single option explains it.");
+}
+
+static void print_blind_spots(const struct outcome *outcome) {
+    puts("\nInconclusive: the run is within its bounds, but this trace cannot confirm it.");
+    for (int i = 0; i < outcome->blind_spot_count; i++) {
+        printf("Another %s would fit about as well, or better", outcome->blind_spots[i].entry);
+        print_place(outcome->blind_spots[i].tensor);
+        puts(".");
+    }
+    puts("Record more steps, a larger learning rate and decay, or wider formats.");
 }
 
 void print_outcome(const struct outcome *outcome) {
@@ -36,25 +68,17 @@ void print_outcome(const struct outcome *outcome) {
            "first leaves the bound");
     for (int index = 0; next_row(outcome, &index, &row);) {
         printf("%-9s %-4s %-15s %9.3g %6g  ", row.target, row.precision, row.buffer,
-               row.finding->error, row.bound);
-        if (row.finding->first_bad_step)
-            printf("at step %" PRId64 "%s%s\n", row.finding->first_bad_step,
-                   *row.finding->first_bad_in->name ? ", in " : "",
-                   row.finding->first_bad_in->name);
-        else
-            puts("never");
+               row.finding->error, ERROR_BOUND);
+        if (row.finding->first_bad_step) {
+            printf("at step %" PRId64, row.finding->first_bad_step);
+            print_place(row.finding->first_bad_in);
+        }
+        puts(row.finding->first_bad_step ? "" : "never");
     }
-    if (outcome->disagreeing_tensors == 0) {
+    if (verdict_of(outcome) == PARITY)
         puts("\nParity.");
-        return;
-    }
-    printf("\nMismatch, in %d of %d tensors.\n", outcome->disagreeing_tensors, trace->tensor_count);
-    for (int i = 0; i < outcome->explanation_count; i++)
-        printf("The recorded run would agree with %s = %" PRId64 ": %s.\n",
-               outcome->explanations[i].entry, outcome->explanations[i].value,
-               outcome->explanations[i].meaning);
-    if (outcome->explanation_count == 0)
-        puts("No single option explains it.");
+    else
+        (verdict_of(outcome) == MISMATCH ? print_mismatch : print_blind_spots)(outcome);
     for (int i = 0; i < outcome->hints.count; i++)
         puts(outcome->hints.of[i]);
 }
@@ -62,7 +86,7 @@ void print_outcome(const struct outcome *outcome) {
 static void print_row_as_json(const struct row *row) {
     const struct finding *finding = row->finding;
     printf("{\"on\": \"%s\", \"precision\": \"%s\", \"buffer\": \"%s\", \"bound\": %g, \"error\": ",
-           row->target, row->precision, row->buffer, row->bound);
+           row->target, row->precision, row->buffer, ERROR_BOUND);
     if (isfinite(finding->error))
         printf("%.6g", finding->error);
     else
@@ -81,10 +105,13 @@ static void print_row_as_json(const struct row *row) {
 void print_outcome_as_json(const struct outcome *outcome) {
     const struct trace *trace = outcome->trace;
     struct row row;
-    printf("{\"parity\": %s, \"tensors\": %d, \"disagreeing_tensors\": %d, \"steps\": %" PRId64
-           ", \"checkpoints\": %" PRId64 ",\n \"results\": [",
-           outcome->disagreeing_tensors ? "false" : "true", trace->tensor_count,
-           outcome->disagreeing_tensors, trace->steps, trace->checkpoint_count);
+    static const char *const verdicts[] = {
+        [PARITY] = "parity", [MISMATCH] = "mismatch", [INCONCLUSIVE] = "inconclusive"};
+    printf("{\"parity\": %s, \"verdict\": \"%s\", \"tensors\": %d, \"disagreeing_tensors\": %d, "
+           "\"steps\": %" PRId64 ", \"checkpoints\": %" PRId64 ",\n \"results\": [",
+           verdict_of(outcome) == PARITY ? "true" : "false", verdicts[verdict_of(outcome)],
+           trace->tensor_count, outcome->disagreeing_tensors, trace->steps,
+           trace->checkpoint_count);
     for (int index = 0, printed = 0; next_row(outcome, &index, &row); printed++) {
         fputs(printed ? ",\n  " : "\n  ", stdout);
         print_row_as_json(&row);
@@ -94,6 +121,12 @@ void print_outcome_as_json(const struct outcome *outcome) {
         printf("%s\n  {\"entry\": \"%s\", \"value\": %" PRId64 ", \"meaning\": \"%s\"}",
                i ? "," : "", outcome->explanations[i].entry, outcome->explanations[i].value,
                outcome->explanations[i].meaning);
+    fputs("],\n \"blind_spots\": [", stdout);
+    for (int i = 0; i < outcome->blind_spot_count; i++) {
+        printf("%s\n  {\"entry\": \"%s\", \"in\": ", i ? "," : "", outcome->blind_spots[i].entry);
+        print_json_string(outcome->blind_spots[i].tensor->name);
+        putchar('}');
+    }
     fputs("],\n \"hints\": [", stdout);
     for (int i = 0; i < outcome->hints.count; i++)
         printf("%s\n  \"%s\"", i ? "," : "", outcome->hints.of[i]);

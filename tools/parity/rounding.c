@@ -1,92 +1,264 @@
 #include "rounding.h"
 
 #include <float.h>
-#include <string.h>
+#include <math.h>
+#include <stdlib.h>
 
-#include "distance.h"
 #include "program.h"
 
-/* The most by which f32 rounds a number just under 1. */
-#define F32_ERROR_BELOW_1 0x1p-25
+/* A buffer is rounded twice in a step, as in p * keep - update, and there are two runs. */
+#define ROUNDINGS 4
 
-static double finite_norm(const double *values, int64_t count) {
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++)
-        sum += isfinite(values[i]) ? values[i] * values[i] : 0;
-    return sqrt(sum);
+/* For all that happens to a gradient or to an update: scaling, clipping, a root, a division. */
+#define OPERATIONS 16
+
+/* The largest share of a weight that coupled decay may take in a step, and not make it swing. */
+#define MOST_DAMPING 0.1
+
+static struct grain grain_of(int dtype) {
+    if (dtype == OPTIM_F64) /* with room for powers of beta that are running products */
+        return (struct grain){0x1p-48, DBL_MIN, 0};
+    if (dtype == OPTIM_F16)
+        return (struct grain){0x1p-11, 0x1p-25, 0};
+    return (struct grain){dtype == OPTIM_BF16 ? 0x1p-8 : 0x1p-24, (double)FLT_MIN, 0};
 }
 
-struct rounding start_rounding(const struct run *in_f64) {
-    struct rounding rounding = {.weights = allocate(in_f64->tensor.count, sizeof(double))};
-    read_result(in_f64, OF_WEIGHTS, rounding.weights);
-    rounding.sizes[OF_WEIGHTS] = finite_norm(rounding.weights, in_f64->tensor.count);
+static struct grain coarser(struct grain a, struct grain b) {
+    return a.relative > b.relative ? a : b;
+}
+
+/* liboptim's own formats round once in a step, so a stochastic one costs no more than two
+ * roundings to nearest. */
+static struct grain grain_of_weights(const optim_tensor *formats) {
+    if (formats->master_format == OPTIM_MASTER_NONE ||
+        formats->master_format == OPTIM_MASTER_STOCHASTIC)
+        return grain_of((int)formats->dtype);
+    if (formats->master_format == OPTIM_MASTER_SPLIT8)
+        return (struct grain){0x1p-16, (double)FLT_MIN, 0};
+    return grain_of(OPTIM_F32);
+}
+
+static optim_format format_of(const struct traced *tensor, enum result moment) {
+    return moment == OF_MOMENT1 ? tensor->formats.moment1_format : tensor->formats.moment2_format;
+}
+
+static struct grain grain_of_moment(const struct traced *tensor, enum result moment) {
+    if (format_of(tensor, moment) == OPTIM_FORMAT_8BIT)
+        return (struct grain){0x1p-4, (double)FLT_MIN, moment == OF_MOMENT1 ? 0x1p-15 : 0x1p-31};
+    return grain_of(format_of(tensor, moment) == OPTIM_FORMAT_BF16 ? OPTIM_BF16 : OPTIM_F32);
+}
+
+static struct grain grain_in_run(const struct traced *tensor, enum result result) {
+    struct grain grain = grain_of(OPTIM_F32);
+    if (result != OF_EMA)
+        grain = result == OF_WEIGHTS ? grain_of_weights(&tensor->formats)
+                                     : grain_of_moment(tensor, result);
+    const struct entry *recorded = tensor->results[AS_RECORDED][result];
+    return recorded ? coarser(grain_of(recorded->dtype), grain) : grain;
+}
+
+static bool is_compact(const struct traced *tensor, enum result moment) {
+    return format_of(tensor, moment) == OPTIM_FORMAT_BF16 ||
+           format_of(tensor, moment) == OPTIM_FORMAT_8BIT;
+}
+
+bool rounds_by_the_same_chance(const struct traced *tensor, enum result result) {
+    const bool has_blocks = format_of(tensor, OF_MOMENT1) == OPTIM_FORMAT_8BIT ||
+                            format_of(tensor, OF_MOMENT2) == OPTIM_FORMAT_8BIT;
+    /* Other factors put the values on another grid, which may suit all of them better. */
+    if (has_blocks && tensor->first_values[OF_MOMENT2] && !tensor->first_factors)
+        return false;
+    if (result != OF_WEIGHTS && result != OF_EMA)
+        return is_compact(tensor, result);
+    return tensor->formats.master_format == OPTIM_MASTER_STOCHASTIC ||
+           tensor->formats.master_format == OPTIM_MASTER_SPLIT8 || is_compact(tensor, OF_MOMENT2);
+}
+
+/* What storing element i of a buffer costs both runs. */
+static double cost_of_storing(struct grain grain, const double *values, int64_t i, int64_t count) {
+    double largest = 0;
+    const int64_t first = i - i % OPTIM_BLOCK_ELEMENTS;
+    for (int64_t j = first; grain.of_block > 0 && j < first + OPTIM_BLOCK_ELEMENTS && j < count;
+         j++)
+        largest = isfinite(values[j]) ? fmax(largest, fabs(values[j])) : largest;
+    return ROUNDINGS *
+           (grain.relative * fabs(values[i]) + grain.absolute + grain.of_block * largest);
+}
+
+struct rounding start_rounding(const struct traced *tensor, enum precision precision,
+                               const struct values *start) {
+    const bool is_f64 = precision == IN_F64;
+    struct rounding rounding = {.arithmetic = grain_of(is_f64 ? OPTIM_F64 : OPTIM_F32).relative,
+                                .of_a_constant = is_f64 ? 0x1p-52 : 0x1p-24};
+    /* A framework that keeps its moments in 16 bits does each operation in them. */
+    const struct entry *moment2 = tensor->results[AS_RECORDED][OF_MOMENT2];
+    if (!is_f64 && moment2 && moment2->dtype != OPTIM_F32 && !is_compact(tensor, OF_MOMENT2))
+        rounding.arithmetic = grain_of(moment2->dtype).relative / 2;
+    rounding.fed_to_m = allocate(tensor->count, sizeof(double));
+    rounding.fed_to_v = allocate(tensor->count, sizeof(double));
+    for (int k = 0; k < RESULTS; k++) {
+        rounding.grains[k] = is_f64 ? grain_of(OPTIM_F64) : grain_in_run(tensor, (enum result)k);
+        rounding.allowances[k] = allocate(tensor->count, sizeof(double));
+        for (int64_t i = 0; i < tensor->count; i++)
+            rounding.allowances[k][i] =
+                cost_of_storing(rounding.grains[k], start->of[k], i, tensor->count) / 2;
+    }
     return rounding;
 }
 
-/* A moment forgets its errors, as it does its values. The root leaves room for those of beta. */
-static double share_kept(enum result result, const optim_config *config) {
-    if (result == OF_MOMENT1)
-        return sqrt(config->beta1);
-    return result == OF_MOMENT2 ? sqrt(config->beta2) : 1;
+void end_rounding(struct rounding *rounding) {
+    for (int k = 0; k < RESULTS; k++)
+        free(rounding->allowances[k]);
+    free(rounding->fed_to_m);
+    free(rounding->fed_to_v);
 }
 
-void follow_update(struct rounding *rounding, const struct run *in_f64, const optim_config *config,
-                   double *scratch) {
-    const int64_t count = in_f64->tensor.count;
-    for (int k = RESULTS - 1; k >= OF_WEIGHTS; k--)
-        if (read_result(in_f64, (enum result)k, scratch))
-            rounding->sizes[k] = fmax(rounding->sizes[k] * share_kept((enum result)k, config),
-                                      finite_norm(scratch, count));
-    for (int64_t i = 0; i < count; i++)
-        rounding->weights[i] -= scratch[i];
-    const double moved = finite_norm(rounding->weights, count);
-    const double kept = config->decoupled_decay ? 1 - config->lr * config->weight_decay : 1;
-    memcpy(rounding->weights, scratch, (size_t)count * sizeof *scratch);
-    rounding->updates++;
-    rounding->path += moved;
-    rounding->of_beta1 = fmax(rounding->of_beta1, F32_ERROR_BELOW_1 / (1 - config->beta1));
-    rounding->of_beta2 = fmax(rounding->of_beta2, F32_ERROR_BELOW_1 / (1 - config->beta2));
-    rounding->of_weights += (rounding->of_beta1 + rounding->of_beta2 / 2) * moved +
-                            fabs(kept - (double)(float)kept) * rounding->sizes[OF_WEIGHTS];
+/* A row that is listed again is summed, and the terms may cancel. For each element, this is the
+ * sum of the sizes that its partial sums may have. The caller frees it. */
+static double *partial_sums_of(const struct traced_step *step, const optim_tensor *tensor) {
+    const struct traced_gradient *gradient = &step->gradient;
+    double *sums = allocate(2 * tensor->count, sizeof *sums), *sizes = sums + tensor->count;
+    for (int64_t listed = 0; gradient->rows && listed < gradient->count; listed++) {
+        const int64_t width = tensor->row_width;
+        const int64_t i = gradient->rows[listed / width] * width + listed % width;
+        sizes[i] += fabs(gradient->values[listed] / (double)step->loss_scale);
+        sums[i] += sizes[i];
+    }
+    return sums;
 }
 
-static double precision_of(int dtype) {
-    if (dtype == OPTIM_BF16)
-        return 0x1p-8;
-    return dtype == OPTIM_F16 ? 0x1p-11 : 0x1p-24;
+/* An update is size * m / (sqrt(v) + eps). */
+struct coefficients {
+    double size, eps;
+    double of_corrections; /* the relative error of `size`, from that of the betas */
+};
+
+static struct coefficients coefficients_at(const struct rounding *rounding,
+                                           const optim_config *config, double t) {
+    if (config->no_bias_correction)
+        return (struct coefficients){config->lr, config->eps, 0};
+    const double root2 = sqrt(1 - pow(config->beta2, t));
+    return (struct coefficients){config->lr * root2 / (1 - pow(config->beta1, t)),
+                                 config->eps * (config->eps_before_correction ? 1 : root2),
+                                 rounding->of_a_constant *
+                                     (t * pow(config->beta1, t - 1) / (1 - pow(config->beta1, t)) +
+                                      t * pow(config->beta2, t - 1) / (root2 * root2))};
 }
 
-static double precision_of_weights(const optim_tensor *formats) {
-    if (formats->master_format == OPTIM_MASTER_NONE ||
-        formats->master_format == OPTIM_MASTER_STOCHASTIC)
-        return precision_of((int)formats->dtype);
-    return formats->master_format == OPTIM_MASTER_SPLIT8 ? 0x1p-16 : precision_of(OPTIM_F32);
+static struct coefficients coefficients_of(const struct rounding *rounding, const struct run *run,
+                                           const optim_config *config) {
+    int64_t t = 0;
+    require(optim_get_step_count(run->optimizer, 0, &t));
+    if (run->tensor.sparsity != OPTIM_SPARSE_LAZY_PER_ROW)
+        return coefficients_at(rounding, config, fmax((double)t, 1));
+    /* A row's own count may be anything, and the first update's are the worst. */
+    struct coefficients worst = coefficients_at(rounding, config, 1);
+    worst.size = fmax(worst.size, config->lr);
+    return worst;
 }
 
-/* 0 for a format that adds no rounding. */
-static double precision_of_moments(const optim_tensor *formats) {
-    if (formats->moment1_format == OPTIM_FORMAT_8BIT ||
-        formats->moment2_format == OPTIM_FORMAT_8BIT)
-        return 0x1p-5;
-    const bool has_bf16 = formats->moment1_format == OPTIM_FORMAT_BF16 ||
-                          formats->moment2_format == OPTIM_FORMAT_BF16;
-    return has_bf16 ? precision_of(OPTIM_BF16) : 0;
+/* One step of a tensor. */
+struct update {
+    const optim_config *config;
+    struct coefficients coefficients;
+    const struct values *before, *after;
+    const double *partial_sums;
+    int64_t count;
+};
+
+/* By the larger of the two values, since the new one may be what is left of a subtraction. */
+static double cost_in(const struct rounding *rounding, const struct update *update,
+                      enum result result, int64_t i) {
+    const struct grain grain = rounding->grains[result];
+    return fmax(cost_of_storing(grain, update->before->of[result], i, update->count),
+                cost_of_storing(grain, update->after->of[result], i, update->count));
 }
 
-double allowance_for(const struct rounding *rounding, const struct traced *tensor,
-                     enum result result) {
-    const bool is_of_weights = result == OF_WEIGHTS || result == OF_EMA;
-    const double of_moments = precision_of_moments(&tensor->formats);
-    const double precision =
-        fmax(precision_of(tensor->results[result]->dtype),
-             is_of_weights ? precision_of_weights(&tensor->formats) : of_moments);
-    /* Roundings add up as a random walk does, which varies most in a small tensor. */
-    const double walk = precision * sqrt((double)rounding->updates) * rounding->sizes[result] *
-                        (1 + 2 / sqrt((double)tensor->count));
-    const double underflow = (double)FLT_MIN * sqrt((double)tensor->count);
-    if (is_of_weights)
-        return walk + rounding->of_weights + of_moments * rounding->path;
-    return walk + underflow +
-           rounding->sizes[result] *
-               (result == OF_MOMENT1 ? rounding->of_beta1 : rounding->of_beta2);
+static double coupled_decay_of(const optim_config *config) {
+    return config->decoupled_decay ? 0 : config->weight_decay;
+}
+
+static void follow_moments(struct rounding *rounding, const struct update *update, int64_t i) {
+    const double beta1 = update->config->beta1, beta2 = update->config->beta2;
+    double *const *of = rounding->allowances;
+    const double m = update->before->of[OF_MOMENT1][i], v = update->before->of[OF_MOMENT2][i];
+    const double g = fabs(update->after->of[OF_MOMENT1][i] - beta1 * m) / (1 - beta1);
+    const double decay = coupled_decay_of(update->config);
+    const double terms = g + decay * fabs(update->before->of[OF_WEIGHTS][i]);
+    const double fed = decay > 0 ? decay * of[OF_WEIGHTS][i] : 0;
+    const double of_g =
+        fed + rounding->arithmetic * (OPERATIONS * terms + 2 * update->partial_sums[i]);
+    of[OF_MOMENT1][i] = beta1 * of[OF_MOMENT1][i] + (1 - beta1) * of_g +
+                        rounding->of_a_constant * (g + fabs(m)) +
+                        cost_in(rounding, update, OF_MOMENT1, i);
+    of[OF_MOMENT2][i] = beta2 * of[OF_MOMENT2][i] + (1 - beta2) * of_g * (2 * g + of_g) +
+                        rounding->of_a_constant * (g * g + v) +
+                        cost_in(rounding, update, OF_MOMENT2, i);
+    of[OF_MAXIMUM][i] = fmax(of[OF_MAXIMUM][i], of[OF_MOMENT2][i]);
+    rounding->fed_to_m[i] = beta1 * rounding->fed_to_m[i] + (1 - beta1) * fed;
+    rounding->fed_to_v[i] = beta2 * rounding->fed_to_v[i] + (1 - beta2) * fed * (2 * g + fed);
+}
+
+/* The error of the step that the moments make. */
+static double error_of_update(const struct rounding *rounding, const struct update *update,
+                              int64_t i) {
+    const struct coefficients *c = &update->coefficients;
+    const enum result second = update->config->amsgrad ? OF_MAXIMUM : OF_MOMENT2;
+    const double m = fabs(update->after->of[OF_MOMENT1][i]),
+                 root = sqrt(update->after->of[second][i]);
+    const double gain = c->size / (root + c->eps);
+    double of_m = rounding->allowances[OF_MOMENT1][i], of_v = rounding->allowances[second][i];
+    /* Coupled decay damps a weight's error, unless it is so strong that the weight swings round
+     * zero. Then each swing magnifies it, and any two programs drift apart. */
+    if (gain * coupled_decay_of(update->config) < MOST_DAMPING) {
+        of_m = fmax(of_m - rounding->fed_to_m[i], 0);
+        of_v = fmax(of_v - rounding->fed_to_v[i], 0);
+    }
+    const double of_root = fmin(of_v / root, sqrt(of_v));
+    /* In f16, v may underflow altogether, which leaves eps alone to divide by. */
+    const bool may_underflow = rounding->grains[OF_MOMENT2].absolute > (double)FLT_MIN;
+    const double divisor = (may_underflow ? fmax(root - of_root, 0) : root) + c->eps;
+    const double relative =
+        of_root / divisor + c->of_corrections + OPERATIONS * rounding->arithmetic;
+    return gain * (of_m + (m + of_m) * relative);
+}
+
+static void follow_weight(struct rounding *rounding, const struct update *update, int64_t i) {
+    const optim_config *config = update->config;
+    double *const *of = rounding->allowances;
+    const double p = fabs(update->before->of[OF_WEIGHTS][i]);
+    const double decay = config->decoupled_decay ? config->lr * config->weight_decay : 0;
+    const bool may_decay_in_one_run =
+        config->cautious_decay &&
+        (fabs(update->after->of[OF_MOMENT1][i]) <= of[OF_MOMENT1][i] || p <= of[OF_WEIGHTS][i]);
+    const double of_decay = may_decay_in_one_run ? decay : fmin(decay, rounding->of_a_constant);
+    of[OF_WEIGHTS][i] += error_of_update(rounding, update, i) + of_decay * p +
+                         cost_in(rounding, update, OF_WEIGHTS, i);
+}
+
+static bool has_changed(const struct update *update, enum result result, int64_t i) {
+    return update->before->of[result][i] != update->after->of[result][i];
+}
+
+void follow_step(struct rounding *rounding, const struct run *in_f64,
+                 const struct traced_step *step, const struct values *before,
+                 const struct values *after) {
+    double *const *of = rounding->allowances;
+    double *partial_sums = partial_sums_of(step, &in_f64->tensor);
+    const struct update update = {&step->config, coefficients_of(rounding, in_f64, &step->config),
+                                  before,        after,
+                                  partial_sums,  in_f64->tensor.count};
+    for (int64_t i = 0; i < update.count; i++) {
+        /* A skipped step and a lazy row that is not listed cost nothing. */
+        if (has_changed(&update, OF_WEIGHTS, i) || has_changed(&update, OF_MOMENT1, i) ||
+            has_changed(&update, OF_MOMENT2, i) || partial_sums[i] > 0) {
+            follow_moments(rounding, &update, i);
+            follow_weight(rounding, &update, i);
+        }
+        if (step->config.ema_decay > 0)
+            of[OF_EMA][i] =
+                fmax(of[OF_EMA][i], of[OF_WEIGHTS][i]) + cost_in(rounding, &update, OF_EMA, i) +
+                rounding->of_a_constant * fabs(after->of[OF_WEIGHTS][i] - before->of[OF_EMA][i]);
+    }
+    free(partial_sums);
 }

@@ -1,27 +1,40 @@
-/* What rounding alone may cost a run of one tensor, going by the same run in f64. Without such an
- * allowance, two right runs would be told apart by their luck. */
+/* For each element of a tensor, the most by which rounding alone may set two right runs apart. It
+ * is carried from step to step through the rule, going by a run in f64. */
 #ifndef PARITY_ROUNDING_H
 #define PARITY_ROUNDING_H
 
 #include "run.h"
 
-struct rounding {
-    int64_t updates;
-    double sizes[RESULTS]; /* the largest 2-norm of late, since a buffer may pass through zero */
-    double of_beta1, of_beta2; /* the relative errors of 1 - beta, if a beta is held in f32 */
-    double of_weights;         /* what those, and 1 - lr * weight_decay in f32, have added up to */
-    double path;               /* how far the weights have gone */
-    double *weights;           /* after the last update */
+/* The most that storing a number costs. */
+struct grain {
+    double relative;
+    double absolute; /* where the format's range ends */
+    double of_block; /* relative to the largest value of an 8-bit block */
 };
 
-struct rounding start_rounding(const struct run *in_f64);
+struct rounding {
+    double arithmetic;    /* the relative error of one operation */
+    double of_a_constant; /* the error of a number just under 1, such as a beta held in f32 */
+    struct grain grains[RESULTS];
+    double *allowances[RESULTS];
+    double *fed_to_m, *fed_to_v; /* the parts of those that coupled decay took from the weight's */
+};
 
-/* After each update. `scratch` has room for the tensor. */
-void follow_update(struct rounding *rounding, const struct run *in_f64, const optim_config *config,
-                   double *scratch);
+/* The buffers of the run in f64. One that it lacks is zeros. */
+struct values {
+    double *of[RESULTS];
+};
 
-/* As a 2-norm. */
-double allowance_for(const struct rounding *rounding, const struct traced *tensor,
-                     enum result result);
+struct rounding start_rounding(const struct traced *tensor, enum precision precision,
+                               const struct values *start);
+void end_rounding(struct rounding *rounding);
+
+/* After each step of the run in f64. */
+void follow_step(struct rounding *rounding, const struct run *in_f64,
+                 const struct traced_step *step, const struct values *before,
+                 const struct values *after);
+
+/* Whether both runs round this buffer, or what it is made from, stochastically and alike. */
+bool rounds_by_the_same_chance(const struct traced *tensor, enum result result);
 
 #endif

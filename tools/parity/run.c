@@ -34,6 +34,18 @@ static void put_weights(const struct trace *trace, const struct traced *tensor, 
     copy_buffer(run->target->device, run->tensor.data, values, bytes);
 }
 
+/* They come before the moments, which are stored times them. */
+static void put_factors(const struct trace *trace, const struct traced *tensor,
+                        const struct run *run) {
+    optim_tensor added = {OPTIM_TENSOR_INIT};
+    double factors[2];
+    require(optim_get_tensor(run->optimizer, 0, &added));
+    if (!tensor->first_factors || !added.factors)
+        return;
+    read_numbers(trace, tensor->first_factors, 0, COUNT_OF(factors), factors);
+    copy_buffer(run->target->device, added.factors, factors, sizeof factors);
+}
+
 /* State that the run's options do not call for is passed over. */
 static void put_state(const struct trace *trace, const struct traced *tensor, struct run *run,
                       double *values) {
@@ -70,6 +82,7 @@ struct run start_run(const struct trace *trace, const struct traced *tensor,
     put_weights(trace, tensor, &run, values);
     require(optim_create(target->context, config, &run.optimizer));
     require(optim_add(run.optimizer, &run.tensor, NULL));
+    put_factors(trace, tensor, &run);
     put_state(trace, tensor, &run, values);
     if (config->ema_decay > 0 && !tensor->first_values[OF_EMA])
         require(optim_restart_ema(run.optimizer, 0));
@@ -128,13 +141,15 @@ void take_step(struct run *run, const struct traced_step *step) {
     require(optim_apply(run->optimizer, NULL, OPTIM_ALL_TENSORS, measurement));
 }
 
-bool read_result(const struct run *run, enum result result, double *values) {
+void read_result(const struct run *run, enum result result, double *values) {
     const int64_t count = run->tensor.count;
     int dtype = working_dtype(run);
     const optim_status status =
         optim_read_state(run->optimizer, 0, result_kinds[result].state, 0, count, run->on_host);
-    if (status == OPTIM_ERROR_NOT_FOUND && result != OF_WEIGHTS)
-        return false;
+    if (status == OPTIM_ERROR_NOT_FOUND && result != OF_WEIGHTS) {
+        memset(values, 0, (size_t)count * sizeof *values);
+        return;
+    }
     if (status == OPTIM_ERROR_NOT_FOUND) {
         dtype = (int)run->tensor.dtype;
         copy_buffer(run->target->device, run->on_host, run->tensor.data,
@@ -143,5 +158,4 @@ bool read_result(const struct run *run, enum result result, double *values) {
         require(status);
     }
     to_doubles(dtype, run->on_host, count, values);
-    return true;
 }

@@ -41,7 +41,7 @@ void measure_step(struct run *run, const struct traced_step *step, optim_measure
 
 void take_step(struct run *run, const struct traced_step *step);
 
-/* False if the run has no such buffer. */
-bool read_result(const struct run *run, enum result result, double *values);
+/* A buffer that the options do not call for reads as zeros. */
+void read_result(const struct run *run, enum result result, double *values);
 
 #endif

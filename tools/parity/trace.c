@@ -77,6 +77,18 @@ static int64_t find_number(const struct trace *trace, const char *folder, const 
     return entry ? whole_number(trace, entry, 0, least, most) : 0;
 }
 
+/* All 64 bits of it, which a double would not hold. */
+static uint64_t find_word(const struct trace *trace, const char *folder, const char *key) {
+    const struct entry *entry = find(trace, folder, key, ANY_ABOVE);
+    uint64_t word = 0;
+    require_count(entry, 1, 1, "tensors");
+    if (entry && entry->dtype != DTYPE_I64)
+        fail("\"%s\" has the dtype %s, but must be I64", entry->name, entry->dtype_name);
+    if (entry)
+        require(read_entry(&trace->source, entry, 0, &word, sizeof word));
+    return word;
+}
+
 static const struct entry *find_option(const struct trace *trace, const char *folder,
                                        const char *key) {
     const struct entry *entry = find(trace, folder, key, ANY_ABOVE);
@@ -132,6 +144,10 @@ static void find_settings(const struct trace *trace, const char *folder, struct 
     tensor->first_step_count = find_number(trace, folder, "start.step", 0, INT64_C(1) << 53);
     tensor->first_norm_average = find_real(trace, folder, "start.norm_average", ANY_ABOVE);
     require_count(tensor->first_norm_average, 1, 2, "tensors");
+    tensor->first_factors = find_real(trace, folder, "start.factors", ANY_ABOVE);
+    require_count(tensor->first_factors, 1, 2, "tensors");
+    tensor->seed = find_word(trace, folder, "seed");
+    tensor->formats.noise_key = find_word(trace, folder, "noise_key");
     tensor->formats.dtype = (optim_dtype)tensor->start->dtype;
     tensor->formats.master_format =
         (optim_master)find_number(trace, folder, "master_format", 0, OPTIM_MASTER_F32_STOCHASTIC);
@@ -157,8 +173,8 @@ static void find_results(const struct trace *trace, const char *folder, struct t
         if (own && own->dtype != OPTIM_F64 && tensor->start->dtype == OPTIM_F64)
             fail("\"%s\" is %s, but \"%s\" is F64: give that in the dtype of the run", own->name,
                  own->dtype_name, tensor->start->name);
-        tensor->results[k] = own && own->dtype != OPTIM_F64 ? own : NULL;
-        tensor->f64_results[k] = own && own->dtype == OPTIM_F64 ? own : wide;
+        tensor->results[AS_RECORDED][k] = own && own->dtype != OPTIM_F64 ? own : NULL;
+        tensor->results[IN_F64][k] = own && own->dtype == OPTIM_F64 ? own : wide;
     }
 }
 
@@ -222,6 +238,13 @@ void open_trace(struct trace *trace, const char *path) {
             tensor->name[strlen(tensor->name) - 1] = '\0';
     }
     refuse_unused(header);
+}
+
+bool has_results_in(const struct traced *tensor, enum precision precision) {
+    for (int k = 0; k < RESULTS; k++)
+        if (tensor->results[precision][k])
+            return true;
+    return false;
 }
 
 void close_trace(struct trace *trace) {

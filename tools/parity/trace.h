@@ -13,7 +13,10 @@ extern const struct result_kind {
     optim_state state;
 } result_kinds[RESULTS];
 
-enum { MOST_OPTIONS = 16 };
+/* A trace may have results in its own formats, in f64, or in both. */
+enum precision { AS_RECORDED, IN_F64, PRECISIONS };
+
+enum { MOST_OPTIONS = 32 };
 
 /* An entry is NULL if the trace has none. */
 struct traced {
@@ -22,11 +25,12 @@ struct traced {
     const struct entry *start, *grad, *stepped;
     const struct entry *rows, *row_offsets;
     const struct entry *first_values[RESULTS]; /* that of the weights is their master */
-    const struct entry *first_norm_average;
+    const struct entry *first_norm_average, *first_factors;
     const struct entry *options[MOST_OPTIONS]; /* by group_fields */
-    const struct entry *results[RESULTS], *f64_results[RESULTS];
+    const struct entry *results[PRECISIONS][RESULTS];
     int64_t first_step_count, most_rows;
-    optim_tensor formats; /* and the sparsity */
+    uint64_t seed;
+    optim_tensor formats; /* and the sparsity, and where its rounding noise comes from */
 };
 
 struct trace {
@@ -41,6 +45,8 @@ struct trace {
 void open_trace(struct trace *trace, const char *path);
 void close_trace(struct trace *trace);
 
+bool has_results_in(const struct traced *tensor, enum precision precision);
+
 void read_numbers(const struct trace *trace, const struct entry *entry, int64_t first,
                   int64_t count, double *values);
 
@@ -52,6 +58,12 @@ double value_at(const struct trace *trace, const struct entry *entry, int64_t st
                 double otherwise);
 
 optim_config config_at(const struct trace *trace, const struct traced *tensor, int64_t step);
+
+/* The row of group_fields for an option that exists. */
+const struct field *field_named(const char *name);
+
+/* A real option for each step, with NaN where the tensor is left alone. The caller frees it. */
+double *option_by_step(const struct trace *trace, const struct traced *tensor, const char *name);
 
 struct traced_gradient {
     double *values;

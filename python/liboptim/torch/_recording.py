@@ -16,6 +16,7 @@ from torch.optim import SparseAdam as TorchSparseAdam
 
 from liboptim.torch import _shards
 from liboptim.torch._base import Base
+from liboptim.torch._planner import all_params
 from liboptim.torch._settings import Group, non_negative
 from liboptim.torch._spool import Spool
 from liboptim.torch._state import layout_for
@@ -54,7 +55,9 @@ def record(optimizer: Optimizer, path: str | os.PathLike[str], *, every: int = 1
             if recorder.steps:
                 recorder.write()
     if not recorder.steps:
-        raise RuntimeError(f"the optimizer took no step within record(), so {path} was not written")
+        raise RuntimeError(
+            f"the optimizer took no step within record(), so {str(path)!r} was not written"
+        )
 
 
 def _options_of(optimizer: Optimizer, group: Group) -> Options:
@@ -80,6 +83,17 @@ def _formats_of(optimizer: Optimizer, group: Group, param: Tensor) -> Options:
     formats: Options = {k: _FORMATS.index(layout[k]) for k in ("moment1_format", "moment2_format")}
     formats["master_format"] = _MASTERS.index(layout["master_format"])
     return formats | {"sparsity": _LAZY if structure.lazy else _NOT_LAZY}
+
+
+def _noise_of(optimizer: Optimizer, group: Group, param: Tensor) -> dict[str, int]:
+    """With these the replay rounds as the run did. The key is the FNV-1a hash of Entry's name."""
+    if not isinstance(optimizer, Base):
+        return {}
+    position = [*dict.fromkeys(map(id, all_params(optimizer.param_groups)))].index(id(param))
+    key = 0xCBF29CE484222325
+    for byte in f"parameter {position}".encode():
+        key = (key ^ byte) * 0x100000001B3 % 2**64
+    return {"seed": optimizer._hyperparameters(group).seed, "noise_key": key}
 
 
 def _refuse_what_no_trace_holds(optimizer: Optimizer) -> None:
@@ -154,12 +168,13 @@ class _Recorder:
             self._names[param] = f"{name}#{len(self._names)}" if is_taken else name
             formats = _formats_of(optimizer, group, param)
             state = optimizer.state.get(param, {})
-            self._tracks[param] = Track(self._spool, param, state, options, formats)
+            noise = _noise_of(optimizer, group, param)
+            self._tracks[param] = Track(self._spool, param, state, options, formats, noise)
         if self._tracks[param].was_changed_elsewhere() and not self._has_warned:
             self._has_warned = True
             warnings.warn(
-                f"{self._names[param]} has changed between two steps, which a trace cannot hold: "
-                "its replay will not match",
+                f"{repr(self._names[param])[1:-1]} has changed between two steps, which a trace "
+                "cannot hold: its replay will not match",
                 stacklevel=1,
             )
         return self._tracks[param]

@@ -13,6 +13,7 @@ from liboptim.torch._state import (
     EMA,
     NORM_AVERAGE,
     State,
+    factors_of,
     full_weights,
     has_master,
     has_norm_average,
@@ -34,6 +35,11 @@ def series(spool: Spool, values: list[float]) -> Entry:
     return spool.entry_of(torch.tensor(values, dtype=torch.float64, device="cpu"))
 
 
+def _word(spool: Spool, value: int) -> Entry:
+    """64 bits, as an I64."""
+    return spool.entry_of(torch.tensor([value - (value >> 63 << 64)], device="cpu"))
+
+
 def _real(values: Tensor) -> Tensor:
     return torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
 
@@ -49,7 +55,13 @@ class Track:
     """It begins before the parameter's first update."""
 
     def __init__(
-        self, spool: Spool, param: Tensor, state: State, options: Options, formats: Options
+        self,
+        spool: Spool,
+        param: Tensor,
+        state: State,
+        options: Options,
+        formats: Options,
+        noise: dict[str, int],
     ) -> None:
         self._spool, self._param = spool, param
         assert param.grad is not None
@@ -66,11 +78,14 @@ class Track:
             first["master"] = full_weights(state, param)
         if has_norm_average(state):
             first[NORM_AVERAGE] = state[NORM_AVERAGE]
+        if (factors := factors_of(state)) is not None:
+            first["factors"] = factors
         self._start = {f"start.{key}": spool.entry_of(x) for key, x in first.items()}
         self._start["start"] = spool.entry_of(_real(_shards.local(param).detach()))
         numbers = formats | {"start.step": float(state.get("step", 0))}
         self._sparsity = numbers.pop("sparsity")
         self._start |= {key: series(spool, [x]) for key, x in numbers.items() if x}
+        self._start |= {key: _word(spool, x) for key, x in noise.items() if x}
 
     def _kind_now(self) -> tuple[torch.Size, torch.dtype]:
         return _shards.local(self._param).shape, self._param.dtype

@@ -71,7 +71,7 @@ def test_they_agree_without_their_f64_runs(name, saved):
 def test_one_wrong_option_is_named(case, entry, wrong, right, runs, saved):
     assert_parity(saved(one_case(case, runs)))
     outcome = replay(saved(one_case(case, runs) | {entry: wrong}))
-    assert not outcome["parity"]
+    assert outcome["verdict"] == "mismatch"
     assert [(each["entry"], each["value"]) for each in outcome["explanations"]] == [(entry, right)]
 
 
@@ -120,7 +120,7 @@ def test_a_mismatch_that_no_option_explains_gets_hints(saved):
 
 def test_a_learning_rate_that_is_off_by_a_thousandth_is_a_mismatch(saved):
     entries = one_case(ADAMW, "f32")
-    assert not replay(saved(entries | {"lr": entries["lr"] * 1.001}))["parity"]
+    assert replay(saved(entries | {"lr": entries["lr"] * 1.001}))["verdict"] == "mismatch"
 
 
 def test_the_text_names_the_tensor(saved):
@@ -183,3 +183,19 @@ def test_bad_files_and_arguments_are_refused(saved, tmp_path):
     path.write_bytes(path.read_bytes()[:-1])
     assert path.name in refusal("optim-parity", path)
     assert run("optim-parity", "--help").stdout.startswith("usage")
+
+
+def test_control_characters_are_printed_as_text(saved, tmp_path):
+    name, shown = "é\x1b[2J\x9b\x7f\n\u202e", r"é\u001b[2J\u009b\u007f\u000a\u202e"
+    entries = {f"{name}/{key}": values for key, values in one_case(ADAMW).items()}
+    entries["checkpoints"] = entries.pop(f"{name}/checkpoints")
+    for factor in (2, 0):
+        path = saved(entries | {f"{name}/lr": entries[f"{name}/lr"] * factor})
+        assert f", in {shown}\n" in run("optim-parity", path).stdout
+    assert f'"{shown}"' in run("optim-parity", "--json", path).stdout
+    assert replay(path)["results"][0]["largest_in"] == name
+    assert shown in refusal("optim-parity", saved(entries | {f"{name}/slip": 1}))
+    assert shown in refusal("optim-parity", saved(entries, {"optim_trace": name}))
+    for argument in (tmp_path / name, f"--{name}", f"--on={name}"):
+        assert shown in refusal("optim-parity", argument, *[path] * isinstance(argument, str))
+    assert r"\xff" in refusal("optim-parity", tmp_path / "\udcff")

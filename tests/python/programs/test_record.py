@@ -1,12 +1,14 @@
 """liboptim.torch.record, judged by optim-parity."""
 
 import copy
+import os
+import stat
 import subprocess
 import sys
 
 import pytest
 import torch
-from programs import assert_parity, replay
+from programs import assert_no_mismatch, assert_parity, replay
 from safetensors.torch import load_file, save_file
 
 import liboptim.torch as ours
@@ -22,6 +24,11 @@ def path(tmp_path):
 
 def make_params(dtype=torch.float32, shapes=((70, 64), (5,), (), (0,))):
     return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
+
+
+def judge_for(module, dtype):
+    is_coarse = module is torch.optim and dtype == torch.bfloat16
+    return assert_no_mismatch if is_coarse else assert_parity
 
 
 def train(optimizer, steps=12):
@@ -44,7 +51,7 @@ def test_groups_and_a_schedule_of_rates_and_betas(module, name, dtype, path):
         for _ in range(12):
             train(optimizer, 1)
             schedule.step()
-    outcome = assert_parity(path)
+    outcome = judge_for(module, dtype)(path)
     assert (outcome["tensors"], outcome["steps"], outcome["checkpoints"]) == (4, 12, 12)
     trace = load_file(path)
     assert len(set(trace["group0.param0/beta1"].tolist())) > 6
@@ -57,7 +64,7 @@ def test_groups_and_a_schedule_of_rates_and_betas(module, name, dtype, path):
         (torch.float32, {"ema": 0.9, "cautious_decay": True}),
         (torch.float32, {"max_grad_norm": 1.0}),
         (torch.float32, {"max_tensor_norm": 1.0, "max_norm_ratio": 1.05}),
-        (torch.float32, {"moments": "bf16"}),
+        (torch.float32, {"moments": "bf16", "seed": 2**64 - 3}),
         (torch.float32, {"moments": "8bit", "amsgrad": True}),
         (torch.float16, {"ema": 0.9}),
         *[(torch.bfloat16, {"master": x}) for x in ("f32", "f32_stochastic", "stochastic", "none")],
@@ -71,11 +78,13 @@ def test_our_own_keywords(dtype, keywords, steps_before, path):
     train(optimizer, steps_before)
     with ours.record(optimizer, path):
         train(optimizer)
-    buffers = {row["buffer"] for row in assert_parity(path)["results"]}
+    results = assert_parity(path)["results"]
+    assert {row["error"] for row in results} == {0}, "the replay must round as the run did"
+    buffers = {row["buffer"] for row in results}
     assert ("ema_weights" in buffers) == ("ema" in keywords)
     trace = load_file(path)
     save_file({k: x * 3 if k.endswith("/lr") else x for k, x in trace.items()}, path)
-    assert not replay(path)["parity"]
+    assert replay(path)["verdict"] == "mismatch"
 
 
 def test_pytorchs_f16_moments_get_a_hint(path):
@@ -132,7 +141,7 @@ def test_parameters_that_come_late_or_miss_steps(module, every, dtype, path):
             for param in [steady] + [fitful] * (step % 7 == 1) + [late] * (step >= 7):
                 param.grad = torch.randn_like(param)
             optimizer.step()
-    assert assert_parity(path)["tensors"] == 3
+    assert judge_for(module, dtype)(path)["tensors"] == 3
     assert load_file(path)["checkpoints"].tolist() == (
         [5, 10, 12] if every == 5 else [*range(1, 13)]
     )
@@ -246,6 +255,49 @@ def test_what_cannot_be_recorded_is_refused(path):
     with pytest.raises(RuntimeError, match="step_in_backward"), ours.record(optimizer, path):
         optimizer.step()
     assert path.read_text() == "earlier"
+
+
+def record_steps(path):
+    with ours.record(optimizer := torch.optim.AdamW(make_params()), path):
+        train(optimizer, 2)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_an_earlier_file_keeps_its_mode(mode, path):
+    path.write_text("earlier")
+    path.chmod(mode)
+    record_steps(path)
+    assert stat.S_IMODE(path.stat().st_mode) == mode
+    assert_parity(path)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_link_is_followed(exists, path):
+    (folder := path.parent / "elsewhere").mkdir()
+    if exists:
+        (folder / "target").write_text("earlier")
+    path.symlink_to("elsewhere/target")
+    record_steps(path)
+    assert path.is_symlink() and [each.name for each in folder.iterdir()] == ["target"]
+    assert_parity(folder / "target")
+
+
+def test_a_fifo_and_a_circle_of_links_are_refused_before_any_step(path):
+    os.mkfifo(path)
+    (link := path.with_name("link")).symlink_to(path)
+    (circle := path.with_name("circle")).symlink_to("circle")
+    for target, message in [(path, "regular file"), (link, "regular file"), (circle, "links")]:
+        with pytest.raises(OSError, match=message):
+            ours.record(torch.optim.AdamW(make_params()), target).__enter__()
+    assert path.is_fifo() and link.is_symlink()
+
+
+def test_a_failure_while_writing_leaves_the_earlier_file(path, monkeypatch):
+    path.write_text("earlier")
+    monkeypatch.setattr("liboptim.torch._spool._COPIED_BYTES", 0)
+    with pytest.raises(ValueError, match="must not be zero"):
+        record_steps(path)
+    assert path.read_text() == "earlier" and [*path.parent.iterdir()] == [path]
 
 
 RECORDS_320_MB = """

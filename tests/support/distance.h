@@ -1,6 +1,6 @@
-/* How far a run is from a framework's. The tests judge by these too. */
-#ifndef PARITY_DISTANCE_H
-#define PARITY_DISTANCE_H
+/* How far a run is from a framework's. */
+#ifndef SUPPORT_DISTANCE_H
+#define SUPPORT_DISTANCE_H
 
 #include <math.h>
 #include <stdint.h>
