@@ -27,7 +27,7 @@ test-python-lint: $(PYTHON_SETUP)
 OLDEST_REQUIREMENTS := tests/python/dropin/oldest-requirements.txt
 OLDEST_ENV := $(CACHE)/oldest-torch-$(shell cat $(wildcard $(OLDEST_REQUIREMENTS)) /dev/null | cksum | cut -d' ' -f1)
 OLDEST_TESTS := 8bit backends backward contract distributed_checkpoint interface offload pytorchs_rows samples sparse \
-    state tensor_clipping tensors
+    spent_gradients state tensor_clipping tensors
 $(OLDEST_ENV)/ready: CONDA_PACKAGES = python=3.10 pip
 
 $(OLDEST_ENV)/has-torch: $(OLDEST_ENV)/ready

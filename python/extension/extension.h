@@ -112,6 +112,7 @@ struct tensor_reader {
     PyObject *plain_types[2]; /* which that can read */
     PyObject *stored_type;    /* whose bytes are at ._whole.steppable */
     PyObject *describe;       /* for all else: gives a signature and an address */
+    PyObject *is_neg;         /* the method of Tensor */
     PyObject *whole_name, *steppable_name, *factors_name;
 };
 
@@ -130,6 +131,7 @@ const void *exchange_api_in(PyObject *capsule);
 
 /* False if that has raised. */
 bool read_tensor(const struct tensor_reader *reader, PyObject *tensor, struct placement *found);
+bool read_gradient(const struct tensor_reader *reader, PyObject *grad, struct placement *found);
 
 /* -- settings.c */
 

@@ -98,3 +98,14 @@ bool read_tensor(const struct tensor_reader *reader, PyObject *tensor, struct pl
     Py_XDECREF(store);
     return was_read;
 }
+
+/* DLPack does not show that a tensor is a negated view, and asking takes as long as all the rest.
+ * So only gradients are asked, which are other tensors in every step. */
+bool read_gradient(const struct tensor_reader *reader, PyObject *grad, struct placement *found) {
+    PyObject *is_neg = PyObject_CallFunctionObjArgs(reader->is_neg, grad, NULL);
+    const bool was_read = is_neg && read_tensor(reader, grad, found);
+    if (is_neg == Py_True)
+        found->signature = 0;
+    Py_XDECREF(is_neg);
+    return was_read;
+}

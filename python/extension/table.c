@@ -79,7 +79,8 @@ static bool fingerprint_of(const Table *self, PyObject *param, PyObject *state, 
         const Py_hash_t key_hash = PyObject_Hash(key);
         if (!is_state_key(self, key_hash))
             continue;
-        *hash += (uint64_t)key_hash;
+        /* A negated view of a buffer differs from it only in being another object. */
+        *hash += (uint64_t)key_hash + (uintptr_t)value;
         if (!mix_tensor(self, value, hash))
             return false;
     }
@@ -127,7 +128,7 @@ static bool append_number(PyObject *list, Py_ssize_t number) {
 
 static bool bind_gradient(const Table *self, struct scan *scan, struct row *row, PyObject *grad) {
     struct placement found = {row->grad_signature, NULL};
-    if (row->has_grad && row->grad_signature && !read_tensor(&self->reader, grad, &found))
+    if (row->has_grad && row->grad_signature && !read_gradient(&self->reader, grad, &found))
         return false;
     if (row->has_grad && (!row->grad_signature || found.signature != row->grad_signature)) {
         row->bound_grad = UNKNOWN_GRAD;
@@ -394,13 +395,15 @@ static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py
     for (Py_ssize_t i = 0; i < PyTuple_Size(keys); i++)
         self->state_keys[i] = PyObject_Hash(PyTuple_GetItem(keys, i));
     reader.exchange_api = exchange_api_in(capsule);
-    self->references = Py_BuildValue(
-        "ONNNNNN", arguments, reader.whole_name = PyUnicode_InternFromString("_whole"),
-        reader.steppable_name = PyUnicode_InternFromString("steppable"),
-        reader.factors_name = PyUnicode_InternFromString("factors"),
-        self->params_name = PyUnicode_InternFromString("params"),
-        self->lr_name = PyUnicode_InternFromString("lr"),
-        self->grad_name = PyUnicode_InternFromString("grad"));
+    self->references =
+        Py_BuildValue("ONNNNNNN", arguments,
+                      reader.is_neg = PyObject_GetAttrString(reader.plain_types[0], "is_neg"),
+                      reader.whole_name = PyUnicode_InternFromString("_whole"),
+                      reader.steppable_name = PyUnicode_InternFromString("steppable"),
+                      reader.factors_name = PyUnicode_InternFromString("factors"),
+                      self->params_name = PyUnicode_InternFromString("params"),
+                      self->lr_name = PyUnicode_InternFromString("lr"),
+                      self->grad_name = PyUnicode_InternFromString("grad"));
     self->reader = reader;
     self->group_keys = group_keys;
     if (PyErr_Occurred())

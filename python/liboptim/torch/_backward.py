@@ -5,7 +5,8 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, NoReturn
+from functools import partial
+from typing import NoReturn, Protocol
 
 import torch
 from torch import Tensor
@@ -14,47 +15,67 @@ from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.hooks import RemovableHandle
 
-from liboptim.torch import _ddp, _memory, _regions, _shards, _watching
+from liboptim.torch import _ddp, _pinned, _regions, _shards, _watching
+from liboptim.torch._aliases import Aliases
 from liboptim.torch._batches import Batches, batches_for
+from liboptim.torch._early_step import EarlyStep
 from liboptim.torch._planner import all_params
-from liboptim.torch._settings import GROUP_KEYS
-
-if TYPE_CHECKING:
-    from liboptim.torch._base import Base
+from liboptim.torch._settings import Group, Hyperparameters, Structure
+from liboptim.torch._spent import refuse_further_gradient
+from liboptim.torch._state import State
+from liboptim.torch._step import Stepper
 
 GATHERED_BYTES = 16 << 20
+# Offloaded state crosses in pieces of 16 MiB, and it takes several to keep the link busy.
+GATHERED_BYTES_IF_OFFLOADED = 64 << 20
 
 
 def refuse(what: str) -> NoReturn:
     raise RuntimeError(
         f"{what} cannot be used with step_in_backward, since it needs all gradients before the "
-        "first update; max_tensor_norm and max_norm_ratio clip each tensor by itself, and skip "
-        "one that has an Inf or a NaN"
+        "first update; max_tensor_norm and max_norm_ratio clip each tensor by itself"
     )
 
 
+class Owner(Protocol):
+    """The optimizer."""
+
+    param_groups: list[Group]
+    _stepper: Stepper
+    _steps_in_backward: "StepsInBackward | None"
+
+    @property
+    def state(self) -> dict[Tensor, State]: ...
+
+    def _read_group(self, group: Group) -> tuple[Hyperparameters, Structure]: ...
+
+
 class _Pass:
-    """One backward pass. Only autograd holds it, so it is gone even if the pass has raised."""
+    """One backward pass."""
 
-    def __init__(self, on_end: Callable[["_Pass"], None]) -> None:
-        self._on_end = on_end
-        self.is_scaled = _watching.is_scaled()
+    def __init__(self) -> None:
         self.params: list[Tensor] | None = None  # from Stepper.begin_parts
-        self.for_the_end: dict[int, Tensor] = {}  # more of their gradient may come
+        self.for_the_end: dict[int, Tensor] = {}  # more gradient may come, or a use of the weights
         self.bucket: _ddp.Bucket | None = None  # whose all-reduce may still run
-
-    def __call__(self) -> None:
-        self._on_end(self)
+        self.stepped_in_buckets: list[Tensor] = []
 
 
 class StepsInBackward:
     """What `step_in_backward()` returns. As a context manager, it is removed at the block's end."""
 
-    def __init__(self, optimizer: "Base", defer: Iterable[Tensor], gathered_bytes: int) -> None:
+    def __init__(
+        self,
+        optimizer: Owner,
+        early: EarlyStep,
+        defer: Iterable[Tensor],
+        gathered_bytes: int | None,
+    ) -> None:
         params = all_params(optimizer.param_groups)
         self._deferred = {id(p): p for p in ([defer] if isinstance(defer, Tensor) else defer)}
         if not self._deferred.keys() <= set(map(id, params)):
             raise ValueError("defer has something that is not among the optimizer's parameters")
+        if gathered_bytes is None:
+            gathered_bytes = _usual_gathered_bytes(optimizer.param_groups)
         if not (isinstance(gathered_bytes, int) and gathered_bytes >= 0):
             raise ValueError(f"gathered_bytes is {gathered_bytes!r}, but must be an int from 0 up")
         if any(map(_shards.is_fsdp1_shard, params)):
@@ -62,15 +83,14 @@ class StepsInBackward:
                 "step_in_backward does not work under FullyShardedDataParallel; use fully_shard"
             )
         self._optimizer, self._gathered_bytes = weakref.ref(optimizer), gathered_bytes
+        self._early = weakref.proxy(early)  # a handle may outlast its optimizer
         self._lock = threading.RLock()  # autograd has a thread for each device
         self._holds = 0
         self._hooks: dict[int, tuple[Tensor, RemovableHandle]] = {}
         self._batches: dict[torch.device, Batches] = {}
-        self._pass: Callable[[], _Pass | None] = lambda: None
-        self._stepped: dict[int, Tensor] = {}  # since the last step()
-        self._settings_used: object = None
-        self._addresses: list[int] = []
-        self._sharing_memory: set[int] = set()
+        self._pass: _Pass | None = None
+        self._end_of_pass: object = None
+        self._aliases = Aliases(params)
         self._ddp_models: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
         self._under_ddp = _ddp.ids_of_wrapped_parameters()  # a forward pass may have run already
         self._undo = ExitStack()
@@ -85,7 +105,8 @@ class StepsInBackward:
     def remove(self) -> None:
         """Goes back to stepping in `step()` alone."""
         if self._detach.alive and (optimizer := self._optimizer()):
-            self._wind_up()
+            self._leave_pass()
+            self._drop_last_steps_stand_ins()
             optimizer._steps_in_backward = None
             self._detach()
 
@@ -106,33 +127,27 @@ class StepsInBackward:
 
     # -- For the optimizer.
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def finish_step(self, has_scaler: bool) -> None:
-        """Leaves a gradient on just those parameters that have yet to be stepped."""
-        optimizer = self._owner()
-        if self._stepped and self._settings_used != _settings_of(optimizer):
+    def finish_step(self) -> None:
+        self._leave_pass()
+        params = all_params(self._owner().param_groups)
+        self._hook(params)
+        held = list(filter(self.steps_early, self._aliases.note_lasting(params)))
+        if sum(param.nbytes for param in held) > GATHERED_BYTES:
             warnings.warn(
-                "a hyperparameter has changed between backward() and step(), but step_in_backward "
-                "has already used the old value; set it before the backward pass",
+                f"step_in_backward holds the gradients of {len(held)} parameters until each "
+                "backward pass ends, since other tensors share their memory and might be read "
+                "until then. If those are a state_dict(), delete it or keep a copy instead.",
                 stacklevel=2,
             )
-        self._wind_up()
-        if has_scaler:
-            refuse("a GradScaler")
-        self._hook(all_params(optimizer.param_groups))
 
-    def _owner(self) -> "Base":
+    def _owner(self) -> Owner:
         optimizer = self._optimizer()
         assert optimizer is not None
         return optimizer
 
-    def _wind_up(self) -> None:
-        for batches in self._batches.values():
-            batches.take()
-            batches.join()
-        self._free_gradients_again()
-        self._stepped.clear()
-        self._pass = lambda: None
+    def _drop_last_steps_stand_ins(self) -> None:
+        if not self._early.is_open:
+            self._early.forget()
 
     def _hook(self, params: list[Tensor]) -> None:
         wanted = {id(param): param for param in params if param.requires_grad and param.is_leaf}
@@ -143,22 +158,27 @@ class StepsInBackward:
                 "another optimizer already steps one of these parameters in backward; remove() its "
                 "handle first"
             )
-        for key in self._hooks.keys() - wanted.keys():
+        for key in self._hooks.keys() - set(map(id, params)):
             self._hooks.pop(key)[1].remove()
         for key in new:
             hook = wanted[key].register_post_accumulate_grad_hook(self._on_gradient)  # type: ignore[no-untyped-call]
             self._hooks[key] = wanted[key], hook
+        for param in wanted.values():
+            self.on_swap(param)  # in case of one that was not seen
 
     # -- For _watching.py.
 
     def steps_early(self, param: Tensor) -> bool:
         return id(param) in self._hooks and id(param) not in self._deferred
 
-    def on_clipping(self, params: list[Tensor]) -> None:
-        if not self._stepped.keys().isdisjoint(map(id, params)):
-            refuse("clip_grad_norm_ or clip_grad_value_, or a trainer's setting that calls one,")
+    def on_swap(self, tensor: Tensor) -> None:
+        """The Python object keeps its hooks, but autograd hears of them only when they are set."""
+        if id(tensor) in self._hooks:
+            tensor._post_accumulate_grad_hooks = tensor._post_accumulate_grad_hooks
 
     def on_ddp_forward(self, model: DistributedDataParallel) -> None:
+        if torch.is_grad_enabled():
+            self._drop_last_steps_stand_ins()  # DDP reads the gradients of unused parameters
         if model in self._ddp_models:
             return
         self._ddp_models.add(model)
@@ -178,13 +198,13 @@ class StepsInBackward:
 
     def on_recomputation(self, leaves: Iterable[Tensor]) -> None:
         """The pass must be noted here, since it ends later than the checkpoint's own."""
+        if not (ours := [param for param in leaves if id(param) in self._hooks]):
+            return
         with self._lock:
-            if self._holds:
-                return
             current = self._current_pass()
-            for param in leaves:
-                is_ours = id(param) in self._hooks and id(param) not in self._under_ddp
-                if is_ours and torch._C._will_engine_execute_node(get_gradient_edge(param).node):
+            for param in ours:
+                is_reached = torch._C._will_engine_execute_node(get_gradient_edge(param).node)
+                if is_reached and id(param) not in self._under_ddp:
                     current.for_the_end[id(param)] = param
 
     # -- During the backward pass.
@@ -192,22 +212,18 @@ class StepsInBackward:
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _on_gradient(self, param: Tensor) -> None:
         with self._lock:
-            if id(param) in self._stepped:
-                raise RuntimeError(
-                    f"a parameter of shape {tuple(param.shape)} has got more gradient after "
-                    "step_in_backward had stepped it. Call step() after each backward pass, run "
-                    "those that only accumulate within the handle's accumulate(), or if one pass "
-                    "reaches it twice, list it in `defer`."
-                )
-            if not (current := self._stepping_pass()) or id(param) in self._under_ddp:
+            current = self._stepping_pass()
+            if id(param) in self._early.updates:
+                refuse_further_gradient(param)
+            if not current or id(param) in self._under_ddp or not self._may_be_early(param):
                 return
-            if id(param) in current.for_the_end or _regions.is_awaited(param):
+            if id(param) in current.for_the_end or self._is_in_use(param):
                 current.for_the_end[id(param)] = param
-            elif self._may_be_early(param):
-                batches = self._batches[param.device]
-                batches.gather(param)
-                if batches.gathered_bytes >= self._gathered_bytes:
-                    self._launch(current, batches)
+                return
+            batches = self._batches[param.device]
+            batches.gather(param)
+            if batches.gathered_bytes >= self._gathered_bytes:
+                self._launch(current, batches)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _on_bucket(self, bucket: _ddp.Bucket) -> None:
@@ -216,50 +232,51 @@ class StepsInBackward:
             if current := self._stepping_pass():
                 # Only the end of the pass tells whether another rank has used the others.
                 used = [(param, part) for param, part in bucket.averages if param.grad is not None]
-                self._launch_bucket(current)
+                self._launch_bucket(current, self._is_in_use)
                 current.bucket = bucket._replace(averages=used)
 
     def _current_pass(self) -> _Pass:
-        if (current := self._pass()) is None:
+        if self._pass is None:
+            self._early.begin_pass(self._owner().param_groups)
+            self._pass = current = _Pass()
+            # Only autograd holds the callback, and lets go of it without a call if the pass raises.
+            _at_end_of_pass(end := partial(self._end_pass, current))
+            self._end_of_pass = weakref.ref(end, lambda _: self._leave_pass())
+        return self._pass
+
+    def _leave_pass(self) -> None:
+        with self._lock:
+            self._pass = self._end_of_pass = None
             for batches in self._batches.values():
-                batches.take()  # of a pass that has raised
-            _at_end_of_pass(current := _Pass(self._end_pass))
-            self._pass = weakref.ref(current)
-        return current
+                batches.take()
+                batches.join()
 
     def _stepping_pass(self) -> _Pass | None:
         """None while steps are held back, or under create_graph, which keeps using the weights."""
+        current = self._current_pass()
         if self._holds or torch.is_grad_enabled():
             return None
-        current = self._current_pass()
-        if current.is_scaled:
-            refuse("a GradScaler")
         if current.params is None:
             current.params = self._begin(self._owner())
         return current
 
-    def _begin(self, optimizer: "Base") -> list[Tensor]:
+    def _begin(self, optimizer: Owner) -> list[Tensor]:
         params = all_params(optimizer.param_groups)
-        self._find_shared_memory(params)
+        self._aliases.survey(params)
         for device in {param.device for param in params} - self._batches.keys():
             self._batches[device] = batches_for(device)
         for batches in self._batches.values():
             batches.follow()
-        self._settings_used = _settings_of(optimizer)
         with self._on_side_streams():
             groups = list(optimizer.param_groups)
             return optimizer._stepper.begin_parts(groups, optimizer.state, optimizer._read_group)
 
-    def _find_shared_memory(self, params: list[Tensor]) -> None:
-        shards = {id(param): _shards.local(param) for param in params}
-        shards = {key: shard for key, shard in shards.items() if not _memory.is_wrapper(shard)}
-        addresses = [*shards, *(shard.data_ptr() for shard in shards.values())]
-        if addresses != self._addresses:
-            ranges = {key: _memory.address_range(shard) for key, shard in shards.items()}
-            self._addresses, self._sharing_memory = addresses, _memory.sharing_memory(ranges)
-
     def _may_be_early(self, param: Tensor) -> bool:
-        return self.steps_early(param) and id(param) not in self._sharing_memory
+        return self.steps_early(param) and not self._aliases.overlaps_another(param)
+
+    def _is_in_use(self, param: Tensor) -> bool:
+        """Whether this pass might read the weights again, although their gradient is complete."""
+        return self._aliases.count(param) > 0 or _regions.is_awaited(param)
 
     def _on_side_streams(self) -> ExitStack:
         streams = ExitStack()
@@ -269,58 +286,56 @@ class StepsInBackward:
 
     def _launch(
         self, current: _Pass, batches: Batches, wait: Callable[[], object] = lambda: None
-    ) -> None:
+    ) -> list[Tensor]:
+        """Gives the parameters that it has stepped."""
         if not (part := batches.take()):
-            return
+            return []
         assert current.params is not None
         optimizer = self._owner()
         with batches.launching(part), self._on_side_streams():
             wait()
-            for param in optimizer._stepper.step_part(current.params, optimizer.state, part):
-                self._stepped[id(param)], param.grad = param, None
+            if measured := optimizer._stepper.step_part(current.params, optimizer.state, part):
+                self._early.spend(measured)
+        return [each.param for each in measured]
 
-    def _launch_bucket(self, current: _Pass) -> None:
+    def _launch_bucket(self, current: _Pass, must_wait: Callable[[Tensor], bool]) -> None:
         bucket, current.bucket = current.bucket, None
-        ready = [pair for pair in bucket.averages if self._may_be_early(pair[0])] if bucket else []
-        if bucket and ready:
+        if not bucket:
+            return
+        ready = [x for x in bucket.averages if self._may_be_early(x[0]) and not must_wait(x[0])]
+        if ready:
             batches = self._batches[ready[0][0].device]
             for param, average in ready:
                 param.grad = average
                 batches.gather(param)
-            self._launch(current, batches, bucket.wait)
+            # DDP ends its pass by copying every average to whatever it finds in `grad`.
+            for param in self._launch(current, batches, bucket.wait):
+                param.grad = None
+                current.stepped_in_buckets.append(param)
 
     def _end_pass(self, current: _Pass) -> None:
+        """A weight with a new alias is left to `step()`, since another graph may hold that."""
         with self._lock:
-            self._pass = lambda: None
-            if current.params is None:
-                return
-            self._launch_bucket(current)
-            for param in filter(self._may_be_early, current.for_the_end.values()):
-                self._batches[param.device].gather(param)
-            for batches in self._batches.values():
-                self._launch(current, batches)
-                batches.join()
-            if self._under_ddp:
-                _at_end_of_pass(self._free_gradients_again)
+            if current.params is not None:
+                self._launch_bucket(current, self._aliases.has_new)
+                for param in filter(self._may_be_early, current.for_the_end.values()):
+                    if not self._aliases.has_new(param):
+                        self._batches[param.device].gather(param)
+                for batches in self._batches.values():
+                    self._launch(current, batches)
+                _at_end_of_pass(partial(self._early.end_pass, current.stepped_in_buckets))
+            self._leave_pass()
 
-    def _free_gradients_again(self) -> None:
-        """DDP ends its pass by giving every parameter its average."""
-        for param in self._stepped.values():
-            param.grad = None
+
+def _usual_gathered_bytes(groups: list[Group]) -> int:
+    offloads = any(
+        _pinned.is_offloaded(group.get("offload", False), param.device)
+        for group in groups
+        for param in group["params"]
+    )
+    return GATHERED_BYTES_IF_OFFLOADED if offloads else GATHERED_BYTES
 
 
 def _at_end_of_pass(callback: Callable[[], None]) -> None:
     """After all others that have been queued so far."""
     Variable._execution_engine.queue_callback(callback)
-
-
-def _settings_of(optimizer: "Base") -> object:
-    """Comparable without reading a GPU."""
-
-    def comparable(value: object) -> object:
-        if isinstance(value, tuple | list):
-            return [comparable(each) for each in value]
-        return (id(value), value._version) if isinstance(value, Tensor) else value
-
-    groups = optimizer.param_groups
-    return [[comparable(group.get(key)) for key in ("lr", *GROUP_KEYS)] for group in groups]

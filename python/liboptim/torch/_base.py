@@ -1,7 +1,6 @@
 """What the three optimizers share: the extra keywords, the call of a step, saving and loading."""
 
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,11 +19,14 @@ from liboptim.torch import (
     _matching,
     _resizing,
     _saving,
+    _scaler,
     _settings,
     _shards,
     _stock,
+    _wrappers,
 )
-from liboptim.torch._backward import GATHERED_BYTES, StepsInBackward, refuse
+from liboptim.torch._backward import StepsInBackward, refuse
+from liboptim.torch._early_step import EarlyStep
 from liboptim.torch._plan import ClippingCounts, StepOptions
 from liboptim.torch._planner import all_params
 from liboptim.torch._settings import (
@@ -42,37 +44,63 @@ from liboptim.torch._step import Stepper
 _FORMAT_KEYS = ("moments", "master", "offload")
 
 
-class _AskedByScaler:
-    """An attribute that is absent, as PyTorch's is without fused=True, but notes who asks for it.
+class _Absent:
+    """An attribute that PyTorch's classes lack too. That a client asks for it is a signal."""
 
-    A GradScaler asks before every step, and that is the only sign of one that it then skips.
-    """
+    def __init__(self, on_question: Callable[["Base"], None]) -> None:
+        self._on_question = on_question
 
-    def __get__(self, optimizer: "Base | None", owner: type) -> bool:
-        asker = sys._getframe(1).f_locals.get("self")
-        if optimizer is not None and isinstance(asker, torch.amp.GradScaler):
-            if optimizer._steps_in_backward:
-                refuse("a GradScaler")
-            optimizer._scaler_is_ahead = True
-        raise AttributeError("_step_supports_amp_scaling")
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, optimizer: "Base | None", owner: type) -> Any:
+        if optimizer is not None and "_stepper" in vars(optimizer):  # a wrapper asks in its turn
+            self._on_question(optimizer)
+        raise AttributeError(self._name)
 
 
 class Base(torch.optim.Optimizer):
     _pytorch_class: ClassVar[type[torch.optim.Optimizer]]
-    _step_supports_amp_scaling = _AskedByScaler()
+    _made: ClassVar[int] = 0  # how many instances there have been
 
     # A wrapper that forwards attributes, as Lightning's does, must not find these in the class.
     _stepper: Stepper
     _max_grad_norm: float | None
-    _scaler_is_ahead: bool
+    _scaler_questions: int
     _steps_in_backward: StepsInBackward | None
+    _early_step: EarlyStep | None  # from step_in_backward() to the first step() after its removal
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         """Not every subclass calls __init__, and unpickling does not."""
         self = super().__new__(cls)
-        vars(self).update(_stepper=Stepper(), _max_grad_norm=None, _scaler_is_ahead=False)
-        self._steps_in_backward = None
+        vars(self).update(_stepper=Stepper(), _max_grad_norm=None, _scaler_questions=0)
+        vars(self).update(_steps_in_backward=None, _early_step=None)
+        Base._made += 1
+        _wrappers.adapt_accelerate(Base)
         return self
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        _wrappers.adapt_derived(cls, Base)
+
+    @_Absent
+    def _is_accelerate_prepared(self) -> None:
+        """accelerate asks before it wraps an optimizer, which may be older than its import."""
+        _wrappers.adapt_accelerate(Base)
+
+    @_Absent
+    def _step_supports_amp_scaling(self) -> None:
+        """With fused=True the instance has it."""
+        self._scaler_questions += 1
+
+    def _was_skipped_by_scaler(self) -> bool:
+        questions = self._scaler_questions
+        return questions > 0 and _scaler.has_skipped(questions, all_params(self.param_groups))
+
+    def _check_not_a_wrapper(self, name: str) -> None:
+        """One that _wrappers.py does not know would keep what is meant for the optimizer."""
+        if "_stepper" not in vars(self):
+            raise RuntimeError(f"use {name} on the optimizer that this {type(self).__name__} wraps")
 
     def _hyperparameters(self, group: Group) -> Hyperparameters:
         raise NotImplementedError
@@ -91,7 +119,7 @@ class Base(torch.optim.Optimizer):
         self, params: ParamsT, stock: Group, keywords: Group, max_grad_norm: float | None
     ) -> None:
         """`stock` is for PyTorch's class. Groups get `keywords` only if one of them is set."""
-        self._stepper, self._scaler_is_ahead = Stepper(), False
+        self._stepper, self._scaler_questions = Stepper(), 0
         if not isinstance(params, Tensor | set):
             params = list(params)  # type: ignore[assignment]
         self._pytorch_class.__init__(self, params, **stock)
@@ -127,6 +155,7 @@ class Base(torch.optim.Optimizer):
 
     @max_grad_norm.setter
     def max_grad_norm(self, limit: float | None) -> None:
+        self._check_not_a_wrapper("max_grad_norm")
         if limit is not None and self._steps_in_backward:
             refuse("max_grad_norm")
         self._max_grad_norm = _settings.checked_max_grad_norm(limit)
@@ -135,7 +164,7 @@ class Base(torch.optim.Optimizer):
     def last_grad_norm(self) -> float:
         """The last step's norm, unscaled and before clipping. NaN without max_grad_norm."""
         plans = self._stepper.plans
-        if not plans or plans[0].options[0] is None or self._scaler_is_ahead:
+        if not plans or plans[0].options[0] is None or self._was_skipped_by_scaler():
             return math.nan
         return float(plans[0].report()["grad_norm"])
 
@@ -143,10 +172,10 @@ class Base(torch.optim.Optimizer):
     def last_step_skipped(self) -> bool:
         """Whether max_grad_norm or a GradScaler found an Inf or a NaN in the last step."""
         plans = self._stepper.plans
-        return self._scaler_is_ahead or any(plan.report()["skipped"] for plan in plans)
+        return self._was_skipped_by_scaler() or any(plan.report()["skipped"] for plan in plans)
 
     def clipping_counts(self) -> ClippingCounts:
-        """How many updates max_tensor_norm and max_norm_ratio have clipped and skipped so far."""
+        """How many single parameters' updates have been clipped, and skipped, so far."""
         return self._stepper.clipping_counts()
 
     def keep_grad_norms(self, keep: bool = True) -> None:
@@ -164,23 +193,26 @@ class Base(torch.optim.Optimizer):
     # -- The step.
 
     def step_in_backward(
-        self, *, defer: Iterable[Tensor] = (), gathered_bytes: int = GATHERED_BYTES
+        self, *, defer: Iterable[Tensor] = (), gathered_bytes: int | None = None
     ) -> StepsInBackward:
         """Steps each parameter as soon as its gradient is complete, and frees that gradient.
         Call it before the forward pass. Go on calling `step()`, which finishes what is left.
 
-        defer: parameters to leave to `step()`, such as one that is also used through `detach()`.
+        `p.grad` is then a stand-in that has the gradient's norm, and raises at any other use. A
+        gradient with an Inf or a NaN is skipped.
+
+        defer: parameters to leave to `step()`, such as one whose gradient your own code needs.
         gathered_bytes: gradients wait until they have this many together, and share a launch.
         """
-        if "_stepper" not in vars(self):
-            raise RuntimeError(
-                f"call step_in_backward on the optimizer that this {type(self).__name__} wraps"
-            )
+        self._check_not_a_wrapper("step_in_backward")
         if self._steps_in_backward:
             raise RuntimeError("it steps in backward already; remove() the first handle")
         if self._max_grad_norm is not None:
             refuse("max_grad_norm")
-        self._steps_in_backward = StepsInBackward(self, defer, gathered_bytes)
+        early = self._early_step or EarlyStep()
+        self._steps_in_backward = StepsInBackward(self, early, defer, gathered_bytes)
+        self._early_step = early
+        self._stepper.reread_groups()
         return self._steps_in_backward
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -191,13 +223,29 @@ class Base(torch.optim.Optimizer):
                 loss = closure()
         own = self.__dict__
         has_options = self._max_grad_norm is not None or "found_inf" in own or "grad_scale" in own
-        if self._steps_in_backward:
-            self._steps_in_backward.finish_step(has_scaler=has_options)
+        if self._early_step:
+            self.__finish_early_step(self._early_step, has_options)
         # Hiding from the compiler takes as long as all of a small step's own work.
-        if is_compiling() or has_options or not self._stepper.repeat(self.param_groups, self.state):
+        elif (
+            is_compiling() or has_options or not self._stepper.repeat(self.param_groups, self.state)
+        ):
             self.__update(has_options)
-        self._scaler_is_ahead = False
+        self._scaler_questions = 0
         return loss
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __finish_early_step(self, early: EarlyStep, has_options: bool) -> None:
+        if self._steps_in_backward:
+            self._steps_in_backward.finish_step()
+        else:
+            self._early_step = None
+            self._stepper.reread_groups()
+            if not early.has_stand_ins():
+                early.forget()  # ordinary passes may have followed the removal
+        if has_options and early.is_open:
+            refuse("max_grad_norm or a GradScaler")
+        with early.finishing(self.param_groups):
+            self.__update(has_options)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __update(self, has_options: bool) -> None:
@@ -209,7 +257,12 @@ class Base(torch.optim.Optimizer):
             _stock.step_groups(self, self._pytorch_class, left)
 
     def _read_group(self, group: Group) -> tuple[Hyperparameters, Structure]:
-        return self._hyperparameters(group), self._read_structure(group)
+        numbers, structure = self._hyperparameters(group), self._read_structure(group)
+        if not self._steps_in_backward:
+            return numbers, structure
+        # No later code could keep a gradient that is not finite from the weights.
+        numbers = numbers._replace(max_tensor_norm=numbers.max_tensor_norm or math.inf)
+        return numbers, structure._replace(in_backward=True)
 
     def _read_structure(self, group: Group) -> Structure:
         structure = self._structure(group)

@@ -51,7 +51,9 @@ class StreamBatches(Batches):
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
-        self._device, self._stream = device, torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._device = device
+        # The highest priority, or updates would queue behind the backward pass's matrix products.
+        self._stream = torch.cuda.Stream(device, priority=-100)  # type: ignore[no-untyped-call]
         self._makers: set[torch.cuda.Stream] = set()
         self._in_flight: tuple[torch.Event, set[torch.cuda.Stream], list[Tensor]] | None = None
         self._has_work = False

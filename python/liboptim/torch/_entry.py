@@ -8,6 +8,7 @@ from liboptim.torch import _memory, _shards
 from liboptim.torch._backend import Struct
 from liboptim.torch._gradients import GradientKind, kind_of
 from liboptim.torch._settings import Structure
+from liboptim.torch._spent import unspent_gradient
 from liboptim.torch._state import NORM_AVERAGE, State, conform, factors_of
 from liboptim.torch._stored import backing_of
 
@@ -35,7 +36,7 @@ class Entry:
         dtype = _memory.dtype_name(param.dtype)
         self.key = id(param), position, group
         self.structure = structure
-        grad = param.grad
+        grad = unspent_gradient(param)
         self.kind = GradientKind(param.dtype) if grad is None else kind_of(grad, param, structure)
         weights = _shards.local(param).detach()
         self.order = (_memory.row_major if self.kind.row_width else _memory.order_of)(weights)
@@ -57,12 +58,12 @@ class Entry:
             buffers["factors"] = self.factors
         if structure.averages_norm:
             buffers[NORM_AVERAGE] = state[NORM_AVERAGE]
-        # A shard is clipped by the norm of its whole tensor, which the ranks sum here.
-        self.measurement = None
-        if structure.clips_each and self.place[1]:
-            self.measurement = buffers["measurement"] = torch.zeros(
-                MEASUREMENT_DOUBLES, dtype=torch.float64, device=weights.device
-            )
+        # Of the whole gradient and of this rank's shard. The ranks sum the first, which clips both.
+        self.measurements: tuple[Tensor, ...] = ()
+        if structure.in_backward or (structure.clips_each and self.place[1]):
+            whole = torch.zeros(MEASUREMENT_DOUBLES, dtype=torch.float64, device=weights.device)
+            self.measurements = whole, whole.clone() if self.place[1] else whole
+            buffers["measurement"] = whole
         # An optim_tensor, but for the step count.
         self.tensor: Struct = {
             # The name keys the rounding noise, so a saved run depends on it.

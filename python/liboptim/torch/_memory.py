@@ -57,7 +57,7 @@ def is_flat(tensor: Tensor, order: Order) -> bool:
     return (
         not is_wrapper(tensor)
         and tensor.permute(order).is_contiguous()
-        and not (tensor.is_conj() or tensor.is_neg())
+        and not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
         and is_aligned(tensor)
     )
 

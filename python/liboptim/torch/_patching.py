@@ -2,11 +2,13 @@
 
 import functools
 import inspect
+import warnings
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import torch
 
+from liboptim.torch._base import Base
 from liboptim.torch._optimizers import Adam, AdamW, SparseAdam
 from liboptim.torch._settings import KEYWORDS, check_group, checked_max_grad_norm
 
@@ -17,7 +19,8 @@ _originals: dict[str, type] = {}
 def patch(**defaults: Any) -> AbstractContextManager[object]:
     """Swaps Adam, AdamW and SparseAdam into torch.optim, with these values for the extra keywords.
 
-    It lasts until `unpatch()`, or with `with patch():` until the end of the block.
+    It lasts until `unpatch()`, or with `with patch():` until the end of the block. That must
+    cover the making of the optimizer, which most trainers leave to `train()` or `fit()`.
     """
     for key in defaults.keys() - {*KEYWORDS, "max_grad_norm"}:
         raise TypeError(f"patch() takes only liboptim's extra keywords, and {key!r} is none")
@@ -32,6 +35,7 @@ def patch(**defaults: Any) -> AbstractContextManager[object]:
         undo.callback(lambda: _install(before if _originals else {}))
     else:
         _originals.update(before)
+        undo.push(functools.partial(_warn_if_unused, Base._made))
         undo.callback(unpatch)
     classes: dict[str, type] = {}
     for ours in _CLASSES:
@@ -46,6 +50,15 @@ def unpatch() -> None:
     """Puts PyTorch's classes back. Optimizers that already exist stay as they are."""
     _install(_originals)
     _originals.clear()
+
+
+def _warn_if_unused(made_before: int, error: object, *_: object) -> None:
+    if error is None and Base._made == made_before:
+        warnings.warn(
+            "no optimizer was made within `with patch()`, so a later one will be PyTorch's own. A "
+            "trainer makes its optimizer in train() or fit(): call that within the block too.",
+            stacklevel=3,
+        )
 
 
 def _install(classes: dict[str, type]) -> None:

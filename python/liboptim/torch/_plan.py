@@ -9,7 +9,7 @@ from torch import Tensor
 
 from liboptim._C import MEASUREMENT_DOUBLES
 from liboptim.torch import _backend, _shards
-from liboptim.torch._backend import Struct, library
+from liboptim.torch._backend import Struct, library, with_room
 from liboptim.torch._entry import Entry
 from liboptim.torch._settings import Hyperparameters, Structure
 
@@ -36,7 +36,7 @@ class Plan:
         self.device, self.process_groups = device, process_groups
         self.is_cuda = device.type == "cuda"
         self._context = _backend.context_for(device)
-        self.handle = library.create_plan(self._context, [], [])
+        self.handle = with_room(device, library.create_plan, self._context, [], [])
         self.is_captured = False  # by a CUDA graph, which then holds its tensors and its buffers
         self.size = 0
         self.has_clipped_each = False
@@ -104,7 +104,7 @@ class Plan:
         """The library counts in `step` if it can, and otherwise the table must follow it."""
         is_near = step.device == self.device
         if is_near and step.dtype == torch.int64:
-            id_ = self.handle.add(entry.tensor | {"step": step.data_ptr()})
+            id_ = with_room(self.device, self.handle.add, entry.tensor | {"step": step.data_ptr()})
         else:
             if not self._free_counts:
                 block = torch.zeros(_COUNTS_IN_BLOCK, dtype=torch.int64, device=self.device)
@@ -113,7 +113,7 @@ class Plan:
             if not is_float:
                 count.fill_(int(step))
             counts = {"step": count.data_ptr(), "float_step": step.data_ptr() if is_float else None}
-            id_ = self.handle.add(entry.tensor | counts)
+            id_ = with_room(self.device, self.handle.add, entry.tensor | counts)
             self._counts[id_] = self._free_counts.pop()
             if not is_float:
                 self.followed.add(id_)
@@ -129,7 +129,14 @@ class Plan:
 
     def check_tensors(self) -> None:
         """Fails if their buffers overlap. Unlike `prepare`, it looks at no gradient."""
-        self.handle.measure(self.measurement.data_ptr(), b"")
+        self.measure(b"")
+
+    def measure(self, ids: bytes | None = None) -> None:
+        with_room(self.device, self.handle.measure, self.measurement.data_ptr(), ids)
+
+    def apply(self, is_measured: bool, ids: bytes | None) -> None:
+        measurement = self.measurement.data_ptr() if is_measured else None
+        with_room(self.device, self.handle.apply, measurement, ids)
 
     def forget_configs(self) -> None:
         """After something else has changed them."""
@@ -137,7 +144,7 @@ class Plan:
 
     def configure(self, group: int, wanted: Hyperparameters, structure: Structure) -> None:
         """Groups must come in order. No tensor of the group may be there if its state changes."""
-        self.has_clipped_each |= structure.clips_each
+        self.has_clipped_each |= structure.skips_each
         config = wanted._asdict()
         config["amsgrad"] = structure.amsgrad
         lr, beta1, beta2 = wanted[:3]
@@ -146,10 +153,10 @@ class Plan:
         if not are_floats or lr < 0 or structure.capturable:
             config |= self._schedule(group, [config.pop(name) for name in _SCHEDULED])
         if group == len(self._configs):
-            self.handle.add_group(config)
+            with_room(self.device, self.handle.add_group, config)
             self._configs.append(config)
         elif config != self._configs[group]:
-            self.handle.set_config(group, config)
+            with_room(self.device, self.handle.set_config, group, config)
             self._configs[group] = config
 
     @torch.inference_mode(False)

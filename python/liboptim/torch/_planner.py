@@ -15,6 +15,7 @@ from liboptim.torch._entry import Entry, disjoint_sets
 from liboptim.torch._gradients import kind_of, rows_of
 from liboptim.torch._plan import ClippingCounts, Plan
 from liboptim.torch._settings import Group, Hyperparameters, Structure
+from liboptim.torch._spent import unspent_gradient
 from liboptim.torch._state import STEP_TYPECODES, State
 from liboptim.torch._stock import needs_pytorch
 
@@ -43,7 +44,7 @@ class Planner:
         self.has_fsdp1_shards = self.has_dtensors = self.keeps_norms = False
 
         self.row_of: dict[int, int] = {}  # by a parameter's id
-        self.measured_shards: dict[int, Planned] = {}  # by row: those whose entry has a measurement
+        self.measured_shards: dict[int, Planned] = {}  # by row: those clipped one by one
 
         self._planned: dict[int, Planned] = {}  # by row
         self._counts_of_old_plans = ClippingCounts()
@@ -112,6 +113,9 @@ class Planner:
             found = plan.grad_norms([self._planned[row].id for row in rows], shares)
             norms |= {row: norm for row, norm in zip(rows, found, strict=True) if norm != -1}
         return norms
+
+    def entry_of(self, param: Tensor) -> Entry:
+        return self._planned[self.row_of[id(param)]].entry
 
     def ids_of(self, rows: list[int]) -> dict[Plan, bytes]:
         """For each plan that has any of these rows, in the order of the plans."""
@@ -192,7 +196,7 @@ class Planner:
         ours: list[int] = []
         theirs: list[int] = []
         for row in rows:
-            if (key := self._keys[row]) is None or params[row].grad is None:
+            if (key := self._keys[row]) is None or unspent_gradient(params[row]) is None:
                 continue
             structure = self._settings[key[2]][1]
             reason = needs_pytorch(params[row], structure)
@@ -230,7 +234,7 @@ class Planner:
         plan, step = self._plan_at[place], state["step"]
         id_ = plan.add(entry, step)
         self._planned[row] = Planned(entry, plan, id_)
-        if entry.measurement is not None:
+        if entry.measurements and plan.process_groups:
             self.measured_shards[row] = self._planned[row]
         if entry.staging is not None:
             self.staged[row] = entry.staging
@@ -249,6 +253,8 @@ class Planner:
         try:
             for plan in self.plans:
                 plan.check_tensors()
+        except _backend.OutOfMemoryError:
+            raise
         except OptimError:
             return False
         return True
@@ -258,7 +264,7 @@ class Planner:
         resting = [
             row
             for row, (entry, *_) in self._planned.items()
-            if params[row].grad is None and not entry.kind.row_width
+            if unspent_gradient(params[row]) is None and not entry.kind.row_width
         ]
         self._start_afresh()
         with_gradient, _ = self._classify(params, range(len(params)))
@@ -289,7 +295,9 @@ class Planner:
             indices, values = rows_of(grad, entry.kind.dtype)
             copies += indices, values
             rows = {"indices": indices.data_ptr(), "values": values.data_ptr()}
-            plan.handle.set_rows(id_, rows | {"count": len(indices)})
+            _backend.with_room(
+                plan.device, plan.handle.set_rows, id_, rows | {"count": len(indices)}
+            )
             return
         flat = _memory.as_flat(grad, entry.order, entry.kind.dtype)
         flat = flat if flat.numel() else plan.stand_in_for_empty

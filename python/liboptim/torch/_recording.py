@@ -14,7 +14,7 @@ from torch.optim import AdamW as TorchAdamW
 from torch.optim import Optimizer
 from torch.optim import SparseAdam as TorchSparseAdam
 
-from liboptim.torch import _shards
+from liboptim.torch import _shards, _wrappers
 from liboptim.torch._base import Base
 from liboptim.torch._planner import all_params
 from liboptim.torch._settings import Group, non_negative
@@ -35,6 +35,7 @@ def record(optimizer: Optimizer, path: str | os.PathLike[str], *, every: int = 1
     optimizer: an Adam, AdamW or SparseAdam, of PyTorch's or of liboptim's.
     every: keep the weights and the state after every so many steps, and after the last.
     """
+    optimizer = _wrappers.unwrapped(optimizer)
     if not isinstance(optimizer, TorchAdam | TorchAdamW | TorchSparseAdam):
         raise TypeError(
             f"record() takes an Adam, an AdamW or a SparseAdam, not {type(optimizer).__name__}; "

@@ -82,4 +82,9 @@ class _LeafFinder(TorchFunctionMode):
             if isinstance(value, list | tuple):
                 self._search(value)
             elif isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
-                self._found[id(value)] = value
+                # Under no_grad a weight's view passes for a leaf, and would be kept as its alias.
+                base = value._base
+                if base is not None and base.requires_grad:
+                    self._search([base])
+                else:
+                    self._found[id(value)] = value

@@ -86,6 +86,12 @@ class Structure(NamedTuple):
     offload: bool = False
     ema: bool = False
     is_cautious: bool = False
+    in_backward: bool = False
+
+    @property
+    def skips_each(self) -> bool:
+        """Whether each gradient is measured by itself, and skipped unless it is finite."""
+        return self.clips_each or self.in_backward
 
     @property
     def is_stock(self) -> bool:

@@ -228,10 +228,10 @@ def _conformed_norm_average(state: State, device: torch.device) -> Tensor:
 def _conformed_step(state: State, param: Tensor, structure: Structure) -> Tensor:
     """Of PyTorch's type and on its device, unless the host could not know of a skipped step."""
     on_device = structure.fused or structure.capturable or structure.clips or structure.sparse_only
-    device = param.device if on_device or structure.clips_each else torch.device("cpu")
+    device = param.device if on_device or structure.skips_each else torch.device("cpu")
     is_double = torch.get_default_dtype() == torch.float64 and not structure.fused
     dtype = torch.int64 if structure.sparse_only else torch.float64 if is_double else torch.float32
-    can_follow = not structure.clips_each  # only the library knows which tensors it has skipped
+    can_follow = not structure.skips_each  # only the library knows which tensors it has skipped
     step = state.get("step", 0)
     count = float(step)
     if not (count >= 0 and count.is_integer()):

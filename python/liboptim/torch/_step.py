@@ -5,12 +5,15 @@ Usually it finds nothing, and the library is called at once. _planner.py deals w
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch._C import _increment_version
 
-from liboptim.torch import _shards
+from liboptim import OptimError
+from liboptim.torch import _backend, _shards, _spent
+from liboptim.torch._entry import Entry
 from liboptim.torch._plan import ClippingCounts, Plan, StepOptions
 from liboptim.torch._planner import Planner, all_params
 from liboptim.torch._settings import Group, Hyperparameters, Structure
@@ -20,6 +23,14 @@ _NO_OPTIONS = (None, False, False)
 
 GroupReader = Callable[[Group], tuple[Hyperparameters, Structure]]
 _Found = tuple[list[Tensor], list[int], list[int]]  # as Table.scan gives it
+
+
+class Measured(NamedTuple):
+    """A parameter and the optim_measurements of its gradient, which its next update overwrites."""
+
+    param: Tensor
+    of_whole: Tensor
+    of_shard: Tensor
 
 
 class Stepper:
@@ -59,6 +70,11 @@ class Stepper:
         if self.is_averaged:
             raise RuntimeError(f"{method}() cannot be called within averaged_weights()")
 
+    def reread_groups(self) -> None:
+        """After a change that the groups do not show."""
+        self._forget_last_step()
+        self._seen = None
+
     def _forget_last_step(self) -> None:
         if self._repeatable:
             self._repeatable[0].forget_configs()
@@ -71,7 +87,12 @@ class Stepper:
         plan, settings = self._repeatable
         if plan.follow_torch():
             return False
-        updated = self._planner.table.step_if_unchanged(groups, states, plan.handle, settings)
+        try:
+            updated = self._planner.table.step_if_unchanged(groups, states, plan.handle, settings)
+        except OptimError as error:
+            if _backend.lacks_room(plan.device, error):
+                return False  # `step` makes room
+            raise
         if updated is None:
             return False
         _increment_version(updated)
@@ -112,7 +133,7 @@ class Stepper:
 
     def step_part(
         self, params: list[Tensor], states: dict[Tensor, State], part: list[Tensor]
-    ) -> list[Tensor]:
+    ) -> list[Measured]:
         """Steps some of the parameters, in a time that follows their number, and gives those that
         it has stepped. The others are for PyTorch, or are no longer the optimizer's."""
         planner = self._planner
@@ -123,7 +144,8 @@ class Stepper:
         if found is None:
             raise RuntimeError("the optimizer's parameters have changed during the backward pass")
         left = self._catch_up_and_update(params, states, found, None, rows)
-        return [param for param in found[0] if id(param) not in left]
+        stepped = [param for param in found[0] if id(param) not in left]
+        return [Measured(p, *planner.entry_of(p).measurements) for p in stepped]
 
     def _configure(
         self, groups: list[Group], read_group: GroupReader, options: StepOptions | None
@@ -163,6 +185,8 @@ class Stepper:
     ) -> set[int]:
         """For these rows, or for all. Gives the ids of the parameters that are left for PyTorch."""
         planner, (updated, stale, unbound) = self._planner, found
+        if any(_spent.source_of(params[row].grad) for row in stale + unbound):
+            _spent.refuse("A second optimizer")
         copies, for_pytorch = planner.catch_up(params, states, stale, unbound)
         if stale and rows is not None:
             # On this side stream, state may still be read that PyTorch has freed for its own.
@@ -194,15 +218,14 @@ class Stepper:
         if options and options.max_grad_norm is not None:
             total = self._measure()
         for plan, ids in listed.items():
-            shards = self._measurements_of_shards(plan, params)
+            shards = self._measured_shards(plan, params)
             if shards and total is None:
-                plan.handle.measure(plan.measurement.data_ptr(), ids)
+                plan.measure(ids)
             elif total is not None and total is not plan.measurement:
                 plan.measurement.copy_(total)
             if shards:
                 _sum_over_ranks(shards, plan)
-            is_measured = shards or total is not None
-            plan.handle.apply(plan.measurement.data_ptr() if is_measured else None, ids)
+            plan.apply(bool(shards) or total is not None, ids)
             # Asking a GPU would wait, and there only bad input skips a followed count's step.
             if plan.followed and (plan.is_cuda or not plan.handle.report()["skipped"]):
                 planner.table.count_followed_steps(plan.handle, rows)
@@ -212,12 +235,11 @@ class Stepper:
             params = params + [_shards.local(p) for p in params if _shards.is_distributed(p)]
         _increment_version(params)
 
-    def _measurements_of_shards(self, plan: Plan, params: list[Tensor]) -> list[Tensor]:
-        """Of those of the plan's that are clipped one by one, in the same order on every rank."""
+    def _measured_shards(self, plan: Plan, params: list[Tensor]) -> list[Entry]:
+        """Those of the plan's that are clipped one by one, in the same order on every rank."""
         shards, row_of = self._planner.measured_shards, self._planner.row_of
         rows = sorted(shards.keys() & (row_of[id(param)] for param in params)) if shards else []
-        found = (shards[row].entry.measurement for row in rows if shards[row].plan is plan)
-        return [measurement for measurement in found if measurement is not None]
+        return [shards[row].entry for row in rows if shards[row].plan is plan]
 
     def _measure(self) -> Tensor | None:
         """An optim_measurement of all gradients, on every device and rank."""
@@ -229,14 +251,16 @@ class Stepper:
         total = None
         for plan in self.plans:
             part = plan.measurement
-            plan.handle.measure(part.data_ptr())
+            plan.measure()
             for process_group in plan.process_groups:
                 torch.distributed.all_reduce(part, group=process_group)
             total = part if total is None else total + part.to(total.device)
         return total
 
 
-def _sum_over_ranks(measurements: list[Tensor], plan: Plan) -> None:
+def _sum_over_ranks(shards: list[Entry], plan: Plan) -> None:
+    measurements, of_shards = zip(*(entry.measurements for entry in shards), strict=True)
+    torch._foreach_copy_(of_shards, measurements)
     together = torch.stack(measurements)
     for process_group in plan.process_groups:
         torch.distributed.all_reduce(together, group=process_group)

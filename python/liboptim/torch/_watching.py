@@ -1,10 +1,9 @@
-"""What stepping in backward must know of the training loop, and autograd cannot tell.
+"""What stepping in backward must know of the forward pass, and autograd cannot tell.
 
 While any optimizer steps in backward, a few of PyTorch's functions are wrapped to find it out.
 """
 
 import functools
-import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, Protocol
@@ -12,9 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
-from torch.nn.utils import clip_grad
 from torch.utils import checkpoint
-from torch.utils._pytree import tree_leaves
 
 from liboptim.torch import _regions
 
@@ -24,7 +21,8 @@ class Watcher(Protocol):
 
     def on_ddp_forward(self, model: DistributedDataParallel) -> None: ...
 
-    def on_clipping(self, params: list[Tensor]) -> None: ...
+    def on_swap(self, tensor: Tensor) -> None:
+        """It has got the insides of another, as in Module.to() under swap_module_params."""
 
     def on_recomputation(self, leaves: Iterable[Tensor]) -> None:
         """A reentrant checkpoint is about to run a backward pass of its own over these."""
@@ -32,22 +30,14 @@ class Watcher(Protocol):
 
 watchers: list[Watcher] = []
 _undo = ExitStack()
-_scaled_pass = -1
 
 
 def start(watcher: Watcher) -> None:
     if not watchers:
         _wrap(checkpoint.CheckpointFunction, "forward", _watch_reentrant)
         _wrap(checkpoint, "_checkpoint_hook", _regions.non_reentrant)
-        _wrap(torch.nn.utils, "clip_grad_norm_", _watch_clip)
-        _wrap(torch.nn.utils, "clip_grad_value_", _watch_clip)
-        # From PyTorch 2.6 on, this also sees a clip_grad_norm_ that was imported by name.
-        if hasattr(clip_grad, "_clip_grads_with_norm_"):
-            _wrap(clip_grad, "_clip_grads_with_norm_", _watch_clip)
         _wrap(DistributedDataParallel, "_pre_forward", _watch_ddp)
-        for scaler in _with_subclasses(torch.amp.GradScaler):
-            if "scale" in vars(scaler):
-                _wrap(scaler, "scale", _watch_scaler)
+        _wrap(torch.utils, "swap_tensors", _watch_swap)
     watchers.append(watcher)
 
 
@@ -55,11 +45,6 @@ def stop(watcher: Watcher) -> None:
     watchers.remove(watcher)
     if not watchers:
         _undo.close()
-
-
-def is_scaled() -> bool:
-    """Whether this backward pass has come through the loss of a GradScaler."""
-    return _scaled_pass == torch._C._current_graph_task_id()
 
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
@@ -71,23 +56,6 @@ def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
 
     setattr(owner, name, staticmethod(wrapped) if isinstance(original, staticmethod) else wrapped)
     _undo.callback(setattr, owner, name, original)
-
-
-def _with_subclasses(base: type) -> set[type]:
-    return {base}.union(*map(_with_subclasses, base.__subclasses__()))
-
-
-def _watch_scaler(scale: Callable[..., Any], scaler: Any, *arguments: Any, **keywords: Any) -> Any:
-    scaled = scale(scaler, *arguments, **keywords)
-    for loss in tree_leaves(scaled) if scaler.is_enabled() else ():
-        if isinstance(loss, Tensor) and loss.requires_grad:
-            loss.register_hook(_note_scaled_pass)  # type: ignore[no-untyped-call]
-    return scaled
-
-
-def _note_scaled_pass(_: Tensor) -> None:
-    global _scaled_pass
-    _scaled_pass = torch._C._current_graph_task_id()
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -108,10 +76,8 @@ def _announce_recomputation(leaves: Iterable[Tensor]) -> None:
         watcher.on_recomputation(leaves)
 
 
-def _watch_clip(clip: Callable[..., Any], parameters: Any, *arguments: Any, **keywords: Any) -> Any:
-    params = [parameters] if isinstance(parameters, Tensor) else list(parameters)
-    # With an infinite limit, a trainer only wants the norm for its log.
-    if (arguments[0] if arguments else keywords.get("max_norm")) != math.inf:
-        for watcher in list(watchers):
-            watcher.on_clipping(params)
-    return clip(params, *arguments, **keywords)
+def _watch_swap(swap: Callable[..., None], t1: Tensor, t2: Tensor) -> None:
+    swap(t1, t2)
+    for watcher in list(watchers):
+        watcher.on_swap(t1)
+        watcher.on_swap(t2)

@@ -18,7 +18,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 import liboptim.torch as ours
-from twins import assert_close, assert_equal, parameters, train
+from twins import assert_close, assert_equal, gradients_held, parameters, train
 
 # A large eps makes the step depend on the gradients' scale, and so on the clip.
 OPTIONS = {"lr": 0.01, "eps": 0.01}
@@ -125,20 +125,26 @@ class Branching(torch.nn.Module):
 
 
 def compare_in_backward(make, left_to_step=0, **keywords):
-    """Every second step accumulates two passes. Gives the optimizer that has stepped early."""
+    """Every second step accumulates two passes, and one finds the last one's stand-ins.
+    Gives the optimizer that has stepped early."""
     models = make(), make()
     optimizers = [ours.AdamW(model.parameters(), **OPTIONS, **keywords) for model in models]
     with optimizers[0].step_in_backward(gathered_bytes=50) as handle:
         for index, batches in enumerate(torch.randn(4, 2, 2, 4, 6)):
+            norms = []
             for model, optimizer in zip(models, optimizers, strict=True):
-                optimizer.zero_grad()
+                if index != 2 or gradients_held(model) or model is not models[0]:
+                    optimizer.zero_grad()
                 with handle.accumulate(), getattr(model, "no_sync", nullcontext)():
                     for batch in batches[: index % 2]:
                         model(batch[dist.get_rank()]).square().mean().backward()
                 model(batches[1, dist.get_rank()]).square().mean().backward()
-                if model is models[0]:
-                    assert sum(p.grad is not None for p in model.parameters()) == left_to_step
+                if model is models[0] and left_to_step is not None:
+                    assert gradients_held(model) == left_to_step
+                norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), math.inf))
                 optimizer.step()
+            norms = [float(x.full_tensor() if hasattr(x, "full_tensor") else x) for x in norms]
+            assert norms[0] == pytest.approx(norms[1], rel=1e-6)
     assert_equal(*map(whole, models))
     return optimizers[0]
 
@@ -159,6 +165,51 @@ def ddp_in_backward():
 
     with pytest.warns(UserWarning, match="communication hook of its own"):
         compare_in_backward(with_a_hook, left_to_step=4)
+
+
+def ddp_in_backward_waits_for_aliases():
+    class Aliasing(torch.nn.Sequential):
+        def forward(self, x):
+            x = (self[0](x) @ self[3].weight.data).tanh()
+            return self[3](self[2](self[1](x)).tanh())
+
+    def make():
+        torch.manual_seed(0)
+        layers = (torch.nn.Linear(6, 6) for _ in range(4))
+        return DistributedDataParallel(Aliasing(*layers), bucket_cap_mb=5e-5)
+
+    compare_in_backward(make, left_to_step=None)
+
+
+def lost_effects_are_errors():
+    mesh = init_device_mesh("cpu", (2,))
+
+    def all_reduce(model):
+        for param in model.parameters():
+            if param.grad is not None:
+                dist.all_reduce(param.grad)
+
+    def clip(model):
+        torch.nn.utils.clip_grad_norm_(model.parameters(), LIMIT)
+
+    for model, between in [
+        (new_model(), all_reduce),
+        (DistributedDataParallel(new_model()), clip),
+        (fully_shard(new_model(), mesh=mesh), clip),
+    ]:
+        optimizer = ours.AdamW(model.parameters())
+        with optimizer.step_in_backward():
+            # One rank's NaN must skip the batch on all that share its gradients.
+            bad = math.nan if dist.get_rank() == 0 or between is all_reduce else 1
+            model(torch.full((4, 6), bad, dtype=torch.float32)).square().mean().backward()
+            optimizer.zero_grad()
+            assert_equal(whole(model), whole(new_model()))
+            model(torch.randn(4, 6)).square().mean().backward()
+            with pytest.raises(RuntimeError, match="cannot be used with step_in_backward"):
+                between(model)
+            with pytest.raises(RuntimeError, match="dropped or replaced"):
+                optimizer.zero_grad()
+                optimizer.step()
 
 
 def ddp_in_backward_at_odd_times():
@@ -266,10 +317,13 @@ if __name__ == "__main__":
     in_backward = (
         ddp_in_backward,
         ddp_in_backward_at_odd_times,
+        ddp_in_backward_waits_for_aliases,
+        lost_effects_are_errors,
         fsdp2_in_backward,
         fsdp2_clips_whole_tensors,
     )
     for client in (ddp, zero, fsdp2, fsdp1, fsdp1_compact, collectives, scaler, *in_backward):
         client()
         print(f"{client.__name__} passed", flush=True)
+    dist.barrier()  # or a thread of gloo's may still be freeing tensors as Python exits
     dist.destroy_process_group()

@@ -8,7 +8,7 @@ import torch
 import liboptim.torch as ours
 from liboptim import OptimError
 from liboptim._C import Optimizer
-from liboptim.torch import _backend
+from liboptim.torch import _backend, _plan
 from liboptim.torch._plan import Plan
 from twins import Twins, parameters, params_of, train
 
@@ -47,6 +47,34 @@ def test_a_gpus_ordinal_and_current_stream_are_passed_on(monkeypatch):
     streams[3] += 1
     assert plan.follow_torch() and plan.follow_torch()
     plan.handle.set_stream.assert_called_once_with(2**40 + 1)
+
+
+@pytest.mark.parametrize("call", ["add", "add_group", "measure", "apply"])
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_full_gpu_is_tried_again_once_pytorchs_cache_is_empty(call, failures, monkeypatch):
+    """The CPU stands in for a GPU, on which one of the library's calls lacks memory."""
+    log, with_room = [], _backend.with_room
+
+    def failing(_, function, *arguments):
+        def attempt(*arguments):
+            if function.__name__ == call and log.count("fails") < failures:
+                log.append("fails")
+                raise OptimError("OPTIM_ERROR_OUT_OF_MEMORY: could not allocate 8 bytes")
+            return function(*arguments)
+
+        return with_room(torch.device("cuda", 0), attempt, *arguments)
+
+    monkeypatch.setattr(_plan, "with_room", failing)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: log.append("empties"))
+    twins = Twins()
+    if failures == 2:
+        with pytest.raises(
+            torch.OutOfMemoryError, match=r"CUDA out of memory\..* 8 bytes"
+        ) as error:
+            train([twins.ours], steps=1)
+        assert isinstance(error.value, OptimError)
+    twins.train()
+    assert log == ["fails", "empties", "fails"][: failures + 1]
 
 
 def test_a_capture_needs_a_plan_which_then_outlives_changes(monkeypatch):

@@ -12,65 +12,15 @@ from unittest.mock import Mock
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils import clip_grad_norm_
 from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
 import liboptim.torch as ours
 from liboptim.torch import _backward, _batches
 from liboptim.torch._step import Stepper
-from twins import assert_equal, parameters, through_a_file
+from pairs import WIDTH, Net, Pair, chain
+from twins import gradients_held, parameters, through_a_file
 
-WIDTH = 64
 COMPACT = {"moments": "8bit", "master": "split8"}
-
-
-class Net(nn.Module):
-    """`way(net, x)` is its forward pass."""
-
-    def __init__(self, way):
-        super().__init__()
-        self.way = way
-        self.a, self.b, self.c = (nn.Linear(WIDTH, WIDTH) for _ in range(3))
-
-    def forward(self, x):
-        return self.way(self, x).float().square().mean()
-
-
-def chain(net, x):
-    return net.c(net.b(net.a(x).tanh()).tanh())
-
-
-class Pair:
-    """An optimizer that steps in backward, and one that does not."""
-
-    def __init__(self, way=chain, dtype=torch.float32, prepare=None, gathered_bytes=0, **keywords):
-        self.models, self.optimizers, self.dtype = [], [], dtype
-        for _ in range(2):
-            torch.manual_seed(0)
-            self.models.append(model := Net(way).to(dtype))
-            if prepare:
-                prepare(model)
-            self.optimizers.append(ours.AdamW(model.parameters(), lr=0.01, **keywords))
-        self.model, self.optimizer = self.models[0], self.optimizers[0]
-        self.handle = self.optimizer.step_in_backward(gathered_bytes=gathered_bytes)
-
-    def batch(self):
-        return torch.randn(4, WIDTH, dtype=self.dtype, requires_grad=True)
-
-    def train(self, steps=3, left_to_step=0):
-        for _ in range(steps):
-            batch = self.batch()
-            for model, optimizer in zip(self.models, self.optimizers, strict=True):
-                optimizer.zero_grad()
-                model(batch).backward()
-                if model is self.model:
-                    assert sum(p.grad is not None for p in model.parameters()) == left_to_step
-                optimizer.step()
-        self.check()
-
-    def check(self):
-        assert_equal(*(list(model.parameters()) for model in self.models))
-        assert_equal(*(through_a_file(each.state_dict())["state"] for each in self.optimizers))
 
 
 @pytest.mark.parametrize("gathered_bytes", [0, 20_000, 10**9])
@@ -92,7 +42,7 @@ def test_gradients_are_freed_as_it_goes_and_small_ones_share_a_launch(monkeypatc
 
     def spy(stepper, params, states, part):
         launches.append(len(part))
-        held.append(sum(p.grad.nbytes for p in params if p.grad is not None))
+        held.append(sum(p.grad.nbytes for p in params if type(p.grad) is torch.Tensor))
         return step_part(stepper, params, states, part)
 
     monkeypatch.setattr(Stepper, "step_part", spy)
@@ -101,6 +51,18 @@ def test_gradients_are_freed_as_it_goes_and_small_ones_share_a_launch(monkeypatc
     optimizer.step_in_backward(gathered_bytes=10 * 256)
     model(torch.ones(8)).sum().backward()
     assert launches == [10, 10, 5] and held == [2560, 2560, 1280]
+
+
+def stepped_before_the_end(pair):
+    """How many parameters have been stepped when the pass gets back to its input."""
+    counts, batch, params = [], pair.batch(), list(pair.model.parameters())
+    versions = [param._version for param in params]
+    batch.register_hook(
+        lambda _: counts.append(sum(p._version > x for p, x in zip(params, versions, strict=True)))
+    )
+    pair.optimizer.zero_grad()
+    pair.model(batch).backward()
+    return counts[0]
 
 
 def tied(net, x):
@@ -149,6 +111,10 @@ def without_a_gradient_then_with(net, x, reentrant):
     return net.c(checkpoint(region, net.a(x), use_reentrant=reentrant))
 
 
+def through_a_view(net, x, reentrant):
+    return checkpoint(lambda x: x @ net.b.weight.t(), net.a(x), use_reentrant=reentrant)
+
+
 def compiled_inside(net, x, reentrant):
     return net.a(checkpoint(COMPILED, net, x, use_reentrant=reentrant))
 
@@ -167,6 +133,7 @@ COMPILED = torch.compile(chain, backend="aot_eager")
         nested,
         as_an_argument,
         without_a_gradient_then_with,
+        through_a_view,
         compiled_inside,
     ],
 )
@@ -177,11 +144,7 @@ def test_no_weight_changes_while_a_checkpoint_still_needs_it(way, reentrant):
 
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointed_layers_are_stepped_during_the_first_pass(reentrant):
-    pair = Pair(partial(regions, reentrant=reentrant))
-    stepped, batch = [], pair.batch()
-    batch.register_hook(lambda _: stepped.append(len(pair.optimizer.state)))
-    pair.model(batch).backward()
-    assert stepped[0] >= 4
+    assert stepped_before_the_end(Pair(partial(regions, reentrant=reentrant))) >= 4
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -226,15 +189,101 @@ def test_parameters_that_share_memory_are_left_to_step():
     assert pair.optimizer._stepper.plans == plans
 
 
-def test_a_weight_that_is_also_used_detached_raises_unless_it_is_deferred():
-    pair = Pair(lambda net, x: net.b(net.a(x) @ net.b.weight.detach()))
+class KeepsAnAlias(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, alias):
+        context.alias = alias
+        return x @ alias
+
+    @staticmethod
+    def backward(context, grad):
+        return grad @ context.alias.t(), None
+
+
+ALIASES = {
+    "data": lambda net, x: x @ net.b.weight.data,
+    "detach": lambda net, x: x @ net.b.weight.detach(),
+    "a view": lambda net, x: x * net.b.weight.data[3],
+    "numpy": lambda net, x: x @ torch.from_numpy(net.b.weight.detach().numpy()),
+    "a lasting one": lambda net, x: x @ vars(net).setdefault("alias", net.b.weight.data),
+    "a function's own": lambda net, x: KeepsAnAlias.apply(x, net.b.weight.data),
+}
+
+
+@pytest.mark.parametrize("use", ALIASES.values(), ids=ALIASES)
+def test_no_weight_changes_while_an_alias_may_be_read(use):
+    pair = Pair(lambda net, x: net.b(use(net, net.a(x).tanh()).tanh()))
+    pair.train(left_to_step=None)
+
+
+def test_a_weight_whose_alias_has_been_read_is_stepped_within_the_pass():
+    Pair(lambda net, x: net.b(net.a(x) @ net.b.weight.data)).train(left_to_step=0)
+
+
+def test_an_alias_in_the_graph_of_a_later_pass_keeps_its_weight_until_step():
+    pair = Pair()
+    batch = pair.batch()
+    for model, optimizer in zip(pair.models, pair.optimizers, strict=True):
+        losses = model.b(batch).sum(), (model.a(batch) @ model.b.weight.data).sum()
+        for loss in losses:
+            loss.backward()
+        optimizer.step()
+    pair.check()
+
+
+def test_a_state_dict_that_holds_all_weights_is_pointed_out(monkeypatch):
+    monkeypatch.setattr(_backward, "GATHERED_BYTES", 1000)
+    pair = Pair()
+    held = pair.model.state_dict()
+    with pytest.warns(UserWarning, match="holds the gradients of 6 parameters"):
+        pair.train(steps=1, left_to_step=6)
+        pair.train(left_to_step=0)
+    del held
+    assert stepped_before_the_end(pair) >= 4
+
+
+def test_views_of_one_flat_buffer_are_no_aliases_of_each_other():
+    def flatten(net):
+        flat = nn.utils.parameters_to_vector(net.parameters()).detach()
+        nn.utils.vector_to_parameters(flat, net.parameters())
+
+    pair = Pair(prepare=flatten)
+    pair.train()
+    assert stepped_before_the_end(pair) >= 1
+
+
+def test_a_deferred_parameter_keeps_its_gradient():
+    pair = Pair()
     pair.handle.remove()
     with pair.optimizer.step_in_backward(defer=[pair.model.b.weight], gathered_bytes=0):
         pair.train(left_to_step=1)
-    pair.optimizer.zero_grad()
-    pair.optimizer.step_in_backward(gathered_bytes=0)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        pair.model(pair.batch()).backward()
+
+
+@pytest.mark.parametrize("convert", ["double", "to_empty", "load"])
+def test_gradients_are_still_freed_once_a_module_has_swapped_its_parameters(convert, monkeypatch):
+    monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
+    pair = Pair()
+    for _ in range(2):  # the second time, the last step's stand-ins are there
+        for model, optimizer in zip(pair.models, pair.optimizers, strict=True):
+            weights = copy.deepcopy(model.state_dict())
+            if convert == "double":
+                model.double().float()
+            elif convert == "to_empty":
+                model.to_empty(device="cpu")
+                nn.utils.vector_to_parameters(torch.ones(13000) / 50, model.parameters())
+            else:
+                model.load_state_dict(weights)
+            optimizer.zero_grad()
+        pair.train(steps=2, left_to_step=0)
+
+
+def test_a_model_may_be_on_the_meta_device_at_first(monkeypatch):
+    monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
+    pair = Pair(prepare=lambda net: net.to("meta"))
+    weights = Net(chain).state_dict()
+    for model in pair.models:
+        model.to_empty(device="cpu").load_state_dict(weights)
+    assert stepped_before_the_end(pair) >= 4
 
 
 def test_strided_weights_and_sparse_gradients():
@@ -260,7 +309,7 @@ def test_accumulation_steps_once_and_reaches_what_the_last_pass_leaves_out():
                     model(batch).backward()
             optimizer.step()
     pair.check()
-    assert pair.model.a.weight.grad is None and pair.model.c.weight.grad is not None
+    assert gradients_held(pair.model.c) == 2 and type(pair.model.a.weight.grad) is not torch.Tensor
 
 
 def test_a_second_pass_without_a_step_is_refused_and_the_run_can_go_on():
@@ -275,12 +324,45 @@ def test_a_second_pass_without_a_step_is_refused_and_the_run_can_go_on():
     pair.train()
 
 
-def test_a_pass_that_raises_leaves_the_next_one_whole():
+@pytest.mark.filterwarnings("error")
+def test_a_pass_that_raises_before_any_update_leaves_the_next_one_whole():
     pair = Pair(gathered_bytes=10**9)
     (batch := pair.batch()).register_hook(Mock(side_effect=MemoryError, __name__="hook"))
     with pytest.raises(MemoryError):
         pair.model(batch).backward()
     pair.train()
+
+
+@pytest.mark.parametrize("way", [chain, partial(regions, reentrant=True)])
+@pytest.mark.parametrize("then", ["zero_grad", "zeros", "model.zero_grad", "step", "nothing"])
+def test_training_goes_on_after_a_pass_that_raises_halfway(way, then):
+    pair = Pair(way)
+    pair.train()
+    model, optimizer, twin = pair.model, pair.optimizer, pair.models[1]
+    failing = Mock(side_effect=torch.OutOfMemoryError, __name__="hook")
+    batch, hook = pair.batch(), model.a.bias.register_hook(failing)
+    optimizer.zero_grad()
+    with pytest.raises(torch.OutOfMemoryError) as error:  # which keeps the traceback alive
+        model(batch).backward()
+    hook.remove()
+
+    # The twin takes the same partial step.
+    pair.optimizers[1].zero_grad()
+    twin(batch).backward()
+    twin.a.zero_grad()
+    pair.optimizers[1].step()
+    with pytest.warns(UserWarning, match="one step was partial") as warned:
+        {
+            "zero_grad": optimizer.zero_grad,
+            "zeros": partial(optimizer.zero_grad, set_to_none=False),
+            "model.zero_grad": model.zero_grad,
+            "step": optimizer.step,
+            "nothing": lambda: None,
+        }[then]()
+        twin.zero_grad()
+        pair.train(zero_grad=None, steps=1)
+        pair.train()
+    assert len(warned) == 1 and error.value
 
 
 @pytest.mark.filterwarnings("error")
@@ -304,14 +386,6 @@ def test_schedulers_hooks_closures_and_loading_work():
     pair.check()
 
 
-def test_a_rate_that_is_set_too_late_is_warned_of():
-    pair = Pair()
-    pair.model(pair.batch()).backward()
-    pair.optimizer.param_groups[0]["lr"] = 0.5
-    with pytest.warns(UserWarning, match="set it before the backward pass"):
-        pair.optimizer.step()
-
-
 def test_parameters_that_are_thawed_or_added_later_join_after_a_step():
     pair = Pair(prepare=lambda net: net.b.requires_grad_(False))
     pair.train()
@@ -332,7 +406,7 @@ def test_create_graph_leaves_the_weights_alone_until_step():
 
 def test_the_handle_undoes_it_and_so_does_dropping_the_optimizer():
     gc.collect()
-    stock = CheckpointFunction.forward, torch.amp.GradScaler.scale
+    stock = CheckpointFunction.forward, torch.utils.swap_tensors
     pair = Pair()
     pair.train()
     assert pickle.loads(pickle.dumps(pair.optimizer))._steps_in_backward is None
@@ -345,7 +419,7 @@ def test_the_handle_undoes_it_and_so_does_dropping_the_optimizer():
     ours.AdamW(pair.model.parameters()).step_in_backward()
     gc.collect()
     pair.train(left_to_step=6)
-    assert (CheckpointFunction.forward, torch.amp.GradScaler.scale) == stock
+    assert (CheckpointFunction.forward, torch.utils.swap_tensors) == stock
 
 
 def test_a_global_norm_is_refused_by_name():
@@ -355,25 +429,6 @@ def test_a_global_norm_is_refused_by_name():
     with pytest.raises(RuntimeError, match="max_grad_norm cannot"):
         pair.optimizer.max_grad_norm = 1
     pair.train()
-
-
-def test_a_clip_that_would_find_no_gradients_is_refused():
-    pair, utils = Pair(), torch.nn.utils
-    pair.model(pair.batch()).backward()
-    clips = [
-        partial(utils.clip_grad_norm_, max_norm=1),
-        partial(utils.clip_grad_value_, clip_value=1),
-    ]
-    if torch.__version__ >= "2.6":
-        clips.append(lambda params: clip_grad_norm_(params, 1))
-    for clip in clips:
-        with pytest.raises(RuntimeError, match="cannot be used with step_in_backward"):
-            clip(pair.model.parameters())
-        (other,) = parameters(4)
-        other.grad = torch.full_like(other, 9)
-        clip(other)
-        assert other.grad.max() <= 1
-    assert utils.clip_grad_norm_(pair.model.parameters(), math.inf) == 0
 
 
 def test_only_one_optimizer_may_step_a_parameter_early():
@@ -386,51 +441,18 @@ def test_only_one_optimizer_may_step_a_parameter_early():
     second.step_in_backward().remove()
 
 
-def test_a_wrapper_that_forwards_attributes_is_refused():
-    class Wrapper(ours.AdamW):
-        """As Lightning's is."""
-
-        def __getattr__(self, name):
-            return getattr(inner, name)
-
-    inner = ours.AdamW(parameters(2))
-    with pytest.raises(RuntimeError, match="the optimizer that this Wrapper wraps"):
-        object.__new__(Wrapper).step_in_backward()
-
-
-@pytest.mark.parametrize("way", [chain, partial(regions, reentrant=True)])
-def test_a_scaler_is_refused_before_any_weight_has_changed(way):
-    pair = Pair(way)
-    with pytest.raises(RuntimeError, match="a GradScaler cannot be used with step_in_backward"):
-        torch.amp.GradScaler("cpu").scale(pair.model(pair.batch())).backward()
-    pair.check()
-    pair.optimizer.zero_grad()
-    disabled = torch.amp.GradScaler("cpu", enabled=False)
-    disabled.scale(pair.model(pair.batch())).backward()
-    disabled.step(pair.optimizer)
-    assert len(pair.optimizer.state) == 6
-
-
-@pytest.mark.parametrize("fused", [None, True])
-def test_a_scaler_is_refused_at_its_step_too(fused):
-    pair, scaler = Pair(fused=fused), torch.amp.GradScaler("cpu")
-    with pair.handle.accumulate():
-        scaler.scale(pair.model(pair.batch())).backward()
-    with pytest.raises(RuntimeError, match="a GradScaler cannot"):
-        scaler.step(pair.optimizer)
-    pair.check()
-
-
 @pytest.mark.parametrize("bad", [{"defer": parameters(1)}, {"gathered_bytes": -1}])
 def test_bad_arguments_are_refused(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         ours.AdamW(parameters(3)).step_in_backward(**bad)
 
 
-def test_a_nan_costs_only_its_own_tensor_an_update():
-    pair = Pair(max_tensor_norm=math.inf)
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_a_gradient_that_is_not_finite_costs_only_its_own_tensor_an_update(bad):
+    pair = Pair()
+    pair.optimizers[1].param_groups[0]["max_tensor_norm"] = math.inf
     for model in pair.models:
-        model.b.bias.register_hook(lambda grad: grad * math.nan)
+        model.b.bias.register_hook(lambda grad: grad * bad)
     pair.train()
     assert pair.optimizer.clipping_counts() == (0, 3)
     assert [int(pair.optimizer.state[p]["step"]) for p in pair.model.b.parameters()] == [3, 0]
@@ -467,7 +489,7 @@ def test_on_a_gpu_a_gradient_is_held_until_its_stream_has_waited_for_its_update(
         weakref.finalize(part[0].grad, log.append, "freed")
         return step_part(stepper, params, states, part)
 
-    monkeypatch.setattr(torch.cuda, "Stream", lambda _: Stream("side"))
+    monkeypatch.setattr(torch.cuda, "Stream", lambda _, priority: Stream("side"))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: current[-1])
     monkeypatch.setattr(torch.cuda, "stream", on)
     monkeypatch.setattr(_backward, "batches_for", _batches.StreamBatches)

@@ -219,6 +219,13 @@ def test_max_grad_norm_is_clip_grad_norm():
     twins.check()
 
 
+def test_a_patch_that_ends_before_any_optimizer_is_made_is_warned_of():
+    with pytest.warns(UserWarning, match=r"in train\(\) or fit\(\)") as warned, ours.patch():
+        pass
+    assert warned[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
 def test_patch_swaps_the_classes_and_is_undone():
     originals = [getattr(torch.optim, name) for name in NAMES]
     with ours.patch():

@@ -32,6 +32,8 @@ def test_ddp_zero_fsdp_and_a_sharded_scaler_on_two_ranks(tmp_path):
         assert output.count(f"{client} passed") == 2
     for client in ("ddp_in_backward", "odd_times", "fsdp2_in_backward", "clips_whole_tensors"):
         assert output.count(f"{client} passed") == 2
+    for client in ("waits_for_aliases", "lost_effects_are_errors"):
+        assert output.count(f"{client} passed") == 2
 
 
 @pytest.mark.parametrize("ranks", [1, 4])

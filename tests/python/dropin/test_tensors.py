@@ -157,6 +157,35 @@ def test_changes_between_steps_are_noticed(meddling):
     twins.train(draw=row_major_gradient)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "view"),
+    [
+        (torch.float32, torch._neg_view),
+        (torch.complex64, torch._neg_view),
+        (torch.complex64, torch.conj),
+        (torch.float32, lambda x: torch._efficientzerotensor(x.shape)),
+    ],
+)
+def test_a_gradient_may_be_a_lazy_view_between_plain_ones(dtype, view):
+    twins = Twins(lambda: parameters((5, 7), (), dtype=dtype))
+    for form in (torch.clone, view, view, torch.clone, view):
+        for mine, theirs in zip(*map(params_of, twins.both), strict=True):
+            mine.grad = form(torch.randn_like(mine))
+            theirs.grad = torch.zeros_like(theirs).copy_(mine.grad)
+        for optimizer in twins.both:
+            optimizer.step()
+        twins.check()
+
+
+def test_a_moment_may_become_its_negated_view():
+    twins = Twins()
+    twins.train()
+    for optimizer, negated in zip(twins.both, (torch._neg_view, torch.neg), strict=True):
+        for state in optimizer.state.values():
+            state["exp_avg"] = negated(state["exp_avg"])
+    twins.train()
+
+
 def test_weights_may_become_their_conjugate_view():
     twins = Twins(lambda: parameters(5, dtype=torch.complex64))
     twins.train()

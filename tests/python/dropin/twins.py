@@ -5,6 +5,7 @@ import io
 import torch
 
 import liboptim.torch as ours
+from liboptim.torch._spent import unspent_gradient
 
 # Both sides round each operation, but not in the same order. A step moves a weight by about lr.
 TOLERANCES = {
@@ -55,6 +56,10 @@ def train(optimizers, steps=3, draw=torch.randn_like):
 
 def params_of(optimizer):
     return [param for group in optimizer.param_groups for param in group["params"]]
+
+
+def gradients_held(model):
+    return sum(unspent_gradient(param) is not None for param in model.parameters())
 
 
 def sparse_rows(param):

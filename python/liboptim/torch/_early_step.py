@@ -1,0 +1,243 @@
+"""The updates that backward passes have made ahead of `step()`, and whether they still hold.
+
+The stand-ins of _spent.py raise when they are used. This finds what they cannot see: that one has
+been dropped or replaced, or that a setting or a weight has changed since its update.
+"""
+
+import math
+import warnings
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from liboptim.torch import _memory, _shards
+from liboptim.torch._settings import GROUP_KEYS, Group
+from liboptim.torch._spent import SpentGradient, source_of
+from liboptim.torch._step import Measured
+
+_OVERFLOWS = 3  # the field of an optim_measurement
+
+
+def _norm_of(measurement: Tensor) -> Tensor:
+    """It is not finite if the gradient was not, and so was skipped."""
+    middle, large, small = measurement[:_OVERFLOWS].sqrt()
+    norm: Tensor = middle + large * 2.0**600 + small * 2.0**-600
+    return norm.masked_fill((measurement[_OVERFLOWS] != 0) & norm.isfinite(), math.inf)
+
+
+class _Source:
+    """It must not keep the parameter alive: no collector sees a cycle through `grad`."""
+
+    def __init__(self, step: "EarlyStep", key: int, measurements: Tensor, index: int) -> None:
+        self._step, self._key = weakref.ref(step), key
+        self._measurements, self._index = measurements, index
+
+    def norm(self) -> Tensor:
+        return _norm_of(self._measurements[self._index])
+
+    def awaits_step(self) -> bool:
+        step = self._step()
+        return step is not None and step.is_open and not step.is_partial
+
+    def replace(self, grad: Tensor | None) -> bool:
+        step = self._step()
+        update = step.updates.get(self._key) if step else None
+        if update is None or source_of(update.param.grad) is not self:
+            return False
+        update.param.grad = None if grad is None else _shards.spread_like(grad, update.param)
+        return True
+
+
+class _Update(NamedTuple):
+    param: Tensor
+    stand_in: Tensor
+    source: _Source
+    measurement: Tensor  # of the whole gradient, until the parameter's next update
+
+    def is_in_place(self) -> bool:
+        grad = self.param.grad
+        return grad is self.stand_in or source_of(grad) is self.source
+
+
+class EarlyStep:
+    """One optimizer's. A step is open from its first update until `step()`, and its stand-ins stay
+    until `zero_grad()` or the next backward pass."""
+
+    def __init__(self) -> None:
+        self.updates: dict[int, _Update] = {}  # by a parameter's id
+        self.is_open = False
+        self.is_partial = False  # a pass has updated weights, and has not reached its end
+        self._groups: list[tuple[set[int], Group]] = []  # their parameters' ids, and settings
+        self._versions: dict[int, object] = {}  # of the updated weights
+
+    def __del__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        for update in self.updates.values():
+            if update.is_in_place():
+                update.param.grad = None
+        self.updates, self._versions = {}, {}
+        self.is_open = self.is_partial = False
+
+    # -- For a backward pass.
+
+    def begin_pass(self, groups: list[Group]) -> None:
+        if self.is_open:
+            self._check(groups)
+        if not self.is_open:
+            self.forget()
+        self._groups = [(set(map(id, x["params"])), _settings_of(x)) for x in groups]
+
+    def spend(self, measured: list[Measured]) -> None:
+        """Frees the gradients of parameters on one device, which have just been updated."""
+        self.is_open = self.is_partial = True
+        kept = torch.stack([each.of_shard for each in measured])
+        for index, (param, of_whole, _) in enumerate(measured):
+            assert param.grad is not None
+            source = _Source(self, id(param), kept, index)
+            shard = SpentGradient(source, _shards.local(param), param.grad.dtype)
+            param.grad = stand_in = _shards.spread_like(shard, param)
+            self.updates[id(param)] = _Update(param, stand_in, source, of_whole)
+
+    def end_pass(self, put_back: list[Tensor]) -> None:
+        """`put_back` lists parameters whose stand-ins the pass has had to take out of the way."""
+        for param in put_back:
+            param.grad = self.updates[id(param)].stand_in
+        self._versions = {key: _version_of(x.param) for key, x in self.updates.items()}
+        self.is_partial = False
+
+    # -- For step().
+
+    def has_stand_ins(self) -> bool:
+        return any(update.is_in_place() for update in self.updates.values())
+
+    @contextmanager
+    def finishing(self, groups: list[Group]) -> Iterator[None]:
+        """Within the block, just those parameters have a gradient that have yet to be stepped."""
+        if self.is_open:
+            self._check(groups)
+        elif self.has_stand_ins():
+            self._fail(
+                "step() has been called again without a backward pass, but step_in_backward has "
+                "freed the last one's gradients; call zero_grad() after each step()"
+            )
+        self.is_open = False
+        hidden = [(x.param, x.param.grad) for x in self.updates.values() if x.is_in_place()]
+        for param, _ in hidden:
+            param.grad = None
+        try:
+            yield
+        finally:
+            for param, stand_in in hidden:
+                param.grad = stand_in
+
+    # -- What has happened since the updates.
+
+    def _fail(self, message: str) -> None:
+        """The step is over then, so that whoever catches the error can go on."""
+        self.forget()
+        raise RuntimeError(message)
+
+    def _give_up(self, message: str) -> None:
+        self.forget()
+        warnings.warn(message, stacklevel=2)
+
+    def _check(self, groups: list[Group]) -> None:
+        if self.is_partial:
+            self._give_up(
+                "one step was partial: a backward pass raised an error after step_in_backward had "
+                f"updated {len(self.updates)} parameters"
+            )
+            return
+        if gone := [update for update in self.updates.values() if not update.is_in_place()]:
+            self._check_dropped(gone)
+        if self.is_open:
+            self._check_groups(groups)
+            self._check_weights()
+
+    def _check_dropped(self, gone: list[_Update]) -> None:
+        """Dropping a gradient that was skipped anyway has the effect that it should have."""
+        norms = [float(_norm_of(update.measurement)) for update in gone]
+        updated = [x.param for x, norm in zip(gone, norms, strict=True) if math.isfinite(norm)]
+        is_whole_batch = len(gone) == len(self.updates)
+        if not updated:
+            for update in gone:
+                del self.updates[id(update.param)]
+            self.is_open = not is_whole_batch
+        # A loss that is NaN may leave some gradients finite. A mean over no labels leaves zeros.
+        elif is_whole_batch and not 0 < sum(norms) < math.inf:
+            self._give_up(
+                "one step was partial: a bad batch was dropped after backward(), but "
+                f"step_in_backward had updated the {len(updated)} parameters whose gradients were "
+                "finite; check the loss before backward()"
+            )
+        else:
+            self._fail(
+                f"the gradient of a parameter of shape {tuple(updated[0].shape)} was dropped or "
+                "replaced between backward() and step(), but step_in_backward had already updated "
+                "the parameter with it. Freeze a layer before backward(), with "
+                "requires_grad_(False). Run a backward pass that is not to train these parameters "
+                "within the handle's accumulate(), or use torch.autograd.grad."
+            )
+
+    def _check_groups(self, groups: list[Group]) -> None:
+        """A group may be added, and one may change until its first update."""
+        for index, (ids, used) in enumerate(self._groups):
+            if not (updated := ids & self.updates.keys()):
+                continue
+            if index >= len(groups) or not updated <= set(map(id, groups[index]["params"])):
+                self._fail(
+                    f"a parameter has left group {index} between backward() and step(), but "
+                    "step_in_backward had already updated it; change the groups after step()"
+                )
+            for key, value in used.items():
+                if not _is_same(value, groups[index].get(key)):
+                    self._fail(
+                        f"'{key}' of group {index} has changed between backward() and step(), but "
+                        "step_in_backward had already used the old value; set it before the "
+                        "backward pass, and step a scheduler after the optimizer"
+                    )
+
+    def _check_weights(self) -> None:
+        for key, update in self.updates.items():
+            if _version_of(update.param) != self._versions[key]:
+                self._fail(
+                    f"a parameter of shape {tuple(update.param.shape)} was written between "
+                    "backward() and step(), but step_in_backward had already updated it; write it "
+                    "after step(), or list it in `defer`"
+                )
+
+
+def _version_of(param: Tensor) -> object:
+    return param._version, _memory.is_wrapper(param) or param.data_ptr()
+
+
+class _TensorSetting(NamedTuple):
+    tensor: Tensor
+    version: int
+    value: Tensor
+
+
+def _settings_of(group: Group) -> Group:
+    def copied(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return [copied(each) for each in value]
+        is_tensor = isinstance(value, Tensor)
+        return _TensorSetting(value, value._version, value.detach().clone()) if is_tensor else value
+
+    return {key: copied(group.get(key)) for key in ("lr", *GROUP_KEYS)}
+
+
+def _is_same(used: Any, now: Any) -> bool:
+    if isinstance(used, _TensorSetting):
+        # Reading a GPU would wait for it.
+        is_untouched = now is used.tensor and now.is_cuda and now._version == used.version
+        return is_untouched or float(now) == float(used.value)
+    if isinstance(used, list):
+        return all(map(_is_same, used, now))
+    return bool(used == now)
