@@ -167,14 +167,15 @@ typedef struct optim_config {
      * NaN is skipped, and the others are not. A sharded optimizer refuses both.
      *
      * The second limit is a multiple of the running average of the tensor's norm after clipping,
-     * such as 1.05. It starts once the average has taken in 1 / (1 - norm_decay) norms above 0. */
+     * such as 1.05. It starts once the average has taken in 1 / (1 - norm_decay) norms above 0.
+     * It stops a spike, and gives way to a rise that has lasted for 20 steps. */
     double max_tensor_norm; /* >= 0; 0 for no limit; INFINITY only skips */
     double max_norm_ratio;  /* finite, > 1; or 0 for no limit */
     double norm_decay;      /* of that average, in (0, 1); 0 stands for 0.98 */
 
-    /* A moving average of the weights, in f32 or f64. It starts as the weights, and each update of
-     * an element ends with  ema += (1 - ema_decay) * (p - ema).  So it stands still for a frozen
-     * tensor, and lags far behind for a lazy row that is seldom listed. See optim_use_ema. */
+    /* A moving average of the weights, in f32 or f64. It starts from the weights that the first
+     * step finds. Every step that is not skipped ends with  ema += (1 - ema_decay) * (p - ema)  for
+     * all weights, also those that it has not updated. See optim_use_ema. */
     double ema_decay; /* in (0, 1), such as 0.999; with 0 there is none, and none is allocated */
 
     /* Leave out the decay of an element where m and p have opposite signs, so that it never works
@@ -281,15 +282,16 @@ typedef struct optim_tensor {
     int64_t *step;      /* the updates applied so far; each step adds 1 */
     int64_t *row_steps; /* the same for each row, under OPTIM_SPARSE_LAZY_PER_ROW */
     /* Two numbers, for m and for v. An 8-bit moment is stored times its own, which each step
-     * changes so that decay is never rounded; 0 stands for 1. They are optional, but without them
-     * the moments drift when gradients shrink. A lazy tensor ignores them, as other formats do. */
+     * changes so that decay is never rounded; 0 stands for 1. A lazy tensor needs none,
+     * and nor do other formats. */
     double *factors;
 
     /* Optional: the step count as a float, as PyTorch keeps it. Each update stores the count there.
      * If you have stored another number from 0 up, the next update counts on from that. */
     float *float_step;
 
-    /* State under max_norm_ratio: the running average, and how many norms it has taken in. */
+    /* State under max_norm_ratio: the running average, and how many norms it has taken in. The
+     * count's fraction is the library's, and optim_read_state leaves it out. */
     double *norm_average;
 
     /* Optional. Whatever measures the gradients also stores here what this tensor's holds, and the
@@ -304,8 +306,16 @@ typedef struct optim_tensor {
      * counts. */
     int64_t max_rows;
 
-    /* State under ema_decay. A buffer of your own must start as the weights, not as zeros. */
+    /* State under ema_decay. An element whose bits are all 0 has not started, and stands for its
+     * weight; an average that is zero is stored as -0. Such zeros may be anywhere in a buffer that
+     * is new to the library. Later you may zero all of it, or all from some element on. */
     void *ema;
+    /* State of a lazy table under ema_decay: a number for each row, and one for the table. With
+     * them a row's average catches up only when the row is listed, so read it with
+     * optim_read_state. Beside your own `ema` you may leave both NULL. That buffer is then always
+     * up to date, and a step costs as much as the whole table. */
+    double *ema_stamps;
+    double *ema_clock;
 } optim_tensor;
 
 #define OPTIM_TENSOR_INIT .size = sizeof(optim_tensor)
@@ -325,6 +335,8 @@ typedef struct optim_layout {
     int64_t factors_bytes;
     int64_t norm_average_bytes;
     int64_t ema_bytes;
+    int64_t ema_stamps_bytes;
+    int64_t ema_clock_bytes;
 } optim_layout;
 
 #define OPTIM_LAYOUT_INIT .size = sizeof(optim_layout)
@@ -436,17 +448,18 @@ OPTIM_API optim_status optim_set_group(optim_optimizer *optimizer, int64_t id, i
 typedef struct optim_new_rows {
     size_t size;
     void *data;        /* the new weights */
-    void *grad;        /* their dense gradient, or NULL; the old gradient is forgotten */
+    void *grad;        /* their dense gradient, or NULL */
     int64_t row_count; /* may be 0 only if data is NULL */
     int64_t row_width; /* in elements; 0 takes it from the tensor's own row_width or shape */
     /* In the device's memory: for each new row, the old one whose state it takes, or -1 for none.
      * An old row may be left out or repeated. With NULL, every row keeps its place. */
     const int64_t *sources;
-    /* Only for a tensor with state of your own: its moment1, moment2, moment2_max, master, ema and
-     * row_steps are the new buffers, which the call fills. Its other fields are ignored. */
+    /* Only for a tensor with state of your own: its moment1, moment2, moment2_max, master, ema,
+     * row_steps and ema_stamps are the new buffers, which the call fills. Its other fields are
+     * ignored. */
     const optim_tensor *state;
-    /* Copy those rows' weights to `data` too, which must then overlap no registered weights. The
-     * weights of other rows, and without this of all, must be in `data` before the call. */
+    /* Copy those rows' weights to `data` too, which must then overlap no registered weights. Put
+     * the weights of other rows, and without this of all, in `data` before the next step. */
     bool copy_weights;
 } optim_new_rows;
 
@@ -456,7 +469,8 @@ typedef struct optim_new_rows {
  * gets fresh state, but shares the tensor's t unless it is OPTIM_SPARSE_LAZY_PER_ROW. With no bias
  * correction of its own, its first updates are several times lr. The id, the settings and the
  * formats stay. The old and the new state are both held during the call. A sharded optimizer
- * refuses it. */
+ * refuses it. The old gradient is forgotten. If there was one and `grad` is NULL, steps of the
+ * tensor fail until you call optim_set_grad or optim_set_rows. */
 OPTIM_API optim_status optim_resize(optim_optimizer *optimizer, int64_t id,
                                     const optim_new_rows *rows);
 
@@ -478,7 +492,9 @@ typedef enum optim_state {
     OPTIM_MASTER = 3,       /* the weights at full precision; writing it sets the weights too */
     OPTIM_ROW_STEPS = 4,    /* one int64_t for each row */
     OPTIM_NORM_AVERAGE = 5, /* two doubles */
-    OPTIM_EMA = 6
+    OPTIM_EMA = 6,          /* up to date, even for lazy rows and before it has started */
+    OPTIM_EMA_STAMPS = 7,   /* one double for each row */
+    OPTIM_EMA_CLOCK = 8     /* one double */
 } optim_state;
 
 /* Copy elements [first, first + count) of a state buffer to or from `values` in host memory:
@@ -499,7 +515,7 @@ OPTIM_API optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t 
  * change. optim_destroy leaves the averages in place. */
 OPTIM_API optim_status optim_use_ema(optim_optimizer *optimizer, bool use);
 
-/* Starts a tensor's ema again as its weights, for example if you set them only after optim_add. */
+/* Sets a tensor's ema to its weights, for example after you have replaced them during a run. */
 OPTIM_API optim_status optim_restart_ema(optim_optimizer *optimizer, int64_t id);
 
 /* The number of updates that a tensor has had. */
@@ -522,6 +538,8 @@ typedef struct optim_memory {
     int64_t offloaded; /* the part of the total that is pinned host memory */
     int64_t staging;   /* the part of on_gpu and of overhead that offloaded state passes through */
     int64_t ema;
+    int64_t ema_stamps;
+    int64_t ema_clock;
 } optim_memory;
 
 #define OPTIM_MEMORY_INIT .size = sizeof(optim_memory)
@@ -532,6 +550,7 @@ OPTIM_API optim_status optim_get_memory(const optim_optimizer *optimizer, optim_
  *
  * The update sees each gradient times  grad_multiplier / loss_scale * clip,  where
  * clip = min(1, max_grad_norm / (N + 1e-6)) and N is the 2-norm of all of them before clipping.
+ * A finite max_grad_norm implies check_finite, since one NaN would make every weight a NaN.
  * A skipped step changes no weight, moment or t. */
 
 /* The pointers are optional. Every step reads them, in the device's memory and outside any buffer
@@ -638,12 +657,14 @@ OPTIM_API optim_status optim_measure(optim_optimizer *optimizer, const int64_t *
 /* Updates the tensors, so each can be stepped as soon as its gradient is ready. All of a step's
  * calls take the same measurement. It may be NULL unless there is max_grad_norm, check_finite or a
  * managed loss scale. With NULL, tensors that are clipped one by one are measured here, and the
- * report's N is then of this call alone. Otherwise optim_measure must have covered them in this
- * step, which can be checked only in the first. */
+ * report's N is then of this call alone. Otherwise optim_measure must have covered them since
+ * their last update. */
 OPTIM_API optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
                                    const optim_measurement *measurement);
 
-/* Advances a managed loss scale, if there is one. Call it once, after a step's last optim_apply. */
+/* Ends a step: it advances any managed loss scale, and moves the ema of the tensors that the step
+ * has not updated. Call it once, after the step's last optim_apply. For the ema, an optim_apply of
+ * OPTIM_ALL_TENSORS ends the step too, and so does the next update of a tensor that it has had. */
 OPTIM_API optim_status optim_finish(optim_optimizer *optimizer);
 
 /* cblas_sgemm, from a BLAS with 32-bit integers. Several threads will call it at once. */
@@ -723,11 +744,11 @@ typedef struct optim_load_options {
     void *left_out_user;
     bool weights_only; /* load the weights, with any master, and start ema again; nothing else */
     /* Load the tensors and groups that match, and leave the others as they are. At least one tensor
-     * must match, and for the lr multiplier every group. To start another run from them, add
-     * keep_hyperparameters, or it gets the learning rates that this ended with. */
+     * must match. If anything is left as it was, so are all learning rates, their multiplier, the
+     * lr scales and the frozen flags. */
     bool partial;
-    /* A tensor may have more rows than the file, as if by optim_resize. Give its shape, so that
-     * wider rows cannot pass for more. */
+    /* A tensor may have more rows than the file, as if by optim_resize. If the file's rows have
+     * a width, so must the tensor's, by its shape or row_width. A rate of 0 is then not loaded. */
     bool allow_growth;
 } optim_load_options;
 
@@ -909,7 +930,7 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
  * These calls are joint: optim_prepare, optim_step, optim_measure, optim_apply, optim_save,
  * optim_load, optim_use_ema and optim_destroy. All ranks make them in the same order, and unless an
  * exchange fails, get the same status. The first after an optim_add writes rank 0's weights for
- * that tensor on every rank, even if it is frozen, and starts its ema from those. Other calls act
+ * that tensor on every rank, even if it is frozen. Other calls act
  * on one rank, and a joint call fails if they have left the ranks with different tensors or
  * settings. Only rank 0 opens a checkpoint, which is the same file as without sharding. A step
  * allocates when more sparse rows reach a rank than ever before.

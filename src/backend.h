@@ -4,6 +4,7 @@
 
 #include "base/heap.h"
 #include "fused/clipping.h"
+#include "fused/ema.h"
 #include "fused/exchange.h"
 #include "fused/gather.h"
 #include "fused/rows.h"
@@ -52,6 +53,7 @@ struct engine {
     struct allocation backend_state;
     int32_t clipping_groups;  /* those that clip each tensor */
     bool reads_device_values; /* a group has had hyperparameters in the device's memory */
+    bool has_stamps;          /* a table has had them; see fused/ema.h */
     bool in_graph;            /* a step has been captured; the backend sets this */
 };
 
@@ -83,6 +85,17 @@ struct averages {
     int64_t count, width;
     int32_t dtype;
     int32_t divisor;
+};
+
+enum { IDLE_AT_ONCE = 256 };
+
+/* Tensors whose averages a step moves without updating them. Of one with stamps, only the clock
+ * moves. */
+struct idle_tensors {
+    int32_t slots[IDLE_AT_ONCE];
+    int32_t count;
+    bool if_skipped_alone; /* they have just been applied, and are idle only after an overflow */
+    bool all_have_started; /* with these, the step has reached every average */
 };
 
 /* Of groups or of tensors. */
@@ -173,6 +186,9 @@ struct backend {
     /* Decides, and updates. `measurement` may be NULL if the settings need none. */
     optim_status (*apply)(struct engine *engine, const struct work_list *work,
                           const optim_measurement *measurement);
+    /* It does nothing if the latest decision, which was for `work`, is to skip. */
+    optim_status (*move_averages)(struct engine *engine, const struct work_list *work,
+                                  const struct idle_tensors *idle);
     optim_status (*finish)(struct engine *engine, const struct scaling_policy *policy);
 
     /* It waits for the device, as copy_ema does. */
@@ -181,8 +197,8 @@ struct backend {
     /* NULL if the backend has no such thing. */
     optim_status (*apply_linear)(struct engine *engine, const struct step_settings *settings,
                                  int32_t slot, const optim_linear *linear);
-    /* Between 16-bit weights and their ema, where the host cannot reach them. The weights are read
-     * with their master, and written without it. */
+    /* From an ema to its weights, or from 16-bit weights to their ema, where the host cannot reach
+     * them. The weights are read with their master, and written without it. */
     optim_status (*copy_ema)(const struct device *device, const struct device_tensor *tensor,
                              bool to_weights);
 
@@ -207,6 +223,10 @@ void decode_state(const struct buffers *at, int buffer, int64_t count, struct la
                   float *values);
 void encode_state(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                   const float *values);
+
+/* Starts elements of an ema, and moves them by what a row with this stamp has missed. */
+void catch_up_values(const struct buffers *at, int64_t count, struct layout layout, double stamp,
+                     double clock);
 
 /* Multiplies each value by `times` / `over`, whatever the floating-point mode. */
 void scale_values(float *values, int64_t count, double times, double over);

@@ -25,9 +25,12 @@ struct sized_type {
 
 VERSIONS(optim_config, UP_TO(optim_config, seed), UP_TO(optim_config, cautious_decay));
 VERSIONS(optim_rows, UP_TO(optim_rows, index_type));
-VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, ema));
-VERSIONS(optim_layout, UP_TO(optim_layout, moment2_format), UP_TO(optim_layout, ema_bytes));
-VERSIONS(optim_memory, UP_TO(optim_memory, overhead), UP_TO(optim_memory, ema));
+VERSIONS(optim_tensor, UP_TO(optim_tensor, row_steps), UP_TO(optim_tensor, ema),
+         UP_TO(optim_tensor, ema_clock));
+VERSIONS(optim_layout, UP_TO(optim_layout, moment2_format), UP_TO(optim_layout, ema_bytes),
+         UP_TO(optim_layout, ema_clock_bytes));
+VERSIONS(optim_memory, UP_TO(optim_memory, overhead), UP_TO(optim_memory, ema),
+         UP_TO(optim_memory, ema_clock));
 VERSIONS(optim_step_options, UP_TO(optim_step_options, zero_grad));
 VERSIONS(optim_loss_scaling, UP_TO(optim_loss_scaling, good_steps));
 VERSIONS(optim_report, UP_TO(optim_report, skipped), UP_TO(optim_report, tensors_updated));

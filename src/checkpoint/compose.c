@@ -62,7 +62,11 @@ static void append_entry(const struct plan *plan, const struct saved_part *saved
     struct digits digits;
     append_key(text, key_of(plan, saved->slot, &digits), suffix_of(saved->buffer));
     append(text, "{\"dtype\":\"%s\",\"shape\":[", dtype_name(saved->part.dtype));
-    if (host->shape && is_elementwise(saved->buffer))
+    const int64_t row_width = plan_tensor(plan, saved->slot)->row_width;
+    /* A load must know a table's rows, or it could cut the same elements into others. */
+    if (host->dims < 2 && row_width > 0 && is_elementwise(saved->buffer))
+        append(text, "%" PRId64 ",%" PRId64, saved->part.count / row_width, row_width);
+    else if (host->shape && is_elementwise(saved->buffer))
         for (int32_t d = 0; d < host->dims; d++)
             append(text, "%s%" PRId64, d ? "," : "", host->shape[d]);
     else if (saved->buffer != STEP)
@@ -84,24 +88,28 @@ static bool needs_added_settings(const struct plan *plan) {
     return lr_multiplier_of(plan) != 1;
 }
 
-/* The oldest that can hold them, so that earlier releases read whatever they can read rightly. */
+/* The oldest that can hold them, so that earlier releases read whatever they can read rightly. They
+ * would take an average that has not started for zeros. */
 static int version_of(const struct contents *contents) {
-    for (size_t i = 0; i < contents->part_count; i++)
-        if (came_with_version_2(contents->parts[i].buffer))
-            return SECOND_VERSION;
-    return needs_added_settings(contents->plan) ? SECOND_VERSION : FIRST_VERSION;
+    int version = needs_added_settings(contents->plan) ? SECOND_VERSION : FIRST_VERSION;
+    for (size_t i = 0; i < contents->part_count; i++) {
+        const int buffer = contents->parts[i].buffer;
+        const int needed = buffer == EMA ? THIRD_VERSION : first_version_with(buffer);
+        version = needed > version ? needed : version;
+    }
+    return version;
 }
 
 /* The weights of "a.master" would pass for the master of "a", even if "a" has none. */
 static optim_status check_absent_parts(const struct contents *contents,
                                        const struct header *header) {
     const struct plan *plan = contents->plan;
-    const bool is_first_version = version_of(contents) == FIRST_VERSION;
+    const int version = version_of(contents);
     FOR_EACH_TENSOR (plan, slot) {
         struct digits digits;
         const char *key = key_of(plan, slot, &digits);
         for (int buffer = FIRST_STATE; buffer < ALL_BUFFER_KINDS; buffer++) {
-            if (is_first_version && came_with_version_2(buffer))
+            if (version < first_version_with(buffer))
                 continue;
             const struct entry *entry = find_entry(header, key, suffix_of(buffer));
             if (entry && part_of(plan_tensor(plan, slot), buffer).dtype == OTHER_DTYPE)

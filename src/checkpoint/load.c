@@ -7,6 +7,7 @@
 #include "checkpoint/location.h"
 #include "checkpoint/rank0_io.h"
 #include "checkpoint/restore.h"
+#include "core/ema_step.h"
 #include "core/groups.h"
 #include "core/hyperparameters.h"
 #include "core/resume.h"
@@ -73,8 +74,7 @@ static optim_status match_groups(struct loader *loader) {
 
 static optim_status match_settings(struct loader *loader) {
     const char *value = find_metadata(&loader->source.header, OPTIMIZER_KEY, "");
-    /* It would change the rate of a group that is left out, and only those are listed so far. */
-    const bool restores = restores_hyperparameters(loader) && loader->left_out.length == 0;
+    const bool restores = restores_hyperparameters(loader);
     loader->settings.lr_multiplier = restores ? 1 : lr_multiplier_of(loader->plan);
     if (!value || !restores)
         return OPTIM_OK;
@@ -102,6 +102,32 @@ static optim_status match_tensors(struct loader *loader) {
     (void)about_tensor(loader->plan, last, OPTIM_ERROR_MISMATCH);
     add_error_context("no tensor matches");
     return OPTIM_ERROR_MISMATCH;
+}
+
+/* A load that leaves a tensor or a group out begins another run, for which the rates that the saved
+ * one ended with are no use. One that adds rows may be either, but a rate of 0 would leave them as
+ * they are for good. */
+static void keep_own_rates(struct loader *loader) {
+    const struct plan *plan = loader->plan;
+    struct match *matches = loader->matches.memory;
+    optim_config *configs = loader->configs.memory;
+    const bool is_another_run = loader->left_out.length > 0;
+    bool grows = false;
+    FOR_EACH_TENSOR (plan, slot) {
+        const struct host_tensor *host = plan_host_tensor(plan, slot);
+        const bool has_grown = matches[slot].count < host->global.count;
+        struct tensor_settings *settings = &matches[slot].settings;
+        grows |= has_grown;
+        if (is_another_run || (has_grown && (settings->frozen || settings->lr_scale == 0))) {
+            settings->lr_scale = plan_tensor(plan, slot)->lr_scale;
+            settings->frozen = host->frozen;
+        }
+    }
+    for (int32_t group = 0; group < plan_group_count(plan); group++)
+        if (is_another_run || (grows && configs[group].lr == 0))
+            configs[group].lr = plan_config(plan, group)->lr;
+    if (is_another_run || (grows && loader->settings.lr_multiplier == 0))
+        loader->settings.lr_multiplier = lr_multiplier_of(plan);
 }
 
 /* A load never turns scaling on: the caller's backward pass would not know of it. */
@@ -161,6 +187,7 @@ static optim_status check_everything(struct loader *loader) {
     TRY(match_groups(loader));
     TRY(match_settings(loader));
     TRY(match_tensors(loader));
+    keep_own_rates(loader);
     TRY(check_reach(loader));
     return match_scaling(loader);
 }
@@ -187,6 +214,7 @@ static optim_status give_lacking_state(const struct loader *loader) {
 static optim_status write_everything(struct loader *loader) {
     struct plan *plan = loader->plan;
     const struct match *matches = loader->matches.memory;
+    TRY(restart_ema_step(plan));
     FOR_EACH_TENSOR (plan, slot)
         TRY(matches[slot].is_left_out ? OPTIM_OK : restore_tensor(loader, slot, &matches[slot]));
     if (loader->options->weights_only)

@@ -58,18 +58,9 @@ static optim_status match_settings(struct matcher *matcher) {
     return OPTIM_OK;
 }
 
-/* A flat list fits any shape of its size, since a tensor need not tell its shape. The first extent
- * follows from the others and the count. */
-static bool has_other_shape(const struct entry *entry, const struct host_tensor *host) {
-    return entry->dims > 1 && host->dims > 1 &&
-           (entry->dims != host->dims ||
-            memcmp(entry->shape + 1, host->shape + 1,
-                   (size_t)(host->dims - 1) * sizeof *host->shape) != 0);
-}
-
 static struct entry *find_part(const struct matcher *matcher, int buffer) {
     const struct source *source = &matcher->loader->source;
-    if (source->version == FIRST_VERSION && came_with_version_2(buffer))
+    if (source->is_ours && source->version < (uint64_t)first_version_with(buffer))
         return NULL;
     return find_entry(&source->header, matcher->key, suffix_of(buffer));
 }
@@ -78,6 +69,37 @@ static struct quoted name_of_part(const struct matcher *matcher, int buffer) {
     char name[QUOTED_BYTES + 2];
     (void)snprintf(name, sizeof name, "%s%s", matcher->key, suffix_of(buffer));
     return quote(name);
+}
+
+/* 0 if the file does not tell, as for a flat list. */
+static int64_t saved_row_width(const struct matcher *matcher, const struct entry *entry) {
+    const struct entry *each_row = find_part(matcher, ROW_STEPS);
+    const int64_t rows = each_row ? each_row->count : entry->dims > 1 ? entry->shape[0] : 0;
+    return rows > 0 ? entry->count / rows : 0;
+}
+
+/* A flat list on either side fits any shape of its size. The first extent follows from the others
+ * and the count. */
+static optim_status check_rows(const struct matcher *matcher, const struct entry *entry) {
+    const struct host_tensor *host = matcher->host;
+    const int64_t saved = saved_row_width(matcher, entry), count = host->global.count;
+    int64_t own = matcher->tensor->row_width;
+    if (entry->dims > 1 && host->dims > 1) {
+        const bool is_table = entry->dims == 2 && own == entry->shape[1];
+        if (is_table || (entry->dims == host->dims &&
+                         memcmp(entry->shape + 1, host->shape + 1,
+                                (size_t)(host->dims - 1) * sizeof *host->shape) == 0))
+            return OPTIM_OK;
+        return FAIL(OPTIM_ERROR_MISMATCH, "%s has another shape", quote(entry->name).text);
+    }
+    if (!own && host->dims > 1 && count > 0)
+        own = count / host->shape[0];
+    if (saved > 1 && !own && entry->count < count)
+        return FAIL(OPTIM_ERROR_MISMATCH,
+                    "%s has rows of %" PRId64 " elements: give the tensor's shape, to show that "
+                    "it has more rows and not wider ones",
+                    quote(entry->name).text, saved);
+    return saved && own ? differs("row width", saved, own, "") : OPTIM_OK;
 }
 
 static optim_status take(const struct matcher *matcher, int buffer) {
@@ -100,8 +122,7 @@ static optim_status take(const struct matcher *matcher, int buffer) {
                     "%s has %" PRId64 " elements, but must have %" PRId64 "%s", name.text,
                     entry->count, count,
                     is_elementwise(buffer) && entry->count < count ? growth_hint(matcher) : "");
-    if (is_elementwise(buffer) && has_other_shape(entry, matcher->host))
-        return FAIL(OPTIM_ERROR_MISMATCH, "%s has another shape", name.text);
+    TRY(is_elementwise(buffer) ? check_rows(matcher, entry) : OPTIM_OK);
     entry->claimed = true;
     matcher->match->entries[buffer] = entry;
     return OPTIM_OK;
@@ -163,6 +184,22 @@ static optim_status take_factors(const struct matcher *matcher) {
     return check_factors(stored) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_BAD_FILE;
 }
 
+/* For a tensor that has an average but keeps no stamps, and may have no rows either. */
+static optim_status take_stamps_to_settle(const struct matcher *matcher) {
+    const struct entry *stamps = find_part(matcher, EMA_STAMPS);
+    struct device_tensor as_saved = *matcher->tensor;
+    struct matcher of_table = *matcher;
+    if (!stamps || !matcher->match->entries[EMA] || as_saved.stamps_rows || as_saved.count == 0)
+        return OPTIM_OK;
+    if (stamps->count == 0 || as_saved.count % stamps->count != 0)
+        return FAIL(OPTIM_ERROR_MISMATCH, "%s does not divide it into rows",
+                    quote(stamps->name).text);
+    as_saved.row_width = as_saved.count / stamps->count;
+    of_table.tensor = &as_saved;
+    TRY(take(&of_table, EMA_STAMPS));
+    return take(&of_table, EMA_CLOCK);
+}
+
 /* A count of 0 needs no moments beside it. */
 static optim_status take_state(const struct matcher *matcher) {
     struct match *match = matcher->match;
@@ -173,6 +210,7 @@ static optim_status take_state(const struct matcher *matcher) {
         return OPTIM_OK;
     FOR_EACH_STATE (kind)
         TRY(kind->buffer == MASTER ? take_master(matcher) : take_kind(matcher, kind));
+    TRY(take_stamps_to_settle(matcher));
     return take_factors(matcher);
 }
 

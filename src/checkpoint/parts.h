@@ -2,7 +2,7 @@
 #ifndef CHECKPOINT_PARTS_H
 #define CHECKPOINT_PARTS_H
 
-#include "checkpoint/header.h"
+#include "checkpoint/checksum.h"
 #include "core/shards.h"
 
 /* The most that goes between a device and a file at once. */
@@ -31,9 +31,12 @@ static inline size_t next_io_bytes(int64_t done, int64_t total) {
 /* What follows the tensor's key in the entry's name; NULL for the gradient, which is not saved. */
 const char *suffix_of(int buffer);
 
-/* In a file of version 1, an entry of such a name is the weights of another tensor. */
-static inline bool came_with_version_2(int buffer) {
-    return buffer == MOMENT_FACTORS || buffer == NORM_AVERAGE || buffer == EMA;
+/* In a file of an earlier version, an entry of that name is the weights of another tensor. */
+static inline int first_version_with(int buffer) {
+    if (buffer == EMA_STAMPS || buffer == EMA_CLOCK)
+        return THIRD_VERSION;
+    return buffer == MOMENT_FACTORS || buffer == NORM_AVERAGE || buffer == EMA ? SECOND_VERSION
+                                                                               : FIRST_VERSION;
 }
 
 /* Whether a file may have it in this dtype. */

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "checkpoint/decode.h"
-#include "core/ema.h"
+#include "core/ema_values.h"
 #include "core/formats.h"
 #include "core/state_access.h"
 #include "core/transfer.h"
@@ -53,9 +53,16 @@ static double factor_in_file(const struct restorer *restorer, int buffer) {
     return has_one ? factor_from(restorer->match->factors[buffer - MOMENT1]) : 1;
 }
 
+/* Before version 3, an average of +0 was one that had started. */
+static bool has_true_zeros(const struct restorer *restorer) {
+    return restorer->source->is_ours && restorer->source->version < THIRD_VERSION;
+}
+
 static bool needs_conversion(const struct restorer *restorer, int buffer) {
     const struct entry *entry = restorer->entries[buffer];
     const bool loses_factor = factor_in_file(restorer, buffer) != 1 && !restorer->tensor->factors;
+    if (entry && buffer == EMA && has_true_zeros(restorer))
+        return true;
     if (entry && buffer == MASTER)
         return restorer->match->master != restorer->tensor->layout.master;
     return entry && (loses_factor || entry->dtype != part_of(restorer->tensor, buffer).dtype);
@@ -67,13 +74,15 @@ static optim_status write_decoded(const struct restorer *restorer, struct encode
     const struct device_tensor *tensor = restorer->tensor;
     union values values;
     decode_values(encoded, working_dtype(tensor->layout), &values);
-    if (encoded->buffer == MASTER && tensor->layout.weights == OPTIM_F64)
-        return write_stored(plan_device(restorer->plan), tensor,
-                            tensor->buffers.of[WEIGHTS] + first * (int64_t)sizeof(double),
-                            (char *)&values, (size_t)encoded->count * sizeof(double));
-    return transfer_values(&(struct transfer){plan_device(restorer->plan), tensor, WRITE,
-                                              encoded->buffer, first, encoded->count,
-                                              (char *)&values});
+    const struct transfer transfer = {plan_device(restorer->plan),
+                                      tensor,
+                                      WRITE,
+                                      encoded->buffer,
+                                      first,
+                                      encoded->count,
+                                      (char *)&values};
+    return encoded->buffer == EMA && has_true_zeros(restorer) ? transfer_ema(&transfer)
+                                                              : transfer_values(&transfer);
 }
 
 static optim_status convert_moment(const struct restorer *restorer, int moment) {
@@ -143,6 +152,24 @@ static optim_status restore_weights(const struct restorer *restorer) {
     return convert_weights(restorer, NULL);
 }
 
+/* The file's rows may be behind, and this tensor has no stamps to tell that by. */
+static optim_status settle_ema(const struct restorer *restorer) {
+    const struct entry *stamps = restorer->entries[EMA_STAMPS];
+    const int64_t first_kept = plan_host_tensor(restorer->plan, restorer->slot)->global.first_kept;
+    struct ema_lag lag = {.row_width = restorer->match->count / stamps->count};
+    struct transfer piece = {.device = plan_device(restorer->plan), .tensor = restorer->tensor};
+    TRY(read_entry(restorer->source, restorer->entries[EMA_CLOCK], 0, &lag.clock, sizeof(double)));
+    for (; piece.first < restorer->tensor->count; piece.first += PIECE_ELEMENTS) {
+        const int64_t row = (first_kept + piece.first) / lag.row_width;
+        piece.count = lesser(restorer->tensor->count - piece.first, PIECE_ELEMENTS);
+        lag.column = (first_kept + piece.first) % lag.row_width;
+        TRY(read_entry(restorer->source, stamps, row * (int64_t)sizeof(double), lag.stamps,
+                       (size_t)rows_in_piece(&lag, piece.count) * sizeof(double)));
+        TRY(settle_ema_piece(&piece, &lag));
+    }
+    return OPTIM_OK;
+}
+
 static optim_status restore_state(const struct restorer *restorer) {
     const struct device_tensor *tensor = restorer->tensor;
     const struct match *match = restorer->match;
@@ -152,6 +179,8 @@ static optim_status restore_state(const struct restorer *restorer) {
     FOR_EACH_STATE (kind)
         if (kind->buffer != MASTER && has_kind(tensor, kind))
             TRY(restore_kind(restorer, kind));
+    if (restorer->entries[EMA_STAMPS] && !has_stamps(tensor))
+        TRY(settle_ema(restorer));
     return set_step_count(restorer->plan, restorer->slot, match->step);
 }
 
@@ -178,7 +207,7 @@ optim_status restore_tensor(const struct loader *loader, int32_t slot, const str
     }
     if (loader->options->weights_only) {
         TRY(restore_weights(&restorer));
-        return start_ema(plan, slot);
+        return has_ema(tensor) ? start_state(plan_device(plan), tensor, kind_in(EMA)) : OPTIM_OK;
     }
     if (target.count < tensor->count)
         TRY(start_all_state(plan, tensor));

@@ -14,6 +14,8 @@ static void add_to_totals(struct plan *plan, int32_t slot, int64_t times) {
     totals->measurements += times * (tensor->measurement != NULL);
     if (!has_state(tensor))
         return;
+    totals->averages += times * tensor->layout.ema;
+    plan->engine.has_stamps |= has_stamps(tensor);
     if (tensor->sparsity == OPTIM_DENSE)
         totals->dense_chunks += times * chunks_in(tensor->count);
     if (plan->host_tensors[slot].owns_state)
@@ -95,7 +97,8 @@ static optim_status make_control(struct plan *plan) {
     struct engine *engine = &plan->engine;
     const struct control before_any_step = {
         .decision = {.grad_norm = (double)NAN, .clip = 1, .next_loss_scale = 1},
-        .lr_multiplier = 1};
+        .lr_multiplier = 1,
+        .starts_ema = 1};
     TRY(heap_allocate(&engine->heap, ON_DEVICE, sizeof(struct control), &engine->control));
     const optim_status status =
         device_copy(engine->device, control_of(engine), &before_any_step, sizeof before_any_step);

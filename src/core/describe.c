@@ -108,6 +108,10 @@ static optim_status take_state(const optim_tensor *given, const optim_config *co
     tensor->step = given->step;
     if (!can_have_factors(tensor))
         return OPTIM_OK;
+    if (!given->factors)
+        return FAIL(
+            OPTIM_ERROR_INVALID,
+            "factors is NULL, but 8-bit moments drift without them: give two zeroed doubles");
     tensor->factors = given->factors;
     return check_optional_buffer("factors", given->factors, FACTORS, sizeof(double));
 }
@@ -123,7 +127,8 @@ optim_status check_description(const optim_tensor *given, const optim_config *co
                                      .row_width = given->row_width,
                                      .lr_scale = given->lr_scale ? *given->lr_scale : 1,
                                      .group = given->group,
-                                     .sparsity = (int32_t)given->sparsity};
+                                     .sparsity = (int16_t)given->sparsity};
+    tensor->stamps_rows = is_lazy(tensor);
     TRY(check_non_negative("lr_scale", tensor->lr_scale));
     return resolve_layout(given, config, &tensor->layout);
 }
@@ -151,6 +156,8 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
     TRY(check_gradient(tensor, given->max_rows, given->grad, given->rows, &gradient));
 
     const bool owns_state = !gives_state(given, tensor);
+    if (!owns_state && !given->ema_stamps && !given->ema_clock)
+        tensor->stamps_rows = false;
     if (!owns_state || (needs_state && !given->frozen))
         TRY(take_state(given, config, tensor));
 

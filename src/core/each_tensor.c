@@ -46,8 +46,19 @@ optim_status prepare_each_tensor(struct plan *plan) {
 void note_measured(struct plan *plan) {
     plan->measurings += plan->step_has_ended;
     plan->step_has_ended = false;
-    for (int32_t i = 0; plan->work.measures_each && i < items_in(&plan->work); i++)
-        plan->host_tensors[slot_of_item(&plan->work, i)].measured_at = plan->measurings;
+    for (int32_t i = 0; plan->work.measures_each && i < items_in(&plan->work); i++) {
+        struct host_tensor *host = &plan->host_tensors[slot_of_item(&plan->work, i)];
+        host->measured_at = plan->measurings;
+        host->is_measured_anew = true;
+    }
+}
+
+/* A graph may measure again without the host's knowledge. */
+void note_updated(struct plan *plan) {
+    if (plan->engine.clipping_groups == 0 || plan->engine.in_graph)
+        return;
+    for (int32_t i = 0; i < items_in(&plan->work); i++)
+        plan->host_tensors[slot_of_item(&plan->work, i)].is_measured_anew = false;
 }
 
 static bool is_measured(const struct plan *plan, int32_t slot) {
@@ -58,7 +69,7 @@ optim_status check_measured(const struct plan *plan) {
     for (int32_t i = 0; plan->engine.clipping_groups > 0 && i < items_in(&plan->work); i++) {
         const int32_t slot = slot_of_item(&plan->work, i);
         if (is_clipped_alone(&plan->engine, slot) && !plan->engine.tensors[slot].measurement &&
-            !is_measured(plan, slot))
+            !(is_measured(plan, slot) && plan->host_tensors[slot].is_measured_anew))
             return about_tensor(plan, slot,
                                 FAIL(OPTIM_ERROR_INVALID,
                                      "it is clipped by its own norm, but optim_measure has not "

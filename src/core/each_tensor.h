@@ -13,6 +13,7 @@ optim_status prepare_each_tensor(struct plan *plan);
 /* After the listed work has been measured. The first of a step makes those of earlier steps void.
  */
 void note_measured(struct plan *plan);
+void note_updated(struct plan *plan);
 
 /* Fails if a listed tensor would be clipped by a norm that nothing has measured. */
 optim_status check_measured(const struct plan *plan);

@@ -1,28 +1,31 @@
 #include "core/ema.h"
 
 #include "core/allocate.h"
+#include "core/ema_values.h"
 #include "core/plan_private.h"
-#include "core/transfer.h"
-
-static bool has_ema(const struct device_tensor *tensor) {
-    return tensor->layout.ema && has_state(tensor);
-}
-
-optim_status start_ema(const struct plan *plan, int32_t slot) {
-    const struct device_tensor *tensor = plan_tensor(plan, slot);
-    return has_ema(tensor) ? copy_ema(plan_device(plan), tensor, false) : OPTIM_OK;
-}
 
 optim_status restart_ema(const struct plan *plan, int32_t slot) {
-    if (!plan_tensor(plan, slot)->layout.ema)
+    const struct device_tensor *tensor = plan_tensor(plan, slot);
+    if (!tensor->layout.ema)
         return about_tensor(plan, slot, FAIL(OPTIM_ERROR_NOT_FOUND, "it has no ema"));
     TRY(plan_check_not_averaged(plan));
     TRY(plan_allow_tuning(plan, "restart an ema"));
-    return start_ema(plan, slot);
+    return has_state(tensor) ? copy_ema(plan_device(plan), tensor, false) : OPTIM_OK;
 }
 
 static size_t bytes_to_set_aside(const struct device_tensor *tensor) {
     return has_ema(tensor) ? (size_t)buffer_bytes(tensor, WEIGHTS) : 0;
+}
+
+struct device_tensor trained_tensor(const struct plan *plan, int32_t slot) {
+    struct device_tensor tensor = *plan_tensor(plan, slot);
+    if (!plan->averaged.is_on || bytes_to_set_aside(&tensor) == 0)
+        return tensor;
+    tensor.buffers.of[WEIGHTS] = plan->averaged.trained_weights.memory;
+    FOR_EACH_TENSOR (plan, earlier)
+        if (earlier < slot)
+            tensor.buffers.of[WEIGHTS] += bytes_to_set_aside(plan_tensor(plan, earlier));
+    return tensor;
 }
 
 /* On the host if any ema is, since the GPU is then short of room. */

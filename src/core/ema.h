@@ -4,10 +4,9 @@
 
 #include "core/plan.h"
 
-/* It does nothing for a tensor that has none. */
-optim_status start_ema(const struct plan *plan, int32_t slot);
+/* The tensor with its trained weights, wherever those are now. */
+struct device_tensor trained_tensor(const struct plan *plan, int32_t slot);
 
-/* The same on the caller's request, which is checked. */
 optim_status restart_ema(const struct plan *plan, int32_t slot);
 
 /* A joint call. */

@@ -39,7 +39,9 @@ struct host_tensor {
     bool offloads; /* the state that it owns, if its device is a GPU */
     bool frozen;
     bool removed;
-    bool is_in_changed; /* the plan's list of them */
+    bool is_measured_anew; /* since its last update */
+    bool lost_gradient;    /* in a resize, and the caller has set none since */
+    bool is_in_changed;    /* the plan's list of them */
     enum indexing indexing;
     int32_t dims;
     int32_t gap; /* at either end of a run of removed tensors: its length */
@@ -50,6 +52,7 @@ struct host_tensor {
     int64_t first_element;
     int64_t max_rows;    /* of a gradient; 0 for no limit */
     uint64_t listing;    /* the latest subset that named the tensor */
+    uint64_t updated_in; /* the number of the latest step that did; see core/ema_step.h */
     int64_t measured_at; /* the plan's `measurings` when its scratch got a measurement, or 0 */
     struct allocation description; /* the optimizer's copy of shape and name */
 
@@ -84,6 +87,10 @@ static inline int32_t skip_removed(const struct host_tensor *hosts, int32_t coun
 
 static inline bool has_rows(const struct gradient *gradient) {
     return gradient->rows.size != 0;
+}
+
+static inline bool has_gradient(const struct gradient *gradient) {
+    return gradient->dense || has_rows(gradient);
 }
 
 static inline int index_bytes(const optim_rows *rows) {

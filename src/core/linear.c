@@ -4,6 +4,7 @@
 #include <limits.h>
 
 #include "base/check.h"
+#include "core/ema_step.h"
 #include "core/formats.h"
 #include "core/plan_private.h"
 #include "core/step.h"
@@ -66,6 +67,9 @@ optim_status step_linear(struct plan *plan, int32_t slot, const optim_linear *li
     TRY(about_tensor(plan, slot, check_layer(plan, slot, linear)));
     if (plan->host_tensors[slot].frozen)
         return OPTIM_OK;
+    TRY(before_update_of(plan, slot));
     plan->work.settings.tensor_count = 1;
-    return backend->apply_linear(&plan->engine, &plan->work.settings, slot, linear);
+    TRY(backend->apply_linear(&plan->engine, &plan->work.settings, slot, linear));
+    after_update_of(plan, slot);
+    return OPTIM_OK;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/describe.h"
+#include "core/ema_step.h"
 #include "core/groups.h"
 #include "core/hyperparameters.h"
 #include "core/plan_private.h"
@@ -11,6 +12,7 @@ static bool same_tensor(const struct device_tensor *a, const struct device_tenso
     return memcmp(&a->buffers, &b->buffers, sizeof a->buffers) == 0 && a->step == b->step &&
            a->float_step == b->float_step && a->factors == b->factors &&
            a->norm_average == b->norm_average && a->measurement == b->measurement &&
+           a->ema_stamps == b->ema_stamps && a->ema_clock == b->ema_clock &&
            a->row_steps == b->row_steps && a->row_width == b->row_width &&
            a->sparsity == b->sparsity && a->count == b->count && a->lr_scale == b->lr_scale &&
            a->group == b->group && same_layout(a->layout, b->layout);
@@ -52,6 +54,7 @@ optim_status load_tensor(struct plan *plan, int32_t slot, const optim_tensor *gi
     TRY(check_scalars(plan->engine.device, &tensor));
 
     if (moved) {
+        TRY(has_ema(&tensor) ? expect_unstarted_ema(plan) : OPTIM_OK);
         plan->engine.tensors[slot] = tensor;
         plan_tables_changed(plan);
     }

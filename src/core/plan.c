@@ -9,6 +9,7 @@ void plan_init(struct plan *plan, const struct device *device) {
     *plan = (struct plan){.engine = {.device = device, .heap = {.device = device}},
                           .ranks = {.size = 1},
                           .measurings = 1,
+                          .ema_step = {.number = 1},
                           .lr_multiplier = 1,
                           .stale = {.tables = true}};
 }

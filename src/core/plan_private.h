@@ -22,8 +22,15 @@ struct staleness {
 /* Sums over the tensors. */
 struct totals {
     int64_t owned_bytes[STATE_KINDS];
-    int64_t dense_chunks, sparse_tensors;
+    int64_t dense_chunks, sparse_tensors, averages;
     int64_t measurements; /* that the caller has given places for */
+};
+
+/* Only ema_step.c changes it. */
+struct ema_step {
+    uint64_t number;
+    bool is_open;        /* it has had an update, and has not ended */
+    bool has_late_zeros; /* which may have come after their tensor's update */
 };
 
 struct plan {
@@ -57,6 +64,8 @@ struct plan {
     bool awaits_finish;
     bool step_has_ended;  /* since the last measurement */
     uint64_t broken_load; /* unless 0, the state is a mix of a checkpoint and the earlier one */
+
+    struct ema_step ema_step;
 
     /* While the averages are in the place of the weights. */
     struct {

@@ -6,6 +6,7 @@
 #include "base/check.h"
 #include "core/allocate.h"
 #include "core/describe.h"
+#include "core/ema_step.h"
 #include "core/ownership.h"
 #include "core/plan_private.h"
 #include "core/shards.h"
@@ -75,6 +76,8 @@ static optim_status describe_new(struct plan *plan, struct resizing *job) {
     TRY(check_pointer(device, "data", rows->data, tensor->count));
     TRY(check_callers_memory(plan, "data", rows->data, tensor->count));
     point_at_weights(tensor, &job->host, rows->data);
+    job->host.lost_gradient =
+        !rows->grad && (job->host.lost_gradient || has_gradient(&job->host.gradient));
     TRY(check_gradient(tensor, job->host.max_rows, rows->grad, NULL, &job->host.gradient));
     TRY(check_gradient_pointers(device, tensor, &job->host.gradient));
     TRY(check_callers_gradient(plan, tensor, &job->host.gradient));
@@ -179,14 +182,11 @@ static optim_status fill_new(const struct device *device, const struct resizing 
         TRY(gather_buffer(device, job, WEIGHTS));
     if (!has_state(job->old))
         return OPTIM_OK;
-    /* The ema comes after the master, from which it starts. The optimizer's own memory is zeroed.
-     */
+    /* The optimizer's own memory is zeroed. */
     FOR_EACH_STATE (kind) {
         if (!has_kind(&job->tensor, kind) || is_replicated(kind->buffer))
             continue;
-        if (kind->starts_as == WEIGHTS)
-            TRY(start_state(device, &job->tensor, kind));
-        else if (!job->host.owns_state)
+        if (!job->host.owns_state)
             TRY(device_zero(device, buffer_memory(&job->tensor, kind->buffer),
                             state_bytes(&job->tensor, kind)));
         TRY(gather_buffer(device, job, kind->buffer));
@@ -207,6 +207,7 @@ static optim_status resize(struct plan *plan, int32_t slot, const optim_new_rows
                     "a sharded optimizer cannot resize; a load with allow_growth appends rows");
     TRY(plan_allow_reshaping(plan, "resize a tensor"));
     TRY(describe_new(plan, &job));
+    TRY(has_ema(tensor) ? expect_unstarted_ema(plan) : OPTIM_OK);
 
     if (host->owns_state)
         disown_state(&job.host);

@@ -1,8 +1,11 @@
 #include "core/state_access.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/check.h"
+#include "core/ema.h"
+#include "core/ema_values.h"
 
 static optim_status no_state(void) {
     return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no state, since it has always been frozen");
@@ -34,23 +37,32 @@ static optim_status move_words(const struct transfer *transfer) {
                : device_copy(transfer->device, stored, transfer->values, bytes);
 }
 
-static optim_status move_row_steps(struct transfer *transfer, const struct global_tensor *global) {
-    TRY(locate(transfer, global, transfer->tensor->row_width, sizeof(int64_t)));
-    const int64_t *given = (const void *)transfer->values;
+/* For state that has 8 bytes for each row, or for the whole tensor. */
+static optim_status move_numbers(struct transfer *transfer, const struct global_tensor *global,
+                                 const struct state_kind *kind) {
+    if (is_replicated(kind->buffer)) {
+        const int64_t values = buffer_values(transfer->tensor, kind->buffer);
+        TRY(check_count("first", transfer->first, values));
+        TRY(check_count("count", transfer->count, values - transfer->first));
+        TRY(check_buffer("values", transfer->values, transfer->count, sizeof(double)));
+    } else {
+        TRY(locate(transfer, global, transfer->tensor->row_width, sizeof(int64_t)));
+    }
+    const void *given = transfer->values;
+    char what[32];
+    (void)snprintf(what, sizeof what, "a value of %s", kind->field);
     for (int64_t i = 0; transfer->direction == WRITE && i < transfer->count; i++)
-        TRY(check_count("a row's step count", given[i], INT64_MAX));
-    return move_words(transfer);
-}
-
-static optim_status move_norm_average(const struct transfer *transfer) {
-    const int64_t values = buffer_values(transfer->tensor, NORM_AVERAGE);
-    TRY(check_count("first", transfer->first, values));
-    TRY(check_count("count", transfer->count, values - transfer->first));
-    TRY(check_buffer("values", transfer->values, transfer->count, sizeof(double)));
-    const double *given = (const void *)transfer->values;
-    for (int64_t i = 0; transfer->direction == WRITE && i < transfer->count; i++)
-        TRY(check_non_negative("a value of norm_average", given[i]));
-    return move_words(transfer);
+        TRY(kind->buffer == ROW_STEPS
+                ? check_count("a row's step count", ((const int64_t *)given)[i], INT64_MAX)
+                : check_non_negative(what, ((const double *)given)[i]));
+    TRY(move_words(transfer));
+    /* The count's fraction is not for the caller; see fused/clipping.h. */
+    if (kind->buffer == NORM_AVERAGE && transfer->direction == READ && transfer->count > 0 &&
+        transfer->first + transfer->count == 2) {
+        double *count = (double *)(void *)transfer->values + transfer->count - 1;
+        *count = floor(*count);
+    }
+    return OPTIM_OK;
 }
 
 static const struct state_kind *kind_named(optim_state state) {
@@ -71,23 +83,23 @@ static optim_status move_state(const struct plan *plan, struct transfer *transfe
     if (!has_kind(tensor, kind))
         return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no %s", kind->field);
     transfer->buffer = kind->buffer;
-    if (kind->buffer == ROW_STEPS)
-        return move_row_steps(transfer, global);
-    if (kind->buffer == NORM_AVERAGE)
-        return move_norm_average(transfer);
+    if (!is_elementwise(kind->buffer))
+        return move_numbers(transfer, global, kind);
     if (kind->buffer == MASTER && transfer->direction == WRITE && is_sharded(plan_ranks(plan)))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "writing a sharded master would leave the ranks with different weights");
     if (kind->buffer == MASTER)
         TRY(plan_check_not_averaged(plan));
     TRY(locate(transfer, global, 1, dtype_bytes(working_dtype(tensor->layout))));
-    return transfer_values(transfer);
+    return kind->buffer == EMA ? transfer_ema(transfer) : transfer_values(transfer);
 }
 
 optim_status access_state(const struct plan *plan, int32_t slot, optim_state state,
                           struct transfer transfer) {
+    const struct device_tensor tensor =
+        state == OPTIM_EMA ? trained_tensor(plan, slot) : *plan_tensor(plan, slot);
     transfer.device = plan_device(plan);
-    transfer.tensor = plan_tensor(plan, slot);
+    transfer.tensor = &tensor;
     return about_tensor(plan, slot,
                         move_state(plan, &transfer, &plan_host_tensor(plan, slot)->global, state));
 }

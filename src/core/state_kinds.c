@@ -34,13 +34,16 @@ size_t state_bytes(const struct device_tensor *tensor, const struct state_kind *
 }
 
 void point_at_state(struct device_tensor *tensor, const struct state_kind *kind, void *memory) {
-    if (kind->buffer == ROW_STEPS) {
-        tensor->row_steps = memory;
+    switch (kind->buffer) {
+#define AS_CASE(name, field, ...)                                                                  \
+    case name:                                                                                     \
+        tensor->field = memory;                                                                    \
         return;
-    }
-    if (kind->buffer == NORM_AVERAGE) {
-        tensor->norm_average = memory;
-        return;
+        EACH_ROW_STATE(AS_CASE)
+        EACH_TENSOR_STATE(AS_CASE)
+#undef AS_CASE
+    default:
+        break;
     }
     tensor->buffers.of[kind->buffer] = memory;
     if (kind->loads_from & CODED_FORMATS)

@@ -3,6 +3,7 @@
 #define CORE_STATE_KINDS_H
 
 #include "core/fields.h"
+#include "fused/ema.h"
 #include "fused/factors.h"
 #include "fused/rows.h"
 
@@ -31,7 +32,7 @@ struct state_kind {
     size_t in_tensor, in_layout, in_memory; /* the offsets of its fields in the public structs */
 
     unsigned loads_from;      /* the formats that a checkpoint may have it in */
-    int starts_as;            /* ZEROS, WEIGHTS, or an earlier kind that has the same format */
+    int starts_as;            /* ZEROS, or an earlier kind that has the same format */
     enum absence if_absent;   /* from a checkpoint, when the tensor has it */
     struct field switched_by; /* in optim_config, if it can come and go during a run */
 };
@@ -96,6 +97,8 @@ SHARED char *buffer_memory(const struct device_tensor *tensor, int buffer) {
         return (char *)tensor->factors;
     if (buffer == NORM_AVERAGE)
         return (char *)tensor->norm_average;
+    if (buffer == EMA_STAMPS || buffer == EMA_CLOCK)
+        return (char *)(buffer == EMA_CLOCK ? tensor->ema_clock : tensor->ema_stamps);
     return (char *)(buffer == STEP ? tensor->step : tensor->row_steps);
 }
 
@@ -116,7 +119,7 @@ SHARED int64_t buffer_values(const struct device_tensor *tensor, int buffer) {
     if (holds_bases(buffer))
         return divide_up(tensor->count, BLOCK_ELEMENTS);
     if (is_replicated(buffer))
-        return buffer == STEP ? 1 : 2;
+        return buffer == STEP || buffer == EMA_CLOCK ? 1 : 2;
     return row_count_of(tensor);
 }
 
@@ -137,6 +140,10 @@ SHARED int64_t buffer_bytes(const struct device_tensor *tensor, int buffer) {
 /* A tensor that has always been frozen has none. */
 static inline bool has_state(const struct device_tensor *tensor) {
     return tensor->step != NULL;
+}
+
+static inline bool has_ema(const struct device_tensor *tensor) {
+    return tensor->layout.ema && has_state(tensor);
 }
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/check.h"
 #include "core/each_tensor.h"
+#include "core/ema_step.h"
 #include "core/plan_private.h"
 #include "core/work.h"
 
@@ -41,7 +42,8 @@ static optim_status get_ready(struct plan *plan, const struct call *call) {
     TRY(prepare_each_tensor(plan));
     if (call->given)
         TRY(check_measured(plan));
-    return plan_begin(plan, &plan->work);
+    TRY(plan_begin(plan, &plan->work));
+    return updates(call) ? before_updates(plan) : OPTIM_OK;
 }
 
 static optim_status run_alone(struct plan *plan, const struct call *call) {
@@ -50,6 +52,12 @@ static optim_status run_alone(struct plan *plan, const struct call *call) {
         note_measured(plan);
     }
     return updates(call) ? plan_apply(plan, &plan->work, measurement_for(call)) : OPTIM_OK;
+}
+
+static optim_status end_step(struct plan *plan) {
+    TRY(end_ema_step(plan));
+    plan->step_has_ended = true;
+    return OPTIM_OK;
 }
 
 optim_status plan_run(struct plan *plan, struct call call) {
@@ -61,10 +69,12 @@ optim_status plan_run(struct plan *plan, struct call call) {
         status = plan->ranks.ops->run(plan->ranks.sharder, &call, status);
     else if (status == OPTIM_OK && call.kind != PREPARING)
         status = run_alone(plan, &call);
-    plan->awaits_finish |= status == OPTIM_OK && updates(&call);
-    plan->step_has_ended |=
-        status == OPTIM_OK && updates(&call) && call.id_count == OPTIM_ALL_TENSORS;
-    return status;
+    if (status != OPTIM_OK || !updates(&call))
+        return status;
+    plan->awaits_finish = true;
+    note_updated(plan);
+    TRY(after_updates(plan));
+    return call.id_count == OPTIM_ALL_TENSORS ? end_step(plan) : OPTIM_OK;
 }
 
 static optim_status finish(struct plan *plan) {
@@ -79,9 +89,10 @@ static optim_status finish(struct plan *plan) {
 
 optim_status plan_finish(struct plan *plan) {
     TRY(plan_check_whole(plan));
+    /* What can fail comes before the scale changes. */
+    TRY(plan->ema_step.is_open ? plan_update_tables(plan) : OPTIM_OK);
     TRY(finish(plan));
-    plan->step_has_ended = true;
-    return OPTIM_OK;
+    return end_step(plan);
 }
 
 optim_status plan_step(struct plan *plan) {

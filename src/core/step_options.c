@@ -11,6 +11,8 @@ static void update_settings(struct plan *plan) {
     if (settings->zero_grad != plan->options.zero_grad)
         plan_work_changed(plan);
     *settings = plan->options;
+    /* Through the norm, one bad gradient would reach every weight. */
+    settings->check_finite |= settings->max_grad_norm > 0 && isfinite(settings->max_grad_norm);
     if (plan->manages_scale) {
         settings->loss_scale = &control_of(&plan->engine)->managed.scale;
         settings->check_finite = true;

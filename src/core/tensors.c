@@ -6,11 +6,11 @@
 #include "base/check.h"
 #include "core/allocate.h"
 #include "core/describe.h"
+#include "core/ema_step.h"
 #include "core/ownership.h"
 #include "core/plan_private.h"
 #include "core/shards.h"
 #include "core/slots.h"
-#include "core/transfer.h"
 
 static optim_status copy_description(struct heap *heap, struct host_tensor *host) {
     const size_t shape_bytes = (size_t)host->dims * sizeof *host->shape;
@@ -31,17 +31,6 @@ static void forget_own_memory(const struct plan *plan, struct host_tensor *host)
     FOR_EACH_STATE (kind)
         if (is_optimizers_memory(plan, host->state[row_of(kind)].given))
             host->state[row_of(kind)].given = NULL;
-}
-
-/* Or changes nothing. */
-static optim_status make_state(struct heap *heap, struct device_tensor *tensor,
-                               struct host_tensor *host) {
-    TRY(allocate_state(heap, tensor, host));
-    const optim_status status =
-        tensor->layout.ema ? start_state(heap->device, tensor, kind_in(EMA)) : OPTIM_OK;
-    if (status != OPTIM_OK)
-        release_state(heap, tensor, host);
-    return status;
 }
 
 static optim_status append(struct plan *plan, const optim_tensor *given, bool needs_state) {
@@ -67,10 +56,11 @@ static optim_status append(struct plan *plan, const optim_tensor *given, bool ne
                         plan->host_tensors[holder].id);
         TRY(names_reserve(&plan->names, heap, TENSORS_OF(plan)));
     }
+    TRY(has_ema(&tensor) ? expect_unstarted_ema(plan) : OPTIM_OK);
     TRY(plan_reserve_tensors(plan, (int64_t)slot + 1));
     TRY(copy_description(heap, &host));
     if (host.owns_state && !host.frozen) {
-        const optim_status status = make_state(heap, &tensor, &host);
+        const optim_status status = allocate_state(heap, &tensor, &host);
         if (status != OPTIM_OK) {
             heap_release(heap, ON_HOST, &host.description);
             return status;
@@ -120,11 +110,12 @@ optim_status set_gradient(struct plan *plan, int32_t slot, void *dense, const op
     struct gradient gradient;
     global.count = host->global.count;
     TRY(about_tensor(plan, slot, check_gradient(&global, host->max_rows, dense, rows, &gradient)));
-    if (same_gradient(&gradient, &host->gradient))
+    if (same_gradient(&gradient, &host->gradient) && !host->lost_gradient)
         return OPTIM_OK;
     TRY(about_tensor(plan, slot, check_gradient_pointers(plan->engine.device, &global, &gradient)));
     TRY(about_tensor(plan, slot, check_callers_gradient(plan, &global, &gradient)));
     host->gradient = gradient;
+    host->lost_gradient = false;
     note_gradient(&plan->gradients, &plan->engine.heap, TENSORS_OF(plan), slot);
     plan_work_changed(plan);
     return OPTIM_OK;
@@ -151,7 +142,7 @@ optim_status give_state(struct plan *plan, int32_t slot) {
     TRY(plan_allow_reshaping(plan, "give a tensor its state"));
     plan_tensor_will_change(plan, slot);
     const optim_status status =
-        make_state(&plan->engine.heap, &plan->engine.tensors[slot], &plan->host_tensors[slot]);
+        allocate_state(&plan->engine.heap, &plan->engine.tensors[slot], &plan->host_tensors[slot]);
     plan_tensor_changed(plan, slot);
     return about_tensor(plan, slot, status);
 }

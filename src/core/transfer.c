@@ -6,8 +6,6 @@
 #include "base/error.h"
 #include "fused/factors.h"
 
-enum { PIECE_ELEMENTS = 2048 };
-
 static const char zeros[PIECE_ELEMENTS * sizeof(float)];
 
 /* Whole blocks of a buffer on the host, with what it takes to make sense of them: the weights for a
@@ -83,10 +81,11 @@ static optim_status transfer_piece(const struct transfer *transfer, struct piece
 
 optim_status transfer_values(const struct transfer *transfer) {
     const struct device_tensor *tensor = transfer->tensor;
-    const int buffer = transfer->buffer;
+    const bool is_own_master = tensor->layout.weights == working_dtype(tensor->layout);
+    const int buffer = transfer->buffer == MASTER && is_own_master ? WEIGHTS : transfer->buffer;
     if (transfer->count == 0)
         return OPTIM_OK;
-    if (format_of(tensor->layout, buffer) == OPTIM_FORMAT_FULL)
+    if (buffer == WEIGHTS || format_of(tensor->layout, buffer) == OPTIM_FORMAT_FULL)
         return move(transfer, transfer->direction, buffers_from(tensor, transfer->first).of[buffer],
                     transfer->values, bytes_of_elements(tensor->layout, buffer, transfer->count));
 
@@ -122,27 +121,10 @@ optim_status transcode(const struct device *device, const struct device_tensor *
     return OPTIM_OK;
 }
 
-optim_status copy_ema(const struct device *device, const struct device_tensor *tensor,
-                      bool to_weights) {
-    char *weights = tensor->buffers.of[WEIGHTS], *ema = tensor->buffers.of[EMA];
-    if (tensor->layout.weights == working_dtype(tensor->layout))
-        return device_copy(device, to_weights ? weights : ema, to_weights ? ema : weights,
-                           (size_t)buffer_bytes(tensor, EMA));
-    if (device->backend->copy_ema)
-        return device->backend->copy_ema(device, tensor, to_weights);
-    struct device_tensor reached = *tensor;
-    if (to_weights)
-        reached.layout.master = OPTIM_MASTER_NONE;
-    return transfer_values(&(struct transfer){device, &reached, to_weights ? WRITE : READ, MASTER,
-                                              0, tensor->count, ema});
-}
-
 optim_status start_state(const struct device *device, const struct device_tensor *tensor,
                          const struct state_kind *kind) {
     char *memory = buffer_memory(tensor, kind->buffer);
     const size_t bytes = state_bytes(tensor, kind);
-    if (kind->starts_as == WEIGHTS)
-        return copy_ema(device, tensor, false);
     if (kind->starts_as != ZEROS)
         return write_stored(device, tensor, memory, buffer_memory(tensor, kind->starts_as), bytes);
     if (!spares_pages(device, tensor))

@@ -7,6 +7,9 @@
 
 enum direction { READ, WRITE };
 
+/* What is converted at once. */
+enum { PIECE_ELEMENTS = 2048 };
+
 /* Elements [first, first + count) of one buffer. Values are of the tensor's working dtype. */
 struct transfer {
     const struct device *device;
@@ -28,10 +31,6 @@ optim_status write_stored(const struct device *device, const struct device_tenso
 /* Between two formats of one tensor's buffer, neither f64. `to` must be zeroed. */
 optim_status transcode(const struct device *device, const struct device_tensor *to,
                        const struct device_tensor *from, int buffer);
-
-/* Between the weights, at full precision, and their ema. Writing them leaves a master as it is. */
-optim_status copy_ema(const struct device *device, const struct device_tensor *tensor,
-                      bool to_weights);
 
 /* Gives a kind of state that the tensor has the values that it starts with. */
 optim_status start_state(const struct device *device, const struct device_tensor *tensor,

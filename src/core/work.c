@@ -48,7 +48,12 @@ static void append_sparse(struct plan *plan, int32_t slot) {
 
 static optim_status append(struct plan *plan, int32_t slot) {
     const struct host_tensor *host = &plan->host_tensors[slot];
-    if (host->frozen || (!host->gradient.dense && !has_rows(&host->gradient)))
+    if (host->lost_gradient && !host->frozen && host->global.count > 0)
+        return about_tensor(plan, slot,
+                            FAIL(OPTIM_ERROR_INVALID,
+                                 "it has had no gradient since optim_resize: call optim_set_grad "
+                                 "or optim_set_rows, with NULL if it is to stand still"));
+    if (host->frozen || !has_gradient(&host->gradient))
         return OPTIM_OK;
     TRY(check_gradient_overlap(TENSORS_OF(plan), &plan->written, slot));
     if (host->gradient.dense)

@@ -7,6 +7,7 @@
 #include "cpu/coefficient_cache.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
+#include "cpu/ema.h"
 #include "cpu/sparse.h"
 #include "cpu/threads.h"
 #include "fused/fp_mode.h"
@@ -95,6 +96,7 @@ optim_status cpu_apply(struct engine *engine, const struct work_list *work,
                        const optim_measurement *measurement) {
     TRY(cpu_decide(engine, &work->settings, measurement));
     cpu_clip_tensors(engine, work);
+    catch_up_tables(engine, work);
     const struct decision *decision = &control_of(engine)->decision;
     if (work->count > 0 && (!decision->skip_reasons || decision->zero_grad)) {
         const int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;

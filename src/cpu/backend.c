@@ -8,6 +8,7 @@
 #include "cpu/average.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
+#include "cpu/ema.h"
 #include "cpu/fingerprint.h"
 #include "cpu/gather.h"
 #include "cpu/linear.h"
@@ -74,6 +75,7 @@ const struct backend cpu_backend = {
     .begin = cpu_sort_rows,
     .measure = cpu_measure,
     .apply = cpu_apply,
+    .move_averages = cpu_move_averages,
     .finish = cpu_finish,
     .gather = cpu_gather,
     .apply_linear = cpu_apply_linear,

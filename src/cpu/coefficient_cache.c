@@ -12,6 +12,7 @@ static __attribute__((noinline)) void fill(struct cached_coefficients *entry,
     struct decision decision = control_of(engine)->decision;
     memcpy(&decision.grad_factor, &entry->key.grad_factor_bits, sizeof decision.grad_factor);
     entry->coefficients = coefficients_for(engine->configs, tensor, entry->key.t, &decision);
+    entry->coefficients.starts_ema = control_of(engine)->starts_ema != 0;
 }
 
 static uint64_t bits_at(const double *value) {

@@ -17,11 +17,23 @@ void encode_state(const struct buffers *at, int buffer, int64_t count, struct la
     fp_mode_restore(&callers_mode);
 }
 
-/* Not inlined, so that none of its arithmetic can move across a change of mode. */
+/* These are not inlined, so that none of their arithmetic can move across a change of mode. */
+
+static __attribute__((noinline)) double missed_share(double stamp, double clock) {
+    return share_since(stamp, clock);
+}
+
 static __attribute__((noinline)) void scale(float *values, int64_t count, double times,
                                             double over) {
     for (int64_t i = 0; i < count; i++)
         values[i] = (float)((double)values[i] * times / over);
+}
+
+void catch_up_values(const struct buffers *at, int64_t count, struct layout layout, double stamp,
+                     double clock) {
+    const fp_mode callers_mode = fp_mode_enter(true);
+    loops_for(OPTIM_ISA_PORTABLE, layout)->move_ema(at, count, layout, missed_share(stamp, clock));
+    fp_mode_restore(&callers_mode);
 }
 
 void scale_values(float *values, int64_t count, double times, double over) {

@@ -47,6 +47,10 @@ LANEWISE lane_mask is_nan(reals x) {
     return x != x; // NOLINT(misc-redundant-expression)
 }
 
+LANEWISE lane_mask is_plus_zero(reals x) {
+    return (lane_mask)x == 0;
+}
+
 LANEWISE reals load_reals(const char *buffer, int64_t i) {
     reals x;
     memcpy(&x, buffer + i * (int64_t)sizeof(real), sizeof x);

@@ -33,7 +33,8 @@ LANEWISE reals load_last_grad(const char *grad, int64_t first, int64_t end, stru
 
 #include "cpu/loops/average.h"
 #include "cpu/loops/convert.h"
+#include "cpu/loops/ema.h"
 #include "cpu/loops/measure.h"
 #include "cpu/loops/rows.h"
 
-const struct loops LOOPS = {update, update_rows, measure, merge, average, decode, encode};
+const struct loops LOOPS = {update, update_rows, move_ema, measure, merge, average, decode, encode};

@@ -4,6 +4,7 @@
 
 #include "base/heap.h"
 #include "fused/coefficients.h"
+#include "fused/ema.h"
 #include "fused/rows.h"
 
 /* Consecutive elements of one tensor. */
@@ -51,6 +52,8 @@ struct loops {
     /* Entries [first, end) of a sparse gradient. Neither bound may part the entries of a row. */
     void (*update_rows)(const struct device_tensor *tensor, const struct sparse_item *item,
                         int64_t first, int64_t end, const struct coefficients *coefficients);
+    /* Starts the average of weights that are not updated, and moves it `share` of the way. */
+    void (*move_ema)(const struct buffers *at, int64_t count, struct layout layout, double share);
     /* `grad` starts at lane 0. */
     void (*measure)(const char *grad, int64_t count, struct layout layout, double scale,
                     struct lane_sums *sums);

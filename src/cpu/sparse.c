@@ -6,6 +6,7 @@
 #include "cpu/coefficient_cache.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
+#include "cpu/ema.h"
 #include "cpu/sort_rows.h"
 #include "cpu/tables.h"
 #include "cpu/threads.h"
@@ -45,6 +46,7 @@ struct job {
     const struct device_tensor *tensor;
     const struct loops *loops;
     int32_t task_count;
+    double new_stamp; /* if the table has stamps */
 };
 
 /* Updates the row that `entry` leads, and returns the entry after the row. */
@@ -52,11 +54,16 @@ static int64_t update_row(const struct job *job, int64_t entry, struct coefficie
     const struct sparse_item *item = job->item;
     const struct device_tensor *tensor = job->tensor;
     const int64_t end = end_of_row(item, entry);
+    const uint64_t row = item->sorted[entry].key;
+    const uint64_t row_ahead = item->sorted[entry_ahead(item, end - 1)].key;
     int64_t t = next_step_of(tensor);
     if (tensor->row_steps) {
-        int64_t *row_step = &tensor->row_steps[item->sorted[entry].key];
-        __builtin_prefetch(&tensor->row_steps[item->sorted[entry_ahead(item, end - 1)].key]);
-        t = *row_step = next_step(*row_step);
+        __builtin_prefetch(&tensor->row_steps[row_ahead]);
+        t = tensor->row_steps[row] = next_step(tensor->row_steps[row]);
+    }
+    if (has_stamps(tensor)) {
+        __builtin_prefetch(&tensor->ema_stamps[row_ahead]);
+        catch_up_row(job->engine, tensor, (int64_t)row, job->new_stamp);
     }
     job->loops->update_rows(tensor, item, entry, end,
                             cached_coefficients(cache, job->engine, tensor, t));
@@ -68,7 +75,7 @@ static void update_listed_rows(const struct job *job, int32_t task,
     const struct device_tensor *tensor = job->tensor;
     const int64_t to = first_entry_of_share(job->item, task + 1, job->task_count);
     int64_t entry = first_entry_of_share(job->item, task, job->task_count);
-    if (tensor->row_steps) {
+    if (tensor->row_steps || has_stamps(tensor)) {
         while (entry < to)
             entry = update_row(job, entry, cache);
     } else {
@@ -81,6 +88,10 @@ static void update_listed_rows(const struct job *job, int32_t task,
 static void update_unlisted_rows(const struct job *job, int64_t row, int64_t end,
                                  struct coefficient_cache *cache) {
     const struct device_tensor *tensor = job->tensor;
+    if (is_lazy(tensor)) {
+        move_ema_of(job->engine, tensor, row * tensor->row_width, (end - row) * tensor->row_width);
+        return;
+    }
     struct run run = {.buffers = buffers_from(tensor, row * tensor->row_width),
                       .count = (end - row) * tensor->row_width,
                       .layout = tensor->layout};
@@ -111,16 +122,16 @@ static void update_share(void *argument, int32_t task) {
     const struct job *job = argument;
     struct coefficient_cache cache = {0};
     const fp_mode callers_mode = fp_mode_enter(true);
-    if (is_lazy(job->tensor))
-        update_listed_rows(job, task, &cache);
-    else
+    if (visits_all_rows(job->tensor))
         update_all_rows(job, task, &cache);
+    else
+        update_listed_rows(job, task, &cache);
     fp_mode_restore(&callers_mode);
 }
 
 static int64_t elements_read(const struct engine *engine, const struct sparse_item *item) {
     const struct device_tensor *tensor = &engine->tensors[item->slot];
-    return item->count * tensor->row_width + (is_lazy(tensor) ? 0 : tensor->count);
+    return item->count * tensor->row_width + (visits_all_rows(tensor) ? tensor->count : 0);
 }
 
 static void update_table(const struct engine *engine, struct sparse_item *item,
@@ -133,8 +144,9 @@ static void update_table(const struct engine *engine, struct sparse_item *item,
             memset(item->values, 0, (size_t)(listed * dtype_bytes(item->grad_dtype)));
         return;
     }
-    struct job job = {engine, item, tensor, loops_for(engine->device->isa, tensor->layout),
-                      task_count};
+    struct job job = {engine,     item,
+                      tensor,     loops_for(engine->device->isa, tensor->layout),
+                      task_count, has_stamps(tensor) ? cpu_stamp_after_step(engine, tensor) : 0};
     run_tasks(engine->device, job.task_count, update_share, &job);
     cpu_count_step(engine, tensor);
 }

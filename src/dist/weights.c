@@ -1,7 +1,6 @@
 #include "dist/weights.h"
 
 #include "base/error.h"
-#include "core/ema.h"
 
 static struct partition shards_of_weights(struct sharder *sharder, int32_t slot) {
     const struct plan *plan = sharder->plan;
@@ -29,8 +28,5 @@ optim_status sync_tensors(struct sharder *sharder, enum weights weights) {
         TRY(gather_tensor(sharder, slot));
     }
     sharder->first_unsynced = plan_next_id(plan);
-    TRY(await_exchanges(&sharder->comm));
-    for (int32_t slot = first; from_rank_0 && slot < plan_slot_count(plan); slot++)
-        TRY(start_ema(plan, slot));
-    return OPTIM_OK;
+    return await_exchanges(&sharder->comm);
 }

@@ -26,6 +26,7 @@ struct coefficients {
     bool is_cautious;
     bool forgets_moment1;
     bool zeroes_grad;
+    bool starts_ema; /* for the CPU, which copies it from the control block */
 };
 
 /* Total, because a step count in device memory cannot be checked without a wait. */
@@ -121,6 +122,7 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
     const double root_correction2 = corrects ? sqrt(bias_correction(now.beta2, t)) : 1;
     struct coefficients c;
     c.zeroes_grad = decision->zero_grad;
+    c.starts_ema = false;
 
     /* A factor such as 2^-127 must not be flushed, so it is applied in two parts. */
     c.grad_shift = 1;

@@ -44,6 +44,7 @@ struct control {
     optim_measurement measurement; /* optim_step's own */
     struct managed_scale managed;
     double lr_multiplier;
+    double starts_ema; /* unless 0, any element of an average may not have started */
     unsigned long long tensors_clipped, tensors_skipped;
     unsigned newly_skipped; /* the tensors that the latest call added to tensors_skipped */
     unsigned arrivals;      /* of blocks that have measured their chunk; 0 at rest */

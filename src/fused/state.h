@@ -33,7 +33,7 @@ enum { F32_MASTER = 16, REMAINDER16, REMAINDER8, STEP_COUNTS, DOUBLES };
       .loads_from = MASTER_FORMATS, .starts_as = ZEROS,                                            \
       .if_absent = STARTS_ALWAYS)                                                                  \
     X(EMA, ema, "ema_weights", layout.ema ? (int)OPTIM_FORMAT_FULL : (int)OPTIM_FORMAT_NONE,       \
-      .loads_from = PLAIN_FORMATS, .starts_as = WEIGHTS,                                           \
+      .loads_from = PLAIN_FORMATS, .starts_as = ZEROS,                                             \
       .if_absent = STARTS_ALWAYS, .switched_by = FIELD(optim_config, ema_decay, REAL))
 
 /* These have a value for each row, and their format is an expression of `tensor`. */
@@ -41,14 +41,22 @@ enum { F32_MASTER = 16, REMAINDER16, REMAINDER8, STEP_COUNTS, DOUBLES };
     X(ROW_STEPS, row_steps, "row_steps",                                                           \
       tensor->sparsity == OPTIM_SPARSE_LAZY_PER_ROW ? STEP_COUNTS : OPTIM_FORMAT_NONE,             \
       .loads_from = COUNT_FORMATS, .starts_as = ZEROS,                                             \
-      .if_absent = LOAD_FAILS)
+      .if_absent = LOAD_FAILS)                                                                     \
+    X(EMA_STAMPS, ema_stamps, "ema_stamps",                                                        \
+      tensor->layout.ema && tensor->stamps_rows ? DOUBLES : OPTIM_FORMAT_NONE,                     \
+      .loads_from = 1 << DOUBLES, .starts_as = ZEROS,                                              \
+      .if_absent = STARTS_ALWAYS, .switched_by = FIELD(optim_config, ema_decay, REAL))
 
-/* These have two values for the whole tensor, and are never offloaded. */
+/* These have a value or two for the whole tensor, and are never offloaded. */
 #define EACH_TENSOR_STATE(X)                                                                       \
     X(NORM_AVERAGE, norm_average, "norm_average",                                                  \
       tensor->layout.averages_norm ? DOUBLES : OPTIM_FORMAT_NONE,                                  \
       .loads_from = 1 << DOUBLES, .starts_as = ZEROS,                                              \
-      .if_absent = STARTS_ALWAYS, .switched_by = FIELD(optim_config, max_norm_ratio, REAL))
+      .if_absent = STARTS_ALWAYS, .switched_by = FIELD(optim_config, max_norm_ratio, REAL))        \
+    X(EMA_CLOCK, ema_clock, "ema_clock",                                                           \
+      tensor->layout.ema && tensor->stamps_rows ? DOUBLES : OPTIM_FORMAT_NONE,                     \
+      .loads_from = 1 << DOUBLES, .starts_as = ZEROS,                                              \
+      .if_absent = STARTS_ALWAYS, .switched_by = FIELD(optim_config, ema_decay, REAL))
 
 /* clang-format on */
 

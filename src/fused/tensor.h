@@ -18,12 +18,14 @@ struct device_tensor {
     double *factors;   /* see fused/factors.h; NULL if the moments are stored as they are */
     int64_t *row_steps;
     double *norm_average;           /* see fused/clipping.h */
+    double *ema_stamps, *ema_clock; /* see fused/ema.h */
     optim_measurement *measurement; /* the caller's, or NULL */
     int64_t count;
     int64_t row_width;
     double lr_scale;
     int32_t group;
-    int32_t sparsity; /* an optim_sparsity */
+    int16_t sparsity;    /* an optim_sparsity */
+    int16_t stamps_rows; /* whether it has stamps while it has an ema */
     struct layout layout;
 };
 

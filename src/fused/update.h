@@ -6,8 +6,8 @@
  *     real, reals, REAL_MIN    the scalar type, LANES of them, and its smallest normal value
  *     words, splat_word        a uint32_t in each lane
  *     HARDWARE_FLUSH           an `enum flush`
- *     splat, choose, magnitude, is_nan, square_root, load_reals, store_reals, add_products,
- *     larger_or_second (a > b ? a : b) and smaller_or_second
+ *     splat, choose, magnitude, is_nan, is_plus_zero, square_root, load_reals, store_reals,
+ *     add_products, larger_or_second (a > b ? a : b) and smaller_or_second
  */
 #include "fused/arithmetic.h"
 #include "fused/rule.h"
@@ -54,11 +54,34 @@ LANEWISE struct levels update_lanes(const struct buffers *at, int64_t i, struct 
     return levels;
 }
 
+/* A zero of either sign comes out as -0. See fused/ema.h. */
+LANEWISE reals averaged(reals ema, reals p, reals share) {
+    ema = flushed(ema);
+    return -(splat(0) - add(ema, mul(share, sub(flushed(p), ema))));
+}
+
+/* For weights that stay as they are. With a share of 0, it only starts what has not started. */
+LANEWISE reals moved_ema(const struct buffers *at, int64_t i, struct layout layout, real share) {
+    const reals p = load_weights(at, i, layout), stored = load_reals(at->of[EMA], i);
+    const reals ema = choose(is_plus_zero(stored), p, stored);
+    return share == 0 ? ema : averaged(ema, p, splat(share));
+}
+
+LANEWISE void move_ema_lanes(const struct buffers *at, int64_t i, struct layout layout,
+                             real share) {
+    store_reals(at->of[EMA], i, moved_ema(at, i, layout, share));
+}
+
+/* Comes before the update, unless the average is known to have started. */
+LANEWISE void start_ema_lanes(const struct buffers *at, int64_t i, struct layout layout) {
+    move_ema_lanes(at, i, layout, 0);
+}
+
 /* Comes after the update, and takes the weights as they are stored, with their master. */
 LANEWISE void update_ema_lanes(const struct buffers *at, int64_t i, struct layout layout,
                                reals share) {
-    const reals p = flushed(load_weights(at, i, layout)), ema = flushed(load_reals(at->of[EMA], i));
-    store_reals(at->of[EMA], i, add(ema, mul(share, sub(p, ema))));
+    store_reals(at->of[EMA], i,
+                averaged(load_reals(at->of[EMA], i), load_weights(at, i, layout), share));
 }
 
 /* Adds each lane's square to its sum. `scale` is from scale_for. A NaN shows in the sum alone. */

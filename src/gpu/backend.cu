@@ -1,5 +1,6 @@
 /* A plan's tables on the GPU, and the steps that run from them. */
 #include "gpu/device.cuh"
+#include "gpu/ema.cuh"
 #include "gpu/lists.cuh"
 #include "gpu/sharding.cuh"
 #include "gpu/staging.cuh"
@@ -183,9 +184,10 @@ static optim_status apply(struct engine *engine, const struct work_list *work,
         const step_arguments step = arguments_for(engine, work, measurement);
         const tables *t = tables_of(engine);
         const bool stages = t->dense.first_staged < t->dense.slice_count;
+        TRY(launch_prepare(step, stream));
+        TRY(launch_catching_up(engine, work, step));
         if (stages)
             TRY(open_staging(engine, t->offloaded));
-        TRY(launch_prepare(step, stream));
         /* Drivers before 12.3 cannot capture an early start. */
         TRY(launch_updates(step, t->dense, work->addends,
                            engine->device->can_start_early && !capturing, stream));
@@ -193,6 +195,13 @@ static optim_status apply(struct engine *engine, const struct work_list *work,
             TRY(launch_sparse_update(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
                                      &step.tasks[work->count + i], stream));
         return stages ? update_staged(engine, work, t->dense, step.tasks, t->offloaded) : OPTIM_OK;
+    });
+}
+
+static optim_status move_averages(struct engine *engine, const struct work_list *work,
+                                  const struct idle_tensors *idle) {
+    return queue(engine, [&](void * /* stream */, bool /* capturing */) {
+        return launch_idle_averages(engine, *idle, arguments_for(engine, work, nullptr));
     });
 }
 
@@ -242,6 +251,7 @@ static constexpr struct backend make_table() {
     table.begin = begin;
     table.measure = measure;
     table.apply = apply;
+    table.move_averages = move_averages;
     table.finish = finish;
     table.gather = gather_rows;
     table.copy_ema = copy_ema;

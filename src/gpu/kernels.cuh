@@ -105,6 +105,7 @@ optim_status load_message_kernels();
 optim_status load_summary_kernels();
 optim_status load_shared_rows_kernels();
 optim_status load_rearranging_kernels();
+optim_status load_ema_kernels();
 optim_status load_finish_kernel();
 
 static inline optim_status load_kernels(bool *can_start_early) {
@@ -123,6 +124,7 @@ static inline optim_status load_kernels(bool *can_start_early) {
     TRY(load_summary_kernels());
     TRY(load_shared_rows_kernels());
     TRY(load_rearranging_kernels());
+    TRY(load_ema_kernels());
     return load_finish_kernel();
 }
 
@@ -168,7 +170,6 @@ optim_status launch_finish(struct control *control, const struct scaling_policy 
                            void *stream);
 
 optim_status launch_gather(const struct gather &gather, void *stream);
-optim_status launch_ema_copy(const struct device_tensor &tensor, bool to_weights, void *stream);
 
 /* For a kernel that strides over its elements: enough CTAs to fill any device several times. */
 static inline int32_t ctas_for_elements(int64_t count) {

@@ -30,6 +30,10 @@ LANEWISE bool is_nan(reals x) {
     return x != x; // NOLINT(misc-redundant-expression)
 }
 
+LANEWISE bool is_plus_zero(reals x) {
+    return x == 0 && !signbit(x);
+}
+
 LANEWISE reals square_root(reals x) {
     return sizeof x == sizeof(float) ? (real)sqrtf((float)x) : (real)sqrt((double)x);
 }
@@ -87,6 +91,8 @@ struct precision {
     LANEWISE void update(const struct buffers *at, int64_t i, bool inside, struct layout layout,
                          const constants *constants) {
         struct levels levels = {};
+        if (inside && layout.ema)
+            start_ema_lanes(at, i, layout);
         if (inside)
             levels = update_lanes(at, i, layout, &constants->rule);
         finish(at, i, inside, layout, constants, levels);
@@ -95,9 +101,16 @@ struct precision {
     LANEWISE void update_with(real g, const struct buffers *at, int64_t i, bool inside,
                               struct layout layout, const constants *constants) {
         struct levels levels = {};
+        if (inside && layout.ema)
+            start_ema_lanes(at, i, layout);
         if (inside)
             levels = update_lanes_with(g, at, i, layout, &constants->rule);
         finish(at, i, inside, layout, constants, levels);
+    }
+
+    LANEWISE void move_ema(const struct buffers *at, int64_t i, struct layout layout,
+                           const constants *constants) {
+        move_ema_lanes(at, i, layout, constants->ema_share);
     }
 
     LANEWISE void measure(real g, real scale, double *squares, real *largest) {

@@ -20,6 +20,13 @@ LANEWISE method method_for(const struct coefficients &c, struct layout layout) {
     return branches ? method::BRANCHING : method::PLAIN;
 }
 
+/* The faster methods have lost the old weights by the time that they come to the average. */
+LANEWISE bool may_start_ema(const step_arguments &step, const task &of) {
+    return of.layout.ema && of.count > 0 &&
+           (step.control->starts_ema != 0 ||
+            has_unstarted_end(of.buffers.of[EMA], of.count, of.layout));
+}
+
 LANEWISE void prepare_task(const step_arguments &step, int32_t index,
                            const struct decision &of_step) {
     const placement place = step.list.placements[index];
@@ -43,7 +50,8 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
         next_coefficients(step, tensor, slice.advances, &decision);
     mine->coefficients = coefficients;
     mine->rule = f32::finite::rule_from(&coefficients);
-    mine->how = method_for(coefficients, tensor->layout);
+    mine->how =
+        may_start_ema(step, *mine) ? method::FULL : method_for(coefficients, tensor->layout);
 }
 
 LANEWISE int32_t find_task(const step_arguments &step, int32_t cta) {

@@ -1,5 +1,4 @@
-/* The kernels that move state between steps: to the rows of a resized tensor, and between weights
- * and their ema. */
+/* The kernel that moves state to the rows of a resized tensor. */
 #include "gpu/kernels.cuh"
 #include "gpu/precisions.cuh"
 
@@ -27,40 +26,14 @@ static __global__ void __launch_bounds__(CTA_THREADS, 1)
         gather_units<uint8_t>(gather);
 }
 
-struct ema_arguments {
-    struct buffers buffers;
-    int64_t count;
-    struct layout layout;
-    bool to_weights;
-};
-
-static __global__ void __launch_bounds__(CTA_THREADS)
-    copy_ema_kernel(const __grid_constant__ ema_arguments arguments) {
-    const struct buffers &at = arguments.buffers;
-    for (int64_t i = first_of_thread(); i < arguments.count; i += threads_in_grid()) {
-        if (arguments.to_weights)
-            f32::store_as(arguments.layout.weights, at.of[WEIGHTS], i,
-                          f32::load_reals(at.of[EMA], i));
-        else
-            f32::store_reals(at.of[EMA], i, f32::load_weights(&at, i, arguments.layout));
-    }
-}
-
 optim_status load_rearranging_kernels() {
-    TRY(vendor::load(gather_kernel));
-    return vendor::load(copy_ema_kernel);
+    return vendor::load(gather_kernel);
 }
 
 optim_status launch_gather(const struct gather &gather, void *stream) {
     const int64_t threads =
         gather.to_bases ? blocks_to_gather(&gather) : gather.rows * gather.row_bytes;
     return vendor::launch(gather_kernel, ctas_for_elements(threads), CTA_THREADS, gather, stream);
-}
-
-optim_status launch_ema_copy(const struct device_tensor &tensor, bool to_weights, void *stream) {
-    return vendor::launch(copy_ema_kernel, ctas_for_elements(tensor.count), CTA_THREADS,
-                          ema_arguments{tensor.buffers, tensor.count, tensor.layout, to_weights},
-                          stream);
 }
 
 } // namespace gpu

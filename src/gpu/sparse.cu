@@ -53,7 +53,7 @@ static __global__ void __launch_bounds__(CTA_THREADS)
 
 SHARED int64_t elements_to_update(const struct sparse_item *item,
                                   const struct device_tensor *tensor) {
-    return is_lazy(tensor) ? item->count * tensor->row_width : tensor->count;
+    return visits_all_rows(tensor) ? tensor->count : item->count * tensor->row_width;
 }
 
 struct listed_row {
@@ -61,10 +61,10 @@ struct listed_row {
     int64_t entry; /* that leads the row; -1 if it is not listed */
 };
 
-/* `index` counts entries if the tensor is lazy, and otherwise rows. */
+/* `index` counts rows if all are visited, and otherwise entries. */
 LANEWISE listed_row row_at(const struct sparse_item *item, const struct device_tensor *tensor,
                            int64_t index) {
-    if (is_lazy(tensor))
+    if (!visits_all_rows(tensor))
         return {leads_own_row(item, index) ? (int64_t)item->sorted[index].key : -1, index};
     const int64_t entry = first_entry_from(item, (uint64_t)index, 0, item->count);
     return {index, entry < item->count && item->sorted[entry].key == (uint64_t)index ? entry : -1};
@@ -79,7 +79,11 @@ LANEWISE void update_table(const table_arguments &arguments, const struct device
     for (int64_t i = first_of_thread(); i - i % vendor::WARP_LANES < count;
          i += threads_in_grid()) {
         const int64_t index = i / tensor->row_width, column = i - index * tensor->row_width;
-        const listed_row at = i < count ? row_at(item, tensor, index) : listed_row{-1, -1};
+        listed_row at = i < count ? row_at(item, tensor, index) : listed_row{-1, -1};
+        if (at.row >= 0 && at.entry < 0 && is_lazy(tensor)) {
+            Precision::move_ema(&tensor->buffers, i, tensor->layout, &rule);
+            at.row = -1;
+        }
         real g = 0;
         if (at.row >= 0 && at.entry >= 0)
             g = merged_grad<Precision>(item, tensor, at.entry, column);

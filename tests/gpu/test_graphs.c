@@ -279,6 +279,35 @@ Test(graphs, fused_replays_with_new_rows_and_overflows_give_the_bits_of_eager_st
     }
 }
 
+Test(graphs, replays_start_the_averages_and_move_those_of_idle_tensors_and_rows) {
+    optim_config config = base_config();
+    config.ema_decay = 0.5;
+    optim_optimizer *optimizer = make_optimizer(config);
+    optim_tensor table = TENSOR(2, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 1), idle = TENSOR(1);
+    int32_t *skip = make_copy(&(int32_t){1}, sizeof *skip);
+    give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){0}, 1, (double[]){1});
+    idle.grad = NULL;
+    add_owned(optimizer, table);
+    add_owned(optimizer, idle);
+    OK(optim_set_step_options(optimizer, &OPTIONS(.skip = skip)));
+    OK(optim_prepare(optimizer));
+    cudaGraphExec_t graph = capture_step(optimizer);
+    replay(graph, 1);
+    fill(&table, P, 3);
+    fill(&idle, P, 3);
+    to_device(skip, &(int32_t){0}, sizeof *skip);
+    replay(graph, 1);
+    fill(&idle, P, 2.9);
+    to_device((void *)table.rows->indices, &(int64_t){1}, sizeof(int64_t));
+    config.ema_decay = 0.25;
+    OK(optim_set_config(optimizer, 0, &config));
+    replay(graph, 2);
+    NEAR(read_doubles(optimizer, 0, OPTIM_EMA)[0], 2.9 + 0.05 / 16, 1e-6);
+    NEAR(read_doubles(optimizer, 1, OPTIM_EMA)[0], 2.9 + 0.1 / 16, 1e-6);
+    release_graph(graph, optimizer);
+    finish(optimizer);
+}
+
 Test(graphs, each_replay_takes_the_lr_multiplier_and_updates_the_ema_and_the_norms) {
     optim_config config = base_config();
     config.ema_decay = 0.5;

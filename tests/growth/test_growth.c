@@ -131,6 +131,32 @@ Test(growth, with_rows) {
     EXPECT(grows_in_proportion("Listed rows", 3000, many_rows));
 }
 
+static void large_table(optim_context *context, int64_t rows, struct meter *meter) {
+    optim_config config = base_config();
+    int64_t index = 0;
+    optim_optimizer *optimizer = create(context, config);
+    OK(optim_add(optimizer,
+                 &(optim_tensor){OPTIM_TENSOR_INIT, .data = ones(rows), .count = rows,
+                                 .sparsity = OPTIM_SPARSE_LAZY, .row_width = 1,
+                                 .rows = &(optim_rows){OPTIM_ROWS_INIT, .indices = &index,
+                                                       .values = ones(1), .count = 1}},
+                 NULL));
+    config.ema_decay = 0.5;
+    OK(optim_set_config(optimizer, 0, &config));
+    end_part(meter, NULL);
+    for (; index < 10; index++) {
+        config.ema_decay += 0.01;
+        OK(optim_set_config(optimizer, 0, &config));
+        OK(optim_step(optimizer));
+    }
+    end_part(meter, "steps with an average whose decay changes");
+    OK(optim_destroy(optimizer));
+}
+
+Test(growth, of_a_table_costs_a_lazy_step_nothing) {
+    EXPECT(costs_the_same("Rows of a table", large_table));
+}
+
 static void many_groups(optim_context *context, int64_t count, struct meter *meter) {
     const optim_tensor whole = ones_tensor(count * WIDTH);
     optim_config config = base_config();

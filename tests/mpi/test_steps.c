@@ -280,6 +280,10 @@ Test(steps, average_the_weights_from_rank_0s_and_show_the_averages_on_all_ranks)
     for (int i = 0; i < 2; i++)
         OK(optim_use_ema(optimizers[i], false));
     run_steps(twins, 2, 3, 0);
+    for (int i = 0; i < 2; i++)
+        for (int id = 0; id < recipe.count; id += 2)
+            OK(optim_set_frozen(optimizers[i], id, true));
+    run_steps(twins, 3, 5, 0);
 
     REFUSED(optim_keep_grad_norms(optimizers[0], true), OPTIM_ERROR_UNSUPPORTED, "sharded");
     REFUSED(optim_resize(optimizers[0], 0, &(optim_new_rows){OPTIM_NEW_ROWS_INIT}),

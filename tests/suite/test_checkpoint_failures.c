@@ -70,8 +70,8 @@ Test(checkpoint, every_truncation_and_every_flipped_byte_is_refused) {
     REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "\"w.exp_avg_sq\" is damaged");
     char *version = memmem(tape->bytes, length, "version\":\"1", 11);
     EXPECT(version);
-    version[10] = '3';
-    REFUSED(load(&fixture), OPTIM_ERROR_UNSUPPORTED, "version 3, which is newer");
+    version[10] = '4';
+    REFUSED(load(&fixture), OPTIM_ERROR_UNSUPPORTED, "version 4, which is newer");
     EXPECT(fingerprint(fixture.run.optimizer) == fixture.before);
     tear_down(&fixture);
 }

@@ -43,7 +43,7 @@ Test(partial_loads, of_weights_alone_bring_the_master_and_leave_state_and_settin
         for (int i = 0; i < now.count; i++) {
             EXPECT(at(&now, P, i) == at(&wanted, P, i));
             EXPECT(!now.master || at(&now, W, i) == at(&wanted, W, i));
-            EXPECT(!now.ema || at(&now, E, i) == at(&now, W, i));
+            EXPECT(!now.ema || read_doubles(run.optimizer, 0, OPTIM_EMA)[i] == at(&now, W, i));
         }
         OK(SAVE(saved.optimizer, &tape, .weights = false));
         REFUSED(LOAD(run.optimizer, &tape, .weights_only = true), OPTIM_ERROR_MISMATCH,
@@ -131,11 +131,12 @@ static void load_grown(const struct storage *from, const struct storage *into) {
     OK(LOAD(twin.optimizer, &tape, .weights = true));
     const optim_tensor now = described(run.optimizer, 0), wanted = described(twin.optimizer, 0);
     for (enum part part = P; part < ALL_PARTS; part++) {
-        const bool is_weight = part == P || part == E || (part == W && is_compact(&now, W));
+        const bool is_weight = part == P || (part == W && is_compact(&now, W));
         for (int i = 0; part != G && part_of(&now, part) && i < NEW; i++)
             EXPECT(at(&now, part, i) == (i < count ? at(&wanted, part, i) : 2 * is_weight));
     }
-    EXPECT(steps_of(&now) == 3);
+    EXPECT(steps_of(&now) == 3 &&
+           (!now.ema || read_doubles(run.optimizer, 0, OPTIM_EMA)[NEW - 1] == 2));
     EXPECT(!now.row_steps || (row_steps_of(&now, 0) == 3 && row_steps_of(&now, 4) == 0));
 
     OK(SAVE(run.optimizer, &tape, .weights = true));
@@ -211,24 +212,88 @@ Test(partial_loads, that_break_off_are_mended_by_the_same_part_and_by_no_smaller
     release_buffers();
 }
 
-Test(partial_loads, of_fewer_rows_go_by_the_files_own_width_and_need_no_entry) {
+/* One tensor, with a shape if it is dense and has a width, after a step of it. */
+static optim_optimizer *with_rows(int64_t count, int64_t width, optim_sparsity sparsity) {
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_tensor tensor = named(
+        "w",
+        (struct spec){.count = count, .sparsity = sparsity, .row_width = sparsity ? width : 0});
+    const int64_t shape[] = {width ? count / width : 0, width};
+    tensor.shape = width && !sparsity ? shape : NULL;
+    tensor.dims = tensor.shape ? 2 : 0;
+    add_owned(optimizer, tensor);
+    OK(optim_step(optimizer));
+    return optimizer;
+}
+
+Test(partial_loads, and_whole_ones_never_cut_a_files_rows_into_others) {
+    struct tape tape = {0};
+    for (int pair = 0; pair < 9; pair++) {
+        optim_optimizer *saved = with_rows(12, 4, (optim_sparsity)(pair % 3));
+        OK(SAVE(saved, &tape, .weights = pair % 2));
+        for (int64_t count = 12; count <= 24; count += 12)
+            for (int64_t width = 2; width <= 6; width += 2) {
+                optim_optimizer *optimizer = with_rows(count, width, (optim_sparsity)(pair / 3));
+                const uint64_t before = fingerprint(optimizer);
+                set_scene("pair %d, %d in rows of %d", pair, (int)count, (int)width);
+                EXPECT(LOAD(optimizer, &tape, .weights = pair % 2, .allow_growth = count > 12) ==
+                       (width == 4 ? OPTIM_OK : OPTIM_ERROR_MISMATCH));
+                EXPECT(width == 4 || fingerprint(optimizer) == before);
+                OK(optim_destroy(optimizer));
+            }
+        OK(optim_destroy(saved));
+    }
+    release_buffers();
+}
+
+Test(partial_loads, of_fewer_rows_need_the_tensors_shape_unless_the_file_has_no_entry) {
     struct tape tape = {0};
     for (int frozen = 0; frozen < 2; frozen++) {
-        optim_optimizer *saved = make_optimizer(base_config());
+        optim_optimizer *saved = make_optimizer(base_config()),
+                        *flat = with_rows(24, 0, OPTIM_DENSE);
         optim_tensor tensor = named("w", (struct spec){.count = 12});
         tensor.shape = (const int64_t[]){4, 3};
         tensor.dims = 2;
         tensor.frozen = frozen;
         add_owned(saved, tensor);
         OK(SAVE(saved, &tape, .weights = false));
-        for (int64_t count = 15; count <= 16; count++) {
-            optim_optimizer *optimizer = make_optimizer(base_config());
-            add_named(optimizer, "w", (struct spec){.count = count});
-            EXPECT(LOAD(optimizer, &tape, .allow_growth = true) ==
-                   (count == 15 || frozen ? OPTIM_OK : OPTIM_ERROR_MISMATCH));
+        if (frozen)
+            OK(LOAD(flat, &tape, .allow_growth = true));
+        else
+            REFUSED(LOAD(flat, &tape, .allow_growth = true), OPTIM_ERROR_MISMATCH,
+                    "give the tensor's shape");
+        OK(optim_destroy(flat));
+        OK(optim_destroy(saved));
+    }
+    release_buffers();
+}
+
+/* In one of the four ways in which a run can have come to rest. */
+static void save_finished_run(struct tape *tape, int way) {
+    optim_optimizer *saved = with_rows(12, 4, OPTIM_DENSE);
+    OK(optim_set_lr_multiplier(saved, way == 0 ? 0 : 1));
+    OK(optim_set_lr(saved, 0, way == 1 ? 0 : 0.1));
+    OK(optim_set_lr_scale(saved, 0, way == 2 ? 0 : 1));
+    OK(optim_set_frozen(saved, 0, way == 3));
+    OK(SAVE(saved, tape, .weights = true));
+    OK(optim_destroy(saved));
+}
+
+Test(partial_loads, with_a_new_head_or_new_rows_train_though_the_saved_run_had_come_to_rest) {
+    struct tape tape = {0};
+    for (int way = 0; way < 4; way++) {
+        save_finished_run(&tape, way);
+        for (int grows = 0; grows < 2; grows++) {
+            optim_optimizer *optimizer = with_rows(grows ? 16 : 12, 4, OPTIM_DENSE);
+            const int64_t last =
+                grows ? 0 : add_named(optimizer, "head", (struct spec){.count = 2});
+            OK(LOAD(optimizer, &tape, .weights = true, .partial = !grows, .allow_growth = grows));
+            OK(optim_step(optimizer));
+            const optim_tensor body = described(optimizer, 0), added = described(optimizer, last);
+            NEAR(at(&body, P, 0), 0.8, 1e-6);
+            EXPECT(at(&added, P, added.count - 1) < (grows ? 0.85 : 0.95));
             OK(optim_destroy(optimizer));
         }
-        OK(optim_destroy(saved));
     }
     release_buffers();
 }

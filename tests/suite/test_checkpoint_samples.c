@@ -5,15 +5,6 @@
 
 #define FOLDER TEST_DATA "/checkpoints/"
 
-static void read_values(const struct run *run, optim_state state, double *values) {
-    float floats[2 * ROW_WIDTH];
-    const bool f64 = run->tensor.dtype == OPTIM_F64;
-    OK(optim_read_state(run->optimizer, 0, state, 0, run->tensor.count,
-                        f64 ? (void *)values : floats));
-    for (int i = 0; !f64 && i < run->tensor.count; i++)
-        values[i] = (double)floats[i];
-}
-
 static void take_epoch(void *user, const char *key, const char *value) {
     *(bool *)user = strcmp(key, "epoch") == 0 && strcmp(value, "1") == 0;
 }
@@ -22,7 +13,7 @@ static void take_epoch(void *user, const char *key, const char *value) {
 static void check_sample(int version, const struct storage *storage) {
     enum { COUNT = 2 * ROW_WIDTH };
     char path[sizeof FOLDER + 64];
-    double p[COUNT] = {0}, m[COUNT] = {0}, v[COUNT] = {0};
+    double weights[COUNT] = {0};
     bool has_epoch = false;
     struct run run = begin_run(NULL, storage, COUNT);
     optim_tensor now = {OPTIM_TENSOR_INIT};
@@ -37,13 +28,11 @@ static void check_sample(int version, const struct storage *storage) {
     OK(optim_get_config(run.optimizer, 0, &config));
     EXPECT(has_epoch && config.lr == 0.1 && steps_of(&now) == 1);
     EXPECT(!now.row_steps || row_steps_of(&now, 1) == 1);
-    if (now.master)
-        read_values(&run, OPTIM_MASTER, p);
-    else
-        get(&now, P, p);
-    if (now.moment1)
-        read_values(&run, OPTIM_MOMENT1, m);
-    read_values(&run, storage->amsgrad ? OPTIM_MOMENT2_MAX : OPTIM_MOMENT2, v);
+    get(&now, P, weights);
+    const double *p = now.master ? read_doubles(run.optimizer, 0, OPTIM_MASTER) : weights;
+    const double *m = read_doubles(run.optimizer, 0, OPTIM_MOMENT1);
+    const double *v =
+        read_doubles(run.optimizer, 0, storage->amsgrad ? OPTIM_MOMENT2_MAX : OPTIM_MOMENT2);
     for (int i = 0; i < COUNT; i++) {
         const double g = run_gradient(0, i);
         NEAR(p[i] / (1 - 0.1 * g / (fabs(g) + config.eps)), 1, storage->weight_error);
@@ -67,6 +56,35 @@ Test(checkpoint, files_of_version_2_load) {
     for (int s = 0; s < STORAGES; s++)
         if (storages[s].spec.moment2_format == OPTIM_FORMAT_8BIT || storages[s].is_of_version_2)
             check_sample(2, &storages[s]);
+}
+
+/* Row 0 has had three steps, row 1 only the first, and row 2 none. The decay is 0.5. */
+Test(checkpoint, a_file_of_version_3_loads) {
+    static const double averages[] = {0.7875, 0.9125, 1};
+    optim_config config = base_config();
+    config.ema_decay = 0.5;
+    optim_optimizer *optimizer = make_optimizer(config);
+    add_owned(optimizer,
+              named("w", (struct spec){12, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 4}));
+    OK(optim_load(optimizer, &LOADING(.path = FOLDER "v3_lazy_ema.safetensors", .weights = true)));
+    const double *values = read_doubles(optimizer, 0, OPTIM_EMA);
+    for (int i = 0; i < 12; i++)
+        NEAR(values[i], averages[i / 4], 1e-6);
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+/* Release 0.2.0 wrote it, with weights of 1 and the averages 0, 0.5 and 0. */
+Test(checkpoint, an_average_of_zero_in_a_file_of_version_2_stays_zero) {
+    optim_config config = base_config();
+    config.ema_decay = 0.5;
+    optim_optimizer *optimizer = make_optimizer(config);
+    add_owned(optimizer, named("w", (struct spec){.count = 3}));
+    OK(optim_load(optimizer, &LOADING(.path = FOLDER "v2_zero_ema.safetensors", .weights = true)));
+    const double *values = read_doubles(optimizer, 0, OPTIM_EMA);
+    EXPECT(values[0] == 0 && values[1] == 0.5 && values[2] == 0);
+    OK(optim_destroy(optimizer));
+    release_buffers();
 }
 
 /* tests/traces/torch_checkpoint.py says what it holds. */

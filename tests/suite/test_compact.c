@@ -248,7 +248,7 @@ Test(compact, an_unlisted_row_keeps_its_bytes_and_a_listed_one_matches_the_dense
         struct trial trial = begin_trial(route, &config, 1, &table, 1);
         uint64_t seed = 6;
         table.noise_key = twin.noise_key = 99;
-        twin.factors = NULL;
+        config.beta1 = config.beta2 = 0.5; /* which leave the twin's factors at 1 */
         randomize_grad(&twin, -8, 3, &seed);
         give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){0, 1, 2}, 3, values);
         take_steps(&trial, 1);

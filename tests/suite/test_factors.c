@@ -1,17 +1,9 @@
 /* The factors that take the decay of 8-bit moments. cpu/test_tracking.c measures what they gain. */
 #include "support/checkpoints.h"
-#include "support/random.h"
 
 #define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
 
 enum { COUNT = 96, SPLIT8 = 5 };
-
-static void randomize_grad(const optim_tensor *tensor, uint64_t *seed) {
-    double values[COUNT];
-    for (int i = 0; i < COUNT; i++)
-        values[i] = (double)((int64_t)random_below(seed, 2001) - 1000) / 1024;
-    put(tensor, G, values);
-}
 
 Test(factors, decay_is_exact_whatever_the_betas) {
     static const double betas[] = {0.999, 0.9, 0.5, 0.3, 1 - 0x1p-30, 0.001, 0.9};
@@ -36,23 +28,19 @@ Test(factors, decay_is_exact_whatever_the_betas) {
     release_buffers();
 }
 
-/* The digest is what release 0.1.0 gives. */
-Test(factors, buffers_without_them_keep_their_bits) {
-    for (enum route route = DENSE; route <= PLAN; route++) {
-        optim_config config = base_config();
-        optim_tensor tensor = TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
-                                     MOMENTS(OPTIM_FORMAT_8BIT));
-        struct trial trial = begin_trial(route, &config, 1, &tensor, 1);
-        uint64_t seed = 3;
-        tensor.factors = NULL;
-        tensor.noise_key = 5;
-        for (int step = 0; step < 40; step++) {
-            randomize_grad(&tensor, &seed);
-            take_steps(&trial, 1);
+Test(factors, must_come_with_8_bit_buffers_of_the_callers) {
+    for (enum route route = DENSE; route <= PLAN; route++)
+        for (int which = 1; which < 4; which++) {
+            optim_config config = base_config();
+            optim_tensor tensor =
+                TENSOR(COUNT, .moment1_format = which & 1 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_FULL,
+                       .moment2_format = which & 2 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_FULL);
+            struct trial trial = begin_trial(route, &config, 1, &tensor, 1);
+            tensor.factors = NULL;
+            REFUSED(try_step(&trial), OPTIM_ERROR_INVALID, "factors is NULL");
+            end_trial(&trial);
+            ALL_NEAR(&tensor, P, 1, 0);
         }
-        end_trial(&trial);
-        EXPECT(digest(&tensor, 1) == 0xf0b9df2563849fcdU);
-    }
     release_buffers();
 }
 
@@ -139,9 +127,11 @@ Test(factors, a_checkpoint_that_has_them_loads_into_state_that_has_none) {
     for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_8BIT; format++) {
         static const double errors[] = {0, 0, 0x1p-8, 0x1p-4};
         optim_optimizer *other = make_optimizer(base_config());
-        optim_tensor tensor = TENSOR(COUNT, OPTIM_F32, MOMENTS(format));
+        optim_tensor tensor = TENSOR(COUNT, OPTIM_F32, MOMENTS(format),
+                                     .sparsity = OPTIM_SPARSE_LAZY, .row_width = ROW_WIDTH);
         tensor.name = "w";
-        tensor.factors = NULL;
+        tensor.shape = (const int64_t[]){COUNT / 2, 2};
+        tensor.dims = 2;
         OK(optim_add(other, &tensor, NULL));
         OK(LOAD(other, &tape, .weights = true));
         read_moments(other, loaded);

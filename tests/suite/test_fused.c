@@ -157,11 +157,18 @@ Test(fused, a_gradient_that_overflows_once_unscaled_skips_the_step) {
     release_buffers();
 }
 
-Test(fused, without_the_check_a_nan_is_not_hidden_by_clipping) {
-    optim_tensor tensor = TENSOR(3);
-    put_at(&tensor, G, 1, (double)NAN);
-    const optim_report report = fused_step(FUSED, OPTIONS(.max_grad_norm = 1), &tensor, 1);
-    EXPECT(!report.skipped && isnan(report.grad_norm) && isnan(at(&tensor, P, 0)));
+Test(fused, clipping_skips_a_step_that_is_not_finite_and_measuring_alone_does_not) {
+    const double bad[] = {(double)NAN, (double)INFINITY};
+    for (int i = 0; i < LENGTH(bad); i++) {
+        optim_tensor tensor = TENSOR(3);
+        put_at(&tensor, G, 1, bad[i]);
+        optim_report report = fused_step(FUSED, OPTIONS(.max_grad_norm = 1), &tensor, 1);
+        EXPECT(report.skip_reasons == OPTIM_SKIP_OVERFLOW && !isfinite(report.grad_norm));
+        ALL_NEAR(&tensor, P, 1, 0);
+        report = fused_step(FUSED, OPTIONS(.max_grad_norm = (double)INFINITY), &tensor, 1);
+        EXPECT(!report.skipped && isnan(at(&tensor, P, 1)));
+        NEAR(at(&tensor, P, 0), 0.9, 1e-6);
+    }
     release_buffers();
 }
 

@@ -6,26 +6,13 @@
 static const optim_state states[] = {OPTIM_MOMENT1, OPTIM_MOMENT2, OPTIM_MOMENT2_MAX, OPTIM_MASTER,
                                      OPTIM_EMA};
 
-/* NULL if the tensor has no such state. */
-static double *values_of(optim_optimizer *optimizer, optim_state state) {
-    const optim_tensor now = described(optimizer, 0);
-    double *values = make_scratch((size_t)now.count * sizeof *values);
-    float *floats = make_scratch((size_t)now.count * sizeof *floats);
-    const bool f64 = now.dtype == OPTIM_F64;
-    if (optim_read_state(optimizer, 0, state, 0, now.count, f64 ? (void *)values : floats))
-        return NULL;
-    for (int64_t i = 0; !f64 && i < now.count; i++)
-        values[i] = (double)floats[i];
-    return values;
-}
-
 /* New weights are 1, so that is what a new row's master and ema must be. */
 static void resize_and_compare(struct run *run, int64_t width, const int64_t *sources,
                                int64_t row_count) {
     const int64_t old_rows = run->tensor.count / width;
     const double *before[LENGTH(states)];
     for (int k = 0; k < LENGTH(states); k++)
-        before[k] = values_of(run->optimizer, states[k]);
+        before[k] = read_doubles(run->optimizer, 0, states[k]);
     const optim_tensor fresh = TENSOR(row_count * width, run->tensor.dtype);
     OK(optim_resize(
         run->optimizer, 0,
@@ -37,7 +24,7 @@ static void resize_and_compare(struct run *run, int64_t width, const int64_t *so
     run->tensor.grad = fresh.grad;
     run->tensor.count = fresh.count;
     for (int k = 0; k < LENGTH(states); k++) {
-        const double *after = values_of(run->optimizer, states[k]);
+        const double *after = read_doubles(run->optimizer, 0, states[k]);
         EXPECT(!after == !before[k]);
         for (int64_t i = 0; after && i < fresh.count; i++) {
             const int64_t row = sources ? sources[i / width] : i / width;
@@ -123,7 +110,8 @@ Test(resize, rounds_8_bit_moments_below_their_new_blocks_reach_as_a_write_does) 
                     &(optim_new_rows){OPTIM_NEW_ROWS_INIT, .data = make_tensor(spec).data,
                                       .row_count = 2, .row_width = 1,
                                       .sources = make_copy((int64_t[]){0, 16}, 16)}));
-    const double *m = values_of(optimizer, OPTIM_MOMENT1), *v = values_of(optimizer, OPTIM_MOMENT2);
+    const double *m = read_doubles(optimizer, 0, OPTIM_MOMENT1),
+                 *v = read_doubles(optimizer, 0, OPTIM_MOMENT2);
     EXPECT(m[0] == 0 && m[1] == 1 && v[0] == 0x1.2p-31 && v[1] == 1);
     OK(optim_destroy(optimizer));
     release_buffers();
@@ -227,5 +215,36 @@ Test(resize, spares_the_gradient_of_another_tensor_and_may_take_its_own) {
     rows.data = own.grad;
     OK(optim_resize(optimizer, 0, &rows));
     OK(optim_destroy(optimizer));
+    release_buffers();
+}
+
+Test(resize, without_a_gradient_makes_steps_fail_until_one_is_set_or_declined) {
+    for (optim_sparsity sparsity = OPTIM_DENSE; sparsity <= OPTIM_SPARSE_LAZY; sparsity++) {
+        optim_optimizer *optimizer = make_optimizer(base_config());
+        optim_tensor tensor = TENSOR(4, .sparsity = sparsity, .row_width = sparsity ? 2 : 0);
+        if (sparsity)
+            give_rows(&tensor, OPTIM_INDEX_I64, (int64_t[]){0}, 1, (double[]){1, 1});
+        add_owned(optimizer, tensor);
+        const optim_tensor other = described(optimizer, add_owned(optimizer, TENSOR(1)));
+        const optim_new_rows rows = {OPTIM_NEW_ROWS_INIT, .data = TENSOR(6).data, .row_count = 3,
+                                     .row_width = 2};
+        for (int times = 0; times < 2; times++) {
+            OK(optim_resize(optimizer, 0, &rows));
+            REFUSED(optim_step(optimizer), OPTIM_ERROR_INVALID,
+                    "tensor 0: it has had no gradient since optim_resize");
+        }
+        REFUSED(optim_apply(optimizer, &(int64_t){0}, 1, NULL), OPTIM_ERROR_INVALID,
+                "optim_resize");
+        EXPECT(steps_of(&other) == 0);
+        OK(optim_set_frozen(optimizer, 0, true));
+        OK(optim_step(optimizer));
+        OK(optim_set_frozen(optimizer, 0, false));
+        REFUSED(optim_step(optimizer), OPTIM_ERROR_INVALID, "optim_resize");
+        OK(optim_set_grad(optimizer, 0, NULL));
+        OK(optim_step(optimizer));
+        OK(optim_resize(optimizer, 0, &rows));
+        OK(optim_step(optimizer));
+        OK(optim_destroy(optimizer));
+    }
     release_buffers();
 }

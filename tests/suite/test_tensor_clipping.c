@@ -115,6 +115,37 @@ Test(tensor_clipping, the_usual_decay_warms_up_in_50_steps_at_any_scale) {
     release_buffers();
 }
 
+Test(tensor_clipping, a_ratio_accepts_a_lasting_rise_and_stops_a_spike_even_meanwhile) {
+    const double rises[] = {3, 5, 1e7, 1e12};
+    for (int i = 0; i < LENGTH(rises); i++) {
+        optim_optimizer *optimizer = with_one_tensor(clipping(0, 1.05, 0));
+        OK(optim_write_state(optimizer, 0, OPTIM_NORM_AVERAGE, 0, 2, (double[]){1, 100}));
+        for (int step = 0; step < 19; step++)
+            EXPECT(seen_norm(optimizer, rises[i]) < 1.1);
+        EXPECT(seen_norm(optimizer, 1e30) < 1.1);
+        EXPECT(seen_norm(optimizer, rises[i]) < 4.4);
+        for (int step = 0; step < 24; step++)
+            (void)seen_norm(optimizer, rises[i]);
+        NEAR(seen_norm(optimizer, rises[i]) / rises[i], 1, 1e-12);
+        EXPECT(seen_norm(optimizer, 1e30) < 1.5 * rises[i]);
+        OK(optim_destroy(optimizer));
+    }
+    release_buffers();
+}
+
+Test(tensor_clipping, a_ratio_stops_spikes_that_keep_coming_and_accepts_every_other_step) {
+    for (int period = 2; period <= 5; period += 3) {
+        optim_optimizer *optimizer = with_one_tensor(clipping(0, 1.05, 0));
+        double seen = 0;
+        OK(optim_write_state(optimizer, 0, OPTIM_NORM_AVERAGE, 0, 2, (double[]){1, 100}));
+        for (int step = 0; step <= 100; step++)
+            seen = seen_norm(optimizer, step % period ? 1 : 1e4);
+        EXPECT(period == 2 ? seen > 4e3 : seen < 1.1);
+        OK(optim_destroy(optimizer));
+    }
+    release_buffers();
+}
+
 Test(tensor_clipping, takes_the_least_of_all_limits_on_unscaled_gradients) {
     optim_optimizer *optimizer = with_one_tensor(clipping(4, 2, 0.25));
     const float *scale = make_copy(&(float){8}, sizeof(float));
@@ -206,6 +237,10 @@ Test(tensor_clipping, a_shard_is_clipped_by_the_measurement_that_it_is_given) {
     ALL_NEAR(&shard, M, 0.25, 0);
 
     const int64_t unmeasured = add_owned(optimizer, TENSOR(COUNT));
+    REFUSED(optim_apply(optimizer, &unmeasured, 1, total), OPTIM_ERROR_INVALID,
+            "optim_measure has not covered it");
+    OK(optim_measure(optimizer, &unmeasured, 1, false, total));
+    OK(optim_apply(optimizer, &unmeasured, 1, total));
     REFUSED(optim_apply(optimizer, &unmeasured, 1, total), OPTIM_ERROR_INVALID,
             "optim_measure has not covered it");
     OK(optim_destroy(optimizer));

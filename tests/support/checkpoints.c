@@ -198,6 +198,8 @@ uint64_t fingerprint(optim_optimizer *optimizer) {
         mix_buffer(&hash, tensor.moment2_max, layout.moment2_max_bytes);
         mix_buffer(&hash, tensor.master, layout.master_bytes);
         mix_buffer(&hash, tensor.ema, layout.ema_bytes);
+        mix_buffer(&hash, tensor.ema_stamps, layout.ema_stamps_bytes);
+        mix_buffer(&hash, tensor.ema_clock, layout.ema_clock_bytes);
         mix_buffer(&hash, tensor.row_steps, layout.row_steps_bytes);
         mix_buffer(&hash, tensor.factors, layout.factors_bytes);
         mix_buffer(&hash, tensor.norm_average, layout.norm_average_bytes);

@@ -59,6 +59,11 @@ static void move_state(const struct trial *trial, int id, enum direction directi
         copy_bytes(to->factors, from->factors, sizeof(double[2]));
     if (owned.norm_average)
         copy_bytes(to->norm_average, from->norm_average, sizeof(double[2]));
+    if (owned.ema_clock && tensor->ema_clock) {
+        copy_bytes(to->ema_stamps, from->ema_stamps,
+                   (size_t)(tensor->count / tensor->row_width) * sizeof(double));
+        copy_bytes(to->ema_clock, from->ema_clock, sizeof(double));
+    }
     int64_t steps = steps_of(tensor);
     if (direction == INTO_OPTIMIZER)
         OK(optim_set_step_count(trial->optimizer, id, steps));
@@ -164,4 +169,17 @@ optim_tensor described(const optim_optimizer *optimizer, int64_t id) {
     optim_tensor tensor = {OPTIM_TENSOR_INIT};
     OK(optim_get_tensor(optimizer, id, &tensor));
     return tensor;
+}
+
+double *read_doubles(optim_optimizer *optimizer, int64_t id, optim_state state) {
+    const optim_tensor now = described(optimizer, id);
+    double *values = make_scratch((size_t)now.count * sizeof *values);
+    float *floats = make_scratch((size_t)now.count * sizeof *floats);
+    const bool f64 = now.dtype == OPTIM_F64;
+    const optim_status status =
+        optim_read_state(optimizer, id, state, 0, now.count, f64 ? (void *)values : floats);
+    EXPECT(status == OPTIM_OK || status == OPTIM_ERROR_NOT_FOUND);
+    for (int64_t i = 0; !f64 && i < now.count; i++)
+        values[i] = (double)floats[i];
+    return status == OPTIM_OK ? values : NULL;
 }

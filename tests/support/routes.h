@@ -43,6 +43,9 @@ optim_optimizer *make_optimizer(optim_config config);
 int64_t add_owned(optim_optimizer *optimizer, optim_tensor tensor);
 optim_tensor described(const optim_optimizer *optimizer, int64_t id);
 
+/* All of an elementwise kind of state, until release_buffers(). NULL if the tensor has none. */
+double *read_doubles(optim_optimizer *optimizer, int64_t id, optim_state state);
+
 #define PASS_ON(call)                                                                              \
     do {                                                                                           \
         const optim_status status = (call);                                                        \

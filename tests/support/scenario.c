@@ -110,6 +110,8 @@ static optim_tensor random_tensor(struct scenario *scenario, const optim_config 
     optim_tensor tensor = make_tensor(spec);
     for (enum part part = P; part < ALL_PARTS; part++)
         randomize(&tensor, part, scenario->values, seed, values);
+    if (spec.ema && spec.sparsity >= OPTIM_SPARSE_LAZY)
+        give_stamps(&tensor);
     tensor.noise_key = random_bits(seed);
     set_steps(&tensor, random_below(seed, 2) ? 0 : random_below(seed, 100000));
     return tensor;

@@ -269,6 +269,12 @@ void give_rows(optim_tensor *tensor, optim_index_type index_type, const int64_t 
     put(tensor, G, values);
 }
 
+void give_stamps(optim_tensor *tensor) {
+    tensor->ema_stamps =
+        make_buffer((size_t)(tensor->count / tensor->row_width) * sizeof(double), 0);
+    tensor->ema_clock = make_buffer(sizeof(double), 0);
+}
+
 static double *values_of(const optim_tensor *tensor, enum part part) {
     double *values = calloc((size_t)part_count(tensor, part) + 1, sizeof *values);
     EXPECT(values);
@@ -315,7 +321,7 @@ uint64_t digest(const optim_tensor *tensors, int count) {
 optim_tensor without_state(optim_tensor tensor) {
     tensor.moment1 = tensor.moment2 = tensor.moment2_max = tensor.master = tensor.ema = NULL;
     tensor.step = tensor.row_steps = NULL;
-    tensor.factors = tensor.norm_average = NULL;
+    tensor.factors = tensor.norm_average = tensor.ema_stamps = tensor.ema_clock = NULL;
     return tensor;
 }
 

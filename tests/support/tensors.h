@@ -33,6 +33,9 @@ optim_tensor make_tensor(struct spec spec);
 void give_rows(optim_tensor *tensor, optim_index_type index_type, const int64_t *indices,
                int64_t count, const double *values);
 
+/* Gives a lazy table of its own state an ema_stamps and an ema_clock. */
+void give_stamps(optim_tensor *tensor);
+
 /* A zeroed device buffer between two sentinels. */
 void *make_buffer(size_t bytes, size_t offset_bytes);
 

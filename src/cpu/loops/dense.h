@@ -232,6 +232,9 @@ static __attribute__((noinline)) void update_with_ema(const struct run *run, int
     for (int64_t done = 0; done < count; done += EMA_TILE_ELEMENTS) {
         const int64_t here = lesser(count - done, EMA_TILE_ELEMENTS);
         tile.next = done + here < count ? advanced(tile.buffers, run->layout, here) : run->next;
+        if (coefficients->starts_ema || has_unstarted_end(tile.buffers.of[EMA], here, run->layout))
+            for (int64_t i = 0; i < here; i += LANES)
+                start_ema_lanes(&tile.buffers, i, run->layout);
         run_fastest_loop(&tile, here, coefficients);
         if (run->layout.weights == DTYPE)
             update_ema_lines(tile.buffers, tile.next.of[EMA], here, full_layout(false), share);
@@ -250,25 +253,36 @@ LANEWISE void dispatch_lines(const struct run *run, int64_t count,
 }
 
 /* Less than a line goes through a padded copy, so nothing past a buffer's end is touched. */
-static __attribute__((noinline)) void update_tail(const struct run *run, int64_t first,
-                                                  const struct coefficients *coefficients) {
-    _Alignas(CACHE_LINE_BYTES) char padded[BUFFER_KINDS][CACHE_LINE_BYTES] = {{0}};
-    const struct buffers tail = advanced(run->buffers, run->layout, first);
-    struct run copy = *run;
-    copy.buffers.noise_position = tail.noise_position;
+struct padded_line {
+    _Alignas(CACHE_LINE_BYTES) char of[BUFFER_KINDS][CACHE_LINE_BYTES];
     size_t bytes[BUFFER_KINDS];
+};
+
+LANEWISE struct buffers pad(struct padded_line *line, const struct buffers *tail, int64_t count,
+                            struct layout layout) {
+    struct buffers copy = *tail;
+    memset(line->of, 0, sizeof line->of);
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++) {
-        bytes[b] = (size_t)bytes_of_elements(run->layout, b, run->count - first);
-        copy.buffers.of[b] = padded[b];
-        if (bytes[b])
-            memcpy(padded[b], tail.of[b], bytes[b]);
+        line->bytes[b] = (size_t)bytes_of_elements(layout, b, count);
+        copy.of[b] = line->of[b];
+        if (line->bytes[b])
+            memcpy(line->of[b], tail->of[b], line->bytes[b]);
     }
+    return copy;
+}
+
+static __attribute__((noinline)) void update_tail(const struct run *run, int64_t first,
+                                                  const struct coefficients *coefficients) {
+    const struct buffers tail = advanced(run->buffers, run->layout, first);
+    struct padded_line line;
+    struct run copy = *run;
+    copy.buffers = pad(&line, &tail, run->count - first, run->layout);
     dispatch_lines(&copy, LINE_ELEMENTS, coefficients);
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++)
         if (is_written(copy.layout, b, coefficients->zeroes_grad))
-            memcpy(tail.of[b], padded[b], bytes[b]);
+            memcpy(tail.of[b], line.of[b], line.bytes[b]);
 }
 
 static void update(const struct run *run, const struct coefficients *coefficients) {

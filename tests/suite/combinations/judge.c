@@ -134,8 +134,6 @@ static void judge_unchanged(const struct hearing *h, int64_t i) {
     const struct reference y = stored_state(tensor, h->after, i);
     expect_within(h, "unchanged", i, x.p == y.p && x.m == y.m && x.v == y.v && x.vmax == y.vmax, 1,
                   0);
-    expect_within(h, "ema", i, decode(part_dtype(tensor, E), h->after->ema, i),
-                  decode(part_dtype(tensor, E), h->before->ema, i), 0);
 }
 
 /* The arithmetic's error is relative to the terms of each sum, since a sum may cancel. The weight
@@ -171,10 +169,15 @@ static void judge_update(const struct hearing *h, int64_t i, long double grad, i
     expect_within(h, "the visible p", i, decode(tensor->dtype, after->weights, i), got.p,
                   weight_spacing(tensor->dtype, (double)got.p) /
                       (tensor->master_format == OPTIM_MASTER_F32_STOCHASTIC ? 1 : 2));
+}
+
+static void judge_ema(const struct hearing *h, int64_t i, bool moves) {
+    const optim_tensor *tensor = &h->settings.tensor;
     const double ema = decode(part_dtype(tensor, E), h->before->ema, i);
-    expect_within(h, "ema", i, decode(part_dtype(tensor, E), after->ema, i),
-                  h->of[AVERAGE] ? ema + (1 - config->ema_decay) * (got.p - ema) : ema,
-                  h->of[AVERAGE] * h->arithmetic * (fabs(ema) + fabsl(got.p)));
+    const double p = full_weight(tensor, h->after, i);
+    expect_within(h, "ema", i, decode(part_dtype(tensor, E), h->after->ema, i),
+                  moves ? ema + (1 - h->settings.config.ema_decay) * ((long double)p - ema) : ema,
+                  moves * h->arithmetic * (fabs(ema) + fabs(p)));
 }
 
 static void judge_row(const struct hearing *h, int64_t row, bool skips, long double clip) {
@@ -229,9 +232,12 @@ const char *fault_in_step(const struct choice *choice, const struct image *befor
     if (h.of[TENSOR_CLIP])
         clip = fminl(clip, h.settings.config.max_tensor_norm / norm);
     const bool overflows = !isfinite(norm), skips = overflows || before->skip;
-    const bool skips_alone = overflows && !h.of[CHECK_FINITE] && !h.of[MANAGED_SCALE];
+    const bool skips_alone =
+        overflows && !h.of[CLIP] && !h.of[CHECK_FINITE] && !h.of[MANAGED_SCALE];
     for (int64_t row = 0; row < ROWS; row++)
         judge_row(&h, row, skips, clip);
+    for (int64_t i = 0; i < tensor->count; i++)
+        judge_ema(&h, i, h.of[AVERAGE] && (!skips || skips_alone));
     REQUIRE(&h, after->step == before->step + !skips);
     judge_other_bytes(&h);
 

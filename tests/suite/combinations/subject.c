@@ -80,6 +80,7 @@ static void make_request(const struct subject *subject, struct request *request)
         tensor->moment2_max = image->moment2_max;
         tensor->master = image->master;
         tensor->ema = image->ema;
+        tensor->factors = image->factors;
         tensor->step = &image->step;
         tensor->row_steps = image->row_steps;
     }
@@ -143,12 +144,13 @@ static void fetch_state(optim_optimizer *optimizer, struct image *image) {
     void *const places[ALL_PARTS] = {[M] = image->moment1,
                                      [V] = image->moment2,
                                      [VMAX] = image->moment2_max,
-                                     [W] = image->master,
-                                     [E] = image->ema};
+                                     [W] = image->master};
     const optim_tensor tensor = described(optimizer, 0);
-    for (enum part part = M; part < ALL_PARTS; part++)
+    for (enum part part = M; part < E; part++)
         if (part_of(&tensor, part))
             to_host(places[part], part_of(&tensor, part), part_bytes(&tensor, part));
+    if (tensor.ema)
+        OK(optim_read_state(optimizer, 0, OPTIM_EMA, 0, tensor.count, image->ema));
     if (tensor.row_steps)
         to_host(image->row_steps, tensor.row_steps, sizeof image->row_steps);
     image->step = steps_of(&tensor);

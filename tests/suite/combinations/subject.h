@@ -12,7 +12,7 @@ enum { ROWS = 5, WIDEST = 21, ROOM = 112 };
 struct image {
     double weights[ROOM], grad[ROOM], moment1[ROOM], moment2[ROOM], moment2_max[ROOM], master[ROOM];
     double ema[ROOM];
-    double factors[2]; /* the caller's state has none, as in release 0.1.0 */
+    double factors[2];
     int64_t step, row_steps[ROWS];
     int64_t indices[ROWS];
     float inputs[WIDEST], output_grads[ROWS]; /* of a linear layer, with a batch of 1 */

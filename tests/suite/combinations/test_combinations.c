@@ -35,7 +35,7 @@ enum step_kind { FIRST_STEP, FLAGGED_STEP, OVERFLOWING_STEP, SECOND_STEP };
 static bool is_taken(const int *of, enum step_kind step) {
     if (step == FLAGGED_STEP)
         return of[SKIP];
-    return step != OVERFLOWING_STEP || of[CHECK_FINITE] || of[MANAGED_SCALE] ||
+    return step != OVERFLOWING_STEP || of[CLIP] || of[CHECK_FINITE] || of[MANAGED_SCALE] ||
            (of[TENSOR_CLIP] && of[CALL] != LINEAR_CALL);
 }
 

@@ -23,14 +23,19 @@ void model_update(const struct model *model, struct entry *entry) {
     const optim_config *config = &model->configs[entry->given.group];
     entry->steps++;
     for (int i = 0; i < entry->given.count; i++) {
-        if (entry->row_has_gradient[i / WIDTH]) {
+        if (entry->row_has_gradient[i / WIDTH])
             reference_step(&entry->values[i], entry->grad[i] * factor, config,
                            entry->lr_scale * model->lr_multiplier, entry->steps);
-            entry->ema[i] += (1 - config->ema_decay) * (entry->values[i].p - entry->ema[i]);
-        }
         if (model->zeroes_grad)
             entry->grad[i] = 0;
     }
+}
+
+void model_end_step(struct model *model) {
+    for (struct entry *entry = model->entries; entry < model->entries + model->count; entry++)
+        for (int i = 0; i < entry->given.count; i++)
+            entry->ema[i] += (1 - model->configs[entry->given.group].ema_decay) *
+                             (entry->values[i].p - entry->ema[i]);
 }
 
 static void read_part(const struct model *model, const struct entry *entry, enum part part,

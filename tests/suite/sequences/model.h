@@ -51,6 +51,9 @@ void model_start_ema(struct entry *entry);
 /* Steps the model's tensor, if it has a gradient and is not frozen. */
 void model_update(const struct model *model, struct entry *entry);
 
+/* Moves all averages. */
+void model_end_step(struct model *model);
+
 /* Fails unless the optimizer's tensor is the model's, whose rounding errors it then takes over. */
 void compare_tensor(const struct model *model, struct entry *entry);
 

@@ -89,6 +89,7 @@ void step_all(struct model *model) {
         report.tensors_updated -= !entry->frozen && has_gradient(entry);
         model_update(model, entry);
     }
+    model_end_step(model);
     EXPECT(!report.skipped && report.tensors_updated == 0);
     compare_all(model);
 }
@@ -113,10 +114,11 @@ void step_some(struct model *model) {
         OK(optim_measure(model->optimizer, ids, count, false, measurement));
     OK(optim_apply(model->optimizer, ids, count, measurement));
     OK(optim_finish(model->optimizer));
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++)
         model_update(model, entries[i]);
+    model_end_step(model);
+    for (int i = 0; i < count; i++)
         compare_tensor(model, entries[i]);
-    }
 }
 
 /* With a batch of one row, transposing changes nothing. */
@@ -148,8 +150,12 @@ void step_a_layer(struct model *model) {
                      entry->given.dtype == OPTIM_F32 && entry->given.sparsity == OPTIM_DENSE;
     EXPECT(optim_apply_linear(model->optimizer, entry->id, &layer) ==
            (can ? OPTIM_OK : OPTIM_ERROR_UNSUPPORTED));
-    if (can)
+    if (can) {
+        OK(optim_apply(model->optimizer, NULL, 0, NULL));
+        OK(optim_finish(model->optimizer));
         model_update(model, entry);
+        model_end_step(model);
+    }
     entry->given.grad = NULL;
     compare_tensor(model, entry);
 }

@@ -192,6 +192,9 @@ void resize_a_tensor(struct model *model) {
     REFUSED(optim_resize(model->optimizer, entry->id, &rows), OPTIM_ERROR_INVALID, "state is ");
     rows.state = entry->owns_state ? NULL : &state;
     OK(optim_resize(model->optimizer, entry->id, &rows));
+    if (has_gradient(&old) && !old.frozen)
+        REFUSED(optim_prepare(model->optimizer), OPTIM_ERROR_INVALID, "since optim_resize");
+    OK(optim_set_grad(model->optimizer, entry->id, NULL));
     entry->given.data = rows.data;
     entry->given.count = rows.row_count * WIDTH;
     entry->given.grad = NULL;
