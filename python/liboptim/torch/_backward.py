@@ -237,7 +237,8 @@ class StepsInBackward:
 
     def _current_pass(self) -> _Pass:
         if self._pass is None:
-            self._early.begin_pass(self._owner().param_groups)
+            optimizer = self._owner()
+            self._early.begin_pass(optimizer.param_groups, optimizer.state)
             self._pass = current = _Pass()
             # Only autograd holds the callback, and lets go of it without a call if the pass raises.
             _at_end_of_pass(end := partial(self._end_pass, current))
@@ -323,7 +324,8 @@ class StepsInBackward:
                         self._batches[param.device].gather(param)
                 for batches in self._batches.values():
                     self._launch(current, batches)
-                _at_end_of_pass(partial(self._early.end_pass, current.stepped_in_buckets))
+                states = self._owner().state
+                _at_end_of_pass(partial(self._early.end_pass, states, current.stepped_in_buckets))
             self._leave_pass()
 
 

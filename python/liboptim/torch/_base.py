@@ -244,7 +244,7 @@ class Base(torch.optim.Optimizer):
                 early.forget()  # ordinary passes may have followed the removal
         if has_options and early.is_open:
             refuse("max_grad_norm or a GradScaler")
-        with early.finishing(self.param_groups):
+        with early.finishing(self.param_groups, self.state):
             self.__update(has_options)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]

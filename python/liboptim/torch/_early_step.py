@@ -1,7 +1,7 @@
 """The updates that backward passes have made ahead of `step()`, and whether they still hold.
 
 The stand-ins of _spent.py raise when they are used. This finds what they cannot see: that one has
-been dropped or replaced, or that a setting or a weight has changed since its update.
+been dropped or replaced, or that a setting, a weight or its state has changed since the update.
 """
 
 import math
@@ -9,6 +9,7 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -17,27 +18,43 @@ from torch import Tensor
 from liboptim.torch import _memory, _shards
 from liboptim.torch._settings import GROUP_KEYS, Group
 from liboptim.torch._spent import SpentGradient, source_of
+from liboptim.torch._state import STEPPED_KEYS, State
 from liboptim.torch._step import Measured
+
+_States = dict[Tensor, State]
 
 _OVERFLOWS = 3  # the field of an optim_measurement
 
 
-def _norm_of(measurement: Tensor) -> Tensor:
-    """It is not finite if the gradient was not, and so was skipped."""
-    middle, large, small = measurement[:_OVERFLOWS].sqrt()
-    norm: Tensor = middle + large * 2.0**600 + small * 2.0**-600
-    return norm.masked_fill((measurement[_OVERFLOWS] != 0) & norm.isfinite(), math.inf)
+def _norms_of(measurements: Tensor) -> Tensor:
+    """A norm is not finite if its gradient was not, and so was skipped."""
+    middle, large, small = measurements[..., :_OVERFLOWS].sqrt().unbind(-1)
+    norms = middle + large * 2.0**600 + small * 2.0**-600
+    return norms.masked_fill((measurements[..., _OVERFLOWS] != 0) & norms.isfinite(), math.inf)
+
+
+class _Launch:
+    """The measurements of gradients that were updated together, on the current stream."""
+
+    def __init__(self, measured: list[Measured]) -> None:
+        self._kept = kept = torch.stack([each.of_shard for each in measured])
+        self._done = torch.cuda.current_stream(kept.device).record_event() if kept.is_cuda else None
+
+    @cached_property
+    def norms(self) -> Tensor:
+        if self._done:  # a hook may ask before the pass has ended
+            torch.cuda.current_stream(self._kept.device).wait_event(self._done)
+        return _norms_of(self._kept)
 
 
 class _Source:
     """It must not keep the parameter alive: no collector sees a cycle through `grad`."""
 
-    def __init__(self, step: "EarlyStep", key: int, measurements: Tensor, index: int) -> None:
-        self._step, self._key = weakref.ref(step), key
-        self._measurements, self._index = measurements, index
+    def __init__(self, step: "EarlyStep", key: int, launch: _Launch, index: int) -> None:
+        self._step, self._key, self._launch, self._index = weakref.ref(step), key, launch, index
 
     def norm(self) -> Tensor:
-        return _norm_of(self._measurements[self._index])
+        return self._launch.norms[self._index]
 
     def awaits_step(self) -> bool:
         step = self._step()
@@ -72,7 +89,7 @@ class EarlyStep:
         self.is_open = False
         self.is_partial = False  # a pass has updated weights, and has not reached its end
         self._groups: list[tuple[set[int], Group]] = []  # their parameters' ids, and settings
-        self._versions: dict[int, object] = {}  # of the updated weights
+        self._versions: dict[int, object] = {}  # of the updated weights and their state
 
     def __del__(self) -> None:
         self.forget()
@@ -86,9 +103,9 @@ class EarlyStep:
 
     # -- For a backward pass.
 
-    def begin_pass(self, groups: list[Group]) -> None:
+    def begin_pass(self, groups: list[Group], states: _States) -> None:
         if self.is_open:
-            self._check(groups)
+            self._check(groups, states)
         if not self.is_open:
             self.forget()
         self._groups = [(set(map(id, x["params"])), _settings_of(x)) for x in groups]
@@ -96,19 +113,21 @@ class EarlyStep:
     def spend(self, measured: list[Measured]) -> None:
         """Frees the gradients of parameters on one device, which have just been updated."""
         self.is_open = self.is_partial = True
-        kept = torch.stack([each.of_shard for each in measured])
+        launch = _Launch(measured)
         for index, (param, of_whole, _) in enumerate(measured):
             assert param.grad is not None
-            source = _Source(self, id(param), kept, index)
-            shard = SpentGradient(source, _shards.local(param), param.grad.dtype)
+            source = _Source(self, id(param), launch, index)
+            shard = SpentGradient(
+                source, _shards.local(param).shape, param.grad.dtype, param.device
+            )
             param.grad = stand_in = _shards.spread_like(shard, param)
             self.updates[id(param)] = _Update(param, stand_in, source, of_whole)
 
-    def end_pass(self, put_back: list[Tensor]) -> None:
+    def end_pass(self, states: _States, put_back: list[Tensor]) -> None:
         """`put_back` lists parameters whose stand-ins the pass has had to take out of the way."""
         for param in put_back:
             param.grad = self.updates[id(param)].stand_in
-        self._versions = {key: _version_of(x.param) for key, x in self.updates.items()}
+        self._versions = {key: _version_of(x.param, states) for key, x in self.updates.items()}
         self.is_partial = False
 
     # -- For step().
@@ -117,10 +136,10 @@ class EarlyStep:
         return any(update.is_in_place() for update in self.updates.values())
 
     @contextmanager
-    def finishing(self, groups: list[Group]) -> Iterator[None]:
+    def finishing(self, groups: list[Group], states: _States) -> Iterator[None]:
         """Within the block, just those parameters have a gradient that have yet to be stepped."""
         if self.is_open:
-            self._check(groups)
+            self._check(groups, states)
         elif self.has_stand_ins():
             self._fail(
                 "step() has been called again without a backward pass, but step_in_backward has "
@@ -147,7 +166,7 @@ class EarlyStep:
         self.forget()
         warnings.warn(message, stacklevel=2)
 
-    def _check(self, groups: list[Group]) -> None:
+    def _check(self, groups: list[Group], states: _States) -> None:
         if self.is_partial:
             self._give_up(
                 "one step was partial: a backward pass raised an error after step_in_backward had "
@@ -158,11 +177,11 @@ class EarlyStep:
             self._check_dropped(gone)
         if self.is_open:
             self._check_groups(groups)
-            self._check_weights()
+            self._check_versions(states)
 
     def _check_dropped(self, gone: list[_Update]) -> None:
         """Dropping a gradient that was skipped anyway has the effect that it should have."""
-        norms = [float(_norm_of(update.measurement)) for update in gone]
+        norms = [float(_norms_of(update.measurement)) for update in gone]
         updated = [x.param for x, norm in zip(gone, norms, strict=True) if math.isfinite(norm)]
         is_whole_batch = len(gone) == len(self.updates)
         if not updated:
@@ -203,18 +222,20 @@ class EarlyStep:
                         "backward pass, and step a scheduler after the optimizer"
                     )
 
-    def _check_weights(self) -> None:
+    def _check_versions(self, states: _States) -> None:
         for key, update in self.updates.items():
-            if _version_of(update.param) != self._versions[key]:
+            if _version_of(update.param, states) != self._versions[key]:
                 self._fail(
-                    f"a parameter of shape {tuple(update.param.shape)} was written between "
-                    "backward() and step(), but step_in_backward had already updated it; write it "
-                    "after step(), or list it in `defer`"
+                    f"a parameter of shape {tuple(update.param.shape)} or its state was written "
+                    "between backward() and step(), but step_in_backward had already updated it; "
+                    "write it after step(), or list it in `defer`"
                 )
 
 
-def _version_of(param: Tensor) -> object:
-    return param._version, _memory.is_wrapper(param) or param.data_ptr()
+def _version_of(param: Tensor, states: _States) -> object:
+    state = states.get(param, {})
+    buffers = [(id(x), x._version) for x in map(state.get, STEPPED_KEYS) if isinstance(x, Tensor)]
+    return param._version, _memory.is_wrapper(param) or param.data_ptr(), buffers
 
 
 class _TensorSetting(NamedTuple):

@@ -35,10 +35,10 @@ class SpentGradient(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls, source: Source, like: Tensor, dtype: torch.dtype) -> "SpentGradient":
-        self = Tensor._make_wrapper_subclass(
-            cls, like.shape, dtype=dtype, device=like.device, storage_size=0
-        )
+    def __new__(
+        cls, source: Source, shape: torch.Size, dtype: torch.dtype, device: torch.device
+    ) -> "SpentGradient":
+        self = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device, storage_size=0)
         self.source = source
         return self
 
@@ -127,15 +127,15 @@ class MeasuredNorm(Tensor):
 
     @classmethod
     def __torch_function__(
-        cls, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if func in cls._ON_THE_WAY and not (func is Tensor.__rdiv__ and args[1] == math.inf):
+            return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
         if any(isinstance(each, SpentGradient) for each in tree_leaves(args)):
             _refuse_scaling()
         with torch._C.DisableTorchFunctionSubclass():
             args, kwargs = tree_map_only(cls, lambda x: x.as_subclass(Tensor), (args, kwargs or {}))
-        result = func(*args, **kwargs)
-        is_unlimited = func is Tensor.__rdiv__ and args[1] == math.inf
-        return result.as_subclass(cls) if func in cls._ON_THE_WAY and not is_unlimited else result
+        return func(*args, **kwargs)
 
 
 # -- The operations that a stand-in answers.
@@ -156,8 +156,8 @@ def _norm(
 
 
 def _view(grad: SpentGradient, shape: list[int] | None = None) -> Tensor:
-    like = torch.empty((), device=grad.device).expand(grad.shape)
-    return SpentGradient(grad.source, like if shape is None else like.view(shape), grad.dtype)
+    size = grad.shape if shape is None else torch.empty(grad.shape, device="meta").view(shape).shape
+    return SpentGradient(grad.source, size, grad.dtype, grad.device)
 
 
 def _convert(
@@ -170,13 +170,16 @@ def _convert(
     dtype = dtype or grad.dtype
     if torch.promote_types(grad.dtype, dtype) != dtype and grad.source.awaits_step():
         refuse(f"Rounding a gradient to {dtype}")
-    like = torch.empty((), device=device or grad.device).expand(grad.shape)
-    return SpentGradient(grad.source, like, dtype)
+    return SpentGradient(grad.source, grad.shape, dtype, device or grad.device)
 
 
 def _scale(grad: SpentGradient, factor: float | Tensor) -> Tensor:
     """A clip without a limit multiplies by 1, or by NaN if the norm is not finite."""
-    if torch.as_tensor(factor).numel() != 1 or not (factor == 1 or math.isnan(factor)):
+    if isinstance(factor, Tensor):
+        is_harmless = factor.numel() == 1 and (factor.item() == 1 or bool(factor.isnan()))
+    else:
+        is_harmless = factor == 1
+    if not is_harmless:
         _refuse_scaling()
     return grad
 

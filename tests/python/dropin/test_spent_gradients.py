@@ -45,6 +45,7 @@ USES = {
     "clip by value": lambda params: clip_grad_value_(params, 1),
     "foreach clip by value": lambda params: clip_grad_value_(params, 1, foreach=True),
     "scale": lambda params: params[0].grad.mul_(0.5),
+    "poison": lambda params: params[0].grad.mul_(math.nan),
     "divide": lambda params: params[0].grad.data.div_(2),
     "foreach scale": lambda params: torch._foreach_mul_(grads_of(params), 2),
     "mask": lambda params: params[0].grad.mul_(torch.ones(WIDTH)),
@@ -156,7 +157,9 @@ CHANGES = {
     "decay": (set_in_group("weight_decay", 0), "'weight_decay' of group 0 has changed"),
     "a limit": (set_in_group("max_tensor_norm", 1), "'max_tensor_norm' of group 0 has changed"),
     "removal": (lambda pair: pair.optimizer.param_groups[0]["params"].pop(), "has left group 0"),
-    "weights": (lambda pair: pair.model.b.bias.detach().zero_(), "was written between"),
+    "weights": (lambda pair: pair.model.b.bias.detach().zero_(), "was written"),
+    "state": (lambda pair: pair.optimizer.state[pair.model.b.bias]["exp_avg"].zero_(), "its state"),
+    "no state": (lambda pair: pair.optimizer.state.clear(), "its state was written"),
     "data": (lambda pair: setattr(pair.model.b.bias, "data", torch.ones(WIDTH)), "was written"),
 }
 
@@ -172,6 +175,15 @@ def test_a_change_that_comes_after_the_update_is_an_error_once(change, message):
     pair.model.zero_grad()
     pair.model(pair.batch()).backward()
     pair.optimizer.step()
+
+
+def test_state_may_be_read_and_saved_before_step():
+    pair = after_backward(dtype=torch.bfloat16, moments="8bit", ema=0.5, max_norm_ratio=2)
+    optimizer = pair.optimizer
+    pickle.dumps([optimizer, optimizer.state_dict(), optimizer.state_dict_for_torch()])
+    optimizer.master_weights()
+    assert optimizer.state[pair.model.a.weight]["exp_avg"].norm() > 0
+    finish(pair)
 
 
 def test_a_rate_in_a_tensor_is_compared_by_value():
