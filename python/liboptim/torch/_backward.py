@@ -242,8 +242,13 @@ class StepsInBackward:
             self._pass = current = _Pass()
             # Only autograd holds the callback, and lets go of it without a call if the pass raises.
             _at_end_of_pass(end := partial(self._end_pass, current))
-            self._end_of_pass = weakref.ref(end, lambda _: self._leave_pass())
+            self._end_of_pass = weakref.ref(end, self._on_broken_pass)
         return self._pass
+
+    def _on_broken_pass(self, _: object) -> None:
+        if self._detach.alive:
+            self._early.is_partial = self._early.is_open  # an earlier pass may have begun the step
+            self._leave_pass()
 
     def _leave_pass(self) -> None:
         with self._lock:

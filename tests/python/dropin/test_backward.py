@@ -365,6 +365,19 @@ def test_training_goes_on_after_a_pass_that_raises_halfway(way, then):
     assert len(warned) == 1 and error.value
 
 
+def test_training_goes_on_after_the_second_pass_of_a_step_raises():
+    pair = Pair(gathered_bytes=10**9)
+    batch = pair.batch()
+    for model in pair.models:
+        model.a(batch).sum().backward()
+    pair.optimizers[1].step()
+    batch.register_hook(Mock(side_effect=MemoryError, __name__="hook"))
+    with pytest.raises(MemoryError):
+        pair.model.c(pair.model.b(batch)).sum().backward()
+    with pytest.warns(UserWarning, match="one step was partial"):
+        pair.train()
+
+
 @pytest.mark.filterwarnings("error")
 def test_schedulers_hooks_closures_and_loading_work():
     pair, calls = Pair(), []
