@@ -1,15 +1,17 @@
 #include "core/ema.h"
 
 #include "core/allocate.h"
+#include "core/ema_step.h"
 #include "core/ema_values.h"
 #include "core/plan_private.h"
 
-optim_status restart_ema(const struct plan *plan, int32_t slot) {
+optim_status restart_ema(struct plan *plan, int32_t slot) {
     const struct device_tensor *tensor = plan_tensor(plan, slot);
     if (!tensor->layout.ema)
         return about_tensor(plan, slot, FAIL(OPTIM_ERROR_NOT_FOUND, "it has no ema"));
     TRY(plan_check_not_averaged(plan));
     TRY(plan_allow_tuning(plan, "restart an ema"));
+    TRY(expect_unstarted_ema(plan)); /* where a weight is 0 */
     return has_state(tensor) ? copy_ema(plan_device(plan), tensor, false) : OPTIM_OK;
 }
 

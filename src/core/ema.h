@@ -7,7 +7,7 @@
 /* The tensor with its trained weights, wherever those are now. */
 struct device_tensor trained_tensor(const struct plan *plan, int32_t slot);
 
-optim_status restart_ema(const struct plan *plan, int32_t slot);
+optim_status restart_ema(struct plan *plan, int32_t slot);
 
 /* A joint call. */
 optim_status use_ema(struct plan *plan, bool use);

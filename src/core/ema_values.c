@@ -65,9 +65,7 @@ static optim_status read_behind(const struct transfer *piece, const struct ema_l
 
 static optim_status read_piece(const struct transfer *piece, union piece *values) {
     const struct device_tensor *tensor = piece->tensor;
-    struct ema_lag lag;
-    lag.clock = lag.stamps[0] = 0;
-    lag.row_width = has_stamps(tensor) ? tensor->row_width : tensor->count;
+    struct ema_lag lag = {.row_width = has_stamps(tensor) ? tensor->row_width : tensor->count};
     lag.column = piece->first % lag.row_width;
     if (has_stamps(tensor)) {
         TRY(device_copy(piece->device, &lag.clock, tensor->ema_clock, sizeof lag.clock));

@@ -58,33 +58,31 @@ Test(checkpoint, files_of_version_2_load) {
             check_sample(2, &storages[s]);
 }
 
-/* Row 0 has had three steps, row 1 only the first, and row 2 none. The decay is 0.5. */
-Test(checkpoint, a_file_of_version_3_loads) {
-    static const double averages[] = {0.7875, 0.9125, 1};
+/* Each row of the tensor "w" has one average. */
+static void expect_averages(const char *path, struct spec spec, const double wanted[3]) {
     optim_config config = base_config();
     config.ema_decay = 0.5;
     optim_optimizer *optimizer = make_optimizer(config);
-    add_owned(optimizer,
-              named("w", (struct spec){12, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 4}));
-    OK(optim_load(optimizer, &LOADING(.path = FOLDER "v3_lazy_ema.safetensors", .weights = true)));
+    add_owned(optimizer, named("w", spec));
+    OK(optim_load(optimizer, &LOADING(.path = path, .weights = true)));
     const double *values = read_doubles(optimizer, 0, OPTIM_EMA);
-    for (int i = 0; i < 12; i++)
-        NEAR(values[i], averages[i / 4], 1e-6);
+    for (int64_t i = 0; i < spec.count; i++)
+        NEAR(values[i], wanted[i * 3 / spec.count], 1e-6);
     OK(optim_destroy(optimizer));
     release_buffers();
 }
 
-/* Release 0.2.0 wrote it, with weights of 1 and the averages 0, 0.5 and 0. */
+/* Row 0 has had three steps, row 1 only the first, and row 2 none. */
+Test(checkpoint, a_file_of_version_3_loads) {
+    expect_averages(FOLDER "v3_lazy_ema.safetensors",
+                    (struct spec){12, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 4},
+                    (double[]){0.7875, 0.9125, 1});
+}
+
+/* Release 0.2.0 wrote it, with weights of 1. */
 Test(checkpoint, an_average_of_zero_in_a_file_of_version_2_stays_zero) {
-    optim_config config = base_config();
-    config.ema_decay = 0.5;
-    optim_optimizer *optimizer = make_optimizer(config);
-    add_owned(optimizer, named("w", (struct spec){.count = 3}));
-    OK(optim_load(optimizer, &LOADING(.path = FOLDER "v2_zero_ema.safetensors", .weights = true)));
-    const double *values = read_doubles(optimizer, 0, OPTIM_EMA);
-    EXPECT(values[0] == 0 && values[1] == 0.5 && values[2] == 0);
-    OK(optim_destroy(optimizer));
-    release_buffers();
+    expect_averages(FOLDER "v2_zero_ema.safetensors", (struct spec){.count = 3},
+                    (double[]){0, 0.5, 0});
 }
 
 /* tests/traces/torch_checkpoint.py says what it holds. */
