@@ -145,6 +145,10 @@ bool follow_learning_rates(Optimizer *plan, PyObject *groups, PyObject *lr_name)
 
 extern PyMethodDef file_functions[];
 
+/* -- block.c */
+
+extern PyType_Spec block_spec;
+
 /* -- table.c: the loop that runs over every parameter in every step. */
 
 extern PyType_Spec table_spec;

@@ -25,6 +25,7 @@ PyMODINIT_FUNC PyInit__C(void) {
     PyObject *module = optimizer_type ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddType(module, optimizer_type) == 0 &&
         add(module, "Library", PyType_FromSpec(&library_spec)) &&
+        add(module, "Block", PyType_FromSpec(&block_spec)) &&
         add(module, "Table", PyType_FromSpec(&table_spec)) &&
         add(module, "STATE_FIELDS", state_fields()) &&
         add(module, "MEASUREMENT_DOUBLES",

@@ -30,8 +30,9 @@ typedef struct {
     PyObject ob_base;
     struct tensor_reader reader;
     PyObject *references; /* a tuple that keeps the reader's objects alive */
-    PyObject *params_name, *grad_name, *lr_name, *group_keys;
+    PyObject *params_name, *grad_name, *lr_name, *version_name, *group_keys;
     Py_hash_t state_keys[MOST_STATE_KEYS];
+    PyObject *average_key; /* NULL while no group has had an average */
     struct row *rows;
     Py_ssize_t count;
 } Table;
@@ -71,6 +72,16 @@ static bool mix_tensor(const Table *self, PyObject *tensor, uint64_t *hash) {
     return true;
 }
 
+/* The library looks for zeros in the middle of an average only when it is added. */
+static void mix_version(const Table *self, PyObject *average, uint64_t *hash) {
+    PyObject *version = PyObject_GetAttr(average, self->version_name);
+    if (version)
+        *hash = mixed(*hash, PyLong_AsUnsignedLongLongMask(version));
+    else
+        PyErr_Clear(); /* one from inference mode has none */
+    Py_XDECREF(version);
+}
+
 /* `state` may be NULL, or no dict. */
 static bool fingerprint_of(const Table *self, PyObject *param, PyObject *state, uint64_t *hash) {
     PyObject *key = NULL, *value = NULL;
@@ -83,6 +94,8 @@ static bool fingerprint_of(const Table *self, PyObject *param, PyObject *state, 
         *hash += (uint64_t)key_hash + (uintptr_t)value;
         if (!mix_tensor(self, value, hash))
             return false;
+        if (self->average_key && key_hash == PyObject_Hash(self->average_key))
+            mix_version(self, value, hash);
     }
     return mix_tensor(self, param, hash);
 }
@@ -142,6 +155,12 @@ static bool bind_gradient(const Table *self, struct scan *scan, struct row *row,
     return true;
 }
 
+/* An average moves in every step, so it needs a plan even without a gradient. */
+static bool has_average(const Table *self, struct scan *scan, PyObject *param) {
+    PyObject *state = self->average_key ? find_state(scan, param) : NULL;
+    return state && PyDict_GetItem(state, self->average_key);
+}
+
 static bool scan_with_gradient(const Table *self, struct scan *scan, struct row *row,
                                PyObject *param, PyObject *grad) {
     uint64_t fingerprint = 0;
@@ -149,7 +168,8 @@ static bool scan_with_gradient(const Table *self, struct scan *scan, struct row 
     if (row->has_grad && PyList_Append(scan->updated, param) != 0)
         return false;
     if (!row->plan)
-        return !row->has_grad || append_number(scan->stale, row - self->rows);
+        return !(row->has_grad || has_average(self, scan, param)) ||
+               append_number(scan->stale, row - self->rows);
     if (!fingerprint_of(self, param, find_state(scan, param), &fingerprint))
         return false;
     if (fingerprint != row->fingerprint ||
@@ -357,6 +377,12 @@ static PyObject *watch(Table *self, PyObject *arguments) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *watch_averages(Table *self, PyObject *key) {
+    Py_XDECREF(self->average_key);
+    self->average_key = Py_NewRef(key);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *forget(Table *self, PyObject *arguments) {
     Py_ssize_t number = 0;
     struct row *row = PyArg_ParseTuple(arguments, "n", &number) ? row_at(self, number) : NULL;
@@ -396,13 +422,14 @@ static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py
         self->state_keys[i] = PyObject_Hash(PyTuple_GetItem(keys, i));
     reader.exchange_api = exchange_api_in(capsule);
     self->references =
-        Py_BuildValue("ONNNNNNN", arguments,
+        Py_BuildValue("ONNNNNNNN", arguments,
                       reader.is_neg = PyObject_GetAttrString(reader.plain_types[0], "is_neg"),
                       reader.whole_name = PyUnicode_InternFromString("_whole"),
                       reader.steppable_name = PyUnicode_InternFromString("steppable"),
                       reader.factors_name = PyUnicode_InternFromString("factors"),
                       self->params_name = PyUnicode_InternFromString("params"),
                       self->lr_name = PyUnicode_InternFromString("lr"),
+                      self->version_name = PyUnicode_InternFromString("_version"),
                       self->grad_name = PyUnicode_InternFromString("grad"));
     self->reader = reader;
     self->group_keys = group_keys;
@@ -415,6 +442,7 @@ static void deallocate(Table *self) {
     release_rows(self, 0);
     PyMem_Free(self->rows);
     Py_XDECREF(self->references);
+    Py_XDECREF(self->average_key);
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     PyObject_Free(self);
     Py_DECREF((PyObject *)type);
@@ -428,6 +456,7 @@ static PyMethodDef methods[] = {
     {"count_followed_steps", (PyCFunction)count_followed_steps, METH_VARARGS, NULL},
     {"lay_out", (PyCFunction)lay_out, METH_VARARGS, NULL},
     {"watch", (PyCFunction)watch, METH_VARARGS, NULL},
+    {"watch_averages", (PyCFunction)watch_averages, METH_O, NULL},
     {"forget", (PyCFunction)forget, METH_VARARGS, NULL},
     {"expect_gradient", (PyCFunction)expect_gradient, METH_VARARGS, NULL},
     {0},

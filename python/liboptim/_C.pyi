@@ -76,6 +76,16 @@ class Optimizer:
         """Copies the first `count` elements of a field such as "moment1" to host memory."""
     def write_state(self, id: int, field: str, count: int, values: int, /) -> None: ...
 
+class Block:
+    """A context manager that ends even if a signal's handler raises while it begins or ends.
+
+    Leaving calls `check(has_raised)` once, and then `end()` until that returns. So does a `begin()`
+    that raises, without the check. The first exception is the one that is raised.
+    """
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
+
 @final
 class Table:
     """A row for each parameter that an optimizer's groups list. It keeps no tensor alive."""
@@ -107,6 +117,9 @@ class Table:
         /,
     ) -> None:
         """Notes the weights and state as they are. `followed_step` is a count's host address."""
+    def watch_averages(self, key: str, /) -> None:
+        """From now on, a row with this key of state needs a plan even without a gradient, and has
+        changed if that tensor's version has."""
     def forget(self, row: int, /) -> None: ...
     def expect_gradient(self, row: int, grad: object, /) -> None:
         """From now on, `scan` binds the row's gradients that have this one's signature."""

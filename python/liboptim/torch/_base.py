@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import torch
@@ -13,7 +13,6 @@ from torch.compiler import is_compiling
 from torch.optim.optimizer import ParamsT, StateDict
 
 from liboptim.torch import (
-    _averages,
     _backend,
     _masters,
     _matching,
@@ -25,8 +24,10 @@ from liboptim.torch import (
     _stock,
     _wrappers,
 )
+from liboptim.torch._averaged_weights import AveragedWeights, refuse_to_save
 from liboptim.torch._backward import StepsInBackward, refuse
 from liboptim.torch._early_step import EarlyStep
+from liboptim.torch._hidden import hidden_of, hiding
 from liboptim.torch._plan import ClippingCounts, StepOptions
 from liboptim.torch._planner import all_params
 from liboptim.torch._settings import (
@@ -37,7 +38,13 @@ from liboptim.torch._settings import (
     PlainGroup,
     Structure,
 )
-from liboptim.torch._state import State, adopt, check_complete, note_master_format
+from liboptim.torch._state import (
+    State,
+    adopt,
+    check_complete,
+    note_master_format,
+    restart_average,
+)
 from liboptim.torch._step import Stepper
 
 # These are the loading optimizer's to choose, whatever the saved one had.
@@ -299,7 +306,8 @@ class Base(torch.optim.Optimizer):
                 kinds = [f"{tuple(x.shape)} as a {type(x).__name__}" for x in (given, param)]
                 raise ValueError(f"weights {index} have shape {kinds[0]}, but need {kinds[1]}")
         structures = [self._read_structure(g) for g in self.param_groups for _ in g["params"]]
-        _masters.load_master_weights(self.state, params, structures, weights)
+        earlier = self._stepper.earlier(self.param_groups)
+        _masters.load_master_weights(self.state, params, structures, weights, earlier)
 
     def _note_master_formats(self) -> None:
         """A master may have been copied or moved since the last step."""
@@ -309,20 +317,13 @@ class Base(torch.optim.Optimizer):
 
     # -- Averages and rows.
 
-    @contextmanager
-    def averaged_weights(self) -> Iterator[None]:
+    def averaged_weights(self) -> AbstractContextManager[None]:
         """Within the block, parameters hold their moving averages, to be evaluated or saved.
 
-        The trained weights wait in a copy, and come back with the same bits.
+        The trained weights wait in a copy, and come back with the same bits. Until then, saving
+        the optimizer is an error, and so is changing the weights.
         """
-        stepper = self._stepper
-        stepper.check_not_averaged("averaged_weights")
-        with _averages.in_place_of_weights(self._averaged_params(), self.state):
-            stepper.is_averaged = True
-            try:
-                yield
-            finally:
-                stepper.is_averaged = False
+        return AveragedWeights(self._stepper, self._averaged_states)
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -330,14 +331,14 @@ class Base(torch.optim.Optimizer):
         """Starts the moving averages again as the weights, for example after loading others."""
         self._stepper.check_not_averaged("restart_ema")
         self._note_master_formats()
-        _averages.restart(self._averaged_params(), self.state)
+        for param, state in self._averaged_states().items():
+            restart_average(state, param)
 
-    def _averaged_params(self) -> list[Tensor]:
-        """With a decay of 0, as at the start of its warm-up, the weights are the average."""
-        decays = [self._keyword(group, "ema") for group in self.param_groups]
-        if all(decay is None for decay in decays):
+    def _averaged_states(self) -> dict[Tensor, State]:
+        groups = [group for group in self.param_groups if self._keyword(group, "ema") is not None]
+        if not groups:
             raise RuntimeError("there are no averages: give the optimizer ema=0.999 or the like")
-        return all_params([x for x, decay in zip(self.param_groups, decays, strict=True) if decay])
+        return {param: self.state.get(param, {}) for param in all_params(groups)}
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -362,7 +363,8 @@ class Base(torch.optim.Optimizer):
             raise RuntimeError("remove() the handle of step_in_backward first")
         self._note_master_formats()
         rows = None if sources is None else torch.as_tensor(sources)
-        state = _resizing.resized(self.state.get(param, {}), new_param, rows)
+        earlier = self._stepper.earlier(self.param_groups)[param]
+        state = _resizing.resized(self.state.get(param, {}), new_param, rows, earlier.hidden)
         self.state.pop(param, None)
         if state:
             self.state[new_param] = state
@@ -379,19 +381,30 @@ class Base(torch.optim.Optimizer):
                 if key in saved["state"]:
                     yield key, param, group
 
+    def __states_to_save(self) -> dict[Tensor, State]:
+        if self._stepper.is_averaged:
+            refuse_to_save()
+        earlier = self._stepper.earlier(self.param_groups)
+        return {
+            param: _saving.with_hidden(
+                state, earlier[param], self._keyword(group, "moments") == "8bit"
+            )
+            for group in self.param_groups
+            for param in group["params"]
+            if isinstance(state := self.state.get(param), dict)
+        }
+
     def __export(self, convert: Callable[[State, Tensor], State]) -> StateDict:
         def export(_: object, saved: StateDict) -> None:
+            states = self.__states_to_save()
             for key, param, group in self._numbered(saved):
-                state = saved["state"][key] = self._portable(convert(saved["state"][key], param))
+                state = saved["state"][key] = self._portable(convert(states[param], param))
                 # It tells a load whether a checkpoint has filled the master from another format.
                 settings = saved["param_groups"][group]
                 if master := _saving.master_format_of(state, param, self.state[param]):
                     is_default = master == "split16" and settings.get("master", "auto") == "auto"
                     settings["master"] = "auto" if is_default else master
 
-        # There a master is exported as whole values, which are joined with the weights.
-        if any(map(_shards.is_fsdp1_shard, all_params(self.param_groups))):
-            self._stepper.check_not_averaged("state_dict")
         self._note_master_formats()
         with self.register_state_dict_post_hook(export, prepend=True):
             return super().state_dict()
@@ -447,10 +460,9 @@ class Base(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         converted = {
-            key: saved
-            for key, value in self.state.items()
-            if isinstance(key, Tensor) and isinstance(value, dict)
-            if (saved := self._portable(_saving.for_pickle(value))) is not value
+            param: saved
+            for param, value in self.__states_to_save().items()
+            if (saved := self._portable(_saving.for_pickle(value))) is not self.state[param]
         }
         state = defaultdict(dict, self.state | converted) if converted else self.state
         whole = super().__getstate__() | {"state": state, "max_grad_norm": self._max_grad_norm}
@@ -464,9 +476,10 @@ class Base(torch.optim.Optimizer):
         if state.pop("keeps_grad_norms", False):
             self.keep_grad_norms()
         super().__setstate__(state)
+        self._stepper.forget_hidden_state()
         for group in self.param_groups:
             for param in group["params"]:
                 if isinstance(loaded := self.state.get(param), dict):
                     note_master_format(loaded, group.get("master"))
-                    stays_8bit = self._keyword(group, "moments") == "8bit"
-                    adopt(loaded, param, stays_8bit, self._keyword(group, "offload"))
+                    adopt(loaded, param, self._structure(group))
+                    self.state[param] = hiding(loaded, hidden_of(loaded))

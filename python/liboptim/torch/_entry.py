@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 
 from liboptim._C import MEASUREMENT_DOUBLES, STATE_FIELDS
-from liboptim.torch import _memory, _shards
+from liboptim.torch import _averages, _memory, _shards
 from liboptim.torch._backend import Struct
+from liboptim.torch._formats import BLOCK_ELEMENTS
 from liboptim.torch._gradients import GradientKind, kind_of
+from liboptim.torch._hidden import NORM_AVERAGE
 from liboptim.torch._settings import Structure
 from liboptim.torch._spent import unspent_gradient
-from liboptim.torch._state import NORM_AVERAGE, State, conform, factors_of
+from liboptim.torch._state import EMA, Earlier, State, conform, factors_of, last_row_width
 from liboptim.torch._stored import backing_of
 
 
@@ -23,7 +25,7 @@ class Entry:
         position: int,
         group: int,
         structure: Structure,
-        earlier_factors: Tensor | None,
+        earlier: Earlier,
     ) -> None:
         """`position` counts the optimizer's parameters, and keys the rounding noise."""
         if param.layout != torch.strided:
@@ -37,9 +39,12 @@ class Entry:
         self.key = id(param), position, group
         self.structure = structure
         grad = unspent_gradient(param)
-        self.kind = GradientKind(param.dtype) if grad is None else kind_of(grad, param, structure)
+        if grad is None:
+            self.kind = GradientKind(param.dtype, last_row_width(state, param, structure, earlier))
+        else:
+            self.kind = kind_of(grad, param, structure)
         weights = _shards.local(param).detach()
-        self.order = (_memory.row_major if self.kind.row_width else _memory.order_of)(weights)
+        self.order = _memory.step_order(weights, self.kind.row_width)
         self.place = weights.device, _shards.process_groups_of(param)
 
         # Weights that are strided, misaligned or of a wrapper subclass are stepped in a flat copy.
@@ -47,9 +52,11 @@ class Entry:
         self.staging = None if flat is weights else flat
         self.address_range = (0, 0) if flat is not weights else _memory.address_range(flat)
 
-        is_lazy = bool(self.kind.row_width and structure.lazy)
-        layout = conform(state, param, self.order, structure, is_lazy, earlier_factors)
-        sparsity = "sparse_lazy" if is_lazy else "sparse" if self.kind.row_width else "dense"
+        conformed = conform(state, param, self.order, structure, self.kind.row_width, earlier)
+        layout, self.hidden, self.has_unstarted_average = conformed
+        sparsity = (
+            ("sparse_lazy" if structure.lazy else "sparse") if self.kind.row_width else "dense"
+        )
         buffers = {
             field: state[key] for key, field in STATE_FIELDS.items() if layout[f"{field}_bytes"]
         }
@@ -57,7 +64,9 @@ class Entry:
         if self.factors is not None:
             buffers["factors"] = self.factors
         if structure.averages_norm:
-            buffers[NORM_AVERAGE] = state[NORM_AVERAGE]
+            buffers[NORM_AVERAGE] = self.hidden[NORM_AVERAGE]
+        if structure.ema and (average := _averages.store_of(state[EMA])):
+            buffers |= average.lend_to_plan()
         # Of the whole gradient and of this rank's shard. The ranks sum the first, which clips both.
         self.measurements: tuple[Tensor, ...] = ()
         if structure.in_backward or (structure.clips_each and self.place[1]):
@@ -83,7 +92,7 @@ class Entry:
 
 def _first_element(param: Tensor, has_blocks: bool) -> int:
     """Shards get noise of their own, and replicas the same. Blocks start at a multiple of 16."""
-    return _shards.shard_number(param) * param.numel() * (16 if has_blocks else 1)
+    return _shards.shard_number(param) * param.numel() * (BLOCK_ELEMENTS if has_blocks else 1)
 
 
 def _address_of(buffer: Tensor) -> int:

@@ -11,6 +11,7 @@ from liboptim.torch._memory import Order, as_flat, dtype_name, empty_flat, full_
 
 # 8-bit moments are stored as a flat run of codes and bases. All other state has the weights' shape.
 PACKED = torch.uint8
+BLOCK_ELEMENTS = 16  # the codes that share a base
 
 # By the library's name for the format.
 COMPACT_MOMENTS = {"bf16": torch.bfloat16, "8bit": PACKED}

@@ -3,9 +3,21 @@
 import torch
 from torch import Tensor
 
-from liboptim.torch import _formats, _memory, _shards
+from liboptim.torch import _averages, _formats, _memory, _shards
+from liboptim.torch._hidden import hiding
 from liboptim.torch._settings import Structure
-from liboptim.torch._state import EMA, State, conform, full_weights, has_master, layout_for
+from liboptim.torch._state import (
+    EMA,
+    Earlier,
+    State,
+    conform,
+    full_weights,
+    has_master,
+    last_row_width,
+    layout_for,
+    settle_average,
+    show_average,
+)
 
 
 def master_weights(state: State, param: Tensor) -> Tensor:
@@ -19,6 +31,7 @@ def load_master_weights(
     params: list[Tensor],
     structures: list[Structure],
     given: list[Tensor],
+    earlier: dict[Tensor, Earlier],
 ) -> None:
     """A parameter that is frozen and has no state gets none."""
     trained = [
@@ -29,16 +42,21 @@ def load_master_weights(
     # torch.distributed.checkpoint takes some state as a sign that all parameters have theirs.
     if any(layout_for(*pair)["master_bytes"] for pair in trained):
         for param, structure in trained:
-            order = _memory.order_of(_shards.local(param))
-            conform(states.setdefault(param, {}), param, order, structure)
+            state, had = states.get(param, {}), earlier.get(param, Earlier())
+            row_width = last_row_width(state, param, structure, had)
+            order = _memory.step_order(_shards.local(param), row_width)
+            states[param] = hiding(
+                state, conform(state, param, order, structure, row_width, had).hidden
+            )
     for param, values in zip(params, given, strict=True):
         weights, values = _shards.local(param).detach(), _shards.local_like(values, param).detach()
-        if has_master(state := states.get(param, {}), param):
+        # Rows that lag must first catch up with the weights that they have had.
+        settle_average(state := states.get(param, {}), param)
+        if has_master(state, param):
             master, order = _shards.local(state["master"]), _memory.order_of(weights)
             master.copy_(_formats.encode("master", values, weights, order, master.dtype, 1))
         else:
             weights.copy_(values)
-        # An average that was only made above must start from the weights that the run starts from.
-        if EMA in state and float(state["step"]) == 0:
-            _shards.local(state[EMA]).copy_(values)
+        if EMA in state and not _averages.has_started(_shards.local(state[EMA])):
+            show_average(state, param)
         torch.autograd.graph.increment_version(param)

@@ -42,6 +42,11 @@ def order_of(tensor: Tensor) -> Order:
     return tuple(sorted(row_major(tensor), key=tensor.stride, reverse=True))
 
 
+def step_order(weights: Tensor, row_width: int) -> Order:
+    """That of the state. A sparse gradient's rows must each lie together."""
+    return row_major(weights) if row_width else order_of(weights)
+
+
 def is_aligned(tensor: Tensor) -> bool:
     """Weights that are mapped from a safetensors file may start at any byte."""
     return tensor.data_ptr() % tensor.element_size() == 0

@@ -47,7 +47,8 @@ def zeros_like(like: Tensor, device: torch.device) -> Tensor:
 
 @cache
 def _allocator(device: torch.device) -> Optimizer:
-    return _backend.library.create_plan(_backend.context_for(device) | {"stream": None}, [], [])
+    context = _backend.context_for(device) | {"stream": None}
+    return _backend.with_room(device, _backend.library.create_plan, context, [], [])
 
 
 def _release(device: torch.device, address: int, allocating_thread: int) -> None:

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from liboptim import OptimError
-from liboptim.torch import _backend, _memory, _shards, _signatures
+from liboptim.torch import _averages, _backend, _memory, _shards, _signatures
 from liboptim.torch._entry import Entry, disjoint_sets
 from liboptim.torch._gradients import kind_of, rows_of
+from liboptim.torch._hidden import NORM_AVERAGE, hiding
 from liboptim.torch._plan import ClippingCounts, Plan
 from liboptim.torch._settings import Group, Hyperparameters, Structure
 from liboptim.torch._spent import unspent_gradient
-from liboptim.torch._state import STEP_TYPECODES, State
+from liboptim.torch._state import EMA, STEP_TYPECODES, Earlier, State, settle_average
 from liboptim.torch._stock import needs_pytorch
 
 _NEEDS_A_STEP = (
@@ -45,13 +46,15 @@ class Planner:
 
         self.row_of: dict[int, int] = {}  # by a parameter's id
         self.measured_shards: dict[int, Planned] = {}  # by row: those clipped one by one
+        self.unstarted: set[int] = set()  # the rows whose average no step has started yet
+        self.stepped_early: set[int] = set()  # the ids of the parameters that this step has had
 
         self._planned: dict[int, Planned] = {}  # by row
         self._counts_of_old_plans = ClippingCounts()
         self._plan_at: dict[object, Plan] = {}
         self._keys: list[tuple[int, int, int] | None] = []  # what each row's entry must have
         self._settings: list[tuple[Hyperparameters, Structure]] = []
-        self._factors: dict[int, Tensor | None] = {}  # by position; they outlive an entry
+        self._earlier: dict[int, Earlier] = {}  # by position; it outlives an entry
         self._has_shared_weights = False
         self._held_by_graphs: list[object] = []
 
@@ -65,6 +68,8 @@ class Planner:
                 if entry.key[2] >= len(structures) or entry.structure != structures[entry.key[2]]
             )
         self._settings = settings
+        if any(structure.ema for structure in structures):
+            self.table.watch_averages(EMA)
         for plan in self.plans:
             self._configure(plan)
 
@@ -89,6 +94,37 @@ class Planner:
         self.table.lay_out(params, group_of_row)
         self.has_fsdp1_shards = any(map(_shards.is_fsdp1_shard, params))
         self.has_dtensors = any(map(_shards.is_distributed, params))
+
+    def earlier(self, groups: list[Group]) -> dict[Tensor, Earlier]:
+        params = dict.fromkeys(all_params(groups))
+        return {p: self._earlier.get(position, Earlier()) for position, p in enumerate(params)}
+
+    def forget_hidden_state(self) -> None:
+        """After a load, which may have brought other, or none."""
+        self.drop(row for row, (entry, *_) in self._planned.items() if NORM_AVERAGE in entry.hidden)
+        self._earlier = {position: Earlier(x.factors) for position, x in self._earlier.items()}
+
+    def note_starts(self, groups: list[Group], states: dict[Tensor, State]) -> None:
+        """After a step. One at an lr of 0 starts no average: torch.distributed.checkpoint takes
+        such a step to make the state, and only then loads the weights."""
+        if any(plan.is_captured for plan in self.plans):
+            self.unstarted.clear()
+            return
+        params, has_trained = all_params(groups), any(float(group["lr"]) for group in groups)
+        skipped = {plan for plan in self.plans if plan.report()["skipped"]}
+        for row in [row for row in self.unstarted if self._planned[row].plan not in skipped]:
+            param, state = params[row], states[params[row]]
+            average = _averages.store_of(state[EMA])
+            assert average
+            if not has_trained:
+                average.settled().zero_()
+                continue
+            self.unstarted.remove(row)
+            if average.lag:
+                average.start()
+            else:
+                settle_average(state, param)
+                self._watch(row, param, state)
 
     def clipping_counts(self) -> ClippingCounts:
         counts = self._counts_of_old_plans
@@ -139,6 +175,7 @@ class Planner:
     def _forget(self, row: int) -> None:
         del self._planned[row]
         self.staged.pop(row, None)
+        self.unstarted.discard(row)
         self.measured_shards.pop(row, None)
         self.table.forget(row)
 
@@ -177,26 +214,29 @@ class Planner:
         """
         stale = stale + [row for row in unbound if not self._takes_gradient(row, params[row])]
         lost_all = self.drop(stale)
-        added, for_pytorch = self._classify(params, stale)
+        added, for_pytorch = self._classify(params, states, stale)
         if lost_all or (added and not self._try_to_add(params, states, added)):
             added = self._add_all(params, states)
         if any(plan.size == 0 for plan in self.plans):
             self._keep_plans({key: plan for key, plan in self._plan_at.items() if plan.size})
         copies: list[Tensor] = []
         for row in {*unbound, *added} & self._planned.keys():
-            self._bind_gradient(row, params[row], copies)
+            if unspent_gradient(params[row]) is not None:
+                self._bind_gradient(row, params[row], copies)
         return copies, for_pytorch
 
     def _takes_gradient(self, row: int, param: Tensor) -> bool:
         entry, grad = self._planned[row].entry, param.grad
         return grad is None or kind_of(grad, param, entry.structure) == entry.kind
 
-    def _classify(self, params: list[Tensor], rows: Iterable[int]) -> tuple[list[int], list[int]]:
-        """Splits the rows that have a gradient into the library's and PyTorch's."""
+    def _classify(
+        self, params: list[Tensor], states: dict[Tensor, State], rows: Iterable[int]
+    ) -> tuple[list[int], list[int]]:
+        """Splits the rows that a step changes into the library's and PyTorch's."""
         ours: list[int] = []
         theirs: list[int] = []
         for row in rows:
-            if (key := self._keys[row]) is None or unspent_gradient(params[row]) is None:
+            if (key := self._keys[row]) is None or not self._needs_a_plan(params[row], states):
                 continue
             structure = self._settings[key[2]][1]
             reason = needs_pytorch(params[row], structure)
@@ -204,6 +244,12 @@ class Planner:
                 raise RuntimeError(f"liboptim's extra keywords do not work with {reason}")
             (theirs if reason else ours).append(row)
         return ours, theirs
+
+    def _needs_a_plan(self, param: Tensor, states: dict[Tensor, State]) -> bool:
+        """An average moves without a gradient too, but a new plan would not know that it has."""
+        if unspent_gradient(param) is not None:
+            return True
+        return EMA in states.get(param, ()) and id(param) not in self.stepped_early
 
     def _make_entry(self, row: int, param: Tensor, states: dict[Tensor, State]) -> Entry:
         key = self._keys[row]
@@ -214,14 +260,14 @@ class Planner:
             raise RuntimeError(_NEEDS_A_STEP)
         state = states[param] if isinstance(states, defaultdict) else states.get(param, {})
         try:
-            entry = Entry(
-                param, state, position, group, self._settings[group][1], self._factors.get(position)
-            )
+            earlier = self._earlier.get(position, Earlier())
+            entry = Entry(param, state, position, group, self._settings[group][1], earlier)
         except (KeyError, RuntimeError) as error:
             where = f"This is the optimizer's parameter {position}, in group {group}."
             error.args = (f"{error.args[0] if error.args else error}\n{where}",)
             raise
-        states[param], self._factors[position] = state, entry.factors
+        states[param] = hiding(state, entry.hidden)
+        self._earlier[position] = Earlier(entry.factors, entry.hidden)
         return entry
 
     def _add(self, row: int, entry: Entry, param: Tensor, state: State, disjoint_set: int) -> None:
@@ -231,13 +277,18 @@ class Planner:
             plan.handle.keep_grad_norms(self.keeps_norms)
             self._configure(plan)
             self._keep_plans(self._plan_at | {place: plan})
-        plan, step = self._plan_at[place], state["step"]
-        id_ = plan.add(entry, step)
-        self._planned[row] = Planned(entry, plan, id_)
+        plan = self._plan_at[place]
+        self._planned[row] = Planned(entry, plan, plan.add(entry, state["step"]))
         if entry.measurements and plan.process_groups:
             self.measured_shards[row] = self._planned[row]
         if entry.staging is not None:
             self.staged[row] = entry.staging
+        if entry.has_unstarted_average:
+            self.unstarted.add(row)
+        self._watch(row, param, state)
+
+    def _watch(self, row: int, param: Tensor, state: State) -> None:
+        (_, plan, id_), step = self._planned[row], state["step"]
         followed = (step.data_ptr(), STEP_TYPECODES[step.dtype]) if id_ in plan.followed else ()
         self.table.watch(row, plan.handle, id_, param, state, *followed)
 
@@ -260,15 +311,16 @@ class Planner:
         return True
 
     def _add_all(self, params: list[Tensor], states: dict[Tensor, State]) -> list[int]:
-        """Gives the rows that have a gradient. Dense ones that had a plan get one again too."""
+        """Gives the rows that need a plan. Dense ones that had one get one again too."""
         resting = [
             row
             for row, (entry, *_) in self._planned.items()
-            if unspent_gradient(params[row]) is None and not entry.kind.row_width
+            if unspent_gradient(params[row]) is None
+            and not (entry.kind.row_width or entry.structure.ema)
         ]
         self._start_afresh()
-        with_gradient, _ = self._classify(params, range(len(params)))
-        rows = sorted(resting + with_gradient)
+        needed, _ = self._classify(params, states, range(len(params)))
+        rows = sorted({*resting, *needed})
         entries = [self._make_entry(row, params[row], states) for row in rows]
         by_place: defaultdict[object, list[tuple[int, Entry]]] = defaultdict(list)
         for row, entry in zip(rows, entries, strict=True):
@@ -285,7 +337,7 @@ class Planner:
         except BaseException:
             self._start_afresh()
             raise
-        return with_gradient
+        return needed
 
     def _bind_gradient(self, row: int, param: Tensor, copies: list[Tensor]) -> None:
         entry, plan, id_ = self._planned[row]

@@ -22,7 +22,10 @@ class ReadOnlyCopy(Tensor):
             if type(result) is not Tensor or not any(shares_storage(result, x) for x in copies):
                 return result
             with torch.inference_mode(False):  # or the view would have no version
-                return result.new_empty(0).set_(result).as_subclass(cls)
+                geometry = result.storage_offset(), result.shape, result.stride()
+                return (
+                    result.new_empty(0).set_(result.untyped_storage(), *geometry).as_subclass(cls)
+                )
 
         with torch._C.DisableTorchFunctionSubclass():
             versions = [each._version for each in copies]

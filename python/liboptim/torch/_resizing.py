@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _formats, _shards
-from liboptim.torch._backend import context_for, library
-from liboptim.torch._memory import empty_flat, order_of
+from liboptim.torch import _averages, _formats, _shards
+from liboptim.torch._backend import context_for, library, with_room
+from liboptim.torch._hidden import LAG_KEYS, hidden_of, hiding
+from liboptim.torch._memory import empty_flat, order_of, shares_storage
 from liboptim.torch._state import (
     EMA,
     FACTORS,
@@ -15,12 +16,13 @@ from liboptim.torch._state import (
     has_stochastic_master,
     note_master_format,
     shaped,
+    show_average,
 )
-from liboptim.torch._stored import StoredTensor, nearest, offloaded, pack
+from liboptim.torch._stored import StoredTensor, offloaded, pack
 from liboptim.torch._stores import Packed
 
 
-def resized(state: State, param: Tensor, sources: Tensor | None) -> State:
+def resized(state: State, param: Tensor, sources: Tensor | None, earlier: State | None) -> State:
     """A copy of the state for `param`, whose row i was row sources[i]. Nothing else changes."""
     if _shards.is_distributed(param) or _shards.is_fsdp1_shard(param):
         raise RuntimeError("a sharded parameter cannot be resized")
@@ -34,10 +36,14 @@ def resized(state: State, param: Tensor, sources: Tensor | None) -> State:
     if uneven := sorted(key for key in keys if len(old[key]) != old_rows):
         raise ValueError(f"exp_avg has {old_rows} rows, but {uneven[0]} has {len(old[uneven[0]])}")
     sources = _checked(sources, old_rows, len(param))
-    fresh = {key: _gathered(old[key], param, sources, key == EMA) for key in keys}
+    fresh = {key: _gathered(old[key], param, sources) for key in keys}
     if has_stochastic_master(state):
         note_master_format(fresh, _formats.STOCHASTIC_MASTER)
-    return {key: x for key, x in (state | fresh).items() if key not in (FACTORS, PACKED_ORDER)}
+    hidden = {key: x for key, x in hidden_of(state, earlier).items() if key not in LAG_KEYS}
+    state = {key: x for key, x in (state | fresh).items() if key not in (FACTORS, PACKED_ORDER)}
+    if EMA in state:
+        show_average(state, param)
+    return hiding(state, hidden)
 
 
 def _with_rows_of(state: State, key: str, param: Tensor) -> Tensor:
@@ -62,20 +68,28 @@ def _checked(sources: Tensor | None, old_rows: int, rows: int) -> Tensor:
     return sources.long().contiguous()
 
 
-def _gathered(old: Tensor, param: Tensor, sources: Tensor, starts_as_weights: bool) -> Tensor:
+def _gathered(old: Tensor, param: Tensor, sources: Tensor) -> Tensor:
     store = old.store if isinstance(old, StoredTensor) else None
     if isinstance(store, Packed) and store.order[0] == 0 and old.numel() and param.numel():
         return StoredTensor(_gathered_codes(store, param.shape, sources))
-    values = nearest(old)
+    values = _up_to_date(old, param, sources)
     fresh = empty_flat(param.detach().to("meta"), order_of(param), values.dtype)
     fresh = torch.zeros_like(fresh, device=values.device)
-    if starts_as_weights:
-        fresh.copy_(param)
     sources = sources.to(values.device)
     fresh[sources >= 0] = values[sources[sources >= 0]]
     if isinstance(store, Packed):
         return pack(store.key, fresh, store.factors, order_of(param), store.offloaded_from)
     return offloaded(fresh, store.offloaded_from) if store and store.offloaded_from else fresh
+
+
+def _up_to_date(old: Tensor, param: Tensor, sources: Tensor) -> Tensor:
+    """An average's rows lag behind their old weights, which may have been moved in place."""
+    average = _averages.store_of(old)
+    if not (average and average.lag and shares_storage(average.lag.weights, param)):
+        return _averages.caught_up(old)
+    weights, sources = average.lag.weights.clone(), sources.to(param.device)
+    weights[sources[sources >= 0]] = param.detach()[sources >= 0]
+    return average.caught_up(weights)
 
 
 def _gathered_codes(store: Packed, shape: torch.Size, sources: Tensor) -> Packed:
@@ -94,11 +108,12 @@ def _gathered_codes(store: Packed, shape: torch.Size, sources: Tensor) -> Packed
     count = store.shown.numel()
     old, new = buffers(count) | {field: stored}, buffers(shape.numel())
     old["step"] = torch.zeros((), dtype=torch.int64, device=stored.device)
+    old["factors"] = torch.zeros(2, dtype=torch.float64, device=stored.device)
     tensor = {"count": count, "dtype": "bf16", "master_format": "none"}
     tensor |= {"moment1_format": "8bit", "moment2_format": "8bit"}
     tensor |= {name: buffer.data_ptr() for name, buffer in old.items()}
-    plan = library.create_plan(context_for(stored.device), [{}], [tensor])
+    plan = with_room(stored.device, library.create_plan, context_for(stored.device), [{}], [tensor])
     rows = {"data": new["data"].data_ptr(), "sources": sources.data_ptr()}
     rows |= {"row_count": shape[0], "row_width": shape[1:].numel()}
-    plan.resize(0, rows, {name: buffer.data_ptr() for name, buffer in new.items()})
+    with_room(stored.device, plan.resize, 0, rows, {name: x.data_ptr() for name, x in new.items()})
     return Packed(store.key, new[field], store.factors, shape, store.order, store.offloaded_from)

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _formats, _pinned, _shards
+from liboptim.torch import _averages, _formats, _pinned, _shards
+from liboptim.torch._hidden import LAG_KEYS, LiveState, hidden_of, listed_keys
 from liboptim.torch._memory import full_dtype, row_major
 from liboptim.torch._state import (
     EMA,
     FACTORS,
-    NORM_AVERAGE,
     PACKED_ORDER,
+    Earlier,
     State,
     factors_of,
     has_master,
-    has_norm_average,
     has_stochastic_master,
     is_saved_as_bytes,
     note_master_format,
@@ -42,6 +42,16 @@ class Shielded:
     """Hides a value from PyTorch's loader, which would cast it to the weights' dtype."""
 
     value: Any
+
+
+def with_hidden(state: State, earlier: Earlier, is_8bit: bool) -> State:
+    """All that the next step would go on from. It is the state itself if that lists it all."""
+    more = hidden_of(state, earlier.hidden)
+    if EMA in state and (average := _averages.store_of(state[EMA])):
+        more |= average.lag_state()
+    if is_8bit and earlier.factors is not None and "exp_avg" in state and not packed_moments(state):
+        more[FACTORS] = state.get(FACTORS, earlier.factors)
+    return state | more if more or isinstance(state, LiveState) else state
 
 
 def as_stored(state: State, param: Tensor) -> State:
@@ -78,7 +88,7 @@ def for_pickle(state: State) -> State:
 
 def decoded(state: State, param: Tensor) -> State:
     """A copy with moments at full precision, and nothing that PyTorch does not know."""
-    ours = ("master", EMA, PACKED_ORDER, FACTORS, *[NORM_AVERAGE] * has_norm_average(state))
+    ours = ("master", EMA, PACKED_ORDER, FACTORS, *listed_keys(state))
     plain = {key: value for key, value in state.items() if key not in ours}
     for key in plain.keys() & STATE_FIELDS.keys():
         values = plain[key]
@@ -108,7 +118,7 @@ def shielded(state: State, param: Tensor, moments: str, offload: bool, master: s
     for key in FACTORED:
         if isinstance(state.get(key), Mapping):
             shaped(state, key, param)  # it raises now, while the optimizer is as it was
-    keys = state.keys() & {*_OUR_KEYS, *[NORM_AVERAGE] * has_norm_average(state)}
+    keys = state.keys() & {*_OUR_KEYS, *listed_keys(state)}
     offloads = _pinned.is_offloaded(offload, param.device)
     ours = {key: _loaded(key, state[key], param, moments, offloads) for key in keys}
     note_master_format(ours, _formats.STOCHASTIC_MASTER if has_stochastic_master(state) else master)
@@ -125,7 +135,7 @@ _OUR_KEYS = {*STATE_FIELDS, FACTORS, PACKED_ORDER}
 def _loaded(key: str, value: Any, param: Tensor, moments: str, offloads: bool) -> Any:
     if isinstance(value, Mapping) and SAVED_BYTES in value:
         return {**value, SAVED_BYTES: _loaded(key, value[SAVED_BYTES], param, moments, offloads)}
-    if not isinstance(value, Tensor):
+    if not isinstance(value, Tensor) or key in LAG_KEYS:
         return value
     is_moment = key in STATE_FIELDS and key != "master" and value.is_floating_point()
     widens = is_moment and moments == "f32" and param.is_floating_point()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,8 +10,9 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _formats, _memory, _pinned, _shards
+from liboptim.torch import _averages, _formats, _memory, _pinned, _shards
 from liboptim.torch._backend import Struct, library
+from liboptim.torch._hidden import NORM_AVERAGE, ROW_WIDTH, hidden_of
 from liboptim.torch._memory import Order, as_flat, row_major
 from liboptim.torch._read_only import writable
 from liboptim.torch._settings import Structure
@@ -31,8 +33,6 @@ State = dict[str, Any]
 # Saved 8-bit moments have these keys beside them: optim_tensor.factors, and the order in which they
 # were packed if that is not row-major. Live state lacks both, since pruning code cuts every tensor.
 FACTORS, PACKED_ORDER = "factors", "packed_order"
-
-NORM_AVERAGE = "norm_average"  # as in optim_tensor
 
 EMA = "ema_weights"
 
@@ -56,12 +56,35 @@ class _Form(NamedTuple):
     stochastic_master: bool
 
 
-def layout_for(param: Tensor, structure: Structure) -> Struct:
+class Earlier(NamedTuple):
+    """What a parameter's place had in its last step, for state that has been built anew since."""
+
+    factors: Tensor | None = None  # with them, values that were copied out are packed unrounded
+    hidden: State | None = None
+
+
+class Conformed(NamedTuple):
+    layout: Struct
+    hidden: State
+    has_unstarted_average: bool
+
+
+def layout_for(param: Tensor, structure: Structure, row_width: int = 0) -> Struct:
     """The optim_layout, whose formats follow the whole parameter so that all its shards agree."""
     # Complex state has no compact dtype, so it counts as too small. Empty weights still get state.
     count = 1 if param.is_complex() else max(1, param.numel())
     tensor = {"count": count, "dtype": _memory.dtype_name(param.dtype)}
+    # A sparse step updates single rows, so none may share a block with another.
+    if structure.moments == "8bit" and row_width % _formats.BLOCK_ELEMENTS:
+        structure = structure._replace(moments="f32")
     return library.layout(structure.formats(), tensor)
+
+
+def last_row_width(state: State, param: Tensor, structure: Structure, earlier: Earlier) -> int:
+    """For a parameter that has no gradient now. It is 0 for a dense one."""
+    width = int(hidden_of(state, earlier.hidden).get(ROW_WIDTH, 0))
+    count = param.numel() * _memory.reals_per_element(param)
+    return width if structure.lazy is not None and width and count % width == 0 else 0
 
 
 def check_complete(state: State) -> None:
@@ -78,51 +101,88 @@ def conform(
     param: Tensor,
     order: Order,
     structure: Structure,
-    is_lazy: bool = False,
-    earlier_factors: Tensor | None = None,
-) -> Struct:
-    """Gives it the buffers of the layout that is returned, flat in `order`. Those that fit stay.
-
-    With the factors that they had, 8-bit values that were copied out go back in without rounding.
-    """
+    row_width: int,
+    earlier: Earlier,
+) -> Conformed:
+    """Gives it the buffers of its layout, flat in `order`. Those that fit stay."""
     check_complete(state)
-    layout = layout_for(param, structure)
+    found = hidden_of(state, earlier.hidden) | settle_average(state, param)
+    layout = layout_for(param, structure, row_width)
+    is_lazy = bool(row_width and structure.lazy)
     dtypes = _formats.state_dtypes(layout, param.dtype)
     factors = None
     if layout["factors_bytes"] and not is_lazy:
         packed = [key for key in dtypes if dtypes[key] == _formats.PACKED]
-        factors = _conformed_factors(state, packed, param.device, earlier_factors)
+        factors = _conformed_factors(state, packed, param.device, earlier.factors)
     buffers = {"step": _conformed_step(state, param, structure)}
     offloads = _pinned.is_offloaded(structure.offload, param.device)
     is_stochastic = layout["master_format"] == _formats.STOCHASTIC_MASTER
     note_master_format(state, layout["master_format"])
-    # Converting a master changes the weights, from which an average may have to start.
+    # Converting a master changes the weights, so all that can fail comes before.
     for key, dtype in sorted(dtypes.items(), key=lambda pair: pair[0] == "master"):
         form = _Form(order, dtype, factors, offloads, is_stochastic)
         buffers[key] = _conformed(state, key, param, form)
     note_master_format(buffers, layout["master_format"])
-    if structure.averages_norm:
-        buffers[NORM_AVERAGE] = _conformed_norm_average(state, param.device)
-    for key in {*STEPPED_KEYS, PACKED_ORDER, FACTORS} - buffers.keys():
+    for key in {*STATE_FIELDS, PACKED_ORDER, FACTORS} - buffers.keys():
         if key in state and not _pytorch_would_keep(state, key, param, structure):
             del state[key]
     state.update(buffers)
-    return layout
+
+    is_unstarted = EMA in state and not _averages.has_started(_shards.local(state[EMA]))
+    lags = EMA in state and is_lazy and param.numel() and not _shards.is_distributed(param)
+    if is_unstarted or lags:
+        average = show_average(state, param)
+        if lags:
+            average.start_lagging(
+                param.numel() * _memory.reals_per_element(param) // row_width, found
+            )
+    hidden: State = {}
+    if structure.averages_norm:
+        hidden[NORM_AVERAGE] = _conformed_norm_average(found, param.device)
+    if row_width and (structure.ema or structure.moments == "8bit"):
+        hidden[ROW_WIDTH] = row_width
+    return Conformed(layout, hidden, is_unstarted)
 
 
-def adopt(state: State, param: Tensor, stays_8bit: bool, offload: bool) -> None:
+def show_average(state: State, param: Tensor) -> _averages.Average:
+    """Has the state show the true average where its buffer has zeros."""
+    if not (average := _averages.store_of(state[EMA])):
+        widen = partial(full_weights, {"master": state.get("master")})
+        average = _averages.Average(_shards.local(state[EMA]), param, widen, None)
+        state[EMA] = _shards.spread_like(StoredTensor(average), param)
+    return average
+
+
+def settle_average(state: State, param: Tensor) -> State:
+    """The reverse, which brings lagging rows up to date. It gives what they were."""
+    if EMA not in state or not (average := _averages.store_of(state[EMA])):
+        return {}
+    lag_state = average.settle()
+    state[EMA] = _shards.spread_like(average.buffer, param)
+    return lag_state
+
+
+def restart_average(state: State, param: Tensor) -> None:
+    """In place, since a captured graph may hold the address."""
+    if EMA in state:
+        fitting(state, EMA, param).zero_()
+        show_average(state, param)
+
+
+def adopt(state: State, param: Tensor, structure: Structure) -> None:
     """Makes saved 8-bit moments, as bytes or as values, live ones. A step refuses a misfit."""
     factors, weights = _given_factors(state), _shards.local(param)
     keys = [key for key in FACTORED if isinstance(state.get(key), Tensor | Mapping)]
     if factors is None and not any(is_saved_as_bytes(state[key]) for key in keys):
         return
+    dtypes = _formats.state_dtypes(layout_for(param, structure), param.dtype)
     for key in keys:
         values = shaped(state, key, param)
         fits = values.shape == weights.shape
         if isinstance(values, StoredTensor) and values.packed and values.packed.factors is factors:
             values.packed.flush()
-        elif stays_8bit and values.dtype == torch.float32:
-            home = param.device if _pinned.is_offloaded(offload, param.device) else None
+        elif dtypes[key] == _formats.PACKED and values.dtype == torch.float32:
+            home = param.device if _pinned.is_offloaded(structure.offload, param.device) else None
             order = _memory.order_of(weights if fits else values)
             values = pack(key, nearest(values), factors, order, home)
         state[key] = _shards.spread_like(values, param) if fits else values
@@ -159,7 +219,7 @@ def shaped(state: State, key: str, param: Tensor) -> Tensor:
 
 def _likely_shape(byte_count: int, weights: torch.Size) -> torch.Size:
     """Releases 0.1 and 0.2 saved only the bytes. They may be of more rows, or of fewer."""
-    count = byte_count * 16 // 17  # there is a base for every 16 codes
+    count = byte_count * _formats.BLOCK_ELEMENTS // (_formats.BLOCK_ELEMENTS + 1)
     rows = torch.Size([count // max(1, math.prod(weights[1:])), *weights[1:]])
     return next((x for x in (weights, rows) if x.numel() == count), torch.Size([count]))
 
@@ -175,12 +235,14 @@ def factors_of(state: State) -> Tensor | None:
 
 
 def values_of(state: State, key: str, param: Tensor) -> Tensor:
-    """This rank's part of a moment or of the master weights, as real numbers."""
-    stored, weights = _local(state, key, param), _shards.local(param).detach()
+    """This rank's part of a moment, of the average or of the master weights, as real numbers."""
+    stored, weights = fitting(state, key, param), _shards.local(param).detach()
     if key == "master":
         is_stochastic = has_stochastic_master(state) and weights.dtype == torch.bfloat16
         name = _formats.STOCHASTIC_MASTER if is_stochastic else None
         return _formats.decode(key, stored, weights, _memory.order_of(weights), 1, name)
+    if key == EMA:
+        return _averages.true_values(stored, lambda: full_weights(state, param)).to(stored.device)
     return as_plain(stored)
 
 
@@ -213,15 +275,9 @@ def has_master(state: State, param: Tensor) -> bool:
     )
 
 
-def has_norm_average(state: State) -> bool:
-    """Anything else under that key is the user's."""
-    value = state.get(NORM_AVERAGE)
-    return isinstance(value, Tensor) and (value.dtype, value.shape) == (torch.float64, (2,))
-
-
-def _conformed_norm_average(state: State, device: torch.device) -> Tensor:
-    if has_norm_average(state):
-        return as_flat(state[NORM_AVERAGE].to(device), (0,), torch.float64)
+def _conformed_norm_average(hidden: State, device: torch.device) -> Tensor:
+    if NORM_AVERAGE in hidden:
+        return as_flat(hidden[NORM_AVERAGE].to(device), (0,), torch.float64)
     return torch.zeros(2, dtype=torch.float64, device=device)
 
 
@@ -257,8 +313,6 @@ def _given_factors(state: State) -> Tensor | None:
 
 def _pytorch_would_keep(state: State, key: str, param: Tensor, structure: Structure) -> bool:
     """A maximum for when AMSGrad comes back, or a key of the user's that has one of our names."""
-    if key == NORM_AVERAGE:
-        return not has_norm_average(state)
     if key == "master":
         is_remainder = getattr(state[key], "dtype", None) in (torch.int16, torch.int8)
         return param.itemsize > 2 and not is_remainder
@@ -286,12 +340,9 @@ def _conformed(state: State, key: str, param: Tensor, form: _Form) -> Tensor:
     weights = _shards.local(param).detach()
     source = key if key in state else _formats.DERIVED_FROM.get(key, key)
     if not (has_master(state, param) if key == "master" else source in state):
-        fresh = _zeros(key, weights, form)
-        if key == EMA:
-            _fill(fresh, full_weights(state, param))
-        return _shards.spread_like(fresh, param)
+        return _shards.spread_like(_zeros(key, weights, form), param)
 
-    buffer = _local(state, source, param)
+    buffer = fitting(state, source, param)
     is_same_format = source == key and buffer.dtype == form.dtype
     if key == "master" and has_stochastic_master(state) and not form.stochastic_master:
         is_same_format = False
@@ -352,7 +403,7 @@ def _packed(key: str, values: Tensor, device: torch.device, form: _Form) -> Tens
     return values
 
 
-def _local(state: State, key: str, param: Tensor) -> Tensor:
+def fitting(state: State, key: str, param: Tensor) -> Tensor:
     """A tensor of the local weights' shape."""
     stored, shape = shaped(state, key, param), tuple(_shards.local(param).shape)
     if key != "master" and not (stored.is_floating_point() or stored.is_complex()):

@@ -17,7 +17,7 @@ from liboptim.torch._entry import Entry
 from liboptim.torch._plan import ClippingCounts, Plan, StepOptions
 from liboptim.torch._planner import Planner, all_params
 from liboptim.torch._settings import Group, Hyperparameters, Structure
-from liboptim.torch._state import State
+from liboptim.torch._state import EMA, Earlier, State
 
 _NO_OPTIONS = (None, False, False)
 
@@ -66,6 +66,12 @@ class Stepper:
         norms, row_of = planner.grad_norms(), planner.row_of
         return {p: norms[row_of[id(p)]] for p in all_params(groups) if row_of.get(id(p)) in norms}
 
+    def earlier(self, groups: list[Group]) -> dict[Tensor, Earlier]:
+        return self._planner.earlier(groups)
+
+    def forget_hidden_state(self) -> None:
+        self._planner.forget_hidden_state()
+
     def check_not_averaged(self, method: str) -> None:
         if self.is_averaged:
             raise RuntimeError(f"{method}() cannot be called within averaged_weights()")
@@ -109,12 +115,16 @@ class Stepper:
         planner = self._planner
         fixed = self._configure(groups, read_group, options)
         found = updated, stale, unbound = self._scan(groups, states)
-        if not (stale or unbound or planner.staged):
+        if not (stale or unbound or planner.staged or planner.unstarted):
             self._update(updated, options)
+            planner.stepped_early.clear()
             if self._seen and not (options or planner.has_dtensors) and len(planner.plans) == 1:
                 self._repeatable = planner.plans[0], fixed
             return []
         left = self._catch_up_and_update(all_params(groups), states, found, options)
+        planner.stepped_early.clear()
+        if planner.unstarted:
+            planner.note_starts(groups, states)
         parts = [
             group | {"params": [p for p in group["params"] if id(p) in left]}
             for group in groups
@@ -145,6 +155,7 @@ class Stepper:
             raise RuntimeError("the optimizer's parameters have changed during the backward pass")
         left = self._catch_up_and_update(params, states, found, None, rows)
         stepped = [param for param in found[0] if id(param) not in left]
+        planner.stepped_early.update(map(id, stepped))
         return [Measured(p, *planner.entry_of(p).measurements) for p in stepped]
 
     def _configure(
@@ -193,17 +204,18 @@ class Stepper:
             for device in {plan.device for plan in planner.plans if plan.is_cuda}:
                 torch.cuda.synchronize(device)
         staged = [
-            (_shards.local(params[row]), planner.staged[row])
+            (params[row], planner.staged[row])
             for row in (planner.staged if rows is None else planner.staged.keys() & rows)
-            if params[row].grad is not None
+            if params[row].grad is not None or EMA in states[params[row]]
         ]
         with torch.no_grad():
-            for weights, flat in staged:
-                flat.copy_(weights)
+            for param, flat in staged:
+                flat.copy_(_shards.local(param))
             left = {id(params[row]) for row in for_pytorch}
             self._update([param for param in updated if id(param) not in left], options, rows)
-            for weights, flat in staged:
-                weights.copy_(flat)
+            for param, flat in staged:
+                if param.grad is not None:
+                    _shards.local(param).copy_(flat)
         del copies
         return left
 

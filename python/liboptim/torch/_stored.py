@@ -58,6 +58,10 @@ class StoredTensor(Tensor):
         super().__init__()
 
     @property
+    def whole(self) -> Store | None:
+        return self._whole
+
+    @property
     def packed(self) -> Packed | None:
         """The 8-bit moment that this is all of."""
         return self._whole if isinstance(self._whole, Packed) else None
@@ -78,7 +82,7 @@ class StoredTensor(Tensor):
         """The values, on the host if they are offloaded. They may share the store's memory."""
         if not self.store.offloaded_from:
             return self.plain()
-        if self.steppable is not None and not self.packed:
+        if self.steppable is not None and type(self.store) is Plain:
             return self.store.settled()
         return self.within(self.store.values()).clone()
 
@@ -182,7 +186,9 @@ class StoredTensor(Tensor):
             self.packed.flush()
             saved = {SAVED_BYTES: self.packed.settled(), SAVED_SHAPE: tuple(self.shape)}
             return OrderedDict, (list(saved.items()),)
-        return self.nearest().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        values = self._whole.saved_values() if self._whole else None
+        values = self.nearest() if values is None else values
+        return values.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
 def as_plain(tensor: Tensor) -> Tensor:

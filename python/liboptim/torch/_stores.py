@@ -33,6 +33,10 @@ class Store(ABC):
     def values(self) -> Tensor:
         """On whichever device they come out on."""
 
+    def saved_values(self) -> Tensor | None:
+        """What a file gets, if that is not what is shown."""
+        return None
+
     @abstractmethod
     def write(self, values: Tensor) -> None: ...
 

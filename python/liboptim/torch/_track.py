@@ -8,15 +8,14 @@ from torch import Tensor
 
 from liboptim.torch import _shards
 from liboptim.torch._gradients import rows_of
+from liboptim.torch._hidden import NORM_AVERAGE, has_norm_average
 from liboptim.torch._spool import Entry, Piece, Spool
 from liboptim.torch._state import (
     EMA,
-    NORM_AVERAGE,
     State,
     factors_of,
     full_weights,
     has_master,
-    has_norm_average,
     values_of,
 )
 

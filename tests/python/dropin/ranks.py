@@ -273,6 +273,14 @@ def fsdp1():
         ours.AdamW(model.parameters(), max_tensor_norm=1).step()
     with pytest.raises(RuntimeError, match="use fully_shard"):
         ours.AdamW(model.parameters()).step_in_backward()
+    for keeps_names in (True, False):
+        options = {"device_id": torch.device("cpu"), "use_orig_params": keeps_names}
+        model = FullyShardedDataParallel(new_model(), **options)
+        step(model, optimizer := ours.AdamW(model.parameters(), ema=0.5), torch.randn(2, 4, 6))
+        with pytest.raises(RuntimeError, match="use fully_shard"), optimizer.averaged_weights():
+            pass
+    saved = FullyShardedDataParallel.optim_state_dict(model, optimizer)["state"]["0.weight"]
+    assert_close(saved["ema_weights"], (new_model()[0].weight + model.state_dict()["0.weight"]) / 2)
 
 
 def fsdp1_compact():

@@ -23,6 +23,7 @@ from torch.distributed.tensor import distribute_tensor
 
 import liboptim.torch as ours
 from liboptim.torch import _pinned
+from liboptim.torch._shards import local
 from liboptim.torch._stored import backing_of
 from twins import assert_equal, format_of
 
@@ -130,7 +131,9 @@ def check_averages_and_norms(mesh, keywords):
             outputs.append([each.model(inputs)])
             with each.optimizer.averaged_weights():
                 outputs[-1].append(each.model(inputs))
+                kept, copied = each.model.state_dict(), copy.deepcopy(each.model.state_dict())
             outputs[-1].append(each.model(inputs))
+        assert_equal(*([local(x) for x in saved.values()] for saved in (kept, copied)))
     assert_equal(*outputs)
     assert not torch.equal(*outputs[0][:2]) and len(norms[0]) == 4
     torch.testing.assert_close(*norms)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import MixedPrecision
 from peft import LoraConfig, get_peft_model
 from torchao.float8.config import Float8LinearConfig
@@ -15,6 +16,7 @@ from twins import assert_close, assert_equal, format_of, train
 
 # A large eps makes the step depend on the gradients' scale.
 OPTIONS = {"lr": 0.01, "eps": 0.01}
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
 def new_model():
@@ -48,9 +50,8 @@ class Lit(lightning.LightningModule):
 
 
 def fit(make_optimizer, epochs=1, resume=None, **settings):
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
-        accelerator="cpu", max_epochs=epochs, enable_checkpointing=False, **quiet, **settings
+        accelerator="cpu", max_epochs=epochs, enable_checkpointing=False, **QUIET, **settings
     )
     trainer.fit(module := Lit(make_optimizer), iter_of_batches(), ckpt_path=resume)
     return trainer, module
@@ -84,6 +85,30 @@ def test_lightning_resumes_8_bit_state_exactly(tmp_path):
     assert_equal(list(resumed.parameters()), list(fit(compact, epochs=2)[1].parameters()))
     assert format_of(trainer.optimizers[0].state[resumed.model[0].weight]["exp_avg"]) == "8bit"
     assert resumed.optimizers().last_grad_norm > 0
+
+
+@pytest.mark.parametrize("hook", ["on_validation_end", "on_validation_epoch_end"])
+def test_lightnings_checkpoint_after_validation_never_has_the_averages(tmp_path, hook):
+    class Averaging(Lit):
+        def on_validation_start(self):
+            self.block = self.optimizers().averaged_weights()
+            self.block.__enter__()
+
+        def validation_step(self, batch):
+            self.model(batch)
+
+    setattr(Averaging, hook, lambda self: self.block.__exit__(None, None, None))
+    module = Averaging(lambda params: ours.AdamW(params, ema=0.5, **OPTIONS))
+    saver = ModelCheckpoint(tmp_path, "saved", save_on_train_epoch_end=False)
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, callbacks=saver, **QUIET)
+    if hook == "on_validation_end":
+        with pytest.raises(RuntimeError, match="on_validation_epoch_end"):
+            trainer.fit(module, iter_of_batches(), iter_of_batches())
+        module.on_validation_end()
+        assert not list(tmp_path.iterdir())
+    else:
+        trainer.fit(module, iter_of_batches(), iter_of_batches())
+        assert_equal(torch.load(tmp_path / "saved.ckpt")["state_dict"], module.state_dict())
 
 
 @pytest.mark.parametrize("precision", ["no", "bf16"])

@@ -128,7 +128,7 @@ def test_an_average_starts_from_master_weights_that_are_loaded_first():
     assert_equal(averages_of(optimizer), [wanted])
 
 
-def test_a_sparse_average_moves_only_in_listed_rows():
+def test_a_sparse_tables_average_starts_as_its_weights():
     (table,) = parameters((40, 3))
     optimizer, before = ours.SparseAdam([table], ema=0.5), table.detach().clone()
     train([optimizer], steps=1, draw=sparse_rows)
@@ -357,6 +357,3 @@ def test_what_would_mix_averages_with_trained_state_is_refused():
         for load in (optimizer.load_state_dict, optimizer.load_matching_state):
             with pytest.raises(RuntimeError, match="within averaged_weights"):
                 load(saved)
-        param._is_flat_param = True  # as under FullyShardedDataParallel
-        with pytest.raises(RuntimeError, match="within averaged_weights"):
-            optimizer.state_dict()

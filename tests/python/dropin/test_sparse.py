@@ -3,8 +3,17 @@ import torch
 from torch.nn import Parameter
 
 import liboptim.torch as ours
-from liboptim import OptimError
-from twins import Twins, assert_close, assert_equal, copies, parameters, sparse_rows, train
+from twins import (
+    Twins,
+    assert_close,
+    assert_equal,
+    copies,
+    format_of,
+    parameters,
+    sparse_rows,
+    through_a_file,
+    train,
+)
 
 
 def sparse_elements(param):
@@ -58,6 +67,20 @@ def test_the_wrong_kind_of_gradient_gets_pytorchs_error(name, draw):
     assert_equal(params, before)
 
 
-def test_8_bit_moments_need_rows_of_whole_blocks():
-    with pytest.raises(OptimError, match="row_width is 10"):
-        train([ours.SparseAdam(parameters((500, 10)), moments="8bit")], draw=sparse_rows)
+@pytest.mark.parametrize("width", [1, 10, 24])
+@pytest.mark.parametrize(
+    ("name", "keywords"), [("SparseAdam", {}), ("AdamW", {"lazy": True}), ("Adam", {"lazy": False})]
+)
+def test_rows_that_are_not_whole_8_bit_blocks_keep_f32_moments(width, name, keywords):
+    def build(tables, moments):
+        return getattr(ours, name)(tables, moments=moments, **keywords)
+
+    narrow, wide = tables = parameters((5000, width), (5000, 16), dtype=torch.bfloat16)
+    both = [build(tables, "8bit"), build(copies(tables), "f32")]
+    train(both, draw=sparse_rows)
+    assert [format_of(both[0].state[x]["exp_avg"]) for x in (narrow, wide)] == ["f32", "8bit"]
+    saved, both[0] = through_a_file(both[0].state_dict()), build(tables, "8bit")
+    both[0].load_state_dict(saved)
+    both[0].load_master_weights(both[0].master_weights())
+    train(both, draw=sparse_rows)
+    assert_equal(*(each.master_weights()[0] for each in both))
