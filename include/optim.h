@@ -109,7 +109,8 @@ typedef enum optim_format {
 /* With an 8-bit moment, `row_width` and `first_element` must be multiples of this. */
 #define OPTIM_BLOCK_ELEMENTS 16
 
-/* A group's bf16 or 8-bit moments are for its tensors of at least this many elements. */
+/* A group's bf16 or 8-bit moments are for its tensors of at least this many elements, and 8-bit
+ * ones only if any rows are whole blocks. The others keep full moments. */
 #define OPTIM_COMPACT_ELEMENTS 4096
 
 /* Arithmetic is f64 for f64 weights, and f32 for all others. */
@@ -307,8 +308,8 @@ typedef struct optim_tensor {
     int64_t max_rows;
 
     /* State under ema_decay. An element whose bits are all 0 has not started, and stands for its
-     * weight; an average that is zero is stored as -0. Such zeros may be anywhere in a buffer that
-     * is new to the library. Later you may zero all of it, or all from some element on. */
+     * weight; an average that is zero is stored as -0. You may zero elements between steps. One in
+     * the middle of a buffer that is in use may then start one update later. */
     void *ema;
     /* State of a lazy table under ema_decay: a number for each row, and one for the table. With
      * them a row's average catches up only when the row is listed, so read it with

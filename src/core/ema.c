@@ -11,7 +11,7 @@ optim_status restart_ema(struct plan *plan, int32_t slot) {
         return about_tensor(plan, slot, FAIL(OPTIM_ERROR_NOT_FOUND, "it has no ema"));
     TRY(plan_check_not_averaged(plan));
     TRY(plan_allow_tuning(plan, "restart an ema"));
-    TRY(expect_unstarted_ema(plan)); /* where a weight is 0 */
+    TRY(expect_unstarted_ema(plan)); /* where a weight is +0 */
     return has_state(tensor) ? copy_ema(plan_device(plan), tensor, false) : OPTIM_OK;
 }
 

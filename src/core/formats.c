@@ -49,7 +49,9 @@ static optim_status resolve_master(optim_master own, optim_master groups, struct
 
 /* Small tensors are mostly biases and norms, which are sensitive and would save little. */
 static uint8_t resolve_moment(const optim_tensor *given, optim_format own, optim_format groups) {
-    const bool takes_compact = given->dtype != OPTIM_F64 && given->count >= OPTIM_COMPACT_ELEMENTS;
+    const bool cuts_blocks = groups == OPTIM_FORMAT_8BIT && given->row_width % BLOCK_ELEMENTS != 0;
+    const bool takes_compact =
+        given->dtype != OPTIM_F64 && given->count >= OPTIM_COMPACT_ELEMENTS && !cuts_blocks;
     if (!own && (takes_compact || groups == OPTIM_FORMAT_NONE))
         own = groups;
     return (uint8_t)(own ? own : OPTIM_FORMAT_FULL);

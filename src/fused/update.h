@@ -60,11 +60,15 @@ LANEWISE reals averaged(reals ema, reals p, reals share) {
     return -(splat(0) - add(ema, mul(share, sub(flushed(p), ema))));
 }
 
+LANEWISE reals load_ema(const struct buffers *at, int64_t i, reals p) {
+    const reals stored = load_reals(at->of[EMA], i);
+    return choose(is_plus_zero(stored), p, stored);
+}
+
 /* For weights that stay as they are. With a share of 0, it only starts what has not started. */
 LANEWISE reals moved_ema(const struct buffers *at, int64_t i, struct layout layout, real share) {
-    const reals p = load_weights(at, i, layout), stored = load_reals(at->of[EMA], i);
-    const reals ema = choose(is_plus_zero(stored), p, stored);
-    return share == 0 ? ema : averaged(ema, p, splat(share));
+    const reals p = load_weights(at, i, layout), ema = load_ema(at, i, p);
+    return share == 0 ? choose(is_plus_zero(ema), -ema, ema) : averaged(ema, p, splat(share));
 }
 
 LANEWISE void move_ema_lanes(const struct buffers *at, int64_t i, struct layout layout,
@@ -77,11 +81,12 @@ LANEWISE void start_ema_lanes(const struct buffers *at, int64_t i, struct layout
     move_ema_lanes(at, i, layout, 0);
 }
 
-/* Comes after the update, and takes the weights as they are stored, with their master. */
+/* Comes after the update, and takes the weights as they are stored, with their master. An element
+ * that was zeroed unnoticed starts from those, one update late. */
 LANEWISE void update_ema_lanes(const struct buffers *at, int64_t i, struct layout layout,
                                reals share) {
-    store_reals(at->of[EMA], i,
-                averaged(load_reals(at->of[EMA], i), load_weights(at, i, layout), share));
+    const reals p = load_weights(at, i, layout);
+    store_reals(at->of[EMA], i, averaged(load_ema(at, i, p), p, share));
 }
 
 /* Adds each lane's square to its sum. `scale` is from scale_for. A NaN shows in the sum alone. */

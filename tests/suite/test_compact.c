@@ -441,3 +441,18 @@ Test(compact, what_a_format_cannot_serve_is_refused) {
     end_trial(&trial);
     release_buffers();
 }
+
+Test(compact, a_table_whose_rows_would_cut_blocks_keeps_full_moments_in_an_8_bit_group) {
+    optim_config config = base_config();
+    config.moment1_format = config.moment2_format = OPTIM_FORMAT_8BIT;
+    optim_optimizer *optimizer = make_optimizer(config);
+    for (int64_t width = 1; width <= 16; width *= 4) {
+        const optim_tensor now = described(
+            optimizer, add_owned(optimizer, TENSOR(OPTIM_COMPACT_ELEMENTS, .row_width = width,
+                                                   .sparsity = OPTIM_SPARSE_LAZY)));
+        const optim_format wanted = width == 16 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_FULL;
+        EXPECT(now.moment1_format == wanted && now.moment2_format == wanted);
+    }
+    OK(optim_destroy(optimizer));
+    release_buffers();
+}

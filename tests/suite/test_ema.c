@@ -184,6 +184,23 @@ Test(ema, in_a_zeroed_buffer_starts_from_the_weights_at_any_step_count) {
         }
 }
 
+Test(ema, that_is_zeroed_in_the_middle_of_a_run_and_of_its_buffer_starts_an_update_late) {
+    for (enum route route = DENSE; route <= PLAN; route++) {
+        optim_config config = averaging(0.75);
+        optim_tensor tensor = TENSOR(LONG, .ema = true);
+        struct trial trial = begin_trial(route, &config, 1, &tensor, 1);
+        put_at(&tensor, P, MIDDLE + 1, 0);
+        put_at(&tensor, E, MIDDLE + 1, 0);
+        take_steps(&trial, 1);
+        NEAR(at(&tensor, E, MIDDLE + 1), -0.025, 1e-6);
+        put_at(&tensor, E, MIDDLE, 0);
+        take_steps(&trial, 1);
+        end_trial(&trial);
+        NEAR(at(&tensor, E, MIDDLE), 0.8, 1e-6);
+    }
+    release_buffers();
+}
+
 Test(ema, that_is_truly_zero_does_not_start_again) {
     optim_optimizer *optimizer = make_optimizer(averaging(0.5));
     const optim_tensor tensor = TENSOR(LONG);

@@ -56,7 +56,8 @@ def check_metadata(path: Path) -> None:
 
 
 def samples() -> list[Path]:
-    paths = sorted(FOLDER.glob("v[12]_*.safetensors"))
+    """Those that hold one step with GRADIENT."""
+    paths = sorted(set(FOLDER.glob("v[12]_*.safetensors")) - {FOLDER / "v2_zero_ema.safetensors"})
     assert len(paths) == 12
     return paths
 
@@ -69,3 +70,15 @@ def test_state_has_pytorchs_names_and_the_tensors_shape() -> None:
 def test_metadata_has_the_version_the_settings_and_zlibs_checksums() -> None:
     for path in samples():
         check_metadata(path)
+
+
+def test_the_docs_formula_gives_the_average_of_rows_that_are_behind() -> None:
+    entries = load_file(FOLDER / "v3_lazy_ema.safetensors")
+    stamps, clock = [
+        (1 + entries[key].frac()) * 2 ** entries[key].floor()
+        for key in ("w.ema_stamps", "w.ema_clock")
+    ]
+    weights, stored = entries["w"], entries["w.ema_weights"]
+    stored = stored.where(stored.view(torch.int32) != 0, weights)
+    average = weights + (stored - weights) * (stamps / clock).float()[:, None]
+    torch.testing.assert_close(average[:, 0], torch.tensor([0.7875, 0.9125, 1]))
