@@ -72,7 +72,7 @@ static bool mix_tensor(const Table *self, PyObject *tensor, uint64_t *hash) {
     return true;
 }
 
-/* The library looks for zeros in the middle of an average only when it is added. */
+/* Zeros in the middle of an average start in time only if the library is given it anew. */
 static void mix_version(const Table *self, PyObject *average, uint64_t *hash) {
     PyObject *version = PyObject_GetAttr(average, self->version_name);
     if (version)

@@ -64,7 +64,7 @@ class Average(Plain):
         if before:
             before[LAG_KEYS[0]] = self.settled().clone()
             self.stored.copy_(self.caught_up())
-            self.lag = None
+            self.lag = self.steppable = None
         return before
 
     def start_lagging(self, rows: int, saved: State) -> None:

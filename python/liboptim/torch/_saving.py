@@ -10,7 +10,7 @@ from torch import Tensor
 from liboptim._C import STATE_FIELDS
 from liboptim.torch import _averages, _formats, _pinned, _shards
 from liboptim.torch._hidden import LAG_KEYS, LiveState, hidden_of, listed_keys
-from liboptim.torch._memory import full_dtype, row_major
+from liboptim.torch._memory import as_flat, full_dtype, order_of, row_major
 from liboptim.torch._state import (
     EMA,
     FACTORS,
@@ -58,7 +58,7 @@ def as_stored(state: State, param: Tensor) -> State:
     """It shares the state's memory, and is the state itself unless something needs a wrapper."""
     if _shards.is_fsdp1_shard(param):
         return _for_fsdp1(state, param)
-    state = for_pickle(state)
+    state = _laid_out_as_weights(for_pickle(state), param)
     master = state.get("master")
     if isinstance(master, Tensor) and _shards.is_distributed(master) and master.itemsize == 2:
         # Collectives have no int16.
@@ -97,7 +97,20 @@ def decoded(state: State, param: Tensor) -> State:
         elif is_saved_as_bytes(values) or isinstance(_shards.local(values), StoredTensor):
             values = _shards.spread_like(values_of(state, key, param).to(param.device), param)
         plain[key] = values.to(full_dtype(values.dtype))
-    return plain
+    return _laid_out_as_weights(plain, param)
+
+
+def _laid_out_as_weights(state: State, param: Tensor) -> State:
+    """PyTorch's fused step takes that for granted, but a table's moments lie row by row."""
+    order = order_of(param)
+    keys = state.keys() & {*FACTORED, *_formats.DERIVED_FROM} - packed_moments(state).keys()
+    moved = {
+        key: as_flat(nearest(moment), order, moment.dtype)
+        for key in keys
+        if isinstance(moment := state[key], Tensor) and not _shards.is_distributed(moment)
+        if moment.shape == param.shape and order_of(moment) != order
+    }
+    return state | moved if moved else state
 
 
 def _for_fsdp1(state: State, param: Tensor) -> State:

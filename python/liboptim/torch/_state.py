@@ -11,6 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from liboptim._C import STATE_FIELDS
 from liboptim.torch import _averages, _formats, _memory, _pinned, _shards
+from liboptim.torch._averages import Average
 from liboptim.torch._backend import Struct, library
 from liboptim.torch._hidden import NORM_AVERAGE, ROW_WIDTH, hidden_of
 from liboptim.torch._memory import Order, as_flat, row_major
@@ -106,6 +107,7 @@ def conform(
 ) -> Conformed:
     """Gives it the buffers of its layout, flat in `order`. Those that fit stay."""
     check_complete(state)
+    average = _averages.store_of(state[EMA]) if EMA in state else None
     found = hidden_of(state, earlier.hidden) | settle_average(state, param)
     layout = layout_for(param, structure, row_width)
     is_lazy = bool(row_width and structure.lazy)
@@ -129,13 +131,11 @@ def conform(
     state.update(buffers)
 
     is_unstarted = EMA in state and not _averages.has_started(_shards.local(state[EMA]))
-    lags = EMA in state and is_lazy and param.numel() and not _shards.is_distributed(param)
-    if is_unstarted or lags:
-        average = show_average(state, param)
-        if lags:
-            average.start_lagging(
-                param.numel() * _memory.reals_per_element(param) // row_width, found
-            )
+    if EMA in state and is_lazy and param.numel() and not _shards.is_distributed(param):
+        rows = param.numel() * _memory.reals_per_element(param) // row_width
+        show_average(state, param, average).start_lagging(rows, found)
+    elif is_unstarted:
+        show_average(state, param)
     hidden: State = {}
     if structure.averages_norm:
         hidden[NORM_AVERAGE] = _conformed_norm_average(found, param.device)
@@ -144,12 +144,22 @@ def conform(
     return Conformed(layout, hidden, is_unstarted)
 
 
-def show_average(state: State, param: Tensor) -> _averages.Average:
-    """Has the state show the true average where its buffer has zeros."""
-    if not (average := _averages.store_of(state[EMA])):
-        widen = partial(full_weights, {"master": state.get("master")})
-        average = _averages.Average(_shards.local(state[EMA]), param, widen, None)
-        state[EMA] = _shards.spread_like(StoredTensor(average), param)
+def show_average(state: State, param: Tensor, earlier: Average | None = None) -> Average:
+    """Has the state show the true average where its buffer has zeros.
+
+    The `earlier` store serves again if it has that buffer, since a state_dict may still hold it.
+    """
+    if average := _averages.store_of(state[EMA]):
+        return average
+    buffer, widen = (
+        _shards.local(state[EMA]),
+        partial(full_weights, {"master": state.get("master")}),
+    )
+    average = (
+        earlier if earlier and earlier.buffer is buffer else Average(buffer, param, widen, None)
+    )
+    average.param, average.widen = param, widen
+    state[EMA] = _shards.spread_like(StoredTensor(average), param)
     return average
 
 

@@ -152,6 +152,15 @@ def test_an_edit_of_a_lazy_tables_saved_average_counts():
     assert_close(optimizer.state[table]["ema_weights"].clone(), 1 + table.detach() / 2)
 
 
+def test_a_state_dict_that_is_kept_goes_on_showing_a_lazy_tables_average():
+    (table,) = parameters((40, 3))
+    train([optimizer := ours.SparseAdam([table], lr=1, ema=0.5)], draw=sparse_rows)
+    kept = optimizer.state_dict()["state"][0]
+    optimizer.param_groups[0]["max_tensor_norm"] = 1  # which needs a new plan
+    train([optimizer], draw=sparse_rows)
+    assert_equal(through_a_file(kept)["ema_weights"], optimizer.state[table]["ema_weights"].clone())
+
+
 def test_weights_that_are_planned_afresh_within_a_step_move_their_average_once():
     (early,), shared = parameters(4), torch.randn(6)
     params = [early, Parameter(shared[:4]), Parameter(shared[2:])]

@@ -113,6 +113,17 @@ def test_pytorch_resumes_from_any_state_dict_or_fails(dtype, moments, master, wa
         assert_equal(params_of(theirs), params_of(judge))
 
 
+@pytest.mark.parametrize("export", ["state_dict", "state_dict_for_torch"])
+def test_pytorchs_fused_step_reads_the_state_of_a_transposed_table(export):
+    """It takes moments to lie as the weights do, but a sparse step needs them row by row."""
+    params = [Parameter(torch.randn(6, 20).t())]
+    train([mine := ours.AdamW(params, lr=0.1, lazy=False, fused=True)], draw=sparse_rows)
+    theirs = torch.optim.AdamW(copies(params))
+    theirs.load_state_dict(through_a_file(getattr(mine, export)()))
+    train([mine, theirs], steps=1)
+    torch.testing.assert_close(params_of(theirs), params)
+
+
 @pytest.mark.parametrize("moments", MOMENTS)
 @pytest.mark.parametrize("shape", [(128, 64), (8192,), (64, 64, 2), (32, 256)])
 @pytest.mark.parametrize("route", [through_a_file, copy.deepcopy])
