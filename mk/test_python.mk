@@ -26,8 +26,8 @@ test-python-lint: $(PYTHON_SETUP)
 # The same wheel, on the oldest Python and PyTorch. The clients need newer ones.
 OLDEST_REQUIREMENTS := tests/python/dropin/oldest-requirements.txt
 OLDEST_ENV := $(CACHE)/oldest-torch-$(shell cat $(wildcard $(OLDEST_REQUIREMENTS)) /dev/null | cksum | cut -d' ' -f1)
-OLDEST_TESTS := 8bit backends backward contract distributed_checkpoint interface offload pytorchs_rows samples sparse \
-    spent_gradients state tensor_clipping tensors
+OLDEST_TESTS := 8bit average_start averaged_weights backends backward contract distributed_checkpoint interface offload \
+    pytorchs_rows samples sparse spent_gradients state tensor_clipping tensors
 $(OLDEST_ENV)/ready: CONDA_PACKAGES = python=3.10 pip
 
 $(OLDEST_ENV)/has-torch: $(OLDEST_ENV)/ready

@@ -75,9 +75,8 @@ def layout_for(param: Tensor, structure: Structure, row_width: int = 0) -> Struc
     # Complex state has no compact dtype, so it counts as too small. Empty weights still get state.
     count = 1 if param.is_complex() else max(1, param.numel())
     tensor = {"count": count, "dtype": _memory.dtype_name(param.dtype)}
-    # A sparse step updates single rows, so none may share a block with another.
-    if structure.moments == "8bit" and row_width % _formats.BLOCK_ELEMENTS:
-        structure = structure._replace(moments="f32")
+    if row_width and count > 1:
+        tensor |= {"sparsity": "sparse", "row_width": row_width}
     return library.layout(structure.formats(), tensor)
 
 
