@@ -71,11 +71,13 @@ static void step_between_guard_pages(optim_context *context, optim_dtype dtype) 
         const bool at_end = variant % 2;
         optim_config config = base_config();
         int64_t step = 0;
+        double factors[2] = {0};
         optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = variant / 4 + 1, .dtype = dtype,
                                .step = &step};
         config.amsgrad = variant / 2 % 2;
         if (dtype == OPTIM_BF16) {
             tensor.master_format = OPTIM_MASTER_SPLIT8;
+            tensor.factors = factors;
             tensor.moment1_format = OPTIM_FORMAT_8BIT;
             tensor.moment2_format = config.amsgrad ? OPTIM_FORMAT_BF16 : OPTIM_FORMAT_8BIT;
         }
