@@ -118,7 +118,8 @@ void end_rounding(struct rounding *rounding) {
 static double *partial_sums_of(const struct traced_step *step, const optim_tensor *tensor) {
     const struct traced_gradient *gradient = &step->gradient;
     double *sums = allocate(2 * tensor->count, sizeof *sums), *sizes = sums + tensor->count;
-    for (int64_t listed = 0; gradient->rows && listed < gradient->count; listed++) {
+    for (int64_t listed = 0; gradient->rows && !step->is_idle && listed < gradient->count;
+         listed++) {
         const int64_t width = tensor->row_width;
         const int64_t i = gradient->rows[listed / width] * width + listed % width;
         sizes[i] += fabs(gradient->values[listed] / (double)step->loss_scale);
@@ -147,10 +148,8 @@ static struct coefficients coefficients_at(const struct rounding *rounding,
 
 static struct coefficients coefficients_of(const struct rounding *rounding, const struct run *run,
                                            const optim_config *config) {
-    int64_t t = 0;
-    require(optim_get_step_count(run->optimizer, 0, &t));
     if (run->tensor.sparsity != OPTIM_SPARSE_LAZY_PER_ROW)
-        return coefficients_at(rounding, config, fmax((double)t, 1));
+        return coefficients_at(rounding, config, fmax((double)step_count_of(run), 1));
     /* A row's own count may be anything, and the first update's are the worst. */
     struct coefficients worst = coefficients_at(rounding, config, 1);
     worst.size = fmax(worst.size, config->lr);

@@ -46,17 +46,24 @@ static void put_factors(const struct trace *trace, const struct traced *tensor,
     copy_buffer(run->target->device, added.factors, factors, sizeof factors);
 }
 
-/* State that the run's options do not call for is passed over. */
+/* State that the run's options do not call for is passed over. It may change `values`. */
+static void write_result(const struct run *run, enum result result, double *values) {
+    const int64_t count = run->tensor.count;
+    /* To the library, an average of +0 has not started. */
+    for (int64_t i = 0; result == OF_EMA && i < count; i++)
+        values[i] = values[i] == 0 ? -0.0 : values[i];
+    const optim_status status = optim_write_state(run->optimizer, 0, result_kinds[result].state, 0,
+                                                  count, narrowed(run, values, count));
+    require(status == OPTIM_ERROR_NOT_FOUND ? OPTIM_OK : status);
+}
+
 static void put_state(const struct trace *trace, const struct traced *tensor, struct run *run,
                       double *values) {
     for (int k = 0; k < RESULTS; k++) {
         if (!tensor->first_values[k])
             continue;
         read_numbers(trace, tensor->first_values[k], 0, tensor->count, values);
-        const optim_status status =
-            optim_write_state(run->optimizer, 0, result_kinds[k].state, 0, tensor->count,
-                              narrowed(run, values, tensor->count));
-        require(status == OPTIM_ERROR_NOT_FOUND ? OPTIM_OK : status);
+        write_result(run, (enum result)k, values);
     }
 }
 
@@ -66,7 +73,10 @@ struct run start_run(const struct trace *trace, const struct traced *tensor,
     const int64_t listed = tensor->most_rows * tensor->formats.row_width;
     const int64_t most = listed > tensor->count ? listed : tensor->count;
     double *values = allocate(tensor->count + 2, sizeof *values);
-    struct run run = {.target = target, .tensor = tensor->formats, .is_f64 = is_f64};
+    struct run run = {.target = target,
+                      .tensor = tensor->formats,
+                      .is_f64 = is_f64,
+                      .averages_idle_weights = trace->averages_idle_weights};
     if (is_f64)
         run.tensor = (optim_tensor){.dtype = OPTIM_F64,
                                     .sparsity = tensor->formats.sparsity,
@@ -84,8 +94,6 @@ struct run start_run(const struct trace *trace, const struct traced *tensor,
     require(optim_add(run.optimizer, &run.tensor, NULL));
     put_factors(trace, tensor, &run);
     put_state(trace, tensor, &run, values);
-    if (config->ema_decay > 0 && !tensor->first_values[OF_EMA])
-        require(optim_restart_ema(run.optimizer, 0));
     if (config->max_norm_ratio > 0 && tensor->first_norm_average) {
         read_numbers(trace, tensor->first_norm_average, 0, 2, values);
         require(optim_write_state(run.optimizer, 0, OPTIM_NORM_AVERAGE, 0, 2, values));
@@ -113,6 +121,10 @@ static void give_step(struct run *run, const struct traced_step *step) {
                                                          .loss_scale = &run->scalars->loss_scale,
                                                          .max_grad_norm = step->max_grad_norm,
                                                          .check_finite = step->check_finite}));
+    if (step->is_idle) {
+        require(optim_set_grad(run->optimizer, 0, NULL));
+        return;
+    }
     copy_buffer(device, run->grad, narrowed(run, gradient->values, gradient->count),
                 (size_t)(gradient->count * dtype_width(working_dtype(run))));
     if (!gradient->rows) {
@@ -130,15 +142,48 @@ void measure_step(struct run *run, const struct traced_step *step, optim_measure
     require(optim_measure(run->optimizer, NULL, OPTIM_ALL_TENSORS, true, sum));
 }
 
-void take_step(struct run *run, const struct traced_step *step) {
+static void apply_step(struct run *run, const struct traced_step *step) {
     optim_measurement *measurement = step->measurement ? &run->scalars->measurement : NULL;
-    give_step(run, step);
     /* The tensor may be clipped by its own norm too, so that is measured before the sum goes in. */
     if (measurement) {
         require(optim_measure(run->optimizer, NULL, OPTIM_ALL_TENSORS, false, measurement));
         copy_buffer(run->target->device, measurement, step->measurement, sizeof *measurement);
     }
     require(optim_apply(run->optimizer, NULL, OPTIM_ALL_TENSORS, measurement));
+}
+
+int64_t step_count_of(const struct run *run) {
+    int64_t steps = 0;
+    require(optim_get_step_count(run->optimizer, 0, &steps));
+    return steps;
+}
+
+/* The library moves every average, so those of the elements that it has not updated are put back.
+ */
+static void apply_with_idle_averages_still(struct run *run, const struct traced_step *step) {
+    const int64_t count = run->tensor.count, width = run->tensor.row_width;
+    const int64_t steps_before = step_count_of(run);
+    double *kept = allocate(2 * count, sizeof *kept), *moved = kept + count;
+    read_result(run, OF_EMA, kept);
+    apply_step(run, step);
+    read_result(run, OF_EMA, moved);
+    const bool is_updated = step_count_of(run) != steps_before;
+    const bool is_lazy = run->tensor.sparsity >= OPTIM_SPARSE_LAZY;
+    for (int64_t i = 0; is_updated && is_lazy && i < step->gradient.row_count; i++) {
+        const int64_t first = step->gradient.rows[i] * width;
+        memcpy(kept + first, moved + first, (size_t)width * sizeof *kept);
+    }
+    if (!is_updated || is_lazy)
+        write_result(run, OF_EMA, kept);
+    free(kept);
+}
+
+void take_step(struct run *run, const struct traced_step *step) {
+    give_step(run, step);
+    if (step->config.ema_decay > 0 && !run->averages_idle_weights)
+        apply_with_idle_averages_still(run, step);
+    else
+        apply_step(run, step);
 }
 
 void read_result(const struct run *run, enum result result, double *values) {

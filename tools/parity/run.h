@@ -15,6 +15,7 @@ struct target {
 struct traced_step {
     optim_config config;
     struct traced_gradient gradient;
+    bool is_idle; /* it has none, so only the average moves */
     double max_grad_norm;
     float loss_scale;
     bool check_finite;
@@ -25,7 +26,7 @@ struct run {
     const struct target *target;
     optim_optimizer *optimizer;
     optim_tensor tensor;
-    bool is_f64;
+    bool is_f64, averages_idle_weights;
     void *grad, *rows, *on_host;
     struct scalars *scalars;
 };
@@ -40,6 +41,8 @@ void end_run(struct run *run);
 void measure_step(struct run *run, const struct traced_step *step, optim_measurement *sum);
 
 void take_step(struct run *run, const struct traced_step *step);
+
+int64_t step_count_of(const struct run *run);
 
 /* A buffer that the options do not call for reads as zeros. */
 void read_result(const struct run *run, enum result result, double *values);

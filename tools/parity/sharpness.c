@@ -55,7 +55,7 @@ static bool fits_clearly_worse(const struct traced *tensor, struct change change
 /* A tensor that one of the probes bears on. */
 struct candidate {
     const struct traced *tensor;
-    double *values; /* of the hyperparameter, by step; NaN where the tensor is left alone */
+    double *values; /* of the hyperparameter, by step; NaN where it has no gradient */
     bool shows_the_change;
 };
 

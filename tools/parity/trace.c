@@ -212,8 +212,9 @@ void open_trace(struct trace *trace, const char *path) {
     require(open_source(&trace->source, host_heap(), path, NULL));
     const struct header *header = &trace->source.header;
     const char *version = find_metadata(header, "optim_trace", "");
-    if (version && strcmp(version, "1") != 0)
-        fail("it is a trace of version %s, but this program reads version 1", version);
+    trace->averages_idle_weights = version && strcmp(version, "2") == 0;
+    if (version && strcmp(version, "1") != 0 && !trace->averages_idle_weights)
+        fail("it is a trace of version %s, but this program reads versions 1 and 2", version);
 
     trace->tensors = allocate((int64_t)header->entry_count, sizeof *trace->tensors);
     for (size_t i = 0; i < header->entry_count; i++) {

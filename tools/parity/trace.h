@@ -37,6 +37,7 @@ struct trace {
     struct source source;
     struct traced *tensors;
     int tensor_count;
+    bool averages_idle_weights; /* in version 1, an average moves only with its own update */
     int64_t steps;
     int64_t *checkpoints, checkpoint_count;
     const struct entry *max_grad_norm, *loss_scale, *check_finite;
@@ -62,7 +63,7 @@ optim_config config_at(const struct trace *trace, const struct traced *tensor, i
 /* The row of group_fields for an option that exists. */
 const struct field *field_named(const char *name);
 
-/* A real option for each step, with NaN where the tensor is left alone. The caller frees it. */
+/* A real option for each step, with NaN where the tensor has no gradient. The caller frees it. */
 double *option_by_step(const struct trace *trace, const struct traced *tensor, const char *name);
 
 struct traced_gradient {
@@ -76,7 +77,7 @@ struct traced_gradient {
 struct traced_gradient make_gradient(const struct traced *tensor);
 void free_gradient(struct traced_gradient *gradient);
 
-/* False if the step leaves the tensor alone. */
+/* False if the step has none for the tensor. */
 bool read_gradient(const struct trace *trace, const struct traced *tensor, int64_t step,
                    struct traced_gradient *gradient);
 

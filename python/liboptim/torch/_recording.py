@@ -19,7 +19,7 @@ from liboptim.torch._base import Base
 from liboptim.torch._planner import all_params
 from liboptim.torch._settings import Group, non_negative
 from liboptim.torch._spool import Spool
-from liboptim.torch._state import layout_for
+from liboptim.torch._state import EMA, layout_for
 from liboptim.torch._track import Gradient, Options, Track, series
 
 # By their values in optim_master, optim_format and optim_sparsity.
@@ -154,7 +154,8 @@ class _Recorder:
         for number, group in enumerate(optimizer.param_groups):
             ours = _options_of(optimizer, group)
             for index, param in enumerate(group["params"]):
-                if param.grad is not None:
+                is_averaged = ours.get("ema_decay") and EMA in optimizer.state.get(param, ())
+                if param.grad is not None or is_averaged:
                     track = self._track(group, number, index, ours)
                     gradients[param] = track.take_gradient(ours)
         self._pending = (options, gradients) if gradients else None
@@ -210,4 +211,4 @@ class _Recorder:
             entries |= {f"{self._names[param]}/{key}": entry for key, entry in parts.items()}
         kind = type(self._optimizer)
         source = f"{kind.__module__}.{kind.__qualname__} on torch {torch.__version__}"
-        spool.write(entries, {"optim_trace": "1", "source": source})
+        spool.write(entries, {"optim_trace": "2", "source": source})

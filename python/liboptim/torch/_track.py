@@ -23,7 +23,7 @@ Options = dict[str, float]
 
 
 class Gradient(NamedTuple):
-    values: Piece
+    values: Piece | None  # None in a step that moves only the average
     rows: Piece | None  # None for a dense one
     options: Options
 
@@ -51,7 +51,7 @@ def _buffers(state: State, param: Tensor, options: Options) -> dict[str, Tensor]
 
 
 class Track:
-    """It begins before the parameter's first update."""
+    """It begins before the first step that changes the parameter's weights or its average."""
 
     def __init__(
         self,
@@ -63,10 +63,9 @@ class Track:
         noise: dict[str, int],
     ) -> None:
         self._spool, self._param = spool, param
-        assert param.grad is not None
         self._kind = self._kind_now()
         self._weights = _real(_shards.local(param).detach()).to("meta")
-        self._grad_dtype = param.grad.dtype
+        self._grad_dtype = (param if param.grad is None else param.grad).dtype
         self._gradients: dict[int, Gradient] = {}  # by step
         self._results: dict[int, dict[str, Entry]] = {}  # by checkpoint, where they have changed
         self._checksum = self._checksum_now()
@@ -100,7 +99,8 @@ class Track:
         return self._checksum_now() != self._checksum
 
     def take_gradient(self, options: Options) -> Gradient:
-        assert self._param.grad is not None
+        if self._param.grad is None:
+            return Gradient(None, None, options)
         grad = _shards.local_like(self._param.grad, self._param)
         if not grad.is_sparse:
             return Gradient(self._spool.add(_real(grad.to(self._grad_dtype))), None, options)
@@ -129,7 +129,7 @@ class Track:
         return (
             self._start
             | self._option_entries(gradients)
-            | self._gradient_entries(gradients)
+            | self._gradient_entries([x if x and x.values else None for x in gradients])
             | self._result_entries(checkpoints)
         )
 
@@ -137,20 +137,21 @@ class Track:
         first = next(iter(self._gradients.values())).options
         options = [each.options if each else first for each in gradients]
         numbers = {key: [each[key] for each in options] for key in first}
-        numbers["stepped"] = [each is not None for each in gradients]
+        numbers["stepped"] = [bool(each and each.values) for each in gradients]
         return {key: series(self._spool, values) for key, values in numbers.items()}
 
     def _gradient_entries(self, gradients: list[Gradient | None]) -> dict[str, Entry]:
         dtype, shape = self._grad_dtype.to_real(), self._weights.shape
         if not any(each and each.rows for each in gradients):
             zeros = Piece(None, shape.numel() * dtype.itemsize)
-            pieces = [each.values if each else zeros for each in gradients]
+            pieces = [(each and each.values) or zeros for each in gradients]
             return {"grad": Entry(dtype, (len(pieces), *shape), pieces)}
         all_rows = self._spool.add(torch.arange(shape[0], device="cpu"))
         rows = [(each.rows or all_rows) if each else Piece(None, 0) for each in gradients]
         offsets = [0, *accumulate(piece.length // torch.int64.itemsize for piece in rows)]
+        pieces = [each.values for each in gradients if each and each.values]
         return {
-            "grad": Entry(dtype, (offsets[-1], *shape[1:]), [x.values for x in gradients if x]),
+            "grad": Entry(dtype, (offsets[-1], *shape[1:]), pieces),
             "rows": Entry(torch.int64, offsets[-1:], rows),
             "row_offsets": self._spool.entry_of(torch.tensor(offsets, device="cpu")),
             "sparsity": series(self._spool, [self._sparsity]),

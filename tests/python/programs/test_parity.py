@@ -44,6 +44,14 @@ def test_our_own_traces_agree_on_every_instruction_set(name):
     assert {place for place in places if "cuda" not in place} == set(re.findall(r"\w+", listed))
 
 
+def test_in_a_trace_of_release_0_2_idle_averages_stand_still(saved):
+    path = FOLDER.with_name("recorded") / "v0.2_idle_averages.safetensors"
+    assert "ema_weights" in {row["buffer"] for row in assert_parity(path)["results"]}
+    outcome = replay(saved(load_file(path), {"optim_trace": "2"}))
+    assert {row["buffer"] for row in outcome["results"] if row["first_bad_step"]} == {"ema_weights"}
+    assert outcome["disagreeing_tensors"] == 2
+
+
 @pytest.mark.parametrize(
     "name", ["torch_dense", "torch_sparse", "torch_scaled_f16", "paddle_fused"]
 )
@@ -173,7 +181,7 @@ def test_a_row_that_does_not_exist_is_refused(saved):
 
 
 def test_bad_files_and_arguments_are_refused(saved, tmp_path):
-    assert "version 2" in refusal("optim-parity", saved(one_case(ADAMW), {"optim_trace": "2"}))
+    assert "version 3" in refusal("optim-parity", saved(one_case(ADAMW), {"optim_trace": "3"}))
     path = saved(one_case(ADAMW))
     assert "abacus" in refusal("optim-parity", "--on", "abacus", path)
     assert refusal("optim-parity", "--on", "cuda:9999", path)

@@ -211,6 +211,35 @@ def test_sparse_gradients(kind, keywords, path):
     assert load_file(path)["group0.param0/row_offsets"][-1] == (68 if keywords else 54)
 
 
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("every", [1, 4])
+def test_the_averages_of_idle_weights_and_rows(lazy, every, path):
+    steady, fitful, stopped = make_params(shapes=[(9, 2)] * 3)
+    table = torch.nn.Embedding(300, 15, sparse=True)
+    groups = [{"params": [steady, fitful, stopped]}, {"params": [table.weight], "lazy": lazy}]
+    optimizer = ours.AdamW(groups, lr=0.01, ema=0.9, moments="8bit", max_grad_norm=1)
+
+    def step(index):
+        optimizer.zero_grad()
+        for param in (
+            [steady] * (index != 7) + [fitful] * (index % 5 == 0) + [stopped] * (index < 2)
+        ):
+            param.grad = torch.randn_like(param) * (torch.nan if index == 9 else 1)
+        if index % 2 == 0:
+            table(torch.randint(300, (90,))).square().sum().backward()
+        optimizer.param_groups[0]["ema"] = 0.9 - index / 100
+        optimizer.step()
+
+    for index in range(3):
+        step(index)
+    with ours.record(optimizer, path, every=every):
+        for index in range(3, 15):
+            step(index)
+    assert assert_parity(path)["tensors"] == 4
+    averages = load_file(path)["group0.param2/ema_weights"]
+    assert not torch.equal(averages[0], averages[-1])
+
+
 def test_names_are_those_of_the_parameters(path):
     optimizer = torch.optim.AdamW(make_params(shapes=[(2,)] * 3))
     optimizer.param_groups[0]["param_names"] = ["fc/weight", 'é"', 'é"']
