@@ -16,15 +16,15 @@ from torch.optim import SparseAdam as TorchSparseAdam
 
 from liboptim.torch import _shards, _wrappers
 from liboptim.torch._base import Base
+from liboptim.torch._gradients import kind_of
 from liboptim.torch._planner import all_params
 from liboptim.torch._settings import Group, non_negative
 from liboptim.torch._spool import Spool
-from liboptim.torch._state import EMA, layout_for
-from liboptim.torch._track import Gradient, Options, Track, series
+from liboptim.torch._state import EMA, Earlier, last_row_width, layout_for
+from liboptim.torch._track import FORMATS, Gradient, Options, Track, series
 
-# By their values in optim_master, optim_format and optim_sparsity.
+# By their values in optim_master and optim_sparsity.
 _MASTERS = ("default", "none", "f32", "split16", "split8", "stochastic", "f32_stochastic")
-_FORMATS = ("default", "full", "bf16", "8bit")
 _NOT_LAZY, _LAZY = 1, 2
 
 
@@ -80,10 +80,15 @@ def _options_of(optimizer: Optimizer, group: Group) -> Options:
 def _formats_of(optimizer: Optimizer, group: Group, param: Tensor) -> Options:
     if not isinstance(optimizer, Base):
         return {"master_format": _MASTERS.index("none"), "sparsity": _LAZY}
-    layout = layout_for(param, structure := optimizer._structure(group))
-    formats: Options = {k: _FORMATS.index(layout[k]) for k in ("moment1_format", "moment2_format")}
+    structure = optimizer._structure(group)
+    if param.grad is None:
+        row_width = last_row_width(optimizer.state[param], param, structure, Earlier())
+    else:
+        row_width = kind_of(param.grad, param, structure).row_width
+    layout = layout_for(param, structure, row_width)
+    formats: Options = {k: FORMATS.index(layout[k]) for k in ("moment1_format", "moment2_format")}
     formats["master_format"] = _MASTERS.index(layout["master_format"])
-    return formats | {"sparsity": _LAZY if structure.lazy else _NOT_LAZY}
+    return formats | {"sparsity": _LAZY if structure.lazy else _NOT_LAZY, "row_width": row_width}
 
 
 def _noise_of(optimizer: Optimizer, group: Group, param: Tensor) -> dict[str, int]:

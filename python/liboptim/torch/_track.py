@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from liboptim.torch import _shards
+from liboptim.torch import _memory, _shards
 from liboptim.torch._gradients import rows_of
 from liboptim.torch._hidden import NORM_AVERAGE, has_norm_average
 from liboptim.torch._spool import Entry, Piece, Spool
@@ -20,6 +20,7 @@ from liboptim.torch._state import (
 )
 
 Options = dict[str, float]
+FORMATS = ("default", "full", "bf16", "8bit")  # by their values in optim_format
 
 
 class Gradient(NamedTuple):
@@ -47,7 +48,7 @@ def _buffers(state: State, param: Tensor, options: Options) -> dict[str, Tensor]
     """The state that the options call for."""
     keys = ["exp_avg", "exp_avg_sq"]
     keys += ["max_exp_avg_sq"] * bool(options["amsgrad"]) + [EMA] * bool(options.get("ema_decay"))
-    return {key: _real(values_of(state, key, param)) for key in keys if key in state}
+    return {key: values_of(state, key, param) for key in keys if key in state}
 
 
 class Track:
@@ -64,7 +65,12 @@ class Track:
     ) -> None:
         self._spool, self._param = spool, param
         self._kind = self._kind_now()
-        self._weights = _real(_shards.local(param).detach()).to("meta")
+        weights = _shards.local(param).detach()
+        # The blocks of 8-bit moments follow the weights' memory, so the trace must too.
+        has_blocks = formats.get("moment1_format") == FORMATS.index("8bit")
+        order = _memory.step_order(weights, int(formats.pop("row_width", 0)))
+        self._order = order if has_blocks else _memory.row_major(weights)
+        self._weights = self._arranged(weights).to("meta")
         self._grad_dtype = (param if param.grad is None else param.grad).dtype
         self._gradients: dict[int, Gradient] = {}  # by step
         self._results: dict[int, dict[str, Entry]] = {}  # by checkpoint, where they have changed
@@ -74,16 +80,20 @@ class Track:
         first = _buffers(state, param, options)
         if has_master(state, param):
             first["master"] = full_weights(state, param)
+        first = {key: self._arranged(x) for key, x in first.items()}
         if has_norm_average(state):
             first[NORM_AVERAGE] = state[NORM_AVERAGE]
         if (factors := factors_of(state)) is not None:
             first["factors"] = factors
         self._start = {f"start.{key}": spool.entry_of(x) for key, x in first.items()}
-        self._start["start"] = spool.entry_of(_real(_shards.local(param).detach()))
+        self._start["start"] = spool.entry_of(self._arranged(weights))
         numbers = formats | {"start.step": float(state.get("step", 0))}
         self._sparsity = numbers.pop("sparsity")
         self._start |= {key: series(spool, [x]) for key, x in numbers.items() if x}
         self._start |= {key: _word(spool, x) for key, x in noise.items() if x}
+
+    def _arranged(self, values: Tensor) -> Tensor:
+        return _real(values.permute(self._order))
 
     def _kind_now(self) -> tuple[torch.Size, torch.dtype]:
         return _shards.local(self._param).shape, self._param.dtype
@@ -103,7 +113,9 @@ class Track:
             return Gradient(None, None, options)
         grad = _shards.local_like(self._param.grad, self._param)
         if not grad.is_sparse:
-            return Gradient(self._spool.add(_real(grad.to(self._grad_dtype))), None, options)
+            return Gradient(
+                self._spool.add(self._arranged(grad.to(self._grad_dtype))), None, options
+            )
         if grad.sparse_dim() != 1:
             raise RuntimeError("a trace takes sparse gradients only if they list whole rows")
         rows, values = rows_of(grad, self._grad_dtype)
@@ -118,8 +130,10 @@ class Track:
             return
         options = next(reversed(self._gradients.values())).options
         results = _buffers(state, self._param, options)
-        results["weights"] = _real(full_weights(state, self._param))
-        self._results[checkpoint] = {key: self._spool.entry_of(x) for key, x in results.items()}
+        results["weights"] = full_weights(state, self._param)
+        self._results[checkpoint] = {
+            key: self._spool.entry_of(self._arranged(x)) for key, x in results.items()
+        }
         self._has_moved = False
 
     def entries(self, steps: int, checkpoints: int) -> dict[str, Entry]:

@@ -87,6 +87,17 @@ def test_our_own_keywords(dtype, keywords, steps_before, path):
     assert replay(path)["verdict"] == "mismatch"
 
 
+def test_8_bit_moments_of_weights_that_are_not_row_major(path):
+    param = torch.randn(16, 32, 3, 3).to(memory_format=torch.channels_last)
+    scales = torch.exp(8 * torch.randn_like(param))
+    optimizer = ours.AdamW([param], lr=0.01, moments="8bit")
+    with ours.record(optimizer, path):
+        for _ in range(5):
+            param.grad = scales * torch.randn_like(param)
+            optimizer.step()
+    assert {row["error"] for row in assert_parity(path)["results"]} == {0}
+
+
 def test_pytorchs_f16_moments_get_a_hint(path):
     param = torch.nn.Parameter(torch.ones(50, dtype=torch.float16))
     optimizer = torch.optim.AdamW([param], eps=1e-4)
