@@ -24,12 +24,15 @@ static enum column column_titled(const struct word *title) {
                  {NAMES, "name names"},
                  {SHAPES, "shape dims dimensions"},
                  {EXTENTS, "rows cols columns dim d in out height width"},
-                 {COUNTS, "count size numel elements params parameters"},
-                 {NAMES, "tensor parameter param weight layer module key"}};
+                 {COUNTS, "count size numel elements params parameters"}};
     for (int i = 0; i < COUNT_OF(known); i++)
         if (has_one_of(title->text, title->length, known[i].words))
             return known[i].column;
-    return UNKNOWN;
+    /* Only by themselves, since they are parts of tensors' names too. */
+    return is_one_of(title->text, (size_t)title->length,
+                     "tensor parameter param weight layer module key")
+               ? NAMES
+               : UNKNOWN;
 }
 
 /* The words of a cell, as one. */
@@ -44,7 +47,7 @@ static struct word cell_at(const struct line *line, const struct word **word) {
 
 bool read_titles(const struct line *line, struct titles *titles) {
     struct titles found = {line->separator, {NO_HEADER}};
-    bool has_names = false, has_sizes = false, has_unknown = false;
+    bool has_names = false, says_name = false, has_sizes = false, has_unknown = false;
     for (const struct word *word = line->words; word < end_of(line);) {
         const struct word title = cell_at(line, &word);
         if (title.kind != TEXT || isdigit((unsigned char)*title.text) || title.cell >= MOST_WORDS ||
@@ -52,11 +55,13 @@ bool read_titles(const struct line *line, struct titles *titles) {
             return false;
         const enum column column = found.of[title.cell] = column_titled(&title);
         has_names |= column == NAMES;
+        says_name |= has_one_of(title.text, title.length, "name");
         has_sizes |= column == SHAPES || column == EXTENTS || column == COUNTS;
         has_unknown |= column == UNKNOWN;
     }
     /* A line such as "wte,vocab_size" is a tensor with a slip in it. */
-    if (!(has_sizes && !has_unknown) && !(has_names && line->separator != ' '))
+    if (!(has_sizes && !has_unknown) &&
+        !((has_sizes ? has_names : says_name) && line->separator != ' '))
         return false;
     /* pandas gives its index no title, and a spreadsheet spreads one over a shape's cells. */
     if (found.of[0] == NO_HEADER)

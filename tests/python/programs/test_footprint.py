@@ -191,6 +191,8 @@ def test_a_table_with_a_header(text, listed):
         ("name,shape,trainable\nw,3x4,False", "line 2, .*may follow the shape"),
         ("name,Params (M)\nw,38", "line 2, .*write a name and a shape"),
         ("wte,vocab_size\nb,4", "line 1, .*a word stands where the shape should"),
+        ("ln_weight,d\nb,4", "line 1, .*a word stands where the shape should"),
+        ("weight,TBD\nb,4", "line 1, .*a word stands where the shape should"),
         ("llama 7B\nb 4", "line 1, .*each number in full"),
     ],
 )
