@@ -6,7 +6,7 @@ C_FILES = $(call find_files,-name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -
 SHELL_FILES = $(call find_files,-name '*.sh',scripts tests) .ci/run
 # tests/windows compiles only with MinGW-w64.
 TIDY_SOURCES = $(filter-out src/cpu/loops.c tests/windows/%,$(filter %.c,$(C_FILES)))
-TIDY_FLAGS = $(LANGUAGE) -fopenmp -Isrc -Itests -Itests/runner -Ibench -Iexamples -Itools -Itools/common \
+TIDY_FLAGS = $(LANGUAGE) -fopenmp -Isrc -Itests -Itests/runner -Ibench -Iexamples -Itools/common \
     -DTEST_DATA='"tests/data"' $(EMULATOR_INCLUDE) $(MPI_FLAGS) $(EXTENSION_FLAGS) \
     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags openblas 2>/dev/null))
 

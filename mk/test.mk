@@ -10,7 +10,7 @@ RUNNER_NEEDS_criterion := need-criterion
 ONLY := $(if $(filter criterion,$(RUNNER)),--filter)
 ONE_AT_A_TIME := --jobs 1
 # The reference works in long double on purpose.
-TEST_FLAGS = -Wno-double-promotion -Itests -Isrc -Itools $(RUNNER_FLAGS_$(RUNNER)) -DTEST_DATA='"$(abspath tests/data)"'
+TEST_FLAGS = -Wno-double-promotion -Itests -Isrc $(RUNNER_FLAGS_$(RUNNER)) -DTEST_DATA='"$(abspath tests/data)"'
 LINK_TESTS = $(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(RUNNER_LIBS_$(RUNNER)) -pthread -o $@
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
