@@ -21,6 +21,7 @@ RUNS = {
     "8bit": ("AdamW", torch.float32, {}, {"moments": "8bit"}),
     "sparse": ("SparseAdam", torch.float64, {}, {}),
     "ema": ("AdamW", torch.bfloat16, {}, {"master": "f32_stochastic", "ema": 0.5}),
+    "lazy ema": ("SparseAdam", torch.float32, {}, {"ema": 0.5, "max_norm_ratio": 100.0}),
 }
 
 

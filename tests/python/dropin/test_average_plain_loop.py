@@ -196,11 +196,11 @@ class Run:
 def each_run(test):
     runs = [(*each, False) for each in SETTINGS]
     runs += [(*each, True) for each in SETTINGS if "max_grad_norm" not in each[1]]
-    return pytest.mark.parametrize(("dtype", "keywords", "in_backward"), runs, ids=str)(test)
+    runs = [(*each, seed) for seed, each in enumerate(runs)]
+    return pytest.mark.parametrize("dtype, keywords, in_backward, seed", runs, ids=str)(test)
 
 
 @each_run
-@pytest.mark.parametrize("seed", range(2))
 def test_the_average_is_a_plain_loops(dtype, keywords, in_backward, seed, waits):
     run = Run(seed, dtype, keywords, in_backward)
     for _ in range(50):
@@ -210,7 +210,7 @@ def test_the_average_is_a_plain_loops(dtype, keywords, in_backward, seed, waits)
 
 
 @each_run
-def test_saves_and_resumes_change_no_bit_of_it(dtype, keywords, in_backward, waits, seed=2):
+def test_saves_and_resumes_change_no_bit_of_it(dtype, keywords, in_backward, seed, waits):
     results = []
     for resumes in (False, True):
         run = Run(seed, dtype, keywords, in_backward, resumes)

@@ -42,7 +42,9 @@ def test_a_sample_carries_on(file, run, form):
     master = optimizer.state[weights].get("master", weights)
     error = WEIGHT_ERRORS.get(run, 1e-6)
     torch.testing.assert_close(master, params_of(judge)[0], rtol=0, atol=error)
-    if run == "ema":
+    if run == "lazy ema":
+        assert optimizer.state[weights]["norm_average"][1] == STEPS + 1
+    if "ema" in run:
         average = params_of(judge := start(run, torch.optim))[0].detach().clone()
         for step in range(STEPS + 1):
             average.lerp_(params_of(advance(judge, [step]))[0].detach(), 0.5)
@@ -50,7 +52,7 @@ def test_a_sample_carries_on(file, run, form):
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
-def test_8_bit_moments_without_a_shape_match_by_their_size(file):
+def test_saved_8_bit_moments_match_with_a_shape_or_without(file):
     saved, optimizer = torch.load(file, weights_only=False)["state_dicts"]["8bit"], start("8bit")
     assert optimizer.load_matching_state(saved) == []
     other = ours.AdamW([torch.nn.Parameter(torch.zeros(33, 128))], moments="8bit")
