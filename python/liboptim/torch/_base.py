@@ -476,10 +476,10 @@ class Base(torch.optim.Optimizer):
         if state.pop("keeps_grad_norms", False):
             self.keep_grad_norms()
         super().__setstate__(state)
-        self._stepper.forget_hidden_state()
         for group in self.param_groups:
             for param in group["params"]:
                 if isinstance(loaded := self.state.get(param), dict):
                     note_master_format(loaded, group.get("master"))
                     adopt(loaded, param, self._structure(group))
                     self.state[param] = hiding(loaded, hidden_of(loaded))
+        self._stepper.note_load(self.param_groups, self.state)

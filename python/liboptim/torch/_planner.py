@@ -13,11 +13,11 @@ from liboptim import OptimError
 from liboptim.torch import _averages, _backend, _memory, _shards, _signatures
 from liboptim.torch._entry import Entry, disjoint_sets
 from liboptim.torch._gradients import kind_of, rows_of
-from liboptim.torch._hidden import NORM_AVERAGE, hiding
+from liboptim.torch._hidden import NORM_AVERAGE, hidden_of, hiding
 from liboptim.torch._plan import ClippingCounts, Plan
 from liboptim.torch._settings import Group, Hyperparameters, Structure
 from liboptim.torch._spent import unspent_gradient
-from liboptim.torch._state import EMA, STEP_TYPECODES, Earlier, State, settle_average
+from liboptim.torch._state import EMA, STEP_TYPECODES, Earlier, State, factors_of, settle_average
 from liboptim.torch._stock import needs_pytorch
 
 _NEEDS_A_STEP = (
@@ -99,10 +99,14 @@ class Planner:
         params = dict.fromkeys(all_params(groups))
         return {p: self._earlier.get(position, Earlier()) for position, p in enumerate(params)}
 
-    def forget_hidden_state(self) -> None:
-        """After a load, which may have brought other, or none."""
+    def note_load(self, groups: list[Group], states: dict[Tensor, State]) -> None:
+        """It may have brought other hidden state, or none, which no scan would notice."""
         self.drop(row for row, (entry, *_) in self._planned.items() if NORM_AVERAGE in entry.hidden)
-        self._earlier = {position: Earlier(x.factors) for position, x in self._earlier.items()}
+        for position, (param, earlier) in enumerate(self.earlier(groups).items()):
+            state = found if isinstance(found := states.get(param), dict) else {}
+            factors = factors_of(state)
+            factors = earlier.factors if factors is None else factors
+            self._earlier[position] = Earlier(factors, hidden_of(state))
 
     def note_starts(self, groups: list[Group], states: dict[Tensor, State]) -> None:
         """After a step. One at an lr of 0 starts no average: torch.distributed.checkpoint takes

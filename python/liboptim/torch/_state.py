@@ -58,7 +58,7 @@ class _Form(NamedTuple):
 
 
 class Earlier(NamedTuple):
-    """What a parameter's place had in its last step, for state that has been built anew since."""
+    """What a parameter's place had at its last step or load, for state that is built anew."""
 
     factors: Tensor | None = None  # with them, values that were copied out are packed unrounded
     hidden: State | None = None

@@ -69,8 +69,8 @@ class Stepper:
     def earlier(self, groups: list[Group]) -> dict[Tensor, Earlier]:
         return self._planner.earlier(groups)
 
-    def forget_hidden_state(self) -> None:
-        self._planner.forget_hidden_state()
+    def note_load(self, groups: list[Group], states: dict[Tensor, State]) -> None:
+        self._planner.note_load(groups, states)
 
     def check_not_averaged(self, method: str) -> None:
         if self.is_averaged:
