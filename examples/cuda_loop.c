@@ -130,7 +130,11 @@ static struct trainer create_trainer(struct settings settings) {
     int32_t devices = 0;
     check_optim(optim_device_count(OPTIM_BACKEND_CUDA, &devices)); /* says why if there is none */
     check_cuda(cudaStreamCreateWithFlags(&trainer.stream, cudaStreamNonBlocking));
-    check_cuda(cudaStreamCreateWithFlags(&trainer.update_stream, cudaStreamNonBlocking));
+    /* Updates should not queue behind the backward pass's products. */
+    int least = 0, greatest = 0;
+    check_cuda(cudaDeviceGetStreamPriorityRange(&least, &greatest));
+    check_cuda(
+        cudaStreamCreateWithPriority(&trainer.update_stream, cudaStreamNonBlocking, greatest));
     check_cuda(cudaEventCreateWithFlags(&trainer.gradient_ready, cudaEventDisableTiming));
     for (int id = 0; id < TENSORS; id++)
         check_cuda(cudaEventCreateWithFlags(&trainer.updated[id], cudaEventDisableTiming));

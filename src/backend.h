@@ -24,9 +24,6 @@ struct work_list {
     int32_t chunk_count;          /* of the slices */
     int32_t measured_chunk_count; /* with those of the sparse items after them */
     bool measures_each;           /* tensor, too; its slices are then whole tensors */
-    /* Only for a GPU's `apply`, on resident state: each slice's gradient is an average of addends
-     * in its tensor's grad dtype, which the update works out. */
-    struct addends addends;
 };
 
 /* Its slices, and then its sparse items. */

@@ -32,19 +32,10 @@ optim_status reserve_buckets(struct sharder *sharder) {
     return reserve_exactly(sharder->plan, lay_out(&pipeline, NULL), &sharder->bucket_scratch);
 }
 
-/* Offloaded state is updated a piece at a time, by kernels that take a plain gradient. */
-static bool averages_in_update(const struct pipeline *pipeline, const struct bucket *bucket) {
-    bool can = gpu_of(pipeline->sharder) && !pipeline->stages.uses_kept;
-    for (int32_t index = 0; can && index < bucket->count; index++)
-        can = !plan_host_tensor(pipeline->sharder->plan, bucket->slots[index])->offloads;
-    return can;
-}
-
-/* Makes the bucket the sharder's short list, and averages its gradients if the update will not. */
+/* Makes the bucket the sharder's short list, and averages its gradients unless they are kept. */
 static optim_status list_bucket(const struct pipeline *pipeline, const struct channel *channel) {
     struct sharder *sharder = pipeline->sharder;
     const struct bucket *bucket = &channel->bucket;
-    const bool is_fused = averages_in_update(pipeline, bucket);
     struct bump_allocator scratch = {.memory = pipeline->averages};
     struct segment segments[BUCKET_TENSORS];
     const struct addends addends = list_addends(sharder, channel, segments);
@@ -62,17 +53,14 @@ static optim_status list_bucket(const struct pipeline *pipeline, const struct ch
                 : bump_allocate(&scratch, 1, averaged_bytes(tensor, segment->count));
         TRY(append_slice(
             &sharder->list.work,
-            (struct slice){.grad = is_fused ? (void *)segment->own : segment->averages,
-                           .other_addends = is_fused ? segment->others : NULL,
+            (struct slice){.grad = segment->averages,
                            .first = bucket->from,
                            .count = segment->count,
                            .slot = slot,
                            .grad_dtype = working_dtype(tensor->layout),
                            .advances = bucket->from + segment->count == tensor->count}));
     }
-    if (is_fused)
-        sharder->list.work.addends = addends;
-    else if (pipeline->stages.reduces)
+    if (pipeline->stages.reduces)
         return average_segments(sharder, segments, bucket->count, addends);
     return OPTIM_OK;
 }

@@ -35,6 +35,15 @@ LANEWISE reals mul(reals a, reals b) {
     return choose(magnitude(doubled) < boundary, product * splat(0), product);
 }
 
+/* For a product that needs no rounding, unless it is subnormal. */
+LANEWISE reals exact_mul(reals a, reals b) {
+    return flushed(a * b);
+}
+
+LANEWISE reals weighted_square(reals weight, reals x) {
+    return mul(mul(weight, x), x);
+}
+
 /* For b >= 0. No quotient lies close enough under the boundary to round up to it at full precision,
  * so all hardware agrees on this too. */
 LANEWISE reals divide(reals a, reals b) {
@@ -44,9 +53,14 @@ LANEWISE reals divide(reals a, reals b) {
     return choose(magnitude(a) < b * splat(REAL_MIN), quotient * splat(0), quotient);
 }
 
-/* A NaN on either side wins. */
+/* A NaN on either side wins. Hardware that flushes still selects a subnormal `a` as it is, so every
+ * target does. */
 LANEWISE reals maximum(reals a, reals b) {
-    return choose((a > b) | is_nan(a), a, b);
+    return choose((flushed(a) > b) | is_nan(a), a, b);
+}
+
+LANEWISE reals root_of(reals x) {
+    return square_root(flushed(x));
 }
 
 /* A NaN stays. */

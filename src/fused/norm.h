@@ -5,7 +5,11 @@
  * added up in the same way, the dense tensors' first.
  *
  * Sums are doubles, which hold the square of any f32. An f64 chunk whose squares might not fit is
- * summed again at another scale, and each scale has a total of its own (Blue's method). */
+ * summed again at another scale, and each scale has a total of its own (Blue's method).
+ *
+ * A GeForce card cannot add doubles as fast as it reads 16-bit values. So a lane of a dense 16-bit
+ * gradient is summed in two floats, as fused/float_squares.h does, and their sum is its double. A
+ * chunk whose squares do not suit floats is summed again in doubles. */
 #ifndef FUSED_NORM_H
 #define FUSED_NORM_H
 
@@ -26,6 +30,11 @@ SHARED enum sum_kind range_for(double largest, bool f64) {
     if (f64 && largest > 0x1p400)
         return LARGE_SQUARES;
     return f64 && largest > 0 && largest < 0x1p-400 ? SMALL_SQUARES : MIDDLE_SQUARES;
+}
+
+/* Then no lane overflows, and all that is flushed is below 2^-51 of the chunk's sum. */
+SHARED bool squares_suit_floats(double largest) {
+    return largest == 0 || (largest >= 0x1p-30 && largest <= 0x1p60);
 }
 
 SHARED double scale_for(enum sum_kind range) {

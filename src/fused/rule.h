@@ -24,14 +24,14 @@ LANEWISE struct values with_new_moments(struct values x, const struct rule *r, b
         g = add(g, mul(r->coupled_decay, x.p));
 
     x.m = r->forgets_moment1 ? g : add(x.m, mul(r->one_minus_beta1, sub(g, x.m)));
-    x.v = add(mul(r->beta2, x.v), mul(mul(r->one_minus_beta2, g), g));
+    x.v = add(mul(r->beta2, x.v), weighted_square(r->one_minus_beta2, g));
     if (amsgrad)
         x.vmax = maximum(x.vmax, x.v);
     return x;
 }
 
 LANEWISE reals direction_of(struct values x, const struct rule *r, bool amsgrad) {
-    return divide(x.m, add(square_root(amsgrad ? x.vmax : x.v), r->eps));
+    return divide(x.m, add(root_of(amsgrad ? x.vmax : x.v), r->eps));
 }
 
 LANEWISE reals moved(reals p, reals direction, const struct rule *r, bool bounded) {

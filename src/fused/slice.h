@@ -7,9 +7,8 @@
 /* Consecutive elements of one tensor, with a dense gradient. It has no padding, so that two can be
  * compared as bytes. */
 struct slice {
-    void *grad;                /* starts with that of element `first` */
-    const char *other_addends; /* if the work list has addends, of which `grad` is one */
-    int64_t first;             /* at the start of a block */
+    void *grad;    /* starts with that of element `first` */
+    int64_t first; /* at the start of a block */
     int64_t count;
     int32_t slot;
     int32_t first_chunk;

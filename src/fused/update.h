@@ -31,7 +31,7 @@ LANEWISE struct levels update_lanes_with(reals g, const struct buffers *at, int6
     x.p = flushed(load_weights(at, i, layout));
     x.m = flushed(load_moment(at, MOMENT1, i, layout));
     x.v = flushed(load_moment(at, MOMENT2, i, layout));
-    x.vmax = flushed(load_moment(at, MOMENT2_MAX, i, layout));
+    x.vmax = load_moment(at, MOMENT2_MAX, i, layout);
 
     x = adam(x, rule, layout.amsgrad, has_compact_moments(layout));
 

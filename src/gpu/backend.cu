@@ -123,7 +123,7 @@ static step_arguments arguments_for(const struct engine *engine, const struct wo
     step.settings = work->settings;
     step.checked_groups = checked_groups(engine);
     step.slice_count = work->count;
-    step.cta_count = t->dense.first_ctas[GENERAL_VARIANT + 1];
+    step.cta_count = t->dense.first_ctas[GENERAL_KERNEL + 1];
     step.chunk_count = work->chunk_count;
     step.measured_chunk_count = work->measured_chunk_count;
     step.has_rows = work->sparse_count > 0;
@@ -165,15 +165,13 @@ static optim_status measure(struct engine *engine, const struct work_list *work,
 }
 
 static optim_status launch_updates(const step_arguments &step, const schedule &dense,
-                                   const struct addends &addends, bool start_early, void *stream) {
-    for (int variant = 0; variant <= GENERAL_VARIANT; variant++) {
-        const int32_t first = dense.first_ctas[variant],
-                      ctas = dense.first_ctas[variant + 1] - first;
-        const update_arguments update = {step.tasks, step.task_of_cta, first, dense.span_elements};
+                                   bool start_early, void *stream) {
+    for (int kernel = 0; kernel <= GENERAL_KERNEL; kernel++) {
+        const int32_t first = dense.first_ctas[kernel], ctas = dense.first_ctas[kernel + 1] - first;
         if (ctas > 0)
-            TRY(addends.count > 0
-                    ? launch_averaging_update(update, addends, ctas, start_early, stream)
-                    : launch_update(variant, update, ctas, start_early, stream));
+            TRY(launch_update(kernel,
+                              {step.tasks, step.task_of_cta, first, dense.span_elements, {}, 0},
+                              ctas, start_early, stream));
     }
     return OPTIM_OK;
 }
@@ -189,8 +187,7 @@ static optim_status apply(struct engine *engine, const struct work_list *work,
         if (stages)
             TRY(open_staging(engine, t->offloaded));
         /* Drivers before 12.3 cannot capture an early start. */
-        TRY(launch_updates(step, t->dense, work->addends,
-                           engine->device->can_start_early && !capturing, stream));
+        TRY(launch_updates(step, t->dense, engine->device->can_start_early && !capturing, stream));
         for (int32_t i = 0; i < work->sparse_count; i++)
             TRY(launch_sparse_update(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
                                      &step.tasks[work->count + i], stream));

@@ -67,7 +67,8 @@ static optim_status allocate_pinned(const struct device *device, size_t bytes, v
     }
     if (fresh)
         TRY(release_pinned(device, fresh, bytes));
-    add_error_context("could not pin %zu bytes of host memory", bytes);
+    add_error_context("could not pin %zu bytes of host memory (WSL2 allows little to be pinned)",
+                      bytes);
     return status;
 }
 

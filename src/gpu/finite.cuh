@@ -19,26 +19,36 @@ LANEWISE float sub(float a, float b) {
     return add(a, -b);
 }
 
-/* Times a power of two. That is exact or subnormal, and rounding toward zero cannot lift it out of
- * the subnormals, so again it does not matter when the hardware judges it. */
-LANEWISE float scaled(float x, float power_of_two) {
-    return vendor::flushing_mul_toward_zero(x, power_of_two);
+/* Rounding toward zero cannot lift a product out of the subnormals, so again it does not matter
+ * when the hardware judges it. */
+LANEWISE float exact_mul(float a, float b) {
+    return vendor::flushing_mul_toward_zero(a, b);
 }
 
 /* Twice the product is rounded to full precision even where the product is at the boundary. */
 LANEWISE float mul(float a, float b) {
-    return scaled(vendor::flushing_mul(add(a, a), b), 0.5F);
+    return exact_mul(vendor::flushing_mul(add(a, a), b), 0.5F);
+}
+
+/* With such a weight, an x that takes the first product to the boundary is far below 1, so the
+ * second is zero whichever way the first went. */
+SHARED bool can_weigh_squares(double weight) {
+    return weight >= 0x1p-60;
+}
+
+LANEWISE float weighted_square(float weight, float x) {
+    return exact_mul(vendor::flushing_mul(vendor::flushing_mul(add(weight, weight), x), x), 0.5F);
 }
 
 /* The next two take the steps that nvcc takes for a correctly rounded result. It branches away for
  * tiny operands and for a root of zero, which are common here, so these scale them up instead. */
 
-LANEWISE float square_root(float x) {
+LANEWISE float root_of(float x) {
     const float lifted = vendor::flushing_mul(x, 0x1p64F);
     const float instead_of_zero = 0x1p-100F; /* and too small to change anything else */
     const float reciprocal = vendor::approximate_reciprocal_root(lifted + instead_of_zero);
     const float root = lifted * reciprocal;
-    return scaled(fmaf(fmaf(-root, root, lifted), 0.5F * reciprocal, root), 0x1p-32F);
+    return exact_mul(fmaf(fmaf(-root, root, lifted), 0.5F * reciprocal, root), 0x1p-32F);
 }
 
 /* With a larger eps, a divisor could be too large for its reciprocal to be normal. */
@@ -50,14 +60,22 @@ LANEWISE float divide(float a, float b) {
     const float reciprocal = fmaf(rough, fmaf(-b, rough, 1), rough);
     const float quotient = lifted * reciprocal;
     const float excess = fmaf(b, quotient, -lifted); /* this way round, -0 keeps its sign */
-    return scaled(fmaf(-reciprocal, excess, quotient), 0x1p-64F);
+    return exact_mul(fmaf(-reciprocal, excess, quotient), 0x1p-64F);
 }
 
 /* These lose a NaN in `b` or in `x`, which `watched` makes up for. */
 
 LANEWISE float maximum(float a, float b) {
-    a = scaled(a, 1);
+    a = exact_mul(a, 1);
     return a <= b ? b : a;
+}
+
+LANEWISE float larger_or_second(float x, float b) {
+    return fmaxf(x, b);
+}
+
+LANEWISE float smaller_or_second(float x, float b) {
+    return fminf(x, b);
 }
 
 LANEWISE float clamped(float x, float lowest, float highest) {
@@ -71,6 +89,8 @@ LANEWISE float unless_nan(float x, float /* otherwise */) {
 #include "fused/rule.h"
 
 #include "fused/formats.h"
+
+#include "fused/float_squares.h"
 
 /* A running sum that is finite only if all the operations gave their proper bits. An infinity or a
  * NaN anywhere else in the rule ends up in one of these values. */

@@ -12,7 +12,7 @@
 
 namespace gpu {
 
-constexpr int CTA_THREADS = 256;
+constexpr int CTA_THREADS = 256, UPDATE_THREADS = 128;
 
 template <class T> static T *as(const struct allocation &allocation) {
     return static_cast<T *>(allocation.memory);
@@ -42,18 +42,32 @@ static_assert(CHUNK_BYTES >= sizeof(struct chunk_sum), "both must fit");
 
 /* The elements that a thread of a variant's kernel holds: as many as fill a word of the widest
  * buffer. With more, each access of a warp to that buffer would cover only a part of every sector.
- * Each buffer must be aligned to the bytes that so many take, up to a word. An ema does not count,
- * since a kernel serves tensors with one and without. */
+ * An ema and the gradient do not count, since a kernel serves tensors that differ in those. */
 SHARED int pack_elements(struct layout layout) {
     int widest = 1;
     layout.ema = false;
+    layout.grad = NO_GRAD;
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++)
         widest = element_bytes(layout, b) > widest ? element_bytes(layout, b) : widest;
     return vendor::WORD_BYTES / widest;
 }
 
-/* The update takes the work list's slices by variant. This is one place in that order. */
+/* What one access moves of a pack. */
+SHARED int part_bytes(struct layout layout, int buffer) {
+    return (int)lesser(bytes_of_elements(layout, buffer, pack_elements(layout)),
+                       vendor::WORD_BYTES);
+}
+
+SHARED bool is_aligned(const void *address, int bytes) {
+    return (reinterpret_cast<uintptr_t>(address) & (uintptr_t)(bytes - 1)) == 0;
+}
+
+/* The kernels of the update: one for each variant's aligned tensors, one for each variant that
+ * takes them anywhere, and the general one. */
+enum { FIRST_ANYWHERE = VARIANT_COUNT, GENERAL_KERNEL = 2 * VARIANT_COUNT };
+
+/* The update takes the work list's slices by kernel. This is one place in that order. */
 struct placement {
     int32_t slice;
     int32_t first_cta;
@@ -96,7 +110,6 @@ optim_status load_update_kernels(bool *can_start_early);
 optim_status load_general_update_kernel();
 optim_status load_measure_kernel();
 optim_status load_measure_each_kernel();
-optim_status load_staging_kernel();
 optim_status load_sort_kernels();
 optim_status load_long_rows_kernel();
 optim_status load_sparse_measure_kernel();
@@ -115,7 +128,6 @@ static inline optim_status load_kernels(bool *can_start_early) {
     TRY(load_general_update_kernel());
     TRY(load_measure_kernel());
     TRY(load_measure_each_kernel());
-    TRY(load_staging_kernel());
     TRY(load_sort_kernels());
     TRY(load_long_rows_kernel());
     TRY(load_sparse_measure_kernel());
@@ -156,13 +168,13 @@ optim_status launch_measure_item(const step_arguments &step, const struct sparse
 /* Comes before all updates, dense or sparse, since it records the decision. */
 optim_status launch_prepare(const step_arguments &step, void *stream);
 
-optim_status launch_update(int variant, const update_arguments &arguments, int32_t ctas,
+using update_kernel = void (*)(update_arguments);
+update_kernel anywhere_kernel(int variant);
+
+optim_status launch_update(int kernel, const update_arguments &arguments, int32_t ctas,
                            bool starts_early, void *stream);
 optim_status launch_general_update(const update_arguments &arguments, int32_t ctas,
                                    bool starts_early, void *stream);
-optim_status launch_averaging_update(const update_arguments &arguments,
-                                     const struct addends &addends, int32_t ctas, bool starts_early,
-                                     void *stream);
 optim_status launch_sparse_update(const step_arguments &step, const struct sparse_item &item,
                                   const struct device_tensor &tensor, task *own_task, void *stream);
 

@@ -46,9 +46,22 @@ LANEWISE void store_reals(char *buffer, int64_t i, reals x) {
     write_at(buffer, i, x);
 }
 
-/* Every product that the norm asks for is exact in a double, so fusing changes no bit. */
+/* Every product that the norm asks for is exact in a double, so fusing changes no bit. Floats come
+ * as squares, and are widened as integers, since a GeForce card converts as slowly as it adds
+ * doubles. One gets a bias so low that zero stays zero, and the other one so high that an infinity
+ * or a NaN stays one. The two biases cancel. */
 LANEWISE void add_products(double *sums, reals a, reals b) {
-    *sums = fma((double)a, (double)b, *sums);
+#if PRECISION == 32
+    const auto widened = [](float x, uint64_t bias) {
+        const uint64_t bits = (uint64_t{bits_of(x) & INT32_MAX} << 29) + (bias << 52);
+        double wide;
+        memcpy(&wide, &bits, sizeof wide);
+        return wide;
+    };
+    *sums = fma(widened(a, 0), widened(b, 2047 - 255), *sums);
+#else
+    *sums = fma(a, b, *sums);
+#endif
 }
 
 #include "fused/update.h"
@@ -61,6 +74,7 @@ LANEWISE void finish_block(const struct buffers *at, int64_t i, bool inside, str
     if (!has_blocks(layout))
         return;
     const words highest = largest_halves(levels.both, BLOCK_ELEMENTS);
+    vendor::sync_lanes(); /* all have read the bases that one of them now overwrites */
     if (inside)
         store_codes(at, i, layout, levels, bases_for(highest));
 #else

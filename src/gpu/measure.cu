@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "gpu/norm.cuh"
+#include "gpu/pairs.cuh"
 
 namespace gpu {
 
@@ -35,7 +36,7 @@ LANEWISE int32_t slice_of_chunk(const step_arguments &step, int32_t chunk) {
 }
 
 /* One thread's lanes of one chunk. */
-template <class Gradient> class thread_lanes {
+template <class Gradient, bool IN_FLOATS> class thread_lanes {
     using real = typename Gradient::scalar;
     static constexpr int WORD_ELEMENTS = vendor::WORD_BYTES / Gradient::BYTES;
     static constexpr int BATCH_ELEMENTS = WORDS_AT_ONCE * WARP_LANES * WORD_ELEMENTS;
@@ -46,15 +47,18 @@ template <class Gradient> class thread_lanes {
 
     /* The whole warp must call it, and all get the same result. */
     __device__ __forceinline__ chunk_totals sum(const char *grad, int count) {
-        const bool is_aligned = reinterpret_cast<uintptr_t>(grad) % vendor::WORD_BYTES == 0;
+        const bool has_words = is_aligned(grad, vendor::WORD_BYTES);
         const int first = (int)(threadIdx.x % WARP_LANES) * WORD_ELEMENTS;
         int done = 0;
         ROLLED
-        for (; is_aligned && count - done >= BATCH_ELEMENTS; done += BATCH_ELEMENTS)
+        for (; has_words && count - done >= BATCH_ELEMENTS; done += BATCH_ELEMENTS)
             take_aligned_batch(grad + (first + done) * Gradient::BYTES);
         ROLLED
         for (; done < count; done += NARROW_ROWS * NORM_LANES)
             take_narrow_rows(grad + (first + done) * Gradient::BYTES, count - first - done);
+        UNROLLED
+        for (int k = 0; IN_FLOATS && k < THREAD_LANES; k++)
+            squares[k] = (double)sums[k] + (double)errors[k];
         return fold();
     }
 
@@ -68,9 +72,16 @@ template <class Gradient> class thread_lanes {
         vendor::issue_loads_first();
         const char *elements = reinterpret_cast<const char *>(&loaded);
         UNROLLED
-        for (int k = 0; k < (int)sizeof loaded / Gradient::BYTES; k++)
-            Gradient::measure(Gradient::grad(Gradient::dtype, elements, k), scale,
-                              &squares[k % THREAD_LANES], &largest);
+        for (int k = 0; k < (int)sizeof loaded / Gradient::BYTES; k++) {
+            const int lane = k % THREAD_LANES;
+            if constexpr (IN_FLOATS)
+                f32::finite::add_square_to_floats(
+                    f32::finite::load_pair_as(Gradient::dtype, elements, k - k % 2).of[k % 2],
+                    &sums[lane], &errors[lane], &largest);
+            else
+                Gradient::measure(Gradient::grad(Gradient::dtype, elements, k), scale,
+                                  &squares[lane], &largest);
+        }
     }
 
     __device__ __forceinline__ void take_aligned_batch(const char *first) {
@@ -84,7 +95,7 @@ template <class Gradient> class thread_lanes {
     /* At any offset. Zeros stand in for what is past `count`, and change no sum. */
     __device__ __forceinline__ void take_narrow_rows(const char *first, int count) {
         using bits = std::conditional_t<Gradient::BYTES == 2, uint16_t, real>;
-        bits loaded[NARROW_ROWS * THREAD_LANES];
+        alignas(vendor::WORD_BYTES) bits loaded[NARROW_ROWS * THREAD_LANES];
         UNROLLED
         for (int k = 0; k < NARROW_ROWS * THREAD_LANES; k++)
             loaded[k] = place_of(k) < count ? read_at<bits>(first, place_of(k)) : 0;
@@ -120,7 +131,18 @@ template <class Gradient> class thread_lanes {
     real scale;
     real largest = 0;
     double squares[THREAD_LANES] = {};
+    float sums[THREAD_LANES] = {}, errors[THREAD_LANES] = {};
 };
+
+template <class Gradient>
+LANEWISE chunk_totals sum_chunk(const char *grad, int count, double scale) {
+    if constexpr (Gradient::BYTES == 2) {
+        const chunk_totals totals = thread_lanes<Gradient, true>(scale).sum(grad, count);
+        if (squares_suit_floats(totals.largest))
+            return totals;
+    }
+    return thread_lanes<Gradient, false>(scale).sum(grad, count);
+}
 
 LANEWISE void measure_dense(const step_arguments &step, int32_t chunk) {
     const int32_t index = slice_of_chunk(step, chunk);
@@ -132,7 +154,7 @@ LANEWISE void measure_dense(const step_arguments &step, int32_t chunk) {
         static_cast<const char *>(step.list.grads[index]) + first * dtype_bytes(dtype);
     const struct chunk_sum sum = measure_chunk(step, dtype == OPTIM_F64, [=](double scale) {
         return with_gradient(
-            dtype, [=](auto kind) { return thread_lanes<decltype(kind)>(scale).sum(grad, count); });
+            dtype, [=](auto kind) { return sum_chunk<decltype(kind)>(grad, count, scale); });
     });
     if (threadIdx.x % WARP_LANES == 0)
         step.chunk_sums[chunk] = sum;

@@ -9,13 +9,21 @@ namespace gpu::f32::finite {
 
 constexpr int MOST_PACK_ELEMENTS = vendor::WORD_BYTES / 2;
 
-SHARED int pack_bytes(struct layout layout, int buffer) {
-    return (int)bytes_of_elements(layout, buffer, pack_elements(layout));
-}
-
 struct pack {
     vendor::word of[BUFFER_KINDS];
 };
+
+constexpr int WORD_FLOATS = vendor::WORD_BYTES / sizeof(float);
+constexpr int MOST_FLOAT_WORDS = MOST_PACK_ELEMENTS / WORD_FLOATS;
+
+/* A float for each of a pack's elements. */
+struct floats {
+    vendor::word of[MOST_FLOAT_WORDS];
+};
+
+SHARED int words_of_floats(struct layout layout) {
+    return pack_elements(layout) / WORD_FLOATS;
+}
 
 LANEWISE vendor::word load_part(const char *address, int bytes) {
     if (bytes == vendor::WORD_BYTES)
@@ -43,7 +51,7 @@ LANEWISE void load_pack(const struct buffers &at, struct layout layout, pack *he
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++)
         if (uses(layout, b))
-            held->of[b] = load_part(at.of[b], pack_bytes(layout, b));
+            held->of[b] = load_part(at.of[b], part_bytes(layout, b));
 }
 
 LANEWISE void store_pack(const struct buffers &at, struct layout layout, const pack &held,
@@ -51,7 +59,7 @@ LANEWISE void store_pack(const struct buffers &at, struct layout layout, const p
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++)
         if (is_written(layout, b, zeroes_grad) && (starts_block || !holds_bases(b)))
-            store_part(at.of[b], pack_bytes(layout, b), b == GRAD ? vendor::word{} : held.of[b]);
+            store_part(at.of[b], part_bytes(layout, b), b == GRAD ? vendor::word{} : held.of[b]);
 }
 
 SHARED bool is_coded(struct layout layout, int moment) {
@@ -126,29 +134,21 @@ LANEWISE struct buffers in_registers(pack *held) {
     return registers;
 }
 
-/* Comes after the pack's update, when there are registers for it. */
-LANEWISE void update_pack_ema(pack *held, struct layout layout, char *ema, float share) {
-    constexpr int WORD_ELEMENTS = vendor::WORD_BYTES / sizeof(float);
-    const int word_count = pack_elements(layout) / WORD_ELEMENTS;
-    vendor::word loaded[MOST_PACK_ELEMENTS / WORD_ELEMENTS];
+LANEWISE void move_averages(pack *held, struct layout layout, floats *averages, float share) {
     struct buffers registers = in_registers(held);
-    registers.of[EMA] = reinterpret_cast<char *>(loaded);
+    registers.of[EMA] = reinterpret_cast<char *>(averages);
     UNROLLED
-    for (int64_t w = 0; w < word_count; w++)
-        loaded[w] = vendor::load_word(ema + w * vendor::WORD_BYTES);
-    UNROLLED
-    for (int i = 0; i < pack_elements(layout); i++)
-        f32::update_ema_lanes(&registers, i, layout, share);
-    UNROLLED
-    for (int64_t w = 0; w < word_count; w++)
-        vendor::store_word(ema + w * vendor::WORD_BYTES, loaded[w]);
+    for (int i = 0; i < MOST_PACK_ELEMENTS; i++)
+        if (i < pack_elements(layout))
+            f32::update_ema_lanes(&registers, i, layout, share);
 }
 
 /* Returns false if the pack has to be done again in the full arithmetic. If the layout has blocks,
  * all of the warp's `lanes` must call it. */
-LANEWISE bool update_pack(pack *held, uint64_t noise_position, struct layout layout,
+LANEWISE bool update_pack(pack *held, void *grads, uint64_t noise_position, struct layout layout,
                           const struct rule *rule, unsigned lanes) {
     struct buffers registers = in_registers(held);
+    registers.of[GRAD] = static_cast<char *>(grads);
     registers.noise_position = noise_position;
     pending_codes codes = {};
     float sum = 0;

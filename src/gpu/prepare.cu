@@ -14,7 +14,8 @@ SHARED int32_t ctas_for_tasks(const step_arguments &step) {
 }
 
 LANEWISE method method_for(const struct coefficients &c, struct layout layout) {
-    if (c.shifts_grad || !(c.eps <= f32::finite::LARGEST_EPS))
+    if (c.shifts_grad || !(c.eps <= f32::finite::LARGEST_EPS) ||
+        !f32::finite::can_weigh_squares(c.one_minus_beta2))
         return method::FULL;
     const bool branches = c.couples_decay || c.is_cautious || c.forgets_moment1 || layout.ema;
     return branches ? method::BRANCHING : method::PLAIN;
@@ -35,8 +36,6 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
     const struct device_tensor *tensor = &step.tensors[slice.slot];
     task *mine = &step.tasks[index];
     mine->buffers = buffers_of_slice(tensor, &slice);
-    mine->other_addends = slice.other_addends;
-    mine->addend_dtype = tensor->layout.grad;
     mine->count = slice.count;
     mine->first_cta = place.first_cta;
     mine->layout = with_grad_dtype(tensor->layout, slice.grad_dtype);

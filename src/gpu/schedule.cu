@@ -6,59 +6,47 @@
 
 namespace gpu {
 
-/* A span is as long as it can be while there are this many. A large GPU runs about a thousand
- * CTAs at once, so its last, partly empty wave is then a small part of the step. */
-constexpr int64_t ENOUGH_SPANS = 16384;
+/* A large GPU runs about a thousand CTAs at once. Each starts with three dependent loads, so it
+ * gets two rounds of the narrowest layout as soon as that leaves two waves. It gets more once the
+ * last, partly empty wave is a small part of the step. */
+constexpr int64_t TWO_WAVES = 2048, MANY_WAVES = 16384;
 
 static uint32_t span_for(int64_t elements) {
-    int64_t span = SHORTEST_SPAN;
-    while (span < LONGEST_SPAN && elements / (2 * span) >= ENOUGH_SPANS)
-        span *= 2;
-    return (uint32_t)span;
+    if (elements / LONGEST_SPAN >= MANY_WAVES)
+        return LONGEST_SPAN;
+    return elements / SHORTEST_SPAN >= 2 * TWO_WAVES ? 2 * SHORTEST_SPAN : SHORTEST_SPAN;
 }
 
-/* The kernel that a tensor takes, if none of these bits is set in its gradient's address. */
+int kernel_for(struct layout layout, const struct buffers &buffers) {
+    int variant = variant_of(layout);
+    bool suits_packs = variant != GENERAL_VARIANT;
+    if (!suits_packs && layout.grad == OPTIM_F32)
+        variant = variant_of(with_grad_dtype(layout, layout.weights));
+    if (variant == GENERAL_VARIANT)
+        return GENERAL_KERNEL;
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        suits_packs &= !uses(layout, b) || is_aligned(buffers.of[b], part_bytes(layout, b));
+    return suits_packs ? variant : FIRST_ANYWHERE + variant;
+}
+
+/* The kernel that a tensor takes if its gradient is aligned. */
 struct tensor_kernel {
-    uint8_t variant;
-    uint8_t misaligned_grad_bits;
+    uint8_t kernel;
+    uint8_t grad_alignment;
     bool is_pinned; /* all of its state is, and is worth staging */
 };
-
-static tensor_kernel kernel_for(struct layout layout, const struct buffers &buffers) {
-    const tensor_kernel general = {GENERAL_VARIANT, 0, false};
-    const int variant = variant_of(layout);
-    if (variant == GENERAL_VARIANT)
-        return general;
-    const int elements = pack_elements(layout);
-    const auto misaligned_bits = [&](int buffer) {
-        return (uintptr_t)lesser(bytes_of_elements(layout, buffer, elements), vendor::WORD_BYTES) -
-               1;
-    };
-    for (int b = 0; b < BUFFER_KINDS; b++)
-        if (uses(layout, b) && reinterpret_cast<uintptr_t>(buffers.of[b]) & misaligned_bits(b))
-            return general;
-    return {(uint8_t)variant, (uint8_t)misaligned_bits(GRAD), false};
-}
-
-int variant_for(struct layout layout, const struct buffers &buffers) {
-    return kernel_for(layout, buffers).variant;
-}
 
 /* A slice starts a block, so its buffers are as well aligned as its tensor's. */
 static int category_of(const struct engine *engine, const schedule &plan,
                        const struct slice &slice) {
     const struct device_tensor &tensor = engine->tensors[slice.slot];
-    const tensor_kernel kernel = as<tensor_kernel>(plan.kernels)[slice.slot];
-    if (slice.other_addends)
-        return GENERAL_VARIANT;
-    if (kernel.is_pinned && is_worth_staging(tensor.layout, slice.count))
+    const tensor_kernel usual = as<tensor_kernel>(plan.kernels)[slice.slot];
+    if (usual.is_pinned && is_worth_staging(tensor.layout, slice.count))
         return STAGED;
-    if (slice.grad_dtype != tensor.layout.grad)
-        return variant_for(with_grad_dtype(tensor.layout, slice.grad_dtype),
-                           buffers_of_slice(&tensor, &slice));
-    const bool is_aligned =
-        (reinterpret_cast<uintptr_t>(slice.grad) & kernel.misaligned_grad_bits) == 0;
-    return is_aligned ? kernel.variant : (int)GENERAL_VARIANT;
+    if (slice.grad_dtype == tensor.layout.grad && is_aligned(slice.grad, usual.grad_alignment))
+        return usual.kernel;
+    return kernel_for(with_grad_dtype(tensor.layout, slice.grad_dtype),
+                      buffers_of_slice(&tensor, &slice));
 }
 
 /* A copy from memory that is not pinned would make the host wait. */
@@ -84,8 +72,10 @@ optim_status reserve_schedule(struct engine *engine, const struct changed_rows *
     for (int32_t i = 0; i < (changed ? changed->count : engine->tensor_count); i++) {
         const int32_t slot = changed ? changed->slots[i] : i;
         tensor_kernel &kernel = as<tensor_kernel>(plan->kernels)[slot];
-        kernel = kernel_for(engine->tensors[slot].layout, engine->tensors[slot].buffers);
-        TRY(find_pinned(engine->device, engine->tensors[slot], &kernel.is_pinned));
+        const struct device_tensor &tensor = engine->tensors[slot];
+        kernel.kernel = (uint8_t)kernel_for(tensor.layout, tensor.buffers);
+        kernel.grad_alignment = (uint8_t)part_bytes(tensor.layout, GRAD);
+        TRY(find_pinned(engine->device, tensor, &kernel.is_pinned));
         plan->may_stage = plan->may_stage || kernel.is_pinned;
     }
     return OPTIM_OK;

@@ -10,8 +10,8 @@ namespace gpu {
 enum list_table { GRADS, SLICES, PLACEMENTS, LIST_TABLES };
 constexpr size_t ROW_BYTES[LIST_TABLES] = {sizeof(void *), sizeof(struct slice), sizeof(placement)};
 
-/* A slice's category is its variant, unless its state is in pinned host memory and is staged. */
-enum { STAGED = GENERAL_VARIANT + 1, CATEGORIES };
+/* A slice's category is its kernel, unless its state is in pinned host memory and is staged. */
+enum { STAGED = GENERAL_KERNEL + 1, CATEGORIES };
 
 /* With less state, queueing its copies would take longer than they do, so the kernel reaches across
  * the link for it. */
@@ -29,7 +29,7 @@ static inline bool is_worth_staging(struct layout layout, int64_t elements) {
 }
 
 /* The kernel for these buffers, of which the gradient is one. */
-int variant_for(struct layout layout, const struct buffers &buffers);
+int kernel_for(struct layout layout, const struct buffers &buffers);
 
 /* Zeroed, it is empty. All of it is on the host. */
 struct schedule {
@@ -40,7 +40,7 @@ struct schedule {
     bool is_current;
     bool may_stage; /* some tensor has been worth it */
     uint32_t span_elements;
-    int32_t first_ctas[GENERAL_VARIANT + 2]; /* of each variant, and then the total */
+    int32_t first_ctas[GENERAL_KERNEL + 2]; /* of each kernel, and then the total */
 };
 
 /* Makes room for any list of the engine's tensors as they are now. */

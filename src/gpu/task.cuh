@@ -20,11 +20,9 @@ enum class method : uint8_t {
 struct alignas(vendor::WORD_BYTES) task {
     f32::finite::rule rule;
     struct buffers buffers;
-    const char *other_addends;
     int64_t count;
     int32_t first_cta;
     method how;
-    uint8_t addend_dtype;
     struct layout layout;
     struct coefficients coefficients;
 };
@@ -72,24 +70,35 @@ LANEWISE struct coefficients next_coefficients(const step_arguments &step,
 
 struct update_arguments {
     const task *tasks;
-    const int32_t *task_of_cta;
-    int32_t first_cta; /* of this launch, among those of the whole step */
+    const int32_t *task_of_cta; /* NULL for a staged piece, which is a part of the first task */
+    int32_t first_cta;          /* of this launch, among those of the whole step */
     uint32_t span_elements;
+    struct buffers piece;
+    int64_t piece_count;
 };
 
 /* The elements of one CTA. */
 struct span {
     const task *of;
+    const struct buffers *buffers;
     int64_t first;
     unsigned count;
 };
 
 LANEWISE span span_of_cta(const update_arguments &arguments) {
     vendor::wait_for_previous_kernel();
-    const int32_t cta = arguments.first_cta + (int32_t)blockIdx.x;
-    const task *mine = &arguments.tasks[arguments.task_of_cta[cta]];
-    const int64_t first = (int64_t)(uint32_t)(cta - mine->first_cta) * arguments.span_elements;
-    return {mine, first, (unsigned)lesser(mine->count - first, arguments.span_elements)};
+    span mine = {arguments.tasks, &arguments.piece, 0, 0};
+    int64_t count = arguments.piece_count;
+    int32_t cta = arguments.first_cta + (int32_t)blockIdx.x;
+    if (arguments.task_of_cta) {
+        mine.of += arguments.task_of_cta[cta];
+        mine.buffers = &mine.of->buffers;
+        count = mine.of->count;
+        cta -= mine.of->first_cta;
+    }
+    mine.first = (int64_t)(uint32_t)cta * arguments.span_elements;
+    mine.count = (unsigned)lesser(count - mine.first, arguments.span_elements);
+    return mine;
 }
 
 LANEWISE int misalignment(const char *address) {
@@ -102,10 +111,11 @@ LANEWISE int head_of(const char *start, int bytes) {
     return bytes < gap ? bytes : gap;
 }
 
-LANEWISE void skip_span(const span &mine, struct layout layout) {
+/* If the step options ask for that. */
+LANEWISE void zero_grad_of_span(const span &mine, struct layout layout) {
     if (!mine.of->coefficients.zeroes_grad)
         return;
-    char *start = mine.of->buffers.of[GRAD] + offset_of_element(layout, GRAD, mine.first);
+    char *start = mine.buffers->of[GRAD] + offset_of_element(layout, GRAD, mine.first);
     const int bytes = (int)mine.count * element_bytes(layout, GRAD);
     const int head = head_of(start, bytes);
     const int body = (bytes - head) / vendor::WORD_BYTES * vendor::WORD_BYTES;

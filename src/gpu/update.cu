@@ -1,25 +1,20 @@
-/* A kernel for each variant, which updates all of a step's tensors in that layout. A CTA takes
- * its span in rounds, and in each round a thread takes one pack. */
-#include "gpu/pack.cuh"
-#include "gpu/task.cuh"
+/* A kernel for each variant, which updates all of a step's aligned tensors in that layout. */
+#include "gpu/rounds.cuh"
 
 namespace gpu {
 
-using namespace f32::finite;
-
-constexpr int UPDATE_THREADS = 128;
-
-/* A set of rounds, a bit for each. */
-using rounds = unsigned;
-
-static_assert(LONGEST_SPAN / (UPDATE_THREADS * 4) < 8 * sizeof(rounds), "a bit a round");
-
-SHARED int round_elements(struct layout layout) {
-    return UPDATE_THREADS * pack_elements(layout);
-}
-
-LANEWISE char *ema_of(const span &mine, unsigned i) {
-    return mine.of->buffers.of[EMA] + (mine.first + i) * (int64_t)sizeof(float);
+/* Comes after the pack's update, when there are registers for it. */
+LANEWISE void update_pack_ema(pack *held, struct layout layout, char *ema, float share) {
+    floats averages;
+    UNROLLED
+    for (int64_t w = 0; w < MOST_FLOAT_WORDS; w++)
+        if (w < words_of_floats(layout))
+            averages.of[w] = vendor::load_word(ema + w * vendor::WORD_BYTES);
+    move_averages(held, layout, &averages, share);
+    UNROLLED
+    for (int64_t w = 0; w < MOST_FLOAT_WORDS; w++)
+        if (w < words_of_floats(layout))
+            vendor::store_word(ema + w * vendor::WORD_BYTES, averages.of[w]);
 }
 
 /* Returns the rounds in which this thread has left elements undone. */
@@ -33,7 +28,7 @@ template <bool IS_PLAIN> LANEWISE rounds sweep_packs(const span &mine, struct la
     const unsigned whole = mine.count & -(has_blocks(layout) ? (unsigned)BLOCK_ELEMENTS : elements);
     unsigned i = threadIdx.x * elements, lanes = vendor::ALL_LANES;
     const bool starts_block = i % BLOCK_ELEMENTS == 0;
-    struct buffers at = advanced(mine.of->buffers, layout, mine.first + i);
+    struct buffers at = advanced(*mine.buffers, layout, mine.first + i);
 
     rounds undone = 0, round = 1;
     ROLLED
@@ -47,7 +42,7 @@ template <bool IS_PLAIN> LANEWISE rounds sweep_packs(const span &mine, struct la
         if (has_ema)
             vendor::prefetch(ema_of(mine, i));
         vendor::issue_loads_first();
-        if (update_pack(&held, at.noise_position, layout, &rule, lanes)) {
+        if (update_pack(&held, &held.of[GRAD], at.noise_position, layout, &rule, lanes)) {
             store_pack(at, layout, held, starts_block, rule.zeroes_grad);
             if (has_ema && !has_blocks(layout))
                 update_pack_ema(&held, layout, ema_of(mine, i),
@@ -67,32 +62,12 @@ LANEWISE void sweep_ema(const span &mine, struct layout layout, rounds undone) {
          i += (unsigned)round_elements(layout), undone /= 2) {
         if (undone % 2)
             continue;
-        const struct buffers at = advanced(mine.of->buffers, layout, mine.first + i);
+        const struct buffers at = advanced(*mine.buffers, layout, mine.first + i);
         pack held;
-        held.of[WEIGHTS] = load_part(at.of[WEIGHTS], pack_bytes(layout, WEIGHTS));
+        held.of[WEIGHTS] = load_part(at.of[WEIGHTS], part_bytes(layout, WEIGHTS));
         if (uses(layout, MASTER))
-            held.of[MASTER] = load_part(at.of[MASTER], pack_bytes(layout, MASTER));
+            held.of[MASTER] = load_part(at.of[MASTER], part_bytes(layout, MASTER));
         update_pack_ema(&held, layout, ema_of(mine, i), (float)mine.of->coefficients.ema_share);
-    }
-}
-
-/* The warp does the packs that its threads have left, in the full arithmetic and an element to a
- * thread. These are a tensor's last few elements, and packs with a NaN or a huge value. */
-LANEWISE void sweep_undone(const span &mine, struct layout layout, rounds undone) {
-    const int lane = (int)(threadIdx.x % vendor::WARP_LANES), elements = pack_elements(layout);
-    const int packs_at_once = vendor::WARP_LANES / elements;
-    const auto constants = f32::precision::prepare(&mine.of->coefficients);
-    layout.ema = mine.of->layout.ema;
-    ROLLED
-    for (int first = ((int)threadIdx.x - lane) * elements; first < (int)mine.count;
-         first += round_elements(layout), undone /= 2) {
-        int i = first + lane;
-        ROLLED
-        for (unsigned packs = vendor::lanes_where(undone % 2); packs != 0;
-             packs >>= packs_at_once, i += vendor::WARP_LANES)
-            f32::precision::update(&mine.of->buffers, mine.first + i,
-                                   i < (int)mine.count && (packs >> lane / elements) % 2, layout,
-                                   &constants);
     }
 }
 
@@ -109,7 +84,7 @@ VARIANT_BODY void update_span(const update_arguments &arguments, struct layout l
     }
 
     if (how == method::SKIPPED)
-        skip_span(mine, layout);
+        zero_grad_of_span(mine, layout);
     else if (vendor::lanes_where(undone != 0))
         sweep_undone(mine, layout, undone);
 }
@@ -129,20 +104,23 @@ constexpr int ctas_at_once(int /* weights */, int /* grad */, int master, int mo
     }
 EACH_VARIANT(DEFINE_KERNEL)
 
+static update_kernel kernel_at(int kernel) {
 #define AS_KERNEL(name, ...) update_##name##_kernel,
-static void (*const kernels[VARIANT_COUNT])(update_arguments) = {EACH_VARIANT(AS_KERNEL)};
+    static const update_kernel kernels[VARIANT_COUNT] = {EACH_VARIANT(AS_KERNEL)};
+    return kernel < FIRST_ANYWHERE ? kernels[kernel] : anywhere_kernel(kernel - FIRST_ANYWHERE);
+}
 
 optim_status load_update_kernels(bool *can_start_early) {
-    for (const auto kernel : kernels)
-        TRY(vendor::load(kernel, can_start_early));
+    for (int kernel = 0; kernel < GENERAL_KERNEL; kernel++)
+        TRY(vendor::load(kernel_at(kernel), can_start_early));
     return OPTIM_OK;
 }
 
-optim_status launch_update(int variant, const update_arguments &arguments, int32_t ctas,
+optim_status launch_update(int kernel, const update_arguments &arguments, int32_t ctas,
                            bool starts_early, void *stream) {
-    if (variant == GENERAL_VARIANT)
+    if (kernel == GENERAL_KERNEL)
         return launch_general_update(arguments, ctas, starts_early, stream);
-    return vendor::launch(kernels[variant], ctas, UPDATE_THREADS, arguments, stream, starts_early);
+    return vendor::launch(kernel_at(kernel), ctas, UPDATE_THREADS, arguments, stream, starts_early);
 }
 
 } // namespace gpu

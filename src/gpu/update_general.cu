@@ -1,7 +1,5 @@
 /* The kernel for any layout, with each buffer at any offset. It keeps its accesses wide by taking
- * a CTA's span through shared memory, a tile at a time. A second form of it makes each tile of the
- * gradient there, as the average of several ranks'. */
-#include "gpu/average.cuh"
+ * a CTA's span through shared memory, a tile at a time. */
 #include "gpu/task.cuh"
 
 namespace gpu {
@@ -83,23 +81,14 @@ LANEWISE void update_tile(tiles *tile, int count, struct layout layout,
         Precision::update(&held, i, i < count, layout, &constants);
 }
 
-/* The task's gradient is this rank's addend, and its layout has the dtype of the average. */
-LANEWISE void average_tile(tiles *tile, const task *of, int64_t first, int count,
-                           const struct addends &addends) {
-    const int64_t skipped = first * dtype_bytes(of->addend_dtype);
-    average_in_cta({staged(tile, GRAD), of->buffers.of[GRAD] + skipped, of->other_addends + skipped,
-                    count, of->addend_dtype},
-                   addends);
-}
-
-/* `addends` is NULL for a plain gradient. */
-LANEWISE void update_in_tiles(const update_arguments &arguments, const struct addends *addends) {
+static __global__ void __launch_bounds__(CTA_THREADS, 3)
+    update_general_kernel(const __grid_constant__ update_arguments arguments) {
     __shared__ tiles tile;
     const span mine = span_of_cta(arguments);
     const struct layout &layout = mine.of->layout;
     const struct coefficients *coefficients = &mine.of->coefficients;
     if (mine.of->how == method::SKIPPED) {
-        skip_span(mine, layout);
+        zero_grad_of_span(mine, layout);
         return;
     }
     const bool is_f64 = layout.weights == OPTIM_F64;
@@ -108,18 +97,13 @@ LANEWISE void update_in_tiles(const update_arguments &arguments, const struct ad
         const int64_t first = mine.first + done;
         const int count = (int)lesser((int)mine.count - done, tile_elements);
         if (const int b = (int)threadIdx.x; b < BUFFER_KINDS) {
-            const bool is_made_here = addends && b == GRAD;
-            tile.source.of[b] = is_made_here
-                                    ? nullptr
-                                    : mine.of->buffers.of[b] + offset_of_element(layout, b, first);
-            tile.bytes[b] = is_made_here ? 0 : (int)bytes_of_elements(layout, b, count);
+            tile.source.of[b] = mine.buffers->of[b] + offset_of_element(layout, b, first);
+            tile.bytes[b] = (int)bytes_of_elements(layout, b, count);
         } else if (b == BUFFER_KINDS) {
-            tile.source.noise_position = mine.of->buffers.noise_position + (uint64_t)first;
+            tile.source.noise_position = mine.buffers->noise_position + (uint64_t)first;
         }
         __syncthreads();
         stage_in(&tile);
-        if (addends)
-            average_tile(&tile, mine.of, first, count, *addends);
         __syncthreads();
         if (is_f64)
             update_tile<f64::precision>(&tile, count, layout, coefficients);
@@ -131,23 +115,7 @@ LANEWISE void update_in_tiles(const update_arguments &arguments, const struct ad
     }
 }
 
-static __global__ void __launch_bounds__(CTA_THREADS, 3)
-    update_general_kernel(const __grid_constant__ update_arguments arguments) {
-    update_in_tiles(arguments, nullptr);
-}
-
-struct averaging_arguments {
-    update_arguments update;
-    struct addends addends;
-};
-
-static __global__ void __launch_bounds__(CTA_THREADS, 3)
-    update_averaging_kernel(const __grid_constant__ averaging_arguments arguments) {
-    update_in_tiles(arguments.update, &arguments.addends);
-}
-
 optim_status load_general_update_kernel() {
-    TRY(vendor::load(update_averaging_kernel));
     return vendor::load(update_general_kernel);
 }
 
@@ -155,13 +123,6 @@ optim_status launch_general_update(const update_arguments &arguments, int32_t ct
                                    bool starts_early, void *stream) {
     return vendor::launch(update_general_kernel, ctas, CTA_THREADS, arguments, stream,
                           starts_early);
-}
-
-optim_status launch_averaging_update(const update_arguments &arguments,
-                                     const struct addends &addends, int32_t ctas, bool starts_early,
-                                     void *stream) {
-    return vendor::launch(update_averaging_kernel, ctas, CTA_THREADS,
-                          averaging_arguments{arguments, addends}, stream, starts_early);
 }
 
 } // namespace gpu

@@ -31,12 +31,22 @@ template <class Word = word> static __device__ __forceinline__ Word load_word(co
     return __ldcg(static_cast<const Word *>(address));
 }
 
+/* For bytes whose neighbours other loads will want. */
+template <class T> static __device__ __forceinline__ T load_cached(const void *address) {
+    return __ldca(static_cast<const T *>(address));
+}
+
 template <class Word> static __device__ __forceinline__ void store_word(void *address, Word value) {
     __stcg(static_cast<Word *>(address), value);
 }
 
-/* All of a warp's `lanes` must call the next two. */
+/* All of a warp's `lanes` must call the next three. */
 constexpr unsigned ALL_LANES = 0xffffffffU;
+
+/* Orders their accesses to memory, which the other two do not. */
+static __device__ __forceinline__ void sync_lanes(unsigned lanes = ALL_LANES) {
+    __syncwarp(lanes);
+}
 
 /* The value of the lane whose index differs by `gap`. */
 template <class T>
@@ -178,10 +188,13 @@ static inline optim_status wait(void *stream) {
     return VENDOR_CALL(cudaStreamSynchronize, as_stream(stream));
 }
 
-/* It is not ordered with the default stream. */
+/* It is not ordered with the default stream. Its kernels get the first multiprocessors that fall
+ * free, since copies wait for them. */
 static inline optim_status create_stream(void **stream) {
     cudaStream_t made = nullptr;
-    TRY(VENDOR_CALL(cudaStreamCreateWithFlags, &made, cudaStreamNonBlocking));
+    int least = 0, greatest = 0;
+    TRY(VENDOR_CALL(cudaDeviceGetStreamPriorityRange, &least, &greatest));
+    TRY(VENDOR_CALL(cudaStreamCreateWithPriority, &made, cudaStreamNonBlocking, greatest));
     *stream = made;
     return OPTIM_OK;
 }

@@ -98,10 +98,11 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const vo
     return runtime_call(__func__, [&] {
         const allocation *memory = allocation_at(address);
         void *same = const_cast<void *>(address);
-        *attributes = memory ? cudaPointerAttributes{memory->type, memory->device, same, same}
-                             : cudaPointerAttributes{cudaMemoryTypeUnregistered, -2, nullptr, same};
-        if (attributes->type == cudaMemoryTypeDevice)
-            attributes->hostPointer = nullptr;
+        *attributes = {};
+        attributes->type = memory ? memory->type : cudaMemoryTypeUnregistered;
+        attributes->device = memory ? memory->device : -2;
+        attributes->devicePointer = memory ? same : nullptr;
+        attributes->hostPointer = attributes->type == cudaMemoryTypeDevice ? nullptr : same;
         return cudaSuccess;
     });
 }

@@ -1,11 +1,20 @@
 /* Single instructions, from their descriptions in NVIDIA's PTX manual. */
-#include "gpu/instructions.cuh"
+#include "emulator_instructions.h"
 
 #include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "emulator_controls.h"
 
-static emulator_flush flush = EMULATOR_FLUSHES_BEFORE_ROUNDING;
+static long setting(const char *name) noexcept {
+    const char *text = getenv(name);
+    return text ? strtol(text, nullptr, 10) : 0;
+}
+
+static emulator_flush flush = (emulator_flush)setting("EMULATOR_FLUSH");
+static const long side_of_estimates = setting("EMULATOR_ESTIMATES");
 
 void emulator_set_flush(emulator_flush new_flush) {
     flush = new_flush;
@@ -39,15 +48,31 @@ float flushing_mul(float a, float b) {
 float flushing_mul_toward_zero(float a, float b) {
     const double exact = exact_product(a, b);
     const float nearest = (float)exact;
-    return flushed(fabs((double)nearest) > fabs(exact) ? nextafterf(nearest, 0) : nearest);
+    const uint32_t is_beyond = fabs((double)nearest) > fabs(exact);
+    return flushed(__builtin_bit_cast(float, __builtin_bit_cast(uint32_t, nearest) - is_beyond));
 }
 
+static float estimate(double exact, double largest_error) {
+    float value = (float)exact;
+    while (side_of_estimates != 0 && isnormal(value)) {
+        const float further = nextafterf(value, side_of_estimates > 0 ? INFINITY : -INFINITY);
+        if (!(fabs((double)further - exact) < largest_error))
+            break;
+        value = further;
+    }
+    return flushed(value);
+}
+
+/* Within one unit in the last place. */
 float approximate_reciprocal(float x) {
-    return flushed(1 / flushed(x));
+    const double exact = 1 / (double)flushed(x);
+    const uint64_t exponent = __builtin_bit_cast(uint64_t, exact) & uint64_t{0x7ff} << 52;
+    return estimate(exact, __builtin_bit_cast(double, exponent) * 0x1p-23);
 }
 
 float approximate_reciprocal_root(float x) {
-    return (float)(1 / sqrt((double)flushed(x)));
+    const double exact = 1 / sqrt((double)flushed(x));
+    return estimate(exact, exact * exp2(-22.9));
 }
 
 uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {

@@ -89,6 +89,11 @@ const char *cudaGetErrorString(cudaError_t error) {
     return text;
 }
 
+cudaError_t cudaDriverGetVersion(int *version) {
+    *version = CUDART_VERSION;
+    return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int *count) {
     return runtime_call(__func__, [&] {
         *count = DEVICES;
@@ -114,9 +119,13 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     return runtime_call(__func__, [&] {
         PASS_ON(check_ordinal(device));
-        *properties = {
-            "Emulated GPU",       DEVICE_BYTES, 9, 0, 4, lack != EMULATOR_LACKS_MEMORY_POOLS,
-            reaches_system_memory};
+        *properties = {};
+        snprintf(properties->name, sizeof properties->name, "Emulated GPU");
+        properties->totalGlobalMem = DEVICE_BYTES;
+        properties->major = 9;
+        properties->multiProcessorCount = 4;
+        properties->memoryPoolsSupported = lack != EMULATOR_LACKS_MEMORY_POOLS;
+        properties->pageableMemoryAccess = reaches_system_memory;
         return cudaSuccess;
     });
 }

@@ -3,13 +3,17 @@
 #define EMULATOR_MACHINE_H
 
 #include <mutex>
+#include <string.h>
+#include <utility>
 
 #include "cuda_runtime.h"
 #include "emulator_controls.h"
+#include "emulator_executor.h"
 
 namespace emulator {
 
 constexpr int DEVICES = 2;
+constexpr unsigned MOST_THREADS = 1024;
 constexpr cudaError_t INJECTED_ERROR = cudaErrorUnknown;
 
 extern std::mutex machine_lock;
@@ -17,6 +21,10 @@ extern emulator_lack lack;
 extern bool reaches_system_memory;
 extern emulator_counters counters;
 extern thread_local int current_device;
+
+inline uint64_t volume(uint3 size) {
+    return uint64_t{size.x} * size.y * size.z;
+}
 
 /* For a mistake that hardware would answer with a crash, a hang or wrong numbers. */
 [[noreturn]] void fault(const char *what);

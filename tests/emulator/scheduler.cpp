@@ -1,10 +1,10 @@
-#include "scheduler.h"
-
+/* Runs a kernel's source: one block at a time, in a random order. Within a block, a thread that is
+ * picked at random runs until it exits or has to wait for others. */
+#include <sanitizer/common_interface_defs.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <vector>
 
 #include "fiber.h"
+#include "machine.h"
 
 uint3 threadIdx, blockIdx, blockDim, gridDim;
 
@@ -38,18 +38,6 @@ static thread_list runnable, at_barrier;
 static unsigned running, alive;
 static const char *barrier_file;
 static int barrier_line;
-
-static uint64_t first_seed() {
-    const char *text = getenv("EMULATOR_SEED");
-    return text ? strtoull(text, nullptr, 0) : 0;
-}
-
-/* The high bits of Knuth's MMIX generator. */
-static unsigned random_below(uint64_t limit) {
-    static uint64_t state = first_seed();
-    state = state * 6364136223846793005U + 1442695040888963407U;
-    return (unsigned)((state >> 32) * limit >> 32);
-}
 
 static uint3 position(unsigned id, uint3 size) {
     return {id % size.x, id / size.x % size.y, id / size.x / size.y};
@@ -124,7 +112,7 @@ static void drop_out() {
 /* A fiber serves the same thread of every block. */
 static void thread_main() {
     for (;;) {
-        running_launch->thread();
+        running_launch->kernel();
         drop_out();
         give_way(&threads[running].stack);
     }
@@ -174,15 +162,26 @@ void run_grid(const launch &request) {
     blockDim = request.block;
     for (unsigned id = 0; id < volume(blockDim); id++)
         threads[id].index = position(id, blockDim);
-    std::vector<unsigned> order(volume(gridDim));
-    for (unsigned id = 0; id < order.size(); id++) {
-        order[id] = id;
-        std::swap(order[id], order[random_below(id + 1)]);
-    }
-    for (const unsigned id : order) {
+    for (const unsigned id : random_order((unsigned)volume(gridDim))) {
         blockIdx = position(id, gridDim);
         run_block();
     }
+}
+
+int ptx_version() {
+    return lack == EMULATOR_LACKS_EARLY_START ? 80 : 90;
+}
+
+/* Kernels are static, so only the debug information has their names. */
+bool is_named(const void *kernel, const char *name) {
+    char frames[4096] = {};
+    /* It takes a return address, and so looks one byte earlier. */
+    __sanitizer_symbolize_pc(static_cast<char *>(const_cast<void *>(kernel)) + 1, "%f", frames,
+                             sizeof frames - 2);
+    for (const char *frame = frames; *frame; frame += strlen(frame) + 1)
+        if (strstr(frame, name))
+            return true;
+    return false;
 }
 
 } // namespace emulator

@@ -89,24 +89,28 @@ cudaError_t wait_for_device(int device) {
 
 using namespace emulator;
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
+constexpr int GREATEST_PRIORITY = -5;
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
     return runtime_call(__func__, [&] {
         all_streams().push_back(new_stream(current_device, false, flags != cudaStreamNonBlocking));
         *stream = &all_streams().back();
+        (*stream)->is_urgent = priority == GREATEST_PRIORITY;
         return cudaSuccess;
     });
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
+    return cudaStreamCreateWithPriority(stream, flags, 0);
 }
 
 cudaError_t cudaStreamCreate(cudaStream_t *stream) {
     return cudaStreamCreateWithFlags(stream, cudaStreamDefault);
 }
 
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int /* priority */) {
-    return cudaStreamCreateWithFlags(stream, flags);
-}
-
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
-    *least = *greatest = 0;
+    *least = 0;
+    *greatest = GREATEST_PRIORITY;
     return cudaSuccess;
 }
 

@@ -33,6 +33,7 @@ struct CUstream_st {
     int device;
     bool is_legacy;   /* the NULL stream of its device */
     bool is_blocking; /* ordered with that one */
+    bool is_urgent;   /* of the highest priority */
     std::deque<emulator::task> queued;
 
     cudaStreamCaptureStatus capture;

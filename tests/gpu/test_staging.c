@@ -33,14 +33,14 @@ static void end_as_equals(struct twins twins, int64_t steps) {
     optim_memory memory = {OPTIM_MEMORY_INIT};
     const optim_tensor first = described(twins.of[1], 0);
     OK(optim_get_memory(twins.of[1], &memory));
-    EXPECT(memory.staging > 0 && memory.staging < (17 << 20));
+    EXPECT(memory.staging > 0 && memory.staging < (65 << 20));
     EXPECT(memory.on_gpu - memory.staging < (1 << 17));
     EXPECT(steps_of(&first) == steps && fingerprint(twins.of[0]) == fingerprint(twins.of[1]));
     OK(optim_destroy(twins.of[0]));
     finish(twins.of[1]);
 }
 
-/* Six pieces go round the four areas. The others take the general kernel, or no area at all. */
+/* Their pieces go round the four areas twice, through every kind of kernel. Two take no area. */
 static const struct spec mixed[] = {{2 * 174080 + 5, .dtype = OPTIM_F64},
                                     {100003, OPTIM_F32, .offsets = {[P] = 1}},
                                     {1000, .dtype = OPTIM_F32},

@@ -73,6 +73,27 @@ Test(fused, the_norm_matches_a_long_double_sum) {
     release_buffers();
 }
 
+Test(fused, the_norm_of_16_bit_gradients_is_as_exact_at_every_magnitude) {
+    enum { COUNT = 9001 };
+    double *values = make_scratch(COUNT * sizeof *values);
+    uint64_t seed = 0;
+    for (int highest = -110; highest <= 120; highest += 10) {
+        set_scene("up to 2^%d", highest);
+        optim_tensor tensor = TENSOR(COUNT, highest == 0 ? OPTIM_F16 : OPTIM_BF16);
+        long double squares = 0;
+        for (int i = 0; i < COUNT; i++)
+            values[i] = random_magnitude(&seed, highest - 14, highest);
+        put(&tensor, G, values);
+        get(&tensor, G, values); /* as they were rounded */
+        for (int i = 0; i < COUNT; i++)
+            squares += (long double)values[i] * values[i];
+        const optim_report report =
+            fused_step(FUSED, OPTIONS(.max_grad_norm = (double)INFINITY), &tensor, 1);
+        NEAR(report.grad_norm / (double)sqrtl(squares), 1, 1e-14);
+    }
+    release_buffers();
+}
+
 Test(fused, the_norm_and_the_clip_are_right_for_any_finite_gradient) {
     static const struct {
         optim_dtype dtype;

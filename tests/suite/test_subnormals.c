@@ -43,6 +43,24 @@ Test(subnormals, subnormal_inputs_count_as_zero) {
     release_buffers();
 }
 
+/* Only state from outside can have a v below zero. */
+Test(subnormals, a_subnormal_maximum_beside_a_negative_v_is_kept_and_counts_as_zero) {
+    optim_config config = base_config();
+    config.amsgrad = true;
+    config.eps = 1;
+    EACH_PRECISION () {
+        optim_tensor tensors[] = {TENSOR(20, dtype), TENSOR(20, dtype)};
+        for (int i = 0; i < 2; i++) {
+            fill(&tensors[i], V, -1);
+            fill(&tensors[i], VMAX, i * 0.75 * smallest(dtype));
+        }
+        step_once(MULTI, config, tensors, 2);
+        ALL_NEAR(&tensors[1], VMAX, 0.75 * smallest(dtype), 0);
+        ALL_NEAR(&tensors[1], P, at(&tensors[0], P, 0), 0);
+    }
+    release_buffers();
+}
+
 /* v = beta2 * v, since the gradient is 0. */
 static double product(optim_dtype dtype, double beta2, double v) {
     optim_config config = base_config();

@@ -20,7 +20,7 @@ INSTRUCTIONS_FOR_A_BYTE = 7.9
 # In a large model: LONGEST_SPAN over UPDATE_THREADS, and CHUNK_ELEMENTS over a warp.
 ELEMENTS_OF_UPDATE_THREAD, ELEMENTS_OF_NORM_THREAD = 32, 256
 
-VARIANT = re.compile(r"update_(f32|b?f16)(_[a-z_]+\d*)?_moments(\d+)(_grad32)?(_amsgrad)?")
+VARIANT = re.compile(r"update_(f32|b?f16)(_[a-z_]+\d*)?_moments(\d+)(_grad32)?(_amsgrad)?(?:_anywhere)?")
 MASTER_BYTES = {"_master": 4, "_master_stochastic": 4, "_split16": 2, "_split8": 1}
 MOMENT_BYTES = {"32": 4, "16": 2, "8": 1 + 1 / 16}
 
@@ -66,13 +66,12 @@ def update_costs(kernel: str, code: Code) -> Iterator[Cost]:
 
 
 def norm_costs(kernel: str, code: Code) -> Iterator[Cost]:
-    """An element of an f32, bf16 or f16 gradient takes one conversion to double."""
+    """An f32 element takes one product in double, and a 16-bit one a product in f32."""
     for loop in loops(code) if kernel == "measure" else ():
-        words, elements = count(loop.body, "LDG.E.128"), count(loop.body, "F2F.F64.F32")
-        if words and words * 4 <= elements and not count(loop.body, "SHFL"):
-            dtype = (
-                "f32" if elements == words * 4 else "f16" if count(loop.body, "HADD2") else "bf16"
-            )
+        words, narrow = count(loop.body, "LDG.E.128"), count(loop.body, "FMUL.FTZ.RZ")
+        elements = narrow or count(loop.body, "DFMA")
+        if words and elements == words * (8 if narrow else 4) and not count(loop.body, "SHFL"):
+            dtype = "f32" if not narrow else "f16" if count(loop.body, "HADD2") else "bf16"
             instructions = len(loop.body) / elements + loop.outside() / ELEMENTS_OF_NORM_THREAD
             yield Cost(f"measure, {dtype}", 16 * words / elements, instructions, loop.waits())
 

@@ -6,7 +6,6 @@
 
 #ifdef __cplusplus
 
-#include <functional>
 #include <utility>
 
 #include "emulator_intrinsics.h"
@@ -22,7 +21,6 @@
 #define __shared__ static
 
 struct cudaFuncAttributes {
-    int maxThreadsPerBlock;
     int ptxVersion;
 };
 
@@ -43,31 +41,14 @@ struct cudaLaunchConfig_t {
     unsigned numAttrs;
 };
 
-namespace emulator {
-
-struct launch {
-    void *kernel;
-    dim3 grid, block;
-    size_t argument_bytes, dynamic_shared_bytes;
-    bool starts_early;
-    std::function<void()> thread; /* the kernel, bound to a copy of its arguments */
-};
-
-cudaError_t queue_launch(const launch &request, cudaStream_t stream);
-cudaError_t load_kernel(cudaFuncAttributes *attributes);
-
-} // namespace emulator
+#include "emulator_executor.h"
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
                                const Arguments &...arguments) {
-    const bool starts_early =
-        config->numAttrs > 0 && config->attrs->val.programmaticStreamSerializationAllowed;
-    return emulator::queue_launch({reinterpret_cast<void *>(kernel), config->gridDim,
-                                   config->blockDim, (0 + ... + sizeof(Parameters[1])),
-                                   config->dynamicSmemBytes, starts_early,
-                                   [kernel, arguments...] { kernel(arguments...); }},
-                                  config->stream);
+    return emulator::queue_launch(*config, reinterpret_cast<void *>(kernel),
+                                  (0 + ... + sizeof(Parameters[1])),
+                                  [kernel, arguments...] { kernel(arguments...); });
 }
 
 template <class... Arguments>

@@ -54,6 +54,7 @@ struct cudaDeviceProp {
     int pageableMemoryAccess;
 };
 
+cudaError_t cudaDriverGetVersion(int *version);
 cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaGetDevice(int *device);
 cudaError_t cudaSetDevice(int device);

@@ -1,6 +1,11 @@
-/* What a test can do to the emulator, and learn from it, that it cannot with a real GPU. The
- * environment variable EMULATOR_SEED picks another order of blocks and threads, and
- * EMULATOR_GIB gives each kind of memory that many GiB instead of one. */
+/* What a test can do to the emulator, and learn from it, that it cannot with a real GPU. It also
+ * reads these numbers from the environment:
+ *
+ *     EMULATOR_SEED       picks another order of blocks and threads
+ *     EMULATOR_GIB        gives each kind of memory that many GiB instead of one
+ *     EMULATOR_FLUSH      is the first emulator_flush
+ *     EMULATOR_ESTIMATES  1 or -1 makes approximate roots and reciprocals as high or as low as
+ *                         NVIDIA's manual allows */
 #ifndef EMULATOR_CONTROLS_H
 #define EMULATOR_CONTROLS_H
 
@@ -50,6 +55,7 @@ const char *emulator_call_name(int64_t number);
 struct emulator_counters {
     int64_t launches;            /* of any kernel, queued or captured; replays do not count */
     int64_t early_launches;      /* those that may start before the previous kernel has ended */
+    int64_t urgent_launches;     /* those on a stream of the highest priority */
     int64_t blocks;              /* of all those launches */
     int64_t replayed;            /* launches, copies and memsets */
     int64_t copies;              /* and memsets */

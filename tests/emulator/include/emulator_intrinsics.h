@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "emulator_instructions.h"
+
 struct alignas(8) uint2 {
     unsigned x, y;
 };
@@ -31,7 +33,6 @@ namespace emulator {
 constexpr unsigned WARP_LANES = 32;
 
 void meet_block(const char *file, int line);
-void wait_for_previous_kernel();
 
 struct warp_answer {
     uint64_t value;  /* of the lane that was asked for; garbage if that took no part */
@@ -40,8 +41,6 @@ struct warp_answer {
 
 unsigned lane();
 warp_answer meet_warp(unsigned mask, uint64_t value, unsigned source_lane);
-
-void check_global_access(const void *address, size_t bytes);
 
 template <class T> T value_of_lane(unsigned mask, T value, unsigned source_lane) {
     static_assert(sizeof value == 4 || sizeof value == 8, "a shuffle moves 32 or 64 bits");
@@ -92,6 +91,10 @@ template <class T> T __ldcg(const T *address) {
     T value;
     memcpy(&value, address, sizeof value);
     return value;
+}
+
+template <class T> T __ldca(const T *address) {
+    return __ldcg(address);
 }
 
 template <class T> void __stcg(T *address, T value) {

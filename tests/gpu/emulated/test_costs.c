@@ -33,7 +33,7 @@ Test(costs, launches_follow_the_layouts_and_not_the_tensors) {
     const struct spec specs[] = {{.dtype = OPTIM_F32},
                                  {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16},
                                  {.dtype = OPTIM_F64},
-                                 {.offsets = {[G] = 1}}}; /* the last two share the general one */
+                                 {.offsets = {[G] = 1}}};
     for (int copies = 1; copies <= 20; copies += 19) {
         optim_tensor tensors[20 * LENGTH(specs)];
         for (int id = 0; id < copies * LENGTH(specs); id++) {
@@ -45,8 +45,8 @@ Test(costs, launches_follow_the_layouts_and_not_the_tensors) {
         OK(optim_step(plan));
         const struct emulator_counters before = emulator_counts();
         OK(optim_step(plan));
-        EXPECT(emulator_counts().launches == before.launches + 1 + 3);
-        EXPECT(emulator_counts().early_launches == before.early_launches + 3);
+        EXPECT(emulator_counts().launches == before.launches + 1 + 4);
+        EXPECT(emulator_counts().early_launches == before.early_launches + 4);
         for (int id = 0; id < copies * LENGTH(specs); id++) {
             ALL_NEAR(&tensors[id], P, 0.8, 0x1p-8);
             EXPECT(steps_of(&tensors[id]) == 2);
@@ -151,11 +151,9 @@ Test(costs, nothing_waits_for_the_whole_device) {
     release_buffers();
 }
 
-Test(costs, odd_lengths_and_offset_views_move_in_wide_words) {
+Test(costs, odd_lengths_and_f64_views_move_in_wide_words) {
     enum { COUNT = 20011, WORD_BYTES = 16, PASSES = 7 }; /* p, g, m and v in; p, m and v out */
     const struct spec specs[] = {{.count = COUNT},
-                                 {.count = COUNT, .offsets = {1, 1, 1, 1}},
-                                 {.count = COUNT, .offsets = {1, 2, 3, 0}},
                                  {.count = COUNT, .dtype = OPTIM_F64, .offsets = {1, 0, 1, 0}}};
     for (int i = 0; i < LENGTH(specs); i++) {
         set_scene("spec %d", i);
@@ -166,6 +164,27 @@ Test(costs, odd_lengths_and_offset_views_move_in_wide_words) {
         const double all = (double)part_width(&tensor, P) * COUNT * PASSES / WORD_BYTES;
         NEAR(emulator_counts().wide_accesses - before, all, all / 100);
     }
+    release_buffers();
+}
+
+Test(costs, offset_views_and_wide_gradients_take_their_variants_kernel) {
+    const struct spec specs[] = {{.offsets = {1, 1, 1, 1}},
+                                 {.offsets = {1, 2, 3, 0}},
+                                 {.dtype = OPTIM_BF16, .offsets = {[G] = 3}},
+                                 {.dtype = OPTIM_BF16,
+                                  .grad_dtype = OPTIM_F32,
+                                  .master_format = OPTIM_MASTER_STOCHASTIC,
+                                  .moment1_format = OPTIM_FORMAT_8BIT,
+                                  .moment2_format = OPTIM_FORMAT_8BIT}};
+    for (int i = 0; i < LENGTH(specs); i++) {
+        struct spec spec = specs[i];
+        spec.count = 2011;
+        optim_tensor tensor = make_tensor(spec);
+        step_once(PLAN, base_config(), &tensor, 1);
+        ALL_NEAR(&tensor, P, 0.9, spec.dtype ? 0x1p-8 : 1e-6);
+    }
+    EXPECT(emulator_launches_of("anywhere_kernel") == LENGTH(specs));
+    EXPECT(emulator_launches_of("update_general_kernel") == 0);
     release_buffers();
 }
 

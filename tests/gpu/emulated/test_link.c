@@ -30,6 +30,19 @@ Test(link, a_step_copies_its_state_once_each_way_and_neither_waits_nor_allocates
     EXPECT(emulator_counts().pinned_bytes == 0 && emulator_counts().events == 0);
 }
 
+Test(link, a_piece_takes_one_kernel_of_the_highest_priority) {
+    optim_optimizer *optimizer = make_offloading();
+    add_owned(optimizer, TENSOR(INT64_C(5) * STAGED));
+    OK(optim_step(optimizer));
+    const struct emulator_counters before = emulator_counts();
+    OK(optim_step(optimizer));
+    const struct emulator_counters after = emulator_counts();
+    const int64_t pieces = (after.copies - before.copies) / 4; /* m and v, in and out */
+    EXPECT(pieces == 3 && after.urgent_launches - before.urgent_launches == pieces);
+    EXPECT(after.launches - before.launches == 1 + pieces);
+    finish(optimizer);
+}
+
 Test(link, a_failure_to_pin_says_so_and_loses_nothing) {
     optim_optimizer *optimizer = make_offloading();
     optim_config config = base_config();
@@ -40,7 +53,7 @@ Test(link, a_failure_to_pin_says_so_and_loses_nothing) {
     config.offload = config.amsgrad = true;
     emulator_set_lack(EMULATOR_LACKS_PINNED_MEMORY);
     REFUSED(optim_add(optimizer, (optim_tensor[]){without_state(TENSOR(1000))}, NULL),
-            OPTIM_ERROR_OUT_OF_MEMORY, "could not pin 4000 bytes of host memory");
+            OPTIM_ERROR_OUT_OF_MEMORY, "could not pin 4000 bytes of host memory (WSL2");
     REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_OUT_OF_MEMORY, "could not pin");
     EXPECT(fingerprint(optimizer) == before);
     OK(optim_step(optimizer));
