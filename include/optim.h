@@ -1020,16 +1020,28 @@ typedef struct optim_collectives {
      * Without this there is no timeout, and ranks that have parted may hang. */
     void (*watch)(void *link, const char *(*reason_to_stop)(void *argument), void *argument);
 
-    /* For native_collectives. Each takes the place of a `start` in which all ranks take part, and
-     * `parts` has one part for each rank, end to end. The first replaces this rank's part with its
-     * sum over all ranks. The second fills in the other ranks' parts. */
+    /* For ranks on several machines, and for native_collectives. Each takes the place of a `start`
+     * in which all ranks take part, and `parts` has one part for each rank, end to end. The first
+     * replaces this rank's part with its sum over all ranks. The second fills in the others. */
     const char *(*start_reduce_scatter)(void *link, int32_t lane, void *parts, size_t part_elements,
                                         optim_dtype dtype, void *stream);
     const char *(*start_all_gather)(void *link, int32_t lane, void *parts, size_t part_bytes,
                                     void *stream);
+
+    /* The name of this rank's machine. It is read only while the optimizer is being created. */
+    const char *machine;
 } optim_collectives;
 
 #define OPTIM_COLLECTIVES_INIT .size = sizeof(optim_collectives)
+
+/* Either way, gradients are summed in f32, or in f64 if they are that. */
+typedef enum optim_sum_order {
+    /* By the transport's reduce-scatter if the ranks are on several machines, with at least two on
+     * each. That sends far less between machines. Otherwise as below, which is then as fast. */
+    OPTIM_SUM_FASTEST = 0,
+    /* In the order of the ranks, which gives the bits of one process. */
+    OPTIM_SUM_IN_RANK_ORDER = 1
+} optim_sum_order;
 
 /* The same on all ranks. Of the results, the buckets change only the rounding of the norm. */
 typedef struct optim_shard_options {
@@ -1042,12 +1054,13 @@ typedef struct optim_shard_options {
     /* The ranks part if a call's exchanges have not ended after this long, as when a rank has died
      * or is late. 0 stands for 1800, and INFINITY for no limit. */
     double timeout_seconds;
-    /* Use its own reduce-scatter and all-gather for dense tensors. Gradients are then summed in its
-     * order and in their own dtype, and no longer have the bits of one process. */
+    /* Use its own reduce-scatter and all-gather for dense tensors, wherever the ranks are, and sum
+     * gradients in their own dtype. For 16-bit gradients that is the fastest way, but coarse. */
     bool native_collectives;
     /* Compare the ranks on the host in every joint call, as other transports do. A difference, or
      * bad input on one rank, is then an error on all that changes nothing. But every call waits. */
     bool compare_every_call;
+    int64_t sum_order; /* an optim_sum_order, for dense gradients without native_collectives */
 } optim_shard_options;
 
 #define OPTIM_SHARD_OPTIONS_INIT .size = sizeof(optim_shard_options)

@@ -28,7 +28,8 @@ extern "C" {
  * for them, and optim_get_report or the next joint call says why.
  *
  * Capture a step on all ranks or on none, launch the graphs in the same order, and destroy them
- * before the optimizer. NCCL's graphs may deadlock if a process has several GPUs. */
+ * before the optimizer. NCCL's graphs may deadlock if a process has several GPUs. NCCL ends a
+ * communicator on a thread of its own, so destroy the optimizer while no thread captures. */
 OPTIM_API optim_status optim_nccl_create(ncclComm_t communicator,
                                          const optim_shard_options *options, optim_context *context,
                                          const optim_config *config, optim_optimizer **optimizer);

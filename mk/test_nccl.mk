@@ -7,7 +7,14 @@ $(BUILD)/test-nccl: $(RANK_TESTS) $(NCCL_TESTS) $(BUILD)/liboptim_nccl.so
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_NCCL) $(MPI_LIBS) -o $@
 
-NCCL_PROGRAMS := $(addprefix $(BUILD)/,cuda_loop_nccl bench-nccl)
+# It needs no MPI.
+$(call objects,tests/nccl/own_messages.c): TEST_FLAGS += $(NCCL_FLAGS)
+$(BUILD)/test-nccl-own-messages: $(call objects,tests/nccl/own_messages.c $(SUPPORT_SOURCES) \
+    $(RUNNER_SOURCES_$(RUNNER)) tests/support/device_cuda.c) $(BUILD)/liboptim_nccl.so
+	$(SAY)
+	$(Q)$(LINK) $(filter %.o,$^) $(USE_NCCL) $(RUNNER_LIBS_$(RUNNER)) -ldl -o $@
+
+NCCL_PROGRAMS := $(addprefix $(BUILD)/,cuda_loop_nccl bench-nccl test-nccl-own-messages)
 GPU_RANK_TESTS := $(addprefix $(BUILD)/,test-nccl test-mpi-cuda)
 
 .PHONY: test-nccl-emulated test-nccl-programs test-nccl-install test-nccl-real

@@ -43,9 +43,9 @@ VERSIONS(optim_allocator, UP_TO(optim_allocator, zeroes));
 VERSIONS(optim_context_options, UP_TO(optim_context_options, parallel_for_user));
 VERSIONS(optim_context_info, UP_TO(optim_context_info, threads));
 VERSIONS(optim_collectives, UP_TO(optim_collectives, close),
-         UP_TO(optim_collectives, start_all_gather));
+         UP_TO(optim_collectives, start_all_gather), UP_TO(optim_collectives, machine));
 VERSIONS(optim_shard_options, UP_TO(optim_shard_options, buckets_in_flight),
-         UP_TO(optim_shard_options, compare_every_call));
+         UP_TO(optim_shard_options, compare_every_call), UP_TO(optim_shard_options, sum_order));
 VERSIONS(optim_shard, UP_TO(optim_shard, count));
 VERSIONS(optim_schedule, UP_TO(optim_schedule, decay));
 VERSIONS(optim_new_rows, UP_TO(optim_new_rows, copy_weights));

@@ -1,26 +1,27 @@
 #include "dist/buckets.h"
 
-static int widest_element(const struct device_tensor *tensor) {
-    const int grad = element_bytes(tensor->layout, GRAD);
+static int widest_element(struct bucket_limits limits, const struct device_tensor *tensor) {
+    const int grad = dtype_bytes(message_dtype(limits, tensor->layout));
     const int weight = element_bytes(tensor->layout, WEIGHTS);
     return grad > weight ? grad : weight;
 }
 
 /* The most that a tensor adds to a message, either way. */
-static size_t footprint_of(const struct plan *plan, int32_t slot) {
+static size_t footprint_of(const struct plan *plan, struct bucket_limits limits, int32_t slot) {
     return packed_bytes(
-        (size_t)(longest_shard(plan, slot) * widest_element(plan_tensor(plan, slot))));
+        (size_t)(longest_shard(plan, slot) * widest_element(limits, plan_tensor(plan, slot))));
 }
 
 static bool cut_large(struct cutter *cutter, struct bucket *bucket) {
     const struct plan *plan = cutter->plan;
     for (; cutter->item < plan_work(plan)->count; cutter->item++, cutter->from = 0) {
         const int32_t slot = plan_work(plan)->slices[cutter->item].slot;
-        if (footprint_of(plan, slot) <= cutter->limits.small ||
+        if (footprint_of(plan, cutter->limits, slot) <= cutter->limits.small ||
             cutter->from >= longest_shard(plan, slot))
             continue;
         bucket->from = cutter->from;
-        bucket->length = (int64_t)cutter->limits.any / widest_element(plan_tensor(plan, slot));
+        bucket->length =
+            (int64_t)cutter->limits.any / widest_element(cutter->limits, plan_tensor(plan, slot));
         bucket->slots[0] = slot;
         bucket->count = 1;
         cutter->from += bucket->length;
@@ -37,7 +38,7 @@ static bool cut_packed(struct cutter *cutter, struct bucket *bucket) {
     for (; cutter->item < plan_work(plan)->count && bucket->count < BUCKET_TENSORS;
          cutter->item++) {
         const int32_t slot = plan_work(plan)->slices[cutter->item].slot;
-        const size_t footprint = footprint_of(plan, slot);
+        const size_t footprint = footprint_of(plan, cutter->limits, slot);
         if (footprint == 0 || footprint > cutter->limits.small ||
             (cutter->limits.is_native && plan_tensor(plan, slot)->layout.grad != cutter->dtype))
             continue;
@@ -63,7 +64,7 @@ bool cut_bucket(struct cutter *cutter, struct bucket *bucket) {
 struct message_sizes message_sizes_for(const struct plan *plan, struct bucket_limits limits) {
     size_t total = 0;
     for (int32_t i = 0; i < plan_work(plan)->count && total < limits.any; i++)
-        total += footprint_of(plan, plan_work(plan)->slices[i].slot);
+        total += footprint_of(plan, limits, plan_work(plan)->slices[i].slot);
     return (struct message_sizes){.any = (size_t)lesser((int64_t)total, (int64_t)limits.any),
                                   .packed = (size_t)lesser((int64_t)total, (int64_t)limits.packed)};
 }

@@ -21,7 +21,13 @@ struct bucket_limits {
     size_t any, packed;
     size_t small;   /* a tensor that takes no more is packed */
     bool is_native; /* the transport sums: every bucket is then packed, and has one grad dtype */
+    bool widens;    /* 16-bit gradients to f32 for that */
 };
+
+/* In which a tensor's gradient travels. */
+static inline int message_dtype(struct bucket_limits limits, struct layout layout) {
+    return limits.widens ? working_dtype(layout) : layout.grad;
+}
 
 /* Starts with the rest zeroed. */
 struct cutter {

@@ -1,6 +1,7 @@
 #include "dist/channels.h"
 
 #include "base/error.h"
+#include "dist/averages.h"
 
 void lay_out_channel(const struct sharder *sharder, struct bump_allocator *bump,
                      struct channel *channel) {
@@ -12,6 +13,20 @@ void lay_out_channel(const struct sharder *sharder, struct bump_allocator *bump,
 
 static bool is_packed(const struct sharder *sharder, const struct channel *channel) {
     return sharder->limits.is_native || channel->bucket.count > 1;
+}
+
+static struct layout layout_at(const struct sharder *sharder, const struct channel *channel,
+                               int32_t index) {
+    return plan_tensor(sharder->plan, channel->bucket.slots[index])->layout;
+}
+
+/* What a piece of GRAD or WEIGHTS takes in a packed message. */
+static size_t room_for(const struct sharder *sharder, const struct channel *channel, int32_t index,
+                       int32_t rank, int buffer) {
+    const struct layout layout = layout_at(sharder, channel, index);
+    const int dtype = buffer == GRAD ? message_dtype(sharder->limits, layout) : layout.weights;
+    return packed_bytes((size_t)(piece_of(sharder->plan, &channel->bucket, index, rank).count *
+                                 dtype_bytes(dtype)));
 }
 
 enum packing { SIZE_ONLY, PACK, UNPACK };
@@ -29,7 +44,7 @@ static optim_message message_of(struct sharder *sharder, const struct channel *c
             add_copy(&sharder->copies, packing == PACK
                                            ? (struct copy){end, piece.memory, piece.bytes}
                                            : (struct copy){piece.memory, end, piece.bytes});
-        end += packed_bytes(piece.bytes);
+        end += room_for(sharder, channel, index, rank, buffer);
     }
     return (optim_message){start, (size_t)(end - start)};
 }
@@ -47,9 +62,37 @@ static void choose_stride(struct sharder *sharder, struct channel *channel, int 
     channel->packed_stride = longest;
 }
 
-static int grad_dtype_of(const struct sharder *sharder, const struct channel *channel,
-                         int32_t index) {
-    return plan_tensor(sharder->plan, channel->bucket.slots[index])->layout.grad;
+/* Packs every rank's part of the gradients in f32, each piece as the average of itself alone. */
+static optim_status pack_widened(struct sharder *sharder, const struct channel *channel) {
+    const struct addends alone = {.count = 1, .divisor = 1};
+    struct segment segments[BUCKET_TENSORS];
+    int32_t count = 0;
+    for (int32_t rank = 0; rank < sharder->comm.size; rank++) {
+        char *to = channel->packed + (size_t)rank * channel->packed_stride;
+        if (count + channel->bucket.count > BUCKET_TENSORS) {
+            TRY(average_segments(sharder, segments, count, alone));
+            count = 0;
+        }
+        for (int32_t index = 0; index < channel->bucket.count; index++) {
+            const optim_message piece =
+                piece_memory(sharder->plan, &channel->bucket, index, rank, GRAD);
+            const int dtype = layout_at(sharder, channel, index).grad;
+            segments[count++] = (struct segment){to, piece.memory, piece.memory,
+                                                 (int64_t)piece.bytes / dtype_bytes(dtype), dtype};
+            to += room_for(sharder, channel, index, rank, GRAD);
+        }
+    }
+    return average_segments(sharder, segments, count, alone);
+}
+
+static optim_status start_native_sum(struct sharder *sharder, const struct channel *channel) {
+    const struct layout layout = layout_at(sharder, channel, 0);
+    const int dtype = message_dtype(sharder->limits, layout);
+    for (int32_t rank = 0; dtype == layout.grad && rank < sharder->comm.size; rank++)
+        message_of(sharder, channel, rank, GRAD, PACK);
+    TRY(dtype == layout.grad ? flush_copies(&sharder->copies) : pack_widened(sharder, channel));
+    return start_reduce_scatter(&sharder->comm, channel->index, channel->packed,
+                                channel->packed_stride, dtype);
 }
 
 static optim_status start_messages(struct communicator *comm, const struct channel *channel) {
@@ -59,17 +102,14 @@ static optim_status start_messages(struct communicator *comm, const struct chann
 
 optim_status start_reducing(struct sharder *sharder, struct channel *channel) {
     struct communicator *comm = &sharder->comm;
-    const bool is_native = sharder->limits.is_native;
     choose_stride(sharder, channel, GRAD);
-    const size_t own_bytes =
-        message_of(sharder, channel, comm->rank, GRAD, is_native ? PACK : SIZE_ONLY).bytes;
+    if (sharder->limits.is_native)
+        return start_native_sum(sharder, channel);
+    const size_t own_bytes = message_of(sharder, channel, comm->rank, GRAD, SIZE_ONLY).bytes;
     for (int32_t rank = 0; rank < comm->size; rank++)
         if (rank != comm->rank)
             comm->sends[rank] = message_of(sharder, channel, rank, GRAD, PACK);
     TRY(flush_copies(&sharder->copies));
-    if (is_native)
-        return start_reduce_scatter(comm, channel->index, channel->packed, channel->packed_stride,
-                                    grad_dtype_of(sharder, channel, 0));
     for (int32_t other = 0; other < comm->size - 1; other++)
         comm->receives[other + (other >= comm->rank)] =
             (optim_message){channel->incoming + (size_t)other * channel->sizes.any, own_bytes};
@@ -84,12 +124,12 @@ struct addends list_addends(const struct sharder *sharder, const struct channel 
         is_summed ? channel->packed + (size_t)rank * channel->packed_stride : channel->incoming;
     for (int32_t index = 0; index < channel->bucket.count; index++) {
         const optim_message own = piece_memory(sharder->plan, &channel->bucket, index, rank, GRAD);
-        const int dtype = grad_dtype_of(sharder, channel, index);
-        segments[index] = (struct segment){.own = is_summed ? arrived : own.memory,
-                                           .others = arrived,
-                                           .count = (int64_t)own.bytes / dtype_bytes(dtype),
-                                           .dtype = dtype};
-        arrived += packed_bytes(own.bytes);
+        segments[index] = (struct segment){
+            .own = is_summed ? arrived : own.memory,
+            .others = arrived,
+            .count = piece_of(sharder->plan, &channel->bucket, index, rank).count,
+            .dtype = message_dtype(sharder->limits, layout_at(sharder, channel, index))};
+        arrived += room_for(sharder, channel, index, rank, GRAD);
     }
     if (is_summed)
         return (struct addends){.count = 1, .divisor = ranks};

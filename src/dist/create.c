@@ -7,6 +7,7 @@
 #include "core/work.h"
 #include "dist/gpu_consistency.h"
 #include "dist/options.h"
+#include "dist/placement.h"
 #include "dist/rows.h"
 #include "dist/step.h"
 #include "dist/weights.h"
@@ -146,6 +147,7 @@ optim_status create_sharded(const struct sharding_request *request, optim_status
         return own;
     TRY(open_communicator(&draft.comm, &request->collectives));
     start_watching(&draft.comm, &meanwhile, timeout_of(&request->options));
+    TRY(find_shared_machines(&draft.comm, &draft.shares_machines));
     if (own == OPTIM_OK)
         own = build(&draft, request);
     const struct call call = {.kind = CREATING, .arguments = digest_options(&draft)};

@@ -24,12 +24,17 @@ static const struct sizing for_cpu = {MIB, 32L * KIB, 1024L * MIB, 4, 4};
 /* Every exchange makes the host wait, and messages may need pinned memory from the start. */
 static const struct sizing for_waiting_gpu = {8L * MIB, 256L * KIB, 16L * MIB, 1, 2};
 
-/* A bucket takes longer to cross NVLink than its calls take to queue, and packing is cheap. */
-static const struct sizing for_queued_gpu = {32L * MIB, MIB, 1024L * MIB, 1, 2};
+/* NCCL starts a thread for each exchange, which takes about as long as 32 MiB takes to cross
+ * NVLink. A bucket must take longer than that. Packing is cheap. */
+static const struct sizing for_queued_gpu = {64L * MIB, MIB, 1024L * MIB, 1, 2};
+
+static bool has_native_collectives(const struct communicator *comm) {
+    return is_queued(comm) && comm->collectives.start_reduce_scatter &&
+           comm->collectives.start_all_gather;
+}
 
 static optim_status check_options(const struct communicator *comm,
                                   const optim_shard_options *options, bool on_gpu) {
-    const optim_collectives *collectives = &comm->collectives;
     TRY(check_count("bucket_bytes", options->bucket_bytes, INT64_MAX));
     TRY(check_count("buckets_in_flight", options->buckets_in_flight, OPTIM_LANES));
     if (!(options->timeout_seconds >= 0))
@@ -37,8 +42,11 @@ static optim_status check_options(const struct communicator *comm,
                     options->timeout_seconds);
     if (is_queued(comm) && !on_gpu)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "this transport needs a context on a GPU");
-    if (options->native_collectives &&
-        !(is_queued(comm) && collectives->start_reduce_scatter && collectives->start_all_gather))
+    TRY(check_count("sum_order", options->sum_order, OPTIM_SUM_IN_RANK_ORDER));
+    if (options->native_collectives && options->sum_order == OPTIM_SUM_IN_RANK_ORDER)
+        return FAIL(OPTIM_ERROR_INVALID,
+                    "native_collectives cannot sum in rank order, as sum_order asks");
+    if (options->native_collectives && !has_native_collectives(comm))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "native_collectives is set, but this transport has none");
     return OPTIM_OK;
@@ -55,10 +63,13 @@ optim_status take_options(struct sharder *sharder, const optim_shard_options *op
     if (!options->bucket_bytes && bytes < sizing->least_default_message)
         bytes = sizing->least_default_message;
     comm->message_bytes = round_up((size_t)lesser(bytes, sizing->most_message), MESSAGE_UNIT_BYTES);
+    const bool widens = !options->native_collectives && options->sum_order == OPTIM_SUM_FASTEST &&
+                        sharder->shares_machines && has_native_collectives(comm);
     sharder->limits = (struct bucket_limits){.any = comm->message_bytes,
                                              .packed = comm->message_bytes / sizing->packed_share,
                                              .small = comm->message_bytes / sizing->small_share,
-                                             .is_native = options->native_collectives};
+                                             .is_native = options->native_collectives || widens,
+                                             .widens = widens};
     sharder->channel_count =
         options->buckets_in_flight ? options->buckets_in_flight : DEFAULT_CHANNELS;
     sharder->compares_every_call = is_queued(comm) && options->compare_every_call;
@@ -73,5 +84,5 @@ double timeout_of(const optim_shard_options *options) {
 uint64_t digest_options(const struct sharder *sharder) {
     return mixed(mixed(sharder->comm.message_bytes, (uint64_t)sharder->channel_count),
                  sharder->limits.is_native + 2U * sharder->compares_every_call +
-                     4U * is_queued(&sharder->comm));
+                     4U * is_queued(&sharder->comm) + 8U * sharder->limits.widens);
 }

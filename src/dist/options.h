@@ -4,7 +4,7 @@
 
 #include "dist/sharder.h"
 
-/* The sharder's communicator is open. */
+/* The sharder's communicator is open, and its placement is known. */
 optim_status take_options(struct sharder *sharder, const optim_shard_options *options, bool on_gpu);
 
 double timeout_of(const optim_shard_options *options);

@@ -19,6 +19,7 @@ struct sharder {
     struct bucket_limits limits;
     int32_t channel_count;
     bool compares_every_call;
+    bool shares_machines; /* see dist/placement.h */
     const struct row_ops *rows;
     int64_t first_unsynced; /* ids below this have had rank 0's weights */
     struct agreed_shapes agreed;

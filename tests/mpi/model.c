@@ -169,14 +169,16 @@ struct draw {
     int64_t count, width;
     int64_t rows[MOST_ROWS];
     uint64_t seed;
-    bool has_exact_sums;
+    int largest_eighths; /* of values that are whole eighths; 0 for any values */
 };
 
 static struct draw draw_gradient(const struct model *model, bool sparse, int step, int rank,
                                  int id) {
     const optim_tensor *tensor = &model->tensors[id];
     struct draw draw = {.count = 1,
-                        .has_exact_sums = model->recipe.has_exact_sums,
+                        .largest_eighths = model->recipe.has_exact_sums       ? 15
+                                           : model->recipe.has_exact_f32_sums ? 60000
+                                                                              : 0,
                         .width = tensor->count,
                         .seed = (uint64_t)step << 40 | (uint64_t)rank << 20 | (uint64_t)id};
     if (!sparse)
@@ -192,8 +194,9 @@ static struct draw draw_gradient(const struct model *model, bool sparse, int ste
 
 /* Magnitudes differ widely, so that a sum in another order or precision gives other bits. */
 static double next_value(struct draw *draw, optim_dtype dtype) {
-    if (draw->has_exact_sums)
-        return (random_below(&draw->seed, 31) - 15) / 8.0;
+    const int most = draw->largest_eighths;
+    if (most)
+        return rounded_to(dtype, (random_below(&draw->seed, 2 * most + 1) - most) / 8.0);
     return rounded_to(dtype, random_magnitude(&draw->seed, -10, 1));
 }
 

@@ -13,9 +13,10 @@ struct recipe {
     optim_config configs[2];
     optim_shard_options sharding;
     optim_context *context;
-    bool is_steady;       /* every tensor has the same kind of gradient in every step */
-    bool lists_most_rows; /* a sparse gradient always has MOST_ROWS */
-    bool has_exact_sums;  /* in any order and dtype */
+    bool is_steady;          /* every tensor has the same kind of gradient in every step */
+    bool lists_most_rows;    /* a sparse gradient always has MOST_ROWS */
+    bool has_exact_sums;     /* in any order and dtype */
+    bool has_exact_f32_sums; /* in any order, though not in 16 bits */
 };
 
 /* A bit of everything: sizes from 0 up, all dtypes, formats and kinds of sparsity, two groups. */

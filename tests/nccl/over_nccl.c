@@ -1,5 +1,8 @@
 #include "nccl/over_nccl.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 /* Only the emulator has fewer GPUs than ranks, and there each rank has its own anyway. */
 void choose_device(int rank) {
     int count = 0;
@@ -39,6 +42,13 @@ optim_status create_over_transport(MPI_Comm communicator, const optim_shard_opti
     const optim_status status = optim_nccl_create(part, options, context, config, optimizer);
     NCCL_OK(ncclCommDestroy(part));
     return status;
+}
+
+void place_ranks_on_machines(int ranks_on_each) {
+    char name[32];
+    (void)nccl_world(); /* NCCL itself reads the variable once, and must not believe it */
+    snprintf(name, sizeof name, "machine %d", ranks_on_each ? rank_in(world()) / ranks_on_each : 0);
+    EXPECT((ranks_on_each ? setenv("NCCL_HOSTID", name, 1) : unsetenv("NCCL_HOSTID")) == 0);
 }
 
 struct recipe steady_recipe(void) {

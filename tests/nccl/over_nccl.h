@@ -18,4 +18,7 @@ struct recipe steady_recipe(void);
 cudaGraphExec_t capture(void (*queue)(struct model *), struct model *model);
 void queue_step(struct model *model);
 
+/* As later optimizers will see it. With 0 they are where they really are. */
+void place_ranks_on_machines(int ranks_on_each);
+
 #endif

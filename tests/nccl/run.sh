@@ -16,6 +16,7 @@ done
 check "2 ranks over MPI" passes_on 2 "$build/test-mpi-cuda"
 check "3 ranks over MPI" passes_on 3 "$build/test-mpi-cuda"
 check "the watchdog, when idle and in a graph" passes_on 2 "$build/test-nccl" 'alone/an_idle_*' 'alone/a_replay_*'
+check "a message to the rank itself" "$build/test-nccl-own-messages"
 check "failures of CUDA" passes_on 1 "$build/test-nccl" 'alone/every_failure_*'
 
 mistaken() {

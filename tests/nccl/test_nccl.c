@@ -117,6 +117,33 @@ Test(nccl, sums_and_gathers_by_itself_on_request) {
     }
 }
 
+Test(nccl, sums_in_f32_between_machines_and_in_rank_order_on_request) {
+    place_ranks_on_machines(2);
+    for (int way = 0; way < 3; way++) {
+        struct recipe recipe = mixed_recipe();
+        recipe.has_exact_f32_sums = way < 2;
+        recipe.sharding.sum_order = way < 2 ? OPTIM_SUM_FASTEST : OPTIM_SUM_IN_RANK_ORDER;
+        recipe.sharding.bucket_bytes = way == 1 ? 12000 : 0;
+        const struct twins twins = make_twins(recipe);
+        run_steps(twins, 0, 1, 0);
+        set_options(twins, (optim_step_options){.check_finite = true});
+        run_steps(twins, 1, 2, 0);
+        free_twins(twins);
+    }
+    place_ranks_on_machines(0);
+}
+
+Test(nccl, refuses_an_order_that_it_does_not_know_or_cannot_keep) {
+    optim_shard_options options = {OPTIM_SHARD_OPTIONS_INIT, .sum_order = 2};
+    optim_optimizer *optimizer = NULL;
+    REFUSED(optim_nccl_create(nccl_world(), &options, NULL, &adam, &optimizer), OPTIM_ERROR_INVALID,
+            "sum_order");
+    options.sum_order = OPTIM_SUM_IN_RANK_ORDER;
+    options.native_collectives = true;
+    REFUSED(optim_nccl_create(nccl_world(), &options, NULL, &adam, &optimizer), OPTIM_ERROR_INVALID,
+            "cannot sum in rank order");
+}
+
 /* Sets one value, which is `odd` on one rank. Returns how optim_prepare names it, or "". */
 static const char *set_value(struct model *model, int which, bool odd) {
     optim_optimizer *optimizer = model->optimizer;

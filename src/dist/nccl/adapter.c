@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #include "dist/nccl/watchdog.h"
 
@@ -348,6 +349,10 @@ optim_status optim_nccl_create(ncclComm_t communicator, const optim_shard_option
                                optim_optimizer **optimizer) {
     optim_context *own = context ? NULL : default_context(communicator);
     struct request request = {communicator, context ? context : own};
+    /* NCCL tells machines apart by their names too, unless this variable gives another. */
+    const char *host_id = getenv("NCCL_HOSTID");
+    struct utsname host = {0};
+    (void)uname(&host);
     const optim_collectives collectives = {OPTIM_COLLECTIVES_INIT,
                                            .user = &request,
                                            .open = open_link,
@@ -360,7 +365,8 @@ optim_status optim_nccl_create(ncclComm_t communicator, const optim_shard_option
                                            .check = check,
                                            .watch = watch,
                                            .start_reduce_scatter = start_reduce_scatter,
-                                           .start_all_gather = start_all_gather};
+                                           .start_all_gather = start_all_gather,
+                                           .machine = host_id ? host_id : host.nodename};
     const optim_status status =
         optim_create_sharded(&collectives, options, context ? context : own, config, optimizer);
     (void)optim_context_destroy(own); /* the optimizer keeps it alive */

@@ -99,7 +99,7 @@ static bool finalizes(ncclComm_t communicator) {
 
 static void *keep_watch(void *argument) {
     struct watchdog *watchdog = argument;
-    /* Or ending the communicator would break a capture on any other thread. */
+    /* Or what NCCL does on this thread would break a capture on any other. */
     (void)cudaThreadExchangeStreamCaptureMode(
         &(enum cudaStreamCaptureMode){cudaStreamCaptureModeRelaxed});
     pthread_mutex_lock(&watchdog->lock);

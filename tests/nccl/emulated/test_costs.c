@@ -42,13 +42,14 @@ Test(a_steady_step, waits_for_nothing_though_lr_and_row_counts_change) {
 }
 
 struct cost {
-    int64_t bytes, fused_updates, averagings, reduce_scatters;
+    int64_t bytes, fast_updates, general_updates, reduce_scatters;
 };
 
 static struct cost cost_so_far(void) {
     CUDA_OK(cudaStreamSynchronize(test_stream()));
-    return (struct cost){emulated_nccl.bytes_sent, emulator_launches_of("update_averaging_kernel"),
-                         emulator_launches_of("average_kernel"), emulated_nccl.reduce_scatters};
+    return (struct cost){emulated_nccl.bytes_sent, emulator_launches_of("_moments"),
+                         emulator_launches_of("update_general_kernel"),
+                         emulated_nccl.reduce_scatters};
 }
 
 /* Of its second run. */
@@ -57,37 +58,66 @@ static struct cost cost_of(void (*step)(struct model *), struct model *model) {
     const struct cost before = cost_so_far();
     step(model);
     const struct cost after = cost_so_far();
-    return (struct cost){after.bytes - before.bytes, after.fused_updates - before.fused_updates,
-                         after.averagings - before.averagings,
+    return (struct cost){after.bytes - before.bytes, after.fast_updates - before.fast_updates,
+                         after.general_updates - before.general_updates,
                          after.reduce_scatters - before.reduce_scatters};
 }
 
 enum { BUCKETS = 4, PART_ELEMENTS = 512, CHECK_BYTES = 200 };
 
-static struct model *make_even_model(bool is_native) {
-    static optim_tensor tensor;
-    tensor.count = (int64_t)BUCKETS * PART_ELEMENTS * size_of(world());
-    struct recipe recipe = recipe_of(&tensor, 1);
-    recipe.sharding.bucket_bytes = tensor.count * (int64_t)sizeof(float) / BUCKETS;
-    recipe.sharding.native_collectives = is_native;
+static struct model *make_even_model(optim_tensor tensor, optim_shard_options options) {
+    static optim_tensor kept;
+    kept = tensor;
+    kept.count = (int64_t)BUCKETS * PART_ELEMENTS * size_of(world());
+    struct recipe recipe = recipe_of(&kept, 1);
+    recipe.sharding = options;
+    recipe.sharding.size = sizeof options;
+    recipe.sharding.bucket_bytes = kept.count * (int64_t)sizeof(float) / BUCKETS;
     struct model *model = make_model(world(), recipe);
     set_gradients(model, 0, size_of(world()));
     return model;
 }
 
-Test(a_steady_step, sends_each_gradient_and_weight_once_and_averages_in_the_update) {
+static struct cost cost_with(optim_tensor tensor, optim_shard_options options) {
+    struct model *model = make_even_model(tensor, options);
+    const struct cost cost = cost_of(queue_step, model);
+    free_model(model);
+    return cost;
+}
+
+static const optim_tensor compact = {.dtype = OPTIM_BF16,
+                                     .master_format = OPTIM_MASTER_STOCHASTIC,
+                                     .moment1_format = OPTIM_FORMAT_8BIT,
+                                     .moment2_format = OPTIM_FORMAT_8BIT};
+static const optim_shard_options defaults = {0};
+
+Test(a_steady_step, sends_each_gradient_and_weight_once) {
     const int64_t others = size_of(world()) - 1;
     const int64_t payload = others * 2 * BUCKETS * PART_ELEMENTS * (int64_t)sizeof(float);
-    struct model *model = make_even_model(false);
+    struct model *model = make_even_model((optim_tensor){0}, defaults);
     const struct cost plain = cost_of(queue_step, model),
                       apart = cost_of(measure_then_apply, model);
-    EXPECT(plain.fused_updates == BUCKETS && plain.averagings == 0 && plain.reduce_scatters == 0);
+    EXPECT(plain.fast_updates == BUCKETS && plain.reduce_scatters == 0);
     EXPECT(plain.bytes >= payload && plain.bytes <= payload + others * CHECK_BYTES);
     EXPECT(apart.bytes >= payload && apart.bytes <= payload + others * CHECK_BYTES);
     free_model(model);
 
-    model = make_even_model(true);
-    const struct cost native = cost_of(queue_step, model);
-    EXPECT(native.fused_updates == BUCKETS && native.reduce_scatters == BUCKETS);
-    free_model(model);
+    const struct cost native =
+        cost_with((optim_tensor){0}, (optim_shard_options){.native_collectives = true});
+    EXPECT(native.fast_updates == BUCKETS && native.reduce_scatters == BUCKETS);
+}
+
+Test(a_steady_step, keeps_compact_formats_off_the_general_kernel) {
+    const struct cost cost = cost_with(compact, defaults);
+    EXPECT(cost.fast_updates > 0 && cost.general_updates == 0);
+}
+
+Test(a_steady_step, lets_nccl_sum_only_between_machines_that_have_several_ranks_each) {
+    place_ranks_on_machines(1);
+    EXPECT(cost_with(compact, defaults).reduce_scatters == 0);
+    place_ranks_on_machines(2); /* with three ranks, the last is alone */
+    EXPECT(cost_with(compact, defaults).reduce_scatters == (size_of(world()) == 4 ? BUCKETS : 0));
+    EXPECT(cost_with(compact, (optim_shard_options){.sum_order = OPTIM_SUM_IN_RANK_ORDER})
+               .reduce_scatters == 0);
+    place_ranks_on_machines(0);
 }
