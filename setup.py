@@ -1,4 +1,4 @@
-"""Builds liboptim.so with the Makefile, and the extension module beside it.
+"""Builds liboptim.so and optim-info with the Makefile, and the extension module beside them.
 
 The Makefile's variables, such as CC, CUDA and DLPACK_INCLUDE, are taken from the environment. Its
 CFLAGS lacks -g, which would make the wheel larger and slower to build.
@@ -15,7 +15,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-LIBRARY = Extension("liboptim.liboptim", [])
+MADE_BY_MAKE = ["liboptim", "_info"]
 # The module writes traces with the code that writes checkpoints.
 FILE_SOURCES = ("error", "os/output_file", "os/access_rules", "os/failure")
 MODULE = Extension(
@@ -38,7 +38,7 @@ def dlpack_include() -> str:
 
 class BuildLibraryAndModule(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
-        if fullname.rpartition(".")[2] == "liboptim":
+        if fullname.rpartition(".")[2] in MADE_BY_MAKE:
             return os.path.join(*fullname.split(".")) + ".so"
         return super().get_ext_filename(fullname)
 
@@ -60,7 +60,7 @@ class BuildLibraryAndModule(build_ext):
 header = Path("include/optim.h").read_text()
 setup(
     version=".".join(re.findall(r"#define OPTIM_VERSION_\w+ (\d+)", header)),
-    ext_modules=[MODULE, LIBRARY],
+    ext_modules=[MODULE, *(Extension(f"liboptim.{name}", []) for name in MADE_BY_MAKE)],
     cmdclass={"build_ext": BuildLibraryAndModule},
     options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

@@ -34,8 +34,8 @@ PYTHON_PACKAGE := $(PYTHON_PATH)/liboptim/_C.abi3.so
 PYTHON_SOURCES := $(wildcard python/liboptim/*.py) python/liboptim/torch
 $(PYTHON_PACKAGE): $(EXTENSION_OBJECTS) $(FILE_OBJECTS) $(PYTHON_SOURCES)
 	$(SAY)
-	$(Q)ln -sfr $(PYTHON_SOURCES) $(BUILD)/liboptim.so $(@D)
+	$(Q)ln -sfr $(PYTHON_SOURCES) $(BUILD)/liboptim.so $(BUILD)/_info.so $(@D)
 	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) -shared $(EXTENSION_OBJECTS) $(FILE_OBJECTS) -ldl -o $@
 
 .PHONY: python-package
-python-package: $(PYTHON_PACKAGE) $(BUILD)/liboptim.so ## build the package for PYTHONPATH=build/python/linked
+python-package: $(PYTHON_PACKAGE) $(BUILD)/liboptim.so $(BUILD)/_info.so ## build the package for PYTHONPATH=build/python/linked

@@ -16,7 +16,7 @@ test-install: all | need-pkg-config need-cmake need-c++ ## test programs against
 	@MAKE='$(MAKE_COMMAND)' CC='$(CC)' CXX='$(CXX)' tests/install/run.sh $(VERSION)
 
 # optim-info, with a step that the test can spoil.
-$(BUILD)/optim-info-faulty: $(call objects,$(INFO_SOURCES) $(GPU_MEMORY) tests/tools/faulty_step.c) \
+$(BUILD)/optim-info-faulty: $(call objects,$(INFO_SOURCES) tests/tools/faulty_step.c) \
     $(BUILD)/liboptim.a
 	$(SAY)
 	$(Q)$(LINK) $^ -Wl,--wrap=optim_step $(LIBRARY_LIBS) -o $@

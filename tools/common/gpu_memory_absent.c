@@ -21,3 +21,7 @@ const char *gpu_bytes_in_use(int device, size_t *bytes) {
     (void)device, (void)bytes;
     return absent;
 }
+
+const char *gpu_versions(void) {
+    return absent;
+}

@@ -1,4 +1,5 @@
 #include <cuda_runtime_api.h>
+#include <stdio.h>
 
 #include "gpu_memory.h"
 
@@ -37,4 +38,13 @@ const char *gpu_bytes_in_use(int device, size_t *bytes) {
         error = cudaMemGetInfo(&available, &total);
     *bytes = total - available;
     return cause(error);
+}
+
+const char *gpu_versions(void) {
+    static char text[80];
+    int driver = 0;
+    (void)cudaDriverGetVersion(&driver);
+    snprintf(text, sizeof text, "a driver for CUDA %d.%d and a build for %d.%d", driver / 1000,
+             driver % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+    return text;
 }

@@ -1,6 +1,7 @@
 """The other tests use a wheel that was built from the sdist. This installs from the source."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from liboptim._library import packaged_library
 
 ROOT = Path(__file__).parents[3]
 SOURCES = ["Makefile", "MANIFEST.in", "pyproject.toml", "setup.py"]
-FOLDERS = ["docs", "include", "mk", "packaging", "python", "src"]
+FOLDERS = ["docs", "include", "mk", "packaging", "python", "src", "tools"]
 
 
 def test_the_wheel_is_for_every_supported_python_on_one_platform():
@@ -22,6 +23,15 @@ def test_the_wheel_is_for_every_supported_python_on_one_platform():
     dynamic = subprocess.check_output(["readelf", "--dynamic", packaged_library().path], text=True)
     assert "NEEDED" in dynamic and "PATH" not in dynamic and "gomp" not in dynamic
     assert installed.version == packaged_library().version
+
+
+def test_the_wheel_checks_and_times_itself():
+    command = [sys.executable, "-m", "liboptim", "--bench", "--quick"]
+    output = subprocess.check_output(command, text=True)
+    assert re.search(r"^cpu self-check +passed$", output, re.MULTILINE)
+    assert re.search(r"^  bf16, 8-bit moments +[0-9.]+ ", output, re.MULTILINE)
+    assert re.search(r"^gpus +[0-9n]", output, re.MULTILINE)
+    assert subprocess.run([*command, "--fast"], capture_output=True).returncode == 2
 
 
 def test_pip_installs_a_library_that_loads_with_no_tools(tmp_path):
