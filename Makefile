@@ -14,7 +14,7 @@ include $(patsubst %,mk/%.mk,deps python_env flags toolchain systems cuda librar
 include $(patsubst %,mk/%.mk,test digests test_gpu emulator test_builds test_combinations test_large \
     test_growth test_threads test_mpi test_nccl test_programs test_cmake test_python test_data fuzz \
     coverage docs abi)
-include $(patsubst %,mk/%.mk,bench gpu_check gpu_report oldest_cuda ports lint)
+include $(patsubst %,mk/%.mk,bench gpu_check gpu_report ptx oldest_cuda ports lint)
 
 .PHONY: clean help
 clean: ## remove everything that was built

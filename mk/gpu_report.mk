@@ -3,7 +3,8 @@
 # Not every toolkit has the two programs that read it.
 SASS_VENV := $(BUILD)/sass-venv
 SASS_SETUP := $(if $(and $(shell command -v cuobjdump),$(shell command -v nvdisasm)),,$(SASS_VENV)/installed $(SASS_VENV)/programs)
-GPU_REPORT = env PATH="$$PATH:$(abspath $(SASS_VENV))/programs" python3 tools/gpu_report/report.py
+WITH_SASS_PROGRAMS = env PATH="$$PATH:$(abspath $(SASS_VENV))/programs"
+GPU_REPORT = $(WITH_SASS_PROGRAMS) python3 tools/gpu_report/report.py
 
 $(SASS_VENV)/installed: tools/gpu_report/requirements.txt
 $(SASS_VENV)/programs: | $(SASS_VENV)/installed

@@ -53,7 +53,7 @@ lint-gpu: lint-emulator | need-lint need-clang need-c++
 	$(Q)$(call tidy_each,$(GPU_SOURCES),$(CUDA_AS_CXX))
 
 lint-emulator: | need-lint need-clang need-c++
-	$(Q)$(call tidy_each,$(EMULATOR_SOURCES) $(NCCL_STAND_IN_SOURCES) $(EMULATOR_SELF_TESTS),-Itests -Itests/runner)
+	$(Q)$(call tidy_each,$(EMULATOR_SOURCES) $(filter-out %/stubs.cpp,$(INTERPRETER_SOURCES)) $(NCCL_STAND_IN_SOURCES) $(EMULATOR_SELF_TESTS),-Itests -Itests/runner)
 
 .PHONY: compile_commands.json
 compile_commands.json: | need-bear ## write the compilation database for editors
