@@ -208,6 +208,18 @@ def print_result(name: str, timings: Mapping[str, Timing], traffic: int) -> None
     print_table(name, rows)
 
 
+def in_short(name: str, timings: Mapping[str, Timing]) -> str:
+    """For the end of `make gpu-check`. A copy is set against C, and a peer against the drop-in."""
+    ours, from_python = timings[LIBOPTIM], timings.get(DROP_IN, timings[LIBOPTIM])
+    parts = [f"{1e6 * ours.median:,.1f} us"]
+    for each, timing in timings.items():
+        if each in (COPY, LINK):
+            parts.append(f"{ours.speed_against(timing):.2f} x {each.partition(',')[0]}")
+        elif not each.startswith(LIBOPTIM):
+            parts.append(f"{from_python.speed_against(timing):.2f} x {each.split()[0]}")
+    return f"in short: {name.replace(' moments', '')}: {', '.join(parts)}"
+
+
 def main(options: Namespace) -> int:
     device = f"CPU, {torch.get_num_threads()} threads, wall clock"
     if options.device == "cuda":
@@ -225,6 +237,7 @@ def main(options: Namespace) -> int:
             if not (result := attempt(name, peer, benchmark, options)):
                 continue
             print_result(name, *result)
+            print(in_short(name, result[0]))
             for claim, measured, met in targets.gpu_verdicts(name, result[0]):
                 if options.device == "cuda":
                     verdict = f"{measured:.3f} {'met' if met else 'missed'}"

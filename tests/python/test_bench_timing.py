@@ -98,7 +98,7 @@ class TimingTest(unittest.TestCase):
     def test_a_target_is_missed_by_being_slower(self) -> None:
         for seconds, met in [(1.17, True), (1.18, False)]:
             found = met_on_gpu("gpt2, norm of f32", {LIBOPTIM: seconds, COPY: 1})
-            self.assertEqual(found, {"at least 0.85 x copy": met})
+            self.assertEqual(found, {"liboptim at least 0.85 x copy": met})
 
     def test_a_deadline_is_missed_by_being_later(self) -> None:
         found = met_on_gpu("mlp, f32, f32 moments", {LIBOPTIM: 8.1e-6, IN_GRAPH: 7.9e-6})

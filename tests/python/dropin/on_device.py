@@ -161,6 +161,34 @@ def small_network():
     return torch.nn.Sequential(*(torch.nn.Linear(*pair) for pair in widths)).to(DEVICE).bfloat16()
 
 
+def a_graph_replays_whole_passes_whose_gradients_it_allocates():
+    """`make gpu-check` repeats all checks under each of PyTorch's allocators."""
+    batch, results = torch.randn(16, 64).to(DEVICE, torch.bfloat16), []
+    for is_graphed in (True, False):
+        model = small_network()
+        optimizer = ours.AdamW(model.parameters(), capturable=True, max_grad_norm=1, **COMPACT)
+
+        def whole_pass(model=model, optimizer=optimizer):
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+
+        # PyTorch wants the passes before a capture on another stream than the default.
+        side = torch.cuda.Stream() if ON_GPU else None
+        if ON_GPU:
+            torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            whole_pass()
+        if ON_GPU:
+            torch.cuda.synchronize()
+        replay = captured(whole_pass) if is_graphed else whole_pass
+        for _ in range(3):
+            replay()
+        assert all(state["step"] == 4 for state in optimizer.state.values())
+        results.append(optimizer.master_weights())
+    assert_equal(*results)
+
+
 def steps_in_backward_and_offloading_keep_the_bits():
     for keywords in ({}, COMPACT | {"max_norm_ratio": 1.05, "norm_decay": 0.25}):
         results, batches = [], torch.randn(4, 16, 64).to(DEVICE, torch.bfloat16)
@@ -227,6 +255,7 @@ CHECKS = [
     a_scaler_skips_and_backs_off,
     a_graph_replays_steps_under_a_schedule_on_the_device,
     a_graph_keeps_the_numbers_that_it_was_captured_with,
+    a_graph_replays_whole_passes_whose_gradients_it_allocates,
     a_steady_step_does_not_wait_for_the_gpu,
 ]
 
