@@ -59,7 +59,6 @@ set(generated ${CMAKE_CURRENT_BINARY_DIR})
 
 list(TRANSFORM SOURCE_FOLDERS APPEND /*.c OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${root} ${patterns})
-list(REMOVE_ITEM sources src/cpu/loops.c)
 
 # The compiler is asked, since CMAKE_SYSTEM_PROCESSOR has other names on each system, and on macOS
 # ignores CMAKE_OSX_ARCHITECTURES.
@@ -89,10 +88,10 @@ endforeach()
 foreach(isa IN LISTS isas)
   foreach(bits 32 64)
     set(loops ${generated}/loops_${isa}_${bits}.c)
-    file(CONFIGURE OUTPUT ${loops} CONTENT "#include \"cpu/loops.c\"\n")
+    file(CONFIGURE OUTPUT ${loops} CONTENT "#include \"cpu/loops/loops.c\"\n")
     set_property(SOURCE ${loops} PROPERTY COMPILE_OPTIONS ${loop_tuning} ${ISA_FLAGS_${isa}})
     set_property(SOURCE ${loops} PROPERTY COMPILE_DEFINITIONS
-      ISA_HEADER="cpu/isa_${isa}.h" PRECISION=${bits} LOOPS=loops_${isa}_${bits})
+      ISA_HEADER="cpu/isa/${isa}.h" PRECISION=${bits} LOOPS=loops_${isa}_${bits})
     list(APPEND sources ${loops})
   endforeach()
 endforeach()

@@ -25,7 +25,7 @@ ifeq ($(filter 0 1,$(CUDA)),)
 $(error CUDA is '$(CUDA)', but must be auto, 1 or 0)
 endif
 
-GPU_SOURCES := $(wildcard src/gpu/*.cu)
+GPU_SOURCES := $(wildcard src/gpu/*/*.cu)
 CUDA_SETTINGS := $(CUDA)
 
 ifeq ($(CUDA),1)

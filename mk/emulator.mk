@@ -20,7 +20,7 @@ test-emulated-only: | need-c++
 EMULATOR_SOURCES := $(wildcard tests/emulator/*.cpp)
 NCCL_STAND_IN_SOURCES := $(wildcard tests/emulator/nccl/*.cpp)
 EMULATOR_SELF_TESTS := $(wildcard tests/emulator/self_test/*.cpp)
-# The emulator comes first, since it has its own gpu/instructions.cuh.
+# The emulator comes first, since it has its own gpu/vendor/instructions.cuh.
 EMULATOR_LANGUAGE := -std=c++17 -fno-exceptions -fno-rtti $(EMULATOR_INCLUDE) -Iinclude -Isrc
 # Like nvcc, this includes the runtime's header unasked.
 CUDA_AS_CXX := -x c++ -D__CUDACC__ -include cuda_runtime.h

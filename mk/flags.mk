@@ -1,7 +1,9 @@
 # The library's sources and flags. CMakeLists.txt reads this file too, so it holds nothing but
 # `NAME := words` on one line each, and `NAME += words`.
 
-SOURCE_FOLDERS := src/api src/base src/base/os src/core src/checkpoint src/cpu src/dist
+SOURCE_FOLDERS := src/api src/base src/base/os src/checkpoint src/cpu
+SOURCE_FOLDERS += src/core src/core/state src/core/step src/core/tensors
+SOURCE_FOLDERS += src/dist src/dist/consistency src/dist/dense src/dist/sparse src/dist/transport
 C_DIALECT := -std=c11 -D_GNU_SOURCE
 
 # These follow the user's flags, since equal bits everywhere depend on them. Clang warns if

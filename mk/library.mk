@@ -12,9 +12,9 @@ ISA_FLAGS_avx512 += $(call if_supported,-mevex512)
 endif
 
 LIBRARY_FLAGS := $(if $(PORTABLE_ONLY),-DPORTABLE_ONLY) -Isrc $(OBJECT_FLAGS)
-loop_flags = $(ISA_FLAGS_$(1)) -DISA_HEADER='"cpu/isa_$(1).h"' -DPRECISION=$(2) -DLOOPS=loops_$(1)_$(2)
+loop_flags = $(ISA_FLAGS_$(1)) -DISA_HEADER='"cpu/isa/$(1).h"' -DPRECISION=$(2) -DLOOPS=loops_$(1)_$(2)
 
-LIBRARY_SOURCES := $(filter-out src/cpu/loops.c,$(wildcard $(SOURCE_FOLDERS:%=%/*.c)))
+LIBRARY_SOURCES := $(wildcard $(SOURCE_FOLDERS:%=%/*.c))
 LOOP_OBJECTS := $(foreach isa,$(ISAS),$(foreach bits,32 64,$(BUILD)/obj/loops/$(isa)/$(bits).o))
 LIBRARY_OBJECTS = $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o) $(LOOP_OBJECTS) $(GPU_OBJECTS)
 LIBRARY_LIBS = $(CUDA_LIBS) -lm $(THREAD_LIBS)
@@ -28,7 +28,7 @@ $(BUILD)/obj/src/%.o: src/%.c $(SETTINGS_FILE)
 
 # A loop runs on one thread, so a compiler cache can serve builds with OpenMP and without.
 $(LOOP_OBJECTS): OPENMP_FLAG :=
-$(LOOP_OBJECTS): $(BUILD)/obj/loops/%.o: src/cpu/loops.c $(SETTINGS_FILE)
+$(LOOP_OBJECTS): $(BUILD)/obj/loops/%.o: src/cpu/loops/loops.c $(SETTINGS_FILE)
 	$(SAY)
 	$(Q)$(COMPILE) $(LIBRARY_FLAGS) $(LOOP_TUNING) $(call loop_flags,$(*D),$(*F)) -c $< -o $@
 

@@ -5,7 +5,7 @@ CODE_FOLDERS := include src tests bench examples tools python
 C_FILES = $(call find_files,-name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh',$(CODE_FOLDERS))
 SHELL_FILES = $(call find_files,-name '*.sh',scripts tests) .ci/run
 # tests/windows compiles only with MinGW-w64.
-TIDY_SOURCES = $(filter-out src/cpu/loops.c tests/windows/%,$(filter %.c,$(C_FILES)))
+TIDY_SOURCES = $(filter-out src/cpu/loops/loops.c tests/windows/%,$(filter %.c,$(C_FILES)))
 TIDY_FLAGS = $(LANGUAGE) -fopenmp -Isrc -Itests -Itests/runner -Ibench -Iexamples -Itools/common \
     -DTEST_DATA='"tests/data"' $(EMULATOR_INCLUDE) $(MPI_FLAGS) $(EXTENSION_FLAGS) \
     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags openblas 2>/dev/null))
@@ -32,7 +32,7 @@ lint-tidy: | need-lint need-clang need-openblas need-zlib need-mpi
 	    xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(TIDY_FLAGS) -fno-caret-diagnostics
 
 lint-loops: | need-lint need-clang
-	$(Q)$(foreach isa,$(ISAS),$(foreach bits,32 64,clang-tidy --quiet src/cpu/loops.c -- \
+	$(Q)$(foreach isa,$(ISAS),$(foreach bits,32 64,clang-tidy --quiet src/cpu/loops/loops.c -- \
 	    $(TIDY_FLAGS) -fno-caret-diagnostics $(call loop_flags,$(isa),$(bits)) &&)) true
 
 lint-shell: | need-lint

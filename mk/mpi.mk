@@ -12,7 +12,7 @@ MPI_LIBS = $(or $(filter -L% -l% -Wl$(comma)% -pthread,$(MPI_COMMAND)),\
     $(error '$(MPICC) -show' names no MPI library; on Debian, install libopenmpi-dev))
 USE_MPI = -L$(BUILD) -loptim_mpi $(USE_LIBRARY) $(MPI_LIBS)
 
-MPI_ADAPTER := $(call objects,src/dist/mpi/adapter.c)
+MPI_ADAPTER := $(call objects,src/dist/transport/mpi/adapter.c)
 
 # As with the main library, building and installing never install a package.
 MPI_NEEDS := $(if $(filter-out all mpi install% uninstall%,$(MAKECMDGOALS)),need-mpi)

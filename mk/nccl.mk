@@ -15,7 +15,7 @@ have-nccl:
 	$(if $(CUDA_LIBS),,$(error liboptim_nccl needs a build with CUDA, and so nvcc))
 	@$(FINDS_NCCL) || { echo 'There is no nccl.h: install NCCL, or set NCCL_HOME.' >&2; exit 1; }
 
-NCCL_ADAPTER := $(call objects,$(wildcard src/dist/nccl/*.c))
+NCCL_ADAPTER := $(call objects,$(wildcard src/dist/transport/nccl/*.c))
 $(NCCL_ADAPTER): LIBRARY_FLAGS += $(NCCL_FLAGS)
 $(NCCL_ADAPTER): | have-nccl
 

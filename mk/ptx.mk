@@ -34,11 +34,11 @@ $(PTX)/library.ptx: $(BUILD)/liboptim.so $(SASS_SETUP)
 	$(Q)$(WITH_SASS_PROGRAMS) cuobjdump -ptx $< > $@
 
 # The test plants a fault in a copy of instructions.cuh, which only nvcc ever compiles.
-$(PTX)/planted/gpu/instructions.cuh: src/gpu/instructions.cuh
+$(PTX)/planted/gpu/vendor/instructions.cuh: src/gpu/vendor/instructions.cuh
 	$(SAY)
 	$(Q)sed 's/"mul.rn.ftz.f32/"mul.rz.ftz.f32/' $< > $@ && ! cmp -s $< $@
 
-$(PTX)/planted.ptx: src/gpu/update.cu $(PTX)/planted/gpu/instructions.cuh $(PTX)/library.ptx
+$(PTX)/planted.ptx: src/gpu/kernels/update.cu $(PTX)/planted/gpu/vendor/instructions.cuh $(PTX)/library.ptx
 	$(SAY)
 	$(Q)$(NVCC) -I$(PTX)/planted -Iinclude -Isrc -arch=$(LAST_PTX) $(NVCC_DEFAULTS) $(NVCCFLAGS) \
 	    $(NVCC_REQUIRED) -ptx $< -o $@.part

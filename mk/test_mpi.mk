@@ -34,6 +34,6 @@ test-mpi-sanitize: ## run the sharded tests on 3 ranks under ASan and UBSan
 .PHONY: test-mpich
 test-mpich: $(BUILD)/liboptim.so | need-mpi ## run a sharded step under MPICH, on a session's communicator
 	@$(PROVIDE) mpich
-	$(Q)mpicc.mpich $(LANGUAGE) -Wall -Wextra -Werror src/dist/mpi/adapter.c tests/mpi/mpich/session.c \
+	$(Q)mpicc.mpich $(LANGUAGE) -Wall -Wextra -Werror src/dist/transport/mpi/adapter.c tests/mpi/mpich/session.c \
 	    $(USE_LIBRARY) -o $(BUILD)/test-mpich
 	timeout 60 mpirun.mpich -launcher fork -hosts localhost -n 2 $(BUILD)/test-mpich | grep 'the weight is 0.999'

@@ -80,7 +80,7 @@ function(optim_compile_cuda objects_result libraries_result)
     list(APPEND compile -ccbin ${CMAKE_CUDA_HOST_COMPILER})
   endif()
 
-  file(GLOB sources CONFIGURE_DEPENDS ${root}/src/gpu/*.cu)
+  file(GLOB sources CONFIGURE_DEPENDS ${root}/src/gpu/*/*.cu)
   # All of them, since CMake 3.21 mishandles a DEPFILE whose path has a space.
   file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${root}/include/optim.h ${root}/src/*.h ${root}/src/*.cuh)
   file(MAKE_DIRECTORY ${generated}/gpu)

@@ -1,6 +1,6 @@
 """Checks the includes of the library's source against docs/architecture.md.
 
-None runs upward or sideways between layers, no files form a circle, a private header stays in its
+None runs upward or sideways between layers, no files form a circle, a private header stays under its
 folder, and the operating system's headers stay in base/os.
 """
 
@@ -31,7 +31,7 @@ PORTABLE = re.compile(
     r"|mpi-ext\.h|type_traits"
 )
 # The adapter for NCCL is a library of its own, for Linux alone.
-NEAR_THE_SYSTEM = ("base/os/", "dist/nccl/")
+NEAR_THE_SYSTEM = ("base/os/", "dist/transport/nccl/")
 INCLUDE = re.compile(r'^\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)', re.MULTILINE)
 
 
@@ -44,7 +44,7 @@ def faults_of(file: PurePosixPath, included: PurePosixPath) -> Iterator[str]:
     part, other = file.parts[0], included.parts[0]
     if other != part and other not in MAY_INCLUDE.get(part, set()):
         yield f"{file} includes {included}, which is not below it"
-    if included.stem.endswith("_private") and included.parent != file.parent:
+    if included.stem.endswith("_private") and included.parent not in file.parents:
         yield f"{file} includes {included}, which is private to its folder"
 
 

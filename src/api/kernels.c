@@ -2,8 +2,8 @@
 #include "api/arguments.h"
 #include "core/context.h"
 #include "core/list_plan.h"
-#include "core/step.h"
-#include "core/step_options.h"
+#include "core/step/options.h"
+#include "core/step/step.h"
 
 static optim_status load_list(struct plan *plan, const optim_config *configs, int32_t config_count,
                               const optim_tensor *tensors, int64_t tensor_count) {

@@ -2,8 +2,8 @@
 #include "core/optimizer.h"
 #include "api/arguments.h"
 #include "core/groups.h"
-#include "core/tensors.h"
-#include "core/work.h"
+#include "core/step/work.h"
+#include "core/tensors/tensors.h"
 #include "dist/create.h"
 
 static optim_status fill(struct plan *plan, const optim_config *configs, int32_t config_count,

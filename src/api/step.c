@@ -1,9 +1,9 @@
 /* An optimizer's step, its phases and its options. */
-#include "core/step.h"
+#include "core/step/step.h"
 #include "api/arguments.h"
-#include "core/each_tensor.h"
-#include "core/linear.h"
-#include "core/step_options.h"
+#include "core/step/each_tensor.h"
+#include "core/step/linear.h"
+#include "core/step/options.h"
 
 optim_status optim_prepare(optim_optimizer *optimizer) {
     REQUIRE(optimizer);

@@ -1,14 +1,14 @@
 /* An optimizer's tensors and their state. */
-#include "core/tensors.h"
+#include "core/tensors/tensors.h"
 #include "api/arguments.h"
 #include "base/check.h"
-#include "core/describe.h"
-#include "core/ema.h"
 #include "core/hyperparameters.h"
-#include "core/resize.h"
-#include "core/shards.h"
-#include "core/slots.h"
-#include "core/state_access.h"
+#include "core/state/access.h"
+#include "core/state/ema.h"
+#include "core/tensors/describe.h"
+#include "core/tensors/resize.h"
+#include "core/tensors/shards.h"
+#include "core/tensors/slots.h"
 
 optim_status optim_get_layout(const optim_config *config, const optim_tensor *tensor,
                               optim_layout *layout) {

@@ -6,7 +6,7 @@
 #include "base/check.h"
 #include "checkpoint/settings.h"
 #include "core/groups.h"
-#include "core/step_options.h"
+#include "core/step/options.h"
 
 /* The header's checksum comes first, so that it can be filled in last. */
 #define OPENING "{\"" METADATA_NAME "\":{\"" HEADER_CRC_KEY "\":\""

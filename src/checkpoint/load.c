@@ -7,12 +7,12 @@
 #include "checkpoint/location.h"
 #include "checkpoint/rank0_io.h"
 #include "checkpoint/restore.h"
-#include "core/ema_step.h"
 #include "core/groups.h"
 #include "core/hyperparameters.h"
 #include "core/resume.h"
-#include "core/step_options.h"
-#include "core/tensors.h"
+#include "core/step/ema_step.h"
+#include "core/step/options.h"
+#include "core/tensors/tensors.h"
 #include "fused/noise.h"
 
 /* Passes `status` on, unless it is a mismatch that the caller will put up with. */

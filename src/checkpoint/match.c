@@ -6,9 +6,9 @@
 #include "base/check.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/decode.h"
-#include "core/describe.h"
-#include "core/formats.h"
-#include "core/shards.h"
+#include "core/state/formats.h"
+#include "core/tensors/describe.h"
+#include "core/tensors/shards.h"
 
 struct matcher {
     const struct loader *loader;

@@ -3,7 +3,7 @@
 #define CHECKPOINT_PARTS_H
 
 #include "checkpoint/checksum.h"
-#include "core/shards.h"
+#include "core/tensors/shards.h"
 
 /* The most that goes between a device and a file at once. */
 enum { IO_BYTES = 256 * 1024 };

@@ -4,10 +4,10 @@
 
 #include "base/error.h"
 #include "checkpoint/decode.h"
-#include "core/ema_values.h"
-#include "core/formats.h"
-#include "core/state_access.h"
-#include "core/transfer.h"
+#include "core/state/access.h"
+#include "core/state/ema_values.h"
+#include "core/state/formats.h"
+#include "core/state/transfer.h"
 #include "fused/factors.h"
 
 struct restorer {

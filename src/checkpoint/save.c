@@ -7,8 +7,8 @@
 #include "checkpoint/location.h"
 #include "checkpoint/rank0_io.h"
 #include "checkpoint/sink.h"
-#include "core/describe.h"
-#include "core/step_options.h"
+#include "core/step/options.h"
+#include "core/tensors/describe.h"
 
 struct saver {
     struct contents contents;

@@ -3,12 +3,12 @@
 #include <stdio.h>
 
 #include "base/check.h"
-#include "core/formats.h"
 #include "core/hyperparameters.h"
-#include "core/ownership.h"
 #include "core/plan_private.h"
-#include "core/slots.h"
-#include "core/switch_state.h"
+#include "core/state/formats.h"
+#include "core/state/switch.h"
+#include "core/tensors/ownership.h"
+#include "core/tensors/slots.h"
 
 optim_status select_groups(const struct plan *plan, int32_t group, struct range *range) {
     if (group == OPTIM_ALL_GROUPS) {

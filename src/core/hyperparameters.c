@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/check.h"
-#include "core/formats.h"
+#include "core/state/formats.h"
 
 static optim_status check_beta(const char *field, double value) {
     if (isfinite(value) && value >= 0 && value < 1)

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "core/describe.h"
-#include "core/ema_step.h"
 #include "core/groups.h"
 #include "core/hyperparameters.h"
 #include "core/plan_private.h"
+#include "core/step/ema_step.h"
+#include "core/tensors/describe.h"
 
 static bool same_tensor(const struct device_tensor *a, const struct device_tensor *b) {
     return memcmp(&a->buffers, &b->buffers, sizeof a->buffers) == 0 && a->step == b->step &&

@@ -2,7 +2,7 @@
 
 #include "core/context.h"
 #include "core/plan_private.h"
-#include "core/tensors.h"
+#include "core/tensors/tensors.h"
 
 static optim_status create_empty(optim_context *context, struct plan **made) {
     if (context)

@@ -7,8 +7,8 @@
 #define CORE_PLAN_H
 
 #include "backend.h"
-#include "core/host_tensor.h"
 #include "core/process_group.h"
+#include "core/tensors/host_tensor.h"
 
 struct plan;
 

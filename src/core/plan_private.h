@@ -1,11 +1,11 @@
-/* The inside of a plan, for this folder alone. */
+/* The inside of a plan, for src/core alone. */
 #ifndef CORE_PLAN_PRIVATE_H
 #define CORE_PLAN_PRIVATE_H
 
-#include "core/gradient_filter.h"
-#include "core/names.h"
-#include "core/overlap.h"
 #include "core/plan.h"
+#include "core/tensors/gradient_filter.h"
+#include "core/tensors/names.h"
+#include "core/tensors/overlap.h"
 
 /* What the next step has yet to catch up with. Only catch_up.c touches it. */
 struct staleness {

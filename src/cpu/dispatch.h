@@ -2,7 +2,7 @@
 #ifndef CPU_DISPATCH_H
 #define CPU_DISPATCH_H
 
-#include "cpu/loops.h"
+#include "cpu/loops/loops.h"
 
 /* Resolves OPTIM_ISA_AUTO, and refuses a set that cannot run here. */
 optim_status choose_isa(optim_isa wanted, optim_isa *chosen);

@@ -3,7 +3,7 @@
 #define CPU_SPARSE_H
 
 #include "backend.h"
-#include "cpu/loops.h"
+#include "cpu/loops/loops.h"
 
 /* loops->measure for elements [first, end) of the merged gradient. */
 void measure_merged(const struct loops *loops, const struct sparse_item *item,

@@ -3,14 +3,14 @@
 #include "core/context.h"
 #include "core/groups.h"
 #include "core/optimizer.h"
-#include "core/step_options.h"
-#include "core/work.h"
-#include "dist/gpu_consistency.h"
+#include "core/step/options.h"
+#include "core/step/work.h"
+#include "dist/consistency/gpu_consistency.h"
+#include "dist/dense/weights.h"
 #include "dist/options.h"
-#include "dist/placement.h"
-#include "dist/rows.h"
+#include "dist/sparse/rows.h"
 #include "dist/step.h"
-#include "dist/weights.h"
+#include "dist/transport/placement.h"
 
 static optim_status compare(struct sharder *sharder, struct rank_status *own) {
     return gpu_of(sharder) ? compare_gpus(sharder, own) : compare_ranks(&sharder->comm, own);

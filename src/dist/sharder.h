@@ -3,14 +3,14 @@
 #define DIST_SHARDER_H
 
 #include "base/bump.h"
-#include "core/shards.h"
-#include "dist/agreed.h"
-#include "dist/buckets.h"
-#include "dist/copies.h"
-#include "dist/exchanges.h"
-#include "dist/kept.h"
+#include "core/tensors/shards.h"
+#include "dist/consistency/agreed.h"
+#include "dist/dense/buckets.h"
+#include "dist/dense/copies.h"
+#include "dist/dense/kept.h"
 #include "dist/scratch.h"
 #include "dist/short_list.h"
+#include "dist/transport/exchanges.h"
 
 struct sharder {
     struct plan *plan;
@@ -19,7 +19,7 @@ struct sharder {
     struct bucket_limits limits;
     int32_t channel_count;
     bool compares_every_call;
-    bool shares_machines; /* see dist/placement.h */
+    bool shares_machines; /* see dist/transport/placement.h */
     const struct row_ops *rows;
     int64_t first_unsynced; /* ids below this have had rank 0's weights */
     struct agreed_shapes agreed;

@@ -1,7 +1,7 @@
 #include "dist/short_list.h"
 
 #include "base/error.h"
-#include "core/work.h"
+#include "core/step/work.h"
 
 void open_list(struct short_list *list, const struct plan *plan, const uint32_t *skip_reasons) {
     list->work.settings = plan_work(plan)->settings;

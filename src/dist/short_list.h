@@ -2,7 +2,7 @@
 #ifndef DIST_SHORT_LIST_H
 #define DIST_SHORT_LIST_H
 
-#include "dist/buckets.h"
+#include "dist/dense/buckets.h"
 
 struct short_list {
     struct work_list work;

@@ -1,13 +1,13 @@
 #include "dist/step.h"
 
 #include "base/error.h"
-#include "core/step.h"
-#include "core/step_options.h"
-#include "core/work.h"
-#include "dist/averages.h"
-#include "dist/pipeline.h"
-#include "dist/rows.h"
-#include "dist/weights.h"
+#include "core/step/options.h"
+#include "core/step/step.h"
+#include "core/step/work.h"
+#include "dist/dense/averages.h"
+#include "dist/dense/pipeline.h"
+#include "dist/dense/weights.h"
+#include "dist/sparse/rows.h"
 
 /* Whatever measures keeps its averages, to spare a second reduction. */
 static optim_status reserve_averages(struct sharder *sharder, const struct call *call) {

@@ -6,7 +6,7 @@
  *     field    in optim_tensor and optim_memory, and before _bytes in optim_layout
  *     key      in a checkpoint, and in the drop-in's state
  *     format   how a tensor stores it, which gives its bytes; OPTIM_FORMAT_NONE if it has none
- * and then the other fields of `struct state_kind`, which core/state_kinds.h explains. */
+ * and then the other fields of `struct state_kind`, which core/state/kinds.h explains. */
 #ifndef FUSED_STATE_H
 #define FUSED_STATE_H
 

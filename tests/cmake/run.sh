@@ -34,7 +34,7 @@ f32_loops_are_compiled_as_f64() {
 }
 
 kernels_get_our_flags() {
-    equal "$(sed 's/^[^ ]* //; s/-I[^ ]* //g; s/ -c .*//' "$NOTES"/src/gpu/* | sort -u)" "$NVCC_FLAGS"
+    equal "$(sed 's/^[^ ]* //; s/-I[^ ]* //g; s/ -c .*//' "$NOTES"/src/gpu/*/* | sort -u)" "$NVCC_FLAGS"
 }
 
 # same VIEW FILE

@@ -6,8 +6,8 @@ set -u
 build=$1
 
 preprocess_loops() {
-    $CC "$@" -Iinclude -Isrc -DISA_HEADER='"cpu/isa_portable.h"' -DPRECISION=32 -DLOOPS=loops \
-        -E src/cpu/loops.c -o /dev/null
+    $CC "$@" -Iinclude -Isrc -DISA_HEADER='"cpu/isa/portable.h"' -DPRECISION=32 -DLOOPS=loops \
+        -E src/cpu/loops/loops.c -o /dev/null
 }
 
 # fused_operations FLAG...: how many the compiler makes of one product and sum.

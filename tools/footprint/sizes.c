@@ -1,7 +1,7 @@
 #include "sizes.h"
 
-#include "core/describe.h"
-#include "core/shards.h"
+#include "core/tensors/describe.h"
+#include "core/tensors/shards.h"
 #include "program.h"
 
 optim_config config_for(struct format format, struct setting setting, bool amsgrad) {

@@ -1,6 +1,6 @@
 /* Averaging the gradients of several ranks.
  *
- * A part of cpu/loops.c, so it has no guard. */
+ * A part of cpu/loops/loops.c, so it has no guard. */
 
 LANEWISE void average_as(int dtype, char *values, const char *const *grads, int64_t grad_count,
                          int64_t first, int64_t end, reals divisor) {

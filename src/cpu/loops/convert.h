@@ -1,6 +1,6 @@
 /* Converting state to and from plain values.
  *
- * A part of cpu/loops.c, so it has no guard. */
+ * A part of cpu/loops/loops.c, so it has no guard. */
 
 static void decode(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                    char *values) {

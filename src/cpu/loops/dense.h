@@ -1,6 +1,6 @@
 /* Updating a run of consecutive elements.
  *
- * A part of cpu/loops.c, so it has no guard. */
+ * A part of cpu/loops/loops.c, so it has no guard. */
 
 enum {
     BATCH_LINES = 16,

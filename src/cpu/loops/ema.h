@@ -1,6 +1,6 @@
 /* Moving the average of weights that a step does not update.
  *
- * A part of cpu/loops.c, so it has no guard. */
+ * A part of cpu/loops/loops.c, so it has no guard. */
 
 LANEWISE void move_ema_lines(struct buffers at, int64_t count, struct layout layout, real share) {
     for (int64_t i = 0; i < count; i += LANES)

@@ -1,6 +1,6 @@
 /* Summing the squares of a gradient.
  *
- * A part of cpu/loops.c, so it has no guard. */
+ * A part of cpu/loops/loops.c, so it has no guard. */
 
 #include "fused/float_squares.h"
 

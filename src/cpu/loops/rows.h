@@ -1,6 +1,6 @@
 /* Merging and updating the rows of a sparse gradient.
  *
- * A part of cpu/loops.c, so it has no guard. */
+ * A part of cpu/loops/loops.c, so it has no guard. */
 
 LANEWISE void prefetch_elements(const char *from, int buffer, int64_t count, struct layout layout) {
     for (int64_t byte = 0; byte < bytes_of_elements(layout, buffer, count);

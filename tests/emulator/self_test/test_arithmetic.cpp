@@ -2,7 +2,7 @@
 #include <cuda_fp16.h>
 #include <emulator_controls.h>
 #include <float.h>
-#include <gpu/instructions.cuh>
+#include <gpu/vendor/instructions.cuh>
 
 #include "harness.h"
 

@@ -1,0 +1,134 @@
+#include "core/state/access.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/check.h"
+#include "core/state/ema.h"
+#include "core/state/ema_values.h"
+
+static optim_status no_state(void) {
+    return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no state, since it has always been frozen");
+}
+
+/* Checks a range of the whole tensor, in units of `unit` elements, and makes it one of the tensor.
+ */
+static optim_status locate(struct transfer *transfer, const struct global_tensor *global,
+                           int64_t unit, int width) {
+    const int64_t start = global->first_kept / unit, end = start + transfer->tensor->count / unit;
+    TRY(check_count("first", transfer->first, global->count / unit));
+    TRY(check_count("count", transfer->count, global->count / unit - transfer->first));
+    if (transfer->first < start || transfer->first + transfer->count > end)
+        return FAIL(OPTIM_ERROR_NOT_FOUND,
+                    "this rank keeps only [%" PRId64 ", %" PRId64 "); see optim_get_shard", start,
+                    end);
+    transfer->first -= start;
+    return check_buffer("values", transfer->values, transfer->count, width);
+}
+
+/* For values of 8 bytes that are stored as they are. */
+static optim_status move_words(const struct transfer *transfer) {
+    if (transfer->count == 0)
+        return OPTIM_OK;
+    char *stored = buffer_memory(transfer->tensor, transfer->buffer) + transfer->first * 8;
+    const size_t bytes = (size_t)transfer->count * 8;
+    return transfer->direction == READ
+               ? device_copy(transfer->device, transfer->values, stored, bytes)
+               : device_copy(transfer->device, stored, transfer->values, bytes);
+}
+
+/* For state that has 8 bytes for each row, or for the whole tensor. */
+static optim_status move_numbers(struct transfer *transfer, const struct global_tensor *global,
+                                 const struct state_kind *kind) {
+    if (is_replicated(kind->buffer)) {
+        const int64_t values = buffer_values(transfer->tensor, kind->buffer);
+        TRY(check_count("first", transfer->first, values));
+        TRY(check_count("count", transfer->count, values - transfer->first));
+        TRY(check_buffer("values", transfer->values, transfer->count, sizeof(double)));
+    } else {
+        TRY(locate(transfer, global, transfer->tensor->row_width, sizeof(int64_t)));
+    }
+    const void *given = transfer->values;
+    char what[32];
+    (void)snprintf(what, sizeof what, "a value of %s", kind->field);
+    for (int64_t i = 0; transfer->direction == WRITE && i < transfer->count; i++)
+        TRY(kind->buffer == ROW_STEPS
+                ? check_count("a row's step count", ((const int64_t *)given)[i], INT64_MAX)
+                : check_non_negative(what, ((const double *)given)[i]));
+    TRY(move_words(transfer));
+    /* The count's fraction is not for the caller; see fused/clipping.h. */
+    if (kind->buffer == NORM_AVERAGE && transfer->direction == READ && transfer->count > 0 &&
+        transfer->first + transfer->count == 2) {
+        double *count = (double *)(void *)transfer->values + transfer->count - 1;
+        *count = floor(*count);
+    }
+    return OPTIM_OK;
+}
+
+static const struct state_kind *kind_named(optim_state state) {
+    FOR_EACH_STATE (kind)
+        if (kind->public_name == state)
+            return kind;
+    return NULL;
+}
+
+static optim_status move_state(const struct plan *plan, struct transfer *transfer,
+                               const struct global_tensor *global, optim_state state) {
+    const struct device_tensor *tensor = transfer->tensor;
+    const struct state_kind *kind = kind_named(state);
+    if (!kind)
+        return FAIL(OPTIM_ERROR_INVALID, "state is %d, which is no optim_state", (int)state);
+    if (!has_state(tensor))
+        return no_state();
+    if (!has_kind(tensor, kind))
+        return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no %s", kind->field);
+    transfer->buffer = kind->buffer;
+    if (!is_elementwise(kind->buffer))
+        return move_numbers(transfer, global, kind);
+    if (kind->buffer == MASTER && transfer->direction == WRITE && is_sharded(plan_ranks(plan)))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                    "writing a sharded master would leave the ranks with different weights");
+    if (kind->buffer == MASTER)
+        TRY(plan_check_not_averaged(plan));
+    TRY(locate(transfer, global, 1, dtype_bytes(working_dtype(tensor->layout))));
+    return kind->buffer == EMA ? transfer_ema(transfer) : transfer_values(transfer);
+}
+
+optim_status access_state(const struct plan *plan, int32_t slot, optim_state state,
+                          struct transfer transfer) {
+    const struct device_tensor tensor =
+        state == OPTIM_EMA ? trained_tensor(plan, slot) : *plan_tensor(plan, slot);
+    transfer.device = plan_device(plan);
+    transfer.tensor = &tensor;
+    return about_tensor(plan, slot,
+                        move_state(plan, &transfer, &plan_host_tensor(plan, slot)->global, state));
+}
+
+optim_status refresh_master(const struct plan *plan, int32_t slot) {
+    const struct device_tensor *tensor = plan_tensor(plan, slot);
+    if (!has_state(tensor) || buffer_bytes(tensor, MASTER) == 0)
+        return OPTIM_OK;
+    TRY(plan_check_not_averaged(plan));
+    TRY(plan_allow_tuning(plan, "refresh a master"));
+    /* A master of zeros yields to its weights. */
+    return device_zero(plan_device(plan), tensor->buffers.of[MASTER],
+                       (size_t)buffer_bytes(tensor, MASTER));
+}
+
+optim_status get_step_count(const struct plan *plan, int32_t slot, int64_t *steps) {
+    const struct device_tensor *tensor = plan_tensor(plan, slot);
+    if (has_state(tensor))
+        return device_copy(plan_device(plan), steps, tensor->step, sizeof *steps);
+    *steps = 0;
+    return OPTIM_OK;
+}
+
+optim_status set_step_count(const struct plan *plan, int32_t slot, int64_t steps) {
+    const struct device_tensor *tensor = plan_tensor(plan, slot);
+    TRY(about_tensor(plan, slot,
+                     has_state(tensor) ? check_count("steps", steps, INT64_MAX) : no_state()));
+    const float rounded = (float)steps;
+    if (tensor->float_step)
+        TRY(device_copy(plan_device(plan), tensor->float_step, &rounded, sizeof rounded));
+    return device_copy(plan_device(plan), tensor->step, &steps, sizeof steps);
+}

@@ -1,0 +1,180 @@
+#include "core/state/switch.h"
+
+#include "core/plan_private.h"
+#include "core/state/allocate.h"
+#include "core/state/formats.h"
+#include "core/state/transfer.h"
+#include "core/step/work.h"
+#include "core/tensors/describe.h"
+#include "core/tensors/slots.h"
+
+const struct state_kind *switched_kind(const struct plan *plan, struct range groups,
+                                       const optim_config *config) {
+    FOR_EACH_STATE (kind)
+        for (int32_t group = groups.first; kind->switched_by.name && group < groups.end; group++)
+            if (is_switched_on(kind, &plan->engine.configs[group]) != is_switched_on(kind, config))
+                return kind;
+    return NULL;
+}
+
+/* The members of some groups, or with a slot from 0 up, that tensor alone. */
+struct selection {
+    struct range groups;
+    int32_t slot;
+};
+
+static int32_t next_selected(const struct plan *plan, struct selection chosen, int32_t slot) {
+    if (chosen.slot < 0)
+        return next_member(plan, chosen.groups, slot);
+    return slot < 0 ? chosen.slot : -1;
+}
+
+#define FOR_EACH_SELECTED(plan, chosen, slot)                                                      \
+    for (int32_t slot = -1; ((slot) = next_selected(plan, chosen, slot)) >= 0;)
+
+static bool is_replaced(const struct device_tensor *before, const struct device_tensor *after,
+                        const struct state_kind *kind) {
+    return has_kind(before, kind) && has_kind(after, kind) &&
+           format_in(before, kind) != format_in(after, kind);
+}
+
+/* Whether `after` needs a buffer for the kind that `before` does not have. */
+static bool is_new(const struct device_tensor *before, const struct device_tensor *after,
+                   const struct state_kind *kind) {
+    return has_state(after) && has_kind(after, kind) &&
+           format_in(before, kind) != format_in(after, kind);
+}
+
+/* A tensor that is switching, as it was. */
+static struct device_tensor before_switch(const struct device_tensor *tensor,
+                                          const struct host_tensor *host) {
+    struct device_tensor before = *tensor;
+    before.layout = host->earlier_layout;
+    FOR_EACH_STATE (kind)
+        if (is_replaced(&before, tensor, kind))
+            point_at_state(&before, kind, state_in(&host->replaced, &before, kind));
+    return before;
+}
+
+/* Gives a tensor its new layout and its new buffers, and frees nothing yet. */
+static optim_status begin_switch(struct heap *heap, struct device_tensor *tensor,
+                                 struct host_tensor *host, const optim_config *config,
+                                 bool *gains) {
+    const struct device_tensor before = *tensor;
+    if (!host->owns_state)
+        TRY(check_given_moment2(before.layout.moment2, config));
+    tensor->layout = layout_under(config, before.layout);
+    host->earlier_layout = before.layout;
+    host->is_switching = true;
+    FOR_EACH_STATE (kind) {
+        if (is_replaced(&before, tensor, kind)) {
+            host->replaced = host->state[row_of(kind)].apart;
+            host->state[row_of(kind)].apart = (struct allocation){0};
+        }
+    }
+    FOR_EACH_STATE (kind) {
+        if (!is_new(&before, tensor, kind))
+            continue;
+        *gains = true;
+        if (host->owns_state) {
+            TRY(allocate_kind(heap, tensor, host, kind));
+        } else {
+            TRY(take_given_state(tensor, kind, host->state[row_of(kind)].given));
+            TRY(check_tensor_pointers(heap->device, tensor));
+        }
+    }
+    return OPTIM_OK;
+}
+
+static optim_status fill_new_buffers(const struct device *device,
+                                     const struct device_tensor *tensor,
+                                     const struct host_tensor *host) {
+    const struct device_tensor before = before_switch(tensor, host);
+    FOR_EACH_STATE (kind)
+        if (is_new(&before, tensor, kind))
+            TRY(has_kind(&before, kind) ? transcode(device, tensor, &before, kind->buffer)
+                                        : start_state(device, tensor, kind));
+    return OPTIM_OK;
+}
+
+/* Keeps the new buffers or the old ones, and frees the others. */
+static void end_switch(struct heap *heap, struct device_tensor *tensor, struct host_tensor *host,
+                       bool succeeded) {
+    const struct device_tensor after = *tensor, before = before_switch(tensor, host);
+    *tensor = succeeded ? after : before;
+    if (!can_have_factors(tensor))
+        tensor->factors = NULL;
+    FOR_EACH_STATE (kind) {
+        if (!has_kind(tensor, kind)) {
+            release_kind(heap, host, kind);
+            point_at_state(tensor, kind, NULL);
+        } else if (!succeeded && is_replaced(&before, &after, kind)) {
+            release_kind(heap, host, kind);
+            host->state[row_of(kind)].apart = host->replaced;
+            host->replaced = (struct allocation){0};
+        }
+    }
+    heap_release(heap, home_of(heap, host, MOMENT2), &host->replaced);
+    host->is_switching = false;
+}
+
+/* A buffer of the caller's may overlap another, which must come out before it is written. */
+static optim_status check_new_buffers(struct plan *plan, struct selection chosen) {
+    TRY(plan_update_tables(plan));
+    FOR_EACH_SELECTED (plan, chosen, slot) {
+        const struct device_tensor *tensor = &plan->engine.tensors[slot];
+        const struct host_tensor *host = &plan->host_tensors[slot];
+        const struct device_tensor before = before_switch(tensor, host);
+        FOR_EACH_STATE (kind) {
+            bool is_suspect = false;
+            if (!host->owns_state && is_new(&before, tensor, kind))
+                TRY(may_be_gradient(&plan->gradients, &plan->engine.heap, TENSORS_OF(plan),
+                                    span_of(tensor, host, kind->buffer), &is_suspect));
+            if (is_suspect)
+                return list_all_work(plan);
+        }
+    }
+    return OPTIM_OK;
+}
+
+static optim_status begin_and_fill(struct plan *plan, struct selection chosen,
+                                   const optim_config *config) {
+    struct engine *engine = &plan->engine;
+    bool gains = false;
+    FOR_EACH_SELECTED (plan, chosen, slot) {
+        plan_tensor_will_change(plan, slot);
+        const optim_status status = begin_switch(&engine->heap, &engine->tensors[slot],
+                                                 &plan->host_tensors[slot], config, &gains);
+        plan_tensor_changed(plan, slot);
+        TRY(about_tensor(plan, slot, status));
+    }
+    if (!gains)
+        return OPTIM_OK;
+    TRY(check_new_buffers(plan, chosen));
+    FOR_EACH_SELECTED (plan, chosen, slot)
+        TRY(fill_new_buffers(engine->device, &engine->tensors[slot], &plan->host_tensors[slot]));
+    return OPTIM_OK;
+}
+
+static optim_status switch_selected(struct plan *plan, struct selection chosen,
+                                    const optim_config *config) {
+    struct engine *engine = &plan->engine;
+    const optim_status status = begin_and_fill(plan, chosen, config);
+    FOR_EACH_SELECTED (plan, chosen, slot) {
+        if (!plan->host_tensors[slot].is_switching)
+            continue;
+        plan_tensor_will_change(plan, slot);
+        end_switch(&engine->heap, &engine->tensors[slot], &plan->host_tensors[slot],
+                   status == OPTIM_OK);
+        plan_tensor_changed(plan, slot);
+    }
+    return status;
+}
+
+optim_status switch_state(struct plan *plan, struct range groups, const optim_config *config) {
+    return switch_selected(plan, (struct selection){groups, -1}, config);
+}
+
+optim_status switch_state_of(struct plan *plan, int32_t slot, const optim_config *config) {
+    return switch_selected(plan, (struct selection){.slot = slot}, config);
+}

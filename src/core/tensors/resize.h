@@ -1,0 +1,9 @@
+/* Giving a tensor other rows, with their state. */
+#ifndef CORE_TENSORS_RESIZE_H
+#define CORE_TENSORS_RESIZE_H
+
+#include "core/plan.h"
+
+optim_status resize_tensor(struct plan *plan, int32_t slot, const optim_new_rows *rows);
+
+#endif

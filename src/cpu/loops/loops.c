@@ -1,0 +1,40 @@
+/* The build defines ISA_HEADER, PRECISION, and LOOPS as the name of the table at the end. */
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || defined(__ASSOCIATIVE_MATH__) ||             \
+    defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)
+#error "fast math would change the results: end the flags with -fno-fast-math -ffp-contract=off"
+#endif
+
+#include "cpu/loops/loops.h"
+
+#include "base/os/vector_moves.h"
+
+#include ISA_HEADER
+
+#include "fused/update.h"
+#include "fused/variants.h"
+
+enum {
+    DTYPE = IS_F64 ? OPTIM_F64 : OPTIM_F32,
+    /* In f32 this is also a block. */
+    LINE_ELEMENTS = CACHE_LINE_BYTES / sizeof(real),
+    LINE_VECTORS = LINE_ELEMENTS / LANES
+};
+
+/* Lanes past the gradient's end are zero. */
+LANEWISE reals load_last_grad(const char *grad, int64_t first, int64_t end, struct layout layout) {
+    const int width = element_bytes(layout, GRAD);
+    _Alignas(VECTOR_BYTES) char padded[VECTOR_BYTES] = {0};
+    memcpy(padded, grad + first * width, (size_t)((end - first) * width));
+    return load_grad(padded, 0, layout);
+}
+
+/* The other parts use this one. */
+#include "cpu/loops/dense.h"
+
+#include "cpu/loops/average.h"
+#include "cpu/loops/convert.h"
+#include "cpu/loops/ema.h"
+#include "cpu/loops/measure.h"
+#include "cpu/loops/rows.h"
+
+const struct loops LOOPS = {update, update_rows, move_ema, measure, merge, average, decode, encode};

@@ -1,0 +1,40 @@
+/* How ranks learn of each other's failures and disagreements before any waits for a message.
+ *
+ * Every comparison starts with the same exchange, whatever the call and however it has gone, so
+ * ranks that are out of step still pair up. It allocates nothing. */
+#ifndef DIST_CONSISTENCY_CONSISTENCY_H
+#define DIST_CONSISTENCY_CONSISTENCY_H
+
+#include "core/plan.h"
+#include "dist/transport/communicator.h"
+
+/* The maximum of a word and that of its complement give its whole range over the ranks. */
+struct spread {
+    int64_t most, least_inverted;
+};
+
+static inline struct spread spread_of(uint64_t word) {
+    return (struct spread){(int64_t)word, (int64_t)~word};
+}
+
+static inline bool differs(struct spread spread) {
+    return spread.most != ~spread.least_inverted;
+}
+
+#define MAXIMUM_OF(comm, object) all_reduce_maximum(comm, (int64_t *)&(object), sizeof(object) / 8)
+
+struct rank_status {
+    optim_status status;
+    /* With these, all ranks must be making the same call on the same plan. */
+    const struct plan *plan;
+    const struct call *call;
+    int64_t first_new_id; /* from which tensors are compared even if the call does not list them */
+    bool skips;           /* on return: whether any rank does */
+    bool reuses;          /* kept averages; on return: whether all ranks can */
+    bool leaves;          /* which closes the communicator on all ranks */
+};
+
+/* Returns the same on all ranks, but for one that leaves. */
+optim_status compare_ranks(struct communicator *comm, struct rank_status *own);
+
+#endif

@@ -1,0 +1,35 @@
+/* Updating tensors whose state is in pinned host memory, a piece at a time.
+ *
+ * Pieces take turns at a few areas on the device. Each area has a stream, which copies a piece's
+ * state in, updates it there and copies it back. So the copy engines keep both directions of the
+ * link busy, and no multiprocessor sits waiting for the link while other kernels could use it. */
+#ifndef GPU_HOST_STAGING_CUH
+#define GPU_HOST_STAGING_CUH
+
+#include "gpu/host/schedule.cuh"
+
+namespace gpu {
+
+/* One arrives, one is updated, one leaves, and one covers a late kernel. */
+constexpr int STAGING_AREAS = 4;
+
+/* Zeroed, it is empty. The areas are the engine's `staging`. */
+struct staging {
+    void *of_area[STAGING_AREAS]; /* streams */
+    void *handover;               /* an event that is waited for as soon as it is recorded */
+};
+
+optim_status reserve_staging(struct engine *engine, staging *streams);
+void release_staging(struct engine *engine, staging *streams);
+
+/* The next two expect the device to be current, and a schedule with staged slices. The first comes
+ * after the kernel that prepares, and lets the pieces start once that has run. */
+optim_status open_staging(const struct engine *engine, const staging &streams);
+
+/* The context's stream then waits for the last copy. */
+optim_status update_staged(const struct engine *engine, const struct work_list *work,
+                           const schedule &plan, const task *tasks, const staging &streams);
+
+} // namespace gpu
+
+#endif

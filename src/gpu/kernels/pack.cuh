@@ -1,0 +1,165 @@
+/* A pack: the consecutive elements that one thread holds in registers, in a constant layout. */
+#ifndef GPU_KERNELS_PACK_CUH
+#define GPU_KERNELS_PACK_CUH
+
+#include "gpu/kernels/kernels.cuh"
+#include "gpu/kernels/pairs.cuh"
+
+namespace gpu::f32::finite {
+
+constexpr int MOST_PACK_ELEMENTS = vendor::WORD_BYTES / 2;
+
+struct pack {
+    vendor::word of[BUFFER_KINDS];
+};
+
+constexpr int WORD_FLOATS = vendor::WORD_BYTES / sizeof(float);
+constexpr int MOST_FLOAT_WORDS = MOST_PACK_ELEMENTS / WORD_FLOATS;
+
+/* A float for each of a pack's elements. */
+struct floats {
+    vendor::word of[MOST_FLOAT_WORDS];
+};
+
+SHARED int words_of_floats(struct layout layout) {
+    return pack_elements(layout) / WORD_FLOATS;
+}
+
+LANEWISE vendor::word load_part(const char *address, int bytes) {
+    if (bytes == vendor::WORD_BYTES)
+        return vendor::load_word(address);
+    if (bytes == 1)
+        return {vendor::load_word<uint8_t>(address), 0, 0, 0};
+    if (bytes == sizeof(uint32_t))
+        return {vendor::load_word<uint32_t>(address), 0, 0, 0};
+    const vendor::half_word half = vendor::load_word<vendor::half_word>(address);
+    return {half.x, half.y, 0, 0};
+}
+
+LANEWISE void store_part(char *address, int bytes, vendor::word part) {
+    if (bytes == vendor::WORD_BYTES)
+        vendor::store_word(address, part);
+    else if (bytes == 1)
+        vendor::store_word(address, (uint8_t)part.x);
+    else if (bytes == sizeof(uint32_t))
+        vendor::store_word(address, part.x);
+    else
+        vendor::store_word(address, vendor::half_word{part.x, part.y});
+}
+
+LANEWISE void load_pack(const struct buffers &at, struct layout layout, pack *held) {
+    UNROLLED
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        if (uses(layout, b))
+            held->of[b] = load_part(at.of[b], part_bytes(layout, b));
+}
+
+LANEWISE void store_pack(const struct buffers &at, struct layout layout, const pack &held,
+                         bool starts_block, bool zeroes_grad) {
+    UNROLLED
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        if (is_written(layout, b, zeroes_grad) && (starts_block || !holds_bases(b)))
+            store_part(at.of[b], part_bytes(layout, b), b == GRAD ? vendor::word{} : held.of[b]);
+}
+
+SHARED bool is_coded(struct layout layout, int moment) {
+    return format_of(layout, moment) == OPTIM_FORMAT_8BIT;
+}
+
+/* The 8-bit moments of a pack, until their block's base is known. */
+struct pending_codes {
+    words halves[MOMENT2 + 1][MOST_PACK_ELEMENTS / 2];
+};
+
+/* Updates elements i and i + 1, and returns the sum that `watched` keeps. */
+LANEWISE float update_pair(const struct buffers *held, int i, struct layout layout,
+                           const struct rule *rule, float sum, pending_codes *codes) {
+    const pair g = load_pair_as(layout.grad, held->of[GRAD], i);
+    pair p = load_weight_pair(held, i, layout), m = load_moment_pair(held, MOMENT1, i, layout),
+         v = load_moment_pair(held, MOMENT2, i, layout),
+         vmax = load_moment_pair(held, MOMENT2_MAX, i, layout);
+    struct noise noise[2];
+    UNROLLED
+    for (int k = 0; k < 2; k++) {
+        struct values x = {p.of[k], g.of[k], m.of[k], v.of[k], vmax.of[k]};
+        x = with_new_moments(x, rule, layout.amsgrad);
+        const float direction = direction_of(x, rule, layout.amsgrad);
+        x.p = moved(x.p, direction, rule, has_compact_moments(layout));
+        sum = watched(sum, x, direction, layout.amsgrad);
+        p.of[k] = x.p, m.of[k] = x.m, v.of[k] = x.v, vmax.of[k] = x.vmax;
+        noise[k] = noise_at(held, i + k, rule);
+    }
+    store_weight_pair(held, i, layout, p, noise);
+    codes->halves[MOMENT1][i / 2] = store_moment_pair(held, MOMENT1, i, layout, m, noise);
+    codes->halves[MOMENT2][i / 2] = store_moment_pair(held, MOMENT2, i, layout, v, noise);
+    store_moment_pair(held, MOMENT2_MAX, i, layout, vmax, noise);
+    return sum;
+}
+
+/* Returns whether all the threads that share the block had finite results. */
+LANEWISE bool finish_codes(const struct buffers *held, struct layout layout,
+                           const pending_codes &codes, bool is_finite, unsigned lanes) {
+    words largest[MOMENT2 + 1] = {};
+    UNROLLED
+    for (int moment = MOMENT1; moment <= MOMENT2; moment++) {
+        if (!is_coded(layout, moment))
+            continue;
+        UNROLLED
+        for (int k = 0; k < pack_elements(layout) / 2; k++)
+            largest[moment] =
+                larger_halves(largest[moment], sizes_of(codes.halves[moment][k], moment));
+    }
+    const words failed = UINT32_MAX;
+    const words highest =
+        largest_halves(is_finite ? larger_of_each(largest[MOMENT1], largest[MOMENT2]) : failed,
+                       BLOCK_ELEMENTS / pack_elements(layout), lanes);
+    const words bases = bases_for(highest / LEVEL);
+    UNROLLED
+    for (int moment = MOMENT1; moment <= MOMENT2; moment++) {
+        if (!is_coded(layout, moment))
+            continue;
+        UNROLLED
+        for (int64_t k = 0; k < pack_elements(layout) / 4; k++)
+            write_at(held->of[moment], k, four_codes(&codes.halves[moment][2 * k], bases, moment));
+    }
+    store_bases(held, 0, layout, bases);
+    return highest >> 31 == 0; /* that bit is also the sign of a v of -0, which the root lets by */
+}
+
+LANEWISE struct buffers in_registers(pack *held) {
+    struct buffers registers = {};
+    UNROLLED
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        registers.of[b] = reinterpret_cast<char *>(&held->of[b]);
+    return registers;
+}
+
+LANEWISE void move_averages(pack *held, struct layout layout, floats *averages, float share) {
+    struct buffers registers = in_registers(held);
+    registers.of[EMA] = reinterpret_cast<char *>(averages);
+    UNROLLED
+    for (int i = 0; i < MOST_PACK_ELEMENTS; i++)
+        if (i < pack_elements(layout))
+            f32::update_ema_lanes(&registers, i, layout, share);
+}
+
+/* Returns false if the pack has to be done again in the full arithmetic. If the layout has blocks,
+ * all of the warp's `lanes` must call it. */
+LANEWISE bool update_pack(pack *held, void *grads, uint64_t noise_position, struct layout layout,
+                          const struct rule *rule, unsigned lanes) {
+    struct buffers registers = in_registers(held);
+    registers.of[GRAD] = static_cast<char *>(grads);
+    registers.noise_position = noise_position;
+    pending_codes codes = {};
+    float sum = 0;
+    UNROLLED
+    for (int i = 0; i < pack_elements(layout); i += 2)
+        sum = update_pair(&registers, i, layout, rule, sum, &codes);
+    const bool is_finite = fabsf(sum) <= FLT_MAX;
+    return has_blocks(layout) ? finish_codes(&registers, layout, codes, is_finite, lanes)
+                              : is_finite;
+}
+
+} // namespace gpu::f32::finite
+
+#endif
