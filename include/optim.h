@@ -928,11 +928,11 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
  * own gradients, and keeps the state of one shard of each. A step averages the gradients, updates
  * the shards, and leaves the same weights on every rank.
  *
- * These calls are joint: optim_prepare, optim_step, optim_measure, optim_apply, optim_save,
+ * These calls are collective: optim_prepare, optim_step, optim_measure, optim_apply, optim_save,
  * optim_load, optim_use_ema and optim_destroy. All ranks make them in the same order, and unless an
  * exchange fails, get the same status. The first after an optim_add writes rank 0's weights for
  * that tensor on every rank, even if it is frozen. Other calls act
- * on one rank, and a joint call fails if they have left the ranks with different tensors or
+ * on one rank, and a collective call fails if they have left the ranks with different tensors or
  * settings. Only rank 0 opens a checkpoint, which is the same file as without sharding. A step
  * allocates when more sparse rows reach a rank than ever before.
  *
@@ -949,8 +949,9 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
  *    the measurement. optim_prepare names the difference, unless a step reads it through one of
  *    your pointers.
  *  - Any other change must be made on all ranks before the same call. If it is not, or the call
- *    fails on some ranks alone, the ranks part. From then on, joint calls and optim_get_report give
- *    OPTIM_ERROR_TRANSPORT, weights and state may be spoiled, and all that is left is to destroy.
+ *    fails on some ranks alone, all ranks abort. From then on, collective calls and
+ * optim_get_report give OPTIM_ERROR_TRANSPORT, weights and state may be spoiled, and all that is
+ * left is to destroy.
  */
 
 /* Exchanges that can be under way at once. */
@@ -1017,7 +1018,7 @@ typedef struct optim_collectives {
     /* From now until `close` returns, or this comes again, call reason_to_stop(argument) several
      * times a second, on any one thread at a time, even while the optimizer's thread is blocked. A
      * text means that the exchanges may never end: stop them, and fail with it from then on.
-     * Without this there is no timeout, and ranks that have parted may hang. */
+     * Without this there is no timeout, and ranks that have aborted may hang. */
     void (*watch)(void *link, const char *(*reason_to_stop)(void *argument), void *argument);
 
     /* For ranks on several machines, and for native_collectives. Each takes the place of a `start`
@@ -1051,21 +1052,22 @@ typedef struct optim_shard_options {
 
     /* The rest are for NCCL, or any other transport with OPTIM_REACH_STREAM. */
 
-    /* The ranks part if a call's exchanges have not ended after this long, as when a rank has died
+    /* All ranks abort if a call's exchanges have not ended after this long, as when a rank has died
      * or is late. 0 stands for 1800, and INFINITY for no limit. */
     double timeout_seconds;
     /* Use its own reduce-scatter and all-gather for dense tensors, wherever the ranks are, and sum
      * gradients in their own dtype. For 16-bit gradients that is the fastest way, but coarse. */
     bool native_collectives;
-    /* Compare the ranks on the host in every joint call, as other transports do. A difference, or
-     * bad input on one rank, is then an error on all that changes nothing. But every call waits. */
+    /* Compare the ranks on the host in every collective call, as other transports do. A difference,
+     * or bad input on one rank, is then an error on all that changes nothing. But every call waits.
+     */
     bool compare_every_call;
     int64_t sum_order; /* an optim_sum_order, for dense gradients without native_collectives */
 } optim_shard_options;
 
 #define OPTIM_SHARD_OPTIONS_INIT .size = sizeof(optim_shard_options)
 
-/* optim_create, as a joint call. `options` may be NULL. All ranks run on CPUs, or all on GPUs.
+/* optim_create, as a collective call. `options` may be NULL. All ranks run on CPUs, or all on GPUs.
  * State in your own buffers, writing OPTIM_MASTER, and optim_apply_linear are refused later. */
 OPTIM_API optim_status optim_create_sharded(const optim_collectives *collectives,
                                             const optim_shard_options *options,

@@ -13,8 +13,8 @@ extern "C" {
 
 /* In place of optim_create, on every rank. `options` and `context` may be NULL.
  * With a context on a GPU, messages pass through pinned host memory, unless MPI says that it is
- * CUDA-aware, and then that GPU should be current. Either way a joint call waits for the GPU, and
- * cannot be captured in a graph.
+ * CUDA-aware, and then that GPU should be current. Either way a collective call waits for the GPU,
+ * and cannot be captured in a graph.
  *
  * The optimizer uses a duplicate of the communicator, which has its error handler: by default a
  * failure within MPI ends the job. MPI is called only on the thread that uses the optimizer, so

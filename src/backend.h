@@ -35,8 +35,8 @@ static inline int32_t slot_of_item(const struct work_list *work, int32_t item) {
     return item < work->count ? work->slices[item].slot : work->sparse[item - work->count].slot;
 }
 
-/* The part of a plan that a backend sees. Everything here has been checked. */
-struct engine {
+/* The part of an optimizer that a backend sees. Everything here has been checked. */
+struct backend_view {
     const struct device *device;
     struct heap heap;
     optim_config *configs;
@@ -54,23 +54,23 @@ struct engine {
     bool in_graph;            /* a step has been captured; the backend sets this */
 };
 
-static inline struct control *control_of(const struct engine *engine) {
-    return (struct control *)engine->control.memory;
+static inline struct control *control_of(const struct backend_view *view) {
+    return (struct control *)view->control.memory;
 }
 
-static inline struct tensor_scratch *scratch_of(const struct engine *engine, int32_t slot) {
-    return (struct tensor_scratch *)engine->tensor_scratch.memory + slot;
+static inline struct tensor_scratch *scratch_of(const struct backend_view *view, int32_t slot) {
+    return (struct tensor_scratch *)view->tensor_scratch.memory + slot;
 }
 
 /* Whether the tensor has limits of its own. */
-static inline bool is_clipped_alone(const struct engine *engine, int32_t slot) {
-    return engine->clipping_groups > 0 &&
-           clips_each_tensor(&engine->configs[engine->tensors[slot].group]);
+static inline bool is_clipped_alone(const struct backend_view *view, int32_t slot) {
+    return view->clipping_groups > 0 &&
+           clips_each_tensor(&view->configs[view->tensors[slot].group]);
 }
 
 /* Those whose values a step must check. */
-static inline int32_t checked_groups(const struct engine *engine) {
-    return engine->reads_device_values ? engine->config_count : 0;
+static inline int32_t checked_groups(const struct backend_view *view) {
+    return view->reads_device_values ? view->config_count : 0;
 }
 
 /* Sums of gradients, each `width` elements long, over a divisor. Sum j takes grads[starts[j]] to
@@ -101,7 +101,7 @@ struct range {
 };
 
 /* Tensors whose buffers have changed, and the first of the groups that are new. */
-struct changed_rows {
+struct changed_tensors {
     const int32_t *slots;
     int32_t count;
     int32_t first_group;
@@ -135,7 +135,7 @@ struct sharding_ops {
     /* Writes `own` as entry `rank` of `summaries`, and marks the others as unheard. With a work
      * list, which has been begun, it adds the values and the reasons to skip that the device holds.
      */
-    optim_status (*summarize)(const struct engine *engine, const struct work_list *work,
+    optim_status (*summarize)(const struct backend_view *view, const struct work_list *work,
                               const optim_measurement *given, struct summary own,
                               struct summary *summaries, int32_t rank, int32_t ranks);
     /* If this rank goes on and another cannot follow, `alarm` gets that one's number plus 1. */
@@ -161,14 +161,14 @@ struct backend {
 
     const struct stream_ops *streams;
 
-    /* Makes room for the engine's tables as they are now, and publishes the changed rows. With NULL
+    /* Makes room for the view's tables as they are now, and publishes the changed rows. With NULL
      * any row may have changed, and all must then be published. */
-    optim_status (*reserve)(struct engine *engine, const struct changed_rows *changed);
+    optim_status (*reserve)(struct backend_view *view, const struct changed_tensors *changed);
     /* Lets later steps see these rows as they are now. */
-    optim_status (*publish)(struct engine *engine, struct range configs, struct range tensors);
+    optim_status (*publish)(struct backend_view *view, struct range configs, struct range tensors);
     /* The same for one number in the control block. */
     optim_status (*publish_value)(const struct device *device, double *to, double value);
-    void (*forget)(struct engine *engine);
+    void (*forget)(struct backend_view *view);
 
     /* The scratch that a chunk needs: a struct chunk_sum, at least. */
     size_t chunk_bytes;
@@ -177,22 +177,22 @@ struct backend {
 
     /* Comes before `measure`, `apply` or both: it takes the list in and sorts its rows. On a bad
      * index it either fails and gives its slot, or makes the step skip. */
-    optim_status (*begin)(struct engine *engine, struct work_list *work, int32_t *bad_slot);
-    optim_status (*measure)(struct engine *engine, const struct work_list *work, bool add,
+    optim_status (*begin)(struct backend_view *view, struct work_list *work, int32_t *bad_slot);
+    optim_status (*measure)(struct backend_view *view, const struct work_list *work, bool add,
                             optim_measurement *measurement);
     /* Decides, and updates. `measurement` may be NULL if the settings need none. */
-    optim_status (*apply)(struct engine *engine, const struct work_list *work,
+    optim_status (*apply)(struct backend_view *view, const struct work_list *work,
                           const optim_measurement *measurement);
     /* It does nothing if the latest decision, which was for `work`, is to skip. */
-    optim_status (*move_averages)(struct engine *engine, const struct work_list *work,
-                                  const struct idle_tensors *idle);
-    optim_status (*finish)(struct engine *engine, const struct scaling_policy *policy);
+    optim_status (*move_emas)(struct backend_view *view, const struct work_list *work,
+                              const struct idle_tensors *idle);
+    optim_status (*finish)(struct backend_view *view, const struct scaling_policy *policy);
 
     /* It waits for the device, as copy_ema does. */
     optim_status (*gather)(const struct device *device, const struct gather *gather);
 
     /* NULL if the backend has no such thing. */
-    optim_status (*apply_linear)(struct engine *engine, const struct step_settings *settings,
+    optim_status (*apply_linear)(struct backend_view *view, const struct step_settings *settings,
                                  int32_t slot, const optim_linear *linear);
     /* From an ema to its weights, or from 16-bit weights to their ema, where the host cannot reach
      * them. The weights are read with their master, and written without it. */

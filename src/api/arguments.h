@@ -3,21 +3,12 @@
 #define API_ARGUMENTS_H
 
 #include "api/sized.h"
-#include "core/plan.h"
-
-/* The handle of an optimizer is the address of its plan. */
-static inline struct plan *plan_of(const optim_optimizer *optimizer) {
-    return (struct plan *)optimizer;
-}
-
-static inline optim_optimizer *handle_of(struct plan *plan) {
-    return (optim_optimizer *)plan;
-}
+#include "core/optimizer.h"
 
 /* Fails for a NULL optimizer too. */
-static inline optim_status find_slot(const optim_optimizer *optimizer, int64_t id, int32_t *slot) {
+static inline optim_status check_id(const optim_optimizer *optimizer, int64_t id, int32_t *slot) {
     REQUIRE(optimizer);
-    return plan_find_slot(plan_of(optimizer), id, slot);
+    return find_slot(optimizer, id, slot);
 }
 
 /* A tensor, which points at the copy of its rows if it has any. */

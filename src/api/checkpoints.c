@@ -27,7 +27,7 @@ optim_status optim_save(optim_optimizer *optimizer, const optim_save_options *op
     optim_status own = COPY_IN(optim_save_options, options, &copy);
     if (own == OPTIM_OK)
         own = copy_io_in(&copy.io, &io);
-    return save_checkpoint(plan_of(optimizer), &copy, own);
+    return save_checkpoint(optimizer, &copy, own);
 }
 
 optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *options) {
@@ -35,7 +35,7 @@ optim_status optim_load(optim_optimizer *optimizer, const optim_load_options *op
     optim_io io;
     REQUIRE(optimizer);
     const optim_status own = copy_load_options_in(options, &copy, &io);
-    return load_checkpoint(plan_of(optimizer), &copy, own);
+    return load_checkpoint(optimizer, &copy, own);
 }
 
 optim_status optim_read_metadata(optim_context *context, const optim_load_options *options) {

@@ -22,9 +22,9 @@ optim_status optim_add_group(optim_optimizer *optimizer, const optim_config *con
     optim_config copy;
     REQUIRE(optimizer);
     REQUIRE(config);
-    const int32_t added = plan_group_count(plan_of(optimizer));
+    const int32_t added = group_count_of(optimizer);
     TRY(copy_config_in(config, 0, added, &copy));
-    TRY(add_group(plan_of(optimizer), &copy));
+    TRY(add_group(optimizer, &copy));
     if (group)
         *group = added;
     return OPTIM_OK;
@@ -33,15 +33,15 @@ optim_status optim_add_group(optim_optimizer *optimizer, const optim_config *con
 optim_status optim_set_lr(optim_optimizer *optimizer, int32_t group, double lr) {
     struct range groups;
     REQUIRE(optimizer);
-    TRY(select_groups(plan_of(optimizer), group, &groups));
-    return set_lr(plan_of(optimizer), groups, lr);
+    TRY(select_groups(optimizer, group, &groups));
+    return set_lr(optimizer, groups, lr);
 }
 
 optim_status optim_get_config(const optim_optimizer *optimizer, int32_t group,
                               optim_config *config) {
     REQUIRE(optimizer);
-    TRY(plan_check_group(plan_of(optimizer), group));
-    return give_config(plan_config(plan_of(optimizer), group), config);
+    TRY(check_group(optimizer, group));
+    return give_config(config_of_group(optimizer, group), config);
 }
 
 optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
@@ -49,33 +49,33 @@ optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
     struct range groups;
     optim_config copy;
     REQUIRE(optimizer);
-    TRY(select_groups(plan_of(optimizer), group, &groups));
+    TRY(select_groups(optimizer, group, &groups));
     TRY(COPY_IN(optim_config, config, &copy));
-    return set_config(plan_of(optimizer), groups, &copy);
+    return set_config(optimizer, groups, &copy);
 }
 
 optim_status optim_get_group_count(const optim_optimizer *optimizer, int32_t *count) {
     REQUIRE(optimizer);
     REQUIRE(count);
-    *count = plan_group_count(plan_of(optimizer));
+    *count = group_count_of(optimizer);
     return OPTIM_OK;
 }
 
 optim_status optim_set_group(optim_optimizer *optimizer, int64_t id, int32_t group) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
-    return move_to_group(plan_of(optimizer), slot, group);
+    TRY(check_id(optimizer, id, &slot));
+    return move_to_group(optimizer, slot, group);
 }
 
 optim_status optim_set_lr_multiplier(optim_optimizer *optimizer, double multiplier) {
     REQUIRE(optimizer);
-    return set_lr_multiplier(plan_of(optimizer), multiplier);
+    return set_lr_multiplier(optimizer, multiplier);
 }
 
 optim_status optim_get_lr_multiplier(const optim_optimizer *optimizer, double *multiplier) {
     REQUIRE(optimizer);
     REQUIRE(multiplier);
-    *multiplier = lr_multiplier_of(plan_of(optimizer));
+    *multiplier = lr_multiplier_of(optimizer);
     return OPTIM_OK;
 }
 

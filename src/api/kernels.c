@@ -1,23 +1,24 @@
 /* The calls on the caller's own buffers. */
 #include "api/arguments.h"
 #include "core/context.h"
-#include "core/list_plan.h"
+#include "core/kernel_call.h"
 #include "core/step/options.h"
 #include "core/step/step.h"
 
-static optim_status load_list(struct plan *plan, const optim_config *configs, int32_t config_count,
-                              const optim_tensor *tensors, int64_t tensor_count) {
+static optim_status load_list(optim_optimizer *opt, const optim_config *configs,
+                              int32_t config_count, const optim_tensor *tensors,
+                              int64_t tensor_count) {
     TRY(check_arrays(configs, config_count, tensors, tensor_count));
-    TRY(begin_list(plan, config_count, tensor_count));
+    TRY(begin_list(opt, config_count, tensor_count));
     for (int32_t group = 0; group < config_count; group++) {
         optim_config config;
         TRY(copy_config_in(configs, group, group, &config));
-        TRY(load_config(plan, group, &config));
+        TRY(load_config(opt, group, &config));
     }
     for (int32_t id = 0; id < tensor_count; id++) {
         struct tensor_copy copy;
         TRY(copy_tensor_in(tensors, id, id, &copy));
-        TRY(with_tensor_context(load_tensor(plan, id, &copy.tensor), id, copy.tensor.name));
+        TRY(with_tensor_context(load_tensor(opt, id, &copy.tensor), id, copy.tensor.name));
     }
     return OPTIM_OK;
 }
@@ -27,13 +28,13 @@ optim_status optim_adam_fused(optim_context *context, const optim_config *config
                               int64_t tensor_count, const optim_step_options *options,
                               optim_report *report) {
     REQUIRE(context);
-    struct plan *plan = context_list_plan(context);
+    optim_optimizer *opt = context_kernel_optimizer(context);
     if (report)
         TRY(CHECK_SIZED(optim_report, report));
-    TRY(load_list(plan, configs, config_count, tensors, tensor_count));
-    TRY(optim_set_step_options(handle_of(plan), options));
-    TRY(plan_step(plan));
-    return report ? optim_get_report(handle_of(plan), report) : OPTIM_OK;
+    TRY(load_list(opt, configs, config_count, tensors, tensor_count));
+    TRY(optim_set_step_options(opt, options));
+    TRY(take_step(opt));
+    return report ? optim_get_report(opt, report) : OPTIM_OK;
 }
 
 optim_status optim_adam_multi(optim_context *context, const optim_config *configs,

@@ -7,13 +7,12 @@
 
 optim_status optim_prepare(optim_optimizer *optimizer) {
     REQUIRE(optimizer);
-    return plan_run(plan_of(optimizer),
-                    (struct call){.kind = PREPARING, .id_count = OPTIM_ALL_TENSORS});
+    return run_call(optimizer, (struct call){.kind = PREPARING, .id_count = OPTIM_ALL_TENSORS});
 }
 
 optim_status optim_step(optim_optimizer *optimizer) {
     REQUIRE(optimizer);
-    return plan_step(plan_of(optimizer));
+    return take_step(optimizer);
 }
 
 optim_status optim_measure(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
@@ -21,7 +20,7 @@ optim_status optim_measure(optim_optimizer *optimizer, const int64_t *ids, int64
     REQUIRE(optimizer);
     const struct call call = {
         .kind = MEASURING, .ids = ids, .id_count = id_count, .measured = measurement, .add = add};
-    return plan_run(plan_of(optimizer), call);
+    return run_call(optimizer, call);
 }
 
 optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
@@ -29,48 +28,48 @@ optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t
     REQUIRE(optimizer);
     const struct call call = {
         .kind = APPLYING, .ids = ids, .id_count = id_count, .given = measurement};
-    return plan_run(plan_of(optimizer), call);
+    return run_call(optimizer, call);
 }
 
 optim_status optim_finish(optim_optimizer *optimizer) {
     REQUIRE(optimizer);
-    return plan_finish(plan_of(optimizer));
+    return finish_step(optimizer);
 }
 
 optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
                                 const optim_linear *linear) {
     optim_linear copy;
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
+    TRY(check_id(optimizer, id, &slot));
     TRY(COPY_IN(optim_linear, linear, &copy));
-    return step_linear(plan_of(optimizer), slot, &copy);
+    return step_linear(optimizer, slot, &copy);
 }
 
 optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report) {
     optim_report ours;
     REQUIRE(optimizer);
     TRY(CHECK_SIZED(optim_report, report));
-    TRY(plan_get_report(plan_of(optimizer), &ours));
+    TRY(get_report(optimizer, &ours));
     COPY_OUT(optim_report, &ours, report);
     return OPTIM_OK;
 }
 
 optim_status optim_keep_grad_norms(optim_optimizer *optimizer, bool keep) {
     REQUIRE(optimizer);
-    return keep_grad_norms(plan_of(optimizer), keep);
+    return keep_grad_norms(optimizer, keep);
 }
 
 optim_status optim_get_grad_norms(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
                                   double *norms, bool *overflowed) {
     REQUIRE(optimizer);
-    return get_grad_norms(plan_of(optimizer), ids, id_count, norms, overflowed);
+    return get_grad_norms(optimizer, ids, id_count, norms, overflowed);
 }
 
 optim_status optim_set_step_options(optim_optimizer *optimizer, const optim_step_options *options) {
     optim_step_options copy;
     REQUIRE(optimizer);
     TRY(COPY_OPTIONAL_IN(optim_step_options, options, &copy));
-    return set_step_options(plan_of(optimizer), &copy);
+    return set_step_options(optimizer, &copy);
 }
 
 optim_status optim_loss_scaling_defaults(optim_loss_scaling *scaling) {
@@ -84,13 +83,13 @@ optim_status optim_set_loss_scaling(optim_optimizer *optimizer, const optim_loss
     optim_loss_scaling copy;
     REQUIRE(optimizer);
     TRY(COPY_OPTIONAL_IN(optim_loss_scaling, scaling, &copy));
-    return set_loss_scaling(plan_of(optimizer), scaling ? &copy : NULL);
+    return set_loss_scaling(optimizer, scaling ? &copy : NULL);
 }
 
 optim_status optim_get_loss_scaling(optim_optimizer *optimizer, optim_loss_scaling *scaling) {
     optim_loss_scaling ours;
     REQUIRE(optimizer);
-    TRY(get_loss_scaling(plan_of(optimizer), &ours));
+    TRY(get_loss_scaling(optimizer, &ours));
     TRY(CHECK_SIZED(optim_loss_scaling, scaling));
     COPY_OUT(optim_loss_scaling, &ours, scaling);
     return OPTIM_OK;
@@ -99,7 +98,7 @@ optim_status optim_get_loss_scaling(optim_optimizer *optimizer, optim_loss_scali
 optim_status optim_get_loss_scale_address(optim_optimizer *optimizer, const float **address) {
     const float *ours = NULL;
     REQUIRE(optimizer);
-    TRY(get_loss_scale_address(plan_of(optimizer), &ours));
+    TRY(get_loss_scale_address(optimizer, &ours));
     REQUIRE(address);
     *address = ours;
     return OPTIM_OK;

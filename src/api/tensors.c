@@ -29,9 +29,9 @@ optim_status optim_add(optim_optimizer *optimizer, const optim_tensor *tensor, i
     struct tensor_copy copy;
     REQUIRE(optimizer);
     REQUIRE(tensor);
-    const int64_t added = plan_next_id(plan_of(optimizer));
+    const int64_t added = next_id_of(optimizer);
     TRY(copy_tensor_in(tensor, 0, added, &copy));
-    TRY(add_tensor(plan_of(optimizer), &copy.tensor, false));
+    TRY(add_tensor(optimizer, &copy.tensor, false));
     if (id)
         *id = added;
     return OPTIM_OK;
@@ -44,7 +44,7 @@ optim_status optim_list_tensors(const optim_optimizer *optimizer, int64_t *ids, 
     TRY(check_count("capacity", capacity, INT64_MAX));
     if (capacity > 0)
         REQUIRE(ids);
-    *count = list_ids(plan_of(optimizer), ids, capacity);
+    *count = list_ids(optimizer, ids, capacity);
     return OPTIM_OK;
 }
 
@@ -52,76 +52,75 @@ optim_status optim_find(const optim_optimizer *optimizer, const char *name, int6
     REQUIRE(optimizer);
     REQUIRE(name);
     REQUIRE(id);
-    return find_tensor(plan_of(optimizer), name, id);
+    return find_tensor(optimizer, name, id);
 }
 
 optim_status optim_set_grad(optim_optimizer *optimizer, int64_t id, void *grad) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
-    return set_gradient(plan_of(optimizer), slot, grad, NULL);
+    TRY(check_id(optimizer, id, &slot));
+    return set_gradient(optimizer, slot, grad, NULL);
 }
 
 optim_status optim_set_rows(optim_optimizer *optimizer, int64_t id, const optim_rows *rows) {
     optim_rows copy;
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
-    TRY(about_tensor(plan_of(optimizer), slot, COPY_OPTIONAL_IN(optim_rows, rows, &copy)));
-    return set_gradient(plan_of(optimizer), slot, NULL, rows ? &copy : NULL);
+    TRY(check_id(optimizer, id, &slot));
+    TRY(about_tensor(optimizer, slot, COPY_OPTIONAL_IN(optim_rows, rows, &copy)));
+    return set_gradient(optimizer, slot, NULL, rows ? &copy : NULL);
 }
 
 optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
-    return set_weights(plan_of(optimizer), slot, data);
+    TRY(check_id(optimizer, id, &slot));
+    return set_weights(optimizer, slot, data);
 }
 
 optim_status optim_set_frozen(optim_optimizer *optimizer, int64_t id, bool frozen) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
-    return set_frozen(plan_of(optimizer), slot, frozen);
+    TRY(check_id(optimizer, id, &slot));
+    return set_frozen(optimizer, slot, frozen);
 }
 
 optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id, double lr_scale) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
-    return set_lr_scale(plan_of(optimizer), slot, lr_scale);
+    TRY(check_id(optimizer, id, &slot));
+    return set_lr_scale(optimizer, slot, lr_scale);
 }
 
 optim_status optim_resize(optim_optimizer *optimizer, int64_t id, const optim_new_rows *rows) {
     optim_new_rows copy;
     optim_tensor state;
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
+    TRY(check_id(optimizer, id, &slot));
     TRY(COPY_IN(optim_new_rows, rows, &copy));
     if (copy.state) {
         TRY(COPY_IN(optim_tensor, copy.state, &state));
         copy.state = &state;
     }
-    return resize_tensor(plan_of(optimizer), slot, &copy);
+    return resize_tensor(optimizer, slot, &copy);
 }
 
 optim_status optim_remove(optim_optimizer *optimizer, int64_t id) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
-    return remove_tensor(plan_of(optimizer), slot);
+    TRY(check_id(optimizer, id, &slot));
+    return remove_tensor(optimizer, slot);
 }
 
 optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, optim_tensor *tensor) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
+    TRY(check_id(optimizer, id, &slot));
     TRY(CHECK_SIZED(optim_tensor, tensor));
-    const struct plan *plan = plan_of(optimizer);
-    const optim_tensor ours = description_of(plan_tensor(plan, slot), plan_host_tensor(plan, slot));
+    const optim_tensor ours =
+        description_of(tensor_at(optimizer, slot), host_tensor_at(optimizer, slot));
     COPY_OUT(optim_tensor, &ours, tensor);
     return OPTIM_OK;
 }
 
 optim_status optim_get_shard(const optim_optimizer *optimizer, int64_t id, optim_shard *shard) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
+    TRY(check_id(optimizer, id, &slot));
     TRY(CHECK_SIZED(optim_shard, shard));
-    const struct plan *plan = plan_of(optimizer);
-    const struct shard own = shard_of(plan, slot, plan_ranks(plan)->rank);
+    const struct shard own = shard_of(optimizer, slot, ranks_of(optimizer)->rank);
     const optim_shard ours = {OPTIM_SHARD_INIT, .first = own.first, .count = own.count};
     COPY_OUT(optim_shard, &ours, shard);
     return OPTIM_OK;
@@ -130,48 +129,48 @@ optim_status optim_get_shard(const optim_optimizer *optimizer, int64_t id, optim
 optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, optim_state state,
                               int64_t first, int64_t count, void *values) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
+    TRY(check_id(optimizer, id, &slot));
     return access_state(
-        plan_of(optimizer), slot, state,
+        optimizer, slot, state,
         (struct transfer){.direction = READ, .first = first, .count = count, .values = values});
 }
 
 optim_status optim_write_state(optim_optimizer *optimizer, int64_t id, optim_state state,
                                int64_t first, int64_t count, const void *values) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
+    TRY(check_id(optimizer, id, &slot));
     return access_state(
-        plan_of(optimizer), slot, state,
+        optimizer, slot, state,
         (struct transfer){
             .direction = WRITE, .first = first, .count = count, .values = (char *)values});
 }
 
 optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t id) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
-    return refresh_master(plan_of(optimizer), slot);
+    TRY(check_id(optimizer, id, &slot));
+    return refresh_master(optimizer, slot);
 }
 
 optim_status optim_use_ema(optim_optimizer *optimizer, bool use) {
     REQUIRE(optimizer);
-    return use_ema(plan_of(optimizer), use);
+    return use_ema(optimizer, use);
 }
 
 optim_status optim_restart_ema(optim_optimizer *optimizer, int64_t id) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
-    return restart_ema(plan_of(optimizer), slot);
+    TRY(check_id(optimizer, id, &slot));
+    return restart_ema(optimizer, slot);
 }
 
 optim_status optim_get_step_count(optim_optimizer *optimizer, int64_t id, int64_t *steps) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
+    TRY(check_id(optimizer, id, &slot));
     REQUIRE(steps);
-    return get_step_count(plan_of(optimizer), slot, steps);
+    return get_step_count(optimizer, slot, steps);
 }
 
 optim_status optim_set_step_count(optim_optimizer *optimizer, int64_t id, int64_t steps) {
     int32_t slot = 0;
-    TRY(find_slot(optimizer, id, &slot));
-    return set_step_count(plan_of(optimizer), slot, steps);
+    TRY(check_id(optimizer, id, &slot));
+    return set_step_count(optimizer, slot, steps);
 }

@@ -82,7 +82,7 @@ optim_status release_from(const struct device *device, enum place place,
                : device->memory->release(device, allocation.memory, allocation.bytes);
 }
 
-static struct device device_of(const struct heap *heap) {
+static struct device ordinal_for(const struct heap *heap) {
     struct device device = *heap->device;
     device.has_pool &= !heap->avoids_pool;
     return device;
@@ -90,7 +90,7 @@ static struct device device_of(const struct heap *heap) {
 
 static optim_status allocate(struct heap *heap, enum place place, size_t bytes,
                              struct allocation *allocation) {
-    const struct device device = device_of(heap);
+    const struct device device = ordinal_for(heap);
     void *memory = NULL;
     TRY(allocate_at(&device, place, bytes, &memory));
     heap->bytes[place] += (int64_t)bytes;
@@ -116,7 +116,7 @@ void heap_release(struct heap *heap, enum place place, struct allocation *alloca
     *allocation = (struct allocation){0};
     if (place != ON_HOST)
         remove_span(&heap->on_device, (uintptr_t)old.memory);
-    const struct device device = device_of(heap);
+    const struct device device = ordinal_for(heap);
     const optim_status status = heap->keeps_all ? OPTIM_OK : release_from(&device, place, old);
     if (status != OPTIM_OK)
         heap->trouble = status;

@@ -13,7 +13,7 @@ struct saved_part {
 };
 
 struct contents {
-    const struct plan *plan;
+    const optim_optimizer *opt;
     const optim_save_options *options;
     struct saved_part *parts; /* in the order of their data */
     size_t part_count;

@@ -48,24 +48,24 @@ static optim_status match_group(const struct loader *loader, int32_t group, opti
                         group, option->name);
         set_field(option, config, field_value(option, &own));
     }
-    TRY(allow_clipping_of(loader->plan, group, config));
+    TRY(allow_clipping_of(loader->opt, group, config));
     return check_group_config(config, group) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_MISMATCH;
 }
 
 static optim_status match_groups(struct loader *loader) {
-    struct plan *plan = loader->plan;
-    TRY(heap_allocate(plan_heap(plan), ON_HOST,
-                      (size_t)plan_group_count(plan) * sizeof(optim_config), &loader->configs));
+    optim_optimizer *opt = loader->opt;
+    TRY(heap_allocate(heap_of(opt), ON_HOST, (size_t)group_count_of(opt) * sizeof(optim_config),
+                      &loader->configs));
     optim_config *configs = loader->configs.memory;
-    for (int32_t group = 0; group < plan_group_count(plan); group++) {
+    for (int32_t group = 0; group < group_count_of(opt); group++) {
         char name[sizeof "group " + sizeof(struct digits)];
-        configs[group] = *plan_config(plan, group);
+        configs[group] = *config_of_group(opt, group);
         const optim_status status = restores_hyperparameters(loader)
                                         ? match_group(loader, group, &configs[group])
                                         : OPTIM_OK;
         if (status == OPTIM_OK)
             continue;
-        configs[group] = *plan_config(plan, group);
+        configs[group] = *config_of_group(opt, group);
         (void)snprintf(name, sizeof name, "group %" PRId32, group);
         TRY(leave_out(loader, name, status));
     }
@@ -75,7 +75,7 @@ static optim_status match_groups(struct loader *loader) {
 static optim_status match_settings(struct loader *loader) {
     const char *value = find_metadata(&loader->source.header, OPTIMIZER_KEY, "");
     const bool restores = restores_hyperparameters(loader);
-    loader->settings.lr_multiplier = restores ? 1 : lr_multiplier_of(loader->plan);
+    loader->settings.lr_multiplier = restores ? 1 : lr_multiplier_of(loader->opt);
     if (!value || !restores)
         return OPTIM_OK;
     TRY(parse_settings(value, optimizer_fields, &loader->settings));
@@ -88,18 +88,18 @@ static optim_status match_tensors(struct loader *loader) {
     struct match *matches = loader->matches.memory;
     int32_t last = -1;
     bool has_a_match = false;
-    FOR_EACH_TENSOR (loader->plan, slot) {
+    FOR_EACH_TENSOR (loader->opt, slot) {
         struct digits digits;
         const optim_status status = match_tensor(loader, slot, &matches[slot]);
         matches[slot].is_left_out = status != OPTIM_OK;
-        TRY(about_tensor(loader->plan, slot,
-                         leave_out(loader, key_of(loader->plan, slot, &digits), status)));
+        TRY(about_tensor(loader->opt, slot,
+                         leave_out(loader, key_of(loader->opt, slot, &digits), status)));
         has_a_match |= status == OPTIM_OK;
         last = slot;
     }
     if (has_a_match || last < 0)
         return OPTIM_OK;
-    (void)about_tensor(loader->plan, last, OPTIM_ERROR_MISMATCH);
+    (void)about_tensor(loader->opt, last, OPTIM_ERROR_MISMATCH);
     add_error_context("no tensor matches");
     return OPTIM_ERROR_MISMATCH;
 }
@@ -108,35 +108,35 @@ static optim_status match_tensors(struct loader *loader) {
  * one ended with are no use. One that adds rows may be either, but a rate of 0 would leave them as
  * they are for good. */
 static void keep_own_rates(struct loader *loader) {
-    const struct plan *plan = loader->plan;
+    const optim_optimizer *opt = loader->opt;
     struct match *matches = loader->matches.memory;
     optim_config *configs = loader->configs.memory;
     const bool is_another_run = loader->left_out.length > 0;
     bool grows = false;
-    FOR_EACH_TENSOR (plan, slot) {
-        const struct host_tensor *host = plan_host_tensor(plan, slot);
+    FOR_EACH_TENSOR (opt, slot) {
+        const struct host_tensor *host = host_tensor_at(opt, slot);
         const bool has_grown = matches[slot].count < host->global.count;
         struct tensor_settings *settings = &matches[slot].settings;
         grows |= has_grown;
         if (is_another_run || (has_grown && (settings->frozen || settings->lr_scale == 0))) {
-            settings->lr_scale = plan_tensor(plan, slot)->lr_scale;
+            settings->lr_scale = tensor_at(opt, slot)->lr_scale;
             settings->frozen = host->frozen;
         }
     }
-    for (int32_t group = 0; group < plan_group_count(plan); group++)
+    for (int32_t group = 0; group < group_count_of(opt); group++)
         if (is_another_run || (grows && configs[group].lr == 0))
-            configs[group].lr = plan_config(plan, group)->lr;
+            configs[group].lr = config_of_group(opt, group)->lr;
     if (is_another_run || (grows && loader->settings.lr_multiplier == 0))
-        loader->settings.lr_multiplier = lr_multiplier_of(plan);
+        loader->settings.lr_multiplier = lr_multiplier_of(opt);
 }
 
 /* A load never turns scaling on: the caller's backward pass would not know of it. */
 static optim_status match_scaling(struct loader *loader) {
     const char *value = find_metadata(&loader->source.header, SCALING_KEY, "");
     optim_loss_scaling own, *scaling = &loader->scaling;
-    if (!value || !manages_loss_scale(loader->plan) || loader->options->weights_only)
+    if (!value || !manages_loss_scale(loader->opt) || loader->options->weights_only)
         return OPTIM_OK;
-    TRY(get_loss_scaling(loader->plan, &own));
+    TRY(get_loss_scaling(loader->opt, &own));
     *scaling = own;
     TRY(parse_settings(value, scaling_fields, scaling));
     if (!restores_hyperparameters(loader)) {
@@ -152,15 +152,15 @@ static optim_status match_scaling(struct loader *loader) {
 static uint64_t reach_of(const struct loader *loader) {
     const struct match *matches = loader->matches.memory;
     uint64_t hash = loader->options->weights_only;
-    FOR_EACH_TENSOR (loader->plan, slot)
+    FOR_EACH_TENSOR (loader->opt, slot)
         if (matches[slot].is_left_out)
-            hash = mixed(hash + 2, (uint64_t)plan_host_tensor(loader->plan, slot)->id);
+            hash = mixed(hash + 2, (uint64_t)host_tensor_at(loader->opt, slot)->id);
     return hash << 1 | 1;
 }
 
 /* A load of a part mends only one of the same part that has broken off. */
 static optim_status check_reach(const struct loader *loader) {
-    const uint64_t broken = broken_load_of(loader->plan);
+    const uint64_t broken = broken_load_of(loader->opt);
     if (!broken || broken == reach_of(loader) ||
         !(loader->options->weights_only || loader->options->partial))
         return OPTIM_OK;
@@ -170,17 +170,17 @@ static optim_status check_reach(const struct loader *loader) {
 }
 
 static optim_status check_everything(struct loader *loader) {
-    struct plan *plan = loader->plan;
-    struct heap *heap = plan_heap(plan);
-    const bool is_remote = plan_ranks(plan)->rank != 0;
+    optim_optimizer *opt = loader->opt;
+    struct heap *heap = heap_of(opt);
+    const bool is_remote = ranks_of(opt)->rank != 0;
     TRY(is_remote ? open_source(&loader->source, heap, NULL, &loader->rank0_io)
                   : open_source(&loader->source, heap, loader->options->path, loader->options->io));
-    TRY(plan_allow_tuning(plan, "load"));
-    TRY(plan_check_not_averaged(plan));
+    TRY(check_not_capturing(opt, "load"));
+    TRY(check_not_averaged(opt));
     /* Buffers that overlap must come out before they are written. */
-    TRY(plan_update_tables(plan));
+    TRY(update_tables(opt));
     TRY(heap_allocate(heap, ON_HOST, IO_BYTES, &loader->chunk));
-    TRY(heap_allocate(heap, ON_HOST, (size_t)plan_slot_count(plan) * sizeof(struct match),
+    TRY(heap_allocate(heap, ON_HOST, (size_t)slot_count_of(opt) * sizeof(struct match),
                       &loader->matches));
     if (!is_remote)
         TRY(verify_data(&loader->source, loader->chunk.memory));
@@ -194,37 +194,37 @@ static optim_status check_everything(struct loader *loader) {
 
 /* To all tensors that have always been frozen here but not in the file, or to none. */
 static optim_status give_lacking_state(const struct loader *loader) {
-    struct plan *plan = loader->plan;
+    optim_optimizer *opt = loader->opt;
     struct match *matches = loader->matches.memory;
     optim_status status = OPTIM_OK;
-    FOR_EACH_TENSOR (plan, slot) {
-        if (status != OPTIM_OK || has_state(plan_tensor(plan, slot)) || matches[slot].is_left_out ||
+    FOR_EACH_TENSOR (opt, slot) {
+        if (status != OPTIM_OK || has_state(tensor_at(opt, slot)) || matches[slot].is_left_out ||
             (!matches[slot].entries[STEP] && matches[slot].settings.frozen))
             continue;
-        status = give_state(plan, slot);
+        status = give_state(opt, slot);
         matches[slot].got_state = status == OPTIM_OK;
     }
-    status = all_reduce_status(plan_ranks(plan), status);
-    FOR_EACH_TENSOR (plan, slot)
+    status = all_reduce_status(ranks_of(opt), status);
+    FOR_EACH_TENSOR (opt, slot)
         if (status != OPTIM_OK && matches[slot].got_state)
-            take_state_back(plan, slot);
+            take_state_back(opt, slot);
     return status;
 }
 
 static optim_status write_everything(struct loader *loader) {
-    struct plan *plan = loader->plan;
+    optim_optimizer *opt = loader->opt;
     const struct match *matches = loader->matches.memory;
-    TRY(restart_ema_step(plan));
-    FOR_EACH_TENSOR (plan, slot)
+    TRY(restart_ema_step(opt));
+    FOR_EACH_TENSOR (opt, slot)
         TRY(matches[slot].is_left_out ? OPTIM_OK : restore_tensor(loader, slot, &matches[slot]));
     if (loader->options->weights_only)
         return OPTIM_OK;
-    FOR_EACH_TENSOR (plan, slot)
+    FOR_EACH_TENSOR (opt, slot)
         if (!matches[slot].is_left_out)
-            resume_tensor(plan, slot, &matches[slot].settings);
-    TRY(set_lr_multiplier(plan, loader->settings.lr_multiplier));
-    TRY(resume_groups(plan, loader->configs.memory));
-    return loader->scaling.size ? set_loss_scaling(plan, &loader->scaling) : OPTIM_OK;
+            resume_tensor(opt, slot, &matches[slot].settings);
+    TRY(set_lr_multiplier(opt, loader->settings.lr_multiplier));
+    TRY(resume_groups(opt, loader->configs.memory));
+    return loader->scaling.size ? set_loss_scaling(opt, &loader->scaling) : OPTIM_OK;
 }
 
 static void hand_over_metadata(const struct header *header, const optim_load_options *options) {
@@ -250,16 +250,16 @@ static void tell_what_is_left_out(const struct loader *loader) {
 }
 
 static optim_status write_on_all_ranks(struct loader *loader) {
-    TRY(sync_weights(plan_ranks(loader->plan), NEW_WEIGHTS));
+    TRY(sync_weights(ranks_of(loader->opt), NEW_WEIGHTS));
     TRY(read_rank_by_rank(loader, write_everything));
-    return sync_weights(plan_ranks(loader->plan), OWN_SHARDS);
+    return sync_weights(ranks_of(loader->opt), OWN_SHARDS);
 }
 
 static optim_status load(struct loader *loader) {
     TRY(read_rank_by_rank(loader, check_everything));
     TRY(give_lacking_state(loader));
     const bool broke_off = write_on_all_ranks(loader) != OPTIM_OK;
-    set_broken_load(loader->plan, broke_off ? reach_of(loader) : 0);
+    set_broken_load(loader->opt, broke_off ? reach_of(loader) : 0);
     if (broke_off) {
         add_error_context("only partly loaded");
         return OPTIM_ERROR_PARTLY_LOADED;
@@ -270,7 +270,7 @@ static optim_status load(struct loader *loader) {
     return OPTIM_OK;
 }
 
-optim_status load_checkpoint(struct plan *plan, const optim_load_options *options,
+optim_status load_checkpoint(optim_optimizer *opt, const optim_load_options *options,
                              optim_status own) {
     const struct call call = {.kind = LOADING,
                               .id_count = OPTIM_ALL_TENSORS,
@@ -278,12 +278,12 @@ optim_status load_checkpoint(struct plan *plan, const optim_load_options *option
                                            4U * options->keep_hyperparameters +
                                            8U * options->weights_only + 16U * options->partial +
                                            32U * options->allow_growth};
-    TRY(check_consistency(plan_ranks(plan), &call,
+    TRY(check_consistency(ranks_of(opt), &call,
                           own == OPTIM_OK ? check_location(options->path, options->io) : own));
 
-    struct heap *heap = plan_heap(plan);
+    struct heap *heap = heap_of(opt);
     struct loader loader = {
-        .plan = plan, .options = options, .source = {.heap = heap}, .left_out = {.heap = heap}};
+        .opt = opt, .options = options, .source = {.heap = heap}, .left_out = {.heap = heap}};
     const optim_status status = load(&loader);
     close_source(&loader.source);
     heap_release(heap, ON_HOST, &loader.chunk);

@@ -2,10 +2,10 @@
 #ifndef CHECKPOINT_LOAD_H
 #define CHECKPOINT_LOAD_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
 /* `own` is how the call has gone on this rank so far, which all ranks must learn. */
-optim_status load_checkpoint(struct plan *plan, const optim_load_options *options,
+optim_status load_checkpoint(optim_optimizer *opt, const optim_load_options *options,
                              optim_status own);
 
 /* The device lends its allocator, and may be NULL. */

@@ -272,12 +272,12 @@ static optim_status match_parts(struct matcher *matcher) {
 }
 
 optim_status match_tensor(const struct loader *loader, int32_t slot, struct match *match) {
-    struct device_tensor global = unsharded_tensor(loader->plan, slot);
+    struct device_tensor global = unsharded_tensor(loader->opt, slot);
     struct digits digits;
     struct matcher matcher = {.loader = loader,
                               .tensor = &global,
-                              .host = plan_host_tensor(loader->plan, slot),
-                              .key = key_of(loader->plan, slot, &digits),
+                              .host = host_tensor_at(loader->opt, slot),
+                              .key = key_of(loader->opt, slot, &digits),
                               .match = match};
     const optim_status status = match_parts(&matcher);
     for (int buffer = 0; buffer < ALL_BUFFER_KINDS; buffer++) {

@@ -18,7 +18,7 @@ struct match {
 };
 
 struct loader {
-    struct plan *plan;
+    optim_optimizer *opt;
     const optim_load_options *options;
     struct source source;
     optim_io rank0_io;          /* through which ranks other than 0 read */

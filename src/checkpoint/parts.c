@@ -43,11 +43,11 @@ bool can_hold(int buffer, int dtype) {
     return formats & PLAIN_FORMATS && is_real(dtype);
 }
 
-struct shard shard_of_part(const struct plan *plan, int32_t slot, int buffer, int32_t rank) {
+struct shard shard_of_part(const optim_optimizer *opt, int32_t slot, int buffer, int32_t rank) {
     if (is_replicated(buffer))
-        return (struct shard){0, rank == 0 ? buffer_values(plan_tensor(plan, slot), buffer) : 0};
-    const struct shard elements = shard_of(plan, slot, rank);
-    struct device_tensor before = *plan_tensor(plan, slot), within = before;
+        return (struct shard){0, rank == 0 ? buffer_values(tensor_at(opt, slot), buffer) : 0};
+    const struct shard elements = shard_of(opt, slot, rank);
+    struct device_tensor before = *tensor_at(opt, slot), within = before;
     before.count = elements.first;
     within.count = elements.count;
     return (struct shard){buffer_values(&before, buffer), buffer_values(&within, buffer)};
@@ -66,8 +66,7 @@ const char *in_decimal(int64_t number, struct digits *digits) {
     return digits->text;
 }
 
-const char *key_of(const struct plan *plan, int32_t slot, struct digits *digits) {
-    return plan_host_tensor(plan, slot)->name
-               ? plan_host_tensor(plan, slot)->name
-               : in_decimal(plan_host_tensor(plan, slot)->id, digits);
+const char *key_of(const optim_optimizer *opt, int32_t slot, struct digits *digits) {
+    return host_tensor_at(opt, slot)->name ? host_tensor_at(opt, slot)->name
+                                           : in_decimal(host_tensor_at(opt, slot)->id, digits);
 }

@@ -18,7 +18,7 @@ struct part {
 struct part part_of(const struct device_tensor *tensor, int buffer);
 
 /* The values of it that a rank keeps. What is replicated is taken from rank 0. */
-struct shard shard_of_part(const struct plan *plan, int32_t slot, int buffer, int32_t rank);
+struct shard shard_of_part(const optim_optimizer *opt, int32_t slot, int buffer, int32_t rank);
 
 static inline int64_t part_bytes(struct part part) {
     return part.count * dtype_width(part.dtype);
@@ -49,6 +49,6 @@ struct digits {
 const char *in_decimal(int64_t number, struct digits *digits);
 
 /* The tensor's name, or else its id. */
-const char *key_of(const struct plan *plan, int32_t slot, struct digits *digits);
+const char *key_of(const optim_optimizer *opt, int32_t slot, struct digits *digits);
 
 #endif

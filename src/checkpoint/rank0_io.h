@@ -15,9 +15,9 @@ struct wanted {
 };
 
 /* While saving, rank 0 fetches from any rank and then dismisses them all. The others serve. */
-optim_status fetch_part(struct plan *plan, int32_t rank, struct wanted wanted, void *chunk);
-optim_status dismiss_ranks(struct plan *plan);
-optim_status serve_parts(struct plan *plan);
+optim_status fetch_part(optim_optimizer *opt, int32_t rank, struct wanted wanted, void *chunk);
+optim_status dismiss_ranks(optim_optimizer *opt);
+optim_status serve_parts(optim_optimizer *opt);
 
 /* Runs a stage of a load on rank 0, and then on each other rank with loader->rank0_io to read from.
  * All get the first failure. */

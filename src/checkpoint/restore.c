@@ -11,7 +11,7 @@
 #include "fused/factors.h"
 
 struct restorer {
-    const struct plan *plan;
+    const optim_optimizer *opt;
     const struct source *source;
     const struct device_tensor *tensor;
     const struct entry *const *entries;
@@ -25,8 +25,8 @@ static optim_status read_elements(const struct restorer *restorer, int buffer, i
                                   int64_t count, void *bytes) {
     const struct entry *entry = restorer->entries[buffer];
     const int width = dtype_width(entry->dtype);
-    first += shard_of_part(restorer->plan, restorer->slot, buffer, plan_ranks(restorer->plan)->rank)
-                 .first;
+    first +=
+        shard_of_part(restorer->opt, restorer->slot, buffer, ranks_of(restorer->opt)->rank).first;
     return read_entry(restorer->source, entry, first * width, bytes, (size_t)(count * width));
 }
 
@@ -42,7 +42,7 @@ static optim_status copy_part(const struct restorer *restorer, int buffer,
                               restorer->chunk));
         else
             memset(restorer->chunk, 0, bytes);
-        TRY(write_stored(plan_device(restorer->plan), restorer->tensor, part.memory + done,
+        TRY(write_stored(device_of(restorer->opt), restorer->tensor, part.memory + done,
                          restorer->chunk, bytes));
     }
     return OPTIM_OK;
@@ -74,12 +74,8 @@ static optim_status write_decoded(const struct restorer *restorer, struct encode
     const struct device_tensor *tensor = restorer->tensor;
     union values values;
     decode_values(encoded, working_dtype(tensor->layout), &values);
-    const struct transfer transfer = {plan_device(restorer->plan),
-                                      tensor,
-                                      WRITE,
-                                      encoded->buffer,
-                                      first,
-                                      encoded->count,
+    const struct transfer transfer = {device_of(restorer->opt), tensor, WRITE,
+                                      encoded->buffer,          first,  encoded->count,
                                       (char *)&values};
     return encoded->buffer == EMA && has_true_zeros(restorer) ? transfer_ema(&transfer)
                                                               : transfer_values(&transfer);
@@ -103,7 +99,7 @@ static optim_status convert_moment(const struct restorer *restorer, int moment) 
 static optim_status restore_kind(const struct restorer *restorer, const struct state_kind *kind) {
     const int buffer = kind->buffer;
     if (!restorer->entries[buffer])
-        return start_state(plan_device(restorer->plan), restorer->tensor, kind);
+        return start_state(device_of(restorer->opt), restorer->tensor, kind);
     if (needs_conversion(restorer, buffer))
         return convert_moment(restorer, buffer);
     if (format_in(restorer->tensor, kind) == OPTIM_FORMAT_8BIT)
@@ -133,7 +129,7 @@ static optim_status convert_weights(const struct restorer *restorer, const struc
             is_all_zero(encoded.companion, encoded.count * dtype_width(master->dtype)))
             continue;
         TRY(weights ? read_elements(restorer, WEIGHTS, first, encoded.count, &encoded.stored)
-                    : device_copy(plan_device(restorer->plan), &encoded.stored,
+                    : device_copy(device_of(restorer->opt), &encoded.stored,
                                   own.memory + first * width, (size_t)(encoded.count * width)));
         TRY(write_decoded(restorer, &encoded, first));
     }
@@ -155,14 +151,14 @@ static optim_status restore_weights(const struct restorer *restorer) {
 /* The file's rows may be behind, and this tensor has no stamps to tell that by. */
 static optim_status settle_ema(const struct restorer *restorer) {
     const struct entry *stamps = restorer->entries[EMA_STAMPS];
-    const int64_t first_kept = plan_host_tensor(restorer->plan, restorer->slot)->global.first_kept;
+    const int64_t shard_first = host_tensor_at(restorer->opt, restorer->slot)->global.shard_first;
     struct ema_lag lag = {.row_width = restorer->match->count / stamps->count};
-    struct transfer piece = {.device = plan_device(restorer->plan), .tensor = restorer->tensor};
+    struct transfer piece = {.device = device_of(restorer->opt), .tensor = restorer->tensor};
     TRY(read_entry(restorer->source, restorer->entries[EMA_CLOCK], 0, &lag.clock, sizeof(double)));
     for (; piece.first < restorer->tensor->count; piece.first += PIECE_ELEMENTS) {
-        const int64_t row = (first_kept + piece.first) / lag.row_width;
+        const int64_t row = (shard_first + piece.first) / lag.row_width;
         piece.count = lesser(restorer->tensor->count - piece.first, PIECE_ELEMENTS);
-        lag.column = (first_kept + piece.first) % lag.row_width;
+        lag.column = (shard_first + piece.first) % lag.row_width;
         TRY(read_entry(restorer->source, stamps, row * (int64_t)sizeof(double), lag.stamps,
                        (size_t)rows_in_piece(&lag, piece.count) * sizeof(double)));
         TRY(settle_ema_piece(&piece, &lag));
@@ -174,31 +170,32 @@ static optim_status restore_state(const struct restorer *restorer) {
     const struct device_tensor *tensor = restorer->tensor;
     const struct match *match = restorer->match;
     if (tensor->factors)
-        TRY(device_copy(plan_device(restorer->plan), tensor->factors, match->factors,
+        TRY(device_copy(device_of(restorer->opt), tensor->factors, match->factors,
                         sizeof match->factors));
     FOR_EACH_STATE (kind)
         if (kind->buffer != MASTER && has_kind(tensor, kind))
             TRY(restore_kind(restorer, kind));
     if (restorer->entries[EMA_STAMPS] && !has_stamps(tensor))
         TRY(settle_ema(restorer));
-    return set_step_count(restorer->plan, restorer->slot, match->step);
+    return set_step_count(restorer->opt, restorer->slot, match->step);
 }
 
 /* For a tensor that has grown, before the file's rows are written over it. */
-static optim_status start_all_state(const struct plan *plan, const struct device_tensor *tensor) {
+static optim_status start_all_state(const optim_optimizer *opt,
+                                    const struct device_tensor *tensor) {
     FOR_EACH_STATE (kind)
         if (has_kind(tensor, kind))
-            TRY(start_state(plan_device(plan), tensor, kind));
+            TRY(start_state(device_of(opt), tensor, kind));
     return OPTIM_OK;
 }
 
 optim_status restore_tensor(const struct loader *loader, int32_t slot, const struct match *match) {
-    const struct plan *plan = loader->plan;
-    const struct device_tensor *tensor = plan_tensor(plan, slot);
-    const int64_t in_file = match->count - plan_host_tensor(plan, slot)->global.first_kept;
+    const optim_optimizer *opt = loader->opt;
+    const struct device_tensor *tensor = tensor_at(opt, slot);
+    const int64_t in_file = match->count - host_tensor_at(opt, slot)->global.shard_first;
     struct device_tensor target = *tensor;
     const struct restorer restorer = {
-        plan, &loader->source, &target, match->entries, loader->chunk.memory, slot, match};
+        opt, &loader->source, &target, match->entries, loader->chunk.memory, slot, match};
     target.count = in_file < 0 ? 0 : lesser(in_file, tensor->count);
     if (!has_state(tensor)) {
         target.layout =
@@ -207,10 +204,10 @@ optim_status restore_tensor(const struct loader *loader, int32_t slot, const str
     }
     if (loader->options->weights_only) {
         TRY(restore_weights(&restorer));
-        return has_ema(tensor) ? start_state(plan_device(plan), tensor, kind_in(EMA)) : OPTIM_OK;
+        return has_ema(tensor) ? start_state(device_of(opt), tensor, kind_in(EMA)) : OPTIM_OK;
     }
     if (target.count < tensor->count)
-        TRY(start_all_state(plan, tensor));
+        TRY(start_all_state(opt, tensor));
     TRY(restore_weights(&restorer));
     return restore_state(&restorer);
 }

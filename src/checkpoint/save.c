@@ -33,28 +33,28 @@ static optim_status check_metadata(const optim_save_options *options) {
     return OPTIM_OK;
 }
 
-static optim_status check_savable(const struct plan *plan) {
-    TRY(plan_check_whole(plan));
-    TRY(plan_allow_tuning(plan, "save"));
-    if (loss_scale_is_behind(plan))
+static optim_status check_savable(const optim_optimizer *opt) {
+    TRY(check_intact(opt));
+    TRY(check_not_capturing(opt, "save"));
+    if (loss_scale_is_behind(opt))
         return FAIL(OPTIM_ERROR_INVALID, "a step is under way: call optim_finish before saving");
-    FOR_EACH_TENSOR (plan, slot)
-        if (plan_host_tensor(plan, slot)->name && !is_utf8(plan_host_tensor(plan, slot)->name))
+    FOR_EACH_TENSOR (opt, slot)
+        if (host_tensor_at(opt, slot)->name && !is_utf8(host_tensor_at(opt, slot)->name))
             return with_tensor_context(FAIL(OPTIM_ERROR_INVALID, "its name is not UTF-8"),
-                                       plan_host_tensor(plan, slot)->id, NULL);
+                                       host_tensor_at(opt, slot)->id, NULL);
     return OPTIM_OK;
 }
 
 /* Wide dtypes come first, which aligns every entry without the gaps that the format forbids. */
-static optim_status list_parts(struct plan *plan, struct saver *saver) {
+static optim_status list_parts(optim_optimizer *opt, struct saver *saver) {
     struct contents *contents = &saver->contents;
-    TRY(heap_allocate(plan_heap(plan), ON_HOST,
-                      (size_t)plan_slot_count(plan) * ALL_BUFFER_KINDS * sizeof *contents->parts,
+    TRY(heap_allocate(heap_of(opt), ON_HOST,
+                      (size_t)slot_count_of(opt) * ALL_BUFFER_KINDS * sizeof *contents->parts,
                       &saver->part_storage));
     contents->parts = saver->part_storage.memory;
     for (int width = sizeof(double); width > 0; width /= 2)
-        FOR_EACH_TENSOR (plan, slot) {
-            const struct device_tensor global = unsharded_tensor(plan, slot);
+        FOR_EACH_TENSOR (opt, slot) {
+            const struct device_tensor global = unsharded_tensor(opt, slot);
             for (int buffer = contents->options->weights ? WEIGHTS : FIRST_STATE;
                  buffer < ALL_BUFFER_KINDS; buffer++) {
                 const struct part part = part_of(&global, buffer);
@@ -75,18 +75,18 @@ static optim_status check_loadable(int buffer, const void *values) {
 
 enum pass { SUMMING, WRITING };
 
-static optim_status stream_shard(struct plan *plan, struct saver *saver, struct saved_part *saved,
-                                 int32_t rank, enum pass pass) {
+static optim_status stream_shard(optim_optimizer *opt, struct saver *saver,
+                                 struct saved_part *saved, int32_t rank, enum pass pass) {
     char *chunk = saver->chunk.memory;
-    const int64_t total = shard_of_part(plan, saved->slot, saved->buffer, rank).count *
-                          dtype_width(saved->part.dtype);
+    const int64_t total =
+        shard_of_part(opt, saved->slot, saved->buffer, rank).count * dtype_width(saved->part.dtype);
     for (int64_t done = 0; done < total; done += IO_BYTES) {
         const size_t bytes = next_io_bytes(done, total);
         TRY(fetch_part(
-            plan, rank,
-            (struct wanted){plan_host_tensor(plan, saved->slot)->id, saved->buffer, done, bytes},
+            opt, rank,
+            (struct wanted){host_tensor_at(opt, saved->slot)->id, saved->buffer, done, bytes},
             chunk));
-        TRY(about_tensor(plan, saved->slot, check_loadable(saved->buffer, chunk)));
+        TRY(about_tensor(opt, saved->slot, check_loadable(saved->buffer, chunk)));
         saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
         if (pass == WRITING)
             TRY(write_to(&saver->sink, chunk, bytes));
@@ -95,16 +95,16 @@ static optim_status stream_shard(struct plan *plan, struct saver *saver, struct 
 }
 
 /* Each checksum is of the copy that was written, whatever another thread does to the original. */
-static optim_status stream_parts(struct plan *plan, struct saver *saver, enum pass pass) {
+static optim_status stream_parts(optim_optimizer *opt, struct saver *saver, enum pass pass) {
     for (size_t i = 0; i < saver->contents.part_count; i++) {
         struct saved_part *saved = &saver->contents.parts[i];
         const uint32_t in_header = saved->crc;
         saved->crc = 0;
-        for (int32_t rank = 0; rank < plan_ranks(plan)->size; rank++)
-            TRY(stream_shard(plan, saver, saved, rank, pass));
+        for (int32_t rank = 0; rank < ranks_of(opt)->size; rank++)
+            TRY(stream_shard(opt, saver, saved, rank, pass));
         if (pass == WRITING && !can_rewind(&saver->sink) && saved->crc != in_header)
             return about_tensor(
-                plan, saved->slot,
+                opt, saved->slot,
                 FAIL(OPTIM_ERROR_INVALID,
                      "its %s changed during the save, so what was written will not load",
                      buffer_name(saved->buffer)));
@@ -121,19 +121,19 @@ static optim_status write_header(struct saver *saver) {
     return write_to(&saver->sink, saver->header.storage.memory, saver->header.length);
 }
 
-static optim_status save(struct plan *plan, struct saver *saver) {
+static optim_status save(optim_optimizer *opt, struct saver *saver) {
     _Static_assert(sizeof(struct attribute_scratch) <= IO_BYTES, "the chunk serves as scratch");
     const optim_save_options *options = saver->contents.options;
-    TRY(heap_allocate(plan_heap(plan), ON_HOST, IO_BYTES, &saver->chunk));
+    TRY(heap_allocate(heap_of(opt), ON_HOST, IO_BYTES, &saver->chunk));
     TRY(open_sink(&saver->sink, options->path, options->io, saver->chunk.memory));
-    TRY(list_parts(plan, saver));
+    TRY(list_parts(opt, saver));
     make_crc_tables(&saver->contents.tables);
 
     /* The checksums come before the data, so they take a pass of their own or a second header. */
     if (!can_rewind(&saver->sink))
-        TRY(stream_parts(plan, saver, SUMMING));
+        TRY(stream_parts(opt, saver, SUMMING));
     TRY(write_header(saver));
-    TRY(stream_parts(plan, saver, WRITING));
+    TRY(stream_parts(opt, saver, WRITING));
     if (can_rewind(&saver->sink)) {
         rewind_sink(&saver->sink);
         TRY(write_header(saver));
@@ -141,34 +141,33 @@ static optim_status save(struct plan *plan, struct saver *saver) {
     return commit_sink(&saver->sink);
 }
 
-static optim_status write_file(struct plan *plan, const optim_save_options *options) {
-    struct heap *heap = plan_heap(plan);
-    struct saver saver = {.contents = {.plan = plan, .options = options},
+static optim_status write_file(optim_optimizer *opt, const optim_save_options *options) {
+    struct heap *heap = heap_of(opt);
+    struct saver saver = {.contents = {.opt = opt, .options = options},
                           .header = {.heap = heap},
                           .sink = {.file = CLOSED_OUTPUT}};
-    const optim_status status = save(plan, &saver);
+    const optim_status status = save(opt, &saver);
     close_sink(&saver.sink);
     heap_release(heap, ON_HOST, &saver.header.storage);
     heap_release(heap, ON_HOST, &saver.part_storage);
     heap_release(heap, ON_HOST, &saver.chunk);
-    TRY(dismiss_ranks(plan));
+    TRY(dismiss_ranks(opt));
     return with_file_context(status, options->path);
 }
 
-static optim_status check_request(const struct plan *plan, const optim_save_options *options) {
+static optim_status check_request(const optim_optimizer *opt, const optim_save_options *options) {
     TRY(check_location(options->path, options->io));
     TRY(check_metadata(options));
-    return check_savable(plan);
+    return check_savable(opt);
 }
 
-optim_status save_checkpoint(struct plan *plan, const optim_save_options *options,
+optim_status save_checkpoint(optim_optimizer *opt, const optim_save_options *options,
                              optim_status own) {
     const struct call call = {
         .kind = SAVING, .id_count = OPTIM_ALL_TENSORS, .arguments = options->weights};
-    TRY(check_consistency(plan_ranks(plan), &call,
-                          own == OPTIM_OK ? check_request(plan, options) : own));
-    TRY(sync_weights(plan_ranks(plan), NEW_WEIGHTS));
-    return all_reduce_status(plan_ranks(plan), plan_ranks(plan)->rank == 0
-                                                   ? write_file(plan, options)
-                                                   : serve_parts(plan));
+    TRY(check_consistency(ranks_of(opt), &call,
+                          own == OPTIM_OK ? check_request(opt, options) : own));
+    TRY(sync_weights(ranks_of(opt), NEW_WEIGHTS));
+    return all_reduce_status(ranks_of(opt), ranks_of(opt)->rank == 0 ? write_file(opt, options)
+                                                                     : serve_parts(opt));
 }

@@ -2,10 +2,10 @@
 #ifndef CHECKPOINT_SAVE_H
 #define CHECKPOINT_SAVE_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
 /* `own` is how the call has gone on this rank so far, which all ranks must learn. */
-optim_status save_checkpoint(struct plan *plan, const optim_save_options *options,
+optim_status save_checkpoint(optim_optimizer *opt, const optim_save_options *options,
                              optim_status own);
 
 #endif

@@ -3,12 +3,12 @@
 #include <stdatomic.h>
 
 #include "base/check.h"
-#include "core/plan_private.h"
+#include "core/optimizer_private.h"
 
 struct optim_context {
     struct device device;
     atomic_long holders; /* the caller's handle, and each optimizer */
-    struct plan list_plan;
+    optim_optimizer kernel_optimizer;
 };
 
 /* A wrong value should be an error here, not a failure to make threads inside OpenMP. */
@@ -75,33 +75,33 @@ optim_status context_create(const optim_context_options *options, optim_context 
     optim_context *made = allocation.memory;
     made->device = device;
     atomic_init(&made->holders, 1);
-    plan_init(&made->list_plan, &made->device);
+    optimizer_init(&made->kernel_optimizer, &made->device);
     *context = made;
     return OPTIM_OK;
 }
 
-void context_hold(optim_context *context) {
+void context_retain(optim_context *context) {
     atomic_fetch_add(&context->holders, 1);
 }
 
-optim_status context_let_go(optim_context *context) {
+optim_status context_release(optim_context *context) {
     if (atomic_fetch_sub(&context->holders, 1) > 1)
         return OPTIM_OK;
-    plan_release(&context->list_plan);
+    optimizer_release(&context->kernel_optimizer);
     const struct device device = context->device;
-    struct heap heap = {.device = &device, .trouble = context->list_plan.engine.heap.trouble};
+    struct heap heap = {.device = &device, .trouble = context->kernel_optimizer.view.heap.trouble};
     heap_release(&heap, ON_HOST, &(struct allocation){context, sizeof *context});
     return heap.trouble;
 }
 
 optim_status context_destroy(optim_context *context) {
-    const bool frees =
-        atomic_load(&context->holders) == 1 && context->list_plan.engine.heap.bytes[ON_DEVICE] > 0;
+    const bool frees = atomic_load(&context->holders) == 1 &&
+                       context->kernel_optimizer.view.heap.bytes[ON_DEVICE] > 0;
     const optim_status allowed =
-        frees ? plan_allow_tuning(&context->list_plan, "destroy the context") : OPTIM_OK;
+        frees ? check_not_capturing(&context->kernel_optimizer, "destroy the context") : OPTIM_OK;
     if (allowed == OPTIM_ERROR_IN_GRAPH)
         return allowed;
-    const optim_status released = context_let_go(context);
+    const optim_status released = context_release(context);
     return allowed != OPTIM_OK ? allowed : released;
 }
 
@@ -114,12 +114,12 @@ optim_status context_set_stream(optim_context *context, void *stream) {
 }
 
 optim_status context_allocate_pinned(optim_context *context, size_t bytes, void **memory) {
-    TRY(plan_allow_tuning(&context->list_plan, "pin memory"));
+    TRY(check_not_capturing(&context->kernel_optimizer, "pin memory"));
     return allocate_at(&context->device, PINNED, bytes ? bytes : 1, memory);
 }
 
 optim_status context_release_pinned(optim_context *context, void *memory, size_t bytes) {
-    TRY(plan_allow_tuning(&context->list_plan, "release pinned memory"));
+    TRY(check_not_capturing(&context->kernel_optimizer, "release pinned memory"));
     return release_from(&context->device, PINNED, (struct allocation){memory, bytes ? bytes : 1});
 }
 
@@ -137,6 +137,6 @@ const struct device *context_device(const optim_context *context) {
     return &context->device;
 }
 
-struct plan *context_list_plan(optim_context *context) {
-    return &context->list_plan;
+optim_optimizer *context_kernel_optimizer(optim_context *context) {
+    return &context->kernel_optimizer;
 }

@@ -2,7 +2,7 @@
 #ifndef CORE_CONTEXT_H
 #define CORE_CONTEXT_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
 optim_status count_devices_of(optim_backend backend, int32_t *count);
 
@@ -10,8 +10,8 @@ optim_status context_create(const optim_context_options *options, optim_context 
 optim_status context_destroy(optim_context *context);
 
 /* For an optimizer. The context is freed with its last hold. */
-void context_hold(optim_context *context);
-optim_status context_let_go(optim_context *context);
+void context_retain(optim_context *context);
+optim_status context_release(optim_context *context);
 
 optim_status context_set_threads(optim_context *context, int32_t threads);
 optim_status context_set_stream(optim_context *context, void *stream);
@@ -21,6 +21,6 @@ optim_context_info context_info(const optim_context *context);
 const struct device *context_device(const optim_context *context);
 
 /* It has the list of the latest kernel call. */
-struct plan *context_list_plan(optim_context *context);
+optim_optimizer *context_kernel_optimizer(optim_context *context);
 
 #endif

@@ -1,95 +1,148 @@
 #include "core/optimizer.h"
 
-#include "core/context.h"
-#include "core/plan_private.h"
-#include "core/tensors/tensors.h"
+#include <inttypes.h>
 
-static optim_status create_empty(optim_context *context, struct plan **made) {
-    if (context)
-        context_hold(context);
-    else
-        TRY(context_create(&(optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT}, &context));
+#include "base/check.h"
+#include "core/optimizer_private.h"
 
-    struct plan plan;
-    struct allocation allocation;
-    plan_init(&plan, context_device(context));
-    plan.context = context;
-    const optim_status status = heap_allocate(&plan.engine.heap, ON_HOST, sizeof plan, &allocation);
-    if (status != OPTIM_OK) {
-        context_let_go(context);
-        return status;
-    }
-    *made = allocation.memory;
-    **made = plan;
+void optimizer_init(optim_optimizer *opt, const struct device *device) {
+    *opt = (optim_optimizer){.view = {.device = device, .heap = {.device = device}},
+                             .ranks = {.size = 1},
+                             .measurings = 1,
+                             .ema_step = {.number = 1},
+                             .lr_multiplier = 1,
+                             .stale = {.tables = true}};
+}
+
+void optimizer_release(optim_optimizer *opt) {
+    struct backend_view *view = &opt->view;
+    struct allocation *on_host[] = {&opt->config_storage,
+                                    &opt->tensor_storage,
+                                    &opt->host_tensor_storage,
+                                    &opt->written.storage,
+                                    &opt->zeroed.storage,
+                                    &opt->slice_storage,
+                                    &opt->grain_storage,
+                                    &opt->sparse_storage,
+                                    &opt->names.storage,
+                                    &opt->written.recent.storage,
+                                    &opt->stale.changed,
+                                    &opt->group_members,
+                                    &opt->gradients.covered.storage};
+    view->device->backend->forget(view);
+    for (size_t i = 0; i < sizeof on_host / sizeof(struct allocation *); i++)
+        heap_release(&view->heap, ON_HOST, on_host[i]);
+    heap_release(&view->heap, ON_DEVICE, &view->control);
+    heap_release(&view->heap, ON_DEVICE, &view->chunk_scratch);
+    heap_release(&view->heap, ON_DEVICE, &view->tensor_scratch);
+    heap_release(&view->heap, ON_DEVICE, &view->staging);
+    heap_release(&view->heap, ON_DEVICE, &opt->row_scratch);
+    heap_release(&view->heap, opt->averaged.place, &opt->averaged.trained_weights);
+    heap_close(&view->heap);
+}
+
+optim_status reserve_configs(optim_optimizer *opt, int64_t count) {
+    TRY(check_count("the number of groups", count, INT32_MAX));
+    TRY(heap_grow(&opt->view.heap, (size_t)count * sizeof(optim_config), &opt->config_storage));
+    opt->view.configs = opt->config_storage.memory;
     return OPTIM_OK;
 }
 
-optim_status optimizer_create(optim_context *context, int64_t groups, int64_t tensors,
-                              struct plan **plan) {
-    struct plan *made = NULL;
-    TRY(create_empty(context, &made));
-    optim_status status = plan_reserve_configs(made, groups);
-    if (status == OPTIM_OK)
-        status = plan_reserve_tensors(made, tensors);
-    if (status == OPTIM_OK)
-        *plan = made;
-    else
-        optimizer_discard(made);
-    return status;
+optim_status reserve_tensors(optim_optimizer *opt, int64_t count) {
+    struct heap *heap = &opt->view.heap;
+    TRY(check_count("the number of tensors", count, INT32_MAX - 1));
+    TRY(heap_grow(heap, (size_t)count * sizeof(int32_t), &opt->stale.changed));
+    TRY(heap_grow(heap, (size_t)count * sizeof(struct device_tensor), &opt->tensor_storage));
+    opt->view.tensors = opt->tensor_storage.memory;
+    TRY(heap_grow(heap, (size_t)count * sizeof(struct host_tensor), &opt->host_tensor_storage));
+    opt->host_tensors = opt->host_tensor_storage.memory;
+    return OPTIM_OK;
 }
 
-optim_status optimizer_discard(struct plan *plan) {
-    optim_context *context = plan->context;
-    const optim_status left =
-        is_sharded(&plan->ranks) ? plan->ranks.ops->destroy(plan->ranks.sharder) : OPTIM_OK;
-    release_tensors(plan);
-    plan_release(plan);
-    struct heap heap = plan->engine.heap;
-    heap_release(&heap, ON_HOST, &(struct allocation){plan, sizeof *plan});
-    const optim_status let_go = context_let_go(context);
-    TRY(left);
-    return heap.trouble != OPTIM_OK ? heap.trouble : let_go;
-}
-
-optim_status optimizer_destroy(struct plan *plan) {
-    /* A broken device must not keep the optimizer alive. */
-    const optim_status allowed = plan_check_no_graph(plan, "destroy the optimizer");
-    if (allowed == OPTIM_ERROR_IN_GRAPH)
-        return allowed;
-    const optim_status released = optimizer_discard(plan);
-    return allowed != OPTIM_OK ? allowed : released;
-}
-
-void optimizer_join(struct plan *plan, struct process_group ranks) {
-    plan->ranks = ranks;
-}
-
-optim_status optimizer_release_graphs(struct plan *plan) {
-    if (!plan->engine.in_graph)
+optim_status reserve_device_scratch(optim_optimizer *opt, struct allocation *scratch,
+                                    size_t bytes) {
+    if (bytes <= scratch->bytes)
         return OPTIM_OK;
-    TRY(plan_allow_tuning(plan, "release graphs"));
-    /* A replay may still be queued, and the next capture will write over its work list. */
-    TRY(plan->engine.device->memory->wait(plan->engine.device));
-    plan->engine.in_graph = false;
-    return OPTIM_OK;
+    TRY(check_can_reallocate(opt, "enlarge the scratch for these gradients"));
+    return heap_reserve_on_device(&opt->view.heap, bytes, scratch);
 }
 
-optim_context *optimizer_context(const struct plan *plan) {
-    return plan->context;
+optim_status reserve_chunks(optim_optimizer *opt, int64_t count) {
+    return reserve_device_scratch(opt, &opt->view.chunk_scratch,
+                                  (size_t)count * opt->view.device->backend->chunk_bytes);
 }
 
-optim_memory optimizer_memory(const struct plan *plan) {
-    const int64_t *held = plan->engine.heap.bytes;
-    optim_memory sum = {OPTIM_MEMORY_INIT, .total = held[ON_HOST] + held[ON_DEVICE] + held[PINNED],
-                        .offloaded = held[PINNED], .staging = (int64_t)plan->engine.staging.bytes};
-    sum.on_gpu = is_host(plan->engine.device) ? 0 : held[ON_DEVICE];
-    if (is_sharded(&plan->ranks))
-        sum.grad_shard = (int64_t)plan->ranks.ops->grad_shard_bytes(plan->ranks.sharder);
-    sum.overhead = sum.total - sum.grad_shard;
-    FOR_EACH_STATE (kind) {
-        int64_t *bytes = (int64_t *)((char *)&sum + kind->in_memory);
-        *bytes = plan->totals.owned_bytes[row_of(kind)];
-        sum.overhead -= *bytes;
-    }
-    return sum;
+optim_status check_not_capturing(const optim_optimizer *opt, const char *action) {
+    return opt->view.device->backend->refuse_capture(opt->view.device, action);
+}
+
+optim_status check_no_graph(const optim_optimizer *opt, const char *action) {
+    if (opt->view.in_graph)
+        return FAIL(
+            OPTIM_ERROR_IN_GRAPH,
+            "cannot %s while a captured graph holds a step: call optim_release_graphs first",
+            action);
+    return check_not_capturing(opt, action);
+}
+
+optim_status check_can_reallocate(const optim_optimizer *opt, const char *action) {
+    TRY(check_not_averaged(opt));
+    return check_no_graph(opt, action);
+}
+
+optim_status check_not_averaged(const optim_optimizer *opt) {
+    if (!opt->averaged.is_on)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID,
+                "the weights are their averages: call optim_use_ema with false first");
+}
+
+optim_status check_intact(const optim_optimizer *opt) {
+    if (!opt->broken_load)
+        return check_not_averaged(opt);
+    return FAIL(OPTIM_ERROR_PARTLY_LOADED,
+                "the state is a mix, since optim_load broke off: load a checkpoint again");
+}
+
+optim_status check_group(const optim_optimizer *opt, int32_t group) {
+    if (group >= 0 && group < opt->view.config_count)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_NOT_FOUND, "group is %" PRId32 ", but there are %" PRId32 " groups",
+                group, opt->view.config_count);
+}
+
+int32_t group_count_of(const optim_optimizer *opt) {
+    return opt->view.config_count;
+}
+
+const struct device_tensor *tensor_at(const optim_optimizer *opt, int32_t slot) {
+    return &opt->view.tensors[slot];
+}
+
+const struct host_tensor *host_tensor_at(const optim_optimizer *opt, int32_t slot) {
+    return &opt->host_tensors[slot];
+}
+
+const optim_config *config_of_group(const optim_optimizer *opt, int32_t group) {
+    return &opt->view.configs[group];
+}
+
+const struct backend_view *view_of(const optim_optimizer *opt) {
+    return &opt->view;
+}
+
+const struct device *device_of(const optim_optimizer *opt) {
+    return opt->view.device;
+}
+
+const struct process_group *ranks_of(const optim_optimizer *opt) {
+    return &opt->ranks;
+}
+
+const struct work_list *work_of(const optim_optimizer *opt) {
+    return &opt->work;
+}
+
+struct heap *heap_of(optim_optimizer *opt) {
+    return &opt->view.heap;
 }

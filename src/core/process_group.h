@@ -1,4 +1,4 @@
-/* The ranks that share a plan, and the table through which the core reaches src/dist. */
+/* The ranks that share an optimizer, and the table through which the core reaches src/dist. */
 #ifndef CORE_PROCESS_GROUP_H
 #define CORE_PROCESS_GROUP_H
 
@@ -38,7 +38,7 @@ enum weights {
 
 /* `own` is how the call has gone on this rank so far. If it is a failure on any, all get that. */
 struct process_group_ops {
-    /* Opens a joint call, and fails unless the ranks agree on it and on the plan. */
+    /* Opens a collective call, and fails unless the ranks agree on it and on the optimizer. */
     optim_status (*check_consistency)(struct sharder *sharder, const struct call *call,
                                       optim_status own);
     optim_status (*all_reduce_status)(struct sharder *sharder, optim_status own);

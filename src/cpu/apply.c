@@ -13,7 +13,7 @@
 #include "fused/fp_mode.h"
 
 struct job {
-    const struct engine *engine;
+    const struct backend_view *view;
     const struct work_list *work;
     int32_t task_count;
 };
@@ -25,10 +25,10 @@ static int64_t first_grain(const struct job *job, int32_t task) {
 /* The last run of a share prefetches nothing new, since what follows is another thread's. */
 static void update_elements(const struct job *job, int32_t index, int64_t first, int64_t end,
                             bool is_last, struct coefficient_cache *cache) {
-    const struct engine *engine = job->engine;
+    const struct backend_view *view = job->view;
     const struct slice *slice = &job->work->slices[index];
-    const struct device_tensor *tensor = &engine->tensors[slice->slot];
-    if (is_skipped(engine, slice->slot)) {
+    const struct device_tensor *tensor = &view->tensors[slice->slot];
+    if (is_skipped(view, slice->slot)) {
         const struct layout layout = layout_of_grad(slice->grad_dtype);
         if (job->work->settings.zero_grad)
             memset((char *)slice->grad + offset_of_element(layout, GRAD, first), 0,
@@ -36,7 +36,7 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
         return;
     }
     const struct slice *next_slice = is_last ? slice : slice + 1;
-    const struct device_tensor *next = &engine->tensors[next_slice->slot];
+    const struct device_tensor *next = &view->tensors[next_slice->slot];
     /* It is changed in place, since copying a struct just after one field is stored would stall. */
     struct run run = {tensor->buffers, next->buffers, end - first, tensor->layout};
     if (slice->grad_dtype != tensor->layout.grad)
@@ -49,14 +49,14 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
         run.next = run.buffers;
     __builtin_prefetch(next->step);
     __builtin_prefetch(next->float_step);
-    loops_for(engine->device->isa, tensor->layout)
-        ->update(&run, cached_coefficients(cache, engine, tensor, next_step_of(tensor)));
+    loops_for(view->device->isa, tensor->layout)
+        ->update(&run, cached_coefficients(cache, view, tensor, next_step_of(tensor)));
 }
 
 static void advance_step(const struct job *job, int32_t index) {
     const struct slice *slice = &job->work->slices[index];
-    if (slice->advances && !is_skipped(job->engine, slice->slot))
-        cpu_count_step(job->engine, &job->engine->tensors[slice->slot]);
+    if (slice->advances && !is_skipped(job->view, slice->slot))
+        cpu_count_step(job->view, &job->view->tensors[slice->slot]);
 }
 
 static void update_share(void *argument, int32_t task) {
@@ -92,18 +92,18 @@ static void advance_shared_steps(const struct job *job) {
     }
 }
 
-optim_status cpu_apply(struct engine *engine, const struct work_list *work,
+optim_status cpu_apply(struct backend_view *view, const struct work_list *work,
                        const optim_measurement *measurement) {
-    TRY(cpu_decide(engine, &work->settings, measurement));
-    cpu_clip_tensors(engine, work);
-    catch_up_tables(engine, work);
-    const struct decision *decision = &control_of(engine)->decision;
+    TRY(cpu_decide(view, &work->settings, measurement));
+    cpu_clip_tensors(view, work);
+    catch_up_tables(view, work);
+    const struct decision *decision = &control_of(view)->decision;
     if (work->count > 0 && (!decision->skip_reasons || decision->zero_grad)) {
         const int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
-        struct job job = {engine, work, tasks_for(engine->device, elements)};
-        run_tasks(engine->device, job.task_count, update_share, &job);
+        struct job job = {view, work, tasks_for(view->device, elements)};
+        run_tasks(view->device, job.task_count, update_share, &job);
         advance_shared_steps(&job);
     }
-    apply_sparse(engine, work);
+    apply_sparse(view, work);
     return OPTIM_OK;
 }

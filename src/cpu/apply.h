@@ -4,7 +4,7 @@
 
 #include "backend.h"
 
-optim_status cpu_apply(struct engine *engine, const struct work_list *work,
+optim_status cpu_apply(struct backend_view *view, const struct work_list *work,
                        const optim_measurement *measurement);
 
 #endif

@@ -40,14 +40,15 @@ static optim_status never_capturing(const struct device *device, const char *act
     return OPTIM_OK;
 }
 
-static optim_status already_there(struct engine *engine, const struct changed_rows *changed) {
-    (void)engine, (void)changed;
+static optim_status already_there(struct backend_view *view,
+                                  const struct changed_tensors *changed) {
+    (void)view, (void)changed;
     return OPTIM_OK;
 }
 
-static optim_status already_seen(struct engine *engine, struct range configs,
+static optim_status already_seen(struct backend_view *view, struct range configs,
                                  struct range tensors) {
-    (void)engine, (void)configs, (void)tensors;
+    (void)view, (void)configs, (void)tensors;
     return OPTIM_OK;
 }
 
@@ -57,8 +58,8 @@ static optim_status store_value(const struct device *device, double *to, double 
     return OPTIM_OK;
 }
 
-static void forget(struct engine *engine) {
-    heap_release(&engine->heap, ON_HOST, &engine->backend_state);
+static void forget(struct backend_view *view) {
+    heap_release(&view->heap, ON_HOST, &view->backend_state);
 }
 
 const struct backend cpu_backend = {
@@ -75,7 +76,7 @@ const struct backend cpu_backend = {
     .begin = cpu_sort_rows,
     .measure = cpu_measure,
     .apply = cpu_apply,
-    .move_averages = cpu_move_averages,
+    .move_emas = cpu_move_averages,
     .finish = cpu_finish,
     .gather = cpu_gather,
     .apply_linear = cpu_apply_linear,

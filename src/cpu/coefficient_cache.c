@@ -7,12 +7,12 @@
 
 /* Not inlined, so that none of its arithmetic can move across a change of mode. */
 static __attribute__((noinline)) void fill(struct cached_coefficients *entry,
-                                           const struct engine *engine,
+                                           const struct backend_view *view,
                                            const struct device_tensor *tensor) {
-    struct decision decision = control_of(engine)->decision;
+    struct decision decision = control_of(view)->decision;
     memcpy(&decision.grad_factor, &entry->key.grad_factor_bits, sizeof decision.grad_factor);
-    entry->coefficients = coefficients_for(engine->configs, tensor, entry->key.t, &decision);
-    entry->coefficients.starts_ema = control_of(engine)->starts_ema != 0;
+    entry->coefficients = coefficients_for(view->configs, tensor, entry->key.t, &decision);
+    entry->coefficients.starts_ema = control_of(view)->starts_ema != 0;
 }
 
 static uint64_t bits_at(const double *value) {
@@ -21,12 +21,12 @@ static uint64_t bits_at(const double *value) {
     return bits;
 }
 
-static struct coefficient_key key_for(const struct engine *engine,
+static struct coefficient_key key_for(const struct backend_view *view,
                                       const struct device_tensor *tensor, int64_t t) {
-    const int32_t slot = (int32_t)(tensor - engine->tensors);
+    const int32_t slot = (int32_t)(tensor - view->tensors);
     struct coefficient_key key = {.t = t,
                                   .lr_scale_bits = bits_at(&tensor->lr_scale),
-                                  .grad_factor_bits = bits_at(grad_factor_of(engine, slot)),
+                                  .grad_factor_bits = bits_at(grad_factor_of(view, slot)),
                                   .group = tensor->group,
                                   .traits =
                                       (tensor->layout.weights == OPTIM_F64) + 2 * tensor->sparsity};
@@ -45,14 +45,14 @@ static bool same_key(struct coefficient_key a, struct coefficient_key b) {
 }
 
 const struct coefficients *cached_coefficients(struct coefficient_cache *cache,
-                                               const struct engine *engine,
+                                               const struct backend_view *view,
                                                const struct device_tensor *tensor, int64_t t) {
     struct cached_coefficients *entry = &cache->entries[tensor->group % CACHED_GROUPS];
-    const struct coefficient_key key = key_for(engine, tensor, t);
+    const struct coefficient_key key = key_for(view, tensor, t);
     if (!same_key(entry->key, key)) {
         entry->key = key;
         fp_mode_set(false);
-        fill(entry, engine, tensor);
+        fill(entry, view, tensor);
         fp_mode_set(true);
     }
     return &entry->coefficients;

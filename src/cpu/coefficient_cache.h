@@ -25,7 +25,7 @@ struct coefficient_cache {
 
 /* For update number `t` of a tensor. Expects fp_mode_set(true), and leaves it so. */
 const struct coefficients *cached_coefficients(struct coefficient_cache *cache,
-                                               const struct engine *engine,
+                                               const struct backend_view *view,
                                                const struct device_tensor *tensor, int64_t t);
 
 #endif

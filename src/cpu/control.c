@@ -18,42 +18,42 @@ static __attribute__((noinline)) optim_status find_factor(const struct step_sett
         loss_scale_of(settings), settings->grad_multiplier ? *settings->grad_multiplier : 1);
 }
 
-static __attribute__((noinline)) optim_status check_groups(const struct engine *engine) {
-    const int32_t group = find_bad_group(engine->configs, checked_groups(engine));
+static __attribute__((noinline)) optim_status check_groups(const struct backend_view *view) {
+    const int32_t group = find_bad_group(view->configs, checked_groups(view));
     if (group < 0)
         return OPTIM_OK;
-    const struct scheduled now = scheduled_now(&engine->configs[group]);
+    const struct scheduled now = scheduled_now(&view->configs[group]);
     return FAIL(OPTIM_ERROR_INVALID,
                 "group %d: lr is %g and the betas are %g and %g, but lr must be finite, and each "
                 "beta at least 0 and below 1",
                 group, now.lr, now.beta1, now.beta2);
 }
 
-static __attribute__((noinline)) void record_decision(struct engine *engine,
+static __attribute__((noinline)) void record_decision(struct backend_view *view,
                                                       const struct step_settings *settings,
                                                       const optim_measurement *measurement) {
-    struct control *control = control_of(engine);
+    struct control *control = control_of(view);
     control->decision = decide(settings, control->lr_multiplier, measurement, false);
     control->newly_skipped = 0;
 }
 
-static __attribute__((noinline)) void advance(struct engine *engine,
+static __attribute__((noinline)) void advance(struct backend_view *view,
                                               const struct scaling_policy *policy) {
-    advance_loss_scale(control_of(engine), policy);
+    advance_loss_scale(control_of(view), policy);
 }
 
-static __attribute__((noinline)) void count_with_factors(const struct engine *engine,
+static __attribute__((noinline)) void count_with_factors(const struct backend_view *view,
                                                          const struct device_tensor *tensor) {
-    count_step(tensor, engine->configs);
+    count_step(tensor, view->configs);
 }
 
-void cpu_count_step(const struct engine *engine, const struct device_tensor *tensor) {
+void cpu_count_step(const struct backend_view *view, const struct device_tensor *tensor) {
     if (!tensor->factors) {
-        count_step(tensor, engine->configs);
+        count_step(tensor, view->configs);
         return;
     }
     const fp_mode callers_mode = fp_mode_enter(false);
-    count_with_factors(engine, tensor);
+    count_with_factors(view, tensor);
     fp_mode_restore(&callers_mode);
 }
 
@@ -64,22 +64,22 @@ optim_status cpu_unscaling_factor(const struct step_settings *settings, double *
     return status;
 }
 
-optim_status cpu_decide(struct engine *engine, const struct step_settings *settings,
+optim_status cpu_decide(struct backend_view *view, const struct step_settings *settings,
                         const optim_measurement *measurement) {
     double factor = 0;
     const fp_mode callers_mode = fp_mode_enter(false);
     optim_status status = find_factor(settings, &factor);
     if (status == OPTIM_OK)
-        status = check_groups(engine);
+        status = check_groups(view);
     if (status == OPTIM_OK)
-        record_decision(engine, settings, measurement);
+        record_decision(view, settings, measurement);
     fp_mode_restore(&callers_mode);
     return status;
 }
 
-optim_status cpu_finish(struct engine *engine, const struct scaling_policy *policy) {
+optim_status cpu_finish(struct backend_view *view, const struct scaling_policy *policy) {
     const fp_mode callers_mode = fp_mode_enter(false);
-    advance(engine, policy);
+    advance(view, policy);
     fp_mode_restore(&callers_mode);
     return OPTIM_OK;
 }

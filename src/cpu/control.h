@@ -6,12 +6,12 @@
 
 /* Both fail if the caller's loss scale and multiplier make no factor. */
 optim_status cpu_unscaling_factor(const struct step_settings *settings, double *factor);
-optim_status cpu_decide(struct engine *engine, const struct step_settings *settings,
+optim_status cpu_decide(struct backend_view *view, const struct step_settings *settings,
                         const optim_measurement *measurement);
 
-optim_status cpu_finish(struct engine *engine, const struct scaling_policy *policy);
+optim_status cpu_finish(struct backend_view *view, const struct scaling_policy *policy);
 
 /* count_step, in any floating-point mode. */
-void cpu_count_step(const struct engine *engine, const struct device_tensor *tensor);
+void cpu_count_step(const struct backend_view *view, const struct device_tensor *tensor);
 
 #endif

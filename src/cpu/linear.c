@@ -17,7 +17,7 @@ enum { CBLAS_ROW_MAJOR = 101, CBLAS_AS_IS = 111, CBLAS_TRANSPOSED = 112 };
 
 /* The gradient is transpose(left) * right: a row for each column of `left`. */
 struct job {
-    const struct engine *engine;
+    const struct backend_view *view;
     const struct device_tensor *tensor;
     const optim_linear *linear;
     const float *left, *right;
@@ -54,7 +54,7 @@ static void apply_gradient(const struct job *job, const struct tile *tile,
                            struct coefficient_cache *cache) {
     const fp_mode callers_mode = fp_mode_enter(true);
     struct coefficients coefficients =
-        *cached_coefficients(cache, job->engine, job->tensor, next_step_of(job->tensor));
+        *cached_coefficients(cache, job->view, job->tensor, next_step_of(job->tensor));
     coefficients.zeroes_grad = false;
     /* Whole rows lie end to end, and make one run. */
     const int64_t rows_per_run = tile->columns == job->columns ? tile->rows : 1;
@@ -64,7 +64,7 @@ static void apply_gradient(const struct job *job, const struct tile *tile,
                           .count = rows_per_run * tile->columns,
                           .layout = job->tensor->layout};
         run.layout.grad = OPTIM_F32;
-        loops_for(job->engine->device->isa, run.layout)->update(&run, &coefficients);
+        loops_for(job->view->device->isa, run.layout)->update(&run, &coefficients);
     }
     fp_mode_restore(&callers_mode);
 }
@@ -78,7 +78,7 @@ static void update_share(void *argument, int32_t task) {
          index++) {
         struct tile tile = {.row = index / across * TILE_ROWS,
                             .column = index % across * TILE_COLUMNS,
-                            .grad = (float *)job->engine->backend_state.memory +
+                            .grad = (float *)job->view->backend_state.memory +
                                     task * job->tile_elements};
         tile.rows = lesser(job->rows - tile.row, TILE_ROWS);
         tile.columns = lesser(job->columns - tile.column, TILE_COLUMNS);
@@ -87,11 +87,11 @@ static void update_share(void *argument, int32_t task) {
     }
 }
 
-optim_status cpu_apply_linear(struct engine *engine, const struct step_settings *settings,
+optim_status cpu_apply_linear(struct backend_view *view, const struct step_settings *settings,
                               int32_t slot, const optim_linear *linear) {
     const bool in_by_out = linear->weights_in_by_out;
-    struct job job = {.engine = engine,
-                      .tensor = &engine->tensors[slot],
+    struct job job = {.view = view,
+                      .tensor = &view->tensors[slot],
                       .linear = linear,
                       .left = in_by_out ? linear->inputs : linear->output_grads,
                       .right = in_by_out ? linear->output_grads : linear->inputs,
@@ -101,15 +101,15 @@ optim_status cpu_apply_linear(struct engine *engine, const struct step_settings 
     job.tile_elements =
         (int64_t)round_up((size_t)(lesser(job.rows, TILE_ROWS) * lesser(job.columns, TILE_COLUMNS)),
                           PADDING_ELEMENTS);
-    job.task_count = (int32_t)lesser(tasks_for(engine->device, job.tensor->count), job.tile_count);
-    TRY(heap_grow(&engine->heap, (size_t)(job.task_count * job.tile_elements) * sizeof(float),
-                  &engine->backend_state));
+    job.task_count = (int32_t)lesser(tasks_for(view->device, job.tensor->count), job.tile_count);
+    TRY(heap_grow(&view->heap, (size_t)(job.task_count * job.tile_elements) * sizeof(float),
+                  &view->backend_state));
 
-    TRY(cpu_decide(engine, settings, NULL));
-    if (control_of(engine)->decision.skip_reasons)
+    TRY(cpu_decide(view, settings, NULL));
+    if (control_of(view)->decision.skip_reasons)
         return OPTIM_OK;
     if (job.task_count > 0)
-        run_tasks(engine->device, job.task_count, update_share, &job);
-    cpu_count_step(engine, job.tensor);
+        run_tasks(view->device, job.task_count, update_share, &job);
+    cpu_count_step(view, job.tensor);
     return OPTIM_OK;
 }

@@ -4,7 +4,7 @@
 
 #include "backend.h"
 
-optim_status cpu_apply_linear(struct engine *engine, const struct step_settings *settings,
+optim_status cpu_apply_linear(struct backend_view *view, const struct step_settings *settings,
                               int32_t slot, const optim_linear *linear);
 
 #endif

@@ -10,7 +10,7 @@
 #include "fused/fp_mode.h"
 
 struct job {
-    const struct engine *engine;
+    const struct backend_view *view;
     const struct work_list *work;
     int32_t task_count;
     double unscaling;
@@ -52,12 +52,12 @@ static double folded(double *lanes, int count) {
 static void sum_lanes(const struct job *job, const struct chunk *chunk, double scale,
                       struct lane_sums *sums) {
     const struct layout layout = chunk->layout;
-    const struct loops *loops = loops_for(job->engine->device->isa, layout);
+    const struct loops *loops = loops_for(job->view->device->isa, layout);
     memset(sums->squares, 0, (size_t)lanes_for(chunk->end - chunk->first) * sizeof(double));
     sums->largest = 0;
     if (chunk->sparse)
-        measure_merged(loops, chunk->sparse, &job->engine->tensors[chunk->sparse->slot],
-                       chunk->first, chunk->end, scale, sums);
+        measure_merged(loops, chunk->sparse, &job->view->tensors[chunk->sparse->slot], chunk->first,
+                       chunk->end, scale, sums);
     else
         loops->measure(chunk->grad + chunk->first * element_bytes(layout, GRAD),
                        chunk->end - chunk->first, layout, scale, sums);
@@ -77,7 +77,7 @@ static struct chunk_sum measure_chunk(const struct job *job, const struct chunk 
 /* Measures those chunks of a gradient of `count` elements that start in [from, to). */
 static void measure_span(const struct job *job, struct chunk chunk, int32_t first_chunk,
                          int64_t count, int64_t from, int64_t to) {
-    struct chunk_sum *sums = (struct chunk_sum *)job->engine->chunk_scratch.memory + first_chunk;
+    struct chunk_sum *sums = (struct chunk_sum *)job->view->chunk_scratch.memory + first_chunk;
     for (int64_t index = divide_up(from, CHUNK_ELEMENTS);
          index < chunks_in(count) && index * CHUNK_ELEMENTS < to; index++) {
         chunk.first = index * CHUNK_ELEMENTS;
@@ -105,7 +105,7 @@ static void measure_share(void *argument, int32_t task) {
     }
     for (int32_t i = 0; i < work->sparse_count; i++) {
         const struct sparse_item *item = &work->sparse[i];
-        const struct device_tensor *tensor = &job->engine->tensors[item->slot];
+        const struct device_tensor *tensor = &job->view->tensors[item->slot];
         const int64_t count = item->count * tensor->row_width;
         /* Rotated, or every table of one chunk would fall to the first task. */
         const int32_t share = (task + i % job->task_count) % job->task_count;
@@ -168,8 +168,8 @@ static void add_up_each(const struct job *job, struct total *total) {
         const int32_t first = item < work->count ? work->slices[item].first_chunk
                                                  : work->sparse[item - work->count].first_chunk;
         optim_measurement *own =
-            measurement_of(&job->engine->tensors[slot], scratch_of(job->engine, slot));
-        total->sums = (const struct chunk_sum *)job->engine->chunk_scratch.memory + first;
+            measurement_of(&job->view->tensors[slot], scratch_of(job->view, slot));
+        total->sums = (const struct chunk_sum *)job->view->chunk_scratch.memory + first;
         total->chunk_count = end - first;
         for (int kind = 0; kind < SUM_KINDS; kind++)
             memset(total->lanes[kind], 0, (size_t)lanes_for(end - first) * sizeof(double));
@@ -180,21 +180,20 @@ static void add_up_each(const struct job *job, struct total *total) {
     }
 }
 
-optim_status cpu_measure(struct engine *engine, const struct work_list *work, bool add,
+optim_status cpu_measure(struct backend_view *view, const struct work_list *work, bool add,
                          optim_measurement *measurement) {
     int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
     for (int32_t i = 0; i < work->sparse_count; i++)
-        elements += work->sparse[i].count * engine->tensors[work->sparse[i].slot].row_width;
-    struct job job = {engine, work, tasks_for(engine->device, elements), 0};
+        elements += work->sparse[i].count * view->tensors[work->sparse[i].slot].row_width;
+    struct job job = {view, work, tasks_for(view->device, elements), 0};
     TRY(cpu_unscaling_factor(&work->settings, &job.unscaling));
-    run_tasks(engine->device, job.task_count, measure_share, &job);
+    run_tasks(view->device, job.task_count, measure_share, &job);
 
-    struct total total = {
-        .sums = engine->chunk_scratch.memory,
-        .chunk_count = work->measured_chunk_count,
-        .task_count =
-            (int32_t)lesser(tasks_for(engine->device, work->measured_chunk_count), LINES_OF_LANES)};
-    run_tasks(engine->device, total.task_count, add_up_share, &total);
+    struct total total = {.sums = view->chunk_scratch.memory,
+                          .chunk_count = work->measured_chunk_count,
+                          .task_count = (int32_t)lesser(
+                              tasks_for(view->device, work->measured_chunk_count), LINES_OF_LANES)};
+    run_tasks(view->device, total.task_count, add_up_share, &total);
     if (!add)
         *measurement = (optim_measurement){0};
     const fp_mode callers_mode = fp_mode_enter(false);

@@ -4,7 +4,7 @@
 
 #include "backend.h"
 
-optim_status cpu_measure(struct engine *engine, const struct work_list *work, bool add,
+optim_status cpu_measure(struct backend_view *view, const struct work_list *work, bool add,
                          optim_measurement *measurement);
 
 #endif

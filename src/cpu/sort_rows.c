@@ -95,23 +95,24 @@ static optim_status refuse_bad_index(const struct sparse_item *item) {
                 index_at(item, place), item->row_count);
 }
 
-static int64_t cost_of_sort(const struct engine *engine, const struct sparse_item *item) {
-    (void)engine;
+static int64_t cost_of_sort(const struct backend_view *view, const struct sparse_item *item) {
+    (void)view;
     return item->count * ELEMENTS_PER_ENTRY;
 }
 
 /* A bad index leaves the item with no sorted entries. */
-static void sort_table(const struct engine *engine, struct sparse_item *item, int32_t task_count) {
+static void sort_table(const struct backend_view *view, struct sparse_item *item,
+                       int32_t task_count) {
     if (item->count == 0)
         return;
     struct job job = {item, .bucket_count = (int32_t)lesser(task_count, MOST_BUCKETS)};
     choose_buckets(&job, (uint64_t)item->row_count);
-    run_tasks(engine->device, job.bucket_count, sort_bucket, &job);
+    run_tasks(view->device, job.bucket_count, sort_bucket, &job);
     item->sorted = job.has_bad_index ? NULL : item->scratch;
 }
 
-optim_status cpu_sort_rows(struct engine *engine, struct work_list *work, int32_t *bad_slot) {
-    visit_tables(engine, work, (struct table_visitor){cost_of_sort, sort_table});
+optim_status cpu_sort_rows(struct backend_view *view, struct work_list *work, int32_t *bad_slot) {
+    visit_tables(view, work, (struct table_visitor){cost_of_sort, sort_table});
     for (int32_t i = 0; i < work->sparse_count; i++) {
         const struct sparse_item *item = &work->sparse[i];
         if (item->count > 0 && !item->sorted) {

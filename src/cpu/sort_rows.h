@@ -5,7 +5,7 @@
 #include "backend.h"
 
 /* Fails for an index out of range. */
-optim_status cpu_sort_rows(struct engine *engine, struct work_list *work, int32_t *bad_slot);
+optim_status cpu_sort_rows(struct backend_view *view, struct work_list *work, int32_t *bad_slot);
 
 /* Where the share of task `index` starts, when `count` tasks split the sorted entries. Shares are
  * whole rows, and take about equally long to update. */

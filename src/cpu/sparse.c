@@ -41,7 +41,7 @@ void measure_merged(const struct loops *loops, const struct sparse_item *item,
 }
 
 struct job {
-    const struct engine *engine;
+    const struct backend_view *view;
     const struct sparse_item *item;
     const struct device_tensor *tensor;
     const struct loops *loops;
@@ -63,10 +63,10 @@ static int64_t update_row(const struct job *job, int64_t entry, struct coefficie
     }
     if (has_stamps(tensor)) {
         __builtin_prefetch(&tensor->ema_stamps[row_ahead]);
-        catch_up_row(job->engine, tensor, (int64_t)row, job->new_stamp);
+        catch_up_row(job->view, tensor, (int64_t)row, job->new_stamp);
     }
     job->loops->update_rows(tensor, item, entry, end,
-                            cached_coefficients(cache, job->engine, tensor, t));
+                            cached_coefficients(cache, job->view, tensor, t));
     return end;
 }
 
@@ -81,7 +81,7 @@ static void update_listed_rows(const struct job *job, int32_t task,
     } else {
         job->loops->update_rows(
             tensor, job->item, entry, to,
-            cached_coefficients(cache, job->engine, tensor, next_step_of(tensor)));
+            cached_coefficients(cache, job->view, tensor, next_step_of(tensor)));
     }
 }
 
@@ -89,7 +89,7 @@ static void update_unlisted_rows(const struct job *job, int64_t row, int64_t end
                                  struct coefficient_cache *cache) {
     const struct device_tensor *tensor = job->tensor;
     if (is_lazy(tensor)) {
-        move_ema_of(job->engine, tensor, row * tensor->row_width, (end - row) * tensor->row_width);
+        move_ema_of(job->view, tensor, row * tensor->row_width, (end - row) * tensor->row_width);
         return;
     }
     struct run run = {.buffers = buffers_from(tensor, row * tensor->row_width),
@@ -97,7 +97,7 @@ static void update_unlisted_rows(const struct job *job, int64_t row, int64_t end
                       .layout = tensor->layout};
     run.next = run.buffers;
     run.layout.grad = NO_GRAD;
-    job->loops->update(&run, cached_coefficients(cache, job->engine, tensor, next_step_of(tensor)));
+    job->loops->update(&run, cached_coefficients(cache, job->view, tensor, next_step_of(tensor)));
 }
 
 static void update_all_rows(const struct job *job, int32_t task, struct coefficient_cache *cache) {
@@ -129,28 +129,28 @@ static void update_share(void *argument, int32_t task) {
     fp_mode_restore(&callers_mode);
 }
 
-static int64_t elements_read(const struct engine *engine, const struct sparse_item *item) {
-    const struct device_tensor *tensor = &engine->tensors[item->slot];
+static int64_t elements_read(const struct backend_view *view, const struct sparse_item *item) {
+    const struct device_tensor *tensor = &view->tensors[item->slot];
     return item->count * tensor->row_width + (visits_all_rows(tensor) ? tensor->count : 0);
 }
 
-static void update_table(const struct engine *engine, struct sparse_item *item,
+static void update_table(const struct backend_view *view, struct sparse_item *item,
                          int32_t task_count) {
-    const struct decision *decision = &control_of(engine)->decision;
-    const struct device_tensor *tensor = &engine->tensors[item->slot];
+    const struct decision *decision = &control_of(view)->decision;
+    const struct device_tensor *tensor = &view->tensors[item->slot];
     const int64_t listed = item->count * tensor->row_width;
-    if (is_skipped(engine, item->slot)) {
+    if (is_skipped(view, item->slot)) {
         if (decision->zero_grad && listed > 0)
             memset(item->values, 0, (size_t)(listed * dtype_bytes(item->grad_dtype)));
         return;
     }
-    struct job job = {engine,     item,
-                      tensor,     loops_for(engine->device->isa, tensor->layout),
-                      task_count, has_stamps(tensor) ? cpu_stamp_after_step(engine, tensor) : 0};
-    run_tasks(engine->device, job.task_count, update_share, &job);
-    cpu_count_step(engine, tensor);
+    struct job job = {view,       item,
+                      tensor,     loops_for(view->device->isa, tensor->layout),
+                      task_count, has_stamps(tensor) ? cpu_stamp_after_step(view, tensor) : 0};
+    run_tasks(view->device, job.task_count, update_share, &job);
+    cpu_count_step(view, tensor);
 }
 
-void apply_sparse(const struct engine *engine, const struct work_list *work) {
-    visit_tables(engine, work, (struct table_visitor){elements_read, update_table});
+void apply_sparse(const struct backend_view *view, const struct work_list *work) {
+    visit_tables(view, work, (struct table_visitor){elements_read, update_table});
 }

@@ -11,6 +11,6 @@ void measure_merged(const struct loops *loops, const struct sparse_item *item,
                     struct lane_sums *sums);
 
 /* Carries out the step's decision on one tensor. */
-void apply_sparse(const struct engine *engine, const struct work_list *work);
+void apply_sparse(const struct backend_view *view, const struct work_list *work);
 
 #endif

@@ -6,7 +6,7 @@
 enum { TABLES_IN_SHARE = 4 };
 
 struct job {
-    const struct engine *engine;
+    const struct backend_view *view;
     const struct work_list *work;
     struct table_visitor visitor;
     int64_t small_cost; /* the most that a small table has */
@@ -16,7 +16,7 @@ struct job {
 
 /* An empty table has a step count to advance, so it too must fall in some share. */
 static int64_t cost_of(const struct job *job, int32_t index) {
-    return job->visitor.cost(job->engine, &job->work->sparse[index]) + GRAIN_ELEMENTS;
+    return job->visitor.cost(job->view, &job->work->sparse[index]) + GRAIN_ELEMENTS;
 }
 
 static void visit_small_tables(void *argument, int32_t task) {
@@ -29,28 +29,28 @@ static void visit_small_tables(void *argument, int32_t task) {
         if (cost > job->small_cost)
             continue;
         if (before >= from)
-            job->visitor.visit(job->engine, &job->work->sparse[index], 1);
+            job->visitor.visit(job->view, &job->work->sparse[index], 1);
         before += cost;
     }
 }
 
-void visit_tables(const struct engine *engine, const struct work_list *work,
+void visit_tables(const struct backend_view *view, const struct work_list *work,
                   struct table_visitor visitor) {
-    struct job job = {.engine = engine, .work = work, .visitor = visitor};
+    struct job job = {.view = view, .work = work, .visitor = visitor};
     int64_t total = 0;
     for (int32_t index = 0; index < work->sparse_count; index++)
         total += cost_of(&job, index);
-    job.small_cost = total / tasks_for(engine->device, total) / TABLES_IN_SHARE;
+    job.small_cost = total / tasks_for(view->device, total) / TABLES_IN_SHARE;
     if (job.small_cost < LEAST_SHARED_ELEMENTS)
         job.small_cost = LEAST_SHARED_ELEMENTS;
 
     for (int32_t index = 0; index < work->sparse_count; index++) {
         const int64_t cost = cost_of(&job, index);
         if (cost > job.small_cost)
-            visitor.visit(engine, &work->sparse[index], tasks_for(engine->device, cost));
+            visitor.visit(view, &work->sparse[index], tasks_for(view->device, cost));
         else
             job.small_total += cost;
     }
-    job.task_count = tasks_for(engine->device, job.small_total);
-    run_tasks(engine->device, job.task_count, visit_small_tables, &job);
+    job.task_count = tasks_for(view->device, job.small_total);
+    run_tasks(view->device, job.task_count, visit_small_tables, &job);
 }

@@ -6,13 +6,13 @@
 
 struct table_visitor {
     /* The cost of a visit, as so many dense elements. */
-    int64_t (*cost)(const struct engine *engine, const struct sparse_item *item);
-    void (*visit)(const struct engine *engine, struct sparse_item *item, int32_t task_count);
+    int64_t (*cost)(const struct backend_view *view, const struct sparse_item *item);
+    void (*visit)(const struct backend_view *view, struct sparse_item *item, int32_t task_count);
 };
 
 /* Visits each item once. A large one gets several tasks. The small ones get one each, and are dealt
  * out among the threads, so that a model with many tables does not step them one by one. */
-void visit_tables(const struct engine *engine, const struct work_list *work,
+void visit_tables(const struct backend_view *view, const struct work_list *work,
                   struct table_visitor visitor);
 
 #endif

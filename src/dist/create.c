@@ -2,7 +2,7 @@
 
 #include "core/context.h"
 #include "core/groups.h"
-#include "core/optimizer.h"
+#include "core/lifecycle.h"
 #include "core/step/options.h"
 #include "core/step/work.h"
 #include "dist/consistency/gpu_consistency.h"
@@ -18,10 +18,10 @@ static optim_status compare(struct sharder *sharder, struct rank_status *own) {
 
 static optim_status check_ranks(struct sharder *sharder, const struct call *call,
                                 optim_status own) {
-    const int32_t *flag = step_options_of(sharder->plan)->skip;
+    const int32_t *flag = step_options_of(sharder->opt)->skip;
     const bool reads_flag = !gpu_of(sharder) && own == OPTIM_OK && updates(call) && flag;
     struct rank_status status = {.status = own,
-                                 .plan = sharder->plan,
+                                 .opt = sharder->opt,
                                  .call = call,
                                  .first_new_id = sharder->first_unsynced,
                                  .skips = reads_flag && *flag != 0,
@@ -46,15 +46,15 @@ static optim_status check_link(struct sharder *sharder) {
 }
 
 static size_t grad_shard_bytes(const struct sharder *sharder) {
-    return sharder->kept.dense_bytes;
+    return sharder->grad_shards.dense_bytes;
 }
 
 /* The sharder may be in its own storage. */
 static void release(struct sharder *sharder) {
-    struct heap *heap = plan_heap(sharder->plan);
+    struct heap *heap = heap_of(sharder->opt);
     struct allocation storage = sharder->storage;
     release_communicator(&sharder->comm);
-    release_kept(sharder->plan, &sharder->kept);
+    release_grad_shards(sharder->opt, &sharder->grad_shards);
     heap_release(heap, ON_DEVICE, &sharder->bucket_scratch);
     heap_release(heap, ON_DEVICE, &sharder->row_scratch);
     heap_release(heap, ON_DEVICE, &sharder->device_storage);
@@ -108,11 +108,11 @@ static size_t lay_out_on_device(struct sharder *sharder, char *memory) {
 static optim_status build(struct sharder *draft, const struct sharding_request *request) {
     const bool on_gpu = request->context && !is_host(context_device(request->context));
     TRY(take_options(draft, &request->options, on_gpu));
-    TRY(optimizer_create(request->context, 1, 0, &draft->plan));
-    struct heap *heap = plan_heap(draft->plan);
-    TRY(equip_communicator(&draft->comm, heap, draft->channel_count));
-    TRY(add_group(draft->plan, &request->config));
-    TRY(list_all_work(draft->plan));
+    TRY(optimizer_create(request->context, 1, 0, &draft->opt));
+    struct heap *heap = heap_of(draft->opt);
+    TRY(allocate_communicator(&draft->comm, heap, draft->lane_count));
+    TRY(add_group(draft->opt, &request->config));
+    TRY(list_all_work(draft->opt));
     TRY(heap_allocate(heap, ON_DEVICE, lay_out_on_device(draft, NULL), &draft->device_storage));
     return heap_allocate(heap, ON_HOST, lay_out(draft, NULL), &draft->storage);
 }
@@ -122,13 +122,13 @@ static void install(struct sharder *draft, double timeout_seconds) {
     lay_out(draft, draft->storage.memory);
     lay_out_on_device(draft, draft->device_storage.memory);
     *sharder = *draft;
-    sharder->copies.device = plan_device(sharder->plan);
+    sharder->copies.device = device_of(sharder->opt);
     sharder->rows = gpu_of(sharder) ? &gpu_rows : &cpu_rows;
     start_watching(&sharder->comm, &sharder->watch, timeout_seconds);
-    optimizer_join(draft->plan, (struct process_group){.ops = &sharded_ops,
-                                                       .sharder = sharder,
-                                                       .rank = draft->comm.rank,
-                                                       .size = draft->comm.size});
+    optimizer_join(draft->opt, (struct process_group){.ops = &sharded_ops,
+                                                      .sharder = sharder,
+                                                      .rank = draft->comm.rank,
+                                                      .size = draft->comm.size});
 }
 
 /* A transport's first calls are on no stream of the caller's, so what is queued there must end. */
@@ -138,7 +138,7 @@ static optim_status await_stream(const struct device *device) {
 }
 
 optim_status create_sharded(const struct sharding_request *request, optim_status own,
-                            struct plan **plan) {
+                            optim_optimizer **opt) {
     struct sharder draft = {0};
     struct watch meanwhile = {0};
     if (own == OPTIM_OK && request->context)
@@ -152,16 +152,16 @@ optim_status create_sharded(const struct sharding_request *request, optim_status
         own = build(&draft, request);
     const struct call call = {.kind = CREATING, .arguments = digest_options(&draft)};
     const optim_status all = compare_ranks(
-        &draft.comm, &(struct rank_status){.status = own, .plan = draft.plan, .call = &call});
+        &draft.comm, &(struct rank_status){.status = own, .opt = draft.opt, .call = &call});
     if (own == OPTIM_OK && all == OPTIM_OK) {
         install(&draft, timeout_of(&request->options));
-        *plan = draft.plan;
+        *opt = draft.opt;
         return OPTIM_OK;
     }
     close_communicator(&draft.comm);
-    if (draft.plan) {
+    if (draft.opt) {
         release(&draft);
-        (void)optimizer_discard(draft.plan);
+        (void)optimizer_discard(draft.opt);
     }
     return all;
 }

@@ -2,7 +2,7 @@
 #ifndef DIST_CREATE_H
 #define DIST_CREATE_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
 /* The arguments of optim_create_sharded, as far as they could be read. */
 struct sharding_request {
@@ -14,6 +14,6 @@ struct sharding_request {
 
 /* `own` is how the call has gone on this rank so far, which all ranks must learn. */
 optim_status create_sharded(const struct sharding_request *request, optim_status own,
-                            struct plan **plan);
+                            optim_optimizer **opt);
 
 #endif

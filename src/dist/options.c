@@ -5,7 +5,7 @@
 enum {
     KIB = 1 << 10,
     MIB = 1 << 20,
-    DEFAULT_CHANNELS = 3,
+    DEFAULT_LANES = 3,
     DEFAULT_TIMEOUT_SECONDS = 1800,
     /* Whole blocks of any dtype. */
     MESSAGE_UNIT_BYTES = BLOCK_ELEMENTS * sizeof(double)
@@ -70,8 +70,7 @@ optim_status take_options(struct sharder *sharder, const optim_shard_options *op
                                              .small = comm->message_bytes / sizing->small_share,
                                              .is_native = options->native_collectives || widens,
                                              .widens = widens};
-    sharder->channel_count =
-        options->buckets_in_flight ? options->buckets_in_flight : DEFAULT_CHANNELS;
+    sharder->lane_count = options->buckets_in_flight ? options->buckets_in_flight : DEFAULT_LANES;
     sharder->compares_every_call = is_queued(comm) && options->compare_every_call;
     return OPTIM_OK;
 }
@@ -82,7 +81,7 @@ double timeout_of(const optim_shard_options *options) {
 }
 
 uint64_t digest_options(const struct sharder *sharder) {
-    return mixed(mixed(sharder->comm.message_bytes, (uint64_t)sharder->channel_count),
+    return mixed(mixed(sharder->comm.message_bytes, (uint64_t)sharder->lane_count),
                  sharder->limits.is_native + 2U * sharder->compares_every_call +
                      4U * is_queued(&sharder->comm) + 8U * sharder->limits.widens);
 }

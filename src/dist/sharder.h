@@ -1,4 +1,4 @@
-/* What a sharded optimizer has beside its plan. */
+/* What sharding adds to an optimizer. */
 #ifndef DIST_SHARDER_H
 #define DIST_SHARDER_H
 
@@ -7,23 +7,23 @@
 #include "dist/consistency/agreed.h"
 #include "dist/dense/buckets.h"
 #include "dist/dense/copies.h"
-#include "dist/dense/kept.h"
+#include "dist/grad_shard.h"
 #include "dist/scratch.h"
 #include "dist/short_list.h"
 #include "dist/transport/exchanges.h"
 
 struct sharder {
-    struct plan *plan;
+    optim_optimizer *opt;
     struct communicator comm;
     struct watch watch;
     struct bucket_limits limits;
-    int32_t channel_count;
+    int32_t lane_count;
     bool compares_every_call;
     bool shares_machines; /* see dist/transport/placement.h */
     const struct row_ops *rows;
     int64_t first_unsynced; /* ids below this have had rank 0's weights */
-    struct agreed_shapes agreed;
-    struct kept_table kept;
+    struct agreed_signatures agreed;
+    struct grad_shards grad_shards;
     bool measures_apart; /* optim_measure has been called */
 
     /* Of the call in progress. */
@@ -48,7 +48,7 @@ struct sharder {
 
 /* NULL on the CPU. */
 static inline const struct sharding_ops *gpu_of(const struct sharder *sharder) {
-    return plan_device(sharder->plan)->backend->sharding;
+    return device_of(sharder->opt)->backend->sharding;
 }
 
 #endif

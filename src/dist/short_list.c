@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "core/step/work.h"
 
-void open_list(struct short_list *list, const struct plan *plan, const uint32_t *skip_reasons) {
-    list->work.settings = plan_work(plan)->settings;
+void open_list(struct short_list *list, const optim_optimizer *opt, const uint32_t *skip_reasons) {
+    list->work.settings = work_of(opt)->settings;
     list->work.settings.skip = NULL;
     list->work.settings.ranks_skip_reasons = skip_reasons;
     list->work.settings.zero_grad = false;
@@ -18,21 +18,21 @@ void empty_list(struct short_list *list) {
                                     .sparse = &list->rows};
 }
 
-void list_rows(struct short_list *list, const struct plan *plan, struct sparse_item rows) {
+void list_rows(struct short_list *list, const optim_optimizer *opt, struct sparse_item rows) {
     empty_list(list);
     list->rows = rows;
     list->work.sparse_count = 1;
     list->work.measured_chunk_count =
-        (int32_t)chunks_in(rows.count * plan_tensor(plan, rows.slot)->row_width);
+        (int32_t)chunks_in(rows.count * tensor_at(opt, rows.slot)->row_width);
 }
 
-optim_status measure_list(struct short_list *list, struct plan *plan, optim_measurement *sum) {
-    TRY(plan_begin(plan, &list->work));
-    return plan_measure(plan, &list->work, true, sum);
+optim_status measure_list(struct short_list *list, optim_optimizer *opt, optim_measurement *sum) {
+    TRY(begin_work(opt, &list->work));
+    return measure_work(opt, &list->work, true, sum);
 }
 
-optim_status apply_list(struct short_list *list, struct plan *plan,
+optim_status apply_list(struct short_list *list, optim_optimizer *opt,
                         const optim_measurement *measurement) {
-    TRY(plan_begin(plan, &list->work));
-    return plan_apply(plan, &list->work, measurement);
+    TRY(begin_work(opt, &list->work));
+    return apply_work(opt, &list->work, measurement);
 }

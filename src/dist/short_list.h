@@ -11,16 +11,17 @@ struct short_list {
     struct sparse_item rows;
 };
 
-/* Takes the plan's settings as they are now, but with all ranks' reasons to skip and no zeroing. */
-void open_list(struct short_list *list, const struct plan *plan, const uint32_t *skip_reasons);
+/* Takes the optimizer's settings as they are now, but with all ranks' reasons to skip and no
+ * zeroing. */
+void open_list(struct short_list *list, const optim_optimizer *opt, const uint32_t *skip_reasons);
 void empty_list(struct short_list *list);
 
 /* Makes these rows the whole list. */
-void list_rows(struct short_list *list, const struct plan *plan, struct sparse_item rows);
+void list_rows(struct short_list *list, const optim_optimizer *opt, struct sparse_item rows);
 
 /* Each begins the list first, which sorts its rows. */
-optim_status measure_list(struct short_list *list, struct plan *plan, optim_measurement *sum);
-optim_status apply_list(struct short_list *list, struct plan *plan,
+optim_status measure_list(struct short_list *list, optim_optimizer *opt, optim_measurement *sum);
+optim_status apply_list(struct short_list *list, optim_optimizer *opt,
                         const optim_measurement *measurement);
 
 #endif

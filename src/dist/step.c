@@ -11,35 +11,35 @@
 
 /* Whatever measures keeps its averages, to spare a second reduction. */
 static optim_status reserve_averages(struct sharder *sharder, const struct call *call) {
-    struct plan *plan = sharder->plan;
-    const bool is_needed = needs_measurement(&plan_work(plan)->settings);
-    TRY(follow_slots(plan, &sharder->kept));
+    optim_optimizer *opt = sharder->opt;
+    const bool is_needed = needs_measurement(&work_of(opt)->settings);
+    TRY(follow_slots(opt, &sharder->grad_shards));
     sharder->measures_apart |= call->kind == MEASURING;
     if (call->measured || (call->kind == PREPARING && is_needed))
-        return reserve_dense_averages(plan, &sharder->kept);
-    if (!is_needed && !sharder->measures_apart && !plan_engine(plan)->in_graph)
-        release_dense_averages(plan, &sharder->kept);
+        return reserve_dense_averages(opt, &sharder->grad_shards);
+    if (!is_needed && !sharder->measures_apart && !view_of(opt)->in_graph)
+        release_dense_averages(opt, &sharder->grad_shards);
     return OPTIM_OK;
 }
 
 /* The CPU fails on values that a GPU would skip for, which it must not do with buckets in flight.
  * Measuring nothing checks the loss scale, and updating nothing names the bad group. */
 static optim_status check_values(struct sharder *sharder, const struct call *call) {
-    struct plan *plan = sharder->plan;
-    const struct engine *engine = plan_engine(plan);
-    TRY(measure_list(&sharder->list, plan, &(optim_measurement){0}));
-    if (updates(call) && find_bad_group(engine->configs, checked_groups(engine)) >= 0)
-        return apply_list(&sharder->list, plan, NULL);
+    optim_optimizer *opt = sharder->opt;
+    const struct backend_view *view = view_of(opt);
+    TRY(measure_list(&sharder->list, opt, &(optim_measurement){0}));
+    if (updates(call) && find_bad_group(view->configs, checked_groups(view)) >= 0)
+        return apply_list(&sharder->list, opt, NULL);
     return OPTIM_OK;
 }
 
 static optim_status get_ready(struct sharder *sharder, const struct call *call) {
     TRY(reserve_buckets(sharder));
     TRY(reserve_averages(sharder, call));
-    sharder->reuses = call->given && holds_averages(sharder->plan, &sharder->kept);
+    sharder->reuses = call->given && holds_averages(sharder->opt, &sharder->grad_shards);
     sharder->must_wait = false;
     TRY(sharder->rows->get_ready(sharder));
-    open_list(&sharder->list, sharder->plan, &sharder->verdict->skip_reasons);
+    open_list(&sharder->list, sharder->opt, &sharder->verdict->skip_reasons);
     return gpu_of(sharder) || call->kind == PREPARING ? OPTIM_OK : check_values(sharder, call);
 }
 
@@ -53,10 +53,11 @@ static optim_status measure(struct sharder *sharder, const struct call *call) {
     add_copy(&sharder->copies,
              (struct copy){(char *)own, (char *)&sharder->verdict->found, sizeof *own});
     TRY(flush_copies(&sharder->copies));
-    TRY(run_buckets(sharder, (struct stages){.reduces = true, .uses_kept = true, .sum = own}));
-    FOR_EACH_TABLE (sharder->plan, table) {
-        list_rows(&sharder->list, sharder->plan, sharder->rows->averaged(sharder, table));
-        TRY(measure_list(&sharder->list, sharder->plan, own));
+    TRY(run_buckets(sharder,
+                    (struct stages){.reduces = true, .uses_grad_shards = true, .sum = own}));
+    FOR_EACH_TABLE (sharder->opt, table) {
+        list_rows(&sharder->list, sharder->opt, sharder->rows->averaged(sharder, table));
+        TRY(measure_list(&sharder->list, sharder->opt, own));
     }
     TRY(all_gather(&sharder->comm, (struct partition){each, NULL, sizeof *each}));
 
@@ -73,7 +74,7 @@ static optim_status measure(struct sharder *sharder, const struct call *call) {
 /* Decides, and counts the step of the tensors that no bucket will bring to this rank. */
 static optim_status apply_empty_shards(struct sharder *sharder,
                                        const optim_measurement *measurement) {
-    const struct work_list *work = plan_work(sharder->plan);
+    const struct work_list *work = work_of(sharder->opt);
     struct short_list *list = &sharder->list;
     int32_t next = 0;
     do {
@@ -81,27 +82,27 @@ static optim_status apply_empty_shards(struct sharder *sharder,
         for (; next < work->count && list->work.count < BUCKET_TENSORS; next++)
             if (work->slices[next].count == 0)
                 TRY(append_slice(&list->work, work->slices[next]));
-        TRY(apply_list(list, sharder->plan, measurement));
+        TRY(apply_list(list, sharder->opt, measurement));
     } while (next < work->count);
     return OPTIM_OK;
 }
 
 static optim_status update(struct sharder *sharder, const optim_measurement *measurement,
-                           bool kept) {
+                           bool is_reduced) {
     optim_report report = {0};
     TRY(apply_empty_shards(sharder, measurement));
     /* A GPU's host does not learn of a skip, and exchanges the weights as they are. */
     if (!gpu_of(sharder))
-        TRY(plan_get_report(sharder->plan, &report));
+        TRY(get_report(sharder->opt, &report));
     if (report.skipped)
         return OPTIM_OK;
-    TRY(run_buckets(sharder, (struct stages){.reduces = !kept,
-                                             .uses_kept = kept,
+    TRY(run_buckets(sharder, (struct stages){.reduces = !is_reduced,
+                                             .uses_grad_shards = is_reduced,
                                              .updates = true,
                                              .measurement = measurement}));
-    FOR_EACH_TABLE (sharder->plan, table) {
-        list_rows(&sharder->list, sharder->plan, sharder->rows->averaged(sharder, table));
-        TRY(apply_list(&sharder->list, sharder->plan, measurement));
+    FOR_EACH_TABLE (sharder->opt, table) {
+        list_rows(&sharder->list, sharder->opt, sharder->rows->averaged(sharder, table));
+        TRY(apply_list(&sharder->list, sharder->opt, measurement));
         TRY(is_lazy(table_of(sharder, table)) ? sharder->rows->gather_updated(sharder, table)
                                               : gather_tensor(sharder, table->slot));
     }
@@ -109,18 +110,18 @@ static optim_status update(struct sharder *sharder, const optim_measurement *mea
 }
 
 static void zero_gradient(struct sharder *sharder, int32_t slot, void *memory, int64_t count) {
-    const int width = element_bytes(plan_tensor(sharder->plan, slot)->layout, GRAD);
+    const int width = element_bytes(tensor_at(sharder->opt, slot)->layout, GRAD);
     add_copy(&sharder->copies, (struct copy){memory, NULL, (size_t)(count * width)});
 }
 
 static optim_status zero_gradients(struct sharder *sharder) {
-    const struct plan *plan = sharder->plan;
-    for (int32_t i = 0; i < plan_work(plan)->count; i++) {
-        const int32_t slot = plan_work(plan)->slices[i].slot;
-        const struct host_tensor *host = plan_host_tensor(plan, slot);
+    const optim_optimizer *opt = sharder->opt;
+    for (int32_t i = 0; i < work_of(opt)->count; i++) {
+        const int32_t slot = work_of(opt)->slices[i].slot;
+        const struct host_tensor *host = host_tensor_at(opt, slot);
         zero_gradient(sharder, slot, host->gradient.dense, host->global.count);
     }
-    FOR_EACH_TABLE (plan, table)
+    FOR_EACH_TABLE (opt, table)
         zero_gradient(sharder, table->slot, table->values,
                       table->count * table_of(sharder, table)->row_width);
     return flush_copies(&sharder->copies);
@@ -128,28 +129,27 @@ static optim_status zero_gradients(struct sharder *sharder) {
 
 /* Only the device or the transport can fail here. */
 static optim_status exchange_and_work(struct sharder *sharder, const struct call *call) {
-    struct plan *plan = sharder->plan;
+    optim_optimizer *opt = sharder->opt;
     TRY(sync_tensors(sharder, NEW_WEIGHTS));
-    FOR_EACH_TABLE (plan, table)
+    FOR_EACH_TABLE (opt, table)
         TRY(sharder->reuses ? OPTIM_OK : sharder->rows->average(sharder, table));
     if (call->measured)
         TRY(measure(sharder, call));
     if (!updates(call)) {
-        note_averages(plan, &sharder->kept);
+        note_averages(opt, &sharder->grad_shards);
         return OPTIM_OK;
     }
     TRY(update(sharder, measurement_for(call), call->measured || sharder->reuses));
-    return step_options_of(plan)->zero_grad ? zero_gradients(sharder) : OPTIM_OK;
+    return step_options_of(opt)->zero_grad ? zero_gradients(sharder) : OPTIM_OK;
 }
 
 optim_status run_together(struct sharder *sharder, const struct call *call, optim_status own) {
-    struct plan *plan = sharder->plan;
-    TRY(check_consistency(plan_ranks(plan), call,
-                          own == OPTIM_OK ? get_ready(sharder, call) : own));
+    optim_optimizer *opt = sharder->opt;
+    TRY(check_consistency(ranks_of(opt), call, own == OPTIM_OK ? get_ready(sharder, call) : own));
     if (call->kind == PREPARING)
         return sync_tensors(sharder, NEW_WEIGHTS);
-    forget_averages(plan, &sharder->kept);
-    if (!sharder->reuses && plan_work(plan)->sparse_count > 0)
+    forget_averages(opt, &sharder->grad_shards);
+    if (!sharder->reuses && work_of(opt)->sparse_count > 0)
         TRY(sharder->rows->reserve(sharder));
-    return or_part(&sharder->comm, exchange_and_work(sharder, call));
+    return abort_on_error(&sharder->comm, exchange_and_work(sharder, call));
 }

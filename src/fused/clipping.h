@@ -6,7 +6,7 @@
 #include "fused/decision.h"
 #include "fused/tensor.h"
 
-/* What a plan keeps for each tensor while tensors are measured one by one. */
+/* What an optimizer keeps for each tensor while tensors are measured one by one. */
 struct tensor_scratch {
     optim_measurement measurement; /* unless the caller has given a place for it */
     double grad_factor;            /* for the CPU's threads, since the average has moved on */

@@ -38,7 +38,7 @@ struct managed_scale {
     float scale;
 };
 
-/* What a plan keeps on its device from one phase or step to the next. */
+/* What an optimizer keeps on its device from one phase or step to the next. */
 struct control {
     struct decision decision;
     optim_measurement measurement; /* optim_step's own */

@@ -35,25 +35,25 @@ struct segment {
     int32_t dtype;
 };
 
-/* What a rank tells the others at the start of a joint call. */
+/* What a rank tells the others at the start of a collective call. */
 struct summary {
-    uint64_t shape;  /* a digest of all that decides which messages follow */
-    uint64_t values; /* and one of the numbers on which the ranks must agree too */
+    uint64_t signature; /* a digest of all that decides which messages follow */
+    uint64_t values;    /* and one of the numbers on which the ranks must agree too */
     uint32_t skip_reasons;
-    uint32_t course; /* an `enum course` */
+    uint32_t wait_mode; /* an `enum wait_mode` */
 };
 
-enum course {
+enum wait_mode {
     UNHEARD,
-    GOES_ON,      /* its host has not waited, and has queued the whole call */
-    WAITS_ON_HOST /* to compare in full */
+    DOES_NOT_WAIT, /* its host has not waited, and has queued the whole call */
+    WAITS_ON_HOST  /* to compare in full */
 };
 
 /* What every rank makes of all the summaries. */
 struct verdict {
     optim_measurement found; /* bad indices, with which a measurement starts */
     uint32_t skip_reasons;
-    int32_t first_to_go_on; /* a rank, or -1 */
+    int32_t first_running_ahead; /* a rank, or -1 */
 };
 
 /* The ways in which the updated rows of a lazy table travel, in the order that they are taken.
@@ -71,7 +71,7 @@ struct row_move {
     const char *from;
     char *to;
     int64_t each, row_bytes;
-    int64_t first_kept, end_kept, row_count;
+    int64_t shard_first, shard_end, row_count;
     int32_t ranks;
 };
 

@@ -16,7 +16,7 @@ struct values {
     reals p, g, m, v, vmax;
 };
 
-LANEWISE struct values with_new_moments(struct values x, const struct rule *r, bool amsgrad) {
+LANEWISE struct values update_moments(struct values x, const struct rule *r, bool amsgrad) {
     reals g = mul(r->grad_factor, x.g);
     if (r->shifts_grad)
         g = mul(r->grad_shift, g);
@@ -34,7 +34,7 @@ LANEWISE reals direction_of(struct values x, const struct rule *r, bool amsgrad)
     return divide(x.m, add(root_of(amsgrad ? x.vmax : x.v), r->eps));
 }
 
-LANEWISE reals moved(reals p, reals direction, const struct rule *r, bool bounded) {
+LANEWISE reals update_parameters(reals p, reals direction, const struct rule *r, bool bounded) {
     if (bounded)
         direction = clamped(direction, r->lowest_direction, r->highest_direction);
     reals decayed = mul(r->weight_keep, p);
@@ -44,8 +44,8 @@ LANEWISE reals moved(reals p, reals direction, const struct rule *r, bool bounde
 }
 
 LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad, bool bounded) {
-    x = with_new_moments(x, r, amsgrad);
-    x.p = moved(x.p, direction_of(x, r, amsgrad), r, bounded);
+    x = update_moments(x, r, amsgrad);
+    x.p = update_parameters(x.p, direction_of(x, r, amsgrad), r, bounded);
     return x;
 }
 

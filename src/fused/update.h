@@ -66,14 +66,14 @@ LANEWISE reals load_ema(const struct buffers *at, int64_t i, reals p) {
 }
 
 /* For weights that stay as they are. With a share of 0, it only starts what has not started. */
-LANEWISE reals moved_ema(const struct buffers *at, int64_t i, struct layout layout, real share) {
+LANEWISE reals next_ema(const struct buffers *at, int64_t i, struct layout layout, real share) {
     const reals p = load_weights(at, i, layout), ema = load_ema(at, i, p);
     return share == 0 ? choose(is_plus_zero(ema), -ema, ema) : averaged(ema, p, splat(share));
 }
 
 LANEWISE void move_ema_lanes(const struct buffers *at, int64_t i, struct layout layout,
                              real share) {
-    store_reals(at->of[EMA], i, moved_ema(at, i, layout, share));
+    store_reals(at->of[EMA], i, next_ema(at, i, layout, share));
 }
 
 /* Comes before the update, unless the average is known to have started. */

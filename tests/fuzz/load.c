@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/arguments.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/source.h"
+#include "core/optimizer.h"
 
 enum { ELEMENTS = 32 };
 
@@ -47,7 +47,7 @@ static void try_loading(const optim_io *io, optim_dtype dtype, optim_format mome
     optim_optimizer *optimizer = NULL;
     require(optim_create(NULL, &config, &optimizer) == OPTIM_OK &&
             optim_add(optimizer, &tensor, NULL) == OPTIM_OK);
-    fix_checksum(plan_heap(plan_of(optimizer)), io);
+    fix_checksum(heap_of(optimizer), io);
     require(optim_load(optimizer, &options) == OPTIM_OK ||
             memcmp(weights, zeros, sizeof zeros) == 0);
     require(optim_step(optimizer) == OPTIM_OK && optim_destroy(optimizer) == OPTIM_OK);

@@ -194,7 +194,7 @@ Test(ranks_out_of_step, get_errors_and_do_not_hang) {
     OK(optim_step(optimizer));
     if (!is_last_rank()) {
         REFUSED(optim_step(optimizer), OPTIM_ERROR_TRANSPORT, "has destroyed its optimizer");
-        REFUSED(optim_save(optimizer, &save), OPTIM_ERROR_TRANSPORT, "the ranks have parted");
+        REFUSED(optim_save(optimizer, &save), OPTIM_ERROR_TRANSPORT, "the ranks have aborted");
     }
     free_model(model);
 }

@@ -14,9 +14,9 @@ finds() {
 check "an include that runs upward" finds base/heap.c '"backend.h"' 'base/heap.c includes backend.h, which is not below'
 check "one that runs sideways" finds dist/step.c '"checkpoint/text.h"' 'not below'
 check "one that goes round the backend's interface" finds core/step/step.c '"cpu/apply.h"' 'not below'
-check "one by a relative path" finds base/heap.c '"../core/plan.h"' 'no path from'
+check "one by a relative path" finds base/heap.c '"../core/optimizer.h"' 'no path from'
 check "a circle of files" finds core/state/formats.c '"core/tensors/describe.h"' 'each other: .*core/tensors/describe'
-check "a plan's inside, from without" finds dist/step.c '"core/plan_private.h"' 'private'
+check "a plan's inside, from without" finds dist/step.c '"core/optimizer_private.h"' 'private'
 check "a system's header" finds checkpoint/sink.c '<unistd.h>' 'belongs in base/os'
 check "a new folder" finds extras/new.c '"optim.h"' 'in no layer'
 

@@ -165,7 +165,7 @@ Test(collectives, that_fail_are_closed_once_and_never_called_again) {
         if (status != OPTIM_OK)
             REFUSED(status, OPTIM_ERROR_TRANSPORT, "the cable is out");
         if (status != OPTIM_OK && optimizer)
-            REFUSED(optim_step(optimizer), OPTIM_ERROR_TRANSPORT, "the ranks have parted");
+            REFUSED(optim_step(optimizer), OPTIM_ERROR_TRANSPORT, "the ranks have aborted");
         REFUSED(optim_destroy(optimizer), status == OPTIM_OK ? OPTIM_ERROR_TRANSPORT : OPTIM_OK,
                 "the cable is out");
         OK(optim_context_destroy(context));

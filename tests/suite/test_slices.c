@@ -1,6 +1,6 @@
 /* The backend's own interface: slices, and a second stream. A tensor that is stepped
  * in parts, in any of these ways, gets the bits of one that is stepped whole. */
-#include "core/plan_private.h"
+#include "core/optimizer_private.h"
 #include "support/random.h"
 #include "support/routes.h"
 

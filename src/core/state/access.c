@@ -15,7 +15,7 @@ static optim_status no_state(void) {
  */
 static optim_status locate(struct transfer *transfer, const struct global_tensor *global,
                            int64_t unit, int width) {
-    const int64_t start = global->first_kept / unit, end = start + transfer->tensor->count / unit;
+    const int64_t start = global->shard_first / unit, end = start + transfer->tensor->count / unit;
     TRY(check_count("first", transfer->first, global->count / unit));
     TRY(check_count("count", transfer->count, global->count / unit - transfer->first));
     if (transfer->first < start || transfer->first + transfer->count > end)
@@ -72,7 +72,7 @@ static const struct state_kind *kind_named(optim_state state) {
     return NULL;
 }
 
-static optim_status move_state(const struct plan *plan, struct transfer *transfer,
+static optim_status move_state(const optim_optimizer *opt, struct transfer *transfer,
                                const struct global_tensor *global, optim_state state) {
     const struct device_tensor *tensor = transfer->tensor;
     const struct state_kind *kind = kind_named(state);
@@ -85,50 +85,50 @@ static optim_status move_state(const struct plan *plan, struct transfer *transfe
     transfer->buffer = kind->buffer;
     if (!is_elementwise(kind->buffer))
         return move_numbers(transfer, global, kind);
-    if (kind->buffer == MASTER && transfer->direction == WRITE && is_sharded(plan_ranks(plan)))
+    if (kind->buffer == MASTER && transfer->direction == WRITE && is_sharded(ranks_of(opt)))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "writing a sharded master would leave the ranks with different weights");
     if (kind->buffer == MASTER)
-        TRY(plan_check_not_averaged(plan));
+        TRY(check_not_averaged(opt));
     TRY(locate(transfer, global, 1, dtype_bytes(working_dtype(tensor->layout))));
     return kind->buffer == EMA ? transfer_ema(transfer) : transfer_values(transfer);
 }
 
-optim_status access_state(const struct plan *plan, int32_t slot, optim_state state,
+optim_status access_state(const optim_optimizer *opt, int32_t slot, optim_state state,
                           struct transfer transfer) {
     const struct device_tensor tensor =
-        state == OPTIM_EMA ? trained_tensor(plan, slot) : *plan_tensor(plan, slot);
-    transfer.device = plan_device(plan);
+        state == OPTIM_EMA ? trained_tensor(opt, slot) : *tensor_at(opt, slot);
+    transfer.device = device_of(opt);
     transfer.tensor = &tensor;
-    return about_tensor(plan, slot,
-                        move_state(plan, &transfer, &plan_host_tensor(plan, slot)->global, state));
+    return about_tensor(opt, slot,
+                        move_state(opt, &transfer, &host_tensor_at(opt, slot)->global, state));
 }
 
-optim_status refresh_master(const struct plan *plan, int32_t slot) {
-    const struct device_tensor *tensor = plan_tensor(plan, slot);
+optim_status refresh_master(const optim_optimizer *opt, int32_t slot) {
+    const struct device_tensor *tensor = tensor_at(opt, slot);
     if (!has_state(tensor) || buffer_bytes(tensor, MASTER) == 0)
         return OPTIM_OK;
-    TRY(plan_check_not_averaged(plan));
-    TRY(plan_allow_tuning(plan, "refresh a master"));
+    TRY(check_not_averaged(opt));
+    TRY(check_not_capturing(opt, "refresh a master"));
     /* A master of zeros yields to its weights. */
-    return device_zero(plan_device(plan), tensor->buffers.of[MASTER],
+    return device_zero(device_of(opt), tensor->buffers.of[MASTER],
                        (size_t)buffer_bytes(tensor, MASTER));
 }
 
-optim_status get_step_count(const struct plan *plan, int32_t slot, int64_t *steps) {
-    const struct device_tensor *tensor = plan_tensor(plan, slot);
+optim_status get_step_count(const optim_optimizer *opt, int32_t slot, int64_t *steps) {
+    const struct device_tensor *tensor = tensor_at(opt, slot);
     if (has_state(tensor))
-        return device_copy(plan_device(plan), steps, tensor->step, sizeof *steps);
+        return device_copy(device_of(opt), steps, tensor->step, sizeof *steps);
     *steps = 0;
     return OPTIM_OK;
 }
 
-optim_status set_step_count(const struct plan *plan, int32_t slot, int64_t steps) {
-    const struct device_tensor *tensor = plan_tensor(plan, slot);
-    TRY(about_tensor(plan, slot,
+optim_status set_step_count(const optim_optimizer *opt, int32_t slot, int64_t steps) {
+    const struct device_tensor *tensor = tensor_at(opt, slot);
+    TRY(about_tensor(opt, slot,
                      has_state(tensor) ? check_count("steps", steps, INT64_MAX) : no_state()));
     const float rounded = (float)steps;
     if (tensor->float_step)
-        TRY(device_copy(plan_device(plan), tensor->float_step, &rounded, sizeof rounded));
-    return device_copy(plan_device(plan), tensor->step, &steps, sizeof steps);
+        TRY(device_copy(device_of(opt), tensor->float_step, &rounded, sizeof rounded));
+    return device_copy(device_of(opt), tensor->step, &steps, sizeof steps);
 }

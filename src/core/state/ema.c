@@ -1,64 +1,64 @@
 #include "core/state/ema.h"
 
-#include "core/plan_private.h"
+#include "core/optimizer_private.h"
 #include "core/state/allocate.h"
 #include "core/state/ema_values.h"
 #include "core/step/ema_step.h"
 
-optim_status restart_ema(struct plan *plan, int32_t slot) {
-    const struct device_tensor *tensor = plan_tensor(plan, slot);
+optim_status restart_ema(optim_optimizer *opt, int32_t slot) {
+    const struct device_tensor *tensor = tensor_at(opt, slot);
     if (!tensor->layout.ema)
-        return about_tensor(plan, slot, FAIL(OPTIM_ERROR_NOT_FOUND, "it has no ema"));
-    TRY(plan_check_not_averaged(plan));
-    TRY(plan_allow_tuning(plan, "restart an ema"));
-    TRY(expect_unstarted_ema(plan)); /* where a weight is +0 */
-    return has_state(tensor) ? copy_ema(plan_device(plan), tensor, false) : OPTIM_OK;
+        return about_tensor(opt, slot, FAIL(OPTIM_ERROR_NOT_FOUND, "it has no ema"));
+    TRY(check_not_averaged(opt));
+    TRY(check_not_capturing(opt, "restart an ema"));
+    TRY(expect_unstarted_ema(opt)); /* where a weight is +0 */
+    return has_state(tensor) ? copy_ema(device_of(opt), tensor, false) : OPTIM_OK;
 }
 
 static size_t bytes_to_set_aside(const struct device_tensor *tensor) {
     return has_ema(tensor) ? (size_t)buffer_bytes(tensor, WEIGHTS) : 0;
 }
 
-struct device_tensor trained_tensor(const struct plan *plan, int32_t slot) {
-    struct device_tensor tensor = *plan_tensor(plan, slot);
-    if (!plan->averaged.is_on || bytes_to_set_aside(&tensor) == 0)
+struct device_tensor trained_tensor(const optim_optimizer *opt, int32_t slot) {
+    struct device_tensor tensor = *tensor_at(opt, slot);
+    if (!opt->averaged.is_on || bytes_to_set_aside(&tensor) == 0)
         return tensor;
-    tensor.buffers.of[WEIGHTS] = plan->averaged.trained_weights.memory;
-    FOR_EACH_TENSOR (plan, earlier)
+    tensor.buffers.of[WEIGHTS] = opt->averaged.trained_weights.memory;
+    FOR_EACH_TENSOR (opt, earlier)
         if (earlier < slot)
-            tensor.buffers.of[WEIGHTS] += bytes_to_set_aside(plan_tensor(plan, earlier));
+            tensor.buffers.of[WEIGHTS] += bytes_to_set_aside(tensor_at(opt, earlier));
     return tensor;
 }
 
 /* On the host if any ema is, since the GPU is then short of room. */
-static optim_status make_room(struct plan *plan) {
+static optim_status make_room(optim_optimizer *opt) {
     size_t bytes = 0;
     bool is_on = false;
-    for (int32_t group = 0; group < plan_group_count(plan); group++)
-        is_on |= plan_config(plan, group)->ema_decay > 0;
+    for (int32_t group = 0; group < group_count_of(opt); group++)
+        is_on |= config_of_group(opt, group)->ema_decay > 0;
     if (!is_on)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "no group has an ema_decay");
-    TRY(plan_check_whole(plan));
+    TRY(check_intact(opt));
     /* Weights that overlap must come out before they are written. */
-    TRY(plan_update_tables(plan));
-    plan->averaged.place = ON_DEVICE;
-    FOR_EACH_TENSOR (plan, slot) {
-        bytes += bytes_to_set_aside(plan_tensor(plan, slot));
-        if (has_ema(plan_tensor(plan, slot)) &&
-            home_of(plan_heap(plan), plan_host_tensor(plan, slot), EMA) == PINNED)
-            plan->averaged.place = PINNED;
+    TRY(update_tables(opt));
+    opt->averaged.place = ON_DEVICE;
+    FOR_EACH_TENSOR (opt, slot) {
+        bytes += bytes_to_set_aside(tensor_at(opt, slot));
+        if (has_ema(tensor_at(opt, slot)) &&
+            home_of(heap_of(opt), host_tensor_at(opt, slot), EMA) == PINNED)
+            opt->averaged.place = PINNED;
     }
-    return bytes ? heap_allocate(plan_heap(plan), plan->averaged.place, bytes,
-                                 &plan->averaged.trained_weights)
+    return bytes ? heap_allocate(heap_of(opt), opt->averaged.place, bytes,
+                                 &opt->averaged.trained_weights)
                  : OPTIM_OK;
 }
 
-static optim_status exchange_weights(struct plan *plan, bool for_averages) {
-    const struct device *device = plan_device(plan);
-    char *aside = plan->averaged.trained_weights.memory;
-    TRY(sync_weights(&plan->ranks, NEW_WEIGHTS));
-    FOR_EACH_TENSOR (plan, slot) {
-        const struct device_tensor *tensor = plan_tensor(plan, slot);
+static optim_status exchange_weights(optim_optimizer *opt, bool for_averages) {
+    const struct device *device = device_of(opt);
+    char *aside = opt->averaged.trained_weights.memory;
+    TRY(sync_weights(&opt->ranks, NEW_WEIGHTS));
+    FOR_EACH_TENSOR (opt, slot) {
+        const struct device_tensor *tensor = tensor_at(opt, slot);
         char *weights = tensor->buffers.of[WEIGHTS];
         const size_t bytes = bytes_to_set_aside(tensor);
         if (bytes == 0)
@@ -68,21 +68,21 @@ static optim_status exchange_weights(struct plan *plan, bool for_averages) {
         TRY(for_averages ? copy_ema(device, tensor, true) : OPTIM_OK);
         aside += bytes;
     }
-    return sync_weights(&plan->ranks, OWN_SHARDS);
+    return sync_weights(&opt->ranks, OWN_SHARDS);
 }
 
-optim_status use_ema(struct plan *plan, bool use) {
-    const bool changes = use != plan->averaged.is_on;
+optim_status use_ema(optim_optimizer *opt, bool use) {
+    const bool changes = use != opt->averaged.is_on;
     const struct call call = {.kind = USING_EMA, .id_count = OPTIM_ALL_TENSORS, .arguments = use};
-    optim_status status = plan_allow_tuning(plan, "use the ema");
+    optim_status status = check_not_capturing(opt, "use the ema");
     if (status == OPTIM_OK && changes && use)
-        status = make_room(plan);
-    status = check_consistency(&plan->ranks, &call, status);
+        status = make_room(opt);
+    status = check_consistency(&opt->ranks, &call, status);
     if (status == OPTIM_OK && changes)
-        status = exchange_weights(plan, use);
+        status = exchange_weights(opt, use);
     if (status == OPTIM_OK)
-        plan->averaged.is_on = use;
-    if (!plan->averaged.is_on)
-        heap_release(plan_heap(plan), plan->averaged.place, &plan->averaged.trained_weights);
+        opt->averaged.is_on = use;
+    if (!opt->averaged.is_on)
+        heap_release(heap_of(opt), opt->averaged.place, &opt->averaged.trained_weights);
     return status;
 }

@@ -1,6 +1,6 @@
 #include "core/state/switch.h"
 
-#include "core/plan_private.h"
+#include "core/optimizer_private.h"
 #include "core/state/allocate.h"
 #include "core/state/formats.h"
 #include "core/state/transfer.h"
@@ -8,11 +8,11 @@
 #include "core/tensors/describe.h"
 #include "core/tensors/slots.h"
 
-const struct state_kind *switched_kind(const struct plan *plan, struct range groups,
+const struct state_kind *switched_kind(const optim_optimizer *opt, struct range groups,
                                        const optim_config *config) {
     FOR_EACH_STATE (kind)
         for (int32_t group = groups.first; kind->switched_by.name && group < groups.end; group++)
-            if (is_switched_on(kind, &plan->engine.configs[group]) != is_switched_on(kind, config))
+            if (is_switched_on(kind, &opt->view.configs[group]) != is_switched_on(kind, config))
                 return kind;
     return NULL;
 }
@@ -23,14 +23,14 @@ struct selection {
     int32_t slot;
 };
 
-static int32_t next_selected(const struct plan *plan, struct selection chosen, int32_t slot) {
+static int32_t next_selected(const optim_optimizer *opt, struct selection chosen, int32_t slot) {
     if (chosen.slot < 0)
-        return next_member(plan, chosen.groups, slot);
+        return next_member(opt, chosen.groups, slot);
     return slot < 0 ? chosen.slot : -1;
 }
 
-#define FOR_EACH_SELECTED(plan, chosen, slot)                                                      \
-    for (int32_t slot = -1; ((slot) = next_selected(plan, chosen, slot)) >= 0;)
+#define FOR_EACH_SELECTED(opt, chosen, slot)                                                       \
+    for (int32_t slot = -1; ((slot) = next_selected(opt, chosen, slot)) >= 0;)
 
 static bool is_replaced(const struct device_tensor *before, const struct device_tensor *after,
                         const struct state_kind *kind) {
@@ -119,62 +119,61 @@ static void end_switch(struct heap *heap, struct device_tensor *tensor, struct h
 }
 
 /* A buffer of the caller's may overlap another, which must come out before it is written. */
-static optim_status check_new_buffers(struct plan *plan, struct selection chosen) {
-    TRY(plan_update_tables(plan));
-    FOR_EACH_SELECTED (plan, chosen, slot) {
-        const struct device_tensor *tensor = &plan->engine.tensors[slot];
-        const struct host_tensor *host = &plan->host_tensors[slot];
+static optim_status check_new_buffers(optim_optimizer *opt, struct selection chosen) {
+    TRY(update_tables(opt));
+    FOR_EACH_SELECTED (opt, chosen, slot) {
+        const struct device_tensor *tensor = &opt->view.tensors[slot];
+        const struct host_tensor *host = &opt->host_tensors[slot];
         const struct device_tensor before = before_switch(tensor, host);
         FOR_EACH_STATE (kind) {
             bool is_suspect = false;
             if (!host->owns_state && is_new(&before, tensor, kind))
-                TRY(may_be_gradient(&plan->gradients, &plan->engine.heap, TENSORS_OF(plan),
+                TRY(may_be_gradient(&opt->gradients, &opt->view.heap, TENSORS_OF(opt),
                                     span_of(tensor, host, kind->buffer), &is_suspect));
             if (is_suspect)
-                return list_all_work(plan);
+                return list_all_work(opt);
         }
     }
     return OPTIM_OK;
 }
 
-static optim_status begin_and_fill(struct plan *plan, struct selection chosen,
+static optim_status begin_and_fill(optim_optimizer *opt, struct selection chosen,
                                    const optim_config *config) {
-    struct engine *engine = &plan->engine;
+    struct backend_view *view = &opt->view;
     bool gains = false;
-    FOR_EACH_SELECTED (plan, chosen, slot) {
-        plan_tensor_will_change(plan, slot);
-        const optim_status status = begin_switch(&engine->heap, &engine->tensors[slot],
-                                                 &plan->host_tensors[slot], config, &gains);
-        plan_tensor_changed(plan, slot);
-        TRY(about_tensor(plan, slot, status));
+    FOR_EACH_SELECTED (opt, chosen, slot) {
+        tensor_will_change(opt, slot);
+        const optim_status status = begin_switch(&view->heap, &view->tensors[slot],
+                                                 &opt->host_tensors[slot], config, &gains);
+        tensor_changed(opt, slot);
+        TRY(about_tensor(opt, slot, status));
     }
     if (!gains)
         return OPTIM_OK;
-    TRY(check_new_buffers(plan, chosen));
-    FOR_EACH_SELECTED (plan, chosen, slot)
-        TRY(fill_new_buffers(engine->device, &engine->tensors[slot], &plan->host_tensors[slot]));
+    TRY(check_new_buffers(opt, chosen));
+    FOR_EACH_SELECTED (opt, chosen, slot)
+        TRY(fill_new_buffers(view->device, &view->tensors[slot], &opt->host_tensors[slot]));
     return OPTIM_OK;
 }
 
-static optim_status switch_selected(struct plan *plan, struct selection chosen,
+static optim_status switch_selected(optim_optimizer *opt, struct selection chosen,
                                     const optim_config *config) {
-    struct engine *engine = &plan->engine;
-    const optim_status status = begin_and_fill(plan, chosen, config);
-    FOR_EACH_SELECTED (plan, chosen, slot) {
-        if (!plan->host_tensors[slot].is_switching)
+    struct backend_view *view = &opt->view;
+    const optim_status status = begin_and_fill(opt, chosen, config);
+    FOR_EACH_SELECTED (opt, chosen, slot) {
+        if (!opt->host_tensors[slot].is_switching)
             continue;
-        plan_tensor_will_change(plan, slot);
-        end_switch(&engine->heap, &engine->tensors[slot], &plan->host_tensors[slot],
-                   status == OPTIM_OK);
-        plan_tensor_changed(plan, slot);
+        tensor_will_change(opt, slot);
+        end_switch(&view->heap, &view->tensors[slot], &opt->host_tensors[slot], status == OPTIM_OK);
+        tensor_changed(opt, slot);
     }
     return status;
 }
 
-optim_status switch_state(struct plan *plan, struct range groups, const optim_config *config) {
-    return switch_selected(plan, (struct selection){groups, -1}, config);
+optim_status switch_state(optim_optimizer *opt, struct range groups, const optim_config *config) {
+    return switch_selected(opt, (struct selection){groups, -1}, config);
 }
 
-optim_status switch_state_of(struct plan *plan, int32_t slot, const optim_config *config) {
-    return switch_selected(plan, (struct selection){.slot = slot}, config);
+optim_status switch_state_of(optim_optimizer *opt, int32_t slot, const optim_config *config) {
+    return switch_selected(opt, (struct selection){.slot = slot}, config);
 }

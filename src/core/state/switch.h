@@ -2,16 +2,16 @@
 #ifndef CORE_STATE_SWITCH_H
 #define CORE_STATE_SWITCH_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
 /* A kind that one of the groups would gain or lose under `config`, or NULL. */
-const struct state_kind *switched_kind(const struct plan *plan, struct range groups,
+const struct state_kind *switched_kind(const optim_optimizer *opt, struct range groups,
                                        const optim_config *config);
 
 /* For all tensors of the groups, or for none. The groups still have their old configs. */
-optim_status switch_state(struct plan *plan, struct range groups, const optim_config *config);
+optim_status switch_state(optim_optimizer *opt, struct range groups, const optim_config *config);
 
 /* The same for one tensor, before it moves to the group that has `config`. */
-optim_status switch_state_of(struct plan *plan, int32_t slot, const optim_config *config);
+optim_status switch_state_of(optim_optimizer *opt, int32_t slot, const optim_config *config);
 
 #endif

@@ -1,15 +1,15 @@
 #include "core/step/each_tensor.h"
 
 #include "base/check.h"
-#include "core/plan_private.h"
+#include "core/optimizer_private.h"
 #include "fused/fp_mode.h"
 
-bool needs_each_norm(const struct plan *plan) {
-    return plan->engine.clipping_groups > 0 || plan->keeps_norms;
+bool needs_each_norm(const optim_optimizer *opt) {
+    return opt->view.clipping_groups > 0 || opt->keeps_norms;
 }
 
-static optim_status refuse_if_sharded(const struct plan *plan, const char *asker) {
-    if (!is_sharded(&plan->ranks))
+static optim_status refuse_if_sharded(const optim_optimizer *opt, const char *asker) {
+    if (!is_sharded(&opt->ranks))
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_UNSUPPORTED,
                 "a sharded optimizer cannot measure each tensor, as %s; max_grad_norm works",
@@ -17,60 +17,59 @@ static optim_status refuse_if_sharded(const struct plan *plan, const char *asker
 }
 
 /* It keeps the measurements, since a tensor may be added in the middle of a step. */
-static optim_status grow_scratch(struct plan *plan) {
-    struct engine *engine = &plan->engine;
-    struct allocation *scratch = &engine->tensor_scratch, larger = {0};
-    const size_t bytes = (size_t)engine->tensor_count * sizeof(struct tensor_scratch);
+static optim_status grow_scratch(optim_optimizer *opt) {
+    struct backend_view *view = &opt->view;
+    struct allocation *scratch = &view->tensor_scratch, larger = {0};
+    const size_t bytes = (size_t)view->tensor_count * sizeof(struct tensor_scratch);
     if (bytes <= scratch->bytes)
         return OPTIM_OK;
-    TRY(plan_reserve_scratch(plan, &larger, bytes + scratch->bytes));
+    TRY(reserve_device_scratch(opt, &larger, bytes + scratch->bytes));
     const optim_status status =
-        device_copy(engine->device, larger.memory, scratch->memory, scratch->bytes);
-    heap_release(&engine->heap, ON_DEVICE, status == OPTIM_OK ? scratch : &larger);
+        device_copy(view->device, larger.memory, scratch->memory, scratch->bytes);
+    heap_release(&view->heap, ON_DEVICE, status == OPTIM_OK ? scratch : &larger);
     if (status == OPTIM_OK)
         *scratch = larger;
     return status;
 }
 
-optim_status prepare_each_tensor(struct plan *plan) {
-    struct engine *engine = &plan->engine;
-    plan->work.measures_each = needs_each_norm(plan) || plan->totals.measurements > 0;
-    if (!plan->work.measures_each)
+optim_status prepare_each_tensor(optim_optimizer *opt) {
+    struct backend_view *view = &opt->view;
+    opt->work.measures_each = needs_each_norm(opt) || opt->totals.measurements > 0;
+    if (!opt->work.measures_each)
         return OPTIM_OK;
-    TRY(refuse_if_sharded(plan, engine->clipping_groups > 0
-                                    ? "max_tensor_norm and max_norm_ratio need"
-                                    : "a tensor's `measurement` needs"));
-    return grow_scratch(plan);
+    TRY(refuse_if_sharded(opt, view->clipping_groups > 0 ? "max_tensor_norm and max_norm_ratio need"
+                                                         : "a tensor's `measurement` needs"));
+    return grow_scratch(opt);
 }
 
-void note_measured(struct plan *plan) {
-    plan->measurings += plan->step_has_ended;
-    plan->step_has_ended = false;
-    for (int32_t i = 0; plan->work.measures_each && i < items_in(&plan->work); i++) {
-        struct host_tensor *host = &plan->host_tensors[slot_of_item(&plan->work, i)];
-        host->measured_at = plan->measurings;
+void note_measured(optim_optimizer *opt) {
+    opt->measurings += opt->step_has_ended;
+    opt->step_has_ended = false;
+    for (int32_t i = 0; opt->work.measures_each && i < items_in(&opt->work); i++) {
+        struct host_tensor *host = &opt->host_tensors[slot_of_item(&opt->work, i)];
+        host->measured_at = opt->measurings;
         host->is_measured_anew = true;
     }
 }
 
 /* A graph may measure again without the host's knowledge. */
-void note_updated(struct plan *plan) {
-    if (plan->engine.clipping_groups == 0 || plan->engine.in_graph)
+void note_updated(optim_optimizer *opt) {
+    if (opt->view.clipping_groups == 0 || opt->view.in_graph)
         return;
-    for (int32_t i = 0; i < items_in(&plan->work); i++)
-        plan->host_tensors[slot_of_item(&plan->work, i)].is_measured_anew = false;
+    for (int32_t i = 0; i < items_in(&opt->work); i++)
+        opt->host_tensors[slot_of_item(&opt->work, i)].is_measured_anew = false;
 }
 
-static bool is_measured(const struct plan *plan, int32_t slot) {
-    return plan->host_tensors[slot].measured_at == plan->measurings;
+static bool is_measured(const optim_optimizer *opt, int32_t slot) {
+    return opt->host_tensors[slot].measured_at == opt->measurings;
 }
 
-optim_status check_measured(const struct plan *plan) {
-    for (int32_t i = 0; plan->engine.clipping_groups > 0 && i < items_in(&plan->work); i++) {
-        const int32_t slot = slot_of_item(&plan->work, i);
-        if (is_clipped_alone(&plan->engine, slot) && !plan->engine.tensors[slot].measurement &&
-            !(is_measured(plan, slot) && plan->host_tensors[slot].is_measured_anew))
-            return about_tensor(plan, slot,
+optim_status check_measured(const optim_optimizer *opt) {
+    for (int32_t i = 0; opt->view.clipping_groups > 0 && i < items_in(&opt->work); i++) {
+        const int32_t slot = slot_of_item(&opt->work, i);
+        if (is_clipped_alone(&opt->view, slot) && !opt->view.tensors[slot].measurement &&
+            !(is_measured(opt, slot) && opt->host_tensors[slot].is_measured_anew))
+            return about_tensor(opt, slot,
                                 FAIL(OPTIM_ERROR_INVALID,
                                      "it is clipped by its own norm, but optim_measure has not "
                                      "covered it in this step"));
@@ -78,13 +77,13 @@ optim_status check_measured(const struct plan *plan) {
     return OPTIM_OK;
 }
 
-optim_status keep_grad_norms(struct plan *plan, bool keep) {
-    if (keep == plan->keeps_norms)
+optim_status keep_grad_norms(optim_optimizer *opt, bool keep) {
+    if (keep == opt->keeps_norms)
         return OPTIM_OK;
-    TRY(refuse_if_sharded(plan, "optim_keep_grad_norms needs"));
-    TRY(plan_allow_reshaping(plan, "start or stop keeping norms"));
-    plan->keeps_norms = keep;
-    plan->measurings += !needs_each_norm(plan);
+    TRY(refuse_if_sharded(opt, "optim_keep_grad_norms needs"));
+    TRY(check_can_reallocate(opt, "start or stop keeping norms"));
+    opt->keeps_norms = keep;
+    opt->measurings += !needs_each_norm(opt);
     return OPTIM_OK;
 }
 
@@ -98,7 +97,7 @@ static __attribute__((noinline)) double plain_norm(const optim_measurement *meas
 enum { SLOTS_AT_ONCE = 256 };
 
 struct norm_reader {
-    const struct plan *plan;
+    const optim_optimizer *opt;
     double *norms;
     bool *overflowed;
     struct range held;
@@ -107,14 +106,14 @@ struct norm_reader {
 
 static optim_status read_measurement(struct norm_reader *reader, int32_t slot,
                                      optim_measurement *measurement) {
-    const struct engine *engine = &reader->plan->engine;
-    if (engine->tensors[slot].measurement)
-        return device_copy(engine->device, measurement, engine->tensors[slot].measurement,
+    const struct backend_view *view = &reader->opt->view;
+    if (view->tensors[slot].measurement)
+        return device_copy(view->device, measurement, view->tensors[slot].measurement,
                            sizeof *measurement);
     if (slot < reader->held.first || slot >= reader->held.end) {
         const int32_t first = slot - slot % SLOTS_AT_ONCE;
-        const int32_t count = (int32_t)lesser(engine->tensor_count - first, SLOTS_AT_ONCE);
-        TRY(device_copy(engine->device, reader->scratch, scratch_of(engine, first),
+        const int32_t count = (int32_t)lesser(view->tensor_count - first, SLOTS_AT_ONCE);
+        TRY(device_copy(view->device, reader->scratch, scratch_of(view, first),
                         (size_t)count * sizeof *reader->scratch));
         reader->held = (struct range){first, first + count};
     }
@@ -124,7 +123,7 @@ static optim_status read_measurement(struct norm_reader *reader, int32_t slot,
 
 static optim_status read_norm(struct norm_reader *reader, int32_t slot) {
     optim_measurement measurement = {.squares = (double)NAN};
-    if (is_measured(reader->plan, slot))
+    if (is_measured(reader->opt, slot))
         TRY(read_measurement(reader, slot, &measurement));
     const fp_mode callers_mode = fp_mode_enter(false);
     if (reader->norms)
@@ -135,17 +134,17 @@ static optim_status read_norm(struct norm_reader *reader, int32_t slot) {
     return OPTIM_OK;
 }
 
-optim_status get_grad_norms(const struct plan *plan, const int64_t *ids, int64_t id_count,
+optim_status get_grad_norms(const optim_optimizer *opt, const int64_t *ids, int64_t id_count,
                             double *norms, bool *overflowed) {
-    struct norm_reader reader = {.plan = plan};
+    struct norm_reader reader = {.opt = opt};
     int32_t slot = 0;
     reader.norms = norms;
     reader.overflowed = overflowed;
-    if (!plan->keeps_norms)
+    if (!opt->keeps_norms)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "no norms are kept: call optim_keep_grad_norms first");
-    TRY(plan_allow_tuning(plan, "read norms"));
+    TRY(check_not_capturing(opt, "read norms"));
     if (id_count == OPTIM_ALL_TENSORS) {
-        FOR_EACH_TENSOR (plan, each)
+        FOR_EACH_TENSOR (opt, each)
             TRY(read_norm(&reader, each));
         return OPTIM_OK;
     }
@@ -153,8 +152,8 @@ optim_status get_grad_norms(const struct plan *plan, const int64_t *ids, int64_t
     if (id_count > 0)
         REQUIRE(ids);
     for (int64_t i = 0; i < id_count; i++)
-        TRY(plan_find_slot(plan, ids[i], &slot));
+        TRY(find_slot(opt, ids[i], &slot));
     for (int64_t i = 0; i < id_count; i++)
-        TRY(read_norm(&reader, plan_slot_of(plan, ids[i])));
+        TRY(read_norm(&reader, slot_of_id(opt, ids[i])));
     return OPTIM_OK;
 }

@@ -4,16 +4,16 @@
 #include <limits.h>
 
 #include "base/check.h"
-#include "core/plan_private.h"
+#include "core/optimizer_private.h"
 #include "core/state/formats.h"
 #include "core/step/ema_step.h"
 #include "core/step/step.h"
 
-static optim_status check_matrix(const struct plan *plan, const char *field, const float *matrix,
+static optim_status check_matrix(const optim_optimizer *opt, const char *field, const float *matrix,
                                  int64_t count) {
     TRY(check_buffer(field, matrix, count, sizeof *matrix));
-    TRY(check_pointer(plan->engine.device, field, matrix, count));
-    return check_argument_overlap(TENSORS_OF(plan), &plan->written, field, matrix,
+    TRY(check_pointer(opt->view.device, field, matrix, count));
+    return check_argument_overlap(TENSORS_OF(opt), &opt->written, field, matrix,
                                   (size_t)count * sizeof *matrix);
 }
 
@@ -35,13 +35,14 @@ static optim_status check_features(const struct device_tensor *tensor,
                : check_whole_blocks("in_features", linear->in_features, tensor->layout);
 }
 
-static optim_status check_layer(const struct plan *plan, int32_t slot, const optim_linear *linear) {
-    const struct device_tensor *tensor = &plan->engine.tensors[slot];
-    const struct host_tensor *host = &plan->host_tensors[slot];
+static optim_status check_layer(const optim_optimizer *opt, int32_t slot,
+                                const optim_linear *linear) {
+    const struct device_tensor *tensor = &opt->view.tensors[slot];
+    const struct host_tensor *host = &opt->host_tensors[slot];
     if (tensor->layout.weights == OPTIM_F64 || tensor->sparsity != OPTIM_DENSE)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear cannot step %s tensor",
                     tensor->sparsity ? "a sparse" : "an f64");
-    if (is_clipped_alone(&plan->engine, slot))
+    if (is_clipped_alone(&opt->view, slot))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "its group clips each tensor, but optim_apply_linear measures nothing");
     if (host->gradient.dense)
@@ -49,27 +50,27 @@ static optim_status check_layer(const struct plan *plan, int32_t slot, const opt
     REQUIRE(linear->sgemm);
     TRY(check_count("batch", linear->batch, INT_MAX));
     TRY(check_features(tensor, host, linear));
-    TRY(check_matrix(plan, "inputs", linear->inputs, linear->batch * linear->in_features));
-    return check_matrix(plan, "output_grads", linear->output_grads,
+    TRY(check_matrix(opt, "inputs", linear->inputs, linear->batch * linear->in_features));
+    return check_matrix(opt, "output_grads", linear->output_grads,
                         linear->batch * linear->out_features);
 }
 
-optim_status step_linear(struct plan *plan, int32_t slot, const optim_linear *linear) {
-    const struct backend *backend = plan->engine.device->backend;
+optim_status step_linear(optim_optimizer *opt, int32_t slot, const optim_linear *linear) {
+    const struct backend *backend = opt->view.device->backend;
     if (!backend->apply_linear)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "optim_apply_linear needs a CPU context");
-    if (is_sharded(&plan->ranks))
+    if (is_sharded(&opt->ranks))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "optim_apply_linear makes no gradient that a sharded optimizer could average");
-    TRY(plan_check_whole(plan));
-    TRY(refuse_without_measurement(plan));
-    TRY(plan_update_tables(plan));
-    TRY(about_tensor(plan, slot, check_layer(plan, slot, linear)));
-    if (plan->host_tensors[slot].frozen)
+    TRY(check_intact(opt));
+    TRY(refuse_without_measurement(opt));
+    TRY(update_tables(opt));
+    TRY(about_tensor(opt, slot, check_layer(opt, slot, linear)));
+    if (opt->host_tensors[slot].frozen)
         return OPTIM_OK;
-    TRY(before_update_of(plan, slot));
-    plan->work.settings.tensor_count = 1;
-    TRY(backend->apply_linear(&plan->engine, &plan->work.settings, slot, linear));
-    after_update_of(plan, slot);
+    TRY(before_update_of(opt, slot));
+    opt->work.settings.tensor_count = 1;
+    TRY(backend->apply_linear(&opt->view, &opt->work.settings, slot, linear));
+    after_update_of(opt, slot);
     return OPTIM_OK;
 }

@@ -2,8 +2,8 @@
 #ifndef CORE_STEP_LINEAR_H
 #define CORE_STEP_LINEAR_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
-optim_status step_linear(struct plan *plan, int32_t slot, const optim_linear *linear);
+optim_status step_linear(optim_optimizer *opt, int32_t slot, const optim_linear *linear);
 
 #endif

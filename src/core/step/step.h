@@ -1,18 +1,18 @@
-/* A plan's step and its phases. */
+/* An optimizer's step and its phases. */
 #ifndef CORE_STEP_STEP_H
 #define CORE_STEP_STEP_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
-optim_status plan_step(struct plan *plan);
+optim_status take_step(optim_optimizer *opt);
 
 /* Prepares, measures or applies. */
-optim_status plan_run(struct plan *plan, struct call call);
-optim_status plan_finish(struct plan *plan);
+optim_status run_call(optim_optimizer *opt, struct call call);
+optim_status finish_step(optim_optimizer *opt);
 
-optim_status plan_get_report(const struct plan *plan, optim_report *report);
+optim_status get_report(const optim_optimizer *opt, optim_report *report);
 
 /* Fails if the settings need a measurement. */
-optim_status refuse_without_measurement(const struct plan *plan);
+optim_status refuse_without_measurement(const optim_optimizer *opt);
 
 #endif

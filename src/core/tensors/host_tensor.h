@@ -16,7 +16,7 @@ struct gradient {
 struct global_tensor {
     char *weights;
     int64_t count;
-    int64_t first_kept;
+    int64_t shard_first;
     int32_t first_longer; /* the process group's, when it was cut */
 };
 
@@ -41,7 +41,7 @@ struct host_tensor {
     bool removed;
     bool is_measured_anew; /* since its last update */
     bool lost_gradient;    /* in a resize, and the caller has set none since */
-    bool is_in_changed;    /* the plan's list of them */
+    bool is_in_changed;    /* the optimizer's list of them */
     enum indexing indexing;
     int32_t dims;
     int32_t gap; /* at either end of a run of removed tensors: its length */
@@ -53,7 +53,7 @@ struct host_tensor {
     int64_t max_rows;    /* of a gradient; 0 for no limit */
     uint64_t listing;    /* the latest subset that named the tensor */
     uint64_t updated_in; /* the number of the latest step that did; see core/step/ema_step.h */
-    int64_t measured_at; /* the plan's `measurings` when its scratch got a measurement, or 0 */
+    int64_t measured_at; /* the optimizer's `measurings` when its scratch got a measurement, or 0 */
     struct allocation description; /* the optimizer's copy of shape and name */
 
     /* Small state of the optimizer's own is in slabs. Otherwise most of it follows the step count.

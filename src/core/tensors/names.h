@@ -1,4 +1,4 @@
-/* A hash table from the names of a plan's tensors to their slots. */
+/* A hash table from the names of an optimizer's tensors to their slots. */
 #ifndef CORE_TENSORS_NAMES_H
 #define CORE_TENSORS_NAMES_H
 

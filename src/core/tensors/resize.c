@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/check.h"
-#include "core/plan_private.h"
+#include "core/optimizer_private.h"
 #include "core/state/allocate.h"
 #include "core/state/transfer.h"
 #include "core/step/ema_step.h"
@@ -65,24 +65,24 @@ static optim_status check_sources(const struct device *device, const struct resi
     return OPTIM_OK;
 }
 
-static optim_status describe_new(struct plan *plan, struct resizing *job) {
+static optim_status describe_new(optim_optimizer *opt, struct resizing *job) {
     const optim_new_rows *rows = job->rows;
-    const struct device *device = plan->engine.device;
+    const struct device *device = opt->view.device;
     struct device_tensor *tensor = &job->tensor;
     TRY(measure_rows(&job->host, job));
     job->host.global.count = tensor->count = rows->row_count * job->row_width;
     TRY(check_count("first_element", job->host.first_element, INT64_MAX - tensor->count));
     TRY(check_buffer("data", rows->data, tensor->count, dtype_bytes(tensor->layout.weights)));
     TRY(check_pointer(device, "data", rows->data, tensor->count));
-    TRY(check_callers_memory(plan, "data", rows->data, tensor->count));
+    TRY(check_callers_memory(opt, "data", rows->data, tensor->count));
     point_at_weights(tensor, &job->host, rows->data);
     job->host.lost_gradient =
         !rows->grad && (job->host.lost_gradient || has_gradient(&job->host.gradient));
     TRY(check_gradient(tensor, job->host.max_rows, rows->grad, NULL, &job->host.gradient));
     TRY(check_gradient_pointers(device, tensor, &job->host.gradient));
-    TRY(check_callers_gradient(plan, tensor, &job->host.gradient));
+    TRY(check_callers_gradient(opt, tensor, &job->host.gradient));
     TRY(check_sources(device, job));
-    return plan_update_tables(plan);
+    return update_tables(opt);
 }
 
 /* Whether the call writes to a buffer of the caller's. */
@@ -97,15 +97,15 @@ static bool spans_overlap(struct span a, struct span b) {
 }
 
 /* The tensor's own old gradient is forgotten, so its memory is free. */
-static optim_status check_other_gradients(struct plan *plan, const struct resizing *job, int buffer,
-                                          struct span span) {
+static optim_status check_other_gradients(optim_optimizer *opt, const struct resizing *job,
+                                          int buffer, struct span span) {
     bool is_suspect = false;
-    TRY(may_be_gradient(&plan->gradients, &plan->engine.heap, TENSORS_OF(plan), span, &is_suspect));
+    TRY(may_be_gradient(&opt->gradients, &opt->view.heap, TENSORS_OF(opt), span, &is_suspect));
     if (!is_suspect)
         return OPTIM_OK;
-    FOR_EACH_TENSOR (plan, slot) {
-        const struct host_tensor *host = &plan->host_tensors[slot];
-        const struct span grad = span_of(&plan->engine.tensors[slot], host, GRAD);
+    FOR_EACH_TENSOR (opt, slot) {
+        const struct host_tensor *host = &opt->host_tensors[slot];
+        const struct span grad = span_of(&opt->view.tensors[slot], host, GRAD);
         if (host->id != job->host.id && spans_overlap(grad, span))
             return FAIL(OPTIM_ERROR_OVERLAP, "the new %s overlaps grad of tensor %" PRId64,
                         buffer_name(buffer), host->id);
@@ -113,16 +113,16 @@ static optim_status check_other_gradients(struct plan *plan, const struct resizi
     return OPTIM_OK;
 }
 
-static optim_status check_filled_buffers(struct plan *plan, const struct resizing *job) {
+static optim_status check_filled_buffers(optim_optimizer *opt, const struct resizing *job) {
     for (int buffer = 0; buffer < ALL_BUFFER_KINDS; buffer++) {
         const struct span span = span_of(&job->tensor, &job->host, buffer);
         if (!is_filled(job, buffer) || span.start == span.end)
             continue;
         const char *name =
             buffer == WEIGHTS ? "under copy_weights, the new data" : buffer_name(buffer);
-        TRY(check_argument_overlap(TENSORS_OF(plan), &plan->written, name,
+        TRY(check_argument_overlap(TENSORS_OF(opt), &opt->written, name,
                                    buffer_memory(&job->tensor, buffer), span.end - span.start));
-        TRY(check_other_gradients(plan, job, buffer, span));
+        TRY(check_other_gradients(opt, job, buffer, span));
         for (int other = 0; other < ALL_BUFFER_KINDS; other++) {
             const struct span others = span_of(&job->tensor, &job->host, other);
             if (other != buffer && spans_overlap(others, span))
@@ -133,7 +133,7 @@ static optim_status check_filled_buffers(struct plan *plan, const struct resizin
     return OPTIM_OK;
 }
 
-static optim_status take_new_state(const struct plan *plan, struct resizing *job) {
+static optim_status take_new_state(const optim_optimizer *opt, struct resizing *job) {
     const optim_tensor *given = job->rows->state;
     if (!given)
         return FAIL(OPTIM_ERROR_INVALID, "state is NULL, but the tensor's state is yours");
@@ -142,20 +142,20 @@ static optim_status take_new_state(const struct plan *plan, struct resizing *job
         if (is_replicated(kind->buffer))
             continue;
         storage->given = given_state(given, kind);
-        TRY(check_callers_memory(plan, kind->field, storage->given, job->tensor.count));
+        TRY(check_callers_memory(opt, kind->field, storage->given, job->tensor.count));
         if (has_kind(&job->tensor, kind))
             TRY(take_given_state(&job->tensor, kind, storage->given));
     }
-    return check_tensor_pointers(plan->engine.device, &job->tensor);
+    return check_tensor_pointers(opt->view.device, &job->tensor);
 }
 
-static optim_status find_new_state(struct plan *plan, struct resizing *job) {
+static optim_status find_new_state(optim_optimizer *opt, struct resizing *job) {
     if (!job->host.owns_state)
-        return take_new_state(plan, job);
+        return take_new_state(opt, job);
     if (job->rows->state)
         return FAIL(OPTIM_ERROR_INVALID,
                     "state is given, but the optimizer allocates this tensor's");
-    return has_state(job->old) ? allocate_state(&plan->engine.heap, &job->tensor, &job->host)
+    return has_state(job->old) ? allocate_state(&opt->view.heap, &job->tensor, &job->host)
                                : OPTIM_OK;
 }
 
@@ -197,22 +197,22 @@ static optim_status fill_new(const struct device *device, const struct resizing 
     return OPTIM_OK;
 }
 
-static optim_status resize(struct plan *plan, int32_t slot, const optim_new_rows *rows) {
-    struct heap *heap = &plan->engine.heap;
-    struct device_tensor *tensor = &plan->engine.tensors[slot];
-    struct host_tensor *host = &plan->host_tensors[slot];
+static optim_status resize(optim_optimizer *opt, int32_t slot, const optim_new_rows *rows) {
+    struct heap *heap = &opt->view.heap;
+    struct device_tensor *tensor = &opt->view.tensors[slot];
+    struct host_tensor *host = &opt->host_tensors[slot];
     struct resizing job = {.rows = rows, .old = tensor, .tensor = *tensor, .host = *host};
-    if (is_sharded(&plan->ranks))
+    if (is_sharded(&opt->ranks))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "a sharded optimizer cannot resize; a load with allow_growth appends rows");
-    TRY(plan_allow_reshaping(plan, "resize a tensor"));
-    TRY(describe_new(plan, &job));
-    TRY(has_ema(tensor) ? expect_unstarted_ema(plan) : OPTIM_OK);
+    TRY(check_can_reallocate(opt, "resize a tensor"));
+    TRY(describe_new(opt, &job));
+    TRY(has_ema(tensor) ? expect_unstarted_ema(opt) : OPTIM_OK);
 
     if (host->owns_state)
         disown_state(&job.host);
-    TRY(find_new_state(plan, &job));
-    optim_status status = check_filled_buffers(plan, &job);
+    TRY(find_new_state(opt, &job));
+    optim_status status = check_filled_buffers(opt, &job);
     if (status == OPTIM_OK)
         status = fill_new(heap->device, &job);
     if (status != OPTIM_OK) {
@@ -220,18 +220,18 @@ static optim_status resize(struct plan *plan, int32_t slot, const optim_new_rows
         return status;
     }
 
-    plan_tensor_will_change(plan, slot);
+    tensor_will_change(opt, slot);
     release_state(heap, tensor, host);
     job.host.is_in_changed = host->is_in_changed; /* which the checks may have cleared */
     *tensor = job.tensor;
     *host = job.host;
     if (host->dims > 0)
         memcpy(host->description.memory, &rows->row_count, sizeof *host->shape);
-    plan_tensor_changed(plan, slot);
-    note_gradient(&plan->gradients, heap, TENSORS_OF(plan), slot);
+    tensor_changed(opt, slot);
+    note_gradient(&opt->gradients, heap, TENSORS_OF(opt), slot);
     return OPTIM_OK;
 }
 
-optim_status resize_tensor(struct plan *plan, int32_t slot, const optim_new_rows *rows) {
-    return about_tensor(plan, slot, resize(plan, slot, rows));
+optim_status resize_tensor(optim_optimizer *opt, int32_t slot, const optim_new_rows *rows) {
+    return about_tensor(opt, slot, resize(opt, slot, rows));
 }

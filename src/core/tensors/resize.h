@@ -2,8 +2,8 @@
 #ifndef CORE_TENSORS_RESIZE_H
 #define CORE_TENSORS_RESIZE_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
-optim_status resize_tensor(struct plan *plan, int32_t slot, const optim_new_rows *rows);
+optim_status resize_tensor(optim_optimizer *opt, int32_t slot, const optim_new_rows *rows);
 
 #endif

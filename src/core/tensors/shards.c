@@ -29,17 +29,17 @@ static struct shard cut(const struct device_tensor *tensor, const struct global_
     return (struct shard){borders[0], borders[1] - borders[0]};
 }
 
-struct shard shard_of(const struct plan *plan, int32_t slot, int32_t rank) {
-    const struct device_tensor *tensor = plan_tensor(plan, slot);
-    const struct global_tensor *global = &plan_host_tensor(plan, slot)->global;
-    return rank == plan_ranks(plan)->rank ? (struct shard){global->first_kept, tensor->count}
-                                          : cut(tensor, global, rank, plan_ranks(plan)->size);
+struct shard shard_of(const optim_optimizer *opt, int32_t slot, int32_t rank) {
+    const struct device_tensor *tensor = tensor_at(opt, slot);
+    const struct global_tensor *global = &host_tensor_at(opt, slot)->global;
+    return rank == ranks_of(opt)->rank ? (struct shard){global->shard_first, tensor->count}
+                                       : cut(tensor, global, rank, ranks_of(opt)->size);
 }
 
-int64_t longest_shard(const struct plan *plan, int32_t slot) {
-    const int64_t unit = unit_of(plan_tensor(plan, slot)),
-                  count = plan_host_tensor(plan, slot)->global.count;
-    return lesser(divide_up(divide_up(count, unit), plan_ranks(plan)->size) * unit, count);
+int64_t longest_shard(const optim_optimizer *opt, int32_t slot) {
+    const int64_t unit = unit_of(tensor_at(opt, slot)),
+                  count = host_tensor_at(opt, slot)->global.count;
+    return lesser(divide_up(divide_up(count, unit), ranks_of(opt)->size) * unit, count);
 }
 
 optim_status keep_own_shard(const struct process_group *ranks, struct device_tensor *tensor,
@@ -51,7 +51,7 @@ optim_status keep_own_shard(const struct process_group *ranks, struct device_ten
                     "it brings its own state, but a sharded optimizer allocates that itself");
     host->global.first_longer = ranks->first_longer;
     const struct shard own = cut(tensor, &host->global, ranks->rank, ranks->size);
-    host->global.first_kept = own.first;
+    host->global.shard_first = own.first;
     tensor->count = own.count;
     tensor->buffers.noise_position += (uint64_t)own.first;
     point_at_weights(tensor, host, host->global.weights);
@@ -65,7 +65,7 @@ int32_t first_longer_after(const struct process_group *ranks, const struct devic
 }
 
 void point_at_weights(struct device_tensor *tensor, struct host_tensor *host, char *weights) {
-    const int64_t skipped = host->global.first_kept * element_bytes(tensor->layout, WEIGHTS);
+    const int64_t skipped = host->global.shard_first * element_bytes(tensor->layout, WEIGHTS);
     host->global.weights = weights;
     tensor->buffers.of[WEIGHTS] = skipped ? weights + skipped : weights;
 }

@@ -5,16 +5,16 @@
 #ifndef CORE_TENSORS_SHARDS_H
 #define CORE_TENSORS_SHARDS_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
 struct shard {
     int64_t first, count;
 };
 
-struct shard shard_of(const struct plan *plan, int32_t slot, int32_t rank);
+struct shard shard_of(const optim_optimizer *opt, int32_t slot, int32_t rank);
 
 /* No rank's shard of the tensor has more elements. */
-int64_t longest_shard(const struct plan *plan, int32_t slot);
+int64_t longest_shard(const optim_optimizer *opt, int32_t slot);
 
 /* Narrows a new tensor's tensor, which has no state yet, to this rank's shard. */
 optim_status keep_own_shard(const struct process_group *ranks, struct device_tensor *tensor,
@@ -26,9 +26,9 @@ int32_t first_longer_after(const struct process_group *ranks, const struct devic
 void point_at_weights(struct device_tensor *tensor, struct host_tensor *host, char *weights);
 
 /* For its count and layout. Its buffers are still those of the shard. */
-static inline struct device_tensor unsharded_tensor(const struct plan *plan, int32_t slot) {
-    struct device_tensor tensor = *plan_tensor(plan, slot);
-    tensor.count = plan_host_tensor(plan, slot)->global.count;
+static inline struct device_tensor unsharded_tensor(const optim_optimizer *opt, int32_t slot) {
+    struct device_tensor tensor = *tensor_at(opt, slot);
+    tensor.count = host_tensor_at(opt, slot)->global.count;
     return tensor;
 }
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/check.h"
-#include "core/plan_private.h"
+#include "core/optimizer_private.h"
 #include "core/state/allocate.h"
 #include "core/step/ema_step.h"
 #include "core/tensors/describe.h"
@@ -27,37 +27,37 @@ static optim_status copy_description(struct heap *heap, struct host_tensor *host
 }
 
 /* A buffer that is given for later is no use if it may be gone by then. */
-static void forget_own_memory(const struct plan *plan, struct host_tensor *host) {
+static void forget_own_memory(const optim_optimizer *opt, struct host_tensor *host) {
     FOR_EACH_STATE (kind)
-        if (is_optimizers_memory(plan, host->state[row_of(kind)].given))
+        if (is_optimizers_memory(opt, host->state[row_of(kind)].given))
             host->state[row_of(kind)].given = NULL;
 }
 
-static optim_status append(struct plan *plan, const optim_tensor *given, bool needs_state) {
-    struct heap *heap = &plan->engine.heap;
-    const int32_t slot = plan->engine.tensor_count;
+static optim_status append(optim_optimizer *opt, const optim_tensor *given, bool needs_state) {
+    struct heap *heap = &opt->view.heap;
+    const int32_t slot = opt->view.tensor_count;
     struct device_tensor tensor;
     struct host_tensor host;
-    TRY(plan_check_group(plan, given->group));
-    TRY(check_not_freed(plan, given));
-    TRY(check_tensor(given, &plan->engine.configs[given->group], plan->next_id, needs_state,
-                     &tensor, &host));
-    TRY(plan_allow_reshaping(plan, "add a tensor"));
-    TRY(check_callers_tensor(plan, &tensor, &host));
-    forget_own_memory(plan, &host);
-    TRY(check_tensor_pointers(plan->engine.device, &tensor));
-    TRY(check_gradient_pointers(plan->engine.device, &tensor, &host.gradient));
-    TRY(check_scalars(plan->engine.device, &tensor));
-    TRY(keep_own_shard(&plan->ranks, &tensor, &host));
+    TRY(check_group(opt, given->group));
+    TRY(check_not_freed(opt, given));
+    TRY(check_tensor(given, &opt->view.configs[given->group], opt->next_id, needs_state, &tensor,
+                     &host));
+    TRY(check_can_reallocate(opt, "add a tensor"));
+    TRY(check_callers_tensor(opt, &tensor, &host));
+    forget_own_memory(opt, &host);
+    TRY(check_tensor_pointers(opt->view.device, &tensor));
+    TRY(check_gradient_pointers(opt->view.device, &tensor, &host.gradient));
+    TRY(check_scalars(opt->view.device, &tensor));
+    TRY(keep_own_shard(&opt->ranks, &tensor, &host));
     if (host.name) {
-        const int32_t holder = names_find(&plan->names, TENSORS_OF(plan), host.name);
+        const int32_t holder = names_find(&opt->names, TENSORS_OF(opt), host.name);
         if (holder >= 0)
             return FAIL(OPTIM_ERROR_INVALID, "name is taken by tensor %" PRId64,
-                        plan->host_tensors[holder].id);
-        TRY(names_reserve(&plan->names, heap, TENSORS_OF(plan)));
+                        opt->host_tensors[holder].id);
+        TRY(names_reserve(&opt->names, heap, TENSORS_OF(opt)));
     }
-    TRY(has_ema(&tensor) ? expect_unstarted_ema(plan) : OPTIM_OK);
-    TRY(plan_reserve_tensors(plan, (int64_t)slot + 1));
+    TRY(has_ema(&tensor) ? expect_unstarted_ema(opt) : OPTIM_OK);
+    TRY(reserve_tensors(opt, (int64_t)slot + 1));
     TRY(copy_description(heap, &host));
     if (host.owns_state && !host.frozen) {
         const optim_status status = allocate_state(heap, &tensor, &host);
@@ -66,105 +66,105 @@ static optim_status append(struct plan *plan, const optim_tensor *given, bool ne
             return status;
         }
     }
-    fill_slot(plan, &tensor, &host);
-    note_gradient(&plan->gradients, heap, TENSORS_OF(plan), slot);
-    plan->ranks.first_longer = first_longer_after(&plan->ranks, &tensor, &host);
-    close_gaps(plan);
+    fill_slot(opt, &tensor, &host);
+    note_gradient(&opt->gradients, heap, TENSORS_OF(opt), slot);
+    opt->ranks.first_longer = first_longer_after(&opt->ranks, &tensor, &host);
+    close_gaps(opt);
     return OPTIM_OK;
 }
 
-optim_status add_tensor(struct plan *plan, const optim_tensor *given, bool needs_state) {
-    const int64_t id = plan->next_id;
-    return with_tensor_context(append(plan, given, needs_state), id, given->name);
+optim_status add_tensor(optim_optimizer *opt, const optim_tensor *given, bool needs_state) {
+    const int64_t id = opt->next_id;
+    return with_tensor_context(append(opt, given, needs_state), id, given->name);
 }
 
-void release_tensors(struct plan *plan) {
-    for (int32_t slot = 0; slot < plan->engine.tensor_count; slot++) {
-        release_state(&plan->engine.heap, &plan->engine.tensors[slot], &plan->host_tensors[slot]);
-        heap_release(&plan->engine.heap, ON_HOST, &plan->host_tensors[slot].description);
+void release_tensors(optim_optimizer *opt) {
+    for (int32_t slot = 0; slot < opt->view.tensor_count; slot++) {
+        release_state(&opt->view.heap, &opt->view.tensors[slot], &opt->host_tensors[slot]);
+        heap_release(&opt->view.heap, ON_HOST, &opt->host_tensors[slot].description);
     }
 }
 
-optim_status remove_tensor(struct plan *plan, int32_t slot) {
-    struct device_tensor *tensor = &plan->engine.tensors[slot];
-    struct host_tensor *host = &plan->host_tensors[slot];
-    TRY(plan_allow_reshaping(plan, "remove a tensor"));
-    plan_tensor_will_change(plan, slot);
+optim_status remove_tensor(optim_optimizer *opt, int32_t slot) {
+    struct device_tensor *tensor = &opt->view.tensors[slot];
+    struct host_tensor *host = &opt->host_tensors[slot];
+    TRY(check_can_reallocate(opt, "remove a tensor"));
+    tensor_will_change(opt, slot);
     host->freed_step = host->owns_state ? tensor->step : NULL;
-    release_state(&plan->engine.heap, tensor, host);
-    vacate_slot(plan, slot);
+    release_state(&opt->view.heap, tensor, host);
+    vacate_slot(opt, slot);
     return OPTIM_OK;
 }
 
-optim_status find_tensor(const struct plan *plan, const char *name, int64_t *id) {
-    const int32_t found = names_find(&plan->names, TENSORS_OF(plan), name);
+optim_status find_tensor(const optim_optimizer *opt, const char *name, int64_t *id) {
+    const int32_t found = names_find(&opt->names, TENSORS_OF(opt), name);
     if (found < 0)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "no tensor is named \"%s\"", name);
-    *id = plan->host_tensors[found].id;
+    *id = opt->host_tensors[found].id;
     return OPTIM_OK;
 }
 
-optim_status set_gradient(struct plan *plan, int32_t slot, void *dense, const optim_rows *rows) {
-    struct host_tensor *host = &plan->host_tensors[slot];
-    struct device_tensor global = plan->engine.tensors[slot];
+optim_status set_gradient(optim_optimizer *opt, int32_t slot, void *dense, const optim_rows *rows) {
+    struct host_tensor *host = &opt->host_tensors[slot];
+    struct device_tensor global = opt->view.tensors[slot];
     struct gradient gradient;
     global.count = host->global.count;
-    TRY(about_tensor(plan, slot, check_gradient(&global, host->max_rows, dense, rows, &gradient)));
+    TRY(about_tensor(opt, slot, check_gradient(&global, host->max_rows, dense, rows, &gradient)));
     if (same_gradient(&gradient, &host->gradient) && !host->lost_gradient)
         return OPTIM_OK;
-    TRY(about_tensor(plan, slot, check_gradient_pointers(plan->engine.device, &global, &gradient)));
-    TRY(about_tensor(plan, slot, check_callers_gradient(plan, &global, &gradient)));
+    TRY(about_tensor(opt, slot, check_gradient_pointers(opt->view.device, &global, &gradient)));
+    TRY(about_tensor(opt, slot, check_callers_gradient(opt, &global, &gradient)));
     host->gradient = gradient;
     host->lost_gradient = false;
-    note_gradient(&plan->gradients, &plan->engine.heap, TENSORS_OF(plan), slot);
-    plan_work_changed(plan);
+    note_gradient(&opt->gradients, &opt->view.heap, TENSORS_OF(opt), slot);
+    work_changed(opt);
     return OPTIM_OK;
 }
 
-optim_status set_weights(struct plan *plan, int32_t slot, void *data) {
-    struct device_tensor *tensor = &plan->engine.tensors[slot];
-    struct host_tensor *host = &plan->host_tensors[slot];
+optim_status set_weights(optim_optimizer *opt, int32_t slot, void *data) {
+    struct device_tensor *tensor = &opt->view.tensors[slot];
+    struct host_tensor *host = &opt->host_tensors[slot];
     const int64_t count = host->global.count;
     if (data == host->global.weights)
         return OPTIM_OK;
-    TRY(about_tensor(plan, slot,
+    TRY(about_tensor(opt, slot,
                      check_buffer("data", data, count, dtype_bytes(tensor->layout.weights))));
-    TRY(about_tensor(plan, slot, check_pointer(plan->engine.device, "data", data, count)));
-    TRY(about_tensor(plan, slot, check_callers_memory(plan, "data", data, count)));
-    TRY(plan_allow_reshaping(plan, "move weights"));
-    plan_tensor_will_change(plan, slot);
+    TRY(about_tensor(opt, slot, check_pointer(opt->view.device, "data", data, count)));
+    TRY(about_tensor(opt, slot, check_callers_memory(opt, "data", data, count)));
+    TRY(check_can_reallocate(opt, "move weights"));
+    tensor_will_change(opt, slot);
     point_at_weights(tensor, host, data);
-    plan_tensor_changed(plan, slot);
+    tensor_changed(opt, slot);
     return OPTIM_OK;
 }
 
-optim_status give_state(struct plan *plan, int32_t slot) {
-    TRY(plan_allow_reshaping(plan, "give a tensor its state"));
-    plan_tensor_will_change(plan, slot);
+optim_status give_state(optim_optimizer *opt, int32_t slot) {
+    TRY(check_can_reallocate(opt, "give a tensor its state"));
+    tensor_will_change(opt, slot);
     const optim_status status =
-        allocate_state(&plan->engine.heap, &plan->engine.tensors[slot], &plan->host_tensors[slot]);
-    plan_tensor_changed(plan, slot);
-    return about_tensor(plan, slot, status);
+        allocate_state(&opt->view.heap, &opt->view.tensors[slot], &opt->host_tensors[slot]);
+    tensor_changed(opt, slot);
+    return about_tensor(opt, slot, status);
 }
 
-void take_state_back(struct plan *plan, int32_t slot) {
-    plan_tensor_will_change(plan, slot);
-    release_state(&plan->engine.heap, &plan->engine.tensors[slot], &plan->host_tensors[slot]);
-    plan_tensor_changed(plan, slot);
+void take_state_back(optim_optimizer *opt, int32_t slot) {
+    tensor_will_change(opt, slot);
+    release_state(&opt->view.heap, &opt->view.tensors[slot], &opt->host_tensors[slot]);
+    tensor_changed(opt, slot);
 }
 
-optim_status set_frozen(struct plan *plan, int32_t slot, bool frozen) {
-    if (!frozen && !has_state(&plan->engine.tensors[slot]))
-        TRY(give_state(plan, slot));
-    if (plan->host_tensors[slot].frozen != frozen)
-        plan_work_changed(plan);
-    plan->host_tensors[slot].frozen = frozen;
+optim_status set_frozen(optim_optimizer *opt, int32_t slot, bool frozen) {
+    if (!frozen && !has_state(&opt->view.tensors[slot]))
+        TRY(give_state(opt, slot));
+    if (opt->host_tensors[slot].frozen != frozen)
+        work_changed(opt);
+    opt->host_tensors[slot].frozen = frozen;
     return OPTIM_OK;
 }
 
-optim_status set_lr_scale(struct plan *plan, int32_t slot, double lr_scale) {
-    TRY(about_tensor(plan, slot, check_non_negative("lr_scale", lr_scale)));
-    TRY(plan_allow_tuning(plan, "set lr_scale"));
-    plan->engine.tensors[slot].lr_scale = lr_scale;
-    return plan_publish(plan, (struct range){0}, (struct range){slot, slot + 1});
+optim_status set_lr_scale(optim_optimizer *opt, int32_t slot, double lr_scale) {
+    TRY(about_tensor(opt, slot, check_non_negative("lr_scale", lr_scale)));
+    TRY(check_not_capturing(opt, "set lr_scale"));
+    opt->view.tensors[slot].lr_scale = lr_scale;
+    return publish_settings(opt, (struct range){0}, (struct range){slot, slot + 1});
 }

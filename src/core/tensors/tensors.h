@@ -2,25 +2,25 @@
 #ifndef CORE_TENSORS_TENSORS_H
 #define CORE_TENSORS_TENSORS_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
 /* It takes the next id. With `needs_state`, it must bring its own unless it is frozen. */
-optim_status add_tensor(struct plan *plan, const optim_tensor *given, bool needs_state);
-optim_status remove_tensor(struct plan *plan, int32_t slot);
+optim_status add_tensor(optim_optimizer *opt, const optim_tensor *given, bool needs_state);
+optim_status remove_tensor(optim_optimizer *opt, int32_t slot);
 
 /* Frees what the optimizer holds for all tensors, with no check. */
-void release_tensors(struct plan *plan);
+void release_tensors(optim_optimizer *opt);
 
-optim_status find_tensor(const struct plan *plan, const char *name, int64_t *id);
+optim_status find_tensor(const optim_optimizer *opt, const char *name, int64_t *id);
 
 /* Either of `dense` and `rows` may be NULL, or both. */
-optim_status set_gradient(struct plan *plan, int32_t slot, void *dense, const optim_rows *rows);
-optim_status set_weights(struct plan *plan, int32_t slot, void *data);
-optim_status set_frozen(struct plan *plan, int32_t slot, bool frozen);
-optim_status set_lr_scale(struct plan *plan, int32_t slot, double lr_scale);
+optim_status set_gradient(optim_optimizer *opt, int32_t slot, void *dense, const optim_rows *rows);
+optim_status set_weights(optim_optimizer *opt, int32_t slot, void *data);
+optim_status set_frozen(optim_optimizer *opt, int32_t slot, bool frozen);
+optim_status set_lr_scale(optim_optimizer *opt, int32_t slot, double lr_scale);
 
 /* For a tensor that has always been frozen, and the way back. */
-optim_status give_state(struct plan *plan, int32_t slot);
-void take_state_back(struct plan *plan, int32_t slot);
+optim_status give_state(optim_optimizer *opt, int32_t slot);
+void take_state_back(optim_optimizer *opt, int32_t slot);
 
 #endif

@@ -188,7 +188,7 @@ LANEWISE void find_moments(const struct buffers *at, int64_t i, struct layout la
     for (int k = 0; k < 2; k++) {
         struct values x = {operand(p, k), operand(g, k), operand(m, k), operand(v, k),
                            operand(vmax, k)};
-        x = with_new_moments(x, rule, layout.amsgrad);
+        x = update_moments(x, rule, layout.amsgrad);
         line->m.of[k] = bits_of(x.m);
         line->v.of[k] = bits_of(x.v);
         if (layout.amsgrad)
@@ -246,8 +246,8 @@ LANEWISE bool move_weight_line(const struct buffers *at, int64_t i, struct layou
         direction = in_order(direction);
     UNROLLED
     for (int k = 0; k < 2; k++)
-        p.of[k] = bits_of(
-            moved(operand(p, k), from_bits(direction.of[k]), rule, has_compact_moments(layout)));
+        p.of[k] = bits_of(update_parameters(operand(p, k), from_bits(direction.of[k]), rule,
+                                            has_compact_moments(layout)));
     if (__builtin_expect(has_nan(p), 0))
         return false;
 
@@ -339,7 +339,7 @@ LANEWISE reals update_full_moments(const struct buffers *at, int64_t i, struct l
                        flushed(load_moment(at, MOMENT1, i, layout)),
                        flushed(load_moment(at, MOMENT2, i, layout)),
                        flushed(load_moment(at, MOMENT2_MAX, i, layout))};
-    x = with_new_moments(x, rule, layout.amsgrad);
+    x = update_moments(x, rule, layout.amsgrad);
     store_reals(at->of[MOMENT1], i, x.m);
     store_reals(at->of[MOMENT2], i, x.v);
     if (layout.amsgrad)
@@ -358,7 +358,7 @@ LANEWISE void move_mastered_line(const struct buffers *at, int64_t line, struct 
         const int64_t i = line + half * LANES;
         const reals p = flushed(load_weights(at, i, layout));
         const struct noise noise = noise_at(at, i, rule);
-        store_weights(at, i, layout, moved(p, directions[half], rule, false), &noise);
+        store_weights(at, i, layout, update_parameters(p, directions[half], rule, false), &noise);
     }
 }
 

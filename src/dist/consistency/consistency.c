@@ -30,16 +30,16 @@ static optim_status share_failure(struct communicator *comm, int32_t rank, optim
 static optim_status find_detail(struct communicator *comm, const struct rank_status *own,
                                 enum topic topic) {
     enum { BATCH = 256 };
-    const int64_t count = detail_count(own->plan, topic);
+    const int64_t count = detail_count(own->opt, topic);
     for (int64_t first = 0; first < count; first += BATCH) {
         const int64_t here = lesser(count - first, BATCH);
         struct spread words[BATCH] = {0};
         for (int64_t i = 0; i < here; i++)
-            words[i] = spread_of(detail_word(own->plan, own->call, topic, first + i));
+            words[i] = spread_of(detail_word(own->opt, own->call, topic, first + i));
         TRY(MAXIMUM_OF(comm, words));
         for (int64_t i = 0; i < here; i++)
             if (differs(words[i])) {
-                explain_detail(own->plan, topic, first + i);
+                explain_detail(own->opt, topic, first + i);
                 return OPTIM_ERROR_MISMATCH;
             }
     }
@@ -58,7 +58,7 @@ static optim_status explain(struct communicator *comm, const struct rank_status 
                                         [USING_EMA] = "optim_use_ema"};
     if (topic == CALL_KIND)
         return FAIL(OPTIM_ERROR_MISMATCH,
-                    "one rank called %s and another %s, but all must make each joint call",
+                    "one rank called %s and another %s, but all must make each collective call",
                     calls[~spread.least_inverted], calls[spread.most]);
     if (topic == GROUP_COUNT || topic == TENSOR_COUNT)
         return FAIL(OPTIM_ERROR_MISMATCH, "the ranks disagree on %s: from %" PRId64 " to %" PRId64,
@@ -75,7 +75,7 @@ optim_status compare_ranks(struct communicator *comm, struct rank_status *own) {
     if (!comm->is_open && own->status != OPTIM_OK)
         return own->status;
     if (own->call && own->status == OPTIM_OK)
-        own->status = digest_call(own->plan, own->call, own->first_new_id, words);
+        own->status = digest_call(own->opt, own->call, own->first_new_id, words);
     struct findings all = {.failing = own->status != OPTIM_OK ? own_mark : 0,
                            .leaving = own->leaves ? own_mark : 0,
                            .skips = own->skips,

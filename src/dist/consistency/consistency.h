@@ -5,7 +5,7 @@
 #ifndef DIST_CONSISTENCY_CONSISTENCY_H
 #define DIST_CONSISTENCY_CONSISTENCY_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 #include "dist/transport/communicator.h"
 
 /* The maximum of a word and that of its complement give its whole range over the ranks. */
@@ -25,8 +25,8 @@ static inline bool differs(struct spread spread) {
 
 struct rank_status {
     optim_status status;
-    /* With these, all ranks must be making the same call on the same plan. */
-    const struct plan *plan;
+    /* With these, all ranks must be making the same call on the same optimizer. */
+    const optim_optimizer *opt;
     const struct call *call;
     int64_t first_new_id; /* from which tensors are compared even if the call does not list them */
     bool skips;           /* on return: whether any rank does */

@@ -2,9 +2,10 @@
 #ifndef DIST_CONSISTENCY_DIGESTS_H
 #define DIST_CONSISTENCY_DIGESTS_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 
-/* Of a joint call as a whole. The last three sum up many words, and come after their number. */
+/* Of a collective call as a whole. The last three sum up many words, and come after their number.
+ */
 enum topic {
     CALL_KIND,
     BACKEND,
@@ -23,18 +24,18 @@ enum topic {
 };
 
 /* It covers the tensors that the call lists or that are new, and their groups. */
-optim_status digest_call(const struct plan *plan, const struct call *call, int64_t first_new_id,
+optim_status digest_call(const optim_optimizer *opt, const struct call *call, int64_t first_new_id,
                          uint64_t words[TOPICS]);
 const char *topic_name(enum topic topic);
 
 /* Of the work of a call whose tensors have been compared in full before: all that can have changed
  * since, but for the numbers that a GPU compares by itself. It reads nothing from the device. */
-uint64_t digest_shape(const struct plan *plan, const struct call *call);
+uint64_t digest_signature(const optim_optimizer *opt, const struct call *call);
 
 /* The words that GROUPS or TENSORS sums up, and setting the error to what one of them is about. */
-int64_t detail_count(const struct plan *plan, enum topic topic);
-uint64_t detail_word(const struct plan *plan, const struct call *call, enum topic topic,
+int64_t detail_count(const optim_optimizer *opt, enum topic topic);
+uint64_t detail_word(const optim_optimizer *opt, const struct call *call, enum topic topic,
                      int64_t index);
-void explain_detail(const struct plan *plan, enum topic topic, int64_t index);
+void explain_detail(const optim_optimizer *opt, enum topic topic, int64_t index);
 
 #endif

@@ -12,29 +12,29 @@ static bool has_work(const struct rank_status *own) {
 
 /* Whether a summary says all that the other ranks need to know. */
 static bool is_routine(const struct sharder *sharder, const struct rank_status *own) {
-    return has_work(own) && sharder->first_unsynced == plan_next_id(sharder->plan);
+    return has_work(own) && sharder->first_unsynced == next_id_of(sharder->opt);
 }
 
-static uint64_t shape_of(const struct rank_status *own) {
-    return has_work(own) ? scrambled(mixed(digest_shape(own->plan, own->call), own->reuses)) : 0;
+static uint64_t signature_of(const struct rank_status *own) {
+    return has_work(own) ? scrambled(mixed(digest_signature(own->opt, own->call), own->reuses)) : 0;
 }
 
 static optim_status summarize(struct sharder *sharder, const struct rank_status *own,
                               struct summary summary) {
-    return gpu_of(sharder)->summarize(plan_engine(sharder->plan),
-                                      has_work(own) ? plan_work(sharder->plan) : NULL,
+    return gpu_of(sharder)->summarize(view_of(sharder->opt),
+                                      has_work(own) ? work_of(sharder->opt) : NULL,
                                       has_work(own) ? own->call->given : NULL, summary,
                                       sharder->summaries, sharder->comm.rank, sharder->comm.size);
 }
 
 static optim_status read_summary(struct sharder *sharder, const struct rank_status *own,
                                  struct summary *summary) {
-    const struct device *device = plan_device(sharder->plan);
+    const struct device *device = device_of(sharder->opt);
     TRY(device->backend->refuse_capture(device,
-                                        "make a joint call that waits for the other ranks"));
+                                        "make a collective call that waits for the other ranks"));
     if (!has_work(own))
         return OPTIM_OK;
-    TRY(summarize(sharder, own, (struct summary){.shape = shape_of(own)}));
+    TRY(summarize(sharder, own, (struct summary){.signature = signature_of(own)}));
     return device_copy(device, summary, &sharder->summaries[sharder->comm.rank], sizeof *summary);
 }
 
@@ -46,12 +46,13 @@ static optim_status compare_on_hosts(struct sharder *sharder, struct rank_status
         own->status = read_summary(sharder, own, &summary);
     struct {
         int64_t is_unusual, reasons[REASON_BITS];
-        struct spread shape, values;
-    } all = {!is_routine(sharder, own), {0}, spread_of(summary.shape), spread_of(summary.values)};
+        struct spread signature, values;
+    } all = {
+        !is_routine(sharder, own), {0}, spread_of(summary.signature), spread_of(summary.values)};
     for (int bit = 0; bit < REASON_BITS; bit++)
         all.reasons[bit] = summary.skip_reasons & 1U << bit;
     TRY(MAXIMUM_OF(&sharder->comm, all));
-    if (all.is_unusual || differs(all.shape) || differs(all.values))
+    if (all.is_unusual || differs(all.signature) || differs(all.values))
         TRY(compare_ranks(&sharder->comm, own));
     if (!has_work(own))
         return OPTIM_OK;
@@ -60,8 +61,8 @@ static optim_status compare_on_hosts(struct sharder *sharder, struct rank_status
     for (int bit = 0; bit < REASON_BITS; bit++)
         verdict.skip_reasons |= (uint32_t)all.reasons[bit];
     verdict.found.bad_indices = (verdict.skip_reasons & OPTIM_SKIP_BAD_INDEX) != 0;
-    return or_part(&sharder->comm, device_copy(plan_device(sharder->plan), sharder->verdict,
-                                               &verdict, sizeof verdict));
+    return abort_on_error(&sharder->comm, device_copy(device_of(sharder->opt), sharder->verdict,
+                                                      &verdict, sizeof verdict));
 }
 
 static optim_status queue_verdict(struct sharder *sharder, const struct rank_status *own,
@@ -71,59 +72,60 @@ static optim_status queue_verdict(struct sharder *sharder, const struct rank_sta
     TRY(check_exchanges(comm));
     TRY(summarize(sharder, own, summary));
     TRY(all_gather(comm, (struct partition){sharder->summaries, NULL, sizeof summary}));
-    return gpu_of(sharder)->judge(plan_device(sharder->plan), sharder->summaries, comm->rank,
+    return gpu_of(sharder)->judge(device_of(sharder->opt), sharder->summaries, comm->rank,
                                   comm->size, sharder->verdict, &signals->alarm);
 }
 
 /* That rank has queued exchanges that this one cannot match, and its alarm will stop them. */
-static optim_status part_from(struct sharder *sharder, const struct rank_status *own,
+static optim_status abort_for(struct sharder *sharder, const struct rank_status *own,
                               int32_t rank) {
     if (own->status == OPTIM_OK && !own->leaves)
         set_error("this one has changed its tensors or options, or has made another call");
     if (!own->leaves)
-        add_error_context("the ranks have parted, since rank %" PRId32 " has gone on with its step",
-                          rank);
-    const optim_status parted = or_part(&sharder->comm, OPTIM_ERROR_TRANSPORT);
-    return own->leaves ? OPTIM_OK : parted;
+        add_error_context(
+            "the ranks have aborted, since rank %" PRId32 " has gone on with its step", rank);
+    const optim_status aborted = abort_on_error(&sharder->comm, OPTIM_ERROR_TRANSPORT);
+    return own->leaves ? OPTIM_OK : aborted;
 }
 
 static optim_status compare_in_stream(struct sharder *sharder, struct rank_status *own) {
     struct communicator *comm = &sharder->comm;
-    const uint64_t shape = shape_of(own);
-    const bool goes_on =
-        is_routine(sharder, own) && !sharder->must_wait && is_agreed(&sharder->agreed, shape);
-    const struct summary summary = {.shape = shape, .course = goes_on ? GOES_ON : WAITS_ON_HOST};
+    const uint64_t signature = signature_of(own);
+    const bool runs_ahead =
+        is_routine(sharder, own) && !sharder->must_wait && is_agreed(&sharder->agreed, signature);
+    const struct summary summary = {.signature = signature,
+                                    .wait_mode = runs_ahead ? DOES_NOT_WAIT : WAITS_ON_HOST};
     struct verdict verdict;
-    TRY(or_part(comm, queue_verdict(sharder, own, summary)));
-    if (goes_on)
+    TRY(abort_on_error(comm, queue_verdict(sharder, own, summary)));
+    if (runs_ahead)
         return OPTIM_OK;
-    TRY(or_part(
-        comm, device_copy(plan_device(sharder->plan), &verdict, sharder->verdict, sizeof verdict)));
+    TRY(abort_on_error(
+        comm, device_copy(device_of(sharder->opt), &verdict, sharder->verdict, sizeof verdict)));
     TRY(check_exchanges(comm));
-    if (verdict.first_to_go_on >= 0)
-        return part_from(sharder, own, verdict.first_to_go_on);
+    if (verdict.first_running_ahead >= 0)
+        return abort_for(sharder, own, verdict.first_running_ahead);
     TRY(compare_ranks(comm, own));
     if (has_work(own))
-        note_agreed(&sharder->agreed, shape);
+        note_agreed(&sharder->agreed, signature);
     return OPTIM_OK;
 }
 
 /* No rank can wait now. A refusal has queued nothing for the others, and every replay compares. */
 static optim_status compare_in_graph(struct sharder *sharder, const struct rank_status *own) {
-    const struct device *device = plan_device(sharder->plan);
+    const struct device *device = device_of(sharder->opt);
     TRY(own->status);
     if (sharder->compares_every_call)
         return device->backend->refuse_capture(device, "honour compare_every_call");
     if (!is_routine(sharder, own))
         return device->backend->refuse_capture(
             device, has_work(own) ? "share new weights (call optim_prepare first)"
-                                  : "make a joint call that waits for the other ranks");
+                                  : "make a collective call that waits for the other ranks");
     if (sharder->must_wait)
         return device->backend->refuse_capture(
             device, "learn the other ranks' row counts (give each sparse tensor max_rows)");
-    /* With a shape of its own, since NCCL forbids a replay to meet a plain call. */
-    const struct summary summary = {.shape = ~shape_of(own), .course = GOES_ON};
-    return or_part(&sharder->comm, queue_verdict(sharder, own, summary));
+    /* With a signature of its own, since NCCL forbids a replay to meet a plain call. */
+    const struct summary summary = {.signature = ~signature_of(own), .wait_mode = DOES_NOT_WAIT};
+    return abort_on_error(&sharder->comm, queue_verdict(sharder, own, summary));
 }
 
 optim_status compare_gpus(struct sharder *sharder, struct rank_status *own) {
@@ -132,9 +134,8 @@ optim_status compare_gpus(struct sharder *sharder, struct rank_status *own) {
         return compare_ranks(&sharder->comm, own);
     if (!is_queued(&sharder->comm))
         return compare_on_hosts(sharder, own);
-    const optim_status asked =
-        gpu_of(sharder)->is_capturing(plan_device(sharder->plan), &capturing);
-    TRY(asked == OPTIM_ERROR_IN_GRAPH ? asked : or_part(&sharder->comm, asked));
+    const optim_status asked = gpu_of(sharder)->is_capturing(device_of(sharder->opt), &capturing);
+    TRY(asked == OPTIM_ERROR_IN_GRAPH ? asked : abort_on_error(&sharder->comm, asked));
     if (capturing)
         return compare_in_graph(sharder, own);
     return sharder->compares_every_call ? compare_on_hosts(sharder, own)

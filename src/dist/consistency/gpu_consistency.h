@@ -1,4 +1,4 @@
-/* How ranks on GPUs open a joint call.
+/* How ranks on GPUs open a collective call.
  *
  * A comparison in full reads every step count from the device, and so is kept for when something
  * has changed. Otherwise each rank only sends a summary, of the same size in every call. */

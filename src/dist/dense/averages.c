@@ -2,7 +2,7 @@
 
 optim_status average_segments(struct sharder *sharder, const struct segment *segments,
                               int32_t count, struct addends addends) {
-    const struct device *device = plan_device(sharder->plan);
+    const struct device *device = device_of(sharder->opt);
     const int64_t starts[] = {0, addends.count};
     if (gpu_of(sharder))
         return gpu_of(sharder)->average(device, segments, count, &addends);

@@ -7,21 +7,21 @@ static int widest_element(struct bucket_limits limits, const struct device_tenso
 }
 
 /* The most that a tensor adds to a message, either way. */
-static size_t footprint_of(const struct plan *plan, struct bucket_limits limits, int32_t slot) {
+static size_t footprint_of(const optim_optimizer *opt, struct bucket_limits limits, int32_t slot) {
     return packed_bytes(
-        (size_t)(longest_shard(plan, slot) * widest_element(limits, plan_tensor(plan, slot))));
+        (size_t)(longest_shard(opt, slot) * widest_element(limits, tensor_at(opt, slot))));
 }
 
 static bool cut_large(struct cutter *cutter, struct bucket *bucket) {
-    const struct plan *plan = cutter->plan;
-    for (; cutter->item < plan_work(plan)->count; cutter->item++, cutter->from = 0) {
-        const int32_t slot = plan_work(plan)->slices[cutter->item].slot;
-        if (footprint_of(plan, cutter->limits, slot) <= cutter->limits.small ||
-            cutter->from >= longest_shard(plan, slot))
+    const optim_optimizer *opt = cutter->opt;
+    for (; cutter->item < work_of(opt)->count; cutter->item++, cutter->from = 0) {
+        const int32_t slot = work_of(opt)->slices[cutter->item].slot;
+        if (footprint_of(opt, cutter->limits, slot) <= cutter->limits.small ||
+            cutter->from >= longest_shard(opt, slot))
             continue;
         bucket->from = cutter->from;
         bucket->length =
-            (int64_t)cutter->limits.any / widest_element(cutter->limits, plan_tensor(plan, slot));
+            (int64_t)cutter->limits.any / widest_element(cutter->limits, tensor_at(opt, slot));
         bucket->slots[0] = slot;
         bucket->count = 1;
         cutter->from += bucket->length;
@@ -31,16 +31,15 @@ static bool cut_large(struct cutter *cutter, struct bucket *bucket) {
 }
 
 static bool cut_packed(struct cutter *cutter, struct bucket *bucket) {
-    const struct plan *plan = cutter->plan;
+    const optim_optimizer *opt = cutter->opt;
     size_t used = 0;
     bucket->from = bucket->count = 0;
     bucket->length = INT64_MAX;
-    for (; cutter->item < plan_work(plan)->count && bucket->count < BUCKET_TENSORS;
-         cutter->item++) {
-        const int32_t slot = plan_work(plan)->slices[cutter->item].slot;
-        const size_t footprint = footprint_of(plan, cutter->limits, slot);
+    for (; cutter->item < work_of(opt)->count && bucket->count < BUCKET_TENSORS; cutter->item++) {
+        const int32_t slot = work_of(opt)->slices[cutter->item].slot;
+        const size_t footprint = footprint_of(opt, cutter->limits, slot);
         if (footprint == 0 || footprint > cutter->limits.small ||
-            (cutter->limits.is_native && plan_tensor(plan, slot)->layout.grad != cutter->dtype))
+            (cutter->limits.is_native && tensor_at(opt, slot)->layout.grad != cutter->dtype))
             continue;
         used += footprint;
         if (used > cutter->limits.packed)
@@ -61,26 +60,26 @@ bool cut_bucket(struct cutter *cutter, struct bucket *bucket) {
     return true;
 }
 
-struct message_sizes message_sizes_for(const struct plan *plan, struct bucket_limits limits) {
+struct message_sizes message_sizes_for(const optim_optimizer *opt, struct bucket_limits limits) {
     size_t total = 0;
-    for (int32_t i = 0; i < plan_work(plan)->count && total < limits.any; i++)
-        total += footprint_of(plan, limits, plan_work(plan)->slices[i].slot);
+    for (int32_t i = 0; i < work_of(opt)->count && total < limits.any; i++)
+        total += footprint_of(opt, limits, work_of(opt)->slices[i].slot);
     return (struct message_sizes){.any = (size_t)lesser((int64_t)total, (int64_t)limits.any),
                                   .packed = (size_t)lesser((int64_t)total, (int64_t)limits.packed)};
 }
 
-struct shard piece_of(const struct plan *plan, const struct bucket *bucket, int32_t index,
+struct shard piece_of(const optim_optimizer *opt, const struct bucket *bucket, int32_t index,
                       int32_t rank) {
-    const struct shard shard = shard_of(plan, bucket->slots[index], rank);
+    const struct shard shard = shard_of(opt, bucket->slots[index], rank);
     const int64_t from = lesser(bucket->from, shard.count);
     return (struct shard){shard.first + from, lesser(shard.count - from, bucket->length)};
 }
 
-optim_message piece_memory(const struct plan *plan, const struct bucket *bucket, int32_t index,
+optim_message piece_memory(const optim_optimizer *opt, const struct bucket *bucket, int32_t index,
                            int32_t rank, int buffer) {
-    const struct host_tensor *host = plan_host_tensor(plan, bucket->slots[index]);
-    const struct shard piece = piece_of(plan, bucket, index, rank);
-    const int width = element_bytes(plan_tensor(plan, bucket->slots[index])->layout, buffer);
+    const struct host_tensor *host = host_tensor_at(opt, bucket->slots[index]);
+    const struct shard piece = piece_of(opt, bucket, index, rank);
+    const int width = element_bytes(tensor_at(opt, bucket->slots[index])->layout, buffer);
     char *whole = buffer == GRAD ? host->gradient.dense : host->global.weights;
     return (optim_message){whole + piece.first * width, (size_t)(piece.count * width)};
 }

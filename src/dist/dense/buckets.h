@@ -31,7 +31,7 @@ static inline int message_dtype(struct bucket_limits limits, struct layout layou
 
 /* Starts with the rest zeroed. */
 struct cutter {
-    const struct plan *plan;
+    const optim_optimizer *opt;
     struct bucket_limits limits;
     int32_t item;
     int64_t from;
@@ -41,14 +41,14 @@ struct cutter {
 /* Returns false when no work is left. */
 bool cut_bucket(struct cutter *cutter, struct bucket *bucket);
 
-/* Bounds on the messages of the plan's work. */
+/* Bounds on the messages of the optimizer's work. */
 struct message_sizes {
     size_t any, packed;
 };
-struct message_sizes message_sizes_for(const struct plan *plan, struct bucket_limits limits);
+struct message_sizes message_sizes_for(const optim_optimizer *opt, struct bucket_limits limits);
 
 /* What a bucket holds of a rank's shard of its tensor number `index`. */
-struct shard piece_of(const struct plan *plan, const struct bucket *bucket, int32_t index,
+struct shard piece_of(const optim_optimizer *opt, const struct bucket *bucket, int32_t index,
                       int32_t rank);
 
 /* The room that a piece takes in a packed message, which keeps the next one aligned for a GPU. */
@@ -57,7 +57,7 @@ static inline size_t packed_bytes(size_t bytes) {
 }
 
 /* That piece's GRAD or WEIGHTS, where the caller has them. */
-optim_message piece_memory(const struct plan *plan, const struct bucket *bucket, int32_t index,
+optim_message piece_memory(const optim_optimizer *opt, const struct bucket *bucket, int32_t index,
                            int32_t rank, int buffer);
 
 #endif

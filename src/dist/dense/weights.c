@@ -3,12 +3,12 @@
 #include "base/error.h"
 
 static struct partition shards_of_weights(struct sharder *sharder, int32_t slot) {
-    const struct plan *plan = sharder->plan;
-    for (int32_t rank = 0; rank < plan_ranks(plan)->size; rank++)
-        sharder->starts[rank] = shard_of(plan, slot, rank).first;
-    sharder->starts[plan_ranks(plan)->size] = plan_host_tensor(plan, slot)->global.count;
-    return (struct partition){plan_host_tensor(plan, slot)->global.weights, sharder->starts,
-                              (size_t)element_bytes(plan_tensor(plan, slot)->layout, WEIGHTS)};
+    const optim_optimizer *opt = sharder->opt;
+    for (int32_t rank = 0; rank < ranks_of(opt)->size; rank++)
+        sharder->starts[rank] = shard_of(opt, slot, rank).first;
+    sharder->starts[ranks_of(opt)->size] = host_tensor_at(opt, slot)->global.count;
+    return (struct partition){host_tensor_at(opt, slot)->global.weights, sharder->starts,
+                              (size_t)element_bytes(tensor_at(opt, slot)->layout, WEIGHTS)};
 }
 
 optim_status gather_tensor(struct sharder *sharder, int32_t slot) {
@@ -16,17 +16,17 @@ optim_status gather_tensor(struct sharder *sharder, int32_t slot) {
 }
 
 optim_status sync_tensors(struct sharder *sharder, enum weights weights) {
-    struct plan *plan = sharder->plan;
+    optim_optimizer *opt = sharder->opt;
     const bool from_rank_0 = weights == NEW_WEIGHTS;
-    if (from_rank_0 && sharder->first_unsynced == plan_next_id(plan))
+    if (from_rank_0 && sharder->first_unsynced == next_id_of(opt))
         return OPTIM_OK;
-    const int32_t first = plan_slot_from(plan, from_rank_0 ? sharder->first_unsynced : 0);
-    for (int32_t slot = first; slot < plan_slot_count(plan); slot++) {
+    const int32_t first = first_slot_from(opt, from_rank_0 ? sharder->first_unsynced : 0);
+    for (int32_t slot = first; slot < slot_count_of(opt); slot++) {
         /* By way of the shards, so that rank 0 does not send everything to everybody. */
         if (from_rank_0)
             TRY(scatter(&sharder->comm, shards_of_weights(sharder, slot)));
         TRY(gather_tensor(sharder, slot));
     }
-    sharder->first_unsynced = plan_next_id(plan);
+    sharder->first_unsynced = next_id_of(opt);
     return await_exchanges(&sharder->comm);
 }

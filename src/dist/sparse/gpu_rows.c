@@ -17,63 +17,63 @@ static struct gathered gathered_in(const struct sharder *sharder, const struct s
                                    char *memory) {
     const struct device_tensor *tensor = table_of(sharder, own);
     struct bump_allocator bump = {.memory = memory};
-    struct gathered all = {.count = kept_of(&sharder->kept, own->slot)->room};
+    struct gathered all = {.count = grad_shard_of(&sharder->grad_shards, own->slot)->room};
     all.each = all.count / sharder->comm.size;
     all.list = allocate_rows(&bump, all.count, averaged_row_bytes(tensor));
     all.sort_scratch =
         bump_allocate(&bump, 1,
                       2 * (size_t)all.count * sizeof(struct keyed) +
-                          plan_device(sharder->plan)->backend->row_sum_bytes(all.count, tensor));
+                          device_of(sharder->opt)->backend->row_sum_bytes(all.count, tensor));
     all.bytes = bump.used;
     return all;
 }
 
 static struct gathered gathered_of(const struct sharder *sharder, const struct sparse_item *own) {
-    return gathered_in(sharder, own, kept_of(&sharder->kept, own->slot)->rows.memory);
+    return gathered_in(sharder, own, grad_shard_of(&sharder->grad_shards, own->slot)->rows.memory);
 }
 
 /* Updated rows take two exchanges, so for a small table all its weights are less to send. */
 static size_t updated_bytes(const struct sharder *sharder, const struct sparse_item *own) {
     const struct device_tensor *tensor = table_of(sharder, own);
-    const int64_t count = kept_of(&sharder->kept, own->slot)->room;
+    const int64_t count = grad_shard_of(&sharder->grad_shards, own->slot)->room;
     return is_lazy(tensor) && 2 * count < own->row_count ? (size_t)count * weight_row_bytes(tensor)
                                                          : 0;
 }
 
 static optim_status make_room(struct sharder *sharder, const struct sparse_item *own,
                               int64_t each) {
-    struct plan *plan = sharder->plan;
-    struct kept *kept = kept_of(&sharder->kept, own->slot);
+    optim_optimizer *opt = sharder->opt;
+    struct grad_shard *shard = grad_shard_of(&sharder->grad_shards, own->slot);
     const int64_t width = table_of(sharder, own)->row_width;
     if (each * width > (int64_t)INT32_MAX * CHUNK_ELEMENTS / sharder->comm.size)
-        return about_tensor(plan, own->slot,
+        return about_tensor(opt, own->slot,
                             FAIL(OPTIM_ERROR_INVALID,
                                  "%" PRId64 " rows from every rank hold more than 2^44 elements",
                                  each));
-    kept->room = each * sharder->comm.size;
-    TRY(plan_reserve_chunks(plan, chunks_in(kept->room * width)));
-    TRY(reserve_amply(plan, gathered_in(sharder, own, NULL).bytes, &kept->rows));
-    return reserve_amply(plan, 2 * updated_bytes(sharder, own), &sharder->row_scratch);
+    shard->room = each * sharder->comm.size;
+    TRY(reserve_chunks(opt, chunks_in(shard->room * width)));
+    TRY(reserve_amply(opt, gathered_in(sharder, own, NULL).bytes, &shard->rows));
+    return reserve_amply(opt, 2 * updated_bytes(sharder, own), &sharder->row_scratch);
 }
 
 static int64_t max_rows_of(const struct sharder *sharder, const struct sparse_item *own) {
-    return plan_host_tensor(sharder->plan, own->slot)->max_rows;
+    return host_tensor_at(sharder->opt, own->slot)->max_rows;
 }
 
 static optim_status get_ready(struct sharder *sharder) {
-    FOR_EACH_TABLE (sharder->plan, own) {
+    FOR_EACH_TABLE (sharder->opt, own) {
         if (max_rows_of(sharder, own) > 0)
             TRY(make_room(sharder, own, max_rows_of(sharder, own)));
         else
             sharder->must_wait = !sharder->reuses;
     }
-    return heap_grow(plan_heap(sharder->plan),
-                     (size_t)plan_work(sharder->plan)->sparse_count * sizeof(int64_t),
+    return heap_grow(heap_of(sharder->opt),
+                     (size_t)work_of(sharder->opt)->sparse_count * sizeof(int64_t),
                      &sharder->table_scratch);
 }
 
 static optim_status reserve(struct sharder *sharder) {
-    const struct work_list *work = plan_work(sharder->plan);
+    const struct work_list *work = work_of(sharder->opt);
     int64_t *counts = sharder->table_scratch.memory;
     optim_status status = OPTIM_OK;
     if (!sharder->must_wait)
@@ -84,7 +84,7 @@ static optim_status reserve(struct sharder *sharder) {
     for (int32_t i = 0; status == OPTIM_OK && i < work->sparse_count; i++)
         if (max_rows_of(sharder, &work->sparse[i]) == 0)
             status = make_room(sharder, &work->sparse[i], counts[i]);
-    return all_reduce_status(plan_ranks(sharder->plan), status);
+    return all_reduce_status(ranks_of(sharder->opt), status);
 }
 
 static optim_status average(struct sharder *sharder, const struct sparse_item *own) {
@@ -94,7 +94,7 @@ static optim_status average(struct sharder *sharder, const struct sparse_item *o
     const size_t value_bytes = (size_t)all.each * averaged_row_bytes(tensor);
     if (all.count == 0)
         return OPTIM_OK;
-    TRY(gpu_of(sharder)->merge_rows(plan_device(sharder->plan), own, tensor->row_width, all.each,
+    TRY(gpu_of(sharder)->merge_rows(device_of(sharder->opt), own, tensor->row_width, all.each,
                                     all.list.rows + comm->rank * all.each,
                                     all.list.values + (size_t)comm->rank * value_bytes));
     TRY(all_gather(comm,
@@ -108,7 +108,7 @@ static struct sparse_item averaged_rows(const struct sharder *sharder,
     const struct gathered all = gathered_of(sharder, own);
     struct sparse_item item = summed_rows(sharder, own, all.list, all.count, all.sort_scratch);
     item.ranks = sharder->comm.size;
-    item.first_row = first_kept_row(sharder, own);
+    item.first_row = shard_first_row(sharder, own);
     return item;
 }
 
@@ -116,21 +116,21 @@ static optim_status move_rows(const struct sharder *sharder, const struct sparse
                               struct row_move move) {
     const struct gathered all = gathered_of(sharder, own);
     move.rows = all.list.rows;
-    move.weights = plan_host_tensor(sharder->plan, own->slot)->global.weights;
+    move.weights = host_tensor_at(sharder->opt, own->slot)->global.weights;
     move.each = all.each;
     move.row_bytes = (int64_t)weight_row_bytes(table_of(sharder, own));
-    move.first_kept = first_kept_row(sharder, own);
-    move.end_kept = move.first_kept + row_count_of(table_of(sharder, own));
+    move.shard_first = shard_first_row(sharder, own);
+    move.shard_end = move.shard_first + row_count_of(table_of(sharder, own));
     move.row_count = own->row_count;
     move.ranks = sharder->comm.size;
-    return gpu_of(sharder)->move_rows(plan_device(sharder->plan), &move);
+    return gpu_of(sharder)->move_rows(device_of(sharder->opt), &move);
 }
 
 /* Each rank collects the new weights of the rows that it listed, and passes them on to all. */
 static optim_status gather_updated(struct sharder *sharder, const struct sparse_item *own) {
     struct communicator *comm = &sharder->comm;
     const size_t bytes = updated_bytes(sharder, own), each = bytes / (size_t)comm->size;
-    if (kept_of(&sharder->kept, own->slot)->room == 0)
+    if (grad_shard_of(&sharder->grad_shards, own->slot)->room == 0)
         return OPTIM_OK;
     if (bytes == 0)
         return gather_tensor(sharder, own->slot);

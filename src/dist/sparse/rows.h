@@ -6,7 +6,7 @@
 #include "dist/sharder.h"
 
 /* How rows travel. A call goes through these in this order, but leaves out `reserve` and `average`
- * if it reuses the averages. `own` is one of the plan's work, whose rows have been sorted. */
+ * if it reuses the averages. `own` is one of the optimizer's work, whose rows have been sorted. */
 struct row_ops {
     /* It involves no other rank, and sets `must_wait`. */
     optim_status (*get_ready)(struct sharder *sharder);
@@ -21,9 +21,9 @@ struct row_ops {
 
 extern const struct row_ops cpu_rows, gpu_rows;
 
-#define FOR_EACH_TABLE(plan, own)                                                                  \
-    for (const struct sparse_item *(own) = plan_work(plan)->sparse;                                \
-         (own) < plan_work(plan)->sparse + plan_work(plan)->sparse_count; (own)++)
+#define FOR_EACH_TABLE(opt, own)                                                                   \
+    for (const struct sparse_item *(own) = work_of(opt)->sparse;                                   \
+         (own) < work_of(opt)->sparse + work_of(opt)->sparse_count; (own)++)
 
 struct row_list {
     int64_t *rows;
@@ -38,11 +38,12 @@ static inline struct row_list allocate_rows(struct bump_allocator *bump, int64_t
 
 static inline const struct device_tensor *table_of(const struct sharder *sharder,
                                                    const struct sparse_item *own) {
-    return plan_tensor(sharder->plan, own->slot);
+    return tensor_at(sharder->opt, own->slot);
 }
 
-static inline int64_t first_kept_row(const struct sharder *sharder, const struct sparse_item *own) {
-    return plan_host_tensor(sharder->plan, own->slot)->global.first_kept /
+static inline int64_t shard_first_row(const struct sharder *sharder,
+                                      const struct sparse_item *own) {
+    return host_tensor_at(sharder->opt, own->slot)->global.shard_first /
            table_of(sharder, own)->row_width;
 }
 

@@ -3,7 +3,7 @@
 #include "base/check.h"
 
 /* A GPU's takes a chunk of a checkpoint at once. The CPU's is only for what may be on the stack. */
-enum { GPU_MAILBOX_BYTES = 256 << 10, CPU_MAILBOX_BYTES = 64 };
+enum { GPU_BOUNCE_BYTES = 256 << 10, CPU_BOUNCE_BYTES = 64 };
 
 optim_status open_communicator(struct communicator *comm, const optim_collectives *collectives) {
     REQUIRE(collectives->open);
@@ -13,10 +13,10 @@ optim_status open_communicator(struct communicator *comm, const optim_collective
     REQUIRE(collectives->close);
     TRY(check_enum("reach", "optim_reach", (int)collectives->reach, OPTIM_REACH_STREAM));
     *comm = (struct communicator){.collectives = *collectives};
-    const char *trouble =
+    const char *error =
         collectives->open(collectives->user, &comm->handle, &comm->rank, &comm->size);
-    if (trouble)
-        return FAIL(OPTIM_ERROR_TRANSPORT, "cannot reach the other ranks: %s", trouble);
+    if (error)
+        return FAIL(OPTIM_ERROR_TRANSPORT, "cannot reach the other ranks: %s", error);
     comm->is_open = true;
     if (comm->rank >= 0 && comm->rank < comm->size)
         return OPTIM_OK;
@@ -28,16 +28,15 @@ static bool is_staged(const struct communicator *comm) {
     return !is_host(device_of_ranks(comm)) && comm->collectives.reach == OPTIM_REACH_HOST;
 }
 
-optim_status equip_communicator(struct communicator *comm, struct heap *heap, int32_t channels) {
+optim_status allocate_communicator(struct communicator *comm, struct heap *heap, int32_t lanes) {
     comm->heap = heap;
     heap->avoids_pool = comm->collectives.reach == OPTIM_REACH_GPU;
-    TRY(heap_allocate(heap, ON_DEVICE,
-                      is_host(heap->device) ? CPU_MAILBOX_BYTES : GPU_MAILBOX_BYTES,
-                      &comm->mailbox));
+    TRY(heap_allocate(heap, ON_DEVICE, is_host(heap->device) ? CPU_BOUNCE_BYTES : GPU_BOUNCE_BYTES,
+                      &comm->bounce_buffer));
     comm->staging =
         (struct host_staging){.message_bytes = comm->message_bytes, .ranks = comm->size};
     if (is_staged(comm))
-        return reserve_host_staging(heap, channels, &comm->staging);
+        return reserve_host_staging(heap, lanes, &comm->staging);
     if (!is_queued(comm))
         return OPTIM_OK;
     TRY(heap_allocate(heap, PINNED, sizeof(struct signals), &comm->signals));
@@ -64,13 +63,13 @@ void close_communicator(struct communicator *comm) {
 void release_communicator(struct communicator *comm) {
     if (!comm->heap)
         return;
-    heap_release(comm->heap, ON_DEVICE, &comm->mailbox);
+    heap_release(comm->heap, ON_DEVICE, &comm->bounce_buffer);
     heap_release(comm->heap, ON_DEVICE, &comm->ticks);
     heap_release(comm->heap, PINNED, &comm->signals);
     release_host_staging(comm->heap, &comm->staging);
 }
 
-optim_status or_part(struct communicator *comm, optim_status status) {
+optim_status abort_on_error(struct communicator *comm, optim_status status) {
     if (status == OPTIM_OK)
         return status;
     comm->watch->has_given_up = true;
@@ -82,14 +81,14 @@ static optim_status check_open(const struct communicator *comm) {
     if (comm->is_open)
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_TRANSPORT,
-                "the ranks have parted, after a failed exchange or an optim_destroy on one");
+                "the ranks have aborted, after a failed exchange or an optim_destroy on one");
 }
 
-static optim_status outcome_of(struct communicator *comm, const char *trouble) {
-    if (!trouble)
+static optim_status outcome_of(struct communicator *comm, const char *error) {
+    if (!error)
         return OPTIM_OK;
-    return or_part(comm,
-                   FAIL(OPTIM_ERROR_TRANSPORT, "an exchange between ranks failed: %s", trouble));
+    return abort_on_error(
+        comm, FAIL(OPTIM_ERROR_TRANSPORT, "an exchange between ranks failed: %s", error));
 }
 
 optim_status check_exchanges(struct communicator *comm) {
@@ -103,7 +102,7 @@ optim_status check_exchanges(struct communicator *comm) {
 }
 
 static optim_status await_device(struct communicator *comm) {
-    return or_part(comm, device_of_ranks(comm)->memory->wait(device_of_ranks(comm)));
+    return abort_on_error(comm, device_of_ranks(comm)->memory->wait(device_of_ranks(comm)));
 }
 
 optim_status await_exchanges(struct communicator *comm) {
@@ -119,9 +118,9 @@ static void *link_for_call(struct communicator *comm) {
     return comm->handle;
 }
 
-static optim_status after_call(struct communicator *comm, const char *trouble) {
+static optim_status after_call(struct communicator *comm, const char *error) {
     comm->watch->host_ticks++;
-    return outcome_of(comm, trouble);
+    return outcome_of(comm, error);
 }
 
 /* It has no stream, so only a wait orders it after the caller's own collectives. */
@@ -138,8 +137,8 @@ static void *stream_of(const struct communicator *comm) {
 static optim_status tick(struct communicator *comm) {
     const struct device *device = device_of_ranks(comm);
     struct signals *signals = comm->signals.memory;
-    return or_part(comm,
-                   device->backend->sharding->tick(device, comm->ticks.memory, &signals->ticks));
+    return abort_on_error(
+        comm, device->backend->sharding->tick(device, comm->ticks.memory, &signals->ticks));
 }
 
 static optim_status before_start(struct communicator *comm) {
@@ -149,36 +148,36 @@ static optim_status before_start(struct communicator *comm) {
     return comm->in_flight++ == 0 ? tick(comm) : OPTIM_OK;
 }
 
-optim_status start_exchange(struct communicator *comm, int32_t channel, const optim_message *sends,
+optim_status start_exchange(struct communicator *comm, int32_t lane, const optim_message *sends,
                             const optim_message *receives) {
     if (is_staged(comm))
-        TRY(or_part(
-            comm, stage_sends(device_of_ranks(comm), &comm->staging, channel, &sends, &receives)));
+        TRY(abort_on_error(
+            comm, stage_sends(device_of_ranks(comm), &comm->staging, lane, &sends, &receives)));
     TRY(before_start(comm));
-    return after_call(comm, comm->collectives.start(link_for_call(comm), channel, sends, receives,
-                                                    stream_of(comm)));
+    return after_call(
+        comm, comm->collectives.start(link_for_call(comm), lane, sends, receives, stream_of(comm)));
 }
 
-optim_status start_reduce_scatter(struct communicator *comm, int32_t channel, void *parts,
+optim_status start_reduce_scatter(struct communicator *comm, int32_t lane, void *parts,
                                   size_t part_bytes, int dtype) {
     TRY(before_start(comm));
     return after_call(
-        comm, comm->collectives.start_reduce_scatter(link_for_call(comm), channel, parts,
+        comm, comm->collectives.start_reduce_scatter(link_for_call(comm), lane, parts,
                                                      part_bytes / (size_t)dtype_bytes(dtype),
                                                      (optim_dtype)dtype, stream_of(comm)));
 }
 
-optim_status start_all_gather(struct communicator *comm, int32_t channel, void *parts,
+optim_status start_all_gather(struct communicator *comm, int32_t lane, void *parts,
                               size_t part_bytes) {
     TRY(before_start(comm));
-    return after_call(comm, comm->collectives.start_all_gather(link_for_call(comm), channel, parts,
+    return after_call(comm, comm->collectives.start_all_gather(link_for_call(comm), lane, parts,
                                                                part_bytes, stream_of(comm)));
 }
 
-optim_status finish_exchange(struct communicator *comm, int32_t channel) {
+optim_status finish_exchange(struct communicator *comm, int32_t lane) {
     TRY(check_open(comm));
-    TRY(after_call(comm, comm->collectives.wait(link_for_call(comm), channel, stream_of(comm))));
+    TRY(after_call(comm, comm->collectives.wait(link_for_call(comm), lane, stream_of(comm))));
     if (is_staged(comm))
-        return or_part(comm, deliver_arrivals(device_of_ranks(comm), &comm->staging, channel));
+        return abort_on_error(comm, deliver_arrivals(device_of_ranks(comm), &comm->staging, lane));
     return is_queued(comm) && --comm->in_flight == 0 ? tick(comm) : OPTIM_OK;
 }

@@ -18,7 +18,8 @@ struct communicator {
     optim_message *sends, *receives;
     optim_message *round_sends, *round_receives;
 
-    struct allocation mailbox; /* on the device: for a message that cannot be sent from its place */
+    struct allocation
+        bounce_buffer; /* on the device: for a message that cannot be sent from its place */
     struct host_staging staging;
     struct watch *watch;
     struct allocation signals, ticks; /* the watch's, and the GPU's own count */
@@ -37,7 +38,7 @@ static inline bool is_queued(const struct communicator *comm) {
  * again. A watch must last until the next one, or until the communicator is closed. */
 optim_status open_communicator(struct communicator *comm, const optim_collectives *collectives);
 void start_watching(struct communicator *comm, struct watch *watch, double timeout_seconds);
-optim_status equip_communicator(struct communicator *comm, struct heap *heap, int32_t channels);
+optim_status allocate_communicator(struct communicator *comm, struct heap *heap, int32_t lanes);
 
 /* Only for ranks that have agreed to close. */
 void close_communicator(struct communicator *comm);
@@ -46,7 +47,7 @@ void release_communicator(struct communicator *comm);
 /* Passes `status` on. If it is a failure that the other ranks cannot learn of, this one leaves
  * them.
  */
-optim_status or_part(struct communicator *comm, optim_status status);
+optim_status abort_on_error(struct communicator *comm, optim_status status);
 
 /* A failure closes the communicator, and all of these fail from then on. */
 
@@ -58,14 +59,14 @@ optim_status await_exchanges(struct communicator *comm);
 optim_status all_reduce_maximum(struct communicator *comm, int64_t *values, size_t count);
 
 /* No message may be longer than message_bytes, and none may be for this rank. */
-optim_status start_exchange(struct communicator *comm, int32_t channel, const optim_message *sends,
+optim_status start_exchange(struct communicator *comm, int32_t lane, const optim_message *sends,
                             const optim_message *receives);
-optim_status start_reduce_scatter(struct communicator *comm, int32_t channel, void *parts,
+optim_status start_reduce_scatter(struct communicator *comm, int32_t lane, void *parts,
                                   size_t part_bytes, int dtype);
-optim_status start_all_gather(struct communicator *comm, int32_t channel, void *parts,
+optim_status start_all_gather(struct communicator *comm, int32_t lane, void *parts,
                               size_t part_bytes);
 
 /* The device's later work then sees what has arrived. */
-optim_status finish_exchange(struct communicator *comm, int32_t channel);
+optim_status finish_exchange(struct communicator *comm, int32_t lane);
 
 #endif

@@ -41,22 +41,23 @@ static optim_status send_through_mailbox(struct communicator *comm, int32_t from
                                          optim_message message) {
     const struct device *device = device_of_ranks(comm);
     while (message.bytes > 0) {
-        const optim_message piece = take_front(&message, comm->mailbox.bytes);
+        const optim_message piece = take_front(&message, comm->bounce_buffer.bytes);
         if (comm->rank == from)
-            TRY(device_copy(device, comm->mailbox.memory, piece.memory, piece.bytes));
-        TRY(send_in_place(comm, from, to, (optim_message){comm->mailbox.memory, piece.bytes}));
+            TRY(device_copy(device, comm->bounce_buffer.memory, piece.memory, piece.bytes));
+        TRY(send_in_place(comm, from, to,
+                          (optim_message){comm->bounce_buffer.memory, piece.bytes}));
         TRY(await_exchanges(comm));
         if (comm->rank == to)
-            TRY(device_copy(device, piece.memory, comm->mailbox.memory, piece.bytes));
+            TRY(device_copy(device, piece.memory, comm->bounce_buffer.memory, piece.bytes));
     }
     return OPTIM_OK;
 }
 
 optim_status send_message(struct communicator *comm, int32_t from, int32_t to,
                           optim_message message) {
-    if (is_host(device_of_ranks(comm)) && message.bytes > comm->mailbox.bytes)
+    if (is_host(device_of_ranks(comm)) && message.bytes > comm->bounce_buffer.bytes)
         return send_in_place(comm, from, to, message);
-    return or_part(comm, send_through_mailbox(comm, from, to, message));
+    return abort_on_error(comm, send_through_mailbox(comm, from, to, message));
 }
 
 static optim_message part_of_rank(struct partition parts, int32_t rank) {
@@ -84,8 +85,8 @@ optim_status all_to_all(struct communicator *comm, struct partition out, struct 
     }
     const optim_message from = part_of_rank(out, comm->rank), to = part_of_rank(in, comm->rank);
     if (from.memory && to.memory)
-        TRY(or_part(comm, device->backend->streams->queue_copy(device, to.memory, from.memory,
-                                                               from.bytes, device->stream)));
+        TRY(abort_on_error(comm, device->backend->streams->queue_copy(
+                                     device, to.memory, from.memory, from.bytes, device->stream)));
     return send_and_receive(comm);
 }
 

@@ -1,4 +1,4 @@
-/* Exchanges of any length, each started and finished. No channel may be in use. */
+/* Exchanges of any length, each started and finished. No lane may be in use. */
 #ifndef DIST_TRANSPORT_EXCHANGES_H
 #define DIST_TRANSPORT_EXCHANGES_H
 

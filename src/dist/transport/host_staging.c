@@ -5,20 +5,19 @@
 /* Each has an entry for every rank. */
 enum list { SENDS, RECEIVES, DESTINATIONS, LISTS };
 
-static optim_message *list_of(const struct host_staging *staging, int32_t channel, enum list list) {
+static optim_message *list_of(const struct host_staging *staging, int32_t lane, enum list list) {
     return (optim_message *)staging->lists.memory +
-           ((size_t)channel * LISTS + list) * (size_t)staging->ranks;
+           ((size_t)lane * LISTS + list) * (size_t)staging->ranks;
 }
 
-static size_t channel_bytes(const struct host_staging *staging) {
+static size_t lane_bytes(const struct host_staging *staging) {
     return 2 * (size_t)(staging->ranks - 1) * staging->message_bytes;
 }
 
-optim_status reserve_host_staging(struct heap *heap, int32_t channels,
-                                  struct host_staging *staging) {
-    const size_t messages = (size_t)channels * LISTS * (size_t)staging->ranks;
+optim_status reserve_host_staging(struct heap *heap, int32_t lanes, struct host_staging *staging) {
+    const size_t messages = (size_t)lanes * LISTS * (size_t)staging->ranks;
     TRY(heap_allocate(heap, ON_HOST, messages * sizeof(optim_message), &staging->lists));
-    return heap_allocate(heap, PINNED, (size_t)channels * channel_bytes(staging), &staging->pinned);
+    return heap_allocate(heap, PINNED, (size_t)lanes * lane_bytes(staging), &staging->pinned);
 }
 
 void release_host_staging(struct heap *heap, struct host_staging *staging) {
@@ -39,12 +38,11 @@ static optim_status queue_copy(const struct device *device, void *to, optim_mess
 }
 
 optim_status stage_sends(const struct device *device, const struct host_staging *staging,
-                         int32_t channel, const optim_message **sends,
+                         int32_t lane, const optim_message **sends,
                          const optim_message **receives) {
-    optim_message *out = list_of(staging, channel, SENDS),
-                  *in = list_of(staging, channel, RECEIVES);
+    optim_message *out = list_of(staging, lane, SENDS), *in = list_of(staging, lane, RECEIVES);
     optim_message latest = {0}, its_copy = {0};
-    char *room = (char *)staging->pinned.memory + (size_t)channel * channel_bytes(staging);
+    char *room = (char *)staging->pinned.memory + (size_t)lane * lane_bytes(staging);
     for (int32_t rank = 0; rank < staging->ranks; rank++) {
         const optim_message send = (*sends)[rank];
         /* A gather sends one message to all. */
@@ -55,7 +53,7 @@ optim_status stage_sends(const struct device *device, const struct host_staging 
         }
         out[rank] = send.bytes > 0 ? its_copy : send;
         in[rank] = take_room(&room, (*receives)[rank].bytes);
-        list_of(staging, channel, DESTINATIONS)[rank] = (*receives)[rank];
+        list_of(staging, lane, DESTINATIONS)[rank] = (*receives)[rank];
     }
     *sends = out;
     *receives = in;
@@ -63,9 +61,9 @@ optim_status stage_sends(const struct device *device, const struct host_staging 
 }
 
 optim_status deliver_arrivals(const struct device *device, const struct host_staging *staging,
-                              int32_t channel) {
+                              int32_t lane) {
     for (int32_t rank = 0; rank < staging->ranks; rank++)
-        TRY(queue_copy(device, list_of(staging, channel, DESTINATIONS)[rank].memory,
-                       list_of(staging, channel, RECEIVES)[rank]));
+        TRY(queue_copy(device, list_of(staging, lane, DESTINATIONS)[rank].memory,
+                       list_of(staging, lane, RECEIVES)[rank]));
     return OPTIM_OK;
 }

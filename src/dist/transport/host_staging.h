@@ -6,23 +6,21 @@
 #include "backend.h"
 
 struct host_staging {
-    struct allocation pinned; /* for each channel, a message to and from every other rank */
+    struct allocation pinned; /* for each lane, a message to and from every other rank */
     struct allocation lists;  /* the messages that the transport gets, and where arrivals belong */
     size_t message_bytes;
     int32_t ranks;
 };
 
-optim_status reserve_host_staging(struct heap *heap, int32_t channels,
-                                  struct host_staging *staging);
+optim_status reserve_host_staging(struct heap *heap, int32_t lanes, struct host_staging *staging);
 void release_host_staging(struct heap *heap, struct host_staging *staging);
 
 /* Queues the copies out, and replaces both arrays with ones in host memory. */
 optim_status stage_sends(const struct device *device, const struct host_staging *staging,
-                         int32_t channel, const optim_message **sends,
-                         const optim_message **receives);
+                         int32_t lane, const optim_message **sends, const optim_message **receives);
 
-/* Queues the copies in, once the channel's exchange has ended. */
+/* Queues the copies in, once the lane's exchange has ended. */
 optim_status deliver_arrivals(const struct device *device, const struct host_staging *staging,
-                              int32_t channel);
+                              int32_t lane);
 
 #endif

@@ -1,4 +1,4 @@
-/* A plan's tables on the GPU, and the steps that run from them. */
+/* An optimizer's tables on the GPU, and the steps that run from them. */
 #include "gpu/host/device.cuh"
 #include "gpu/host/lists.cuh"
 #include "gpu/host/sharding.cuh"
@@ -19,15 +19,15 @@ struct tables {
     struct allocation tasks; /* on the device, and written afresh by every step */
 };
 
-static tables *tables_of(const struct engine *engine) {
-    return as<tables>(engine->backend_state);
+static tables *tables_of(const struct backend_view *view) {
+    return as<tables>(view->backend_state);
 }
 
 /* `send(changes, t)` names the rows. */
-template <class Send> static optim_status send_rows(struct engine *engine, Send send) {
-    tables *t = tables_of(engine);
-    const optim_status status = on_device(engine->device, [&] {
-        sender changes(engine->device->stream);
+template <class Send> static optim_status send_rows(struct backend_view *view, Send send) {
+    tables *t = tables_of(view);
+    const optim_status status = on_device(view->device, [&] {
+        sender changes(view->device->stream);
         TRY(send(changes, t));
         return changes.flush();
     });
@@ -36,11 +36,10 @@ template <class Send> static optim_status send_rows(struct engine *engine, Send 
     return status;
 }
 
-static optim_status publish(struct engine *engine, struct range configs, struct range tensors) {
-    return send_rows(engine, [&](sender &changes, tables *t) {
-        TRY(changes.send(&t->configs, engine->configs, (size_t)configs.first, (size_t)configs.end));
-        return changes.send(&t->tensors, engine->tensors, (size_t)tensors.first,
-                            (size_t)tensors.end);
+static optim_status publish(struct backend_view *view, struct range configs, struct range tensors) {
+    return send_rows(view, [&](sender &changes, tables *t) {
+        TRY(changes.send(&t->configs, view->configs, (size_t)configs.first, (size_t)configs.end));
+        return changes.send(&t->tensors, view->tensors, (size_t)tensors.first, (size_t)tensors.end);
     });
 }
 
@@ -51,77 +50,77 @@ static optim_status publish_value(const struct device *device, double *to, doubl
 }
 
 /* A mirror that has grown has lost all its rows. */
-static optim_status publish_changes(struct engine *engine, const struct changed_rows &changed) {
-    return send_rows(engine, [&](sender &changes, tables *t) {
-        TRY(changes.send(&t->configs, engine->configs,
+static optim_status publish_changes(struct backend_view *view,
+                                    const struct changed_tensors &changed) {
+    return send_rows(view, [&](sender &changes, tables *t) {
+        TRY(changes.send(&t->configs, view->configs,
                          t->configs.known ? (size_t)changed.first_group : 0,
-                         (size_t)engine->config_count));
+                         (size_t)view->config_count));
         if (t->tensors.known == 0)
-            return changes.send(&t->tensors, engine->tensors, 0, (size_t)engine->tensor_count);
+            return changes.send(&t->tensors, view->tensors, 0, (size_t)view->tensor_count);
         for (const int32_t *slot = changed.slots; slot < changed.slots + changed.count; slot++)
-            TRY(changes.send(&t->tensors, engine->tensors, (size_t)*slot, (size_t)*slot + 1));
+            TRY(changes.send(&t->tensors, view->tensors, (size_t)*slot, (size_t)*slot + 1));
         return OPTIM_OK;
     });
 }
 
-static optim_status reserve(struct engine *engine, const struct changed_rows *changed) {
-    struct heap *heap = &engine->heap;
-    const size_t tensors = (size_t)engine->tensor_count;
-    TRY(heap_grow(heap, sizeof(tables), &engine->backend_state));
-    tables *t = tables_of(engine);
-    TRY(reserve_schedule(engine, changed, &t->dense));
+static optim_status reserve(struct backend_view *view, const struct changed_tensors *changed) {
+    struct heap *heap = &view->heap;
+    const size_t tensors = (size_t)view->tensor_count;
+    TRY(heap_grow(heap, sizeof(tables), &view->backend_state));
+    tables *t = tables_of(view);
+    TRY(reserve_schedule(view, changed, &t->dense));
     if (t->dense.may_stage)
-        TRY(reserve_staging(engine, &t->offloaded));
+        TRY(reserve_staging(view, &t->offloaded));
     TRY(heap_reserve_on_device(heap, tensors * sizeof(task), &t->tasks));
-    TRY(reserve_mirror(heap, &t->configs, (size_t)engine->config_count * sizeof(optim_config)));
+    TRY(reserve_mirror(heap, &t->configs, (size_t)view->config_count * sizeof(optim_config)));
     TRY(reserve_mirror(heap, &t->tensors, tensors * sizeof(struct device_tensor)));
     TRY(reserve_lists(heap, tensors, &t->all_lists));
-    return changed ? publish_changes(engine, *changed) : OPTIM_OK;
+    return changed ? publish_changes(view, *changed) : OPTIM_OK;
 }
 
-static void forget(struct engine *engine) {
-    struct heap *heap = &engine->heap;
-    tables *t = tables_of(engine);
+static void forget(struct backend_view *view) {
+    struct heap *heap = &view->heap;
+    tables *t = tables_of(view);
     if (!t)
         return;
     release_mirror(heap, &t->configs);
     release_mirror(heap, &t->tensors);
     release_schedule(heap, &t->dense);
-    release_staging(engine, &t->offloaded);
+    release_staging(view, &t->offloaded);
     release_lists(heap, &t->all_lists);
     heap_release(heap, ON_DEVICE, &t->tasks);
-    heap_release(heap, ON_HOST, &engine->backend_state);
+    heap_release(heap, ON_HOST, &view->backend_state);
 }
 
 /* Runs `launches(stream, capturing)`, which queues part of a step, and notes if that goes into a
  * graph. */
-template <class Launches> static optim_status queue(struct engine *engine, Launches launches) {
-    return on_device(engine->device, [&] {
+template <class Launches> static optim_status queue(struct backend_view *view, Launches launches) {
+    return on_device(view->device, [&] {
         bool capturing = false;
-        TRY(vendor::is_capturing(engine->device->stream, &capturing));
-        if (!engine->in_graph)
-            forget_graphs(&tables_of(engine)->all_lists);
-        engine->in_graph = engine->in_graph || capturing;
-        return launches(engine->device->stream, capturing);
+        TRY(vendor::is_capturing(view->device->stream, &capturing));
+        if (!view->in_graph)
+            forget_graphs(&tables_of(view)->all_lists);
+        view->in_graph = view->in_graph || capturing;
+        return launches(view->device->stream, capturing);
     });
 }
 
-static step_arguments arguments_for(const struct engine *engine, const struct work_list *work,
+static step_arguments arguments_for(const struct backend_view *view, const struct work_list *work,
                                     const optim_measurement *measurement) {
-    const tables *t = tables_of(engine);
+    const tables *t = tables_of(view);
     step_arguments step = {};
     step.configs = as<optim_config>(t->configs.on_device);
     step.tensors = as<struct device_tensor>(t->tensors.on_device);
     step.list = t->list;
     step.tasks = as<task>(t->tasks);
-    step.task_of_cta = as<int32_t>(engine->chunk_scratch);
-    step.control = control_of(engine);
-    step.chunk_sums = as<struct chunk_sum>(engine->chunk_scratch);
+    step.task_of_cta = as<int32_t>(view->chunk_scratch);
+    step.control = control_of(view);
+    step.chunk_sums = as<struct chunk_sum>(view->chunk_scratch);
     step.measurement = const_cast<optim_measurement *>(measurement);
-    step.tensor_scratch =
-        work->measures_each ? as<tensor_scratch>(engine->tensor_scratch) : nullptr;
+    step.tensor_scratch = work->measures_each ? as<tensor_scratch>(view->tensor_scratch) : nullptr;
     step.settings = work->settings;
-    step.checked_groups = checked_groups(engine);
+    step.checked_groups = checked_groups(view);
     step.slice_count = work->count;
     step.cta_count = t->dense.first_ctas[GENERAL_KERNEL + 1];
     step.chunk_count = work->chunk_count;
@@ -130,16 +129,17 @@ static step_arguments arguments_for(const struct engine *engine, const struct wo
     return step;
 }
 
-static optim_status begin(struct engine *engine, struct work_list *work, int32_t * /* bad_slot */) {
-    return queue(engine, [&](void *stream, bool capturing) {
-        tables *t = tables_of(engine);
-        unsigned *bad_indices = &control_of(engine)->bad_indices;
-        TRY(update_schedule(engine, work, &t->dense));
+static optim_status begin(struct backend_view *view, struct work_list *work,
+                          int32_t * /* bad_slot */) {
+    return queue(view, [&](void *stream, bool capturing) {
+        tables *t = tables_of(view);
+        unsigned *bad_indices = &control_of(view)->bad_indices;
+        TRY(update_schedule(view, work, &t->dense));
         TRY(send_list(t->dense, capturing, stream, &t->all_lists, &t->list));
         if (work->sparse_count > 0)
             TRY(vendor::queue_zero(bad_indices, sizeof *bad_indices, stream));
         for (int32_t i = 0; i < work->sparse_count; i++) {
-            const struct device_tensor &tensor = engine->tensors[work->sparse[i].slot];
+            const struct device_tensor &tensor = view->tensors[work->sparse[i].slot];
             TRY(launch_sort(&work->sparse[i], bad_indices, stream));
             TRY(launch_long_rows(work->sparse[i], tensor, stream));
         }
@@ -147,18 +147,18 @@ static optim_status begin(struct engine *engine, struct work_list *work, int32_t
     });
 }
 
-static optim_status measure(struct engine *engine, const struct work_list *work, bool add,
+static optim_status measure(struct backend_view *view, const struct work_list *work, bool add,
                             optim_measurement *measurement) {
-    return queue(engine, [&](void *stream, bool /* capturing */) {
-        const step_arguments step = arguments_for(engine, work, measurement);
+    return queue(view, [&](void *stream, bool /* capturing */) {
+        const step_arguments step = arguments_for(view, work, measurement);
         for (int32_t i = 0; i < work->sparse_count; i++)
-            TRY(launch_sparse_measure(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
+            TRY(launch_sparse_measure(step, work->sparse[i], view->tensors[work->sparse[i].slot],
                                       stream));
         TRY(launch_measure(step, add, stream));
         if (!work->measures_each)
             return OPTIM_OK;
         for (int32_t i = 0; i < work->sparse_count; i++)
-            TRY(launch_measure_item(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
+            TRY(launch_measure_item(step, work->sparse[i], view->tensors[work->sparse[i].slot],
                                     stream));
         return launch_measure_slices(step, stream);
     });
@@ -176,35 +176,35 @@ static optim_status launch_updates(const step_arguments &step, const schedule &d
     return OPTIM_OK;
 }
 
-static optim_status apply(struct engine *engine, const struct work_list *work,
+static optim_status apply(struct backend_view *view, const struct work_list *work,
                           const optim_measurement *measurement) {
-    return queue(engine, [&](void *stream, bool capturing) {
-        const step_arguments step = arguments_for(engine, work, measurement);
-        const tables *t = tables_of(engine);
+    return queue(view, [&](void *stream, bool capturing) {
+        const step_arguments step = arguments_for(view, work, measurement);
+        const tables *t = tables_of(view);
         const bool stages = t->dense.first_staged < t->dense.slice_count;
         TRY(launch_prepare(step, stream));
-        TRY(launch_catching_up(engine, work, step));
+        TRY(launch_catching_up(view, work, step));
         if (stages)
-            TRY(open_staging(engine, t->offloaded));
+            TRY(open_staging(view, t->offloaded));
         /* Drivers before 12.3 cannot capture an early start. */
-        TRY(launch_updates(step, t->dense, engine->device->can_start_early && !capturing, stream));
+        TRY(launch_updates(step, t->dense, view->device->can_start_early && !capturing, stream));
         for (int32_t i = 0; i < work->sparse_count; i++)
-            TRY(launch_sparse_update(step, work->sparse[i], engine->tensors[work->sparse[i].slot],
+            TRY(launch_sparse_update(step, work->sparse[i], view->tensors[work->sparse[i].slot],
                                      &step.tasks[work->count + i], stream));
-        return stages ? update_staged(engine, work, t->dense, step.tasks, t->offloaded) : OPTIM_OK;
+        return stages ? update_staged(view, work, t->dense, step.tasks, t->offloaded) : OPTIM_OK;
     });
 }
 
-static optim_status move_averages(struct engine *engine, const struct work_list *work,
-                                  const struct idle_tensors *idle) {
-    return queue(engine, [&](void * /* stream */, bool /* capturing */) {
-        return launch_idle_averages(engine, *idle, arguments_for(engine, work, nullptr));
+static optim_status move_emas(struct backend_view *view, const struct work_list *work,
+                              const struct idle_tensors *idle) {
+    return queue(view, [&](void * /* stream */, bool /* capturing */) {
+        return launch_idle_averages(view, *idle, arguments_for(view, work, nullptr));
     });
 }
 
-static optim_status finish(struct engine *engine, const struct scaling_policy *policy) {
-    return queue(engine, [&](void *stream, bool /* capturing */) {
-        return launch_finish(control_of(engine), *policy, stream);
+static optim_status finish(struct backend_view *view, const struct scaling_policy *policy) {
+    return queue(view, [&](void *stream, bool /* capturing */) {
+        return launch_finish(control_of(view), *policy, stream);
     });
 }
 
@@ -221,11 +221,11 @@ static int32_t thread_limit(const struct device * /* device */) {
     return 0;
 }
 
-static optim_status summarize(const struct engine *engine, const struct work_list *work,
+static optim_status summarize(const struct backend_view *view, const struct work_list *work,
                               const optim_measurement *given, struct summary own,
                               struct summary *summaries, int32_t rank, int32_t ranks) {
-    const step_arguments step = work ? arguments_for(engine, work, given) : step_arguments{};
-    return queue_summary(engine->device, step, work, own, summaries, rank, ranks);
+    const step_arguments step = work ? arguments_for(view, work, given) : step_arguments{};
+    return queue_summary(view->device, step, work, own, summaries, rank, ranks);
 }
 
 static constexpr sharding_ops sharding_table = {is_capturing,    queue_copies,  queue_averages,
@@ -248,7 +248,7 @@ static constexpr struct backend make_table() {
     table.begin = begin;
     table.measure = measure;
     table.apply = apply;
-    table.move_averages = move_averages;
+    table.move_emas = move_emas;
     table.finish = finish;
     table.gather = gather_rows;
     table.copy_ema = copy_ema;

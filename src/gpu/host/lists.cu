@@ -38,42 +38,43 @@ void forget_graphs(lists *all) {
     all->graph_writes_list = false;
 }
 
-static bool holds_list(const char *kept, const schedule &plan) {
-    const size_t count = (size_t)plan.slice_count;
+static bool holds_list(const char *kept, const schedule &scheduled) {
+    const size_t count = (size_t)scheduled.slice_count;
     bool is_same = *reinterpret_cast<const uint64_t *>(kept) == count;
     for (int table = 0; is_same && table < LIST_TABLES; table++)
-        is_same = same_bytes(kept + kept_offset(table, count), plan.tables[table].memory,
+        is_same = same_bytes(kept + kept_offset(table, count), scheduled.tables[table].memory,
                              count * ROW_BYTES[table]);
     return is_same;
 }
 
 /* The offset of the schedule's list among the kept ones, or else of the room after the last. */
-static size_t find_kept(const schedule &plan, const lists &all) {
+static size_t find_kept(const schedule &scheduled, const lists &all) {
     size_t offset = 0;
-    while (offset < all.kept_bytes && !holds_list(as<char>(all.kept.sent) + offset, plan))
+    while (offset < all.kept_bytes && !holds_list(as<char>(all.kept.sent) + offset, scheduled))
         offset += kept_offset(LIST_TABLES, as<uint64_t>(all.kept.sent)[offset / sizeof(uint64_t)]);
     return offset;
 }
 
 /* The copy goes past the capture, so it is made once, and not by every replay. */
-static optim_status keep(const schedule &plan, lists *all) {
-    const size_t count = (size_t)plan.slice_count, bytes = kept_offset(LIST_TABLES, count);
+static optim_status keep(const schedule &scheduled, lists *all) {
+    const size_t count = (size_t)scheduled.slice_count, bytes = kept_offset(LIST_TABLES, count);
     char *on_host = as<char>(all->kept.sent) + all->kept_bytes;
     *reinterpret_cast<uint64_t *>(on_host) = count;
     for (int table = 0; table < LIST_TABLES; table++)
-        memcpy(on_host + kept_offset(table, count), plan.tables[table].memory,
+        memcpy(on_host + kept_offset(table, count), scheduled.tables[table].memory,
                count * ROW_BYTES[table]);
     TRY(vendor::copy_past_capture(as<char>(all->kept.on_device) + all->kept_bytes, on_host, bytes));
     all->kept_bytes += bytes;
     return OPTIM_OK;
 }
 
-static optim_status send_changes(const schedule &plan, void *stream, lists *all) {
-    const size_t count = (size_t)plan.slice_count;
+static optim_status send_changes(const schedule &scheduled, void *stream, lists *all) {
+    const size_t count = (size_t)scheduled.slice_count;
     sender changes(stream);
-    TRY(changes.send(&all->tables[GRADS], as<uintptr_t>(plan.tables[GRADS]), 0, count));
-    TRY(changes.send(&all->tables[SLICES], as<struct slice>(plan.tables[SLICES]), 0, count));
-    TRY(changes.send(&all->tables[PLACEMENTS], as<placement>(plan.tables[PLACEMENTS]), 0, count));
+    TRY(changes.send(&all->tables[GRADS], as<uintptr_t>(scheduled.tables[GRADS]), 0, count));
+    TRY(changes.send(&all->tables[SLICES], as<struct slice>(scheduled.tables[SLICES]), 0, count));
+    TRY(changes.send(&all->tables[PLACEMENTS], as<placement>(scheduled.tables[PLACEMENTS]), 0,
+                     count));
     return changes.flush();
 }
 
@@ -82,21 +83,21 @@ static void distrust_tables(lists *all) {
         table.known = 0;
 }
 
-optim_status send_list(const schedule &plan, bool capturing, void *stream, lists *all,
+optim_status send_list(const schedule &scheduled, bool capturing, void *stream, lists *all,
                        device_list *sent) {
-    const size_t count = (size_t)plan.slice_count;
+    const size_t count = (size_t)scheduled.slice_count;
     if (capturing && count > 0) {
-        const size_t offset = find_kept(plan, *all);
+        const size_t offset = find_kept(scheduled, *all);
         if (offset + kept_offset(LIST_TABLES, count) <= all->kept_room) {
             *sent = list_from([&](int table) -> const void * {
                 return as<char>(all->kept.on_device) + offset + kept_offset(table, count);
             });
-            return offset < all->kept_bytes ? OPTIM_OK : keep(plan, all);
+            return offset < all->kept_bytes ? OPTIM_OK : keep(scheduled, all);
         }
         all->graph_writes_list = true;
         distrust_tables(all);
     }
-    const optim_status status = send_changes(plan, stream, all);
+    const optim_status status = send_changes(scheduled, stream, all);
     if (status != OPTIM_OK || all->graph_writes_list)
         distrust_tables(all);
     *sent = list_from([&](int table) { return all->tables[table].on_device.memory; });

@@ -26,7 +26,7 @@ void release_lists(struct heap *heap, lists *all);
 void forget_graphs(lists *all);
 
 /* Puts the schedule's list on the device, for work that is about to be queued or captured. */
-optim_status send_list(const schedule &plan, bool capturing, void *stream, lists *all,
+optim_status send_list(const schedule &scheduled, bool capturing, void *stream, lists *all,
                        device_list *sent);
 
 } // namespace gpu

@@ -37,10 +37,10 @@ struct tensor_kernel {
 };
 
 /* A slice starts a block, so its buffers are as well aligned as its tensor's. */
-static int category_of(const struct engine *engine, const schedule &plan,
+static int category_of(const struct backend_view *view, const schedule &scheduled,
                        const struct slice &slice) {
-    const struct device_tensor &tensor = engine->tensors[slice.slot];
-    const tensor_kernel usual = as<tensor_kernel>(plan.kernels)[slice.slot];
+    const struct device_tensor &tensor = view->tensors[slice.slot];
+    const tensor_kernel usual = as<tensor_kernel>(scheduled.kernels)[slice.slot];
     if (usual.is_pinned && is_worth_staging(tensor.layout, slice.count))
         return STAGED;
     if (slice.grad_dtype == tensor.layout.grad && is_aligned(slice.grad, usual.grad_alignment))
@@ -62,40 +62,40 @@ static optim_status find_pinned(const struct device *device, const struct device
     return OPTIM_OK;
 }
 
-optim_status reserve_schedule(struct engine *engine, const struct changed_rows *changed,
-                              schedule *plan) {
-    const size_t tensors = (size_t)engine->tensor_count;
-    plan->is_current = false;
-    TRY(heap_grow(&engine->heap, tensors * sizeof(tensor_kernel), &plan->kernels));
+optim_status reserve_schedule(struct backend_view *view, const struct changed_tensors *changed,
+                              schedule *scheduled) {
+    const size_t tensors = (size_t)view->tensor_count;
+    scheduled->is_current = false;
+    TRY(heap_grow(&view->heap, tensors * sizeof(tensor_kernel), &scheduled->kernels));
     for (int table = 0; table < LIST_TABLES; table++)
-        TRY(heap_grow(&engine->heap, tensors * ROW_BYTES[table], &plan->tables[table]));
-    for (int32_t i = 0; i < (changed ? changed->count : engine->tensor_count); i++) {
+        TRY(heap_grow(&view->heap, tensors * ROW_BYTES[table], &scheduled->tables[table]));
+    for (int32_t i = 0; i < (changed ? changed->count : view->tensor_count); i++) {
         const int32_t slot = changed ? changed->slots[i] : i;
-        tensor_kernel &kernel = as<tensor_kernel>(plan->kernels)[slot];
-        const struct device_tensor &tensor = engine->tensors[slot];
+        tensor_kernel &kernel = as<tensor_kernel>(scheduled->kernels)[slot];
+        const struct device_tensor &tensor = view->tensors[slot];
         kernel.kernel = (uint8_t)kernel_for(tensor.layout, tensor.buffers);
         kernel.grad_alignment = (uint8_t)part_bytes(tensor.layout, GRAD);
-        TRY(find_pinned(engine->device, tensor, &kernel.is_pinned));
-        plan->may_stage = plan->may_stage || kernel.is_pinned;
+        TRY(find_pinned(view->device, tensor, &kernel.is_pinned));
+        scheduled->may_stage = scheduled->may_stage || kernel.is_pinned;
     }
     return OPTIM_OK;
 }
 
-void release_schedule(struct heap *heap, schedule *plan) {
-    heap_release(heap, ON_HOST, &plan->kernels);
-    for (struct allocation &table : plan->tables)
+void release_schedule(struct heap *heap, schedule *scheduled) {
+    heap_release(heap, ON_HOST, &scheduled->kernels);
+    for (struct allocation &table : scheduled->tables)
         heap_release(heap, ON_HOST, &table);
 }
 
 /* A counting sort by category. A staged slice gets its CTAs piece by piece, and has none here. */
-static void place_slices(const struct engine *engine, const struct work_list *work,
-                         schedule *plan) {
+static void place_slices(const struct backend_view *view, const struct work_list *work,
+                         schedule *scheduled) {
     int32_t next_place[CATEGORIES + 1] = {}, next_cta[CATEGORIES + 1] = {};
     const auto for_each_slice = [&](auto visit) {
         for (int32_t index = 0; index < work->count; index++) {
-            const int category = category_of(engine, *plan, work->slices[index]);
+            const int category = category_of(view, *scheduled, work->slices[index]);
             const int64_t elements = category == STAGED ? 0 : work->slices[index].count;
-            visit(index, category, (int32_t)divide_up(elements, plan->span_elements));
+            visit(index, category, (int32_t)divide_up(elements, scheduled->span_elements));
         }
     };
     for_each_slice([&](int32_t /* index */, int category, int32_t ctas) {
@@ -106,19 +106,19 @@ static void place_slices(const struct engine *engine, const struct work_list *wo
         next_place[category + 1] += next_place[category];
         next_cta[category + 1] += next_cta[category];
     }
-    memcpy(plan->first_ctas, next_cta, sizeof plan->first_ctas);
-    plan->first_staged = next_place[STAGED];
+    memcpy(scheduled->first_ctas, next_cta, sizeof scheduled->first_ctas);
+    scheduled->first_staged = next_place[STAGED];
     for_each_slice([&](int32_t index, int category, int32_t ctas) {
-        as<placement>(plan->tables[PLACEMENTS])[next_place[category]++] = {index,
-                                                                           next_cta[category]};
+        as<placement>(scheduled->tables[PLACEMENTS])[next_place[category]++] = {index,
+                                                                                next_cta[category]};
         next_cta[category] += ctas;
     });
 }
 
 /* Returns whether the tables held that slice already. */
-static bool enter_slice(schedule *plan, int32_t index, struct slice slice) {
-    void *&grad = as<void *>(plan->tables[GRADS])[index];
-    struct slice &rest = as<struct slice>(plan->tables[SLICES])[index];
+static bool enter_slice(schedule *scheduled, int32_t index, struct slice slice) {
+    void *&grad = as<void *>(scheduled->tables[GRADS])[index];
+    struct slice &rest = as<struct slice>(scheduled->tables[SLICES])[index];
     const bool same_grad = grad == slice.grad;
     grad = slice.grad;
     slice.grad = nullptr;
@@ -127,22 +127,22 @@ static bool enter_slice(schedule *plan, int32_t index, struct slice slice) {
     return same_grad && same_rest;
 }
 
-optim_status update_schedule(const struct engine *engine, const struct work_list *work,
-                             schedule *plan) {
+optim_status update_schedule(const struct backend_view *view, const struct work_list *work,
+                             schedule *scheduled) {
     if (work->chunk_count > INT32_MAX / (CHUNK_ELEMENTS / LONGEST_SPAN))
         return FAIL(OPTIM_ERROR_INVALID, "the gradients of one GPU step hold over 2^43 elements");
-    bool is_same = plan->is_current && plan->slice_count == work->count;
+    bool is_same = scheduled->is_current && scheduled->slice_count == work->count;
     int64_t elements = 0;
     for (int32_t index = 0; index < work->count; index++) {
-        is_same = enter_slice(plan, index, work->slices[index]) && is_same;
+        is_same = enter_slice(scheduled, index, work->slices[index]) && is_same;
         elements += work->slices[index].count;
     }
     if (is_same)
         return OPTIM_OK;
-    plan->span_elements = span_for(elements);
-    place_slices(engine, work, plan);
-    plan->slice_count = work->count;
-    plan->is_current = true;
+    scheduled->span_elements = span_for(elements);
+    place_slices(view, work, scheduled);
+    scheduled->slice_count = work->count;
+    scheduled->is_current = true;
     return OPTIM_OK;
 }
 

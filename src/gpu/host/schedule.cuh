@@ -43,14 +43,14 @@ struct schedule {
     int32_t first_ctas[GENERAL_KERNEL + 2]; /* of each kernel, and then the total */
 };
 
-/* Makes room for any list of the engine's tensors as they are now. */
-optim_status reserve_schedule(struct engine *engine, const struct changed_rows *changed,
-                              schedule *plan);
-void release_schedule(struct heap *heap, schedule *plan);
+/* Makes room for any list of the view's tensors as they are now. */
+optim_status reserve_schedule(struct backend_view *view, const struct changed_tensors *changed,
+                              schedule *scheduled);
+void release_schedule(struct heap *heap, schedule *scheduled);
 
 /* For the same list as last time, it only compares the two. */
-optim_status update_schedule(const struct engine *engine, const struct work_list *work,
-                             schedule *plan);
+optim_status update_schedule(const struct backend_view *view, const struct work_list *work,
+                             schedule *scheduled);
 
 } // namespace gpu
 

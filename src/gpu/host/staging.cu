@@ -23,36 +23,36 @@ static optim_status create_streams(staging *streams) {
     return streams->handover ? OPTIM_OK : vendor::create_event(&streams->handover);
 }
 
-optim_status reserve_staging(struct engine *engine, staging *streams) {
-    if (engine->staging.memory)
+optim_status reserve_staging(struct backend_view *view, staging *streams) {
+    if (view->staging.memory)
         return OPTIM_OK;
-    TRY(on_device(engine->device, [&] { return create_streams(streams); }));
-    return heap_allocate(&engine->heap, ON_DEVICE, STAGING_AREAS * AREA_BYTES, &engine->staging);
+    TRY(on_device(view->device, [&] { return create_streams(streams); }));
+    return heap_allocate(&view->heap, ON_DEVICE, STAGING_AREAS * AREA_BYTES, &view->staging);
 }
 
-void release_staging(struct engine *engine, staging *streams) {
+void release_staging(struct backend_view *view, staging *streams) {
     if (!streams->of_area[0])
         return;
-    const optim_status status = on_device(engine->device, [&] {
+    const optim_status status = on_device(view->device, [&] {
         for (void *stream : streams->of_area)
             TRY(stream ? vendor::destroy_stream(stream) : OPTIM_OK);
         return streams->handover ? vendor::destroy_event(streams->handover) : OPTIM_OK;
     });
     if (status != OPTIM_OK)
-        engine->heap.trouble = status;
+        view->heap.trouble = status;
 }
 
-optim_status open_staging(const struct engine *engine, const staging &streams) {
-    TRY(vendor::record_event(streams.handover, engine->device->stream));
+optim_status open_staging(const struct backend_view *view, const staging &streams) {
+    TRY(vendor::record_event(streams.handover, view->device->stream));
     for (void *stream : streams.of_area)
         TRY(vendor::queue_wait(streams.handover, stream));
     return OPTIM_OK;
 }
 
-static optim_status close_staging(const struct engine *engine, const staging &streams) {
+static optim_status close_staging(const struct backend_view *view, const staging &streams) {
     for (void *stream : streams.of_area) {
         TRY(vendor::record_event(streams.handover, stream));
-        TRY(vendor::queue_wait(streams.handover, engine->device->stream));
+        TRY(vendor::queue_wait(streams.handover, view->device->stream));
     }
     return OPTIM_OK;
 }
@@ -84,29 +84,30 @@ static optim_status update_piece(const task *whole, struct layout layout,
     return copy_state(layout, home, staged, count, stream);
 }
 
-static const struct slice &slice_at(const struct work_list *work, const schedule &plan,
+static const struct slice &slice_at(const struct work_list *work, const schedule &scheduled,
                                     int32_t place) {
-    return work->slices[as<placement>(plan.tables[PLACEMENTS])[place].slice];
+    return work->slices[as<placement>(scheduled.tables[PLACEMENTS])[place].slice];
 }
 
-static int64_t piece_bytes_for(const struct engine *engine, const struct work_list *work,
-                               const schedule &plan) {
+static int64_t piece_bytes_for(const struct backend_view *view, const struct work_list *work,
+                               const schedule &scheduled) {
     int64_t total = 0;
-    for (int32_t place = plan.first_staged; place < plan.slice_count; place++) {
-        const struct slice &slice = slice_at(work, plan, place);
-        total += state_bytes_of(engine->tensors[slice.slot].layout, slice.count);
+    for (int32_t place = scheduled.first_staged; place < scheduled.slice_count; place++) {
+        const struct slice &slice = slice_at(work, scheduled, place);
+        total += state_bytes_of(view->tensors[slice.slot].layout, slice.count);
     }
     const int64_t share = lesser(total / WANTED_PIECES, AREA_BYTES);
     return share > SHORTEST_PIECE_BYTES ? share : SHORTEST_PIECE_BYTES;
 }
 
-static optim_status queue_pieces(const struct engine *engine, const struct work_list *work,
-                                 const schedule &plan, const task *tasks, const staging &streams) {
-    const int64_t piece_bytes = piece_bytes_for(engine, work, plan);
+static optim_status queue_pieces(const struct backend_view *view, const struct work_list *work,
+                                 const schedule &scheduled, const task *tasks,
+                                 const staging &streams) {
+    const int64_t piece_bytes = piece_bytes_for(view, work, scheduled);
     int area = 0;
-    for (int32_t place = plan.first_staged; place < plan.slice_count; place++) {
-        const struct slice &slice = slice_at(work, plan, place);
-        const struct device_tensor &tensor = engine->tensors[slice.slot];
+    for (int32_t place = scheduled.first_staged; place < scheduled.slice_count; place++) {
+        const struct slice &slice = slice_at(work, scheduled, place);
+        const struct device_tensor &tensor = view->tensors[slice.slot];
         const struct layout layout = with_grad_dtype(tensor.layout, slice.grad_dtype);
         const struct buffers start = buffers_of_slice(&tensor, &slice);
         /* Pieces of one length, so that the last is no stub. */
@@ -116,16 +117,16 @@ static optim_status queue_pieces(const struct engine *engine, const struct work_
         for (int64_t first = 0; first < slice.count; first += length) {
             TRY(update_piece(&tasks[place], layout, advanced(start, layout, first),
                              lesser(slice.count - first, length),
-                             as<char>(engine->staging) + area * AREA_BYTES, streams.of_area[area]));
+                             as<char>(view->staging) + area * AREA_BYTES, streams.of_area[area]));
             area = (area + 1) % STAGING_AREAS;
         }
     }
-    return close_staging(engine, streams);
+    return close_staging(view, streams);
 }
 
-optim_status update_staged(const struct engine *engine, const struct work_list *work,
-                           const schedule &plan, const task *tasks, const staging &streams) {
-    const optim_status status = queue_pieces(engine, work, plan, tasks, streams);
+optim_status update_staged(const struct backend_view *view, const struct work_list *work,
+                           const schedule &scheduled, const task *tasks, const staging &streams) {
+    const optim_status status = queue_pieces(view, work, scheduled, tasks, streams);
     /* Whatever frees state waits for the context's stream alone, which these have not joined. */
     for (void *stream : streams.of_area)
         if (status != OPTIM_OK && vendor::wait(stream) != OPTIM_OK)

@@ -13,22 +13,22 @@ namespace gpu {
 /* One arrives, one is updated, one leaves, and one covers a late kernel. */
 constexpr int STAGING_AREAS = 4;
 
-/* Zeroed, it is empty. The areas are the engine's `staging`. */
+/* Zeroed, it is empty. The areas are the view's `staging`. */
 struct staging {
     void *of_area[STAGING_AREAS]; /* streams */
     void *handover;               /* an event that is waited for as soon as it is recorded */
 };
 
-optim_status reserve_staging(struct engine *engine, staging *streams);
-void release_staging(struct engine *engine, staging *streams);
+optim_status reserve_staging(struct backend_view *view, staging *streams);
+void release_staging(struct backend_view *view, staging *streams);
 
 /* The next two expect the device to be current, and a schedule with staged slices. The first comes
  * after the kernel that prepares, and lets the pieces start once that has run. */
-optim_status open_staging(const struct engine *engine, const staging &streams);
+optim_status open_staging(const struct backend_view *view, const staging &streams);
 
 /* The context's stream then waits for the last copy. */
-optim_status update_staged(const struct engine *engine, const struct work_list *work,
-                           const schedule &plan, const task *tasks, const staging &streams);
+optim_status update_staged(const struct backend_view *view, const struct work_list *work,
+                           const schedule &scheduled, const task *tasks, const staging &streams);
 
 } // namespace gpu
 

@@ -42,10 +42,10 @@ static __global__ void __launch_bounds__(CTA_THREADS, 2)
     }
 }
 
-optim_status launch_catching_up(const struct engine *engine, const struct work_list *work,
+optim_status launch_catching_up(const struct backend_view *view, const struct work_list *work,
                                 const step_arguments &step) {
-    for (int32_t i = 0; engine->has_stamps && i < items_in(work); i++) {
-        const struct device_tensor *tensor = &engine->tensors[slot_of_item(work, i)];
+    for (int32_t i = 0; view->has_stamps && i < items_in(work); i++) {
+        const struct device_tensor *tensor = &view->tensors[slot_of_item(work, i)];
         if (!has_stamps(tensor) || (i < work->count && work->slices[i].first > 0))
             continue;
         struct sparse_item item = {};
@@ -54,7 +54,7 @@ optim_status launch_catching_up(const struct engine *engine, const struct work_l
         if (i >= work->count)
             item = work->sparse[i - work->count];
         TRY(vendor::launch(catch_up_kernel, ctas_for_elements(item.count * vendor::WARP_LANES),
-                           CTA_THREADS, catch_up_arguments{step, item}, engine->device->stream));
+                           CTA_THREADS, catch_up_arguments{step, item}, view->device->stream));
     }
     return OPTIM_OK;
 }
@@ -93,14 +93,14 @@ static __global__ void started_kernel(const __grid_constant__ step_arguments ste
         step.control->starts_ema = 0;
 }
 
-optim_status launch_idle_averages(const struct engine *engine, const struct idle_tensors &idle,
+optim_status launch_idle_averages(const struct backend_view *view, const struct idle_tensors &idle,
                                   const step_arguments &step) {
     /* An overflow is rare, and until there is one every further CTA only costs time. */
     constexpr int64_t MOST_CTAS_IF_SKIPPED = 8;
-    void *stream = engine->device->stream;
+    void *stream = view->device->stream;
     idle_job jobs[IDLE_AT_ONCE];
     for (int32_t i = 0; i < idle.count; i++) {
-        const struct device_tensor *tensor = &engine->tensors[idle.slots[i]];
+        const struct device_tensor *tensor = &view->tensors[idle.slots[i]];
         const int32_t ctas = ctas_for_elements(has_stamps(tensor) ? 1 : tensor->count);
         jobs[i] = {idle.slots[i],
                    idle.if_skipped_alone ? (int32_t)lesser(ctas, MOST_CTAS_IF_SKIPPED) : ctas};
@@ -131,10 +131,10 @@ static __global__ void __launch_bounds__(CTA_THREADS, 2)
                 ? share_since(tensor->ema_stamps[i / tensor->row_width], *tensor->ema_clock)
                 : 0;
         if (layout.weights == OPTIM_F64) {
-            const double average = f64::moved_ema(at, i, layout, share);
+            const double average = f64::next_ema(at, i, layout, share);
             f64::store_reals(at->of[WEIGHTS], i, average == 0 ? 0 : average);
         } else {
-            const float average = f32::moved_ema(at, i, layout, (float)share);
+            const float average = f32::next_ema(at, i, layout, (float)share);
             f32::store_as(layout.weights, at->of[WEIGHTS], i, average == 0 ? 0 : average);
         }
     }

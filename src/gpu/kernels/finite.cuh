@@ -63,7 +63,7 @@ LANEWISE float divide(float a, float b) {
     return exact_mul(fmaf(-reciprocal, excess, quotient), 0x1p-64F);
 }
 
-/* These lose a NaN in `b` or in `x`, which `watched` makes up for. */
+/* These lose a NaN in `b` or in `x`, which add_to_finite_check makes up for. */
 
 LANEWISE float maximum(float a, float b) {
     a = exact_mul(a, 1);
@@ -94,7 +94,8 @@ LANEWISE float unless_nan(float x, float /* otherwise */) {
 
 /* A running sum that is finite only if all the operations gave their proper bits. An infinity or a
  * NaN anywhere else in the rule ends up in one of these values. */
-LANEWISE float watched(float sum, struct values updated, float direction, bool amsgrad) {
+LANEWISE float add_to_finite_check(float sum, struct values updated, float direction,
+                                   bool amsgrad) {
     sum = fmaf(direction, updated.p, sum);
     /* The root of v would show a v below zero too, but AMSGrad does not take it. */
     return amsgrad && bits_of(updated.v) >= bits_of(INFINITY) ? NAN : sum;

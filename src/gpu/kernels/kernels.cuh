@@ -84,7 +84,7 @@ struct device_list {
 struct task;
 struct update_arguments;
 
-/* A plan as the device sees it. */
+/* An optimizer as the device sees it. */
 struct step_arguments {
     const optim_config *configs;
     const struct device_tensor *tensors;

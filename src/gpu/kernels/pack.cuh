@@ -71,7 +71,7 @@ struct pending_codes {
     words halves[MOMENT2 + 1][MOST_PACK_ELEMENTS / 2];
 };
 
-/* Updates elements i and i + 1, and returns the sum that `watched` keeps. */
+/* Updates elements i and i + 1, and returns the sum that add_to_finite_check keeps. */
 LANEWISE float update_pair(const struct buffers *held, int i, struct layout layout,
                            const struct rule *rule, float sum, pending_codes *codes) {
     const pair g = load_pair_as(layout.grad, held->of[GRAD], i);
@@ -82,10 +82,10 @@ LANEWISE float update_pair(const struct buffers *held, int i, struct layout layo
     UNROLLED
     for (int k = 0; k < 2; k++) {
         struct values x = {p.of[k], g.of[k], m.of[k], v.of[k], vmax.of[k]};
-        x = with_new_moments(x, rule, layout.amsgrad);
+        x = update_moments(x, rule, layout.amsgrad);
         const float direction = direction_of(x, rule, layout.amsgrad);
-        x.p = moved(x.p, direction, rule, has_compact_moments(layout));
-        sum = watched(sum, x, direction, layout.amsgrad);
+        x.p = update_parameters(x.p, direction, rule, has_compact_moments(layout));
+        sum = add_to_finite_check(sum, x, direction, layout.amsgrad);
         p.of[k] = x.p, m.of[k] = x.m, v.of[k] = x.v, vmax.of[k] = x.vmax;
         noise[k] = noise_at(held, i + k, rule);
     }
@@ -134,7 +134,7 @@ LANEWISE struct buffers in_registers(pack *held) {
     return registers;
 }
 
-LANEWISE void move_averages(pack *held, struct layout layout, floats *averages, float share) {
+LANEWISE void move_emas(pack *held, struct layout layout, floats *averages, float share) {
     struct buffers registers = in_registers(held);
     registers.of[EMA] = reinterpret_cast<char *>(averages);
     UNROLLED

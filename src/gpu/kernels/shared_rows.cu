@@ -54,7 +54,7 @@ static __global__ void __launch_bounds__(CTA_THREADS)
             continue;
         }
         const int64_t row = move.rows[i / width];
-        const bool is_kept = row >= move.first_kept && row < move.end_kept;
+        const bool is_kept = row >= move.shard_first && row < move.shard_end;
         if (move.kind == OFFER)
             write_at(move.to, i,
                      is_kept ? read_at<unit>(move.weights, row * width + i % width) : unit{});

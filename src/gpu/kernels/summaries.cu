@@ -101,16 +101,16 @@ static __global__ void verdict_kernel(const __grid_constant__ verdict_arguments 
     for (int32_t rank = arguments.ranks - 1; rank >= 0; rank--) {
         const struct summary other = arguments.summaries[rank];
         verdict.skip_reasons |= other.skip_reasons;
-        if (other.course == GOES_ON)
-            verdict.first_to_go_on = rank;
-        if (other.course != own.course || other.shape != own.shape)
+        if (other.wait_mode == DOES_NOT_WAIT)
+            verdict.first_running_ahead = rank;
+        if (other.wait_mode != own.wait_mode || other.signature != own.signature)
             stray = rank;
         if (stray >= 0 || other.values != own.values)
             verdict.skip_reasons |= OPTIM_SKIP_RANKS_DISAGREE;
     }
     verdict.found.bad_indices = verdict.skip_reasons & OPTIM_SKIP_BAD_INDEX ? 1 : 0;
     *arguments.verdict = verdict;
-    if (own.course == GOES_ON && stray >= 0)
+    if (own.wait_mode == DOES_NOT_WAIT && stray >= 0)
         *arguments.alarm = stray + 1;
 }
 

@@ -10,7 +10,7 @@ LANEWISE void update_pack_ema(pack *held, struct layout layout, char *ema, float
     for (int64_t w = 0; w < MOST_FLOAT_WORDS; w++)
         if (w < words_of_floats(layout))
             averages.of[w] = vendor::load_word(ema + w * vendor::WORD_BYTES);
-    move_averages(held, layout, &averages, share);
+    move_emas(held, layout, &averages, share);
     UNROLLED
     for (int64_t w = 0; w < MOST_FLOAT_WORDS; w++)
         if (w < words_of_floats(layout))

@@ -108,7 +108,7 @@ LANEWISE void store_pack_anywhere(const struct buffers &at, struct layout layout
 LANEWISE void update_ema_anywhere(pack *held, struct layout layout, char *ema, float share) {
     floats averages;
     load_floats(ema, layout, &averages);
-    move_averages(held, layout, &averages, share);
+    move_emas(held, layout, &averages, share);
     UNROLLED
     for (int64_t w = 0; w < MOST_FLOAT_WORDS; w++)
         if (w < words_of_floats(layout))

@@ -71,11 +71,11 @@ static const char *make_link(MPI_Comm communicator, int size, void **made) {
     const size_t requests = requests_in_lanes(size, OPTIM_LANES);
     struct link *link = malloc(sizeof *link + requests * sizeof(MPI_Request));
     int any_lacks = link == NULL;
-    const char *trouble =
+    const char *error =
         trouble_from(MPI_Allreduce(MPI_IN_PLACE, &any_lacks, 1, MPI_INT, MPI_MAX, communicator));
-    if (trouble || any_lacks || !link) {
+    if (error || any_lacks || !link) {
         free(link);
-        return trouble ? trouble : "a rank is out of memory";
+        return error ? error : "a rank is out of memory";
     }
     link->communicator = communicator;
     link->size = size;
@@ -88,26 +88,26 @@ static const char *make_link(MPI_Comm communicator, int size, void **made) {
 
 static const char *open_link(void *user, void **link, int32_t *rank, int32_t *rank_count) {
     MPI_Comm given = *(MPI_Comm *)user, own = MPI_COMM_NULL;
-    const char *trouble = is_of_session(given) ? NULL : check_running();
-    if (!trouble)
-        trouble = check_communicator(given);
-    if (trouble)
-        return trouble;
+    const char *error = is_of_session(given) ? NULL : check_running();
+    if (!error)
+        error = check_communicator(given);
+    if (error)
+        return error;
     TRY_MPI(MPI_Comm_rank(given, rank));
     TRY_MPI(MPI_Comm_size(given, rank_count));
     TRY_MPI(MPI_Comm_dup(given, &own));
-    trouble = make_link(own, *rank_count, link);
-    if (trouble)
+    error = make_link(own, *rank_count, link);
+    if (error)
         MPI_Comm_free(&own);
-    return trouble;
+    return error;
 }
 
-/* Every joint call starts with this, so it is where a late one is caught. */
+/* Every collective call starts with this, so it is where a late one is caught. */
 static const char *maximum(void *handle, int64_t *values, int32_t count) {
     const struct link *link = handle;
-    const char *trouble = check_link(link);
-    if (trouble)
-        return trouble;
+    const char *error = check_link(link);
+    if (error)
+        return error;
     return trouble_from(
         MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT64_T, MPI_MAX, link->communicator));
 }

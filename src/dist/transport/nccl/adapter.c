@@ -56,11 +56,11 @@ static struct visit enter_device(int device) {
     return visit;
 }
 
-static const char *leave_device(struct visit visit, const char *trouble) {
+static const char *leave_device(struct visit visit, const char *error) {
     if (visit.has_switched)
         (void)cudaSetDevice(visit.device);
     (void)cudaThreadExchangeStreamCaptureMode(&visit.capture_mode);
-    return trouble;
+    return error;
 }
 
 static const char *checked(const struct link *link, cudaError_t error) {
@@ -116,12 +116,12 @@ static cudaError_t follow(const struct link *link, cudaStream_t stream) {
 static const char *start_lane(struct exchange exchange, int32_t lane, cudaStream_t stream) {
     const struct link *link = exchange.link;
     const struct visit visit = enter_device(link->device);
-    const char *trouble = checked(link, follow(link, stream));
-    if (!trouble && exchange.calls)
-        trouble = run_group(link->watchdog, exchange.calls, &exchange);
-    if (!trouble)
-        trouble = checked(link, cudaEventRecord(link->done[lane], link->stream));
-    return leave_device(visit, trouble);
+    const char *error = checked(link, follow(link, stream));
+    if (!error && exchange.calls)
+        error = run_group(link->watchdog, exchange.calls, &exchange);
+    if (!error)
+        error = checked(link, cudaEventRecord(link->done[lane], link->stream));
+    return leave_device(visit, error);
 }
 
 static const char *start(void *link, int32_t lane, const optim_message *sends,
@@ -177,27 +177,26 @@ static cudaError_t fetch_words(const struct link *link, size_t bytes) {
 static const char *maximum_of_few(const struct link *link, int64_t *values, size_t count) {
     const size_t bytes = count * sizeof *values;
     memcpy(link->words_on_host, values, bytes);
-    const char *trouble =
-        checked(link, cudaMemcpyAsync(link->words_on_device, link->words_on_host, bytes,
-                                      cudaMemcpyHostToDevice, link->stream));
-    if (!trouble)
-        trouble = run_group(link->watchdog, reduce_words, &(struct exchange){link, .count = count});
-    if (!trouble)
-        trouble = checked(link, fetch_words(link, bytes));
-    if (!trouble)
+    const char *error = checked(link, cudaMemcpyAsync(link->words_on_device, link->words_on_host,
+                                                      bytes, cudaMemcpyHostToDevice, link->stream));
+    if (!error)
+        error = run_group(link->watchdog, reduce_words, &(struct exchange){link, .count = count});
+    if (!error)
+        error = checked(link, fetch_words(link, bytes));
+    if (!error)
         memcpy(values, link->words_on_host, bytes);
-    return trouble ? trouble : trouble_of(link->watchdog); /* an abort ends the wait too */
+    return error ? error : trouble_of(link->watchdog); /* an abort ends the wait too */
 }
 
 static const char *maximum(void *handle, int64_t *values, int32_t count) {
     const struct link *link = handle;
     const struct visit visit = enter_device(link->device);
-    const char *trouble = NULL;
-    for (int64_t done = 0; done < count && !trouble; done += WORDS_AT_ONCE)
-        trouble =
+    const char *error = NULL;
+    for (int64_t done = 0; done < count && !error; done += WORDS_AT_ONCE)
+        error =
             maximum_of_few(link, values + done,
                            (size_t)(count - done < WORDS_AT_ONCE ? count - done : WORDS_AT_ONCE));
-    return leave_device(visit, trouble);
+    return leave_device(visit, error);
 }
 
 static const char *check(void *link) {
@@ -299,13 +298,13 @@ static ncclResult_t split(ncclComm_t given, int rank, bool takes_part, ncclComm_
 static const char *join(struct link *link, const struct request *request, struct link known) {
     ncclComm_t own = NULL;
     int joined = 0;
-    const char *trouble = link ? equip(link, request->context) : "out of memory";
-    const ncclResult_t result = split(request->communicator, known.rank, !trouble, &own);
-    if (trouble || result != ncclSuccess)
-        return trouble ? trouble : ncclGetErrorString(result);
-    trouble = adopt(link->watchdog, own, &joined);
-    if (trouble)
-        return refuse(trouble);
+    const char *error = link ? equip(link, request->context) : "out of memory";
+    const ncclResult_t result = split(request->communicator, known.rank, !error, &own);
+    if (error || result != ncclSuccess)
+        return error ? error : ncclGetErrorString(result);
+    error = adopt(link->watchdog, own, &joined);
+    if (error)
+        return refuse(error);
     return joined == known.size ? NULL : "another rank is not ready, and says why";
 }
 
@@ -326,13 +325,13 @@ static const char *open_link(void *user, void **handle, int32_t *rank, int32_t *
     if (link)
         *link = known;
     const struct visit visit = enter_device(known.device);
-    const char *trouble = leave_device(visit, join(link, request, known));
-    if (trouble && link)
+    const char *error = leave_device(visit, join(link, request, known));
+    if (error && link)
         close_link(link);
-    *handle = trouble ? NULL : link;
+    *handle = error ? NULL : link;
     *rank = known.rank;
     *rank_count = known.size;
-    return trouble;
+    return error;
 }
 
 /* NULL after a failure, which `open` passes on to all ranks. */

@@ -15,7 +15,7 @@ struct watchdog {
     ncclComm_t communicator;
     const char *(*reason_to_stop)(void *user);
     void *user;
-    char trouble[512]; /* once it is set, only the thread may use the communicator */
+    char error[512]; /* once it is set, only the thread may use the communicator */
     bool has_started, is_ending, has_ended, is_orphan;
 };
 
@@ -33,12 +33,12 @@ static void await_change(struct watchdog *watchdog, int64_t until_ms) {
 }
 
 static const char *trouble_now(const struct watchdog *watchdog) {
-    return watchdog->trouble[0] ? watchdog->trouble : NULL;
+    return watchdog->error[0] ? watchdog->error : NULL;
 }
 
 static void note_trouble(struct watchdog *watchdog, const char *first, const char *second) {
     if (!trouble_now(watchdog))
-        (void)snprintf(watchdog->trouble, sizeof watchdog->trouble, "%s%s%s", first,
+        (void)snprintf(watchdog->error, sizeof watchdog->error, "%s%s%s", first,
                        *second ? ": " : "", second);
     pthread_cond_broadcast(&watchdog->changed);
 }
@@ -73,9 +73,9 @@ static const char *settle(struct watchdog *watchdog) {
     return trouble_now(watchdog);
 }
 
-static const char *unlock_with(struct watchdog *watchdog, const char *trouble) {
+static const char *unlock_with(struct watchdog *watchdog, const char *error) {
     pthread_mutex_unlock(&watchdog->lock);
-    return trouble;
+    return error;
 }
 
 /* -- The thread. */

@@ -1,8 +1,8 @@
-/* The inside of a plan, for src/core alone. */
-#ifndef CORE_PLAN_PRIVATE_H
-#define CORE_PLAN_PRIVATE_H
+/* The inside of an optimizer, for src/core alone. */
+#ifndef CORE_OPTIMIZER_PRIVATE_H
+#define CORE_OPTIMIZER_PRIVATE_H
 
-#include "core/plan.h"
+#include "core/optimizer.h"
 #include "core/tensors/gradient_filter.h"
 #include "core/tensors/names.h"
 #include "core/tensors/overlap.h"
@@ -22,7 +22,7 @@ struct staleness {
 /* Sums over the tensors. */
 struct totals {
     int64_t owned_bytes[STATE_KINDS];
-    int64_t dense_chunks, sparse_tensors, averages;
+    int64_t dense_chunks, sparse_tensors, emas;
     int64_t measurements; /* that the caller has given places for */
 };
 
@@ -33,8 +33,8 @@ struct ema_step {
     bool has_late_zeros; /* which may have come after their tensor's update */
 };
 
-struct plan {
-    struct engine engine;
+struct optim_optimizer {
+    struct backend_view view;
     struct host_tensor *host_tensors;
     struct allocation config_storage, tensor_storage, host_tensor_storage;
     struct process_group ranks;
@@ -43,7 +43,7 @@ struct plan {
     struct span_index written; /* weights and state */
     struct span_index zeroed;  /* the gradients of the work list, under zero_grad */
 
-    /* An optimizer's alone. */
+    /* The optimizer of the kernel calls has none of these. */
     optim_context *context;
     struct name_index names;
     struct allocation group_members; /* see slots.c */
@@ -77,41 +77,41 @@ struct plan {
     struct staleness stale;
 };
 
-void plan_init(struct plan *plan, const struct device *device);
-void plan_release(struct plan *plan);
+void optimizer_init(optim_optimizer *opt, const struct device *device);
+void optimizer_release(optim_optimizer *opt);
 
 /* Make room, and keep what is there. */
-optim_status plan_reserve_configs(struct plan *plan, int64_t count);
-optim_status plan_reserve_tensors(struct plan *plan, int64_t count);
+optim_status reserve_configs(optim_optimizer *opt, int64_t count);
+optim_status reserve_tensors(optim_optimizer *opt, int64_t count);
 
 /* Makes scratch on the device at least this long. Its contents are lost if it grows. */
-optim_status plan_reserve_scratch(struct plan *plan, struct allocation *scratch, size_t bytes);
+optim_status reserve_device_scratch(optim_optimizer *opt, struct allocation *scratch, size_t bytes);
 
-#define TENSORS_OF(plan)                                                                           \
-    (&(const struct tensor_table){(plan)->engine.tensors, (plan)->host_tensors,                    \
-                                  (plan)->engine.tensor_count})
+#define TENSORS_OF(opt)                                                                            \
+    (&(const struct tensor_table){(opt)->view.tensors, (opt)->host_tensors,                        \
+                                  (opt)->view.tensor_count})
 
 /* -- After a change, say what it was. */
 
 /* Any tensor's buffers have come, gone or moved, or there are fewer groups. */
-void plan_tables_changed(struct plan *plan);
+void tables_changed(optim_optimizer *opt);
 
 /* One tensor's have. Call the first before the change, and the second after it. */
-void plan_tensor_will_change(struct plan *plan, int32_t slot);
-void plan_tensor_changed(struct plan *plan, int32_t slot);
+void tensor_will_change(optim_optimizer *opt, int32_t slot);
+void tensor_changed(optim_optimizer *opt, int32_t slot);
 
 /* Values in these rows. They are passed on at once, since a graph may be replayed before the next
  * call. */
-optim_status plan_publish(struct plan *plan, struct range configs, struct range tensors);
+optim_status publish_settings(optim_optimizer *opt, struct range configs, struct range tensors);
 
 /* Values in any row, which can wait for the next step. */
-void plan_values_changed(struct plan *plan);
+void values_changed(optim_optimizer *opt);
 
 /* Which tensors have which gradients, or whether those are zeroed. */
-void plan_work_changed(struct plan *plan);
+void work_changed(optim_optimizer *opt);
 
 /* The work list has been made the list of all tensors, and whether it still is. */
-void plan_work_listed(struct plan *plan);
-bool plan_work_is_current(const struct plan *plan);
+void work_listed(optim_optimizer *opt);
+bool work_is_current(const optim_optimizer *opt);
 
 #endif

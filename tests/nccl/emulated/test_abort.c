@@ -18,11 +18,11 @@ static struct model *make_running_model(double timeout_seconds) {
 }
 
 /* The wait is the caller's own, so nothing but the watchdog can end it. */
-static void expect_parted(struct model *model, const char *words) {
+static void expect_aborted(struct model *model, const char *words) {
     optim_report report = {OPTIM_REPORT_INIT};
     CUDA_OK(cudaStreamSynchronize(test_stream()));
     REFUSED(optim_get_report(model->optimizer, &report), OPTIM_ERROR_TRANSPORT, words);
-    REFUSED(optim_step(model->optimizer), OPTIM_ERROR_TRANSPORT, "the ranks have parted");
+    REFUSED(optim_step(model->optimizer), OPTIM_ERROR_TRANSPORT, "the ranks have aborted");
 }
 
 static void expect_abort_and_no_destroy(struct model *model, struct emulated_nccl before) {
@@ -40,7 +40,7 @@ Test(ranks_part, when_one_alone_fails_changes_or_leaves) {
         const struct emulated_nccl before = emulated_nccl;
         if (!is_last_rank()) {
             queue_step(model);
-            expect_parted(model, "has failed, or has not made the same call");
+            expect_aborted(model, "has failed, or has not made the same call");
         } else if (way != LEAVES) {
             if (way != SAVES)
                 OK(optim_set_grad(model->optimizer, 1,
@@ -78,7 +78,7 @@ Test(ranks_part, when_each_goes_on_with_another_familiar_call) {
         OK(optim_apply(model->optimizer, &id, 1, NULL));
     emulated_nccl.hangs_on_mismatch = true;
     OK(optim_apply(model->optimizer, &(int64_t){is_last_rank()}, 1, NULL));
-    expect_parted(model, "has not made the same call");
+    expect_aborted(model, "has not made the same call");
     emulated_nccl.hangs_on_mismatch = false;
     expect_abort_and_no_destroy(model, before);
 }
@@ -95,7 +95,7 @@ Test(ranks_part, when_nccl_fails_on_one_at_once_or_later) {
         REFUSED(optim_step(model->optimizer), is_refused ? OPTIM_ERROR_TRANSPORT : OPTIM_OK,
                 is_refused ? "emulated NCCL error: the cable is out" : "");
         if (!is_refused)
-            expect_parted(model, is_last_rank() ? "emulated remote error" : "timeout_seconds, 2");
+            expect_aborted(model, is_last_rank() ? "emulated remote error" : "timeout_seconds, 2");
         expect_abort_and_no_destroy(model, before);
         MPI_Barrier(world());
     }
@@ -131,7 +131,7 @@ Test(alone, a_replay_that_hangs_is_aborted) {
     cudaGraphExec_t graph = capture(queue_step, model);
     emulated_nccl.broken_group = before.groups + 2;
     CUDA_OK(cudaGraphLaunch(graph, test_stream()));
-    expect_parted(model, "emulated remote error");
+    expect_aborted(model, "emulated remote error");
     CUDA_OK(cudaGraphExecDestroy(graph));
     OK(optim_release_graphs(model->optimizer));
     expect_abort_and_no_destroy(model, before);

@@ -1,11 +1,11 @@
 /* One bucket in flight: how its gradients reach the ranks that keep them, and its weights return.
  */
-#ifndef DIST_DENSE_CHANNELS_H
-#define DIST_DENSE_CHANNELS_H
+#ifndef DIST_DENSE_LANES_H
+#define DIST_DENSE_LANES_H
 
 #include "dist/sharder.h"
 
-struct channel {
+struct lane {
     int32_t index;
     struct bucket bucket;
     char *incoming; /* a message from every other rank, unless the transport sums them */
@@ -15,19 +15,18 @@ struct channel {
     bool gathering;
 };
 
-void lay_out_channel(const struct sharder *sharder, struct bump_allocator *bump,
-                     struct channel *channel);
+void lay_out_lane(const struct sharder *sharder, struct bump_allocator *bump, struct lane *lane);
 
-optim_status start_reducing(struct sharder *sharder, struct channel *channel);
+optim_status start_reducing(struct sharder *sharder, struct lane *lane);
 
 /* Once that exchange has finished: lists what to average for each piece that this rank keeps, even
  * an empty one, but not where to. */
-struct addends list_addends(const struct sharder *sharder, const struct channel *channel,
+struct addends list_addends(const struct sharder *sharder, const struct lane *lane,
                             struct segment segments[BUCKET_TENSORS]);
 
-optim_status start_gathering(struct sharder *sharder, struct channel *channel);
+optim_status start_gathering(struct sharder *sharder, struct lane *lane);
 
 /* It does nothing if no weights are under way. */
-optim_status finish_gathering(struct sharder *sharder, struct channel *channel);
+optim_status finish_gathering(struct sharder *sharder, struct lane *lane);
 
 #endif
