@@ -90,11 +90,12 @@ VARIANT_BODY void update_span(const update_arguments &arguments, struct layout l
 }
 
 /* Seven CTAs on a multiprocessor leave a thread 72 registers, and have 44 KB of loads to issue in
- * the smallest layout. A wider one has as many with six, and needs their 80 registers. */
+ * the smallest layout. A wider one has as many with six, and needs their 80 registers. Older GPUs
+ * need more registers, and have less bandwidth for each multiprocessor to keep busy. */
 constexpr int ctas_at_once(int /* weights */, int /* grad */, int master, int moments,
                            bool amsgrad) {
     const bool is_split = master == OPTIM_MASTER_SPLIT16 || master == OPTIM_MASTER_SPLIT8;
-    return moments != OPTIM_FORMAT_FULL && (is_split || amsgrad) ? 6 : 7;
+    return (moments != OPTIM_FORMAT_FULL && (is_split || amsgrad) ? 6 : 7) - vendor::IS_OLDER_GPU;
 }
 
 #define DEFINE_KERNEL(name, ...)                                                                   \
