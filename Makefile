@@ -9,12 +9,8 @@ CFLAGS ?= -O2 -g
 MAKEFLAGS += --no-print-directory
 
 # In this order, since each file uses variables of those before it.
-include $(patsubst %,mk/%.mk,deps python_env flags toolchain systems cuda library adapters mpi nccl \
-    tools install examples python wheel)
-include $(patsubst %,mk/%.mk,test digests test_gpu emulator test_builds test_combinations test_large \
-    test_growth test_threads test_mpi test_nccl test_programs test_cmake test_python test_data fuzz \
-    coverage docs abi)
-include $(patsubst %,mk/%.mk,bench gpu_check gpu_report ptx oldest_cuda ports lint)
+include $(patsubst %,mk/%.mk,deps flags toolchain library install examples python test test_gpu \
+    test_release bench lint abi)
 
 .PHONY: clean help
 clean: ## remove everything that was built

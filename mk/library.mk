@@ -1,4 +1,6 @@
-# The shared library and liboptim.a.
+# All that is installed: the library, its two adapters and the programs.
+
+# -- The shared library and liboptim.a.
 
 # The loops take longest to compile, and some test builds need only one set of them.
 ISAS := portable $(if $(PORTABLE_ONLY),,$(ISAS_$(ARCH)))
@@ -63,3 +65,100 @@ $(BUILD)/obj/%.o: %.c $(SETTINGS_FILE)
 	$(Q)$(COMPILE) $(PROGRAM_FLAGS) -c $< -o $@
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+# -- The libraries that fill the table of collectives. mpi.mk and nccl.mk name each one's objects, and
+# the ADAPTER_LIBS that it links.
+
+ADAPTERS := mpi nccl
+ADAPTER_STEMS := $(ADAPTERS:%=$(BUILD)/liboptim_%)
+
+$(ADAPTER_STEMS:%=%.so.$(VERSION)): %.$(VERSION): $(BUILD)/liboptim.so
+	$(SAY)
+	$(Q)$(LINK) -shared -Wl,-soname,$(*F).$(VERSION_MAJOR),--version-script=packaging/liboptim.map,--as-needed \
+	    $(filter %.o,$^) -L$(BUILD) -loptim -Wl,-rpath,'$$ORIGIN' $(ADAPTER_LIBS) -o $@
+
+$(ADAPTER_STEMS:%=%.so): %: %.$(VERSION)
+	$(Q)ln -sf $(<F) $@.$(VERSION_MAJOR)
+	$(Q)ln -sf $(@F).$(VERSION_MAJOR) $@
+
+$(ADAPTER_STEMS:%=%.a): %.a:
+	$(SAY)
+	$(Q)$(call archive,$(filter %.o,$^),$(BUILD)/obj/$(*F).o)
+
+# -- liboptim_mpi, and the flags for programs that use it.
+
+MPICC ?= mpicc
+MPIRUN ?= mpirun
+RANKS ?= 2
+
+# The wrapper only lends its flags, so that one compiler builds everything.
+MPI_COMMAND = $(shell $(MPICC) -show 2>/dev/null)
+comma := ,
+MPI_FLAGS = $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_COMMAND)))
+MPI_LIBS = $(or $(filter -L% -l% -Wl$(comma)% -pthread,$(MPI_COMMAND)),\
+    $(error '$(MPICC) -show' names no MPI library; on Debian, install libopenmpi-dev))
+USE_MPI = -L$(BUILD) -loptim_mpi $(USE_LIBRARY) $(MPI_LIBS)
+
+MPI_ADAPTER := $(call objects,src/dist/transport/mpi/adapter.c)
+
+# As with the main library, building and installing never install a package.
+MPI_NEEDS := $(if $(filter-out all mpi install% uninstall%,$(MAKECMDGOALS)),need-mpi)
+
+.PHONY: mpi
+mpi: $(BUILD)/liboptim_mpi.so $(BUILD)/liboptim_mpi.a ## build liboptim_mpi; honours MPICC
+
+$(MPI_ADAPTER): LIBRARY_FLAGS += $(MPI_FLAGS) $(if $(MPI_LIBS),)
+$(MPI_ADAPTER): | $(MPI_NEEDS)
+
+$(BUILD)/liboptim_mpi.so.$(VERSION) $(BUILD)/liboptim_mpi.a: $(MPI_ADAPTER)
+$(BUILD)/liboptim_mpi.so.$(VERSION): private ADAPTER_LIBS = $(MPI_LIBS)
+
+LAUNCH = MPIRUN='$(MPIRUN)' scripts/on-this-machine.sh
+
+# -- liboptim_nccl, and the flags for programs that use it.
+
+# NCCL_HOME names a folder with include/nccl.h and lib/libnccl.so.2, if the toolkit and the system
+# have none. The emulator has a stand-in.
+NCCL_FLAGS = $(NCCL_HOME:%=-isystem %/include) $(CUDA_INCLUDE)
+NCCL_FOLDER = $(abspath $(if $(CUDA_STAND_IN),$(BUILD),$(if $(NCCL_HOME),$(NCCL_HOME)/lib,$(CUDA_LIBDIR))))
+NCCL_LIBS = $(NCCL_FOLDER:%=-L%) -l:libnccl.so.2 $(CUDA_LIBS) -pthread
+USE_NCCL = -L$(BUILD) -loptim_nccl $(USE_LIBRARY) $(NCCL_LIBS) $(NCCL_FOLDER:%=-Xlinker -rpath=%)
+FINDS_NCCL = $(CC) $(NCCL_FLAGS) -include nccl.h -E -x c /dev/null >/dev/null 2>&1
+
+.PHONY: nccl have-nccl
+nccl: $(BUILD)/liboptim_nccl.so $(BUILD)/liboptim_nccl.a ## build liboptim_nccl; honours NCCL_HOME
+
+have-nccl:
+	$(if $(CUDA_LIBS),,$(error liboptim_nccl needs a build with CUDA, and so nvcc))
+	@$(FINDS_NCCL) || { echo 'There is no nccl.h: install NCCL, or set NCCL_HOME.' >&2; exit 1; }
+
+NCCL_ADAPTER := $(call objects,$(wildcard src/dist/transport/nccl/*.c))
+$(NCCL_ADAPTER): LIBRARY_FLAGS += $(NCCL_FLAGS)
+$(NCCL_ADAPTER): | have-nccl
+
+$(BUILD)/liboptim_nccl.so.$(VERSION) $(BUILD)/liboptim_nccl.a: $(NCCL_ADAPTER)
+$(BUILD)/liboptim_nccl.so.$(VERSION): private ADAPTER_LIBS = $(NCCL_LIBS)
+
+# -- The installed programs. Each has the library inside, so it runs wherever it is installed.
+
+TOOLS := $(addsuffix $(EXE),optim-info optim-parity optim-footprint)
+GPU_MEMORY := tools/common/gpu_memory_$(if $(CUDA_LIBS),cuda,absent).c
+TOOL_COMMON := tools/common/program.c tools/common/buffers.c
+INFO_SOURCES := $(wildcard tools/info/*.c) $(GPU_MEMORY) src/base/os/clock.c
+
+$(BUILD)/obj/tools/%.o: PROGRAM_FLAGS = -Isrc -Itools/common -fPIC $(CUDA_INCLUDE)
+
+$(BUILD)/optim-info$(EXE): $(call objects,$(INFO_SOURCES))
+$(BUILD)/optim-parity$(EXE): $(call objects,$(wildcard tools/parity/*.c) $(TOOL_COMMON))
+$(BUILD)/optim-footprint$(EXE): $(call objects,$(wildcard tools/footprint/*.c) $(TOOL_COMMON))
+
+# From the library's objects, since two of them read files with its inner functions.
+all: $(TOOLS:%=$(BUILD)/%)
+$(TOOLS:%=$(BUILD)/%): $(call objects,$(GPU_MEMORY)) $(LIBRARY_OBJECTS)
+	$(SAY)
+	$(Q)$(LINK) $(STANDALONE) $^ $(LIBRARY_LIBS) -o $@
+
+# optim-info for `python -m liboptim`, which loads the library and OpenMP before it.
+$(BUILD)/_info.so: $(call objects,$(INFO_SOURCES))
+	$(SAY)
+	$(Q)$(filter-out -fopenmp,$(LINK)) -shared -Wl,-Bsymbolic,--exclude-libs,ALL $^ $(CUDA_LIBS) -lm -pthread -o $@

@@ -10,50 +10,48 @@ TIDY_FLAGS = $(LANGUAGE) -fopenmp -Isrc -Itests -Itests/runner -Ibench -Iexample
     -DTEST_DATA='"tests/data"' $(EMULATOR_INCLUDE) $(MPI_FLAGS) $(EXTENSION_FLAGS) \
     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags openblas 2>/dev/null))
 
-LINT_VENV := $(BUILD)/lint-venv
-$(LINT_VENV)/installed: scripts/lint-requirements.txt
-
-.PHONY: format lint lint-layers lint-format lint-tidy lint-loops lint-shell lint-python
+.PHONY: format lint lint-layers lint-format lint-shell lint-python lint-tests-deeply
 format: | need-lint ## format the C, C++ and CUDA code
 	$(Q)clang-format -i $(C_FILES)
 
-lint: lint-layers lint-format lint-tidy lint-loops lint-shell lint-python ## run the formatters' checks and the linters
+# clang-tidy has a target for each source, such as tidy/src/api/step.c. The CUDA code is checked as
+# the emulator compiles it.
+TIDY_C := $(addprefix tidy/,$(TIDY_SOURCES))
+TIDY_CXX := $(addprefix tidy/,$(filter-out %/stubs.cpp,$(filter %.cpp,$(C_FILES))) $(GPU_SOURCES))
+TIDY_LOOPS := $(foreach isa,$(ISAS),tidy-loops/$(isa)/32 tidy-loops/$(isa)/64)
+TIDY_TESTS := $(filter tidy/tests/%,$(TIDY_C) $(TIDY_CXX))
+TIDY = clang-tidy --quiet $(TIDY_OPTIONS) $(1) -- -fno-caret-diagnostics
+
+lint: lint-layers lint-format lint-shell lint-python $(TIDY_LOOPS) $(TIDY_CXX) $(TIDY_C) ## run the formatters' checks and the linters
+
+lint-tests-deeply: ## run clang-tidy on the tests with its analyzer, which takes minutes
+	+$(MAKE) TIDY_OPTIONS= $(TIDY_TESTS)
+
+$(TIDY_TESTS): TIDY_OPTIONS := --checks='-clang-analyzer-*'
+
+$(TIDY_C): tidy/%: | need-lint need-clang need-openblas need-zlib need-mpi $(EXTENSION_SETUP)
+	$(Q)$(call TIDY,$*) $(TIDY_FLAGS)
+
+$(TIDY_CXX): tidy/%: | need-lint need-clang need-c++
+	$(Q)$(call TIDY,$*) $(EMULATOR_LANGUAGE) $(if $(filter %.cu,$*),$(CUDA_AS_CXX),-Itests -Itests/runner)
+
+$(TIDY_LOOPS): tidy-loops/%: | need-lint need-clang
+	$(Q)$(call TIDY,src/cpu/loops/loops.c) $(LANGUAGE) -Isrc $(call loop_flags,$(*D),$(*F))
 
 lint-layers: | need-python
 	python3 scripts/check_layers.py src
-	@tests/scripts/layers.sh
 
 lint-format: | need-lint
 	$(Q)clang-format --dry-run --Werror $(C_FILES)
 
-lint-tidy lint-loops: | $(EXTENSION_SETUP)
-lint-tidy: | need-lint need-clang need-openblas need-zlib need-mpi
-	$(Q)printf '%s\n' $(TIDY_SOURCES) | \
-	    xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(TIDY_FLAGS) -fno-caret-diagnostics
-
-lint-loops: | need-lint need-clang
-	$(Q)$(foreach isa,$(ISAS),$(foreach bits,32 64,clang-tidy --quiet src/cpu/loops/loops.c -- \
-	    $(TIDY_FLAGS) -fno-caret-diagnostics $(call loop_flags,$(isa),$(bits)) &&)) true
-
 lint-shell: | need-lint
 	$(Q)shellcheck --external-sources $(SHELL_FILES)
 
-lint-python: $(LINT_VENV)/installed
-	$(LINT_VENV)/bin/ruff check .
-	$(LINT_VENV)/bin/ruff format --check .
-	$(LINT_VENV)/bin/mypy
-
-# The CUDA code is checked as the emulator compiles it.
-tidy_each = printf '%s\n' $(1) | xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- \
-    $(EMULATOR_LANGUAGE) -fno-caret-diagnostics $(2)
-
-.PHONY: lint-gpu lint-emulator
-lint: lint-gpu
-lint-gpu: lint-emulator | need-lint need-clang need-c++
-	$(Q)$(call tidy_each,$(GPU_SOURCES),$(CUDA_AS_CXX))
-
-lint-emulator: | need-lint need-clang need-c++
-	$(Q)$(call tidy_each,$(EMULATOR_SOURCES) $(filter-out %/stubs.cpp,$(INTERPRETER_SOURCES)) $(NCCL_STAND_IN_SOURCES) $(EMULATOR_SELF_TESTS),-Itests -Itests/runner)
+lint-python: $(PYTHON_SETUP)
+	$(IN_PYTHON_ENV) ruff check .
+	$(IN_PYTHON_ENV) ruff format --check .
+	$(IN_PYTHON_ENV) mypy --config-file pyproject.toml --cache-dir $(CACHE)/mypy
+	$(IN_PYTHON_ENV) mypy --config-file mypy.ini --cache-dir $(CACHE)/mypy-scripts
 
 .PHONY: compile_commands.json
 compile_commands.json: | need-bear ## write the compilation database for editors

@@ -1,4 +1,4 @@
-# The CUDA backend for CMakeLists.txt, as mk/cuda.mk builds it.
+# The CUDA backend for CMakeLists.txt, as mk/toolchain.mk builds it.
 #
 # nvcc is run by commands of our own. enable_language(CUDA) works only in the topmost folder that
 # links the result, and would put its own default architecture into the parent's cache.

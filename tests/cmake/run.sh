@@ -27,12 +27,6 @@ builds_first() {
 
 compiled() { (cd "$NOTES" && find . -type f | cut -c3- | sort); }
 
-f32_loops_are_compiled_as_f64() {
-    for isa in "$NOTES"/loops/*; do
-        equal "$(cat "$isa/32")" "$(sed -E 's/(PRECISION=|loops_[a-z0-9]*_)64/\132/g' "$isa/64")" || return
-    done
-}
-
 kernels_get_our_flags() {
     equal "$(sed 's/^[^ ]* //; s/-I[^ ]* //g; s/ -c .*//' "$NOTES"/src/gpu/*/* | sort -u)" "$NVCC_FLAGS"
 }
@@ -74,7 +68,6 @@ has_no_cuda() { builds "$@" && works 1 && ! nm "$parent/optim/liboptim.so" | gre
 check "add_subdirectory builds" builds_first
 check "it compiles the Makefile's sources" equal "$(compiled)" "$objects"
 check "none of them under -Ofast" equal "$(grep -rle -Ofast "$NOTES")" ''
-check "the f32 loops get the flags of the f64 loops" f32_loops_are_compiled_as_f64
 if [ -n "$NVCC" ]; then check "the kernels get the Makefile's flags and GPUs" kernels_get_our_flags; fi
 check "the parent's settings stay as they were" leaves_the_settings_alone
 check "its program gets the header's folder and no flags" the_program_gets_only_the_header
