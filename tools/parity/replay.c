@@ -174,14 +174,14 @@ static void step_bench(struct bench *bench, const struct traced_step *step) {
     const struct values before = bench->now;
     bench->now = bench->spare;
     bench->spare = before;
-    take_step(&bench->reference, step);
+    advance_run(&bench->reference, step);
     read_reference(bench);
     for (int precision = 0; precision < PRECISIONS; precision++)
         if (has_results_in(bench->tensor, (enum precision)precision))
             follow_step(&bench->roundings[precision], &bench->reference, step, &before,
                         &bench->now);
     for (int i = 0; i < bench->run_count; i++)
-        take_step(&bench->runs[i], step);
+        advance_run(&bench->runs[i], step);
 }
 
 struct fit replay_tensor(const struct replay *replay, const struct traced *tensor,

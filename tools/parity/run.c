@@ -178,7 +178,7 @@ static void apply_with_idle_averages_still(struct run *run, const struct traced_
     free(kept);
 }
 
-void take_step(struct run *run, const struct traced_step *step) {
+void advance_run(struct run *run, const struct traced_step *step) {
     give_step(run, step);
     if (step->config.ema_decay > 0 && !run->averages_idle_weights)
         apply_with_idle_averages_still(run, step);

@@ -40,7 +40,7 @@ void end_run(struct run *run);
 /* Adds the step's gradient to a measurement. The run must be on the host. */
 void measure_step(struct run *run, const struct traced_step *step, optim_measurement *sum);
 
-void take_step(struct run *run, const struct traced_step *step);
+void advance_run(struct run *run, const struct traced_step *step);
 
 int64_t step_count_of(const struct run *run);
 
