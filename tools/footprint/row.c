@@ -25,6 +25,10 @@ static enum column column_titled(const struct word *title) {
                  {SHAPES, "shape dims dimensions"},
                  {EXTENTS, "rows cols columns dim d in out height width"},
                  {COUNTS, "count size numel elements params parameters"}};
+    /* A model's summary gives the shapes of activations beside the count of weights. */
+    if (has_one_of(title->text, title->length, "input output") &&
+        has_one_of(title->text, title->length, "shape size"))
+        return NOTES;
     for (int i = 0; i < COUNT_OF(known); i++)
         if (has_one_of(title->text, title->length, known[i].words))
             return known[i].column;
@@ -63,6 +67,8 @@ bool read_titles(const struct line *line, struct titles *titles) {
     if (!(has_sizes && !has_unknown) &&
         !((has_sizes ? has_names : says_name) && line->separator != ' '))
         return false;
+    if (has_one_of(line->text, (int)strcspn(line->text, "#"), "frozen freeze tied shared"))
+        refuse(line, "every tensor counts as trained: remove that column, and the rows it marks");
     /* pandas gives its index no title, and a spreadsheet spreads one over a shape's cells. */
     if (found.of[0] == NO_HEADER)
         found.of[0] = found.of[1] == NAMES ? NOTES : UNKNOWN;
@@ -122,8 +128,7 @@ static void take_word(const struct line *line, const struct word *word, enum col
     } else if (word->kind == TEXT) {
         refuse_text(line, word, given->shape || given->count || given->number_count > 0);
     } else if (word->kind == GROUPED && !is_count && column != EXTENTS) {
-        refuse(line,
-               "a comma could mark thousands or part two extents: leave it out, or write x for it");
+        refuse(line, DOUBTFUL_COMMA);
     } else if (word > line->words && word[-1].cell == word->cell && word[-1].kind == NUMBER &&
                word[-1].text >= listed->name + listed->name_length) {
         refuse(line,
@@ -141,17 +146,29 @@ static void take_word(const struct line *line, const struct word *word, enum col
     }
 }
 
+/* Whether the two cells read as one number, as 50,257 does. */
+static bool joins_as_thousands(const struct word *high, const struct word *low) {
+    return high->length <= 3 && low->length == 3 && high->text[high->length] == ',' &&
+           low->text == high->text + high->length + 1;
+}
+
 /* Without titles, a number in a cell of its own may be something other than an extent. */
 static void check_numbers(const struct line *line, const struct sizes_given *given,
                           struct listed *listed) {
     const int last = given->number_count - 1;
     int64_t of_earlier = 1, of_later = 1;
+    int joined = 0;
     for (int i = 0; i < last; i++) {
+        joined += joins_as_thousands(given->numbers[i], given->numbers[i + 1]);
         of_earlier = product_of(line, of_earlier, given->numbers[i]->value);
         of_later = product_of(line, of_later, given->numbers[i + 1]->value);
         if (given->numbers[i + 1]->cell > given->numbers[i]->cell + 1 && line->separator != '\t')
             refuse(line, EMPTY_CELL);
     }
+    /* "fc,768,768" is a matrix, but "wte,38,597,376" and "fc, 589,824" may well be counts. */
+    if (joined > 0 && ((joined == last && last > 1) || given->numbers[0]->text[-1] == ' ' ||
+                       given->numbers[last]->text[-1] == ' '))
+        refuse(line, DOUBTFUL_COMMA);
     if (last > 0 && line->separator == ' ')
         refuse(line, "put x between extents, and quotes round a name that has spaces");
     for (int bytes = 1; last >= 2 && of_earlier > 1 && bytes <= 4; bytes *= 2)

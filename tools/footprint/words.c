@@ -100,10 +100,15 @@ static int scan_extents(const struct line *line, const char **at, const char *co
                         const char *marks, struct word *word) {
     word->value = 1;
     word->long_extents = 0;
+    bool has_thousands = false, has_spaced_comma = false;
     for (int count = 1; scan_extent(line, at, marks, word); count++) {
         const char *ahead = *at;
         if (!skip_sign(&ahead, signs) || !isdigit((unsigned char)*ahead))
             return count;
+        has_thousands |= is_at_thousands(*at, ",");
+        has_spaced_comma |= strncmp(*at, ", ", 2) == 0;
+        if (has_thousands && has_spaced_comma)
+            refuse(line, DOUBTFUL_COMMA);
         *at = ahead;
     }
     return 0;

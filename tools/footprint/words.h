@@ -6,6 +6,9 @@
 
 enum { MOST_WORDS = 64 };
 
+#define DOUBTFUL_COMMA                                                                             \
+    "a comma could mark thousands or part two extents: leave it out, or write x for it"
+
 struct word {
     enum {
         TEXT,

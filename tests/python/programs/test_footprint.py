@@ -111,6 +111,12 @@ def test_a_shape_as_people_type_it(line, listed):
         ("wte 768x3072\t12", "name could end in a number"),
         ('wte,"50,257"', "thousands"),
         ("wte\t50,257\t768", "thousands"),
+        ("wte,38,597,376", "thousands"),
+        ("wte, 50,257", "thousands"),
+        ("wte,50,257, 768", "thousands"),
+        ("wte (50,257, 768)", "thousands"),
+        ("wte torch.Size([768, 50,257])", "thousands"),
+        ('wte,"50,257, 768"', "thousands"),
         ("wte;50.257;768", "each number in full"),
         ("wte;50 257;768", "two numbers"),
         ("wte,1,024", "no 0 before it"),
@@ -170,6 +176,7 @@ def test_a_doubtful_line_is_refused_by_its_number(line, message, listed):
         "| Name | Shape |\n|---|:-:|\n| fc.weight | 768, 3072 |\n| fc.bias | 3072 |",
         "sep=,\nname,shape,status\nw,768x3072,checked\nb,3072,to do",
         "```\nw 768x3072\t# one\nb 3072\n```",
+        'Layer,Output Shape,Param #\nw,"(8, 3072)",2359296\nb,"(8, 3072)",3072',
         "Name;Form\nw;768x3072\nb;3072",
     ],
 )
@@ -194,6 +201,8 @@ def test_a_table_with_a_header(text, listed):
         ("ln_weight,d\nb,4", "line 1, .*a word stands where the shape should"),
         ("weight,TBD\nb,4", "line 1, .*a word stands where the shape should"),
         ("llama 7B\nb 4", "line 1, .*each number in full"),
+        ('layer,output shape\nconv,"(1, 26, 26, 32)"', "line 1, "),
+        ("name,shape,frozen\nwte,10x10,yes", "line 1, .*counts as trained"),
     ],
 )
 def test_a_line_that_the_others_put_in_doubt_is_refused(text, message, listed):
