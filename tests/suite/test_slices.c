@@ -21,7 +21,7 @@ static const struct spec specs[] = {{ELEMENTS, .dtype = OPTIM_F32},
 struct twins {
     optim_tensor sliced, whole;
     optim_optimizer *of_sliced, *of_whole;
-    struct engine *engine; /* of the first */
+    struct backend_view *view; /* of the first */
 };
 
 static struct twins make_twins(struct spec spec) {
@@ -38,7 +38,7 @@ static struct twins make_twins(struct spec spec) {
     OK(optim_plan_create(context, &config, 1, &twins.sliced, 1, &twins.of_sliced));
     OK(optim_plan_create(context, &config, 1, &twins.whole, 1, &twins.of_whole));
     OK(optim_context_destroy(context));
-    twins.engine = &((struct plan *)twins.of_sliced)->engine;
+    twins.view = &(twins.of_sliced)->view;
     for (int step = 0; step < STEPS; step++)
         OK(optim_step(twins.of_whole));
     return twins;
@@ -62,8 +62,8 @@ static struct slice slice_number(int index, void *grad, optim_dtype grad_dtype) 
 }
 
 /* It measures the slice if `sum` is given, and otherwise updates it. */
-static void run_slice(struct engine *engine, struct slice slice, optim_measurement *sum) {
-    const struct backend *backend = engine->device->backend;
+static void run_slice(struct backend_view *view, struct slice slice, optim_measurement *sum) {
+    const struct backend *backend = view->device->backend;
     const int32_t chunks = (int32_t)chunks_in(slice.count);
     int64_t grains_before[] = {0, grains_in(slice.count)};
     struct work_list work = {.slices = &slice,
@@ -72,15 +72,15 @@ static void run_slice(struct engine *engine, struct slice slice, optim_measureme
                              .chunk_count = chunks,
                              .measured_chunk_count = chunks};
     int32_t bad_id = -1;
-    OK(backend->begin(engine, &work, &bad_id));
-    OK(sum ? backend->measure(engine, &work, true, sum) : backend->apply(engine, &work, NULL));
+    OK(backend->begin(view, &work, &bad_id));
+    OK(sum ? backend->measure(view, &work, true, sum) : backend->apply(view, &work, NULL));
 }
 
 Test(slices, of_a_tensor_add_up_to_its_step_and_the_last_alone_counts_it) {
     for (int kind = 0; kind < LENGTH(specs); kind++) {
         const struct twins twins = make_twins(specs[kind]);
         for (int i = 0; i < STEPS * SLICES; i++) {
-            run_slice(twins.engine, slice_number(i % SLICES, twins.sliced.grad, specs[kind].dtype),
+            run_slice(twins.view, slice_number(i % SLICES, twins.sliced.grad, specs[kind].dtype),
                       NULL);
             EXPECT(steps_of(&twins.sliced) == (i + 1) / SLICES);
         }
@@ -98,11 +98,11 @@ Test(slices, may_have_a_gradient_of_another_dtype_than_their_tensor) {
     for (int i = 0; i < ELEMENTS; i++)
         squares += values[i] * values[i];
     for (int i = 0; i < SLICES; i++)
-        run_slice(twins.engine, slice_number(i, wide.grad, OPTIM_F32), sum);
+        run_slice(twins.view, slice_number(i, wide.grad, OPTIM_F32), sum);
     to_host(&found, sum, sizeof found);
     NEAR(found.squares / squares, 1, 1e-12);
     for (int i = 0; i < STEPS * SLICES; i++)
-        run_slice(twins.engine, slice_number(i % SLICES, wide.grad, OPTIM_F32), NULL);
+        run_slice(twins.view, slice_number(i % SLICES, wide.grad, OPTIM_F32), NULL);
     EXPECT(end_as_equals(&twins));
 }
 
@@ -110,7 +110,7 @@ Test(slices, may_have_a_gradient_of_another_dtype_than_their_tensor) {
 Test(slices, a_second_stream_is_ordered_with_the_steps_by_events) {
     const struct twins twins = make_twins(specs[0]);
     const optim_tensor between = TENSOR(ELEMENTS);
-    const struct device *device = twins.engine->device;
+    const struct device *device = twins.view->device;
     const struct stream_ops *streams = device->backend->streams;
     void *copies = NULL, *event = NULL;
     OK(streams->create_stream(device, &copies));
