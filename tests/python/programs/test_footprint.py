@@ -176,7 +176,7 @@ def test_a_doubtful_line_is_refused_by_its_number(line, message, listed):
         "| Name | Shape |\n|---|:-:|\n| fc.weight | 768, 3072 |\n| fc.bias | 3072 |",
         "sep=,\nname,shape,status\nw,768x3072,checked\nb,3072,to do",
         "```\nw 768x3072\t# one\nb 3072\n```",
-        'Layer,Output Shape,Param #\nw,"(8, 3072)",2359296\nb,"(8, 3072)",3072',
+        'Layer,Output Shape,Params\nw,"(8, 3072)",2359296\nb,"(8, 3072)",3072',
         "Name;Form\nw;768x3072\nb;3072",
     ],
 )
