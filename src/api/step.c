@@ -2,12 +2,11 @@
 #include "core/step/step.h"
 #include "api/arguments.h"
 #include "core/step/each_tensor.h"
-#include "core/step/linear.h"
 #include "core/step/options.h"
 
 optim_status optim_prepare(optim_optimizer *optimizer) {
     REQUIRE(optimizer);
-    return run_call(optimizer, (struct call){.kind = PREPARING, .id_count = OPTIM_ALL_TENSORS});
+    return prepare_step(optimizer);
 }
 
 optim_status optim_step(optim_optimizer *optimizer) {
@@ -18,17 +17,13 @@ optim_status optim_step(optim_optimizer *optimizer) {
 optim_status optim_measure(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
                            bool add, optim_measurement *measurement) {
     REQUIRE(optimizer);
-    const struct call call = {
-        .kind = MEASURING, .ids = ids, .id_count = id_count, .measured = measurement, .add = add};
-    return run_call(optimizer, call);
+    return measure_gradients(optimizer, ids, id_count, add, measurement);
 }
 
 optim_status optim_apply(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count,
                          const optim_measurement *measurement) {
     REQUIRE(optimizer);
-    const struct call call = {
-        .kind = APPLYING, .ids = ids, .id_count = id_count, .given = measurement};
-    return run_call(optimizer, call);
+    return apply_gradients(optimizer, ids, id_count, measurement);
 }
 
 optim_status optim_finish(optim_optimizer *optimizer) {
@@ -42,7 +37,7 @@ optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
     int32_t slot = 0;
     TRY(check_id(optimizer, id, &slot));
     TRY(COPY_IN(optim_linear, linear, &copy));
-    return step_linear(optimizer, slot, &copy);
+    return apply_linear(optimizer, slot, &copy);
 }
 
 optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report) {

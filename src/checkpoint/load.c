@@ -9,7 +9,6 @@
 #include "checkpoint/restore.h"
 #include "core/groups.h"
 #include "core/hyperparameters.h"
-#include "core/resume.h"
 #include "core/step/ema_step.h"
 #include "core/step/options.h"
 #include "core/tensors/tensors.h"
@@ -221,9 +220,9 @@ static optim_status write_everything(struct loader *loader) {
         return OPTIM_OK;
     FOR_EACH_TENSOR (opt, slot)
         if (!matches[slot].is_left_out)
-            resume_tensor(opt, slot, &matches[slot].settings);
+            restore_tensor_settings(opt, slot, &matches[slot].settings);
     TRY(set_lr_multiplier(opt, loader->settings.lr_multiplier));
-    TRY(resume_groups(opt, loader->configs.memory));
+    TRY(restore_groups(opt, loader->configs.memory));
     return loader->scaling.size ? set_loss_scaling(opt, &loader->scaling) : OPTIM_OK;
 }
 

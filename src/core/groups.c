@@ -59,6 +59,7 @@ optim_status add_group(optim_optimizer *opt, const optim_config *config) {
     TRY(reserve_members(opt));
     put_config(opt, added, config);
     view->config_count++;
+    mark_stale(opt, STALE_SOME);
     return OPTIM_OK;
 }
 
@@ -141,4 +142,13 @@ optim_status move_to_group(optim_optimizer *opt, int32_t slot, int32_t group) {
     change_membership(opt, slot, group);
     tensor_changed(opt, slot);
     return OPTIM_OK;
+}
+
+optim_status restore_groups(optim_optimizer *opt, const optim_config *configs) {
+    struct backend_view *view = &opt->view;
+    for (int32_t group = 0; group < view->config_count; group++)
+        replace_config(opt, group, &configs[group]);
+    opt->awaits_finish = false;
+    return publish_settings(opt, (struct range){0, view->config_count},
+                            (struct range){0, view->tensor_count});
 }

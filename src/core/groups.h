@@ -29,4 +29,7 @@ double lr_multiplier_of(const optim_optimizer *opt);
 
 optim_status move_to_group(optim_optimizer *opt, int32_t slot, int32_t group);
 
+/* Gives all groups the configs of a checkpoint, and hands the backend all settings. */
+optim_status restore_groups(optim_optimizer *opt, const optim_config *configs);
+
 #endif

@@ -22,9 +22,9 @@ optim_status begin_list(optim_optimizer *opt, int32_t group_count, int64_t tenso
     TRY(check_not_capturing(opt, "step a list that is not a plan"));
     TRY(reserve_configs(opt, group_count));
     TRY(reserve_tensors(opt, tensor_count));
-    values_changed(opt);
+    mark_stale(opt, STALE_SETTINGS);
     if (group_count != opt->view.config_count || tensor_count != opt->view.tensor_count)
-        tables_changed(opt);
+        mark_stale(opt, STALE_ALL);
     opt->view.config_count = group_count;
     opt->view.clipping_groups = 0;
     opt->view.tensor_count = (int32_t)tensor_count;
@@ -56,10 +56,10 @@ optim_status load_tensor(optim_optimizer *opt, int32_t slot, const optim_tensor 
     if (moved) {
         TRY(has_ema(&tensor) ? expect_unstarted_ema(opt) : OPTIM_OK);
         opt->view.tensors[slot] = tensor;
-        tables_changed(opt);
+        mark_stale(opt, STALE_ALL);
     }
     opt->host_tensors[slot] = host;
     if (regraded)
-        work_changed(opt);
+        mark_stale(opt, STALE_WORK);
     return OPTIM_OK;
 }

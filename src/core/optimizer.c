@@ -11,24 +11,16 @@ void optimizer_init(optim_optimizer *opt, const struct device *device) {
                              .measurings = 1,
                              .ema_step = {.number = 1},
                              .lr_multiplier = 1,
-                             .stale = {.tables = true}};
+                             .stale = {.what = STALE_ALL}};
 }
 
 void optimizer_release(optim_optimizer *opt) {
     struct backend_view *view = &opt->view;
-    struct allocation *on_host[] = {&opt->config_storage,
-                                    &opt->tensor_storage,
-                                    &opt->host_tensor_storage,
-                                    &opt->written.storage,
-                                    &opt->zeroed.storage,
-                                    &opt->slice_storage,
-                                    &opt->grain_storage,
-                                    &opt->sparse_storage,
-                                    &opt->names.storage,
-                                    &opt->written.recent.storage,
-                                    &opt->stale.changed,
-                                    &opt->group_members,
-                                    &opt->gradients.covered.storage};
+    struct allocation *on_host[] = {
+        &opt->config_storage,         &opt->tensor_storage, &opt->host_tensor_storage,
+        &opt->written.storage,        &opt->zeroed.storage, &opt->slice_storage,
+        &opt->grain_storage,          &opt->sparse_storage, &opt->names.storage,
+        &opt->written.recent.storage, &opt->stale.changed,  &opt->group_members};
     view->device->backend->forget(view);
     for (size_t i = 0; i < sizeof on_host / sizeof(struct allocation *); i++)
         heap_release(&view->heap, ON_HOST, on_host[i]);
@@ -95,6 +87,14 @@ optim_status check_not_averaged(const optim_optimizer *opt) {
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_INVALID,
                 "the weights are their averages: call optim_use_ema with false first");
+}
+
+void set_broken_load(optim_optimizer *opt, uint64_t reach) {
+    opt->broken_load = reach;
+}
+
+uint64_t broken_load_of(const optim_optimizer *opt) {
+    return opt->broken_load;
 }
 
 optim_status check_intact(const optim_optimizer *opt) {

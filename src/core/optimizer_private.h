@@ -3,17 +3,20 @@
 #define CORE_OPTIMIZER_PRIVATE_H
 
 #include "core/optimizer.h"
-#include "core/tensors/gradient_filter.h"
 #include "core/tensors/names.h"
 #include "core/tensors/overlap.h"
 
-/* What the next step has yet to catch up with. Only catch_up.c touches it. */
-struct staleness {
-    bool tables; /* any tensor's buffers may have come, gone or moved */
-    bool values; /* the backend may have old values in any row */
-    bool work;   /* `work` is not the list of all tensors as they are now */
+/* What the next call must bring up to date before it steps. */
+enum stale {
+    STALE_WORK = 1,     /* the work list is not that of all tensors with their present gradients */
+    STALE_SETTINGS = 2, /* the backend may have old settings for any group or tensor */
+    STALE_SOME = 4,     /* groups have been added, or the tensors in `changed` have other buffers */
+    STALE_ALL = 8       /* any tensor may have other buffers, or there are fewer groups */
+};
 
-    struct allocation changed; /* the slots of tensors whose buffers have, each once */
+struct staleness {
+    unsigned what;             /* `enum stale` bits */
+    struct allocation changed; /* the slots of the tensors that are NOT_INDEXED, unless STALE_ALL */
     int32_t changed_count;
     int64_t changes_since_sort;
     int32_t known_groups, known_slots; /* to the backend */
@@ -48,7 +51,6 @@ struct optim_optimizer {
     struct name_index names;
     struct allocation group_members; /* see slots.c */
     int32_t removed_count;
-    struct gradient_filter gradients;
 
     struct work_list work;
     struct allocation slice_storage, grain_storage, sparse_storage;
@@ -91,27 +93,18 @@ optim_status reserve_device_scratch(optim_optimizer *opt, struct allocation *scr
     (&(const struct tensor_table){(opt)->view.tensors, (opt)->host_tensors,                        \
                                   (opt)->view.tensor_count})
 
-/* -- After a change, say what it was. */
+/* -- After a change, say what it was. See staleness.c. */
 
-/* Any tensor's buffers have come, gone or moved, or there are fewer groups. */
-void tables_changed(optim_optimizer *opt);
+static inline void mark_stale(optim_optimizer *opt, enum stale what) {
+    opt->stale.what |= what;
+}
 
-/* One tensor's have. Call the first before the change, and the second after it. */
+/* One tensor's buffers come, go or move. Call the first before the change, and the second after. */
 void tensor_will_change(optim_optimizer *opt, int32_t slot);
 void tensor_changed(optim_optimizer *opt, int32_t slot);
 
-/* Values in these rows. They are passed on at once, since a graph may be replayed before the next
- * call. */
+/* The settings of these groups and tensors have changed. They are passed on at once, since a graph
+ * may be replayed before the next call. */
 optim_status publish_settings(optim_optimizer *opt, struct range configs, struct range tensors);
-
-/* Values in any row, which can wait for the next step. */
-void values_changed(optim_optimizer *opt);
-
-/* Which tensors have which gradients, or whether those are zeroed. */
-void work_changed(optim_optimizer *opt);
-
-/* The work list has been made the list of all tensors, and whether it still is. */
-void work_listed(optim_optimizer *opt);
-bool work_is_current(const optim_optimizer *opt);
 
 #endif

@@ -9,27 +9,14 @@ struct sharder;
 /* The calls that all ranks make together. */
 enum call_kind { CREATING, PREPARING, STEPPING, MEASURING, APPLYING, SAVING, LOADING, USING_EMA };
 
+/* What the ranks compare of one. */
 struct call {
     enum call_kind kind;
     const int64_t *ids;
     int64_t id_count;
-    const optim_measurement *given;
-    optim_measurement *measured; /* NULL if the call measures nothing */
-    bool add;
-    uint64_t arguments; /* any others on which ranks must agree */
+    const optim_measurement *given; /* to optim_apply */
+    uint64_t arguments;             /* any others on which they must agree */
 };
-
-static inline bool updates(const struct call *call) {
-    return call->kind == STEPPING || call->kind == APPLYING;
-}
-
-static inline bool reads_gradients(const struct call *call) {
-    return updates(call) || call->kind == MEASURING;
-}
-
-static inline const optim_measurement *measurement_for(const struct call *call) {
-    return call->measured ? call->measured : call->given;
-}
 
 enum weights {
     NEW_WEIGHTS, /* rank 0's, of the tensors that have not been shared yet */
@@ -42,8 +29,15 @@ struct process_group_ops {
     optim_status (*check_consistency)(struct sharder *sharder, const struct call *call,
                                       optim_status own);
     optim_status (*all_reduce_status)(struct sharder *sharder, optim_status own);
-    /* Checks consistency, and then prepares, measures or updates. The work has been listed. */
-    optim_status (*run)(struct sharder *sharder, const struct call *call, optim_status own);
+
+    /* These check consistency first. The work has been listed. With `measured`, an update measures
+     * into that and goes by it. */
+    optim_status (*prepare)(struct sharder *sharder, optim_status own);
+    optim_status (*measure)(struct sharder *sharder, const struct call *call, bool add,
+                            optim_measurement *measurement, optim_status own);
+    optim_status (*update)(struct sharder *sharder, const struct call *call,
+                           optim_measurement *measured, optim_status own);
+
     optim_status (*sync_weights)(struct sharder *sharder, enum weights weights);
     /* Moves bytes between two ranks. Both call it, and no other. */
     optim_status (*send)(struct sharder *sharder, int32_t from, int32_t to, optim_message message);

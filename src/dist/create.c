@@ -5,6 +5,7 @@
 #include "core/lifecycle.h"
 #include "core/step/options.h"
 #include "core/step/work.h"
+#include "dist/consistency/digests.h"
 #include "dist/consistency/gpu_consistency.h"
 #include "dist/dense/weights.h"
 #include "dist/options.h"
@@ -71,7 +72,9 @@ static optim_status destroy(struct sharder *sharder) {
 
 static const struct process_group_ops sharded_ops = {.check_consistency = check_ranks,
                                                      .all_reduce_status = reduce_status,
-                                                     .run = run_together,
+                                                     .prepare = prepare_sharded,
+                                                     .measure = measure_sharded,
+                                                     .update = update_sharded,
                                                      .sync_weights = sync_tensors,
                                                      .send = send,
                                                      .check_exchanges = check_link,

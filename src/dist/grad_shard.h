@@ -4,6 +4,15 @@
 
 #include "core/optimizer.h"
 
+static inline size_t averaged_bytes(const struct device_tensor *tensor, int64_t count) {
+    return (size_t)(count * dtype_bytes(working_dtype(tensor->layout)));
+}
+
+/* Room on the device for averages and messages, whose contents are lost if it grows. The first is
+ * for what is large and seldom grows, and the second for what follows the number of rows. */
+optim_status reserve_exactly(optim_optimizer *opt, size_t bytes, struct allocation *allocation);
+optim_status reserve_amply(optim_optimizer *opt, size_t bytes, struct allocation *allocation);
+
 /* Of one tensor. */
 struct grad_shard {
     enum { HOLDS_NOTHING, HOLDS_DENSE, HOLDS_ROWS } holds; /* from an optim_measure */

@@ -4,13 +4,19 @@
 
 #include "base/bump.h"
 #include "core/tensors/shards.h"
-#include "dist/consistency/agreed.h"
 #include "dist/dense/buckets.h"
 #include "dist/dense/copies.h"
 #include "dist/grad_shard.h"
-#include "dist/scratch.h"
-#include "dist/short_list.h"
 #include "dist/transport/exchanges.h"
+
+/* The signatures of the calls that the ranks have compared in full. All ranks add the same ones at
+ * the same times, so all know whether the others will wait. With too many, it starts afresh. */
+enum { MOST_AGREED_SIGNATURES = 4096, AGREED_PLACES = 2 * MOST_AGREED_SIGNATURES };
+
+struct agreed_signatures {
+    uint64_t *places; /* zeroed at first */
+    int32_t count;
+};
 
 struct sharder {
     optim_optimizer *opt;
@@ -29,7 +35,7 @@ struct sharder {
     /* Of the call in progress. */
     bool reuses;    /* the averages that are kept */
     bool must_wait; /* for the other ranks' row counts */
-    struct short_list list;
+    struct bucket_work list;
     struct copies copies;
 
     /* Each has an entry for every rank and one more, for any function to use while it runs. */

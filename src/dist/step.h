@@ -4,7 +4,11 @@
 
 #include "dist/sharder.h"
 
-/* The process group's `run`. */
-optim_status run_together(struct sharder *sharder, const struct call *call, optim_status own);
+/* The process group's `prepare`, `measure` and `update`. */
+optim_status prepare_sharded(struct sharder *sharder, optim_status own);
+optim_status measure_sharded(struct sharder *sharder, const struct call *call, bool add,
+                             optim_measurement *measurement, optim_status own);
+optim_status update_sharded(struct sharder *sharder, const struct call *call,
+                            optim_measurement *measured, optim_status own);
 
 #endif

@@ -286,27 +286,6 @@ Test(growth, of_one_change_with_the_other_tensors) {
     EXPECT(costs_the_same("1,000 changes among tensors", changes_among_many));
 }
 
-/* Each new moment2_max is the caller's, so it must be checked against all gradients. */
-static void switches_in_callers_buffers(optim_context *context, int64_t count,
-                                        struct meter *meter) {
-    const optim_config config = base_config();
-    optim_optimizer *optimizer = create(context, config);
-    end_part(meter, NULL);
-    for (int64_t id = 0; id < count; id++) {
-        optim_tensor tensor = TENSOR(WIDTH, OPTIM_F32);
-        OK(optim_add_group(optimizer, &config, &tensor.group));
-        OK(optim_add(optimizer, &tensor, NULL));
-        switch_amsgrad(optimizer, tensor.group);
-    }
-    end_part(meter, "add and switch");
-    OK(optim_destroy(optimizer));
-}
-
-Test(growth, with_switches_in_callers_buffers) {
-    EXPECT(
-        grows_in_proportion("AMSGrad in the caller's buffers", 750, switches_in_callers_buffers));
-}
-
 /* Five tensors are left of all that there were, and one more comes and goes. */
 static void steps_after_removals(optim_context *context, int64_t count, struct meter *meter) {
     const optim_tensor whole = ones_tensor(count * WIDTH);

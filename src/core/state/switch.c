@@ -4,7 +4,6 @@
 #include "core/state/allocate.h"
 #include "core/state/formats.h"
 #include "core/state/transfer.h"
-#include "core/step/work.h"
 #include "core/tensors/describe.h"
 #include "core/tensors/slots.h"
 
@@ -118,39 +117,32 @@ static void end_switch(struct heap *heap, struct device_tensor *tensor, struct h
     host->is_switching = false;
 }
 
-/* A buffer of the caller's may overlap another, which must come out before it is written. */
-static optim_status check_new_buffers(optim_optimizer *opt, struct selection chosen) {
-    TRY(update_tables(opt));
-    FOR_EACH_SELECTED (opt, chosen, slot) {
-        const struct device_tensor *tensor = &opt->view.tensors[slot];
-        const struct host_tensor *host = &opt->host_tensors[slot];
-        const struct device_tensor before = before_switch(tensor, host);
-        FOR_EACH_STATE (kind) {
-            bool is_suspect = false;
-            if (!host->owns_state && is_new(&before, tensor, kind))
-                TRY(may_be_gradient(&opt->gradients, &opt->view.heap, TENSORS_OF(opt),
-                                    span_of(tensor, host, kind->buffer), &is_suspect));
-            if (is_suspect)
-                return list_all_work(opt);
-        }
-    }
+/* A buffer of the caller's may overlap a gradient, which must come out before it is written. */
+static optim_status check_gradients(const optim_optimizer *opt) {
+    FOR_EACH_TENSOR (opt, slot)
+        if (!opt->host_tensors[slot].frozen)
+            TRY(check_gradient_overlap(TENSORS_OF(opt), &opt->written, slot));
     return OPTIM_OK;
 }
 
 static optim_status begin_and_fill(optim_optimizer *opt, struct selection chosen,
                                    const optim_config *config) {
     struct backend_view *view = &opt->view;
-    bool gains = false;
+    bool any_gains = false, fills_callers_buffer = false;
     FOR_EACH_SELECTED (opt, chosen, slot) {
+        bool gains = false;
         tensor_will_change(opt, slot);
         const optim_status status = begin_switch(&view->heap, &view->tensors[slot],
                                                  &opt->host_tensors[slot], config, &gains);
         tensor_changed(opt, slot);
         TRY(about_tensor(opt, slot, status));
+        any_gains |= gains;
+        fills_callers_buffer |= gains && !opt->host_tensors[slot].owns_state;
     }
-    if (!gains)
+    if (!any_gains)
         return OPTIM_OK;
-    TRY(check_new_buffers(opt, chosen));
+    TRY(update_tables(opt));
+    TRY(fills_callers_buffer ? check_gradients(opt) : OPTIM_OK);
     FOR_EACH_SELECTED (opt, chosen, slot)
         TRY(fill_new_buffers(view->device, &view->tensors[slot], &opt->host_tensors[slot]));
     return OPTIM_OK;

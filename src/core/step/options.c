@@ -9,7 +9,7 @@
 static void update_settings(optim_optimizer *opt) {
     struct step_settings *settings = &opt->work.settings;
     if (settings->zero_grad != opt->options.zero_grad)
-        work_changed(opt);
+        mark_stale(opt, STALE_WORK);
     *settings = opt->options;
     /* Through the norm, one bad gradient would reach every weight. */
     settings->check_finite |= settings->max_grad_norm > 0 && isfinite(settings->max_grad_norm);

@@ -4,15 +4,16 @@
 
 #include "core/optimizer.h"
 
+/* The bodies of optim_prepare, optim_step, optim_measure, optim_apply and optim_finish. */
+optim_status prepare_step(optim_optimizer *opt);
 optim_status take_step(optim_optimizer *opt);
-
-/* Prepares, measures or applies. */
-optim_status run_call(optim_optimizer *opt, struct call call);
+optim_status measure_gradients(optim_optimizer *opt, const int64_t *ids, int64_t id_count, bool add,
+                               optim_measurement *measurement);
+optim_status apply_gradients(optim_optimizer *opt, const int64_t *ids, int64_t id_count,
+                             const optim_measurement *measurement);
 optim_status finish_step(optim_optimizer *opt);
 
+optim_status apply_linear(optim_optimizer *opt, int32_t slot, const optim_linear *linear);
 optim_status get_report(const optim_optimizer *opt, optim_report *report);
-
-/* Fails if the settings need a measurement. */
-optim_status refuse_without_measurement(const optim_optimizer *opt);
 
 #endif

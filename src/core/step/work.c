@@ -119,17 +119,17 @@ static optim_status assign_scratch(optim_optimizer *opt) {
 optim_status list_work(optim_optimizer *opt, const int64_t *ids, int64_t id_count) {
     const bool whole = id_count == OPTIM_ALL_TENSORS;
     TRY(update_tables(opt));
-    if (whole && work_is_current(opt))
+    if (whole && !opt->stale.what)
         return OPTIM_OK;
 
-    work_changed(opt);
+    mark_stale(opt, STALE_WORK);
     opt->work.count = opt->work.sparse_count = opt->work.chunk_count = 0;
     TRY(whole ? append_all(opt) : append_subset(opt, ids, id_count));
     if (opt->work.settings.zero_grad)
         TRY(index_zeroed_gradients(&opt->view.heap, TENSORS_OF(opt), &opt->work, &opt->zeroed));
     TRY(assign_scratch(opt));
     if (whole)
-        work_listed(opt);
+        opt->stale.what = 0;
     return OPTIM_OK;
 }
 

@@ -41,7 +41,6 @@ struct host_tensor {
     bool removed;
     bool is_measured_anew; /* since its last update */
     bool lost_gradient;    /* in a resize, and the caller has set none since */
-    bool is_in_changed;    /* the optimizer's list of them */
     enum indexing indexing;
     int32_t dims;
     int32_t gap; /* at either end of a run of removed tensors: its length */

@@ -149,8 +149,9 @@ optim_status index_written_buffers(struct heap *heap, const struct tensor_table 
     return sort_index(all, list_written(all, index->storage.memory), index);
 }
 
-static optim_status add_recent(const struct tensor_table *all, struct span_index *index,
-                               int32_t slot) {
+optim_status index_changed_buffers(struct heap *heap, const struct tensor_table *all,
+                                   struct span_index *index, int32_t slot) {
+    TRY(heap_reserve_spans(heap, SPAN_KINDS, &index->recent));
     for (int kind = 0; kind < SPAN_KINDS; kind++) {
         const struct span span = span_in(all, slot, kind);
         if (is_gradient(kind) || span.start == span.end)
@@ -161,19 +162,6 @@ static optim_status add_recent(const struct tensor_table *all, struct span_index
         insert_span(&index->recent, span);
     }
     return OPTIM_OK;
-}
-
-optim_status index_changed_buffers(struct heap *heap, const struct tensor_table *all,
-                                   struct span_index *index, int32_t slot,
-                                   enum indexing *indexing) {
-    if (*indexing != NOT_INDEXED)
-        return OPTIM_OK;
-    TRY(heap_reserve_spans(heap, SPAN_KINDS, &index->recent));
-    *indexing = AMONG_RECENT; /* already, so that its buffers are checked against each other */
-    const optim_status status = add_recent(all, index, slot);
-    if (status != OPTIM_OK)
-        *indexing = NOT_INDEXED;
-    return status;
 }
 
 optim_status index_zeroed_gradients(struct heap *heap, const struct tensor_table *all,

@@ -19,10 +19,9 @@ struct span_index {
 optim_status index_written_buffers(struct heap *heap, const struct tensor_table *all,
                                    struct span_index *index);
 
-/* Takes in one tensor's as they are now, if `indexing`, which is its own, says that they are new.
- */
+/* Takes in one tensor's as they are now. It must already be marked AMONG_RECENT. */
 optim_status index_changed_buffers(struct heap *heap, const struct tensor_table *all,
-                                   struct span_index *index, int32_t slot, enum indexing *indexing);
+                                   struct span_index *index, int32_t slot);
 
 /* Of a list's gradients. It fails if zeroing one would change another. */
 optim_status index_zeroed_gradients(struct heap *heap, const struct tensor_table *all,

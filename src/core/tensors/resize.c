@@ -97,12 +97,8 @@ static bool spans_overlap(struct span a, struct span b) {
 }
 
 /* The tensor's own old gradient is forgotten, so its memory is free. */
-static optim_status check_other_gradients(optim_optimizer *opt, const struct resizing *job,
+static optim_status check_other_gradients(const optim_optimizer *opt, const struct resizing *job,
                                           int buffer, struct span span) {
-    bool is_suspect = false;
-    TRY(may_be_gradient(&opt->gradients, &opt->view.heap, TENSORS_OF(opt), span, &is_suspect));
-    if (!is_suspect)
-        return OPTIM_OK;
     FOR_EACH_TENSOR (opt, slot) {
         const struct host_tensor *host = &opt->host_tensors[slot];
         const struct span grad = span_of(&opt->view.tensors[slot], host, GRAD);
@@ -222,13 +218,12 @@ static optim_status resize(optim_optimizer *opt, int32_t slot, const optim_new_r
 
     tensor_will_change(opt, slot);
     release_state(heap, tensor, host);
-    job.host.is_in_changed = host->is_in_changed; /* which the checks may have cleared */
+    job.host.indexing = host->indexing; /* which the checks may have changed */
     *tensor = job.tensor;
     *host = job.host;
     if (host->dims > 0)
         memcpy(host->description.memory, &rows->row_count, sizeof *host->shape);
     tensor_changed(opt, slot);
-    note_gradient(&opt->gradients, heap, TENSORS_OF(opt), slot);
     return OPTIM_OK;
 }
 

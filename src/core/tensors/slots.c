@@ -108,7 +108,7 @@ void vacate_slot(optim_optimizer *opt, int32_t slot) {
     *tensor = (struct device_tensor){.lr_scale = tensor->lr_scale};
     *host = (struct host_tensor){.id = host->id,
                                  .removed = true,
-                                 .is_in_changed = host->is_in_changed,
+                                 .indexing = host->indexing,
                                  .freed_step = host->freed_step,
                                  .gradient = host->gradient,
                                  .description = host->description};
@@ -151,7 +151,7 @@ void close_gaps(optim_optimizer *opt) {
     opt->removed_count = 0;
     opt->measurings++; /* since their scratch goes by slot */
     names_rebuild(&opt->names, TENSORS_OF(opt));
-    tables_changed(opt);
+    mark_stale(opt, STALE_ALL);
 }
 
 int32_t next_member(const optim_optimizer *opt, struct range groups, int32_t slot) {

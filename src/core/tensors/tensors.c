@@ -67,7 +67,6 @@ static optim_status append(optim_optimizer *opt, const optim_tensor *given, bool
         }
     }
     fill_slot(opt, &tensor, &host);
-    note_gradient(&opt->gradients, heap, TENSORS_OF(opt), slot);
     opt->ranks.first_longer = first_longer_after(&opt->ranks, &tensor, &host);
     close_gaps(opt);
     return OPTIM_OK;
@@ -116,8 +115,7 @@ optim_status set_gradient(optim_optimizer *opt, int32_t slot, void *dense, const
     TRY(about_tensor(opt, slot, check_callers_gradient(opt, &global, &gradient)));
     host->gradient = gradient;
     host->lost_gradient = false;
-    note_gradient(&opt->gradients, &opt->view.heap, TENSORS_OF(opt), slot);
-    work_changed(opt);
+    mark_stale(opt, STALE_WORK);
     return OPTIM_OK;
 }
 
@@ -157,7 +155,7 @@ optim_status set_frozen(optim_optimizer *opt, int32_t slot, bool frozen) {
     if (!frozen && !has_state(&opt->view.tensors[slot]))
         TRY(give_state(opt, slot));
     if (opt->host_tensors[slot].frozen != frozen)
-        work_changed(opt);
+        mark_stale(opt, STALE_WORK);
     opt->host_tensors[slot].frozen = frozen;
     return OPTIM_OK;
 }
@@ -167,4 +165,16 @@ optim_status set_lr_scale(optim_optimizer *opt, int32_t slot, double lr_scale) {
     TRY(check_not_capturing(opt, "set lr_scale"));
     opt->view.tensors[slot].lr_scale = lr_scale;
     return publish_settings(opt, (struct range){0}, (struct range){slot, slot + 1});
+}
+
+void restore_tensor_settings(optim_optimizer *opt, int32_t slot,
+                             const struct tensor_settings *settings) {
+    struct device_tensor *tensor = &opt->view.tensors[slot];
+    struct host_tensor *host = &opt->host_tensors[slot];
+    host->frozen = settings->frozen;
+    host->noise_key = settings->noise_key;
+    tensor->lr_scale = settings->lr_scale;
+    tensor->buffers.noise_position =
+        noise_position_of(settings->noise_key, settings->first_element + host->global.shard_first);
+    mark_stale(opt, STALE_WORK);
 }

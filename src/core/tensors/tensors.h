@@ -23,4 +23,8 @@ optim_status set_lr_scale(optim_optimizer *opt, int32_t slot, double lr_scale);
 optim_status give_state(optim_optimizer *opt, int32_t slot);
 void take_state_back(optim_optimizer *opt, int32_t slot);
 
+/* From a checkpoint that has been checked. Call restore_groups after the last tensor. */
+void restore_tensor_settings(optim_optimizer *opt, int32_t slot,
+                             const struct tensor_settings *settings);
+
 #endif

@@ -4,6 +4,14 @@
 
 #include "core/optimizer.h"
 
+static inline bool updates(const struct call *call) {
+    return call->kind == STEPPING || call->kind == APPLYING;
+}
+
+static inline bool reads_gradients(const struct call *call) {
+    return updates(call) || call->kind == MEASURING;
+}
+
 /* Of a collective call as a whole. The last three sum up many words, and come after their number.
  */
 enum topic {

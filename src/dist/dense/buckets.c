@@ -1,5 +1,8 @@
 #include "dist/dense/buckets.h"
 
+#include "base/error.h"
+#include "core/step/work.h"
+
 static int widest_element(struct bucket_limits limits, const struct device_tensor *tensor) {
     const int grad = dtype_bytes(message_dtype(limits, tensor->layout));
     const int weight = element_bytes(tensor->layout, WEIGHTS);
@@ -82,4 +85,40 @@ optim_message piece_memory(const optim_optimizer *opt, const struct bucket *buck
     const int width = element_bytes(tensor_at(opt, bucket->slots[index])->layout, buffer);
     char *whole = buffer == GRAD ? host->gradient.dense : host->global.weights;
     return (optim_message){whole + piece.first * width, (size_t)(piece.count * width)};
+}
+
+void open_bucket_work(struct bucket_work *list, const optim_optimizer *opt,
+                      const uint32_t *skip_reasons) {
+    list->work.settings = work_of(opt)->settings;
+    list->work.settings.skip = NULL;
+    list->work.settings.ranks_skip_reasons = skip_reasons;
+    list->work.settings.zero_grad = false;
+    clear_bucket_work(list);
+}
+
+void clear_bucket_work(struct bucket_work *list) {
+    list->work = (struct work_list){.settings = list->work.settings,
+                                    .slices = list->slices,
+                                    .grains_before = list->grains_before,
+                                    .sparse = &list->rows};
+}
+
+void list_rows(struct bucket_work *list, const optim_optimizer *opt, struct sparse_item rows) {
+    clear_bucket_work(list);
+    list->rows = rows;
+    list->work.sparse_count = 1;
+    list->work.measured_chunk_count =
+        (int32_t)chunks_in(rows.count * tensor_at(opt, rows.slot)->row_width);
+}
+
+optim_status measure_bucket(struct bucket_work *list, optim_optimizer *opt,
+                            optim_measurement *sum) {
+    TRY(begin_work(opt, &list->work));
+    return measure_work(opt, &list->work, true, sum);
+}
+
+optim_status apply_bucket(struct bucket_work *list, optim_optimizer *opt,
+                          const optim_measurement *measurement) {
+    TRY(begin_work(opt, &list->work));
+    return apply_work(opt, &list->work, measurement);
 }

@@ -60,4 +60,26 @@ static inline size_t packed_bytes(size_t bytes) {
 optim_message piece_memory(const optim_optimizer *opt, const struct bucket *bucket, int32_t index,
                            int32_t rank, int buffer);
 
+/* The work list in which the backend gets the averaged gradients of one bucket, or of one table. */
+struct bucket_work {
+    struct work_list work;
+    struct slice slices[BUCKET_TENSORS];
+    int64_t grains_before[BUCKET_TENSORS + 1];
+    struct sparse_item rows;
+};
+
+/* Takes the optimizer's settings as they are now, but with all ranks' reasons to skip and no
+ * zeroing. */
+void open_bucket_work(struct bucket_work *list, const optim_optimizer *opt,
+                      const uint32_t *skip_reasons);
+void clear_bucket_work(struct bucket_work *list);
+
+/* Makes these rows the whole list. */
+void list_rows(struct bucket_work *list, const optim_optimizer *opt, struct sparse_item rows);
+
+/* Each begins the list first, which sorts its rows. */
+optim_status measure_bucket(struct bucket_work *list, optim_optimizer *opt, optim_measurement *sum);
+optim_status apply_bucket(struct bucket_work *list, optim_optimizer *opt,
+                          const optim_measurement *measurement);
+
 #endif

@@ -24,6 +24,10 @@ optim_status start_reducing(struct sharder *sharder, struct lane *lane);
 struct addends list_addends(const struct sharder *sharder, const struct lane *lane,
                             struct segment segments[BUCKET_TENSORS]);
 
+/* On either kind of device. There may be one addend more than ranks. */
+optim_status average_segments(struct sharder *sharder, const struct segment *segments,
+                              int32_t count, struct addends addends);
+
 optim_status start_gathering(struct sharder *sharder, struct lane *lane);
 
 /* It does nothing if no weights are under way. */

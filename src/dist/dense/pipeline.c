@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "core/step/work.h"
-#include "dist/dense/averages.h"
 #include "dist/dense/lanes.h"
 
 struct pipeline {
@@ -32,14 +31,14 @@ optim_status reserve_buckets(struct sharder *sharder) {
     return reserve_exactly(sharder->opt, lay_out(&pipeline, NULL), &sharder->bucket_scratch);
 }
 
-/* Makes the bucket the sharder's short list, and averages its gradients unless they are kept. */
+/* Makes the bucket the sharder's work list, and averages its gradients unless they are kept. */
 static optim_status list_bucket(const struct pipeline *pipeline, const struct lane *lane) {
     struct sharder *sharder = pipeline->sharder;
     const struct bucket *bucket = &lane->bucket;
     struct bump_allocator scratch = {.memory = pipeline->averages};
     struct segment segments[BUCKET_TENSORS];
     const struct addends addends = list_addends(sharder, lane, segments);
-    empty_list(&sharder->list);
+    clear_bucket_work(&sharder->list);
     for (int32_t index = 0; index < bucket->count; index++) {
         const int32_t slot = bucket->slots[index];
         const struct device_tensor *tensor = tensor_at(sharder->opt, slot);
@@ -72,10 +71,10 @@ static optim_status work_on(const struct pipeline *pipeline, struct lane *lane) 
         TRY(finish_exchange(&sharder->comm, lane->index));
     TRY(list_bucket(pipeline, lane));
     if (stages->sum)
-        TRY(measure_list(&sharder->list, sharder->opt, stages->sum));
+        TRY(measure_bucket(&sharder->list, sharder->opt, stages->sum));
     if (!stages->updates)
         return OPTIM_OK;
-    TRY(apply_list(&sharder->list, sharder->opt, stages->measurement));
+    TRY(apply_bucket(&sharder->list, sharder->opt, stages->measurement));
     return start_gathering(sharder, lane);
 }
 

@@ -28,39 +28,15 @@ void tensor_will_change(optim_optimizer *opt, int32_t slot) {
 }
 
 void tensor_changed(optim_optimizer *opt, int32_t slot) {
-    struct host_tensor *host = &opt->host_tensors[slot];
+    struct staleness *stale = &opt->stale;
+    enum indexing *indexing = &opt->host_tensors[slot].indexing;
     add_to_totals(opt, slot, 1);
-    host->indexing = NOT_INDEXED;
-    if (host->is_in_changed || opt->stale.tables)
+    if (*indexing == NOT_INDEXED || stale->what & STALE_ALL)
         return;
-    host->is_in_changed = true;
-    ((int32_t *)opt->stale.changed.memory)[opt->stale.changed_count++] = slot;
-    opt->stale.changes_since_sort++;
-}
-
-void tables_changed(optim_optimizer *opt) {
-    opt->stale.tables = true;
-}
-
-void values_changed(optim_optimizer *opt) {
-    opt->stale.values = true;
-}
-
-void work_changed(optim_optimizer *opt) {
-    opt->stale.work = true;
-}
-
-void work_listed(optim_optimizer *opt) {
-    opt->stale.work = false;
-}
-
-bool work_is_current(const optim_optimizer *opt) {
-    return !opt->stale.work;
-}
-
-static bool needs_room(const optim_optimizer *opt) {
-    return opt->stale.tables || opt->stale.changed_count > 0 ||
-           opt->stale.known_groups != opt->view.config_count;
+    *indexing = NOT_INDEXED;
+    ((int32_t *)stale->changed.memory)[stale->changed_count++] = slot;
+    stale->changes_since_sort++;
+    mark_stale(opt, STALE_SOME);
 }
 
 static struct range below(struct range range, int32_t end) {
@@ -69,14 +45,16 @@ static struct range below(struct range range, int32_t end) {
 
 optim_status publish_settings(optim_optimizer *opt, struct range configs, struct range tensors) {
     struct backend_view *view = &opt->view;
-    if (opt->stale.tables)
+    struct staleness *stale = &opt->stale;
+    if (stale->what & STALE_ALL)
         return OPTIM_OK;
-    if (opt->stale.values)
+    if (stale->what & STALE_SETTINGS)
         configs = tensors = (struct range){0, INT32_MAX};
-    const optim_status status = view->device->backend->publish(
-        view, below(configs, opt->stale.known_groups), below(tensors, opt->stale.known_slots));
-    opt->stale.values = status != OPTIM_OK;
-    return status;
+    mark_stale(opt, STALE_SETTINGS); /* in case it fails half way */
+    TRY(view->device->backend->publish(view, below(configs, stale->known_groups),
+                                       below(tensors, stale->known_slots)));
+    stale->what &= ~(unsigned)STALE_SETTINGS;
+    return OPTIM_OK;
 }
 
 /* Room for every tensor, so that dense gradients can come and go without an allocation. */
@@ -107,54 +85,53 @@ static optim_status make_control(optim_optimizer *opt) {
     return status;
 }
 
-static optim_status start_afresh(optim_optimizer *opt) {
+static optim_status index_all(optim_optimizer *opt) {
     struct backend_view *view = &opt->view;
-    opt->stale.tables = true;
+    mark_stale(opt, STALE_SETTINGS);
+    opt->stale.changes_since_sort = 0;
     opt->totals = (struct totals){0};
     FOR_EACH_IN_TABLE (TENSORS_OF(opt), slot) {
         add_to_totals(opt, slot, 1);
         opt->host_tensors[slot].indexing = AMONG_SORTED;
-        opt->host_tensors[slot].is_in_changed = false;
     }
     TRY(index_written_buffers(&view->heap, TENSORS_OF(opt), &opt->written));
     TRY(reserve_work(opt));
     if (!view->control.memory)
         TRY(make_control(opt));
-    TRY(view->device->backend->reserve(view, NULL));
-    opt->stale.tables = false;
-    opt->stale.values = true;
-    opt->stale.changes_since_sort = 0;
-    return OPTIM_OK;
+    return view->device->backend->reserve(view, NULL);
+}
+
+static optim_status index_changed(optim_optimizer *opt) {
+    struct backend_view *view = &opt->view;
+    const struct changed_tensors changed = {opt->stale.changed.memory, opt->stale.changed_count,
+                                            opt->stale.known_groups};
+    for (int32_t i = 0; i < changed.count; i++) {
+        opt->host_tensors[changed.slots[i]].indexing = AMONG_RECENT;
+        TRY(index_changed_buffers(&view->heap, TENSORS_OF(opt), &opt->written, changed.slots[i]));
+    }
+    TRY(reserve_work(opt));
+    return view->device->backend->reserve(view, &changed);
 }
 
 static optim_status take_changes(optim_optimizer *opt) {
-    struct backend_view *view = &opt->view;
-    const struct changed_tensors rows = {opt->stale.changed.memory, opt->stale.changed_count,
-                                         opt->stale.known_groups};
-    for (int32_t i = 0; i < rows.count; i++)
-        TRY(index_changed_buffers(&view->heap, TENSORS_OF(opt), &opt->written, rows.slots[i],
-                                  &opt->host_tensors[rows.slots[i]].indexing));
-    TRY(reserve_work(opt));
-    const optim_status status = view->device->backend->reserve(view, &rows);
-    opt->stale.tables = status != OPTIM_OK;
-    for (int32_t i = 0; i < rows.count; i++)
-        opt->host_tensors[rows.slots[i]].is_in_changed = false;
-    return status;
+    struct staleness *stale = &opt->stale;
+    const bool starts_afresh =
+        stale->what & STALE_ALL ||
+        stale->changes_since_sort * SLOTS_FOR_EACH_CHANGE > opt->view.tensor_count;
+    mark_stale(opt, STALE_ALL); /* in case it fails half way */
+    TRY(starts_afresh ? index_all(opt) : index_changed(opt));
+    stale->what = (stale->what & STALE_SETTINGS) | STALE_WORK;
+    stale->changed_count = 0;
+    stale->known_groups = opt->view.config_count;
+    stale->known_slots = opt->view.tensor_count;
+    return OPTIM_OK;
 }
 
 optim_status update_tables(optim_optimizer *opt) {
-    struct staleness *stale = &opt->stale;
-    if (!needs_room(opt) && !stale->values)
+    if (!(opt->stale.what & (STALE_SETTINGS | STALE_SOME | STALE_ALL)))
         return OPTIM_OK;
     TRY(check_not_capturing(opt, "prepare a changed optimizer (call optim_prepare first)"));
-    if (needs_room(opt)) {
-        const bool piled_up =
-            stale->changes_since_sort * SLOTS_FOR_EACH_CHANGE > opt->view.tensor_count;
-        TRY(stale->tables || piled_up ? start_afresh(opt) : take_changes(opt));
-        stale->changed_count = 0;
-        stale->known_groups = opt->view.config_count;
-        stale->known_slots = opt->view.tensor_count;
-        stale->work = true;
-    }
+    if (opt->stale.what & (STALE_SOME | STALE_ALL))
+        TRY(take_changes(opt));
     return publish_settings(opt, (struct range){0}, (struct range){0});
 }
