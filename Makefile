@@ -10,7 +10,7 @@ MAKEFLAGS += --no-print-directory
 
 # In this order, since each file uses variables of those before it.
 include $(patsubst %,mk/%.mk,deps flags toolchain library install examples python test test_gpu \
-    test_release bench lint abi)
+    test_release bench lint)
 
 .PHONY: clean help
 clean: ## remove everything that was built

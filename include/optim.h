@@ -10,8 +10,9 @@
  *    nothing has changed, unless the status is DEVICE, TRANSPORT or PARTLY_LOADED, or a save has
  *    given some bytes to your callback. The library never prints, exits or aborts.
  *  - A struct starts with its own size, for output too. Write `= {OPTIM_..._INIT, .field = ...}`
- *    or `= OPTIM_..._DEFAULTS`, or zero it and set `size`. That size is an array's stride. A
- *    program that was built with an older header keeps working.
+ *    or `= OPTIM_..._DEFAULTS`, or zero it and set `size`. Any other size is refused.
+ *  - The shared library gets a new SONAME whenever a struct, an enum or a function changes. So a
+ *    program keeps the library that it was built with, until you compile it again.
  *  - Structs, names and shapes are read during the call and may go away after it. Buffers stay
  *    yours, and must live for as long as they are registered.
  *  - Buffers are in the memory of the context's device. On a GPU, steps and changes to settings are
@@ -225,8 +226,7 @@ typedef struct optim_rows {
 #define OPTIM_ROWS_INIT .size = sizeof(optim_rows)
 
 /* What unscaled gradients hold, whose 2-norm is N. It lives in the device's memory. Two of these
- * combine by adding them field by field, so shards can sum it as five doubles. It has no size, and
- * is final. */
+ * combine by adding them field by field, so shards can sum it as five doubles. It has no size. */
 typedef struct optim_measurement {
     double squares;       /* N * N, unless N is beyond 2^400 or 2^-400; then it is in one of: */
     double large_squares; /* times 2^-1200 */
@@ -957,7 +957,7 @@ OPTIM_API optim_status optim_plan_create(optim_context *context, const optim_con
 /* Exchanges that can be under way at once. */
 #define OPTIM_LANES 16
 
-/* With 0 bytes there is no message. It has no size, and is final. */
+/* With 0 bytes there is no message. It has no size. */
 typedef struct optim_message {
     void *memory;
     size_t bytes;
@@ -1062,7 +1062,7 @@ typedef struct optim_shard_options {
      * or bad input on one rank, is then an error on all that changes nothing. But every call waits.
      */
     bool compare_every_call;
-    int64_t sum_order; /* an optim_sum_order, for dense gradients without native_collectives */
+    optim_sum_order sum_order; /* for dense gradients without native_collectives */
 } optim_shard_options;
 
 #define OPTIM_SHARD_OPTIONS_INIT .size = sizeof(optim_shard_options)

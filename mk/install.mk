@@ -19,7 +19,8 @@ OPENMP_RUNTIME = $(if $(OPENMP_FLAG),$(shell $(CC) -fopenmp -\#\#\# -x c /dev/nu
 fill = -e 's|@$(1)@|$(subst &,\&,$(subst |,\|,$(2)))|'
 FILL_TEMPLATE = sed $(call fill,PREFIX,$(PREFIX)) $(call fill,LIBDIR,$(libdir)) \
     $(call fill,INCLUDEDIR,$(includedir)) $(call fill,VERSION,$(VERSION)) $(call fill,BINDIR,$(bindir)) \
-    $(call fill,SONAME,$(SONAME)) $(call fill,STATIC_LIBS,$(strip $(OPENMP_RUNTIME) $(LIBRARY_LIBS))) \
+    $(call fill,SONAME,$(SONAME)) $(call fill,SOVERSION,$(SOVERSION)) \
+    $(call fill,STATIC_LIBS,$(strip $(OPENMP_RUNTIME) $(LIBRARY_LIBS))) \
     $(call fill,PC_LIBDIR,$(call relocatable,$(libdir))) \
     $(call fill,PC_INCLUDEDIR,$(call relocatable,$(includedir)))
 
@@ -42,11 +43,10 @@ install: all ## install under PREFIX; honours BINDIR, LIBDIR, INCLUDEDIR and DES
 	install -m 644 include/optim.h "$(DESTDIR)$(includedir)"
 	install -m 644 $(BUILD)/liboptim.a "$(DESTDIR)$(libdir)"
 ifeq ($(TARGET_SYSTEM),windows)
-	install -m 755 $(BUILD)/$(SHARED_FILE) "$(DESTDIR)$(bindir)"
+	install -m 755 $(BUILD)/$(SONAME) "$(DESTDIR)$(bindir)"
 	install -m 644 $(BUILD)/$(LINK_NAME) "$(DESTDIR)$(libdir)"
 else
-	install -m 755 $(BUILD)/$(SHARED_FILE) "$(DESTDIR)$(libdir)"
-	ln -sf $(SHARED_FILE) "$(DESTDIR)$(libdir)/$(SONAME)"
+	install -m 755 $(BUILD)/$(SONAME) "$(DESTDIR)$(libdir)"
 	ln -sf $(SONAME) "$(DESTDIR)$(libdir)/$(LINK_NAME)"
 endif
 	$(Q)umask 022; $(FILL_TEMPLATE) $(ADD_RPATH) packaging/optim.pc.in > "$(DESTDIR)$(libdir)/pkgconfig/optim.pc"
@@ -59,9 +59,8 @@ install-nccl: ## install liboptim_nccl too
 $(ADAPTERS:%=install-%): install-%: % install
 	install -m 644 include/optim_$*.h "$(DESTDIR)$(includedir)"
 	install -m 644 $(BUILD)/liboptim_$*.a "$(DESTDIR)$(libdir)"
-	install -m 755 $(BUILD)/liboptim_$*.so.$(VERSION) "$(DESTDIR)$(libdir)"
-	ln -sf liboptim_$*.so.$(VERSION) "$(DESTDIR)$(libdir)/liboptim_$*.so.$(VERSION_MAJOR)"
-	ln -sf liboptim_$*.so.$(VERSION_MAJOR) "$(DESTDIR)$(libdir)/liboptim_$*.so"
+	install -m 755 $(BUILD)/liboptim_$*.so.$(SOVERSION) "$(DESTDIR)$(libdir)"
+	ln -sf liboptim_$*.so.$(SOVERSION) "$(DESTDIR)$(libdir)/liboptim_$*.so"
 	$(Q)umask 022; $(FILL_TEMPLATE) $(call fill,NCCL_FLAGS,$(subst -isystem ,-I,$(strip $(NCCL_FLAGS)))) \
 	    $(call fill,NCCL_LIBS,$(NCCL_FOLDER:%=-L%) -l:libnccl.so.2) \
 	    packaging/optim-$*.pc.in > "$(DESTDIR)$(libdir)/pkgconfig/optim-$*.pc"
@@ -71,9 +70,9 @@ LIBRARY_NAMES := optim $(ADAPTERS:%=optim_%)
 
 uninstall: ## remove what install, install-mpi and install-nccl put there
 	rm -f $(TOOLS:%="$(DESTDIR)$(bindir)/%") $(LIBRARY_NAMES:%="$(DESTDIR)$(includedir)/%.h")
-	$(if $(filter windows,$(TARGET_SYSTEM)),rm -f "$(DESTDIR)$(bindir)/$(SHARED_FILE)")
-	for file in $(foreach end,a so so.$(VERSION_MAJOR) so.$(VERSION),$(LIBRARY_NAMES:%=lib%.$(end))) \
+	$(if $(filter windows,$(TARGET_SYSTEM)),rm -f "$(DESTDIR)$(bindir)/$(SONAME)")
+	for file in $(foreach end,a so so.$(SOVERSION),$(LIBRARY_NAMES:%=lib%.$(end))) \
 	    $(subst _,-,$(LIBRARY_NAMES:%=pkgconfig/%.pc)) \
-	    $(SHARED_FILE) $(SONAME) $(LINK_NAME) $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done
+	    $(SONAME) $(LINK_NAME) $(CMAKE_FILES:%=cmake/optim/%); do rm -f "$(DESTDIR)$(libdir)/$$file" || exit; done
 	if [ -d "$(DESTDIR)$(libdir)/cmake/optim" ]; then rmdir "$(DESTDIR)$(libdir)/cmake/optim"; fi
 	$(Q)$(REFRESH_LOADER_CACHE)

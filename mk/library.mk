@@ -36,16 +36,15 @@ $(LOOP_OBJECTS): $(BUILD)/obj/loops/%.o: src/cpu/loops/loops.c $(SETTINGS_FILE)
 
 # With LINK_OPENMP=0 it names no OpenMP runtime, and takes the one that its process has loaded.
 LINK_OPENMP ?= 1
-$(BUILD)/$(SHARED_FILE): $(LIBRARY_OBJECTS) packaging/liboptim.map
+$(BUILD)/$(SONAME): $(LIBRARY_OBJECTS) packaging/liboptim.map
 	$(SAY)
 	$(Q)$(if $(filter 0,$(LINK_OPENMP)),$(filter-out -fopenmp,$(LINK)),$(LINK)) $(SHARED_FLAGS) \
 	    $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
 
-$(BUILD)/$(LINK_NAME): $(BUILD)/$(SHARED_FILE)
+$(BUILD)/$(LINK_NAME): $(BUILD)/$(SONAME)
 ifeq ($(TARGET_SYSTEM),windows)
 	$(Q)test -f $@ && touch $@
 else
-	$(Q)ln -sf $(SHARED_FILE) $(BUILD)/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
 endif
 
@@ -72,14 +71,13 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 ADAPTERS := mpi nccl
 ADAPTER_STEMS := $(ADAPTERS:%=$(BUILD)/liboptim_%)
 
-$(ADAPTER_STEMS:%=%.so.$(VERSION)): %.$(VERSION): $(BUILD)/liboptim.so
+$(ADAPTER_STEMS:%=%.so.$(SOVERSION)): $(BUILD)/liboptim.so
 	$(SAY)
-	$(Q)$(LINK) -shared -Wl,-soname,$(*F).$(VERSION_MAJOR),--version-script=packaging/liboptim.map,--as-needed \
+	$(Q)$(LINK) -shared -Wl,-soname,$(@F),--version-script=packaging/liboptim.map,--as-needed \
 	    $(filter %.o,$^) -L$(BUILD) -loptim -Wl,-rpath,'$$ORIGIN' $(ADAPTER_LIBS) -o $@
 
-$(ADAPTER_STEMS:%=%.so): %: %.$(VERSION)
-	$(Q)ln -sf $(<F) $@.$(VERSION_MAJOR)
-	$(Q)ln -sf $(@F).$(VERSION_MAJOR) $@
+$(ADAPTER_STEMS:%=%.so): %: %.$(SOVERSION)
+	$(Q)ln -sf $(<F) $@
 
 $(ADAPTER_STEMS:%=%.a): %.a:
 	$(SAY)
@@ -110,8 +108,8 @@ mpi: $(BUILD)/liboptim_mpi.so $(BUILD)/liboptim_mpi.a ## build liboptim_mpi; hon
 $(MPI_ADAPTER): LIBRARY_FLAGS += $(MPI_FLAGS) $(if $(MPI_LIBS),)
 $(MPI_ADAPTER): | $(MPI_NEEDS)
 
-$(BUILD)/liboptim_mpi.so.$(VERSION) $(BUILD)/liboptim_mpi.a: $(MPI_ADAPTER)
-$(BUILD)/liboptim_mpi.so.$(VERSION): private ADAPTER_LIBS = $(MPI_LIBS)
+$(BUILD)/liboptim_mpi.so.$(SOVERSION) $(BUILD)/liboptim_mpi.a: $(MPI_ADAPTER)
+$(BUILD)/liboptim_mpi.so.$(SOVERSION): private ADAPTER_LIBS = $(MPI_LIBS)
 
 LAUNCH = MPIRUN='$(MPIRUN)' scripts/on-this-machine.sh
 
@@ -136,8 +134,8 @@ NCCL_ADAPTER := $(call objects,$(wildcard src/dist/transport/nccl/*.c))
 $(NCCL_ADAPTER): LIBRARY_FLAGS += $(NCCL_FLAGS)
 $(NCCL_ADAPTER): | have-nccl
 
-$(BUILD)/liboptim_nccl.so.$(VERSION) $(BUILD)/liboptim_nccl.a: $(NCCL_ADAPTER)
-$(BUILD)/liboptim_nccl.so.$(VERSION): private ADAPTER_LIBS = $(NCCL_LIBS)
+$(BUILD)/liboptim_nccl.so.$(SOVERSION) $(BUILD)/liboptim_nccl.a: $(NCCL_ADAPTER)
+$(BUILD)/liboptim_nccl.so.$(SOVERSION): private ADAPTER_LIBS = $(NCCL_LIBS)
 
 # -- The installed programs. Each has the library inside, so it runs wherever it is installed.
 

@@ -88,9 +88,17 @@ test-examples: $(BUILD)/minimal $(TRAINERS:%=$(BUILD)/%) ## test the examples on
 test-deps: ## test scripts/deps.sh against a mock of apt-get
 	@MAKE='$(MAKE_COMMAND)' tests/scripts/deps.sh
 
+.PHONY: abi test-abi
+abi: | need-python ## record what has been added to the headers, or their new SONAME
+	python3 scripts/check_abi.py --record
+
+test: test-abi
+test-abi: | need-python ## check that the headers have not changed under their SONAME
+	@tests/scripts/abi.sh
+
 # MAKE_COMMAND, since a recipe that names MAKE would run under `make -n` too.
 test-install: all | need-pkg-config need-cmake need-c++ ## test programs against a staged install
-	@MAKE='$(MAKE_COMMAND)' CC='$(CC)' CXX='$(CXX)' tests/install/run.sh $(VERSION)
+	@MAKE='$(MAKE_COMMAND)' CC='$(CC)' CXX='$(CXX)' tests/install/run.sh $(VERSION) $(SONAME)
 
 # optim-info, with a step that the test can spoil.
 $(BUILD)/optim-info-faulty: $(call objects,$(INFO_SOURCES) tests/tools/faulty_step.c) \

@@ -46,8 +46,8 @@ SAY = @mkdir -p $(@D); $(if $(Q),echo '  $@' >&2,true)
 # they are linked. A program is linked with LINK_NAME, and then loads SONAME.
 
 version_part = $(shell sed -n 's/^.define OPTIM_VERSION_$(1) //p' include/optim.h)
-VERSION_MAJOR := $(call version_part,MAJOR)
-VERSION := $(VERSION_MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
+VERSION := $(call version_part,MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
+SOVERSION := $(shell sed -n 's/^OPTIM_\([0-9]*\) .*/\1/p' packaging/liboptim.map)
 
 EXE :=
 STANDALONE :=
@@ -59,8 +59,7 @@ ifeq ($(TARGET_SYSTEM),windows)
 
 EXE := .exe
 LINK_NAME := liboptim.dll.a
-SONAME := liboptim-$(VERSION_MAJOR).dll
-SHARED_FILE := $(SONAME)
+SONAME := liboptim-$(SOVERSION).dll
 SHARED_FLAGS = -shared -Wl,--out-implib,$(BUILD)/$(LINK_NAME),--version-script=packaging/liboptim.map
 THREAD_LIBS :=
 # MinGW's isnan and isfinite set this off with every double.
@@ -75,8 +74,7 @@ endif
 else ifeq ($(TARGET_SYSTEM),macos)
 
 LINK_NAME := liboptim.dylib
-SONAME := liboptim.$(VERSION_MAJOR).dylib
-SHARED_FILE := liboptim.$(VERSION).dylib
+SONAME := liboptim.$(SOVERSION).dylib
 SHARED_FLAGS = -shared -Wl,-install_name,@rpath/$(SONAME),-current_version,$(VERSION)
 # A partial link makes hidden symbols local by itself.
 KEEP_ONLY_API = true
@@ -84,8 +82,7 @@ KEEP_ONLY_API = true
 else
 
 LINK_NAME := liboptim.so
-SONAME := liboptim.so.$(VERSION_MAJOR)
-SHARED_FILE := liboptim.so.$(VERSION)
+SONAME := liboptim.so.$(SOVERSION)
 SHARED_FLAGS = -shared -Wl,-soname,$(SONAME),--version-script=packaging/liboptim.map,--as-needed
 
 endif

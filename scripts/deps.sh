@@ -28,7 +28,6 @@ look_up() {
     fortunes)      probe='test -f /usr/share/games/fortunes/cookie' packages='fortunes' ;;
     pkg-config)    probe='has pkg-config'              packages='pkg-config' ;;
     cmake)         probe='has cmake'                   packages='cmake' ;;
-    abigail)       probe='has abidw abidiff'           packages='abigail-tools' ;;
     bear)          probe='has bear'                    packages='bear' ;;
     gcovr)         probe='has gcovr'                   packages='gcovr' ;;
     lint)          probe='has clang-format clang-tidy shellcheck'

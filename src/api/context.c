@@ -1,6 +1,6 @@
 /* Contexts, devices and instruction sets. */
 #include "core/context.h"
-#include "api/sized.h"
+#include "api/arguments.h"
 
 optim_status optim_device_count(optim_backend backend, int32_t *count) {
     REQUIRE(count);
@@ -16,15 +16,12 @@ bool optim_isa_available(optim_isa isa) {
 }
 
 optim_status optim_context_create(const optim_context_options *options, optim_context **context) {
-    optim_context_options copy;
-    optim_allocator allocator;
     REQUIRE(context);
-    TRY(COPY_OPTIONAL_IN(optim_context_options, options, &copy));
-    if (copy.allocator) {
-        TRY(COPY_IN(optim_allocator, copy.allocator, &allocator));
-        copy.allocator = &allocator;
-    }
-    return context_create(&copy, context);
+    if (!options)
+        return context_create(&(optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT}, context);
+    TRY(CHECK_SIZE(optim_context_options, options));
+    TRY(CHECK_OPTIONAL_SIZE(optim_allocator, options->allocator));
+    return context_create(options, context);
 }
 
 optim_status optim_context_destroy(optim_context *context) {
@@ -43,9 +40,8 @@ optim_status optim_context_set_stream(optim_context *context, void *stream) {
 
 optim_status optim_context_get_info(const optim_context *context, optim_context_info *info) {
     REQUIRE(context);
-    TRY(CHECK_SIZED(optim_context_info, info));
-    const optim_context_info ours = context_info(context);
-    COPY_OUT(optim_context_info, &ours, info);
+    TRY(CHECK_SIZE(optim_context_info, info));
+    *info = context_info(context);
     return OPTIM_OK;
 }
 

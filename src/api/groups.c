@@ -4,8 +4,8 @@
 #include "core/schedule.h"
 
 static optim_status give_config(const optim_config *ours, optim_config *config) {
-    TRY(CHECK_SIZED(optim_config, config));
-    COPY_OUT(optim_config, ours, config);
+    TRY(CHECK_SIZE(optim_config, config));
+    *config = *ours;
     return OPTIM_OK;
 }
 
@@ -19,12 +19,11 @@ optim_status optim_adamw_defaults(optim_config *config) {
 
 optim_status optim_add_group(optim_optimizer *optimizer, const optim_config *config,
                              int32_t *group) {
-    optim_config copy;
     REQUIRE(optimizer);
     REQUIRE(config);
     const int32_t added = group_count_of(optimizer);
-    TRY(copy_config_in(config, 0, added, &copy));
-    TRY(add_group(optimizer, &copy));
+    TRY(check_config_size(config, added));
+    TRY(add_group(optimizer, config));
     if (group)
         *group = added;
     return OPTIM_OK;
@@ -47,11 +46,10 @@ optim_status optim_get_config(const optim_optimizer *optimizer, int32_t group,
 optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
                               const optim_config *config) {
     struct range groups;
-    optim_config copy;
     REQUIRE(optimizer);
     TRY(select_groups(optimizer, group, &groups));
-    TRY(COPY_IN(optim_config, config, &copy));
-    return set_config(optimizer, groups, &copy);
+    TRY(CHECK_SIZE(optim_config, config));
+    return set_config(optimizer, groups, config);
 }
 
 optim_status optim_get_group_count(const optim_optimizer *optimizer, int32_t *count) {
@@ -80,8 +78,7 @@ optim_status optim_get_lr_multiplier(const optim_optimizer *optimizer, double *m
 }
 
 optim_status optim_schedule_at(const optim_schedule *schedule, int64_t step, double *multiplier) {
-    optim_schedule copy;
-    TRY(COPY_IN(optim_schedule, schedule, &copy));
+    TRY(CHECK_SIZE(optim_schedule, schedule));
     REQUIRE(multiplier);
-    return schedule_at(&copy, step, multiplier);
+    return schedule_at(schedule, step, multiplier);
 }

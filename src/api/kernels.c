@@ -11,14 +11,12 @@ static optim_status load_list(optim_optimizer *opt, const optim_config *configs,
     TRY(check_arrays(configs, config_count, tensors, tensor_count));
     TRY(begin_list(opt, config_count, tensor_count));
     for (int32_t group = 0; group < config_count; group++) {
-        optim_config config;
-        TRY(copy_config_in(configs, group, group, &config));
-        TRY(load_config(opt, group, &config));
+        TRY(check_config_size(&configs[group], group));
+        TRY(load_config(opt, group, &configs[group]));
     }
     for (int32_t id = 0; id < tensor_count; id++) {
-        struct tensor_copy copy;
-        TRY(copy_tensor_in(tensors, id, id, &copy));
-        TRY(with_tensor_context(load_tensor(opt, id, &copy.tensor), id, copy.tensor.name));
+        TRY(check_tensor_size(&tensors[id], id));
+        TRY(with_tensor_context(load_tensor(opt, id, &tensors[id]), id, tensors[id].name));
     }
     return OPTIM_OK;
 }
@@ -29,8 +27,7 @@ optim_status optim_adam_fused(optim_context *context, const optim_config *config
                               optim_report *report) {
     REQUIRE(context);
     optim_optimizer *opt = context_kernel_optimizer(context);
-    if (report)
-        TRY(CHECK_SIZED(optim_report, report));
+    TRY(CHECK_OPTIONAL_SIZE(optim_report, report));
     TRY(load_list(opt, configs, config_count, tensors, tensor_count));
     TRY(optim_set_step_options(opt, options));
     TRY(take_step(opt));
@@ -52,9 +49,9 @@ optim_status optim_adam_dense(optim_context *context, const optim_config *config
 
 optim_status optim_adam_sparse(optim_context *context, const optim_config *config,
                                const optim_tensor *tensor, const optim_rows *rows) {
-    optim_tensor with_rows;
-    TRY(COPY_IN(optim_tensor, tensor, &with_rows));
+    TRY(CHECK_SIZE(optim_tensor, tensor));
     REQUIRE(rows);
+    optim_tensor with_rows = *tensor;
     with_rows.rows = rows;
     return optim_adam_dense(context, config, &with_rows);
 }

@@ -9,14 +9,12 @@
 static optim_status fill(optim_optimizer *opt, const optim_config *configs, int32_t config_count,
                          const optim_tensor *tensors, int64_t tensor_count) {
     for (int32_t group = 0; group < config_count; group++) {
-        optim_config config;
-        TRY(copy_config_in(configs, group, group, &config));
-        TRY(add_group(opt, &config));
+        TRY(check_config_size(&configs[group], group));
+        TRY(add_group(opt, &configs[group]));
     }
     for (int64_t id = 0; id < tensor_count; id++) {
-        struct tensor_copy copy;
-        TRY(copy_tensor_in(tensors, id, id, &copy));
-        TRY(add_tensor(opt, &copy.tensor, true));
+        TRY(check_tensor_size(&tensors[id], id));
+        TRY(add_tensor(opt, &tensors[id], true));
     }
     return list_all_work(opt);
 }
@@ -43,25 +41,24 @@ optim_status optim_create(optim_context *context, const optim_config *config,
     return optim_plan_create(context, config, 1, NULL, 0, optimizer);
 }
 
-static optim_status copy_request_in(const optim_shard_options *options, const optim_config *config,
-                                    optim_optimizer **optimizer, struct sharding_request *request) {
+static optim_status take_arguments(const optim_shard_options *options, const optim_config *config,
+                                   optim_optimizer **optimizer, struct sharding_request *request) {
     REQUIRE(optimizer);
     REQUIRE(config);
-    TRY(COPY_OPTIONAL_IN(optim_shard_options, options, &request->options));
-    return copy_config_in(config, 0, 0, &request->config);
+    TRY(CHECK_OPTIONAL_SIZE(optim_shard_options, options));
+    if (options)
+        request->options = *options;
+    return check_config_size(config, 0);
 }
 
 optim_status optim_create_sharded(const optim_collectives *collectives,
                                   const optim_shard_options *options, optim_context *context,
                                   const optim_config *config, optim_optimizer **optimizer) {
-    struct sharding_request request = {.context = context};
-    optim_optimizer *made = NULL;
-    TRY(COPY_IN(optim_collectives, collectives, &request.collectives));
-    const optim_status own = copy_request_in(options, config, optimizer, &request);
-    TRY(create_sharded(&request, own, &made));
-    TRY(own);
-    *optimizer = made;
-    return OPTIM_OK;
+    struct sharding_request request = {
+        .collectives = collectives, .context = context, .config = config};
+    TRY(CHECK_SIZE(optim_collectives, collectives));
+    const optim_status own = take_arguments(options, config, optimizer, &request);
+    return create_sharded(&request, own, optimizer);
 }
 
 optim_status optim_destroy(optim_optimizer *optimizer) {
@@ -79,8 +76,7 @@ optim_context *optim_get_context(const optim_optimizer *optimizer) {
 
 optim_status optim_get_memory(const optim_optimizer *optimizer, optim_memory *memory) {
     REQUIRE(optimizer);
-    TRY(CHECK_SIZED(optim_memory, memory));
-    const optim_memory ours = optimizer_memory(optimizer);
-    COPY_OUT(optim_memory, &ours, memory);
+    TRY(CHECK_SIZE(optim_memory, memory));
+    *memory = optimizer_memory(optimizer);
     return OPTIM_OK;
 }

@@ -33,20 +33,16 @@ optim_status optim_finish(optim_optimizer *optimizer) {
 
 optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
                                 const optim_linear *linear) {
-    optim_linear copy;
     int32_t slot = 0;
     TRY(check_id(optimizer, id, &slot));
-    TRY(COPY_IN(optim_linear, linear, &copy));
-    return apply_linear(optimizer, slot, &copy);
+    TRY(CHECK_SIZE(optim_linear, linear));
+    return apply_linear(optimizer, slot, linear);
 }
 
 optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report) {
-    optim_report ours;
     REQUIRE(optimizer);
-    TRY(CHECK_SIZED(optim_report, report));
-    TRY(get_report(optimizer, &ours));
-    COPY_OUT(optim_report, &ours, report);
-    return OPTIM_OK;
+    TRY(CHECK_SIZE(optim_report, report));
+    return get_report(optimizer, report);
 }
 
 optim_status optim_keep_grad_norms(optim_optimizer *optimizer, bool keep) {
@@ -61,32 +57,29 @@ optim_status optim_get_grad_norms(optim_optimizer *optimizer, const int64_t *ids
 }
 
 optim_status optim_set_step_options(optim_optimizer *optimizer, const optim_step_options *options) {
-    optim_step_options copy;
     REQUIRE(optimizer);
-    TRY(COPY_OPTIONAL_IN(optim_step_options, options, &copy));
-    return set_step_options(optimizer, &copy);
+    TRY(CHECK_OPTIONAL_SIZE(optim_step_options, options));
+    return set_step_options(optimizer, options ? options : &(optim_step_options){0});
 }
 
 optim_status optim_loss_scaling_defaults(optim_loss_scaling *scaling) {
-    const optim_loss_scaling defaults = OPTIM_LOSS_SCALING_DEFAULTS;
-    TRY(CHECK_SIZED(optim_loss_scaling, scaling));
-    COPY_OUT(optim_loss_scaling, &defaults, scaling);
+    TRY(CHECK_SIZE(optim_loss_scaling, scaling));
+    *scaling = (optim_loss_scaling)OPTIM_LOSS_SCALING_DEFAULTS;
     return OPTIM_OK;
 }
 
 optim_status optim_set_loss_scaling(optim_optimizer *optimizer, const optim_loss_scaling *scaling) {
-    optim_loss_scaling copy;
     REQUIRE(optimizer);
-    TRY(COPY_OPTIONAL_IN(optim_loss_scaling, scaling, &copy));
-    return set_loss_scaling(optimizer, scaling ? &copy : NULL);
+    TRY(CHECK_OPTIONAL_SIZE(optim_loss_scaling, scaling));
+    return set_loss_scaling(optimizer, scaling);
 }
 
 optim_status optim_get_loss_scaling(optim_optimizer *optimizer, optim_loss_scaling *scaling) {
     optim_loss_scaling ours;
     REQUIRE(optimizer);
     TRY(get_loss_scaling(optimizer, &ours));
-    TRY(CHECK_SIZED(optim_loss_scaling, scaling));
-    COPY_OUT(optim_loss_scaling, &ours, scaling);
+    TRY(CHECK_SIZE(optim_loss_scaling, scaling));
+    *scaling = ours;
     return OPTIM_OK;
 }
 

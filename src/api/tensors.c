@@ -12,26 +12,22 @@
 
 optim_status optim_get_layout(const optim_config *config, const optim_tensor *tensor,
                               optim_layout *layout) {
-    optim_config config_copy;
-    optim_tensor tensor_copy;
     struct device_tensor described;
-    TRY(COPY_IN(optim_config, config, &config_copy));
-    TRY(check_config(&config_copy));
-    TRY(COPY_IN(optim_tensor, tensor, &tensor_copy));
-    TRY(CHECK_SIZED(optim_layout, layout));
-    TRY(check_description(&tensor_copy, &config_copy, &described));
-    const optim_layout ours = layout_report_of(&described);
-    COPY_OUT(optim_layout, &ours, layout);
+    TRY(CHECK_SIZE(optim_config, config));
+    TRY(check_config(config));
+    TRY(CHECK_SIZE(optim_tensor, tensor));
+    TRY(CHECK_SIZE(optim_layout, layout));
+    TRY(check_description(tensor, config, &described));
+    *layout = layout_report_of(&described);
     return OPTIM_OK;
 }
 
 optim_status optim_add(optim_optimizer *optimizer, const optim_tensor *tensor, int64_t *id) {
-    struct tensor_copy copy;
     REQUIRE(optimizer);
     REQUIRE(tensor);
     const int64_t added = next_id_of(optimizer);
-    TRY(copy_tensor_in(tensor, 0, added, &copy));
-    TRY(add_tensor(optimizer, &copy.tensor, false));
+    TRY(check_tensor_size(tensor, added));
+    TRY(add_tensor(optimizer, tensor, false));
     if (id)
         *id = added;
     return OPTIM_OK;
@@ -62,11 +58,10 @@ optim_status optim_set_grad(optim_optimizer *optimizer, int64_t id, void *grad) 
 }
 
 optim_status optim_set_rows(optim_optimizer *optimizer, int64_t id, const optim_rows *rows) {
-    optim_rows copy;
     int32_t slot = 0;
     TRY(check_id(optimizer, id, &slot));
-    TRY(about_tensor(optimizer, slot, COPY_OPTIONAL_IN(optim_rows, rows, &copy)));
-    return set_gradient(optimizer, slot, NULL, rows ? &copy : NULL);
+    TRY(about_tensor(optimizer, slot, CHECK_OPTIONAL_SIZE(optim_rows, rows)));
+    return set_gradient(optimizer, slot, NULL, rows);
 }
 
 optim_status optim_set_data(optim_optimizer *optimizer, int64_t id, void *data) {
@@ -88,16 +83,11 @@ optim_status optim_set_lr_scale(optim_optimizer *optimizer, int64_t id, double l
 }
 
 optim_status optim_resize(optim_optimizer *optimizer, int64_t id, const optim_new_rows *rows) {
-    optim_new_rows copy;
-    optim_tensor state;
     int32_t slot = 0;
     TRY(check_id(optimizer, id, &slot));
-    TRY(COPY_IN(optim_new_rows, rows, &copy));
-    if (copy.state) {
-        TRY(COPY_IN(optim_tensor, copy.state, &state));
-        copy.state = &state;
-    }
-    return resize_tensor(optimizer, slot, &copy);
+    TRY(CHECK_SIZE(optim_new_rows, rows));
+    TRY(CHECK_OPTIONAL_SIZE(optim_tensor, rows->state));
+    return resize_tensor(optimizer, slot, rows);
 }
 
 optim_status optim_remove(optim_optimizer *optimizer, int64_t id) {
@@ -109,20 +99,17 @@ optim_status optim_remove(optim_optimizer *optimizer, int64_t id) {
 optim_status optim_get_tensor(const optim_optimizer *optimizer, int64_t id, optim_tensor *tensor) {
     int32_t slot = 0;
     TRY(check_id(optimizer, id, &slot));
-    TRY(CHECK_SIZED(optim_tensor, tensor));
-    const optim_tensor ours =
-        description_of(tensor_at(optimizer, slot), host_tensor_at(optimizer, slot));
-    COPY_OUT(optim_tensor, &ours, tensor);
+    TRY(CHECK_SIZE(optim_tensor, tensor));
+    *tensor = description_of(tensor_at(optimizer, slot), host_tensor_at(optimizer, slot));
     return OPTIM_OK;
 }
 
 optim_status optim_get_shard(const optim_optimizer *optimizer, int64_t id, optim_shard *shard) {
     int32_t slot = 0;
     TRY(check_id(optimizer, id, &slot));
-    TRY(CHECK_SIZED(optim_shard, shard));
+    TRY(CHECK_SIZE(optim_shard, shard));
     const struct shard own = shard_of(optimizer, slot, ranks_of(optimizer)->rank);
-    const optim_shard ours = {OPTIM_SHARD_INIT, .first = own.first, .count = own.count};
-    COPY_OUT(optim_shard, &ours, shard);
+    *shard = (optim_shard){OPTIM_SHARD_INIT, .first = own.first, .count = own.count};
     return OPTIM_OK;
 }
 

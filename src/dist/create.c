@@ -114,7 +114,7 @@ static optim_status build(struct sharder *draft, const struct sharding_request *
     TRY(optimizer_create(request->context, 1, 0, &draft->opt));
     struct heap *heap = heap_of(draft->opt);
     TRY(allocate_communicator(&draft->comm, heap, draft->lane_count));
-    TRY(add_group(draft->opt, &request->config));
+    TRY(add_group(draft->opt, request->config));
     TRY(list_all_work(draft->opt));
     TRY(heap_allocate(heap, ON_DEVICE, lay_out_on_device(draft, NULL), &draft->device_storage));
     return heap_allocate(heap, ON_HOST, lay_out(draft, NULL), &draft->storage);
@@ -148,7 +148,7 @@ optim_status create_sharded(const struct sharding_request *request, optim_status
         own = await_stream(context_device(request->context));
     if (own == OPTIM_ERROR_IN_GRAPH)
         return own;
-    TRY(open_communicator(&draft.comm, &request->collectives));
+    TRY(open_communicator(&draft.comm, request->collectives));
     start_watching(&draft.comm, &meanwhile, timeout_of(&request->options));
     TRY(find_shared_machines(&draft.comm, &draft.shares_machines));
     if (own == OPTIM_OK)

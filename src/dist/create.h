@@ -4,12 +4,12 @@
 
 #include "core/optimizer.h"
 
-/* The arguments of optim_create_sharded, as far as they could be read. */
+/* The arguments of optim_create_sharded, of which only the collectives are sure to be sound. */
 struct sharding_request {
-    optim_collectives collectives;
+    const optim_collectives *collectives;
     optim_shard_options options;
     optim_context *context;
-    optim_config config;
+    const optim_config *config;
 };
 
 /* `own` is how the call has gone on this rank so far, which all ranks must learn. */

@@ -42,7 +42,8 @@ static optim_status check_options(const struct communicator *comm,
                     options->timeout_seconds);
     if (is_queued(comm) && !on_gpu)
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "this transport needs a context on a GPU");
-    TRY(check_count("sum_order", options->sum_order, OPTIM_SUM_IN_RANK_ORDER));
+    TRY(check_enum("sum_order", "optim_sum_order", (int)options->sum_order,
+                   OPTIM_SUM_IN_RANK_ORDER));
     if (options->native_collectives && options->sum_order == OPTIM_SUM_IN_RANK_ORDER)
         return FAIL(OPTIM_ERROR_INVALID,
                     "native_collectives cannot sum in rank order, as sum_order asks");

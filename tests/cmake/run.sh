@@ -77,8 +77,8 @@ check "static: the same bits" same_bits
 
 check "FetchContent builds" builds -DROUTE=FetchContent -DBUILD_SHARED_LIBS=ON
 check "shared: a program works" works 1
-check "shared: the same symbols" same dynamic_symbols "liboptim.so.$version"
-check "shared: the same soname and needs" same soname_and_needs "liboptim.so.$version"
+check "shared: the same symbols" same dynamic_symbols liboptim.so
+check "shared: the same soname and needs" same soname_and_needs liboptim.so
 check "shared: the same bits" same_bits
 
 if [ -n "$NVCC" ]; then check "OPTIM_CUDA=OFF leaves CUDA out" has_no_cuda -DOPTIM_CUDA=OFF; fi

@@ -9,6 +9,7 @@ function(expect_found wanted)
 endfunction()
 
 expect_found(FALSE 999)
+expect_found(TRUE 0.2)
 if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.19)
   expect_found(TRUE 0.1...<999)
   expect_found(TRUE 0.1...${WANTED_VERSION})

@@ -1,11 +1,11 @@
 #!/bin/sh
-# Installs into a staging folder, and uses the result as users and packagers do:  run.sh VERSION
+# Installs into a staging folder, and uses the result as users and packagers do:  run.sh VERSION SONAME
 set -u
 # shellcheck source=tests/scripts/harness.sh
 . tests/scripts/harness.sh
 export LC_ALL=C CC="${CC:-cc}" CXX="${CXX:-c++}"
 unset PKG_CONFIG_PATH PKG_CONFIG_SYSROOT_DIR
-version=$1 soname=liboptim.so.${1%%.*}
+version=$1 soname=$2
 stage=$scratch/stage prefix=$scratch/prefix
 staged=$stage$prefix libdir=$prefix/lib/multiarch
 
@@ -25,7 +25,7 @@ installs() {
     umask 077
     staged_make install "$@" && equal "$(staged_files)" "$(printf '%s\n' "$top/include/optim.h" \
         "$top/sbin/optim-info" "$top/sbin/optim-parity" "$top/sbin/optim-footprint" \
-        "$lib/liboptim.a" "$lib/liboptim.so" "$lib/$soname" "$lib/liboptim.so.$version" \
+        "$lib/liboptim.a" "$lib/liboptim.so" "$lib/$soname" \
         "$lib/pkgconfig/optim.pc" "$lib/cmake/optim/optim-config.cmake" \
         "$lib/cmake/optim/optim-config-version.cmake" | sort)" &&
         equal "$(find "$top" ! -perm -444)" ''
@@ -113,6 +113,15 @@ check "so does optim-parity" prints '^Parity' "$prefix/sbin/optim-parity" tests/
 check "and optim-footprint" prints 'parameters: 32$' "$prefix/sbin/optim-footprint" tests/data/checkpoints/v1_f32.safetensors
 check "optim-info needs no more than the library does" needs_only_the_runtime "$prefix/sbin/optim-info"
 check "uninstall leaves no file" uninstalls
+
+# Programs that were built with release 0.2.0 load these.
+keeps_an_earlier_library() {
+    earlier=$stage$libdir/liboptim.so.0
+    echo earlier >"$earlier.2.0" && ln -s liboptim.so.0.2.0 "$earlier" &&
+        staged_make install && staged_make uninstall && equal "$(cat "$earlier")" earlier &&
+        rm "$earlier" "$earlier.2.0"
+}
+check "neither touches the library of an earlier SONAME" keeps_an_earlier_library
 
 odd="$scratch/R&D tools"
 check "a relative LIBDIR, and a PREFIX with odd characters" \

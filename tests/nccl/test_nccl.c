@@ -134,7 +134,7 @@ Test(nccl, sums_in_f32_between_machines_and_in_rank_order_on_request) {
 }
 
 Test(nccl, refuses_an_order_that_it_does_not_know_or_cannot_keep) {
-    optim_shard_options options = {OPTIM_SHARD_OPTIONS_INIT, .sum_order = 2};
+    optim_shard_options options = {OPTIM_SHARD_OPTIONS_INIT, .sum_order = (optim_sum_order)2};
     optim_optimizer *optimizer = NULL;
     REFUSED(optim_nccl_create(nccl_world(), &options, NULL, &adam, &optimizer), OPTIM_ERROR_INVALID,
             "sum_order");

@@ -15,7 +15,7 @@ exports() {
 }
 
 needs() { llvm-objdump --macho --dylibs-used "$1" | awk 'NR > 1 { print $1 }' | LC_ALL=C sort | xargs; }
-with_dylib='/usr/lib/libSystem.B.dylib @rpath/liboptim.0.dylib'
+with_dylib='/usr/lib/libSystem.B.dylib @rpath/liboptim.1.dylib'
 
 check "the dylib is for this CPU" prints " $cpu .* DYLIB " llvm-objdump --macho --private-header "$dylib"
 check "it has that CPU's loops" prints "_loops_${loops}_32" llvm-nm "$dylib"

@@ -93,6 +93,7 @@ Test(bad_input, sizes_that_overflow_or_disagree) {
 Test(bad_input, unknown_struct_sizes_and_values) {
     INVALID(tensors[1].size = 0, "tensor 1: optim_tensor.size is 0");
     INVALID(tensors[1].size += 8, "optim_tensor.size is");
+    INVALID(tensors[1].size -= 16, "compile with the optim.h of this library");
     INVALID(config.size = 3, "optim_config.size is 3");
     INVALID(tensors[1].dtype = (optim_dtype)99, "dtype is 99");
     BREAK(tensors[1].group = 1, OPTIM_ERROR_NOT_FOUND, "group is 1");

@@ -81,16 +81,13 @@ static optim_status create(struct pretence *pretence, int32_t in_flight, optim_c
     return optim_create_sharded(&table, &options, context, &adam, optimizer);
 }
 
-/* It fills in none of what the table has gained since its release. */
-Test(collectives, as_released_serve_any_device_with_messages_in_host_memory) {
+Test(collectives, without_the_optional_functions_serve_any_device) {
     const optim_context_options options = device_options();
     struct pretence pretence = {0};
     optim_collectives table = table_for(&pretence);
     optim_tensor on_device = tensor;
     optim_context *context = NULL;
     optim_optimizer *optimizer = NULL;
-    table.size = offsetof(optim_collectives, stop);
-    table.reach = OPTIM_REACH_STREAM;
     on_device.data = device_allocate(sizeof weights);
     on_device.grad = device_allocate(sizeof grad);
     to_device(on_device.data, weights, sizeof weights);

@@ -1,5 +1,6 @@
 /* The optimizer object: names, groups, tensors that change, and access to state. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "support/random.h"
 #include "support/routes.h"
@@ -19,6 +20,54 @@ Test(optimizer, defaults_are_pytorchs) {
     EXPECT(adam.weight_decay == 0 && !adam.decoupled_decay && !adam.amsgrad);
     EXPECT(adamw.lr == 1e-3 && adamw.weight_decay == 0.01 && adamw.decoupled_decay);
     REFUSED(optim_adam_defaults(&(optim_config){0}), OPTIM_ERROR_INVALID, "size is 0");
+}
+
+/* A struct of which only the size can be read, so that ASan sees any access beyond it. */
+#define TOO_SHORT(type, call)                                                                      \
+    do {                                                                                           \
+        type *given = malloc(sizeof(size_t));                                                      \
+        memcpy(given, &(size_t){sizeof(type) - 8}, sizeof(size_t));                                \
+        REFUSED(call, OPTIM_ERROR_INVALID, #type ".size is");                                      \
+        free(given);                                                                               \
+    } while (0)
+
+Test(optimizer, structs_of_another_release_are_refused_unread) {
+    const optim_config config = base_config();
+    const optim_tensor tensor = TENSOR(COUNT, OPTIM_F32);
+    optim_optimizer *o = make_optimizer(config), *made = NULL;
+    optim_context *context = NULL;
+    OK(optim_add(o, &tensor, NULL));
+    TOO_SHORT(optim_config, optim_create(NULL, given, &made));
+    TOO_SHORT(optim_config, optim_set_config(o, 0, given));
+    TOO_SHORT(optim_config, optim_get_config(o, 0, given));
+    TOO_SHORT(optim_tensor, optim_add(o, given, NULL));
+    TOO_SHORT(optim_tensor, optim_get_tensor(o, 0, given));
+    TOO_SHORT(optim_tensor, optim_adam_multi(optim_get_context(o), &config, 1, given, 2));
+    TOO_SHORT(optim_tensor,
+              optim_resize(o, 0, &(optim_new_rows){OPTIM_NEW_ROWS_INIT, .state = given}));
+    TOO_SHORT(optim_rows, optim_set_rows(o, 0, given));
+    TOO_SHORT(optim_new_rows, optim_resize(o, 0, given));
+    TOO_SHORT(optim_layout, optim_get_layout(&config, &tensor, given));
+    TOO_SHORT(optim_memory, optim_get_memory(o, given));
+    TOO_SHORT(optim_schedule, optim_schedule_at(given, 0, &(double){0}));
+    TOO_SHORT(optim_step_options, optim_set_step_options(o, given));
+    TOO_SHORT(optim_loss_scaling, optim_set_loss_scaling(o, given));
+    TOO_SHORT(optim_report, optim_get_report(o, given));
+    TOO_SHORT(optim_linear, optim_apply_linear(o, 0, given));
+    TOO_SHORT(optim_save_options, optim_save(o, given));
+    TOO_SHORT(optim_load_options, optim_load(o, given));
+    TOO_SHORT(optim_io, optim_save(o, &(optim_save_options){OPTIM_SAVE_OPTIONS_INIT, .io = given}));
+    TOO_SHORT(optim_io, optim_load(o, &(optim_load_options){OPTIM_LOAD_OPTIONS_INIT, .io = given}));
+    TOO_SHORT(optim_context_options, optim_context_create(given, &context));
+    TOO_SHORT(
+        optim_allocator,
+        optim_context_create(
+            &(optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .allocator = given}, &context));
+    TOO_SHORT(optim_context_info, optim_context_get_info(optim_get_context(o), given));
+    TOO_SHORT(optim_collectives, optim_create_sharded(given, NULL, NULL, &config, &made));
+    TOO_SHORT(optim_shard, optim_get_shard(o, 0, given));
+    EXPECT(!made && !context);
+    finish(o);
 }
 
 Test(optimizer, names_and_shapes_are_copied_unique_and_found) {

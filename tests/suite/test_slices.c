@@ -38,7 +38,7 @@ static struct twins make_twins(struct spec spec) {
     OK(optim_plan_create(context, &config, 1, &twins.sliced, 1, &twins.of_sliced));
     OK(optim_plan_create(context, &config, 1, &twins.whole, 1, &twins.of_whole));
     OK(optim_context_destroy(context));
-    twins.view = &(twins.of_sliced)->view;
+    twins.view = &twins.of_sliced->view;
     for (int step = 0; step < STEPS; step++)
         OK(optim_step(twins.of_whole));
     return twins;
