@@ -8,7 +8,7 @@ from torch import Tensor
 
 from implementation import Array, Implementation, Rows
 from liboptim._library import packaged_library
-from liboptim.torch._stored import backing_of
+from liboptim.torch._state.stored import backing_of
 from workloads import WEIGHT_DECAY, Case
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}

@@ -1,7 +1,7 @@
-/* The class Table: a row for each parameter that an optimizer's groups list.
+/* The class Table: a slot for each parameter that an optimizer's groups list.
  *
- * Before each step it finds the rows whose weights or state are no longer what the library was
- * given, and hands the library the other rows' gradients. It keeps hashes and no tensor, so memory
+ * Before each step it finds the slots whose weights or state are no longer what the library was
+ * given, and hands the library the other slots' gradients. It keeps hashes and no tensor, so memory
  * that the user lets go of is freed at once. */
 #include "extension.h"
 
@@ -12,7 +12,7 @@ struct followed_step {
     char type; /* 'f', 'd' or 'q', as in Python's array module */
 };
 
-struct row {
+struct slot {
     const void *param; /* only to compare */
     Py_ssize_t group;
     Optimizer *plan; /* NULL if none has it */
@@ -33,7 +33,7 @@ typedef struct {
     PyObject *params_name, *grad_name, *lr_name, *version_name, *group_keys;
     Py_hash_t state_keys[MOST_STATE_KEYS];
     PyObject *average_key; /* NULL while no group has had an average */
-    struct row *rows;
+    struct slot *slots;
     Py_ssize_t count;
 } Table;
 
@@ -100,17 +100,17 @@ static bool fingerprint_of(const Table *self, PyObject *param, PyObject *state, 
     return mix_tensor(self, param, hash);
 }
 
-static struct row *row_at(const Table *self, Py_ssize_t number) {
+static struct slot *slot_at(const Table *self, Py_ssize_t number) {
     if (number >= 0 && number < self->count)
-        return &self->rows[number];
-    PyErr_Format(PyExc_IndexError, "there is no row %zd", number);
+        return &self->slots[number];
+    PyErr_Format(PyExc_IndexError, "there is no slot %zd", number);
     return NULL;
 }
 
 /* The one that an element of a list names. */
-static struct row *listed_row(const Table *self, PyObject *numbers, Py_ssize_t index) {
+static struct slot *listed_slot(const Table *self, PyObject *numbers, Py_ssize_t index) {
     const Py_ssize_t number = PyLong_AsSsize_t(PyList_GetItem(numbers, index));
-    return PyErr_Occurred() ? NULL : row_at(self, number);
+    return PyErr_Occurred() ? NULL : slot_at(self, number);
 }
 
 /* -- The scan. */
@@ -119,7 +119,7 @@ struct scan {
     PyObject *states;
     Py_ssize_t cursor; /* in `states` */
     PyObject *updated;
-    PyObject *stale, *unbound; /* with NULL, the scan ends at the first such row */
+    PyObject *stale, *unbound; /* with NULL, the scan ends at the first such slot */
 };
 
 /* A tensor's hash is slow, and states are mostly in their parameters' order. */
@@ -139,19 +139,19 @@ static bool append_number(PyObject *list, Py_ssize_t number) {
     return appended;
 }
 
-static bool bind_gradient(const Table *self, struct scan *scan, struct row *row, PyObject *grad) {
-    struct placement found = {row->grad_signature, NULL};
-    if (row->has_grad && row->grad_signature && !read_gradient(&self->reader, grad, &found))
+static bool bind_gradient(const Table *self, struct scan *scan, struct slot *slot, PyObject *grad) {
+    struct placement found = {slot->grad_signature, NULL};
+    if (slot->has_grad && slot->grad_signature && !read_gradient(&self->reader, grad, &found))
         return false;
-    if (row->has_grad && (!row->grad_signature || found.signature != row->grad_signature)) {
-        row->bound_grad = UNKNOWN_GRAD;
-        return append_number(scan->unbound, row - self->rows);
+    if (slot->has_grad && (!slot->grad_signature || found.signature != slot->grad_signature)) {
+        slot->bound_grad = UNKNOWN_GRAD;
+        return append_number(scan->unbound, slot - self->slots);
     }
-    const struct api *api = &row->plan->api;
-    if (found.address != row->bound_grad &&
-        !succeeded(api, api->optim_set_grad(row->plan->handle, row->id, found.address)))
+    const struct api *api = &slot->plan->api;
+    if (found.address != slot->bound_grad &&
+        !succeeded(api, api->optim_set_grad(slot->plan->handle, slot->id, found.address)))
         return false;
-    row->bound_grad = found.address;
+    slot->bound_grad = found.address;
     return true;
 }
 
@@ -161,26 +161,26 @@ static bool has_average(const Table *self, struct scan *scan, PyObject *param) {
     return state && PyDict_GetItem(state, self->average_key);
 }
 
-static bool scan_with_gradient(const Table *self, struct scan *scan, struct row *row,
+static bool scan_with_gradient(const Table *self, struct scan *scan, struct slot *slot,
                                PyObject *param, PyObject *grad) {
     uint64_t fingerprint = 0;
-    row->has_grad = grad != Py_None;
-    if (row->has_grad && PyList_Append(scan->updated, param) != 0)
+    slot->has_grad = grad != Py_None;
+    if (slot->has_grad && PyList_Append(scan->updated, param) != 0)
         return false;
-    if (!row->plan)
-        return !(row->has_grad || has_average(self, scan, param)) ||
-               append_number(scan->stale, row - self->rows);
+    if (!slot->plan)
+        return !(slot->has_grad || has_average(self, scan, param)) ||
+               append_number(scan->stale, slot - self->slots);
     if (!fingerprint_of(self, param, find_state(scan, param), &fingerprint))
         return false;
-    if (fingerprint != row->fingerprint ||
-        (row->step.address && value_of(&row->step) != row->step.value))
-        return append_number(scan->stale, row - self->rows);
-    return bind_gradient(self, scan, row, grad);
+    if (fingerprint != slot->fingerprint ||
+        (slot->step.address && value_of(&slot->step) != slot->step.value))
+        return append_number(scan->stale, slot - self->slots);
+    return bind_gradient(self, scan, slot, grad);
 }
 
-static bool scan_row(const Table *self, struct scan *scan, struct row *row, PyObject *param) {
+static bool scan_slot(const Table *self, struct scan *scan, struct slot *slot, PyObject *param) {
     PyObject *grad = PyObject_GetAttr(param, self->grad_name);
-    const bool scanned = grad && scan_with_gradient(self, scan, row, param, grad);
+    const bool scanned = grad && scan_with_gradient(self, scan, slot, param, grad);
     Py_XDECREF(grad);
     return scanned;
 }
@@ -204,10 +204,10 @@ static bool scan_group(const Table *self, struct scan *scan, PyObject *params, P
     const Py_ssize_t count = PyList_Size(params);
     for (Py_ssize_t i = 0; i < count; i++, ++*next) {
         PyObject *param = PyList_GetItem(params, i);
-        if (*next == self->count || self->rows[*next].param != param ||
-            self->rows[*next].group != group)
+        if (*next == self->count || self->slots[*next].param != param ||
+            self->slots[*next].group != group)
             return false;
-        if (!scan_row(self, scan, &self->rows[*next], param))
+        if (!scan_slot(self, scan, &self->slots[*next], param))
             return false;
     }
     return true;
@@ -234,9 +234,9 @@ static PyObject *none_unless_raised(void) {
 
 static bool scan_listed(const Table *self, struct scan *scan, PyObject *params, PyObject *numbers) {
     for (Py_ssize_t i = 0; i < PyList_Size(numbers); i++) {
-        struct row *row = listed_row(self, numbers, i);
-        PyObject *param = row ? PyList_GetItem(params, row - self->rows) : NULL;
-        if (!param || row->param != param || !scan_row(self, scan, row, param))
+        struct slot *slot = listed_slot(self, numbers, i);
+        PyObject *param = slot ? PyList_GetItem(params, slot - self->slots) : NULL;
+        if (!param || slot->param != param || !scan_slot(self, scan, slot, param))
             return false;
     }
     return true;
@@ -263,7 +263,7 @@ static PyObject *scan_all(Table *self, PyObject *arguments) {
     return end_scan(&scan, !PyErr_Occurred() && scan_groups(self, &scan, groups));
 }
 
-static PyObject *scan_rows(Table *self, PyObject *arguments) {
+static PyObject *scan_slots(Table *self, PyObject *arguments) {
     PyObject *params = NULL, *states = NULL, *numbers = NULL;
     if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyList_Type, &params, &PyDict_Type, &states,
                           &PyList_Type, &numbers))
@@ -272,14 +272,14 @@ static PyObject *scan_rows(Table *self, PyObject *arguments) {
     return end_scan(&scan, !PyErr_Occurred() && scan_listed(self, &scan, params, numbers));
 }
 
-static void count_step_of(struct row *row, const void *plan) {
-    if (row->plan == plan && row->has_grad && row->step.address)
-        count_step(&row->step);
+static void count_step_of(struct slot *slot, const void *plan) {
+    if (slot->plan == plan && slot->has_grad && slot->step.address)
+        count_step(&slot->step);
 }
 
 static void count_steps_of(Table *self, const void *plan) {
-    for (struct row *row = self->rows; row < self->rows + self->count; row++)
-        count_step_of(row, plan);
+    for (struct slot *slot = self->slots; slot < self->slots + self->count; slot++)
+        count_step_of(slot, plan);
 }
 
 static PyObject *count_followed_steps(Table *self, PyObject *arguments) {
@@ -289,10 +289,10 @@ static PyObject *count_followed_steps(Table *self, PyObject *arguments) {
     if (numbers == Py_None)
         count_steps_of(self, plan);
     for (Py_ssize_t i = 0; numbers != Py_None && i < PyList_Size(numbers); i++) {
-        struct row *row = listed_row(self, numbers, i);
-        if (!row)
+        struct slot *slot = listed_slot(self, numbers, i);
+        if (!slot)
             return NULL;
-        count_step_of(row, plan);
+        count_step_of(slot, plan);
     }
     return none_unless_raised();
 }
@@ -324,11 +324,11 @@ static PyObject *step_if_unchanged(Table *self, PyObject *const *arguments, Py_s
     return none_unless_raised();
 }
 
-/* -- Changing rows. */
+/* -- Changing slots. */
 
-static void release_rows(Table *self, Py_ssize_t first) {
+static void release_slots(Table *self, Py_ssize_t first) {
     for (Py_ssize_t i = first; i < self->count; i++)
-        Py_CLEAR(self->rows[i].plan);
+        Py_CLEAR(self->slots[i].plan);
 }
 
 static PyObject *lay_out(Table *self, PyObject *arguments) {
@@ -338,18 +338,18 @@ static PyObject *lay_out(Table *self, PyObject *arguments) {
     const Py_ssize_t count = PyList_Size(params);
     if (PyList_Size(groups) != count)
         return PyErr_Format(PyExc_ValueError, "each parameter must have a group");
-    struct row *rows = PyMem_Calloc((size_t)count + 1, sizeof *rows);
-    if (!rows)
+    struct slot *slots = PyMem_Calloc((size_t)count + 1, sizeof *slots);
+    if (!slots)
         return PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < count; i++) {
         if (i < self->count)
-            rows[i] = self->rows[i];
-        rows[i].param = PyList_GetItem(params, i);
-        rows[i].group = PyLong_AsSsize_t(PyList_GetItem(groups, i));
+            slots[i] = self->slots[i];
+        slots[i].param = PyList_GetItem(params, i);
+        slots[i].group = PyLong_AsSsize_t(PyList_GetItem(groups, i));
     }
-    release_rows(self, count);
-    PyMem_Free(self->rows);
-    self->rows = rows;
+    release_slots(self, count);
+    PyMem_Free(self->slots);
+    self->slots = slots;
     self->count = count;
     return none_unless_raised();
 }
@@ -363,17 +363,17 @@ static PyObject *watch(Table *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "nO!LOO|O&C", &number, optimizer_type, &plan, &id, &param,
                           &state, to_address, &step.address, &step_type))
         return NULL;
-    struct row *row = row_at(self, number);
-    if (!row || !fingerprint_of(self, param, state, &row->fingerprint))
+    struct slot *slot = slot_at(self, number);
+    if (!slot || !fingerprint_of(self, param, state, &slot->fingerprint))
         return NULL;
     step.type = (char)step_type;
     step.value = step.address ? value_of(&step) : 0;
-    Py_XDECREF((PyObject *)row->plan);
-    row->plan = (Optimizer *)Py_NewRef(plan);
-    row->id = id;
-    row->step = step;
-    row->grad_signature = 0;
-    row->bound_grad = UNKNOWN_GRAD;
+    Py_XDECREF((PyObject *)slot->plan);
+    slot->plan = (Optimizer *)Py_NewRef(plan);
+    slot->id = id;
+    slot->step = step;
+    slot->grad_signature = 0;
+    slot->bound_grad = UNKNOWN_GRAD;
     return Py_NewRef(Py_None);
 }
 
@@ -385,10 +385,10 @@ static PyObject *watch_averages(Table *self, PyObject *key) {
 
 static PyObject *forget(Table *self, PyObject *arguments) {
     Py_ssize_t number = 0;
-    struct row *row = PyArg_ParseTuple(arguments, "n", &number) ? row_at(self, number) : NULL;
-    if (!row)
+    struct slot *slot = PyArg_ParseTuple(arguments, "n", &number) ? slot_at(self, number) : NULL;
+    if (!slot)
         return NULL;
-    Py_CLEAR(row->plan);
+    Py_CLEAR(slot->plan);
     return Py_NewRef(Py_None);
 }
 
@@ -396,11 +396,11 @@ static PyObject *expect_gradient(Table *self, PyObject *arguments) {
     Py_ssize_t number = 0;
     PyObject *grad = NULL;
     struct placement found;
-    struct row *row =
-        PyArg_ParseTuple(arguments, "nO", &number, &grad) ? row_at(self, number) : NULL;
-    if (!row || !read_tensor(&self->reader, grad, &found))
+    struct slot *slot =
+        PyArg_ParseTuple(arguments, "nO", &number, &grad) ? slot_at(self, number) : NULL;
+    if (!slot || !read_tensor(&self->reader, grad, &found))
         return NULL;
-    row->grad_signature = found.signature;
+    slot->grad_signature = found.signature;
     return Py_NewRef(Py_None);
 }
 
@@ -439,8 +439,8 @@ static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py
 }
 
 static void deallocate(Table *self) {
-    release_rows(self, 0);
-    PyMem_Free(self->rows);
+    release_slots(self, 0);
+    PyMem_Free(self->slots);
     Py_XDECREF(self->references);
     Py_XDECREF(self->average_key);
     PyTypeObject *type = Py_TYPE((PyObject *)self);
@@ -450,7 +450,7 @@ static void deallocate(Table *self) {
 
 static PyMethodDef methods[] = {
     {"scan", (PyCFunction)scan_all, METH_VARARGS, NULL},
-    {"scan_rows", (PyCFunction)scan_rows, METH_VARARGS, NULL},
+    {"scan_slots", (PyCFunction)scan_slots, METH_VARARGS, NULL},
     {"settings", (PyCFunction)settings, METH_O, NULL},
     {"step_if_unchanged", (PyCFunction)(void (*)(void))step_if_unchanged, METH_FASTCALL, NULL},
     {"count_followed_steps", (PyCFunction)count_followed_steps, METH_VARARGS, NULL},

@@ -88,7 +88,7 @@ class Block:
 
 @final
 class Table:
-    """A row for each parameter that an optimizer's groups list. It keeps no tensor alive."""
+    """A slot for each parameter that an optimizer's groups list. It keeps no tensor alive."""
 
     def __new__(
         cls,
@@ -104,10 +104,10 @@ class Table:
         """Tensors of the first two types are read through `Tensor.__dlpack_c_exchange_api__`, if
         there is one. `describe` gives the signature and the address of anything else."""
     def lay_out(self, params: list[Any], groups: list[int], /) -> None:
-        """Gives each row its parameter and its group. Rows go on watching what they did."""
+        """Gives each slot its parameter and its group. Slots go on watching what they did."""
     def watch(
         self,
-        row: int,
+        slot: int,
         plan: Optimizer,
         id: int,
         param: object,
@@ -118,22 +118,22 @@ class Table:
     ) -> None:
         """Notes the weights and state as they are. `followed_step` is a count's host address."""
     def watch_averages(self, key: str, /) -> None:
-        """From now on, a row with this key of state needs a plan even without a gradient, and has
+        """From now on, a slot with this key of state needs a plan even without a gradient, and has
         changed if that tensor's version has."""
-    def forget(self, row: int, /) -> None: ...
-    def expect_gradient(self, row: int, grad: object, /) -> None:
-        """From now on, `scan` binds the row's gradients that have this one's signature."""
+    def forget(self, slot: int, /) -> None: ...
+    def expect_gradient(self, slot: int, grad: object, /) -> None:
+        """From now on, `scan` binds the slot's gradients that have this one's signature."""
     def scan(
         self, groups: list[dict[str, Any]], state: object, /
     ) -> tuple[list[Any], list[int], list[int]] | None:
         """None unless the groups are as laid out. Otherwise the parameters with a gradient, the
-        rows that have changed or need a plan, and those whose gradient it did not bind."""
-    def scan_rows(
-        self, params: list[Any], state: object, rows: list[int], /
+        slots that have changed or need a plan, and those whose gradient it did not bind."""
+    def scan_slots(
+        self, params: list[Any], state: object, slots: list[int], /
     ) -> tuple[list[Any], list[int], list[int]] | None:
-        """The same for some rows. `params` has the parameter of every row."""
-    def count_followed_steps(self, plan: Optimizer, rows: list[int] | None, /) -> None:
-        """Adds 1 to those, of these rows or of all, that had a gradient in their last scan."""
+        """The same for some slots. `params` has the parameter of every slot."""
+    def count_followed_steps(self, plan: Optimizer, slots: list[int] | None, /) -> None:
+        """Adds 1 to those, of these slots or of all, that had a gradient in their last scan."""
     def settings(self, groups: list[dict[str, Any]], /) -> int:
         """A hash of the values of `group_keys`. It is 0 if one could change in place."""
     def step_if_unchanged(

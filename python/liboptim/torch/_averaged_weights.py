@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.nn import Module
 
 from liboptim._C import Block
-from liboptim.torch import _averages, _memory, _shards
-from liboptim.torch._state import EMA, State, fitting
-from liboptim.torch._step import Stepper
-from liboptim.torch._stored import backing_of
+from liboptim.torch import _memory, _shards
+from liboptim.torch._state import averages
+from liboptim.torch._state.conform import EMA, State, fitting
+from liboptim.torch._state.stored import backing_of
+from liboptim.torch._step.stepper import Stepper
 
 _SAVING_METHODS = ("__reduce_ex__", "__deepcopy__")
 _WORDS_IN_A_SUM = 256
@@ -36,7 +37,7 @@ class _Swap:
         self._device, self._checksum = param.device, Tensor()
         # They wait where the averages are, which is on the host if the GPU is short of room.
         self._trained = self._weights.to(backing_of(self._average).device, copy=True)
-        self._lag = _averages.lag_of(self._average)
+        self._lag = averages.lag_of(self._average)
         self._lags_weights = self._lag.weights if self._lag else None
         self.handed_out: list[weakref.ref[Tensor]] = []  # by a model's state_dict()
 
@@ -51,7 +52,7 @@ class _Swap:
         if self._lag:
             self._lag.weights = self._trained
         # A stored zero has a sign that the sum takes off.
-        self._overwrite(_averages.true_values(self._average, lambda: self._trained) + 0)
+        self._overwrite(averages.true_values(self._average, lambda: self._trained) + 0)
 
     def note_values(self) -> None:
         self._checksum = _checksum(self._weights)

@@ -12,24 +12,10 @@ from torch._subclasses import FakeTensor
 from torch.compiler import is_compiling
 from torch.optim.optimizer import ParamsT, StateDict
 
-from liboptim.torch import (
-    _backend,
-    _masters,
-    _matching,
-    _resizing,
-    _saving,
-    _scaler,
-    _settings,
-    _shards,
-    _stock,
-    _wrappers,
-)
+from liboptim.torch import _backend, _scaler, _settings, _shards, _wrappers
 from liboptim.torch._averaged_weights import AveragedWeights, refuse_to_save
-from liboptim.torch._backward import StepsInBackward, refuse
-from liboptim.torch._early_step import EarlyStep
-from liboptim.torch._hidden import hidden_of, hiding
-from liboptim.torch._plan import ClippingCounts, StepOptions
-from liboptim.torch._planner import all_params
+from liboptim.torch._backward.early_step import EarlyStep
+from liboptim.torch._backward.handle import StepsInBackward, refuse
 from liboptim.torch._settings import (
     KEYWORDS,
     LISTED_KEYWORDS,
@@ -38,14 +24,19 @@ from liboptim.torch._settings import (
     PlainGroup,
     Structure,
 )
-from liboptim.torch._state import (
+from liboptim.torch._state import masters, matching, resizing, saving
+from liboptim.torch._state.conform import (
     State,
     adopt,
     check_complete,
     note_master_format,
     restart_average,
 )
-from liboptim.torch._step import Stepper
+from liboptim.torch._state.hidden import hidden_of, hiding
+from liboptim.torch._step import stock
+from liboptim.torch._step.plan import ClippingCounts, StepOptions
+from liboptim.torch._step.planner import all_params
+from liboptim.torch._step.stepper import Stepper
 
 # These are the loading optimizer's to choose, whatever the saved one had.
 _FORMAT_KEYS = ("moments", "master", "offload")
@@ -261,7 +252,7 @@ class Base(torch.optim.Optimizer):
             options = StepOptions(self._max_grad_norm, own.get("grad_scale"), own.get("found_inf"))
         left = self._stepper.step(list(self.param_groups), self.state, self._read_group, options)
         if left:
-            _stock.step_groups(self, self._pytorch_class, left)
+            stock.step_groups(self, self._pytorch_class, left)
 
     def _read_group(self, group: Group) -> tuple[Hyperparameters, Structure]:
         numbers, structure = self._hyperparameters(group), self._read_structure(group)
@@ -291,7 +282,7 @@ class Base(torch.optim.Optimizer):
         self._stepper.check_not_averaged("master_weights")
         self._note_master_formats()
         params = all_params(self.param_groups)
-        return [_masters.master_weights(self.state.get(param, {}), param) for param in params]
+        return [masters.master_weights(self.state.get(param, {}), param) for param in params]
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -307,7 +298,7 @@ class Base(torch.optim.Optimizer):
                 raise ValueError(f"weights {index} have shape {kinds[0]}, but need {kinds[1]}")
         structures = [self._read_structure(g) for g in self.param_groups for _ in g["params"]]
         earlier = self._stepper.earlier(self.param_groups)
-        _masters.load_master_weights(self.state, params, structures, weights, earlier)
+        masters.load_master_weights(self.state, params, structures, weights, earlier)
 
     def _note_master_formats(self) -> None:
         """A master may have been copied or moved since the last step."""
@@ -364,7 +355,7 @@ class Base(torch.optim.Optimizer):
         self._note_master_formats()
         rows = None if sources is None else torch.as_tensor(sources)
         earlier = self._stepper.earlier(self.param_groups)[param]
-        state = _resizing.resized(self.state.get(param, {}), new_param, rows, earlier.hidden)
+        state = resizing.resized(self.state.get(param, {}), new_param, rows, earlier.hidden)
         self.state.pop(param, None)
         if state:
             self.state[new_param] = state
@@ -386,7 +377,7 @@ class Base(torch.optim.Optimizer):
             refuse_to_save()
         earlier = self._stepper.earlier(self.param_groups)
         return {
-            param: _saving.with_hidden(
+            param: saving.with_hidden(
                 state, earlier[param], self._keyword(group, "moments") == "8bit"
             )
             for group in self.param_groups
@@ -401,7 +392,7 @@ class Base(torch.optim.Optimizer):
                 state = saved["state"][key] = self._portable(convert(states[param], param))
                 # It tells a load whether a checkpoint has filled the master from another format.
                 settings = saved["param_groups"][group]
-                if master := _saving.master_format_of(state, param, self.state[param]):
+                if master := saving.master_format_of(state, param, self.state[param]):
                     is_default = master == "split16" and settings.get("master", "auto") == "auto"
                     settings["master"] = "auto" if is_default else master
 
@@ -411,11 +402,11 @@ class Base(torch.optim.Optimizer):
 
     def state_dict(self) -> StateDict:
         """State as it is stored, so that a run resumes bit for bit."""
-        return self.__export(_saving.as_stored)
+        return self.__export(saving.as_stored)
 
     def state_dict_for_torch(self) -> StateDict:
         """The same with compact moments decoded and no master, for PyTorch's own optimizers."""
-        return self.__export(_saving.decoded)
+        return self.__export(saving.decoded)
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         """State is never narrowed to the weights' dtype. The next step converts its formats."""
@@ -426,10 +417,10 @@ class Base(torch.optim.Optimizer):
             for key, param, group in self._numbered(saved):
                 check_complete(state[key])
                 tag = saved["param_groups"][group].get("master")
-                _saving.check_master(state[key], param, self.state.get(param, {}), tag)
+                saving.check_master(state[key], param, self.state.get(param, {}), tag)
                 ours = self.param_groups[group]
                 moments, offload = self._keyword(ours, "moments"), self._keyword(ours, "offload")
-                state[key] = _saving.shielded(state[key], param, moments, offload, tag)
+                state[key] = saving.shielded(state[key], param, moments, offload, tag)
             groups = list(saved["param_groups"])
             for index, ours in enumerate(self.param_groups[: len(groups)]):
                 groups[index] = self._loaded_group(groups[index], ours)
@@ -446,7 +437,7 @@ class Base(torch.optim.Optimizer):
         a line for each parameter, of either side, that it has left out.
         """
         own, params = self.state_dict(), all_params(self.param_groups)
-        merged, left_out = _matching.matched(own, params, state_dict)
+        merged, left_out = matching.matched(own, params, state_dict)
         groups = list(self.param_groups)
         self.load_state_dict(merged)
         self.param_groups[:] = groups
@@ -462,7 +453,7 @@ class Base(torch.optim.Optimizer):
         converted = {
             param: saved
             for param, value in self.__states_to_save().items()
-            if (saved := self._portable(_saving.for_pickle(value))) is not self.state[param]
+            if (saved := self._portable(saving.for_pickle(value))) is not self.state[param]
         }
         state = defaultdict(dict, self.state | converted) if converted else self.state
         whole = super().__getstate__() | {"state": state, "max_grad_norm": self._max_grad_norm}
@@ -471,7 +462,7 @@ class Base(torch.optim.Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.get("state", {}).values():
             if isinstance(value, dict):
-                _saving.unshield(value)
+                saving.unshield(value)
         self._max_grad_norm = state.pop("max_grad_norm", self._max_grad_norm)
         if state.pop("keeps_grad_norms", False):
             self.keep_grad_norms()

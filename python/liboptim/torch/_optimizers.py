@@ -18,7 +18,7 @@ from liboptim.torch._settings import (
     non_negative,
     scheduled,
 )
-from liboptim.torch._state import State
+from liboptim.torch._state.conform import State
 
 # Since PyTorch 2.7. Before that, its Adam has no decoupled_weight_decay.
 _ADAMW_IS_ADAM = issubclass(TorchAdamW, TorchAdam)

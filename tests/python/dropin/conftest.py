@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from liboptim.torch import _pinned
+from liboptim.torch._state import pinned
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -24,6 +24,6 @@ def seeded():
 def waits(monkeypatch):
     """The CPU stands in for a GPU that offloads. Gives the calls that would wait for it."""
     gc.collect()
-    monkeypatch.setattr(_pinned, "is_offloaded", lambda offload, _: offload)
-    monkeypatch.setattr(_pinned, "wait_for_steps", waits := Mock())
+    monkeypatch.setattr(pinned, "is_offloaded", lambda offload, _: offload)
+    monkeypatch.setattr(pinned, "wait_for_steps", waits := Mock())
     return waits

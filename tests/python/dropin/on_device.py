@@ -12,7 +12,7 @@ import traceback
 import torch
 
 import liboptim.torch as ours
-from liboptim.torch._stored import backing_of
+from liboptim.torch._state.stored import backing_of
 from twins import (
     Twins,
     assert_close,

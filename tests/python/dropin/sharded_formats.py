@@ -22,9 +22,9 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import distribute_tensor
 
 import liboptim.torch as ours
-from liboptim.torch import _pinned
 from liboptim.torch._shards import local
-from liboptim.torch._stored import backing_of
+from liboptim.torch._state import pinned
+from liboptim.torch._state.stored import backing_of
 from twins import assert_equal, format_of
 
 DEVICE = "cuda" if sys.argv[2:] == ["cuda"] else "cpu"
@@ -85,7 +85,7 @@ def check(keywords, folder, sharded, hybrid):
     first = Run(sharded, keywords).train(range(3))
     for layer in first.model:
         moment = first.optimizer.state[layer.weight]["exp_avg"].to_local()
-        assert _pinned.holds(backing_of(moment)) == ("offload" in keywords)
+        assert pinned.holds(backing_of(moment)) == ("offload" in keywords)
         assert not moment.numel() or format_of(moment) == keywords.get("moments", "f32")
     if DEVICE == "cpu":
         checkpoint.async_save(first.state(), checkpoint_id=folder).result()
@@ -145,7 +145,7 @@ if __name__ == "__main__":
         dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
     else:
         dist.init_process_group("gloo")
-        _pinned.is_offloaded = lambda offload, _: offload  # the CPU stands in for a GPU
+        pinned.is_offloaded = lambda offload, _: offload  # the CPU stands in for a GPU
     ranks = torch.arange(dist.get_world_size())
     grid = ranks.view(min(2, len(ranks)), -1)
     meshes = DeviceMesh(DEVICE, ranks), DeviceMesh(DEVICE, grid, mesh_dim_names=("copy", "shard"))

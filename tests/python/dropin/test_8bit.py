@@ -8,7 +8,7 @@ from safetensors.torch import load, save
 from torch.nn import Parameter
 
 import liboptim.torch as ours
-from liboptim.torch._stored import backing_of
+from liboptim.torch._state.stored import backing_of
 from twins import assert_equal, format_of, params_of, through_a_file, train
 
 ROWS = torch.tensor([3, 40, 41])

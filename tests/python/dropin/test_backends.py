@@ -8,8 +8,9 @@ import torch
 import liboptim.torch as ours
 from liboptim import OptimError
 from liboptim._C import Optimizer
-from liboptim.torch import _backend, _plan
-from liboptim.torch._plan import Plan
+from liboptim.torch import _backend
+from liboptim.torch._step import plan
+from liboptim.torch._step.plan import Plan
 from twins import Twins, parameters, params_of, train
 
 has_gpu = torch.cuda.is_available()
@@ -64,7 +65,7 @@ def test_a_full_gpu_is_tried_again_once_pytorchs_cache_is_empty(call, failures, 
 
         return with_room(torch.device("cuda", 0), attempt, *arguments)
 
-    monkeypatch.setattr(_plan, "with_room", failing)
+    monkeypatch.setattr(plan, "with_room", failing)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: log.append("empties"))
     twins = Twins()
     if failures == 2:

@@ -15,8 +15,8 @@ from torch import nn
 from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
 import liboptim.torch as ours
-from liboptim.torch import _backward, _batches
-from liboptim.torch._step import Stepper
+from liboptim.torch._backward import batches, handle
+from liboptim.torch._step.stepper import Stepper
 from pairs import WIDTH, Net, Pair, chain
 from twins import gradients_held, parameters, through_a_file
 
@@ -232,7 +232,7 @@ def test_an_alias_in_the_graph_of_a_later_pass_keeps_its_weight_until_step():
 
 
 def test_a_state_dict_that_holds_all_weights_is_pointed_out(monkeypatch):
-    monkeypatch.setattr(_backward, "GATHERED_BYTES", 1000)
+    monkeypatch.setattr(handle, "GATHERED_BYTES", 1000)
     pair = Pair()
     held = pair.model.state_dict()
     with pytest.warns(UserWarning, match="holds the gradients of 6 parameters"):
@@ -505,7 +505,7 @@ def test_on_a_gpu_a_gradient_is_held_until_its_stream_has_waited_for_its_update(
     monkeypatch.setattr(torch.cuda, "Stream", lambda _, priority: Stream("side"))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: current[-1])
     monkeypatch.setattr(torch.cuda, "stream", on)
-    monkeypatch.setattr(_backward, "batches_for", _batches.StreamBatches)
+    monkeypatch.setattr(handle, "batches_for", batches.StreamBatches)
     monkeypatch.setattr(Stepper, "step_part", spy)
     model = nn.Sequential(*(nn.Linear(8, 8, bias=False) for _ in range(2)))
     optimizer = ours.AdamW(model.parameters())

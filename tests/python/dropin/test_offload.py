@@ -11,9 +11,9 @@ import torch
 
 import liboptim.torch as ours
 from liboptim import OptimError
-from liboptim.torch import _pinned
-from liboptim.torch._stored import backing_of, widened
-from liboptim.torch._stores import Store
+from liboptim.torch._state import pinned
+from liboptim.torch._state.stored import backing_of, widened
+from liboptim.torch._state.stores import Store
 from twins import assert_equal, copies, parameters, params_of, sparse_rows, through_a_file, train
 
 FORMATS = [
@@ -37,8 +37,8 @@ def buffers(optimizer):
 
 
 def assert_same(offloaded, resident):
-    assert all(_pinned.holds(backing_of(x)) for x in buffers(offloaded))
-    assert not any(_pinned.holds(backing_of(x)) for x in buffers(resident))
+    assert all(pinned.holds(backing_of(x)) for x in buffers(offloaded))
+    assert not any(pinned.holds(backing_of(x)) for x in buffers(resident))
     assert_equal(offloaded.master_weights(), resident.master_weights())
     for save in (lambda x: through_a_file(x.state_dict()), lambda x: x.state_dict_for_torch()):
         assert_equal(save(offloaded)["state"], save(resident)["state"])
@@ -56,11 +56,11 @@ def test_it_has_the_bits_and_the_size_of_resident_state(waits, keywords):
     assert_same(*both)
     gc.collect()
     wanted = sum(max(x.nbytes, backing_of(x).itemsize) for x in buffers(both[0]))
-    assert sum(_pinned._sizes.values()) == wanted
+    assert sum(pinned._sizes.values()) == wanted
     assert [x.nbytes for x in buffers(both[0])] == [x.nbytes for x in buffers(both[1])]
     del both
     gc.collect()
-    assert not _pinned._sizes
+    assert not pinned._sizes
 
 
 @each_format
@@ -97,10 +97,10 @@ def test_other_threads_wait_neither_for_a_copy_nor_to_free_state(waits):
     with ThreadPoolExecutor(1) as other:
         for work in (staged.sum, kept.clear, gc.collect):
             other.submit(work).result()
-    assert not waits.called and _pinned._sizes
-    _pinned.zeros_like(staged, staged.device)
+    assert not waits.called and pinned._sizes
+    pinned.zeros_like(staged, staged.device)
     gc.collect()
-    assert not _pinned._sizes
+    assert not pinned._sizes
 
 
 @pytest.mark.parametrize("moments", ["f32", "bf16", "8bit"])
@@ -162,7 +162,7 @@ def test_a_group_of_sparse_tables_can_be_offloaded(waits):
     both = ours.SparseAdam(groups, moments="8bit"), ours.SparseAdam(copies(tables), moments="8bit")
     train(both, draw=sparse_rows)
     assert_equal(*map(params_of, both))
-    assert [_pinned.holds(backing_of(x)) for x in buffers(both[0])] == [True] * 2 + [False] * 2
+    assert [pinned.holds(backing_of(x)) for x in buffers(both[0])] == [True] * 2 + [False] * 2
 
 
 @each_format
@@ -170,12 +170,12 @@ def test_a_failure_to_pin_says_what_to_do_and_loses_nothing(waits, keywords, mon
     _, resident = twins(**keywords)
     train(both := (ours.AdamW(copies(params_of(resident)), **keywords), resident))
     both[0].param_groups[0]["offload"] = True
-    real = _pinned._allocator(torch.device("cpu"))
+    real = pinned._allocator(torch.device("cpu"))
     for allowed in range(4):
         outcomes = [real.allocate_pinned] * allowed + [Mock(side_effect=OptimError("no memory"))]
         failing = Mock(wraps=real, allocate_pinned=lambda size, left=outcomes: left.pop(0)(size))
         with monkeypatch.context() as patch, pytest.raises(OptimError, match="Free some host"):
-            patch.setattr(_pinned, "_allocator", lambda _, failing=failing: failing)
+            patch.setattr(pinned, "_allocator", lambda _, failing=failing: failing)
             both[0].step()
     train(both)
     assert_same(*both)

@@ -68,6 +68,14 @@ def test_a_pickle_names_only_what_is_public(run):
     assert optimizer.__getstate__().keys() == {"defaults", "param_groups", "state", "max_grad_norm"}
 
 
+def test_counts_and_schedules_that_release_0_2_pickled_load():
+    counts = pickle.loads(b"cliboptim.torch._plan\nClippingCounts\n(I1\nI2\ntR.")
+    assert (counts.clipped, counts.skipped) == (1, 2)
+    assert b"cliboptim.torch\nClippingCounts" in pickle.dumps(counts, protocol=2)
+    multiplier_at = pickle.loads(b"cliboptim.torch._schedule\nmultiplier_at\n.")
+    assert multiplier_at(4, 9, "cosine", 0, 6) == ours.warmup_schedule(4, 9)(6)
+
+
 def test_the_samples_are_there():
     assert {"v0.1.pt", "v0.2.pt"} <= {file.name for file in FILES}
     assert {run for _, run in SAMPLES} == RUNS.keys()

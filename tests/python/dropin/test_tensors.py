@@ -9,14 +9,14 @@ import torch
 from torch.nn import Parameter
 
 import liboptim.torch as ours
-from liboptim.torch import _planner, _signatures
+from liboptim.torch._step import planner, signatures
 from twins import Twins, assert_equal, give_gradients, parameters, params_of, train
 
 
 @pytest.fixture(autouse=True, params=["dlpack", "older pytorch"])
 def either_scan(request, monkeypatch):
     if request.param != "dlpack":
-        monkeypatch.setattr(_signatures, "EXCHANGE_API", None)
+        monkeypatch.setattr(signatures, "EXCHANGE_API", None)
 
 
 needs_grad_dtype = pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="too old")
@@ -291,8 +291,8 @@ def test_memory_that_is_replaced_is_freed_at_once(victim):
 
 
 def test_only_experts_that_are_new_are_planned(monkeypatch):
-    made, entry = [], _planner.Entry
-    monkeypatch.setattr(_planner, "Entry", lambda *given: made.append(given[2]) or entry(*given))
+    made, entry = [], planner.Entry
+    monkeypatch.setattr(planner, "Entry", lambda *given: made.append(given[2]) or entry(*given))
     twins = Twins(lambda: parameters(*[5] * 30))
     for _ in range(40):
         give_gradients(*map(params_of, twins.both))

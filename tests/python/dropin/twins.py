@@ -5,7 +5,7 @@ import io
 import torch
 
 import liboptim.torch as ours
-from liboptim.torch._spent import unspent_gradient
+from liboptim.torch._gradients.spent import unspent_gradient
 
 # Both sides round each operation, but not in the same order. A step moves a weight by about lr.
 TOLERANCES = {

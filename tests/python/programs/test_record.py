@@ -334,7 +334,7 @@ def test_a_fifo_and_a_circle_of_links_are_refused_before_any_step(path):
 
 def test_a_failure_while_writing_leaves_the_earlier_file(path, monkeypatch):
     path.write_text("earlier")
-    monkeypatch.setattr("liboptim.torch._spool._COPIED_BYTES", 0)
+    monkeypatch.setattr("liboptim.torch._record.spool._COPIED_BYTES", 0)
     with pytest.raises(ValueError, match="must not be zero"):
         record_steps(path)
     assert path.read_text() == "earlier" and [*path.parent.iterdir()] == [path]

@@ -1,7 +1,7 @@
 """One step, from top to bottom.
 
 A scan in C compares every parameter with what the plans were given, and hands over the gradients.
-Usually it finds nothing, and the library is called at once. _planner.py deals with all else.
+Usually it finds nothing, and the library is called at once. planner.py deals with all else.
 """
 
 from collections.abc import Callable
@@ -12,12 +12,13 @@ from torch import Tensor
 from torch._C import _increment_version
 
 from liboptim import OptimError
-from liboptim.torch import _backend, _shards, _spent
-from liboptim.torch._entry import Entry
-from liboptim.torch._plan import ClippingCounts, Plan, StepOptions
-from liboptim.torch._planner import Planner, all_params
+from liboptim.torch import _backend, _shards
+from liboptim.torch._gradients import spent
 from liboptim.torch._settings import Group, Hyperparameters, Structure
-from liboptim.torch._state import EMA, Earlier, State
+from liboptim.torch._state.conform import EMA, Earlier, State
+from liboptim.torch._step.entry import Entry
+from liboptim.torch._step.plan import ClippingCounts, Plan, StepOptions
+from liboptim.torch._step.planner import Planner, all_params
 
 _NO_OPTIONS = (None, False, False)
 
@@ -63,8 +64,8 @@ class Stepper:
             raise RuntimeError("no norms are kept: call keep_grad_norms() before the step")
         if planner.has_fsdp1_shards:
             raise RuntimeError("norms cannot be summed over FullyShardedDataParallel's shards")
-        norms, row_of = planner.grad_norms(), planner.row_of
-        return {p: norms[row_of[id(p)]] for p in all_params(groups) if row_of.get(id(p)) in norms}
+        norms, slot_of = planner.grad_norms(), planner.slot_of
+        return {p: norms[slot_of[id(p)]] for p in all_params(groups) if slot_of.get(id(p)) in norms}
 
     def earlier(self, groups: list[Group]) -> dict[Tensor, Earlier]:
         return self._planner.earlier(groups)
@@ -137,7 +138,7 @@ class Stepper:
     ) -> list[Tensor]:
         """Comes before the `step_part` calls of one step, and gives their `params`."""
         self._configure(groups, read_group, None)
-        # Memory that a row has lost may come back as another's gradient.
+        # Memory that a slot has lost may come back as another's gradient.
         self._planner.drop(self._scan(groups, states)[1])
         return all_params(groups)
 
@@ -149,11 +150,11 @@ class Stepper:
         planner = self._planner
         for plan in planner.plans:
             plan.follow_torch()
-        rows = [planner.row_of[id(param)] for param in part if id(param) in planner.row_of]
-        found = planner.table.scan_rows(params, states, rows)
+        slots = [planner.slot_of[id(param)] for param in part if id(param) in planner.slot_of]
+        found = planner.table.scan_slots(params, states, slots)
         if found is None:
             raise RuntimeError("the optimizer's parameters have changed during the backward pass")
-        left = self._catch_up_and_update(params, states, found, None, rows)
+        left = self._catch_up_and_update(params, states, found, None, slots)
         stepped = [param for param in found[0] if id(param) not in left]
         planner.stepped_early.update(map(id, stepped))
         return [Measured(p, *planner.entry_of(p).measurements) for p in stepped]
@@ -192,27 +193,27 @@ class Stepper:
         states: dict[Tensor, State],
         found: _Found,
         options: StepOptions | None,
-        rows: list[int] | None = None,
+        slots: list[int] | None = None,
     ) -> set[int]:
-        """For these rows, or for all. Gives the ids of the parameters that are left for PyTorch."""
+        """For these slots, or for all. Gives the ids of the parameters left for PyTorch."""
         planner, (updated, stale, unbound) = self._planner, found
-        if any(_spent.source_of(params[row].grad) for row in stale + unbound):
-            _spent.refuse("A second optimizer")
+        if any(spent.source_of(params[slot].grad) for slot in stale + unbound):
+            spent.refuse("A second optimizer")
         copies, for_pytorch = planner.catch_up(params, states, stale, unbound)
-        if stale and rows is not None:
+        if stale and slots is not None:
             # On this side stream, state may still be read that PyTorch has freed for its own.
             for device in {plan.device for plan in planner.plans if plan.is_cuda}:
                 torch.cuda.synchronize(device)
         staged = [
-            (params[row], planner.staged[row])
-            for row in (planner.staged if rows is None else planner.staged.keys() & rows)
-            if params[row].grad is not None or EMA in states[params[row]]
+            (params[slot], planner.staged[slot])
+            for slot in (planner.staged if slots is None else planner.staged.keys() & slots)
+            if params[slot].grad is not None or EMA in states[params[slot]]
         ]
         with torch.no_grad():
             for param, flat in staged:
                 flat.copy_(_shards.local(param))
-            left = {id(params[row]) for row in for_pytorch}
-            self._update([param for param in updated if id(param) not in left], options, rows)
+            left = {id(params[slot]) for slot in for_pytorch}
+            self._update([param for param in updated if id(param) not in left], options, slots)
             for param, flat in staged:
                 if param.grad is not None:
                     _shards.local(param).copy_(flat)
@@ -220,10 +221,10 @@ class Stepper:
         return left
 
     def _update(
-        self, params: list[Tensor], options: StepOptions | None, rows: list[int] | None = None
+        self, params: list[Tensor], options: StepOptions | None, slots: list[int] | None = None
     ) -> None:
         planner, total = self._planner, None
-        listed = dict.fromkeys(planner.plans) if rows is None else planner.ids_of(rows)
+        listed = dict.fromkeys(planner.plans) if slots is None else planner.ids_of(slots)
         for plan in listed:
             if options or plan.options != _NO_OPTIONS:
                 plan.set_options(options or StepOptions(None, None, None))
@@ -240,7 +241,7 @@ class Stepper:
             plan.apply(bool(shards) or total is not None, ids)
             # Asking a GPU would wait, and there only bad input skips a followed count's step.
             if plan.followed and (plan.is_cuda or not plan.handle.report()["skipped"]):
-                planner.table.count_followed_steps(plan.handle, rows)
+                planner.table.count_followed_steps(plan.handle, slots)
         if options and options.grad_scale is not None:
             _unscale(params, options)
         if planner.has_dtensors:
@@ -249,9 +250,9 @@ class Stepper:
 
     def _measured_shards(self, plan: Plan, params: list[Tensor]) -> list[Entry]:
         """Those of the plan's that are clipped one by one, in the same order on every rank."""
-        shards, row_of = self._planner.measured_shards, self._planner.row_of
-        rows = sorted(shards.keys() & (row_of[id(param)] for param in params)) if shards else []
-        return [shards[row].entry for row in rows if shards[row].plan is plan]
+        shards, slot_of = self._planner.measured_shards, self._planner.slot_of
+        slots = sorted(shards.keys() & (slot_of[id(param)] for param in params)) if shards else []
+        return [shards[slot].entry for slot in slots if shards[slot].plan is plan]
 
     def _measure(self) -> Tensor | None:
         """An optim_measurement of all gradients, on every device and rank."""

@@ -4,15 +4,16 @@ import torch
 from torch import Tensor
 
 from liboptim._C import MEASUREMENT_DOUBLES, STATE_FIELDS
-from liboptim.torch import _averages, _memory, _shards
+from liboptim.torch import _memory, _shards
 from liboptim.torch._backend import Struct
-from liboptim.torch._formats import BLOCK_ELEMENTS
-from liboptim.torch._gradients import GradientKind, kind_of
-from liboptim.torch._hidden import NORM_AVERAGE
+from liboptim.torch._gradients.kinds import GradientKind, kind_of
+from liboptim.torch._gradients.spent import unspent_gradient
 from liboptim.torch._settings import Structure
-from liboptim.torch._spent import unspent_gradient
-from liboptim.torch._state import EMA, Earlier, State, conform, factors_of, last_row_width
-from liboptim.torch._stored import backing_of
+from liboptim.torch._state import averages
+from liboptim.torch._state.conform import EMA, Earlier, State, conform, factors_of, last_row_width
+from liboptim.torch._state.formats import BLOCK_ELEMENTS
+from liboptim.torch._state.hidden import NORM_AVERAGE
+from liboptim.torch._state.stored import backing_of
 
 
 class Entry:
@@ -65,7 +66,7 @@ class Entry:
             buffers["factors"] = self.factors
         if structure.averages_norm:
             buffers[NORM_AVERAGE] = self.hidden[NORM_AVERAGE]
-        if structure.ema and (average := _averages.store_of(state[EMA])):
+        if structure.ema and (average := averages.store_of(state[EMA])):
             buffers |= average.lend_to_plan()
         # Of the whole gradient and of this rank's shard. The ranks sum the first, which clips both.
         self.measurements: tuple[Tensor, ...] = ()

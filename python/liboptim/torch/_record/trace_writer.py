@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from liboptim.torch import _memory, _shards
-from liboptim.torch._gradients import rows_of
-from liboptim.torch._hidden import NORM_AVERAGE, has_norm_average
-from liboptim.torch._spool import Entry, Piece, Spool
-from liboptim.torch._state import (
+from liboptim.torch._gradients.kinds import rows_of
+from liboptim.torch._record.spool import Entry, Piece, Spool
+from liboptim.torch._state.conform import (
     EMA,
     State,
     factors_of,
@@ -18,6 +17,7 @@ from liboptim.torch._state import (
     has_master,
     values_of,
 )
+from liboptim.torch._state.hidden import NORM_AVERAGE, has_norm_average
 
 Options = dict[str, float]
 FORMATS = ("default", "full", "bf16", "8bit")  # by their values in optim_format
@@ -51,7 +51,7 @@ def _buffers(state: State, param: Tensor, options: Options) -> dict[str, Tensor]
     return {key: values_of(state, key, param) for key in keys if key in state}
 
 
-class Track:
+class TraceWriter:
     """It begins before the first step that changes the parameter's weights or its average."""
 
     def __init__(

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _averages, _formats, _shards
+from liboptim.torch import _shards
 from liboptim.torch._backend import context_for, library, with_room
-from liboptim.torch._hidden import LAG_KEYS, hidden_of, hiding
 from liboptim.torch._memory import empty_flat, order_of, shares_storage
-from liboptim.torch._state import (
+from liboptim.torch._state import averages, formats
+from liboptim.torch._state.conform import (
     EMA,
     FACTORS,
     PACKED_ORDER,
@@ -18,8 +18,9 @@ from liboptim.torch._state import (
     shaped,
     show_average,
 )
-from liboptim.torch._stored import StoredTensor, offloaded, pack
-from liboptim.torch._stores import Packed
+from liboptim.torch._state.hidden import LAG_KEYS, hidden_of, hiding
+from liboptim.torch._state.stored import StoredTensor, offloaded, pack
+from liboptim.torch._state.stores import Packed
 
 
 def resized(state: State, param: Tensor, sources: Tensor | None, earlier: State | None) -> State:
@@ -38,7 +39,7 @@ def resized(state: State, param: Tensor, sources: Tensor | None, earlier: State 
     sources = _checked(sources, old_rows, len(param))
     fresh = {key: _gathered(old[key], param, sources) for key in keys}
     if has_stochastic_master(state):
-        note_master_format(fresh, _formats.STOCHASTIC_MASTER)
+        note_master_format(fresh, formats.STOCHASTIC_MASTER)
     hidden = {key: x for key, x in hidden_of(state, earlier).items() if key not in LAG_KEYS}
     state = {key: x for key, x in (state | fresh).items() if key not in (FACTORS, PACKED_ORDER)}
     if EMA in state:
@@ -84,9 +85,9 @@ def _gathered(old: Tensor, param: Tensor, sources: Tensor) -> Tensor:
 
 def _up_to_date(old: Tensor, param: Tensor, sources: Tensor) -> Tensor:
     """An average's rows lag behind their old weights, which may have been moved in place."""
-    average = _averages.store_of(old)
+    average = averages.store_of(old)
     if not (average and average.lag and shares_storage(average.lag.weights, param)):
-        return _averages.caught_up(old)
+        return averages.caught_up(old)
     weights, sources = average.lag.weights.clone(), sources.to(param.device)
     weights[sources[sources >= 0]] = param.detach()[sources >= 0]
     return average.caught_up(weights)
@@ -100,9 +101,7 @@ def _gathered_codes(store: Packed, shape: torch.Size, sources: Tensor) -> Packed
 
     def buffers(count: int) -> dict[str, Tensor]:
         weights = torch.empty(count, dtype=torch.bfloat16, device=stored.device)
-        moments = {
-            x: _formats.zeros(weights, (0,), _formats.PACKED) for x in ("moment1", "moment2")
-        }
+        moments = {x: formats.zeros(weights, (0,), formats.PACKED) for x in ("moment1", "moment2")}
         return moments | {"data": weights}
 
     count = store.shown.numel()

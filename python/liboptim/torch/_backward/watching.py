@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils import checkpoint
 
-from liboptim.torch import _regions
+from liboptim.torch._backward import checkpoints
 
 
 class Watcher(Protocol):
@@ -35,7 +35,7 @@ _undo = ExitStack()
 def start(watcher: Watcher) -> None:
     if not watchers:
         _wrap(checkpoint.CheckpointFunction, "forward", _watch_reentrant)
-        _wrap(checkpoint, "_checkpoint_hook", _regions.non_reentrant)
+        _wrap(checkpoint, "_checkpoint_hook", checkpoints.non_reentrant)
         _wrap(DistributedDataParallel, "_pre_forward", _watch_ddp)
         _wrap(torch.utils, "swap_tensors", _watch_swap)
     watchers.append(watcher)
@@ -68,7 +68,7 @@ def _watch_ddp(
 
 
 def _watch_reentrant(forward: Callable[..., Any], context: Any, function: Any, *rest: Any) -> Any:
-    return forward(context, _regions.reentrant(function, _announce_recomputation), *rest)
+    return forward(context, checkpoints.reentrant(function, _announce_recomputation), *rest)
 
 
 def _announce_recomputation(leaves: Iterable[Tensor]) -> None:

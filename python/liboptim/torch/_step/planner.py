@@ -10,15 +10,24 @@ import torch
 from torch import Tensor
 
 from liboptim import OptimError
-from liboptim.torch import _averages, _backend, _memory, _shards, _signatures
-from liboptim.torch._entry import Entry, disjoint_sets
-from liboptim.torch._gradients import kind_of, rows_of
-from liboptim.torch._hidden import NORM_AVERAGE, hidden_of, hiding
-from liboptim.torch._plan import ClippingCounts, Plan
+from liboptim.torch import _backend, _memory, _shards
+from liboptim.torch._gradients.kinds import kind_of, rows_of
+from liboptim.torch._gradients.spent import unspent_gradient
 from liboptim.torch._settings import Group, Hyperparameters, Structure
-from liboptim.torch._spent import unspent_gradient
-from liboptim.torch._state import EMA, STEP_TYPECODES, Earlier, State, factors_of, settle_average
-from liboptim.torch._stock import needs_pytorch
+from liboptim.torch._state import averages
+from liboptim.torch._state.conform import (
+    EMA,
+    STEP_TYPECODES,
+    Earlier,
+    State,
+    factors_of,
+    settle_average,
+)
+from liboptim.torch._state.hidden import NORM_AVERAGE, hidden_of, hiding
+from liboptim.torch._step import signatures
+from liboptim.torch._step.entry import Entry, disjoint_sets
+from liboptim.torch._step.plan import ClippingCounts, Plan
+from liboptim.torch._step.stock import needs_pytorch
 
 _NEEDS_A_STEP = (
     "this step cannot be captured, since its parameters, state or settings are new: "
@@ -33,26 +42,26 @@ class Planned(NamedTuple):
 
 
 def all_params(groups: list[Group]) -> list[Tensor]:
-    """By their rows in the table."""
+    """By their slots in the table."""
     return [param for group in groups for param in group["params"]]
 
 
 class Planner:
     def __init__(self) -> None:
-        self.table = _signatures.new_table()
+        self.table = signatures.new_table()
         self.plans: list[Plan] = []
-        self.staged: dict[int, Tensor] = {}  # the flat copy of the weights, by row
+        self.staged: dict[int, Tensor] = {}  # the flat copy of the weights, by slot
         self.has_fsdp1_shards = self.has_dtensors = self.keeps_norms = False
 
-        self.row_of: dict[int, int] = {}  # by a parameter's id
-        self.measured_shards: dict[int, Planned] = {}  # by row: those clipped one by one
-        self.unstarted: set[int] = set()  # the rows whose average no step has started yet
+        self.slot_of: dict[int, int] = {}  # by a parameter's id
+        self.measured_shards: dict[int, Planned] = {}  # by slot: those clipped one by one
+        self.unstarted: set[int] = set()  # the slots whose average no step has started yet
         self.stepped_early: set[int] = set()  # the ids of the parameters that this step has had
 
-        self._planned: dict[int, Planned] = {}  # by row
+        self._planned: dict[int, Planned] = {}  # by slot
         self._counts_of_old_plans = ClippingCounts()
         self._plan_at: dict[object, Plan] = {}
-        self._keys: list[tuple[int, int, int] | None] = []  # what each row's entry must have
+        self._keys: list[tuple[int, int, int] | None] = []  # what each slot's entry must have
         self._settings: list[tuple[Hyperparameters, Structure]] = []
         self._earlier: dict[int, Earlier] = {}  # by position; it outlives an entry
         self._has_shared_weights = False
@@ -63,8 +72,8 @@ class Planner:
         if structures != [structure for _, structure in self._settings]:
             self._leave_graphs()
             self.drop(
-                row
-                for row, (entry, *_) in self._planned.items()
+                slot
+                for slot, (entry, *_) in self._planned.items()
                 if entry.key[2] >= len(structures) or entry.structure != structures[entry.key[2]]
             )
         self._settings = settings
@@ -80,18 +89,18 @@ class Planner:
     def lay_out(self, groups: list[Group]) -> None:
         """After parameters have come, gone or moved. One that is listed twice is stepped once."""
         params = all_params(groups)
-        group_of_row = [index for index, group in enumerate(groups) for _ in group["params"]]
-        last_rows = {id(param): row for row, param in enumerate(params)}
+        group_of_slot = [index for index, group in enumerate(groups) for _ in group["params"]]
+        last_slots = {id(param): slot for slot, param in enumerate(params)}
         keys: list[tuple[int, int, int] | None] = [None] * len(params)
-        for position, (identity, row) in enumerate(last_rows.items()):
-            keys[row] = identity, position, group_of_row[row]
+        for position, (identity, slot) in enumerate(last_slots.items()):
+            keys[slot] = identity, position, group_of_slot[slot]
         self.drop(
-            row
-            for row, (entry, *_) in self._planned.items()
-            if row >= len(keys) or entry.key != keys[row]
+            slot
+            for slot, (entry, *_) in self._planned.items()
+            if slot >= len(keys) or entry.key != keys[slot]
         )
-        self._keys, self.row_of = keys, last_rows
-        self.table.lay_out(params, group_of_row)
+        self._keys, self.slot_of = keys, last_slots
+        self.table.lay_out(params, group_of_slot)
         self.has_fsdp1_shards = any(map(_shards.is_fsdp1_shard, params))
         self.has_dtensors = any(map(_shards.is_distributed, params))
 
@@ -101,7 +110,9 @@ class Planner:
 
     def note_load(self, groups: list[Group], states: dict[Tensor, State]) -> None:
         """It may have brought other hidden state, or none, which no scan would notice."""
-        self.drop(row for row, (entry, *_) in self._planned.items() if NORM_AVERAGE in entry.hidden)
+        self.drop(
+            slot for slot, (entry, *_) in self._planned.items() if NORM_AVERAGE in entry.hidden
+        )
         for position, (param, earlier) in enumerate(self.earlier(groups).items()):
             state = found if isinstance(found := states.get(param), dict) else {}
             factors = factors_of(state)
@@ -116,19 +127,19 @@ class Planner:
             return
         params, has_trained = all_params(groups), any(float(group["lr"]) for group in groups)
         skipped = {plan for plan in self.plans if plan.report()["skipped"]}
-        for row in [row for row in self.unstarted if self._planned[row].plan not in skipped]:
-            param, state = params[row], states[params[row]]
-            average = _averages.store_of(state[EMA])
+        for slot in [slot for slot in self.unstarted if self._planned[slot].plan not in skipped]:
+            param, state = params[slot], states[params[slot]]
+            average = averages.store_of(state[EMA])
             assert average
             if not has_trained:
                 average.settled().zero_()
                 continue
-            self.unstarted.remove(row)
+            self.unstarted.remove(slot)
             if average.lag:
                 average.start()
             else:
                 settle_average(state, param)
-                self._watch(row, param, state)
+                self._watch(slot, param, state)
 
     def clipping_counts(self) -> ClippingCounts:
         counts = self._counts_of_old_plans
@@ -144,44 +155,44 @@ class Planner:
                 plan.handle.keep_grad_norms(keep)
 
     def grad_norms(self) -> dict[int, float]:
-        """By row."""
+        """By slot."""
         norms: dict[int, float] = {}
         for plan in self.plans:
-            rows = sorted(row for row, planned in self._planned.items() if planned.plan is plan)
+            slots = sorted(slot for slot, planned in self._planned.items() if planned.plan is plan)
             ranks = math.prod(process_group.size() for process_group in plan.process_groups)
-            shares = [1 / ranks if row in self.measured_shards else 1 for row in rows]
-            found = plan.grad_norms([self._planned[row].id for row in rows], shares)
-            norms |= {row: norm for row, norm in zip(rows, found, strict=True) if norm != -1}
+            shares = [1 / ranks if slot in self.measured_shards else 1 for slot in slots]
+            found = plan.grad_norms([self._planned[slot].id for slot in slots], shares)
+            norms |= {slot: norm for slot, norm in zip(slots, found, strict=True) if norm != -1}
         return norms
 
     def entry_of(self, param: Tensor) -> Entry:
-        return self._planned[self.row_of[id(param)]].entry
+        return self._planned[self.slot_of[id(param)]].entry
 
-    def ids_of(self, rows: list[int]) -> dict[Plan, bytes]:
-        """For each plan that has any of these rows, in the order of the plans."""
+    def ids_of(self, slots: list[int]) -> dict[Plan, bytes]:
+        """For each plan that has any of these slots, in the order of the plans."""
         ids = {plan: array("q") for plan in self.plans}
-        for row in rows:
-            if planned := self._planned.get(row):
+        for slot in slots:
+            if planned := self._planned.get(slot):
                 ids[planned.plan].append(planned.id)
         return {plan: each.tobytes() for plan, each in ids.items() if each}
 
-    def drop(self, rows: Iterable[int]) -> bool:
+    def drop(self, slots: Iterable[int]) -> bool:
         """True if all others had to go too."""
-        rows = [row for row in rows if row in self._planned]
-        if rows and self._leave_graphs():
+        slots = [slot for slot in slots if slot in self._planned]
+        if slots and self._leave_graphs():
             return True
-        for row in rows:
-            _, plan, id_ = self._planned[row]
+        for slot in slots:
+            _, plan, id_ = self._planned[slot]
             plan.remove(id_)
-            self._forget(row)
+            self._forget(slot)
         return False
 
-    def _forget(self, row: int) -> None:
-        del self._planned[row]
-        self.staged.pop(row, None)
-        self.unstarted.discard(row)
-        self.measured_shards.pop(row, None)
-        self.table.forget(row)
+    def _forget(self, slot: int) -> None:
+        del self._planned[slot]
+        self.staged.pop(slot, None)
+        self.unstarted.discard(slot)
+        self.measured_shards.pop(slot, None)
+        self.table.forget(slot)
 
     def _leave_graphs(self) -> bool:
         """A plan that a graph holds cannot change, so all start afresh. True if they had to."""
@@ -194,8 +205,8 @@ class Planner:
         return True
 
     def _start_afresh(self) -> None:
-        for row in list(self._planned):
-            self._forget(row)
+        for slot in list(self._planned):
+            self._forget(slot)
         self._keep_plans({})
 
     def _keep_plans(self, kept: dict[object, Plan]) -> None:
@@ -212,11 +223,11 @@ class Planner:
         stale: list[int],
         unbound: list[int],
     ) -> tuple[list[Tensor], list[int]]:
-        """Deals with the rows that a scan has found.
+        """Deals with the slots that a scan has found.
 
-        Gives the copies of gradients that must live until the update, and the rows for PyTorch.
+        Gives the copies of gradients that must live until the update, and the slots for PyTorch.
         """
-        stale = stale + [row for row in unbound if not self._takes_gradient(row, params[row])]
+        stale = stale + [slot for slot in unbound if not self._takes_gradient(slot, params[slot])]
         lost_all = self.drop(stale)
         added, for_pytorch = self._classify(params, states, stale)
         if lost_all or (added and not self._try_to_add(params, states, added)):
@@ -224,29 +235,29 @@ class Planner:
         if any(plan.size == 0 for plan in self.plans):
             self._keep_plans({key: plan for key, plan in self._plan_at.items() if plan.size})
         copies: list[Tensor] = []
-        for row in {*unbound, *added} & self._planned.keys():
-            if unspent_gradient(params[row]) is not None:
-                self._bind_gradient(row, params[row], copies)
+        for slot in {*unbound, *added} & self._planned.keys():
+            if unspent_gradient(params[slot]) is not None:
+                self._bind_gradient(slot, params[slot], copies)
         return copies, for_pytorch
 
-    def _takes_gradient(self, row: int, param: Tensor) -> bool:
-        entry, grad = self._planned[row].entry, param.grad
+    def _takes_gradient(self, slot: int, param: Tensor) -> bool:
+        entry, grad = self._planned[slot].entry, param.grad
         return grad is None or kind_of(grad, param, entry.structure) == entry.kind
 
     def _classify(
-        self, params: list[Tensor], states: dict[Tensor, State], rows: Iterable[int]
+        self, params: list[Tensor], states: dict[Tensor, State], slots: Iterable[int]
     ) -> tuple[list[int], list[int]]:
-        """Splits the rows that a step changes into the library's and PyTorch's."""
+        """Splits the slots that a step changes into the library's and PyTorch's."""
         ours: list[int] = []
         theirs: list[int] = []
-        for row in rows:
-            if (key := self._keys[row]) is None or not self._needs_a_plan(params[row], states):
+        for slot in slots:
+            if (key := self._keys[slot]) is None or not self._needs_a_plan(params[slot], states):
                 continue
             structure = self._settings[key[2]][1]
-            reason = needs_pytorch(params[row], structure)
+            reason = needs_pytorch(params[slot], structure)
             if reason and not structure.is_stock:
                 raise RuntimeError(f"liboptim's extra keywords do not work with {reason}")
-            (theirs if reason else ours).append(row)
+            (theirs if reason else ours).append(slot)
         return ours, theirs
 
     def _needs_a_plan(self, param: Tensor, states: dict[Tensor, State]) -> bool:
@@ -255,8 +266,8 @@ class Planner:
             return True
         return EMA in states.get(param, ()) and id(param) not in self.stepped_early
 
-    def _make_entry(self, row: int, param: Tensor, states: dict[Tensor, State]) -> Entry:
-        key = self._keys[row]
+    def _make_entry(self, slot: int, param: Tensor, states: dict[Tensor, State]) -> Entry:
+        key = self._keys[slot]
         assert key is not None
         _, position, group = key
         # A capture would only record that new state is zeroed.
@@ -274,7 +285,7 @@ class Planner:
         self._earlier[position] = Earlier(entry.factors, entry.hidden)
         return entry
 
-    def _add(self, row: int, entry: Entry, param: Tensor, state: State, disjoint_set: int) -> None:
+    def _add(self, slot: int, entry: Entry, param: Tensor, state: State, disjoint_set: int) -> None:
         place = entry.place, disjoint_set
         if place not in self._plan_at:
             plan = Plan(*entry.place)
@@ -282,29 +293,29 @@ class Planner:
             self._configure(plan)
             self._keep_plans(self._plan_at | {place: plan})
         plan = self._plan_at[place]
-        self._planned[row] = Planned(entry, plan, plan.add(entry, state["step"]))
+        self._planned[slot] = Planned(entry, plan, plan.add(entry, state["step"]))
         if entry.measurements and plan.process_groups:
-            self.measured_shards[row] = self._planned[row]
+            self.measured_shards[slot] = self._planned[slot]
         if entry.staging is not None:
-            self.staged[row] = entry.staging
+            self.staged[slot] = entry.staging
         if entry.has_unstarted_average:
-            self.unstarted.add(row)
-        self._watch(row, param, state)
+            self.unstarted.add(slot)
+        self._watch(slot, param, state)
 
-    def _watch(self, row: int, param: Tensor, state: State) -> None:
-        (_, plan, id_), step = self._planned[row], state["step"]
+    def _watch(self, slot: int, param: Tensor, state: State) -> None:
+        (_, plan, id_), step = self._planned[slot], state["step"]
         followed = (step.data_ptr(), STEP_TYPECODES[step.dtype]) if id_ in plan.followed else ()
-        self.table.watch(row, plan.handle, id_, param, state, *followed)
+        self.table.watch(slot, plan.handle, id_, param, state, *followed)
 
     def _try_to_add(
-        self, params: list[Tensor], states: dict[Tensor, State], rows: list[int]
+        self, params: list[Tensor], states: dict[Tensor, State], slots: list[int]
     ) -> bool:
         """False if all must be planned afresh, as weights that overlap must."""
         if self._leave_graphs() or self._has_shared_weights or not self.plans:
             return False
-        for row in rows:
-            param = params[row]
-            self._add(row, self._make_entry(row, param, states), param, states[param], 0)
+        for slot in slots:
+            param = params[slot]
+            self._add(slot, self._make_entry(slot, param, states), param, states[param], 0)
         try:
             for plan in self.plans:
                 plan.check_tensors()
@@ -315,27 +326,27 @@ class Planner:
         return True
 
     def _add_all(self, params: list[Tensor], states: dict[Tensor, State]) -> list[int]:
-        """Gives the rows that need a plan. Dense ones that had one get one again too."""
+        """Gives the slots that need a plan. Dense ones that had one get one again too."""
         resting = [
-            row
-            for row, (entry, *_) in self._planned.items()
-            if unspent_gradient(params[row]) is None
+            slot
+            for slot, (entry, *_) in self._planned.items()
+            if unspent_gradient(params[slot]) is None
             and not (entry.kind.row_width or entry.structure.ema)
         ]
         self._start_afresh()
         needed, _ = self._classify(params, states, range(len(params)))
-        rows = sorted({*resting, *needed})
-        entries = [self._make_entry(row, params[row], states) for row in rows]
+        slots = sorted({*resting, *needed})
+        entries = [self._make_entry(slot, params[slot], states) for slot in slots]
         by_place: defaultdict[object, list[tuple[int, Entry]]] = defaultdict(list)
-        for row, entry in zip(rows, entries, strict=True):
-            by_place[entry.place].append((row, entry))
+        for slot, entry in zip(slots, entries, strict=True):
+            by_place[entry.place].append((slot, entry))
         self._has_shared_weights = False
         try:
             for pairs in by_place.values():
                 numbers = disjoint_sets([entry for _, entry in pairs])
                 self._has_shared_weights |= any(numbers)
-                for (row, entry), number in zip(pairs, numbers, strict=True):
-                    self._add(row, entry, params[row], states[params[row]], number)
+                for (slot, entry), number in zip(pairs, numbers, strict=True):
+                    self._add(slot, entry, params[slot], states[params[slot]], number)
             for plan in self.plans:
                 plan.check_tensors()
         except BaseException:
@@ -343,8 +354,8 @@ class Planner:
             raise
         return needed
 
-    def _bind_gradient(self, row: int, param: Tensor, copies: list[Tensor]) -> None:
-        entry, plan, id_ = self._planned[row]
+    def _bind_gradient(self, slot: int, param: Tensor, copies: list[Tensor]) -> None:
+        entry, plan, id_ = self._planned[slot]
         assert param.grad is not None
         grad = _shards.local_like(param.grad, param)
         if grad.is_sparse:
@@ -361,6 +372,6 @@ class Planner:
             raise RuntimeError(f"a gradient of shape {tuple(grad.shape)} has no memory")
         plan.handle.set_grads(array("q", [id_]).tobytes(), array("Q", [flat.data_ptr()]).tobytes())
         if flat is _shards.local(param.grad):
-            self.table.expect_gradient(row, param.grad)
+            self.table.expect_gradient(slot, param.grad)
         else:
             copies.append(flat)

@@ -15,15 +15,17 @@ from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.hooks import RemovableHandle
 
-from liboptim.torch import _ddp, _pinned, _regions, _shards, _watching
-from liboptim.torch._aliases import Aliases
-from liboptim.torch._batches import Batches, batches_for
-from liboptim.torch._early_step import EarlyStep
-from liboptim.torch._planner import all_params
+from liboptim.torch import _shards
+from liboptim.torch._backward import checkpoints, ddp, watching
+from liboptim.torch._backward.aliases import Aliases
+from liboptim.torch._backward.batches import Batches, batches_for
+from liboptim.torch._backward.early_step import EarlyStep
+from liboptim.torch._gradients.spent import refuse_further_gradient
 from liboptim.torch._settings import Group, Hyperparameters, Structure
-from liboptim.torch._spent import refuse_further_gradient
-from liboptim.torch._state import State
-from liboptim.torch._step import Stepper
+from liboptim.torch._state import pinned
+from liboptim.torch._state.conform import State
+from liboptim.torch._step.planner import all_params
+from liboptim.torch._step.stepper import Stepper
 
 GATHERED_BYTES = 16 << 20
 # Offloaded state crosses in pieces of 16 MiB, and it takes several to keep the link busy.
@@ -56,7 +58,7 @@ class _Pass:
     def __init__(self) -> None:
         self.params: list[Tensor] | None = None  # from Stepper.begin_parts
         self.for_the_end: dict[int, Tensor] = {}  # more gradient may come, or a use of the weights
-        self.bucket: _ddp.Bucket | None = None  # whose all-reduce may still run
+        self.bucket: ddp.Bucket | None = None  # whose all-reduce may still run
         self.stepped_in_buckets: list[Tensor] = []
 
 
@@ -92,13 +94,13 @@ class StepsInBackward:
         self._end_of_pass: object = None
         self._aliases = Aliases(params)
         self._ddp_models: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
-        self._under_ddp = _ddp.ids_of_wrapped_parameters()  # a forward pass may have run already
+        self._under_ddp = ddp.ids_of_wrapped_parameters()  # a forward pass may have run already
         self._undo = ExitStack()
 
         self._hook(params)
         self._undo.callback(self._hook, [])
-        _watching.start(self)
-        self._undo.callback(_watching.stop, self)
+        watching.start(self)
+        self._undo.callback(watching.stop, self)
         self._detach = weakref.finalize(optimizer, self._undo.close)
         self._detach.atexit = False
 
@@ -153,7 +155,7 @@ class StepsInBackward:
         wanted = {id(param): param for param in params if param.requires_grad and param.is_leaf}
         new = wanted.keys() - self._hooks.keys()
         early = [wanted[key] for key in new - self._deferred.keys()]
-        if any(other.steps_early(param) for param in early for other in _watching.watchers):
+        if any(other.steps_early(param) for param in early for other in watching.watchers):
             raise RuntimeError(
                 "another optimizer already steps one of these parameters in backward; remove() its "
                 "handle first"
@@ -166,7 +168,7 @@ class StepsInBackward:
         for param in wanted.values():
             self.on_swap(param)  # in case of one that was not seen
 
-    # -- For _watching.py.
+    # -- For watching.py.
 
     def steps_early(self, param: Tensor) -> bool:
         return id(param) in self._hooks and id(param) not in self._deferred
@@ -186,7 +188,7 @@ class StepsInBackward:
         self._under_ddp |= own
         if own.isdisjoint(map(id, all_params(self._owner().param_groups))):
             return
-        if (listeners := _ddp.listeners_of(model)) is None:
+        if (listeners := ddp.listeners_of(model)) is None:
             warnings.warn(
                 "this DistributedDataParallel has a communication hook of its own, so "
                 "step_in_backward leaves its parameters to step()",
@@ -226,7 +228,7 @@ class StepsInBackward:
                 self._launch(current, batches)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _on_bucket(self, bucket: _ddp.Bucket) -> None:
+    def _on_bucket(self, bucket: ddp.Bucket) -> None:
         """Each is stepped when the next one leaves, so that its all-reduce has time to end."""
         with self._lock:
             if current := self._stepping_pass():
@@ -282,7 +284,7 @@ class StepsInBackward:
 
     def _is_in_use(self, param: Tensor) -> bool:
         """Whether this pass might read the weights again, although their gradient is complete."""
-        return self._aliases.count(param) > 0 or _regions.is_awaited(param)
+        return self._aliases.count(param) > 0 or checkpoints.is_awaited(param)
 
     def _on_side_streams(self) -> ExitStack:
         streams = ExitStack()
@@ -336,7 +338,7 @@ class StepsInBackward:
 
 def _usual_gathered_bytes(groups: list[Group]) -> int:
     offloads = any(
-        _pinned.is_offloaded(group.get("offload", False), param.device)
+        pinned.is_offloaded(group.get("offload", False), param.device)
         for group in groups
         for param in group["params"]
     )

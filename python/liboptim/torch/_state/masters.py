@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from liboptim.torch import _averages, _formats, _memory, _shards
-from liboptim.torch._hidden import hiding
+from liboptim.torch import _memory, _shards
 from liboptim.torch._settings import Structure
-from liboptim.torch._state import (
+from liboptim.torch._state import averages, formats
+from liboptim.torch._state.conform import (
     EMA,
     Earlier,
     State,
@@ -18,6 +18,7 @@ from liboptim.torch._state import (
     settle_average,
     show_average,
 )
+from liboptim.torch._state.hidden import hiding
 
 
 def master_weights(state: State, param: Tensor) -> Tensor:
@@ -54,9 +55,9 @@ def load_master_weights(
         settle_average(state := states.get(param, {}), param)
         if has_master(state, param):
             master, order = _shards.local(state["master"]), _memory.order_of(weights)
-            master.copy_(_formats.encode("master", values, weights, order, master.dtype, 1))
+            master.copy_(formats.encode("master", values, weights, order, master.dtype, 1))
         else:
             weights.copy_(values)
-        if EMA in state and not _averages.has_started(_shards.local(state[EMA])):
+        if EMA in state and not averages.has_started(_shards.local(state[EMA])):
             show_average(state, param)
         torch.autograd.graph.increment_version(param)

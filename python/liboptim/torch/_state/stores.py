@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from liboptim.torch import _formats, _pinned
 from liboptim.torch._memory import Order, check_storage, empty_flat, order_of
+from liboptim.torch._state import formats, pinned
 
 # The moments that can be 8-bit, in the order of optim_tensor.factors.
 FACTORED = ("exp_avg", "exp_avg_sq")
@@ -49,8 +49,8 @@ class Store(ABC):
 
     def settled(self) -> Tensor:
         """`stored`, once it is safe to touch. No stream orders what the host does."""
-        if self.offloaded_from and _pinned.holds(self.stored):
-            _pinned.wait_for_steps(self.offloaded_from)
+        if self.offloaded_from and pinned.holds(self.stored):
+            pinned.wait_for_steps(self.offloaded_from)
         check_storage(self.stored)
         return self.stored
 
@@ -60,8 +60,8 @@ class Store(ABC):
     def move(self, offloads: bool) -> None:
         """Puts the bytes where a step wants them: in pinned host memory, or on the device."""
         device = self.device
-        if offloads and not _pinned.holds(self.stored):
-            moved = _pinned.zeros_like(self.stored, device).copy_(self.settled())
+        if offloads and not pinned.holds(self.stored):
+            moved = pinned.zeros_like(self.stored, device).copy_(self.settled())
         elif self.offloaded_from and not offloads:
             moved = self.settled().to(device, copy=True)
         else:
@@ -105,7 +105,7 @@ class Packed(Store):
         if self._edited is not None:
             return self._edited
         stored = self.settled()
-        return _formats.decode(self.key, stored, self._stand_in(), self.order, self._factor())
+        return formats.decode(self.key, stored, self._stand_in(), self.order, self._factor())
 
     def write(self, values: Tensor) -> None:
         self._edited, self.steppable = values.cpu(), None
@@ -113,8 +113,8 @@ class Packed(Store):
     def flush(self) -> None:
         if self._edited is not None:
             stored = self.settled()
-            arguments = self._stand_in(), self.order, _formats.PACKED, self._factor()
-            stored.copy_(_formats.encode(self.key, self._edited, *arguments))
+            arguments = self._stand_in(), self.order, formats.PACKED, self._factor()
+            stored.copy_(formats.encode(self.key, self._edited, *arguments))
             # A trainer that has freed it may have given it back the size of its values.
             storage = stored.untyped_storage()
             if storage.nbytes() == self.shown.nbytes and storage.resizable():

@@ -10,14 +10,15 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _averages, _formats, _memory, _pinned, _shards
-from liboptim.torch._averages import Average
+from liboptim.torch import _memory, _shards
 from liboptim.torch._backend import Struct, library
-from liboptim.torch._hidden import NORM_AVERAGE, ROW_WIDTH, hidden_of
 from liboptim.torch._memory import Order, as_flat, row_major
-from liboptim.torch._read_only import writable
 from liboptim.torch._settings import Structure
-from liboptim.torch._stored import (
+from liboptim.torch._state import averages, formats, pinned
+from liboptim.torch._state.averages import Average
+from liboptim.torch._state.hidden import NORM_AVERAGE, ROW_WIDTH, hidden_of
+from liboptim.torch._state.read_only import writable
+from liboptim.torch._state.stored import (
     SAVED_BYTES,
     SAVED_SHAPE,
     StoredTensor,
@@ -27,7 +28,7 @@ from liboptim.torch._stored import (
     offloaded,
     pack,
 )
-from liboptim.torch._stores import FACTORED, Packed
+from liboptim.torch._state.stores import FACTORED, Packed
 
 State = dict[str, Any]
 
@@ -106,18 +107,18 @@ def conform(
 ) -> Conformed:
     """Gives it the buffers of its layout, flat in `order`. Those that fit stay."""
     check_complete(state)
-    average = _averages.store_of(state[EMA]) if EMA in state else None
+    average = averages.store_of(state[EMA]) if EMA in state else None
     found = hidden_of(state, earlier.hidden) | settle_average(state, param)
     layout = layout_for(param, structure, row_width)
     is_lazy = bool(row_width and structure.lazy)
-    dtypes = _formats.state_dtypes(layout, param.dtype)
+    dtypes = formats.state_dtypes(layout, param.dtype)
     factors = None
     if layout["factors_bytes"] and not is_lazy:
-        packed = [key for key in dtypes if dtypes[key] == _formats.PACKED]
+        packed = [key for key in dtypes if dtypes[key] == formats.PACKED]
         factors = _conformed_factors(state, packed, param.device, earlier.factors)
     buffers = {"step": _conformed_step(state, param, structure)}
-    offloads = _pinned.is_offloaded(structure.offload, param.device)
-    is_stochastic = layout["master_format"] == _formats.STOCHASTIC_MASTER
+    offloads = pinned.is_offloaded(structure.offload, param.device)
+    is_stochastic = layout["master_format"] == formats.STOCHASTIC_MASTER
     note_master_format(state, layout["master_format"])
     # Converting a master changes the weights, so all that can fail comes before.
     for key, dtype in sorted(dtypes.items(), key=lambda pair: pair[0] == "master"):
@@ -129,7 +130,7 @@ def conform(
             del state[key]
     state.update(buffers)
 
-    is_unstarted = EMA in state and not _averages.has_started(_shards.local(state[EMA]))
+    is_unstarted = EMA in state and not averages.has_started(_shards.local(state[EMA]))
     if EMA in state and is_lazy and param.numel() and not _shards.is_distributed(param):
         rows = param.numel() * _memory.reals_per_element(param) // row_width
         show_average(state, param, average).start_lagging(rows, found)
@@ -148,7 +149,7 @@ def show_average(state: State, param: Tensor, earlier: Average | None = None) ->
 
     The `earlier` store serves again if it has that buffer, since a state_dict may still hold it.
     """
-    if average := _averages.store_of(state[EMA]):
+    if average := averages.store_of(state[EMA]):
         return average
     buffer, widen = (
         _shards.local(state[EMA]),
@@ -164,7 +165,7 @@ def show_average(state: State, param: Tensor, earlier: Average | None = None) ->
 
 def settle_average(state: State, param: Tensor) -> State:
     """The reverse, which brings lagging rows up to date. It gives what they were."""
-    if EMA not in state or not (average := _averages.store_of(state[EMA])):
+    if EMA not in state or not (average := averages.store_of(state[EMA])):
         return {}
     lag_state = average.settle()
     state[EMA] = _shards.spread_like(average.buffer, param)
@@ -184,14 +185,14 @@ def adopt(state: State, param: Tensor, structure: Structure) -> None:
     keys = [key for key in FACTORED if isinstance(state.get(key), Tensor | Mapping)]
     if factors is None and not any(is_saved_as_bytes(state[key]) for key in keys):
         return
-    dtypes = _formats.state_dtypes(layout_for(param, structure), param.dtype)
+    dtypes = formats.state_dtypes(layout_for(param, structure), param.dtype)
     for key in keys:
         values = shaped(state, key, param)
         fits = values.shape == weights.shape
         if isinstance(values, StoredTensor) and values.packed and values.packed.factors is factors:
             values.packed.flush()
-        elif dtypes[key] == _formats.PACKED and values.dtype == torch.float32:
-            home = param.device if _pinned.is_offloaded(structure.offload, param.device) else None
+        elif dtypes[key] == formats.PACKED and values.dtype == torch.float32:
+            home = param.device if pinned.is_offloaded(structure.offload, param.device) else None
             order = _memory.order_of(weights if fits else values)
             values = pack(key, nearest(values), factors, order, home)
         state[key] = _shards.spread_like(values, param) if fits else values
@@ -200,7 +201,7 @@ def adopt(state: State, param: Tensor, structure: Structure) -> None:
 
 
 def is_saved_as_bytes(moment: Any) -> bool:
-    return isinstance(moment, Mapping) or moment.dtype == _formats.PACKED
+    return isinstance(moment, Mapping) or moment.dtype == formats.PACKED
 
 
 def shaped(state: State, key: str, param: Tensor) -> Tensor:
@@ -216,19 +217,19 @@ def shaped(state: State, key: str, param: Tensor) -> Tensor:
     order = tuple(state.get(PACKED_ORDER, range(len(shape))))
     if sorted(order) != list(range(len(shape))):
         shape, order = torch.Size([shape.numel()]), (0,)
-    if (stored.dtype, stored.shape) != (_formats.PACKED, (_formats.packed_bytes(shape),)):
+    if (stored.dtype, stored.shape) != (formats.PACKED, (formats.packed_bytes(shape),)):
         raise RuntimeError(
             f"{key} has {stored.dtype} of shape {tuple(stored.shape)}, which are not the bytes "
             f"of an 8-bit moment of shape {tuple(shape)}"
         )
-    stored = as_flat(stored, (0,), _formats.PACKED)
+    stored = as_flat(stored, (0,), formats.PACKED)
     home = weights.device if stored.is_cpu and not weights.is_cpu else None
     return StoredTensor(Packed(key, stored, _given_factors(state), shape, order, home))
 
 
 def _likely_shape(byte_count: int, weights: torch.Size) -> torch.Size:
     """Releases 0.1 and 0.2 saved only the bytes. They may be of more rows, or of fewer."""
-    count = byte_count * _formats.BLOCK_ELEMENTS // (_formats.BLOCK_ELEMENTS + 1)
+    count = byte_count * formats.BLOCK_ELEMENTS // (formats.BLOCK_ELEMENTS + 1)
     rows = torch.Size([count // max(1, math.prod(weights[1:])), *weights[1:]])
     return next((x for x in (weights, rows) if x.numel() == count), torch.Size([count]))
 
@@ -248,10 +249,10 @@ def values_of(state: State, key: str, param: Tensor) -> Tensor:
     stored, weights = fitting(state, key, param), _shards.local(param).detach()
     if key == "master":
         is_stochastic = has_stochastic_master(state) and weights.dtype == torch.bfloat16
-        name = _formats.STOCHASTIC_MASTER if is_stochastic else None
-        return _formats.decode(key, stored, weights, _memory.order_of(weights), 1, name)
+        name = formats.STOCHASTIC_MASTER if is_stochastic else None
+        return formats.decode(key, stored, weights, _memory.order_of(weights), 1, name)
     if key == EMA:
-        return _averages.true_values(stored, lambda: full_weights(state, param)).to(stored.device)
+        return averages.true_values(stored, lambda: full_weights(state, param)).to(stored.device)
     return as_plain(stored)
 
 
@@ -265,7 +266,7 @@ def full_weights(state: State, param: Tensor) -> Tensor:
 def note_master_format(state: State, name: str | None) -> None:
     master = state.get("master")
     is_f32 = isinstance(master, Tensor) and master.dtype == torch.float32
-    if name == _formats.STOCHASTIC_MASTER and is_f32:
+    if name == formats.STOCHASTIC_MASTER and is_f32:
         _stochastic_masters[master] = True
 
 
@@ -278,7 +279,7 @@ def has_master(state: State, param: Tensor) -> bool:
     master = state.get("master")
     return (
         isinstance(master, Tensor)
-        and master.dtype in _formats.MASTERS.values()
+        and master.dtype in formats.MASTERS.values()
         and master.shape == param.shape
         and (param.dtype == torch.bfloat16 or (param.itemsize, master.itemsize) == (2, 4))
     )
@@ -347,7 +348,7 @@ def _conformed_factors(
 
 def _conformed(state: State, key: str, param: Tensor, form: _Form) -> Tensor:
     weights = _shards.local(param).detach()
-    source = key if key in state else _formats.DERIVED_FROM.get(key, key)
+    source = key if key in state else formats.DERIVED_FROM.get(key, key)
     if not (has_master(state, param) if key == "master" else source in state):
         return _shards.spread_like(_zeros(key, weights, form), param)
 
@@ -355,12 +356,12 @@ def _conformed(state: State, key: str, param: Tensor, form: _Form) -> Tensor:
     is_same_format = source == key and buffer.dtype == form.dtype
     if key == "master" and has_stochastic_master(state) and not form.stochastic_master:
         is_same_format = False
-    if form.dtype == _formats.PACKED:
+    if form.dtype == formats.PACKED:
         buffer = _packed(key, buffer, weights.device, form)
     elif key == "master" and not is_same_format:
         # The memory comes first, since encoding a master changes the weights.
         buffer, values = _zeros(key, weights, form), values_of(state, key, param)
-        _fill(buffer, _formats.encode(key, values, weights, form.order, form.dtype, 1))
+        _fill(buffer, formats.encode(key, values, weights, form.order, form.dtype, 1))
     elif is_same_format and not form.offloads:
         buffer = as_flat(buffer.to(weights.device), form.order, form.dtype)
     elif not (is_same_format and _is_pinned(buffer, weights.device, form.order)):
@@ -371,9 +372,9 @@ def _conformed(state: State, key: str, param: Tensor, form: _Form) -> Tensor:
 
 def _zeros(key: str, weights: Tensor, form: _Form) -> Tensor:
     home = weights.device if form.offloads else None
-    stored = _formats.zeros(weights.to("meta") if home else weights, form.order, form.dtype)
-    stored = _pinned.zeros_like(stored, home) if home else stored
-    if form.dtype == _formats.PACKED:
+    stored = formats.zeros(weights.to("meta") if home else weights, form.order, form.dtype)
+    stored = pinned.zeros_like(stored, home) if home else stored
+    if form.dtype == formats.PACKED:
         return StoredTensor(Packed(key, stored, form.factors, weights.shape, form.order, home))
     return offloaded(stored, home) if home else stored
 
@@ -388,7 +389,7 @@ def _is_pinned(buffer: Tensor, device: torch.device, order: Order) -> bool:
     return (
         stored is not None
         and buffer.device == device
-        and _pinned.holds(stored)
+        and pinned.holds(stored)
         and _memory.is_flat(stored, order)
     )
 

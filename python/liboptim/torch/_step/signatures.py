@@ -6,8 +6,8 @@ from torch import Tensor
 from liboptim._C import Table
 from liboptim.torch import _memory, _shards
 from liboptim.torch._settings import GROUP_KEYS
-from liboptim.torch._state import STEPPED_KEYS
-from liboptim.torch._stored import StoredTensor
+from liboptim.torch._state.conform import STEPPED_KEYS
+from liboptim.torch._state.stored import StoredTensor
 
 # Without it, as before PyTorch 2.10, every tensor goes through `describe`.
 EXCHANGE_API = getattr(Tensor, "__dlpack_c_exchange_api__", None)

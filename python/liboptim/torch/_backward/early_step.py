@@ -1,7 +1,7 @@
 """The updates that backward passes have made ahead of `step()`, and whether they still hold.
 
-The stand-ins of _spent.py raise when they are used. This finds what they cannot see: that one has
-been dropped or replaced, or that a setting, a weight or its state has changed since the update.
+A stand-in for a gradient raises when it is used. This finds what it cannot see: that it has been
+dropped or replaced, or that a setting, a weight or its state has changed since the update.
 """
 
 import math
@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 from liboptim.torch import _memory, _shards
+from liboptim.torch._gradients.spent import SpentGradient, source_of
 from liboptim.torch._settings import GROUP_KEYS, Group
-from liboptim.torch._spent import SpentGradient, source_of
-from liboptim.torch._state import STEPPED_KEYS, State
-from liboptim.torch._step import Measured
+from liboptim.torch._state.conform import STEPPED_KEYS, State
+from liboptim.torch._step.stepper import Measured
 
 _States = dict[Tensor, State]
 

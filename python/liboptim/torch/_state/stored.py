@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from liboptim.torch import _formats
 from liboptim.torch._memory import Order, as_flat, empty_flat, order_of, shares_storage
-from liboptim.torch._read_only import ReadOnlyCopy
-from liboptim.torch._stores import Packed, Plain, Store
+from liboptim.torch._state import formats
+from liboptim.torch._state.read_only import ReadOnlyCopy
+from liboptim.torch._state.stores import Packed, Plain, Store
 
 aten = torch.ops.aten
 
@@ -238,7 +238,7 @@ def pack(
     offloaded_from: torch.device | None = None,
 ) -> StoredTensor:
     values = values.cpu() if offloaded_from else values
-    stored = _formats.zeros(values, order, _formats.PACKED)
+    stored = formats.zeros(values, order, formats.PACKED)
     store = Packed(key, stored, factors, values.shape, order, offloaded_from)
     store.write(values)
     store.flush()

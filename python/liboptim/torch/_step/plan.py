@@ -10,8 +10,8 @@ from torch import Tensor
 from liboptim._C import MEASUREMENT_DOUBLES
 from liboptim.torch import _backend, _shards
 from liboptim.torch._backend import Struct, library, with_room
-from liboptim.torch._entry import Entry
 from liboptim.torch._settings import Hyperparameters, Structure
+from liboptim.torch._step.entry import Entry
 
 _COUNTS_IN_BLOCK = 256
 _SCHEDULED = ("lr", "beta1", "beta2")

@@ -16,12 +16,12 @@ from torch.optim import SparseAdam as TorchSparseAdam
 
 from liboptim.torch import _shards, _wrappers
 from liboptim.torch._base import Base
-from liboptim.torch._gradients import kind_of
-from liboptim.torch._planner import all_params
+from liboptim.torch._gradients.kinds import kind_of
+from liboptim.torch._record.spool import Spool
+from liboptim.torch._record.trace_writer import FORMATS, Gradient, Options, TraceWriter, series
 from liboptim.torch._settings import Group, non_negative
-from liboptim.torch._spool import Spool
-from liboptim.torch._state import EMA, Earlier, last_row_width, layout_for
-from liboptim.torch._track import FORMATS, Gradient, Options, Track, series
+from liboptim.torch._state.conform import EMA, Earlier, last_row_width, layout_for
+from liboptim.torch._step.planner import all_params
 
 # By their values in optim_master and optim_sparsity.
 _MASTERS = ("default", "none", "f32", "split16", "split8", "stochastic", "f32_stochastic")
@@ -117,7 +117,7 @@ def _refuse_what_no_trace_holds(optimizer: Optimizer) -> None:
 class _Recorder:
     def __init__(self, optimizer: Optimizer, spool: Spool, every: int) -> None:
         self._optimizer, self._spool, self._every = optimizer, spool, every
-        self._tracks: dict[Tensor, Track] = {}
+        self._writers: dict[Tensor, TraceWriter] = {}
         self._names: dict[Tensor, str] = {}
         self._checkpoints: list[int] = []
         self._pending: tuple[Options, dict[Tensor, Gradient]] | None = None
@@ -161,13 +161,13 @@ class _Recorder:
             for index, param in enumerate(group["params"]):
                 is_averaged = ours.get("ema_decay") and EMA in optimizer.state.get(param, ())
                 if param.grad is not None or is_averaged:
-                    track = self._track(group, number, index, ours)
-                    gradients[param] = track.take_gradient(ours)
+                    writer = self._writer(group, number, index, ours)
+                    gradients[param] = writer.take_gradient(ours)
         self._pending = (options, gradients) if gradients else None
 
-    def _track(self, group: Group, number: int, index: int, options: Options) -> Track:
+    def _writer(self, group: Group, number: int, index: int, options: Options) -> TraceWriter:
         optimizer, param = self._optimizer, group["params"][index]
-        if param not in self._tracks:
+        if param not in self._writers:
             name = f"group{number}.param{index}"
             if index < len(group.get("param_names", ())):
                 name = group["param_names"][index].replace("/", ".")
@@ -176,15 +176,15 @@ class _Recorder:
             formats = _formats_of(optimizer, group, param)
             state = optimizer.state.get(param, {})
             noise = _noise_of(optimizer, group, param)
-            self._tracks[param] = Track(self._spool, param, state, options, formats, noise)
-        if self._tracks[param].was_changed_elsewhere() and not self._has_warned:
+            self._writers[param] = TraceWriter(self._spool, param, state, options, formats, noise)
+        if self._writers[param].was_changed_elsewhere() and not self._has_warned:
             self._has_warned = True
             warnings.warn(
                 f"{repr(self._names[param])[1:-1]} has changed between two steps, which a trace "
                 "cannot hold: its replay will not match",
                 stacklevel=1,
             )
-        return self._tracks[param]
+        return self._writers[param]
 
     @torch.no_grad()
     def after_step(self, *_: object) -> None:
@@ -192,14 +192,14 @@ class _Recorder:
             return
         (options, gradients), self._pending = self._pending, None
         for param, gradient in gradients.items():
-            self._tracks[param].note_update(len(self.steps), gradient)
+            self._writers[param].note_update(len(self.steps), gradient)
         self.steps.append(options)
         if len(self.steps) % self._every == 0:
             self._take_results()
 
     def _take_results(self) -> None:
-        for param, track in self._tracks.items():
-            track.note_results(len(self._checkpoints), self._optimizer.state.get(param, {}))
+        for param, writer in self._writers.items():
+            writer.note_results(len(self._checkpoints), self._optimizer.state.get(param, {}))
         self._checkpoints.append(len(self.steps))
 
     @torch.no_grad()
@@ -211,8 +211,8 @@ class _Recorder:
         for key in self.steps[0]:
             if any(values := [options[key] for options in self.steps]):
                 entries[key] = series(spool, values)
-        for param, track in self._tracks.items():
-            parts = track.entries(len(self.steps), len(self._checkpoints))
+        for param, writer in self._writers.items():
+            parts = writer.entries(len(self.steps), len(self._checkpoints))
             entries |= {f"{self._names[param]}/{key}": entry for key, entry in parts.items()}
         kind = type(self._optimizer)
         source = f"{kind.__module__}.{kind.__qualname__} on torch {torch.__version__}"

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from liboptim.torch import _shards
-from liboptim.torch._hidden import LAG_KEYS, State
 from liboptim.torch._memory import as_flat, row_major
-from liboptim.torch._stored import StoredTensor, backing_of, nearest
-from liboptim.torch._stores import Plain
+from liboptim.torch._state.hidden import LAG_KEYS, State
+from liboptim.torch._state.stored import StoredTensor, backing_of, nearest
+from liboptim.torch._state.stores import Plain
 
 # Gives weights with the bits that their master keeps.
 Widen = Callable[[Tensor], Tensor]

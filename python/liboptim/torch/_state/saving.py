@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _averages, _formats, _pinned, _shards
-from liboptim.torch._hidden import LAG_KEYS, LiveState, hidden_of, listed_keys
+from liboptim.torch import _shards
 from liboptim.torch._memory import as_flat, full_dtype, order_of, row_major
-from liboptim.torch._state import (
+from liboptim.torch._state import averages, formats, pinned
+from liboptim.torch._state.conform import (
     EMA,
     FACTORS,
     PACKED_ORDER,
@@ -26,7 +26,8 @@ from liboptim.torch._state import (
     shaped,
     values_of,
 )
-from liboptim.torch._stored import (
+from liboptim.torch._state.hidden import LAG_KEYS, LiveState, hidden_of, listed_keys
+from liboptim.torch._state.stored import (
     SAVED_BYTES,
     StoredTensor,
     backing_of,
@@ -34,7 +35,7 @@ from liboptim.torch._stored import (
     nearest,
     widened,
 )
-from liboptim.torch._stores import FACTORED
+from liboptim.torch._state.stores import FACTORED
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Shielded:
 def with_hidden(state: State, earlier: Earlier, is_8bit: bool) -> State:
     """All that the next step would go on from. It is the state itself if that lists it all."""
     more = hidden_of(state, earlier.hidden)
-    if EMA in state and (average := _averages.store_of(state[EMA])):
+    if EMA in state and (average := averages.store_of(state[EMA])):
         more |= average.lag_state()
     if is_8bit and earlier.factors is not None and "exp_avg" in state and not packed_moments(state):
         more[FACTORS] = state.get(FACTORS, earlier.factors)
@@ -103,7 +104,7 @@ def decoded(state: State, param: Tensor) -> State:
 def _laid_out_as_weights(state: State, param: Tensor) -> State:
     """PyTorch's fused step takes that for granted, but a table's moments lie row by row."""
     order = order_of(param)
-    keys = state.keys() & {*FACTORED, *_formats.DERIVED_FROM} - packed_moments(state).keys()
+    keys = state.keys() & {*FACTORED, *formats.DERIVED_FROM} - packed_moments(state).keys()
     moved = {
         key: as_flat(nearest(moment), order, moment.dtype)
         for key in keys
@@ -132,9 +133,9 @@ def shielded(state: State, param: Tensor, moments: str, offload: bool, master: s
         if isinstance(state.get(key), Mapping):
             shaped(state, key, param)  # it raises now, while the optimizer is as it was
     keys = state.keys() & {*_OUR_KEYS, *listed_keys(state)}
-    offloads = _pinned.is_offloaded(offload, param.device)
+    offloads = pinned.is_offloaded(offload, param.device)
     ours = {key: _loaded(key, state[key], param, moments, offloads) for key in keys}
-    note_master_format(ours, _formats.STOCHASTIC_MASTER if has_stochastic_master(state) else master)
+    note_master_format(ours, formats.STOCHASTIC_MASTER if has_stochastic_master(state) else master)
     return state | {key: Shielded(value) for key, value in ours.items()}
 
 
@@ -157,7 +158,7 @@ def _loaded(key: str, value: Any, param: Tensor, moments: str, offloads: bool) -
         dtype = torch.int16
     # State that was offloaded may not fit on the GPU, even for a moment.
     if offloads and key in STATE_FIELDS:
-        if dtype == _formats.PACKED and value.is_cpu:
+        if dtype == formats.PACKED and value.is_cpu:
             return value
         if (shard := kept_on_host(_shards.local(value), dtype, param.device)) is not None:
             return _shards.spread_like(shard, value)
@@ -169,16 +170,16 @@ def master_format_of(exported: State, param: Tensor, live: State) -> str | None:
     if param.dtype != torch.bfloat16 or "master" not in exported or not has_master(live, param):
         return None
     if has_stochastic_master(live):
-        return _formats.STOCHASTIC_MASTER
+        return formats.STOCHASTIC_MASTER
     dtype = torch.int16 if exported["master"].dtype == torch.int32 else exported["master"].dtype
-    return next(name for name, each in _formats.MASTERS.items() if each == dtype)
+    return next(name for name, each in formats.MASTERS.items() if each == dtype)
 
 
 def check_master(saved: State, param: Tensor, live: State, saved_keyword: str | None) -> None:
     """torch.distributed.checkpoint casts what it reads to the dtype of the state that it fills."""
     wanted = "split16" if saved_keyword == "auto" else saved_keyword
     found = master_format_of(saved, param, live) if _is_filled_from(saved, live) else None
-    if found and wanted in _formats.MASTERS and found != wanted:
+    if found and wanted in formats.MASTERS and found != wanted:
         raise RuntimeError(
             f"the checkpoint has master={wanted!r}, but was read into state of master={found!r}; "
             f"load it with master={wanted!r}, and then set the groups' 'master' to {found!r}"

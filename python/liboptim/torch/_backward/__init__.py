@@ -1,0 +1,1 @@
+"""Stepping during the backward pass. It begins in handle.py."""

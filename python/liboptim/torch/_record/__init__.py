@@ -1,0 +1,1 @@
+"""Traces for optim-parity. They begin in recorder.py."""

@@ -1,0 +1,1 @@
+"""`state[p]`: its formats, how it is shown, and how it is saved, loaded and resized."""
