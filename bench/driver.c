@@ -70,7 +70,7 @@ static void require_workload(const char *name) {
 }
 
 enum { COMMON_OPTIONS = 3 }; /* the first in the table, which every program takes */
-static const option option_table[] = {
+static const option_entry option_table[] = {
     {"--sections", "any of these", .text = &options.sections},
     {"--workloads", "in place of each section's own: " WORKLOAD_NAMES, .text = &options.workloads},
     {"--json", "print JSON rather than tables", .flag = &options.json},
@@ -79,7 +79,6 @@ static const option option_table[] = {
     {"--sample-ms", "repeat a short step this long", .integer = &options.sample_ms, .max = 10000},
     {"--gpu-only", "leave out the host's memory; fail without a GPU", .flag = &options.gpu_only},
     {"--warm-up", "untimed steps of each", .integer = &options.warm_up, .max = MAX_ROUNDS},
-    {"--repeats", "timed steps of each", .integer = &options.rounds, .min = 1, .max = MAX_ROUNDS},
     {"--bucket-bytes", "of a bucket; 0: the library's choice", .integer = &options.bucket_bytes,
      .max = INT32_MAX},
     {"--in-flight", "buckets at once; likewise", .integer = &options.in_flight, .max = OPTIM_LANES},
@@ -97,12 +96,10 @@ void read_options(const struct program *program, int argc, char **argv) {
         sprintf(strchr(all_sections, '\0'), *all_sections ? ",%s" : "%s", section->name);
     options.sections = all_sections;
 
-    option taken[COUNT_OF(option_table) + 1] = {{0}};
+    option_entry taken[COUNT_OF(option_table) + 1] = {{0}};
     for (int i = 0, count = 0; i < COUNT_OF(option_table); i++)
-        if (i < COMMON_OPTIONS || is_listed(program->options, option_table[i].name)) {
-            taken[count] = option_table[i];
-            taken[count++].may_shorten = true;
-        }
+        if (i < COMMON_OPTIONS || is_listed(program->options, option_table[i].name))
+            taken[count++] = option_table[i];
     parse_options(argc, argv, program->summary, taken);
     for_each_name(options.sections, require_section);
     if (options.workloads)

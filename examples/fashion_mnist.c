@@ -2,13 +2,11 @@
  * Linked with ranks/mpi.c, each rank takes a share of every batch. */
 #include "common/check.h"
 #include "common/clock.h"
-#include "common/cross_entropy.h"
 #include "common/formats.h"
 #include "common/idx.h"
-#include "common/linear.h"
+#include "common/mlp.h"
 #include "common/options.h"
 #include "common/progress.h"
-#include "common/relu.h"
 #include "common/setup.h"
 #include "ranks/ranks.h"
 
@@ -19,7 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { LAYERS = 3, CLASSES = 10 };
+enum { CLASSES = 10 };
 
 typedef struct settings {
     const char *data;
@@ -31,21 +29,13 @@ typedef struct settings {
     ranks ranks;
 } settings;
 
-/* Layer i reads values[i] and writes values[i + 1]. The pixels need no gradient, so grads[0] is
- * NULL. */
-typedef struct network {
-    linear layers[LAYERS];
-    float *values[LAYERS + 1], *grads[LAYERS + 1];
-    int *labels;
-} network;
-
 static settings read_settings(int argc, char **argv) {
     settings run = {.data = "/usr/share/datasets/fashion-mnist",
                     .epochs = 8,
                     .batch = 128,
                     .lr = 2e-3,
                     .formats.moments = OPTIM_FORMAT_FULL};
-    const option table[] = {
+    const option_entry table[] = {
         {"--data", "folder of the four IDX files, gzipped or not", .text = &run.data},
         {"--epochs", "passes over the training set", .integer = &run.epochs, .min = 1, .max = 1e6},
         {"--batch", "images in a step", .integer = &run.batch, .min = 1, .max = 1e6},
@@ -68,46 +58,19 @@ static settings read_settings(int argc, char **argv) {
     return run;
 }
 
-static network create_network(const settings *run, int pixels, rng *generator) {
-    const int widths[LAYERS + 1] = {pixels, 256, 128, CLASSES};
-    int64_t batch = run->batch;
-    optim_dtype dtype = formats_dtype(run->formats);
-    linear_mode mode = run->fused_linear ? LINEAR_FUSED : LINEAR_KEEPS_GRAD;
-    network net = {.labels = allocate(batch, sizeof(int))};
-    net.values[0] = allocate(batch * pixels, sizeof(float));
-    for (int i = 1; i <= LAYERS; i++) {
-        net.layers[i - 1] = linear_create(widths[i - 1], widths[i], dtype, mode, generator);
-        net.values[i] = allocate(batch * widths[i], sizeof(float));
-        net.grads[i] = allocate(batch * widths[i], sizeof(float));
-    }
-    return net;
-}
-
-static void free_network(network *net) {
-    for (int i = 0; i < LAYERS; i++)
-        linear_free(&net->layers[i]);
-    for (int i = 0; i <= LAYERS; i++) {
-        free(net->values[i]);
-        free(net->grads[i]);
-    }
-    free(net->labels);
-}
-
-static optim_optimizer *create_optimizer(const settings *run, network *net) {
-    static const char *const names[LAYERS] = {"hidden1", "hidden2", "output"};
+static optim_optimizer *create_optimizer(const settings *run, mlp *net) {
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     formats_configure(run->formats, run->seed, &config);
     config.amsgrad = !run->no_amsgrad;
     optim_optimizer *optimizer = ranks_create_optimizer(&config);
     check(optim_context_set_threads(optim_get_context(optimizer), run->threads));
-    for (int i = 0; i < LAYERS; i++)
-        linear_register(&net->layers[i], names[i], optimizer);
+    mlp_register(net, optimizer);
     check(optim_prepare(optimizer));
     return optimizer;
 }
 
 /* Loads images from `first` on in `order`, or in the set's own order if that is NULL. */
-static void load_images(network *net, const image_set *set, const int *order, int first, int rows) {
+static void load_images(mlp *net, const image_set *set, const int *order, int first, int rows) {
     int pixels = net->layers[0].inputs;
     for (int row = 0; row < rows; row++) {
         int index = order ? order[first + row] : first + row;
@@ -124,45 +87,21 @@ static int rows_from(const image_set *set, int first, int batch) {
     return batch < set->count - first ? batch : set->count - first;
 }
 
-static score forward(network *net, int rows) {
-    for (int i = 0; i < LAYERS; i++) {
-        if (i > 0)
-            relu_forward((int64_t)rows * net->layers[i].inputs, net->values[i]);
-        linear_forward(&net->layers[i], rows, net->values[i], net->values[i + 1]);
-    }
-    score result =
-        cross_entropy(rows, CLASSES, net->values[LAYERS], net->labels, net->grads[LAYERS]);
-    if (!isfinite(result.loss))
-        fail("training diverged; try a lower --lr");
-    return result;
-}
-
-static void backward(network *net, int rows) {
-    for (int i = LAYERS - 1; i >= 0; i--) {
-        linear *layer = &net->layers[i];
-        if (i > 0) {
-            linear_backward_input(layer, rows, net->grads[i + 1], net->grads[i]);
-            relu_backward((int64_t)rows * layer->inputs, net->values[i], net->grads[i]);
-        }
-        linear_backward_weights(layer, rows, net->values[i], net->grads[i + 1]);
-    }
-}
-
 /* The optimizer averages the ranks' gradients, so each is weighted by its share of the batch. */
-static score find_gradients(ranks team, network *net, const image_set *set, const int *order,
-                            int first, int rows) {
+static score find_gradients(ranks team, mlp *net, const image_set *set, const int *order, int first,
+                            int rows) {
     int before = (int)((int64_t)rows * team.own / team.count);
     int own_rows = (int)((int64_t)rows * (team.own + 1) / team.count) - before;
     load_images(net, set, order, first + before, own_rows);
-    score result = forward(net, own_rows);
+    score result = mlp_forward(net, own_rows);
     cblas_sscal(own_rows * CLASSES, (float)own_rows * (float)team.count / (float)rows,
                 net->grads[LAYERS], 1);
-    backward(net, own_rows);
+    mlp_backward(net, own_rows);
     return result;
 }
 
-static void train(const settings *run, network *net, optim_optimizer *optimizer,
-                  const image_set *set, rng *generator) {
+static void train(const settings *run, mlp *net, optim_optimizer *optimizer, const image_set *set,
+                  rng *generator) {
     int *order = allocate(set->count, sizeof *order);
     for (int i = 0; i < set->count; i++)
         order[i] = i;
@@ -211,12 +150,12 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
     free(order);
 }
 
-static double accuracy(network *net, const image_set *set, int batch) {
+static double accuracy(mlp *net, const image_set *set, int batch) {
     double correct = 0;
     for (int first = 0, rows; first < set->count; first += rows) {
         rows = rows_from(set, first, batch);
         load_images(net, set, NULL, first, rows);
-        correct += forward(net, rows).correct;
+        correct += mlp_forward(net, rows).correct;
     }
     return correct / set->count;
 }
@@ -240,14 +179,16 @@ int main(int argc, char **argv) {
         run.batch = training.count;
 
     rng generator = {(uint64_t)run.seed};
-    network net = create_network(&run, training.rows * training.columns, &generator);
+    const int widths[] = {training.rows * training.columns, 256, 128, CLASSES};
+    mlp net = mlp_create(widths, run.batch, formats_dtype(run.formats),
+                         run.fused_linear ? LINEAR_FUSED : LINEAR_KEEPS_GRAD, &generator);
     optim_optimizer *optimizer = create_optimizer(&run, &net);
     print_setup(optimizer);
     train(&run, &net, optimizer, &training, &generator);
     printf("test accuracy: %.4f\n", accuracy(&net, &test, run.batch));
 
     check(optim_destroy(optimizer));
-    free_network(&net);
+    mlp_free(&net);
     idx_free(&training);
     idx_free(&test);
     ranks_end();

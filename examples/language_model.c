@@ -2,14 +2,12 @@
  * layers, by AdamW with clipping, on a cosine schedule. */
 #include "common/check.h"
 #include "common/clock.h"
-#include "common/cross_entropy.h"
 #include "common/embedding.h"
 #include "common/formats.h"
-#include "common/linear.h"
 #include "common/megatron.h"
+#include "common/mlp.h"
 #include "common/options.h"
 #include "common/progress.h"
-#include "common/relu.h"
 #include "common/setup.h"
 #include "common/text.h"
 
@@ -21,7 +19,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CONTEXT = 8, HIDDEN_WIDTH = 256, LAYERS = 3, PROGRESS_LINES = 10, SPIKE = 50 };
+enum { CONTEXT = 8, HIDDEN_WIDTH = 256, PROGRESS_LINES = 10, SPIKE = 50 };
 
 /* 8-bit moments need rows of whole blocks, and three bring a table for ASCII text up to
  * OPTIM_COMPACT_ELEMENTS. */
@@ -46,13 +44,11 @@ typedef struct corpus {
     int held_out;
 } corpus;
 
-/* The embedding writes values[0]. Layer i reads values[i] and writes values[i + 1]. */
+/* The embedding gives the dense layers their inputs. */
 typedef struct network {
     embedding embedding;
-    linear layers[LAYERS];
-    float *values[LAYERS + 1], *grads[LAYERS + 1];
+    mlp dense;
     int *contexts; /* [batch][CONTEXT] */
-    int *labels;   /* [batch] */
 } network;
 
 static settings read_settings(int argc, char **argv) {
@@ -62,7 +58,7 @@ static settings read_settings(int argc, char **argv) {
                     .lr = 3e-3,
                     .clip = 1,
                     .formats.moments = OPTIM_FORMAT_FULL};
-    const option table[] = {
+    const option_entry table[] = {
         {"--data", "a text file, or a Megatron set's .bin, .idx or prefix", .text = &run.data},
         {"--no-mmap", "read tokens on demand, without mapping the file", .flag = &run.no_mmap},
         {"--steps", "updates to make", .integer = &run.steps, .min = 1, .max = 1e9},
@@ -121,32 +117,19 @@ static network create_network(const settings *run, int vocabulary, rng *generato
     optim_dtype dtype = formats_dtype(run->formats);
     network net = {.embedding = embedding_create(vocabulary, EMBEDDING_WIDTH, batch * CONTEXT,
                                                  dtype, generator),
-                   .contexts = allocate((int64_t)batch * CONTEXT, sizeof(int)),
-                   .labels = allocate(batch, sizeof(int))};
-    for (int i = 0; i < LAYERS; i++)
-        net.layers[i] =
-            linear_create(widths[i], widths[i + 1], dtype, LINEAR_KEEPS_GRAD, generator);
-    for (int i = 0; i <= LAYERS; i++) {
-        net.values[i] = allocate((int64_t)batch * widths[i], sizeof(float));
-        net.grads[i] = allocate((int64_t)batch * widths[i], sizeof(float));
-    }
+                   .contexts = allocate((int64_t)batch * CONTEXT, sizeof(int))};
+    net.dense = mlp_create(widths, batch, dtype, LINEAR_KEEPS_GRAD, generator);
+    net.dense.grads[0] = allocate((int64_t)batch * widths[0], sizeof(float));
     return net;
 }
 
 static void free_network(network *net) {
     embedding_free(&net->embedding);
-    for (int i = 0; i < LAYERS; i++)
-        linear_free(&net->layers[i]);
-    for (int i = 0; i <= LAYERS; i++) {
-        free(net->values[i]);
-        free(net->grads[i]);
-    }
+    mlp_free(&net->dense);
     free(net->contexts);
-    free(net->labels);
 }
 
 static optim_optimizer *create_optimizer(const settings *run, network *net) {
-    static const char *const names[LAYERS] = {"hidden1", "hidden2", "output"};
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     formats_configure(run->formats, run->seed, &config);
     config.weight_decay = 0.1;
@@ -158,8 +141,7 @@ static optim_optimizer *create_optimizer(const settings *run, network *net) {
     check(optim_context_set_threads(optim_get_context(optimizer), run->threads));
     check(optim_set_step_options(optimizer, &options));
     embedding_register(&net->embedding, "embedding.weight", optimizer);
-    for (int i = 0; i < LAYERS; i++)
-        linear_register(&net->layers[i], names[i], optimizer);
+    mlp_register(&net->dense, optimizer);
     return optimizer;
 }
 
@@ -169,38 +151,24 @@ static void load_row(network *net, int64_t row, const token_set *tokens, int64_t
     tokens_read(tokens, position - CONTEXT, CONTEXT + 1, window);
     for (int i = 0; i < CONTEXT; i++)
         net->contexts[row * CONTEXT + i] = window[i];
-    net->labels[row] = window[CONTEXT];
+    net->dense.labels[row] = window[CONTEXT];
 }
 
 /* Returns the loss, summed over the rows. */
 static double forward(network *net, int rows) {
-    embedding_forward(&net->embedding, rows * CONTEXT, net->contexts, net->values[0]);
-    for (int i = 0; i < LAYERS; i++) {
-        if (i > 0)
-            relu_forward((int64_t)rows * net->layers[i].inputs, net->values[i]);
-        linear_forward(&net->layers[i], rows, net->values[i], net->values[i + 1]);
-    }
-    score result = cross_entropy(rows, net->embedding.rows, net->values[LAYERS], net->labels,
-                                 net->grads[LAYERS]);
-    if (!isfinite(result.loss))
-        fail("training diverged; try a lower --lr");
-    return result.loss;
+    embedding_forward(&net->embedding, rows * CONTEXT, net->contexts, net->dense.values[0]);
+    return mlp_forward(&net->dense, rows).loss;
 }
 
 static void backward(network *net, int rows, optim_optimizer *optimizer) {
-    for (int i = LAYERS - 1; i >= 0; i--) {
-        linear *layer = &net->layers[i];
-        linear_backward_input(layer, rows, net->grads[i + 1], net->grads[i]);
-        if (i > 0)
-            relu_backward((int64_t)rows * layer->inputs, net->values[i], net->grads[i]);
-        linear_backward_weights(layer, rows, net->values[i], net->grads[i + 1]);
-    }
-    embedding_backward(&net->embedding, rows * CONTEXT, net->contexts, net->grads[0], optimizer);
+    mlp_backward(&net->dense, rows);
+    embedding_backward(&net->embedding, rows * CONTEXT, net->contexts, net->dense.grads[0],
+                       optimizer);
 }
 
 static void inject_spike(network *net, int rows) {
     for (int64_t i = 0; i < (int64_t)rows * net->embedding.rows; i++)
-        net->grads[LAYERS][i] *= SPIKE;
+        net->dense.grads[LAYERS][i] *= SPIKE;
 }
 
 /* `report` is that of the step before, and becomes this one's. */

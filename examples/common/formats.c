@@ -1,6 +1,6 @@
 #include "formats.h"
 
-option master_option(formats *chosen) {
+option_entry master_option(formats *chosen) {
     static const choice masters[] = {
         {"f32", OPTIM_MASTER_F32},
         {"split16", OPTIM_MASTER_SPLIT16},
@@ -10,15 +10,15 @@ option master_option(formats *chosen) {
         {"none", OPTIM_MASTER_NONE},
         {0},
     };
-    return (option){"--master", "train in bf16, with this master", .integer = &chosen->master,
-                    .choices = masters};
+    return (option_entry){"--master", "train in bf16, with this master", .integer = &chosen->master,
+                          .choices = masters};
 }
 
-option moments_option(formats *chosen) {
+option_entry moments_option(formats *chosen) {
     static const choice moments[] = {
         {"f32", OPTIM_FORMAT_FULL}, {"bf16", OPTIM_FORMAT_BF16}, {"8bit", OPTIM_FORMAT_8BIT}, {0}};
-    return (option){"--moments", "how m and v are stored", .integer = &chosen->moments,
-                    .choices = moments};
+    return (option_entry){"--moments", "how m and v are stored", .integer = &chosen->moments,
+                          .choices = moments};
 }
 
 optim_dtype formats_dtype(formats chosen) {

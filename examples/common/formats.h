@@ -12,8 +12,8 @@ typedef struct formats {
 } formats;
 
 /* Entries for a table of options. */
-option master_option(formats *chosen);
-option moments_option(formats *chosen);
+option_entry master_option(formats *chosen);
+option_entry moments_option(formats *chosen);
 
 /* Of the weights and of their gradients. */
 optim_dtype formats_dtype(formats chosen);

@@ -2,80 +2,57 @@
 
 #include "check.h"
 
+#include <getopt.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct choice_list {
-    char text[128];
-} choice_list;
-
-static choice_list list_choices(const choice *choices) {
-    choice_list list = {""};
+static const char *list_choices(const choice *choices) {
+    static char list[128];
+    *list = '\0';
     for (const choice *item = choices; item->name; item++) {
-        size_t used = strlen(list.text);
-        snprintf(list.text + used, sizeof list.text - used, "%s%s", used ? "|" : "", item->name);
+        size_t used = strlen(list);
+        snprintf(list + used, sizeof list - used, "%s%s", used ? "|" : "", item->name);
     }
     return list;
 }
 
-static const char *placeholder(const option *entry) {
-    if (entry->choices)
-        return "NAME";
-    return entry->flag ? "" : entry->text ? "TEXT" : entry->integer ? "N" : "X";
-}
-
-static void print_choices(const choice *choices, int usual) {
-    printf(": %s", list_choices(choices).text);
-    for (const choice *item = choices; item->name; item++)
-        if (item->value == usual)
-            printf(" (default: %s)", item->name);
-}
-
-static void print_help(const char *program, const char *summary, const option *table) {
+static _Noreturn void show_help(const char *program, const char *summary,
+                                const option_entry *table) {
     printf("usage: %s [options]\n%s\n\n", program, summary);
-    for (const option *entry = table; entry->name; entry++) {
-        const char *value = placeholder(entry);
-        printf("  %s %-*s %s", entry->name, 16 - (int)strlen(entry->name), value, entry->help);
+    for (const option_entry *entry = table; entry->name; entry++) {
+        const char *value = entry->choices ? "NAME"
+                            : entry->text  ? "TEXT"
+                            : entry->real  ? "X"
+                                           : "N";
+        printf("  %s %-*s %s", entry->name, 16 - (int)strlen(entry->name), entry->flag ? "" : value,
+               entry->help);
+        if (entry->choices)
+            printf(": %s", list_choices(entry->choices));
+        for (const choice *item = entry->choices; item && item->name; item++)
+            if (item->value == *entry->integer)
+                printf(" (default: %s)", item->name);
         if (entry->text && *entry->text)
             printf(" (default: %s)", *entry->text);
-        if (entry->integer && entry->choices)
-            print_choices(entry->choices, *entry->integer);
-        else if (entry->integer)
+        if (entry->integer && !entry->choices)
             printf(" (default: %d)", *entry->integer);
         if (entry->real)
             printf(" (default: %g)", *entry->real);
         putchar('\n');
     }
     printf("  %-17s %s\n", "--help", "show this text");
+    exit(EXIT_SUCCESS);
 }
 
-static const option *find_option(const option *table, const char *argument) {
-    size_t length = strcspn(argument, "=");
-    const option *shortened = NULL;
-    int matches = 0;
-    for (const option *entry = table; entry->name; entry++) {
-        if (strncmp(entry->name, argument, length) != 0)
-            continue;
-        if (strlen(entry->name) == length)
-            return entry;
-        shortened = entry;
-        matches++;
-    }
-    if (matches == 1 && shortened->may_shorten)
-        return shortened;
-    fail("unknown option '%s'; --help lists the options", argument);
-}
-
-static int find_choice(const option *entry, const char *text) {
+static int find_choice(const option_entry *entry, const char *text) {
     for (const choice *item = entry->choices; item->name; item++)
         if (strcmp(item->name, text) == 0)
             return item->value;
-    fail("%s is '%s', but must be one of %s", entry->name, text, list_choices(entry->choices).text);
+    fail("%s is '%s', but must be one of %s", entry->name, text, list_choices(entry->choices));
 }
 
-static void set_value(const option *entry, const char *text) {
+static void set_value(const option_entry *entry, const char *text) {
     if (entry->choices) {
         *entry->integer = find_choice(entry, text);
         return;
@@ -96,29 +73,31 @@ static void set_value(const option *entry, const char *text) {
         *entry->real = number;
 }
 
-void parse_options(int argc, char **argv, const char *summary, const option *table) {
-    /* First, while the table still holds the defaults. */
-    for (int i = 1; i < argc; i++) {
-        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
-            print_help(argv[0], summary, table);
-            exit(EXIT_SUCCESS);
-        }
-    }
-    for (int i = 1; i < argc; i++) {
-        const option *entry = find_option(table, argv[i]);
-        const char *equals = strchr(argv[i], '=');
-        if (entry->flag) {
-            if (equals)
-                fail("%s takes no value", entry->name);
+/* getopt_long gives each option's index in the table, after the letters. */
+enum { MOST_OPTIONS = 32, FIRST_INDEX = 256 };
+
+void parse_options(int argc, char **argv, const char *summary, const option_entry *table) {
+    struct option known[MOST_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
+    for (int i = 0; i < MOST_OPTIONS && table[i].name; i++)
+        known[i + 1] =
+            (struct option){table[i].name + strlen("--"),
+                            table[i].flag ? no_argument : required_argument, NULL, FIRST_INDEX + i};
+    /* The first pass stores nothing, so that the help shows the defaults. */
+    for (int found; (found = getopt_long(argc, argv, "h", known, NULL)) != -1;)
+        if (found == 'h')
+            show_help(argv[0], summary, table);
+        else if (found < FIRST_INDEX)
+            fail("--help lists the options");
+    optind = 0;
+    for (int found; (found = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+        const option_entry *entry = &table[found - FIRST_INDEX];
+        if (entry->flag)
             *entry->flag = true;
-        } else {
-            const char *text = equals ? equals + 1 : argv[++i]; /* argv ends with NULL */
-            if (!text || !*text)
-                fail("%s needs a value", entry->name);
-            if (!equals && strncmp(text, "--", 2) == 0)
-                fail("%s needs a value, but '%s' follows it; for such a value, write %s=%s",
-                     entry->name, text, entry->name, text);
-            set_value(entry, text);
-        }
+        else if (!*optarg || strncmp(optarg, "--", 2) == 0)
+            fail("%s needs a value, but '%s' follows it", entry->name, optarg);
+        else
+            set_value(entry, optarg);
     }
+    if (optind < argc)
+        fail("'%s' is no option; --help lists them", argv[optind]);
 }

@@ -1,4 +1,4 @@
-/* Command-line options, from a table. */
+/* A table of command-line options, for getopt_long. */
 #ifndef EXAMPLES_OPTIONS_H
 #define EXAMPLES_OPTIONS_H
 
@@ -10,7 +10,7 @@ typedef struct choice {
 } choice;
 
 /* Exactly one of flag, text, integer and real is set. What it points to is the default. */
-typedef struct option {
+typedef struct option_entry {
     const char *name; /* with its dashes */
     const char *help;
     bool *flag;
@@ -19,11 +19,9 @@ typedef struct option {
     double *real;
     double min, max;       /* of an integer or a real, inclusive */
     const choice *choices; /* names for an integer, in place of a range; ends with a NULL name */
-    bool may_shorten;      /* to any start of its name that no other option has */
-} option;
+} option_entry;
 
-/* Takes `--name value` and `--name=value`. The table ends with a NULL name. It exits after --help,
- * and fails on a bad option. */
-void parse_options(int argc, char **argv, const char *summary, const option *table);
+/* The table ends with a NULL name. It exits after --help, and fails on a bad option. */
+void parse_options(int argc, char **argv, const char *summary, const option_entry *table);
 
 #endif

@@ -12,9 +12,9 @@
 #define GENERATOR_KEY "generator"
 #define DATA_KEY "data_crc32"
 
-option resume_option(checkpoint_paths *paths) {
-    return (option){"--resume", "carry on from a saved run; repeat its other options",
-                    .text = &paths->resume};
+option_entry resume_option(checkpoint_paths *paths) {
+    return (option_entry){"--resume", "carry on from a saved run; repeat its other options",
+                          .text = &paths->resume};
 }
 
 static void ignore_note(void *user, const char *key, const char *value) {

@@ -11,7 +11,7 @@ typedef struct checkpoint_paths {
     const char *save, *resume; /* either may be NULL */
 } checkpoint_paths;
 
-option resume_option(checkpoint_paths *paths);
+option_entry resume_option(checkpoint_paths *paths);
 
 /* What must be the same for one run to carry on from another. */
 typedef struct run_identity {

@@ -118,9 +118,10 @@ check "test images of another size" refuses '4x4, but .* 5x5' train_with $test_i
 
 check "--help shows the defaults" prints '--epochs N .*(default: 8)' train --help
 check "--help lists the choices" prints ': f32|bf16|8bit (default: f32)$' train --help
-check "an unknown option" refuses "unknown option '--epoch'" train --epoch 1
-check "a missing value" refuses '--lr needs a value' train --lr
-check "a value for a flag" refuses 'takes no value' train --no-amsgrad=0
+check "an unknown option" refuses "option '--rounds'" train --rounds 1
+check "a value without one" refuses "'3' is no option" train 3
+check "a missing value" refuses '--lr. requires an argument' train --lr
+check "a value for a flag" refuses 'allow an argument' train --no-amsgrad=0
 for bad in epochs=0 epochs=1.5 batch=8x threads=-1 seed=1e99 lr=nan master=split moments=8; do
     check "--$bad" refuses "--${bad%=*} is '${bad#*=}', but must be" train "--$bad"
 done
