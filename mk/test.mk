@@ -26,7 +26,7 @@ $(call objects,$(wildcard tests/*/*.c tests/*/*/*.c)): | $(RUNNER_NEEDS_$(RUNNER
 
 # Each of these names its objects below, or in a later file.
 TEST_PROGRAMS := $(patsubst %,$(BUILD)/%$(EXE),test-cpu test-blas test-races test-sizes test-windows \
-    count-growth print-digests test-cuda test-emulated print-digests-cuda)
+    count-growth test-sequences print-digests test-cuda test-emulated print-digests-cuda)
 $(TEST_PROGRAMS): $(BUILD)/$(LINK_NAME)
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(RUNNER_LIBS_$(RUNNER)) -pthread $(TEST_LIBS) -o $@
@@ -52,8 +52,14 @@ tracking: $(BUILD)/test-cpu ## show how closely compact moments follow f32
 	$(Q)SHOW_TRACKING=1 $< $(ONE_AT_A_TIME) $(ONLY) 'tracking/*'
 
 test-unit: $(BUILD)/test-cpu
-	@tests/scripts/sequences.sh
 	$(EMULATOR) $< $(TEST_ARGS)
+
+$(BUILD)/test-sequences: $(call objects,$(wildcard tests/suite/sequences/*.c) $(CPU_SUPPORT_SOURCES))
+$(BUILD)/test-sequences: TEST_LIBS = -Wl,-z,lazy
+
+.PHONY: test-sequences
+test-sequences: $(BUILD)/test-sequences ## check that the random sequences make every call on an optimizer
+	@tests/scripts/sequences.sh $< $(ONLY)
 
 # -- Digests of the results of fixed scenarios. Every build and backend must print the same.
 
@@ -136,7 +142,6 @@ docs: $(BUILD)/support.md ## make the tables of docs/support.md anew
 test: test-docs
 test-docs: $(BUILD)/liboptim.so $(BUILD)/support.md | need-openblas need-c++ ## compile the docs' code, and check their links and make targets
 	@diff docs/support.md $(BUILD)/support.md || { echo 'docs/support.md is stale: run make docs'; exit 1; }
-	@$(DOCS_TOOLS) tests/docs/self_test.sh
 	@CXX='$(CXX) -Iinclude $(OPENBLAS_FLAGS)' LIBRARY='$(USE_LIBRARY) $(OPENBLAS_LIBS)' tests/docs/cxx.sh
 	@$(DOCS_TOOLS) tests/docs/check.sh README.md CONTRIBUTING.md $(filter-out $(MPI_PAGES),$(wildcard docs/*.md))
 

@@ -1,7 +1,5 @@
 /* Each function makes calls with random arguments, and changes the model to match.
- *
- * tests/scripts/sequences.sh fails if the header has a call on an optimizer that this folder lacks.
- */
+ * `make test-sequences` fails if the header has a call on an optimizer that they never make. */
 #ifndef SEQUENCES_CALLS_H
 #define SEQUENCES_CALLS_H
 
