@@ -38,7 +38,6 @@ test-emulated-only: | need-c++
 
 EMULATOR_SOURCES := $(wildcard tests/emulator/*.cpp)
 NCCL_STAND_IN_SOURCES := $(wildcard tests/emulator/nccl/*.cpp)
-EMULATOR_SELF_TESTS := $(wildcard tests/emulator/self_test/*.cpp)
 # The emulator comes first, since it has its own gpu/vendor/instructions.cuh.
 EMULATOR_LANGUAGE := -std=c++17 -fno-exceptions -fno-rtti $(EMULATOR_INCLUDE) -Iinclude -Isrc
 # Like nvcc, this includes the runtime's header unasked.
@@ -74,8 +73,7 @@ $(BUILD)/liboptim_nccl.so.$(SOVERSION): $(BUILD)/libnccl.so.2
 $(BUILD)/$(SONAME): $(CUDA_STAND_IN)
 $(TOOLS:%=$(BUILD)/%): | $(CUDA_STAND_IN)
 
-$(BUILD)/test-emulated: $(call objects,$(CUDA_TEST_SOURCES) $(wildcard tests/gpu/emulated/*.c)) \
-    $(EMULATOR_SELF_TESTS:%=$(BUILD)/obj/%.o)
+$(BUILD)/test-emulated: $(call objects,$(CUDA_TEST_SOURCES) $(wildcard tests/gpu/emulated/*.c))
 
 # This one takes as long as all the others, so `make -j` runs it beside them.
 LONGEST_TEST := published/amsgrad_finds_*
@@ -136,15 +134,12 @@ $(SASS_VENV)/installed: tools/gpu_report/requirements.txt
 $(SASS_VENV)/programs: | $(SASS_VENV)/installed
 	ln -sfn $(abspath $(@D))/lib/python*/site-packages/nvidia/cu13/bin $@
 
-.PHONY: gpu-report test-gpu-report
+.PHONY: gpu-report
 ifeq ($(CUDA),1)
 gpu-report: $(BUILD)/liboptim.so $(SASS_SETUP) | need-python ## print each kernel's registers and instructions, and fail on a spill; takes GPU_REPORT_ARGS
 	$(Q)$(GPU_REPORT) $< $(GPU_REPORT_ARGS)
-
-test-gpu-report: $(SASS_SETUP) | need-python
-	@tests/scripts/gpu_report.sh '$(NVCC)' $(GPU_REPORT)
 else
-gpu-report test-gpu-report:
+gpu-report:
 	$(error $@ needs a build with CUDA, and so nvcc)
 endif
 

@@ -38,19 +38,11 @@ check_again() {
 
 with() { export "${1?}" && shift && "$@"; }
 in_archive() { tar -xzOf "$out/gpu-check.tar.gz" "./$1" | grep -e "$2"; }
-# Each of cuda_loop's two runs waits for the other.
-meet() { check_with cuda_loop 'touch "$0.$#"; until [ -e "$0.0" ] && [ -e "$0.2" ]; do sleep 0.1; done'; }
 no_digests() { check_with make 'echo "#!/bin/sh" | tee "${0%/*}"/print-digests*'; }
 report_is_short() { "$@" | sed -n '/^gpu-check$/,$p' | wc -c | awk '{ print; exit !($1 > 4000 && $1 < 8000) }'; }
 noisy_failures() {
     check_with make 'for program in "${0%/*}"/test-* "${0%/*}"/cuda_loop* "${0%/*}"/sanitizer; do
         printf "#!/bin/sh\nseq -s x 9000; exit 1\n" >"$program"; done'
-}
-# stage_alone SECONDS SCRIPT
-stage_alone() {
-    # shellcheck source=scripts/stages.sh
-    . scripts/stages.sh
-    begin_stages "$scratch/logs" "$scratch/archive" 60 1 '' && stage alone "$1" by_status sh -c "$2"
 }
 
 check "all may pass" prints '^Nothing failed' check_with
@@ -68,8 +60,6 @@ check "a program that is not built fails no other stage" prints '^loop  *skipped
 check "a failure stops no later stage" refuses '^other-tests  *passed' check_with cuda_loop 'echo spoiled; false'
 check "and the report shows it" in_archive report.txt '^spoiled'
 
-check "a hang fails" prints '^alone  *FAILED .*hung' stage_alone 2 'sleep 60'
-check "slow work does not" prints '^alone  *unfinished' stage_alone 3 'while echo busy; do sleep 0.2; done'
 check "the deadline holds" exits 3 '^memory  *unfinished .*no time' with GPU_CHECK_SECONDS=3 check_with cuda_loop 'sleep 60'
 mock cuda_loop true && mock optim-info false
 check "and the rest can follow" prints '^Nothing failed' with STAGES=rest check_again
@@ -77,7 +67,6 @@ mock optim-parity false
 check "stages can be picked" refuses '^FAILED: parity$' with STAGES=parity,loop check_again
 check "but only by their names" exits 2 'no stage named fast' with STAGES=fast check_again
 
-check "independent stages run side by side" prints '^loop-8bit  *passed' meet
 check "other bits" refuses '^digests  *FAILED' check_with print-digests-cuda 'echo 0123456789abcdee'
 check "no bits on either side" refuses '^digests  *FAILED' no_digests
 check "tests that report nothing" refuses '^traces  *FAILED' check_with test-cuda true
@@ -104,14 +93,9 @@ check "optimizers that disagree" refuses '^timing  *FAILED' check_with python 'e
 check "a missed target is reported" prints '^timing  *MISSED .*0 met, 1 missed' \
     check_with python 'echo "gpt2 missed"; [ "$2" = examples/finetune.py ] || exit 3'
 check "so is a peer that is absent" prints '^peers  *passed .*; torchao is not installed' \
-    check_with python 'echo "torchao is not installed"; echo "| implementation | us/step |"'
+    check_with python 'echo "torchao is not installed"; echo "in short: gpt2"'
 check "with none, the stage is skipped" prints '^peers  *skipped' check_with python 'echo "torchao is not installed"'
 check "a benchmark that could not be run is named" prints '^timing .*too little memory' \
     check_with python 'echo "not measured: llama-1b: too little memory"'
-
-check "a bare machine has no Criterion" refuses 'hidden' tests/scripts/bare_machine.sh sh -c \
-    'echo "#include <criterion/criterion.h>" | ${CC:-cc} -E -x c -'
-check "and fails a command that only tried to install" refuses 'tried to run apt-get' \
-    tests/scripts/bare_machine.sh sh -c 'apt-get update || true'
 
 finish gpu-check

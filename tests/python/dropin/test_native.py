@@ -1,15 +1,14 @@
-"""The extension module, against the library in OPTIM_LIBRARY. It needs no PyTorch."""
+"""The extension module by itself, over plain buffers."""
 
 import math
-import os
 import threading
 import time
 import unittest
 from array import array
-from pathlib import Path
 from typing import Any
 
 from liboptim import _C, OptimError
+from liboptim._library import packaged_library
 
 
 def floats(*values: float) -> "array[float]":
@@ -26,7 +25,7 @@ def words(*values: int) -> bytes:
 
 class NativeTest(unittest.TestCase):
     def setUp(self) -> None:
-        self.library = _C.Library(Path(os.environ["OPTIM_LIBRARY"]))
+        self.library = packaged_library()
 
     def optimizer_of(
         self, weights: "array[float]", grad: "array[float]", **config: object
