@@ -12,7 +12,7 @@ void report_timing(const struct model *model, const struct implementation *timed
     const int written = 3 + model->config.amsgrad + (model->config.ema_decay > 0),
               read = written + 1;
     REPORT_ROW(TEXT("workload", 10, model->workload.name), FLAG("amsgrad", model->config.amsgrad),
-               NUMBER("threads", 0, model->threads), TEXT("contender", 25, timed->name),
+               NUMBER("threads", 0, model->threads), TEXT("implementation", 25, timed->name),
                NUMBER("ns_per_element", 3, nanoseconds),
                NUMBER("gb_per_s", 1, (read + written) * (int)sizeof(float) / nanoseconds),
                NUMBER("spread_pct", 1, spread_percent(timed)),

@@ -1,6 +1,7 @@
 # The benchmarks. BENCH_ARGS, BENCH_TORCH_ARGS and BENCH_PEERS_ARGS take --help, which lists options.
 
-# The C programs are one driver, linked with different sections.
+# The C programs are one driver, linked with different sections. It prints its JSON without a
+# library, since `make gpu-check` builds two of them on machines where nothing can be installed.
 BENCH_BORROWED := $(patsubst %,$(BUILD)/obj/bench/%.o,clock options)
 BENCH_DRIVER := $(BENCH_BORROWED) $(call objects,$(patsubst %,bench/%.c,driver model report timing workloads))
 BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines layouts linear partition stream targets)
@@ -52,7 +53,7 @@ PEERS_SETUP := $(call env_for,$(PEERS_PYTHON),$(PEERS_VENV))
 $(PEERS_VENV)/installed: $(addprefix bench/python/,peers-requirements.txt requirements.txt)
 
 .PHONY: bench bench-c bench-torch bench-peers bench-plots bench-memory bench-training-memory bench-convergence \
-    test-bench test-bench-python
+    test-bench
 
 # One after the other, even under -j, or they would disturb each other.
 bench: ## measure speed: bench-c, then bench-torch
@@ -84,7 +85,7 @@ PLOT_FOLDER ?= docs/images
 bench-plots: $(BUILD)/bench-memory $(PLOT_SETUP) ## measure and draw speed.png and memory.png in docs/images
 	+$(Q)test -f $(BUILD)/peers.json || $(MAKE) bench-peers
 	$(Q)$(call drive,$(PEERS_PYTHON),peers) --output $(BUILD)/sizes.json \
-	    --events f32 --workloads $(PLOT_SIZES) --rounds 9
+	    --scenarios f32 --workloads $(PLOT_SIZES) --rounds 9
 	$(Q)$(BUILD)/bench-memory --workloads gpt2 --json > $(BUILD)/memory.json
 	$(Q)$(PLOT_PYTHON) $(PYTHON_DRIVER) plots --sizes $(BUILD)/sizes.json \
 	    --peers $(BUILD)/peers.json --memory $(BUILD)/memory.json --output $(PLOT_FOLDER)
@@ -102,21 +103,16 @@ bench-convergence: $(TRAINERS:%=$(BUILD)/%) $(PYTHON_PACKAGE) $(PLOT_SETUP) $(BE
 	    --torch-python $(BENCH_PYTHON) --output $(BUILD)/convergence $(BENCH_ARGS)
 
 # Nothing here depends on time: it fails if a baseline is wrong or a memory target is missed.
-# The last line shortens the options, as released scripts may.
-test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory test-bench-python ## check that the benchmarks work
+test-bench: $(BUILD)/bench-speed $(BUILD)/bench-memory | need-python ## check that the benchmarks work
 	$(BUILD)/bench-speed --workloads mlp,2000x512,3x7 --rounds 1 --sample-ms 0 > $(BUILD)/bench-speed.txt
 	$(BUILD)/bench-memory --workloads resnet50,mlp > $(BUILD)/bench-memory.txt || { cat $(BUILD)/bench-memory.txt; exit 1; }
 	grep '^resnet50  *resident  *off .* met$$' $(BUILD)/bench-memory.txt
 	grep '^mlp  *resident  *off .* -$$' $(BUILD)/bench-memory.txt
-	$(BUILD)/bench-speed --sec sweep --work 3x7 --r 1 --sample=0 --j | python3 -m json.tool > /dev/null
-
-test-bench-python: $(BUILD)/liboptim.so $(PYTHON_PACKAGE) $(BUILD)/language_model | need-python
-	CC='$(CC)' OPTIM_LIBRARY=$< PYTHONPATH=$(PYTHON_PATH):bench/python:tools/gpu_report \
-	    python3 -m unittest discover -s tests/python
+	$(BUILD)/bench-speed --sections sweep --workloads 3x7 --rounds 1 --json | python3 -m json.tool > /dev/null
 
 $(call objects,bench/mpi.c): PROGRAM_FLAGS = $(MPI_FLAGS)
 $(call objects,bench/mpi.c): | need-mpi
-$(BUILD)/bench-mpi: $(BENCH_DRIVER) $(call objects,bench/mpi.c) $(BUILD)/liboptim_mpi.so
+$(BUILD)/bench-mpi: $(BENCH_DRIVER) $(call objects,bench/mpi.c bench/sharded.c) $(BUILD)/liboptim_mpi.so
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_MPI) -o $@
 
@@ -126,7 +122,7 @@ bench-mpi: $(BUILD)/bench-mpi ## measure the sharded step; honours RANKS and BEN
 
 $(call objects,bench/nccl.c): PROGRAM_FLAGS = $(NCCL_FLAGS)
 $(call objects,bench/nccl.c): | have-nccl
-$(BUILD)/bench-nccl: $(BENCH_DRIVER) $(call objects,bench/nccl.c) $(GPU_RANKS) $(BUILD)/liboptim_nccl.so
+$(BUILD)/bench-nccl: $(BENCH_DRIVER) $(call objects,bench/nccl.c bench/sharded.c) $(GPU_RANKS) $(BUILD)/liboptim_nccl.so
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_NCCL) -o $@
 

@@ -96,7 +96,7 @@ by_sharding_target() {
 by_targets() {
     if lacks_pytorch; then
         return
-    elif [ "$status" = 0 ] && logged ' is not installed$' && ! logged '^\| implementation'; then
+    elif [ "$status" = 0 ] && logged ' is not installed$' && ! logged '^in short: '; then
         outcome=skipped detail='no peer is installed'
     elif [ "$status" = 0 ] && [ -n "$rehearsal" ]; then
         detail='on the CPU, so it judges no target'
@@ -219,7 +219,7 @@ check_ranks() {
     fi
     program_stage nccl-loop 60 by_status cuda_loop_nccl --in-backward && await_stages
     ranks_stage nccl-all $((cards < 8 ? cards : 8)) test-nccl 'nccl/*'
-    program_stage nccl-timing 60 by_sharding_target bench-nccl ${rehearsal:+--workloads=3x700 --repeats=1}
+    program_stage nccl-timing 60 by_sharding_target bench-nccl ${rehearsal:+--workloads=3x700 --rounds=1}
     await_stages
 }
 

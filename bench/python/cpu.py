@@ -3,8 +3,8 @@
 import json
 import statistics
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -15,7 +15,7 @@ from inputs import draw_model, draw_rows
 from pipelines import Pipeline, Ways, clipping_ways, only_adamw
 from scenarios import ROW_PATTERNS
 from tables import Row, print_table
-from targets import DROP_IN, LIBOPTIM, SPARSE_ADAM, TORCH, Comparison
+from targets import DROP_IN, LIBOPTIM, SPARSE_ADAM, TORCH
 from timing import Sampler, Timings, Work, repeated_sampler, staged_sampler, time_rounds
 from with_torch import FromC, Model, TorchOptimizer, drop_in, pytorch_best
 from workloads import COMPACT, F32, MAX_NORM, ROW_WIDTH, SPARSE, Case, tensor_sizes
@@ -28,6 +28,39 @@ FRESH_ELEMENTS = 20_000_000  # of new gradients, in one sample
 TARGETS_CAPTION = """\
 targets: medians of the ratios within each round, against the fastest baseline. at_least is of speed
 and at_most of time. x_usual is the speed over the first baseline, which is the usual way."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One benchmark, with its targets."""
+
+    name: str
+    timings: Timings
+    baselines: Sequence[str]  # the first is the usual way to do the job; targets are of the fastest
+    at_least: Mapping[str, float] = field(default_factory=dict)  # times its speed
+    at_most: Mapping[str, float] = field(default_factory=dict)  # times its time
+
+    @property
+    def fastest(self) -> str:
+        return min(self.baselines, key=lambda name: self.timings[name].median)
+
+    def timing_rows(self) -> Iterator[Row]:
+        for name, timing in self.timings.items():
+            row: Row = {"benchmark": self.name, "implementation": name}
+            row["ms_per_step"] = 1000 * timing.median
+            speed = timing.speed_against(self.timings[self.fastest])
+            yield row | {"spread_pct": 100 * timing.spread, "x_fastest": speed}
+
+    def verdict_rows(self) -> Iterator[Row]:
+        usual, fastest = self.timings[self.baselines[0]], self.timings[self.fastest]
+        for name in (*self.at_least, *self.at_most):
+            ours, least, most = self.timings[name], self.at_least.get(name), self.at_most.get(name)
+            measured = ours.speed_against(fastest) if least else fastest.speed_against(ours)
+            met = measured >= least if least else measured <= self.at_most[name]
+            row: Row = {"benchmark": self.name, "implementation": name, "against": self.fastest}
+            row |= {"at_least": least, "at_most": most, "measured": measured}
+            over_usual = ours.speed_against(usual) if least else None
+            yield row | {"result": "met" if met else "missed", "x_usual": over_usual}
 
 
 def require_side_effects(name: str, checked: Implementation) -> None:

@@ -99,7 +99,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     option("gpu", "--workloads", any_of(or_workloads=True), usual, "any, or TENSORSxELEMENTS")
     option("gpu", "--rounds", at_least(2), 15, "samples of each implementation")
     option("gpu", "--sample-ms", at_least(0), 20, "repeat a step until a sample lasts this long")
-    subset("peers", "--events", ",".join(SCENARIOS))
+    subset("peers", "--scenarios", ",".join(SCENARIOS))
     subset("peers", "--peers", ",".join(PACKAGES))
     either = any_of(*ROW_PATTERNS, or_workloads=True)
     option("peers", "--workloads", either, None, "when sparse, uniform and Zipf; None: the usual")
@@ -122,9 +122,9 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
 
     options = parser.parse_args(arguments)
     if options.command == "peers":
-        options.plan = list(plan_runs(options.events, options.workloads, options.peers))
+        options.plan = list(plan_runs(options.scenarios, options.workloads, options.peers))
         if not options.plan:
-            parser.error("none of --events has both one of the workloads and one of the peers")
+            parser.error("none of --scenarios has both one of the workloads and one of the peers")
     return options
 
 

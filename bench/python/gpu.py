@@ -17,7 +17,6 @@ from agreement import require_agreement
 from inputs import draw_model, draw_rows
 from liboptim import OptimError
 from liboptim._C import MEASUREMENT_DOUBLES
-from tables import Row, print_table
 from targets import COPY, DROP_IN, IN_GRAPH, LIBOPTIM, LINK, SPARSE_ADAM, TORCH
 from timing import Timing, Work, repeated_sampler, time_rounds, wall_clock
 from with_torch import FromC, TorchOptimizer, drop_in, pytorch_best
@@ -195,17 +194,14 @@ def attempt(name: str, peer: str | None, benchmark: Benchmark, options: Namespac
 
 def print_result(name: str, timings: Mapping[str, Timing], traffic: int) -> None:
     theirs, copy = next(timings[x] for x in timings if x.startswith("torch ")), timings.get(COPY)
-    rows: list[Row] = []
-    for each, timing in timings.items():
-        row = {"implementation": each, "us/step": 1e6 * timing.median}
-        row |= {"spread %": 100 * timing.spread, "x torch": timing.speed_against(theirs)}
-        if LINK in timings:
-            row["x link"] = timing.speed_against(timings[LINK])
-        rows.append(row | {"x copy": copy and timing.speed_against(copy)})
     if copy:
         rate = traffic / copy.median / 1e9
         name += f": liboptim moves {traffic / 1e6:,.1f} MB, and the copy {rate:,.0f} GB/s"
-    print_table(name, rows)
+    print(f"\n{name}")
+    baselines = {"torch": theirs, "link": timings.get(LINK), "copy": copy}
+    for each, timing in timings.items():
+        speeds = (f"{timing.speed_against(y):6.2f} x {x}" for x, y in baselines.items() if y)
+        print(f"  {each:<22}{1e6 * timing.median:12,.1f} us {timing.spread:6.1%} spread", *speeds)
 
 
 def in_short(name: str, timings: Mapping[str, Timing]) -> str:

@@ -1,4 +1,4 @@
-"""What the runs against the peers show. The keys of its rows are those of the released JSON."""
+"""What the runs against the peers show."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,12 +20,12 @@ class Run:
     state_bytes: Mapping[str, int]
 
     def row(self, **cells: object) -> Row:
-        return {"event": self.scenario, "workload": self.workload, **cells}
+        return {"scenario": self.scenario, "workload": self.workload, **cells}
 
     def verdict(self, ours: str, peer: str, at_least: float) -> Row:
         speed = self.timings[ours].speed_against(self.timings[peer])
         middle = quartiles(self.timings[ours].ratios(self.timings[peer]))
-        row = self.row(contender=ours, peer=peer, at_least=at_least)
+        row = self.row(implementation=ours, peer=peer, at_least=at_least)
         return row | {"speed": speed, "quartiles": middle, "met": speed >= at_least}
 
 
@@ -42,9 +42,12 @@ def verdict_text(verdict: Row) -> str:
 
 def time_rows(figures: Sequence[Row]) -> Iterator[Row]:
     """For one scenario. An implementation's state is that on the largest workload that it ran."""
-    for name in dict.fromkeys(figure["contender"] for figure in figures):
-        row: Row = {figures[0]["event"]: name, **{figure["workload"]: None for figure in figures}}
-        for figure in (own := [figure for figure in figures if figure["contender"] == name]):
+    for name in dict.fromkeys(figure["implementation"] for figure in figures):
+        row: Row = {
+            figures[0]["scenario"]: name,
+            **{figure["workload"]: None for figure in figures},
+        }
+        for figure in (own := [figure for figure in figures if figure["implementation"] == name]):
             ms = 1000 * figure["seconds"]
             three_digits = f"{ms:,.0f}" if ms >= 99.95 else f"{ms:#.3g}"
             row[figure["workload"]] = f"{three_digits} ({figure['spread']:.0%})"
@@ -60,8 +63,8 @@ class Report:
 
     def add_absence(self, scenario: str, workload: str | None, peer: str, reason: str) -> None:
         """A workload of None stands for all."""
-        row = {"event": scenario, "workload": workload, "peer": peer}
-        self.absences.append(row | {"reason": reason})
+        row = {"scenario": scenario, "workload": workload, "peer": peer, "reason": reason}
+        self.absences.append(row)
 
     def benchmarks(self) -> list[list[Run]]:
         """The runs of each scenario and workload."""
@@ -74,7 +77,7 @@ class Report:
             for name in dict.fromkeys(name for run in runs for name in run.timings):
                 first, *_ = own = [run for run in runs if name in run.timings]
                 timing = Timing([seconds for run in own for seconds in run.timings[name].seconds])
-                row = first.row(parameters=first.parameters, contender=name)
+                row = first.row(parameters=first.parameters, implementation=name)
                 row |= {"seconds": timing.median, "spread": timing.spread}
                 yield row | {"samples": len(timing.seconds), "state_bytes": first.state_bytes[name]}
 
@@ -90,7 +93,7 @@ class Report:
             "no_peer_ahead": [closest_peer(x, runs) for runs in self.benchmarks() for x in OURS],
             "mlp_targets": list(self.mlp_verdicts()),
             "absences": self.absences,
-            "heats": [{"event": row.pop("scenario"), **row} for row in map(asdict, self.runs)],
+            "runs": [asdict(run) for run in self.runs],
         }
         return json.dumps({"facts": self.facts, **tables}, indent=1)
 
@@ -98,7 +101,7 @@ class Report:
         print(*(f"- {name}: {value}" for name, value in self.facts.items()), sep="\n")
         caption = "Median ms a step (interquartile range), and bytes of state a parameter:"
         for scenario in dict.fromkeys(run.scenario for run in self.runs):
-            rows = list(time_rows([x for x in self.figures() if x["event"] == scenario]))
+            rows = list(time_rows([x for x in self.figures() if x["scenario"] == scenario]))
             print_table(caption, rows)
 
         rows = []

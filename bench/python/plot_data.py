@@ -19,7 +19,7 @@ def speed_curves(peers: Row) -> dict[str, dict[int, float]]:
     """Billions of parameters a second, by the number of parameters."""
     curves: dict[str, dict[int, float]] = defaultdict(dict)
     for x in by_size(peers):
-        curves[x["contender"]][x["parameters"]] = x["parameters"] / x["seconds"] / 1e9
+        curves[x["implementation"]][x["parameters"]] = x["parameters"] / x["seconds"] / 1e9
     return curves
 
 
@@ -37,8 +37,8 @@ def peer_footprints(peers: Row) -> Footprints:
     """On the largest workload of each dense scenario, whose weights are f32."""
     found: Footprints = {}
     for figure in by_size(peers):
-        case, *_ = SCENARIOS[figure["event"]]
-        if not case.sparse and figure["contender"] not in OURS:
-            model, totals = found.setdefault(figure["contender"], (MODEL_BYTES["f32"], {}))
+        case, *_ = SCENARIOS[figure["scenario"]]
+        if not case.sparse and figure["implementation"] not in OURS:
+            model, totals = found.setdefault(figure["implementation"], (MODEL_BYTES["f32"], {}))
             totals[case.amsgrad] = model + figure["state_bytes"] / figure["parameters"]
     return found

@@ -1,48 +1,13 @@
-"""Judges times against their targets, on the CPU and on a GPU."""
+"""The names of the implementations, and the targets for their times on a GPU."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 
-from tables import Row
 from timing import Timing
 
 LIBOPTIM, IN_GRAPH, DROP_IN = "liboptim", "liboptim graph", "liboptim.torch"
 COPY, TORCH, SPARSE_ADAM = "copy", "torch fused", "torch SparseAdam"
 LINK = "link, both ways"
 TARGET_MISSED = 3  # an exit status
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One benchmark on the CPU. The keys of its rows are those of the released JSON."""
-
-    name: str
-    timings: Mapping[str, Timing]
-    baselines: Sequence[str]  # the first is the usual way to do the job; targets are of the fastest
-    at_least: Mapping[str, float] = field(default_factory=dict)  # times its speed
-    at_most: Mapping[str, float] = field(default_factory=dict)  # times its time
-
-    @property
-    def fastest(self) -> str:
-        return min(self.baselines, key=lambda name: self.timings[name].median)
-
-    def timing_rows(self) -> Iterator[Row]:
-        for name, timing in self.timings.items():
-            row: Row = {"race": self.name, "contender": name, "ms_per_step": 1000 * timing.median}
-            speed = timing.speed_against(self.timings[self.fastest])
-            yield row | {"spread_pct": 100 * timing.spread, "x_fastest_rival": speed}
-
-    def verdict_rows(self) -> Iterator[Row]:
-        usual, fastest = self.timings[self.baselines[0]], self.timings[self.fastest]
-        for name in (*self.at_least, *self.at_most):
-            ours, least, most = self.timings[name], self.at_least.get(name), self.at_most.get(name)
-            measured = ours.speed_against(fastest) if least else fastest.speed_against(ours)
-            met = measured >= least if least else measured <= self.at_most[name]
-            row: Row = {"race": self.name, "contender": name, "against": self.fastest}
-            row |= {"at_least": least, "at_most": most, "measured": measured}
-            over_usual = ours.speed_against(usual) if least else None
-            yield row | {"result": "met" if met else "missed", "x_usual": over_usual}
-
 
 # What the CUDA backend aims for on an H100 or an H200: its least speed over each baseline,
 # first on the large models.

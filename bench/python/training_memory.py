@@ -18,7 +18,6 @@ import torch
 
 from liboptim.torch import AdamW
 from llama import SIZES, Llama, Size, random_llama
-from tables import Row, print_table
 from targets import TARGET_MISSED
 
 STEPS, TOKENS = 2, 2
@@ -94,9 +93,11 @@ def room_on(device: str) -> int:
 
 def main(options: Namespace) -> int:
     device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    size, rows = SIZES[options.size], list[Row]()
+    size, status = SIZES[options.size], 0
     with torch.device("meta"):
         counts = [param.numel() for param in Llama(size).parameters()]
+    name = torch.cuda.get_device_name() if device == "cuda" else "the CPU"
+    print(f"Whole steps on {name}, with {sum(counts):,} parameters")
     # Or the C library would keep freed gradients of up to 32 MB, in case they are wanted again.
     os.environ["MALLOC_MMAP_THRESHOLD_"] = "131072"
     for way in WAYS:
@@ -108,13 +109,10 @@ def main(options: Namespace) -> int:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             peak = process.submit(peak_of, way, size, device).result()
         rest = (peak - max(counts) * way.dtype.itemsize) / sum(counts)
-        most = way.most_bytes if options.size == "1b" else None
-        row = {"optimizer": way.name, "peak GB": peak / 1e9, "bytes": peak / sum(counts)}
-        row |= {"without the largest gradient": rest, "at most": most}
-        rows.append(row | {"result": most and ("met" if rest <= most else "missed")})
-    name = torch.cuda.get_device_name() if device == "cuda" else "the CPU"
-    print_table(f"Whole steps on {name}, for each of {sum(counts):,} parameters", rows)
-    for row in rows:
-        if row["result"]:
-            print(f"target: {row['optimizer']}: at most {row['at most']} bytes: {row['result']}")
-    return TARGET_MISSED if any(row["result"] == "missed" for row in rows) else 0
+        figures = f"{peak / 1e9:6.2f} GB, {peak / sum(counts):5.2f} bytes a parameter"
+        print(f"{way.name:<38}{figures}, {rest:5.2f} without the largest gradient", flush=True)
+        if way.most_bytes and options.size == "1b":
+            verdict = "met" if rest <= way.most_bytes else "missed"
+            print(f"target: {way.name}: at most {way.most_bytes} bytes: {verdict}")
+            status = status if verdict == "met" else TARGET_MISSED
+    return status

@@ -54,7 +54,7 @@ check "its checkpoint resumes without MPI" prints 'resumed after epoch 4' \
     "$build/fashion_mnist" --data "$scratch/data" --epochs 5 --resume "$scratch/whole"
 
 check "the benchmark's implementations agree" prints 'all-reduce' \
-    launch 3 "$build/bench-mpi" --workloads mlp,3x7 --warm-up 0 --repeats 1 --clip
+    launch 3 "$build/bench-mpi" --workloads mlp,3x7 --warm-up 0 --rounds 1 --clip
 
 works_by_pkg_config() {
     flags=$(PKG_CONFIG_PATH="$prefix/lib/pkgconfig" pkg-config --cflags --libs optim-mpi) || return

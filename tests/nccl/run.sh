@@ -33,6 +33,6 @@ check "and on sends that wait for each other" mistaken deadlock 'waits for ever'
 check "cuda_loop trains on all GPUs" prints '^learned' "$build/cuda_loop_nccl" --moments 8bit --in-backward --offload
 check "and refuses more than there are" refuses '3 GPUs are asked for, but there are 2' "$build/cuda_loop_nccl" --gpus 3
 check "the benchmark's implementations agree" prints 'graph  *all-reduce 25 MiB' \
-    "$build/bench-nccl" --workloads 3x700 --warm-up 0 --repeats 1 --clip
+    "$build/bench-nccl" --workloads 3x700 --warm-up 0 --rounds 1 --clip
 
 finish nccl

@@ -12,26 +12,26 @@
 enum { ROUNDS = 7, PATTERN_BYTES = 1 << 16 };
 
 /* The first is the copy, and the rest share its two buffers as their weights and gradients. */
-static const struct contender {
+static const struct workload {
     const char *name;
     double bytes_moved; /* for an element */
     optim_dtype dtype;
     optim_format moments; /* none for the norm alone */
-} contenders[] = {{"a copy", 8, OPTIM_F32, OPTIM_FORMAT_DEFAULT},
-                  {"f32", 28, OPTIM_F32, OPTIM_FORMAT_FULL},
-                  {"bf16, bf16 moments", 14, OPTIM_BF16, OPTIM_FORMAT_BF16},
-                  {"bf16, 8-bit moments", 10.25, OPTIM_BF16, OPTIM_FORMAT_8BIT},
-                  {"the norm of bf16", 2, OPTIM_BF16, OPTIM_FORMAT_DEFAULT}};
+} workloads[] = {{"a copy", 8, OPTIM_F32, OPTIM_FORMAT_DEFAULT},
+                 {"f32", 28, OPTIM_F32, OPTIM_FORMAT_FULL},
+                 {"bf16, bf16 moments", 14, OPTIM_BF16, OPTIM_FORMAT_BF16},
+                 {"bf16, 8-bit moments", 10.25, OPTIM_BF16, OPTIM_FORMAT_8BIT},
+                 {"the norm of bf16", 2, OPTIM_BF16, OPTIM_FORMAT_DEFAULT}};
 
-enum { CONTENDERS = sizeof contenders / sizeof *contenders };
+enum { WORKLOADS = sizeof workloads / sizeof *workloads };
 
 struct benchmark {
     optim_context_info info;
     int64_t count;
     char *weights, *grads;
     optim_measurement *measurement;
-    optim_optimizer *optimizers[CONTENDERS];
-    double seconds[CONTENDERS][ROUNDS];
+    optim_optimizer *optimizers[WORKLOADS];
+    double seconds[WORKLOADS][ROUNDS];
 };
 
 static bool is_on_gpu(const struct benchmark *bench) {
@@ -81,8 +81,8 @@ static const char *prepare(struct benchmark *bench, optim_context *context) {
         return fault;
     bench->grads = bench->weights + bytes;
     bench->measurement = (optim_measurement *)(bench->grads + bytes);
-    for (int index = 1; index < CONTENDERS; index++) {
-        const struct contender *own = &contenders[index];
+    for (int index = 1; index < WORKLOADS; index++) {
+        const struct workload *own = &workloads[index];
         const optim_config config = OPTIM_ADAMW_DEFAULTS;
         const optim_format moments = own->moments ? own->moments : OPTIM_FORMAT_8BIT;
         const optim_tensor tensor = {
@@ -106,7 +106,7 @@ static const char *run_once(const struct benchmark *bench, int index) {
     if (index == 0)
         return copy(bench, bench->weights, bench->grads, bench->count * (int64_t)sizeof(float));
     const optim_status status =
-        contenders[index].moments
+        workloads[index].moments
             ? optim_step(optimizer)
             : optim_measure(optimizer, NULL, OPTIM_ALL_TENSORS, false, bench->measurement);
     return status == OPTIM_OK ? NULL : optim_last_error();
@@ -138,13 +138,13 @@ static void print_table(struct benchmark *bench, const char *name) {
            "  %-20s %10s %19s %8s %10s\n",
            name, (double)bench->count / 1e6, ROUNDS, "", "ms", "least to most", "GB/s",
            "of a copy");
-    for (int index = 0; index < CONTENDERS; index++) {
+    for (int index = 0; index < WORKLOADS; index++) {
         double *seconds = bench->seconds[index];
         qsort(seconds, ROUNDS, sizeof *seconds, by_size);
         const double median = seconds[ROUNDS / 2];
-        const double rate = contenders[index].bytes_moved * (double)bench->count / median;
+        const double rate = workloads[index].bytes_moved * (double)bench->count / median;
         rate_of_copy = index == 0 ? rate : rate_of_copy;
-        printf("  %-20s %10.3f %9.3f %9.3f %8.1f %10.2f\n", contenders[index].name, 1e3 * median,
+        printf("  %-20s %10.3f %9.3f %9.3f %8.1f %10.2f\n", workloads[index].name, 1e3 * median,
                1e3 * seconds[0], 1e3 * seconds[ROUNDS - 1], rate / 1e9, rate / rate_of_copy);
     }
 }
@@ -158,11 +158,11 @@ const char *print_timings(optim_context *context, const char *name, bool is_quic
     const char *fault = prepare(&bench, context);
     /* Round -1 warms up, and round 0 overwrites its times. */
     for (int round = -1; round < ROUNDS; round++)
-        for (int index = 0; index < CONTENDERS && !fault; index++)
+        for (int index = 0; index < WORKLOADS && !fault; index++)
             fault = take_sample(&bench, index, runs, &bench.seconds[index][round < 0 ? 0 : round]);
     if (!fault)
         print_table(&bench, name);
-    for (int index = 0; index < CONTENDERS; index++)
+    for (int index = 0; index < WORKLOADS; index++)
         optim_destroy(bench.optimizers[index]);
     if (is_on_gpu(&bench))
         gpu_release(bench.weights);
