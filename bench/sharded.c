@@ -89,7 +89,7 @@ void start_comparison(struct comparison *comparison, const char *workload) {
     comparison->averaging = allocate_on_device(sizeof(double));
     copy_and_wait(comparison->averaging, &(double){1.0 / comparison->ranks}, sizeof(double));
 
-    float wanted[SAMPLES];
+    float wanted[SAMPLES] = {0};
     for (int i = 0; i < MOST_STRATEGIES && comparison->strategies[i].name; i++) {
         struct strategy *strategy = &comparison->strategies[comparison->count++];
         strategy->comparison = comparison;

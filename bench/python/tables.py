@@ -14,6 +14,7 @@ Row = dict[str, Any]  # a cell of None does not apply
 def print_table(caption: str, rows: Sequence[Row]) -> None:
     """A table with no rows is left out. Text stays as it is, even if it looks like a number."""
     if rows:
-        texts = [{k: f"{v:.2f}" if isinstance(v, float) else v for k, v in x.items()} for x in rows]
-        table = tabulate(texts, "keys", "github", missingval="-", disable_numparse=True)
+        columns = zip(*(row.values() for row in rows), strict=True)
+        texts = [i for i, column in enumerate(columns) if any(isinstance(x, str) for x in column)]
+        table = tabulate(rows, "keys", "github", ".2f", missingval="-", disable_numparse=texts)
         print("", caption, "", table, sep="\n", flush=True)

@@ -101,6 +101,7 @@ table_has_codes() {
         grep -aq '"embedding.weight.exp_avg": *{"dtype": *"U8"' "$scratch/codes"
 }
 check "8-bit moments cover the table too" table_has_codes
+
 check "a set is mapped" prints '(int32, mapped)' train --data $sets/int32
 check "--no-mmap reads it on demand" prints 'read on demand' train --data $sets/int32 --no-mmap
 for name in uint8 int8 int16 uint16 int32 int64 multimodal; do
