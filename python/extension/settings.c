@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-/* False for a value that could change in place, such as a tensor or a list. */
+/* False for any other value, such as a tensor, which could change in place. */
 static bool mix_scalar(PyObject *value, uint64_t *hash) {
     uint64_t word = (uintptr_t)value;
     if (PyFloat_CheckExact(value)) {
@@ -21,10 +21,11 @@ static bool mix_scalar(PyObject *value, uint64_t *hash) {
 }
 
 static bool mix_setting(PyObject *value, uint64_t *hash) {
-    if (!PyTuple_CheckExact(value))
+    const bool is_tuple = PyTuple_CheckExact(value);
+    if (!is_tuple && !PyList_CheckExact(value))
         return mix_scalar(value, hash);
-    for (Py_ssize_t i = 0; i < PyTuple_Size(value); i++)
-        if (!mix_scalar(PyTuple_GetItem(value, i), hash))
+    for (Py_ssize_t i = 0; i < Py_SIZE(value); i++)
+        if (!mix_scalar(is_tuple ? PyTuple_GetItem(value, i) : PyList_GetItem(value, i), hash))
             return false;
     return true;
 }

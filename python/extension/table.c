@@ -30,9 +30,9 @@ typedef struct {
     PyObject ob_base;
     struct tensor_reader reader;
     PyObject *references; /* a tuple that keeps the reader's objects alive */
-    PyObject *params_name, *grad_name, *lr_name, *version_name, *group_keys;
+    PyObject *params_name, *grad_name, *lr_name, *group_keys;
     Py_hash_t state_keys[MOST_STATE_KEYS];
-    PyObject *average_key; /* NULL while no group has had an average */
+    PyObject *average_key, *version_name; /* NULL while no group has had an average */
     struct slot *slots;
     Py_ssize_t count;
 } Table;
@@ -304,6 +304,14 @@ static PyObject *settings(Table *self, PyObject *groups) {
     return PyLong_FromUnsignedLongLong(hash_settings(groups, self->group_keys));
 }
 
+static PyObject *follow_rates(Table *self, PyObject *arguments) {
+    PyObject *groups = NULL, *plan = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &groups, optimizer_type, &plan))
+        return NULL;
+    const bool followed = follow_learning_rates((Optimizer *)plan, groups, self->lr_name);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(followed);
+}
+
 /* The whole of a usual step, since on small models each call from Python counts. */
 static PyObject *step_if_unchanged(Table *self, PyObject *const *arguments, Py_ssize_t count) {
     if (count != 4 || Py_TYPE(arguments[2]) != optimizer_type)
@@ -377,9 +385,14 @@ static PyObject *watch(Table *self, PyObject *arguments) {
     return Py_NewRef(Py_None);
 }
 
-static PyObject *watch_averages(Table *self, PyObject *key) {
+static PyObject *watch_averages(Table *self, PyObject *arguments) {
+    PyObject *key = NULL, *version_name = NULL;
+    if (!PyArg_ParseTuple(arguments, "UU", &key, &version_name))
+        return NULL;
     Py_XDECREF(self->average_key);
+    Py_XDECREF(self->version_name);
     self->average_key = Py_NewRef(key);
+    self->version_name = Py_NewRef(version_name);
     return Py_NewRef(Py_None);
 }
 
@@ -422,14 +435,13 @@ static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py
         self->state_keys[i] = PyObject_Hash(PyTuple_GetItem(keys, i));
     reader.exchange_api = exchange_api_in(capsule);
     self->references =
-        Py_BuildValue("ONNNNNNNN", arguments,
+        Py_BuildValue("ONNNNNNN", arguments,
                       reader.is_neg = PyObject_GetAttrString(reader.plain_types[0], "is_neg"),
                       reader.whole_name = PyUnicode_InternFromString("_whole"),
                       reader.steppable_name = PyUnicode_InternFromString("steppable"),
                       reader.factors_name = PyUnicode_InternFromString("factors"),
                       self->params_name = PyUnicode_InternFromString("params"),
                       self->lr_name = PyUnicode_InternFromString("lr"),
-                      self->version_name = PyUnicode_InternFromString("_version"),
                       self->grad_name = PyUnicode_InternFromString("grad"));
     self->reader = reader;
     self->group_keys = group_keys;
@@ -443,6 +455,7 @@ static void deallocate(Table *self) {
     PyMem_Free(self->slots);
     Py_XDECREF(self->references);
     Py_XDECREF(self->average_key);
+    Py_XDECREF(self->version_name);
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     PyObject_Free(self);
     Py_DECREF((PyObject *)type);
@@ -452,11 +465,12 @@ static PyMethodDef methods[] = {
     {"scan", (PyCFunction)scan_all, METH_VARARGS, NULL},
     {"scan_slots", (PyCFunction)scan_slots, METH_VARARGS, NULL},
     {"settings", (PyCFunction)settings, METH_O, NULL},
+    {"follow_learning_rates", (PyCFunction)follow_rates, METH_VARARGS, NULL},
     {"step_if_unchanged", (PyCFunction)(void (*)(void))step_if_unchanged, METH_FASTCALL, NULL},
     {"count_followed_steps", (PyCFunction)count_followed_steps, METH_VARARGS, NULL},
     {"lay_out", (PyCFunction)lay_out, METH_VARARGS, NULL},
     {"watch", (PyCFunction)watch, METH_VARARGS, NULL},
-    {"watch_averages", (PyCFunction)watch_averages, METH_O, NULL},
+    {"watch_averages", (PyCFunction)watch_averages, METH_VARARGS, NULL},
     {"forget", (PyCFunction)forget, METH_VARARGS, NULL},
     {"expect_gradient", (PyCFunction)expect_gradient, METH_VARARGS, NULL},
     {0},

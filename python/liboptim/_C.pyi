@@ -117,9 +117,9 @@ class Table:
         /,
     ) -> None:
         """Notes the weights and state as they are. `followed_step` is a count's host address."""
-    def watch_averages(self, key: str, /) -> None:
+    def watch_averages(self, key: str, version_name: str, /) -> None:
         """From now on, a slot with this key of state needs a plan even without a gradient, and has
-        changed if that tensor's version has."""
+        changed if that attribute of the tensor has."""
     def forget(self, slot: int, /) -> None: ...
     def expect_gradient(self, slot: int, grad: object, /) -> None:
         """From now on, `scan` binds the slot's gradients that have this one's signature."""
@@ -135,7 +135,9 @@ class Table:
     def count_followed_steps(self, plan: Optimizer, slots: list[int] | None, /) -> None:
         """Adds 1 to those, of these slots or of all, that had a gradient in their last scan."""
     def settings(self, groups: list[dict[str, Any]], /) -> int:
-        """A hash of the values of `group_keys`. It is 0 if one could change in place."""
+        """A hash of the values of `group_keys`. It is 0 if one is an object, such as a tensor."""
+    def follow_learning_rates(self, groups: list[dict[str, Any]], plan: Optimizer, /) -> bool:
+        """Gives them to the plan. False if one is no float from 0 up, or is read on the device."""
     def step_if_unchanged(
         self, groups: list[dict[str, Any]], state: object, plan: Optimizer, settings: int, /
     ) -> list[Any] | None:

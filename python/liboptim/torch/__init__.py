@@ -1,6 +1,6 @@
 """Replacements for the Adam, AdamW and SparseAdam of torch.optim."""
 
-import sys
+from sys import modules as _modules
 
 from liboptim.torch._optimizers import Adam, AdamW, SparseAdam
 from liboptim.torch._patching import patch, unpatch
@@ -8,8 +8,9 @@ from liboptim.torch._record.recorder import record
 from liboptim.torch._schedule import warmup_schedule
 from liboptim.torch._step.plan import ClippingCounts
 
-__all__ = ["Adam", "AdamW", "SparseAdam", "patch", "record", "unpatch", "warmup_schedule"]
+__all__ = ["Adam", "AdamW", "ClippingCounts", "SparseAdam"]
+__all__ += ["patch", "record", "unpatch", "warmup_schedule"]
 
 # A pickle names its class's module, and must outlast the private ones.
 Adam.__module__ = AdamW.__module__ = SparseAdam.__module__ = ClippingCounts.__module__ = __name__
-sys.modules[f"{__name__}._plan"] = sys.modules[__name__]  # where those of 0.2.0 find ClippingCounts
+_modules[f"{__name__}._plan"] = _modules[__name__]  # where those of 0.2.0 look for ClippingCounts

@@ -1,9 +1,8 @@
 """The block in which the parameters hold their moving averages."""
 
-import sys
 import weakref
 from collections.abc import Callable
-from functools import wraps
+from functools import cache
 from typing import Any, NoReturn
 
 import torch
@@ -11,7 +10,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from liboptim._C import Block
-from liboptim.torch import _memory, _shards
+from liboptim.torch import _internals, _memory, _shards
+from liboptim.torch._interception import intercept
 from liboptim.torch._state import averages
 from liboptim.torch._state.conform import EMA, State, fitting
 from liboptim.torch._state.stored import backing_of
@@ -100,7 +100,7 @@ class AveragedWeights(Block):
     def begin(self) -> None:
         self._stepper.check_not_averaged("averaged_weights")
         states = self._states()
-        if any(map(_shards.is_fsdp1_shard, states)):
+        if any(map(_internals.is_fsdp1_shard, states)):
             raise RuntimeError(
                 "FullyShardedDataParallel keeps gathered weights that averaged_weights() cannot "
                 f"reach; use fully_shard, or read '{EMA}' from its optim_state_dict()"
@@ -138,7 +138,6 @@ class AveragedWeights(Block):
             _in_place.pop(id(self._swaps[-1].param), None)
             self._swaps.pop()
         torch.clear_autocast_cache()
-        _guard_modules()
         self._stepper.is_averaged = self._is_open = False
 
     __del__ = end
@@ -157,11 +156,9 @@ def _checksum(weights: Tensor) -> Tensor:
 
 def _reshard(params: list[Tensor]) -> None:
     """After a forward pass, FSDP2 may keep gathered weights, and would go on using those."""
-    registry = sys.modules.get("torch.distributed._composable_state")
-    if registry and any(map(_shards.is_distributed, params)):
-        for module in list(registry._module_state_mapping):
-            if hasattr(module, "reshard"):
-                module.reshard()
+    if any(map(_shards.is_distributed, params)):
+        for module in _internals.fsdp2_modules():
+            module.reshard()
 
 
 # -- Saves and loads of a model. An optimizer does not know its modules, so it cannot hook them.
@@ -169,40 +166,30 @@ def _reshard(params: list[Tensor]) -> None:
 _in_place: dict[int, _Swap] = {}  # by the parameter's id, for all open blocks
 
 
-@wraps(Module.load_state_dict)
-def _load_state_dict(module: Module, /, *arguments: Any, **keywords: Any) -> Any:
-    if any(id(param) in _in_place for param in module.parameters()):
+def _load_state_dict(load: Any, module: Module, /, *arguments: Any, **keywords: Any) -> Any:
+    if _in_place and any(id(param) in _in_place for param in module.parameters()):
         raise RuntimeError(
             "the model's load_state_dict() cannot be called within averaged_weights(), since the "
             "trained weights come back at its end"
         )
-    return _unguarded["load_state_dict"](module, *arguments, **keywords)
+    return load(module, *arguments, **keywords)
 
 
-def _save_to_state_dict(module: Module, destination: Any, prefix: str, keep_vars: bool) -> None:
-    _unguarded["_save_to_state_dict"](module, destination, prefix, keep_vars)
-    for name, param in module._parameters.items():
+def _save_own_tensors(
+    save: Any, module: Module, destination: Any, prefix: str, keep_vars: bool
+) -> None:
+    save(module, destination, prefix, keep_vars)
+    for name, param in module.named_parameters(recurse=False, remove_duplicate=False):
         if id(param) in _in_place and not keep_vars:
             saved = destination[prefix + name]
-            if _memory.is_wrapper(_shards.local(saved)):
+            if _internals.is_wrapper(_shards.local(saved)):
                 destination[prefix + name] = saved.clone()  # its memory cannot be replaced later
             else:
                 _in_place[id(param)].handed_out.append(weakref.ref(saved))
 
 
-_GUARDS: dict[str, Callable[..., Any]] = {
-    "load_state_dict": _load_state_dict,
-    "_save_to_state_dict": _save_to_state_dict,
-}
-_unguarded: dict[str, Callable[..., Any]] = {}
-
-
+@cache
 def _guard_modules() -> None:
-    """Just while any averages are in place."""
-    for name, guard in _GUARDS.items():
-        if _in_place:
-            _unguarded.setdefault(name, getattr(Module, name))
-            setattr(Module, name, guard)
-        elif name in _unguarded:
-            setattr(Module, name, _unguarded[name])
-            del _unguarded[name]
+    """For good, since Ctrl-C could come between the changes that would undo it."""
+    intercept(Module, "load_state_dict", _load_state_dict)
+    intercept(*_internals.SAVE_OWN_TENSORS, _save_own_tensors)

@@ -8,9 +8,7 @@ import torch
 
 from liboptim import OptimError
 from liboptim._library import packaged_library
-
-if torch.__version__ < "2.5.0.dev":
-    raise ImportError(f"liboptim.torch needs PyTorch 2.5 or later, but this is {torch.__version__}")
+from liboptim.torch import _internals
 
 # PyTorch is imported first, so the library binds to the OpenMP runtime that PyTorch has loaded.
 library = packaged_library()
@@ -56,7 +54,11 @@ def context_for(device: torch.device) -> Struct:
     if device.type == "cpu":
         return {"backend": "cpu", "threads": torch.get_num_threads()}
     if device.type == "cuda":
-        return {"backend": "cuda", "device": device.index, "stream": current_stream(device.index)}
+        return {
+            "backend": "cuda",
+            "device": device.index,
+            "stream": _internals.current_stream(device.index),
+        }
     raise RuntimeError(f"liboptim steps CPU and CUDA tensors, but a parameter is on {device}")
 
 
@@ -71,11 +73,6 @@ def check_gpu(ordinal: int) -> None:
     except OptimError as error:
         remedies = [remedy for status, remedy in _REMEDIES.items() if status in str(error)]
         raise OptimError("\n".join([str(error), *remedies])) from None
-
-
-def current_stream(ordinal: int) -> int:
-    """Making a torch.cuda.Stream would take longer than the rest of a small step."""
-    return torch._C._cuda_getCurrentRawStream(ordinal)
 
 
 def is_capturing() -> bool:

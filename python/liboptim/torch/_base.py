@@ -4,25 +4,26 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
 from torch.compiler import is_compiling
-from torch.optim.optimizer import ParamsT, StateDict
+from torch.optim.optimizer import StateDict
 
-from liboptim.torch import _backend, _scaler, _settings, _shards, _wrappers
+from liboptim.torch import _backend, _internals, _settings, _shards, _wrappers
 from liboptim.torch._averaged_weights import AveragedWeights, refuse_to_save
 from liboptim.torch._backward.early_step import EarlyStep
 from liboptim.torch._backward.handle import StepsInBackward, refuse
+from liboptim.torch._interception import intercept
 from liboptim.torch._settings import (
     KEYWORDS,
-    LISTED_KEYWORDS,
     Group,
-    Hyperparameters,
-    PlainGroup,
-    Structure,
+    all_params,
+    checked_structure,
+    keyword,
+    structure_of,
 )
 from liboptim.torch._state import masters, matching, resizing, saving
 from liboptim.torch._state.conform import (
@@ -33,106 +34,67 @@ from liboptim.torch._state.conform import (
     restart_average,
 )
 from liboptim.torch._state.hidden import hidden_of, hiding
-from liboptim.torch._step import stock
 from liboptim.torch._step.plan import ClippingCounts, StepOptions
-from liboptim.torch._step.planner import all_params
 from liboptim.torch._step.stepper import Stepper
 
 # These are the loading optimizer's to choose, whatever the saved one had.
 _FORMAT_KEYS = ("moments", "master", "offload")
 
 
-class _Absent:
-    """An attribute that PyTorch's classes lack too. That a client asks for it is a signal."""
-
-    def __init__(self, on_question: Callable[["Base"], None]) -> None:
-        self._on_question = on_question
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, optimizer: "Base | None", owner: type) -> Any:
-        if optimizer is not None and "_stepper" in vars(optimizer):  # a wrapper asks in its turn
-            self._on_question(optimizer)
-        raise AttributeError(self._name)
-
-
 class Base(torch.optim.Optimizer):
-    _pytorch_class: ClassVar[type[torch.optim.Optimizer]]
     _made: ClassVar[int] = 0  # how many instances there have been
 
     # A wrapper that forwards attributes, as Lightning's does, must not find these in the class.
     _stepper: Stepper
     _max_grad_norm: float | None
-    _scaler_questions: int
-    _steps_in_backward: StepsInBackward | None
-    _early_step: EarlyStep | None  # from step_in_backward() to the first step() after its removal
+    _skipped_by_scaler: bool
+    # From step_in_backward() to the first step() after the handle's removal.
+    _backward: tuple[StepsInBackward, EarlyStep] | None
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         """Not every subclass calls __init__, and unpickling does not."""
         self = super().__new__(cls)
-        vars(self).update(_stepper=Stepper(), _max_grad_norm=None, _scaler_questions=0)
-        vars(self).update(_steps_in_backward=None, _early_step=None)
+        vars(self).update(_stepper=Stepper(), _max_grad_norm=None)
+        vars(self).update(_skipped_by_scaler=False, _backward=None)
         Base._made += 1
         _wrappers.adapt_accelerate(Base)
+        _watch_scalers()
         return self
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         _wrappers.adapt_derived(cls, Base)
 
-    @_Absent
-    def _is_accelerate_prepared(self) -> None:
+    @cached_property
+    def _is_accelerate_prepared(self) -> bool:
         """accelerate asks before it wraps an optimizer, which may be older than its import."""
         _wrappers.adapt_accelerate(Base)
-
-    @_Absent
-    def _step_supports_amp_scaling(self) -> None:
-        """With fused=True the instance has it."""
-        self._scaler_questions += 1
-
-    def _was_skipped_by_scaler(self) -> bool:
-        questions = self._scaler_questions
-        return questions > 0 and _scaler.has_skipped(questions, all_params(self.param_groups))
+        raise AttributeError("_is_accelerate_prepared")
 
     def _check_not_a_wrapper(self, name: str) -> None:
         """One that _wrappers.py does not know would keep what is meant for the optimizer."""
         if "_stepper" not in vars(self):
             raise RuntimeError(f"use {name} on the optimizer that this {type(self).__name__} wraps")
 
-    def _hyperparameters(self, group: Group) -> Hyperparameters:
-        raise NotImplementedError
-
-    def _structure(self, group: Group) -> Structure:
-        raise NotImplementedError
-
     def _portable(self, state: State) -> State:
         """With the step count in the type that PyTorch's class keeps."""
         return state
 
-    def _keyword(self, group: Group, key: str) -> Any:
-        return group[key] if key in group else self.defaults.get(key, KEYWORDS[key])
-
-    def _initialize_drop_in(
-        self, params: ParamsT, stock: Group, keywords: Group, max_grad_norm: float | None
-    ) -> None:
-        """`stock` is for PyTorch's class. Groups get `keywords` only if one of them is set."""
-        self._stepper, self._scaler_questions = Stepper(), 0
-        if not isinstance(params, Tensor | set):
-            params = list(params)  # type: ignore[assignment]
-        self._pytorch_class.__init__(self, params, **stock)
-        self.max_grad_norm = max_grad_norm
+    def _initialize_drop_in(self, arguments: dict[str, Any]) -> None:
+        """Takes those of __init__. The groups get only the extra keywords that are set."""
+        ours = {"self", "max_grad_norm", *KEYWORDS}
+        self._stepper = Stepper()
+        stock_arguments = {key: x for key, x in arguments.items() if key not in ours}
+        _settings.stock_class_of(self).__init__(self, **stock_arguments)
+        self.max_grad_norm = arguments["max_grad_norm"]
+        keywords = {
+            key: x for key, x in arguments.items() if key in KEYWORDS and x != KEYWORDS[key]
+        }
         _settings.check_group(keywords)
-        keywords = {k: x for k, x in keywords.items() if k in LISTED_KEYWORDS or x != KEYWORDS[k]}
-        if any(value != KEYWORDS[key] for key, value in keywords.items()):
-            self.defaults.update(keywords)
-            for group in self.param_groups:
-                group.update(keywords | group)
-        # The user's own dicts must stay the groups.
-        if not (isinstance(params, list) and isinstance(params[0], dict)):
-            self.param_groups[0] = PlainGroup(self.param_groups[0])
+        self.defaults.update(keywords)
         for group in self.param_groups:
-            self._read_structure(group)
+            group.update(keywords | group)
+            checked_structure(self, group)
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
@@ -140,7 +102,7 @@ class Base(torch.optim.Optimizer):
         super().add_param_group(param_group)
         try:
             for param in self.param_groups[-1]["params"]:
-                if param.is_cuda and not isinstance(_shards.local(param), FakeTensor):
+                if param.is_cuda and not _internals.is_fake(_shards.local(param)):
                     _backend.check_gpu(param.device.index)
         except RuntimeError:
             self.param_groups.pop()
@@ -154,31 +116,34 @@ class Base(torch.optim.Optimizer):
     @max_grad_norm.setter
     def max_grad_norm(self, limit: float | None) -> None:
         self._check_not_a_wrapper("max_grad_norm")
-        if limit is not None and self._steps_in_backward:
+        if limit is not None and self._stepper.in_backward:
             refuse("max_grad_norm")
+        if (limit is None) != (self._max_grad_norm is None):
+            self._stepper.reread_groups()
         self._max_grad_norm = _settings.checked_max_grad_norm(limit)
 
     @property
     def last_grad_norm(self) -> float:
         """The last step's norm, unscaled and before clipping. NaN without max_grad_norm."""
-        plans = self._stepper.plans
-        if not plans or plans[0].options[0] is None or self._was_skipped_by_scaler():
+        plans = self._stepper.planner.plans
+        if not plans or plans[0].options[0] is None or self._skipped_by_scaler:
             return math.nan
         return float(plans[0].report()["grad_norm"])
 
     @property
     def last_step_skipped(self) -> bool:
         """Whether max_grad_norm or a GradScaler found an Inf or a NaN in the last step."""
-        plans = self._stepper.plans
-        return self._was_skipped_by_scaler() or any(plan.report()["skipped"] for plan in plans)
+        plans = self._stepper.planner.plans
+        return self._skipped_by_scaler or any(plan.report()["skipped"] for plan in plans)
 
     def clipping_counts(self) -> ClippingCounts:
         """How many single parameters' updates have been clipped, and skipped, so far."""
-        return self._stepper.clipping_counts()
+        return self._stepper.planner.clipping_counts()
 
     def keep_grad_norms(self, keep: bool = True) -> None:
         """Has every step measure each gradient. With any clipping, that takes no further pass."""
-        self._stepper.keep_norms(keep)
+        self._stepper.reread_groups()
+        self._stepper.planner.keep_norms(keep)
 
     def grad_norms(self) -> dict[Tensor, float]:
         """The 2-norm of each gradient of the last step, unscaled and before clipping.
@@ -203,15 +168,14 @@ class Base(torch.optim.Optimizer):
         gathered_bytes: gradients wait until they have this many together, and share a launch.
         """
         self._check_not_a_wrapper("step_in_backward")
-        if self._steps_in_backward:
+        if self._stepper.in_backward:
             raise RuntimeError("it steps in backward already; remove() the first handle")
         if self._max_grad_norm is not None:
             refuse("max_grad_norm")
-        early = self._early_step or EarlyStep()
-        self._steps_in_backward = StepsInBackward(self, early, defer, gathered_bytes)
-        self._early_step = early
-        self._stepper.reread_groups()
-        return self._steps_in_backward
+        early = self._backward[1] if self._backward else EarlyStep()
+        handle = StepsInBackward(self, self._stepper, early, defer, gathered_bytes)
+        self._backward = handle, early
+        return handle
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a gradient, and returns the closure's result."""
@@ -221,23 +185,24 @@ class Base(torch.optim.Optimizer):
                 loss = closure()
         own = self.__dict__
         has_options = self._max_grad_norm is not None or "found_inf" in own or "grad_scale" in own
-        if self._early_step:
-            self.__finish_early_step(self._early_step, has_options)
+        if self._backward:
+            self.__finish_early_step(*self._backward, has_options)
         # Hiding from the compiler takes as long as all of a small step's own work.
         elif (
             is_compiling() or has_options or not self._stepper.repeat(self.param_groups, self.state)
         ):
             self.__update(has_options)
-        self._scaler_questions = 0
+        self._skipped_by_scaler = False
         return loss
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def __finish_early_step(self, early: EarlyStep, has_options: bool) -> None:
-        if self._steps_in_backward:
-            self._steps_in_backward.finish_step()
+    def __finish_early_step(
+        self, handle: StepsInBackward, early: EarlyStep, has_options: bool
+    ) -> None:
+        if self._stepper.in_backward:
+            handle.before_step()
         else:
-            self._early_step = None
-            self._stepper.reread_groups()
+            self._backward = None
             if not early.has_stand_ins():
                 early.forget()  # ordinary passes may have followed the removal
         if has_options and early.is_open:
@@ -250,26 +215,7 @@ class Base(torch.optim.Optimizer):
         own, options = self.__dict__, None
         if has_options:
             options = StepOptions(self._max_grad_norm, own.get("grad_scale"), own.get("found_inf"))
-        left = self._stepper.step(list(self.param_groups), self.state, self._read_group, options)
-        if left:
-            stock.step_groups(self, self._pytorch_class, left)
-
-    def _read_group(self, group: Group) -> tuple[Hyperparameters, Structure]:
-        numbers, structure = self._hyperparameters(group), self._read_structure(group)
-        if not self._steps_in_backward:
-            return numbers, structure
-        # No later code could keep a gradient that is not finite from the weights.
-        numbers = numbers._replace(max_tensor_norm=numbers.max_tensor_norm or math.inf)
-        return numbers, structure._replace(in_backward=True)
-
-    def _read_structure(self, group: Group) -> Structure:
-        structure = self._structure(group)
-        if not structure.is_stock or group.keys() & {"seed", "norm_decay", "max_grad_norm"}:
-            _settings.check_group(group)
-        if structure.needs_pytorch and not structure.is_stock:
-            reason = structure.needs_pytorch
-            raise RuntimeError(f"liboptim's extra keywords do not work with {reason}")
-        return structure
+        self._stepper.step(self, options)
 
     # -- Master weights.
 
@@ -296,15 +242,15 @@ class Base(torch.optim.Optimizer):
             if _shards.local_like(given, param).shape != _shards.local(param).shape:
                 kinds = [f"{tuple(x.shape)} as a {type(x).__name__}" for x in (given, param)]
                 raise ValueError(f"weights {index} have shape {kinds[0]}, but need {kinds[1]}")
-        structures = [self._read_structure(g) for g in self.param_groups for _ in g["params"]]
-        earlier = self._stepper.earlier(self.param_groups)
+        structures = [checked_structure(self, g) for g in self.param_groups for _ in g["params"]]
+        earlier = self._stepper.planner.earlier(self.param_groups)
         masters.load_master_weights(self.state, params, structures, weights, earlier)
 
     def _note_master_formats(self) -> None:
         """A master may have been copied or moved since the last step."""
         for group in self.param_groups:
             for param in group["params"]:
-                note_master_format(self.state.get(param, {}), self._keyword(group, "master"))
+                note_master_format(self.state.get(param, {}), keyword(self, group, "master"))
 
     # -- Averages and rows.
 
@@ -326,7 +272,7 @@ class Base(torch.optim.Optimizer):
             restart_average(state, param)
 
     def _averaged_states(self) -> dict[Tensor, State]:
-        groups = [group for group in self.param_groups if self._keyword(group, "ema") is not None]
+        groups = [group for group in self.param_groups if keyword(self, group, "ema") is not None]
         if not groups:
             raise RuntimeError("there are no averages: give the optimizer ema=0.999 or the like")
         return {param: self.state.get(param, {}) for param in all_params(groups)}
@@ -350,11 +296,11 @@ class Base(torch.optim.Optimizer):
         listed = set(all_params(self.param_groups))
         if param not in listed or (new_param is not param and new_param in listed):
             raise ValueError("param must be one of the optimizer's, and new_param must not")
-        if self._steps_in_backward and new_param is not param:
+        if self._stepper.in_backward and new_param is not param:
             raise RuntimeError("remove() the handle of step_in_backward first")
         self._note_master_formats()
         rows = None if sources is None else torch.as_tensor(sources)
-        earlier = self._stepper.earlier(self.param_groups)[param]
+        earlier = self._stepper.planner.earlier(self.param_groups)[param]
         state = resizing.resized(self.state.get(param, {}), new_param, rows, earlier.hidden)
         self.state.pop(param, None)
         if state:
@@ -375,10 +321,10 @@ class Base(torch.optim.Optimizer):
     def __states_to_save(self) -> dict[Tensor, State]:
         if self._stepper.is_averaged:
             refuse_to_save()
-        earlier = self._stepper.earlier(self.param_groups)
+        earlier = self._stepper.planner.earlier(self.param_groups)
         return {
             param: saving.with_hidden(
-                state, earlier[param], self._keyword(group, "moments") == "8bit"
+                state, earlier[param], keyword(self, group, "moments") == "8bit"
             )
             for group in self.param_groups
             for param in group["params"]
@@ -419,16 +365,16 @@ class Base(torch.optim.Optimizer):
                 tag = saved["param_groups"][group].get("master")
                 saving.check_master(state[key], param, self.state.get(param, {}), tag)
                 ours = self.param_groups[group]
-                moments, offload = self._keyword(ours, "moments"), self._keyword(ours, "offload")
+                moments, offload = keyword(self, ours, "moments"), keyword(self, ours, "offload")
                 state[key] = saving.shielded(state[key], param, moments, offload, tag)
             groups = list(saved["param_groups"])
             for index, ours in enumerate(self.param_groups[: len(groups)]):
-                groups[index] = self._loaded_group(groups[index], ours)
+                theirs = {key: x for key, x in groups[index].items() if key not in _FORMAT_KEYS}
+                groups[index] = {key: ours[key] for key in KEYWORDS if key in ours} | theirs
             return saved | {"state": state, "param_groups": groups}
 
         with self.register_load_state_dict_pre_hook(shield):
             super().load_state_dict(state_dict)
-        self.param_groups[:] = map(PlainGroup, self.param_groups)
 
     def load_matching_state(self, state_dict: StateDict) -> list[str]:
         """Loads the state of those parameters that fit, and leaves all else as it is.
@@ -443,12 +389,6 @@ class Base(torch.optim.Optimizer):
         self.param_groups[:] = groups
         return left_out
 
-    def _loaded_group(self, saved: Group, ours: Group) -> Group:
-        group = {key: ours[key] for key in KEYWORDS if key in ours} | saved
-        if "master" not in ours and "moments" not in saved:
-            group.pop("master", None)  # it was only there to tell the format
-        return group | {key: self._keyword(ours, key) for key in _FORMAT_KEYS if key in group}
-
     def __getstate__(self) -> dict[str, Any]:
         converted = {
             param: saved
@@ -457,13 +397,14 @@ class Base(torch.optim.Optimizer):
         }
         state = defaultdict(dict, self.state | converted) if converted else self.state
         whole = super().__getstate__() | {"state": state, "max_grad_norm": self._max_grad_norm}
-        return whole | {"keeps_grad_norms": True} if self._stepper.keeps_norms else whole
+        return whole | {"keeps_grad_norms": True} if self._stepper.planner.keeps_norms else whole
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.get("state", {}).values():
             if isinstance(value, dict):
                 saving.unshield(value)
         self._max_grad_norm = state.pop("max_grad_norm", self._max_grad_norm)
+        self._stepper.reread_groups()
         if state.pop("keeps_grad_norms", False):
             self.keep_grad_norms()
         super().__setstate__(state)
@@ -471,6 +412,24 @@ class Base(torch.optim.Optimizer):
             for param in group["params"]:
                 if isinstance(loaded := self.state.get(param), dict):
                     note_master_format(loaded, group.get("master"))
-                    adopt(loaded, param, self._structure(group))
+                    adopt(loaded, param, structure_of(self, group))
                     self.state[param] = hiding(loaded, hidden_of(loaded))
-        self._stepper.note_load(self.param_groups, self.state)
+        self._stepper.planner.note_load(self.param_groups, self.state)
+
+
+@cache
+def _watch_scalers() -> None:
+    """A GradScaler skips an optimizer that is not fused by not calling it, and tells no one."""
+    intercept(torch.amp.GradScaler, "step", _step_of_scaler)
+
+
+def _step_of_scaler(
+    step: Any, scaler: object, /, optimizer: Any, *rest: Any, **keywords: Any
+) -> Any:
+    if not isinstance(inner := _wrappers.unwrapped(optimizer), Base):
+        return step(scaler, optimizer, *rest, **keywords)
+    calls: list[object] = []
+    with inner.register_step_post_hook(lambda *call: calls.append(call)):
+        result = step(scaler, optimizer, *rest, **keywords)
+    inner._skipped_by_scaler = not calls
+    return result

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from liboptim.torch._internals import is_wrapper, is_zeros_without_memory
+
 # Dimensions from the outermost in memory to the innermost.
 Order = tuple[int, ...]
 
@@ -52,17 +54,12 @@ def is_aligned(tensor: Tensor) -> bool:
     return tensor.data_ptr() % tensor.element_size() == 0
 
 
-def is_wrapper(tensor: Tensor) -> bool:
-    """Whether it is of a subclass that keeps its values in a way of its own."""
-    return bool(tensor._python_dispatch)  # type: ignore[attr-defined]
-
-
 def is_flat(tensor: Tensor, order: Order) -> bool:
     """Whether its memory holds just its values, in that order and aligned."""
     return (
         not is_wrapper(tensor)
         and tensor.permute(order).is_contiguous()
-        and not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
+        and not (tensor.is_conj() or tensor.is_neg() or is_zeros_without_memory(tensor))
         and is_aligned(tensor)
     )
 
@@ -93,10 +90,6 @@ def address_range(tensor: Tensor) -> tuple[int, int]:
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
     extent = (last + 1) * tensor.element_size() if tensor.numel() else 0
     return tensor.data_ptr(), tensor.data_ptr() + extent
-
-
-def shares_storage(tensor: Tensor, other: Tensor) -> bool:
-    return tensor.layout == torch.strided and torch._C._is_alias_of(tensor, other)  # type: ignore[attr-defined]
 
 
 def sharing_memory(ranges: dict[int, tuple[int, int]]) -> set[int]:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_args
 
 from torch import Tensor
+from torch.optim import Adam, AdamW, Optimizer, SparseAdam
 
+from liboptim.torch import _internals
 from liboptim.torch._backend import Struct
 
 Group = dict[str, Any]
@@ -16,8 +18,6 @@ Master = Literal["auto", "f32", "f32_stochastic", "split16", "split8", "stochast
 KEYWORDS: Group = {"moments": "f32", "master": "auto", "lazy": None, "seed": 0, "offload": False}
 KEYWORDS |= {"max_tensor_norm": None, "max_norm_ratio": None, "norm_decay": 0.98}
 KEYWORDS |= {"ema": None, "cautious_decay": False}
-# If any keyword is set, groups get these too. They get the others only if those are set.
-LISTED_KEYWORDS = ("moments", "master", "lazy")
 _CHOICES = {
     "moments": get_args(Moments),
     "master": get_args(Master),
@@ -40,16 +40,6 @@ GROUP_KEYS = (
 )
 
 
-class PlainGroup(Group):
-    """Has PyTorch's keys alone, and still answers for the extra keywords."""
-
-    def __missing__(self, key: str) -> Any:
-        return KEYWORDS[key]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (), None, None, iter(self.items())
-
-
 class Hyperparameters(NamedTuple):
     """Fields of optim_config that a plan can change from step to step. Tensors are on a GPU."""
 
@@ -63,10 +53,10 @@ class Hyperparameters(NamedTuple):
     max_norm_ratio: float
     norm_decay: float
     ema_decay: float
-    weight_decay: float = 0
-    decoupled_decay: bool = False
-    eps_before_correction: bool = False
-    cautious_decay: bool = False
+    weight_decay: float
+    decoupled_decay: bool
+    eps_before_correction: bool
+    cautious_decay: bool
 
 
 class Structure(NamedTuple):
@@ -75,18 +65,18 @@ class Structure(NamedTuple):
     moments: Moments
     master: Master
     lazy: bool | None  # None refuses sparse gradients
-    amsgrad: bool = False
-    sparse_only: bool = False
-    fused: bool = False
-    capturable: bool = False
-    needs_pytorch: str | None = None  # the reason, if the library cannot step the group
-    clips: bool = False  # all gradients together
-    clips_each: bool = False
-    averages_norm: bool = False
-    offload: bool = False
-    ema: bool = False
-    is_cautious: bool = False
-    in_backward: bool = False
+    amsgrad: bool
+    sparse_only: bool
+    fused: bool
+    capturable: bool
+    needs_pytorch: str | None  # the reason, if the library cannot step the group
+    clips: bool  # all gradients together
+    clips_each: bool
+    averages_norm: bool
+    offload: bool
+    ema: bool
+    is_cautious: bool
+    in_backward: bool
 
     @property
     def skips_each(self) -> bool:
@@ -103,6 +93,11 @@ class Structure(NamedTuple):
             and (self.sparse_only or self.lazy is None)
         )
 
+    def check_for_pytorch(self, reason: str | None) -> None:
+        """`reason` is why PyTorch's own step must do the work, if it must."""
+        if reason and not self.is_stock:
+            raise RuntimeError(f"liboptim's extra keywords do not work with {reason}")
+
     def formats(self) -> Struct:
         """As fields of optim_config."""
         moments = "full" if self.moments == "f32" else self.moments
@@ -115,7 +110,78 @@ class Structure(NamedTuple):
         }
 
 
-def scheduled(value: float | Tensor) -> float | Tensor:
+def all_params(groups: list[Group]) -> list[Tensor]:
+    """A parameter's place in this list is its slot."""
+    return [param for group in groups for param in group["params"]]
+
+
+def stock_class_of(optimizer: Optimizer) -> type[Optimizer]:
+    if isinstance(optimizer, SparseAdam):
+        return SparseAdam
+    return AdamW if isinstance(optimizer, AdamW) else Adam
+
+
+def keyword(optimizer: Optimizer, group: Group, key: str) -> Any:
+    return group[key] if key in group else optimizer.defaults.get(key, KEYWORDS[key])
+
+
+def hyperparameters_of(optimizer: Optimizer, group: Group) -> Hyperparameters:
+    (beta1, beta2), stock = group["betas"], stock_class_of(optimizer)
+    ours = KEYWORDS | optimizer.defaults | group
+    is_dense = stock is not SparseAdam
+    return Hyperparameters(
+        lr=_scheduled(group["lr"]),
+        beta1=_scheduled(beta1),
+        beta2=_scheduled(beta2),
+        eps=non_negative(group["eps"]),
+        maximize=bool(group.get("maximize")),
+        seed=ours["seed"] or 0,
+        max_tensor_norm=ours["max_tensor_norm"] or 0,
+        max_norm_ratio=ours["max_norm_ratio"] or 0,
+        norm_decay=ours["norm_decay"] or 0,
+        ema_decay=ours["ema"] or 0,
+        weight_decay=non_negative(group["weight_decay"]) if is_dense else 0,
+        decoupled_decay=is_dense and bool(group.get("decoupled_weight_decay", stock is AdamW)),
+        eps_before_correction=not is_dense,
+        cautious_decay=is_dense and ours["cautious_decay"],
+    )
+
+
+def structure_of(optimizer: Optimizer, group: Group, in_backward: bool = False) -> Structure:
+    ours, stock = KEYWORDS | optimizer.defaults | group, stock_class_of(optimizer)
+    is_dense, needs_pytorch = stock is not SparseAdam, None
+    if is_dense and group.get("differentiable"):
+        needs_pytorch = "differentiable=True"
+    elif is_dense and _internals.overrides_init_group(type(optimizer), stock):
+        needs_pytorch = "a subclass that overrides _init_group"
+    return Structure(
+        moments=ours["moments"],
+        master=ours["master"],
+        lazy=ours["lazy"] if is_dense else True,
+        amsgrad=is_dense and bool(group["amsgrad"]),
+        sparse_only=not is_dense,
+        fused=is_dense and bool(group.get("fused") or optimizer.defaults.get("fused")),
+        capturable=is_dense and bool(group.get("capturable")),
+        needs_pytorch=needs_pytorch,
+        clips=getattr(optimizer, "max_grad_norm", None) is not None,
+        clips_each=ours["max_tensor_norm"] is not None or ours["max_norm_ratio"] is not None,
+        averages_norm=ours["max_norm_ratio"] is not None,
+        offload=ours["offload"],
+        ema=bool(ours["ema"]),
+        is_cautious=is_dense and ours["cautious_decay"],
+        in_backward=in_backward,
+    )
+
+
+def checked_structure(optimizer: Optimizer, group: Group, in_backward: bool = False) -> Structure:
+    structure = structure_of(optimizer, group, in_backward)
+    if not structure.is_stock or group.keys() & {"seed", "norm_decay", "max_grad_norm"}:
+        check_group(group)
+    structure.check_for_pytorch(structure.needs_pytorch)
+    return structure
+
+
+def _scheduled(value: float | Tensor) -> float | Tensor:
     """Reading a number from a GPU would wait for it."""
     return value if isinstance(value, Tensor) and value.is_cuda else float(value)
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, TypeGuard
 
 from torch import Tensor
 
+from liboptim.torch._internals import shard_of
+
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
     from torch.distributed.tensor import DTensor
@@ -17,7 +19,7 @@ def is_distributed(tensor: Tensor) -> TypeGuard["DTensor"]:
 
 
 def local(tensor: Tensor) -> Tensor:
-    return tensor._local_tensor if is_distributed(tensor) else tensor
+    return shard_of(tensor) if is_distributed(tensor) else tensor
 
 
 def local_like(tensor: Tensor, param: Tensor) -> Tensor:
@@ -53,8 +55,3 @@ def shard_number(param: Tensor) -> int:
     for group in process_groups_of(param):
         number = number * group.size() + group.rank()
     return number
-
-
-def is_fsdp1_shard(param: Tensor) -> bool:
-    """FullyShardedDataParallel hands out plain tensors that do not say where the rest is."""
-    return hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param")

@@ -9,11 +9,10 @@ from typing import Any
 
 from torch.optim import Optimizer
 
-# What PyTorch keeps in an instance, and what a GradScaler asks of one and gives it.
-_ATTRIBUTES = {"state", "param_groups", "defaults"}
-_ATTRIBUTES |= {"_step_supports_amp_scaling", "grad_scale", "found_inf"}
+from liboptim.torch import _internals
 
-derived: set[str] = set()  # the names of the wrappers that `adapt_derived` has seen
+# What PyTorch keeps in an instance.
+_ATTRIBUTES = {"state", "param_groups", "defaults", *_internals.SCALER_ATTRIBUTES}
 
 
 def unwrapped(optimizer: Any) -> Any:
@@ -66,7 +65,6 @@ def adapt_derived(subclass: type, ours: type) -> None:
     first = subclass.__bases__[0]
     if not issubclass(first, Optimizer) and {"optimizer", "__getattr__"} <= vars(first).keys():
         _forward(subclass, first, ours)
-        derived.add(first.__name__)
 
 
 def adapt_accelerate(ours: type) -> None:

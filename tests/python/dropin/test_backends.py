@@ -8,7 +8,7 @@ import torch
 import liboptim.torch as ours
 from liboptim import OptimError
 from liboptim._C import Optimizer
-from liboptim.torch import _backend
+from liboptim.torch import _backend, _internals
 from liboptim.torch._step import plan
 from liboptim.torch._step.plan import Plan
 from twins import Twins, parameters, params_of, train
@@ -22,7 +22,7 @@ def test_the_thread_count_follows_pytorchs():
         for threads in (2, 1):
             torch.set_num_threads(threads)
             train([optimizer], steps=1)
-            assert optimizer._stepper.plans[0].handle.context_info()["threads"] == threads
+            assert optimizer._stepper.planner.plans[0].handle.context_info()["threads"] == threads
     finally:
         torch.set_num_threads(before)
 
@@ -38,7 +38,7 @@ def test_a_gpu_that_cannot_be_used_is_explained_at_construction():
 
 def test_a_gpus_ordinal_and_current_stream_are_passed_on(monkeypatch):
     streams = {3: 2**40}
-    monkeypatch.setattr(_backend, "current_stream", streams.get)
+    monkeypatch.setattr(_internals, "current_stream", streams.get)
     monkeypatch.setattr(_backend, "is_capturing", lambda: True)
     context = _backend.context_for(torch.device("cuda", 3))
     assert context == {"backend": "cuda", "device": 3, "stream": 2**40}
@@ -89,7 +89,7 @@ def test_a_capture_needs_a_plan_which_then_outlives_changes(monkeypatch):
     twins.ours.param_groups[0]["capturable"] = True
     twins.train()
 
-    (captured,) = twins.ours._stepper.plans
+    (captured,) = twins.ours._stepper.planner.plans
     monkeypatch.setattr(Plan, "follow_torch", lambda _: True)
     twins.train()
     for optimizer in twins.both:
@@ -98,4 +98,4 @@ def test_a_capture_needs_a_plan_which_then_outlives_changes(monkeypatch):
         twins.ours.step()
     monkeypatch.undo()
     twins.train()
-    assert captured.size == 3 and captured not in twins.ours._stepper.plans
+    assert captured.size == 3 and captured not in twins.ours._stepper.planner.plans

@@ -40,10 +40,10 @@ def test_the_bits_are_those_of_the_ordinary_step(keywords, gathered_bytes):
 def test_gradients_are_freed_as_it_goes_and_small_ones_share_a_launch(monkeypatch):
     launches, held, step_part = [], [], Stepper.step_part
 
-    def spy(stepper, params, states, part):
+    def spy(stepper, optimizer, params, part):
         launches.append(len(part))
         held.append(sum(p.grad.nbytes for p in params if type(p.grad) is torch.Tensor))
-        return step_part(stepper, params, states, part)
+        return step_part(stepper, optimizer, params, part)
 
     monkeypatch.setattr(Stepper, "step_part", spy)
     model = nn.Sequential(*(nn.Linear(8, 8, bias=False) for _ in range(25)))
@@ -184,9 +184,9 @@ def test_parameters_that_share_memory_are_left_to_step():
 
     pair = Pair(prepare=share)
     pair.train(left_to_step=2)
-    plans = list(pair.optimizer._stepper.plans)
+    plans = list(pair.optimizer._stepper.planner.plans)
     pair.train(left_to_step=2)
-    assert pair.optimizer._stepper.plans == plans
+    assert pair.optimizer._stepper.planner.plans == plans
 
 
 class KeepsAnAlias(torch.autograd.Function):
@@ -422,7 +422,7 @@ def test_the_handle_undoes_it_and_so_does_dropping_the_optimizer():
     stock = CheckpointFunction.forward, torch.utils.swap_tensors
     pair = Pair()
     pair.train()
-    assert pickle.loads(pickle.dumps(pair.optimizer))._steps_in_backward is None
+    pickle.loads(pickle.dumps(pair.optimizer)).step_in_backward().remove()  # a copy has no handle
     with pytest.raises(RuntimeError, match="already"):
         pair.optimizer.step_in_backward()
     pair.handle.remove()
@@ -497,10 +497,10 @@ def test_on_a_gpu_a_gradient_is_held_until_its_stream_has_waited_for_its_update(
         yield
         current.pop()
 
-    def spy(stepper, params, states, part):
+    def spy(stepper, optimizer, params, part):
         log.append(f"update on {current[-1].name}")
         weakref.finalize(part[0].grad, log.append, "freed")
-        return step_part(stepper, params, states, part)
+        return step_part(stepper, optimizer, params, part)
 
     monkeypatch.setattr(torch.cuda, "Stream", lambda _, priority: Stream("side"))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: current[-1])

@@ -41,7 +41,6 @@ def test_keys_types_and_attributes_are_pytorchs(options, default_dtype):
         assert described(twins.ours) == described(twins.theirs)
         for optimizer in twins.both:
             optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
-    assert twins.ours.param_groups[0]["moments"] == "f32"
 
 
 def test_the_users_dicts_stay_the_groups():

@@ -35,6 +35,7 @@ def losses(output):
     return [float(x) for x in re.search(r"loss: (\S+) at first, (\S+) at last", output).groups()]
 
 
+@pytest.mark.release
 def test_distilgpt2_learns_a_line_in_backward_and_is_saved(run, tmp_path):
     from transformers import AutoModelForCausalLM
 

@@ -36,7 +36,7 @@ def test_nothing_else_is_public():
     assert (
         public(ours)
         == set(ours.__all__)
-        == {*NAMES, "patch", "unpatch", "record", "warmup_schedule"}
+        == {*NAMES, "patch", "unpatch", "record", "warmup_schedule", "ClippingCounts"}
     )
     added = {"max_grad_norm", "last_grad_norm", "last_step_skipped", "state_dict_for_torch"}
     added |= {"master_weights", "load_master_weights", "step_in_backward", "clipping_counts"}
@@ -202,6 +202,27 @@ def test_grad_scaler_unscales_skips_and_backs_off(unscale_first, fused):
     twins.train()
 
 
+def test_only_a_scaler_that_skips_counts_as_a_skipped_step():
+    train([optimizer := ours.AdamW(parameters(3))])
+    for _ in range(2):
+        assert not hasattr(optimizer, "_step_supports_amp_scaling")
+        assert not optimizer.last_step_skipped
+
+
+@pytest.mark.parametrize("max_grad_norm", [None, 1e9])
+def test_a_rate_and_a_list_of_betas_are_followed_as_they_change_and_change_back(max_grad_norm):
+    twins = Twins()
+    twins.ours.max_grad_norm = max_grad_norm
+    for lr, beta1 in [(0.1, 0.9), (0.2, 0.9), (torch.tensor(0.1), 0.9), (0.1, 0.5), (0.3, 0.5)]:
+        for optimizer in twins.both:
+            group = optimizer.param_groups[0]
+            group["lr"], group["betas"] = lr, list(group["betas"])
+            group["betas"][0] = beta1
+            if lr == 0.3:  # all are planned afresh at a rate that the plans have only followed
+                params_of(optimizer)[1].data = params_of(optimizer)[1].data.clone()
+        twins.train()
+
+
 def test_max_grad_norm_is_clip_grad_norm():
     twins = Twins(lambda: [{"params": parameters(9)}, {"params": parameters(40)}], eps=0.1)
     for limit in [0.5, 100, 2]:
@@ -251,7 +272,7 @@ def test_patch_gives_its_keywords_to_optimizers_that_do_not_name_them():
             assert torch.optim.Adam(parameters(3)).defaults["moments"] == "bf16"
         optimizer = torch.optim.AdamW(params := parameters(4096), 0.5)
         assert isinstance(optimizer, torch.optim.Adam) == is_adam
-        assert torch.optim.SparseAdam(params, moments="f32").param_groups[0]["moments"] == "f32"
+        assert "moments" not in torch.optim.SparseAdam(params, moments="f32").param_groups[0]
         assert inspect.signature(torch.optim.AdamW) == inspect.signature(ours.AdamW)
         assert ours.AdamW(params).max_grad_norm is None
     assert torch.optim.AdamW is original

@@ -1,4 +1,4 @@
-"""The other tests use a wheel that was built from the sdist. This installs from the source."""
+"""The wheel, which is built from the sdist, and an installation from the source."""
 
 import os
 import re
@@ -8,6 +8,8 @@ import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
+import pytest
+
 from liboptim._library import packaged_library
 
 ROOT = Path(__file__).parents[3]
@@ -15,6 +17,7 @@ SOURCES = ["Makefile", "MANIFEST.in", "pyproject.toml", "setup.py"]
 FOLDERS = ["docs", "include", "mk", "packaging", "python", "src", "tools"]
 
 
+@pytest.mark.release
 def test_the_wheel_is_for_every_supported_python_on_one_platform():
     installed = distribution("liboptim")
     platform = "manylinux_2_17_x86_64" if shutil.which("micromamba") else "manylinux"
@@ -25,7 +28,7 @@ def test_the_wheel_is_for_every_supported_python_on_one_platform():
     assert installed.version == packaged_library().version
 
 
-def test_the_wheel_checks_and_times_itself():
+def test_the_package_checks_and_times_itself():
     command = [sys.executable, "-m", "liboptim", "--bench", "--quick"]
     output = subprocess.check_output(command, text=True)
     assert re.search(r"^cpu self-check +passed$", output, re.MULTILINE)
@@ -34,6 +37,7 @@ def test_the_wheel_checks_and_times_itself():
     assert subprocess.run([*command, "--fast"], capture_output=True).returncode == 2
 
 
+@pytest.mark.release
 def test_pip_installs_a_library_that_loads_with_no_tools(tmp_path):
     """From git, which covers a folder too: pip clones, and then installs the clone as one."""
 
@@ -56,7 +60,9 @@ def test_pip_installs_a_library_that_loads_with_no_tools(tmp_path):
     run(*pip, "--target", site, f"git+{tree.as_uri()}", cwd=tmp_path, **quick)
     shutil.rmtree(tree)
 
-    probe = "from liboptim._library import packaged_library; print(packaged_library().path)"
+    probe = "import pytest
+
+from liboptim._library import packaged_library; print(packaged_library().path)"
     loaded = run(sys.executable, "-c", probe, cwd=site, PYTHONPATH="", PATH="", OPTIM_LIBRARY="")
     assert Path(loaded.strip()) == site / "liboptim" / "liboptim.so"
     assert (site / "liboptim" / "_C.abi3.so").is_file()

@@ -95,11 +95,11 @@ NORMS = {
 def test_the_norm_is_the_true_one_before_and_after_step(norm_of, keywords):
     pair = after_backward(**keywords)
     expected = float(norm_of(list(pair.models[1].parameters())))
-    for _ in range(2):
+    for has_stepped in (False, True):
         norm = norm_of(list(pair.model.parameters()))
         assert float(norm) == pytest.approx(expected, rel=1e-6) and expected > 0
         assert f"{norm:.3f}" == f"{expected:.3f}" and b"liboptim" not in pickle.dumps(norm)
-        if pair.optimizer._early_step.is_open:
+        if not has_stepped:
             pair.optimizer.step()
 
 

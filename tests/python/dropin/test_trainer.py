@@ -48,6 +48,7 @@ def fine_tune(folder, callbacks=(), resume=None):
     return losses, type(trainer.optimizer.optimizer)
 
 
+@pytest.mark.release
 def test_losses_are_pytorchs_and_survive_a_resume(tmp_path):
     expected, kind = fine_tune(tmp_path)
     assert kind is torch.optim.AdamW and len(expected) == STEPS

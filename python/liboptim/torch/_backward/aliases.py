@@ -9,7 +9,7 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from liboptim.torch import _memory, _shards
+from liboptim.torch import _internals, _memory, _shards
 
 
 class Aliases:
@@ -25,7 +25,7 @@ class Aliases:
         """Finds the aliases among the optimizer's own parameters."""
         shards = {id(param): _shards.local(param) for param in params}
         shards = {key: shard for key, shard in shards.items() if _has_storage(shard)}
-        self._params_on = Counter(shard.untyped_storage()._cdata for shard in shards.values())
+        self._params_on = Counter(map(_internals.storage_id, shards.values()))
         addresses = [*shards, *(shard.data_ptr() for shard in shards.values())]
         if addresses != self._addresses:
             ranges = {key: _memory.address_range(shard) for key, shard in shards.items()}
@@ -38,8 +38,7 @@ class Aliases:
         """Of its other aliases. It is 0 for a DTensor, since all ranks must step it at once."""
         if not _has_storage(param):
             return 0
-        storage = param.untyped_storage()  # which is a user too
-        return torch._C._storage_Use_Count(storage._cdata) - 1 - self._params_on[storage._cdata]
+        return _internals.tensors_on_storage(param) - self._params_on[_internals.storage_id(param)]
 
     def note_lasting(self, params: list[Tensor]) -> list[Tensor]:
         """Between two steps, an alias is no graph's. Gives those of these that have any."""
@@ -51,4 +50,4 @@ class Aliases:
 
 
 def _has_storage(tensor: Tensor) -> bool:
-    return tensor.layout == torch.strided and not _memory.is_wrapper(tensor)
+    return tensor.layout == torch.strided and not _internals.is_wrapper(tensor)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import torch
 from torch import Tensor
 
-from liboptim.torch import _shards
+from liboptim.torch import _internals, _shards
 
 
 class Batches:
@@ -111,4 +111,5 @@ def _bytes_of_gradient(param: Tensor) -> int:
     shards = 1
     for process_group in _shards.process_groups_of(param):
         shards *= process_group.size()
-    return (grad._values() if grad.is_sparse else grad).numel() * grad.itemsize // shards
+    values = _internals.sparse_parts(grad)[1] if grad.is_sparse else grad
+    return values.numel() * grad.itemsize // shards

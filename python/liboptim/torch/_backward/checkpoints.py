@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from liboptim.torch import _internals
 
 _awaited: "weakref.WeakSet[_Region]" = weakref.WeakSet()
 
@@ -62,7 +63,7 @@ class _Region:
         _awaited.add(self)
 
     def note_recomputation(self) -> None:
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not _internals.pass_retains_graph():
             _awaited.discard(self)
 
 
@@ -83,7 +84,7 @@ class _LeafFinder(TorchFunctionMode):
                 self._search(value)
             elif isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
                 # Under no_grad a weight's view passes for a leaf, and would be kept as its alias.
-                base = value._base
+                base = _internals.base_of(value)
                 if base is not None and base.requires_grad:
                     self._search([base])
                 else:

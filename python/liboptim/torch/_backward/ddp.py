@@ -5,11 +5,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from liboptim.torch import _internals
 from liboptim.torch._memory import order_of
 
 
@@ -33,11 +33,9 @@ def ids_of_wrapped_parameters() -> set[int]:
 def listeners_of(model: DistributedDataParallel) -> list[_Listener] | None:
     """Those whom its buckets are announced to. None if it has a communication hook of its own."""
     if model not in _listeners:
-        from torch._C._distributed_c10d import _register_comm_hook  # some builds lack it
-
         listeners: list[_Listener] = []
         try:
-            _register_comm_hook(model.reducer, (weakref.ref(model), listeners), _all_reduce)
+            _internals.register_comm_hook(model, (weakref.ref(model), listeners), _all_reduce)
         except RuntimeError:
             return None
         _listeners[model] = listeners
@@ -47,7 +45,7 @@ def listeners_of(model: DistributedDataParallel) -> list[_Listener] | None:
 def _all_reduce(state: tuple[Callable[[], Any], list[_Listener]], bucket: Any) -> Any:
     """It follows DDP's own, since a hook cannot be taken off again."""
     model, listeners = state[0](), state[1]
-    if model._join_config.enable and not model._divide_by_initial_world_size:
+    if _internals.divides_by_remaining_ranks(model):
         raise RuntimeError(
             "join(divide_by_initial_world_size=False) does not work on a DistributedDataParallel "
             "that has been used with step_in_backward"
@@ -58,7 +56,7 @@ def _all_reduce(state: tuple[Callable[[], Any], list[_Listener]], bucket: Any) -
     share = buffer.div_(ranks) if buffer.is_sparse else buffer.mul_(1 / ranks)
     future = dist.all_reduce(share, group=process_group, async_op=True).get_future()
     # A rank that has run out of inputs comes here outside any backward pass.
-    if listeners and not buffer.is_sparse and torch._C._current_graph_task_id() != -1:
+    if listeners and not buffer.is_sparse and _internals.is_in_backward_pass():
         pairs = zip(bucket.parameters(), bucket.gradients(), strict=True)
         averages = [(param, _laid_out_like(param, part)) for param, part in pairs]
         for listener in list(listeners):

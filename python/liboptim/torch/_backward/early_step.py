@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from liboptim.torch import _memory, _shards
+from liboptim.torch import _internals, _shards
 from liboptim.torch._gradients.spent import SpentGradient, source_of
+from liboptim.torch._internals import version_of
 from liboptim.torch._settings import GROUP_KEYS, Group
 from liboptim.torch._state.conform import STEPPED_KEYS, State
 from liboptim.torch._step.stepper import Measured
@@ -127,7 +128,7 @@ class EarlyStep:
         """`put_back` lists parameters whose stand-ins the pass has had to take out of the way."""
         for param in put_back:
             param.grad = self.updates[id(param)].stand_in
-        self._versions = {key: _version_of(x.param, states) for key, x in self.updates.items()}
+        self._versions = {key: _fingerprint(x.param, states) for key, x in self.updates.items()}
         self.is_partial = False
 
     # -- For step().
@@ -224,7 +225,7 @@ class EarlyStep:
 
     def _check_versions(self, states: _States) -> None:
         for key, update in self.updates.items():
-            if _version_of(update.param, states) != self._versions[key]:
+            if _fingerprint(update.param, states) != self._versions[key]:
                 self._fail(
                     f"a parameter of shape {tuple(update.param.shape)} or its state was written "
                     "between backward() and step(), but step_in_backward had already updated it; "
@@ -232,10 +233,12 @@ class EarlyStep:
                 )
 
 
-def _version_of(param: Tensor, states: _States) -> object:
+def _fingerprint(param: Tensor, states: _States) -> object:
     state = states.get(param, {})
-    buffers = [(id(x), x._version) for x in map(state.get, STEPPED_KEYS) if isinstance(x, Tensor)]
-    return param._version, _memory.is_wrapper(param) or param.data_ptr(), buffers
+    buffers = [
+        (id(x), version_of(x)) for x in map(state.get, STEPPED_KEYS) if isinstance(x, Tensor)
+    ]
+    return version_of(param), _internals.is_wrapper(param) or param.data_ptr(), buffers
 
 
 class _TensorSetting(NamedTuple):
@@ -249,7 +252,9 @@ def _settings_of(group: Group) -> Group:
         if isinstance(value, tuple | list):
             return [copied(each) for each in value]
         is_tensor = isinstance(value, Tensor)
-        return _TensorSetting(value, value._version, value.detach().clone()) if is_tensor else value
+        return (
+            _TensorSetting(value, version_of(value), value.detach().clone()) if is_tensor else value
+        )
 
     return {key: copied(group.get(key)) for key in ("lr", *GROUP_KEYS)}
 
@@ -257,7 +262,7 @@ def _settings_of(group: Group) -> Group:
 def _is_same(used: Any, now: Any) -> bool:
     if isinstance(used, _TensorSetting):
         # Reading a GPU would wait for it.
-        is_untouched = now is used.tensor and now.is_cuda and now._version == used.version
+        is_untouched = now is used.tensor and now.is_cuda and version_of(now) == used.version
         return is_untouched or float(now) == float(used.value)
     if isinstance(used, list):
         return all(map(_is_same, used, now))

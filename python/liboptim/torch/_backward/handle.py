@@ -6,25 +6,22 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import NoReturn, Protocol
+from typing import NoReturn
 
 import torch
 from torch import Tensor
-from torch.autograd import Variable
-from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
-from liboptim.torch import _shards
+from liboptim.torch import _internals
 from liboptim.torch._backward import checkpoints, ddp, watching
 from liboptim.torch._backward.aliases import Aliases
 from liboptim.torch._backward.batches import Batches, batches_for
 from liboptim.torch._backward.early_step import EarlyStep
 from liboptim.torch._gradients.spent import refuse_further_gradient
-from liboptim.torch._settings import Group, Hyperparameters, Structure
+from liboptim.torch._settings import Group, all_params
 from liboptim.torch._state import pinned
-from liboptim.torch._state.conform import State
-from liboptim.torch._step.planner import all_params
 from liboptim.torch._step.stepper import Stepper
 
 GATHERED_BYTES = 16 << 20
@@ -37,19 +34,6 @@ def refuse(what: str) -> NoReturn:
         f"{what} cannot be used with step_in_backward, since it needs all gradients before the "
         "first update; max_tensor_norm and max_norm_ratio clip each tensor by itself"
     )
-
-
-class Owner(Protocol):
-    """The optimizer."""
-
-    param_groups: list[Group]
-    _stepper: Stepper
-    _steps_in_backward: "StepsInBackward | None"
-
-    @property
-    def state(self) -> dict[Tensor, State]: ...
-
-    def _read_group(self, group: Group) -> tuple[Hyperparameters, Structure]: ...
 
 
 class _Pass:
@@ -67,7 +51,8 @@ class StepsInBackward:
 
     def __init__(
         self,
-        optimizer: Owner,
+        optimizer: Optimizer,
+        stepper: Stepper,
         early: EarlyStep,
         defer: Iterable[Tensor],
         gathered_bytes: int | None,
@@ -80,12 +65,14 @@ class StepsInBackward:
             gathered_bytes = _usual_gathered_bytes(optimizer.param_groups)
         if not (isinstance(gathered_bytes, int) and gathered_bytes >= 0):
             raise ValueError(f"gathered_bytes is {gathered_bytes!r}, but must be an int from 0 up")
-        if any(map(_shards.is_fsdp1_shard, params)):
+        if any(map(_internals.is_fsdp1_shard, params)):
             raise RuntimeError(
                 "step_in_backward does not work under FullyShardedDataParallel; use fully_shard"
             )
         self._optimizer, self._gathered_bytes = weakref.ref(optimizer), gathered_bytes
-        self._early = weakref.proxy(early)  # a handle may outlast its optimizer
+        # A handle may outlast its optimizer, which these two belong to.
+        self._stepper: Stepper = weakref.proxy(stepper)
+        self._early: EarlyStep = weakref.proxy(early)
         self._lock = threading.RLock()  # autograd has a thread for each device
         self._holds = 0
         self._hooks: dict[int, tuple[Tensor, RemovableHandle]] = {}
@@ -103,13 +90,16 @@ class StepsInBackward:
         self._undo.callback(watching.stop, self)
         self._detach = weakref.finalize(optimizer, self._undo.close)
         self._detach.atexit = False
+        stepper.in_backward = True
+        stepper.reread_groups()
 
     def remove(self) -> None:
         """Goes back to stepping in `step()` alone."""
-        if self._detach.alive and (optimizer := self._optimizer()):
+        if self._detach.alive:
             self._leave_pass()
             self._drop_last_steps_stand_ins()
-            optimizer._steps_in_backward = None
+            self._stepper.in_backward = False
+            self._stepper.reread_groups()
             self._detach()
 
     def __enter__(self) -> "StepsInBackward":
@@ -129,7 +119,7 @@ class StepsInBackward:
 
     # -- For the optimizer.
 
-    def finish_step(self) -> None:
+    def before_step(self) -> None:
         self._leave_pass()
         params = all_params(self._owner().param_groups)
         self._hook(params)
@@ -142,7 +132,7 @@ class StepsInBackward:
                 stacklevel=2,
             )
 
-    def _owner(self) -> Owner:
+    def _owner(self) -> Optimizer:
         optimizer = self._optimizer()
         assert optimizer is not None
         return optimizer
@@ -174,9 +164,8 @@ class StepsInBackward:
         return id(param) in self._hooks and id(param) not in self._deferred
 
     def on_swap(self, tensor: Tensor) -> None:
-        """The Python object keeps its hooks, but autograd hears of them only when they are set."""
         if id(tensor) in self._hooks:
-            tensor._post_accumulate_grad_hooks = tensor._post_accumulate_grad_hooks
+            _internals.renew_accumulation_hooks(tensor)
 
     def on_ddp_forward(self, model: DistributedDataParallel) -> None:
         if torch.is_grad_enabled():
@@ -205,8 +194,7 @@ class StepsInBackward:
         with self._lock:
             current = self._current_pass()
             for param in ours:
-                is_reached = torch._C._will_engine_execute_node(get_gradient_edge(param).node)
-                if is_reached and id(param) not in self._under_ddp:
+                if _internals.pass_reaches(param) and id(param) not in self._under_ddp:
                     current.for_the_end[id(param)] = param
 
     # -- During the backward pass.
@@ -243,7 +231,7 @@ class StepsInBackward:
             self._early.begin_pass(optimizer.param_groups, optimizer.state)
             self._pass = current = _Pass()
             # Only autograd holds the callback, and lets go of it without a call if the pass raises.
-            _at_end_of_pass(end := partial(self._end_pass, current))
+            _internals.at_end_of_pass(end := partial(self._end_pass, current))
             self._end_of_pass = weakref.ref(end, self._on_broken_pass)
         return self._pass
 
@@ -268,7 +256,7 @@ class StepsInBackward:
             current.params = self._begin(self._owner())
         return current
 
-    def _begin(self, optimizer: Owner) -> list[Tensor]:
+    def _begin(self, optimizer: Optimizer) -> list[Tensor]:
         params = all_params(optimizer.param_groups)
         self._aliases.survey(params)
         for device in {param.device for param in params} - self._batches.keys():
@@ -276,8 +264,7 @@ class StepsInBackward:
         for batches in self._batches.values():
             batches.follow()
         with self._on_side_streams():
-            groups = list(optimizer.param_groups)
-            return optimizer._stepper.begin_parts(groups, optimizer.state, optimizer._read_group)
+            return self._stepper.begin_parts(optimizer)
 
     def _may_be_early(self, param: Tensor) -> bool:
         return self.steps_early(param) and not self._aliases.overlaps_another(param)
@@ -299,10 +286,9 @@ class StepsInBackward:
         if not (part := batches.take()):
             return []
         assert current.params is not None
-        optimizer = self._owner()
         with batches.launching(part), self._on_side_streams():
             wait()
-            if measured := optimizer._stepper.step_part(current.params, optimizer.state, part):
+            if measured := self._stepper.step_part(self._owner(), current.params, part):
                 self._early.spend(measured)
         return [each.param for each in measured]
 
@@ -332,7 +318,9 @@ class StepsInBackward:
                 for batches in self._batches.values():
                     self._launch(current, batches)
                 states = self._owner().state
-                _at_end_of_pass(partial(self._early.end_pass, states, current.stepped_in_buckets))
+                _internals.at_end_of_pass(
+                    partial(self._early.end_pass, states, current.stepped_in_buckets)
+                )
             self._leave_pass()
 
 
@@ -343,8 +331,3 @@ def _usual_gathered_bytes(groups: list[Group]) -> int:
         for param in group["params"]
     )
     return GATHERED_BYTES_IF_OFFLOADED if offloads else GATHERED_BYTES
-
-
-def _at_end_of_pass(callback: Callable[[], None]) -> None:
-    """After all others that have been queued so far."""
-    Variable._execution_engine.queue_callback(callback)

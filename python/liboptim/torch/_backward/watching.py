@@ -3,7 +3,6 @@
 While any optimizer steps in backward, a few of PyTorch's functions are wrapped to find it out.
 """
 
-import functools
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, Protocol
@@ -11,9 +10,11 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils import checkpoint
+from torch.utils.checkpoint import CheckpointFunction
 
+from liboptim.torch import _internals
 from liboptim.torch._backward import checkpoints
+from liboptim.torch._interception import intercept
 
 
 class Watcher(Protocol):
@@ -34,10 +35,10 @@ _undo = ExitStack()
 
 def start(watcher: Watcher) -> None:
     if not watchers:
-        _wrap(checkpoint.CheckpointFunction, "forward", _watch_reentrant)
-        _wrap(checkpoint, "_checkpoint_hook", checkpoints.non_reentrant)
-        _wrap(DistributedDataParallel, "_pre_forward", _watch_ddp)
-        _wrap(torch.utils, "swap_tensors", _watch_swap)
+        _undo.callback(intercept(CheckpointFunction, "forward", _watch_reentrant))
+        _undo.callback(intercept(*_internals.CHECKPOINT_HOOK, checkpoints.non_reentrant))
+        _undo.callback(intercept(*_internals.DDP_FORWARD, _watch_ddp))
+        _undo.callback(intercept(torch.utils, "swap_tensors", _watch_swap))
     watchers.append(watcher)
 
 
@@ -45,17 +46,6 @@ def stop(watcher: Watcher) -> None:
     watchers.remove(watcher)
     if not watchers:
         _undo.close()
-
-
-def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-    original, function = vars(owner)[name], getattr(owner, name)
-
-    @functools.wraps(function)
-    def wrapped(*arguments: Any, **keywords: Any) -> Any:
-        return wrapper(function, *arguments, **keywords)
-
-    setattr(owner, name, staticmethod(wrapped) if isinstance(original, staticmethod) else wrapped)
-    _undo.callback(setattr, owner, name, original)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

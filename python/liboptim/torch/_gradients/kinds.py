@@ -1,16 +1,14 @@
 """Gradients in the forms that the library reads."""
 
 import math
-from operator import attrgetter
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from liboptim.torch import _internals
 from liboptim.torch._memory import full_dtype, reals_per_element
 from liboptim.torch._settings import Structure
-
-grad_of = attrgetter("grad")
 
 
 class GradientKind(NamedTuple):
@@ -46,8 +44,8 @@ def kind_of(grad: Tensor, param: Tensor, structure: Structure) -> GradientKind:
 
 def rows_of(grad: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Row numbers and values. They are not coalesced, since the library sums repeats faster."""
-    coordinates = grad._indices()
+    coordinates, values = _internals.sparse_parts(grad)
     rows = coordinates.new_zeros(coordinates.shape[1])
     for extent, coordinate in zip(grad.shape, coordinates, strict=False):
         rows = rows * extent + coordinate
-    return rows, grad._values().to(dtype).resolve_conj().contiguous()
+    return rows, values.to(dtype).resolve_conj().contiguous()

@@ -10,9 +10,9 @@ from typing import Any, NoReturn, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from liboptim.torch import _shards
+from liboptim.torch import _internals, _shards
+from liboptim.torch._internals import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 
@@ -32,13 +32,15 @@ class Source(Protocol):
 class SpentGradient(Tensor):
     source: Source
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = _internals.NO_TORCH_FUNCTION
 
     @staticmethod
     def __new__(
         cls, source: Source, shape: torch.Size, dtype: torch.dtype, device: torch.device
     ) -> "SpentGradient":
-        self = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device, storage_size=0)
+        self = _internals.make_wrapper_subclass(
+            cls, shape, dtype=dtype, device=device, storage_size=0
+        )
         self.source = source
         return self
 
@@ -68,10 +70,10 @@ class SpentGradient(Tensor):
     ) -> Any:
         if func in _OVER_LISTS:
             results = [_OVER_LISTS[func](each, *args[1:], **(kwargs or {})) for each in args[0]]
-            return results if func is aten._foreach_norm.Scalar else None
+            return results if func is _internals.FOREACH_NORM else None
         if func in _ANSWERS and isinstance(args[0], cls):
             return _ANSWERS[func](*args, **(kwargs or {}))
-        if func is aten._amp_foreach_non_finite_check_and_unscale_.default:
+        if func is _internals.UNSCALE:
             refuse("A GradScaler", "Train in bf16 or f32, which need none.")
         refuse(f"The operation {func.overloadpacket}")
 
@@ -133,7 +135,7 @@ class MeasuredNorm(Tensor):
             return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
         if any(isinstance(each, SpentGradient) for each in tree_leaves(args)):
             _refuse_scaling()
-        with torch._C.DisableTorchFunctionSubclass():
+        with _internals.subclasses_disabled():
             args, kwargs = tree_map_only(cls, lambda x: x.as_subclass(Tensor), (args, kwargs or {}))
         return func(*args, **kwargs)
 
@@ -191,7 +193,7 @@ def _zero(grad: SpentGradient) -> Tensor:
 
 def _accumulate(grad: SpentGradient, more: Tensor, alpha: float = 1) -> Tensor:
     """After `step()` nothing is left to add to, so a loop needs no `zero_grad()`."""
-    if torch._C._current_graph_task_id() == -1:
+    if not _internals.is_in_backward_pass():
         refuse("Adding to a gradient")
     if grad.source.awaits_step() or not grad.source.replace(more * alpha):
         refuse_further_gradient(grad)
@@ -205,7 +207,7 @@ _ANSWERS: dict[object, Callable[..., Tensor]] = {
     aten.alias.default: _view,
     aten.detach.default: _view,
     aten.view.default: _view,
-    aten._to_copy.default: _convert,
+    _internals.TO_COPY: _convert,
     aten.empty_like.default: _convert,
     aten.mul_.Scalar: _scale,
     aten.mul_.Tensor: _scale,
@@ -218,10 +220,9 @@ _ANSWERS: dict[object, Callable[..., Tensor]] = {
 
 # Their lists may hold ordinary gradients too.
 _OVER_LISTS: dict[object, Callable[..., Tensor]] = {
-    aten._foreach_norm.Scalar: lambda grad, order=2, dtype=None: torch.linalg.vector_norm(
+    _internals.FOREACH_NORM: lambda grad, order=2, dtype=None: torch.linalg.vector_norm(
         grad, order, dtype=dtype
     ),
-    aten._foreach_mul_.Scalar: Tensor.mul_,
-    aten._foreach_mul_.Tensor: Tensor.mul_,
-    aten._foreach_zero_.default: Tensor.zero_,
+    **dict.fromkeys(_internals.FOREACH_MULS, Tensor.mul_),
+    _internals.FOREACH_ZERO: Tensor.zero_,
 }

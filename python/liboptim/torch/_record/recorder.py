@@ -19,9 +19,15 @@ from liboptim.torch._base import Base
 from liboptim.torch._gradients.kinds import kind_of
 from liboptim.torch._record.spool import Spool
 from liboptim.torch._record.trace_writer import FORMATS, Gradient, Options, TraceWriter, series
-from liboptim.torch._settings import Group, non_negative
+from liboptim.torch._settings import (
+    KEYWORDS,
+    Group,
+    all_params,
+    hyperparameters_of,
+    non_negative,
+    structure_of,
+)
 from liboptim.torch._state.conform import EMA, Earlier, last_row_width, layout_for
-from liboptim.torch._step.planner import all_params
 
 # By their values in optim_master and optim_sparsity.
 _MASTERS = ("default", "none", "f32", "split16", "split8", "stochastic", "f32_stochastic")
@@ -63,16 +69,10 @@ def record(optimizer: Optimizer, path: str | os.PathLike[str], *, every: int = 1
 
 def _options_of(optimizer: Optimizer, group: Group) -> Options:
     """As fields of optim_config."""
-    if isinstance(optimizer, Base):
-        options = optimizer._hyperparameters(group)._asdict()
-        del options["seed"]
-    else:
-        options = dict(zip(("beta1", "beta2"), group["betas"], strict=True))
-        options |= {key: non_negative(group.get(key, 0)) for key in ("lr", "eps", "weight_decay")}
-        options["maximize"] = group.get("maximize", False)
-        is_adamw = isinstance(optimizer, TorchAdamW)
-        options["decoupled_decay"] = group.get("decoupled_weight_decay", is_adamw)
-        options["eps_before_correction"] = isinstance(optimizer, TorchSparseAdam)
+    options = hyperparameters_of(optimizer, group)._asdict()
+    del options["seed"]
+    if not isinstance(optimizer, Base):  # whose groups may have keys of the user's, with our names
+        options = {key: x for key, x in options.items() if key not in (*KEYWORDS, "ema_decay")}
     options["lr"], options["amsgrad"] = non_negative(options["lr"]), group.get("amsgrad", False)
     return {key: float(value) for key, value in options.items()}
 
@@ -80,7 +80,7 @@ def _options_of(optimizer: Optimizer, group: Group) -> Options:
 def _formats_of(optimizer: Optimizer, group: Group, param: Tensor) -> Options:
     if not isinstance(optimizer, Base):
         return {"master_format": _MASTERS.index("none"), "sparsity": _LAZY}
-    structure = optimizer._structure(group)
+    structure = structure_of(optimizer, group)
     if param.grad is None:
         row_width = last_row_width(optimizer.state[param], param, structure, Earlier())
     else:
@@ -99,16 +99,16 @@ def _noise_of(optimizer: Optimizer, group: Group, param: Tensor) -> dict[str, in
     key = 0xCBF29CE484222325
     for byte in f"parameter {position}".encode():
         key = (key ^ byte) * 0x100000001B3 % 2**64
-    return {"seed": optimizer._hyperparameters(group).seed, "noise_key": key}
+    return {"seed": hyperparameters_of(optimizer, group).seed, "noise_key": key}
 
 
 def _refuse_what_no_trace_holds(optimizer: Optimizer) -> None:
     if not isinstance(optimizer, Base):
         return
-    if optimizer._steps_in_backward:
+    if optimizer._stepper.in_backward:
         raise RuntimeError("record() does not see the gradients that step_in_backward frees")
     for group in optimizer.param_groups:
-        structure = optimizer._structure(group)
+        structure = structure_of(optimizer, group)
         is_sharded = any(map(_shards.process_groups_of, group["params"]))
         if is_sharded and (structure.clips or structure.clips_each):
             raise RuntimeError("a trace of one rank's shards cannot hold the norms that clip them")

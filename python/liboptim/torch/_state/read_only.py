@@ -4,9 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from liboptim.torch._memory import shares_storage
+from liboptim.torch._internals import (
+    shares_storage,
+    subclasses_disabled,
+    tree_leaves,
+    tree_map_only,
+    version_of,
+)
 
 
 class ReadOnlyCopy(Tensor):
@@ -27,10 +32,10 @@ class ReadOnlyCopy(Tensor):
                     result.new_empty(0).set_(result.untyped_storage(), *geometry).as_subclass(cls)
                 )
 
-        with torch._C.DisableTorchFunctionSubclass():
-            versions = [each._version for each in copies]
+        with subclasses_disabled():
+            versions = list(map(version_of, copies))
             result = func(*args, **kwargs or {})
-            if versions != [each._version for each in copies]:
+            if versions != list(map(version_of, copies)):
                 raise RuntimeError(
                     "contiguous() of this state gives a copy, so the write would be lost; "
                     "write to the state itself, or to a clone()"

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _shards
+from liboptim.torch import _internals, _shards
 from liboptim.torch._backend import context_for, library, with_room
-from liboptim.torch._memory import empty_flat, order_of, shares_storage
+from liboptim.torch._internals import shares_storage
+from liboptim.torch._memory import empty_flat, order_of
 from liboptim.torch._state import averages, formats
 from liboptim.torch._state.conform import (
     EMA,
@@ -25,7 +26,7 @@ from liboptim.torch._state.stores import Packed
 
 def resized(state: State, param: Tensor, sources: Tensor | None, earlier: State | None) -> State:
     """A copy of the state for `param`, whose row i was row sources[i]. Nothing else changes."""
-    if _shards.is_distributed(param) or _shards.is_fsdp1_shard(param):
+    if _shards.is_distributed(param) or _internals.is_fsdp1_shard(param):
         raise RuntimeError("a sharded parameter cannot be resized")
     if param.dim() == 0:
         raise ValueError("a parameter with no dimensions has no rows")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from liboptim._C import STATE_FIELDS
-from liboptim.torch import _shards
+from liboptim.torch import _internals, _shards
 from liboptim.torch._memory import as_flat, full_dtype, order_of, row_major
 from liboptim.torch._state import averages, formats, pinned
 from liboptim.torch._state.conform import (
@@ -57,7 +57,7 @@ def with_hidden(state: State, earlier: Earlier, is_8bit: bool) -> State:
 
 def as_stored(state: State, param: Tensor) -> State:
     """It shares the state's memory, and is the state itself unless something needs a wrapper."""
-    if _shards.is_fsdp1_shard(param):
+    if _internals.is_fsdp1_shard(param):
         return _for_fsdp1(state, param)
     state = _laid_out_as_weights(for_pickle(state), param)
     master = state.get("master")

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from liboptim.torch._memory import Order, as_flat, empty_flat, order_of, shares_storage
+from liboptim.torch import _internals
+from liboptim.torch._internals import shares_storage, tree_leaves, tree_map_only
+from liboptim.torch._memory import Order, as_flat, empty_flat, order_of
 from liboptim.torch._state import formats
 from liboptim.torch._state.read_only import ReadOnlyCopy
 from liboptim.torch._state.stores import Packed, Plain, Store
@@ -25,7 +26,7 @@ _NO_MEMORY = "the values of this state are not in memory as they are shown; clon
 class StoredTensor(Tensor):
     """A store's values, or a view of them. Any operation but a view works on a decoded copy."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = _internals.NO_TORCH_FUNCTION
 
     store: Store
     _whole: Store | None  # the store, unless this is only a part or a rearrangement of it
@@ -42,7 +43,7 @@ class StoredTensor(Tensor):
         view = shown if view is None else view
         if view.is_conj() or view.is_neg():
             raise RuntimeError("compact state has no conjugated or negated views; clone() it first")
-        self: StoredTensor = Tensor._make_wrapper_subclass(
+        self: StoredTensor = _internals.make_wrapper_subclass(
             cls,
             view.shape,
             view.stride(),
@@ -95,7 +96,7 @@ class StoredTensor(Tensor):
             raise RuntimeError(f"compact state does not support {func}; assign a new tensor")
         if func.is_view:
             return _view(func, args, kwargs)
-        if func is aten._to_copy.default and (moved := _moved(args[0], kwargs)) is not None:
+        if func is _internals.TO_COPY and (moved := _moved(args[0], kwargs)) is not None:
             return moved
         if func is aten.new_empty.default and _is_for_staging(args[0], args[1], kwargs):
             args[0].store.settled()
@@ -276,7 +277,7 @@ def _moved(tensor: StoredTensor, options: dict[str, Any]) -> Tensor | None:
 def _is_for_staging(tensor: StoredTensor, shape: list[int], options: dict[str, Any]) -> bool:
     """A save in the background makes such a tensor, and then copies only attributes into it."""
     is_alike = tuple(shape) == tensor.shape and options.get("dtype") in (None, tensor.dtype)
-    return is_alike and tensor._whole is not None and options.get("device") == torch.device("cpu")
+    return is_alike and tensor.whole is not None and options.get("device") == torch.device("cpu")
 
 
 def _on_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -302,25 +303,18 @@ def _on_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     plain_args, plain_kwargs = tree_map_only(StoredTensor, unwrap, (args, kwargs))
     result = func(*plain_args, **plain_kwargs)
     for store in _written_stores(func, args, kwargs, result):
-        store.write(
-            torch.ops._c10d_functional.wait_tensor(values[store])
-            if func.namespace == "_c10d_functional"
-            else values[store]
-        )
+        store.write(_internals.once_written(func, values[store]))
     return tree_map_only(Tensor, wrap, result)
 
 
 def _written_stores(
     func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
 ) -> set[Store]:
-    written: list[Any] = []
+    written = _internals.written_arguments(func, args, kwargs)
     if func.namespace == "c10d":
         # A collective's schema does not say what it writes, and it runs until it is waited for.
         written = [args, kwargs]
         for work in tree_leaves(result):
             if isinstance(work, torch.ScriptObject):
                 torch.distributed.Work.unbox(work).wait()
-    for index, argument in enumerate(func._schema.arguments):
-        if argument.alias_info is not None and argument.alias_info.is_write:
-            written.append(args[index] if index < len(args) else kwargs.get(argument.name))
     return {each.store for each in tree_leaves(written) if isinstance(each, StoredTensor)}

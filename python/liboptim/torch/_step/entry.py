@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from liboptim._C import MEASUREMENT_DOUBLES, STATE_FIELDS
-from liboptim.torch import _memory, _shards
+from liboptim.torch import _internals, _memory, _shards
 from liboptim.torch._backend import Struct
 from liboptim.torch._gradients.kinds import GradientKind, kind_of
 from liboptim.torch._gradients.spent import unspent_gradient
@@ -31,14 +31,13 @@ class Entry:
         """`position` counts the optimizer's parameters, and keys the rounding noise."""
         if param.layout != torch.strided:
             raise RuntimeError(f"liboptim does not support parameters of layout {param.layout}")
-        if structure.clips_each and _shards.is_fsdp1_shard(param):
+        if structure.clips_each and _internals.is_fsdp1_shard(param):
             raise RuntimeError(
                 "max_tensor_norm and max_norm_ratio cannot sum a norm over the shards of "
                 "FullyShardedDataParallel; use fully_shard"
             )
         dtype = _memory.dtype_name(param.dtype)
-        self.key = id(param), position, group
-        self.structure = structure
+        self.group, self.structure = group, structure
         grad = unspent_gradient(param)
         if grad is None:
             self.kind = GradientKind(param.dtype, last_row_width(state, param, structure, earlier))

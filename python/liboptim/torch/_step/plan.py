@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from liboptim._C import MEASUREMENT_DOUBLES
-from liboptim.torch import _backend, _shards
+from liboptim.torch import _backend, _internals, _shards
 from liboptim.torch._backend import Struct, library, with_room
 from liboptim.torch._settings import Hyperparameters, Structure
 from liboptim.torch._step.entry import Entry
@@ -64,7 +64,7 @@ class Plan:
                 self.handle.set_threads(threads)
                 context["threads"] = threads
             return False
-        if (stream := _backend.current_stream(context["device"])) != context["stream"]:
+        if (stream := _internals.current_stream(context["device"])) != context["stream"]:
             self.handle.set_stream(stream)
             context["stream"] = stream
         return _backend.is_capturing()
@@ -138,15 +138,14 @@ class Plan:
         measurement = self.measurement.data_ptr() if is_measured else None
         with_room(self.device, self.handle.apply, measurement, ids)
 
-    def forget_configs(self) -> None:
-        """After something else has changed them."""
-        self._configs = [{} for _ in self._configs]
-
     def configure(self, group: int, wanted: Hyperparameters, structure: Structure) -> None:
         """Groups must come in order. No tensor of the group may be there if its state changes."""
         self.has_clipped_each |= structure.skips_each
         config = wanted._asdict()
         config["amsgrad"] = structure.amsgrad
+        if structure.in_backward:
+            # No later code could keep a gradient that is not finite from the weights.
+            config["max_tensor_norm"] = wanted.max_tensor_norm or math.inf
         lr, beta1, beta2 = wanted[:3]
         are_floats = isinstance(lr, float) and isinstance(beta1, float) and isinstance(beta2, float)
         # Only on the device may lr be negative, as PyTorch lets it become.
@@ -155,7 +154,7 @@ class Plan:
         if group == len(self._configs):
             with_room(self.device, self.handle.add_group, config)
             self._configs.append(config)
-        elif config != self._configs[group]:
+        elif "lr" in config or config != self._configs[group]:  # the table may have set another lr
             with_room(self.device, self.handle.set_config, group, config)
             self._configs[group] = config
 

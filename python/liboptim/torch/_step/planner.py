@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from liboptim import OptimError
-from liboptim.torch import _backend, _memory, _shards
+from liboptim.torch import _backend, _internals, _memory, _shards
 from liboptim.torch._gradients.kinds import kind_of, rows_of
 from liboptim.torch._gradients.spent import unspent_gradient
-from liboptim.torch._settings import Group, Hyperparameters, Structure
+from liboptim.torch._settings import Group, Structure, all_params, hyperparameters_of
 from liboptim.torch._state import averages
 from liboptim.torch._state.conform import (
     EMA,
@@ -41,11 +42,6 @@ class Planned(NamedTuple):
     id: int
 
 
-def all_params(groups: list[Group]) -> list[Tensor]:
-    """By their slots in the table."""
-    return [param for group in groups for param in group["params"]]
-
-
 class Planner:
     def __init__(self) -> None:
         self.table = signatures.new_table()
@@ -61,30 +57,32 @@ class Planner:
         self._planned: dict[int, Planned] = {}  # by slot
         self._counts_of_old_plans = ClippingCounts()
         self._plan_at: dict[object, Plan] = {}
-        self._keys: list[tuple[int, int, int] | None] = []  # what each slot's entry must have
-        self._settings: list[tuple[Hyperparameters, Structure]] = []
+        # For each slot, its parameter's id, position and group. None if it is listed again later.
+        self._keys: list[tuple[int, int, int] | None] = []
+        self._structures: list[Structure] = []  # by group
         self._earlier: dict[int, Earlier] = {}  # by position; it outlives an entry
         self._has_shared_weights = False
         self._held_by_graphs: list[object] = []
 
-    def configure(self, settings: list[tuple[Hyperparameters, Structure]]) -> None:
-        structures = [structure for _, structure in settings]
-        if structures != [structure for _, structure in self._settings]:
+    def configure(self, optimizer: Optimizer, structures: list[Structure]) -> None:
+        if structures != self._structures:
             self._leave_graphs()
             self.drop(
                 slot
                 for slot, (entry, *_) in self._planned.items()
-                if entry.key[2] >= len(structures) or entry.structure != structures[entry.key[2]]
+                if entry.group >= len(structures) or entry.structure != structures[entry.group]
             )
-        self._settings = settings
+        self._structures = structures
         if any(structure.ema for structure in structures):
-            self.table.watch_averages(EMA)
-        for plan in self.plans:
-            self._configure(plan)
+            self.table.watch_averages(EMA, _internals.VERSION)
+        self._configure(optimizer, self.plans)
 
-    def _configure(self, plan: Plan) -> None:
-        for group, (hyperparameters, structure) in enumerate(self._settings):
-            plan.configure(group, hyperparameters, structure)
+    def _configure(self, optimizer: Optimizer, plans: list[Plan]) -> None:
+        pairs = zip(optimizer.param_groups, self._structures, strict=False)
+        for index, (group, structure) in enumerate(pairs):
+            hyperparameters = hyperparameters_of(optimizer, group)
+            for plan in plans:
+                plan.configure(index, hyperparameters, structure)
 
     def lay_out(self, groups: list[Group]) -> None:
         """After parameters have come, gone or moved. One that is listed twice is stepped once."""
@@ -94,14 +92,10 @@ class Planner:
         keys: list[tuple[int, int, int] | None] = [None] * len(params)
         for position, (identity, slot) in enumerate(last_slots.items()):
             keys[slot] = identity, position, group_of_slot[slot]
-        self.drop(
-            slot
-            for slot, (entry, *_) in self._planned.items()
-            if slot >= len(keys) or entry.key != keys[slot]
-        )
+        self.drop(x for x in self._planned if x >= len(keys) or keys[x] != self._keys[x])
         self._keys, self.slot_of = keys, last_slots
         self.table.lay_out(params, group_of_slot)
-        self.has_fsdp1_shards = any(map(_shards.is_fsdp1_shard, params))
+        self.has_fsdp1_shards = any(map(_internals.is_fsdp1_shard, params))
         self.has_dtensors = any(map(_shards.is_distributed, params))
 
     def earlier(self, groups: list[Group]) -> dict[Tensor, Earlier]:
@@ -218,8 +212,8 @@ class Planner:
     @torch.no_grad()
     def catch_up(
         self,
+        optimizer: Optimizer,
         params: list[Tensor],
-        states: dict[Tensor, State],
         stale: list[int],
         unbound: list[int],
     ) -> tuple[list[Tensor], list[int]]:
@@ -229,9 +223,9 @@ class Planner:
         """
         stale = stale + [slot for slot in unbound if not self._takes_gradient(slot, params[slot])]
         lost_all = self.drop(stale)
-        added, for_pytorch = self._classify(params, states, stale)
-        if lost_all or (added and not self._try_to_add(params, states, added)):
-            added = self._add_all(params, states)
+        added, for_pytorch = self._classify(params, optimizer.state, stale)
+        if lost_all or (added and not self._try_to_add(optimizer, params, added)):
+            added = self._add_all(optimizer, params)
         if any(plan.size == 0 for plan in self.plans):
             self._keep_plans({key: plan for key, plan in self._plan_at.items() if plan.size})
         copies: list[Tensor] = []
@@ -253,10 +247,9 @@ class Planner:
         for slot in slots:
             if (key := self._keys[slot]) is None or not self._needs_a_plan(params[slot], states):
                 continue
-            structure = self._settings[key[2]][1]
+            structure = self._structures[key[2]]
             reason = needs_pytorch(params[slot], structure)
-            if reason and not structure.is_stock:
-                raise RuntimeError(f"liboptim's extra keywords do not work with {reason}")
+            structure.check_for_pytorch(reason)
             (theirs if reason else ours).append(slot)
         return ours, theirs
 
@@ -276,7 +269,7 @@ class Planner:
         state = states[param] if isinstance(states, defaultdict) else states.get(param, {})
         try:
             earlier = self._earlier.get(position, Earlier())
-            entry = Entry(param, state, position, group, self._settings[group][1], earlier)
+            entry = Entry(param, state, position, group, self._structures[group], earlier)
         except (KeyError, RuntimeError) as error:
             where = f"This is the optimizer's parameter {position}, in group {group}."
             error.args = (f"{error.args[0] if error.args else error}\n{where}",)
@@ -285,12 +278,14 @@ class Planner:
         self._earlier[position] = Earlier(entry.factors, entry.hidden)
         return entry
 
-    def _add(self, slot: int, entry: Entry, param: Tensor, state: State, disjoint_set: int) -> None:
-        place = entry.place, disjoint_set
+    def _add(
+        self, optimizer: Optimizer, slot: int, entry: Entry, param: Tensor, disjoint_set: int
+    ) -> None:
+        place, state = (entry.place, disjoint_set), optimizer.state[param]
         if place not in self._plan_at:
             plan = Plan(*entry.place)
             plan.handle.keep_grad_norms(self.keeps_norms)
-            self._configure(plan)
+            self._configure(optimizer, [plan])
             self._keep_plans(self._plan_at | {place: plan})
         plan = self._plan_at[place]
         self._planned[slot] = Planned(entry, plan, plan.add(entry, state["step"]))
@@ -307,15 +302,13 @@ class Planner:
         followed = (step.data_ptr(), STEP_TYPECODES[step.dtype]) if id_ in plan.followed else ()
         self.table.watch(slot, plan.handle, id_, param, state, *followed)
 
-    def _try_to_add(
-        self, params: list[Tensor], states: dict[Tensor, State], slots: list[int]
-    ) -> bool:
+    def _try_to_add(self, optimizer: Optimizer, params: list[Tensor], slots: list[int]) -> bool:
         """False if all must be planned afresh, as weights that overlap must."""
         if self._leave_graphs() or self._has_shared_weights or not self.plans:
             return False
         for slot in slots:
             param = params[slot]
-            self._add(slot, self._make_entry(slot, param, states), param, states[param], 0)
+            self._add(optimizer, slot, self._make_entry(slot, param, optimizer.state), param, 0)
         try:
             for plan in self.plans:
                 plan.check_tensors()
@@ -325,7 +318,7 @@ class Planner:
             return False
         return True
 
-    def _add_all(self, params: list[Tensor], states: dict[Tensor, State]) -> list[int]:
+    def _add_all(self, optimizer: Optimizer, params: list[Tensor]) -> list[int]:
         """Gives the slots that need a plan. Dense ones that had one get one again too."""
         resting = [
             slot
@@ -334,9 +327,9 @@ class Planner:
             and not (entry.kind.row_width or entry.structure.ema)
         ]
         self._start_afresh()
-        needed, _ = self._classify(params, states, range(len(params)))
+        needed, _ = self._classify(params, optimizer.state, range(len(params)))
         slots = sorted({*resting, *needed})
-        entries = [self._make_entry(slot, params[slot], states) for slot in slots]
+        entries = [self._make_entry(slot, params[slot], optimizer.state) for slot in slots]
         by_place: defaultdict[object, list[tuple[int, Entry]]] = defaultdict(list)
         for slot, entry in zip(slots, entries, strict=True):
             by_place[entry.place].append((slot, entry))
@@ -346,7 +339,7 @@ class Planner:
                 numbers = disjoint_sets([entry for _, entry in pairs])
                 self._has_shared_weights |= any(numbers)
                 for (slot, entry), number in zip(pairs, numbers, strict=True):
-                    self._add(slot, entry, params[slot], states[params[slot]], number)
+                    self._add(optimizer, slot, entry, params[slot], number)
             for plan in self.plans:
                 plan.check_tensors()
         except BaseException:

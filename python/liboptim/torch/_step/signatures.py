@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from liboptim._C import Table
-from liboptim.torch import _memory, _shards
+from liboptim.torch import _internals, _shards
 from liboptim.torch._settings import GROUP_KEYS
 from liboptim.torch._state.conform import STEPPED_KEYS
 from liboptim.torch._state.stored import StoredTensor
@@ -22,7 +22,7 @@ def describe(tensor: object) -> tuple[int, int]:
         factors, tensor = id(tensor.store.factors), tensor.steppable
     if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
         return 0, 0
-    address = 0 if _memory.is_wrapper(tensor) else tensor.data_ptr()
+    address = 0 if _internals.is_wrapper(tensor) else tensor.data_ptr()
     is_aligned = address != 0 and address % tensor.itemsize == 0
     geometry = (
         tensor.dtype,

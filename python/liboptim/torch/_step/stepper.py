@@ -1,28 +1,29 @@
 """One step, from top to bottom.
 
-A scan in C compares every parameter with what the plans were given, and hands over the gradients.
-Usually it finds nothing, and the library is called at once. planner.py deals with all else.
+The table in C finds what has changed: it hashes the settings, follows the learning rates, compares
+every parameter with what the plans were given, and hands over the gradients. Usually it finds
+nothing, and the library is called at once. planner.py deals with all that it does find.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C import _increment_version
+from torch.autograd.graph import increment_version
+from torch.optim import Optimizer
 
 from liboptim import OptimError
-from liboptim.torch import _backend, _shards
+from liboptim.torch import _backend, _internals, _shards
 from liboptim.torch._gradients import spent
-from liboptim.torch._settings import Group, Hyperparameters, Structure
-from liboptim.torch._state.conform import EMA, Earlier, State
+from liboptim.torch._settings import Group, all_params, checked_structure
+from liboptim.torch._state.conform import EMA, State
+from liboptim.torch._step import stock
 from liboptim.torch._step.entry import Entry
-from liboptim.torch._step.plan import ClippingCounts, Plan, StepOptions
-from liboptim.torch._step.planner import Planner, all_params
+from liboptim.torch._step.plan import Plan, StepOptions
+from liboptim.torch._step.planner import Planner
 
 _NO_OPTIONS = (None, False, False)
 
-GroupReader = Callable[[Group], tuple[Hyperparameters, Structure]]
 _Found = tuple[list[Tensor], list[int], list[int]]  # as Table.scan gives it
 
 
@@ -38,28 +39,14 @@ class Stepper:
     """Steps one optimizer, and keeps its plans from one step to the next."""
 
     def __init__(self) -> None:
-        self._planner = Planner()
-        self._seen: object = None  # the last settings, if comparing them tells of any change
-        self._repeatable: tuple[Plan, int] | None = None  # the one plan, and its settings' hash
+        self.planner = Planner()
         self.is_averaged = False  # the weights are, for now
-
-    @property
-    def plans(self) -> list[Plan]:
-        return self._planner.plans
-
-    def clipping_counts(self) -> ClippingCounts:
-        return self._planner.clipping_counts()
-
-    @property
-    def keeps_norms(self) -> bool:
-        return self._planner.keeps_norms
-
-    def keep_norms(self, keep: bool) -> None:
-        self._forget_last_step()
-        self._planner.keep_norms(keep)
+        self.in_backward = False  # a handle of step_in_backward is active
+        self._settings = 0  # the table's hash of those that the plans have, or 0
+        self._only_plan: Plan | None = None  # if the last step needed nothing else
 
     def grad_norms(self, groups: list[Group]) -> dict[Tensor, float]:
-        planner = self._planner
+        planner = self.planner
         if not planner.keeps_norms:
             raise RuntimeError("no norms are kept: call keep_grad_norms() before the step")
         if planner.has_fsdp1_shards:
@@ -67,139 +54,106 @@ class Stepper:
         norms, slot_of = planner.grad_norms(), planner.slot_of
         return {p: norms[slot_of[id(p)]] for p in all_params(groups) if slot_of.get(id(p)) in norms}
 
-    def earlier(self, groups: list[Group]) -> dict[Tensor, Earlier]:
-        return self._planner.earlier(groups)
-
-    def note_load(self, groups: list[Group], states: dict[Tensor, State]) -> None:
-        self._planner.note_load(groups, states)
-
     def check_not_averaged(self, method: str) -> None:
         if self.is_averaged:
             raise RuntimeError(f"{method}() cannot be called within averaged_weights()")
 
     def reread_groups(self) -> None:
         """After a change that the groups do not show."""
-        self._forget_last_step()
-        self._seen = None
-
-    def _forget_last_step(self) -> None:
-        if self._repeatable:
-            self._repeatable[0].forget_configs()
-            self._seen = self._repeatable = None
+        self._settings, self._only_plan = 0, None
 
     def repeat(self, groups: list[Group], states: dict[Tensor, State]) -> bool:
         """Takes a step without options in one call, if it is just like the last one."""
-        if self._repeatable is None or self.is_averaged:
-            return False
-        plan, settings = self._repeatable
-        if plan.follow_torch():
+        plan, table = self._only_plan, self.planner.table
+        if plan is None or self.is_averaged or plan.follow_torch():
             return False
         try:
-            updated = self._planner.table.step_if_unchanged(groups, states, plan.handle, settings)
+            updated = table.step_if_unchanged(groups, states, plan.handle, self._settings)
         except OptimError as error:
             if _backend.lacks_room(plan.device, error):
                 return False  # `step` makes room
             raise
         if updated is None:
             return False
-        _increment_version(updated)
+        increment_version(updated)
         return True
 
-    def step(
-        self,
-        groups: list[Group],
-        states: dict[Tensor, State],
-        read_group: GroupReader,
-        options: StepOptions | None,
-    ) -> list[Group]:
-        """Gives the groups, or parts of them, that are left for PyTorch to step."""
-        planner = self._planner
-        fixed = self._configure(groups, read_group, options)
-        found = updated, stale, unbound = self._scan(groups, states)
+    def step(self, optimizer: Optimizer, options: StepOptions | None) -> None:
+        planner, groups = self.planner, list(optimizer.param_groups)
+        self._configure(optimizer, groups)
+        found = updated, stale, unbound = self._scan(groups, optimizer.state)
         if not (stale or unbound or planner.staged or planner.unstarted):
             self._update(updated, options)
             planner.stepped_early.clear()
-            if self._seen and not (options or planner.has_dtensors) and len(planner.plans) == 1:
-                self._repeatable = planner.plans[0], fixed
-            return []
-        left = self._catch_up_and_update(all_params(groups), states, found, options)
+            if self._settings and not (options or planner.has_dtensors) and len(planner.plans) == 1:
+                self._only_plan = planner.plans[0]
+            return
+        left = self._catch_up_and_update(optimizer, all_params(groups), found, options)
         planner.stepped_early.clear()
         if planner.unstarted:
-            planner.note_starts(groups, states)
-        parts = [
-            group | {"params": [p for p in group["params"] if id(p) in left]}
-            for group in groups
-            if left
-        ]
-        return [part for part in parts if part["params"]]
+            planner.note_starts(groups, optimizer.state)
+        if left:
+            parts = [x | {"params": [p for p in x["params"] if id(p) in left]} for x in groups]
+            stock.step_groups(optimizer, [part for part in parts if part["params"]])
 
-    def begin_parts(
-        self, groups: list[Group], states: dict[Tensor, State], read_group: GroupReader
-    ) -> list[Tensor]:
+    def begin_parts(self, optimizer: Optimizer) -> list[Tensor]:
         """Comes before the `step_part` calls of one step, and gives their `params`."""
-        self._configure(groups, read_group, None)
+        self._configure(optimizer, groups := list(optimizer.param_groups))
         # Memory that a slot has lost may come back as another's gradient.
-        self._planner.drop(self._scan(groups, states)[1])
+        self.planner.drop(self._scan(groups, optimizer.state)[1])
         return all_params(groups)
 
     def step_part(
-        self, params: list[Tensor], states: dict[Tensor, State], part: list[Tensor]
+        self, optimizer: Optimizer, params: list[Tensor], part: list[Tensor]
     ) -> list[Measured]:
         """Steps some of the parameters, in a time that follows their number, and gives those that
         it has stepped. The others are for PyTorch, or are no longer the optimizer's."""
-        planner = self._planner
+        planner = self.planner
         for plan in planner.plans:
             plan.follow_torch()
         slots = [planner.slot_of[id(param)] for param in part if id(param) in planner.slot_of]
-        found = planner.table.scan_slots(params, states, slots)
+        found = planner.table.scan_slots(params, optimizer.state, slots)
         if found is None:
             raise RuntimeError("the optimizer's parameters have changed during the backward pass")
-        left = self._catch_up_and_update(params, states, found, None, slots)
+        left = self._catch_up_and_update(optimizer, params, found, None, slots)
         stepped = [param for param in found[0] if id(param) not in left]
         planner.stepped_early.update(map(id, stepped))
         return [Measured(p, *planner.entry_of(p).measurements) for p in stepped]
 
-    def _configure(
-        self, groups: list[Group], read_group: GroupReader, options: StepOptions | None
-    ) -> int:
-        """Gives the hash of the settings."""
-        planner = self._planner
+    def _configure(self, optimizer: Optimizer, groups: list[Group]) -> None:
+        planner, table = self.planner, self.planner.table
         self.check_not_averaged("step")
-        self._forget_last_step()
+        self._only_plan = None
+        settings = table.settings(groups)
+        is_current = settings != 0 and settings == self._settings
         for plan in planner.plans:
             if plan.follow_torch():
                 _begin_capture(plan, groups)
-        fixed, rates = planner.table.settings(groups), [group["lr"] for group in groups]
-        # A capture must see its schedule written, whether or not that has changed.
-        is_plain = fixed and all(
-            isinstance(lr, float) and not group.get("capturable")
-            for lr, group in zip(rates, groups, strict=True)
-        )
-        settings = fixed, rates, options and options.max_grad_norm is not None
-        if not is_plain or settings != self._seen:
-            self._seen = None
-            planner.configure(list(map(read_group, groups)))
-            self._seen = settings if is_plain else None
-        return fixed
+            is_current = is_current and table.follow_learning_rates(groups, plan.handle)
+        if not is_current:
+            self._settings = 0
+            structures = [checked_structure(optimizer, x, self.in_backward) for x in groups]
+            planner.configure(optimizer, structures)
+            self._settings = settings
 
     def _scan(self, groups: list[Group], states: dict[Tensor, State]) -> _Found:
-        while (found := self._planner.table.scan(groups, states)) is None:
-            self._planner.lay_out(groups)
+        while (found := self.planner.table.scan(groups, states)) is None:
+            self.planner.lay_out(groups)
         return found
 
     def _catch_up_and_update(
         self,
+        optimizer: Optimizer,
         params: list[Tensor],
-        states: dict[Tensor, State],
         found: _Found,
         options: StepOptions | None,
         slots: list[int] | None = None,
     ) -> set[int]:
         """For these slots, or for all. Gives the ids of the parameters left for PyTorch."""
-        planner, (updated, stale, unbound) = self._planner, found
+        planner, (updated, stale, unbound) = self.planner, found
         if any(spent.source_of(params[slot].grad) for slot in stale + unbound):
             spent.refuse("A second optimizer")
-        copies, for_pytorch = planner.catch_up(params, states, stale, unbound)
+        copies, for_pytorch = planner.catch_up(optimizer, params, stale, unbound)
         if stale and slots is not None:
             # On this side stream, state may still be read that PyTorch has freed for its own.
             for device in {plan.device for plan in planner.plans if plan.is_cuda}:
@@ -207,7 +161,7 @@ class Stepper:
         staged = [
             (params[slot], planner.staged[slot])
             for slot in (planner.staged if slots is None else planner.staged.keys() & slots)
-            if params[slot].grad is not None or EMA in states[params[slot]]
+            if params[slot].grad is not None or EMA in optimizer.state[params[slot]]
         ]
         with torch.no_grad():
             for param, flat in staged:
@@ -223,7 +177,7 @@ class Stepper:
     def _update(
         self, params: list[Tensor], options: StepOptions | None, slots: list[int] | None = None
     ) -> None:
-        planner, total = self._planner, None
+        planner, total = self.planner, None
         listed = dict.fromkeys(planner.plans) if slots is None else planner.ids_of(slots)
         for plan in listed:
             if options or plan.options != _NO_OPTIONS:
@@ -246,23 +200,23 @@ class Stepper:
             _unscale(params, options)
         if planner.has_dtensors:
             params = params + [_shards.local(p) for p in params if _shards.is_distributed(p)]
-        _increment_version(params)
+        increment_version(params)
 
     def _measured_shards(self, plan: Plan, params: list[Tensor]) -> list[Entry]:
         """Those of the plan's that are clipped one by one, in the same order on every rank."""
-        shards, slot_of = self._planner.measured_shards, self._planner.slot_of
+        shards, slot_of = self.planner.measured_shards, self.planner.slot_of
         slots = sorted(shards.keys() & (slot_of[id(param)] for param in params)) if shards else []
         return [shards[slot].entry for slot in slots if shards[slot].plan is plan]
 
     def _measure(self) -> Tensor | None:
         """An optim_measurement of all gradients, on every device and rank."""
-        if self._planner.has_fsdp1_shards:
+        if self.planner.has_fsdp1_shards:
             raise RuntimeError(
                 "max_grad_norm cannot sum the norm over the shards of FullyShardedDataParallel; "
                 "use its clip_grad_norm_, or fully_shard"
             )
         total = None
-        for plan in self.plans:
+        for plan in self.planner.plans:
             part = plan.measurement
             plan.measure()
             for process_group in plan.process_groups:
@@ -273,11 +227,11 @@ class Stepper:
 
 def _sum_over_ranks(shards: list[Entry], plan: Plan) -> None:
     measurements, of_shards = zip(*(entry.measurements for entry in shards), strict=True)
-    torch._foreach_copy_(of_shards, measurements)
+    _internals.foreach_copy_(of_shards, measurements)
     together = torch.stack(measurements)
     for process_group in plan.process_groups:
         torch.distributed.all_reduce(together, group=process_group)
-    torch._foreach_copy_(measurements, together.unbind())
+    _internals.foreach_copy_(measurements, together.unbind())
 
 
 def _begin_capture(plan: Plan, groups: list[Group]) -> None:
@@ -297,4 +251,6 @@ def _unscale(params: list[Tensor], options: StepOptions) -> None:
         divisor = divisor.where(_shards.local(options.found_inf).reshape(()) == 0, 1)
     grads = [_shards.local(param.grad) for param in params if param.grad is not None]
     for device in {grad.device for grad in grads}:
-        torch._foreach_div_([grad for grad in grads if grad.device == device], divisor.to(device))
+        _internals.foreach_div_(
+            [grad for grad in grads if grad.device == device], divisor.to(device)
+        )

@@ -1,0 +1,175 @@
+"""All of PyTorch's private names that the package uses. A new PyTorch may break this file alone."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensor
+from torch.autograd import Variable
+from torch.autograd.graph import get_gradient_edge
+from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils import _pytree, checkpoint
+
+if TYPE_CHECKING:
+    from torch.distributed.tensor import DTensor
+
+if torch.__version__ < "2.5.0.dev":
+    raise ImportError(f"liboptim.torch needs PyTorch 2.5 or later, but this is {torch.__version__}")
+
+# -- Tensors.
+
+VERSION = "_version"  # the attribute that counts the writes to a tensor and its views
+
+foreach_copy_, foreach_div_ = torch._foreach_copy_, torch._foreach_div_
+
+
+def version_of(tensor: Tensor) -> int:
+    return tensor._version
+
+
+def base_of(view: Tensor) -> Tensor | None:
+    return view._base
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return isinstance(tensor, FakeTensor)
+
+
+def is_wrapper(tensor: Tensor) -> bool:
+    """Whether it is of a subclass that keeps its values in a way of its own."""
+    return bool(tensor._python_dispatch)  # type: ignore[attr-defined]
+
+
+def is_zeros_without_memory(tensor: Tensor) -> bool:
+    return tensor._is_zerotensor()
+
+
+def shares_storage(tensor: Tensor, other: Tensor) -> bool:
+    return tensor.layout == torch.strided and torch._C._is_alias_of(tensor, other)  # type: ignore[attr-defined]
+
+
+def storage_id(tensor: Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def tensors_on_storage(tensor: Tensor) -> int:
+    storage = tensor.untyped_storage()  # which is a user too
+    return torch._C._storage_Use_Count(storage._cdata) - 1
+
+
+def sparse_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    """Indices and values. The public methods refuse a tensor that is not coalesced."""
+    return tensor._indices(), tensor._values()
+
+
+def current_stream(ordinal: int) -> int:
+    """Making a torch.cuda.Stream would take longer than the rest of a small step."""
+    return torch._C._cuda_getCurrentRawStream(ordinal)
+
+
+# -- Tensor subclasses, and the operators that reach them.
+
+make_wrapper_subclass = Tensor._make_wrapper_subclass
+NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
+subclasses_disabled = torch._C.DisableTorchFunctionSubclass
+tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
+
+_aten = torch.ops.aten
+TO_COPY, UNSCALE = _aten._to_copy.default, _aten._amp_foreach_non_finite_check_and_unscale_.default
+FOREACH_NORM, FOREACH_ZERO = _aten._foreach_norm.Scalar, _aten._foreach_zero_.default
+FOREACH_MULS = _aten._foreach_mul_.Scalar, _aten._foreach_mul_.Tensor
+
+
+def written_arguments(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    return [
+        args[index] if index < len(args) else kwargs.get(argument.name)
+        for index, argument in enumerate(operator._schema.arguments)
+        if argument.alias_info is not None and argument.alias_info.is_write
+    ]
+
+
+def once_written(operator: Any, tensor: Tensor) -> Tensor:
+    """A functional collective is still at work when it returns."""
+    is_running = operator.namespace == "_c10d_functional"
+    return torch.ops._c10d_functional.wait_tensor(tensor) if is_running else tensor
+
+
+# -- Autograd.
+
+
+def is_in_backward_pass() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def pass_retains_graph() -> bool:
+    return torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def pass_reaches(leaf: Tensor) -> bool:
+    return torch._C._will_engine_execute_node(get_gradient_edge(leaf).node)
+
+
+def at_end_of_pass(callback: Callable[[], None]) -> None:
+    """After all others that have been queued so far."""
+    Variable._execution_engine.queue_callback(callback)
+
+
+def renew_accumulation_hooks(leaf: Tensor) -> None:
+    """After a swap the Python object still has them, but autograd hears only when they are set."""
+    leaf._post_accumulate_grad_hooks = leaf._post_accumulate_grad_hooks
+
+
+# -- Functions to intercept.
+
+CHECKPOINT_HOOK = checkpoint, "_checkpoint_hook"
+DDP_FORWARD = DistributedDataParallel, "_pre_forward"
+SAVE_OWN_TENSORS = Module, "_save_to_state_dict"
+LOAD_OWN_TENSORS = Module, "_load_from_state_dict"
+
+# -- Optimizers.
+
+# What a GradScaler asks of an optimizer, and what it gives one.
+SCALER_ATTRIBUTES = {"_step_supports_amp_scaling", "grad_scale", "found_inf"}
+
+
+def overrides_init_group(subclass: type, stock: type) -> bool:
+    return getattr(subclass, "_init_group", None) is not getattr(stock, "_init_group", None)
+
+
+def step_without_hooks(stock: type[Any]) -> Any:
+    step = stock.step
+    while getattr(step, "hooked", False):
+        step = step.__wrapped__
+    return step
+
+
+# -- Ranks.
+
+
+def shard_of(tensor: "DTensor") -> Tensor:
+    """`to_local()` may give a new view of it, which nothing can be compared with."""
+    return tensor._local_tensor
+
+
+def is_fsdp1_shard(param: Tensor) -> bool:
+    """FullyShardedDataParallel hands out plain tensors that do not say where the rest is."""
+    return hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param")
+
+
+def fsdp2_modules() -> list[Any]:
+    registry = sys.modules.get("torch.distributed._composable_state")
+    return [x for x in registry._module_state_mapping if hasattr(x, "reshard")] if registry else []
+
+
+def register_comm_hook(model: DistributedDataParallel, state: object, hook: Any) -> None:
+    """The model's own method would keep the state, and then the model could not be pickled."""
+    from torch._C._distributed_c10d import _register_comm_hook  # some builds lack it
+
+    _register_comm_hook(model.reducer, state, hook)
+
+
+def divides_by_remaining_ranks(model: Any) -> bool:
+    return bool(model._join_config.enable and not model._divide_by_initial_world_size)
