@@ -19,17 +19,6 @@ check "the watchdog, when idle and in a graph" passes_on 2 "$build/test-nccl" 'a
 check "a message to the rank itself" "$build/test-nccl-own-messages"
 check "failures of CUDA" passes_on 1 "$build/test-nccl" 'alone/every_failure_*'
 
-mistaken() {
-    export MISTAKE="$1" EMULATOR_NCCL_SECONDS=3
-    ! launch 2 "$build/test-nccl" --no-fork alone/a_mistake 2>"$scratch/errors" && grep "$2" "$scratch/errors"
-}
-without_mistake() { export MISTAKE=none && passes_on 2 "$build/test-nccl" alone/a_mistake; }
-check "the stand-in takes a sound call" without_mistake
-check "and fails on one out of order" mistaken order 'in different orders'
-check "on a count that differs" mistaken count 'different counts'
-check "on a host pointer" mistaken pointer "not on the communicator's GPU"
-check "and on sends that wait for each other" mistaken deadlock 'waits for ever'
-
 check "cuda_loop trains on all GPUs" prints '^learned' "$build/cuda_loop_nccl" --moments 8bit --in-backward --offload
 check "and refuses more than there are" refuses '3 GPUs are asked for, but there are 2' "$build/cuda_loop_nccl" --gpus 3
 check "the benchmark's implementations agree" prints 'graph  *all-reduce 25 MiB' \

@@ -27,8 +27,7 @@ struct shared_memory {
 /* `is_over` may also restart the clock. */
 template <class Test> static void await(Test is_over) {
     using clock = std::chrono::steady_clock;
-    const char *given = getenv("EMULATOR_NCCL_SECONDS");
-    const std::chrono::seconds patience(given ? strtol(given, nullptr, 10) : 200);
+    const std::chrono::seconds patience(200);
     for (clock::time_point since = clock::now();;) {
         bool has_moved = false;
         if (is_over(&has_moved))

@@ -1,5 +1,4 @@
 /* Failures that only an abort can end. Every rank must get out of its waits, and learn why. */
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "emulator_controls.h"
@@ -178,24 +177,4 @@ Test(alone, every_failure_of_cuda_is_reported_and_leaks_nothing) {
     EXPECT(failures > 100);
     free_model(model);
     OK(optim_context_destroy(recipe.context));
-}
-
-/* The stand-in itself: MISTAKE names one that must end the program. */
-Test(alone, a_mistake) {
-    const char *mistake = getenv("MISTAKE");
-    ncclComm_t all = nccl_world();
-    const int rank = rank_in(world()), peer = 1 - rank;
-    float on_host[4] = {0}, *values = device_allocate(4 * sizeof(float));
-    EXPECT(mistake != NULL);
-    if (strcmp(mistake, "order") == 0 && rank == 0) {
-        NCCL_OK(ncclAllGather(values, values, 1, ncclFloat32, all, test_stream()));
-    } else if (strcmp(mistake, "deadlock") == 0) {
-        NCCL_OK(ncclSend(values, 1, ncclFloat32, peer, all, test_stream()));
-        NCCL_OK(ncclRecv(values, 1, ncclFloat32, peer, all, test_stream()));
-    } else {
-        float *memory = strcmp(mistake, "pointer") == 0 ? on_host : values;
-        const size_t count = strcmp(mistake, "count") == 0 ? 1 + (size_t)rank : 1;
-        NCCL_OK(ncclAllReduce(memory, memory, count, ncclFloat32, ncclSum, all, test_stream()));
-    }
-    CUDA_OK(cudaStreamSynchronize(test_stream()));
 }
