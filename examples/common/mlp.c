@@ -69,7 +69,7 @@ score mlp_forward(mlp *net, int rows) {
 void mlp_backward(mlp *net, int rows) {
     for (int i = LAYERS - 1; i >= 0; i--) {
         linear *layer = &net->layers[i];
-        if (net->grads[i])
+        if (i > 0 || net->grads[0])
             linear_backward_input(layer, rows, net->grads[i + 1], net->grads[i]);
         if (i > 0)
             relu_backward((int64_t)rows * layer->inputs, net->values[i], net->grads[i]);
