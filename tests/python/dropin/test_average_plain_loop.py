@@ -162,6 +162,12 @@ class Run:
             weights[index] += 1
         self.optimizer.load_master_weights(weights)
 
+    def load_the_model(self):
+        self.step()
+        for index in self.with_an_average(range(len(self.params))):
+            model = torch.nn.ParameterDict({"weight": self.params[index]})
+            model.load_state_dict({"weight": self.params[index].detach() + 1})
+
     def restart(self):
         self.optimizer.restart_ema()
         self.expected = self.weights()
@@ -189,7 +195,7 @@ class Run:
     def advance(self):
         rare = [self.overflow, self.change_a_decay, self.resume, self.resume, self.resize]
         rare += [self.step_with_a_decay_of_0, self.reset_a_row, self.overwrite_weights]
-        rare += [self.load_master_weights]
+        rare += [self.load_master_weights, self.load_the_model]
         self.random.choice([self.step] * 12 + rare * 2 + [self.restart])()
 
 

@@ -142,6 +142,18 @@ def test_a_lazy_tables_rows_can_be_moved_before_its_state_is(way):
     assert_close(optimizer.state[table]["ema_weights"].clone(), expected.lerp(table.detach(), 0.1))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_lagging_rows_keep_their_past_when_the_model_is_loaded(dtype):
+    table = torch.nn.Embedding(40, 3, dtype=dtype)
+    train([optimizer := ours.SparseAdam(table.parameters(), lr=1, ema=0.9)], draw=sparse_rows)
+    expected = optimizer.state[table.weight]["ema_weights"].clone()
+    torch.nn.Sequential(table).load_state_dict({"0.weight": torch.randn(40, 3)})
+    assert_equal(optimizer.state[table.weight]["ema_weights"].clone(), expected)
+    train([optimizer], steps=1, draw=sparse_rows)
+    expected.lerp_(optimizer.master_weights()[0], 0.1)
+    assert_close(optimizer.state[table.weight]["ema_weights"].clone(), expected)
+
+
 def test_an_edit_of_a_lazy_tables_saved_average_counts():
     (table,) = parameters((40, 3))
     train([optimizer := ours.SparseAdam([table], lr=1, ema=0.5)], draw=sparse_rows)

@@ -231,13 +231,24 @@ def test_an_alias_in_the_graph_of_a_later_pass_keeps_its_weight_until_step():
     pair.check()
 
 
+def test_a_write_through_a_lasting_alias_comes_before_the_update():
+    pair = Pair()
+    aliases = [model.b.weight.data for model in pair.models]
+    for batch in [pair.batch() for _ in range(3)]:
+        for model, optimizer, alias in zip(pair.models, pair.optimizers, aliases, strict=True):
+            optimizer.zero_grad()
+            model(batch).backward()
+            alias.clamp_(max=0.05)
+            optimizer.step()
+    pair.check()
+
+
 def test_a_state_dict_that_holds_all_weights_is_pointed_out(monkeypatch):
     monkeypatch.setattr(handle, "GATHERED_BYTES", 1000)
     pair = Pair()
     held = pair.model.state_dict()
     with pytest.warns(UserWarning, match="holds the gradients of 6 parameters"):
-        pair.train(steps=1, left_to_step=6)
-        pair.train(left_to_step=0)
+        pair.train(left_to_step=6)
     del held
     assert stepped_before_the_end(pair) >= 4
 
@@ -433,6 +444,7 @@ def test_the_handle_undoes_it_and_so_does_dropping_the_optimizer():
     gc.collect()
     pair.train(left_to_step=6)
     assert (CheckpointFunction.forward, torch.utils.swap_tensors) == stock
+    assert "data" not in vars(torch.Tensor)
 
 
 def test_a_global_norm_is_refused_by_name():
@@ -445,12 +457,10 @@ def test_a_global_norm_is_refused_by_name():
 
 
 def test_only_one_optimizer_may_step_a_parameter_early():
-    pair = Pair()
-    second = ours.AdamW([pair.model.a.bias, *parameters(2)])
-    with pytest.raises(RuntimeError, match="another optimizer"):
+    params = parameters(2, 3)
+    first, second = ours.AdamW(params[:1]), ours.AdamW(params)
+    with first.step_in_backward(), pytest.raises(RuntimeError, match="another optimizer"):
         second.step_in_backward()
-    pair.train()
-    pair.handle.remove()
     second.step_in_backward().remove()
 
 

@@ -60,9 +60,7 @@ def test_pip_installs_a_library_that_loads_with_no_tools(tmp_path):
     run(*pip, "--target", site, f"git+{tree.as_uri()}", cwd=tmp_path, **quick)
     shutil.rmtree(tree)
 
-    probe = "import pytest
-
-from liboptim._library import packaged_library; print(packaged_library().path)"
+    probe = "from liboptim._library import packaged_library; print(packaged_library().path)"
     loaded = run(sys.executable, "-c", probe, cwd=site, PYTHONPATH="", PATH="", OPTIM_LIBRARY="")
     assert Path(loaded.strip()) == site / "liboptim" / "liboptim.so"
     assert (site / "liboptim" / "_C.abi3.so").is_file()

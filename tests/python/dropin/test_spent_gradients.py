@@ -9,6 +9,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
 import liboptim.torch as ours
@@ -64,6 +65,7 @@ USES = {
     "norms of rows": lambda params: params[0].grad.norm(dim=1),
     "list": lambda params: params[0].grad.tolist(),
     "numpy": lambda params: params[0].grad.numpy(),
+    "address": lambda params: params[0].grad.data_ptr(),
     "pickle": lambda params: pickle.dumps(params[0].grad),
     "deepcopy": lambda params: copy.deepcopy(params[0].grad),
     "PyTorch's optimizer": lambda params: torch.optim.SGD(params).step(),
@@ -76,6 +78,7 @@ def test_any_use_of_a_freed_gradient_raises_and_spoils_nothing(use):
     pair = after_backward()
     with pytest.raises(RuntimeError, match=REFUSED):
         use(list(pair.model.parameters()))
+    gc.collect()  # any other optimizer
     finish(pair)
 
 
@@ -117,12 +120,25 @@ def test_a_norm_has_the_gradients_type_and_range(dtype, size):
     assert param.grad.untyped_storage().nbytes() == 0 and "norm=" in repr(param.grad)
 
 
-def test_a_scaler_is_refused():
-    for fused in (None, True):
-        pair, scaler = Pair(fused=fused), torch.amp.GradScaler("cpu")
-        scaler.scale(pair.model(pair.batch())).backward()
-        with pytest.raises(RuntimeError, match=f"A GradScaler {REFUSED}"):
-            scaler.step(pair.optimizer)
+@pytest.mark.parametrize("kind", [torch.amp.GradScaler, ShardedGradScaler])
+@pytest.mark.parametrize("gathered_bytes", [0, 10**9])
+def test_a_scaler_is_refused_before_any_weight_changes(kind, gathered_bytes):
+    pair = Pair(gathered_bytes=gathered_bytes)
+    (loss,) = kind("cpu").scale([pair.model(pair.batch())])
+    with pytest.raises(RuntimeError, match=f"A GradScaler {REFUSED}"):
+        loss.backward()
+    del loss  # whose graph has views of the weights
+    pair.check()
+    pair.train()
+
+
+def test_a_scaler_that_is_off_or_is_another_models_changes_nothing():
+    pair, (other,) = Pair(), parameters(3)
+    batch = pair.batch()
+    for model in pair.models:
+        torch.amp.GradScaler("cpu", enabled=False).scale(model(batch)).backward()
+    torch.amp.GradScaler("cpu").scale(other.sum()).backward()
+    finish(pair)
 
 
 @pytest.mark.parametrize("fused", [None, True])
@@ -142,6 +158,10 @@ def set_in_group(key, value):
     return lambda pair: pair.optimizer.param_groups[0].update({key: value})
 
 
+def moment_of(pair):
+    return pair.optimizer.state[pair.model.b.bias]["exp_avg"]
+
+
 def set_gradient(value):
     return lambda pair: setattr(pair.model.b.bias, "grad", value)
 
@@ -158,7 +178,9 @@ CHANGES = {
     "a limit": (set_in_group("max_tensor_norm", 1), "'max_tensor_norm' of group 0 has changed"),
     "removal": (lambda pair: pair.optimizer.param_groups[0]["params"].pop(), "has left group 0"),
     "weights": (lambda pair: pair.model.b.bias.detach().zero_(), "was written"),
-    "state": (lambda pair: pair.optimizer.state[pair.model.b.bias]["exp_avg"].zero_(), "its state"),
+    "state": (lambda pair: moment_of(pair).zero_(), "its state"),
+    "weights' data": (lambda pair: pair.model.b.weight.data[0].clamp_(max=0), "was written"),
+    "state's data": (lambda pair: moment_of(pair).data.zero_(), "its state"),
     "no state": (lambda pair: pair.optimizer.state.clear(), "its state was written"),
     "data": (lambda pair: setattr(pair.model.b.bias, "data", torch.ones(WIDTH)), "was written"),
 }
@@ -280,17 +302,45 @@ def test_a_second_step_for_one_pass_is_an_error():
     pair.train()
 
 
-@pytest.mark.parametrize("new", [ours.AdamW, torch.optim.AdamW])
-def test_a_new_optimizer_raises_while_a_scheduler_keeps_the_old_one_alive(new):
+def test_data_may_be_read_before_step_and_is_pytorchs_own_after_it():
+    pair = after_backward()
+    weight = pair.model.a.weight
+    assert weight.data.norm() > 0
+    finish(pair)
+    loss = weight.square().sum()
+    weight.data.mul_(1)
+    torch.autograd.grad(loss, weight)  # which raises if the write has been counted
+
+
+@pytest.mark.parametrize("new", ["PyTorch's", "ours", "ours in backward"])
+def test_an_optimizer_that_only_a_scheduler_keeps_alive_leaves_the_weights_to_a_new_one(new):
+    pair = Pair()
+    pair.train()
+    scheduler = torch.optim.lr_scheduler.ConstantLR(pair.optimizer)
+    kind = torch.optim.AdamW if new == "PyTorch's" else ours.AdamW
+    pair.optimizers = [kind(model.parameters()) for model in pair.models]
+    if new == "ours in backward":
+        pair.optimizers[0].step_in_backward()
+    pair.train(left_to_step=0 if new == "ours in backward" else 6)
+    assert scheduler.optimizer.state[pair.model.a.bias]["step"] == 3
+
+
+def test_the_first_optimizer_takes_ordinary_steps_while_a_second_one_lives():
+    pair = Pair()
+    second = torch.optim.SGD(pair.model.b.parameters())
+    with pytest.warns(UserWarning, match="another optimizer has them too"):
+        pair.train(left_to_step=2)
+    del second
+    gc.collect()
+    pair.train(left_to_step=0)
+
+
+def test_an_optimizer_that_is_dropped_takes_its_stand_ins_along():
     model = nn.Linear(3, 2)
     optimizer = ours.AdamW(model.parameters())
     optimizer.step_in_backward()
-    scheduler = torch.optim.lr_scheduler.ConstantLR(optimizer)
-    optimizer = new(model.parameters())
     model(torch.ones(3)).sum().backward()
-    with pytest.raises(RuntimeError, match="If another optimizer is to step"):
-        optimizer.step()
-    del scheduler
+    del optimizer
     gc.collect()
     assert model.weight.grad is None
     model(torch.ones(3)).sum().backward()

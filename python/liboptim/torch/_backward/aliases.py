@@ -13,13 +13,10 @@ from liboptim.torch import _internals, _memory, _shards
 
 
 class Aliases:
-    def __init__(self, params: list[Tensor]) -> None:
+    def __init__(self) -> None:
         self._addresses: list[int] = []
         self._overlapping: set[int] = set()
         self._params_on: Counter[int] = Counter()  # by storage
-        self._lasting: dict[int, int] = {}  # by a parameter's id
-        self.survey(params)
-        self.note_lasting(params)
 
     def survey(self, params: list[Tensor]) -> None:
         """Finds the aliases among the optimizer's own parameters."""
@@ -34,19 +31,11 @@ class Aliases:
     def overlaps_another(self, param: Tensor) -> bool:
         return id(param) in self._overlapping
 
-    def count(self, param: Tensor) -> int:
-        """Of its other aliases. It is 0 for a DTensor, since all ranks must step it at once."""
+    def is_held(self, param: Tensor) -> bool:
+        """By another alias. It is False for a DTensor, since all ranks must step it at once."""
         if not _has_storage(param):
-            return 0
-        return _internals.tensors_on_storage(param) - self._params_on[_internals.storage_id(param)]
-
-    def note_lasting(self, params: list[Tensor]) -> list[Tensor]:
-        """Between two steps, an alias is no graph's. Gives those of these that have any."""
-        self._lasting = {id(param): self.count(param) for param in params}
-        return [param for param in params if self._lasting[id(param)] > 0]
-
-    def has_new(self, param: Tensor) -> bool:
-        return self.count(param) > self._lasting.get(id(param), 0)
+            return False
+        return _internals.tensors_on_storage(param) > self._params_on[_internals.storage_id(param)]
 
 
 def _has_storage(tensor: Tensor) -> bool:

@@ -91,6 +91,7 @@ class EarlyStep:
         self.is_partial = False  # a pass has updated weights, and has not reached its end
         self._groups: list[tuple[set[int], Group]] = []  # their parameters' ids, and settings
         self._versions: dict[int, object] = {}  # of the updated weights and their state
+        self._written: set[int] = set()  # the ids of those tensors
 
     def __del__(self) -> None:
         self.forget()
@@ -129,7 +130,12 @@ class EarlyStep:
         for param in put_back:
             param.grad = self.updates[id(param)].stand_in
         self._versions = {key: _fingerprint(x.param, states) for key, x in self.updates.items()}
+        params = [update.param for update in self.updates.values()]
+        self._written = {id(x) for param in params for x in (param, *_buffers(param, states))}
         self.is_partial = False
+
+    def has_updated(self, tensor: Tensor) -> bool:
+        return self.is_open and id(tensor) in self._written
 
     # -- For step().
 
@@ -233,11 +239,12 @@ class EarlyStep:
                 )
 
 
+def _buffers(param: Tensor, states: _States) -> list[Tensor]:
+    return [x for x in map(states.get(param, {}).get, STEPPED_KEYS) if isinstance(x, Tensor)]
+
+
 def _fingerprint(param: Tensor, states: _States) -> object:
-    state = states.get(param, {})
-    buffers = [
-        (id(x), version_of(x)) for x in map(state.get, STEPPED_KEYS) if isinstance(x, Tensor)
-    ]
+    buffers = [(id(x), version_of(x)) for x in _buffers(param, states)]
     return version_of(param), _internals.is_wrapper(param) or param.data_ptr(), buffers
 
 

@@ -19,7 +19,7 @@ from liboptim.torch._backward import checkpoints, ddp, watching
 from liboptim.torch._backward.aliases import Aliases
 from liboptim.torch._backward.batches import Batches, batches_for
 from liboptim.torch._backward.early_step import EarlyStep
-from liboptim.torch._gradients.spent import refuse_further_gradient
+from liboptim.torch._gradients.spent import refuse_further_gradient, refuse_scaler, unspent_gradient
 from liboptim.torch._settings import Group, all_params
 from liboptim.torch._state import pinned
 from liboptim.torch._step.stepper import Stepper
@@ -44,6 +44,7 @@ class _Pass:
         self.for_the_end: dict[int, Tensor] = {}  # more gradient may come, or a use of the weights
         self.bucket: ddp.Bucket | None = None  # whose all-reduce may still run
         self.stepped_in_buckets: list[Tensor] = []
+        self.is_scaled = False  # by a GradScaler
 
 
 class StepsInBackward:
@@ -79,9 +80,11 @@ class StepsInBackward:
         self._batches: dict[torch.device, Batches] = {}
         self._pass: _Pass | None = None
         self._end_of_pass: object = None
-        self._aliases = Aliases(params)
+        self._aliases = Aliases()
         self._ddp_models: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
         self._under_ddp = ddp.ids_of_wrapped_parameters()  # a forward pass may have run already
+        # Optimizers that have got some of the parameters since, and those parameters' ids.
+        self._later: weakref.WeakKeyDictionary[Optimizer, set[int]] = weakref.WeakKeyDictionary()
         self._undo = ExitStack()
 
         self._hook(params)
@@ -123,14 +126,25 @@ class StepsInBackward:
         self._leave_pass()
         params = all_params(self._owner().param_groups)
         self._hook(params)
-        held = list(filter(self.steps_early, self._aliases.note_lasting(params)))
-        if sum(param.nbytes for param in held) > GATHERED_BYTES:
+        held = [x for x in params if _has_dense_gradient(x) and id(x) not in self._deferred]
+        if any(map(self._is_shared, held)):
             warnings.warn(
-                f"step_in_backward holds the gradients of {len(held)} parameters until each "
-                "backward pass ends, since other tensors share their memory and might be read "
-                "until then. If those are a state_dict(), delete it or keep a copy instead.",
+                "step_in_backward leaves parameters to step() while another optimizer has them too",
                 stacklevel=2,
             )
+        if held:  # every pass may have been within accumulate()
+            self._aliases.survey(params)
+        held = [x for x in held if self._may_be_early(x) and self._aliases.is_held(x)]
+        if sum(param.nbytes for param in held) > GATHERED_BYTES:
+            warnings.warn(
+                f"step_in_backward holds the gradients of {len(held)} parameters until step(), "
+                "since other tensors share their memory and might be used until then. If those "
+                "are a state_dict(), delete it or keep a copy instead.",
+                stacklevel=2,
+            )
+
+    def _is_shared(self, param: Tensor) -> bool:
+        return bool(self._later) and any(id(param) in ids for ids in self._later.values())
 
     def _owner(self) -> Optimizer:
         optimizer = self._optimizer()
@@ -161,7 +175,17 @@ class StepsInBackward:
     # -- For watching.py.
 
     def steps_early(self, param: Tensor) -> bool:
-        return id(param) in self._hooks and id(param) not in self._deferred
+        is_wanted = id(param) in self._hooks and id(param) not in self._deferred
+        return is_wanted and not self._is_shared(param)
+
+    def has_updated(self, tensor: Tensor) -> bool:
+        return self._detach.alive and self._early.has_updated(tensor)
+
+    def on_new_group(self, optimizer: Optimizer) -> None:
+        """This one may have been replaced, and be kept alive only by a scheduler."""
+        shared = self._hooks.keys() & map(id, optimizer.param_groups[-1]["params"])
+        if shared and optimizer is not self._optimizer():
+            self._later.setdefault(optimizer, set()).update(shared)
 
     def on_swap(self, tensor: Tensor) -> None:
         if id(tensor) in self._hooks:
@@ -252,6 +276,7 @@ class StepsInBackward:
         current = self._current_pass()
         if self._holds or torch.is_grad_enabled():
             return None
+        current.is_scaled |= bool(watching.scaled_passes)
         if current.params is None:
             current.params = self._begin(self._owner())
         return current
@@ -271,7 +296,7 @@ class StepsInBackward:
 
     def _is_in_use(self, param: Tensor) -> bool:
         """Whether this pass might read the weights again, although their gradient is complete."""
-        return self._aliases.count(param) > 0 or checkpoints.is_awaited(param)
+        return self._aliases.is_held(param) or checkpoints.is_awaited(param)
 
     def _on_side_streams(self) -> ExitStack:
         streams = ExitStack()
@@ -285,6 +310,8 @@ class StepsInBackward:
         """Gives the parameters that it has stepped."""
         if not (part := batches.take()):
             return []
+        if current.is_scaled:
+            refuse_scaler()
         assert current.params is not None
         with batches.launching(part), self._on_side_streams():
             wait()
@@ -308,12 +335,12 @@ class StepsInBackward:
                 current.stepped_in_buckets.append(param)
 
     def _end_pass(self, current: _Pass) -> None:
-        """A weight with a new alias is left to `step()`, since another graph may hold that."""
+        """A weight that still has an alias is left to `step()`, since any code may use that."""
         with self._lock:
             if current.params is not None:
-                self._launch_bucket(current, self._aliases.has_new)
+                self._launch_bucket(current, self._aliases.is_held)
                 for param in filter(self._may_be_early, current.for_the_end.values()):
-                    if not self._aliases.has_new(param):
+                    if not self._aliases.is_held(param):
                         self._batches[param.device].gather(param)
                 for batches in self._batches.values():
                     self._launch(current, batches)
@@ -322,6 +349,11 @@ class StepsInBackward:
                     partial(self._early.end_pass, states, current.stepped_in_buckets)
                 )
             self._leave_pass()
+
+
+def _has_dense_gradient(param: Tensor) -> bool:
+    grad = unspent_gradient(param)
+    return grad is not None and not grad.is_sparse
 
 
 def _usual_gathered_bytes(groups: list[Group]) -> int:

@@ -51,7 +51,7 @@ class SpentGradient(Tensor):
         refuse("Exporting a gradient's values")
 
     # No operator sees these.
-    numpy = tolist = __dlpack__ = __reduce_ex__ = _export
+    numpy = tolist = data_ptr = __dlpack__ = __reduce_ex__ = _export
 
     @property
     def data(self) -> Tensor:
@@ -74,7 +74,7 @@ class SpentGradient(Tensor):
         if func in _ANSWERS and isinstance(args[0], cls):
             return _ANSWERS[func](*args, **(kwargs or {}))
         if func is _internals.UNSCALE:
-            refuse("A GradScaler", "Train in bf16 or f32, which need none.")
+            refuse_scaler()
         refuse(f"The operation {func.overloadpacket}")
 
 
@@ -97,6 +97,13 @@ def refuse(what: str, remedy: str = "") -> NoReturn:
     raise RuntimeError(
         f"{what} cannot be used with step_in_backward, which has updated the parameter during "
         f"backward() and freed its gradient. {remedy}"
+    )
+
+
+def refuse_scaler() -> NoReturn:
+    raise RuntimeError(
+        "A GradScaler cannot be used with step_in_backward, since it must see all gradients before "
+        "the first update. Train in bf16 or f32, which need none."
     )
 
 

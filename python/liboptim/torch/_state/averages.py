@@ -4,14 +4,18 @@ An element whose bits are all zero has not started, and stands for its weight. A
 lags behind until it is next listed. src/fused/ema.h defines both.
 """
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 
-from liboptim.torch import _shards
+from liboptim.torch import _internals, _shards
+from liboptim.torch._interception import intercept
 from liboptim.torch._memory import as_flat, row_major
 from liboptim.torch._state.hidden import LAG_KEYS, State
 from liboptim.torch._state.stored import StoredTensor, backing_of, nearest
@@ -69,6 +73,7 @@ class Average(Plain):
 
     def start_lagging(self, rows: int, saved: State) -> None:
         """Goes on from a saved `lag_state`, unless the average or the weights are others by now."""
+        _watch_loads().add(self)
         weights = self.param.detach()
         stamps = torch.zeros(rows, dtype=torch.float64, device=weights.device)
         self.lag = Lag(stamps, stamps.new_zeros(()), weights)
@@ -116,6 +121,22 @@ class Average(Plain):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy must not follow the weights."""
         return Plain, (self.caught_up(), self.stored.dtype, self.offloaded_from)
+
+
+@cache
+def _watch_loads() -> "weakref.WeakSet[Average]":
+    """Before a model's load overwrites the weights of these, their rows catch up with them."""
+    lagging: weakref.WeakSet[Average] = weakref.WeakSet()
+
+    def load(stock: Any, module: Module, /, *arguments: Any, **keywords: Any) -> Any:
+        own = set(map(id, module.parameters(recurse=False)))
+        for average in lagging:
+            if average.lag and id(average.param) in own:
+                average.write(average.caught_up())
+        return stock(module, *arguments, **keywords)
+
+    intercept(*_internals.LOAD_OWN_TENSORS, load)
+    return lagging
 
 
 def store_of(average: Tensor) -> Average | None:
