@@ -179,8 +179,10 @@ def _save_own_tensors(
     save: Any, module: Module, destination: Any, prefix: str, keep_vars: bool
 ) -> None:
     save(module, destination, prefix, keep_vars)
+    if keep_vars or not _in_place:
+        return
     for name, param in module.named_parameters(recurse=False, remove_duplicate=False):
-        if id(param) in _in_place and not keep_vars:
+        if id(param) in _in_place:
             saved = destination[prefix + name]
             if _internals.is_wrapper(_shards.local(saved)):
                 destination[prefix + name] = saved.clone()  # its memory cannot be replaced later
