@@ -1018,7 +1018,7 @@ typedef struct optim_collectives {
     /* From now until `close` returns, or this comes again, call reason_to_stop(argument) several
      * times a second, on any one thread at a time, even while the optimizer's thread is blocked. A
      * text means that the exchanges may never end: stop them, and fail with it from then on.
-     * Without this there is no timeout, and ranks that have aborted may hang. */
+     * Without this there is no timeout, and the other ranks may hang after an abort. */
     void (*watch)(void *link, const char *(*reason_to_stop)(void *argument), void *argument);
 
     /* For ranks on several machines, and for native_collectives. Each takes the place of a `start`
@@ -1059,8 +1059,7 @@ typedef struct optim_shard_options {
      * gradients in their own dtype. For 16-bit gradients that is the fastest way, but coarse. */
     bool native_collectives;
     /* Compare the ranks on the host in every collective call, as other transports do. A difference,
-     * or bad input on one rank, is then an error on all that changes nothing. But every call waits.
-     */
+     * or bad input on one rank, is then an error on all that changes nothing. Each call waits. */
     bool compare_every_call;
     optim_sum_order sum_order; /* for dense gradients without native_collectives */
 } optim_shard_options;

@@ -23,9 +23,9 @@ extern "C" {
  * NCCL can deadlock if two communicators run at once: queue your own calls on the context's stream,
  * or order them with it. Make no collective call between ncclGroupStart and ncclGroupEnd.
  *
- * A thread aborts the optimizer's exchanges after an asynchronous error, when all ranks abort, or
- * after timeout_seconds, which may be the only sign of a rank that has died. That ends your waits
- * for them, and optim_get_report or the next collective call says why.
+ * A thread aborts the optimizer's exchanges after an asynchronous error, when the ranks are out of
+ * step, or after timeout_seconds, which may be the only sign of a rank that has died. That ends
+ * your waits for them, and optim_get_report or the next collective call says why.
  *
  * Capture a step on all ranks or on none, launch the graphs in the same order, and destroy them
  * before the optimizer. NCCL's graphs may deadlock if a process has several GPUs. NCCL ends a

@@ -138,7 +138,7 @@ struct sharding_ops {
     optim_status (*summarize)(const struct backend_view *view, const struct work_list *work,
                               const optim_measurement *given, struct summary own,
                               struct summary *summaries, int32_t rank, int32_t ranks);
-    /* If this rank goes on and another cannot follow, `alarm` gets that one's number plus 1. */
+    /* If this rank runs ahead and another cannot follow, `alarm` gets that one's number plus 1. */
     optim_status (*judge)(const struct device *device, const struct summary *summaries,
                           int32_t rank, int32_t ranks, struct verdict *verdict, int64_t *alarm);
     /* Adds 1 to the first, and stores that in the second too. */
@@ -161,10 +161,10 @@ struct backend {
 
     const struct stream_ops *streams;
 
-    /* Makes room for the view's tables as they are now, and publishes the changed rows. With NULL
-     * any row may have changed, and all must then be published. */
+    /* Makes room for the view's tables as they are now, and publishes what has changed. With NULL
+     * anything may have, and all must then be published. */
     optim_status (*reserve)(struct backend_view *view, const struct changed_tensors *changed);
-    /* Lets later steps see these rows as they are now. */
+    /* Lets later steps see these groups and tensors as they are now. */
     optim_status (*publish)(struct backend_view *view, struct range configs, struct range tensors);
     /* The same for one number in the control block. */
     optim_status (*publish_value)(const struct device *device, double *to, double value);

@@ -7,7 +7,7 @@
 
 struct optim_context {
     struct device device;
-    atomic_long holders; /* the caller's handle, and each optimizer */
+    atomic_long references; /* the caller's handle, and each optimizer */
     optim_optimizer kernel_optimizer;
 };
 
@@ -74,18 +74,18 @@ optim_status context_create(const optim_context_options *options, optim_context 
 
     optim_context *made = allocation.memory;
     made->device = device;
-    atomic_init(&made->holders, 1);
+    atomic_init(&made->references, 1);
     optimizer_init(&made->kernel_optimizer, &made->device);
     *context = made;
     return OPTIM_OK;
 }
 
 void context_retain(optim_context *context) {
-    atomic_fetch_add(&context->holders, 1);
+    atomic_fetch_add(&context->references, 1);
 }
 
 optim_status context_release(optim_context *context) {
-    if (atomic_fetch_sub(&context->holders, 1) > 1)
+    if (atomic_fetch_sub(&context->references, 1) > 1)
         return OPTIM_OK;
     optimizer_release(&context->kernel_optimizer);
     const struct device device = context->device;
@@ -95,7 +95,7 @@ optim_status context_release(optim_context *context) {
 }
 
 optim_status context_destroy(optim_context *context) {
-    const bool frees = atomic_load(&context->holders) == 1 &&
+    const bool frees = atomic_load(&context->references) == 1 &&
                        context->kernel_optimizer.view.heap.bytes[ON_DEVICE] > 0;
     const optim_status allowed =
         frees ? check_not_capturing(&context->kernel_optimizer, "destroy the context") : OPTIM_OK;

@@ -9,7 +9,7 @@ optim_status count_devices_of(optim_backend backend, int32_t *count);
 optim_status context_create(const optim_context_options *options, optim_context **context);
 optim_status context_destroy(optim_context *context);
 
-/* For an optimizer. The context is freed with its last hold. */
+/* For an optimizer. The context is freed with its last reference. */
 void context_retain(optim_context *context);
 optim_status context_release(optim_context *context);
 

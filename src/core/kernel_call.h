@@ -1,7 +1,5 @@
 /* Loading the list of a kernel call into its context's optimizer, which skips the search for
- * overlaps when the buffers are those of the last call. Give the counts, then each group, then each
- * tensor.
- */
+ * overlaps when the buffers are those of the last call. Give the counts, groups and tensors. */
 #ifndef CORE_KERNEL_CALL_H
 #define CORE_KERNEL_CALL_H
 

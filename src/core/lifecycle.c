@@ -46,9 +46,9 @@ optim_status optimizer_discard(optim_optimizer *opt) {
     optimizer_release(opt);
     struct heap heap = opt->view.heap;
     heap_release(&heap, ON_HOST, &(struct allocation){opt, sizeof *opt});
-    const optim_status let_go = context_release(context);
+    const optim_status released = context_release(context);
     TRY(left);
-    return heap.trouble != OPTIM_OK ? heap.trouble : let_go;
+    return heap.trouble != OPTIM_OK ? heap.trouble : released;
 }
 
 optim_status optimizer_destroy(optim_optimizer *opt) {

@@ -33,7 +33,7 @@ struct sharder {
     bool measures_apart; /* optim_measure has been called */
 
     /* Of the call in progress. */
-    bool reuses;    /* the averages that are kept */
+    bool reuses;    /* the gradient shards, from an optim_measure */
     bool must_wait; /* for the other ranks' row counts */
     struct bucket_work list;
     struct copies copies;

@@ -30,7 +30,7 @@ struct rank_status {
     const struct call *call;
     int64_t first_new_id; /* from which tensors are compared even if the call does not list them */
     bool skips;           /* on return: whether any rank does */
-    bool reuses;          /* kept averages; on return: whether all ranks can */
+    bool reuses;          /* its gradient shard; on return: whether all ranks can */
     bool leaves;          /* which closes the communicator on all ranks */
 };
 

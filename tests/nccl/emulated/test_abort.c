@@ -29,7 +29,7 @@ static void expect_abort_and_no_destroy(struct model *model, struct emulated_ncc
     EXPECT(emulated_nccl.aborts == before.aborts + 1 && emulated_nccl.destroys == before.destroys);
 }
 
-Test(ranks_part, when_one_alone_fails_changes_or_leaves) {
+Test(all_ranks_abort, when_one_alone_fails_changes_or_leaves) {
     enum { FAILS, CHANGES, SAVES, LEAVES, WAYS };
     static const char *const words[] = {"with its step: tensor 1", "has changed its tensors",
                                         "has made another call"};
@@ -68,7 +68,7 @@ Test(ranks_stay, when_all_fail_or_change_before_the_same_call) {
     EXPECT(emulated_nccl.aborts == before.aborts && emulated_nccl.destroys == before.destroys + 1);
 }
 
-Test(ranks_part, when_each_goes_on_with_another_familiar_call) {
+Test(all_ranks_abort, when_each_goes_on_with_another_familiar_call) {
     if (is_alone())
         return;
     struct model *model = make_running_model(INFINITY);
@@ -83,7 +83,7 @@ Test(ranks_part, when_each_goes_on_with_another_familiar_call) {
 }
 
 /* The others hear nothing of it, as over NVLink, so they need their timeout. */
-Test(ranks_part, when_nccl_fails_on_one_at_once_or_later) {
+Test(all_ranks_abort, when_nccl_fails_on_one_at_once_or_later) {
     for (int later = 0; later < 2 && !is_alone(); later++) {
         struct model *model = make_running_model(is_last_rank() ? INFINITY : 2);
         const struct emulated_nccl before = emulated_nccl;

@@ -18,7 +18,7 @@ struct link {
     MPI_Request requests[];
 };
 
-static const char *trouble_from(int code) {
+static const char *error_from(int code) {
     static _Thread_local char text[MPI_MAX_ERROR_STRING];
     int length = 0;
     if (code == MPI_SUCCESS)
@@ -28,7 +28,7 @@ static const char *trouble_from(int code) {
 
 #define TRY_MPI(call)                                                                              \
     do {                                                                                           \
-        const char *const failure = trouble_from(call);                                            \
+        const char *const failure = error_from(call);                                              \
         if (failure)                                                                               \
             return failure;                                                                        \
     } while (0)
@@ -72,7 +72,7 @@ static const char *make_link(MPI_Comm communicator, int size, void **made) {
     struct link *link = malloc(sizeof *link + requests * sizeof(MPI_Request));
     int any_lacks = link == NULL;
     const char *error =
-        trouble_from(MPI_Allreduce(MPI_IN_PLACE, &any_lacks, 1, MPI_INT, MPI_MAX, communicator));
+        error_from(MPI_Allreduce(MPI_IN_PLACE, &any_lacks, 1, MPI_INT, MPI_MAX, communicator));
     if (error || any_lacks || !link) {
         free(link);
         return error ? error : "a rank is out of memory";
@@ -108,7 +108,7 @@ static const char *maximum(void *handle, int64_t *values, int32_t count) {
     const char *error = check_link(link);
     if (error)
         return error;
-    return trouble_from(
+    return error_from(
         MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT64_T, MPI_MAX, link->communicator));
 }
 

@@ -185,7 +185,7 @@ static const char *maximum_of_few(const struct link *link, int64_t *values, size
         error = checked(link, fetch_words(link, bytes));
     if (!error)
         memcpy(values, link->words_on_host, bytes);
-    return error ? error : trouble_of(link->watchdog); /* an abort ends the wait too */
+    return error ? error : error_of(link->watchdog); /* an abort ends the wait too */
 }
 
 static const char *maximum(void *handle, int64_t *values, int32_t count) {
@@ -200,7 +200,7 @@ static const char *maximum(void *handle, int64_t *values, int32_t count) {
 }
 
 static const char *check(void *link) {
-    return trouble_of(((struct link *)link)->watchdog);
+    return error_of(((struct link *)link)->watchdog);
 }
 
 static void watch(void *link, const char *(*reason_to_stop)(void *), void *argument) {
@@ -212,7 +212,7 @@ static void watch(void *link, const char *(*reason_to_stop)(void *), void *argum
 static bool stop(void *handle) {
     struct link *link = handle;
     const struct visit visit = enter_device(link->device);
-    link->has_failed = trouble_of(link->watchdog) != NULL;
+    link->has_failed = error_of(link->watchdog) != NULL;
     const bool has_stopped = !link->has_failed || drains(link->stream);
     leave_device(visit, NULL);
     return has_stopped;

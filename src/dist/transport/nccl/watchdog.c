@@ -32,12 +32,12 @@ static void await_change(struct watchdog *watchdog, int64_t until_ms) {
     pthread_cond_timedwait(&watchdog->changed, &watchdog->lock, &until);
 }
 
-static const char *trouble_now(const struct watchdog *watchdog) {
+static const char *recorded_error(const struct watchdog *watchdog) {
     return watchdog->error[0] ? watchdog->error : NULL;
 }
 
-static void note_trouble(struct watchdog *watchdog, const char *first, const char *second) {
-    if (!trouble_now(watchdog))
+static void record_error(struct watchdog *watchdog, const char *first, const char *second) {
+    if (!recorded_error(watchdog))
         (void)snprintf(watchdog->error, sizeof watchdog->error, "%s%s%s", first,
                        *second ? ": " : "", second);
     pthread_cond_broadcast(&watchdog->changed);
@@ -45,7 +45,7 @@ static void note_trouble(struct watchdog *watchdog, const char *first, const cha
 
 static void note_result(struct watchdog *watchdog, ncclResult_t result) {
     if (result != ncclSuccess && result != ncclInProgress)
-        note_trouble(watchdog, ncclGetErrorString(result),
+        record_error(watchdog, ncclGetErrorString(result),
                      ncclGetLastError(watchdog->communicator));
 }
 
@@ -57,20 +57,20 @@ static ncclResult_t state_of(ncclComm_t communicator) {
 
 /* Returns whether all is well so far, but NCCL has yet to queue the latest call. */
 static bool poll_once(struct watchdog *watchdog) {
-    if (trouble_now(watchdog) || !watchdog->communicator)
+    if (recorded_error(watchdog) || !watchdog->communicator)
         return false;
     const char *reason = watchdog->reason_to_stop ? watchdog->reason_to_stop(watchdog->user) : NULL;
     const ncclResult_t state = state_of(watchdog->communicator);
     if (reason)
-        note_trouble(watchdog, reason, "");
+        record_error(watchdog, reason, "");
     note_result(watchdog, state);
-    return state == ncclInProgress && !trouble_now(watchdog);
+    return state == ncclInProgress && !recorded_error(watchdog);
 }
 
 static const char *settle(struct watchdog *watchdog) {
     while (poll_once(watchdog))
         sched_yield();
-    return trouble_now(watchdog);
+    return recorded_error(watchdog);
 }
 
 static const char *unlock_with(struct watchdog *watchdog, const char *error) {
@@ -105,11 +105,11 @@ static void *keep_watch(void *argument) {
     pthread_mutex_lock(&watchdog->lock);
     watchdog->has_started = true;
     pthread_cond_broadcast(&watchdog->changed);
-    while (!watchdog->is_ending && !trouble_now(watchdog)) {
+    while (!watchdog->is_ending && !recorded_error(watchdog)) {
         await_change(watchdog, now_ms() + POLL_MS);
         poll_once(watchdog);
     }
-    const bool is_sound = !trouble_now(watchdog);
+    const bool is_sound = !recorded_error(watchdog);
     ncclComm_t communicator = watchdog->communicator;
     pthread_mutex_unlock(&watchdog->lock);
 
@@ -154,7 +154,7 @@ const char *adopt(struct watchdog *watchdog, ncclComm_t communicator, int *rank_
     watchdog->communicator = communicator;
     if (!settle(watchdog))
         note_result(watchdog, ncclCommCount(communicator, rank_count));
-    return unlock_with(watchdog, trouble_now(watchdog));
+    return unlock_with(watchdog, recorded_error(watchdog));
 }
 
 void ask_for_reasons(struct watchdog *watchdog, const char *(*reason_to_stop)(void *), void *user) {
@@ -164,7 +164,7 @@ void ask_for_reasons(struct watchdog *watchdog, const char *(*reason_to_stop)(vo
     pthread_mutex_unlock(&watchdog->lock);
 }
 
-const char *trouble_of(struct watchdog *watchdog) {
+const char *error_of(struct watchdog *watchdog) {
     pthread_mutex_lock(&watchdog->lock);
     return unlock_with(watchdog, settle(watchdog));
 }
@@ -172,9 +172,9 @@ const char *trouble_of(struct watchdog *watchdog) {
 const char *run_group(struct watchdog *watchdog, ncclResult_t (*calls)(ncclComm_t, const void *),
                       const void *argument) {
     pthread_mutex_lock(&watchdog->lock);
-    if (!trouble_now(watchdog))
+    if (!recorded_error(watchdog))
         note_result(watchdog, ncclGroupStart());
-    if (!trouble_now(watchdog)) {
+    if (!recorded_error(watchdog)) {
         note_result(watchdog, calls(watchdog->communicator, argument));
         note_result(watchdog, ncclGroupEnd());
     }
@@ -183,8 +183,8 @@ const char *run_group(struct watchdog *watchdog, ncclResult_t (*calls)(ncclComm_
 
 const char *give_up(struct watchdog *watchdog, const char *who, const char *why) {
     pthread_mutex_lock(&watchdog->lock);
-    note_trouble(watchdog, who, why);
-    return unlock_with(watchdog, trouble_now(watchdog));
+    record_error(watchdog, who, why);
+    return unlock_with(watchdog, recorded_error(watchdog));
 }
 
 bool drains(cudaStream_t stream) {

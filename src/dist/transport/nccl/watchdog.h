@@ -19,7 +19,7 @@ void ask_for_reasons(struct watchdog *watchdog, const char *(*reason_to_stop)(vo
 /* Takes a new communicator over, and waits until it is ready. */
 const char *adopt(struct watchdog *watchdog, ncclComm_t communicator, int *rank_count);
 
-const char *trouble_of(struct watchdog *watchdog);
+const char *error_of(struct watchdog *watchdog);
 
 /* Runs `calls` as one group, and returns once NCCL has queued it. */
 const char *run_group(struct watchdog *watchdog, ncclResult_t (*calls)(ncclComm_t, const void *),
