@@ -21,7 +21,9 @@ DECLARATION = re.compile(
 
 
 def describe() -> dict[str, str]:
-    described = {"SONAME": re.findall(r"^OPTIM_(\d+) ", VERSION_SCRIPT.read_text(), re.MULTILINE)[0]}
+    described = {
+        "SONAME": re.findall(r"^OPTIM_(\d+) ", VERSION_SCRIPT.read_text(), re.MULTILINE)[0]
+    }
     for header in sorted(Path("include").glob("*.h")):
         code = re.sub(r"/\*.*?\*/", "", header.read_text(), flags=re.DOTALL)
         for found in DECLARATION.finditer(code):

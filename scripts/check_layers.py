@@ -1,7 +1,7 @@
 """Checks the includes of the library's source against docs/architecture.md.
 
-None runs upward or sideways between layers, no files form a circle, a private header stays under its
-folder, and the operating system's headers stay in base/os.
+None runs upward or sideways between layers, no files form a circle, a private header stays under
+its folder, and the operating system's headers stay in base/os.
 """
 
 import argparse

@@ -25,7 +25,7 @@ Test(optimizer, defaults_are_pytorchs) {
 /* A struct of which only the size can be read, so that ASan sees any access beyond it. */
 #define TOO_SHORT(type, call)                                                                      \
     do {                                                                                           \
-        type *given = malloc(sizeof(size_t));                                                      \
+        void *given = malloc(sizeof(size_t));                                                      \
         memcpy(given, &(size_t){sizeof(type) - 8}, sizeof(size_t));                                \
         REFUSED(call, OPTIM_ERROR_INVALID, #type ".size is");                                      \
         free(given);                                                                               \
