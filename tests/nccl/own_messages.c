@@ -72,7 +72,8 @@ Test(nccl, carries_a_message_to_its_own_rank_at_once_and_in_a_graph) {
     optim_optimizer *optimizer = NULL;
     ncclUniqueId id;
     ncclComm_t alone = NULL;
-    EXPECT(ncclGetUniqueId(&id) == ncclSuccess && ncclCommInitRank(&alone, 1, id, 0) == ncclSuccess);
+    EXPECT(ncclGetUniqueId(&id) == ncclSuccess &&
+           ncclCommInitRank(&alone, 1, id, 0) == ncclSuccess);
     takes_table = send_to_own_rank;
     OK(optim_nccl_create(alone, NULL, NULL, &config, &optimizer));
     EXPECT(!takes_table);

@@ -20,7 +20,9 @@ INSTRUCTIONS_FOR_A_BYTE = 7.9
 # In a large model: LONGEST_SPAN over UPDATE_THREADS, and CHUNK_ELEMENTS over a warp.
 ELEMENTS_OF_UPDATE_THREAD, ELEMENTS_OF_NORM_THREAD = 32, 256
 
-VARIANT = re.compile(r"update_(f32|b?f16)(_[a-z_]+\d*)?_moments(\d+)(_grad32)?(_amsgrad)?(?:_anywhere)?")
+VARIANT = re.compile(
+    r"update_(f32|b?f16)(_[a-z_]+\d*)?_moments(\d+)(_grad32)?(_amsgrad)?(?:_anywhere)?"
+)
 MASTER_BYTES = {"_master": 4, "_master_stochastic": 4, "_split16": 2, "_split8": 1}
 MOMENT_BYTES = {"32": 4, "16": 2, "8": 1 + 1 / 16}
 

@@ -112,7 +112,8 @@ static void check_roots(struct check *check) {
                                              .count = check->is_quick ? 1 << 14 : ROOTS_AT_ONCE};
     trial.adjust = make_roots;
     trial.steps = 1;
-    for (; trial.seed < 2 * (check->is_quick ? 1 : ROOTS / ROOTS_AT_ONCE); trial.seed++)
+    const uint64_t batches = check->is_quick ? 1 : ROOTS / ROOTS_AT_ONCE;
+    for (; trial.seed < 2 * batches; trial.seed++)
         compare(check, &trial, trial.seed % 2 ? " of 1" : "");
 }
 
