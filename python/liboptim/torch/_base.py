@@ -49,13 +49,13 @@ class Base(torch.optim.Optimizer):
     _max_grad_norm: float | None
     _skipped_by_scaler: bool
     # From step_in_backward() to the first step() after the handle's removal.
-    _backward: tuple[StepsInBackward, EarlyStep] | None
+    _early_steps: tuple[StepsInBackward, EarlyStep] | None
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         """Not every subclass calls __init__, and unpickling does not."""
         self = super().__new__(cls)
         vars(self).update(_stepper=Stepper(), _max_grad_norm=None)
-        vars(self).update(_skipped_by_scaler=False, _backward=None)
+        vars(self).update(_skipped_by_scaler=False, _early_steps=None)
         Base._made += 1
         _wrappers.adapt_accelerate(Base)
         _watch_scalers()
@@ -172,9 +172,9 @@ class Base(torch.optim.Optimizer):
             raise RuntimeError("it steps in backward already; remove() the first handle")
         if self._max_grad_norm is not None:
             refuse("max_grad_norm")
-        early = self._backward[1] if self._backward else EarlyStep()
+        early = self._early_steps[1] if self._early_steps else EarlyStep()
         handle = StepsInBackward(self, self._stepper, early, defer, gathered_bytes)
-        self._backward = handle, early
+        self._early_steps = handle, early
         return handle
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -185,8 +185,8 @@ class Base(torch.optim.Optimizer):
                 loss = closure()
         own = self.__dict__
         has_options = self._max_grad_norm is not None or "found_inf" in own or "grad_scale" in own
-        if self._backward:
-            self.__finish_early_step(*self._backward, has_options)
+        if self._early_steps:
+            self.__finish_early_step(*self._early_steps, has_options)
         # Hiding from the compiler takes as long as all of a small step's own work.
         elif (
             is_compiling() or has_options or not self._stepper.repeat(self.param_groups, self.state)
@@ -202,7 +202,7 @@ class Base(torch.optim.Optimizer):
         if self._stepper.in_backward:
             handle.before_step()
         else:
-            self._backward = None
+            self._early_steps = None
             if not early.has_stand_ins():
                 early.forget()  # ordinary passes may have followed the removal
         if has_options and early.is_open:
