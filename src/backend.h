@@ -215,7 +215,7 @@ bool can_run_isa(optim_isa isa);
 
 /* Between a stored moment or master and plain values, on the host. Every backend stores the same
  * bits, so these serve a GPU's state too once it has been copied over. Buffers and values start a
- * block, and have room up to the end of one. */
+ * block, and have room up to the end of one. `at` has all that the buffer is coded with. */
 void decode_state(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                   float *values);
 void encode_state(const struct buffers *at, int buffer, int64_t count, struct layout layout,

@@ -16,20 +16,15 @@ static const struct constant dtypes[] = {
     {"f32", OPTIM_F32}, {"f64", OPTIM_F64}, {"f16", OPTIM_F16}, {"bf16", OPTIM_BF16}, {0}};
 static const struct constant sparsities[] = {
     {"dense", OPTIM_DENSE}, {"sparse", OPTIM_SPARSE}, {"sparse_lazy", OPTIM_SPARSE_LAZY}, {0}};
-static const struct constant formats[] = {
-    {"default", OPTIM_FORMAT_DEFAULT}, {"full", OPTIM_FORMAT_FULL}, {"bf16", OPTIM_FORMAT_BF16},
-    {"8bit", OPTIM_FORMAT_8BIT},       {"none", OPTIM_FORMAT_NONE}, {0},
-};
-static const struct constant masters[] = {
-    {"default", OPTIM_MASTER_DEFAULT},
-    {"none", OPTIM_MASTER_NONE},
-    {"f32", OPTIM_MASTER_F32},
-    {"split16", OPTIM_MASTER_SPLIT16},
-    {"split8", OPTIM_MASTER_SPLIT8},
-    {"stochastic", OPTIM_MASTER_STOCHASTIC},
-    {"f32_stochastic", OPTIM_MASTER_F32_STOCHASTIC},
-    {0},
-};
+
+#define MOMENT_CONSTANT(id, name, ...) {name, id},
+#define MASTER_CONSTANT(id, name, ...) {name, (id)-FIRST_MASTER},
+static const struct constant formats[] = {{"default", OPTIM_FORMAT_DEFAULT},
+                                          {"none", OPTIM_FORMAT_NONE},
+                                          EACH_MOMENT_FORMAT(MOMENT_CONSTANT){0}};
+static const struct constant masters[] = {{"default", OPTIM_MASTER_DEFAULT},
+                                          EACH_MASTER_FORMAT(MASTER_CONSTANT){0}};
+
 static const struct constant lr_decays[] = {
     {"constant", OPTIM_LR_CONSTANT}, {"cosine", OPTIM_LR_COSINE}, {"linear", OPTIM_LR_LINEAR}, {0}};
 

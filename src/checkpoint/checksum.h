@@ -9,6 +9,7 @@
 
 #define OUR_PREFIX "liboptim."
 #define VERSION_KEY OUR_PREFIX "version"
+#define WEIGHTS_KEY OUR_PREFIX "weights"
 #define HEADER_CRC_KEY OUR_PREFIX "header_crc32"
 #define DATA_CRC_PREFIX OUR_PREFIX "crc32."
 #define CRC_FORMAT "%08" PRIx32

@@ -6,20 +6,13 @@
 #include "base/error.h"
 #include "fused/fp_mode.h"
 
+/* A moment reads like weights without a master. */
 static void decode_floats(struct encoded *encoded, float *floats) {
-    const bool coded = encoded->dtype == DTYPE_U8;
-    struct buffers at = {0};
-    /* A moment that is not 8-bit reads like weights without a master. */
-    at.of[coded ? encoded->buffer : WEIGHTS] = (char *)&encoded->stored;
-    at.of[coded ? bases_of(encoded->buffer) : MASTER] = (char *)encoded->companion;
-    const struct layout layout =
-        coded
-            ? uniform_layout(OPTIM_F32, OPTIM_MASTER_NONE, OPTIM_FORMAT_8BIT, false)
-            : uniform_layout(encoded->dtype, encoded->master ? encoded->master : OPTIM_MASTER_NONE,
-                             OPTIM_FORMAT_FULL, false);
-    decode_state(&at, coded ? encoded->buffer : MASTER, encoded->count, layout, floats);
-    if (coded)
-        scale_values(floats, encoded->count, 1, encoded->factor);
+    const struct buffers at = {
+        .of = {[WEIGHTS] = (char *)&encoded->stored, [MASTER] = (char *)encoded->companion}};
+    const int master = encoded->master ? encoded->master : OPTIM_MASTER_NONE;
+    decode_state(&at, MASTER, encoded->count,
+                 uniform_layout(encoded->dtype, master, OPTIM_FORMAT_FULL, false), floats);
 }
 
 void decode_values(struct encoded *encoded, int dtype, union values *values) {

@@ -1,10 +1,11 @@
-/* From entries in any format to plain values. */
+/* From entries of any real dtype, with any master, to plain values. */
 #ifndef CHECKPOINT_DECODE_H
 #define CHECKPOINT_DECODE_H
 
 #include "checkpoint/source.h"
+#include "core/state/transfer.h"
 
-enum { DECODED_ELEMENTS = 2048 };
+enum { DECODED_ELEMENTS = PIECE_ELEMENTS };
 
 union values {
     float floats[DECODED_ELEMENTS];
@@ -16,10 +17,9 @@ struct encoded {
     int64_t count;
     int buffer;
     int dtype;
-    int master;    /* for weights: an optim_master */
-    double factor; /* for an 8-bit moment: what is stored, over the values */
+    int master; /* for weights: an optim_master, or 0 */
     union values stored;
-    float companion[DECODED_ELEMENTS]; /* the weights' master, or an 8-bit moment's bases */
+    float companion[DECODED_ELEMENTS]; /* the weights' master */
 };
 
 /* `dtype` is OPTIM_F32 or OPTIM_F64. */

@@ -16,8 +16,8 @@ struct matcher {
     const struct host_tensor *host;
     const char *key;
     struct match *match;
-    bool described; /* by our own metadata */
-    bool stochastic_master;
+    bool described;               /* by our own metadata */
+    struct tensor_settings saved; /* if it is described */
 };
 
 static optim_status differs(const char *what, int64_t saved, int64_t ours, const char *hint) {
@@ -39,11 +39,10 @@ static optim_status match_settings(struct matcher *matcher) {
     struct tensor_settings saved;
     matcher->match->settings = settings_of(tensor, host);
     matcher->described = value != NULL;
-    matcher->stochastic_master = matcher->match->settings.stochastic_master;
     if (!value)
         return OPTIM_OK;
     TRY(parse_settings(value, tensor_fields, &saved));
-    matcher->stochastic_master = saved.stochastic_master;
+    matcher->saved = saved;
     TRY(differs("count", saved.count, tensor->count,
                 saved.count < tensor->count ? growth_hint(matcher) : ""));
     TRY(differs("first_element", saved.first_element, host->first_element, ""));
@@ -62,7 +61,12 @@ static struct entry *find_part(const struct matcher *matcher, int buffer) {
     const struct source *source = &matcher->loader->source;
     if (source->is_ours && source->version < (uint64_t)first_version_with(buffer))
         return NULL;
-    return find_entry(&source->header, matcher->key, suffix_of(buffer));
+    struct entry *entry = find_entry(&source->header, matcher->key, suffix_of(buffer));
+    /* The weights of "a.master" must not pass for the master of "a". */
+    if (entry && buffer != WEIGHTS && find_metadata(&source->header, WEIGHTS_KEY, "") &&
+        find_metadata(&source->header, TENSOR_PREFIX, entry->name))
+        return NULL;
+    return entry;
 }
 
 static struct quoted name_of_part(const struct matcher *matcher, int buffer) {
@@ -102,6 +106,34 @@ static optim_status check_rows(const struct matcher *matcher, const struct entry
     return saved && own ? differs("row width", saved, own, "") : OPTIM_OK;
 }
 
+/* The format of a kind of state in the file; 0 if the file should name it and does not. */
+static int saved_format(const struct matcher *matcher, int buffer, int dtype) {
+    const struct source *source = &matcher->loader->source;
+    const struct tensor_settings *saved = &matcher->saved;
+    if (source->is_ours && source->version >= THIRD_VERSION && buffer <= MASTER)
+        return (int)(buffer == MASTER    ? saved->master_format
+                     : buffer == MOMENT1 ? saved->moment1_format
+                                         : saved->moment2_format);
+    const bool is_stochastic = matcher->described
+                                   ? saved->stochastic_master
+                                   : matcher->tensor->layout.master == OPTIM_MASTER_F32_STOCHASTIC;
+    const struct entry *weights = matcher->match->entries[WEIGHTS];
+    if (buffer == MASTER && dtype == OPTIM_F32 && is_stochastic &&
+        (weights ? weights->dtype : matcher->tensor->layout.weights) == OPTIM_BF16)
+        return MASTER_ID(OPTIM_MASTER_F32_STOCHASTIC);
+    return format_by_dtype(buffer, dtype);
+}
+
+/* Codes of half a byte are saved as bytes. An entry of the wrong length keeps a wrong count. */
+static struct entry in_elements(struct entry entry, int format, int64_t count) {
+    if (!is_half_byte(format_bits(format)))
+        return entry;
+    entry.count = entry.count == bytes_of_codes(4, count) ? count : 2 * entry.count;
+    if (entry.dims > 0 && entry.dims <= OPTIM_MAX_DIMS && entry.count > 0)
+        entry.shape[entry.dims - 1] *= 2;
+    return entry;
+}
+
 static optim_status take(const struct matcher *matcher, int buffer) {
     struct entry *entry = find_part(matcher, buffer);
     const bool is_optional = kind_in(buffer) && kind_in(buffer)->if_absent == STARTS_ON_REQUEST;
@@ -114,15 +146,21 @@ static optim_status take(const struct matcher *matcher, int buffer) {
     const int64_t count = buffer_values(matcher->tensor, buffer);
     if (entry->claimed)
         return FAIL(OPTIM_ERROR_MISMATCH, "names collide: another tensor takes %s too", name.text);
-    if (!can_hold(buffer, entry->dtype))
+    const bool is_kind = kind_in(buffer) && !holds_bases(buffer);
+    const int format = is_kind ? saved_format(matcher, buffer, entry->dtype) : 0;
+    if (is_kind && !format)
+        return FAIL(OPTIM_ERROR_BAD_FILE, "the header names no format for %s", name.text);
+    if (!can_hold(buffer, format, entry->dtype))
         return FAIL(OPTIM_ERROR_MISMATCH, "%s cannot be of dtype %s", name.text,
                     quote(entry->dtype_name).text);
-    if (entry->count != count)
+    const struct entry elements = in_elements(*entry, format, count);
+    if (elements.count != count)
         return FAIL(OPTIM_ERROR_MISMATCH,
                     "%s has %" PRId64 " elements, but must have %" PRId64 "%s", name.text,
-                    entry->count, count,
-                    is_elementwise(buffer) && entry->count < count ? growth_hint(matcher) : "");
-    TRY(is_elementwise(buffer) ? check_rows(matcher, entry) : OPTIM_OK);
+                    elements.count, count,
+                    is_elementwise(buffer) && elements.count < count ? growth_hint(matcher) : "");
+    TRY(is_elementwise(buffer) ? check_rows(matcher, &elements) : OPTIM_OK);
+    matcher->match->formats[buffer] = (uint8_t)format;
     entry->claimed = true;
     matcher->match->entries[buffer] = entry;
     return OPTIM_OK;
@@ -136,21 +174,22 @@ static bool may_lack(const struct matcher *matcher, const struct state_kind *kin
     return kind->if_absent == STARTS_ALWAYS;
 }
 
-static optim_status take_kind(const struct matcher *matcher, const struct state_kind *kind) {
-    if (!has_kind(matcher->tensor, kind) ||
-        (may_lack(matcher, kind) && !find_part(matcher, kind->buffer)))
-        return OPTIM_OK;
-    TRY(take(matcher, kind->buffer));
-    return matcher->match->entries[kind->buffer]->dtype == DTYPE_U8
-               ? take(matcher, bases_of(kind->buffer))
-               : OPTIM_OK;
+/* The file's v may make no sense without its maximum, even if the tensor has none. */
+static bool needs_saved_maximum(const struct matcher *matcher) {
+    struct layout saved = saved_layout(matcher->match);
+    saved.amsgrad = matcher->saved.moment2_format && find_part(matcher, MOMENT2_MAX);
+    return is_coded_with_next(saved, MOMENT2);
 }
 
-static int master_format_of(const struct matcher *matcher, int dtype, int of_weights) {
-    if (dtype != OPTIM_F32)
-        return dtype == DTYPE_I16 ? OPTIM_MASTER_SPLIT16 : OPTIM_MASTER_SPLIT8;
-    return matcher->stochastic_master && of_weights == OPTIM_BF16 ? OPTIM_MASTER_F32_STOCHASTIC
-                                                                  : OPTIM_MASTER_F32;
+static optim_status take_kind(const struct matcher *matcher, const struct state_kind *kind) {
+    const bool is_wanted = has_kind(matcher->tensor, kind) ||
+                           (kind->buffer == MOMENT2_MAX && needs_saved_maximum(matcher));
+    if (!is_wanted || (may_lack(matcher, kind) && !find_part(matcher, kind->buffer)))
+        return OPTIM_OK;
+    TRY(take(matcher, kind->buffer));
+    return ends_with_bases(kind, matcher->match->formats[kind->buffer])
+               ? take(matcher, bases_of(kind->buffer))
+               : OPTIM_OK;
 }
 
 /* It is of use to a master, or to weights that are wider than the file's. */
@@ -163,8 +202,8 @@ static optim_status take_master(const struct matcher *matcher) {
         return OPTIM_OK;
     TRY(take(matcher, MASTER));
     const struct entry *master = matcher->match->entries[MASTER];
-    matcher->match->master = master_format_of(matcher, master->dtype, dtype);
-    if (dtype == OPTIM_BF16 || (dtype == OPTIM_F16 && master->dtype == OPTIM_F32))
+    if (dtype == OPTIM_BF16 ||
+        (dtype == OPTIM_F16 && is_one_of(matcher->match->formats[MASTER], F16_MASTERS)))
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_MISMATCH, "a master of %s does not go with weights of %s",
                 master->dtype_name, dtype_name(dtype));
@@ -179,7 +218,7 @@ static optim_status take_factors(const struct matcher *matcher) {
     TRY(take(matcher, MOMENT_FACTORS));
     TRY(read_entry(source, match->entries[MOMENT_FACTORS], 0, stored, sizeof stored));
     for (int i = 0; i < FACTORS; i++)
-        if (match->entries[bases_of(MOMENT1 + i)])
+        if (is_one_of(match->formats[MOMENT1 + i], FORMATS_WITH_FACTORS))
             match->factors[i] = stored[i];
     return check_factors(stored) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_BAD_FILE;
 }
@@ -222,9 +261,11 @@ static optim_status find_saved_size(const struct matcher *matcher, int64_t *coun
     struct tensor_settings saved = {.count = matcher->tensor->count};
     if (!entry || loads_weights(matcher->loader))
         entry = find_part(matcher, WEIGHTS);
-    TRY(value && !entry ? parse_settings(value, tensor_fields, &saved) : OPTIM_OK);
-    *count = entry ? entry->count : saved.count;
-    *row_width = entry && entry->dims > 1 && *count > 0 ? *count / entry->shape[0] : 1;
+    TRY(value ? parse_settings(value, tensor_fields, &saved) : OPTIM_OK);
+    *count = entry && !value ? entry->count : saved.count;
+    *row_width = entry && entry->dims > 1 && entry->count > 0 && *count >= entry->shape[0]
+                     ? *count / entry->shape[0]
+                     : 1;
     return OPTIM_OK;
 }
 

@@ -10,12 +10,21 @@ struct match {
     const struct entry *entries[ALL_BUFFER_KINDS]; /* those to be used; NULL for the others */
     struct tensor_settings settings;               /* what the tensor will have */
     int64_t count; /* of elements in the file; fewer than the tensor's if that has grown */
-    int master;    /* the optim_master of entries[MASTER] */
+    uint8_t formats[ALL_BUFFER_KINDS]; /* of the entries that hold a kind of state; otherwise 0 */
     int64_t step;
     double factors[FACTORS]; /* of the file's moments; 0 for one that has none */
     bool got_state;          /* from this load */
     bool is_left_out;
 };
+
+/* That of the file's moments. */
+static inline struct layout saved_layout(const struct match *match) {
+    return (struct layout){.weights = OPTIM_F32,
+                           .master = OPTIM_MASTER_NONE,
+                           .moment1 = match->formats[MOMENT1],
+                           .moment2 = match->formats[MOMENT2],
+                           .amsgrad = match->formats[MOMENT2_MAX] == match->formats[MOMENT2]};
+}
 
 struct loader {
     optim_optimizer *opt;

@@ -11,14 +11,10 @@ const char *suffix_of(int buffer) {
     return holds_bases(buffer) ? kind_in(buffer)->bases_suffix : kind_in(buffer)->suffix;
 }
 
-/* OPTIM_FORMAT_FULL takes the dtype of the arithmetic. */
-static const int dtype_of_format[] = {[OPTIM_FORMAT_BF16] = OPTIM_BF16,
-                                      [OPTIM_FORMAT_8BIT] = DTYPE_U8,
-                                      [F32_MASTER] = OPTIM_F32,
-                                      [REMAINDER16] = DTYPE_I16,
-                                      [REMAINDER8] = DTYPE_I8,
-                                      [STEP_COUNTS] = DTYPE_I64,
-                                      [DOUBLES] = OPTIM_F64};
+enum { DTYPE_NONE = OTHER_DTYPE, DTYPE_F32 = OPTIM_F32, DTYPE_F64, DTYPE_F16, DTYPE_BF16 };
+
+#define AS_DTYPE(id, name, bits, dtype, ...) [id] = DTYPE_##dtype,
+static const int dtype_of_format[FORMAT_COUNT] = {EACH_FORMAT(AS_DTYPE)};
 
 static int dtype_of(const struct device_tensor *tensor, int buffer) {
     if (buffer == WEIGHTS)
@@ -29,18 +25,28 @@ static int dtype_of(const struct device_tensor *tensor, int buffer) {
     return format == OPTIM_FORMAT_FULL ? working_dtype(tensor->layout) : dtype_of_format[format];
 }
 
-bool can_hold(int buffer, int dtype) {
+bool can_hold(int buffer, int format, int dtype) {
     if (buffer == WEIGHTS || buffer == STEP)
         return is_real(dtype) || (buffer == STEP && (dtype == DTYPE_I64 || dtype == DTYPE_I32));
     if (buffer == MOMENT_FACTORS)
         return dtype == OPTIM_F64;
     if (holds_bases(buffer))
         return dtype == DTYPE_U8;
-    const unsigned formats = kind_in(buffer)->loads_from;
-    for (size_t format = 0; format < sizeof dtype_of_format / sizeof *dtype_of_format; format++)
-        if (formats >> format & 1 && dtype_of_format[format] == dtype && dtype != OTHER_DTYPE)
-            return true;
-    return formats & PLAIN_FORMATS && is_real(dtype);
+    if (dtype == OTHER_DTYPE || !is_one_of(format, kind_in(buffer)->loads_from))
+        return false;
+    return format == OPTIM_FORMAT_FULL ? is_real(dtype) : dtype == dtype_of_format[format];
+}
+
+int format_by_dtype(int buffer, int dtype) {
+    if (buffer == MASTER)
+        return MASTER_ID(dtype == DTYPE_I16  ? OPTIM_MASTER_SPLIT16
+                         : dtype == DTYPE_I8 ? OPTIM_MASTER_SPLIT8
+                                             : OPTIM_MASTER_F32);
+    if (!is_elementwise(buffer))
+        return buffer == ROW_STEPS ? STEP_COUNTS : DOUBLES;
+    if (buffer <= MOMENT2 && dtype == DTYPE_U8)
+        return OPTIM_FORMAT_8BIT;
+    return buffer <= MOMENT2_MAX && dtype == OPTIM_BF16 ? OPTIM_FORMAT_BF16 : OPTIM_FORMAT_FULL;
 }
 
 struct shard shard_of_part(const optim_optimizer *opt, int32_t slot, int buffer, int32_t rank) {
@@ -55,10 +61,10 @@ struct shard shard_of_part(const optim_optimizer *opt, int32_t slot, int buffer,
 
 struct part part_of(const struct device_tensor *tensor, int buffer) {
     if (buffer == GRAD || (buffer != WEIGHTS && !has_state(tensor)) ||
-        value_bytes(tensor, buffer) == 0)
+        value_bits(tensor, buffer) == 0)
         return (struct part){.dtype = OTHER_DTYPE};
     return (struct part){buffer_memory(tensor, buffer), buffer_values(tensor, buffer),
-                         dtype_of(tensor, buffer)};
+                         dtype_of(tensor, buffer), value_bits(tensor, buffer)};
 }
 
 const char *in_decimal(int64_t number, struct digits *digits) {

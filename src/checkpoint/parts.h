@@ -12,6 +12,7 @@ struct part {
     char *memory;
     int64_t count;
     int dtype; /* OTHER_DTYPE if the tensor has no such part */
+    int bits;  /* of one value */
 };
 
 /* Here and below, `buffer` is any below ALL_BUFFER_KINDS. */
@@ -21,7 +22,7 @@ struct part part_of(const struct device_tensor *tensor, int buffer);
 struct shard shard_of_part(const optim_optimizer *opt, int32_t slot, int buffer, int32_t rank);
 
 static inline int64_t part_bytes(struct part part) {
-    return part.count * dtype_width(part.dtype);
+    return bytes_of_codes(part.bits, part.count);
 }
 
 static inline size_t next_io_bytes(int64_t done, int64_t total) {
@@ -39,8 +40,11 @@ static inline int first_version_with(int buffer) {
                                                                                : FIRST_VERSION;
 }
 
-/* Whether a file may have it in this dtype. */
-bool can_hold(int buffer, int dtype);
+/* Whether a file may have a buffer in this dtype. `format` is the file's for a kind of state. */
+bool can_hold(int buffer, int format, int dtype);
+
+/* For state whose format the file does not name. Before version 3, its dtype told that. */
+int format_by_dtype(int buffer, int dtype);
 
 struct digits {
     char text[21];

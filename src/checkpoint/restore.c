@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backend.h"
 #include "base/error.h"
 #include "checkpoint/decode.h"
 #include "core/state/access.h"
@@ -24,33 +25,35 @@ struct restorer {
 static optim_status read_elements(const struct restorer *restorer, int buffer, int64_t first,
                                   int64_t count, void *bytes) {
     const struct entry *entry = restorer->entries[buffer];
-    const int width = dtype_width(entry->dtype);
+    const bool has_halves = is_half_byte(format_bits(restorer->match->formats[buffer]));
+    const int bits = has_halves ? 4 : 8 * dtype_width(entry->dtype);
     first +=
         shard_of_part(restorer->opt, restorer->slot, buffer, ranks_of(restorer->opt)->rank).first;
-    return read_entry(restorer->source, entry, first * width, bytes, (size_t)(count * width));
+    return read_entry(restorer->source, entry, offset_of_code(bits, first), bytes,
+                      (size_t)bytes_of_codes(bits, count));
 }
 
-/* The entry's bytes as they are, or zeros without one. */
-static optim_status copy_part(const struct restorer *restorer, int buffer,
-                              const struct entry *entry) {
+/* Fills a buffer with the bytes that the file has for `source`, or with zeros if it has none. */
+static optim_status copy_part(const struct restorer *restorer, int buffer, int source) {
     const struct part part = part_of(restorer->tensor, buffer);
-    const int64_t total = part_bytes(part), width = dtype_width(part.dtype);
-    for (int64_t done = 0; done < total; done += IO_BYTES) {
-        const size_t bytes = next_io_bytes(done, total);
-        if (entry)
-            TRY(read_elements(restorer, buffer, done / width, (int64_t)bytes / width,
-                              restorer->chunk));
+    const int64_t at_once = part.bits ? 8L * IO_BYTES / part.bits : 1;
+    for (int64_t first = 0; first < part.count; first += at_once) {
+        const int64_t count = lesser(part.count - first, at_once);
+        const size_t bytes = (size_t)bytes_of_codes(part.bits, count);
+        if (source != ZEROS && restorer->entries[source])
+            TRY(read_elements(restorer, source, first, count, restorer->chunk));
         else
             memset(restorer->chunk, 0, bytes);
-        TRY(write_stored(device_of(restorer->opt), restorer->tensor, part.memory + done,
-                         restorer->chunk, bytes));
+        TRY(write_stored(device_of(restorer->opt), restorer->tensor,
+                         part.memory + offset_of_code(part.bits, first), restorer->chunk, bytes));
     }
     return OPTIM_OK;
 }
 
 static double factor_in_file(const struct restorer *restorer, int buffer) {
-    const bool has_one = buffer == MOMENT1 || buffer == MOMENT2;
-    return has_one ? factor_from(restorer->match->factors[buffer - MOMENT1]) : 1;
+    const struct match *match = restorer->match;
+    const bool has_one = is_one_of(match->formats[buffer], FORMATS_WITH_FACTORS);
+    return has_one ? factor_from(match->factors[buffer != MOMENT1]) : 1;
 }
 
 /* Before version 3, an average of +0 was one that had started. */
@@ -59,13 +62,22 @@ static bool has_true_zeros(const struct restorer *restorer) {
 }
 
 static bool needs_conversion(const struct restorer *restorer, int buffer) {
-    const struct entry *entry = restorer->entries[buffer];
-    const bool loses_factor = factor_in_file(restorer, buffer) != 1 && !restorer->tensor->factors;
-    if (entry && buffer == EMA && has_true_zeros(restorer))
+    const struct device_tensor *tensor = restorer->tensor;
+    const struct match *match = restorer->match;
+    if (!restorer->entries[buffer])
+        return false;
+    if (restorer->entries[buffer]->dtype != part_of(tensor, buffer).dtype)
         return true;
-    if (entry && buffer == MASTER)
-        return restorer->match->master != restorer->tensor->layout.master;
-    return entry && (loses_factor || entry->dtype != part_of(restorer->tensor, buffer).dtype);
+    if (buffer == MASTER)
+        return match->formats[MASTER] != format_of(tensor->layout, MASTER);
+    if (buffer < MOMENT1 || buffer > MOMENT2_MAX)
+        return buffer == EMA && has_true_zeros(restorer);
+    const int last = last_coded_with(tensor->layout, buffer);
+    bool differs = last != last_coded_with(saved_layout(match), buffer);
+    for (int b = buffer; b <= last; b++)
+        differs = differs || match->formats[b] != format_of(tensor->layout, b) ||
+                  (factor_in_file(restorer, b) != 1 && !factor_address(tensor, b));
+    return differs;
 }
 
 /* Into a moment, or with MASTER into the weights and their master. */
@@ -81,30 +93,50 @@ static optim_status write_decoded(const struct restorer *restorer, struct encode
                                                               : transfer_values(&transfer);
 }
 
-static optim_status convert_moment(const struct restorer *restorer, int moment) {
-    const struct entry *entry = restorer->entries[moment];
-    struct encoded encoded = {
-        .buffer = moment, .dtype = entry->dtype, .factor = factor_in_file(restorer, moment)};
+/* Reads a moment of the file by its format's own load, as f32. */
+static optim_status read_coded(const struct restorer *restorer, int moment, int64_t first,
+                               struct encoded *encoded) {
+    _Static_assert(sizeof(struct staged) <= IO_BYTES, "the chunk serves as scratch");
+    struct staged *staged = (struct staged *)(void *)restorer->chunk;
+    struct layout saved = saved_layout(restorer->match);
+    if (moment != MOMENT1)
+        saved.moment1 = OPTIM_FORMAT_NONE;
+    stage_for(saved, moment, staged);
+    for (int b = FIRST_STATE; b < BUFFER_KINDS; b++) {
+        const int64_t unit = holds_bases(b) ? BLOCK_ELEMENTS : 1;
+        if (staged->at.of[b])
+            TRY(read_elements(restorer, b, first / unit, divide_up(encoded->count, unit),
+                              staged->at.of[b]));
+    }
+    decode_state(&staged->at, moment, encoded->count, saved, encoded->stored.floats);
+    scale_values(encoded->stored.floats, encoded->count, 1, factor_in_file(restorer, moment));
+    return OPTIM_OK;
+}
+
+static optim_status convert_moment(const struct restorer *restorer, int buffer, int source) {
+    const int format = restorer->match->formats[source];
+    const bool is_coded = format != OPTIM_FORMAT_FULL && format != OPTIM_FORMAT_BF16;
+    struct encoded encoded = {.buffer = buffer,
+                              .dtype = is_coded ? OPTIM_F32 : restorer->entries[source]->dtype};
     for (int64_t first = 0; first < restorer->tensor->count; first += DECODED_ELEMENTS) {
         encoded.count = lesser(restorer->tensor->count - first, DECODED_ELEMENTS);
-        TRY(read_elements(restorer, moment, first, encoded.count, &encoded.stored));
-        if (entry->dtype == DTYPE_U8)
-            TRY(read_elements(restorer, bases_of(moment), first / BLOCK_ELEMENTS,
-                              divide_up(encoded.count, BLOCK_ELEMENTS), encoded.companion));
+        TRY(is_coded ? read_coded(restorer, source, first, &encoded)
+                     : read_elements(restorer, source, first, encoded.count, &encoded.stored));
         TRY(write_decoded(restorer, &encoded, first));
     }
     return OPTIM_OK;
 }
 
+/* A kind that the file lacks starts from the file's entry of another, or else from zeros. */
 static optim_status restore_kind(const struct restorer *restorer, const struct state_kind *kind) {
-    const int buffer = kind->buffer;
-    if (!restorer->entries[buffer])
+    const int buffer = kind->buffer, source = restorer->entries[buffer] ? buffer : kind->starts_as;
+    if (source == ZEROS)
         return start_state(device_of(restorer->opt), restorer->tensor, kind);
-    if (needs_conversion(restorer, buffer))
-        return convert_moment(restorer, buffer);
-    if (format_in(restorer->tensor, kind) == OPTIM_FORMAT_8BIT)
-        TRY(copy_part(restorer, bases_of(buffer), restorer->entries[bases_of(buffer)]));
-    return copy_part(restorer, buffer, restorer->entries[buffer]);
+    if (needs_conversion(restorer, source))
+        return convert_moment(restorer, buffer, source);
+    if (ends_with_bases(kind, format_in(restorer->tensor, kind)))
+        TRY(copy_part(restorer, bases_of(buffer), bases_of(buffer)));
+    return copy_part(restorer, buffer, source);
 }
 
 static bool is_all_zero(const void *memory, int64_t bytes) {
@@ -118,7 +150,8 @@ static optim_status convert_weights(const struct restorer *restorer, const struc
     const struct entry *master = restorer->entries[MASTER];
     struct encoded encoded = {.buffer = MASTER,
                               .dtype = weights ? weights->dtype : own.dtype,
-                              .master = restorer->match->master};
+                              .master =
+                                  master ? restorer->match->formats[MASTER] - FIRST_MASTER : 0};
     const int width = dtype_width(encoded.dtype);
     for (int64_t first = 0; first < own.count; first += DECODED_ELEMENTS) {
         encoded.count = lesser(own.count - first, DECODED_ELEMENTS);
@@ -141,10 +174,10 @@ static optim_status restore_weights(const struct restorer *restorer) {
     if (needs_conversion(restorer, WEIGHTS))
         return convert_weights(restorer, weights);
     if (weights)
-        TRY(copy_part(restorer, WEIGHTS, weights));
+        TRY(copy_part(restorer, WEIGHTS, WEIGHTS));
     if (!needs_conversion(restorer, MASTER))
-        return copy_part(restorer, MASTER, restorer->entries[MASTER]);
-    TRY(copy_part(restorer, MASTER, NULL));
+        return copy_part(restorer, MASTER, MASTER);
+    TRY(copy_part(restorer, MASTER, ZEROS));
     return convert_weights(restorer, NULL);
 }
 
@@ -172,7 +205,7 @@ static optim_status restore_state(const struct restorer *restorer) {
     if (tensor->factors)
         TRY(device_copy(device_of(restorer->opt), tensor->factors, match->factors,
                         sizeof match->factors));
-    FOR_EACH_STATE (kind)
+    FOR_EACH_STATE_BACKWARDS (kind)
         if (kind->buffer != MASTER && has_kind(tensor, kind))
             TRY(restore_kind(restorer, kind));
     if (restorer->entries[EMA_STAMPS] && !has_stamps(tensor))

@@ -78,8 +78,8 @@ enum pass { SUMMING, WRITING };
 static optim_status stream_shard(optim_optimizer *opt, struct saver *saver,
                                  struct saved_part *saved, int32_t rank, enum pass pass) {
     char *chunk = saver->chunk.memory;
-    const int64_t total =
-        shard_of_part(opt, saved->slot, saved->buffer, rank).count * dtype_width(saved->part.dtype);
+    const int64_t total = bytes_of_codes(
+        saved->part.bits, shard_of_part(opt, saved->slot, saved->buffer, rank).count);
     for (int64_t done = 0; done < total; done += IO_BYTES) {
         const size_t bytes = next_io_bytes(done, total);
         TRY(fetch_part(

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/version.h"
 #include "checkpoint/json.h"
+#include "core/state/formats.h"
 
 /* Doubles are hexadecimal, made from their bits: printf and strtod follow the locale. Infinity is
  * "inf". */
@@ -51,13 +52,6 @@ static bool is_left_out(const struct field *field, const void *settings) {
     return field->has_default && field_value(field, settings) == default_of(field);
 }
 
-bool has_added_settings(const struct field *fields, const void *settings) {
-    for (const struct field *field = fields; field->name; field++)
-        if (field->has_default && !is_left_out(field, settings))
-            return true;
-    return false;
-}
-
 void append_settings(struct text *text, const struct field *fields, const void *settings) {
     for (const struct field *field = fields; field->name; field++) {
         const uint64_t value = field_value(field, settings);
@@ -66,31 +60,49 @@ void append_settings(struct text *text, const struct field *fields, const void *
         append(text, "%c%s=", field == fields ? '"' : ' ', field->name);
         if (field->type == REAL)
             append_real(text, value);
+        else if (field->type == FORMAT)
+            append(text, "%s", format_name((int)value));
         else
             append(text, "%" PRIu64, value);
     }
     append(text, "\"");
 }
 
-static bool scan_value(const char **at, enum field_type type, uint64_t *value) {
-    static const uint64_t most[] = {[FLAG] = 1, [COUNT] = INT64_MAX, [WORD] = UINT64_MAX};
-    return type == REAL ? scan_real(at, value) : scan_decimal(at, value) && *value <= most[type];
-}
-
 static optim_status lacks(const struct field *field) {
     return FAIL(OPTIM_ERROR_BAD_FILE, "the header has no valid %s", field->name);
 }
 
-/* To pass over a setting of a later release would be to resume another run than the saved one. */
+/* To pass over what a later release wrote would be to resume another run than the saved one. */
+static optim_status unknown(const char *what, const char *name, size_t length) {
+    char shown[QUOTED_BYTES + 2];
+    (void)snprintf(shown, sizeof shown, "%.*s", (int)length, name);
+    return FAIL(OPTIM_ERROR_UNSUPPORTED, "the file has the %s %s, which liboptim %s does not know",
+                what, quote(shown).text, LIBRARY_VERSION);
+}
+
 static optim_status find_field(const char *name, size_t length, const struct field **field) {
     for (; (*field)->name; ++*field)
         if (strlen((*field)->name) == length && memcmp((*field)->name, name, length) == 0)
             return OPTIM_OK;
-    char shown[QUOTED_BYTES + 2];
-    (void)snprintf(shown, sizeof shown, "%.*s", (int)length, name);
-    return FAIL(OPTIM_ERROR_UNSUPPORTED,
-                "the file has the setting %s, which liboptim %s does not know", quote(shown).text,
-                LIBRARY_VERSION);
+    return unknown("setting", name, length);
+}
+
+static optim_status scan_format(const char **at, uint64_t *format) {
+    const char *name = *at;
+    const size_t length = strcspn(name, " ");
+    *at += length;
+    *format = (uint64_t)format_named(name, length);
+    return *format ? OPTIM_OK : unknown("format", name, length);
+}
+
+static optim_status scan_value(const char **at, const struct field *field, uint64_t *value) {
+    static const uint64_t most[] = {[FLAG] = 1, [COUNT] = INT64_MAX, [WORD] = UINT64_MAX};
+    if (field->type == FORMAT)
+        return scan_format(at, value);
+    const bool is_valid = field->type == REAL
+                              ? scan_real(at, value)
+                              : scan_decimal(at, value) && *value <= most[field->type];
+    return is_valid ? OPTIM_OK : lacks(field);
 }
 
 optim_status parse_settings(const char *text, const struct field *fields, void *settings) {
@@ -98,12 +110,14 @@ optim_status parse_settings(const char *text, const struct field *fields, void *
     while (*text) {
         const size_t length = strcspn(text, "= ");
         const struct field *field = fields;
-        uint64_t value;
+        uint64_t value = 0;
         TRY(find_field(text, length, &field));
         const uint64_t bit = UINT64_C(1) << (field - fields);
         text += length;
-        if (found & bit || !skip(&text, "=") || !scan_value(&text, field->type, &value) ||
-            (*text && !skip(&text, " ")))
+        if (found & bit || !skip(&text, "="))
+            return lacks(field);
+        TRY(scan_value(&text, field, &value));
+        if (*text && !skip(&text, " "))
             return lacks(field);
         set_field(field, settings, value);
         found |= bit;

@@ -11,9 +11,6 @@
 #define OPTIMIZER_KEY OUR_PREFIX "optimizer"
 #define SCALING_KEY OUR_PREFIX "loss_scaling"
 
-/* Whether any would be written that version 1 of the format lacks. */
-bool has_added_settings(const struct field *fields, const void *settings);
-
 /* As a JSON string. */
 void append_settings(struct text *text, const struct field *fields, const void *settings);
 

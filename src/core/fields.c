@@ -27,6 +27,9 @@ const struct field tensor_fields[] = {
     FIELD(struct tensor_settings, lr_scale, REAL),
     FIELD(struct tensor_settings, noise_key, WORD),
     FIELD(struct tensor_settings, frozen, FLAG),
+    ADDED_FIELD(struct tensor_settings, moment1_format, FORMAT, 0),
+    ADDED_FIELD(struct tensor_settings, moment2_format, FORMAT, 0),
+    ADDED_FIELD(struct tensor_settings, master_format, FORMAT, 0),
     ADDED_FIELD(struct tensor_settings, stochastic_master, FLAG, 0),
     {0}};
 

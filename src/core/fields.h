@@ -4,14 +4,14 @@
 
 #include "optim.h"
 
-enum field_type { FLAG, COUNT, WORD, REAL };
+enum field_type { FLAG, COUNT, WORD, REAL, FORMAT };
 
 struct field {
     const char *name;
     size_t offset;
     enum field_type type;
     /* Files from before a field was added lack it, and then it takes the default. A save leaves
-     * such a value out, so that earlier releases can read the file. */
+     * such a value out. */
     bool has_default;
     double default_value;
 };
@@ -28,7 +28,9 @@ struct tensor_settings {
     double lr_scale;
     uint64_t noise_key; /* 0 if it had no use for one */
     bool frozen;
-    bool stochastic_master; /* OPTIM_MASTER_F32_STOCHASTIC, which a dtype cannot tell */
+    /* Rows of fused/formats/table.h, or 0 where there is no buffer or the file names none. */
+    int64_t moment1_format, moment2_format, master_format;
+    bool stochastic_master; /* how version 2 told OPTIM_MASTER_F32_STOCHASTIC */
 };
 
 struct optimizer_settings {

@@ -2,10 +2,13 @@
 
 #include <string.h>
 
+#include "cpu/dispatch.h"
 #include "cpu/threads.h"
+#include "fused/fp_mode.h"
 
 struct job {
     const struct gather *gather;
+    const struct loops *loops;
     int32_t task_count;
 };
 
@@ -21,17 +24,25 @@ static void gather_row(const struct gather *gather, int64_t row) {
         memcpy(to, from, (size_t)gather->row_bytes);
 }
 
-static void gather_share(void *argument, int32_t task) {
+static void gather_rows(void *argument, int32_t task) {
     const struct job *job = argument;
-    const struct gather *gather = job->gather;
-    const int64_t total = gather->to_bases ? blocks_to_gather(gather) : gather->rows;
-    const int64_t end = share_start(total, task + 1, job->task_count);
-    for (int64_t i = share_start(total, task, job->task_count); i < end; i++)
-        (gather->to_bases ? gather_block : gather_row)(gather, i);
+    const int64_t rows = job->gather->rows, end = share_start(rows, task + 1, job->task_count);
+    for (int64_t row = share_start(rows, task, job->task_count); row < end; row++)
+        gather_row(job->gather, row);
+}
+
+static void gather_blocks(void *argument, int32_t task) {
+    const struct job *job = argument;
+    const int64_t blocks = divide_up(job->gather->rows * job->gather->row_width, BLOCK_ELEMENTS);
+    const fp_mode callers_mode = fp_mode_enter(true);
+    job->loops->gather_moments(job->gather, share_start(blocks, task, job->task_count),
+                               share_start(blocks, task + 1, job->task_count));
+    fp_mode_restore(&callers_mode);
 }
 
 optim_status cpu_gather(const struct device *device, const struct gather *gather) {
-    struct job job = {gather, tasks_for(device, gather->rows * gather->row_bytes)};
-    run_tasks(device, job.task_count, gather_share, &job);
+    struct job job = {gather, loops_for(device->isa, gather->layout),
+                      tasks_for(device, units_to_gather(gather))};
+    run_tasks(device, job.task_count, gather->to ? gather_rows : gather_blocks, &job);
     return OPTIM_OK;
 }

@@ -1,4 +1,4 @@
-/* The factors of 8-bit moments: what is stored is the moment times its factor.
+/* The factors of coarse moments: what is stored is the moment times its factor.
  *
  * A step's decay is small beside a level, and rounding it again and again lets a moment wander off.
  * So the factor takes the decay, and what is stored changes only by the gradient and by powers of
@@ -9,18 +9,18 @@
 #include "fused/device_values.h"
 #include "fused/tensor.h"
 
-/* A tensor has one for m and then one for v. */
+/* A tensor has one for m, and then one for v and its maximum. */
 enum { FACTORS = 2, FACTOR_LIMIT = 4 };
 
 /* Lazy rows do not decay together, so they cannot share any. */
 SHARED bool can_have_factors(const struct device_tensor *tensor) {
-    return has_blocks(tensor->layout) && !is_lazy(tensor);
+    return has_moment_in(tensor->layout, FORMATS_WITH_FACTORS) && !is_lazy(tensor);
 }
 
 /* Where a moment's factor is, or NULL if it is stored as it is. */
 SHARED double *factor_address(const struct device_tensor *tensor, int moment) {
-    return tensor->factors && format_of(tensor->layout, moment) == OPTIM_FORMAT_8BIT
-               ? &tensor->factors[moment - MOMENT1]
+    return tensor->factors && is_one_of(format_of(tensor->layout, moment), FORMATS_WITH_FACTORS)
+               ? &tensor->factors[moment != MOMENT1]
                : NULL;
 }
 

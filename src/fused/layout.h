@@ -2,7 +2,6 @@
 #ifndef FUSED_LAYOUT_H
 #define FUSED_LAYOUT_H
 
-#include "fused/shared.h"
 #include "fused/state.h"
 
 #define AS_ENUMERATOR(name, ...) name,
@@ -11,7 +10,7 @@ enum buffer {
     WEIGHTS,
     GRAD,
     EACH_ELEMENT_STATE(AS_ENUMERATOR)
-    /* and these a byte for each block of an 8-bit moment, after its codes. */
+    /* and these a byte for each block of a moment that has bases, after its codes. */
     MOMENT1_BASES,
     MOMENT2_BASES,
     BUFFER_KINDS,
@@ -29,11 +28,6 @@ enum {
 };
 #undef AS_ENUMERATOR
 
-enum { BLOCK_ELEMENTS = OPTIM_BLOCK_ELEMENTS };
-
-/* How many octaves of an 8-bit moment lie between its block's base and its largest value. */
-enum { MOMENT1_REACH = 15, MOMENT2_REACH = 31 };
-
 /* As a gradient's dtype: there is no buffer, and every element is zero. */
 enum { NO_GRAD = OPTIM_DTYPE_DEFAULT };
 
@@ -43,7 +37,7 @@ struct layout {
     uint8_t grad;    /* an optim_dtype, or NO_GRAD */
     uint8_t master;  /* an optim_master */
     uint8_t moment1; /* an optim_format */
-    uint8_t moment2; /* an optim_format, for moment2_max too; never 8-bit under AMSGrad */
+    uint8_t moment2; /* an optim_format, for moment2_max too */
     bool amsgrad;
     /* These have no loops or kernels of their own, so same_layout leaves them out. */
     bool averages_norm;
@@ -66,11 +60,7 @@ SHARED bool holds_bases(int buffer) {
 }
 
 SHARED int format_of_master(int master) {
-    if (master == OPTIM_MASTER_F32 || master == OPTIM_MASTER_F32_STOCHASTIC)
-        return F32_MASTER;
-    if (master == OPTIM_MASTER_SPLIT16)
-        return REMAINDER16;
-    return master == OPTIM_MASTER_SPLIT8 ? (int)REMAINDER8 : (int)OPTIM_FORMAT_NONE;
+    return format_bits(MASTER_ID(master)) ? MASTER_ID(master) : (int)OPTIM_FORMAT_NONE;
 }
 
 /* For a buffer of state, or the bases of one. */
@@ -86,60 +76,93 @@ SHARED int format_of(struct layout layout, int buffer) {
     }
 }
 
-/* `dtype` is that of the arithmetic. A switch would become a jump table in the general loop. */
-SHARED int format_bytes(int format, int dtype) {
-    if (format == OPTIM_FORMAT_FULL)
-        return dtype_bytes(dtype);
-    return 8 * (format >= STEP_COUNTS) + 4 * (format == F32_MASTER) +
-           2 * (format == OPTIM_FORMAT_BF16 || format == REMAINDER16) +
-           (format == OPTIM_FORMAT_8BIT || format == REMAINDER8);
-}
-
 SHARED int bases_of(int moment) {
     return moment == MOMENT1 ? MOMENT1_BASES : MOMENT2_BASES;
 }
 
-/* The bytes of one value; 0 for a buffer that the layout does not use. */
-SHARED int element_bytes(struct layout layout, int buffer) {
+/* Of one value; 0 for a buffer that the layout does not use. */
+SHARED int element_bits(struct layout layout, int buffer) {
     switch (buffer) {
     case WEIGHTS:
-        return dtype_bytes(layout.weights);
+        return 8 * dtype_bytes(layout.weights);
     case GRAD:
-        return layout.grad == NO_GRAD ? 0 : dtype_bytes(layout.grad);
+        return layout.grad == NO_GRAD ? 0 : 8 * dtype_bytes(layout.grad);
+    case MASTER:
+        return format_bits(MASTER_ID(layout.master));
     case MOMENT1_BASES:
     case MOMENT2_BASES:
-        return format_of(layout, buffer) == OPTIM_FORMAT_8BIT;
-    default:
-        return format_bytes(format_of(layout, buffer), working_dtype(layout));
+        return 8 * has_bases(format_of(layout, buffer));
+    default: /* beside f64 weights, all is OPTIM_FORMAT_FULL or absent */
+        return format_bits(format_of(layout, buffer)) << (layout.weights == OPTIM_F64);
     }
 }
 
+/* 0 for codes of under a byte too. */
+SHARED int element_bytes(struct layout layout, int buffer) {
+    return element_bits(layout, buffer) >> 3;
+}
+
 SHARED bool uses(struct layout layout, int buffer) {
-    return element_bytes(layout, buffer) != 0;
+    return element_bits(layout, buffer) != 0;
 }
 
 SHARED int64_t offset_of_element(struct layout layout, int buffer, int64_t index) {
-    return (holds_bases(buffer) ? (int64_t)((uint64_t)index / BLOCK_ELEMENTS) : index) *
-           element_bytes(layout, buffer);
+    return offset_of_code(element_bits(layout, buffer),
+                          holds_bases(buffer) ? (int64_t)((uint64_t)index / BLOCK_ELEMENTS)
+                                              : index);
 }
 
 /* For elements from the start of a block on. */
 SHARED int64_t bytes_of_elements(struct layout layout, int buffer, int64_t count) {
-    return offset_of_element(layout, buffer,
-                             holds_bases(buffer) ? count + BLOCK_ELEMENTS - 1 : count);
+    return holds_bases(buffer) ? offset_of_element(layout, buffer, count + BLOCK_ELEMENTS - 1)
+                               : bytes_of_codes(element_bits(layout, buffer), count);
 }
 
 SHARED bool is_written(struct layout layout, int buffer, bool zeroes_grad) {
     return uses(layout, buffer) && (buffer != GRAD || zeroes_grad);
 }
 
+SHARED bool has_moment_in(struct layout layout, int formats) {
+    return (1 << layout.moment1 | 1 << layout.moment2) & formats;
+}
+
 SHARED bool has_blocks(struct layout layout) {
-    return layout.moment1 == OPTIM_FORMAT_8BIT || layout.moment2 == OPTIM_FORMAT_8BIT;
+    return has_moment_in(layout, BLOCK_FORMATS);
 }
 
 SHARED bool has_compact_moments(struct layout layout) {
-    return has_blocks(layout) || layout.moment1 == OPTIM_FORMAT_BF16 ||
-           layout.moment2 == OPTIM_FORMAT_BF16;
+    return has_moment_in(layout, NOISY_FORMATS);
+}
+
+/* Whether storing a moment chooses its blocks' bases. */
+SHARED bool chooses_bases(struct layout layout, int moment) {
+    return has_bases(format_of(layout, moment)) && !(moment == MOMENT2 && layout.amsgrad);
+}
+
+/* Whether a buffer cannot be loaded without the next, or must be stored anew when that changes. */
+SHARED bool is_coded_with_next(struct layout layout, int buffer) {
+    if (buffer == MOMENT1)
+        return is_one_of(layout.moment1, RELATIVE_FORMATS);
+    return buffer == MOMENT2 && layout.amsgrad &&
+           is_one_of(layout.moment2, RELATIVE_FORMATS | FORMATS_WITH_BASES);
+}
+
+SHARED bool is_coded_alone(struct layout layout, int buffer) {
+    return !is_coded_with_next(layout, buffer - 1) && !is_coded_with_next(layout, buffer);
+}
+
+/* The first and the last of the buffers that are coded together with one. */
+
+SHARED int first_coded_with(struct layout layout, int buffer) {
+    while (is_coded_with_next(layout, buffer - 1))
+        buffer--;
+    return buffer;
+}
+
+SHARED int last_coded_with(struct layout layout, int buffer) {
+    while (is_coded_with_next(layout, buffer))
+        buffer++;
+    return buffer;
 }
 
 SHARED bool has_split_master(struct layout layout) {
@@ -147,7 +170,7 @@ SHARED bool has_split_master(struct layout layout) {
 }
 
 SHARED bool has_f32_master(struct layout layout) {
-    return format_of_master(layout.master) == F32_MASTER;
+    return layout.master == OPTIM_MASTER_F32 || layout.master == OPTIM_MASTER_F32_STOCHASTIC;
 }
 
 SHARED bool has_stochastic_weights(struct layout layout) {
@@ -155,18 +178,12 @@ SHARED bool has_stochastic_weights(struct layout layout) {
 }
 
 SHARED bool needs_noise(struct layout layout) {
-    return has_compact_moments(layout) || layout.master == OPTIM_MASTER_SPLIT8 ||
-           has_stochastic_weights(layout);
+    return has_compact_moments(layout) || is_one_of(MASTER_ID(layout.master), NOISY_FORMATS);
 }
 
 SHARED bool same_layout(struct layout a, struct layout b) {
     return a.weights == b.weights && a.grad == b.grad && a.master == b.master &&
            a.moment1 == b.moment1 && a.moment2 == b.moment2 && a.amsgrad == b.amsgrad;
-}
-
-/* One outlier would hold a block's maximum up for good, far above what 8 bits reach from there. */
-SHARED uint8_t moment2_format_under(bool amsgrad, int format) {
-    return (uint8_t)(amsgrad && format == OPTIM_FORMAT_8BIT ? (int)OPTIM_FORMAT_BF16 : format);
 }
 
 /* Weights and gradient of one dtype, and moments of one format. */

@@ -13,40 +13,43 @@ struct rule {
 };
 
 struct values {
-    reals p, g, m, v, vmax;
+    reals p, g, m, v, vmax, direction;
 };
 
-LANEWISE struct values update_moments(struct values x, const struct rule *r, bool amsgrad) {
-    reals g = mul(r->grad_factor, x.g);
-    if (r->shifts_grad)
-        g = mul(r->grad_shift, g);
-    if (r->couples_decay)
-        g = add(g, mul(r->coupled_decay, x.p));
+/* A loop may take these in passes of their own, so that none waits for the divider. */
+enum stages { UPDATE_MOMENTS = 1, FIND_DIRECTION = 2, UPDATE_PARAMETERS = 4, ALL_STAGES = 7 };
 
-    x.m = r->forgets_moment1 ? g : add(x.m, mul(r->one_minus_beta1, sub(g, x.m)));
-    x.v = add(mul(r->beta2, x.v), weighted_square(r->one_minus_beta2, g));
-    if (amsgrad)
-        x.vmax = maximum(x.vmax, x.v);
+LANEWISE struct values adam(struct values x, const struct rule *r, struct layout layout,
+                            int stages) {
+    if (stages & UPDATE_MOMENTS) {
+        reals g = mul(r->grad_factor, x.g);
+        if (r->shifts_grad)
+            g = mul(r->grad_shift, g);
+        if (r->couples_decay)
+            g = add(g, mul(r->coupled_decay, x.p));
+
+        x.m = r->forgets_moment1 ? g : add(x.m, mul(r->one_minus_beta1, sub(g, x.m)));
+        x.v = add(mul(r->beta2, x.v), weighted_square(r->one_minus_beta2, g));
+        if (layout.amsgrad)
+            x.vmax = maximum(x.vmax, x.v);
+    }
+    if (stages & FIND_DIRECTION)
+        x.direction = divide(x.m, add(root_of(layout.amsgrad ? x.vmax : x.v), r->eps));
+    if (stages & UPDATE_PARAMETERS) {
+        const reals direction =
+            has_compact_moments(layout)
+                ? clamped(x.direction, r->lowest_direction, r->highest_direction)
+                : x.direction;
+        reals decayed = mul(r->weight_keep, x.p);
+        if (r->is_cautious)
+            decayed = choose(mul(direction, x.p) < splat(0), x.p, decayed);
+        x.p = sub(decayed, mul(r->step_size, direction));
+    }
     return x;
 }
 
-LANEWISE reals direction_of(struct values x, const struct rule *r, bool amsgrad) {
-    return divide(x.m, add(root_of(amsgrad ? x.vmax : x.v), r->eps));
-}
-
-LANEWISE reals update_parameters(reals p, reals direction, const struct rule *r, bool bounded) {
-    if (bounded)
-        direction = clamped(direction, r->lowest_direction, r->highest_direction);
-    reals decayed = mul(r->weight_keep, p);
-    if (r->is_cautious)
-        decayed = choose(mul(direction, p) < splat(0), p, decayed);
-    return sub(decayed, mul(r->step_size, direction));
-}
-
-LANEWISE struct values adam(struct values x, const struct rule *r, bool amsgrad, bool bounded) {
-    x = update_moments(x, r, amsgrad);
-    x.p = update_parameters(x.p, direction_of(x, r, amsgrad), r, bounded);
-    return x;
+LANEWISE reals value_of(struct values x, int moment) {
+    return moment == MOMENT1 ? x.m : moment == MOMENT2 ? x.v : x.vmax;
 }
 
 LANEWISE struct rule rule_from(const struct coefficients *c) {

@@ -5,42 +5,39 @@
  *     NAME     an `enum buffer`; OPTIM_NAME is the optim_state
  *     field    in optim_tensor and optim_memory, and before _bytes in optim_layout
  *     key      in a checkpoint, and in the drop-in's state
- *     format   how a tensor stores it, which gives its bytes; OPTIM_FORMAT_NONE if it has none
+ *     format   its row in fused/formats/table.h; OPTIM_FORMAT_NONE if it has none
  * and then the other fields of `struct state_kind`, which core/state/kinds.h explains. */
 #ifndef FUSED_STATE_H
 #define FUSED_STATE_H
 
-#include "optim.h"
-
-/* The formats that are no optim_format. */
-enum { F32_MASTER = 16, REMAINDER16, REMAINDER8, STEP_COUNTS, DOUBLES };
+#include "fused/formats/table.h"
 
 /* clang-format off */
 
 /* These have a value for each element, and their format is an expression of `layout`. */
 #define EACH_ELEMENT_STATE(X)                                                                      \
     X(MOMENT1, moment1, "exp_avg", layout.moment1,                                                 \
-      .loads_from = PLAIN_FORMATS | CODED_FORMATS, .starts_as = ZEROS,                             \
+      .loads_from = MOMENT_FORMATS, .starts_as = ZEROS,                                            \
       .if_absent = STARTS_IF_FILE_IS_OURS)                                                         \
     X(MOMENT2, moment2, "exp_avg_sq", layout.moment2,                                              \
-      .loads_from = PLAIN_FORMATS | CODED_FORMATS, .starts_as = ZEROS,                             \
+      .loads_from = MOMENT_FORMATS, .starts_as = ZEROS,                                            \
       .if_absent = LOAD_FAILS)                                                                     \
     X(MOMENT2_MAX, moment2_max, "max_exp_avg_sq",                                                  \
       layout.amsgrad ? layout.moment2 : (int)OPTIM_FORMAT_NONE,                                    \
-      .loads_from = PLAIN_FORMATS, .starts_as = MOMENT2,                                           \
+      .loads_from = MOMENT_FORMATS, .starts_as = MOMENT2,                                          \
       .if_absent = STARTS_ON_REQUEST, .switched_by = FIELD(optim_config, amsgrad, FLAG))           \
     X(MASTER, master, "master", format_of_master(layout.master),                                   \
       .loads_from = MASTER_FORMATS, .starts_as = ZEROS,                                            \
       .if_absent = STARTS_ALWAYS)                                                                  \
     X(EMA, ema, "ema_weights", layout.ema ? (int)OPTIM_FORMAT_FULL : (int)OPTIM_FORMAT_NONE,       \
-      .loads_from = PLAIN_FORMATS, .starts_as = ZEROS,                                             \
+      .loads_from = 1 << OPTIM_FORMAT_FULL, .starts_as = ZEROS,                                    \
       .if_absent = STARTS_ALWAYS, .switched_by = FIELD(optim_config, ema_decay, REAL))
 
 /* These have a value for each row, and their format is an expression of `tensor`. */
 #define EACH_ROW_STATE(X)                                                                          \
     X(ROW_STEPS, row_steps, "row_steps",                                                           \
       tensor->sparsity == OPTIM_SPARSE_LAZY_PER_ROW ? STEP_COUNTS : OPTIM_FORMAT_NONE,             \
-      .loads_from = COUNT_FORMATS, .starts_as = ZEROS,                                             \
+      .loads_from = 1 << STEP_COUNTS, .starts_as = ZEROS,                                          \
       .if_absent = LOAD_FAILS)                                                                     \
     X(EMA_STAMPS, ema_stamps, "ema_stamps",                                                        \
       tensor->layout.ema && tensor->stamps_rows ? DOUBLES : OPTIM_FORMAT_NONE,                     \

@@ -33,6 +33,11 @@ SHARED bool is_lazy(const struct device_tensor *tensor) {
     return tensor->sparsity >= OPTIM_SPARSE_LAZY;
 }
 
+/* The base of the block that holds element `i`. */
+SHARED uint8_t *base_of(const struct buffers *at, int moment, int64_t i) {
+    return (uint8_t *)at->of[bases_of(moment)] + (uint64_t)i / BLOCK_ELEMENTS;
+}
+
 SHARED struct buffers advanced(struct buffers buffers, struct layout layout, int64_t elements) {
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++)

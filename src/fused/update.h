@@ -13,45 +13,35 @@
 #include "fused/rule.h"
 
 #if PRECISION == 32
-#include "fused/formats.h"
+#include "fused/formats/lanes.h"
 #else
-#include "fused/formats_f64.h"
+#include "fused/formats/lanes_f64.h"
 #endif
 
 LANEWISE reals load_grad(const char *grad, int64_t i, struct layout layout) {
     return layout.grad == NO_GRAD ? splat(0) : flushed(load_as(layout.grad, grad, i));
 }
 
-/* Updates elements [i, i + LANES) with the gradient `g`. If the layout has blocks, the caller must
- * gather the levels of a whole block and pass them to store_codes. */
-LANEWISE struct levels update_lanes_with(reals g, const struct buffers *at, int64_t i,
-                                         struct layout layout, const struct rule *rule) {
+/* Elements [i, i + LANES) as they are stored. The other values are zero. */
+LANEWISE struct values load_moments(const struct buffers *at, int64_t i, struct layout layout) {
     struct values x;
-    x.g = g;
-    x.p = flushed(load_weights(at, i, layout));
-    x.m = flushed(load_moment(at, MOMENT1, i, layout));
-    x.v = flushed(load_moment(at, MOMENT2, i, layout));
-    x.vmax = load_moment(at, MOMENT2_MAX, i, layout);
-
-    x = adam(x, rule, layout.amsgrad, has_compact_moments(layout));
-
-    const struct noise noise = needs_noise(layout) ? noise_at(at, i, rule) : no_noise();
-    struct levels levels = {splat_word(0), splat_word(0)};
-    store_weights(at, i, layout, x.p, &noise);
-    store_moment(at, MOMENT1, i, layout, moment1_to_store(x, layout), &noise, &levels);
-    store_moment(at, MOMENT2, i, layout, x.v, &noise, &levels);
-    store_moment(at, MOMENT2_MAX, i, layout, x.vmax, &noise, &levels);
-    return levels;
+    x.p = x.g = x.direction = splat(0);
+    x.vmax = load_moment(at, MOMENT2_MAX, i, format_of(layout, MOMENT2_MAX), splat(0));
+    x.v = load_moment(at, MOMENT2, i, layout.moment2, x.vmax);
+    x.m = load_moment(at, MOMENT1, i, layout.moment1, x.v);
+    return x;
 }
 
-/* The same with the gradient in its buffer. */
-LANEWISE struct levels update_lanes(const struct buffers *at, int64_t i, struct layout layout,
-                                    const struct rule *rule) {
-    const struct levels levels =
-        update_lanes_with(load_grad(at->of[GRAD], i, layout), at, i, layout, rule);
-    if (rule->zeroes_grad && layout.grad != NO_GRAD)
-        store_zeros(layout.grad, at->of[GRAD], i);
-    return levels;
+/* From what was loaded to what is to be stored. `g` is flushed already. */
+LANEWISE struct values stepped(reals p, reals g, struct values x, struct layout layout,
+                               const struct rule *rule, int stages) {
+    x.p = flushed(p);
+    x.g = g;
+    x.m = flushed(x.m);
+    x.v = flushed(x.v);
+    x = adam(x, rule, layout, stages);
+    x.m = moment1_to_store(x, layout);
+    return x;
 }
 
 /* A zero of either sign comes out as -0. See fused/ema.h. */

@@ -8,19 +8,19 @@
 /* Calls X(name, weights, grad, master, moments, amsgrad) for each variant. The last two rows are
  * what a sharded step has, and so does accumulation in f32. */
 #define EACH_VARIANT(X)                                                                            \
-    EACH_MOMENT_FORMAT(X, f32, OPTIM_F32, OPTIM_MASTER_NONE)                                       \
-    EACH_MOMENT_FORMAT(X, f16, OPTIM_F16, OPTIM_MASTER_NONE)                                       \
-    EACH_MOMENT_FORMAT(X, f16_master, OPTIM_F16, OPTIM_MASTER_F32)                                 \
-    EACH_MOMENT_FORMAT(X, bf16, OPTIM_BF16, OPTIM_MASTER_NONE)                                     \
-    EACH_MOMENT_FORMAT(X, bf16_master, OPTIM_BF16, OPTIM_MASTER_F32)                               \
-    EACH_MOMENT_FORMAT(X, bf16_split16, OPTIM_BF16, OPTIM_MASTER_SPLIT16)                          \
-    EACH_MOMENT_FORMAT(X, bf16_split8, OPTIM_BF16, OPTIM_MASTER_SPLIT8)                            \
-    EACH_MOMENT_FORMAT(X, bf16_stochastic, OPTIM_BF16, OPTIM_MASTER_STOCHASTIC)                    \
-    EACH_MOMENT_FORMAT(X, bf16_master_stochastic, OPTIM_BF16, OPTIM_MASTER_F32_STOCHASTIC)         \
+    WITH_USUAL_MOMENTS(X, f32, OPTIM_F32, OPTIM_MASTER_NONE)                                       \
+    WITH_USUAL_MOMENTS(X, f16, OPTIM_F16, OPTIM_MASTER_NONE)                                       \
+    WITH_USUAL_MOMENTS(X, f16_master, OPTIM_F16, OPTIM_MASTER_F32)                                 \
+    WITH_USUAL_MOMENTS(X, bf16, OPTIM_BF16, OPTIM_MASTER_NONE)                                     \
+    WITH_USUAL_MOMENTS(X, bf16_master, OPTIM_BF16, OPTIM_MASTER_F32)                               \
+    WITH_USUAL_MOMENTS(X, bf16_split16, OPTIM_BF16, OPTIM_MASTER_SPLIT16)                          \
+    WITH_USUAL_MOMENTS(X, bf16_split8, OPTIM_BF16, OPTIM_MASTER_SPLIT8)                            \
+    WITH_USUAL_MOMENTS(X, bf16_stochastic, OPTIM_BF16, OPTIM_MASTER_STOCHASTIC)                    \
+    WITH_USUAL_MOMENTS(X, bf16_master_stochastic, OPTIM_BF16, OPTIM_MASTER_F32_STOCHASTIC)         \
     WITH_F32_GRAD(X, f16_master, OPTIM_F16, OPTIM_MASTER_F32)                                      \
     WITH_F32_GRAD(X, bf16_split16, OPTIM_BF16, OPTIM_MASTER_SPLIT16)
 
-#define EACH_MOMENT_FORMAT(X, name, dtype, master)                                                 \
+#define WITH_USUAL_MOMENTS(X, name, dtype, master)                                                 \
     AMSGRAD_OFF_AND_ON(X, name##_moments32, dtype, dtype, master, OPTIM_FORMAT_FULL)               \
     AMSGRAD_OFF_AND_ON(X, name##_moments16, dtype, dtype, master, OPTIM_FORMAT_BF16)               \
     AMSGRAD_OFF_AND_ON(X, name##_moments8, dtype, dtype, master, OPTIM_FORMAT_8BIT)
@@ -58,7 +58,7 @@ SHARED struct layout layout_from(int weights, int grad, int master, int moments,
 }
 
 #define VARIANT_KEY(weights, grad, master, moments, amsgrad)                                       \
-    ((weights) << 10 | (grad) << 7 | (master) << 4 | (moments) << 1 | (amsgrad))
+    ((weights) << 12 | (grad) << 9 | (master) << 5 | (moments) << 1 | (amsgrad))
 
 SHARED int variant_of(struct layout layout) {
     if (!same_layout(layout, layout_from(layout.weights, layout.grad, layout.master, layout.moment1,

@@ -62,13 +62,13 @@ Test(checkpoint, every_truncation_and_every_flipped_byte_is_refused) {
             tape->bytes[i] = (char)(sound ^ flips[f]);
             const optim_status status = load(&fixture);
             EXPECT(status == OPTIM_ERROR_BAD_FILE ||
-                   (status == OPTIM_ERROR_UNSUPPORTED && sound == '1'));
+                   (status == OPTIM_ERROR_UNSUPPORTED && sound == '3'));
         }
         tape->bytes[i] = sound;
     }
     tape->bytes[length - 1] ^= 1;
     REFUSED(load(&fixture), OPTIM_ERROR_BAD_FILE, "\"w.exp_avg_sq\" is damaged");
-    char *version = memmem(tape->bytes, length, "version\":\"1", 11);
+    char *version = memmem(tape->bytes, length, "version\":\"3", 11);
     EXPECT(version);
     version[10] = '4';
     REFUSED(load(&fixture), OPTIM_ERROR_UNSUPPORTED, "version 4, which is newer");

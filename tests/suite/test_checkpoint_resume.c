@@ -224,7 +224,6 @@ Test(checkpoint, the_callers_metadata_comes_back_alone) {
 
 Test(checkpoint, saving_refuses_what_could_not_be_loaded) {
     static const char *const names[][2] = {{"w.step", "twice"},
-                                           {"w.master", "would pass for"},
                                            {"__metadata__", "twice"},
                                            {"\xc0\xaf", "not UTF-8"},
                                            {"\xed\xa0\x80", "not UTF-8"}};

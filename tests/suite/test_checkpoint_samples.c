@@ -58,6 +58,17 @@ Test(checkpoint, files_of_version_2_load) {
             check_sample(2, &storages[s]);
 }
 
+/* Between them, these name every format. */
+static bool has_sample_of_version_3(const struct storage *storage) {
+    return storage->spec.dtype == OPTIM_BF16;
+}
+
+Test(checkpoint, files_of_version_3_load) {
+    for (int s = 0; s < STORAGES; s++)
+        if (has_sample_of_version_3(&storages[s]))
+            check_sample(3, &storages[s]);
+}
+
 /* Each row of the tensor "w" has one average. */
 static void expect_averages(const char *path, struct spec spec, const double wanted[3]) {
     optim_config config = base_config();
@@ -73,7 +84,7 @@ static void expect_averages(const char *path, struct spec spec, const double wan
 }
 
 /* Row 0 has had three steps, row 1 only the first, and row 2 none. */
-Test(checkpoint, a_file_of_version_3_loads) {
+Test(checkpoint, lagging_averages_in_a_file_of_version_3_load) {
     expect_averages(FOLDER "v3_lazy_ema.safetensors",
                     (struct spec){12, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 4},
                     (double[]){0.7875, 0.9125, 1});

@@ -20,20 +20,28 @@ static uint32_t extend_crc(uint32_t crc, const char *text) {
     return crc;
 }
 
-/* A file with one group and no tensors, written as docs/checkpoints.md says. */
-static optim_status load_group(optim_optimizer *optimizer, const char *settings) {
-    const char *const strings[] = {"liboptim.group.0", settings, "liboptim.version", "1"};
+/* A file with one group, the settings of one tensor and no entries, written as docs/checkpoints.md
+ * says. */
+static optim_status load_settings(optim_optimizer *optimizer, const char *group,
+                                  const char *tensor) {
+    const char *const strings[] = {"liboptim.group.0", group, "liboptim.tensor.w", tensor,
+                                   "liboptim.version", "3"};
     char file[1024];
     uint32_t crc = 0;
     for (int i = 0; i < LENGTH(strings); i++)
         crc = extend_crc(crc, strings[i]);
     const uint64_t length = (uint64_t)snprintf(
         file + sizeof length, sizeof file - sizeof length,
-        "{\"__metadata__\":{\"%s\":\"%s\",\"%s\":\"%s\",\"liboptim.header_crc32\":\"%08x\"}}",
-        strings[0], strings[1], strings[2], strings[3], crc);
+        "{\"__metadata__\":{\"%s\":\"%s\",\"%s\":\"%s\",\"%s\":\"%s\","
+        "\"liboptim.header_crc32\":\"%08x\"}}",
+        strings[0], strings[1], strings[2], strings[3], strings[4], strings[5], crc);
     memcpy(file, &length, sizeof length);
     struct tape tape = {.bytes = file, .length = sizeof length + length};
     return LOAD(optimizer, &tape, .weights = false);
+}
+
+static optim_status load_group(optim_optimizer *optimizer, const char *settings) {
+    return load_settings(optimizer, settings, "");
 }
 
 static optim_config config_of(const optim_optimizer *optimizer) {
@@ -69,20 +77,17 @@ Test(checkpoint_settings, that_are_missing_repeated_malformed_or_unknown_change_
     OK(optim_destroy(optimizer));
 }
 
-Test(checkpoint, a_setting_that_version_1_lacks_makes_it_version_2) {
-    for (int setting = 0; setting < 4; setting++) {
-        struct tape tape = {0};
-        optim_config config = OPTIM_ADAMW_DEFAULTS;
-        config.cautious_decay = setting == 1;
-        config.max_tensor_norm = setting == 2;
-        config.master_format = setting == 3 ? OPTIM_MASTER_F32_STOCHASTIC : OPTIM_MASTER_F32;
-        optim_optimizer *optimizer = make_optimizer(config);
-        const optim_tensor buffers = TENSOR(4, OPTIM_BF16);
-        add_owned(optimizer, (optim_tensor){OPTIM_TENSOR_INIT, .data = buffers.data, .count = 4,
-                                            .dtype = OPTIM_BF16});
-        OK(SAVE(optimizer, &tape, .weights = false));
-        EXPECT(strstr(tape.bytes + sizeof(uint64_t), setting ? "version\":\"2" : "version\":\"1"));
-        OK(optim_destroy(optimizer));
-    }
+Test(checkpoint_settings, name_the_formats_and_an_unknown_one_is_refused) {
+    struct tape tape = {0};
+    optim_optimizer *optimizer = make_optimizer(base_config());
+    add_owned(optimizer,
+              named("w", (struct spec){4, OPTIM_BF16, .master_format = OPTIM_MASTER_F32_STOCHASTIC,
+                                       .moment2_format = OPTIM_FORMAT_8BIT}));
+    OK(SAVE(optimizer, &tape, .weights = false));
+    const char *names = "moment1_format=full moment2_format=8bit master_format=f32_stochastic\"";
+    EXPECT(memmem(tape.bytes, tape.length, names, strlen(names)));
+    REFUSED(load_settings(optimizer, LR " " BETAS " " THE_REST, "moment2_format=3bit count=4"),
+            OPTIM_ERROR_UNSUPPORTED, "the format \"3bit\", which liboptim");
+    OK(optim_destroy(optimizer));
     release_buffers();
 }

@@ -434,10 +434,10 @@ Test(compact, what_a_format_cannot_serve_is_refused) {
     take_steps(&trial, 1);
     config.amsgrad = true;
     good.moment2_max = make_buffer(96, 0);
-    REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8-bit");
+    REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8bit");
     end_trial(&trial);
     trial.route = MULTI;
-    REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8-bit");
+    REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8bit");
     end_trial(&trial);
     release_buffers();
 }

@@ -112,8 +112,8 @@ static void read_moments(optim_optimizer *optimizer, float moments[2][COUNT]) {
     OK(optim_read_state(optimizer, 0, OPTIM_MOMENT2, 0, COUNT, moments[1]));
 }
 
-static bool has_version(const struct tape *tape, const char *entry) {
-    return memmem(tape->bytes, tape->length, entry, strlen(entry)) != NULL;
+static bool has_factors(const struct tape *tape) {
+    return memmem(tape->bytes, tape->length, ".factors", strlen(".factors")) != NULL;
 }
 
 Test(factors, a_checkpoint_that_has_them_loads_into_state_that_has_none) {
@@ -123,7 +123,7 @@ Test(factors, a_checkpoint_that_has_them_loads_into_state_that_has_none) {
     advance(&run, 0, 5);
     read_moments(run.optimizer, wanted);
     OK(SAVE(run.optimizer, &tape, .weights = true));
-    EXPECT(has_version(&tape, "version\":\"2"));
+    EXPECT(has_factors(&tape));
     for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_8BIT; format++) {
         static const double errors[] = {0, 0, 0x1p-8, 0x1p-4};
         optim_optimizer *other = make_optimizer(base_config());
@@ -139,7 +139,7 @@ Test(factors, a_checkpoint_that_has_them_loads_into_state_that_has_none) {
             NEAR(loaded[i % 2][i / 2] / wanted[i % 2][i / 2], 1, errors[format]);
 
         OK(SAVE(other, &again, .weights = true));
-        EXPECT(has_version(&again, "version\":\"1"));
+        EXPECT(!has_factors(&again));
         OK(optim_destroy(other));
     }
     OK(LOAD(run.optimizer, &again, .weights = true));

@@ -298,13 +298,16 @@ Test(tensor_clipping, resumes_from_a_checkpoint_with_the_same_bits) {
     release_buffers();
 }
 
-Test(tensor_clipping, a_tensor_may_still_be_named_like_the_state_of_later_releases) {
+Test(tensor_clipping, a_tensor_may_be_named_like_state_that_another_lacks) {
     optim_optimizer *optimizer = with_one_tensor(base_config());
     struct tape tape = {0};
     add_owned(optimizer, named("w.norm_average", (struct spec){.count = 3}));
     add_owned(optimizer, named("w.factors", (struct spec){.count = 3}));
-    OK(SAVE(optimizer, &tape, .weights = true));
-    OK(LOAD(optimizer, &tape, .weights = true));
+    add_owned(optimizer, named("w.master", (struct spec){.count = 3}));
+    for (int weights = 0; weights <= 1; weights++) {
+        OK(SAVE(optimizer, &tape, .weights = weights));
+        OK(LOAD(optimizer, &tape, .weights = weights));
+    }
     OK(optim_destroy(optimizer));
     release_buffers();
 }

@@ -26,7 +26,13 @@ static const char usage[] =
     "  --json          print JSON, with exact bytes\n\n"
     "Exits with 2 on bad input.\n";
 
-enum { MOST_RANKS = 1000000, ANY_DEVICE = -2, MOST_ROWS = 64 };
+enum { MOST_RANKS = 1000000, ANY_DEVICE = -2 };
+
+/* One for each dtype, master and moments' format, with AMSGrad off and on. */
+enum {
+    MOST_ROWS =
+        OPTIM_BF16 * __builtin_popcount(MASTER_FORMATS) * __builtin_popcount(MOMENT_FORMATS) * 2
+};
 
 struct request {
     struct format only; /* a field of 0 is open */
@@ -37,7 +43,7 @@ struct request {
 
 static int choice_of(const char *option, const char *const *names, int count) {
     for (int value = 1; value < count; value++)
-        if (strcmp(names[value], optarg) == 0)
+        if (names[value] && strcmp(names[value], optarg) == 0)
             return value;
     fail("--%s cannot be '%s'; --help lists the values", option, optarg);
 }
@@ -127,8 +133,8 @@ static bool is_wanted(struct format format, struct format only) {
     optim_layout unused;
     return (only.dtype ? format.dtype == only.dtype : format.dtype != OPTIM_F64) &&
            (!only.master || format.master == only.master) &&
-           (!only.moments || format.moments == only.moments) &&
-           layout_of(format, &unused) == OPTIM_OK;
+           (!only.moments || format.moments == only.moments) && master_names[format.master] &&
+           moment_names[format.moments] && layout_of(format, &unused) == OPTIM_OK;
 }
 
 static int fill_rows(const struct request *request, const struct model *model,

@@ -6,9 +6,11 @@
 #include "program.h"
 
 const char *const dtype_names[] = {NULL, "f32", "f64", "f16", "bf16"};
-const char *const master_names[] = {NULL,     "none",       "f32",           "split16",
-                                    "split8", "stochastic", "f32_stochastic"};
-const char *const moment_names[] = {NULL, "f32", "bf16", "8bit"};
+
+#define MASTER_NAME(id, name, ...) [(id)-FIRST_MASTER] = (name),
+#define MOMENT_NAME(id, name, ...) [id] = (id) == OPTIM_FORMAT_FULL ? "f32" : (name),
+const char *const master_names[] = {EACH_MASTER_FORMAT(MASTER_NAME)};
+const char *const moment_names[] = {EACH_MOMENT_FORMAT(MOMENT_NAME)};
 
 static const char *const size_names[SIZES] = {"weights", "gradients",   "master", "moment1",
                                               "moment2", "moment2_max", "ema",    "state",

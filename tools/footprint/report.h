@@ -2,12 +2,13 @@
 #ifndef FOOTPRINT_REPORT_H
 #define FOOTPRINT_REPORT_H
 
+#include "fused/formats/table.h"
 #include "measure.h"
 
 /* By the values of the enums. Those that cannot be asked for have none. */
 extern const char *const dtype_names[OPTIM_BF16 + 1];
-extern const char *const master_names[OPTIM_MASTER_F32_STOCHASTIC + 1];
-extern const char *const moment_names[OPTIM_FORMAT_8BIT + 1];
+extern const char *const master_names[FORMAT_COUNT - FIRST_MASTER];
+extern const char *const moment_names[FIRST_MASTER];
 
 struct row {
     struct format format;

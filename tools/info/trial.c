@@ -53,7 +53,7 @@ struct laid_out {
 };
 
 static int dtype_of(int format, struct layout layout) {
-    if (format == OPTIM_FORMAT_FULL || format == F32_MASTER)
+    if (format == OPTIM_FORMAT_FULL || format_bits(format) == 32)
         return working_dtype(layout);
     return format == OPTIM_FORMAT_BF16 ? OPTIM_BF16 : 0;
 }

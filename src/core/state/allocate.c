@@ -48,9 +48,10 @@ static optim_status allocate_apart(struct heap *heap, struct device_tensor *tens
     return OPTIM_OK;
 }
 
-/* AMSGrad, when it is switched on, puts a bf16 moment2 in the place of an 8-bit one. */
+/* AMSGrad, when it is switched on, may put a moment2 of another format in its place. */
 static bool may_be_replaced(const struct device_tensor *tensor, const struct state_kind *kind) {
-    return kind->buffer == MOMENT2 && format_in(tensor, kind) == OPTIM_FORMAT_8BIT;
+    return kind->buffer == MOMENT2 &&
+           moment2_format_under(true, tensor->layout.moment2) != tensor->layout.moment2;
 }
 
 /* Any factors follow the step count. */

@@ -1,13 +1,50 @@
 #include "core/state/formats.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/check.h"
 
+#define CHECK_ROW(id, name, bits, dtype, block, traits, ...)                                       \
+    _Static_assert((int)(id) < FIRST_MASTER && (int)(id) != OPTIM_FORMAT_NONE,                     \
+                   name ": its id must be free, and below FIRST_MASTER");                          \
+    _Static_assert((bits) == 4 || (bits) == 8 || (bits) == 16 || (bits) == 32,                     \
+                   name ": a code has 4, 8, 16 or 32 bits");                                       \
+    _Static_assert((block) == BLOCK_ELEMENTS ||                                                    \
+                       ((block) == 1 && (bits) >= 8 && !((traits) & (BASES | RELATIVE))),          \
+                   name ": its block must be BLOCK_ELEMENTS");                                     \
+    _Static_assert((bits) == 32 || (NOISY & (traits)), name ": a narrow moment must be NOISY");
+EACH_MOMENT_FORMAT(CHECK_ROW)
+
+enum { VALID_MOMENTS = 1 << OPTIM_FORMAT_DEFAULT | 1 << OPTIM_FORMAT_NONE | MOMENT_FORMATS };
+_Static_assert((VALID_MOMENTS & (VALID_MOMENTS + 1)) == 0, "a new format takes the next number");
+
+#define AS_NAME(id, name, ...) [id] = (name),
+static const char *const format_names[FORMAT_COUNT] = {EACH_FORMAT(AS_NAME)};
+
+const char *format_name(int format) {
+    return format_names[format];
+}
+
+int format_named(const char *name, size_t length) {
+    for (int format = 0; format < FORMAT_COUNT; format++)
+        if (format_names[format] && strlen(format_names[format]) == length &&
+            memcmp(format_names[format], name, length) == 0)
+            return format;
+    return 0;
+}
+
+/* The values of an enum have no gaps, so its last is the highest in the set. */
+static int last_of(unsigned formats) {
+    return 31 - __builtin_clz(formats);
+}
+
 static optim_status check_formats(optim_master master, optim_format moment1, optim_format moment2) {
-    TRY(check_enum("master_format", "optim_master", (int)master, OPTIM_MASTER_F32_STOCHASTIC));
-    TRY(check_enum("moment1_format", "optim_format", (int)moment1, OPTIM_FORMAT_NONE));
-    TRY(check_enum("moment2_format", "optim_format", (int)moment2, OPTIM_FORMAT_NONE));
+    const int last_moment = last_of(VALID_MOMENTS);
+    TRY(check_enum("master_format", "optim_master", (int)master,
+                   last_of(MASTER_FORMATS) - FIRST_MASTER));
+    TRY(check_enum("moment1_format", "optim_format", (int)moment1, last_moment));
+    TRY(check_enum("moment2_format", "optim_format", (int)moment2, last_moment));
     if (moment2 == OPTIM_FORMAT_NONE)
         return FAIL(OPTIM_ERROR_INVALID, "moment2_format is OPTIM_FORMAT_NONE, but Adam needs v");
     return OPTIM_OK;
@@ -30,13 +67,13 @@ optim_status check_config_formats(const optim_config *config) {
 
 static bool can_take_master(int dtype, optim_master master) {
     return master == OPTIM_MASTER_NONE || dtype == OPTIM_BF16 ||
-           (dtype == OPTIM_F16 && master == OPTIM_MASTER_F32);
+           (dtype == OPTIM_F16 && is_one_of(MASTER_ID(master), F16_MASTERS));
 }
 
 static optim_status resolve_master(optim_master own, optim_master groups, struct layout *layout) {
     if (own && !can_take_master(layout->weights, own))
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "master_format is %d, but the weights are not %s",
-                    (int)own, own == OPTIM_MASTER_F32 ? "16-bit" : "bf16");
+                    (int)own, can_take_master(OPTIM_F16, own) ? "16-bit" : "bf16");
     if (!own && can_take_master(layout->weights, groups))
         own = groups;
     if (!own && layout->weights == OPTIM_BF16)
@@ -49,7 +86,8 @@ static optim_status resolve_master(optim_master own, optim_master groups, struct
 
 /* Small tensors are mostly biases and norms, which are sensitive and would save little. */
 static uint8_t resolve_moment(const optim_tensor *given, optim_format own, optim_format groups) {
-    const bool cuts_blocks = groups == OPTIM_FORMAT_8BIT && given->row_width % BLOCK_ELEMENTS != 0;
+    const bool cuts_blocks =
+        is_one_of((int)groups, BLOCK_FORMATS) && given->row_width % BLOCK_ELEMENTS != 0;
     const bool takes_compact =
         given->dtype != OPTIM_F64 && given->count >= OPTIM_COMPACT_ELEMENTS && !cuts_blocks;
     if (!own && (takes_compact || groups == OPTIM_FORMAT_NONE))
@@ -65,15 +103,17 @@ optim_status check_given_moment2(int format, const optim_config *config) {
     if (moment2_format_under(config->amsgrad, format) == format)
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_UNSUPPORTED,
-                "amsgrad needs a bf16 moment2, but the given one is 8-bit: set moment2_format");
+                "amsgrad needs a %s moment2, but the given one is %s: set moment2_format",
+                format_name(moment2_format_under(true, format)), format_name(format));
 }
 
 optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout) {
     if (!has_blocks(layout) || value % BLOCK_ELEMENTS == 0)
         return OPTIM_OK;
+    const int format = is_one_of(layout.moment1, BLOCK_FORMATS) ? layout.moment1 : layout.moment2;
     return FAIL(OPTIM_ERROR_UNSUPPORTED,
-                "%s is %" PRId64 ", but 8-bit moments need a multiple of %d; bf16 ones take any",
-                field, value, BLOCK_ELEMENTS);
+                "%s is %" PRId64 ", but %s moments need a multiple of %d; bf16 ones take any",
+                field, value, format_name(format), BLOCK_ELEMENTS);
 }
 
 optim_status resolve_layout(const optim_tensor *given, const optim_config *config,
@@ -91,7 +131,7 @@ optim_status resolve_layout(const optim_tensor *given, const optim_config *confi
     layout->moment2 = requested_moment2(given, config);
     *layout = layout_under(config, *layout);
     if (layout->weights == OPTIM_F64 && has_compact_moments(*layout))
-        return FAIL(OPTIM_ERROR_UNSUPPORTED, "f64 weights cannot have bf16 or 8-bit moments");
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "f64 weights cannot have compact moments");
     TRY(check_beta1_for(layout->moment1, config));
     TRY(check_whole_blocks("row_width", given->row_width, *layout));
     return check_whole_blocks("first_element", given->first_element, *layout);

@@ -4,6 +4,10 @@
 
 #include "fused/layout.h"
 
+/* The name of a row of the table, and the first row of a name, or else 0. */
+const char *format_name(int format);
+int format_named(const char *name, size_t length);
+
 /* Checks the formats of a config by themselves. */
 optim_status check_config_formats(const optim_config *config);
 
@@ -14,7 +18,7 @@ static inline bool needs_moment1(const optim_config *config) {
 /* Fails unless a group with this config can do with this optim_format of moment1. */
 optim_status check_beta1_for(int moment1_format, const optim_config *config);
 
-/* Fails if AMSGrad would have the caller's 8-bit moment2 taken for a bf16 one, twice as long. */
+/* Fails if AMSGrad would have the caller's moment2 taken for one of another format. */
 optim_status check_given_moment2(int format, const optim_config *config);
 
 /* Fails if a length or an offset would cut through a block of the layout. */

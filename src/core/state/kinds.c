@@ -28,9 +28,9 @@ bool is_switched_on(const struct state_kind *kind, const optim_config *config) {
 }
 
 size_t state_bytes(const struct device_tensor *tensor, const struct state_kind *kind) {
-    const bool has_bases = format_in(tensor, kind) == OPTIM_FORMAT_8BIT;
+    const bool adds_bases = ends_with_bases(kind, format_in(tensor, kind));
     return (size_t)(buffer_bytes(tensor, kind->buffer) +
-                    (has_bases ? buffer_bytes(tensor, bases_of(kind->buffer)) : 0));
+                    (adds_bases ? buffer_bytes(tensor, bases_of(kind->buffer)) : 0));
 }
 
 void point_at_state(struct device_tensor *tensor, const struct state_kind *kind, void *memory) {
@@ -46,10 +46,11 @@ void point_at_state(struct device_tensor *tensor, const struct state_kind *kind,
         break;
     }
     tensor->buffers.of[kind->buffer] = memory;
-    if (kind->loads_from & CODED_FORMATS)
+    if (kind->buffer == MOMENT1 || kind->buffer == MOMENT2)
         tensor->buffers.of[bases_of(kind->buffer)] =
-            memory && format_in(tensor, kind) == OPTIM_FORMAT_8BIT ? (char *)memory + tensor->count
-                                                                   : NULL;
+            memory && has_bases(format_in(tensor, kind))
+                ? (char *)memory + buffer_bytes(tensor, kind->buffer)
+                : NULL;
 }
 
 const char *buffer_name(int buffer) {

@@ -7,14 +7,6 @@
 #include "fused/factors.h"
 #include "fused/rows.h"
 
-/* Sets of formats, a bit for each. */
-enum {
-    PLAIN_FORMATS = 1 << OPTIM_FORMAT_FULL | 1 << OPTIM_FORMAT_BF16,
-    CODED_FORMATS = 1 << OPTIM_FORMAT_8BIT,
-    MASTER_FORMATS = 1 << F32_MASTER | 1 << REMAINDER16 | 1 << REMAINDER8,
-    COUNT_FORMATS = 1 << STEP_COUNTS
-};
-
 enum { ZEROS = -1 };
 
 enum absence {
@@ -31,7 +23,7 @@ struct state_kind {
     const char *suffix, *bases_suffix;      /* of its entries in a checkpoint */
     size_t in_tensor, in_layout, in_memory; /* the offsets of its fields in the public structs */
 
-    unsigned loads_from;      /* the formats that a checkpoint may have it in */
+    int loads_from;           /* the set of formats that a checkpoint may have it in */
     int starts_as;            /* ZEROS, or an earlier kind that has the same format */
     enum absence if_absent;   /* from a checkpoint, when the tensor has it */
     struct field switched_by; /* in optim_config, if it can come and go during a run */
@@ -46,6 +38,11 @@ extern const struct state_kind state_kinds[STATE_KINDS];
 #define FOR_EACH_STATE(kind)                                                                       \
     for (const struct state_kind *(kind) = state_kinds; (kind) < state_kinds + STATE_KINDS;        \
          (kind)++)
+
+/* A moment is then written after any that it is coded together with. */
+#define FOR_EACH_STATE_BACKWARDS(kind)                                                             \
+    for (const struct state_kind *(kind) = state_kinds + STATE_KINDS;                              \
+         (kind) > state_kinds && (kind)--;)
 
 static inline int row_of(const struct state_kind *kind) {
     return (int)(kind - state_kinds);
@@ -79,7 +76,12 @@ static inline bool has_kind(const struct device_tensor *tensor, const struct sta
     return format_in(tensor, kind) != OPTIM_FORMAT_NONE;
 }
 
-/* With the bases that follow an 8-bit moment. */
+/* Whether its buffer ends with the bases of its blocks. The maximum has those of v. */
+static inline bool ends_with_bases(const struct state_kind *kind, int format) {
+    return kind->buffer != MOMENT2_MAX && has_bases(format);
+}
+
+/* With the bases that follow a moment's codes. */
 size_t state_bytes(const struct device_tensor *tensor, const struct state_kind *kind);
 
 void point_at_state(struct device_tensor *tensor, const struct state_kind *kind, void *memory);
@@ -112,7 +114,7 @@ static inline bool is_elementwise(int buffer) {
     return buffer < MOMENT1_BASES;
 }
 
-/* The values that it has or would have, and the bytes of one; 0 if the tensor has no use for it. */
+/* The values that it has or would have, and the bits of one; 0 if the tensor has no use for it. */
 SHARED int64_t buffer_values(const struct device_tensor *tensor, int buffer) {
     if (is_elementwise(buffer))
         return tensor->count;
@@ -123,18 +125,17 @@ SHARED int64_t buffer_values(const struct device_tensor *tensor, int buffer) {
     return row_count_of(tensor);
 }
 
-SHARED int value_bytes(const struct device_tensor *tensor, int buffer) {
+SHARED int value_bits(const struct device_tensor *tensor, int buffer) {
     if (buffer < BUFFER_KINDS)
-        return element_bytes(tensor->layout, buffer);
+        return element_bits(tensor->layout, buffer);
     if (buffer == MOMENT_FACTORS)
-        return tensor->factors ? sizeof *tensor->factors : 0;
-    return format_bytes(buffer == STEP ? STEP_COUNTS : format_of_buffer(tensor, buffer),
-                        working_dtype(tensor->layout));
+        return tensor->factors ? format_bits(DOUBLES) : 0;
+    return format_bits(buffer == STEP ? STEP_COUNTS : format_of_buffer(tensor, buffer));
 }
 
 SHARED int64_t buffer_bytes(const struct device_tensor *tensor, int buffer) {
-    const int width = value_bytes(tensor, buffer);
-    return width ? width * buffer_values(tensor, buffer) : 0;
+    const int bits = value_bits(tensor, buffer);
+    return bits ? bytes_of_codes(bits, buffer_values(tensor, buffer)) : 0;
 }
 
 /* A tensor that has always been frozen has none. */

@@ -44,6 +44,13 @@ static bool is_new(const struct device_tensor *before, const struct device_tenso
            format_in(before, kind) != format_in(after, kind);
 }
 
+/* Whether v takes another format, or starts or ceases to be coded together with its maximum. */
+static bool changes_coding(const struct device_tensor *before, const struct device_tensor *after) {
+    return has_state(after) && (before->layout.moment2 != after->layout.moment2 ||
+                                is_coded_with_next(before->layout, MOMENT2) !=
+                                    is_coded_with_next(after->layout, MOMENT2));
+}
+
 /* A tensor that is switching, as it was. */
 static struct device_tensor before_switch(const struct device_tensor *tensor,
                                           const struct host_tensor *host) {
@@ -65,6 +72,7 @@ static optim_status begin_switch(struct heap *heap, struct device_tensor *tensor
     tensor->layout = layout_under(config, before.layout);
     host->earlier_layout = before.layout;
     host->is_switching = true;
+    *gains = *gains || changes_coding(&before, tensor);
     FOR_EACH_STATE (kind) {
         if (is_replaced(&before, tensor, kind)) {
             host->replaced = host->state[row_of(kind)].apart;
@@ -91,9 +99,8 @@ static optim_status fill_new_buffers(const struct device *device,
     const struct device_tensor before = before_switch(tensor, host);
     FOR_EACH_STATE (kind)
         if (is_new(&before, tensor, kind))
-            TRY(has_kind(&before, kind) ? transcode(device, tensor, &before, kind->buffer)
-                                        : start_state(device, tensor, kind));
-    return OPTIM_OK;
+            TRY(start_state(device, tensor, kind));
+    return changes_coding(&before, tensor) ? recode_moments(device, tensor, &before) : OPTIM_OK;
 }
 
 /* Keeps the new buffers or the old ones, and frees the others. */

@@ -8,15 +8,30 @@
 
 static const char zeros[PIECE_ELEMENTS * sizeof(float)];
 
-/* Whole blocks of a buffer on the host, with what it takes to make sense of them: the weights for a
- * master, or the bases for an 8-bit moment. */
+/* Whole blocks of a buffer on the host, with what it takes to make sense of them. */
 struct piece {
     int64_t first, count;
     double factor; /* what is stored, over the values */
-    struct buffers staged;
-    float stored[2][PIECE_ELEMENTS];
+    struct staged stored;
     float values[PIECE_ELEMENTS];
 };
+
+bool is_needed_for(struct layout layout, int buffer, int other) {
+    if (buffer == MASTER)
+        return other == WEIGHTS || (other == MASTER && uses(layout, MASTER));
+    const int lowest = first_coded_with(layout, buffer), highest = last_coded_with(layout, buffer);
+    if (holds_bases(other))
+        return is_needed_for(layout, buffer, kind_in(other)->buffer) && uses(layout, other);
+    return other >= lowest && other <= highest;
+}
+
+void stage_for(struct layout layout, int buffer, struct staged *staged) {
+    float(*next)[PIECE_ELEMENTS] = staged->codes;
+    staged->at = (struct buffers){0};
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        if (is_needed_for(layout, buffer, b))
+            staged->at.of[b] = holds_bases(b) ? staged->bases[b - MOMENT1_BASES] : (char *)*next++;
+}
 
 static bool spares_pages(const struct device *device, const struct device_tensor *tensor) {
     return is_lazy(tensor) && is_host(device);
@@ -47,8 +62,8 @@ static optim_status move_piece(const struct transfer *transfer, enum direction d
     const struct layout layout = transfer->tensor->layout;
     const struct buffers stored = buffers_from(transfer->tensor, piece->first);
     for (int b = 0; b < BUFFER_KINDS; b++)
-        if (piece->staged.of[b] && uses(layout, b))
-            TRY(move(transfer, direction, stored.of[b], piece->staged.of[b],
+        if (piece->stored.at.of[b])
+            TRY(move(transfer, direction, stored.of[b], piece->stored.at.of[b],
                      bytes_of_elements(layout, b, piece->count)));
     return OPTIM_OK;
 }
@@ -61,9 +76,10 @@ static optim_status transfer_piece(const struct transfer *transfer, struct piece
     char *callers = transfer->values + (from - transfer->first) * (int64_t)sizeof(float);
     float *ours = piece->values + (from - piece->first);
 
-    if (transfer->direction == READ || count < piece->count) {
+    if (transfer->direction == READ || count < piece->count ||
+        !is_coded_alone(layout, transfer->buffer)) {
         TRY(move_piece(transfer, READ, piece));
-        decode_state(&piece->staged, transfer->buffer, piece->count, layout, piece->values);
+        decode_state(&piece->stored.at, transfer->buffer, piece->count, layout, piece->values);
     }
     if (transfer->direction == READ) {
         scale_values(ours, count, 1, piece->factor);
@@ -75,7 +91,7 @@ static optim_status transfer_piece(const struct transfer *transfer, struct piece
     /* Padding must not raise the last block's base. */
     for (int64_t i = piece->count; i % BLOCK_ELEMENTS != 0; i++)
         piece->values[i] = 0;
-    encode_state(&piece->staged, transfer->buffer, piece->count, layout, piece->values);
+    encode_state(&piece->stored.at, transfer->buffer, piece->count, layout, piece->values);
     return move_piece(transfer, WRITE, piece);
 }
 
@@ -83,14 +99,16 @@ optim_status transfer_values(const struct transfer *transfer) {
     const struct device_tensor *tensor = transfer->tensor;
     const bool is_own_master = tensor->layout.weights == working_dtype(tensor->layout);
     const int buffer = transfer->buffer == MASTER && is_own_master ? WEIGHTS : transfer->buffer;
+    const bool is_alone = is_coded_alone(tensor->layout, buffer);
     if (transfer->count == 0)
         return OPTIM_OK;
-    if (buffer == WEIGHTS || format_of(tensor->layout, buffer) == OPTIM_FORMAT_FULL)
+    if (buffer == WEIGHTS || (format_of(tensor->layout, buffer) == OPTIM_FORMAT_FULL && is_alone))
         return move(transfer, transfer->direction, buffers_from(tensor, transfer->first).of[buffer],
                     transfer->values, bytes_of_elements(tensor->layout, buffer, transfer->count));
 
-    const int64_t unit =
-        format_of(tensor->layout, buffer) == OPTIM_FORMAT_8BIT ? BLOCK_ELEMENTS : 1;
+    const int64_t unit = is_one_of(format_of(tensor->layout, buffer), BLOCK_FORMATS) || !is_alone
+                             ? BLOCK_ELEMENTS
+                             : 1;
     const int64_t end =
         lesser(tensor->count, divide_up(transfer->first + transfer->count, unit) * unit);
     struct piece piece = {.first = transfer->first / unit * unit};
@@ -98,8 +116,7 @@ optim_status transfer_values(const struct transfer *transfer) {
         TRY(device_copy(transfer->device, &piece.factor, factor_address(tensor, buffer),
                         sizeof(double)));
     piece.factor = factor_from(piece.factor);
-    piece.staged.of[buffer] = (char *)piece.stored[0];
-    piece.staged.of[buffer == MASTER ? WEIGHTS : bases_of(buffer)] = (char *)piece.stored[1];
+    stage_for(tensor->layout, buffer, &piece.stored);
     for (; piece.first < end; piece.first += PIECE_ELEMENTS) {
         piece.count = lesser(end - piece.first, PIECE_ELEMENTS);
         TRY(transfer_piece(transfer, &piece));
@@ -107,17 +124,31 @@ optim_status transfer_values(const struct transfer *transfer) {
     return OPTIM_OK;
 }
 
-optim_status transcode(const struct device *device, const struct device_tensor *to,
-                       const struct device_tensor *from, int buffer) {
-    _Alignas(float) char values[sizeof zeros];
-    for (int64_t first = 0; first < to->count; first += PIECE_ELEMENTS) {
-        const int64_t count = lesser(to->count - first, PIECE_ELEMENTS);
-        TRY(transfer_values(&(struct transfer){device, from, READ, buffer, first, count, values}));
-        /* The pages of a lazy table's unused rows stay untouched. */
-        if (memcmp(values, zeros, (size_t)count * sizeof(float)) != 0)
-            TRY(transfer_values(
-                &(struct transfer){device, to, WRITE, buffer, first, count, values}));
+/* All are read before any is written, since `to` and `from` may share their buffers. */
+static optim_status recode_piece(const struct device *device, const struct device_tensor *to,
+                                 const struct device_tensor *from, int64_t first) {
+    _Alignas(float) char values[MOMENT2_MAX - MOMENT1 + 1][sizeof zeros];
+    const int lowest = first_coded_with(to->layout, MOMENT2);
+    const int highest = to->layout.amsgrad ? MOMENT2_MAX : MOMENT2;
+    const int64_t count = lesser(to->count - first, PIECE_ELEMENTS);
+    bool is_zero = true;
+    for (int b = lowest; b <= highest; b++) {
+        const int source = uses(from->layout, b) ? b : MOMENT2;
+        TRY(transfer_values(
+            &(struct transfer){device, from, READ, source, first, count, values[b - MOMENT1]}));
+        is_zero = is_zero && memcmp(values[b - MOMENT1], zeros, (size_t)count * sizeof(float)) == 0;
     }
+    /* The pages of a lazy table's unused rows stay untouched. */
+    for (int b = highest; !is_zero && b >= lowest; b--)
+        TRY(transfer_values(
+            &(struct transfer){device, to, WRITE, b, first, count, values[b - MOMENT1]}));
+    return OPTIM_OK;
+}
+
+optim_status recode_moments(const struct device *device, const struct device_tensor *to,
+                            const struct device_tensor *from) {
+    for (int64_t first = 0; first < to->count; first += PIECE_ELEMENTS)
+        TRY(recode_piece(device, to, from, first));
     return OPTIM_OK;
 }
 

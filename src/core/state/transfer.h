@@ -10,6 +10,19 @@ enum direction { READ, WRITE };
 /* What is converted at once. */
 enum { PIECE_ELEMENTS = 2048 };
 
+/* Whether a buffer's values cannot be loaded or stored without another buffer: the weights for a
+ * master, and for a moment its bases and the moments that it is coded together with. */
+bool is_needed_for(struct layout layout, int buffer, int other);
+
+/* Room on the host for a piece of all that one buffer needs. The others in `at` are NULL. */
+struct staged {
+    struct buffers at;
+    float codes[MOMENT2_MAX - MOMENT1 + 1][PIECE_ELEMENTS];
+    char bases[LAST_BASES - MOMENT1_BASES + 1][PIECE_ELEMENTS / BLOCK_ELEMENTS];
+};
+
+void stage_for(struct layout layout, int buffer, struct staged *staged);
+
 /* Elements [first, first + count) of one buffer. Values are of the tensor's working dtype. */
 struct transfer {
     const struct device *device;
@@ -28,9 +41,10 @@ optim_status transfer_values(const struct transfer *transfer);
 optim_status write_stored(const struct device *device, const struct device_tensor *tensor, char *to,
                           const char *from, size_t bytes);
 
-/* Between two formats of one tensor's buffer, neither f64. `to` must be zeroed. */
-optim_status transcode(const struct device *device, const struct device_tensor *to,
-                       const struct device_tensor *from, int buffer);
+/* For a tensor whose v changes its coding: stores v anew, with its maximum and an m that is
+ * relative to it. A maximum that `from` lacks starts as v. New buffers must be zeroed. */
+optim_status recode_moments(const struct device *device, const struct device_tensor *to,
+                            const struct device_tensor *from);
 
 /* Gives a kind of state that the tensor has the values that it starts with. */
 optim_status start_state(const struct device *device, const struct device_tensor *tensor,

@@ -90,10 +90,11 @@ static bool gives_state(const optim_tensor *given, const struct device_tensor *t
 
 optim_status take_given_state(struct device_tensor *tensor, const struct state_kind *kind,
                               void *memory) {
-    const int width = value_bytes(tensor, kind->buffer);
-    const int64_t values =
-        width == 1 ? (int64_t)state_bytes(tensor, kind) : buffer_values(tensor, kind->buffer);
-    TRY(check_buffer(kind->field, memory, values, width));
+    const int bits = value_bits(tensor, kind->buffer);
+    /* Such codes need no alignment, and may be followed by bases. */
+    TRY(bits <= 8
+            ? check_buffer(kind->field, memory, (int64_t)state_bytes(tensor, kind), 1)
+            : check_buffer(kind->field, memory, buffer_values(tensor, kind->buffer), bits / 8));
     point_at_state(tensor, kind, memory);
     return OPTIM_OK;
 }
@@ -111,7 +112,7 @@ static optim_status take_state(const optim_tensor *given, const optim_config *co
     if (!given->factors)
         return FAIL(
             OPTIM_ERROR_INVALID,
-            "factors is NULL, but 8-bit moments drift without them: give two zeroed doubles");
+            "factors is NULL, but its moments would drift without them: give two zeroed doubles");
     tensor->factors = given->factors;
     return check_optional_buffer("factors", given->factors, FACTORS, sizeof(double));
 }

@@ -104,13 +104,17 @@ static inline bool same_gradient(const struct gradient *a, const struct gradient
 
 static inline struct tensor_settings settings_of(const struct device_tensor *tensor,
                                                  const struct host_tensor *host) {
-    return (struct tensor_settings){host->global.count,
-                                    host->first_element,
-                                    tensor->group,
-                                    tensor->lr_scale,
-                                    host->noise_key,
-                                    host->frozen,
-                                    tensor->layout.master == OPTIM_MASTER_F32_STOCHASTIC};
+    const struct layout layout = tensor->layout;
+    return (struct tensor_settings){.count = host->global.count,
+                                    .first_element = host->first_element,
+                                    .group = tensor->group,
+                                    .lr_scale = tensor->lr_scale,
+                                    .noise_key = host->noise_key,
+                                    .frozen = host->frozen,
+                                    .moment1_format = uses(layout, MOMENT1) ? layout.moment1 : 0,
+                                    .moment2_format = layout.moment2,
+                                    .master_format =
+                                        uses(layout, MASTER) ? format_of(layout, MASTER) : 0};
 }
 
 /* How messages refer to a tensor. */

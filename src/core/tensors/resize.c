@@ -155,22 +155,42 @@ static optim_status find_new_state(optim_optimizer *opt, struct resizing *job) {
                                : OPTIM_OK;
 }
 
-static optim_status gather_buffer(const struct device *device, const struct resizing *job,
-                                  int buffer) {
-    struct gather gather = {.to = buffer_memory(&job->tensor, buffer),
-                            .from = buffer_memory(job->old, buffer),
-                            .sources = job->rows->sources,
-                            .rows = job->rows->row_count,
-                            .old_rows = job->old_rows,
-                            .row_bytes = (is_elementwise(buffer) ? job->row_width : 1) *
-                                         value_bytes(job->old, buffer)};
-    if (buffer != WEIGHTS && format_of_buffer(job->old, buffer) == OPTIM_FORMAT_8BIT) {
-        gather.to_bases = (uint8_t *)job->tensor.buffers.of[bases_of(buffer)];
-        gather.from_bases = (const uint8_t *)job->old->buffers.of[bases_of(buffer)];
-        gather.is_moment1 = buffer == MOMENT1;
-    }
+static optim_status gather_rows(const struct device *device, const struct resizing *job,
+                                struct gather gather) {
+    gather.sources = job->rows->sources;
+    gather.rows = job->rows->row_count;
+    gather.old_rows = job->old_rows;
     return gather.rows > 0 && gather.old_rows > 0 ? device->backend->gather(device, &gather)
                                                   : OPTIM_OK;
+}
+
+static optim_status gather_buffer(const struct device *device, const struct resizing *job,
+                                  int buffer) {
+    const int64_t row_bytes = buffer < BUFFER_KINDS
+                                  ? bytes_of_elements(job->old->layout, buffer, job->row_width)
+                                  : value_bits(job->old, buffer) / 8;
+    return gather_rows(device, job,
+                       (struct gather){.to = buffer_memory(&job->tensor, buffer),
+                                       .from = buffer_memory(job->old, buffer),
+                                       .row_bytes = row_bytes});
+}
+
+static optim_status gather_moments(const struct device *device, const struct resizing *job) {
+    struct gather gather = {.new_moments = job->tensor.buffers,
+                            .old_moments = job->old->buffers,
+                            .row_width = job->row_width,
+                            .layout = with_grad_dtype(job->old->layout, NO_GRAD)};
+    return gather_rows(device, job, gather);
+}
+
+static optim_status gather_state(const struct device *device, const struct resizing *job) {
+    const bool cuts_blocks = has_blocks(job->old->layout) && job->row_width % BLOCK_ELEMENTS != 0;
+    for (int buffer = FIRST_STATE; !is_replicated(buffer); buffer++) {
+        const bool is_of_moment = buffer <= MOMENT2_MAX || holds_bases(buffer);
+        if (value_bits(job->old, buffer) != 0 && !(cuts_blocks && is_of_moment))
+            TRY(gather_buffer(device, job, buffer));
+    }
+    return cuts_blocks ? gather_moments(device, job) : OPTIM_OK;
 }
 
 static optim_status fill_new(const struct device *device, const struct resizing *job) {
@@ -179,14 +199,11 @@ static optim_status fill_new(const struct device *device, const struct resizing 
     if (!has_state(job->old))
         return OPTIM_OK;
     /* The optimizer's own memory is zeroed. */
-    FOR_EACH_STATE (kind) {
-        if (!has_kind(&job->tensor, kind) || is_replicated(kind->buffer))
-            continue;
-        if (!job->host.owns_state)
+    FOR_EACH_STATE (kind)
+        if (!job->host.owns_state && has_kind(&job->tensor, kind) && !is_replicated(kind->buffer))
             TRY(device_zero(device, buffer_memory(&job->tensor, kind->buffer),
                             state_bytes(&job->tensor, kind)));
-        TRY(gather_buffer(device, job, kind->buffer));
-    }
+    TRY(gather_state(device, job));
     for (int buffer = STEP; job->host.owns_state && buffer < ALL_BUFFER_KINDS; buffer++)
         TRY(device_copy(device, buffer_memory(&job->tensor, buffer),
                         buffer_memory(job->old, buffer), (size_t)buffer_bytes(job->old, buffer)));

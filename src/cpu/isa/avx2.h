@@ -83,12 +83,4 @@ LANEWISE words largest_halves_of_four(const words x[4]) {
     return (words)_mm256_max_epu16(all, _mm256_permute2x128_si256(all, all, 1));
 }
 
-LANEWISE void store_u8_halves(char *low, char *high, int64_t i, words x) {
-    const __m256i fours = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi64x(0x0e0a06020c080400));
-    const __m128i both =
-        _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1));
-    _mm_storel_epi64((__m128i *)(low + i), both);
-    _mm_storel_epi64((__m128i *)(high + i), _mm_unpackhi_epi64(both, both));
-}
-
 #endif

@@ -93,12 +93,4 @@ LANEWISE words largest_halves_of_four(const words x[4]) {
     return (words)_mm512_max_epu16(all, _mm512_shuffle_i32x4(all, all, 0xb1));
 }
 
-LANEWISE void store_u8_halves(char *low, char *high, int64_t i, words x) {
-    const words in_order = {0, 4, 8, 12, 1, 5, 9, 13};
-    const __m512i fours = _mm512_shuffle_epi8((__m512i)x, _mm512_set1_epi64(0x0e0a06020c080400));
-    const __m256i both = _mm512_castsi512_si256(_mm512_permutexvar_epi32((__m512i)in_order, fours));
-    _mm_storeu_si128((__m128i *)(low + i), _mm256_castsi256_si128(both));
-    _mm_storeu_si128((__m128i *)(high + i), _mm256_extracti128_si256(both, 1));
-}
-
 #endif

@@ -5,7 +5,6 @@
  *     load_high_u16           into the high half of each lane; the store drops the low half
  *     larger_halves           the larger of each pair of 16-bit halves, all of them below 2^15
  *     largest_halves_of_four  that across all lanes of four vectors, in lanes 0 to 3
- *     store_u8_halves         the low halves to one buffer, and the high to another
  */
 #ifndef CPU_ISA_LANES_H
 #define CPU_ISA_LANES_H
@@ -90,6 +89,43 @@ LANEWISE words lane_indices(void) {
     for (unsigned lane = 0; lane < LANES; lane++)
         indices[lane] = lane;
     return indices;
+}
+
+enum { BLOCK_VECTORS = OPTIM_BLOCK_ELEMENTS / LANES };
+
+LANEWISE words larger_halves(words a, words b);
+
+LANEWISE uint32_t largest_in_block(words x) {
+    UNROLLED
+    for (int gap = LANES / 2; gap > 0; gap /= 2) {
+        words partner = x;
+        UNROLLED
+        for (int lane = 0; lane < LANES; lane++)
+            partner[lane] = x[lane ^ gap];
+        x = larger_halves(x, partner);
+    }
+    return x[0];
+}
+
+/* Two elements to a byte, the even one in its low half. */
+typedef uint8_t nibble_pairs __attribute__((vector_size(LANES / 2)));
+typedef uint64_t word_pairs __attribute__((vector_size(VECTOR_BYTES)));
+
+LANEWISE words load_u4(const char *buffer, int64_t i) {
+    nibble_pairs narrow;
+    memcpy(&narrow, buffer + i / 2, sizeof narrow);
+    const word_pairs wide = __builtin_convertvector(narrow, word_pairs);
+    return (words)(wide | wide << 28) & 15U;
+}
+
+LANEWISE words for_store_u4(words x) {
+    return x;
+}
+
+LANEWISE void store_u4(char *buffer, int64_t i, words x) {
+    const nibble_pairs narrow =
+        __builtin_convertvector((word_pairs)x | (word_pairs)x >> 28, nibble_pairs);
+    memcpy(buffer + i / 2, &narrow, sizeof narrow);
 }
 
 #endif

@@ -77,9 +77,4 @@ LANEWISE words largest_halves_of_four(const words x[4]) {
     return larger_halves(vuzp1q_u32(ab, cd), vuzp2q_u32(ab, cd));
 }
 
-LANEWISE void store_u8_halves(char *low, char *high, int64_t i, words x) {
-    store_u8(low, i, x & 0xffU);
-    store_u8(high, i, x >> 16);
-}
-
 #endif

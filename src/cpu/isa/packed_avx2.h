@@ -69,7 +69,7 @@ LANEWISE words largest_halves_in_blocks(const words x[4]) {
 }
 
 /* `above` is the levels less their bases, and `levels` is from signed_levels. */
-LANEWISE void store_packed_codes(char *moment1, char *moment2, bool stores_moment2,
+LANEWISE void store_packed_codes(char *moment1, char *moment2, struct layout layout,
                                  struct line above, struct line levels) {
     const __m256i sizes = _mm256_packus_epi16((__m256i)above.of[0], (__m256i)above.of[1]);
     /* Saturating keeps m's sign, and whether v is zero. */
@@ -80,7 +80,8 @@ LANEWISE void store_packed_codes(char *moment1, char *moment2, bool stores_momen
     const __m128i m_then_v = _mm_setr_epi8(0, 8, 2, 10, 4, 12, 6, 14, 1, 9, 3, 11, 5, 13, 7, 15);
     const __m256i sorted = _mm256_permute4x64_epi64(
         _mm256_shuffle_epi8(codes, _mm256_set_m128i(m_then_v, m_then_v)), 0xd8);
-    _mm_storeu_si128((__m128i *)moment1, _mm256_castsi256_si128(sorted));
-    if (stores_moment2)
+    if (layout.moment1 == OPTIM_FORMAT_8BIT)
+        _mm_storeu_si128((__m128i *)moment1, _mm256_castsi256_si128(sorted));
+    if (layout.moment2 == OPTIM_FORMAT_8BIT)
         _mm_storeu_si128((__m128i *)moment2, _mm256_extracti128_si256(sorted, 1));
 }

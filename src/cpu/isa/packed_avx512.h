@@ -76,7 +76,7 @@ LANEWISE words largest_halves_in_blocks(const words x[4]) {
     return (words)_mm512_max_epu16(quarters, _mm512_shuffle_i32x4(quarters, quarters, 0xb1));
 }
 
-LANEWISE void store_packed_codes(char *moment1, char *moment2, bool stores_moment2,
+LANEWISE void store_packed_codes(char *moment1, char *moment2, struct layout layout,
                                  struct line above, struct line levels) {
     const __m512i sizes = _mm512_packus_epi16((__m512i)above.of[0], (__m512i)above.of[1]);
     const __m512i rough = _mm512_packs_epi16((__m512i)levels.of[0], (__m512i)levels.of[1]);
@@ -86,7 +86,8 @@ LANEWISE void store_packed_codes(char *moment1, char *moment2, bool stores_momen
     const __m512i m_then_v = _mm512_set4_epi32(0x0f070d05, 0x0b030901, 0x0e060c04, 0x0a020800);
     const __m512i sorted = _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
                                                     _mm512_shuffle_epi8(codes, m_then_v));
-    _mm256_storeu_si256((__m256i *)moment1, _mm512_castsi512_si256(sorted));
-    if (stores_moment2)
+    if (layout.moment1 == OPTIM_FORMAT_8BIT)
+        _mm256_storeu_si256((__m256i *)moment1, _mm512_castsi512_si256(sorted));
+    if (layout.moment2 == OPTIM_FORMAT_8BIT)
         _mm256_storeu_si256((__m256i *)moment2, _mm512_extracti64x4_epi64(sorted, 1));
 }

@@ -26,7 +26,6 @@ LANEWISE reals smaller_or_second(reals a, reals b) {
 #include "cpu/isa/half.h"
 
 typedef uint16_t half_words __attribute__((vector_size(VECTOR_BYTES / 2)));
-typedef uint8_t quarter_words __attribute__((vector_size(VECTOR_BYTES / 4)));
 
 LANEWISE words load_u16(const char *buffer, int64_t i) {
     half_words narrow;
@@ -59,15 +58,23 @@ LANEWISE reals rounded_to_f16(reals x) {
     return widened_half(narrowed_half(x));
 }
 
+/* Two bytes at a time, since GCC converts a vector of bytes one by one. */
 LANEWISE words load_u8(const char *buffer, int64_t i) {
-    quarter_words narrow;
-    memcpy(&narrow, buffer + i, sizeof narrow);
-    return __builtin_convertvector(narrow, words);
+    word_pairs wide = {0};
+    UNROLLED
+    for (int64_t pair = 0; pair < LANES / 2; pair++) {
+        uint16_t two;
+        memcpy(&two, buffer + i + 2 * pair, sizeof two);
+        wide[pair] = two;
+    }
+    return (words)(wide | wide << 24) & 0xffU;
 }
 
 LANEWISE void store_u8(char *buffer, int64_t i, words x) {
-    const quarter_words narrow = __builtin_convertvector(x, quarter_words);
-    memcpy(buffer + i, &narrow, sizeof narrow);
+    const word_pairs wide = (word_pairs)x | (word_pairs)x >> 24;
+    UNROLLED
+    for (int64_t pair = 0; pair < LANES / 2; pair++)
+        memcpy(buffer + i + 2 * pair, &(uint16_t){(uint16_t)wide[pair]}, sizeof(uint16_t));
 }
 
 LANEWISE reals unless_nan(reals x, reals otherwise) {
@@ -80,7 +87,10 @@ LANEWISE words smaller_words(words a, words b) {
 
 LANEWISE words larger_halves(words a, words b) {
     typedef int16_t halves __attribute__((vector_size(VECTOR_BYTES)));
-    return bits_of(choose((lane_mask)((halves)a > (halves)b), from_bits(a), from_bits(b)));
+    halves x = (halves)a, y = (halves)b;
+    for (int half = 0; half < 2 * LANES; half++) /* compilers make one instruction of this */
+        x[half] = x[half] > y[half] ? x[half] : y[half];
+    return (words)x;
 }
 
 LANEWISE words largest_halves_of_four(const words x[4]) {
@@ -89,11 +99,6 @@ LANEWISE words largest_halves_of_four(const words x[4]) {
     for (int lane = 0; lane < LANES; lane++)
         largest = larger_halves(largest, (words){x[0][lane], x[1][lane], x[2][lane], x[3][lane]});
     return largest;
-}
-
-LANEWISE void store_u8_halves(char *low, char *high, int64_t i, words x) {
-    store_u8(low, i, x & 0xffU);
-    store_u8(high, i, x >> 16);
 }
 
 #endif

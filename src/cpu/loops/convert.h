@@ -1,34 +1,126 @@
-/* Converting state to and from plain values.
+/* Converting state to and from plain values, with the tiles' loaders and storers.
  *
  * A part of cpu/loops/loops.c, so it has no guard. */
 
+/* A master is loaded and stored as its weights. */
+LANEWISE int tile_buffer_of(int buffer) {
+    return buffer >= MOMENT1 && buffer <= MOMENT2_MAX ? buffer : WEIGHTS;
+}
+
+/* With those that it is coded together with. */
+static void load_buffer_tile(struct tile *tile, int buffer, int64_t first, int64_t count) {
+    const int lowest = first_coded_with(tile->layout, buffer);
+    const int highest = last_coded_with(tile->layout, buffer);
+    place_tile(tile, first, count, lowest, highest);
+    if (buffer == WEIGHTS)
+        load_weight_tile(tile);
+    for (int moment = highest; buffer != WEIGHTS && moment >= lowest; moment--)
+        load_moment_tile(tile, moment);
+}
+
+/* With no drift, this rounds to nearest. */
+static void clear_phases(struct tile *tile, int64_t count) {
+    for (int64_t i = 0; i < lesser(count, TILE_ELEMENTS); i += LANES)
+        tile->phases[i / LANES] = no_noise().weights;
+}
+
+LANEWISE int64_t in_whole_lines(int64_t count) {
+    return divide_up(count, LINE_ELEMENTS) * LINE_ELEMENTS;
+}
+
 static void decode(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                    char *values) {
-    for (int64_t i = 0; i < count; i += LANES)
-        store_reals(values, i,
-                    buffer == MASTER ? load_weights(at, i, layout)
-                                     : load_moment(at, buffer, i, layout));
+    struct tile tile;
+    tile.at = at;
+    tile.layout = layout;
+    buffer = tile_buffer_of(buffer);
+    for (int64_t first = 0; first < count; first += TILE_ELEMENTS) {
+        load_buffer_tile(&tile, buffer, first, in_whole_lines(count));
+        memcpy(values + first * (int64_t)sizeof(float), tile.values[buffer],
+               (size_t)tile.count * sizeof(float));
+    }
 }
 
 static void encode(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                    const char *values) {
-    const struct noise noise = no_noise();
-    /* The other moment's codes must stay. */
-    if (buffer != MOMENT1)
-        layout.moment1 = OPTIM_FORMAT_NONE;
-    if (buffer == MOMENT1 || buffer == MASTER)
-        layout.moment2 = OPTIM_FORMAT_NONE;
-    for (int64_t i = 0; i < count; i += LINE_ELEMENTS) {
-        struct levels levels[LINE_VECTORS] = {0};
-        for (int64_t k = 0; k < LINE_VECTORS; k++) {
-            reals x = load_reals(values, i + k * LANES);
-            if (buffer == MOMENT2 || buffer == MOMENT2_MAX)
-                x = choose(x == splat(0), splat(0), x); /* -0 would be taken for a NaN */
-            if (buffer == MASTER)
-                store_weights(at, i + k * LANES, layout, x, &noise);
-            else
-                store_moment(at, buffer, i + k * LANES, layout, x, &noise, &levels[k]);
+    struct tile tile;
+    tile.at = at;
+    tile.layout = layout;
+    buffer = tile_buffer_of(buffer);
+    const bool is_size = buffer == MOMENT2 || buffer == MOMENT2_MAX;
+    const int lowest = first_coded_with(layout, buffer);
+    clear_phases(&tile, TILE_ELEMENTS);
+    for (int64_t done = 0; done < count; done += TILE_ELEMENTS) {
+        if (is_coded_alone(layout, buffer))
+            place_tile(&tile, done, in_whole_lines(count), buffer, buffer);
+        else
+            load_buffer_tile(&tile, buffer, done, in_whole_lines(count));
+        for (int64_t i = 0; i < tile.count; i += LANES) {
+            const reals x = load_reals(values, done + i);
+            /* In bf16, a size of -0 would be taken for a NaN. */
+            const bool is_coded_size = is_size && !is_f32(layout, buffer);
+            store_reals(tile.values[buffer], i,
+                        is_coded_size ? choose(x == splat(0), splat(0), x) : x);
         }
-        finish_blocks(at, i, 1, layout, &levels);
+        if (buffer == WEIGHTS)
+            store_weight_tile(&tile, 0);
+        for (int moment = buffer; buffer != WEIGHTS && moment >= lowest; moment--)
+            store_moment_tile(&tile, moment, 0);
     }
+}
+
+/* -- Resizing. */
+
+/* Points a tile at the block of a tensor's moments that starts at `first`, or at a padded copy. */
+static void place_at_block(struct tile *tile, struct buffers *at, struct padded_line *line,
+                           int64_t first, int64_t total) {
+    *at = advanced(*at, tile->layout, first);
+    if (total - first < BLOCK_ELEMENTS)
+        *at = pad(line, at, total - first, tile->layout);
+    tile->at = at;
+    place_tile(tile, 0, BLOCK_ELEMENTS, MOMENT1, tile->layout.amsgrad ? MOMENT2_MAX : MOMENT2);
+}
+
+static void gather_block(const struct gather *gather, int64_t first, struct tile *from,
+                         struct tile *to) {
+    const int last = gather->layout.amsgrad ? MOMENT2_MAX : MOMENT2;
+    const int64_t width = gather->row_width, total = gather->rows * width;
+    const int64_t count = lesser(total - first, BLOCK_ELEMENTS);
+    struct buffers new_block = gather->new_moments, old_block;
+    struct padded_line new_line, old_line;
+    place_at_block(to, &new_block, &new_line, first, total);
+    for (int moment = last; moment >= MOMENT1; moment--)
+        memset(to->values[moment], 0, BLOCK_ELEMENTS * sizeof(float));
+
+    for (int64_t i = 0, here = 0; i < count; i += here) {
+        const int64_t row = source_of(gather, (first + i) / width), column = (first + i) % width;
+        here = lesser(count - i, width - column);
+        if (row < 0)
+            continue;
+        const int64_t old = row * width + column, offset = old % BLOCK_ELEMENTS;
+        here = lesser(here, BLOCK_ELEMENTS - offset);
+        old_block = gather->old_moments;
+        place_at_block(from, &old_block, &old_line, old - offset, gather->old_rows * width);
+        for (int moment = last; moment >= MOMENT1; moment--) {
+            load_moment_tile(from, moment);
+            memcpy(to->values[moment] + i * (int64_t)sizeof(float),
+                   from->values[moment] + offset * (int64_t)sizeof(float),
+                   (size_t)here * sizeof(float));
+        }
+    }
+
+    for (int moment = last; moment >= MOMENT1; moment--)
+        store_moment_tile(to, moment, 0);
+    if (count < BLOCK_ELEMENTS) {
+        const struct buffers tail = advanced(gather->new_moments, gather->layout, first);
+        unpad(&new_line, &tail, count, gather->layout, FIRST_STATE, false);
+    }
+}
+
+static void gather_moments(const struct gather *gather, int64_t first, int64_t end) {
+    struct tile from, to;
+    from.layout = to.layout = gather->layout;
+    clear_phases(&to, BLOCK_ELEMENTS);
+    for (int64_t block = first; block < end; block++)
+        gather_block(gather, block * BLOCK_ELEMENTS, &from, &to);
 }

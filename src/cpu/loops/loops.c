@@ -28,13 +28,33 @@ LANEWISE reals load_last_grad(const char *grad, int64_t first, int64_t end, stru
     return load_grad(padded, 0, layout);
 }
 
-/* The other parts use this one. */
+/* Each part uses only those above it. */
+#include "cpu/loops/lines.h"
+
+#if PRECISION == 32
+#include "cpu/loops/tile.h"
+
+#include "cpu/loops/convert.h"
+#endif
+#ifdef PACKED_PRIMITIVES
+#include "cpu/loops/packed.h"
+#endif
+
 #include "cpu/loops/dense.h"
 
 #include "cpu/loops/average.h"
-#include "cpu/loops/convert.h"
 #include "cpu/loops/ema.h"
 #include "cpu/loops/measure.h"
 #include "cpu/loops/rows.h"
 
-const struct loops LOOPS = {update, update_rows, move_ema, measure, merge, average, decode, encode};
+const struct loops LOOPS = {.update = update,
+                            .update_rows = update_rows,
+                            .move_ema = move_ema,
+                            .measure = measure,
+                            .merge = merge,
+#if PRECISION == 32
+                            .decode = decode,
+                            .encode = encode,
+                            .gather_moments = gather_moments,
+#endif
+                            .average = average};

@@ -5,6 +5,7 @@
 #include "base/heap.h"
 #include "fused/coefficients.h"
 #include "fused/ema.h"
+#include "fused/gather.h"
 #include "fused/rows.h"
 
 /* Consecutive elements of one tensor. */
@@ -62,11 +63,15 @@ struct loops {
     /* Elements [first, end) of the sum of gradients, taken in order, over a divisor. */
     void (*average)(char *values, const char *const *grads, int64_t grad_count, int64_t first,
                     int64_t end, int dtype, double divisor);
-    /* Between padded values and a moment or the master, in padded buffers that start a block. */
+
+    /* Only in f32. Between padded values and a moment or the master, in padded buffers that start a
+     * block. `at` also has those that it is coded together with. */
     void (*decode)(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                    char *values);
     void (*encode)(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                    const char *values);
+    /* Blocks [first, end) of the new tensor. */
+    void (*gather_moments)(const struct gather *gather, int64_t first, int64_t end);
 };
 
 #endif

@@ -1,18 +1,24 @@
-/* The narrow formats of fused/formats.h, for AVX2 and AVX-512. Widening and narrowing a vector
+/* The narrow formats of fused/formats, for AVX2 and AVX-512. Widening and narrowing a vector
  * costs them more than the rule does. So a "line" here is a vector of 16-bit lanes, which stays
  * that for as long as it can, and parts into its even and its odd elements, which takes no shuffle.
  *
- * It stores no NaN, and no infinity beside an 8-bit moment: those are left to the general loop,
+ * It stores no NaN, and no infinity beside an 8-bit moment: those are left to the tiles,
  * which the tests hold this one to.
  *
- * A part of cpu/loops/dense.h, so it has no guard. */
+ * A part of cpu/loops/loops.c, so it has no guard. */
+
+/* The formats that it knows. */
+enum {
+    PACKED_FORMATS = 1 << OPTIM_FORMAT_FULL | 1 << OPTIM_FORMAT_BF16 | 1 << OPTIM_FORMAT_8BIT |
+                     (MASTER_FORMATS & ((2 << MASTER_ID(OPTIM_MASTER_F32_STOCHASTIC)) - 1))
+};
 
 enum { PACKED_ELEMENTS = 2 * LANES, PACKED_BLOCKS = PACKED_ELEMENTS / BLOCK_ELEMENTS };
 
 /* Where a level lies in the high half of a float. */
 enum { HALF_LEVEL_SHIFT = LEVEL_SHIFT - 16 };
 
-enum { PACKED_BATCH = BATCH_LINES / PACKED_BLOCKS };
+enum { PACKED_BATCH = TILE_LINES / PACKED_BLOCKS };
 
 typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t signed_halves __attribute__((vector_size(VECTOR_BYTES)));
@@ -130,8 +136,8 @@ LANEWISE struct line load_moment_line(const struct buffers *at, int moment, int6
         return widened(load_halves(at->of[moment], i));
     const halves code = load_bytes(at->of[moment], i, moment == MOMENT1);
     const halves size = moment == MOMENT1 ? code & 0x7f : code;
-    halves value = (size << HALF_LEVEL_SHIFT) +
-                   load_base_exponents(at->of[bases_of(moment)] + (uint64_t)i / BLOCK_ELEMENTS);
+    halves value =
+        (size << HALF_LEVEL_SHIFT) + load_base_exponents((const char *)base_of(at, moment, i));
     if (moment == MOMENT1)
         value |= code & 0x8000;
     return widened(unless_zero(value, size));
@@ -142,7 +148,7 @@ LANEWISE halves rounded_sizes(struct line dithered_sizes) {
     return smaller_halves(high_halves(dithered_sizes), (halves){0} + (PLAIN_NAN >> 16));
 }
 
-/* `both` of struct levels, but with m's sign above its level. */
+/* The levels of m and v in the two halves, with m's sign above its level. */
 LANEWISE words signed_levels(words m, words v) {
     return (words)((signed_halves)high_halves((struct line){{m, v}}) >> HALF_LEVEL_SHIFT);
 }
@@ -157,8 +163,7 @@ LANEWISE void store_code_line(const struct buffers *at, int64_t i, struct layout
     const halves lowest = (halves)splat_for_blocks(bases);
     const struct line above = {{(words)((halves)without_signs(levels.of[0]) - lowest),
                                 (words)((halves)without_signs(levels.of[1]) - lowest)}};
-    store_packed_codes(at->of[MOMENT1] + i, at->of[MOMENT2] + i,
-                       layout.moment2 == OPTIM_FORMAT_8BIT, above, levels);
+    store_packed_codes(at->of[MOMENT1] + i, at->of[MOMENT2] + i, layout, above, levels);
     UNROLLED
     for (int64_t block = 0; block < PACKED_BLOCKS; block++)
         store_bases(at, i + block * BLOCK_ELEMENTS, layout, bases[block * PACKED_BATCH]);
@@ -186,9 +191,9 @@ LANEWISE void find_moments(const struct buffers *at, int64_t i, struct layout la
     const struct line vmax = load_moment_line(at, MOMENT2_MAX, i, layout);
     UNROLLED
     for (int k = 0; k < 2; k++) {
-        struct values x = {operand(p, k), operand(g, k), operand(m, k), operand(v, k),
-                           operand(vmax, k)};
-        x = update_moments(x, rule, layout.amsgrad);
+        struct values x = {operand(p, k), operand(g, k),    operand(m, k),
+                           operand(v, k), operand(vmax, k), splat(0)};
+        x = adam(x, rule, layout, UPDATE_MOMENTS);
         line->m.of[k] = bits_of(x.m);
         line->v.of[k] = bits_of(x.v);
         if (layout.amsgrad)
@@ -216,7 +221,7 @@ LANEWISE void divide_and_round(words spread, struct layout layout, const struct 
         const struct values x = {.m = from_bits(line->m.of[k]),
                                  .v = from_bits(line->v.of[k]),
                                  .vmax = layout.amsgrad ? from_bits(line->vmax.of[k]) : splat(0)};
-        line->direction.of[k] = bits_of(direction_of(x, rule, layout.amsgrad));
+        line->direction.of[k] = bits_of(adam(x, rule, layout, FIND_DIRECTION).direction);
         if (has_blocks(layout))
             line->levels.of[k] = signed_levels(
                 dithered(bits_of(x.m), phase.of[k] + rule->moment1_drift, LEVEL_SHIFT),
@@ -245,9 +250,10 @@ LANEWISE bool move_weight_line(const struct buffers *at, int64_t i, struct layou
     if (!is_packed)
         direction = in_order(direction);
     UNROLLED
-    for (int k = 0; k < 2; k++)
-        p.of[k] = bits_of(update_parameters(operand(p, k), from_bits(direction.of[k]), rule,
-                                            has_compact_moments(layout)));
+    for (int k = 0; k < 2; k++) {
+        const struct values x = {.p = operand(p, k), .direction = from_bits(direction.of[k])};
+        p.of[k] = bits_of(adam(x, rule, layout, UPDATE_PARAMETERS).p);
+    }
     if (__builtin_expect(has_nan(p), 0))
         return false;
 
@@ -334,17 +340,13 @@ LANEWISE int64_t update_compact_batch(const struct buffers *at, const struct buf
 
 LANEWISE reals update_full_moments(const struct buffers *at, int64_t i, struct layout layout,
                                    const struct rule *rule) {
-    struct values x = {rule->couples_decay ? flushed(load_weights(at, i, layout)) : splat(0),
-                       load_grad(at->of[GRAD], i, layout),
-                       flushed(load_moment(at, MOMENT1, i, layout)),
-                       flushed(load_moment(at, MOMENT2, i, layout)),
-                       flushed(load_moment(at, MOMENT2_MAX, i, layout))};
-    x = update_moments(x, rule, layout.amsgrad);
-    store_reals(at->of[MOMENT1], i, x.m);
-    store_reals(at->of[MOMENT2], i, x.v);
-    if (layout.amsgrad)
-        store_reals(at->of[MOMENT2_MAX], i, x.vmax);
-    return direction_of(x, rule, layout.amsgrad);
+    const struct layout in_f32 = full_layout(layout.amsgrad);
+    const struct values x = stepped(rule->couples_decay ? load_weights(at, i, layout) : splat(0),
+                                    load_grad(at->of[GRAD], i, layout), load_moments(at, i, in_f32),
+                                    in_f32, rule, UPDATE_MOMENTS);
+    const struct noise noise = no_noise();
+    store_moments(at, i, true, in_f32, &x, &noise, 1);
+    return adam(x, rule, in_f32, FIND_DIRECTION).direction;
 }
 
 /* The moments are stored by now, so this deals with a NaN itself. */
@@ -356,9 +358,10 @@ LANEWISE void move_mastered_line(const struct buffers *at, int64_t line, struct 
     UNROLLED
     for (int64_t half = 0; half < 2; half++) {
         const int64_t i = line + half * LANES;
-        const reals p = flushed(load_weights(at, i, layout));
+        const struct values x = {.p = flushed(load_weights(at, i, layout)),
+                                 .direction = directions[half]};
         const struct noise noise = noise_at(at, i, rule);
-        store_weights(at, i, layout, update_parameters(p, directions[half], rule, false), &noise);
+        store_weights(at, i, layout, adam(x, rule, layout, UPDATE_PARAMETERS).p, &noise);
     }
 }
 
@@ -387,9 +390,9 @@ LANEWISE void update_mastered_batch(const struct buffers *at, const struct buffe
 
 /* -- Both. */
 
-LANEWISE bool has_packed_loop(struct layout layout) {
-    return has_compact_moments(layout) || has_packed_weights(layout);
-}
+#define HAS_PACKED_LOOP(weights, master, moments)                                                  \
+    (((moments) != OPTIM_FORMAT_FULL || (weights) == OPTIM_BF16) &&                                \
+     (PACKED_FORMATS & 1 << (moments)) && (PACKED_FORMATS & 1 << MASTER_ID(master)))
 
 /* update_lines for a variant. It may stop early, and returns how many elements it did. */
 LANEWISE int64_t update_packed_lines(struct buffers at, struct buffers ahead, int64_t count,
@@ -409,8 +412,9 @@ LANEWISE int64_t update_packed_lines(struct buffers at, struct buffers ahead, in
         if (stored < lines)
             return done;
     }
-    if (PACKED_BLOCKS > 1 && done < count)
-        update_lines(advanced(at, layout, done), advanced(ahead, layout, done), LINE_ELEMENTS,
-                     layout, rule);
+    if (PACKED_BLOCKS > 1 && done < count) {
+        prefetch_elements_of(&ahead, done, LINE_ELEMENTS, layout);
+        update_line(&at, done, layout, rule);
+    }
     return count;
 }

@@ -88,15 +88,14 @@ LANEWISE float unless_nan(float x, float /* otherwise */) {
 
 #include "fused/rule.h"
 
-#include "fused/formats.h"
+#include "fused/formats/lanes.h"
 
 #include "fused/float_squares.h"
 
 /* A running sum that is finite only if all the operations gave their proper bits. An infinity or a
  * NaN anywhere else in the rule ends up in one of these values. */
-LANEWISE float add_to_finite_check(float sum, struct values updated, float direction,
-                                   bool amsgrad) {
-    sum = fmaf(direction, updated.p, sum);
+LANEWISE float add_to_finite_check(float sum, struct values updated, bool amsgrad) {
+    sum = fmaf(updated.direction, updated.p, sum);
     /* The root of v would show a v below zero too, but AMSGrad does not take it. */
     return amsgrad && bits_of(updated.v) >= bits_of(INFINITY) ? NAN : sum;
 }

@@ -1,6 +1,6 @@
 /* The kernels' arguments, and their launches. Each launch expects its device to be current.
  *
- * A thread block goes by NVIDIA's other name for it, CTA, since a block is 16 8-bit moments. */
+ * A thread block goes by NVIDIA's other name for it, CTA, since a block is 16 coded moments. */
 #ifndef GPU_KERNELS_KERNELS_CUH
 #define GPU_KERNELS_KERNELS_CUH
 

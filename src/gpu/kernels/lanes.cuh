@@ -66,22 +66,6 @@ LANEWISE void add_products(double *sums, reals a, reals b) {
 
 #include "fused/update.h"
 
-/* For threads that take one element each, in order. The whole warp must call it, even threads that
- * have no element, which give no levels. */
-LANEWISE void finish_block(const struct buffers *at, int64_t i, bool inside, struct layout layout,
-                           struct levels levels) {
-#if PRECISION == 32
-    if (!has_blocks(layout))
-        return;
-    const words highest = largest_halves(levels.both, BLOCK_ELEMENTS);
-    vendor::sync_lanes(); /* all have read the bases that one of them now overwrites */
-    if (inside)
-        store_codes(at, i, layout, levels, bases_for(highest));
-#else
-    (void)at, (void)i, (void)inside, (void)layout, (void)levels;
-#endif
-}
-
 /* Lets a template take the precision as an argument. */
 struct precision {
     using scalar = real;
@@ -95,31 +79,33 @@ struct precision {
         return {rule_from(coefficients), (real)coefficients->ema_share};
     }
 
-    LANEWISE void finish(const struct buffers *at, int64_t i, bool inside, struct layout layout,
-                         const constants *constants, struct levels levels) {
+    /* The whole warp must call these two, with an element for each thread in order. */
+    LANEWISE void update_with(real g, const struct buffers *at, int64_t i, bool inside,
+                              struct layout layout, const constants *constants) {
+        struct values x = {};
+        struct noise noise = no_noise();
+        if (inside) {
+            if (layout.ema)
+                start_ema_lanes(at, i, layout);
+            x = stepped(load_weights(at, i, layout), g, load_moments(at, i, layout), layout,
+                        &constants->rule, ALL_STAGES);
+            if (needs_noise(layout))
+                noise = noise_at(at, i, &constants->rule);
+            store_weights(at, i, layout, x.p, &noise);
+        }
+        if (has_blocks(layout))
+            vendor::sync_lanes(); /* all have loaded the bytes that they share */
+        store_moments(at, i, inside, layout, &x, &noise, 1);
         if (inside && layout.ema)
             update_ema_lanes(at, i, layout, constants->ema_share);
-        finish_block(at, i, inside, layout, levels);
     }
 
     LANEWISE void update(const struct buffers *at, int64_t i, bool inside, struct layout layout,
                          const constants *constants) {
-        struct levels levels = {};
-        if (inside && layout.ema)
-            start_ema_lanes(at, i, layout);
-        if (inside)
-            levels = update_lanes(at, i, layout, &constants->rule);
-        finish(at, i, inside, layout, constants, levels);
-    }
-
-    LANEWISE void update_with(real g, const struct buffers *at, int64_t i, bool inside,
-                              struct layout layout, const constants *constants) {
-        struct levels levels = {};
-        if (inside && layout.ema)
-            start_ema_lanes(at, i, layout);
-        if (inside)
-            levels = update_lanes_with(g, at, i, layout, &constants->rule);
-        finish(at, i, inside, layout, constants, levels);
+        const real g = inside ? load_grad(at->of[GRAD], i, layout) : 0;
+        if (inside && constants->rule.zeroes_grad && layout.grad != NO_GRAD)
+            store_zeros(layout.grad, at->of[GRAD], i);
+        update_with(g, at, i, inside, layout, constants);
     }
 
     LANEWISE void move_ema(const struct buffers *at, int64_t i, struct layout layout,

@@ -81,11 +81,9 @@ LANEWISE float update_pair(const struct buffers *held, int i, struct layout layo
     struct noise noise[2];
     UNROLLED
     for (int k = 0; k < 2; k++) {
-        struct values x = {p.of[k], g.of[k], m.of[k], v.of[k], vmax.of[k]};
-        x = update_moments(x, rule, layout.amsgrad);
-        const float direction = direction_of(x, rule, layout.amsgrad);
-        x.p = update_parameters(x.p, direction, rule, has_compact_moments(layout));
-        sum = add_to_finite_check(sum, x, direction, layout.amsgrad);
+        const struct values x =
+            adam({p.of[k], g.of[k], m.of[k], v.of[k], vmax.of[k], 0}, rule, layout, ALL_STAGES);
+        sum = add_to_finite_check(sum, x, layout.amsgrad);
         p.of[k] = x.p, m.of[k] = x.m, v.of[k] = x.v, vmax.of[k] = x.vmax;
         noise[k] = noise_at(held, i + k, rule);
     }

@@ -1,4 +1,4 @@
-/* The narrow formats of fused/formats.h, two elements to a register. Taken one at a time, their
+/* The narrow formats of fused/formats, two elements to a register. Taken one at a time, their
  * shifts and masks would cost more than the rule does. The tests hold these to those, bit for bit.
  *
  * Each works on buffers in registers, and on elements i and i + 1 for an even i. */
@@ -45,7 +45,8 @@ LANEWISE pair load_weight_pair(const struct buffers *held, int i, struct layout 
     UNROLLED
     for (int k = 0; k < 2; k++) {
         if (has_f32_master(layout))
-            p.of[k] = with_master(p.of[k], load_reals(held->of[MASTER], i + k), layout);
+            p.of[k] = with_master(p.of[k], load_reals(held->of[MASTER], i + k), layout.weights,
+                                  has_stochastic_weights(layout));
         else if (has_split_master(layout))
             p.of[k] = from_bits(bits_of(p.of[k]) + remainder_of(held, i + k, layout));
     }

@@ -68,6 +68,12 @@ LANEWISE words largest_halves(words x, int sharers, unsigned lanes = vendor::ALL
     return x;
 }
 
+constexpr int BLOCK_VECTORS = 1;
+
+LANEWISE uint32_t largest_in_block(words x) {
+    return largest_halves(x, BLOCK_ELEMENTS);
+}
+
 LANEWISE words load_u8(const char *buffer, int64_t i) {
     return read_at<uint8_t>(buffer, i);
 }
@@ -76,9 +82,18 @@ LANEWISE void store_u8(char *buffer, int64_t i, words x) {
     write_at(buffer, i, (uint8_t)x);
 }
 
-LANEWISE void store_u8_halves(char *low, char *high, int64_t i, words x) {
-    store_u8(low, i, x);
-    store_u8(high, i, x >> 16);
+LANEWISE words load_u4(const char *buffer, int64_t i) {
+    return load_u8(buffer, i >> 1) >> (i & 1) * 4 & 15U;
+}
+
+/* An even element stores the byte that it shares with the next. The whole warp must call this. */
+LANEWISE words for_store_u4(words x) {
+    return x | vendor::from_partner_lane(x, 1) << 4;
+}
+
+LANEWISE void store_u4(char *buffer, int64_t i, words x) {
+    if (i % 2 == 0)
+        store_u8(buffer, i >> 1, x);
 }
 
 LANEWISE words load_u16(const char *buffer, int64_t i) {

@@ -11,15 +11,28 @@ template <class Unit> LANEWISE void gather_units(const struct gather &gather) {
             write_at(gather.to, i, read_at<Unit>(gather.from, source * width + i % width));
 }
 
+/* A thread takes an element. */
+LANEWISE void gather_moments(const struct gather &gather) {
+    const int64_t width = gather.row_width, count = gather.rows * width;
+    const f32::noise noise = f32::no_noise();
+    for (int64_t i = first_of_thread(); i - i % vendor::WARP_LANES < count;
+         i += threads_in_grid()) {
+        const int64_t source = i < count ? source_of(&gather, i / width) : -1;
+        f32::values x = {};
+        if (source >= 0)
+            x = f32::load_moments(&gather.old_moments, source * width + i % width, gather.layout);
+        f32::store_moments(&gather.new_moments, i, i < count, gather.layout, &x, &noise, 1);
+    }
+}
+
 /* Without the 1, ptxas spills. */
 static __global__ void __launch_bounds__(CTA_THREADS, 1)
     gather_kernel(const __grid_constant__ struct gather gather) {
     const uintptr_t offsets = reinterpret_cast<uintptr_t>(gather.to) |
                               reinterpret_cast<uintptr_t>(gather.from) |
                               (uintptr_t)gather.row_bytes;
-    if (gather.to_bases)
-        for (int64_t i = first_of_thread(); i < blocks_to_gather(&gather); i += threads_in_grid())
-            gather_block(&gather, i);
+    if (!gather.to)
+        gather_moments(gather);
     else if (offsets % sizeof(uint32_t) == 0)
         gather_units<uint32_t>(gather);
     else
@@ -31,9 +44,8 @@ optim_status load_rearranging_kernels() {
 }
 
 optim_status launch_gather(const struct gather &gather, void *stream) {
-    const int64_t threads =
-        gather.to_bases ? blocks_to_gather(&gather) : gather.rows * gather.row_bytes;
-    return vendor::launch(gather_kernel, ctas_for_elements(threads), CTA_THREADS, gather, stream);
+    return vendor::launch(gather_kernel, ctas_for_elements(units_to_gather(&gather)), CTA_THREADS,
+                          gather, stream);
 }
 
 } // namespace gpu

@@ -57,8 +57,9 @@ def check_metadata(path: Path) -> None:
 
 def samples() -> list[Path]:
     """Those that hold one step with GRADIENT."""
-    paths = sorted(set(FOLDER.glob("v[12]_*.safetensors")) - {FOLDER / "v2_zero_ema.safetensors"})
-    assert len(paths) == 12
+    others = {FOLDER / "v2_zero_ema.safetensors", FOLDER / "v3_lazy_ema.safetensors"}
+    paths = sorted(set(FOLDER.glob("v[123]_*.safetensors")) - others)
+    assert len(paths) == 17
     return paths
 
 

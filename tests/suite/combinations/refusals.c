@@ -21,14 +21,14 @@
     {                                                                                              \
         "f64 weights have a bf16 or 8-bit moment.",                                                \
             {[WEIGHT_TYPE] = TYPE(OPTIM_F64), [moment] = COMPACT}, UNSUPPORTED,                    \
-            "f64 weights cannot have bf16 or 8-bit moments"                                        \
+            "f64 weights cannot have compact moments"                                              \
     }
 #define CUT_BLOCKS(...)                                                                            \
     {                                                                                              \
         "A sparse tensor or a linear layer has an 8-bit moment, and rows whose width is no "       \
         "multiple of 16.",                                                                         \
             {[WIDTH] = IS(ODD_WIDTH), __VA_ARGS__}, UNSUPPORTED,                                   \
-            "8-bit moments need a multiple of 16"                                                  \
+            "8bit moments need a multiple of 16"                                                   \
     }
 #define UNMEASURED(option)                                                                         \
     {                                                                                              \

@@ -1,11 +1,7 @@
-/* What fused/formats.h is to f32. An f64 tensor has one format, so most arguments go unused. */
+/* What lanes.h is to f32. An f64 tensor has one format, so most arguments go unused. */
 
 struct noise {
     int none;
-};
-
-struct levels {
-    words both, sign;
 };
 
 LANEWISE struct noise no_noise(void) {
@@ -42,8 +38,10 @@ LANEWISE void store_weights(const struct buffers *at, int64_t i, struct layout l
     store_as(layout.weights, at->of[WEIGHTS], i, x);
 }
 
-LANEWISE reals load_moment(const struct buffers *at, int moment, int64_t i, struct layout layout) {
-    return uses(layout, moment) ? load_reals(at->of[moment], i) : splat(0);
+LANEWISE reals load_moment(const struct buffers *at, int moment, int64_t i, int format,
+                           reals unit) {
+    (void)unit;
+    return format == OPTIM_FORMAT_NONE ? splat(0) : load_reals(at->of[moment], i);
 }
 
 LANEWISE reals moment1_to_store(struct values x, struct layout layout) {
@@ -51,9 +49,11 @@ LANEWISE reals moment1_to_store(struct values x, struct layout layout) {
     return x.m;
 }
 
-LANEWISE void store_moment(const struct buffers *at, int moment, int64_t i, struct layout layout,
-                           reals x, const struct noise *noise, struct levels *levels) {
-    (void)noise, (void)levels;
-    if (uses(layout, moment))
-        store_reals(at->of[moment], i, x);
+LANEWISE void store_moments(const struct buffers *at, int64_t i, bool inside, struct layout layout,
+                            const struct values *x, const struct noise *noise, int vectors) {
+    (void)noise, (void)vectors;
+    UNROLLED
+    for (int moment = MOMENT1; moment <= MOMENT2_MAX; moment++)
+        if (inside && uses(layout, moment))
+            store_reals(at->of[moment], i, value_of(*x, moment));
 }

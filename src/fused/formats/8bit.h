@@ -1,0 +1,51 @@
+/* An 8-bit moment is a float cut to three bits of fraction: a "level", eight to an octave. Its code
+ * is the level less that of the block's base octave. The grid never moves, so only what falls below
+ * a block's reach is changed by its neighbours.
+ *
+ * A part of fused/formats/lanes.h, so it has no guard. */
+
+enum { LEVEL_SHIFT = 20 };
+
+/* How many octaves lie between a block's base and its largest value. */
+enum { MOMENT1_REACH = 15, MOMENT2_REACH = 31 };
+
+LANEWISE reals load_8bit(struct coding c) {
+    const words size = c.moment == MOMENT1 ? c.code & 0x7fU : c.code;
+    const words sign = c.moment == MOMENT1 ? c.code << 24 & 0x80000000U : splat_word(0);
+    return choose(size == 0U, splat(0), from_bits(((size << LEVEL_SHIFT) + (c.base << 23)) | sign));
+}
+
+LANEWISE words level_of(struct coding c) {
+    return dithered(bits_of(magnitude(c.value)), c.noise, LEVEL_SHIFT) >> LEVEL_SHIFT;
+}
+
+LANEWISE words base_8bit(struct coding c) {
+    const words reach = splat_word(c.moment == MOMENT1 ? MOMENT1_REACH : MOMENT2_REACH);
+    return larger_halves(level_of(c) >> 3, reach) - reach;
+}
+
+/* Below the base, m becomes zero, and a v that is not zero takes the lowest code: both can only
+ * shorten a step. */
+LANEWISE words store_8bit(struct coding c) {
+    const words level = level_of(c), base = c.base << 3;
+    if (c.moment == MOMENT1)
+        return (larger_halves(level, base) - base) | (bits_of(c.value) >> 24 & 0x80U);
+    const words unless_zero = (level + 0x7ffU) >> 11;
+    return larger_halves(level, base + unless_zero) - base;
+}
+
+/* -- The packed loops and kernels keep m's level in the low half of a word, and v's in the high. */
+
+/* The levels of a block's two bases, from the larger_halves of all its levels. */
+LANEWISE words bases_for(words highest) {
+    const words reach = splat_word(MOMENT2_REACH * 8U << 16 | MOMENT1_REACH * 8U);
+    return larger_halves(highest & 0x07f807f8U, reach) - reach;
+}
+
+LANEWISE void store_bases(const struct buffers *at, int64_t i, struct layout layout,
+                          uint32_t bases) {
+    if (layout.moment1 == OPTIM_FORMAT_8BIT)
+        *base_of(at, MOMENT1, i) = (uint8_t)(bases >> 3);
+    if (layout.moment2 == OPTIM_FORMAT_8BIT)
+        *base_of(at, MOMENT2, i) = (uint8_t)(bases >> 19);
+}
