@@ -275,15 +275,17 @@ print_timings() {
     done
 }
 
+lines_within() { awk -v room="$1" '(room -= length + 1) >= 0'; }
+
 # report VERDICT: it is under 8,000 characters.
 report() {
     {
         printf '\n%s\n' "$title"
-        grep -v '^[^ ]*  *passed ' "$logs/rows" | cut -c 1-100 | head -c 1500
+        grep -v '^[^ ]*  *passed ' "$logs/rows" | cut -c 1-100 | lines_within 1500
         printf '\nPassed:%s\n\n' "$(name_stages passed)"
-        [ ! -f "$logs/self-check.log" ] || print_timings | head -c 3800
+        [ ! -f "$logs/self-check.log" ] || print_timings | lines_within 3800
         echo
-        print_failures 1200 | head -c 1600
+        print_failures 1200 | lines_within 1600
         printf '\nAll logs are in %s.\n%s\n' "$archive" "$1"
     } | tee "$logs/report.txt"
     pack_logs
