@@ -120,8 +120,8 @@ test-gpu-check: ## test gpu-check's verdicts against mock programs
 
 # -- The tables in the docs that are generated, and the checks of the docs.
 
-# MPI is optional, so the page on it is checked with its tests.
-MPI_PAGES := docs/mpi.md
+# MPI is optional, so the page that uses it is checked with its tests.
+MPI_PAGES := docs/sharding.md
 DOCS_TOOLS = LIBRARY='$(USE_LIBRARY)' COMPILE='$(CC) -std=c11 -Wall -Wextra -Wpedantic -Werror \
     $(CFLAGS) -Iinclude -Itests/docs $(EMULATOR_INCLUDE) $(OPENBLAS_FLAGS)'
 
