@@ -93,8 +93,9 @@ typedef enum optim_master {
     OPTIM_MASTER_SPLIT16 = 3,    /* a 2-byte remainder, which gives exactly the f32 copy's values */
     OPTIM_MASTER_SPLIT8 = 4,     /* a 1-byte remainder, rounded stochastically */
     OPTIM_MASTER_STOCHASTIC = 5, /* no master; the weights are rounded stochastically */
-    /* An f32 copy, from which the weights are rounded stochastically, as in llm.c. It stands while
-     * its weight is either of its two neighbours, where OPTIM_MASTER_F32 needs the nearest. */
+    /* An f32 copy, from which the weights are rounded stochastically, as in llm.c. The copy is
+     * kept if the weight is one of the two bf16 values next to it. OPTIM_MASTER_F32 keeps it only
+     * if the weight is the nearer one. */
     OPTIM_MASTER_F32_STOCHASTIC = 6
 } optim_master;
 

@@ -66,7 +66,7 @@ static void check_known_answer(struct check *check) {
     for (int i = 0; i < COUNT && !fault; i++) {
         const double actual = (double)((float *)(arena.on_host + arena.buffers[0].first))[i];
         const double lr = trial.config.lr;
-        double known = (double)i / COUNT;
+        double known = (double)i / (double)COUNT;
         for (int step = 0; step < STEPS; step++)
             known = known * (1 - lr * trial.config.weight_decay) - (i % 2 ? lr : -lr);
         if (!(fabs(actual - known) <= 1e-5)) {
