@@ -207,6 +207,56 @@ Test(format_table, every_mix_resumes_bit_for_bit_and_loads_to_and_from_f32) {
     for_each_mix(resume_and_convert, device_options());
 }
 
+static void load_into_more_rows(struct mix mix, optim_context_options options) {
+    struct subject run = begin(mix, options, WIDTH), grown = begin(mix, options, WIDTH);
+    train(&run, 0, 2);
+    struct tape tape = saved(&run);
+    int64_t *from = shuffle_rows(&grown);
+    for (int64_t i = 0; i < grown.count; i++)
+        from[i] = i < run.count ? i : -1;
+    OK(LOAD(grown.optimizer, &tape, .allow_growth = true));
+    expect_moments(&grown, run.optimizer, from, 0);
+
+    struct subject narrow = begin(mix, options, BLOCK_ELEMENTS);
+    REFUSED(LOAD(narrow.optimizer, &tape, .allow_growth = true), OPTIM_ERROR_MISMATCH, "count");
+    end(&run);
+    end(&grown);
+    end(&narrow);
+}
+
+Test(format_table, every_mix_loads_into_a_tensor_that_has_grown) {
+    for_each_mix(load_into_more_rows, device_options());
+}
+
+/* A table that lists every row has the bytes of a dense tensor. */
+static void step_rows(struct mix mix, optim_context_options options) {
+    struct subject dense = begin(mix, options, BLOCK_ELEMENTS);
+    struct subject table = begin(mix, options, BLOCK_ELEMENTS);
+    int64_t indices[ROWS];
+    for (int64_t row = 0; row < ROWS; row++)
+        indices[row] = row;
+    OK(optim_destroy(table.optimizer));
+    OK(optim_create(table.context, &table.config, &table.optimizer));
+    OK(optim_add(
+        table.optimizer,
+        &(optim_tensor){OPTIM_TENSOR_INIT, .name = "w", .data = table.weights, .count = table.count,
+                        .sparsity = OPTIM_SPARSE, .row_width = BLOCK_ELEMENTS,
+                        .rows = &(optim_rows){OPTIM_ROWS_INIT,
+                                              .indices = make_copy(indices, sizeof indices),
+                                              .values = table.grad, .count = ROWS},
+                        .moment1_format = mix.moment1, .moment2_format = mix.moment2},
+        NULL));
+    train(&dense, 0, 2);
+    train(&table, 0, 2);
+    expect_same_bytes(&table, &dense);
+    end(&dense);
+    end(&table);
+}
+
+Test(format_table, every_mix_steps_sparse_rows_as_it_does_a_dense_gradient) {
+    for_each_mix(step_rows, device_options());
+}
+
 /* Whole blocks move as they are, and others are stored anew. */
 static void resize(struct mix mix, optim_context_options options) {
     for (int64_t width = BLOCK_ELEMENTS; width <= WIDTH; width += WIDTH - BLOCK_ELEMENTS) {

@@ -149,6 +149,31 @@ static void compare_variants_of(optim_isa isa) {
 
 TEST_VECTOR_ISAS(isa_variants, match_the_portable_loop, compare_variants_of)
 
+/* Each variant's weights and v, with any gradient and m. */
+static void compare_mixes(optim_context_options options, int rounds) {
+    optim_context *context = make_context(options);
+    uint64_t seed = 1;
+    for (int round = 0; round < rounds; round++) {
+        struct layout layout = layout_of_variant(round % VARIANT_COUNT);
+        layout.grad = (uint8_t[]){OPTIM_F32, OPTIM_F16, OPTIM_BF16}[random_below(&seed, 3)];
+        layout.moment1 = (uint8_t)(OPTIM_FORMAT_FULL + random_below(&seed, 3));
+        set_scene("%s, round %d", optim_isa_name(options.isa), round);
+        compare(context, layout, ranges[random_below(&seed, LENGTH(ranges))], (uint64_t)round);
+    }
+    optim_context_destroy(context);
+}
+
+Test(variants, other_mixes_match_the_portable_loop_too) {
+    compare_mixes(device_options(), VARIANT_COUNT);
+}
+
+static void compare_mixes_of(optim_isa isa) {
+    compare_mixes((optim_context_options){OPTIM_CONTEXT_OPTIONS_INIT, .isa = isa},
+                  20 * VARIANT_COUNT);
+}
+
+TEST_VECTOR_ISAS(isa_variants, other_mixes_match_the_portable_loop, compare_mixes_of)
+
 /* Only damaged state has a v below zero. */
 Test(variants, a_second_moment_of_minus_zero_is_stored_as_the_portable_loop_stores_it) {
     optim_context *context = make_context(device_options());
