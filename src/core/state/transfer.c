@@ -16,13 +16,12 @@ struct piece {
     float values[PIECE_ELEMENTS];
 };
 
-bool is_needed_for(struct layout layout, int buffer, int other) {
+static bool is_needed_for(struct layout layout, int buffer, int other) {
     if (buffer == MASTER)
         return other == WEIGHTS || (other == MASTER && uses(layout, MASTER));
-    const int lowest = first_coded_with(layout, buffer), highest = last_coded_with(layout, buffer);
-    if (holds_bases(other))
-        return is_needed_for(layout, buffer, kind_in(other)->buffer) && uses(layout, other);
-    return other >= lowest && other <= highest;
+    const int owner = holds_bases(other) ? kind_in(other)->buffer : other;
+    return uses(layout, other) && owner >= first_coded_with(layout, buffer) &&
+           owner <= last_coded_with(layout, buffer);
 }
 
 void stage_for(struct layout layout, int buffer, struct staged *staged) {

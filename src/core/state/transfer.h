@@ -10,11 +10,9 @@ enum direction { READ, WRITE };
 /* What is converted at once. */
 enum { PIECE_ELEMENTS = 2048 };
 
-/* Whether a buffer's values cannot be loaded or stored without another buffer: the weights for a
- * master, and for a moment its bases and the moments that it is coded together with. */
-bool is_needed_for(struct layout layout, int buffer, int other);
-
-/* Room on the host for a piece of all that one buffer needs. The others in `at` are NULL. */
+/* Room on the host for a piece of all that one buffer needs to be loaded or stored: the weights for
+ * a master, and for a moment its bases and the moments that it is coded together with. The others
+ * in `at` are NULL. */
 struct staged {
     struct buffers at;
     float codes[MOMENT2_MAX - MOMENT1 + 1][PIECE_ELEMENTS];

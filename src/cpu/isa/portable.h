@@ -89,7 +89,7 @@ LANEWISE words larger_halves(words a, words b) {
     typedef int16_t halves __attribute__((vector_size(VECTOR_BYTES)));
     halves x = (halves)a, y = (halves)b;
     for (int half = 0; half < 2 * LANES; half++) /* compilers make one instruction of this */
-        x[half] = x[half] > y[half] ? x[half] : y[half];
+        x[half] = (int16_t)(x[half] > y[half] ? x[half] : y[half]);
     return (words)x;
 }
 
