@@ -75,6 +75,25 @@ LANEWISE bool has_packed_weights(struct layout layout) {
     return layout.weights == OPTIM_BF16;
 }
 
+LANEWISE struct line load_other_weights(const struct buffers *at, int64_t i, struct layout layout) {
+    if (layout.master == OPTIM_MASTER_F32)
+        return (struct line){
+            {bits_of(load_f32_master(weights_at_element(at, i, OPTIM_F16))),
+             bits_of(load_f32_master(weights_at_element(at, i + LANES, OPTIM_F16)))}};
+    return (struct line){{bits_of(load_as(layout.weights, at->of[WEIGHTS], i)),
+                          bits_of(load_as(layout.weights, at->of[WEIGHTS], i + LANES))}};
+}
+
+LANEWISE void store_other_weights(const struct buffers *at, int64_t i, struct layout layout,
+                                  struct line x) {
+    UNROLLED
+    for (int64_t k = 0; k < 2; k++) {
+        store_as(layout.weights, at->of[WEIGHTS], i + k * LANES, from_bits(x.of[k]));
+        if (layout.master == OPTIM_MASTER_F32)
+            store_reals(at->of[MASTER], i + k * LANES, from_bits(x.of[k]));
+    }
+}
+
 /* nearest_bf16, for the halves of a number. */
 LANEWISE halves nearest_halves(halves low, halves high) {
     return high + (mean_halves(low, (high & 1) + 0x7ffe) >> 15);
@@ -90,8 +109,10 @@ LANEWISE struct line with_master_line(halves weights, struct line master, struct
 }
 
 LANEWISE struct line load_weight_line(const struct buffers *at, int64_t i, struct layout layout) {
-    if (!has_packed_weights(layout))
-        return parted(load_weights(at, i, layout), load_weights(at, i + LANES, layout));
+    if (!has_packed_weights(layout)) {
+        const struct line p = load_other_weights(at, i, layout);
+        return parted(from_bits(p.of[0]), from_bits(p.of[1]));
+    }
     const halves weights = load_halves(at->of[WEIGHTS], i);
     if (!uses(layout, MASTER))
         return widened(weights);
@@ -244,9 +265,7 @@ LANEWISE void divide_and_round(words spread, struct layout layout, const struct 
 LANEWISE bool move_weight_line(const struct buffers *at, int64_t i, struct layout layout,
                                const struct rule *rule, struct line direction, struct line phase) {
     const bool is_packed = has_packed_weights(layout);
-    struct line p = is_packed ? load_weight_line(at, i, layout)
-                              : (struct line){{bits_of(load_weights(at, i, layout)),
-                                               bits_of(load_weights(at, i + LANES, layout))}};
+    struct line p = is_packed ? load_weight_line(at, i, layout) : load_other_weights(at, i, layout);
     if (!is_packed)
         direction = in_order(direction);
     UNROLLED
@@ -257,13 +276,10 @@ LANEWISE bool move_weight_line(const struct buffers *at, int64_t i, struct layou
     if (__builtin_expect(has_nan(p), 0))
         return false;
 
-    const struct noise noise = no_noise();
-    if (is_packed) {
+    if (is_packed)
         store_weight_line(at, i, layout, p, phase, rule);
-    } else {
-        store_weights(at, i, layout, from_bits(p.of[0]), &noise);
-        store_weights(at, i + LANES, layout, from_bits(p.of[1]), &noise);
-    }
+    else
+        store_other_weights(at, i, layout, p);
     return true;
 }
 
