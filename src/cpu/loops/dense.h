@@ -6,8 +6,7 @@ enum {
     /* The hardware prefetcher stops at each page, and knows nothing of the next tensor. */
     PREFETCH_ELEMENTS = 512 / sizeof(real),
     /* The hardware gets no hold on a run this short, so the whole of the next is prefetched. */
-    SHORT_RUN_ELEMENTS = PAGE_BYTES / sizeof(real),
-    EMA_TILE_ELEMENTS = 1024 / sizeof(real)
+    SHORT_RUN_ELEMENTS = PAGE_BYTES / sizeof(real)
 };
 
 /* Defines a function that gives `loop` the first `count` elements of a run, and has their last part
@@ -66,7 +65,7 @@ VARIANT_BODY int64_t update_unpacked(const struct run *run, int64_t count,
                                      struct layout layout) {
     struct rule rule = plain_rule_from(coefficients, layout);
     /* The shortest loops get a copy without this flag, whose test costs them up to a third. */
-    if (same_layout(layout, full_layout(layout.amsgrad)) && !rule.is_cautious) {
+    if (!uses(layout, MASTER) && !needs_noise(layout) && !rule.is_cautious) {
         rule.is_cautious = false;
         return sweep_lines(run, count, layout, &rule);
     }
@@ -176,13 +175,26 @@ LANEWISE void run_fastest_loop(const struct run *run, int64_t count,
     }
 }
 
-LANEWISE void update_ema_lines(struct buffers at, const char *ahead, int64_t count,
-                               struct layout layout, reals share) {
+LANEWISE void update_ema_tile(const struct buffers *at, const char *ahead, int64_t count,
+                              struct layout layout, reals share) {
+    struct buffers plain = {.of = {[WEIGHTS] = at->of[WEIGHTS], [EMA] = at->of[EMA]}};
+#if PRECISION == 32
+    struct tile tile;
+    if (layout.weights != DTYPE) {
+        tile.at = at;
+        tile.layout = layout;
+        place_tile(&tile, 0, count, WEIGHTS, WEIGHTS);
+        load_weight_tile(&tile);
+        plain.of[WEIGHTS] = tile.values[WEIGHTS];
+    }
+#else
+    (void)layout;
+#endif
     for (int64_t i = 0; i < count; i += LINE_ELEMENTS) {
         __builtin_prefetch((const void *)((uintptr_t)ahead + (uintptr_t)i * sizeof(real)));
         UNROLLED
         for (int64_t k = 0; k < LINE_VECTORS; k++)
-            update_ema_lanes(&at, i + k * LANES, layout, share);
+            update_ema_lanes(&plain, i + k * LANES, full_layout(false), share);
     }
 }
 
@@ -192,17 +204,14 @@ static __attribute__((noinline)) void update_with_ema(const struct run *run, int
                                                       const struct coefficients *coefficients) {
     const reals share = splat((real)coefficients->ema_share);
     struct run tile = *run;
-    for (int64_t done = 0; done < count; done += EMA_TILE_ELEMENTS) {
-        const int64_t here = lesser(count - done, EMA_TILE_ELEMENTS);
+    for (int64_t done = 0; done < count; done += TILE_ELEMENTS) {
+        const int64_t here = lesser(count - done, TILE_ELEMENTS);
         tile.next = done + here < count ? advanced(tile.buffers, run->layout, here) : run->next;
         if (coefficients->starts_ema || has_unstarted_end(tile.buffers.of[EMA], here, run->layout))
             for (int64_t i = 0; i < here; i += LANES)
                 start_ema_lanes(&tile.buffers, i, run->layout);
         run_fastest_loop(&tile, here, coefficients);
-        if (run->layout.weights == DTYPE)
-            update_ema_lines(tile.buffers, tile.next.of[EMA], here, full_layout(false), share);
-        else
-            update_ema_lines(tile.buffers, tile.next.of[EMA], here, run->layout, share);
+        update_ema_tile(&tile.buffers, tile.next.of[EMA], here, run->layout, share);
         tile.buffers = tile.next;
     }
 }

@@ -222,14 +222,17 @@ LANEWISE void find_moments(const struct buffers *at, int64_t i, struct layout la
     }
 }
 
-/* With `couples_decay` as a constant, the usual loop loads no weights and spills nothing. */
-LANEWISE void find_all_moments(const struct buffers *at, int64_t first, int64_t lines,
-                               struct layout layout, struct rule rule, bool couples_decay,
-                               struct pending_line *batch) {
+/* With `couples_decay` as a constant, the usual loop loads no weights and spills nothing. It has
+ * registers for the prefetches, which the next pass lacks. */
+LANEWISE void find_all_moments(const struct buffers *at, const struct buffers *ahead, int64_t first,
+                               int64_t lines, struct layout layout, struct rule rule,
+                               bool couples_decay, struct pending_line *batch) {
     rule.couples_decay = couples_decay;
     ROLLED
-    for (int64_t k = 0; k < lines; k++)
+    for (int64_t k = 0; k < lines; k++) {
+        prefetch_elements_of(ahead, first + k * PACKED_ELEMENTS, PACKED_ELEMENTS, layout);
         find_moments(at, first + k * PACKED_ELEMENTS, layout, &rule, &batch[k]);
+    }
 }
 
 /* The rounding fills the time that the divider takes. */
@@ -313,14 +316,15 @@ LANEWISE int64_t update_compact_batch(const struct buffers *at, const struct buf
     words highest[PACKED_BATCH];
     uint32_t bases[PACKED_BLOCKS][PACKED_BATCH];
     if (!HAS_SPARE_REGISTERS && rule->couples_decay)
-        find_all_moments(at, first, lines, layout, *rule, true, batch);
+        find_all_moments(at, ahead, first, lines, layout, *rule, true, batch);
     else if (!HAS_SPARE_REGISTERS)
-        find_all_moments(at, first, lines, layout, *rule, false, batch);
+        find_all_moments(at, ahead, first, lines, layout, *rule, false, batch);
 
     words spread = spread_at(at, first, 2 * lane_indices(), rule), highest_of_all = splat_word(0);
     ROLLED
     for (int64_t k = 0; k < lines; k++, spread += PACKED_ELEMENTS * PHASE_SPREAD) {
-        prefetch_elements_of(ahead, first + k * PACKED_ELEMENTS, PACKED_ELEMENTS, layout);
+        if (HAS_SPARE_REGISTERS)
+            prefetch_elements_of(ahead, first + k * PACKED_ELEMENTS, PACKED_ELEMENTS, layout);
         if (HAS_SPARE_REGISTERS)
             find_moments(at, first + k * PACKED_ELEMENTS, layout, rule, &batch[k]);
         divide_and_round(spread, layout, rule, &batch[k]);
