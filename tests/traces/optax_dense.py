@@ -7,13 +7,13 @@ import jax
 import numpy as np
 import optax
 from dense_inputs import dense_gradients, dense_inputs, dense_trace
-from recording import Arrays, Case, Hyper, at_checkpoints, hypers, prefixed, warm_cosine, write
+from recording import Arrays, Case, Hyper, hypers, warm_cosine, with_results, write
 
 
-def run(inputs: Arrays, case: Case) -> Iterator[Arrays]:
-    weights = inputs["start"].astype("float64")
+def run(inputs: Arrays, case: Case, dtype: str) -> Iterator[Arrays]:
+    weights = inputs["start"].astype(dtype)
     state = optax.adamw(0).init(weights)
-    for hyper, grad in zip(hypers(inputs, case), dense_gradients(inputs, "float64"), strict=True):
+    for hyper, grad in zip(hypers(inputs, case), dense_gradients(inputs, dtype), strict=True):
         rule = optax.adamw(hyper.lr, hyper.beta1, hyper.beta2, hyper.eps, weight_decay=hyper.decay)
         updates, state = rule.update(grad, state, weights)
         weights = optax.apply_updates(weights, updates)
@@ -27,10 +27,7 @@ def main() -> None:
     schedule = [Hyper(lr, *phases[t // 150]) for t, lr in enumerate(warm_cosine(300, 2e-3))]
     cases = [Case(decoupled=True, decay=decay) for decay in (False, True)]
     inputs = dense_inputs(schedule, cases, checkpoints=(2, 70, 300), n=19)
-    results: Arrays = {}
-    for index, case in enumerate(cases):
-        results |= prefixed(f"{index}.f64", at_checkpoints(inputs, run(inputs, case)))
-    write("optax_dense", "optax", dense_trace(inputs | results))
+    write("optax_dense", "optax", dense_trace(with_results(inputs, run)))
 
 
 if __name__ == "__main__":

@@ -12,18 +12,7 @@ from itertools import product
 import numpy as np
 import paddle
 from dense_inputs import dense_gradients, dense_inputs, dense_trace
-from recording import (
-    Array,
-    Arrays,
-    Case,
-    Hyper,
-    at_checkpoints,
-    hypers,
-    prefixed,
-    stacked,
-    warm_cosine,
-    write,
-)
+from recording import Array, Arrays, Case, Hyper, hypers, stacked, warm_cosine, with_results, write
 
 STATE_NAMES = {"m": "moment1", "v": "moment2", "vmax": "moment2_max"}
 
@@ -72,10 +61,7 @@ def main() -> None:
     schedule = [Hyper(lr, eps=eps[t // 100], decay=decay) for t, lr in enumerate(rates)]
     cases = [Case(*flags) for flags in product((False, True), repeat=3)]
     inputs = dense_inputs(schedule, cases, checkpoints=(2, 70, 180, 300), n=35)
-    results: Arrays = {}
-    for index, case in enumerate(cases):
-        results |= prefixed(f"{index}.f64", at_checkpoints(inputs, run(inputs, case, "float64")))
-    write("paddle_dense", "paddlepaddle", dense_trace(inputs | results))
+    write("paddle_dense", "paddlepaddle", dense_trace(with_results(inputs, run)))
 
 
 if __name__ == "__main__":

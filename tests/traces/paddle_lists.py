@@ -20,10 +20,9 @@ from recording import (
     Arrays,
     Case,
     Hyper,
-    at_checkpoints,
     hypers,
-    prefixed,
     warm_cosine,
+    with_results,
     write,
 )
 
@@ -57,23 +56,18 @@ def run_fused(inputs: Arrays, case: Case, dtype: str) -> Iterator[Arrays]:
         yield {name: np.stack([x.numpy() for x in tensors]) for name, tensors in state.items()}
 
 
-def record_merged() -> None:
-    cases = [Case(amsgrad=a, decay=d) for a, d in product((False, True), repeat=2)]
-    trace = inputs_for(cases)
-    for (index, case), (name, dtype) in product(enumerate(cases), PRECISIONS.items()):
-        states = paddle_dense.run(trace, case, dtype, use_multi_tensor=name == "f32")
-        trace |= prefixed(f"{index}.{name}", at_checkpoints(trace, states))
-    write("paddle_merged", "paddlepaddle", dense_trace(trace))
+def run_merged(inputs: Arrays, case: Case, dtype: str) -> Iterator[Arrays]:
+    return paddle_dense.run(inputs, case, dtype, use_multi_tensor=dtype == "float32")
 
 
-def record_fused() -> None:
-    cases = [Case(decoupled=w, amsgrad=a, decay=w) for w, a in product((False, True), repeat=2)]
-    trace = inputs_for(cases)
-    for (index, case), (name, dtype) in product(enumerate(cases), PRECISIONS.items()):
-        trace |= prefixed(f"{index}.{name}", at_checkpoints(trace, run_fused(trace, case, dtype)))
-    write("paddle_fused", "paddlepaddle", dense_trace(trace))
+def main() -> None:
+    flags = list(product((False, True), repeat=2))
+    merged = [Case(amsgrad=a, decay=d) for a, d in flags]
+    fused = [Case(decoupled=w, amsgrad=a, decay=w) for w, a in flags]
+    for name, cases, run in (("merged", merged, run_merged), ("fused", fused, run_fused)):
+        recorded = with_results(inputs_for(cases), run, PRECISIONS)
+        write(f"paddle_{name}", "paddlepaddle", dense_trace(recorded))
 
 
 if __name__ == "__main__":
-    record_merged()
-    record_fused()
+    main()

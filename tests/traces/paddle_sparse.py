@@ -11,20 +11,21 @@ f64, laid out as sparse_inputs.py says, with AMSGrad off and on.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import paddle
 from paddle_dense import make_optimizer, make_weights, state_of, step
-from recording import Arrays, Case, at_checkpoints, hypers, prefixed, write
+from recording import Arrays, Case, hypers, with_results, write
 from sparse_inputs import ROW_COUNT, sparse_gradients, sparse_inputs, sparse_trace
 
 NOT_LAZY, LAZY = 1, 2  # as optim_sparsity has them
 
 
-def run(inputs: Arrays, case: Case, lazy: bool) -> Iterator[Arrays]:
-    weights = make_weights(inputs["start"], "float64")
+def run(inputs: Arrays, case: Case, dtype: str, lazy: bool) -> Iterator[Arrays]:
+    weights = make_weights(inputs["start"], dtype)
     optimizer = make_optimizer(inputs, case, [weights], lazy_mode=lazy)
-    gradients = sparse_gradients(inputs, "float64")
+    gradients = sparse_gradients(inputs, dtype)
     for hyper, (rows, grad) in zip(hypers(inputs, case), gradients, strict=True):
         found = paddle.nn.functional.embedding(paddle.to_tensor(rows), weights, sparse=True)
         found.backward(paddle.to_tensor(grad))
@@ -39,8 +40,7 @@ def main() -> None:
         trace = sparse_inputs(cases, eps)
         if not lazy:
             trace["rows"][trace["row_offsets"][:-1]] = ROW_COUNT - 1
-        for index, case in enumerate(cases):
-            trace |= prefixed(f"{index}.f64", at_checkpoints(trace, run(trace, case, lazy)))
+        trace = with_results(trace, partial(run, lazy=lazy))
         rule = {"start.step": np.array([1]), "sparsity": np.array([LAZY if lazy else NOT_LAZY])}
         write(f"paddle_sparse_{name}", "paddlepaddle", sparse_trace(trace) | rule)
 

@@ -14,8 +14,9 @@ tensorT/caseC has the flags and the results of one run on them. While a script r
 Inputs are exact in f32, so that both runs see the same numbers.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +45,9 @@ class Hyper(NamedTuple):
     beta2: float = 0.999
     eps: float = 1e-8
     decay: float = 0.0
+
+
+Run = Callable[[Arrays, Case, str], Iterable[Arrays]]  # given a dtype, the state after each step
 
 
 def warm_cosine(steps: int, peak: float) -> list[float]:
@@ -84,6 +88,15 @@ def prefixed(prefix: str, arrays: Arrays, separator: str = ".") -> Arrays:
 def at_checkpoints(inputs: Arrays, states: Iterable[Arrays]) -> Arrays:
     """Of the states after each step, those that the trace keeps."""
     return stacked([state for t, state in enumerate(states, 1) if t in inputs["checkpoints"]])
+
+
+def with_results(inputs: Arrays, run: Run, precisions: Iterable[str] = ("f64",)) -> Arrays:
+    """The inputs, and what `run` makes of them for each case in each of these PRECISIONS."""
+    recorded = dict(inputs)
+    for (index, flags), name in product(enumerate(inputs["cases"]), precisions):
+        states = run(inputs, Case(*map(bool, flags)), PRECISIONS[name])
+        recorded |= prefixed(f"{index}.{name}", at_checkpoints(inputs, states))
+    return recorded
 
 
 def case_entries(recorded: Arrays, index: int, elements: slice) -> Arrays:

@@ -6,17 +6,7 @@ from itertools import product
 
 import torch
 from dense_inputs import dense_gradients, dense_inputs, dense_trace
-from recording import (
-    PRECISIONS,
-    Arrays,
-    Case,
-    Hyper,
-    at_checkpoints,
-    hypers,
-    prefixed,
-    warm_cosine,
-    write,
-)
+from recording import PRECISIONS, Arrays, Case, Hyper, hypers, warm_cosine, with_results, write
 
 STATE_NAMES = {"m": "exp_avg", "v": "exp_avg_sq", "vmax": "max_exp_avg_sq"}
 
@@ -49,10 +39,7 @@ def main() -> None:
     schedule = [Hyper(lr, *phases[t // 100]) for t, lr in enumerate(warm_cosine(300, 2e-3))]
     cases = [Case(*flags) for flags in product((False, True), repeat=4)]
     inputs = dense_inputs(schedule, cases, checkpoints=(2, 70, 180, 300), n=51)
-    results: Arrays = {}
-    for (index, case), (name, dtype) in product(enumerate(cases), PRECISIONS.items()):
-        results |= prefixed(f"{index}.{name}", at_checkpoints(inputs, run(inputs, case, dtype)))
-    write("torch_dense", "torch", dense_trace(inputs | results))
+    write("torch_dense", "torch", dense_trace(with_results(inputs, run, PRECISIONS)))
 
 
 if __name__ == "__main__":
