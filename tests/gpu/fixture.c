@@ -1,14 +1,5 @@
 #include "gpu/fixture.h"
 
-optim_optimizer *make_plan(const optim_tensor *tensors, int count) {
-    const optim_config config = base_config();
-    optim_context *context = make_context(device_options());
-    optim_optimizer *plan = NULL;
-    OK(optim_plan_create(context, &config, 1, tensors, count, &plan));
-    optim_context_destroy(context);
-    return plan;
-}
-
 void add_views(optim_optimizer *optimizer, const optim_tensor *flat, int64_t count) {
     for (int64_t first = 0; first < flat->count; first += count) {
         const optim_tensor view = {OPTIM_TENSOR_INIT, .data = (float *)flat->data + first,

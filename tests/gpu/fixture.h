@@ -5,9 +5,6 @@
 #include "support/device_cuda.h"
 #include "support/routes.h"
 
-/* An optimizer with base_config() over the tensors' own state, prepared but not stepped. */
-optim_optimizer *make_plan(const optim_tensor *tensors, int count);
-
 /* Adds each `count` elements of an f32 tensor as a tensor, with state of the optimizer's own. */
 void add_views(optim_optimizer *optimizer, const optim_tensor *flat, int64_t count);
 

@@ -25,7 +25,7 @@ static optim_config with_device_values(optim_dtype dtype) {
     return config;
 }
 
-Test(device_values, give_the_bits_of_plain_ones) {
+TEST(device_values, give_the_bits_of_plain_ones) {
     EACH_ROUTE ()
         EACH_PRECISION () {
             optim_config configs[] = {with_device_values(dtype), base_config()};
@@ -45,10 +45,9 @@ Test(device_values, give_the_bits_of_plain_ones) {
             end_trial(&trial);
             EXPECT(at(&tensors[0], P, 0) < 0.7 && digest(&tensors[0], 1) == digest(&tensors[1], 1));
         }
-    release_buffers();
 }
 
-Test(device_values, a_negative_lr_climbs) {
+TEST(device_values, a_negative_lr_climbs) {
     for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_8BIT; format++) {
         optim_config config = with_device_values(OPTIM_F32);
         optim_tensor tensor = TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16,
@@ -57,11 +56,10 @@ Test(device_values, a_negative_lr_climbs) {
         step_once(PLAN, config, &tensor, 1);
         ALL_NEAR(&tensor, P, 1.25, 0);
     }
-    release_buffers();
 }
 
 /* An error on the CPU, and a skipped step on a GPU. */
-Test(device_values, that_are_out_of_range_change_nothing) {
+TEST(device_values, that_are_out_of_range_change_nothing) {
     const double bad[][3] = {{(double)NAN, 0.5, 0.5}, {1, 1, 0.5}, {1, 0.5, -0.5}};
     for (int i = 0; i < LENGTH(bad); i++) {
         optim_config config = with_device_values(OPTIM_F64);
@@ -78,11 +76,10 @@ Test(device_values, that_are_out_of_range_change_nothing) {
         end_trial(&trial);
         EXPECT(digest(&tensor, 1) == before);
     }
-    release_buffers();
 }
 
-Test(device_values, that_cannot_be_read_or_used_are_refused) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+TEST(device_values, that_cannot_be_read_or_used_are_refused) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
     optim_config config = with_device_values(OPTIM_BF16);
     REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_INVALID, "must be f32 or f64");
     config.device_dtype = OPTIM_F64;
@@ -92,8 +89,6 @@ Test(device_values, that_cannot_be_read_or_used_are_refused) {
     config.moment1_format = OPTIM_FORMAT_NONE;
     REFUSED(optim_add_group(optimizer, &config, NULL), OPTIM_ERROR_INVALID,
             "device_beta1 is given");
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
 static float float_step_of(const optim_tensor *tensor) {
@@ -102,10 +97,10 @@ static float float_step_of(const optim_tensor *tensor) {
     return value;
 }
 
-Test(float_step, follows_the_count_and_can_set_it) {
+TEST(float_step, follows_the_count_and_can_set_it) {
     for (optim_sparsity sparsity = OPTIM_DENSE; sparsity <= OPTIM_SPARSE_LAZY; sparsity++) {
         const optim_config config = base_config();
-        optim_optimizer *optimizer = make_optimizer(config);
+        optim_optimizer *optimizer = test_optimizer(config);
         optim_tensor tensor =
             TENSOR(1, OPTIM_F64, .sparsity = sparsity, .row_width = sparsity != OPTIM_DENSE);
         struct reference wanted = {.p = 1};
@@ -134,7 +129,5 @@ Test(float_step, follows_the_count_and_can_set_it) {
         other.float_step = tensor.float_step;
         OK(optim_add(optimizer, &other, NULL));
         REFUSED(optim_step(optimizer), OPTIM_ERROR_OVERLAP, "float_step overlaps float_step");
-        OK(optim_destroy(optimizer));
     }
-    release_buffers();
 }

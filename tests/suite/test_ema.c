@@ -9,12 +9,6 @@ static optim_config averaging(double decay) {
     return config;
 }
 
-static int64_t ema_bytes(const optim_optimizer *optimizer) {
-    optim_memory memory = {OPTIM_MEMORY_INIT};
-    OK(optim_get_memory(optimizer, &memory));
-    return memory.ema;
-}
-
 static void expect_ema(optim_optimizer *optimizer, int64_t id, double wanted) {
     const int64_t count = described(optimizer, id).count;
     const double *values = read_doubles(optimizer, id, OPTIM_EMA);
@@ -23,29 +17,28 @@ static void expect_ema(optim_optimizer *optimizer, int64_t id, double wanted) {
 }
 
 /* The weights go 1, 0.9, 0.8. The longest tensor has many tiles, spans and staged pieces. */
-Test(ema, starts_as_the_weights_and_follows_them_at_full_precision) {
+TEST(ema, starts_as_the_weights_and_follows_them_at_full_precision) {
     for (int offload = 0; offload < 2; offload++) {
         EACH_DTYPE () {
             optim_config config = averaging(0.75);
             config.offload = offload;
-            optim_optimizer *optimizer = make_optimizer(config);
+            optim_optimizer *optimizer = test_optimizer(config);
             add_owned(optimizer, TENSOR(dtype == OPTIM_BF16 ? 100003 : 1031, dtype));
             expect_ema(optimizer, 0, 1);
             OK(optim_step(optimizer));
             expect_ema(optimizer, 0, 0.975);
             OK(optim_step(optimizer));
             expect_ema(optimizer, 0, 0.93125);
-            OK(optim_destroy(optimizer));
             release_buffers();
         }
     }
 }
 
-Test(ema, takes_memory_only_while_it_is_on_and_then_starts_from_the_master) {
-    optim_optimizer *optimizer = make_optimizer(averaging(0));
+TEST(ema, takes_memory_only_while_it_is_on_and_then_starts_from_the_master) {
+    optim_optimizer *optimizer = test_optimizer(averaging(0));
     add_owned(optimizer, TENSOR(100, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16));
     OK(optim_step(optimizer));
-    EXPECT(ema_bytes(optimizer) == 0 && !described(optimizer, 0).ema);
+    EXPECT(memory_of(optimizer).ema == 0 && !described(optimizer, 0).ema);
     REFUSED(optim_read_state(optimizer, 0, OPTIM_EMA, 0, 1, &(float){0}), OPTIM_ERROR_NOT_FOUND,
             "it has no ema");
     REFUSED(optim_restart_ema(optimizer, 0), OPTIM_ERROR_NOT_FOUND, "it has no ema");
@@ -53,7 +46,7 @@ Test(ema, takes_memory_only_while_it_is_on_and_then_starts_from_the_master) {
 
     optim_config config = averaging(0.5);
     OK(optim_set_config(optimizer, 0, &config));
-    EXPECT(ema_bytes(optimizer) == 400);
+    EXPECT(memory_of(optimizer).ema == 400);
     expect_ema(optimizer, 0, 0.9);
     config.ema_decay = 0.25;
     OK(optim_set_config(optimizer, 0, &config));
@@ -64,12 +57,10 @@ Test(ema, takes_memory_only_while_it_is_on_and_then_starts_from_the_master) {
     REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_INVALID, "ema_decay is 1");
     config.ema_decay = 0;
     OK(optim_set_config(optimizer, 0, &config));
-    EXPECT(ema_bytes(optimizer) == 0);
-    OK(optim_destroy(optimizer));
-    release_buffers();
+    EXPECT(memory_of(optimizer).ema == 0);
 }
 
-Test(ema, stands_in_for_the_weights_and_the_run_goes_on_with_the_same_bits) {
+TEST(ema, stands_in_for_the_weights_and_the_run_goes_on_with_the_same_bits) {
     for (int s = 0; s < STORAGES; s++) {
         struct storage storage = storages[s];
         storage.spec.ema = true;
@@ -93,7 +84,7 @@ Test(ema, stands_in_for_the_weights_and_the_run_goes_on_with_the_same_bits) {
     }
 }
 
-Test(ema, in_the_place_of_the_weights_cannot_be_trained_or_saved_and_outlives_the_optimizer) {
+TEST(ema, in_the_place_of_the_weights_cannot_be_trained_or_saved_and_outlives_the_optimizer) {
     struct allocations allocations = {0};
     struct tape tape = {0};
     optim_context *context = NULL;
@@ -123,12 +114,11 @@ Test(ema, in_the_place_of_the_weights_cannot_be_trained_or_saved_and_outlives_th
     OK(optim_destroy(optimizer));
     ALL_NEAR(&tensor, P, 0.95, 1e-3);
     EXPECT(allocations.bytes == 0);
-    release_buffers();
 }
 
-Test(ema, that_a_file_lacks_starts_as_the_loaded_weights_and_one_that_it_has_is_not_dropped) {
+TEST(ema, that_a_file_lacks_starts_as_the_loaded_weights_and_one_that_it_has_is_not_dropped) {
     struct tape tape = {0};
-    optim_optimizer *without = make_optimizer(averaging(0)), *with = make_optimizer(averaging(0.5));
+    optim_optimizer *without = test_optimizer(averaging(0)), *with = test_optimizer(averaging(0.5));
     add_owned(without, TENSOR(5, OPTIM_BF16));
     add_owned(with, TENSOR(5, OPTIM_BF16));
     OK(optim_step(without));
@@ -141,13 +131,10 @@ Test(ema, that_a_file_lacks_starts_as_the_loaded_weights_and_one_that_it_has_is_
     OK(SAVE(with, &tape, .weights = true));
     REFUSED(LOAD(without, &tape, .weights = true), OPTIM_ERROR_MISMATCH,
             "has ema_decay only in the file");
-    OK(optim_destroy(with));
-    OK(optim_destroy(without));
-    release_buffers();
 }
 
-Test(ema, starts_again_on_request_and_for_a_frozen_tensor_when_it_thaws) {
-    optim_optimizer *optimizer = make_optimizer(averaging(0.5));
+TEST(ema, starts_again_on_request_and_for_a_frozen_tensor_when_it_thaws) {
+    optim_optimizer *optimizer = test_optimizer(averaging(0.5));
     optim_tensor tensors[] = {TENSOR(3), TENSOR(3)};
     tensors[1].frozen = true;
     for (int id = 0; id < 2; id++)
@@ -160,14 +147,12 @@ Test(ema, starts_again_on_request_and_for_a_frozen_tensor_when_it_thaws) {
     OK(optim_set_frozen(optimizer, 1, false));
     expect_ema(optimizer, 0, 7);
     expect_ema(optimizer, 1, 7);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
 /* Long enough for every backend's fastest loop, with a part of it that is neither end. */
 enum { LONG = 2048, MIDDLE = 1100 };
 
-Test(ema, in_a_zeroed_buffer_starts_from_the_weights_at_any_step_count) {
+TEST(ema, in_a_zeroed_buffer_starts_from_the_weights_at_any_step_count) {
     EACH_ROUTE ()
         EACH_DTYPE () {
             optim_config config = averaging(0.75);
@@ -184,7 +169,7 @@ Test(ema, in_a_zeroed_buffer_starts_from_the_weights_at_any_step_count) {
         }
 }
 
-Test(ema, that_is_zeroed_in_the_middle_of_a_run_and_of_its_buffer_starts_an_update_late) {
+TEST(ema, that_is_zeroed_in_the_middle_of_a_run_and_of_its_buffer_starts_an_update_late) {
     for (enum route route = DENSE; route <= PLAN; route++) {
         optim_config config = averaging(0.75);
         optim_tensor tensor = TENSOR(LONG, .ema = true);
@@ -198,11 +183,10 @@ Test(ema, that_is_zeroed_in_the_middle_of_a_run_and_of_its_buffer_starts_an_upda
         end_trial(&trial);
         NEAR(at(&tensor, E, MIDDLE), 0.8, 1e-6);
     }
-    release_buffers();
 }
 
-Test(ema, that_is_truly_zero_does_not_start_again) {
-    optim_optimizer *optimizer = make_optimizer(averaging(0.5));
+TEST(ema, that_is_truly_zero_does_not_start_again) {
+    optim_optimizer *optimizer = test_optimizer(averaging(0.5));
     const optim_tensor tensor = TENSOR(LONG);
     add_owned(optimizer, tensor);
     OK(optim_set_lr(optimizer, 0, 0));
@@ -216,8 +200,6 @@ Test(ema, that_is_truly_zero_does_not_start_again) {
     expect_ema(optimizer, 0, 0);
     OK(optim_step(optimizer));
     expect_ema(optimizer, 0, -0.5);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
 /* Step 0 is skipped, and the weights are set after it. The average starts at step 1. */
@@ -233,9 +215,9 @@ static void expect_start_at(optim_optimizer *optimizer, int64_t id, int64_t inde
     EXPECT(at(&now, P, index) < 6.99);
 }
 
-Test(ema, starts_from_what_the_first_real_step_finds_after_an_add_a_resize_or_a_load) {
+TEST(ema, starts_from_what_the_first_real_step_finds_after_an_add_a_resize_or_a_load) {
     struct tape tape = {0};
-    optim_optimizer *without = make_optimizer(averaging(0)), *with = make_optimizer(averaging(0.5));
+    optim_optimizer *without = test_optimizer(averaging(0)), *with = test_optimizer(averaging(0.5));
     add_owned(without, TENSOR(LONG));
     add_owned(with, TENSOR(LONG));
     expect_start_at(with, 0, MIDDLE);
@@ -259,13 +241,10 @@ Test(ema, starts_from_what_the_first_real_step_finds_after_an_add_a_resize_or_a_
     put_at(&own, E, MIDDLE, 0);
     OK(optim_add(with, &own, NULL));
     expect_start_at(with, 1, MIDDLE);
-    OK(optim_destroy(with));
-    OK(optim_destroy(without));
-    release_buffers();
 }
 
-Test(ema, of_an_idle_tensor_moves_once_a_step_though_nothing_ends_the_phases) {
-    optim_optimizer *optimizer = make_optimizer(averaging(0.5));
+TEST(ema, of_an_idle_tensor_moves_once_a_step_though_nothing_ends_the_phases) {
+    optim_optimizer *optimizer = test_optimizer(averaging(0.5));
     for (int id = 0; id < 3; id++)
         add_owned(optimizer, TENSOR(3));
     OK(optim_step(optimizer));
@@ -275,13 +254,11 @@ Test(ema, of_an_idle_tensor_moves_once_a_step_though_nothing_ends_the_phases) {
     for (int times = 0; times < 2; times++)
         OK(optim_finish(optimizer));
     expect_ema(optimizer, 2, 0.9 + 0.05 / 8);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
 /* One step of rows 0 and 1, and then `steps` of row 0 alone. Row 2 is never listed. */
 static optim_optimizer *with_a_row_behind(int64_t width, int steps) {
-    optim_optimizer *optimizer = make_optimizer(averaging(0.5));
+    optim_optimizer *optimizer = test_optimizer(averaging(0.5));
     optim_tensor table =
         named("w", (struct spec){3 * width, .sparsity = OPTIM_SPARSE_LAZY, .row_width = width});
     OK(optim_add(optimizer, &table, NULL));
@@ -295,7 +272,7 @@ static optim_optimizer *with_a_row_behind(int64_t width, int steps) {
     return optimizer;
 }
 
-Test(ema, of_a_lazy_table_leaves_the_bytes_of_unlisted_rows_alone) {
+TEST(ema, of_a_lazy_table_leaves_the_bytes_of_unlisted_rows_alone) {
     optim_optimizer *optimizer = with_a_row_behind(4, 2);
     const optim_tensor now = described(optimizer, 0);
     const double *values = read_doubles(optimizer, 0, OPTIM_EMA);
@@ -308,18 +285,16 @@ Test(ema, of_a_lazy_table_leaves_the_bytes_of_unlisted_rows_alone) {
     values = read_doubles(optimizer, 0, OPTIM_EMA);
     NEAR(values[4], 0.90625, 1e-6);
     NEAR(values[5], 1.9, 1e-6);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(ema, of_rows_that_are_behind_is_right_after_a_resize_and_in_a_tensor_without_stamps) {
+TEST(ema, of_rows_that_are_behind_is_right_after_a_resize_and_in_a_tensor_without_stamps) {
     enum { WIDTH = 1500 }; /* so that rows and pieces do not line up */
     struct tape tape = {0};
     optim_optimizer *optimizer = with_a_row_behind(WIDTH, 2);
     const double *wanted = read_doubles(optimizer, 0, OPTIM_EMA);
     OK(SAVE(optimizer, &tape, .weights = true));
     for (int is_lazy = 0; is_lazy < 2; is_lazy++) {
-        optim_optimizer *other = make_optimizer(averaging(0.5));
+        optim_optimizer *other = test_optimizer(averaging(0.5));
         optim_tensor tensor =
             TENSOR(3 * (int64_t)WIDTH, .ema = true, .row_width = is_lazy ? WIDTH : 0,
                    .sparsity = is_lazy ? OPTIM_SPARSE_LAZY : OPTIM_DENSE);
@@ -327,13 +302,10 @@ Test(ema, of_rows_that_are_behind_is_right_after_a_resize_and_in_a_tensor_withou
         OK(optim_add(other, &tensor, NULL));
         OK(LOAD(other, &tape, .weights = true));
         EXPECT(same_bytes(read_doubles(other, 0, OPTIM_EMA), wanted, sizeof(double[3 * WIDTH])));
-        OK(optim_destroy(other));
     }
     OK(optim_resize(optimizer, 0,
                     &(optim_new_rows){OPTIM_NEW_ROWS_INIT, .data = TENSOR(WIDTH).data,
                                       .row_count = 1, .copy_weights = true,
                                       .sources = make_copy(&(int64_t){1}, sizeof(int64_t))}));
     expect_ema(optimizer, 0, 0.9125);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }

@@ -180,7 +180,7 @@ static void expect_them_in_the_weights(const struct trainer *trainer) {
     OK(optim_use_ema(trainer->optimizer, false));
 }
 
-Test(ema, is_a_plain_loop_over_all_weights_whatever_a_step_leaves_out) {
+TEST(ema, is_a_plain_loop_over_all_weights_whatever_a_step_leaves_out) {
     for (uint64_t seed = 1; seed <= 2; seed++) {
         struct trainer *trainer = make_trainer(seed);
         for (int step = 0; step < STEPS; step++) {
@@ -195,7 +195,7 @@ Test(ema, is_a_plain_loop_over_all_weights_whatever_a_step_leaves_out) {
     }
 }
 
-Test(ema, has_the_same_bits_after_looking_saving_and_resuming) {
+TEST(ema, has_the_same_bits_after_looking_saving_and_resuming) {
     struct tape tape = {0};
     struct trainer *plain = make_trainer(3), *trainer = make_trainer(3);
     for (int step = 0; step < 12; step++) {
@@ -215,5 +215,4 @@ Test(ema, has_the_same_bits_after_looking_saving_and_resuming) {
     EXPECT(fingerprint(trainer->optimizer) == fingerprint(plain->optimizer));
     OK(optim_destroy(trainer->optimizer));
     OK(optim_destroy(plain->optimizer));
-    release_buffers();
 }

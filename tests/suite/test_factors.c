@@ -5,7 +5,7 @@
 
 enum { COUNT = 96, SPLIT8 = 5 };
 
-Test(factors, decay_is_exact_whatever_the_betas) {
+TEST(factors, decay_is_exact_whatever_the_betas) {
     static const double betas[] = {0.999, 0.9, 0.5, 0.3, 1 - 0x1p-30, 0.001, 0.9};
     EACH_ROUTE () {
         optim_config config = base_config();
@@ -25,10 +25,9 @@ Test(factors, decay_is_exact_whatever_the_betas) {
         }
         end_trial(&trial);
     }
-    release_buffers();
 }
 
-Test(factors, must_come_with_8_bit_buffers_of_the_callers) {
+TEST(factors, must_come_with_8_bit_buffers_of_the_callers) {
     for (enum route route = DENSE; route <= PLAN; route++)
         for (int which = 1; which < 4; which++) {
             optim_config config = base_config();
@@ -41,10 +40,9 @@ Test(factors, must_come_with_8_bit_buffers_of_the_callers) {
             end_trial(&trial);
             ALL_NEAR(&tensor, P, 1, 0);
         }
-    release_buffers();
 }
 
-Test(factors, a_skipped_step_leaves_them_alone) {
+TEST(factors, a_skipped_step_leaves_them_alone) {
     EACH_ROUTE_FROM (FUSED) {
         optim_config config = base_config();
         optim_tensor tensor = TENSOR(COUNT, OPTIM_F32, MOMENTS(OPTIM_FORMAT_8BIT));
@@ -56,10 +54,9 @@ Test(factors, a_skipped_step_leaves_them_alone) {
         end_trial(&trial);
         EXPECT(factor_of(&tensor, M) == 1 / 0.9 * 2 && factor_of(&tensor, V) == 1 / 0.999);
     }
-    release_buffers();
 }
 
-Test(factors, a_bad_gradient_costs_one_element_in_any_mix_of_formats) {
+TEST(factors, a_bad_gradient_costs_one_element_in_any_mix_of_formats) {
     const double bad[] = {(double)NAN, (double)INFINITY, 1e30};
     for (int choice = 0; choice < 9 * LENGTH(bad); choice++) {
         optim_config config = base_config();
@@ -83,7 +80,7 @@ Test(factors, a_bad_gradient_costs_one_element_in_any_mix_of_formats) {
 }
 
 /* Each visit is a tenth of the weights' spacing, so they move only by the luck of their noise. */
-Test(factors, lazy_stochastic_weights_do_not_resonate_with_their_visits) {
+TEST(factors, lazy_stochastic_weights_do_not_resonate_with_their_visits) {
     enum { PERIOD = 351, VISITS = 100 };
     double ones[COUNT], weights[COUNT], square_error = 0;
     optim_config config = base_config();
@@ -104,7 +101,6 @@ Test(factors, lazy_stochastic_weights_do_not_resonate_with_their_visits) {
     for (int i = 0; i < COUNT; i++)
         square_error += pow((1 - weights[i]) * 0x1p8 - VISITS / 10.0, 2) / COUNT;
     NEAR(square_error, 0, 2 * VISITS * 0.1 * 0.9); /* twice that of independent noise */
-    release_buffers();
 }
 
 static void read_moments(optim_optimizer *optimizer, float moments[2][COUNT]) {
@@ -116,7 +112,7 @@ static bool has_factors(const struct tape *tape) {
     return memmem(tape->bytes, tape->length, ".factors", strlen(".factors")) != NULL;
 }
 
-Test(factors, a_checkpoint_that_has_them_loads_into_state_that_has_none) {
+TEST(factors, a_checkpoint_that_has_them_loads_into_state_that_has_none) {
     float wanted[2][COUNT], loaded[2][COUNT];
     struct tape tape = {0}, again = {0};
     struct run run = begin_run(NULL, &storages[SPLIT8], COUNT);
@@ -126,7 +122,7 @@ Test(factors, a_checkpoint_that_has_them_loads_into_state_that_has_none) {
     EXPECT(has_factors(&tape));
     for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_8BIT; format++) {
         static const double errors[] = {0, 0, 0x1p-8, 0x1p-4};
-        optim_optimizer *other = make_optimizer(base_config());
+        optim_optimizer *other = test_optimizer(base_config());
         optim_tensor tensor = TENSOR(COUNT, OPTIM_F32, MOMENTS(format),
                                      .sparsity = OPTIM_SPARSE_LAZY, .row_width = ROW_WIDTH);
         tensor.name = "w";
@@ -140,24 +136,20 @@ Test(factors, a_checkpoint_that_has_them_loads_into_state_that_has_none) {
 
         OK(SAVE(other, &again, .weights = true));
         EXPECT(!has_factors(&again));
-        OK(optim_destroy(other));
     }
     OK(LOAD(run.optimizer, &again, .weights = true));
     read_moments(run.optimizer, wanted);
     EXPECT(same_bytes(wanted, loaded, sizeof loaded));
     OK(optim_destroy(run.optimizer));
-    release_buffers();
 }
 
-Test(factors, values_that_a_load_would_refuse_are_not_saved) {
+TEST(factors, values_that_a_load_would_refuse_are_not_saved) {
     struct tape tape = {0};
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     const optim_tensor tensor = TENSOR(COUNT, OPTIM_F32, MOMENTS(OPTIM_FORMAT_8BIT));
     OK(optim_add(optimizer, &tensor, NULL));
     to_device(tensor.factors, (double[]){1, 4}, sizeof(double[2]));
     REFUSED(SAVE(optimizer, &tape), OPTIM_ERROR_INVALID, "tensor 0: factors[1] is 4");
     set_steps(&tensor, -1);
     REFUSED(SAVE(optimizer, &tape), OPTIM_ERROR_INVALID, "tensor 0: step is -1");
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }

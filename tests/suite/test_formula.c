@@ -36,25 +36,25 @@ static void expect_result(optim_config config, const double *gradients, int step
 
 static const double one[] = {1};
 
-Test(formula, first_step_moves_by_the_learning_rate) {
+TEST(formula, first_step_moves_by_the_learning_rate) {
     expect_result(base_config(), one, 1, 0.9, 0.1, 0.001, 0);
 }
 
-Test(formula, amsgrad_stores_the_maximum_of_raw_v) {
+TEST(formula, amsgrad_stores_the_maximum_of_raw_v) {
     optim_config config = base_config();
     config.amsgrad = true;
     config.beta2 = 0.5;
     expect_result(config, (double[]){1, 0}, 2, 0.841986, 0.09, 0.25, 0.5);
 }
 
-Test(formula, eps_is_added_after_or_before_bias_correction) {
+TEST(formula, eps_is_added_after_or_before_bias_correction) {
     optim_config config = base_config();
     expect_result(config, (double[]){1e-8}, 1, 0.95, 1e-9, 1e-19, 0);
     config.eps_before_correction = true;
     expect_result(config, (double[]){1e-8}, 1, 0.996935, 1e-9, 1e-19, 0);
 }
 
-Test(formula, adam_decays_the_gradient_and_adamw_the_weight) {
+TEST(formula, adam_decays_the_gradient_and_adamw_the_weight) {
     optim_config config = base_config();
     config.weight_decay = 0.5;
     expect_result(config, one, 1, 0.9, 0.15, 0.00225, 0);
@@ -62,7 +62,7 @@ Test(formula, adam_decays_the_gradient_and_adamw_the_weight) {
     expect_result(config, one, 1, 0.85, 0.1, 0.001, 0);
 }
 
-Test(formula, maximize_negates_the_gradient_but_not_the_decay) {
+TEST(formula, maximize_negates_the_gradient_but_not_the_decay) {
     optim_config config = base_config();
     config.weight_decay = 0.5;
     config.maximize = true;
@@ -71,25 +71,25 @@ Test(formula, maximize_negates_the_gradient_but_not_the_decay) {
     expect_result(config, one, 1, 1.05, -0.1, 0.001, 0);
 }
 
-Test(formula, bias_correction_can_be_turned_off) {
+TEST(formula, bias_correction_can_be_turned_off) {
     optim_config config = base_config();
     config.no_bias_correction = true;
     expect_result(config, one, 1, 1 - 0.01 / sqrt(0.001), 0.1, 0.001, 0);
 }
 
-Test(formula, beta1_of_zero_keeps_no_trace_of_an_earlier_gradient) {
+TEST(formula, beta1_of_zero_keeps_no_trace_of_an_earlier_gradient) {
     optim_config config = base_config();
     config.beta1 = config.beta2 = 0;
     expect_result(config, (double[]){1e18, 1}, 2, 0.8, 1, 1, 0);
 }
 
-Test(formula, a_tiny_eps_still_guards_a_zero_gradient) {
+TEST(formula, a_tiny_eps_still_guards_a_zero_gradient) {
     optim_config config = base_config();
     config.eps = 1e-310;
     expect_result(config, (double[]){0}, 1, 1, 0, 0, 0);
 }
 
-Test(formula, lr_scale_multiplies_the_step_and_the_decay) {
+TEST(formula, lr_scale_multiplies_the_step_and_the_decay) {
     const double scales[] = {0.5, 0, 2};
     optim_config config = base_config();
     config.weight_decay = 0.5;
@@ -104,10 +104,9 @@ Test(formula, lr_scale_multiplies_the_step_and_the_decay) {
             ALL_NEAR(&tensors[i], M, 0.1, SIX_DIGITS);
         }
     }
-    release_buffers();
 }
 
-Test(formula, a_tensor_without_a_gradient_keeps_its_own_step_count) {
+TEST(formula, a_tensor_without_a_gradient_keeps_its_own_step_count) {
     EACH_ROUTE () {
         optim_config config = base_config();
         optim_tensor tensors[] = {TENSOR(COUNT), TENSOR(COUNT)};
@@ -123,10 +122,9 @@ Test(formula, a_tensor_without_a_gradient_keeps_its_own_step_count) {
         ALL_NEAR(&tensors[0], P, 0.7, SIX_DIGITS);
         ALL_NEAR(&tensors[1], P, 0.9, SIX_DIGITS);
     }
-    release_buffers();
 }
 
-Test(formula, step_counts_go_past_float_and_int32_and_never_wrap) {
+TEST(formula, step_counts_go_past_float_and_int32_and_never_wrap) {
     const int64_t starts[] = {1 << 24, INT32_MAX, INT64_C(1) << 53, INT64_MAX};
     EACH_ROUTE () {
         for (int i = 0; i < LENGTH(starts); i++) {
@@ -137,10 +135,9 @@ Test(formula, step_counts_go_past_float_and_int32_and_never_wrap) {
             ALL_NEAR(&tensor, P, 1 - 0.01 / sqrt(0.001), SIX_DIGITS);
         }
     }
-    release_buffers();
 }
 
-Test(formula, a_nan_on_either_side_of_the_maximum_stays) {
+TEST(formula, a_nan_on_either_side_of_the_maximum_stays) {
     optim_config config = base_config();
     config.amsgrad = true;
     EACH_ROUTE () {
@@ -154,10 +151,9 @@ Test(formula, a_nan_on_either_side_of_the_maximum_stays) {
             NEAR(at(&tensor, P, 2), 0.9, SIX_DIGITS);
         }
     }
-    release_buffers();
 }
 
-Test(formula, the_skip_flag_is_read_at_each_step) {
+TEST(formula, the_skip_flag_is_read_at_each_step) {
     EACH_ROUTE_FROM (FUSED) {
         optim_config config = base_config();
         optim_tensor tensor = TENSOR(COUNT);
@@ -173,10 +169,9 @@ Test(formula, the_skip_flag_is_read_at_each_step) {
         ALL_NEAR(&tensor, P, 0.9, SIX_DIGITS);
         end_trial(&trial);
     }
-    release_buffers();
 }
 
-Test(formula, cautious_decay_is_left_out_where_it_would_work_against_the_update) {
+TEST(formula, cautious_decay_is_left_out_where_it_would_work_against_the_update) {
     static const double weights[] = {2, 2, -2, -2, 2}, grads[] = {1, -1, 1, -1, 0};
     static const double wanted[] = {1.8, 2.1, -2.1, -1.8, 1.9};
     optim_config config = base_config();
@@ -193,5 +188,4 @@ Test(formula, cautious_decay_is_left_out_where_it_would_work_against_the_update)
         for (int i = 0; i < LENGTH(wanted); i++)
             NEAR(at(&tensor, P, i), wanted[i], 1e-6);
     }
-    release_buffers();
 }

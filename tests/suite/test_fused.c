@@ -16,7 +16,7 @@ static optim_report fused_step(enum route route, optim_step_options options, opt
     return trial.report;
 }
 
-Test(fused, gradients_are_unscaled_and_then_clipped_by_their_joint_norm) {
+TEST(fused, gradients_are_unscaled_and_then_clipped_by_their_joint_norm) {
     EACH_ROUTE_FROM (FUSED) {
         EACH_DTYPE () {
             optim_tensor tensors[] = {TENSOR(1, dtype), TENSOR(1)};
@@ -31,10 +31,9 @@ Test(fused, gradients_are_unscaled_and_then_clipped_by_their_joint_norm) {
             ALL_NEAR(&tensors[0], G, 3072, 0);
         }
     }
-    release_buffers();
 }
 
-Test(fused, a_small_norm_is_not_clipped_and_an_unasked_one_not_measured) {
+TEST(fused, a_small_norm_is_not_clipped_and_an_unasked_one_not_measured) {
     optim_tensor tensor = TENSOR(4);
     optim_report report = fused_step(FUSED, OPTIONS(.max_grad_norm = 2.1), &tensor, 1);
     EXPECT(report.grad_norm == 2 && report.clip == 1);
@@ -47,10 +46,9 @@ Test(fused, a_small_norm_is_not_clipped_and_an_unasked_one_not_measured) {
     ALL_NEAR(&tensor, M, 0.0125, 1e-8);
     report = fused_step(FUSED, OPTIONS(.max_grad_norm = 1), NULL, 0);
     EXPECT(report.grad_norm == 0 && !report.skipped);
-    release_buffers();
 }
 
-Test(fused, the_norm_matches_a_long_double_sum) {
+TEST(fused, the_norm_matches_a_long_double_sum) {
     enum { LONGEST = 70001 };
     const int64_t counts[] = {LONGEST, 0, 1, 255, 257, 8193};
     double *values = make_scratch(LONGEST * sizeof *values);
@@ -70,10 +68,9 @@ Test(fused, the_norm_matches_a_long_double_sum) {
         fused_step(FUSED, OPTIONS(.max_grad_norm = (double)INFINITY), tensors, LENGTH(tensors));
     NEAR(report.grad_norm / (double)sqrtl(squares), 1, 1e-14);
     EXPECT(report.clip == 1);
-    release_buffers();
 }
 
-Test(fused, the_norm_of_16_bit_gradients_is_as_exact_at_every_magnitude) {
+TEST(fused, the_norm_of_16_bit_gradients_is_as_exact_at_every_magnitude) {
     enum { COUNT = 9001 };
     double *values = make_scratch(COUNT * sizeof *values);
     uint64_t seed = 0;
@@ -91,10 +88,9 @@ Test(fused, the_norm_of_16_bit_gradients_is_as_exact_at_every_magnitude) {
             fused_step(FUSED, OPTIONS(.max_grad_norm = (double)INFINITY), &tensor, 1);
         NEAR(report.grad_norm / (double)sqrtl(squares), 1, 1e-14);
     }
-    release_buffers();
 }
 
-Test(fused, the_norm_and_the_clip_are_right_for_any_finite_gradient) {
+TEST(fused, the_norm_and_the_clip_are_right_for_any_finite_gradient) {
     static const struct {
         optim_dtype dtype;
         double size;
@@ -114,10 +110,9 @@ Test(fused, the_norm_and_the_clip_are_right_for_any_finite_gradient) {
         if (size > 1)
             ALL_NEAR(&tensors[1], M, -0.001, 1e-9);
     }
-    release_buffers();
 }
 
-Test(fused, f64_chunks_of_different_ranges_add_up) {
+TEST(fused, f64_chunks_of_different_ranges_add_up) {
     for (int sign = -1; sign <= 1; sign += 2) {
         const double edge = sign > 0 ? 0x1p398 : 0x1p-402;
         optim_tensor tensors[] = {TENSOR(1, OPTIM_F64), TENSOR(1, OPTIM_F64)};
@@ -126,10 +121,9 @@ Test(fused, f64_chunks_of_different_ranges_add_up) {
         EXPECT(fused_step(FUSED, OPTIONS(.check_finite = true), tensors, 2).grad_norm ==
                6.25 * edge);
     }
-    release_buffers();
 }
 
-Test(fused, an_extreme_loss_scale_is_not_flushed) {
+TEST(fused, an_extreme_loss_scale_is_not_flushed) {
     const float scales[] = {0x1p127F, 0x1p-140F};
     for (int i = 0; i < LENGTH(scales); i++) {
         optim_tensor tensor = TENSOR(20);
@@ -138,10 +132,9 @@ Test(fused, an_extreme_loss_scale_is_not_flushed) {
         fused_step(FUSED, OPTIONS(.loss_scale = scale_of(scales[i])), &tensor, 1);
         ALL_NEAR(&tensor, M, 0.1 * unscaled, 1e-7 * unscaled);
     }
-    release_buffers();
 }
 
-Test(fused, one_inf_or_nan_skips_the_whole_step) {
+TEST(fused, one_inf_or_nan_skips_the_whole_step) {
     const double poisons[] = {(double)INFINITY, -(double)INFINITY, (double)NAN};
     int round = 0;
     EACH_ROUTE_FROM (FUSED) {
@@ -166,7 +159,7 @@ Test(fused, one_inf_or_nan_skips_the_whole_step) {
     }
 }
 
-Test(fused, a_gradient_that_overflows_once_unscaled_skips_the_step) {
+TEST(fused, a_gradient_that_overflows_once_unscaled_skips_the_step) {
     EACH_PRECISION () {
         optim_tensor tensor = TENSOR(3, dtype);
         put_at(&tensor, G, 1, dtype == OPTIM_F64 ? 1.5e308 : 3e38);
@@ -175,10 +168,9 @@ Test(fused, a_gradient_that_overflows_once_unscaled_skips_the_step) {
                    .skipped);
         EXPECT(steps_of(&tensor) == 0);
     }
-    release_buffers();
 }
 
-Test(fused, clipping_skips_a_step_that_is_not_finite_and_measuring_alone_does_not) {
+TEST(fused, clipping_skips_a_step_that_is_not_finite_and_measuring_alone_does_not) {
     const double bad[] = {(double)NAN, (double)INFINITY};
     for (int i = 0; i < LENGTH(bad); i++) {
         optim_tensor tensor = TENSOR(3);
@@ -190,10 +182,9 @@ Test(fused, clipping_skips_a_step_that_is_not_finite_and_measuring_alone_does_no
         EXPECT(!report.skipped && isnan(at(&tensor, P, 1)));
         NEAR(at(&tensor, P, 0), 0.9, 1e-6);
     }
-    release_buffers();
 }
 
-Test(fused, zeroing_covers_every_stepped_gradient_even_in_a_skipped_step) {
+TEST(fused, zeroing_covers_every_stepped_gradient_even_in_a_skipped_step) {
     for (int32_t skip = 0; skip < 2; skip++) {
         EACH_ROUTE_FROM (FUSED) {
             optim_tensor tensors[] = {TENSOR(5),
@@ -220,9 +211,9 @@ Test(fused, zeroing_covers_every_stepped_gradient_even_in_a_skipped_step) {
     }
 }
 
-Test(fused, bad_options_are_refused) {
+TEST(fused, bad_options_are_refused) {
     const optim_config config = base_config();
-    optim_context *context = make_context(device_options());
+    optim_context *context = test_context();
     optim_tensor tensors[] = {TENSOR(8), TENSOR(8)};
     tensors[1].grad = tensors[0].grad;
     OK(optim_adam_fused(context, &config, 1, tensors, 2, NULL, NULL));
@@ -247,6 +238,4 @@ Test(fused, bad_options_are_refused) {
             EXPECT(status == OPTIM_OK && report.skip_reasons == OPTIM_SKIP_BAD_SCALE);
     }
     EXPECT(digest(tensors, 2) == before);
-    optim_context_destroy(context);
-    release_buffers();
 }

@@ -11,7 +11,7 @@ static void expect_one_step(const optim_tensor *tensor) {
     EXPECT(steps_of(tensor) == 1);
 }
 
-Test(lists, every_length_and_offset_is_updated_and_nothing_else) {
+TEST(lists, every_length_and_offset_is_updated_and_nothing_else) {
     enum { LONGEST = 130 };
     optim_config config = base_config();
     config.amsgrad = true;
@@ -35,7 +35,7 @@ Test(lists, every_length_and_offset_is_updated_and_nothing_else) {
     }
 }
 
-Test(lists, lengths_around_a_chunk_are_updated_once) {
+TEST(lists, lengths_around_a_chunk_are_updated_once) {
     EACH_ROUTE () {
         optim_tensor tensors[] = {TENSOR(CHUNK_ELEMENTS - 1), TENSOR(CHUNK_ELEMENTS),
                                   TENSOR(CHUNK_ELEMENTS + 1, OPTIM_F64),
@@ -47,11 +47,11 @@ Test(lists, lengths_around_a_chunk_are_updated_once) {
     }
 }
 
-Test(lists, an_empty_tensor_in_any_position_hides_no_other) {
+TEST(lists, an_empty_tensor_in_any_position_hides_no_other) {
     enum { TENSORS = 200, COUNT = 100 };
     optim_config config = base_config();
     optim_tensor tensors[TENSORS];
-    optim_context *context = make_context(device_options());
+    optim_context *context = test_context();
     config.lr = 1.0 / 1024;
     for (int i = 0; i < TENSORS; i++)
         tensors[i] = TENSOR(COUNT);
@@ -65,11 +65,9 @@ Test(lists, an_empty_tensor_in_any_position_hides_no_other) {
         EXPECT(steps_of(&tensors[i]) == TENSORS - 1);
         ALL_NEAR(&tensors[i], P, 1 - (TENSORS - 1) * config.lr, 1e-5);
     }
-    optim_context_destroy(context);
-    release_buffers();
 }
 
-Test(lists, empty_lists_and_empty_tensors_need_no_buffers) {
+TEST(lists, empty_lists_and_empty_tensors_need_no_buffers) {
     EACH_ROUTE () {
         optim_tensor empty = TENSOR(0);
         empty.data = empty.moment1 = empty.moment2 = NULL;
@@ -77,10 +75,9 @@ Test(lists, empty_lists_and_empty_tensors_need_no_buffers) {
         step_once(route, base_config(), &empty, 1);
         EXPECT(steps_of(&empty) == 1);
     }
-    release_buffers();
 }
 
-Test(lists, each_tensor_follows_its_own_group) {
+TEST(lists, each_tensor_follows_its_own_group) {
     enum { GROUPS = 9, TENSORS = 2 * GROUPS };
     EACH_ROUTE () {
         optim_config configs[GROUPS];
@@ -103,9 +100,9 @@ Test(lists, each_tensor_follows_its_own_group) {
     }
 }
 
-Test(lists, one_context_serves_lists_that_change) {
+TEST(lists, one_context_serves_lists_that_change) {
     const optim_config config = base_config();
-    optim_context *context = make_context(device_options());
+    optim_context *context = test_context();
     optim_tensor tensors[] = {TENSOR(10), TENSOR(20), TENSOR(30)};
     OK(optim_adam_multi(context, &config, 1, tensors, 3));
     OK(optim_adam_multi(context, &config, 1, tensors, 2));
@@ -116,11 +113,9 @@ Test(lists, one_context_serves_lists_that_change) {
     REFUSED(optim_adam_multi(context, &config, 1, tensors + 1, 2), OPTIM_ERROR_OVERLAP, "data");
     REFUSED(optim_adam_multi(context, &config, 1, tensors + 1, 2), OPTIM_ERROR_OVERLAP, "data");
     EXPECT(steps_of(&tensors[0]) == 2 && steps_of(&tensors[1]) == 3 && steps_of(&tensors[2]) == 3);
-    optim_context_destroy(context);
-    release_buffers();
 }
 
-Test(lists, chunks_and_grains_cover_lengths_past_32_bits_exactly) {
+TEST(lists, chunks_and_grains_cover_lengths_past_32_bits_exactly) {
     const int64_t counts[] = {(INT64_C(1) << 31) + 5, (INT64_C(1) << 32) + 1, INT64_C(1) << 32};
     for (int i = 0; i < LENGTH(counts); i++) {
         EXPECT((chunks_in(counts[i]) - 1) * CHUNK_ELEMENTS < counts[i]);
@@ -131,7 +126,7 @@ Test(lists, chunks_and_grains_cover_lengths_past_32_bits_exactly) {
 }
 
 /* A check of every pair would not finish. */
-Test(lists, a_hundred_thousand_tensors_are_checked_and_updated) {
+TEST(lists, a_hundred_thousand_tensors_are_checked_and_updated) {
     enum { TENSORS = 100000 };
     const optim_config config = base_config();
     const optim_tensor flat = TENSOR(TENSORS);
@@ -147,11 +142,9 @@ Test(lists, a_hundred_thousand_tensors_are_checked_and_updated) {
                                     .moment2 = (float *)flat.moment2 + i,
                                     .step = steps + i};
     }
-    optim_context *context = make_context(device_options());
+    optim_context *context = test_context();
     OK(optim_adam_multi(context, &config, 1, tensors, TENSORS));
     tensors[TENSORS - 1].moment1 = tensors[12345].data;
     REFUSED(optim_adam_multi(context, &config, 1, tensors, TENSORS), OPTIM_ERROR_OVERLAP, "12345");
     ALL_NEAR(&flat, P, 0.9, 1e-6);
-    optim_context_destroy(context);
-    release_buffers();
 }

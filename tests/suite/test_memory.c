@@ -4,14 +4,7 @@
 #include "support/counting_allocator.h"
 #include "support/routes.h"
 
-static optim_memory memory_of(const optim_optimizer *optimizer) {
-    optim_memory memory = {OPTIM_MEMORY_INIT};
-    OK(optim_get_memory(optimizer, &memory));
-    EXPECT(memory.total == memory.moment1 + memory.moment2 + memory.moment2_max + memory.overhead);
-    return memory;
-}
-
-Test(memory, without_amsgrad_a_given_moment2_max_is_never_touched) {
+TEST(memory, without_amsgrad_a_given_moment2_max_is_never_touched) {
     void *forbidden = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     EXPECT(forbidden != MAP_FAILED);
     EACH_ROUTE () {
@@ -22,10 +15,9 @@ Test(memory, without_amsgrad_a_given_moment2_max_is_never_touched) {
             ALL_NEAR(&tensor, P, 0.9, 1e-6);
         }
     }
-    release_buffers();
 }
 
-Test(memory, moment2_max_exists_only_while_its_group_has_amsgrad) {
+TEST(memory, moment2_max_exists_only_while_its_group_has_amsgrad) {
     enum { COUNT = 70000, BYTES = COUNT * sizeof(float) };
     struct allocations allocations = {0};
     optim_config config = base_config();
@@ -44,6 +36,8 @@ Test(memory, moment2_max_exists_only_while_its_group_has_amsgrad) {
         OK(optim_set_config(optimizer, 1, &config));
         OK(optim_step(optimizer));
         const optim_memory memory = memory_of(optimizer);
+        EXPECT(memory.total ==
+               memory.moment1 + memory.moment2 + memory.moment2_max + memory.overhead);
         EXPECT(memory.moment1 == 2 * (int64_t)BYTES && memory.moment2 == 2 * (int64_t)BYTES);
         EXPECT(memory.moment2_max == (config.amsgrad ? BYTES : 0));
         EXPECT(memory.overhead < BYTES / 8 && memory.total == allocations.bytes - of_context);
@@ -51,10 +45,9 @@ Test(memory, moment2_max_exists_only_while_its_group_has_amsgrad) {
     optim_context_destroy(context);
     OK(optim_destroy(optimizer));
     EXPECT(allocations.bytes == 0);
-    release_buffers();
 }
 
-Test(memory, steady_steps_allocate_nothing_though_gradients_and_rates_change) {
+TEST(memory, steady_steps_allocate_nothing_though_gradients_and_rates_change) {
     EACH_ROUTE () {
         struct allocations allocations = {0};
         optim_config config = base_config();
@@ -114,7 +107,7 @@ static uint64_t eventful_run(struct allocations *allocations, int *failures) {
     return result;
 }
 
-Test(memory, any_allocation_may_fail_without_a_leak_or_a_change) {
+TEST(memory, any_allocation_may_fail_without_a_leak_or_a_change) {
     struct allocations all_succeed = {0};
     int failures = 0;
     const uint64_t wanted = eventful_run(&all_succeed, &failures);

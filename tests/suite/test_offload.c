@@ -4,12 +4,6 @@
 
 enum { COUNT = 4 * ROW_WIDTH };
 
-static optim_memory memory_of(const optim_optimizer *optimizer) {
-    optim_memory memory = {OPTIM_MEMORY_INIT};
-    OK(optim_get_memory(optimizer, &memory));
-    return memory;
-}
-
 /* begin_run, with the tensor added anew and offloaded. */
 static struct run begin_offloaded(const struct storage *storage) {
     struct run run = begin_run(NULL, storage, COUNT);
@@ -22,7 +16,7 @@ static struct run begin_offloaded(const struct storage *storage) {
     return run;
 }
 
-Test(offload, has_the_bits_of_resident_state_and_shares_its_checkpoints) {
+TEST(offload, has_the_bits_of_resident_state_and_shares_its_checkpoints) {
     for (int s = 0; s < STORAGES; s++) {
         struct run runs[] = {begin_run(NULL, &storages[s], COUNT), begin_offloaded(&storages[s])};
         struct tape tape = {0};
@@ -46,7 +40,7 @@ Test(offload, has_the_bits_of_resident_state_and_shares_its_checkpoints) {
     }
 }
 
-Test(offload, reading_and_writing_state_come_after_the_steps_in_flight) {
+TEST(offload, reading_and_writing_state_come_after_the_steps_in_flight) {
     struct run run = begin_offloaded(&storages[0]);
     float m = 0;
     OK(optim_step(run.optimizer));
@@ -57,10 +51,9 @@ Test(offload, reading_and_writing_state_come_after_the_steps_in_flight) {
     OK(optim_read_state(run.optimizer, 0, OPTIM_MOMENT1, 5, 1, &m));
     EXPECT(m == 3);
     OK(optim_destroy(run.optimizer));
-    release_buffers();
 }
 
-Test(offload, follows_the_group_unless_a_tensor_says_otherwise_and_is_counted_at_its_true_size) {
+TEST(offload, follows_the_group_unless_a_tensor_says_otherwise_and_is_counted_at_its_true_size) {
     struct allocations allocations = {0};
     optim_context *context = NULL;
     optim_optimizer *optimizer = NULL;
@@ -103,12 +96,11 @@ Test(offload, follows_the_group_unless_a_tensor_says_otherwise_and_is_counted_at
     REFUSED(optim_add(optimizer, &bad, NULL), OPTIM_ERROR_INVALID, "offload is 3");
     OK(optim_destroy(optimizer));
     EXPECT(allocations.bytes == 0);
-    release_buffers();
 }
 
-Test(offload, your_own_state_may_be_pinned) {
+TEST(offload, your_own_state_may_be_pinned) {
     const optim_config config = base_config();
-    optim_context *context = make_context(device_options());
+    optim_context *context = test_context();
     optim_tensor tensor = TENSOR(COUNT);
     struct {
         float m[COUNT], v[COUNT];
@@ -129,6 +121,4 @@ Test(offload, your_own_state_may_be_pinned) {
     ALL_NEAR(&tensor, P, 0.8, 1e-6);
     OK(optim_release_pinned(context, NULL, 0));
     REFUSED(optim_allocate_pinned(context, 1, NULL), OPTIM_ERROR_INVALID, "memory is NULL");
-    OK(optim_context_destroy(context));
-    release_buffers();
 }

@@ -7,12 +7,7 @@
 
 enum { COUNT = 24 };
 
-static void finish(optim_optimizer *optimizer) {
-    OK(optim_destroy(optimizer));
-    release_buffers();
-}
-
-Test(optimizer, defaults_are_pytorchs) {
+TEST(optimizer, defaults_are_pytorchs) {
     optim_config adam = {.size = sizeof adam}, adamw = {.size = sizeof adamw};
     OK(optim_adam_defaults(&adam));
     OK(optim_adamw_defaults(&adamw));
@@ -31,10 +26,10 @@ Test(optimizer, defaults_are_pytorchs) {
         free(given);                                                                               \
     } while (0)
 
-Test(optimizer, structs_of_another_release_are_refused_unread) {
+TEST(optimizer, structs_of_another_release_are_refused_unread) {
     const optim_config config = base_config();
     const optim_tensor tensor = TENSOR(COUNT, OPTIM_F32);
-    optim_optimizer *o = make_optimizer(config), *made = NULL;
+    optim_optimizer *o = test_optimizer(config), *made = NULL;
     optim_context *context = NULL;
     OK(optim_add(o, &tensor, NULL));
     TOO_SHORT(optim_config, optim_create(NULL, given, &made));
@@ -67,12 +62,11 @@ Test(optimizer, structs_of_another_release_are_refused_unread) {
     TOO_SHORT(optim_collectives, optim_create_sharded(given, NULL, NULL, &config, &made));
     TOO_SHORT(optim_shard, optim_get_shard(o, 0, given));
     EXPECT(!made && !context);
-    finish(o);
 }
 
-Test(optimizer, names_and_shapes_are_copied_unique_and_found) {
+TEST(optimizer, names_and_shapes_are_copied_unique_and_found) {
     enum { TENSORS = 300 };
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     optim_tensor tensor = {OPTIM_TENSOR_INIT, .dims = 2};
     int64_t shape[2] = {0}, id = -1;
     char name[32];
@@ -94,12 +88,11 @@ Test(optimizer, names_and_shapes_are_copied_unique_and_found) {
     EXPECT(add_owned(optimizer, tensor) == TENSORS);
     OK(optim_find(optimizer, name, &id));
     EXPECT(id == TENSORS);
-    finish(optimizer);
 }
 
-Test(optimizer, groups_change_their_hyperparameters_between_steps) {
+TEST(optimizer, groups_change_their_hyperparameters_between_steps) {
     optim_config config = base_config();
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     int32_t group = 0;
     config.lr = 0.2;
     OK(optim_add_group(optimizer, &config, &group));
@@ -119,11 +112,10 @@ Test(optimizer, groups_change_their_hyperparameters_between_steps) {
     ALL_NEAR(&second, P, 0.49, 1e-6);
     OK(optim_get_config(optimizer, group, &config));
     EXPECT(config.lr == 0.01 && config.beta1 == 0.9);
-    finish(optimizer);
 }
 
-Test(optimizer, a_frozen_tensor_has_no_state_until_thawed_and_then_keeps_it) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+TEST(optimizer, a_frozen_tensor_has_no_state_until_thawed_and_then_keeps_it) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
     optim_tensor tensor = TENSOR(COUNT);
     float value = 0;
     int64_t steps = -1;
@@ -140,11 +132,10 @@ Test(optimizer, a_frozen_tensor_has_no_state_until_thawed_and_then_keeps_it) {
     OK(optim_get_step_count(optimizer, 0, &steps));
     EXPECT(steps == 2);
     ALL_NEAR(&tensor, P, 0.8, 1e-6);
-    finish(optimizer);
 }
 
-Test(optimizer, weights_can_move_and_even_swap) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+TEST(optimizer, weights_can_move_and_even_swap) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
     const optim_tensor a = TENSOR(COUNT), b = TENSOR(COUNT);
     add_owned(optimizer, a);
     add_owned(optimizer, b);
@@ -157,11 +148,10 @@ Test(optimizer, weights_can_move_and_even_swap) {
     OK(optim_step(optimizer));
     ALL_NEAR(&a, P, 0.6, 1e-6);
     ALL_NEAR(&b, P, 0.6, 1e-6);
-    finish(optimizer);
 }
 
-Test(optimizer, removing_a_tensor_leaves_the_others_their_ids) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+TEST(optimizer, removing_a_tensor_leaves_the_others_their_ids) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
     const optim_tensor a = TENSOR(COUNT), b = TENSOR(COUNT);
     add_owned(optimizer, a);
     add_owned(optimizer, a);
@@ -176,11 +166,10 @@ Test(optimizer, removing_a_tensor_leaves_the_others_their_ids) {
     EXPECT(described(optimizer, 2).data == b.data);
     ALL_NEAR(&a, P, 0.9, 1e-6);
     ALL_NEAR(&b, P, 0.8, 1e-6);
-    finish(optimizer);
 }
 
-Test(optimizer, state_is_read_and_written_in_pieces) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+TEST(optimizer, state_is_read_and_written_in_pieces) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
     double values[4] = {0};
     add_owned(optimizer, TENSOR(COUNT, OPTIM_F64));
     OK(optim_write_state(optimizer, 0, OPTIM_MOMENT2, COUNT - 3, 2, (double[]){3, 5}));
@@ -200,10 +189,9 @@ Test(optimizer, state_is_read_and_written_in_pieces) {
     REFUSED(optim_write_state(optimizer, 0, OPTIM_MOMENT1, 0, 1, NULL), OPTIM_ERROR_INVALID,
             "values is NULL");
     REFUSED(optim_set_step_count(optimizer, 0, -1), OPTIM_ERROR_INVALID, "steps is -1");
-    finish(optimizer);
 }
 
-Test(optimizer, amsgrad_turned_on_starts_from_v_each_time) {
+TEST(optimizer, amsgrad_turned_on_starts_from_v_each_time) {
     EACH_ROUTE_FROM (PLAN) {
         optim_config config = base_config();
         optim_tensor tensor = TENSOR(COUNT);
@@ -225,10 +213,9 @@ Test(optimizer, amsgrad_turned_on_starts_from_v_each_time) {
         }
         end_trial(&trial);
     }
-    release_buffers();
 }
 
-Test(optimizer, amsgrad_is_refused_without_a_sound_buffer_of_the_callers) {
+TEST(optimizer, amsgrad_is_refused_without_a_sound_buffer_of_the_callers) {
     for (int overlaps = 0; overlaps < 2; overlaps++) {
         optim_config config = base_config();
         optim_tensor tensors[] = {TENSOR(COUNT), TENSOR(COUNT)};
@@ -244,12 +231,11 @@ Test(optimizer, amsgrad_is_refused_without_a_sound_buffer_of_the_callers) {
         ALL_NEAR(&tensors[0], VMAX, 0, 0);
         end_trial(&trial);
     }
-    release_buffers();
 }
 
-Test(optimizer, names_that_come_and_go_hide_no_other) {
+TEST(optimizer, names_that_come_and_go_hide_no_other) {
     enum { NAMES = 31 };
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     int64_t ids[NAMES] = {0}, found = -1;
     bool present[NAMES] = {false};
     char name[16];
@@ -269,11 +255,10 @@ Test(optimizer, names_that_come_and_go_hide_no_other) {
             EXPECT(!present[i] || found == ids[i]);
         }
     }
-    finish(optimizer);
 }
 
-Test(optimizer, lists_as_many_of_its_tensors_as_there_is_room_for) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+TEST(optimizer, lists_as_many_of_its_tensors_as_there_is_room_for) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
     int64_t ids[] = {-1, -1, -1}, count = -1;
     for (int id = 0; id < 4; id++)
         add_owned(optimizer, TENSOR(1));
@@ -283,19 +268,15 @@ Test(optimizer, lists_as_many_of_its_tensors_as_there_is_room_for) {
     OK(optim_list_tensors(optimizer, ids, 2, &count));
     EXPECT(count == 3 && ids[0] == 0 && ids[1] == 2 && ids[2] == -1);
     REFUSED(optim_list_tensors(optimizer, NULL, 1, &count), OPTIM_ERROR_INVALID, "ids is NULL");
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(optimizer, refuses_to_move_a_tensor_to_a_group_that_it_cannot_follow) {
+TEST(optimizer, refuses_to_move_a_tensor_to_a_group_that_it_cannot_follow) {
     optim_config config = base_config();
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     config.beta1 = 0;
     OK(optim_add_group(optimizer, &config, NULL));
     add_owned(optimizer, TENSOR(1, .group = 1, .moment1_format = OPTIM_FORMAT_NONE));
     REFUSED(optim_set_group(optimizer, 0, 2), OPTIM_ERROR_NOT_FOUND, "group is 2");
     REFUSED(optim_set_group(optimizer, 0, 0), OPTIM_ERROR_INVALID, "beta1 is 0.9");
     EXPECT(described(optimizer, 0).group == 1);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }

@@ -5,19 +5,10 @@
 
 static optim_optimizer *plan_of(const optim_tensor *tensors, int count,
                                 optim_step_options options) {
-    const optim_config config = base_config();
-    optim_context *context = make_context(device_options());
-    optim_optimizer *plan = NULL;
-    OK(optim_plan_create(context, &config, 1, tensors, count, &plan));
+    optim_optimizer *plan = make_plan(tensors, count);
+    destroy_with_buffers(plan, NULL);
     OK(optim_set_step_options(plan, &options));
-    optim_context_destroy(context);
     return plan;
-}
-
-static optim_report report_of(optim_optimizer *optimizer) {
-    optim_report report = {OPTIM_REPORT_INIT};
-    OK(optim_get_report(optimizer, &report));
-    return report;
 }
 
 static double scale_after_step(optim_optimizer *optimizer, const optim_tensor *tensor,
@@ -32,7 +23,7 @@ static double scale_after_step(optim_optimizer *optimizer, const optim_tensor *t
     return (double)on_device;
 }
 
-Test(loss_scale, starts_at_65536_halves_on_overflow_and_doubles_after_2000_good_steps) {
+TEST(loss_scale, starts_at_65536_halves_on_overflow_and_doubles_after_2000_good_steps) {
     const optim_tensor tensor = TENSOR(3);
     int32_t *skip = make_buffer(sizeof *skip, 0);
     optim_optimizer *optimizer = plan_of(&tensor, 1, OPTIONS(.skip = skip));
@@ -54,11 +45,9 @@ Test(loss_scale, starts_at_65536_halves_on_overflow_and_doubles_after_2000_good_
     EXPECT(scaling.good_steps == 1999 && scaling.scale == 32768);
     to_device(skip, &(int32_t){0}, sizeof *skip);
     EXPECT(scale_after_step(optimizer, &tensor, 1) == 65536);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(loss_scale, stays_finite_and_above_zero) {
+TEST(loss_scale, stays_finite_and_above_zero) {
     const optim_tensor tensor = TENSOR(3);
     optim_optimizer *optimizer = plan_of(&tensor, 1, OPTIONS());
     optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;
@@ -70,15 +59,13 @@ Test(loss_scale, stays_finite_and_above_zero) {
     scaling.scale = (double)FLT_MIN;
     OK(optim_set_loss_scaling(optimizer, &scaling));
     EXPECT(scale_after_step(optimizer, &tensor, (double)NAN) == (double)FLT_MIN);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
 #define REFUSED_SCALING(change, words)                                                             \
     (scaling = (optim_loss_scaling)OPTIM_LOSS_SCALING_DEFAULTS, (change),                          \
      REFUSED(optim_set_loss_scaling(optimizer, &scaling), OPTIM_ERROR_INVALID, (words)))
 
-Test(loss_scale, bad_settings_and_a_second_scale_are_refused) {
+TEST(loss_scale, bad_settings_and_a_second_scale_are_refused) {
     const optim_step_options own_scale = OPTIONS(.loss_scale = make_buffer(sizeof(float), 0));
     optim_optimizer *optimizer = plan_of(NULL, 0, own_scale);
     optim_loss_scaling scaling;
@@ -95,8 +82,6 @@ Test(loss_scale, bad_settings_and_a_second_scale_are_refused) {
     REFUSED(optim_set_step_options(optimizer, &own_scale), OPTIM_ERROR_INVALID, "manages");
     OK(optim_set_loss_scaling(optimizer, NULL));
     OK(optim_set_step_options(optimizer, &own_scale));
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
 static void make_model(optim_tensor tensors[3]) {
@@ -107,7 +92,7 @@ static void make_model(optim_tensor tensors[3]) {
     give_rows(&tensors[2], OPTIM_INDEX_I32, (int64_t[]){5, 1, 5}, 3, (double[]){1, 2, 4});
 }
 
-Test(phases, by_hand_and_in_subsets_give_the_bits_of_a_step) {
+TEST(phases, by_hand_and_in_subsets_give_the_bits_of_a_step) {
     const optim_step_options options = OPTIONS(.max_grad_norm = 1e-3, .zero_grad = true);
     optim_measurement *measurement = make_buffer(sizeof *measurement, 0);
     optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;
@@ -133,12 +118,9 @@ Test(phases, by_hand_and_in_subsets_give_the_bits_of_a_step) {
     OK(optim_step(stepped));
     OK(optim_step(driven));
     EXPECT(digest(whole, 3) == digest(parts, 3));
-    OK(optim_destroy(stepped));
-    OK(optim_destroy(driven));
-    release_buffers();
 }
 
-Test(phases, shards_add_their_measurements_in_place_or_as_doubles) {
+TEST(phases, shards_add_their_measurements_in_place_or_as_doubles) {
     enum { DOUBLES = sizeof(optim_measurement) / sizeof(double) };
     const optim_tensor shards[] = {TENSOR(9), TENSOR(16, OPTIM_F64)};
     optim_measurement *measurements = make_buffer(3 * sizeof *measurements, 0);
@@ -162,12 +144,9 @@ Test(phases, shards_add_their_measurements_in_place_or_as_doubles) {
     OK(optim_measure(plans[0], NULL, OPTIM_ALL_TENSORS, true, &measurements[1]));
     OK(optim_apply(plans[1], NULL, OPTIM_ALL_TENSORS, &measurements[1]));
     EXPECT(report_of(plans[1]).skipped && steps_of(&shards[1]) == 1);
-    OK(optim_destroy(plans[0]));
-    OK(optim_destroy(plans[1]));
-    release_buffers();
 }
 
-Test(phases, one_gradient_buffer_serves_every_layer) {
+TEST(phases, one_gradient_buffer_serves_every_layer) {
     optim_tensor layers[] = {TENSOR(50), TENSOR(50), TENSOR(50)};
     layers[1].grad = layers[2].grad = layers[0].grad;
     optim_optimizer *plan = plan_of(layers, 3, OPTIONS(.zero_grad = true));
@@ -179,11 +158,9 @@ Test(phases, one_gradient_buffer_serves_every_layer) {
     }
     OK(optim_finish(plan));
     REFUSED(optim_step(plan), OPTIM_ERROR_OVERLAP, "grad overlaps grad");
-    OK(optim_destroy(plan));
-    release_buffers();
 }
 
-Test(phases, clipping_checking_and_scaling_are_refused_without_a_measurement) {
+TEST(phases, clipping_checking_and_scaling_are_refused_without_a_measurement) {
     const optim_tensor tensor = TENSOR(10);
     const int64_t ids[] = {0, 0, 7};
     optim_optimizer *plan = plan_of(&tensor, 1, OPTIONS(.max_grad_norm = 1));
@@ -200,11 +177,9 @@ Test(phases, clipping_checking_and_scaling_are_refused_without_a_measurement) {
     OK(optim_set_loss_scaling(plan, &(optim_loss_scaling)OPTIM_LOSS_SCALING_DEFAULTS));
     REFUSED(optim_apply(plan, ids, 1, NULL), OPTIM_ERROR_UNSUPPORTED, "managed loss scale needs");
     EXPECT(steps_of(&tensor) == 0);
-    OK(optim_destroy(plan));
-    release_buffers();
 }
 
-Test(phases, what_a_step_reads_may_not_lie_in_what_it_writes) {
+TEST(phases, what_a_step_reads_may_not_lie_in_what_it_writes) {
     const optim_tensor tensor = TENSOR(16);
     const optim_step_options zeroing = {OPTIM_STEP_OPTIONS_INIT, .zero_grad = true};
     const optim_step_options overlapping[] = {
@@ -213,7 +188,7 @@ Test(phases, what_a_step_reads_may_not_lie_in_what_it_writes) {
         {OPTIM_STEP_OPTIONS_INIT, .loss_scale = tensor.grad, .zero_grad = true}};
     const char *const fields[] = {"skip overlaps", "grad_multiplier overlaps",
                                   "loss_scale overlaps"};
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     OK(optim_add(optimizer, &tensor, NULL));
     for (int i = 0; i < LENGTH(overlapping); i++) {
         OK(optim_set_step_options(optimizer, &overlapping[i]));
@@ -224,6 +199,4 @@ Test(phases, what_a_step_reads_may_not_lie_in_what_it_writes) {
             "measurement overlaps");
     ALL_NEAR(&tensor, P, 1, 0);
     ALL_NEAR(&tensor, G, 1, 0);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }

@@ -6,7 +6,7 @@
 static const optim_dtype narrow[] = {OPTIM_F16, OPTIM_BF16};
 
 static optim_optimizer *optimizer_with(optim_config config, optim_tensor tensor) {
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     add_owned(optimizer, tensor);
     return optimizer;
 }
@@ -17,7 +17,7 @@ static double master_at(optim_optimizer *optimizer, int64_t index) {
     return (double)value;
 }
 
-Test(precision, weights_and_gradients_of_any_dtypes_mix_in_one_list) {
+TEST(precision, weights_and_gradients_of_any_dtypes_mix_in_one_list) {
     static const optim_dtype dtypes[] = {OPTIM_F16, OPTIM_F32, OPTIM_BF16};
     EACH_ROUTE () {
         optim_tensor tensors[10] = {[9] = TENSOR(33, OPTIM_F64)};
@@ -31,10 +31,9 @@ Test(precision, weights_and_gradients_of_any_dtypes_mix_in_one_list) {
                 ALL_NEAR(&tensors[i], W, 0.9, 1e-6);
         }
     }
-    release_buffers();
 }
 
-Test(precision, eps_does_not_underflow_for_f16_weights) {
+TEST(precision, eps_does_not_underflow_for_f16_weights) {
     EACH_ROUTE () {
         optim_tensor tensor = TENSOR(2, OPTIM_F16);
         put(&tensor, G, (double[]){0, 1e-4});
@@ -42,10 +41,9 @@ Test(precision, eps_does_not_underflow_for_f16_weights) {
         NEAR(at(&tensor, P, 0), 1, 0);
         NEAR(at(&tensor, P, 1), 0.9, 5e-4);
     }
-    release_buffers();
 }
 
-Test(precision, a_master_keeps_the_decay_that_rounding_would_lose) {
+TEST(precision, a_master_keeps_the_decay_that_rounding_would_lose) {
     for (int with_master = 0; with_master < 2; with_master++) {
         const optim_tensor tensor =
             TENSOR(20, OPTIM_BF16,
@@ -57,12 +55,10 @@ Test(precision, a_master_keeps_the_decay_that_rounding_would_lose) {
         ALL_NEAR(&tensor, P, with_master ? rounded_to(OPTIM_BF16, 0.99005) : 1, 0);
         if (with_master)
             NEAR(master_at(optimizer, 19), 0.99005, 2e-5);
-        OK(optim_destroy(optimizer));
     }
-    release_buffers();
 }
 
-Test(precision, a_master_follows_the_f32_run_bit_for_bit) {
+TEST(precision, a_master_follows_the_f32_run_bit_for_bit) {
     enum { COUNT = 300 };
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     double values[COUNT], masters[COUNT], shown[COUNT];
@@ -86,10 +82,9 @@ Test(precision, a_master_follows_the_f32_run_bit_for_bit) {
         for (int i = 0; i < COUNT; i++)
             EXPECT(masters[i] == values[i] && shown[i] == rounded_to(narrow[kind], values[i]));
     }
-    release_buffers();
 }
 
-Test(precision, an_overwritten_weight_wins_over_its_master) {
+TEST(precision, an_overwritten_weight_wins_over_its_master) {
     EACH_ROUTE () {
         for (int kind = 0; kind < LENGTH(narrow); kind++) {
             optim_config config = base_config();
@@ -105,13 +100,11 @@ Test(precision, an_overwritten_weight_wins_over_its_master) {
             NEAR(at(&tensor, P, 39), rounded_to(narrow[kind], -0.1), 0);
         }
     }
-    release_buffers();
 }
 
-Test(precision, a_master_is_read_written_and_refreshed) {
+TEST(precision, a_master_is_read_written_and_refreshed) {
     const optim_tensor tensor = TENSOR(5000, OPTIM_F16);
     optim_optimizer *optimizer = optimizer_with(base_config(), tensor);
-    optim_memory memory = {OPTIM_MEMORY_INIT};
     float *values = make_scratch(4999 * sizeof *values);
     NEAR(master_at(optimizer, 0), 1, 0);
     for (int i = 0; i < 4999; i++)
@@ -122,10 +115,7 @@ Test(precision, a_master_is_read_written_and_refreshed) {
     NEAR(at(&tensor, P, 0), 1, 0);
     OK(optim_refresh_master(optimizer, 0));
     NEAR(master_at(optimizer, 4999), 5000, 0);
-    OK(optim_get_memory(optimizer, &memory));
-    EXPECT(memory.master == 20000);
-    OK(optim_destroy(optimizer));
-    release_buffers();
+    EXPECT(memory_of(optimizer).master == 20000);
 }
 
 static void expect_same(double value, double wanted) {
@@ -133,7 +123,7 @@ static void expect_same(double value, double wanted) {
 }
 
 /* With beta1 = 0, m is the gradient. */
-Test(precision, every_16_bit_number_is_read_exactly_and_every_tie_rounds_to_even) {
+TEST(precision, every_16_bit_number_is_read_exactly_and_every_tie_rounds_to_even) {
     enum { CODES = 65536 };
     optim_config config = base_config();
     double *values = make_scratch(CODES * sizeof *values), *got = make_scratch(CODES * sizeof *got);
@@ -163,12 +153,11 @@ Test(precision, every_16_bit_number_is_read_exactly_and_every_tie_rounds_to_even
             expect_same(got[code],
                         fabs(values[code]) < 0x1p-126 ? 0 : rounded_to(dtype, -1.5 * values[code]));
     }
-    release_buffers();
 }
 
-Test(precision, combinations_that_make_no_sense_are_refused) {
+TEST(precision, combinations_that_make_no_sense_are_refused) {
     const optim_config config = base_config();
-    optim_context *context = make_context(device_options());
+    optim_context *context = test_context();
     optim_tensor tensor = TENSOR(4, OPTIM_F64, .grad_dtype = OPTIM_F32);
     REFUSED(optim_adam_dense(context, &config, &tensor), OPTIM_ERROR_UNSUPPORTED, "is f64");
     tensor = TENSOR(4, .master_format = OPTIM_MASTER_F32);
@@ -178,6 +167,4 @@ Test(precision, combinations_that_make_no_sense_are_refused) {
     REFUSED(optim_adam_dense(context, &config, &tensor), OPTIM_ERROR_INVALID, "master is NULL");
     tensor.master = tensor.moment1;
     REFUSED(optim_adam_dense(context, &config, &tensor), OPTIM_ERROR_OVERLAP, "master");
-    optim_context_destroy(context);
-    release_buffers();
 }

@@ -6,7 +6,7 @@ static double rare_large_gradient(int i) {
 }
 
 /* The values that PaddlePaddle pull request 68079 reports for PyTorch. */
-Test(published, five_hundred_steps_end_where_pytorch_does) {
+TEST(published, five_hundred_steps_end_where_pytorch_does) {
     const double wanted[] = {0.382819332566745, 0.47233193956960806, 0.38940724227589385,
                              0.462192080569021};
     EACH_ROUTE () {
@@ -29,11 +29,10 @@ Test(published, five_hundred_steps_end_where_pytorch_does) {
         for (int i = 0; i < 4; i++)
             NEAR(at(&tensors[i], P, 0), wanted[i], 1e-12);
     }
-    release_buffers();
 }
 
 /* Reddi, Kale and Kumar, "On the Convergence of Adam and Beyond", 2018. */
-Test(published, amsgrad_finds_the_optimum_where_adam_finds_the_worst_point) {
+TEST(published, amsgrad_finds_the_optimum_where_adam_finds_the_worst_point) {
     optim_config configs[] = {OPTIM_ADAM_DEFAULTS, OPTIM_ADAM_DEFAULTS};
     optim_tensor tensors[] = {TENSOR(1, OPTIM_F64), TENSOR(1, OPTIM_F64, .group = 1)};
     double x[] = {0, 0};
@@ -53,5 +52,4 @@ Test(published, amsgrad_finds_the_optimum_where_adam_finds_the_worst_point) {
     end_trial(&trial);
     NEAR(x[0], 0.993, 0.0005);
     NEAR(x[1], -0.998, 0.0005);
-    release_buffers();
 }

@@ -52,7 +52,7 @@ static struct run begin_flat_run(optim_context *context, const struct storage *s
     return run;
 }
 
-Test(resize, carries_each_rows_state_in_every_format_and_at_any_width) {
+TEST(resize, carries_each_rows_state_in_every_format_and_at_any_width) {
     static const int64_t widths[] = {1, 3, ROW_WIDTH, 45};
     enum { ROWS = 37, MOST_ROWS = 500 };
     uint64_t seed = 1;
@@ -80,7 +80,7 @@ Test(resize, carries_each_rows_state_in_every_format_and_at_any_width) {
     }
 }
 
-Test(resize, to_the_same_rows_changes_no_bit_of_the_run) {
+TEST(resize, to_the_same_rows_changes_no_bit_of_the_run) {
     for (int s = 0; s < STORAGES; s++) {
         set_scene("%s", storages[s].name);
         struct run plain = begin_flat_run(NULL, &storages[s], 96);
@@ -96,10 +96,10 @@ Test(resize, to_the_same_rows_changes_no_bit_of_the_run) {
     }
 }
 
-Test(resize, rounds_8_bit_moments_below_their_new_blocks_reach_as_a_write_does) {
+TEST(resize, rounds_8_bit_moments_below_their_new_blocks_reach_as_a_write_does) {
     const struct spec spec = {32, .moment1_format = OPTIM_FORMAT_8BIT,
                               .moment2_format = OPTIM_FORMAT_8BIT};
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     float values[32];
     add_owned(optimizer, make_tensor(spec));
     for (int i = 0; i < 32; i++)
@@ -113,12 +113,10 @@ Test(resize, rounds_8_bit_moments_below_their_new_blocks_reach_as_a_write_does) 
     const double *m = read_doubles(optimizer, 0, OPTIM_MOMENT1),
                  *v = read_doubles(optimizer, 0, OPTIM_MOMENT2);
     EXPECT(m[0] == 0 && m[1] == 1 && v[0] == 0x1.2p-31 && v[1] == 1);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(resize, moves_row_step_counts_and_gives_the_shape_its_new_length) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+TEST(resize, moves_row_step_counts_and_gives_the_shape_its_new_length) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
     optim_tensor table = TENSOR(12, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = 6);
     table.shape = (const int64_t[]){2, 3, 2};
     table.dims = 3;
@@ -133,11 +131,9 @@ Test(resize, moves_row_step_counts_and_gives_the_shape_its_new_length) {
     const optim_tensor now = described(optimizer, 0);
     EXPECT(now.count == 18 && now.dims == 3 && now.shape[0] == 3 && now.shape[2] == 2);
     EXPECT(row_steps_of(&now, 0) == 9 && row_steps_of(&now, 1) == 0 && row_steps_of(&now, 2) == 5);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(resize, that_fails_says_why_and_changes_nothing) {
+TEST(resize, that_fails_says_why_and_changes_nothing) {
     struct allocations allocations = {0};
     optim_context *context = NULL;
     OK(create_counting_context(&allocations, &context));
@@ -177,11 +173,10 @@ Test(resize, that_fails_says_why_and_changes_nothing) {
             OPTIM_ERROR_INVALID, "row_width is 0");
     OK(optim_destroy(run.optimizer));
     EXPECT(allocations.bytes == 0);
-    release_buffers();
 }
 
-Test(resize, refuses_new_state_of_the_callers_that_overlaps_the_old_or_itself) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+TEST(resize, refuses_new_state_of_the_callers_that_overlaps_the_old_or_itself) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
     const optim_tensor old = TENSOR(4), good = TENSOR(6);
     optim_tensor state = good;
     const optim_new_rows rows = {OPTIM_NEW_ROWS_INIT, .data = good.data, .row_count = 6,
@@ -198,12 +193,10 @@ Test(resize, refuses_new_state_of_the_callers_that_overlaps_the_old_or_itself) {
     OK(optim_resize(optimizer, 0, &rows));
     EXPECT(at(&good, V, 3) == at(&old, V, 3) && at(&old, V, 3) > 0 && at(&good, V, 4) == 0);
     EXPECT(described(optimizer, 0).step == old.step && steps_of(&old) == 1);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(resize, spares_the_gradient_of_another_tensor_and_may_take_its_own) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+TEST(resize, spares_the_gradient_of_another_tensor_and_may_take_its_own) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
     const optim_tensor own = TENSOR(4), other = TENSOR(4);
     optim_new_rows rows = {OPTIM_NEW_ROWS_INIT, .data = other.grad, .row_count = 4, .row_width = 1,
                            .copy_weights = true};
@@ -214,13 +207,11 @@ Test(resize, spares_the_gradient_of_another_tensor_and_may_take_its_own) {
     ALL_NEAR(&other, G, 7, 0);
     rows.data = own.grad;
     OK(optim_resize(optimizer, 0, &rows));
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(resize, without_a_gradient_makes_steps_fail_until_one_is_set_or_declined) {
+TEST(resize, without_a_gradient_makes_steps_fail_until_one_is_set_or_declined) {
     for (optim_sparsity sparsity = OPTIM_DENSE; sparsity <= OPTIM_SPARSE_LAZY; sparsity++) {
-        optim_optimizer *optimizer = make_optimizer(base_config());
+        optim_optimizer *optimizer = test_optimizer(base_config());
         optim_tensor tensor = TENSOR(4, .sparsity = sparsity, .row_width = sparsity ? 2 : 0);
         if (sparsity)
             give_rows(&tensor, OPTIM_INDEX_I64, (int64_t[]){0}, 1, (double[]){1, 1});
@@ -244,7 +235,5 @@ Test(resize, without_a_gradient_makes_steps_fail_until_one_is_set_or_declined) {
         OK(optim_step(optimizer));
         OK(optim_resize(optimizer, 0, &rows));
         OK(optim_step(optimizer));
-        OK(optim_destroy(optimizer));
     }
-    release_buffers();
 }

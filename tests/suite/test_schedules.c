@@ -9,7 +9,7 @@ static double multiplier_at(optim_schedule schedule, int64_t step) {
     return multiplier;
 }
 
-Test(schedules, warm_up_and_then_decay_as_their_formulas_say) {
+TEST(schedules, warm_up_and_then_decay_as_their_formulas_say) {
     for (optim_lr_decay decay = OPTIM_LR_COSINE; decay <= OPTIM_LR_CONSTANT; decay++) {
         const optim_schedule schedule = SCHEDULE(.warmup_steps = 8, .total_steps = 1008,
                                                  .final_multiplier = 0.1, .decay = decay);
@@ -27,7 +27,7 @@ Test(schedules, warm_up_and_then_decay_as_their_formulas_say) {
     NEAR(multiplier_at(SCHEDULE(.total_steps = 3), 1), 0.75, 1e-15);
 }
 
-Test(schedules, that_make_no_sense_are_refused) {
+TEST(schedules, that_make_no_sense_are_refused) {
     double multiplier = 0;
 #define REFUSED_AT(step, words, ...)                                                               \
     REFUSED(optim_schedule_at(&SCHEDULE(__VA_ARGS__), step, &multiplier), OPTIM_ERROR_INVALID,     \
@@ -42,9 +42,9 @@ Test(schedules, that_make_no_sense_are_refused) {
     REFUSED_AT(0, "decay is 3", .decay = (optim_lr_decay)3);
 }
 
-Test(schedules, keep_the_ratios_of_groups_and_scale_the_decay_and_a_device_lr_too) {
+TEST(schedules, keep_the_ratios_of_groups_and_scale_the_decay_and_a_device_lr_too) {
     optim_config config = base_config();
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     config.device_lr = make_copy(&(float){0.25F}, sizeof(float));
     config.decoupled_decay = true;
     config.weight_decay = 1;
@@ -59,14 +59,12 @@ Test(schedules, keep_the_ratios_of_groups_and_scale_the_decay_and_a_device_lr_to
     OK(optim_step(optimizer));
     ALL_NEAR(&tensors[0], P, 0.95, 1e-6);
     ALL_NEAR(&tensors[1], P, 0.75, 1e-6);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(schedules, multiplier_is_a_hyperparameter_to_a_checkpoint) {
+TEST(schedules, multiplier_is_a_hyperparameter_to_a_checkpoint) {
     struct tape tapes[2] = {{0}};
     double multiplier = 0;
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     for (int i = 0; i < 2; i++) {
         OK(optim_set_lr_multiplier(optimizer, 1 + i));
         OK(SAVE(optimizer, &tapes[i], .weights = false));
@@ -77,6 +75,4 @@ Test(schedules, multiplier_is_a_hyperparameter_to_a_checkpoint) {
         OK(optim_get_lr_multiplier(optimizer, &multiplier));
         EXPECT(multiplier == (i >= 2 ? 7 : 1 + i));
     }
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }

@@ -7,7 +7,7 @@
 #define TABLE(rows, width, kind, ...)                                                              \
     TENSOR((int64_t)(rows) * (width), .sparsity = (kind), .row_width = (width), __VA_ARGS__)
 
-Test(sparse, repeats_are_summed_and_a_lazy_step_leaves_other_rows_alone) {
+TEST(sparse, repeats_are_summed_and_a_lazy_step_leaves_other_rows_alone) {
     optim_config config = base_config();
     EACH_ROUTE () {
         EACH_DTYPE () {
@@ -23,10 +23,9 @@ Test(sparse, repeats_are_summed_and_a_lazy_step_leaves_other_rows_alone) {
             EXPECT(at(&table, P, 1) == 1 && at(&table, M, 1) == 7 && steps_of(&table) == 1);
         }
     }
-    release_buffers();
 }
 
-Test(sparse, an_empty_list_advances_t_but_no_list_does_not) {
+TEST(sparse, an_empty_list_advances_t_but_no_list_does_not) {
     optim_config config = base_config();
     config.decoupled_decay = true;
     config.weight_decay = 0.5;
@@ -41,10 +40,9 @@ Test(sparse, an_empty_list_advances_t_but_no_list_does_not) {
             ALL_NEAR(&tables[i], P, i == 1 ? 0.95 : 1, 1e-7);
         }
     }
-    release_buffers();
 }
 
-Test(sparse, an_index_out_of_range_stops_the_whole_step) {
+TEST(sparse, an_index_out_of_range_stops_the_whole_step) {
     static const struct {
         int64_t index;
         optim_index_type type;
@@ -76,7 +74,6 @@ Test(sparse, an_index_out_of_range_stops_the_whole_step) {
             end_trial(&trial);
         }
     }
-    release_buffers();
 }
 
 /* Random rows for `table`, and the same gradient scattered into `dense`, summed in input order. */
@@ -140,7 +137,7 @@ static void compare_with_dense(uint64_t seed, int rows, int64_t width, int count
     release_buffers();
 }
 
-Test(sparse, any_width_and_option_agrees_with_the_dense_step) {
+TEST(sparse, any_width_and_option_agrees_with_the_dense_step) {
     static const int64_t widths[] = {1, 2, 3, 7, 15, 16, 17, 64, 100, 1030};
     for (int seed = 0; seed < 4 * LENGTH(widths); seed++) {
         const int64_t width = widths[seed % LENGTH(widths)];
@@ -149,7 +146,7 @@ Test(sparse, any_width_and_option_agrees_with_the_dense_step) {
     }
 }
 
-Test(sparse, long_lists_agree_with_the_dense_step) {
+TEST(sparse, long_lists_agree_with_the_dense_step) {
     static const int counts[] = {1023, 1024, 1025, 2049, 5000, 9001};
     for (int i = 0; i < LENGTH(counts); i++) {
         set_scene("%d rows", counts[i]);
@@ -158,7 +155,7 @@ Test(sparse, long_lists_agree_with_the_dense_step) {
 }
 
 /* 2^24 + 1 rounds back to 2^24, so any other order would give more. */
-Test(sparse, a_row_repeated_100000_times_is_summed_in_input_order) {
+TEST(sparse, a_row_repeated_100000_times_is_summed_in_input_order) {
     enum { REPEATS = 100000 };
     int64_t *indices = make_scratch(REPEATS * sizeof *indices);
     double *values = make_scratch(REPEATS * sizeof *values);
@@ -172,10 +169,9 @@ Test(sparse, a_row_repeated_100000_times_is_summed_in_input_order) {
     give_rows(&table, OPTIM_INDEX_I32, indices, REPEATS, values);
     step_once(DENSE, config, &table, 1);
     EXPECT(at(&table, M, 7) == 0x1p24 && at(&table, M, 2) == 100);
-    release_buffers();
 }
 
-Test(sparse, a_rare_row_can_have_its_own_bias_correction) {
+TEST(sparse, a_rare_row_can_have_its_own_bias_correction) {
     EACH_ROUTE () {
         optim_config config = base_config();
         optim_tensor tables[] = {TABLE(2, 1, OPTIM_SPARSE_LAZY_PER_ROW),
@@ -193,10 +189,9 @@ Test(sparse, a_rare_row_can_have_its_own_bias_correction) {
         NEAR(at(&tables[1], P, 1), 0.936119, 1e-6);
         EXPECT(row_steps_of(&tables[0], 0) == 3 && row_steps_of(&tables[0], 1) == 1);
     }
-    release_buffers();
 }
 
-Test(sparse, a_fused_step_takes_the_norm_of_the_merged_rows_and_skips_them_too) {
+TEST(sparse, a_fused_step_takes_the_norm_of_the_merged_rows_and_skips_them_too) {
     EACH_ROUTE_FROM (FUSED) {
         optim_config config = base_config();
         optim_tensor tensors[] = {TABLE(4, 1, OPTIM_SPARSE_LAZY), TENSOR(1)};
@@ -215,7 +210,6 @@ Test(sparse, a_fused_step_takes_the_norm_of_the_merged_rows_and_skips_them_too) 
         EXPECT(trial.report.skipped && digest(tensors, 2) == before);
         end_trial(&trial);
     }
-    release_buffers();
 }
 
 static int64_t scratch_for_table(int rows) {
@@ -236,11 +230,11 @@ static int64_t scratch_for_table(int rows) {
     return first.bytes;
 }
 
-Test(sparse, scratch_does_not_depend_on_the_size_of_the_table) {
+TEST(sparse, scratch_does_not_depend_on_the_size_of_the_table) {
     EXPECT(scratch_for_table(10) == scratch_for_table(1000000));
 }
 
-Test(sparse, a_table_takes_a_dense_gradient_in_turn) {
+TEST(sparse, a_table_takes_a_dense_gradient_in_turn) {
     optim_config config = base_config();
     optim_tensor table = TABLE(2, 1, OPTIM_SPARSE_LAZY);
     struct trial trial = begin_trial(OBJECT, &config, 1, &table, 1);
@@ -252,16 +246,15 @@ Test(sparse, a_table_takes_a_dense_gradient_in_turn) {
     end_trial(&trial);
     NEAR(at(&table, M, 0), 0.19, 1e-7);
     NEAR(at(&table, M, 1), 0.1, 1e-7);
-    release_buffers();
 }
 
 #define REFUSED_ROWS(change, status, words)                                                        \
     (tensor = good, rows = *good.rows, (change),                                                   \
      REFUSED(optim_adam_sparse(context, &config, &tensor, &rows), (status), (words)))
 
-Test(sparse, bad_tables_and_rows_are_refused) {
+TEST(sparse, bad_tables_and_rows_are_refused) {
     const optim_config config = base_config();
-    optim_context *context = make_context(device_options());
+    optim_context *context = test_context();
     optim_tensor good = TABLE(3, 2, OPTIM_SPARSE_LAZY_PER_ROW), tensor;
     optim_rows rows;
     give_rows(&good, OPTIM_INDEX_I64, (int64_t[]){0}, 1, (double[]){1, 1});
@@ -284,18 +277,14 @@ Test(sparse, bad_tables_and_rows_are_refused) {
     tensor.grad = TENSOR(6).grad;
     REFUSED(optim_adam_dense(context, &config, &tensor), OPTIM_ERROR_UNSUPPORTED, "grad is dense");
     EXPECT(steps_of(&good) == 0);
-    optim_context_destroy(context);
-    release_buffers();
 }
 
-Test(sparse, a_negative_step_count_for_a_row_is_refused) {
+TEST(sparse, a_negative_step_count_for_a_row_is_refused) {
     const optim_tensor table = TENSOR(2, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = 1);
     const int64_t steps[] = {3, -1};
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     OK(optim_add(optimizer, &table, NULL));
     REFUSED(optim_write_state(optimizer, 0, OPTIM_ROW_STEPS, 0, 2, steps), OPTIM_ERROR_INVALID,
             "step count is -1");
     EXPECT(row_steps_of(&table, 0) == 0);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }

@@ -7,7 +7,7 @@ static optim_tensor with_master(optim_master format) {
     return TENSOR(COUNT, OPTIM_BF16, .master_format = format);
 }
 
-Test(stochastic_master, follows_f32_exactly_while_the_weights_are_right_on_average) {
+TEST(stochastic_master, follows_f32_exactly_while_the_weights_are_right_on_average) {
     optim_config config = base_config();
     optim_tensor tensors[] = {TENSOR(COUNT), with_master(OPTIM_MASTER_F32_STOCHASTIC)};
     double *weights = make_scratch(COUNT * sizeof *weights), sum = 0;
@@ -22,10 +22,9 @@ Test(stochastic_master, follows_f32_exactly_while_the_weights_are_right_on_avera
         sum += weights[i];
     }
     NEAR(sum / COUNT, wanted, 1e-4); /* rounding to nearest would be 1.3e-3 away */
-    release_buffers();
 }
 
-Test(stochastic_master, of_the_callers_stands_beside_either_neighbour_and_no_other_weight) {
+TEST(stochastic_master, of_the_callers_stands_beside_either_neighbour_and_no_other_weight) {
     const double master = 1 + 0x1p-10, weights[] = {1, 1 + 0x1p-7, 1 + 0x1p-6, 1 - 0x1p-8, -1};
     optim_config config = base_config();
     config.lr = 0;
@@ -36,28 +35,24 @@ Test(stochastic_master, of_the_callers_stands_beside_either_neighbour_and_no_oth
         step_once(MULTI, config, &tensor, 1);
         ALL_NEAR(&tensor, W, i < 2 ? master : weights[i], 0);
     }
-    release_buffers();
 }
 
-Test(stochastic_master, survives_a_load_into_any_other_exact_format) {
+TEST(stochastic_master, survives_a_load_into_any_other_exact_format) {
     const optim_master formats[] = {OPTIM_MASTER_F32, OPTIM_MASTER_SPLIT16,
                                     OPTIM_MASTER_F32_STOCHASTIC};
     struct tape tape = {0};
     float *values = make_scratch(COUNT * sizeof *values), wanted = 0;
-    optim_optimizer *saved = make_optimizer(base_config());
+    optim_optimizer *saved = test_optimizer(base_config());
     add_owned(saved, with_master(OPTIM_MASTER_F32_STOCHASTIC));
     OK(optim_step(saved));
     OK(optim_read_state(saved, 0, OPTIM_MASTER, 0, 1, &wanted));
     OK(SAVE(saved, &tape, .weights = true));
     for (int f = 0; f < LENGTH(formats); f++) {
-        optim_optimizer *optimizer = make_optimizer(base_config());
+        optim_optimizer *optimizer = test_optimizer(base_config());
         add_owned(optimizer, with_master(formats[f]));
         OK(LOAD(optimizer, &tape, .weights = true));
         OK(optim_read_state(optimizer, 0, OPTIM_MASTER, 0, COUNT, values));
         for (int i = 0; i < COUNT; i++)
             EXPECT(values[i] == wanted);
-        OK(optim_destroy(optimizer));
     }
-    OK(optim_destroy(saved));
-    release_buffers();
 }

@@ -11,7 +11,7 @@ static double unit(optim_dtype dtype) {
     return dtype == OPTIM_F64 ? DBL_EPSILON : (double)FLT_EPSILON;
 }
 
-Test(subnormals, zero_gradients_leave_no_subnormal_in_the_moments) {
+TEST(subnormals, zero_gradients_leave_no_subnormal_in_the_moments) {
     optim_config configs[] = {base_config(), base_config()};
     optim_tensor tensors[] = {TENSOR(20), TENSOR(20, OPTIM_F64, .group = 1)};
     configs[1].beta1 = 0.5; /* f64 has further to fall */
@@ -26,10 +26,9 @@ Test(subnormals, zero_gradients_leave_no_subnormal_in_the_moments) {
         EXPECT(m == 0 || m >= smallest(tensors[i].dtype));
         ALL_NEAR(&tensors[i], M, 0, 16 * smallest(tensors[i].dtype));
     }
-    release_buffers();
 }
 
-Test(subnormals, subnormal_inputs_count_as_zero) {
+TEST(subnormals, subnormal_inputs_count_as_zero) {
     optim_config config = base_config();
     config.amsgrad = true;
     EACH_PRECISION () {
@@ -40,11 +39,10 @@ Test(subnormals, subnormal_inputs_count_as_zero) {
         for (enum part part = P; part < PARTS; part++)
             ALL_NEAR(&tensor, part, part == G ? 0.75 * smallest(dtype) : 0, 0);
     }
-    release_buffers();
 }
 
 /* Only state from outside can have a v below zero. */
-Test(subnormals, a_subnormal_maximum_beside_a_negative_v_is_kept_and_counts_as_zero) {
+TEST(subnormals, a_subnormal_maximum_beside_a_negative_v_is_kept_and_counts_as_zero) {
     optim_config config = base_config();
     config.amsgrad = true;
     config.eps = 1;
@@ -58,7 +56,6 @@ Test(subnormals, a_subnormal_maximum_beside_a_negative_v_is_kept_and_counts_as_z
         ALL_NEAR(&tensors[1], VMAX, 0.75 * smallest(dtype), 0);
         ALL_NEAR(&tensors[1], P, at(&tensors[0], P, 0), 0);
     }
-    release_buffers();
 }
 
 /* v = beta2 * v, since the gradient is 0. */
@@ -74,21 +71,19 @@ static double product(optim_dtype dtype, double beta2, double v) {
 }
 
 /* Arm's hardware would flush it. */
-Test(boundary, a_product_that_rounds_up_to_the_smallest_normal_is_kept) {
+TEST(boundary, a_product_that_rounds_up_to_the_smallest_normal_is_kept) {
     EACH_PRECISION ()
         NEAR(product(dtype, 1 - unit(dtype), smallest(dtype) * (1 + unit(dtype))), smallest(dtype),
              0);
-    release_buffers();
 }
 
 /* Without flushing, IEEE arithmetic would round it up. */
-Test(subnormals, a_product_just_under_the_smallest_normal_is_flushed) {
+TEST(subnormals, a_product_just_under_the_smallest_normal_is_flushed) {
     EACH_PRECISION ()
         NEAR(product(dtype, 1 - unit(dtype) / 2, smallest(dtype)), 0, 0);
-    release_buffers();
 }
 
-Test(subnormals, a_quotient_just_under_the_smallest_normal_is_flushed) {
+TEST(subnormals, a_quotient_just_under_the_smallest_normal_is_flushed) {
     optim_config config = base_config();
     config.beta1 = 0;
     config.lr = 1;
@@ -102,5 +97,4 @@ Test(subnormals, a_quotient_just_under_the_smallest_normal_is_flushed) {
         NEAR(at(&tensor, P, 0), 0, 0);
         NEAR(at(&tensor, P, 1), -smallest(dtype), 0);
     }
-    release_buffers();
 }

@@ -14,12 +14,6 @@ static optim_config clipping(double max_tensor_norm, double max_norm_ratio, doub
     return config;
 }
 
-static optim_report report_of(optim_optimizer *optimizer) {
-    optim_report report = {OPTIM_REPORT_INIT};
-    OK(optim_get_report(optimizer, &report));
-    return report;
-}
-
 /* Steps tensor 0 with a gradient of this norm, and gives the norm that the update saw. */
 static double seen_norm(optim_optimizer *optimizer, double norm) {
     const optim_tensor tensor = described(optimizer, 0);
@@ -29,13 +23,13 @@ static double seen_norm(optim_optimizer *optimizer, double norm) {
 }
 
 static optim_optimizer *with_one_tensor(optim_config config) {
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     OK(optim_add(optimizer, (optim_tensor[]){named("w", (struct spec){COUNT, .dtype = OPTIM_F64})},
                  NULL));
     return optimizer;
 }
 
-Test(tensor_clipping, shortens_only_the_long_gradients_of_its_own_groups) {
+TEST(tensor_clipping, shortens_only_the_long_gradients_of_its_own_groups) {
     EACH_ROUTE ()
         EACH_PRECISION () {
             optim_config configs[] = {clipping(5, 0, 0), clipping(0, 0, 0)};
@@ -53,10 +47,9 @@ Test(tensor_clipping, shortens_only_the_long_gradients_of_its_own_groups) {
                    (trial.report.tensors_clipped == 2 && trial.report.tensors_skipped == 0));
             end_trial(&trial);
         }
-    release_buffers();
 }
 
-Test(tensor_clipping, skips_a_tensor_with_an_inf_or_a_nan_and_steps_the_others) {
+TEST(tensor_clipping, skips_a_tensor_with_an_inf_or_a_nan_and_steps_the_others) {
     const double bad[] = {(double)INFINITY, (double)NAN};
     EACH_ROUTE_FROM (FUSED)
         for (optim_sparsity sparsity = OPTIM_DENSE; sparsity <= OPTIM_SPARSE_LAZY_PER_ROW;
@@ -83,10 +76,9 @@ Test(tensor_clipping, skips_a_tensor_with_an_inf_or_a_nan_and_steps_the_others) 
             EXPECT(!trial.report.skipped && trial.report.tensors_skipped == 1);
             end_trial(&trial);
         }
-    release_buffers();
 }
 
-Test(tensor_clipping, a_ratio_follows_the_average_of_the_clipped_norm_after_a_warm_up) {
+TEST(tensor_clipping, a_ratio_follows_the_average_of_the_clipped_norm_after_a_warm_up) {
     optim_optimizer *optimizer = with_one_tensor(clipping(0, 1.5, 0.75));
     const double warm_up[] = {1, 0, 5, 2, 0, 8}; /* zeros do not count, so their mean is 4 */
     for (int i = 0; i < LENGTH(warm_up); i++)
@@ -98,11 +90,9 @@ Test(tensor_clipping, a_ratio_follows_the_average_of_the_clipped_norm_after_a_wa
     OK(optim_read_state(optimizer, 0, OPTIM_NORM_AVERAGE, 0, 2, average));
     NEAR(average[0], 0.75 * (0.75 * 4.5 + 0.25 * 6.75) + 0.25, 1e-14);
     EXPECT(average[1] == 7 && report_of(optimizer).tensors_clipped == 2);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(tensor_clipping, the_usual_decay_warms_up_in_50_steps_at_any_scale) {
+TEST(tensor_clipping, the_usual_decay_warms_up_in_50_steps_at_any_scale) {
     const double scales[] = {1e-150, 1e-9, 1e150};
     for (int i = 0; i < LENGTH(scales); i++) {
         optim_optimizer *optimizer = with_one_tensor(clipping(0, 1.05, 0));
@@ -110,12 +100,10 @@ Test(tensor_clipping, the_usual_decay_warms_up_in_50_steps_at_any_scale) {
         NEAR(seen_norm(optimizer, 51 * scales[i]) / scales[i], 51, 1e-12);
         NEAR(seen_norm(optimizer, 51 * scales[i]) / scales[i], 1.05 * 2, 1e-12);
         NEAR(seen_norm(optimizer, 51 * scales[i]) / scales[i], 1.05 * 2.002, 1e-12);
-        OK(optim_destroy(optimizer));
     }
-    release_buffers();
 }
 
-Test(tensor_clipping, a_ratio_accepts_a_lasting_rise_and_stops_a_spike_even_meanwhile) {
+TEST(tensor_clipping, a_ratio_accepts_a_lasting_rise_and_stops_a_spike_even_meanwhile) {
     const double rises[] = {3, 5, 1e7, 1e12};
     for (int i = 0; i < LENGTH(rises); i++) {
         optim_optimizer *optimizer = with_one_tensor(clipping(0, 1.05, 0));
@@ -128,12 +116,10 @@ Test(tensor_clipping, a_ratio_accepts_a_lasting_rise_and_stops_a_spike_even_mean
             (void)seen_norm(optimizer, rises[i]);
         NEAR(seen_norm(optimizer, rises[i]) / rises[i], 1, 1e-12);
         EXPECT(seen_norm(optimizer, 1e30) < 1.5 * rises[i]);
-        OK(optim_destroy(optimizer));
     }
-    release_buffers();
 }
 
-Test(tensor_clipping, a_ratio_stops_spikes_that_keep_coming_and_accepts_every_other_step) {
+TEST(tensor_clipping, a_ratio_stops_spikes_that_keep_coming_and_accepts_every_other_step) {
     for (int period = 2; period <= 5; period += 3) {
         optim_optimizer *optimizer = with_one_tensor(clipping(0, 1.05, 0));
         double seen = 0;
@@ -141,12 +127,10 @@ Test(tensor_clipping, a_ratio_stops_spikes_that_keep_coming_and_accepts_every_ot
         for (int step = 0; step <= 100; step++)
             seen = seen_norm(optimizer, step % period ? 1 : 1e4);
         EXPECT(period == 2 ? seen > 4e3 : seen < 1.1);
-        OK(optim_destroy(optimizer));
     }
-    release_buffers();
 }
 
-Test(tensor_clipping, takes_the_least_of_all_limits_on_unscaled_gradients) {
+TEST(tensor_clipping, takes_the_least_of_all_limits_on_unscaled_gradients) {
     optim_optimizer *optimizer = with_one_tensor(clipping(4, 2, 0.25));
     const float *scale = make_copy(&(float){8}, sizeof(float));
     OK(optim_set_step_options(optimizer, &OPTIONS(.loss_scale = scale, .max_grad_norm = 1)));
@@ -160,8 +144,6 @@ Test(tensor_clipping, takes_the_least_of_all_limits_on_unscaled_gradients) {
     const uint64_t before = fingerprint(optimizer);
     (void)seen_norm(optimizer, 800);
     EXPECT(fingerprint(optimizer) == before && report_of(optimizer).tensors_clipped == 3);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
 enum { TENSORS = 4 };
@@ -172,7 +154,7 @@ static optim_optimizer *with_mixed_tensors(optim_config config, optim_measuremen
                                         {each ? 257 * 8192 + 5 : 3, .dtype = OPTIM_F32},
                                         {640, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 64},
                                         {9000, .dtype = OPTIM_F64}};
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     uint64_t seed = 5;
     for (int id = 0; id < TENSORS; id++) {
         optim_tensor tensor = make_tensor(specs[id]);
@@ -188,7 +170,7 @@ static optim_optimizer *with_mixed_tensors(optim_config config, optim_measuremen
     return optimizer;
 }
 
-Test(tensor_clipping, gives_the_same_bits_in_one_step_in_phases_and_tensor_by_tensor) {
+TEST(tensor_clipping, gives_the_same_bits_in_one_step_in_phases_and_tensor_by_tensor) {
     optim_measurement *measurement = make_buffer(sizeof *measurement, 0);
     uint64_t results[3];
     for (int way = 0; way < LENGTH(results); way++) {
@@ -205,13 +187,11 @@ Test(tensor_clipping, gives_the_same_bits_in_one_step_in_phases_and_tensor_by_te
         }
         EXPECT(report_of(optimizer).tensors_clipped >= 6);
         results[way] = fingerprint(optimizer);
-        OK(optim_destroy(optimizer));
     }
     EXPECT(results[0] == results[1] && results[0] == results[2]);
-    release_buffers();
 }
 
-Test(tensor_clipping, a_tensors_measurement_has_the_bits_of_measuring_it_alone) {
+TEST(tensor_clipping, a_tensors_measurement_has_the_bits_of_measuring_it_alone) {
     optim_measurement *each = make_buffer((TENSORS + 1) * sizeof *each, 0), found[TENSORS], alone;
     optim_optimizer *optimizer = with_mixed_tensors(base_config(), each);
     OK(optim_measure(optimizer, NULL, OPTIM_ALL_TENSORS, false, &each[TENSORS]));
@@ -223,12 +203,10 @@ Test(tensor_clipping, a_tensors_measurement_has_the_bits_of_measuring_it_alone) 
     }
     REFUSED(optim_measure(optimizer, NULL, 0, false, &each[1]), OPTIM_ERROR_OVERLAP,
             "measurement overlaps measurement of tensor 1");
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(tensor_clipping, a_shard_is_clipped_by_the_measurement_that_it_is_given) {
-    optim_optimizer *optimizer = make_optimizer(clipping(5, 0, 0));
+TEST(tensor_clipping, a_shard_is_clipped_by_the_measurement_that_it_is_given) {
+    optim_optimizer *optimizer = test_optimizer(clipping(5, 0, 0));
     optim_measurement *total = make_buffer(sizeof *total, 0);
     optim_tensor shard = TENSOR(COUNT);
     shard.measurement = make_copy(&(optim_measurement){.squares = 400}, sizeof *total);
@@ -243,13 +221,10 @@ Test(tensor_clipping, a_shard_is_clipped_by_the_measurement_that_it_is_given) {
     OK(optim_apply(optimizer, &unmeasured, 1, total));
     REFUSED(optim_apply(optimizer, &unmeasured, 1, total), OPTIM_ERROR_INVALID,
             "optim_measure has not covered it");
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(tensor_clipping, the_average_exists_only_under_a_ratio) {
+TEST(tensor_clipping, the_average_exists_only_under_a_ratio) {
     optim_optimizer *optimizer = with_one_tensor(clipping(1, -0.0, 0));
-    optim_memory memory = {OPTIM_MEMORY_INIT};
     double average[2];
     for (int round = 0; round < 2; round++) {
         REFUSED(optim_read_state(optimizer, 0, OPTIM_NORM_AVERAGE, 0, 2, average),
@@ -257,22 +232,18 @@ Test(tensor_clipping, the_average_exists_only_under_a_ratio) {
         OK(optim_set_config(optimizer, 0, (optim_config[]){clipping(0, 2, 0.25)}));
         NEAR(seen_norm(optimizer, 3 + 7 * round), 3 + 7 * round, 1e-14);
         NEAR(seen_norm(optimizer, 100), 2 * (3 + 7 * round), 1e-14);
-        OK(optim_get_memory(optimizer, &memory));
-        EXPECT(memory.norm_average == 16);
+        EXPECT(memory_of(optimizer).norm_average == 16);
         REFUSED(optim_read_state(optimizer, 0, OPTIM_NORM_AVERAGE, 1, 2, average),
                 OPTIM_ERROR_INVALID, "count");
         REFUSED(optim_write_state(optimizer, 0, OPTIM_NORM_AVERAGE, 0, 1, &(double){-1}),
                 OPTIM_ERROR_INVALID, "norm_average is -1");
         OK(optim_set_config(optimizer, 0, (optim_config[]){clipping(0, 0, 0)}));
         NEAR(seen_norm(optimizer, 100), 100, 1e-13);
-        OK(optim_get_memory(optimizer, &memory));
-        EXPECT(memory.norm_average == 0 && isnan(report_of(optimizer).grad_norm));
+        EXPECT(memory_of(optimizer).norm_average == 0 && isnan(report_of(optimizer).grad_norm));
     }
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(tensor_clipping, resumes_from_a_checkpoint_with_the_same_bits) {
+TEST(tensor_clipping, resumes_from_a_checkpoint_with_the_same_bits) {
     optim_optimizer *saved = with_one_tensor(clipping((double)INFINITY, 1.5, 0.5));
     optim_optimizer *resumed = with_one_tensor(clipping(0, 3, 0));
     optim_optimizer *plain = with_one_tensor(clipping(0, 0, 0));
@@ -292,13 +263,9 @@ Test(tensor_clipping, resumes_from_a_checkpoint_with_the_same_bits) {
     optim_config kept = OPTIM_ADAM_DEFAULTS;
     OK(optim_get_config(resumed, 0, &kept));
     EXPECT(isinf(kept.max_tensor_norm) && kept.max_norm_ratio == 1.5 && kept.norm_decay == 0.5);
-    OK(optim_destroy(saved));
-    OK(optim_destroy(resumed));
-    OK(optim_destroy(plain));
-    release_buffers();
 }
 
-Test(tensor_clipping, a_tensor_may_be_named_like_state_that_another_lacks) {
+TEST(tensor_clipping, a_tensor_may_be_named_like_state_that_another_lacks) {
     optim_optimizer *optimizer = with_one_tensor(base_config());
     struct tape tape = {0};
     add_owned(optimizer, named("w.norm_average", (struct spec){.count = 3}));
@@ -308,11 +275,9 @@ Test(tensor_clipping, a_tensor_may_be_named_like_state_that_another_lacks) {
         OK(SAVE(optimizer, &tape, .weights = weights));
         OK(LOAD(optimizer, &tape, .weights = weights));
     }
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(tensor_clipping, limits_that_make_no_sense_are_refused) {
+TEST(tensor_clipping, limits_that_make_no_sense_are_refused) {
     const struct {
         optim_config config;
         const char *words;
@@ -321,12 +286,10 @@ Test(tensor_clipping, limits_that_make_no_sense_are_refused) {
                  {clipping(0, 1, 0), "max_norm_ratio is 1,"},
                  {clipping(0, (double)INFINITY, 0), "max_norm_ratio is inf"},
                  {clipping(0, 2, 1), "norm_decay is 1,"}};
-    optim_optimizer *optimizer = make_optimizer(clipping(0, 2, 0));
+    optim_optimizer *optimizer = test_optimizer(clipping(0, 2, 0));
     for (int i = 0; i < LENGTH(cases); i++)
         REFUSED(optim_set_config(optimizer, 0, &cases[i].config), OPTIM_ERROR_INVALID,
                 cases[i].words);
     REFUSED(optim_add(optimizer, (optim_tensor[]){TENSOR(4)}, NULL), OPTIM_ERROR_INVALID,
             "norm_average is NULL");
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }

@@ -21,6 +21,27 @@ optim_optimizer *make_optimizer(optim_config config) {
     return optimizer;
 }
 
+optim_context *test_context(void) {
+    optim_context *context = make_context(device_options());
+    destroy_with_buffers(NULL, context);
+    return context;
+}
+
+optim_optimizer *test_optimizer(optim_config config) {
+    optim_optimizer *optimizer = make_optimizer(config);
+    destroy_with_buffers(optimizer, NULL);
+    return optimizer;
+}
+
+optim_optimizer *make_plan(const optim_tensor *tensors, int count) {
+    const optim_config config = base_config();
+    optim_context *context = make_context(device_options());
+    optim_optimizer *plan = NULL;
+    OK(optim_plan_create(context, &config, 1, tensors, count, &plan));
+    optim_context_destroy(context);
+    return plan;
+}
+
 struct trial begin_trial(enum route route, optim_config *configs, int config_count,
                          optim_tensor *tensors, int tensor_count) {
     return (struct trial){.route = route,
@@ -169,6 +190,18 @@ optim_tensor described(const optim_optimizer *optimizer, int64_t id) {
     optim_tensor tensor = {OPTIM_TENSOR_INIT};
     OK(optim_get_tensor(optimizer, id, &tensor));
     return tensor;
+}
+
+optim_report report_of(optim_optimizer *optimizer) {
+    optim_report report = {OPTIM_REPORT_INIT};
+    OK(optim_get_report(optimizer, &report));
+    return report;
+}
+
+optim_memory memory_of(const optim_optimizer *optimizer) {
+    optim_memory memory = {OPTIM_MEMORY_INIT};
+    OK(optim_get_memory(optimizer, &memory));
+    return memory;
 }
 
 double *read_doubles(optim_optimizer *optimizer, int64_t id, optim_state state) {

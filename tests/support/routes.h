@@ -39,9 +39,18 @@ optim_context *make_context(optim_context_options options);
 /* An optimizer on the device under test. */
 optim_optimizer *make_optimizer(optim_config config);
 
+/* Both are on the device under test, and last until release_buffers(). */
+optim_context *test_context(void);
+optim_optimizer *test_optimizer(optim_config config);
+
+/* An optimizer with base_config() over the tensors' own state, prepared but not stepped. */
+optim_optimizer *make_plan(const optim_tensor *tensors, int count);
+
 /* Adds a tensor, with state of the optimizer's own. */
 int64_t add_owned(optim_optimizer *optimizer, optim_tensor tensor);
 optim_tensor described(const optim_optimizer *optimizer, int64_t id);
+optim_report report_of(optim_optimizer *optimizer);
+optim_memory memory_of(const optim_optimizer *optimizer);
 
 /* All of an elementwise kind of state, until release_buffers(). NULL if the tensor has none. */
 double *read_doubles(optim_optimizer *optimizer, int64_t id, optim_state state);

@@ -10,6 +10,8 @@ static _Thread_local struct allocation {
     struct allocation *earlier;
     char *device; /* NULL for scratch */
     size_t start, bytes;
+    optim_optimizer *optimizer;
+    optim_context *context;
     _Alignas(max_align_t) char scratch[];
 } * latest;
 
@@ -52,7 +54,19 @@ static void expect_sentinel(const char *margin) {
         EXPECT(bytes[i] == SENTINEL);
 }
 
+void destroy_with_buffers(optim_optimizer *optimizer, optim_context *context) {
+    struct allocation *objects = remember(0);
+    objects->optimizer = optimizer;
+    objects->context = context;
+}
+
 void release_buffers(void) {
+    for (const struct allocation *each = latest; each; each = each->earlier) {
+        if (each->optimizer)
+            OK(optim_destroy(each->optimizer));
+        if (each->context)
+            OK(optim_context_destroy(each->context));
+    }
     while (latest) {
         struct allocation *done = latest;
         if (done->device) {

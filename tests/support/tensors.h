@@ -45,8 +45,20 @@ void *make_copy(const void *values, size_t bytes);
 /* Zeroed host memory that lives as long as those buffers. */
 void *make_scratch(size_t bytes);
 
+/* Has these destroyed just before the buffers are freed. Either may be NULL. */
+void destroy_with_buffers(optim_optimizer *optimizer, optim_context *context);
+
 /* Frees all of the above, and fails if a sentinel was written. */
 void release_buffers(void);
+
+/* A Test that ends with release_buffers(). */
+#define TEST(suite, name)                                                                          \
+    static void body_of_##suite##_##name(void);                                                    \
+    Test(suite, name) {                                                                            \
+        body_of_##suite##_##name();                                                                \
+        release_buffers();                                                                         \
+    }                                                                                              \
+    static void body_of_##suite##_##name(void)
 
 bool has_f32_copy(const optim_tensor *tensor);
 
