@@ -4,9 +4,9 @@
 #include "fused/slice.h"
 #include "gpu/fixture.h"
 
-Test(graphs, capture_does_nothing_and_each_replay_is_the_next_step) {
+TEST(graphs, capture_does_nothing_and_each_replay_is_the_next_step) {
     const optim_tensor tensors[] = {TENSOR(2 * CHUNK_ELEMENTS + 3), TENSOR(7, OPTIM_F64)};
-    optim_optimizer *plan = make_plan(tensors, LENGTH(tensors));
+    optim_optimizer *plan = test_plan(tensors, LENGTH(tensors));
     cudaGraphExec_t graph = capture_step(plan);
     EXPECT(steps_of(&tensors[0]) == 0);
     replay(graph, 4);
@@ -15,7 +15,6 @@ Test(graphs, capture_does_nothing_and_each_replay_is_the_next_step) {
         EXPECT(steps_of(&tensors[i]) == 4);
     }
     release_graph(graph, plan);
-    finish(plan);
 }
 
 static void *allocate_in_stream_order(void *user, size_t bytes, size_t alignment, int32_t device,
@@ -37,7 +36,7 @@ static void release(void *user, void *memory, size_t bytes, int32_t device, void
     (device == OPTIM_HOST ? free : device_release)(memory);
 }
 
-Test(graphs, an_allocator_may_zero_its_memory_on_the_stream) {
+TEST(graphs, an_allocator_may_zero_its_memory_on_the_stream) {
     const optim_allocator allocator = {OPTIM_ALLOCATOR_INIT, .allocate = allocate_in_stream_order,
                                        .release = release, .zeroes = true};
     const optim_config config = base_config();
@@ -56,13 +55,13 @@ Test(graphs, an_allocator_may_zero_its_memory_on_the_stream) {
     finish(plan);
 }
 
-Test(graphs, each_replay_reads_the_lr_and_the_count_that_are_on_the_device) {
+TEST(graphs, each_replay_reads_the_lr_and_the_count_that_are_on_the_device) {
     optim_tensor tensor = TENSOR(10);
     optim_config config = base_config();
     float *lr = make_buffer(sizeof *lr, 0), steps = 0;
     tensor.float_step = make_buffer(sizeof steps, 0);
     config.device_lr = lr;
-    optim_optimizer *plan = make_plan(&tensor, 1);
+    optim_optimizer *plan = test_plan(&tensor, 1);
     OK(optim_set_config(plan, 0, &config));
     cudaGraphExec_t graph = capture_step(plan);
     for (int i = 1; i <= 3; i++) {
@@ -73,13 +72,12 @@ Test(graphs, each_replay_reads_the_lr_and_the_count_that_are_on_the_device) {
     to_host(&steps, tensor.float_step, sizeof steps);
     EXPECT(steps == 3);
     release_graph(graph, plan);
-    finish(plan);
 }
 
-Test(graphs, a_new_lr_config_and_lr_scale_reach_later_replays) {
+TEST(graphs, a_new_lr_config_and_lr_scale_reach_later_replays) {
     const optim_tensor tensors[] = {TENSOR(10), TENSOR(10)};
     optim_config config = base_config();
-    optim_optimizer *plan = make_plan(tensors, LENGTH(tensors));
+    optim_optimizer *plan = test_plan(tensors, LENGTH(tensors));
     cudaGraphExec_t graph = capture_step(plan);
     keep_stream_busy();
     replay(graph, 1);
@@ -93,24 +91,20 @@ Test(graphs, a_new_lr_config_and_lr_scale_reach_later_replays) {
     ALL_NEAR(&tensors[0], P, 1 - 0.1 - 0.01 - 0.01 - 0.001, 1e-6);
     ALL_NEAR(&tensors[1], P, 1 - 0.1 - 0.01 - 0.03 - 0.003, 1e-6);
     release_graph(graph, plan);
-    finish(plan);
 }
 
-Test(graphs, each_replay_reads_the_skip_flag) {
+TEST(graphs, each_replay_reads_the_skip_flag) {
     const optim_tensor tensor = TENSOR(10);
     int32_t *skip = make_buffer(sizeof *skip, 0);
-    optim_report report = {OPTIM_REPORT_INIT};
-    optim_optimizer *plan = make_plan(&tensor, 1);
+    optim_optimizer *plan = test_plan(&tensor, 1);
     OK(optim_set_step_options(plan, &(optim_step_options){OPTIM_STEP_OPTIONS_INIT, .skip = skip}));
     cudaGraphExec_t graph = capture_step(plan);
     for (int32_t flag = 0; flag < 2; flag++) {
         to_device(skip, &flag, sizeof flag);
         replay(graph, 1);
-        OK(optim_get_report(plan, &report));
-        EXPECT(report.skipped == flag && steps_of(&tensor) == 1);
+        EXPECT(report_of(plan).skipped == flag && steps_of(&tensor) == 1);
     }
     release_graph(graph, plan);
-    finish(plan);
 }
 
 /* Choices 0 and 1 may come from graphs. Choice 1 leaves the first tensor out. */
@@ -146,7 +140,7 @@ static uint64_t run_mixture(bool with_graphs) {
     return result;
 }
 
-Test(graphs, two_graphs_and_eager_steps_each_keep_their_own_gradients) {
+TEST(graphs, two_graphs_and_eager_steps_each_keep_their_own_gradients) {
     EXPECT(run_mixture(true) == run_mixture(false));
 }
 
@@ -178,14 +172,14 @@ static uint64_t run_many_lists(bool with_graphs) {
     return result;
 }
 
-Test(graphs, any_number_of_graphs_keep_their_own_gradients) {
+TEST(graphs, any_number_of_graphs_keep_their_own_gradients) {
     EXPECT(run_many_lists(true) == run_many_lists(false));
 }
 
-Test(graphs, a_replay_that_is_still_queued_at_the_release_keeps_its_gradients) {
+TEST(graphs, a_replay_that_is_still_queued_at_the_release_keeps_its_gradients) {
     const optim_tensor tensor = TENSOR(10);
     void *zeros = make_gradient(&tensor, 0);
-    optim_optimizer *plan = make_plan(&tensor, 1);
+    optim_optimizer *plan = test_plan(&tensor, 1);
     cudaGraphExec_t first = capture_step(plan);
     keep_stream_busy();
     replay(first, 1);
@@ -195,13 +189,12 @@ Test(graphs, a_replay_that_is_still_queued_at_the_release_keeps_its_gradients) {
     ALL_NEAR(&tensor, M, 0.1, 1e-7);
     CUDA_OK(cudaGraphExecDestroy(first));
     release_graph(second, plan);
-    finish(plan);
 }
 
-Test(graphs, a_step_after_release_does_not_use_the_gradients_of_the_last_replay) {
+TEST(graphs, a_step_after_release_does_not_use_the_gradients_of_the_last_replay) {
     const optim_tensor tensor = TENSOR(10);
     void *zeros = make_gradient(&tensor, 0);
-    optim_optimizer *plan = make_plan(&tensor, 1);
+    optim_optimizer *plan = test_plan(&tensor, 1);
     cudaGraphExec_t graph = capture_step(plan);
     OK(optim_set_grad(plan, 0, zeros));
     OK(optim_step(plan));
@@ -209,7 +202,6 @@ Test(graphs, a_step_after_release_does_not_use_the_gradients_of_the_last_replay)
     release_graph(graph, plan);
     OK(optim_step(plan));
     ALL_NEAR(&tensor, M, 0.09, 1e-7);
-    finish(plan);
 }
 
 enum { LISTED = 4, TABLE_ROWS = 7, ROW_WIDTH = OPTIM_BLOCK_ELEMENTS };
@@ -245,13 +237,12 @@ static uint64_t run_fused(struct spec spec, bool in_graph) {
 
     cudaGraphExec_t graph = in_graph ? capture_step(plan) : NULL;
     for (int step = 0; step < LENGTH(overflows); step++) {
-        optim_report report = {OPTIM_REPORT_INIT};
         write_gradients(&tensors[0], &tensors[1], step, overflows[step]);
         if (in_graph)
             replay(graph, 1);
         else
             OK(optim_step(plan));
-        OK(optim_get_report(plan, &report));
+        const optim_report report = report_of(plan);
         EXPECT(report.skipped == overflows[step] && (report.skipped || report.clip < 1));
         NEAR(report.loss_scale, FIRST_LOSS_SCALE * next_scales[step], 0);
     }
@@ -263,7 +254,7 @@ static uint64_t run_fused(struct spec spec, bool in_graph) {
     return result;
 }
 
-Test(graphs, fused_replays_with_new_rows_and_overflows_give_the_bits_of_eager_steps) {
+TEST(graphs, fused_replays_with_new_rows_and_overflows_give_the_bits_of_eager_steps) {
     const struct spec specs[] = {{.dtype = OPTIM_F32},
                                  {.dtype = OPTIM_BF16,
                                   .master_format = OPTIM_MASTER_SPLIT8,
@@ -279,10 +270,10 @@ Test(graphs, fused_replays_with_new_rows_and_overflows_give_the_bits_of_eager_st
     }
 }
 
-Test(graphs, replays_start_the_averages_and_move_those_of_idle_tensors_and_rows) {
+TEST(graphs, replays_start_the_averages_and_move_those_of_idle_tensors_and_rows) {
     optim_config config = base_config();
     config.ema_decay = 0.5;
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     optim_tensor table = TENSOR(2, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 1), idle = TENSOR(1);
     int32_t *skip = make_copy(&(int32_t){1}, sizeof *skip);
     give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){0}, 1, (double[]){1});
@@ -305,13 +296,12 @@ Test(graphs, replays_start_the_averages_and_move_those_of_idle_tensors_and_rows)
     NEAR(read_doubles(optimizer, 0, OPTIM_EMA)[0], 2.9 + 0.05 / 16, 1e-6);
     NEAR(read_doubles(optimizer, 1, OPTIM_EMA)[0], 2.9 + 0.1 / 16, 1e-6);
     release_graph(graph, optimizer);
-    finish(optimizer);
 }
 
-Test(graphs, each_replay_takes_the_lr_multiplier_and_updates_the_ema_and_the_norms) {
+TEST(graphs, each_replay_takes_the_lr_multiplier_and_updates_the_ema_and_the_norms) {
     optim_config config = base_config();
     config.ema_decay = 0.5;
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     const optim_tensor tensor = TENSOR(4);
     double norm = 0;
     add_owned(optimizer, tensor);
@@ -331,5 +321,4 @@ Test(graphs, each_replay_takes_the_lr_multiplier_and_updates_the_ema_and_the_nor
     REFUSED(optim_resize(optimizer, 0, &(optim_new_rows){OPTIM_NEW_ROWS_INIT}),
             OPTIM_ERROR_IN_GRAPH, "resize");
     release_graph(graph, optimizer);
-    finish(optimizer);
 }

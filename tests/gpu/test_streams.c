@@ -2,10 +2,10 @@
 #include "fused/slice.h"
 #include "gpu/fixture.h"
 
-Test(streams, a_step_sees_a_gradient_written_just_before_it) {
+TEST(streams, a_step_sees_a_gradient_written_just_before_it) {
     const optim_tensor tensor = TENSOR(1000);
     const void *ones = make_gradient(&tensor, 1);
-    optim_optimizer *plan = make_plan(&tensor, 1);
+    optim_optimizer *plan = test_plan(&tensor, 1);
     fill(&tensor, G, -1);
     keep_stream_busy();
     CUDA_OK(cudaMemcpyAsync(tensor.grad, ones, 1000 * sizeof(float), cudaMemcpyDeviceToDevice,
@@ -13,7 +13,6 @@ Test(streams, a_step_sees_a_gradient_written_just_before_it) {
     OK(optim_step(plan));
     CUDA_OK(cudaMemsetAsync(tensor.grad, 0, 1000 * sizeof(float), test_stream()));
     ALL_NEAR(&tensor, P, 0.9, 1e-6);
-    finish(plan);
 }
 
 enum { TENSORS = 300, STEPS = 5 }; /* more than one launch's arguments can describe */
@@ -41,23 +40,22 @@ static uint64_t run_with_changing_gradients(bool waits) {
     return result;
 }
 
-Test(streams, queued_steps_each_keep_their_own_gradients_and_lr) {
+TEST(streams, queued_steps_each_keep_their_own_gradients_and_lr) {
     EXPECT(run_with_changing_gradients(false) == run_with_changing_gradients(true));
 }
 
-Test(streams, every_block_of_a_long_tensor_uses_the_same_step_count) {
+TEST(streams, every_block_of_a_long_tensor_uses_the_same_step_count) {
     const optim_tensor tensor = TENSOR(20 * CHUNK_ELEMENTS + 1);
-    optim_optimizer *plan = make_plan(&tensor, 1);
+    optim_optimizer *plan = test_plan(&tensor, 1);
     for (int step = 0; step < 3; step++)
         OK(optim_step(plan));
     ALL_NEAR(&tensor, P, 0.7, 1e-6);
     EXPECT(steps_of(&tensor) == 3);
-    finish(plan);
 }
 
-Test(streams, later_work_goes_to_a_new_stream) {
+TEST(streams, later_work_goes_to_a_new_stream) {
     const optim_tensor tensor = TENSOR(100);
-    optim_optimizer *plan = make_plan(&tensor, 1);
+    optim_optimizer *plan = test_plan(&tensor, 1);
     cudaStream_t streams[] = {NULL, NULL}; /* the second stays the default stream */
     CUDA_OK(cudaStreamCreateWithFlags(&streams[0], cudaStreamNonBlocking));
     CUDA_OK(cudaStreamSynchronize(test_stream()));
@@ -72,10 +70,9 @@ Test(streams, later_work_goes_to_a_new_stream) {
     }
     ALL_NEAR(&tensor, P, 0.5, 1e-6);
     CUDA_OK(cudaStreamDestroy(streams[0]));
-    finish(plan);
 }
 
-Test(streams, destroying_an_optimizer_waits_for_its_queued_steps) {
+TEST(streams, destroying_an_optimizer_waits_for_its_queued_steps) {
     const optim_tensor tensor = TENSOR(10);
     float weight = 0;
     optim_optimizer *plan = make_plan(&tensor, 1);
@@ -87,5 +84,4 @@ Test(streams, destroying_an_optimizer_waits_for_its_queued_steps) {
     CUDA_OK(cudaMemcpyAsync(&weight, tensor.data, sizeof weight, cudaMemcpyDefault, NULL));
     CUDA_OK(cudaStreamSynchronize(NULL));
     NEAR(weight, 0.8, 1e-6);
-    release_buffers();
 }

@@ -5,8 +5,7 @@
 
 static optim_optimizer *plan_of(const optim_tensor *tensors, int count,
                                 optim_step_options options) {
-    optim_optimizer *plan = make_plan(tensors, count);
-    destroy_with_buffers(plan, NULL);
+    optim_optimizer *plan = test_plan(tensors, count);
     OK(optim_set_step_options(plan, &options));
     return plan;
 }

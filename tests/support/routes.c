@@ -42,6 +42,12 @@ optim_optimizer *make_plan(const optim_tensor *tensors, int count) {
     return plan;
 }
 
+optim_optimizer *test_plan(const optim_tensor *tensors, int count) {
+    optim_optimizer *plan = make_plan(tensors, count);
+    destroy_with_buffers(plan, NULL);
+    return plan;
+}
+
 struct trial begin_trial(enum route route, optim_config *configs, int config_count,
                          optim_tensor *tensors, int tensor_count) {
     return (struct trial){.route = route,

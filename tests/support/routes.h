@@ -39,12 +39,13 @@ optim_context *make_context(optim_context_options options);
 /* An optimizer on the device under test. */
 optim_optimizer *make_optimizer(optim_config config);
 
-/* Both are on the device under test, and last until release_buffers(). */
-optim_context *test_context(void);
-optim_optimizer *test_optimizer(optim_config config);
-
 /* An optimizer with base_config() over the tensors' own state, prepared but not stepped. */
 optim_optimizer *make_plan(const optim_tensor *tensors, int count);
+
+/* The same three on the device under test, for release_buffers() to destroy. */
+optim_context *test_context(void);
+optim_optimizer *test_optimizer(optim_config config);
+optim_optimizer *test_plan(const optim_tensor *tensors, int count);
 
 /* Adds a tensor, with state of the optimizer's own. */
 int64_t add_owned(optim_optimizer *optimizer, optim_tensor tensor);

@@ -7,10 +7,10 @@ static int64_t patches(void) {
     return emulator_launches_of("patch_kernel");
 }
 
-Test(costs, two_thousand_tensors_take_two_launches_and_are_sent_once) {
+TEST(costs, two_thousand_tensors_take_two_launches_and_are_sent_once) {
     enum { TENSORS = 2000, COUNT = 4 };
     const optim_tensor flat = TENSOR((int64_t)TENSORS * COUNT);
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     add_views(optimizer, &flat, COUNT);
     OK(optim_step(optimizer));
     const struct emulator_counters first = emulator_counts();
@@ -26,10 +26,9 @@ Test(costs, two_thousand_tensors_take_two_launches_and_are_sent_once) {
     OK(optim_step(optimizer));
     EXPECT(patches() == sent + 1);
     ALL_NEAR(&flat, P, 0.7, 1e-6);
-    finish(optimizer);
 }
 
-Test(costs, launches_follow_the_layouts_and_not_the_tensors) {
+TEST(costs, launches_follow_the_layouts_and_not_the_tensors) {
     const struct spec specs[] = {{.dtype = OPTIM_F32},
                                  {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16},
                                  {.dtype = OPTIM_F64},
@@ -55,16 +54,15 @@ Test(costs, launches_follow_the_layouts_and_not_the_tensors) {
     }
 }
 
-Test(costs, a_small_model_is_cut_into_short_spans) {
+TEST(costs, a_small_model_is_cut_into_short_spans) {
     const optim_tensor tensor = TENSOR(INT64_C(100) * 1024);
-    optim_optimizer *plan = make_plan(&tensor, 1);
+    optim_optimizer *plan = test_plan(&tensor, 1);
     const int64_t before = emulator_counts().blocks;
     OK(optim_step(plan));
     EXPECT(emulator_counts().blocks - before >= 100);
-    finish(plan);
 }
 
-Test(costs, zero_and_tiny_gradients_stay_on_the_fast_way) {
+TEST(costs, zero_and_tiny_gradients_stay_on_the_fast_way) {
     enum { COUNT = 4096, WORDS = COUNT * 2 / 16, PASSES = 3 }; /* p and g in, and p out */
     static const double gradients[] = {0, 1e-40, 1e-37, 1e-20, 1, 1e8};
     for (int i = 0; i < LENGTH(gradients); i++) {
@@ -77,10 +75,9 @@ Test(costs, zero_and_tiny_gradients_stay_on_the_fast_way) {
         EXPECT(steps_of(&tensor) == 1);
         EXPECT(emulator_counts().wide_accesses - before == (int64_t)PASSES * WORDS);
     }
-    release_buffers();
 }
 
-Test(costs, the_norm_loads_wide_words) {
+TEST(costs, the_norm_loads_wide_words) {
     enum { COUNT = 3 * 8192 };
     optim_measurement *measurement = make_buffer(sizeof *measurement, 0);
     EACH_DTYPE () {
@@ -94,10 +91,9 @@ Test(costs, the_norm_loads_wide_words) {
         EXPECT(emulator_counts().wide_accesses - before >= (int64_t)part_bytes(&tensor, G) / 16);
         OK(optim_destroy(plan));
     }
-    release_buffers();
 }
 
-Test(costs, settings_that_are_given_again_are_not_sent_again) {
+TEST(costs, settings_that_are_given_again_are_not_sent_again) {
     static const double half = 0.5;
     EACH_ROUTE () {
         optim_config config = base_config();
@@ -110,14 +106,13 @@ Test(costs, settings_that_are_given_again_are_not_sent_again) {
         EXPECT(sent > 0 && patches() == sent);
         end_trial(&trial);
     }
-    release_buffers();
 }
 
-Test(costs, steady_steps_neither_allocate_nor_wait_nor_copy) {
+TEST(costs, steady_steps_neither_allocate_nor_wait_nor_copy) {
     optim_config config = base_config();
     optim_tensor tensors[] = {TENSOR(10), TENSOR(10), TENSOR(10)};
     void *grads[] = {NULL, tensors[0].grad, tensors[1].grad};
-    optim_optimizer *plan = make_plan(tensors, 2);
+    optim_optimizer *plan = test_plan(tensors, 2);
     optim_context *context = optim_get_context(plan);
     OK(optim_adam_dense(context, &config, &tensors[2]));
     const struct emulator_counters before = emulator_counts();
@@ -136,10 +131,9 @@ Test(costs, steady_steps_neither_allocate_nor_wait_nor_copy) {
     EXPECT(after.allocations == before.allocations && after.waits == before.waits);
     EXPECT(after.copies == before.copies);
     EXPECT(steps_of(&tensors[0]) == 4 && steps_of(&tensors[1]) == 3 && steps_of(&tensors[2]) == 5);
-    finish(plan);
 }
 
-Test(costs, nothing_waits_for_the_whole_device) {
+TEST(costs, nothing_waits_for_the_whole_device) {
     const optim_tensor tensor = without_state(TENSOR(10));
     optim_optimizer *optimizer = make_optimizer(base_config());
     int64_t steps = 0;
@@ -148,10 +142,9 @@ Test(costs, nothing_waits_for_the_whole_device) {
     OK(optim_get_step_count(optimizer, 0, &steps));
     OK(optim_destroy(optimizer));
     EXPECT(steps == 1 && emulator_counts().device_waits == 0);
-    release_buffers();
 }
 
-Test(costs, odd_lengths_and_f64_views_move_in_wide_words) {
+TEST(costs, odd_lengths_and_f64_views_move_in_wide_words) {
     enum { COUNT = 20011, WORD_BYTES = 16, PASSES = 7 }; /* p, g, m and v in; p, m and v out */
     const struct spec specs[] = {{.count = COUNT},
                                  {.count = COUNT, .dtype = OPTIM_F64, .offsets = {1, 0, 1, 0}}};
@@ -164,10 +157,9 @@ Test(costs, odd_lengths_and_f64_views_move_in_wide_words) {
         const double all = (double)part_width(&tensor, P) * COUNT * PASSES / WORD_BYTES;
         NEAR(emulator_counts().wide_accesses - before, all, all / 100);
     }
-    release_buffers();
 }
 
-Test(costs, offset_views_and_wide_gradients_take_their_variants_kernel) {
+TEST(costs, offset_views_and_wide_gradients_take_their_variants_kernel) {
     const struct spec specs[] = {{.offsets = {1, 1, 1, 1}},
                                  {.offsets = {1, 2, 3, 0}},
                                  {.dtype = OPTIM_BF16, .offsets = {[G] = 3}},
@@ -185,7 +177,6 @@ Test(costs, offset_views_and_wide_gradients_take_their_variants_kernel) {
     }
     EXPECT(emulator_launches_of("anywhere_kernel") == LENGTH(specs));
     EXPECT(emulator_launches_of("update_general_kernel") == 0);
-    release_buffers();
 }
 
 static int64_t settled_device_bytes(void) {
@@ -193,7 +184,7 @@ static int64_t settled_device_bytes(void) {
     return emulator_counts().device_bytes;
 }
 
-Test(costs, the_device_holds_moment2_max_only_under_amsgrad) {
+TEST(costs, the_device_holds_moment2_max_only_under_amsgrad) {
     enum { COUNT = 50000, BYTES = COUNT * sizeof(float) };
     optim_config config = base_config();
     const optim_tensor tensor = without_state(TENSOR(COUNT));
@@ -211,14 +202,13 @@ Test(costs, the_device_holds_moment2_max_only_under_amsgrad) {
     }
     OK(optim_destroy(optimizer));
     EXPECT(settled_device_bytes() == of_test);
-    release_buffers();
 }
 
-Test(costs, a_clipped_and_scaled_step_takes_four_launches_and_only_its_report_waits) {
+TEST(costs, a_clipped_and_scaled_step_takes_four_launches_and_only_its_report_waits) {
     enum { TENSORS = 2000, COUNT = 4 };
     const optim_tensor flat = TENSOR((int64_t)TENSORS * COUNT);
     optim_report report = {OPTIM_REPORT_INIT};
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     add_views(optimizer, &flat, COUNT);
     clip_and_scale(optimizer);
     fill(&flat, G, FIRST_LOSS_SCALE);
@@ -236,5 +226,4 @@ Test(costs, a_clipped_and_scaled_step_takes_four_launches_and_only_its_report_wa
     EXPECT(emulator_counts().waits == before.waits + 1);
     NEAR(report.clip, 1 / sqrt(TENSORS * COUNT), 1e-6);
     ALL_NEAR(&flat, P, 0.9, 1e-6);
-    finish(optimizer);
 }

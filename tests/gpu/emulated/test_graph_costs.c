@@ -6,7 +6,7 @@
 enum { TENSORS = 600, COUNT = 4 }; /* more than one launch's arguments can describe */
 
 static optim_optimizer *make_views(const optim_tensor *flat) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     add_views(optimizer, flat, COUNT);
     OK(optim_prepare(optimizer));
     return optimizer;
@@ -18,7 +18,7 @@ static int64_t nodes_replayed(cudaGraphExec_t graph) {
     return emulator_counts().replayed - before;
 }
 
-Test(graph_costs, a_replay_is_two_launches_whatever_steps_come_between) {
+TEST(graph_costs, a_replay_is_two_launches_whatever_steps_come_between) {
     const optim_tensor flat = TENSOR((int64_t)TENSORS * COUNT);
     optim_optimizer *optimizer = make_views(&flat);
     const int64_t allocations = emulator_counts().allocations;
@@ -34,10 +34,9 @@ Test(graph_costs, a_replay_is_two_launches_whatever_steps_come_between) {
     NEAR(at(&flat, P, 0), 0.8, 1e-6);
     NEAR(at(&flat, P, flat.count - 1), 0.6, 1e-6);
     release_graph(graph, optimizer);
-    finish(optimizer);
 }
 
-Test(graph_costs, equal_lists_share_their_room_and_a_release_frees_it) {
+TEST(graph_costs, equal_lists_share_their_room_and_a_release_frees_it) {
     enum { GRAPHS = 20 };
     const optim_tensor flat = TENSOR((int64_t)TENSORS * COUNT);
     optim_optimizer *optimizer = make_views(&flat);
@@ -51,5 +50,4 @@ Test(graph_costs, equal_lists_share_their_room_and_a_release_frees_it) {
             OK(optim_set_frozen(optimizer, round, true));
         }
     }
-    finish(optimizer);
 }
