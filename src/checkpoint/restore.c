@@ -52,8 +52,9 @@ static optim_status copy_part(const struct restorer *restorer, int buffer, int s
 
 static double factor_in_file(const struct restorer *restorer, int buffer) {
     const struct match *match = restorer->match;
-    const bool has_one = is_one_of(match->formats[buffer], FORMATS_WITH_FACTORS);
-    return has_one ? factor_from(match->factors[buffer != MOMENT1]) : 1;
+    const bool has_one =
+        buffer <= MOMENT2 && is_one_of(match->formats[buffer], FORMATS_WITH_FACTORS);
+    return has_one ? factor_from(match->factors[buffer - MOMENT1]) : 1;
 }
 
 /* Before version 3, an average of +0 was one that had started. */

@@ -9,7 +9,7 @@
 #include "fused/device_values.h"
 #include "fused/tensor.h"
 
-/* A tensor has one for m, and then one for v and its maximum. */
+/* A tensor has one for m and then one for v. */
 enum { FACTORS = 2, FACTOR_LIMIT = 4 };
 
 /* Lazy rows do not decay together, so they cannot share any. */
@@ -20,7 +20,7 @@ SHARED bool can_have_factors(const struct device_tensor *tensor) {
 /* Where a moment's factor is, or NULL if it is stored as it is. */
 SHARED double *factor_address(const struct device_tensor *tensor, int moment) {
     return tensor->factors && is_one_of(format_of(tensor->layout, moment), FORMATS_WITH_FACTORS)
-               ? &tensor->factors[moment != MOMENT1]
+               ? &tensor->factors[moment - MOMENT1]
                : NULL;
 }
 

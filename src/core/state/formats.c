@@ -5,7 +5,7 @@
 
 #include "base/check.h"
 
-#define CHECK_ROW(id, name, bits, dtype, block, traits, ...)                                       \
+#define CHECK_ROW(id, name, bits, dtype, block, traits, under_amsgrad, ...)                        \
     _Static_assert((int)(id) < FIRST_MASTER && (int)(id) != OPTIM_FORMAT_NONE,                     \
                    name ": its id must be free, and below FIRST_MASTER");                          \
     _Static_assert((bits) == 4 || (bits) == 8 || (bits) == 16 || (bits) == 32,                     \
@@ -13,6 +13,8 @@
     _Static_assert((block) == BLOCK_ELEMENTS ||                                                    \
                        ((block) == 1 && (bits) >= 8 && !((traits) & (BASES | RELATIVE))),          \
                    name ": its block must be BLOCK_ELEMENTS");                                     \
+    _Static_assert(MOMENT_FORMATS & ~FORMATS_WITH_FACTORS & 1 << (under_amsgrad), name             \
+                   ": under AMSGrad it needs a row without FACTOR, or the maximum would decay");   \
     _Static_assert((bits) == 32 || (NOISY & (traits)), name ": a narrow moment must be NOISY");
 EACH_MOMENT_FORMAT(CHECK_ROW)
 
