@@ -16,7 +16,7 @@ static long resident_bytes(void) {
     return strtol(rest, NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
-Test(lazy_pages, rows_never_listed_stay_untouched_even_when_amsgrad_starts) {
+TEST(lazy_pages, rows_never_listed_stay_untouched_even_when_amsgrad_starts) {
     enum { ROWS = 1 << 19, WIDTH = 64, LISTED = 16 };
     const size_t bytes = (size_t)ROWS * WIDTH * sizeof(uint16_t);
     optim_config config = base_config();
@@ -47,10 +47,9 @@ Test(lazy_pages, rows_never_listed_stay_untouched_even_when_amsgrad_starts) {
     NEAR(maximum, 0.001, 1e-9);
     OK(optim_destroy(optimizer));
     munmap(table.data, bytes);
-    release_buffers();
 }
 
-Test(lazy_pages, rows_never_listed_stay_untouched_by_save_and_load) {
+TEST(lazy_pages, rows_never_listed_stay_untouched_by_save_and_load) {
     enum { COUNT = 1 << 21 };
     const struct storage split = {.spec = {.dtype = OPTIM_BF16,
                                            .master_format = OPTIM_MASTER_SPLIT16,
@@ -76,5 +75,4 @@ Test(lazy_pages, rows_never_listed_stay_untouched_by_save_and_load) {
     NEAR(maximum, 0.001, 1e-9);
     OK(optim_destroy(saved.optimizer));
     OK(optim_destroy(loaded.optimizer));
-    release_buffers();
 }

@@ -42,7 +42,7 @@ static enum page page_at(const void *address) {
     return flags & 1 ? RESIDENT : UNTOUCHED;
 }
 
-Test(small_state, lies_end_to_end_and_is_first_touched_by_the_step) {
+TEST(small_state, lies_end_to_end_and_is_first_touched_by_the_step) {
     optim_optimizer *optimizer = make_filled(base_config());
     int adjacent = 0, untouched = 0, resident = 0;
     for (int64_t id = 1; id < TENSORS; id++) {
@@ -59,7 +59,7 @@ Test(small_state, lies_end_to_end_and_is_first_touched_by_the_step) {
     OK(optim_destroy(optimizer));
 }
 
-Test(small_state, turning_amsgrad_off_gives_the_pages_back) {
+TEST(small_state, turning_amsgrad_off_gives_the_pages_back) {
     optim_config config = base_config();
     optim_optimizer *optimizer = make_filled(config);
     OK(optim_step(optimizer));
@@ -77,9 +77,9 @@ Test(small_state, turning_amsgrad_off_gives_the_pages_back) {
     OK(optim_destroy(optimizer));
 }
 
-Test(small_state, removed_tensors_do_not_pile_up_between_those_that_stay) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
-    optim_optimizer *without_state = make_optimizer(base_config());
+TEST(small_state, removed_tensors_do_not_pile_up_between_those_that_stay) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
+    optim_optimizer *without_state = test_optimizer(base_config());
     for (int index = 0; index < TENSORS; index++) {
         add(optimizer, index, 1);
         OK(optim_remove(optimizer, add(optimizer, TENSORS, WIDTH)));
@@ -87,11 +87,9 @@ Test(small_state, removed_tensors_do_not_pile_up_between_those_that_stay) {
         OK(optim_remove(without_state, add(without_state, TENSORS, 0)));
     }
     EXPECT(total_bytes(optimizer) - total_bytes(without_state) < TENSORS * BYTES / 4);
-    OK(optim_destroy(optimizer));
-    OK(optim_destroy(without_state));
 }
 
-Test(small_state, a_removal_leaves_its_neighbours_whole_and_the_last_frees_all) {
+TEST(small_state, a_removal_leaves_its_neighbours_whole_and_the_last_frees_all) {
     optim_optimizer *optimizer = make_filled(base_config());
     OK(optim_step(optimizer));
     for (int64_t id = 0; id < TENSORS; id += 2)

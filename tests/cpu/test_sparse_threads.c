@@ -59,7 +59,7 @@ static void step_listed(enum pattern pattern, int32_t threads) {
     release_buffers();
 }
 
-Test(sparse_threads, each_listed_row_is_updated_once_with_its_repeats_in_order) {
+TEST(sparse_threads, each_listed_row_is_updated_once_with_its_repeats_in_order) {
     static const int32_t thread_counts[] = {1, 2, 5, 16, 33};
     for (enum pattern pattern = UNIFORM; pattern < PATTERNS; pattern++) {
         for (int i = 0; i < LENGTH(thread_counts); i++) {
@@ -69,7 +69,7 @@ Test(sparse_threads, each_listed_row_is_updated_once_with_its_repeats_in_order) 
     }
 }
 
-Test(sparse_threads, the_first_bad_index_is_named_however_many_follow) {
+TEST(sparse_threads, the_first_bad_index_is_named_however_many_follow) {
     const optim_config config = base_config();
     optim_context *context = context_with(4);
     optim_tensor table = TENSOR(ROWS, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 1);
@@ -85,7 +85,6 @@ Test(sparse_threads, the_first_bad_index_is_named_however_many_follow) {
     }
     EXPECT(steps_of(&table) == 0);
     optim_context_destroy(context);
-    release_buffers();
 }
 
 enum { TABLES = 200, TABLE_ROWS = 40 };
@@ -130,7 +129,7 @@ static uint64_t step_tables(int32_t threads, bool one_large, int *regions) {
     return hash;
 }
 
-Test(sparse_threads, many_small_tables_share_one_region_a_phase_and_keep_their_bits) {
+TEST(sparse_threads, many_small_tables_share_one_region_a_phase_and_keep_their_bits) {
     for (int one_large = 0; one_large <= 1; one_large++) {
         int regions = 0;
         const uint64_t wanted = step_tables(1, one_large, &regions);
@@ -143,7 +142,7 @@ Test(sparse_threads, many_small_tables_share_one_region_a_phase_and_keep_their_b
     }
 }
 
-Test(sparse_threads, the_first_of_many_tables_with_a_bad_index_is_named) {
+TEST(sparse_threads, the_first_of_many_tables_with_a_bad_index_is_named) {
     const optim_config config = base_config();
     optim_context *context = context_with(7);
     optim_tensor tables[TABLES];
@@ -155,5 +154,4 @@ Test(sparse_threads, the_first_of_many_tables_with_a_bad_index_is_named) {
     for (int i = 0; i < TABLES; i++)
         EXPECT(steps_of(&tables[i]) == 0);
     optim_context_destroy(context);
-    release_buffers();
 }

@@ -44,7 +44,7 @@ static optim_context_options with_own_loop(int32_t threads, struct loop_log *log
                                    .parallel_for = run_backwards, .parallel_for_user = log};
 }
 
-Test(threads, the_callers_parallel_for_gives_the_same_bits_in_any_order) {
+TEST(threads, the_callers_parallel_for_gives_the_same_bits_in_any_order) {
     struct loop_log log = {0};
     struct scenario scenario = {
         .seed = 5, .route = PLAN, .fused = true, .options = with_threads(1)};
@@ -55,7 +55,7 @@ Test(threads, the_callers_parallel_for_gives_the_same_bits_in_any_order) {
     }
 }
 
-Test(threads, a_list_takes_one_parallel_region_and_a_small_one_none) {
+TEST(threads, a_list_takes_one_parallel_region_and_a_small_one_none) {
     const optim_config config = base_config();
     struct loop_log log = {0};
     optim_context *context = make_context(with_own_loop(8, &log));
@@ -71,7 +71,6 @@ Test(threads, a_list_takes_one_parallel_region_and_a_small_one_none) {
     REFUSED(optim_context_set_threads(context, 0), OPTIM_ERROR_INVALID, "parallel_for needs");
     REFUSED(optim_context_set_threads(context, -2), OPTIM_ERROR_INVALID, "threads is -2");
     optim_context_destroy(context);
-    release_buffers();
 }
 
 static void step_on_new_context(const optim_tensor *tensor) {
@@ -83,7 +82,7 @@ static void step_on_new_context(const optim_tensor *tensor) {
 
 #ifndef _WIN32
 
-Test(fork, a_child_steps_after_its_parent_has_used_threads) {
+TEST(fork, a_child_steps_after_its_parent_has_used_threads) {
     const optim_tensor tensor = TENSOR(LARGE);
     int status = 0;
     step_on_new_context(&tensor);
@@ -96,21 +95,19 @@ Test(fork, a_child_steps_after_its_parent_has_used_threads) {
     EXPECT(waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0);
     step_on_new_context(&tensor);
     ALL_NEAR(&tensor, P, 0.8, 1e-6);
-    release_buffers();
 }
 
 #endif
 
 #ifdef _OPENMP
 
-Test(threads, steps_work_inside_the_callers_parallel_region) {
+TEST(threads, steps_work_inside_the_callers_parallel_region) {
     const optim_tensor tensors[] = {TENSOR(LARGE), TENSOR(LARGE)};
 #pragma omp parallel for num_threads(2)
     for (int i = 0; i < 2; i++)
         step_on_new_context(&tensors[i]);
     ALL_NEAR(&tensors[0], P, 0.9, 1e-6);
     ALL_NEAR(&tensors[1], P, 0.9, 1e-6);
-    release_buffers();
 }
 
 #ifdef _WIN32
@@ -141,7 +138,7 @@ static int threads_in_process(void) {
 
 #endif
 
-Test(threads, a_set_count_wins_over_openmps_setting) {
+TEST(threads, a_set_count_wins_over_openmps_setting) {
     const optim_config config = base_config();
     const optim_tensor tensor = TENSOR(LARGE);
     optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};
@@ -158,7 +155,6 @@ Test(threads, a_set_count_wins_over_openmps_setting) {
     EXPECT(info.threads == 3 && threads_in_process() >= before + 2);
     ALL_NEAR(&tensor, P, 0.8, 1e-6);
     optim_context_destroy(context);
-    release_buffers();
 }
 
 #endif
@@ -169,7 +165,7 @@ static void *fail_elsewhere(void *unused) {
     return unused;
 }
 
-Test(threads, each_thread_has_its_own_last_error) {
+TEST(threads, each_thread_has_its_own_last_error) {
     pthread_t thread;
     REFUSED(optim_adam_defaults(NULL), OPTIM_ERROR_INVALID, "config is NULL");
     EXPECT(pthread_create(&thread, NULL, fail_elsewhere, NULL) == 0);
@@ -199,12 +195,11 @@ static uint64_t step_in_mode(int rounding, bool flush) {
     return digest(&tensor, 1);
 }
 
-Test(threads, the_callers_floating_point_mode_is_kept_and_changes_nothing) {
+TEST(threads, the_callers_floating_point_mode_is_kept_and_changes_nothing) {
     /* LLVM's OpenMP raises the inexact flag while it starts. */
     const optim_tensor warm_up = TENSOR(LARGE);
     step_on_new_context(&warm_up);
     const uint64_t wanted = step_in_mode(FE_TONEAREST, false);
     EXPECT(step_in_mode(FE_UPWARD, false) == wanted);
     EXPECT(step_in_mode(FE_TOWARDZERO, true) == wanted);
-    release_buffers();
 }

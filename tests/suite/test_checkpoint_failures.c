@@ -43,7 +43,7 @@ static void write_file(struct tape *tape, const char *header, const float data[3
     tape->length = 8 + length + sizeof(float[3]);
 }
 
-Test(checkpoint, every_truncation_and_every_flipped_byte_is_refused) {
+TEST(checkpoint, every_truncation_and_every_flipped_byte_is_refused) {
     struct fixture fixture;
     set_up(&fixture, 0, 0, 2);
     struct tape *tape = &fixture.tape;
@@ -81,7 +81,7 @@ Test(checkpoint, every_truncation_and_every_flipped_byte_is_refused) {
     "," #end "]}"
 #define MOMENTS ENTRY("w.exp_avg", "F16", "2", 0, 4) "," ENTRY("w.exp_avg_sq", "F16", "2", 4, 8)
 
-Test(checkpoint, a_bad_header_gets_a_message_with_the_cause) {
+TEST(checkpoint, a_bad_header_gets_a_message_with_the_cause) {
     /* The data is 12 bytes, and ends with the float 1.5. */
     static const char *const cases[][2] = {
         {"[1]", "not a safetensors file"},
@@ -131,7 +131,7 @@ Test(checkpoint, a_bad_header_gets_a_message_with_the_cause) {
 #define STEP_FIELDS "\"dtype\":\"F32\",\"shape\":[],\"data_offsets\":[8,12]"
 
 /* A step count of 0 stands for a parameter that has had no gradient. */
-Test(checkpoint, headers_that_safetensors_reads_are_read) {
+TEST(checkpoint, headers_that_safetensors_reads_are_read) {
     static const char *const headers[] = {
         " \n\t{" UNUSED_STATE "\"w.step\":{" STEP_FIELDS "}} ",
         "{" UNUSED_STATE "\"w.step\":{\"new\":[{\"a\":-1.5e+3},null,true,\"}\"]," STEP_FIELDS "}}",
@@ -154,16 +154,15 @@ static bool change_weights(void *tensor, const void *bytes, size_t count) {
     return true;
 }
 
-Test(checkpoint, a_buffer_that_changes_after_its_checksum_went_to_a_callback_is_an_error) {
+TEST(checkpoint, a_buffer_that_changes_after_its_checksum_went_to_a_callback_is_an_error) {
     struct run run = begin_run(NULL, &storages[0], 2);
     const optim_io io = {OPTIM_IO_INIT, .user = &run.tensor, .write = change_weights};
     REFUSED(optim_save(run.optimizer, &SAVING(.io = &io, .weights = true)), OPTIM_ERROR_INVALID,
             "\"w\": its data changed during the save");
     OK(optim_destroy(run.optimizer));
-    release_buffers();
 }
 
-Test(checkpoint, a_failed_read_changes_nothing_or_blocks_steps_until_a_load_succeeds) {
+TEST(checkpoint, a_failed_read_changes_nothing_or_blocks_steps_until_a_load_succeeds) {
     for (int from = 4; from <= 5; from++) {
         struct fixture fixture;
         set_up(&fixture, from, 5, 20);
@@ -196,7 +195,7 @@ Test(checkpoint, a_failed_read_changes_nothing_or_blocks_steps_until_a_load_succ
     }
 }
 
-Test(checkpoint, a_save_survives_each_write_and_allocation_failing) {
+TEST(checkpoint, a_save_survives_each_write_and_allocation_failing) {
     struct fixture fixture;
     set_up(&fixture, 5, 5, 20);
     struct allocations *allocations = &fixture.allocations;
@@ -224,7 +223,7 @@ static int64_t state_bytes_of(const optim_optimizer *optimizer) {
     return memory.total - memory.overhead;
 }
 
-Test(checkpoint, a_load_that_must_allocate_state_survives_each_allocation_failing) {
+TEST(checkpoint, a_load_that_must_allocate_state_survives_each_allocation_failing) {
     struct fixture fixture;
     set_up(&fixture, 5, 5, 20);
     struct run saved = begin_run(NULL, &storages[5], 20);
@@ -253,7 +252,7 @@ Test(checkpoint, a_load_that_must_allocate_state_survives_each_allocation_failin
     tear_down(&fixture);
 }
 
-Test(checkpoint, the_memory_that_it_takes_does_not_grow_with_the_state) {
+TEST(checkpoint, the_memory_that_it_takes_does_not_grow_with_the_state) {
     int64_t extra[2];
     for (int large = 0; large < 2; large++) {
         struct allocations allocations = {0};
@@ -274,5 +273,4 @@ Test(checkpoint, the_memory_that_it_takes_does_not_grow_with_the_state) {
         OK(optim_context_destroy(context));
     }
     EXPECT(extra[0] > 0 && extra[1] < extra[0] + 4096);
-    release_buffers();
 }

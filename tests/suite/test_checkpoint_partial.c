@@ -21,7 +21,7 @@ static int64_t add_named(optim_optimizer *optimizer, const char *name, struct sp
     return add_owned(optimizer, named(name, spec));
 }
 
-Test(partial_loads, of_weights_alone_bring_the_master_and_leave_state_and_settings) {
+TEST(partial_loads, of_weights_alone_bring_the_master_and_leave_state_and_settings) {
     for (int s = 0; s < STORAGES; s++) {
         struct tape tape = {0};
         char list[LIST_BYTES] = "";
@@ -54,11 +54,11 @@ Test(partial_loads, of_weights_alone_bring_the_master_and_leave_state_and_settin
     }
 }
 
-Test(partial_loads, of_what_matches_list_all_that_is_left_out_on_either_side) {
+TEST(partial_loads, of_what_matches_list_all_that_is_left_out_on_either_side) {
     struct tape tape = {0};
     char list[LIST_BYTES] = "";
     const optim_config config = base_config();
-    optim_optimizer *saved = make_optimizer(config), *optimizer = make_optimizer(config);
+    optim_optimizer *saved = test_optimizer(config), *optimizer = test_optimizer(config);
     add_named(saved, "body", (struct spec){.count = 4});
     add_named(saved, "head", (struct spec){.count = 5});
     add_named(saved, "gone", (struct spec){.count = 2});
@@ -92,15 +92,12 @@ Test(partial_loads, of_what_matches_list_all_that_is_left_out_on_either_side) {
     double multiplier = 0;
     OK(optim_get_lr_multiplier(optimizer, &multiplier));
     EXPECT(lines_in(list) == 3 + 4 && multiplier == 0.5);
-    OK(optim_destroy(saved));
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(partial_loads, are_refused_if_no_tensor_matches) {
+TEST(partial_loads, are_refused_if_no_tensor_matches) {
     struct tape tape = {0};
-    optim_optimizer *saved = make_optimizer(base_config());
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *saved = test_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     add_named(saved, "model.w", (struct spec){.count = 4});
     add_named(optimizer, "w", (struct spec){.count = 4});
     OK(optim_set_lr(saved, 0, 7));
@@ -111,9 +108,6 @@ Test(partial_loads, are_refused_if_no_tensor_matches) {
     REFUSED(LOAD(optimizer, &tape, .partial = true, .weights_only = true), OPTIM_ERROR_MISMATCH,
             "no tensor matches");
     EXPECT(fingerprint(optimizer) == before);
-    OK(optim_destroy(saved));
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
 static void load_grown(const struct storage *from, const struct storage *into) {
@@ -147,7 +141,7 @@ static void load_grown(const struct storage *from, const struct storage *into) {
     release_buffers();
 }
 
-Test(partial_loads, of_fewer_rows_start_the_others_afresh_in_every_format) {
+TEST(partial_loads, of_fewer_rows_start_the_others_afresh_in_every_format) {
     for (int s = 0; s < STORAGES; s++) {
         set_scene("%s", storages[s].name);
         load_grown(&storages[s], &storages[s]);
@@ -157,10 +151,10 @@ Test(partial_loads, of_fewer_rows_start_the_others_afresh_in_every_format) {
     }
 }
 
-Test(partial_loads, of_fewer_elements_need_the_same_rows) {
+TEST(partial_loads, of_fewer_elements_need_the_same_rows) {
     struct tape tape = {0};
     struct run saved = begin_run(NULL, &storages[0], 12);
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     optim_tensor wider = named("w", (struct spec){.count = 18});
     wider.shape = (const int64_t[]){6, 3};
     wider.dims = 2;
@@ -168,14 +162,12 @@ Test(partial_loads, of_fewer_elements_need_the_same_rows) {
     OK(SAVE(saved.optimizer, &tape, .weights = true));
     REFUSED(LOAD(optimizer, &tape, .allow_growth = true), OPTIM_ERROR_MISMATCH, "another shape");
     OK(optim_destroy(saved.optimizer));
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(partial_loads, keep_the_state_of_a_frozen_tensor_that_the_file_lacks) {
+TEST(partial_loads, keep_the_state_of_a_frozen_tensor_that_the_file_lacks) {
     struct tape tape = {0};
     char list[LIST_BYTES] = "";
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     add_named(optimizer, "saved", (struct spec){.count = 4});
     OK(SAVE(optimizer, &tape, .weights = false));
     const int64_t id = add_named(optimizer, "later", (struct spec){.count = 4});
@@ -184,13 +176,11 @@ Test(partial_loads, keep_the_state_of_a_frozen_tensor_that_the_file_lacks) {
     OK(LOAD(optimizer, &tape, .partial = true, .on_left_out = list_it, .left_out_user = list));
     const optim_tensor now = described(optimizer, id);
     EXPECT(steps_of(&now) == 1 && at(&now, M, 0) != 0 && strstr(list, "[later] it is missing"));
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(partial_loads, that_break_off_are_mended_by_the_same_part_and_by_no_smaller_one) {
+TEST(partial_loads, that_break_off_are_mended_by_the_same_part_and_by_no_smaller_one) {
     struct tape both = {0}, first = {0};
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     add_named(optimizer, "first", (struct spec){.count = 4});
     OK(SAVE(optimizer, &first, .weights = true));
     add_named(optimizer, "second", (struct spec){.count = 4});
@@ -208,8 +198,6 @@ Test(partial_loads, that_break_off_are_mended_by_the_same_part_and_by_no_smaller
         OK(load_tape(optimizer, &both, options));
         OK(optim_step(optimizer));
     }
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
 /* One tensor, with a shape if it is dense and has a width, after a step of it. */
@@ -226,7 +214,7 @@ static optim_optimizer *with_rows(int64_t count, int64_t width, optim_sparsity s
     return optimizer;
 }
 
-Test(partial_loads, and_whole_ones_never_cut_a_files_rows_into_others) {
+TEST(partial_loads, and_whole_ones_never_cut_a_files_rows_into_others) {
     struct tape tape = {0};
     for (int pair = 0; pair < 9; pair++) {
         optim_optimizer *saved = with_rows(12, 4, (optim_sparsity)(pair % 3));
@@ -243,13 +231,12 @@ Test(partial_loads, and_whole_ones_never_cut_a_files_rows_into_others) {
             }
         OK(optim_destroy(saved));
     }
-    release_buffers();
 }
 
-Test(partial_loads, of_fewer_rows_need_the_tensors_shape_unless_the_file_has_no_entry) {
+TEST(partial_loads, of_fewer_rows_need_the_tensors_shape_unless_the_file_has_no_entry) {
     struct tape tape = {0};
     for (int frozen = 0; frozen < 2; frozen++) {
-        optim_optimizer *saved = make_optimizer(base_config()),
+        optim_optimizer *saved = test_optimizer(base_config()),
                         *flat = with_rows(24, 0, OPTIM_DENSE);
         optim_tensor tensor = named("w", (struct spec){.count = 12});
         tensor.shape = (const int64_t[]){4, 3};
@@ -263,9 +250,7 @@ Test(partial_loads, of_fewer_rows_need_the_tensors_shape_unless_the_file_has_no_
             REFUSED(LOAD(flat, &tape, .allow_growth = true), OPTIM_ERROR_MISMATCH,
                     "give the tensor's shape");
         OK(optim_destroy(flat));
-        OK(optim_destroy(saved));
     }
-    release_buffers();
 }
 
 /* In one of the four ways in which a run can have come to rest. */
@@ -279,7 +264,7 @@ static void save_finished_run(struct tape *tape, int way) {
     OK(optim_destroy(saved));
 }
 
-Test(partial_loads, with_a_new_head_or_new_rows_train_though_the_saved_run_had_come_to_rest) {
+TEST(partial_loads, with_a_new_head_or_new_rows_train_though_the_saved_run_had_come_to_rest) {
     struct tape tape = {0};
     for (int way = 0; way < 4; way++) {
         save_finished_run(&tape, way);
@@ -295,5 +280,4 @@ Test(partial_loads, with_a_new_head_or_new_rows_train_though_the_saved_run_had_c
             OK(optim_destroy(optimizer));
         }
     }
-    release_buffers();
 }

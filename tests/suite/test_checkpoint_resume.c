@@ -30,7 +30,7 @@ static double weight_at(const struct run *run, int64_t i) {
     return tensor.master ? state_at(run, OPTIM_MASTER, i) : at(&run->tensor, P, i);
 }
 
-Test(checkpoint, three_steps_a_load_and_three_more_give_the_bits_of_six) {
+TEST(checkpoint, three_steps_a_load_and_three_more_give_the_bits_of_six) {
     for (int s = 0; s < STORAGES; s++) {
         set_scene("%s", storages[s].name);
         const int64_t count = storages[s].spec.sparsity ? 48 : 42;
@@ -58,7 +58,7 @@ Test(checkpoint, three_steps_a_load_and_three_more_give_the_bits_of_six) {
     }
 }
 
-Test(checkpoint, a_file_loads_into_other_formats) {
+TEST(checkpoint, a_file_loads_into_other_formats) {
     enum { COUNT = 2070 };
     static const int pairs[][2] = {{0, 1}, {1, 0}, {0, 5}, {5, 0}, {4, 3}, {3, 4},
                                    {2, 4}, {6, 1}, {4, 5}, {5, 3}, {4, 7}};
@@ -80,7 +80,7 @@ Test(checkpoint, a_file_loads_into_other_formats) {
     }
 }
 
-Test(checkpoint, a_master_joins_weights_that_the_caller_restored) {
+TEST(checkpoint, a_master_joins_weights_that_the_caller_restored) {
     for (int to = 3; to <= 4; to++) {
         struct run saved = begin_run(NULL, &storages[4], 20),
                    loaded = begin_run(NULL, &storages[to], 20);
@@ -99,7 +99,7 @@ Test(checkpoint, a_master_joins_weights_that_the_caller_restored) {
     }
 }
 
-Test(checkpoint, tensors_are_matched_by_any_name_and_must_keep_their_size) {
+TEST(checkpoint, tensors_are_matched_by_any_name_and_must_keep_their_size) {
     const char *const a = "a \"q\" \\ \n\x01 \xc3\xa9 \xf0\x9f\x98\x80";
     const struct spec six = {.count = 6};
     const optim_tensor first[] = {named(a, six), named("", six), named(NULL, six),
@@ -134,7 +134,7 @@ Test(checkpoint, tensors_are_matched_by_any_name_and_must_keep_their_size) {
     end_test_with(saved, loaded);
 }
 
-Test(checkpoint, a_transposed_tensor_is_refused) {
+TEST(checkpoint, a_transposed_tensor_is_refused) {
     struct run saved = begin_run(NULL, &storages[0], 6);
     optim_tensor tensor = named("w", (struct spec){.count = 6});
     struct tape tape = {0};
@@ -146,7 +146,7 @@ Test(checkpoint, a_transposed_tensor_is_refused) {
     end_test_with(saved.optimizer, loaded);
 }
 
-Test(checkpoint, amsgrad_starts_or_stops_at_a_load_only_on_request) {
+TEST(checkpoint, amsgrad_starts_or_stops_at_a_load_only_on_request) {
     struct run plain = begin_run(NULL, &storages[0], 6), ams = begin_run(NULL, &storages[1], 6);
     struct tape tape = {0};
     advance(&plain, 0, 1);
@@ -163,7 +163,7 @@ Test(checkpoint, amsgrad_starts_or_stops_at_a_load_only_on_request) {
     end_test_with(plain.optimizer, ams.optimizer);
 }
 
-Test(checkpoint, settings_come_back_exactly_unless_they_are_kept) {
+TEST(checkpoint, settings_come_back_exactly_unless_they_are_kept) {
     const struct spec spec = {.count = 4, .moment2_format = OPTIM_FORMAT_BF16};
     optim_tensor first[] = {named("never", spec), named("once", spec), named("thawed", spec)};
     optim_tensor second[] = {named("never", spec), named("once", spec), named("thawed", spec)};
@@ -209,7 +209,7 @@ static void count_note(void *user, const char *key, const char *value) {
     ++*(int *)user;
 }
 
-Test(checkpoint, the_callers_metadata_comes_back_alone) {
+TEST(checkpoint, the_callers_metadata_comes_back_alone) {
     const char *const keys[] = {"epoch", "\"\t\xe2\x82\xac", ""}, *const values[] = {"3", keys[1],
                                                                                      ""};
     struct run run = begin_run(NULL, &storages[0], 2);
@@ -222,7 +222,7 @@ Test(checkpoint, the_callers_metadata_comes_back_alone) {
     end_test_with(run.optimizer, NULL);
 }
 
-Test(checkpoint, saving_refuses_what_could_not_be_loaded) {
+TEST(checkpoint, saving_refuses_what_could_not_be_loaded) {
     static const char *const names[][2] = {{"w.step", "twice"},
                                            {"__metadata__", "twice"},
                                            {"\xc0\xaf", "not UTF-8"},
@@ -254,7 +254,7 @@ Test(checkpoint, saving_refuses_what_could_not_be_loaded) {
 }
 
 /* It is longer than the pieces in which a load converts, and no two blocks near by share a base. */
-Test(checkpoint, each_8_bit_block_is_converted_with_its_own_base) {
+TEST(checkpoint, each_8_bit_block_is_converted_with_its_own_base) {
     enum { FULL = 0, CODED = 5, COUNT = 4200 };
     struct run saved = begin_run(NULL, &storages[CODED], COUNT);
     struct run loaded = begin_run(NULL, &storages[FULL], COUNT);
@@ -274,7 +274,7 @@ Test(checkpoint, each_8_bit_block_is_converted_with_its_own_base) {
     end_test_with(saved.optimizer, loaded.optimizer);
 }
 
-Test(checkpoint, a_loss_scale_resumes_under_a_shorter_interval_that_is_kept) {
+TEST(checkpoint, a_loss_scale_resumes_under_a_shorter_interval_that_is_kept) {
     struct run saved = begin_run(NULL, storages, 2), loaded = begin_run(NULL, storages, 2);
     optim_loss_scaling scaling = {sizeof scaling, 8, 2, 0.5, 1000, 700};
     struct tape tape = {0};

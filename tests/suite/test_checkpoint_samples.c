@@ -46,13 +46,13 @@ static void check_sample(int version, const struct storage *storage) {
     release_buffers();
 }
 
-Test(checkpoint, files_of_version_1_load) {
+TEST(checkpoint, files_of_version_1_load) {
     for (int s = 0; s < STORAGES; s++)
         if (!storages[s].is_of_version_2)
             check_sample(1, &storages[s]);
 }
 
-Test(checkpoint, files_of_version_2_load) {
+TEST(checkpoint, files_of_version_2_load) {
     for (int s = 0; s < STORAGES; s++)
         if (storages[s].spec.moment2_format == OPTIM_FORMAT_8BIT || storages[s].is_of_version_2)
             check_sample(2, &storages[s]);
@@ -63,7 +63,7 @@ static bool has_sample_of_version_3(const struct storage *storage) {
     return storage->spec.dtype == OPTIM_BF16;
 }
 
-Test(checkpoint, files_of_version_3_load) {
+TEST(checkpoint, files_of_version_3_load) {
     for (int s = 0; s < STORAGES; s++)
         if (has_sample_of_version_3(&storages[s]))
             check_sample(3, &storages[s]);
@@ -84,25 +84,25 @@ static void expect_averages(const char *path, struct spec spec, const double wan
 }
 
 /* Row 0 has had three steps, row 1 only the first, and row 2 none. */
-Test(checkpoint, lagging_averages_in_a_file_of_version_3_load) {
+TEST(checkpoint, lagging_averages_in_a_file_of_version_3_load) {
     expect_averages(FOLDER "v3_lazy_ema.safetensors",
                     (struct spec){12, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 4},
                     (double[]){0.7875, 0.9125, 1});
 }
 
 /* Release 0.2.0 wrote it, with weights of 1. */
-Test(checkpoint, an_average_of_zero_in_a_file_of_version_2_stays_zero) {
+TEST(checkpoint, an_average_of_zero_in_a_file_of_version_2_stays_zero) {
     expect_averages(FOLDER "v2_zero_ema.safetensors", (struct spec){.count = 3},
                     (double[]){0, 0.5, 0});
 }
 
 /* tests/traces/torch_checkpoint.py says what it holds. */
-Test(checkpoint, a_file_of_pytorchs_state_loads) {
+TEST(checkpoint, a_file_of_pytorchs_state_loads) {
     static const char *const names[] = {"float32", "float64", "float16", "bfloat16"};
     static const double errors[] = {1e-6, 1e-6, 0x1p-8, 0x1p-5};
     optim_config config = base_config();
     config.amsgrad = true;
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     for (int id = 0; id < LENGTH(names); id++) {
         const optim_tensor tensor = named(names[id], (struct spec){.count = 6});
         OK(optim_add(optimizer, &tensor, NULL));
@@ -119,6 +119,4 @@ Test(checkpoint, a_file_of_pytorchs_state_loads) {
             EXPECT(at(&now, VMAX, i) == at(&now, V, i));
         }
     }
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }

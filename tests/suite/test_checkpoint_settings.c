@@ -50,20 +50,19 @@ static optim_config config_of(const optim_optimizer *optimizer) {
     return config;
 }
 
-Test(checkpoint_settings, come_in_any_order) {
+TEST(checkpoint_settings, come_in_any_order) {
     const char *const orders[] = {LR " " BETAS " " THE_REST, THE_REST " " LR " " BETAS};
     for (int i = 0; i < LENGTH(orders); i++) {
-        optim_optimizer *optimizer = make_optimizer(base_config());
+        optim_optimizer *optimizer = test_optimizer(base_config());
         OK(load_group(optimizer, orders[i]));
         const optim_config config = config_of(optimizer);
         EXPECT(config.lr == 0.25 && config.beta1 == 0.5 && config.beta2 == 0.75);
         EXPECT(config.eps == 0x1p-20 && config.decoupled_decay && config.seed == 7);
-        OK(optim_destroy(optimizer));
     }
 }
 
-Test(checkpoint_settings, that_are_missing_repeated_malformed_or_unknown_change_nothing) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+TEST(checkpoint_settings, that_are_missing_repeated_malformed_or_unknown_change_nothing) {
+    optim_optimizer *optimizer = test_optimizer(base_config());
     REFUSED(load_group(optimizer, BETAS " " THE_REST), OPTIM_ERROR_BAD_FILE, "no valid lr");
     REFUSED(load_group(optimizer, LR " " BETAS " " THE_REST " " LR), OPTIM_ERROR_BAD_FILE,
             "no valid lr");
@@ -74,12 +73,11 @@ Test(checkpoint_settings, that_are_missing_repeated_malformed_or_unknown_change_
     REFUSED(load_group(optimizer, LR " " BETAS " " THE_REST " lr2=1"), OPTIM_ERROR_UNSUPPORTED,
             "the setting \"lr2\", which liboptim");
     EXPECT(config_of(optimizer).lr == base_config().lr);
-    OK(optim_destroy(optimizer));
 }
 
-Test(checkpoint_settings, name_the_formats_and_an_unknown_one_is_refused) {
+TEST(checkpoint_settings, name_the_formats_and_an_unknown_one_is_refused) {
     struct tape tape = {0};
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     add_owned(optimizer,
               named("w", (struct spec){4, OPTIM_BF16, .master_format = OPTIM_MASTER_F32_STOCHASTIC,
                                        .moment2_format = OPTIM_FORMAT_8BIT}));
@@ -88,6 +86,4 @@ Test(checkpoint_settings, name_the_formats_and_an_unknown_one_is_refused) {
     EXPECT(memmem(tape.bytes, tape.length, names, strlen(names)));
     REFUSED(load_settings(optimizer, LR " " BETAS " " THE_REST, "moment2_format=3bit count=4"),
             OPTIM_ERROR_UNSUPPORTED, "the format \"3bit\", which liboptim");
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }

@@ -23,7 +23,7 @@ static double mean_of(const optim_tensor *tensor, enum part part) {
     return sum / (double)tensor->count;
 }
 
-Test(compact, a_two_byte_remainder_gives_the_f32_masters_values) {
+TEST(compact, a_two_byte_remainder_gives_the_f32_masters_values) {
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     optim_tensor tensors[] = {TENSOR(333, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16),
                               TENSOR(333, OPTIM_BF16, .master_format = OPTIM_MASTER_F32)};
@@ -43,10 +43,9 @@ Test(compact, a_two_byte_remainder_gives_the_f32_masters_values) {
             EXPECT(values[i] == others[i] || (isnan(values[i]) && isnan(others[i])));
     }
     end_trial(&trial);
-    release_buffers();
 }
 
-Test(compact, an_old_remainder_leaves_an_overwritten_weight_within_half_a_step) {
+TEST(compact, an_old_remainder_leaves_an_overwritten_weight_within_half_a_step) {
     const double written[] = {5, 0, -0.0, -3, (double)INFINITY};
     for (optim_master master = OPTIM_MASTER_SPLIT16; master <= OPTIM_MASTER_SPLIT8; master++) {
         optim_config config = base_config();
@@ -67,10 +66,9 @@ Test(compact, an_old_remainder_leaves_an_overwritten_weight_within_half_a_step) 
         EXPECT(at(&tensor, W, 0) == 5);
         end_trial(&trial);
     }
-    release_buffers();
 }
 
-Test(compact, decay_survives_a_one_byte_remainder_and_stochastic_rounding) {
+TEST(compact, decay_survives_a_one_byte_remainder_and_stochastic_rounding) {
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     optim_tensor tensors[] = {TENSOR(256, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8),
                               TENSOR(1024, OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC)};
@@ -81,7 +79,6 @@ Test(compact, decay_survives_a_one_byte_remainder_and_stochastic_rounding) {
     end_trial(&trial);
     ALL_NEAR(&tensors[0], W, 0.99005, 2e-4);
     NEAR(mean_of(&tensors[1], P), 0.99005, 3e-4);
-    release_buffers();
 }
 
 /* One step takes each weight to halfway between two bf16 numbers. Sets which ones went up. */
@@ -111,7 +108,7 @@ static int differences(const bool *a, const bool *b, int count) {
     return different;
 }
 
-Test(compact, noise_rounds_half_up_and_depends_on_seed_key_step_and_index_alone) {
+TEST(compact, noise_rounds_half_up_and_depends_on_seed_key_step_and_index_alone) {
     static bool first[MANY], other[MANY];
     optim_tensor tensor = TENSOR(MANY, OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC);
     tensor.name = "a";
@@ -132,10 +129,9 @@ Test(compact, noise_rounds_half_up_and_depends_on_seed_key_step_and_index_alone)
     tensor.name = "b";
     NEAR(round_halves(tensor, 0, 0, other), MANY / 2.0, 130);
     NEAR(differences(first, other, MANY), MANY / 2.0, 130);
-    release_buffers();
 }
 
-Test(compact, a_first_step_is_exact_and_stores_a_neighbour_of_each_moment) {
+TEST(compact, a_first_step_is_exact_and_stores_a_neighbour_of_each_moment) {
     EACH_ROUTE () {
         for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
             const double step = format == OPTIM_FORMAT_BF16 ? 0x1p-7 : 0x1p-3;
@@ -153,7 +149,7 @@ Test(compact, a_first_step_is_exact_and_stores_a_neighbour_of_each_moment) {
 }
 
 /* A decay of 0.1% a step is below half a bf16 step, so rounding to nearest would stall it. */
-Test(compact, v_can_fall_and_the_maximum_neither_falls_nor_creeps_up) {
+TEST(compact, v_can_fall_and_the_maximum_neither_falls_nor_creeps_up) {
     optim_config configs[] = {base_config(), base_config()};
     optim_tensor tensors[] = {TENSOR(512, MOMENTS(OPTIM_FORMAT_8BIT)),
                               TENSOR(512, MOMENTS(OPTIM_FORMAT_BF16), .group = 1)};
@@ -173,10 +169,9 @@ Test(compact, v_can_fall_and_the_maximum_neither_falls_nor_creeps_up) {
     get(&tensors[1], VMAX, values);
     for (int i = 0; i < 512; i++)
         EXPECT(values[i] == others[i] && values[i] > 0);
-    release_buffers();
 }
 
-Test(compact, beside_a_far_larger_neighbour_m_is_dropped_but_v_is_never_zero) {
+TEST(compact, beside_a_far_larger_neighbour_m_is_dropped_but_v_is_never_zero) {
     optim_tensor tensor = TENSOR(32, MOMENTS(OPTIM_FORMAT_8BIT));
     fill(&tensor, G, 1e-12);
     put_at(&tensor, G, 0, 1e6);
@@ -186,7 +181,6 @@ Test(compact, beside_a_far_larger_neighbour_m_is_dropped_but_v_is_never_zero) {
     EXPECT(at(&tensor, M, 2) == 0 && at(&tensor, V, 2) > 0 && at(&tensor, V, 2) < 1e9 * 0x1p-30);
     NEAR(at(&tensor, M, 16), 1e-13, 1e-13 / 8);
     NEAR(at(&tensor, V, 16), 1e-27, 1e-27 / 8);
-    release_buffers();
 }
 
 static void expect_bounded_steps(double beta2, optim_format format) {
@@ -213,7 +207,7 @@ static void expect_bounded_steps(double beta2, optim_format format) {
     release_buffers();
 }
 
-Test(compact, no_gradient_makes_a_step_longer_than_adams_bound) {
+TEST(compact, no_gradient_makes_a_step_longer_than_adams_bound) {
     for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_8BIT; format++) {
         set_scene("format %d", (int)format);
         expect_bounded_steps(0.999, format);
@@ -221,7 +215,7 @@ Test(compact, no_gradient_makes_a_step_longer_than_adams_bound) {
     }
 }
 
-Test(compact, a_nan_stays_one_except_in_an_8_bit_moment) {
+TEST(compact, a_nan_stays_one_except_in_an_8_bit_moment) {
     for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
         optim_tensor tensor = TENSOR(40, OPTIM_BF16, .grad_dtype = OPTIM_F32, MOMENTS(format),
                                      .master_format = (optim_master)(format + 2));
@@ -233,10 +227,9 @@ Test(compact, a_nan_stays_one_except_in_an_8_bit_moment) {
                                                : isnan(at(&tensor, part, 3)));
         NEAR(at(&tensor, P, 4), 0.9, 0x1p-8);
     }
-    release_buffers();
 }
 
-Test(compact, an_unlisted_row_keeps_its_bytes_and_a_listed_one_matches_the_dense_step) {
+TEST(compact, an_unlisted_row_keeps_its_bytes_and_a_listed_one_matches_the_dense_step) {
     enum { WIDTH = 48, COUNT = 3 * WIDTH };
     EACH_ROUTE () {
         optim_config config = base_config();
@@ -268,7 +261,7 @@ Test(compact, an_unlisted_row_keeps_its_bytes_and_a_listed_one_matches_the_dense
     }
 }
 
-Test(compact, without_moment1_the_result_is_that_of_beta1_zero) {
+TEST(compact, without_moment1_the_result_is_that_of_beta1_zero) {
     optim_config config = base_config();
     config.beta1 = 0;
     EACH_ROUTE () {
@@ -284,16 +277,15 @@ Test(compact, without_moment1_the_result_is_that_of_beta1_zero) {
             end_trial(&trial);
         }
     }
-    release_buffers();
 }
 
-Test(compact, a_groups_formats_reach_the_tensors_that_can_take_them) {
+TEST(compact, a_groups_formats_reach_the_tensors_that_can_take_them) {
     optim_config config = base_config();
     optim_memory memory = {OPTIM_MEMORY_INIT};
     optim_layout layout = {OPTIM_LAYOUT_INIT};
     config.master_format = OPTIM_MASTER_SPLIT8;
     config.moment1_format = config.moment2_format = OPTIM_FORMAT_8BIT;
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     optim_tensor large = without_state(TENSOR(OPTIM_COMPACT_ELEMENTS + 1, OPTIM_BF16));
     optim_tensor small = TENSOR(OPTIM_COMPACT_ELEMENTS - 1, OPTIM_F16);
     large.master_format = small.master_format = OPTIM_MASTER_DEFAULT;
@@ -319,16 +311,14 @@ Test(compact, a_groups_formats_reach_the_tensors_that_can_take_them) {
     OK(optim_get_layout(&config, &large, &layout));
     EXPECT(layout.master_format == OPTIM_MASTER_SPLIT16 && layout.moment1_bytes == 16388);
     REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_UNSUPPORTED, "cannot be changed");
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
-Test(compact, state_goes_in_and_out_as_f32_in_pieces_of_any_length) {
+TEST(compact, state_goes_in_and_out_as_f32_in_pieces_of_any_length) {
     enum { COUNT = MANY - 3, PIECE = 1001 };
     static float written[COUNT], read[COUNT];
     uint64_t seed = 8;
     for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
-        optim_optimizer *optimizer = make_optimizer(base_config());
+        optim_optimizer *optimizer = test_optimizer(base_config());
         const optim_master master =
             format == OPTIM_FORMAT_BF16 ? OPTIM_MASTER_SPLIT16 : OPTIM_MASTER_SPLIT8;
         add_owned(optimizer, TENSOR(COUNT, OPTIM_BF16, .master_format = master, MOMENTS(format)));
@@ -359,12 +349,10 @@ Test(compact, state_goes_in_and_out_as_f32_in_pieces_of_any_length) {
             OK(optim_write_state(optimizer, 0, state, 0, COUNT, read));
             EXPECT(digest(&owned, 1) == before);
         }
-        OK(optim_destroy(optimizer));
     }
-    release_buffers();
 }
 
-Test(compact, amsgrad_turned_on_widens_an_8_bit_v_or_changes_nothing) {
+TEST(compact, amsgrad_turned_on_widens_an_8_bit_v_or_changes_nothing) {
     struct allocations allocations = {0};
     optim_config config = base_config();
     optim_context *context = NULL;
@@ -405,14 +393,13 @@ Test(compact, amsgrad_turned_on_widens_an_8_bit_v_or_changes_nothing) {
     OK(optim_destroy(optimizer));
     OK(optim_context_destroy(context));
     EXPECT(allocations.bytes == 0);
-    release_buffers();
 }
 
 #define REFUSED_TENSOR(change, status, words)                                                      \
     (tensor = good, (change),                                                                      \
      REFUSED(optim_adam_dense(context, &config, &tensor), (status), (words)))
 
-Test(compact, what_a_format_cannot_serve_is_refused) {
+TEST(compact, what_a_format_cannot_serve_is_refused) {
     optim_config config = base_config();
     optim_context *context = make_context(device_options());
     optim_tensor good = TENSOR(48, MOMENTS(OPTIM_FORMAT_8BIT)), tensor;
@@ -439,13 +426,12 @@ Test(compact, what_a_format_cannot_serve_is_refused) {
     trial.route = MULTI;
     REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8bit");
     end_trial(&trial);
-    release_buffers();
 }
 
-Test(compact, a_table_whose_rows_would_cut_blocks_keeps_full_moments_in_an_8_bit_group) {
+TEST(compact, a_table_whose_rows_would_cut_blocks_keeps_full_moments_in_an_8_bit_group) {
     optim_config config = base_config();
     config.moment1_format = config.moment2_format = OPTIM_FORMAT_8BIT;
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     for (int64_t width = 1; width <= 16; width *= 4) {
         const optim_tensor now = described(
             optimizer, add_owned(optimizer, TENSOR(OPTIM_COMPACT_ELEMENTS, .row_width = width,
@@ -453,6 +439,4 @@ Test(compact, a_table_whose_rows_would_cut_blocks_keeps_full_moments_in_an_8_bit
         const optim_format wanted = width == 16 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_FULL;
         EXPECT(now.moment1_format == wanted && now.moment2_format == wanted);
     }
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }

@@ -157,7 +157,7 @@ static void compare_with_portable(struct mix mix, optim_context_options options)
     end(&both[1]);
 }
 
-Test(format_table, every_mix_has_the_bytes_of_the_portable_loops) {
+TEST(format_table, every_mix_has_the_bytes_of_the_portable_loops) {
     for_each_mix(compare_with_portable, device_options());
 }
 
@@ -179,7 +179,7 @@ static void follow_f32(struct mix mix, optim_context_options options) {
     end(&both[1]);
 }
 
-Test(format_table, every_mix_follows_f32_and_keeps_its_moments_when_amsgrad_is_switched) {
+TEST(format_table, every_mix_follows_f32_and_keeps_its_moments_when_amsgrad_is_switched) {
     for_each_mix(follow_f32, device_options());
 }
 
@@ -203,7 +203,7 @@ static void resume_and_convert(struct mix mix, optim_context_options options) {
     end(&wide);
 }
 
-Test(format_table, every_mix_resumes_bit_for_bit_and_loads_to_and_from_f32) {
+TEST(format_table, every_mix_resumes_bit_for_bit_and_loads_to_and_from_f32) {
     for_each_mix(resume_and_convert, device_options());
 }
 
@@ -224,7 +224,7 @@ static void load_into_more_rows(struct mix mix, optim_context_options options) {
     end(&narrow);
 }
 
-Test(format_table, every_mix_loads_into_a_tensor_that_has_grown) {
+TEST(format_table, every_mix_loads_into_a_tensor_that_has_grown) {
     for_each_mix(load_into_more_rows, device_options());
 }
 
@@ -253,7 +253,7 @@ static void step_rows(struct mix mix, optim_context_options options) {
     end(&table);
 }
 
-Test(format_table, every_mix_steps_sparse_rows_as_it_does_a_dense_gradient) {
+TEST(format_table, every_mix_steps_sparse_rows_as_it_does_a_dense_gradient) {
     for_each_mix(step_rows, device_options());
 }
 
@@ -270,6 +270,6 @@ static void resize(struct mix mix, optim_context_options options) {
     }
 }
 
-Test(format_table, every_mix_keeps_its_moments_in_a_resize) {
+TEST(format_table, every_mix_keeps_its_moments_in_a_resize) {
     for_each_mix(resize, device_options());
 }

@@ -10,7 +10,7 @@ static struct layout layout_of_variant(int variant) {
     return layouts[variant];
 }
 
-Test(variants, every_layout_that_the_drop_ins_keywords_reach_is_one) {
+TEST(variants, every_layout_that_the_drop_ins_keywords_reach_is_one) {
     bool reached[VARIANT_COUNT] = {false};
     int count = 0;
     for (int choice = 0; choice < 3 * 7 * 3 * 2; choice++) {
@@ -138,7 +138,7 @@ static void compare_all(optim_context_options options, int rounds) {
     optim_context_destroy(context);
 }
 
-Test(variants, each_matches_the_portable_loop_even_on_extreme_values_and_damaged_state) {
+TEST(variants, each_matches_the_portable_loop_even_on_extreme_values_and_damaged_state) {
     compare_all(device_options(), LENGTH(ranges));
 }
 
@@ -163,7 +163,7 @@ static void compare_mixes(optim_context_options options, int rounds) {
     optim_context_destroy(context);
 }
 
-Test(variants, other_mixes_match_the_portable_loop_too) {
+TEST(variants, other_mixes_match_the_portable_loop_too) {
     compare_mixes(device_options(), VARIANT_COUNT);
 }
 
@@ -175,8 +175,8 @@ static void compare_mixes_of(optim_isa isa) {
 TEST_VECTOR_ISAS(isa_variants, other_mixes_match_the_portable_loop, compare_mixes_of)
 
 /* Only damaged state has a v below zero. */
-Test(variants, a_second_moment_of_minus_zero_is_stored_as_the_portable_loop_stores_it) {
-    optim_context *context = make_context(device_options());
+TEST(variants, a_second_moment_of_minus_zero_is_stored_as_the_portable_loop_stores_it) {
+    optim_context *context = test_context();
     optim_config config = base_config();
     config.beta2 = 0.75;
     for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
@@ -197,6 +197,4 @@ Test(variants, a_second_moment_of_minus_zero_is_stored_as_the_portable_loop_stor
         OK(optim_adam_dense(context, &config, &tensor));
         expect_same_values(&tensor, &wanted);
     }
-    optim_context_destroy(context);
-    release_buffers();
 }
