@@ -167,9 +167,15 @@ VARIANT_BODY void update_span_anywhere(const update_arguments &arguments, struct
     zero_grad_of_span(mine, with_grad_dtype(layout, grad_dtype));
 }
 
-/* Five CTAs on a multiprocessor leave a thread 96 registers. */
+/* Five CTAs on a multiprocessor leave a thread 96 registers, which CUDA 12 finds too few for a
+ * third moment. */
+constexpr int ctas_anywhere(int /* weights */, int /* grad */, int /* master */, int /* moments */,
+                            bool amsgrad) {
+    return amsgrad ? 4 : 5;
+}
+
 #define DEFINE_KERNEL(name, ...)                                                                   \
-    static __global__ void __launch_bounds__(UPDATE_THREADS, 5)                                    \
+    static __global__ void __launch_bounds__(UPDATE_THREADS, ctas_anywhere(__VA_ARGS__))           \
         update_##name##_anywhere_kernel(const __grid_constant__ update_arguments arguments) {      \
         update_span_anywhere(arguments, layout_from(__VA_ARGS__));                                 \
     }
