@@ -81,7 +81,7 @@ static void check_known_answer(struct check *check) {
 
 /* -- Roots and quotients. A GPU refines estimates of its own, whose documented bounds alone do not
  * promise correct rounding. So a full check takes the root of every fraction, with an even and an
- * odd exponent. A quick one has a sample, and those few for which the bounds are not enough. */
+ * odd exponent. A quick one has a sample. Both have the few for which the bounds are not enough. */
 
 enum { ROOTS = 1 << 24, ROOTS_AT_ONCE = 1 << 19 };
 
@@ -98,7 +98,7 @@ static void make_roots(const struct trial *trial, const optim_tensor *tensor) {
         m[i] = trial->seed % 2 ? 2 : ((float *)tensor->grad)[i];
         ((float *)tensor->data)[i] = ((float *)tensor->grad)[i] = 0;
     }
-    for (int i = 0; trial->seed % 2 && i < COUNT_OF(hard_squares); i++)
+    for (int i = 0; trial->seed == 1 && i < COUNT_OF(hard_squares); i++)
         v[i] = 2 * hard_squares[i];
 }
 
