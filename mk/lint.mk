@@ -15,14 +15,15 @@ format: | need-lint ## format the C, C++ and CUDA code
 	$(Q)clang-format -i $(C_FILES)
 
 # clang-tidy has a target for each source, such as tidy/src/api/step.c. The CUDA code is checked as
-# the emulator compiles it.
+# the emulator compiles it. The interpreter's stubs compile only with NVIDIA's own headers.
 TIDY_C := $(addprefix tidy/,$(TIDY_SOURCES))
 TIDY_CXX := $(addprefix tidy/,$(filter-out %/stubs.cpp,$(filter %.cpp,$(C_FILES))) $(GPU_SOURCES))
+TIDY_STUBS := $(if $(filter 1,$(CUDA)),tidy/tests/emulator/ptx/stubs.cpp)
 TIDY_LOOPS := $(foreach isa,$(ISAS),tidy-loops/$(isa)/32 tidy-loops/$(isa)/64)
-TIDY_TESTS := $(filter tidy/tests/%,$(TIDY_C) $(TIDY_CXX))
+TIDY_TESTS := $(filter tidy/tests/%,$(TIDY_C) $(TIDY_CXX) $(TIDY_STUBS))
 TIDY = clang-tidy --quiet $(TIDY_OPTIONS) $(1) -- -fno-caret-diagnostics
 
-lint: lint-layers lint-format lint-shell lint-python $(TIDY_LOOPS) $(TIDY_CXX) $(TIDY_C) ## run the formatters' checks and the linters
+lint: lint-layers lint-format lint-shell lint-python $(TIDY_LOOPS) $(TIDY_CXX) $(TIDY_STUBS) $(TIDY_C) ## run the formatters' checks and the linters
 
 lint-tests-deeply: ## run clang-tidy on the tests with its analyzer, which takes minutes
 	+$(MAKE) TIDY_OPTIONS= $(TIDY_TESTS)
@@ -34,6 +35,9 @@ $(TIDY_C): tidy/%: | need-lint need-clang need-openblas need-zlib need-mpi $(EXT
 
 $(TIDY_CXX): tidy/%: | need-lint need-clang need-c++
 	$(Q)$(call TIDY,$*) $(EMULATOR_LANGUAGE) $(if $(filter %.cu,$*),$(CUDA_AS_CXX),-Itests -Itests/runner)
+
+$(TIDY_STUBS): tidy/%: | need-lint need-clang need-c++
+	$(Q)$(call TIDY,$*) -std=c++17 $(CUDA_INCLUDE) -idirafter tests/emulator/include
 
 $(TIDY_LOOPS): tidy-loops/%: | need-lint need-clang
 	$(Q)$(call TIDY,src/cpu/loops/loops.c) $(LANGUAGE) -Isrc $(call loop_flags,$(*D),$(*F))

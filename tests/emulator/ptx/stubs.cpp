@@ -61,14 +61,13 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void * /
 }
 
 /* Every kernel of the library has one parameter, and a grid and a block of one dimension. */
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *stub,
-                                void **arguments) {
-    const ptx::kernel &code = kernel_of(stub);
-    const char *first = static_cast<char *>(arguments[0]);
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *func, void **args) {
+    const ptx::kernel &code = kernel_of(func);
+    const char *first = static_cast<char *>(args[0]);
     const std::vector<char> parameters(first, first + code.parameter_bytes);
     const unsigned ctas = config->gridDim.x, threads = config->blockDim.x;
     const bool is_early = starts_early(*config);
-    return queue_launch(*config, stub, parameters.size(),
+    return queue_launch(*config, func, parameters.size(),
                         [=, &code] { ptx::run_kernel(code, parameters, ctas, threads, is_early); });
 }
 
