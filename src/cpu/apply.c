@@ -1,9 +1,9 @@
-#include "cpu/apply.h"
+/* The update of a work list, shared among threads by elements. */
+#include "cpu/entries.h"
 
 #include <string.h>
 
 #include "base/error.h"
-#include "cpu/clipping.h"
 #include "cpu/coefficient_cache.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"

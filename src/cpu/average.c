@@ -1,4 +1,5 @@
-#include "cpu/average.h"
+/* Averaging the gradients of several ranks. */
+#include "cpu/entries.h"
 
 #include "cpu/dispatch.h"
 #include "cpu/threads.h"

@@ -4,18 +4,11 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "cpu/apply.h"
-#include "cpu/average.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
 #include "cpu/ema.h"
-#include "cpu/fingerprint.h"
-#include "cpu/gather.h"
-#include "cpu/linear.h"
-#include "cpu/measure.h"
-#include "cpu/memory.h"
+#include "cpu/entries.h"
 #include "cpu/sort_rows.h"
-#include "cpu/streams.h"
 #include "cpu/threads.h"
 
 static optim_status count_devices(int32_t *count) {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cpu/clipping.h"
+#include "cpu/control.h"
 #include "fused/fp_mode.h"
 
 /* Not inlined, so that none of its arithmetic can move across a change of mode. */

@@ -9,6 +9,21 @@ optim_status cpu_unscaling_factor(const struct step_settings *settings, double *
 optim_status cpu_decide(struct backend_view *view, const struct step_settings *settings,
                         const optim_measurement *measurement);
 
+/* Tensors with limits of their own. Comes after the step's decision, and before its updates. */
+void cpu_clip_tensors(struct backend_view *view, const struct work_list *work);
+
+/* Whether the step is skipped, or this tensor alone. */
+static inline bool is_skipped(const struct backend_view *view, int32_t slot) {
+    return control_of(view)->decision.skip_reasons ||
+           (is_clipped_alone(view, slot) &&
+            measurement_of(&view->tensors[slot], scratch_of(view, slot))->overflows != 0);
+}
+
+static inline const double *grad_factor_of(const struct backend_view *view, int32_t slot) {
+    return is_clipped_alone(view, slot) ? &scratch_of(view, slot)->grad_factor
+                                        : &control_of(view)->decision.grad_factor;
+}
+
 optim_status cpu_finish(struct backend_view *view, const struct scaling_policy *policy);
 
 /* count_step, in any floating-point mode. */

@@ -1,6 +1,6 @@
 #include "cpu/ema.h"
 
-#include "cpu/clipping.h"
+#include "cpu/control.h"
 #include "cpu/dispatch.h"
 #include "cpu/threads.h"
 #include "fused/fp_mode.h"

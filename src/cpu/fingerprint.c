@@ -1,4 +1,5 @@
-#include "cpu/fingerprint.h"
+/* A hash that tells whether bytes have changed. */
+#include "cpu/entries.h"
 
 #include <stdatomic.h>
 #include <string.h>

@@ -1,4 +1,5 @@
-#include "cpu/gather.h"
+/* Moving rows to their places in a resized tensor. */
+#include "cpu/entries.h"
 
 #include <string.h>
 

@@ -1,4 +1,5 @@
-#include "cpu/linear.h"
+/* Stepping a linear layer from its inputs and output gradients. */
+#include "cpu/entries.h"
 
 #include <string.h>
 

@@ -1,4 +1,5 @@
-#include "cpu/measure.h"
+/* The norm and the overflow check of a work list. */
+#include "cpu/entries.h"
 
 #include <string.h>
 

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "cpu/clipping.h"
 #include "cpu/coefficient_cache.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
