@@ -10,9 +10,22 @@
 /* The driver's pool grows in blocks. Their size is not documented, so this is an allowance. */
 enum { POOL_BLOCK_BYTES = 32 << 20 };
 
-void require_gpu(const char *fault) {
+static void require_gpu(const char *fault) {
     if (fault)
         fail("the GPU failed: %s", fault);
+}
+
+static int64_t bytes_in_use(void) {
+    size_t bytes = 0;
+    require_gpu(gpu_bytes_in_use(GPU, &bytes));
+    return (int64_t)bytes;
+}
+
+/* Values make no difference to memory. */
+static void *gpu_zeros(int64_t count, size_t each) {
+    void *memory = NULL;
+    require_gpu(gpu_allocate(GPU, (size_t)count * each, &memory));
+    return memory;
 }
 
 /* What the counting allocator has given out on the host, and on the GPU. */
@@ -58,12 +71,9 @@ static int64_t process_bytes(const char *field) {
 
 /* With no optimizer it gives the level to start from, above which the peaks too are taken. */
 static struct footprint read_meter(struct probe probe, const optim_optimizer *optimizer) {
-    if (probe.meter == GPU_DRIVER) {
-        size_t bytes = 0;
-        require_gpu(gpu_bytes_in_use(GPU, &bytes));
+    if (probe.meter == GPU_DRIVER)
         return (struct footprint){
-            {{"cudaMemGetInfo", (int64_t)bytes, .granule = POOL_BLOCK_BYTES}}};
-    }
+            {{"cudaMemGetInfo", bytes_in_use(), .granule = POOL_BLOCK_BYTES}}};
     if (probe.meter == HOST_SYSTEM || probe.meter == WHOLE_MODEL) {
         /* Linux adds up resident pages in batches of as many as 64 a thread. */
         const int64_t batches = 64 * sysconf(_SC_PAGESIZE) * probe.threads;
@@ -82,12 +92,10 @@ static struct footprint read_meter(struct probe probe, const optim_optimizer *op
                                {"allocated peak", .bytes = tallies[on_gpu].peak}}};
 }
 
-/* The weights and gradients are zeros, since values make no difference to memory. */
 static struct model model_on_gpu(const char *workload) {
     const int64_t elements = list_tensors(workload, NULL).elements;
-    void *buffer = NULL;
-    require_gpu(gpu_allocate(GPU, 2 * (size_t)elements * sizeof(float), &buffer));
-    return model_over(workload, buffer, (float *)buffer + elements);
+    float *buffer = gpu_zeros(2 * elements, sizeof(float));
+    return model_over(workload, buffer, buffer + elements);
 }
 
 static void destroy_model(struct model *model, bool on_gpu) {
@@ -137,4 +145,58 @@ struct footprint measure_footprint(struct probe probe, const char *workload) {
     if (!on_gpu)
         destroy_model(&small, on_gpu);
     return last;
+}
+
+/* In backward, the next gradient is made while the last one's update runs. */
+enum { GRADIENTS_AT_ONCE = 2 };
+
+static void free_gradient(struct model *model, int64_t id) {
+    require(optim_set_grad(model->optimizer, id, NULL));
+    require_gpu(gpu_release(model->tensors[id].grad));
+    model->tensors[id].grad = NULL;
+}
+
+/* Gives the most bytes that were in use. */
+static int64_t backward_and_step(struct model *model, bool in_backward) {
+    int64_t peak = 0;
+    for (int64_t id = model->workload.tensors - 1; id >= 0; id--) {
+        if (in_backward && id + GRADIENTS_AT_ONCE < model->workload.tensors)
+            free_gradient(model, id + GRADIENTS_AT_ONCE);
+        model->tensors[id].grad = gpu_zeros(model->tensors[id].count, sizeof(uint16_t));
+        require(optim_set_grad(model->optimizer, id, model->tensors[id].grad));
+        if (in_backward)
+            require(optim_apply(model->optimizer, &id, 1, NULL));
+        else if (id == 0)
+            require(optim_step(model->optimizer));
+        const int64_t now = bytes_in_use();
+        peak = now > peak ? now : peak;
+    }
+    return peak;
+}
+
+struct training_peak measure_training(const char *workload, bool in_backward, bool offload) {
+    const optim_context_options cuda = {OPTIM_CONTEXT_OPTIONS_INIT, .backend = OPTIM_BACKEND_CUDA};
+    struct model model = model_without_buffers(workload, &formats[FORMATS - 1]);
+    struct training_peak found = {0};
+    optim_context *context = NULL;
+    require(optim_context_create(&cuda, &context)); /* the kernels' code is no part of it */
+    const int64_t before = bytes_in_use();
+    model.config.offload = offload;
+    require(optim_create(context, &model.config, &model.optimizer));
+    optim_context_destroy(context);
+    for (int id = 0; id < model.workload.tensors; id++) {
+        const int64_t bytes = model.tensors[id].count * (int64_t)sizeof(uint16_t);
+        model.tensors[id].data = gpu_zeros(model.tensors[id].count, sizeof(uint16_t));
+        found.largest_gradient = bytes > found.largest_gradient ? bytes : found.largest_gradient;
+    }
+    model_add_to(&model, model.optimizer);
+
+    found.on_gpu = backward_and_step(&model, in_backward) - before;
+    found.pinned = memory_of(model.optimizer).offloaded;
+    for (int id = 0; id < model.workload.tensors; id++) {
+        require_gpu(gpu_release(model.tensors[id].grad));
+        require_gpu(gpu_release(model.tensors[id].data));
+    }
+    model_destroy(&model);
+    return found;
 }

@@ -6,9 +6,6 @@
 
 enum { FOOTPRINT_STEPS = 5, MAX_READINGS = 4, GPU = 0 };
 
-/* Exits unless a call of gpu_memory.h has succeeded. */
-void require_gpu(const char *fault);
-
 enum meter {
     HOST_ALLOCATOR, /* a counting allocator, and the library's own report */
     HOST_SYSTEM,    /* the operating system, with the library's default allocator */
@@ -34,5 +31,15 @@ struct probe {
 };
 
 struct footprint measure_footprint(struct probe probe, const char *workload);
+
+/* Of a GPU's memory over a training step: weights, gradients and state together. */
+struct training_peak {
+    int64_t on_gpu; /* as the driver counts it */
+    int64_t pinned;
+    int64_t largest_gradient;
+};
+
+/* With bf16 weights that are rounded stochastically, and 8-bit moments. */
+struct training_peak measure_training(const char *workload, bool in_backward, bool offload);
 
 #endif

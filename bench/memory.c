@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "footprint.h"
-#include "training.h"
 
 static const double most_deviation_percent = 1;
 

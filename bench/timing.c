@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../examples/common/clock.h"
+#include "../src/base/os/clock.h"
 #include "driver.h"
 
 static double sample(const struct implementation *timed) {
@@ -10,10 +10,10 @@ static double sample(const struct implementation *timed) {
     /* A short step must not pay for what the previous implementation did to the caches. */
     if (timed->repeats > 1)
         timed->step(timed->argument);
-    const double start = clock_seconds();
+    const double start = steady_seconds();
     for (int64_t i = 0; i < timed->repeats; i++)
         timed->step(timed->argument);
-    return (clock_seconds() - start) / (double)timed->repeats;
+    return (steady_seconds() - start) / (double)timed->repeats;
 }
 
 /* It takes two long samples in a row, since one may be a cold start or an interruption. */

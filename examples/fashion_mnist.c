@@ -1,17 +1,12 @@
 /* Trains a 784-256-128-10 network on Fashion-MNIST: AdamW with AMSGrad, on a cosine schedule.
  * Linked with ranks/mpi.c, each rank takes a share of every batch. */
 #include "common/check.h"
-#include "common/clock.h"
-#include "common/formats.h"
 #include "common/idx.h"
 #include "common/mlp.h"
-#include "common/options.h"
-#include "common/progress.h"
-#include "common/setup.h"
+#include "common/run.h"
 #include "ranks/ranks.h"
 
 #include <cblas.h>
-#include <limits.h>
 #include <math.h>
 #include <optim.h>
 #include <stdio.h>
@@ -20,50 +15,36 @@
 enum { CLASSES = 10 };
 
 typedef struct settings {
+    run_options common;
     const char *data;
-    int epochs, stop_after, batch, seed, threads;
-    double lr;
-    formats formats;
-    checkpoint_paths paths;
+    int epochs, stop_after, batch;
     bool no_amsgrad, fused_linear;
     ranks ranks;
 } settings;
 
 static settings read_settings(int argc, char **argv) {
-    settings run = {.data = "/usr/share/datasets/fashion-mnist",
-                    .epochs = 8,
-                    .batch = 128,
-                    .lr = 2e-3,
-                    .formats.moments = OPTIM_FORMAT_FULL};
+    settings run = {
+        .common.lr = 2e-3, .data = "/usr/share/datasets/fashion-mnist", .epochs = 8, .batch = 128};
     const option_entry table[] = {
         {"--data", "folder of the four IDX files, gzipped or not", .text = &run.data},
         {"--epochs", "passes over the training set", .integer = &run.epochs, .min = 1, .max = 1e6},
         {"--batch", "images in a step", .integer = &run.batch, .min = 1, .max = 1e6},
-        {"--lr", "learning rate of the first step", .real = &run.lr, .max = 1e6},
-        {"--seed", "for weights, shuffling and rounding", .integer = &run.seed, .max = INT_MAX},
-        {"--threads", "most threads to use; 0 follows OpenMP", .integer = &run.threads,
-         .max = 1024},
         {"--no-amsgrad", "use plain AdamW", .flag = &run.no_amsgrad},
         {"--fused-linear", "step the weights with no buffer for their gradient",
          .flag = &run.fused_linear},
-        master_option(&run.formats),
-        moments_option(&run.formats),
-        {"--save", "write a checkpoint to this file after each epoch", .text = &run.paths.save},
-        resume_option(&run.paths),
         {"--stop-after", "break off after this epoch; 0 for never", .integer = &run.stop_after,
          .max = 1e9},
         {0},
     };
-    parse_options(argc, argv, "Trains an image classifier with liboptim.", table);
+    run_start(&run.common, argc, argv, "Trains an image classifier with liboptim.", table);
     return run;
 }
 
 static optim_optimizer *create_optimizer(const settings *run, mlp *net) {
-    optim_config config = OPTIM_ADAMW_DEFAULTS;
-    formats_configure(run->formats, run->seed, &config);
+    optim_config config = run_config(&run->common);
     config.amsgrad = !run->no_amsgrad;
     optim_optimizer *optimizer = ranks_create_optimizer(&config);
-    check(optim_context_set_threads(optim_get_context(optimizer), run->threads));
+    check(optim_context_set_threads(optim_get_context(optimizer), run->common.threads));
     mlp_register(net, optimizer);
     check(optim_prepare(optimizer));
     return optimizer;
@@ -106,7 +87,7 @@ static void train(const settings *run, mlp *net, optim_optimizer *optimizer, con
     for (int i = 0; i < set->count; i++)
         order[i] = i;
     run_identity identity = {"epoch", idx_crc(set)};
-    int done = resume_progress(run->paths, optimizer, identity, generator);
+    int done = resume_progress(run->common.resume, optimizer, identity, generator);
     int last = run->stop_after && run->stop_after < run->epochs ? run->stop_after : run->epochs;
     /* Each shuffle starts from the last, so a checkpoint keeps the generator from before the first.
      */
@@ -127,7 +108,7 @@ static void train(const settings *run, mlp *net, optim_optimizer *optimizer, con
             correct += result.correct;
 
             double step_start = clock_seconds();
-            double lr = run->lr * (1 + cos(M_PI * (double)step / (double)steps)) / 2;
+            double lr = run->common.lr * (1 + cos(M_PI * (double)step / (double)steps)) / 2;
             check(optim_set_lr(optimizer, OPTIM_ALL_GROUPS, lr));
             if (run->fused_linear)
                 for (int i = 0; i < LAYERS; i++)
@@ -140,7 +121,7 @@ static void train(const settings *run, mlp *net, optim_optimizer *optimizer, con
         correct = ranks_sum(correct);
         printf("epoch %d/%d  loss %.6f  train accuracy %.4f  %5.1f s\n", epoch, run->epochs,
                loss / set->count, correct / set->count, clock_seconds() - start);
-        save_progress(run->paths, optimizer, identity, epoch, unshuffled);
+        save_progress(run->common.save, optimizer, identity, epoch, unshuffled);
     }
     if (last > done)
         printf("optimizer%s: %.1f%% of the training time, %.0f us a step\n",
@@ -161,12 +142,8 @@ static double accuracy(mlp *net, const image_set *set, int batch) {
 }
 
 int main(int argc, char **argv) {
-    setvbuf(stdout, NULL, _IOLBF, 0); /* so that progress shows through a pipe too */
     settings run = read_settings(argc, argv);
-    check_save_path(run.paths);
     run.ranks = ranks_start();
-    if (run.threads)
-        openblas_set_num_threads(run.threads);
 
     image_set training = idx_load(run.data, "train", CLASSES);
     image_set test = idx_load(run.data, "t10k", CLASSES);
@@ -178,9 +155,9 @@ int main(int argc, char **argv) {
     if (run.batch > training.count)
         run.batch = training.count;
 
-    rng generator = {(uint64_t)run.seed};
+    rng generator = {(uint64_t)run.common.seed};
     const int widths[] = {training.rows * training.columns, 256, 128, CLASSES};
-    mlp net = mlp_create(widths, run.batch, formats_dtype(run.formats),
+    mlp net = mlp_create(widths, run.batch, run_dtype(&run.common),
                          run.fused_linear ? LINEAR_FUSED : LINEAR_KEEPS_GRAD, &generator);
     optim_optimizer *optimizer = create_optimizer(&run, &net);
     print_setup(optimizer);

@@ -1,19 +1,12 @@
 /* Trains a network to predict a token from those before it: a lazy embedding and three dense
  * layers, by AdamW with clipping, on a cosine schedule. */
 #include "common/check.h"
-#include "common/clock.h"
 #include "common/embedding.h"
-#include "common/formats.h"
 #include "common/megatron.h"
 #include "common/mlp.h"
-#include "common/options.h"
-#include "common/progress.h"
-#include "common/setup.h"
-#include "common/text.h"
+#include "common/run.h"
 
-#include <cblas.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 #include <optim.h>
 #include <stdio.h>
@@ -29,11 +22,10 @@ enum { EMBEDDING_WIDTH = 3 * OPTIM_BLOCK_ELEMENTS };
 enum { HELD_OUT_PARTS = 10, MAX_HELD_OUT = 1 << 16, MIN_TOKENS = HELD_OUT_PARTS * CONTEXT };
 
 typedef struct settings {
+    run_options common;
     const char *data;
-    int steps, stop_after, spike_at, batch, seed, threads;
-    double lr, clip, tensor_clip, clip_ratio;
-    formats formats;
-    checkpoint_paths paths;
+    int steps, stop_after, spike_at, batch;
+    double clip, tensor_clip, clip_ratio;
     bool no_mmap;
 } settings;
 
@@ -52,18 +44,16 @@ typedef struct network {
 } network;
 
 static settings read_settings(int argc, char **argv) {
-    settings run = {.data = "/usr/share/games/fortunes/cookie",
+    settings run = {.common.lr = 3e-3,
+                    .data = "/usr/share/games/fortunes/cookie",
                     .steps = 5000,
                     .batch = 128,
-                    .lr = 3e-3,
-                    .clip = 1,
-                    .formats.moments = OPTIM_FORMAT_FULL};
+                    .clip = 1};
     const option_entry table[] = {
         {"--data", "a text file, or a Megatron set's .bin, .idx or prefix", .text = &run.data},
         {"--no-mmap", "read tokens on demand, without mapping the file", .flag = &run.no_mmap},
         {"--steps", "updates to make", .integer = &run.steps, .min = 1, .max = 1e9},
         {"--batch", "tokens to predict in a step", .integer = &run.batch, .min = 1, .max = 65536},
-        {"--lr", "learning rate of the first step", .real = &run.lr, .max = 1e6},
         {"--clip", "largest gradient norm; 0 for no clipping", .real = &run.clip, .max = 1e6},
         {"--tensor-clip", "largest norm of each tensor's gradient; 0 for none",
          .real = &run.tensor_clip, .max = 1e6},
@@ -71,20 +61,11 @@ static settings read_settings(int argc, char **argv) {
          .real = &run.clip_ratio, .max = 1e6},
         {"--spike-at", "make the gradient of this step 50 times as large; 0 for none",
          .integer = &run.spike_at, .max = 1e9},
-        {"--seed", "for weights, sampling and rounding", .integer = &run.seed, .max = INT_MAX},
-        {"--threads", "most threads to use; 0 follows OpenMP", .integer = &run.threads,
-         .max = 1024},
-        master_option(&run.formats),
-        moments_option(&run.formats),
-        {"--save", "write a checkpoint to this file with each line of progress",
-         .text = &run.paths.save},
-        resume_option(&run.paths),
         {"--stop-after", "break off after this step; 0 for never", .integer = &run.stop_after,
          .max = 1e9},
         {0},
     };
-    parse_options(argc, argv, "Trains a next-token model with liboptim.", table);
-    check_save_path(run.paths);
+    run_start(&run.common, argc, argv, "Trains a next-token model with liboptim.", table);
     return run;
 }
 
@@ -114,7 +95,7 @@ static network create_network(const settings *run, int vocabulary, rng *generato
     const int widths[LAYERS + 1] = {CONTEXT * EMBEDDING_WIDTH, HIDDEN_WIDTH, HIDDEN_WIDTH,
                                     vocabulary};
     int batch = run->batch;
-    optim_dtype dtype = formats_dtype(run->formats);
+    optim_dtype dtype = run_dtype(&run->common);
     network net = {.embedding = embedding_create(vocabulary, EMBEDDING_WIDTH, batch * CONTEXT,
                                                  dtype, generator),
                    .contexts = allocate((int64_t)batch * CONTEXT, sizeof(int))};
@@ -130,15 +111,14 @@ static void free_network(network *net) {
 }
 
 static optim_optimizer *create_optimizer(const settings *run, network *net) {
-    optim_config config = OPTIM_ADAMW_DEFAULTS;
-    formats_configure(run->formats, run->seed, &config);
+    optim_config config = run_config(&run->common);
     config.weight_decay = 0.1;
     config.max_tensor_norm = run->tensor_clip;
     config.max_norm_ratio = run->clip_ratio;
     optim_step_options options = {OPTIM_STEP_OPTIONS_INIT, .max_grad_norm = run->clip};
     optim_optimizer *optimizer;
     check(optim_create(NULL, &config, &optimizer));
-    check(optim_context_set_threads(optim_get_context(optimizer), run->threads));
+    check(optim_context_set_threads(optim_get_context(optimizer), run->common.threads));
     check(optim_set_step_options(optimizer, &options));
     embedding_register(&net->embedding, "embedding.weight", optimizer);
     mlp_register(&net->dense, optimizer);
@@ -182,7 +162,7 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
                   rng *generator) {
     int steps_per_line = (run->steps - 1) / PROGRESS_LINES + 1;
     run_identity identity = {"step", data->tokens.crc};
-    int step = resume_progress(run->paths, optimizer, identity, generator);
+    int step = resume_progress(run->common.resume, optimizer, identity, generator);
     int last = run->stop_after && run->stop_after < run->steps ? run->stop_after : run->steps;
     double start = clock_seconds();
     optim_report report = {OPTIM_REPORT_INIT};
@@ -198,14 +178,14 @@ static void train(const settings *run, network *net, optim_optimizer *optimizer,
                 inject_spike(net, run->batch);
             backward(net, run->batch, optimizer);
 
-            double lr = run->lr * (1 + cos(M_PI * step / run->steps)) / 2;
+            double lr = run->common.lr * (1 + cos(M_PI * step / run->steps)) / 2;
             check(optim_set_lr(optimizer, OPTIM_ALL_GROUPS, lr));
             check(optim_step(optimizer));
             clipped += was_clipped(optimizer, &report);
         }
         printf("step %d/%d  loss %.6f  clipped %3.0f%%  %5.1f s\n", step, run->steps, loss / steps,
                100.0 * clipped / steps, clock_seconds() - start);
-        save_progress(run->paths, optimizer, identity, step, *generator);
+        save_progress(run->common.save, optimizer, identity, step, *generator);
     }
 }
 
@@ -221,15 +201,12 @@ static double held_out_loss(network *net, const corpus *data, int batch) {
 }
 
 int main(int argc, char **argv) {
-    setvbuf(stdout, NULL, _IOLBF, 0); /* so that progress shows through a pipe too */
     settings run = read_settings(argc, argv);
-    if (run.threads)
-        openblas_set_num_threads(run.threads);
 
     corpus data = open_corpus(&run);
     print_corpus(&data);
 
-    rng generator = {(uint64_t)run.seed};
+    rng generator = {(uint64_t)run.common.seed};
     network net = create_network(&run, data.tokens.vocabulary, &generator);
     optim_optimizer *optimizer = create_optimizer(&run, &net);
     print_setup(optimizer);

@@ -2,17 +2,12 @@
 
 # The C programs are one driver, linked with different sections. It prints its JSON without a
 # library, since `make gpu-check` builds two of them on machines where nothing can be installed.
-BENCH_BORROWED := $(patsubst %,$(BUILD)/obj/bench/%.o,clock options)
-BENCH_DRIVER := $(BENCH_BORROWED) $(call objects,$(patsubst %,bench/%.c,driver model report timing workloads))
+BENCH_DRIVER := $(call objects,$(patsubst %,bench/%.c,driver model report timing workloads) \
+    examples/common/options.c src/base/os/clock.c)
 BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines layouts linear partition stream targets)
-BENCH_MEMORY := bench/memory.c bench/footprint.c bench/training.c $(GPU_MEMORY)
+BENCH_MEMORY := bench/memory.c bench/footprint.c $(GPU_MEMORY)
 
 $(call objects,bench/workloads.c): bench/workloads.txt
-
-# From the examples, in objects that do not wait for their OpenBLAS and zlib.
-$(BENCH_BORROWED): $(BUILD)/obj/bench/%.o: examples/common/%.c $(SETTINGS_FILE)
-	$(SAY)
-	$(Q)$(COMPILE) -c $< -o $@
 
 # A cross compiler has no native CPU.
 BENCH_NATIVE = $(shell $(CC) -march=native -E -x c /dev/null >/dev/null 2>&1 && echo -march=native)
@@ -28,7 +23,7 @@ $(BUILD)/bench-speed: $(BENCH_DRIVER) $(call objects,$(BENCH_SPEED)) $(BUILD)/li
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(OPENBLAS_LIBS) -o $@
 
-$(call objects,bench/footprint.c bench/training.c): PROGRAM_FLAGS = -Itools/common
+$(call objects,bench/footprint.c): PROGRAM_FLAGS = -Itools/common
 $(BUILD)/bench-memory: $(BENCH_DRIVER) $(call objects,$(BENCH_MEMORY)) $(BUILD)/liboptim.so
 	$(SAY)
 	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(LIBRARY_LIBS) -o $@

@@ -4,13 +4,13 @@ FASHION_MNIST := /usr/share/datasets/fashion-mnist
 FORTUNES := /usr/share/games/fortunes/cookie
 
 EXAMPLE_COMMON := $(call objects,$(wildcard examples/common/*.c))
-EXAMPLE_FLAGS = $(OPENBLAS_FLAGS) $(ZLIB_FLAGS)
 TRAINERS := fashion_mnist language_model
-TRAINER_OBJECTS := $(EXAMPLE_COMMON) $(call objects,$(TRAINERS:%=examples/%.c))
+# The benchmarks link options.o too, and must not wait for OpenBLAS and zlib.
+TRAINER_OBJECTS := $(filter-out %/options.o,$(EXAMPLE_COMMON)) $(call objects,$(TRAINERS:%=examples/%.c))
 
-$(TRAINER_OBJECTS): PROGRAM_FLAGS = $(EXAMPLE_FLAGS)
-# At -O2, GCC leaves these loops scalar, and they run over every weight at every step.
-$(call objects,examples/common/bf16.c): PROGRAM_FLAGS = -O3
+$(TRAINER_OBJECTS): PROGRAM_FLAGS = $(OPENBLAS_FLAGS) $(ZLIB_FLAGS)
+# At -O2, GCC leaves its conversions scalar, and they run over every weight at every step.
+$(call objects,examples/common/parameter.c): PROGRAM_FLAGS = -O3
 $(TRAINER_OBJECTS): | need-openblas need-zlib
 
 $(BUILD)/fashion_mnist: $(call objects,examples/ranks/alone.c)

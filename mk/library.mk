@@ -141,14 +141,13 @@ $(BUILD)/liboptim_nccl.so.$(SOVERSION): private ADAPTER_LIBS = $(NCCL_LIBS)
 
 TOOLS := $(addsuffix $(EXE),optim-info optim-parity optim-footprint)
 GPU_MEMORY := tools/common/gpu_memory_$(if $(CUDA_LIBS),cuda,absent).c
-TOOL_COMMON := tools/common/program.c tools/common/buffers.c
 INFO_SOURCES := $(wildcard tools/info/*.c) $(GPU_MEMORY) src/base/os/clock.c
 
 $(BUILD)/obj/tools/%.o: PROGRAM_FLAGS = -Isrc -Itools/common -fPIC $(CUDA_INCLUDE)
 
 $(BUILD)/optim-info$(EXE): $(call objects,$(INFO_SOURCES))
-$(BUILD)/optim-parity$(EXE): $(call objects,$(wildcard tools/parity/*.c) $(TOOL_COMMON))
-$(BUILD)/optim-footprint$(EXE): $(call objects,$(wildcard tools/footprint/*.c) $(TOOL_COMMON))
+$(BUILD)/optim-parity$(EXE): $(call objects,$(wildcard tools/parity/*.c) tools/common/program.c)
+$(BUILD)/optim-footprint$(EXE): $(call objects,$(wildcard tools/footprint/*.c) tools/common/program.c)
 
 # From the library's objects, since two of them read files with its inner functions.
 all: $(TOOLS:%=$(BUILD)/%)

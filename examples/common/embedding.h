@@ -2,10 +2,7 @@
 #ifndef EXAMPLES_EMBEDDING_H
 #define EXAMPLES_EMBEDDING_H
 
-#include "bf16.h"
-#include "rng.h"
-
-#include <optim.h>
+#include "parameter.h"
 
 typedef struct embedding {
     int rows, width;

@@ -53,6 +53,33 @@ static void relu_backward(int64_t count, const float *outputs, float *grad) {
     }
 }
 
+/* Subnormal gradients slow BLAS down, and a probability of e^-40 is as good as none. */
+static const float LOWEST_EXPONENT = -40;
+
+/* Also writes the gradient of the mean loss. Both matrices are [rows][classes]. */
+static score cross_entropy(int rows, int classes, const float *logits, const int *labels,
+                           float *grad) {
+    score total = {0};
+    for (int row = 0; row < rows; row++, logits += classes, grad += classes) {
+        int best = 0;
+        for (int i = 1; i < classes; i++)
+            if (logits[i] > logits[best])
+                best = i;
+        /* Measured from the largest logit, no exponential overflows. */
+        float sum = 0;
+        for (int i = 0; i < classes; i++) {
+            float exponent = logits[i] - logits[best];
+            grad[i] = exponent < LOWEST_EXPONENT ? 0 : expf(exponent);
+            sum += grad[i];
+        }
+        for (int i = 0; i < classes; i++)
+            grad[i] = (grad[i] / sum - (float)(i == labels[row])) / (float)rows;
+        total.loss += (double)(logf(sum) + (logits[best] - logits[labels[row]]));
+        total.correct += best == labels[row];
+    }
+    return total;
+}
+
 score mlp_forward(mlp *net, int rows) {
     for (int i = 0; i < LAYERS; i++) {
         if (i > 0)

@@ -2,7 +2,6 @@
 #ifndef EXAMPLES_MLP_H
 #define EXAMPLES_MLP_H
 
-#include "cross_entropy.h"
 #include "linear.h"
 
 enum { LAYERS = 3 };
@@ -19,6 +18,11 @@ mlp mlp_create(const int widths[LAYERS + 1], int batch, optim_dtype dtype, linea
                rng *generator);
 void mlp_free(mlp *net);
 void mlp_register(mlp *net, optim_optimizer *optimizer);
+
+typedef struct score {
+    double loss; /* summed over the rows */
+    int correct; /* the rows whose largest logit is the label's */
+} score;
 
 /* From values[0] and the labels. It also writes grads[LAYERS], and fails if training diverges. */
 score mlp_forward(mlp *net, int rows);

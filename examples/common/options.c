@@ -74,7 +74,7 @@ static void set_value(const option_entry *entry, const char *text) {
 }
 
 /* getopt_long gives each option's index in the table, after the letters. */
-enum { MOST_OPTIONS = 32, FIRST_INDEX = 256 };
+enum { FIRST_INDEX = 256 };
 
 void parse_options(int argc, char **argv, const char *summary, const option_entry *table) {
     struct option known[MOST_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};

@@ -21,6 +21,8 @@ typedef struct option_entry {
     const choice *choices; /* names for an integer, in place of a range; ends with a NULL name */
 } option_entry;
 
+enum { MOST_OPTIONS = 32 };
+
 /* The table ends with a NULL name. It exits after --help, and fails on a bad option. */
 void parse_options(int argc, char **argv, const char *summary, const option_entry *table);
 

@@ -2,10 +2,14 @@
 #ifndef EXAMPLES_PARAMETER_H
 #define EXAMPLES_PARAMETER_H
 
-#include "bf16.h"
 #include "rng.h"
 
 #include <optim.h>
+
+/* The upper half of a float. Narrowing rounds to nearest, with ties to even. */
+typedef uint16_t bf16;
+void bf16_widen(int64_t count, const bf16 *from, float *to);
+void bf16_narrow(int64_t count, const float *from, bf16 *to);
 
 typedef struct parameter {
     int64_t count;

@@ -1,6 +1,5 @@
-#include "progress.h"
-
 #include "check.h"
+#include "run.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -12,34 +11,29 @@
 #define GENERATOR_KEY "generator"
 #define DATA_KEY "data_crc32"
 
-option_entry resume_option(checkpoint_paths *paths) {
-    return (option_entry){"--resume", "carry on from a saved run; repeat its other options",
-                          .text = &paths->resume};
-}
-
 static void ignore_note(void *user, const char *key, const char *value) {
     (void)user, (void)key, (void)value;
 }
 
-void check_save_path(checkpoint_paths paths) {
+void check_save_path(const char *path) {
     struct stat file;
-    optim_load_options options = {OPTIM_LOAD_OPTIONS_INIT, .path = paths.save,
+    optim_load_options options = {OPTIM_LOAD_OPTIONS_INIT, .path = path,
                                   .on_metadata = ignore_note};
-    if (paths.save && stat(paths.save, &file) == 0 && file.st_size > 0 &&
+    if (path && stat(path, &file) == 0 && file.st_size > 0 &&
         optim_read_metadata(NULL, &options) == OPTIM_ERROR_BAD_FILE)
-        fail("--save would overwrite %s, which is not a checkpoint", paths.save);
+        fail("--save would overwrite %s, which is not a checkpoint", path);
 }
 
-void save_progress(checkpoint_paths paths, optim_optimizer *optimizer, run_identity identity,
-                   int done, rng generator) {
-    if (!paths.save)
+void save_progress(const char *path, optim_optimizer *optimizer, run_identity identity, int done,
+                   rng generator) {
+    if (!path)
         return;
     char count[24], state[24], crc[24];
     snprintf(count, sizeof count, "%d", done);
     snprintf(state, sizeof state, "%" PRIu64, generator.state);
     snprintf(crc, sizeof crc, "%" PRIu32, identity.data_crc);
     const char *keys[] = {identity.unit, GENERATOR_KEY, DATA_KEY}, *values[] = {count, state, crc};
-    optim_save_options options = {OPTIM_SAVE_OPTIONS_INIT,   .path = paths.save,
+    optim_save_options options = {OPTIM_SAVE_OPTIONS_INIT,   .path = path,
                                   .weights = true,           .metadata_keys = keys,
                                   .metadata_values = values, .metadata_count = 3};
     check(optim_save(optimizer, &options));
@@ -64,18 +58,18 @@ static void take_note(void *user, const char *key, const char *value) {
     saved->found++;
 }
 
-int resume_progress(checkpoint_paths paths, optim_optimizer *optimizer, run_identity identity,
+int resume_progress(const char *path, optim_optimizer *optimizer, run_identity identity,
                     rng *generator) {
-    if (!paths.resume)
+    if (!path)
         return 0;
     notes saved = {.ours = identity};
-    optim_load_options options = {OPTIM_LOAD_OPTIONS_INIT, .path = paths.resume, .weights = true,
+    optim_load_options options = {OPTIM_LOAD_OPTIONS_INIT, .path = path, .weights = true,
                                   .on_metadata = take_note, .metadata_user = &saved};
     check(optim_load(optimizer, &options));
     if (saved.found != 2 || saved.done > INT_MAX)
-        fail("%s was not saved by this program", paths.resume);
+        fail("%s was not saved by this program", path);
     if (saved.has_other_data)
-        fail("%s was trained on other data than --data names", paths.resume);
+        fail("%s was trained on other data than --data names", path);
     printf("resumed after %s %d\n", identity.unit, (int)saved.done);
     generator->state = saved.state;
     return (int)saved.done;

@@ -1,4 +1,4 @@
-/* A stream of token ids that stays in its file. text.h and megatron.h open one. */
+/* A stream of token ids that stays in its file. */
 #ifndef EXAMPLES_TOKENS_H
 #define EXAMPLES_TOKENS_H
 
@@ -26,6 +26,10 @@ typedef struct token_set {
 
 /* Takes over the file, whose tokens run from `offset` to its end. */
 token_set tokens_in_file(file_view file, token_format format, int64_t offset);
+
+/* One token for each byte, after any byte-order mark. It fails on a file that is compressed, UTF-16
+ * or plainly not text. */
+token_set text_open(const char *path);
 void tokens_close(token_set *set);
 
 /* Reads every token once, a piece at a time, to check it and to find the vocabulary. */

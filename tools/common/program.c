@@ -12,6 +12,7 @@
 #endif
 
 #include "checkpoint/json.h"
+#include "gpu_memory.h"
 
 const char *current_file;
 
@@ -96,15 +97,36 @@ char *copy_of(const char *text, size_t length) {
     return memcpy(allocate((int64_t)length, 1), text, length);
 }
 
+void *make_buffer(int device, size_t bytes) {
+    void *buffer = NULL;
+    if (device == OPTIM_HOST)
+        return allocate((int64_t)bytes, 1);
+    require_gpu(gpu_allocate(device, bytes + 1, &buffer));
+    return buffer;
+}
+
+void free_buffer(int device, void *buffer) {
+    if (device == OPTIM_HOST)
+        free(buffer);
+    else
+        require_gpu(gpu_release(buffer));
+}
+
+void copy_buffer(int device, void *to, const void *from, size_t bytes) {
+    if (device == OPTIM_HOST)
+        memcpy(to, from, bytes);
+    else
+        require_gpu(gpu_copy(to, from, bytes));
+}
+
 struct heap *host_heap(void) {
     static const struct device host = {.ordinal = OPTIM_HOST};
     static struct heap heap = {.device = &host};
     return &heap;
 }
 
-#ifdef _WIN32
-
 char **utf8_arguments(int *argc, char **argv) {
+#ifdef _WIN32
     wchar_t **wide = CommandLineToArgvW(GetCommandLineW(), argc);
     if (!wide)
         fail("the system does not tell the arguments");
@@ -115,17 +137,11 @@ char **utf8_arguments(int *argc, char **argv) {
         WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, argv[i], bytes, NULL, NULL);
     }
     LocalFree(wide);
-    return argv;
-}
-
 #else
-
-char **utf8_arguments(int *argc, char **argv) {
     (void)argc;
+#endif
     return argv;
 }
-
-#endif
 
 int next_option(int argc, char **argv, const struct option *options, const char *usage) {
     /* The colon silences getopt, which would print an argument raw. */

@@ -23,6 +23,12 @@ void require_gpu(const char *fault);
 void *allocate(int64_t count, size_t each);
 char *copy_of(const char *text, size_t length);
 
+/* On the host or on a GPU, by an optim_context_info's `device`. A buffer starts as zeros, and a
+ * copy goes between one and host memory, in either direction. */
+void *make_buffer(int device, size_t bytes);
+void free_buffer(int device, void *buffer);
+void copy_buffer(int device, void *to, const void *from, size_t bytes);
+
 /* For the library's readers. */
 struct heap *host_heap(void);
 

@@ -1,11 +1,9 @@
-#include "measure.h"
-
 #include <stdlib.h>
 
-#include "buffers.h"
 #include "fused/layout.h"
 #include "gpu_memory.h"
 #include "program.h"
+#include "sizes.h"
 #include "system.h"
 
 enum { STEPS = 3, ALIGNMENT = 256 };

@@ -3,7 +3,7 @@
 #define FOOTPRINT_REPORT_H
 
 #include "fused/formats/table.h"
-#include "measure.h"
+#include "sizes.h"
 
 /* By the values of the enums. Those that cannot be asked for have none. */
 extern const char *const dtype_names[OPTIM_BF16 + 1];

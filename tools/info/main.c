@@ -4,9 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "checks.h"
 #include "gpu_memory.h"
-#include "self_check.h"
-#include "timings.h"
 
 static const char usage[] =
     "usage: optim-info [--bench] [--quick] [--gpu N]\n"

@@ -1,4 +1,5 @@
-#include "self_check.h"
+/* Trials that between them run every kernel of a GPU. */
+#include "checks.h"
 
 #include <math.h>
 #include <stdio.h>

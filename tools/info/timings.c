@@ -1,4 +1,4 @@
-#include "timings.h"
+#include "checks.h"
 
 #include <stdio.h>
 #include <stdlib.h>

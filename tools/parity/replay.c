@@ -4,10 +4,52 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compare.h"
 #include "core/fields.h"
 #include "program.h"
 #include "rounding.h"
+
+/* Chance exceeds so many standard deviations once in a billion times. */
+#define MOST_DEVIATIONS 6
+
+/* Runs that have both broken down at an element agree on it. An allowance that is no number comes
+ * from a run in f64 that has, and then nothing is known of the element. */
+static double gap_in_allowances(double ours, double theirs, double allowance) {
+    if (!isfinite(ours) != !isfinite(theirs))
+        return (double)INFINITY;
+    const double gap = fabs(ours - theirs) / allowance;
+    return isfinite(ours) && !isnan(gap) ? gap : 0;
+}
+
+struct difference {
+    double error;  /* the largest gap, in allowances */
+    double misfit; /* the sum of their squares */
+};
+
+/* Each element has its own allowance, so that a large one cannot hide the others. */
+static struct difference compare(const double *ours, const double *theirs, const double *allowances,
+                                 int64_t count) {
+    struct difference difference = {0};
+    for (int64_t i = 0; i < count; i++) {
+        const double gap = gap_in_allowances(ours[i], theirs[i], allowances[i]);
+        difference.error = fmax(difference.error, gap);
+        difference.misfit += gap * gap;
+    }
+    return difference;
+}
+
+/* An error for runs that round by chance, whose allowances are wide. Two such runs are equally far
+ * from f64, so this counts by how many elements the recorded one is the further. */
+static double error_by_count(const double *ours, const double *theirs, const double *in_f64,
+                             int64_t count) {
+    double differing = 0, lead = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (ours[i] == theirs[i])
+            continue;
+        differing++;
+        lead += fabs(theirs[i] - in_f64[i]) > 2 * fabs(ours[i] - in_f64[i]) ? 1 : -1;
+    }
+    return lead > 0 ? lead / (MOST_DEVIATIONS * sqrt(differing)) : 0;
+}
 
 bool flag_of(const struct trace *trace, const struct traced *tensor, const char *flag) {
     const optim_config config = config_at(trace, tensor, 0);

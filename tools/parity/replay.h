@@ -4,6 +4,9 @@
 
 #include "run.h"
 
+/* The most that an error may be. */
+#define ERROR_BOUND 1.0
+
 struct finding {
     bool is_compared;
     double error; /* the largest */

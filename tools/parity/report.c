@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "compare.h"
 #include "program.h"
 
 enum verdict verdict_of(const struct outcome *outcome) {

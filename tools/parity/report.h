@@ -2,9 +2,7 @@
 #ifndef PARITY_REPORT_H
 #define PARITY_REPORT_H
 
-#include "explain.h"
-#include "hints.h"
-#include "sharpness.h"
+#include "diagnosis.h"
 
 /* Each is also the program's exit status. */
 enum verdict { PARITY = 0, MISMATCH = 1, INCONCLUSIVE = 3 };

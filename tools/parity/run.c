@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "buffers.h"
 #include "program.h"
 
 struct scalars {

@@ -1,9 +1,9 @@
-#include "sharpness.h"
-
+/* Looking for blind spots, by replays with one hyperparameter changed. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "diagnosis.h"
 #include "program.h"
 
 /* These undo a tenth less and a tenth more. So if a trace states a value that is a tenth off, one
