@@ -1,7 +1,6 @@
 /* Groups and their hyperparameters. */
 #include "core/groups.h"
 #include "api/arguments.h"
-#include "core/schedule.h"
 
 static optim_status give_config(const optim_config *ours, optim_config *config) {
     TRY(CHECK_SIZE(optim_config, config));
@@ -75,10 +74,4 @@ optim_status optim_get_lr_multiplier(const optim_optimizer *optimizer, double *m
     REQUIRE(multiplier);
     *multiplier = lr_multiplier_of(optimizer);
     return OPTIM_OK;
-}
-
-optim_status optim_schedule_at(const optim_schedule *schedule, int64_t step, double *multiplier) {
-    TRY(CHECK_SIZE(optim_schedule, schedule));
-    REQUIRE(multiplier);
-    return schedule_at(schedule, step, multiplier);
 }

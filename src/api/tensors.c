@@ -6,7 +6,6 @@
 #include "core/state/access.h"
 #include "core/state/ema.h"
 #include "core/tensors/describe.h"
-#include "core/tensors/resize.h"
 #include "core/tensors/shards.h"
 #include "core/tensors/slots.h"
 

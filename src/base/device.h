@@ -4,6 +4,12 @@
 
 #include "optim.h"
 
+/* base/heap.h makes and frees these. All zero when empty. */
+struct allocation {
+    void *memory;
+    size_t bytes;
+};
+
 /* Where and how a context runs. Steps only read it. */
 struct device {
     const struct backend *backend;

@@ -2,9 +2,7 @@
 #ifndef BASE_SPAN_TREE_H
 #define BASE_SPAN_TREE_H
 
-#include <stdint.h>
-
-#include "base/allocation.h"
+#include "base/device.h"
 
 struct span {
     uint64_t start, end;

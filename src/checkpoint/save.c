@@ -1,12 +1,11 @@
 #include "checkpoint/save.h"
 
 #include "base/check.h"
-#include "checkpoint/checksum.h"
+#include "base/os/output_file.h"
 #include "checkpoint/compose.h"
 #include "checkpoint/json.h"
 #include "checkpoint/location.h"
 #include "checkpoint/rank0_io.h"
-#include "checkpoint/sink.h"
 #include "core/step/options.h"
 #include "core/tensors/describe.h"
 
@@ -14,8 +13,20 @@ struct saver {
     struct contents contents;
     struct allocation part_storage, chunk;
     struct text header;
-    struct sink sink;
+    const optim_io *io; /* the caller's callback, which only appends; or else a file is written */
+    struct output_file file;
+    int64_t offset; /* of the next write */
 };
+
+static optim_status write_bytes(struct saver *saver, const void *bytes, size_t count) {
+    const int64_t offset = saver->offset;
+    saver->offset += (int64_t)count;
+    if (!saver->io)
+        return write_output(&saver->file, offset, bytes, count);
+    return saver->io->write(saver->io->user, bytes, count)
+               ? OPTIM_OK
+               : FAIL(OPTIM_ERROR_IO, "the write callback failed");
+}
 
 static optim_status check_metadata(const optim_save_options *options) {
     TRY(check_count("metadata_count", options->metadata_count, MOST_HEADER_BYTES));
@@ -89,7 +100,7 @@ static optim_status stream_shard(optim_optimizer *opt, struct saver *saver,
         TRY(about_tensor(opt, saved->slot, check_loadable(saved->buffer, chunk)));
         saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
         if (pass == WRITING)
-            TRY(write_to(&saver->sink, chunk, bytes));
+            TRY(write_bytes(saver, chunk, bytes));
     }
     return OPTIM_OK;
 }
@@ -102,7 +113,7 @@ static optim_status stream_parts(optim_optimizer *opt, struct saver *saver, enum
         saved->crc = 0;
         for (int32_t rank = 0; rank < ranks_of(opt)->size; rank++)
             TRY(stream_shard(opt, saver, saved, rank, pass));
-        if (pass == WRITING && !can_rewind(&saver->sink) && saved->crc != in_header)
+        if (pass == WRITING && saver->io && saved->crc != in_header)
             return about_tensor(
                 opt, saved->slot,
                 FAIL(OPTIM_ERROR_INVALID,
@@ -114,40 +125,44 @@ static optim_status stream_parts(optim_optimizer *opt, struct saver *saver, enum
 
 /* Its length does not depend on the checksums. */
 static optim_status write_header(struct saver *saver) {
+    saver->offset = 0;
     saver->header.length = 0;
     TRY(compose_header(&saver->contents, &saver->header));
     const uint64_t length = saver->header.length;
-    TRY(write_to(&saver->sink, &length, LENGTH_BYTES));
-    return write_to(&saver->sink, saver->header.storage.memory, saver->header.length);
+    TRY(write_bytes(saver, &length, LENGTH_BYTES));
+    return write_bytes(saver, saver->header.storage.memory, saver->header.length);
 }
 
 static optim_status save(optim_optimizer *opt, struct saver *saver) {
     _Static_assert(sizeof(struct attribute_scratch) <= IO_BYTES, "the chunk serves as scratch");
-    const optim_save_options *options = saver->contents.options;
+    const optim_io *io = saver->io;
     TRY(heap_allocate(heap_of(opt), ON_HOST, IO_BYTES, &saver->chunk));
-    TRY(open_sink(&saver->sink, options->path, options->io, saver->chunk.memory));
+    if (io)
+        REQUIRE(io->write);
+    else
+        TRY(open_output(&saver->file, saver->contents.options->path, saver->chunk.memory));
     TRY(list_parts(opt, saver));
     make_crc_tables(&saver->contents.tables);
 
     /* The checksums come before the data, so they take a pass of their own or a second header. */
-    if (!can_rewind(&saver->sink))
+    if (io)
         TRY(stream_parts(opt, saver, SUMMING));
     TRY(write_header(saver));
     TRY(stream_parts(opt, saver, WRITING));
-    if (can_rewind(&saver->sink)) {
-        rewind_sink(&saver->sink);
-        TRY(write_header(saver));
-    }
-    return commit_sink(&saver->sink);
+    if (io)
+        return OPTIM_OK;
+    TRY(write_header(saver));
+    return commit_output(&saver->file);
 }
 
 static optim_status write_file(optim_optimizer *opt, const optim_save_options *options) {
     struct heap *heap = heap_of(opt);
     struct saver saver = {.contents = {.opt = opt, .options = options},
                           .header = {.heap = heap},
-                          .sink = {.file = CLOSED_OUTPUT}};
+                          .io = options->io,
+                          .file = CLOSED_OUTPUT};
     const optim_status status = save(opt, &saver);
-    close_sink(&saver.sink);
+    close_output(&saver.file);
     heap_release(heap, ON_HOST, &saver.header.storage);
     heap_release(heap, ON_HOST, &saver.part_storage);
     heap_release(heap, ON_HOST, &saver.chunk);

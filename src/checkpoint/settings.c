@@ -48,14 +48,10 @@ static bool scan_real(const char **at, uint64_t *bits) {
     return normal ? biased != 0 : biased == 1;
 }
 
-static bool is_left_out(const struct field *field, const void *settings) {
-    return field->has_default && field_value(field, settings) == default_of(field);
-}
-
 void append_settings(struct text *text, const struct field *fields, const void *settings) {
     for (const struct field *field = fields; field->name; field++) {
         const uint64_t value = field_value(field, settings);
-        if (is_left_out(field, settings))
+        if (field->is_optional && value == 0)
             continue;
         append(text, "%c%s=", field == fields ? '"' : ' ', field->name);
         if (field->type == REAL)
@@ -125,9 +121,9 @@ optim_status parse_settings(const char *text, const struct field *fields, void *
     for (const struct field *field = fields; field->name; field++, found >>= 1) {
         if (found & 1)
             continue;
-        if (!field->has_default)
+        if (!field->is_optional)
             return lacks(field);
-        set_field(field, settings, default_of(field));
+        set_field(field, settings, 0);
     }
     return OPTIM_OK;
 }

@@ -13,25 +13,24 @@ const struct field group_fields[] = {FIELD(optim_config, lr, REAL),
                                      FIELD(optim_config, eps_before_correction, FLAG),
                                      FIELD(optim_config, no_bias_correction, FLAG),
                                      FIELD(optim_config, seed, WORD),
-                                     ADDED_FIELD(optim_config, max_tensor_norm, REAL, 0),
-                                     ADDED_FIELD(optim_config, max_norm_ratio, REAL, 0),
-                                     ADDED_FIELD(optim_config, norm_decay, REAL, 0),
-                                     ADDED_FIELD(optim_config, ema_decay, REAL, 0),
-                                     ADDED_FIELD(optim_config, cautious_decay, FLAG, 0),
+                                     ADDED_FIELD(optim_config, max_tensor_norm, REAL),
+                                     ADDED_FIELD(optim_config, max_norm_ratio, REAL),
+                                     ADDED_FIELD(optim_config, norm_decay, REAL),
+                                     ADDED_FIELD(optim_config, ema_decay, REAL),
+                                     ADDED_FIELD(optim_config, cautious_decay, FLAG),
                                      {0}};
 
-const struct field tensor_fields[] = {
-    FIELD(struct tensor_settings, count, COUNT),
-    FIELD(struct tensor_settings, first_element, COUNT),
-    FIELD(struct tensor_settings, group, COUNT),
-    FIELD(struct tensor_settings, lr_scale, REAL),
-    FIELD(struct tensor_settings, noise_key, WORD),
-    FIELD(struct tensor_settings, frozen, FLAG),
-    ADDED_FIELD(struct tensor_settings, moment1_format, FORMAT, 0),
-    ADDED_FIELD(struct tensor_settings, moment2_format, FORMAT, 0),
-    ADDED_FIELD(struct tensor_settings, master_format, FORMAT, 0),
-    ADDED_FIELD(struct tensor_settings, stochastic_master, FLAG, 0),
-    {0}};
+const struct field tensor_fields[] = {FIELD(struct tensor_settings, count, COUNT),
+                                      FIELD(struct tensor_settings, first_element, COUNT),
+                                      FIELD(struct tensor_settings, group, COUNT),
+                                      FIELD(struct tensor_settings, lr_scale, REAL),
+                                      FIELD(struct tensor_settings, noise_key, WORD),
+                                      FIELD(struct tensor_settings, frozen, FLAG),
+                                      ADDED_FIELD(struct tensor_settings, moment1_format, FORMAT),
+                                      ADDED_FIELD(struct tensor_settings, moment2_format, FORMAT),
+                                      ADDED_FIELD(struct tensor_settings, master_format, FORMAT),
+                                      ADDED_FIELD(struct tensor_settings, stochastic_master, FLAG),
+                                      {0}};
 
 const struct field optimizer_fields[] = {FIELD(struct optimizer_settings, lr_multiplier, REAL),
                                          {0}};
@@ -56,10 +55,4 @@ uint64_t field_value(const struct field *field, const void *settings) {
 
 void set_field(const struct field *field, void *settings, uint64_t value) {
     memcpy((char *)settings + field->offset, &value, bytes_of(field));
-}
-
-uint64_t default_of(const struct field *field) {
-    uint64_t bits;
-    memcpy(&bits, &field->default_value, sizeof bits);
-    return field->type == REAL ? bits : (uint64_t)field->default_value;
 }

@@ -10,18 +10,15 @@ struct field {
     const char *name;
     size_t offset;
     enum field_type type;
-    /* Files from before a field was added lack it, and then it takes the default. A save leaves
-     * such a value out. */
-    bool has_default;
-    double default_value;
+    bool is_optional; /* a save leaves it out if it is 0, as files from before it was added do */
 };
 
-#define FIELD(owner, member, its_type)                                                             \
-    { .name = #member, .offset = offsetof(owner, member), .type = (its_type) }
+#define FIELD(owner, member, type)                                                                 \
+    { #member, offsetof(owner, member), type, false }
 
-/* For any field that release 0.1.0 did not save. */
-#define ADDED_FIELD(owner, member, its_type, value)                                                \
-    { #member, offsetof(owner, member), its_type, true, value }
+/* For any field that release 0.1.0 did not save. Its 0 must mean the earlier behaviour. */
+#define ADDED_FIELD(owner, member, type)                                                           \
+    { #member, offsetof(owner, member), type, true }
 
 struct tensor_settings {
     int64_t count, first_element, group;
@@ -46,6 +43,5 @@ extern const struct field scaling_fields[];   /* optim_loss_scaling */
 /* These pass a value as its bits. */
 uint64_t field_value(const struct field *field, const void *settings);
 void set_field(const struct field *field, void *settings, uint64_t value);
-uint64_t default_of(const struct field *field);
 
 #endif

@@ -11,7 +11,6 @@
 #include "dist/options.h"
 #include "dist/sparse/rows.h"
 #include "dist/step.h"
-#include "dist/transport/placement.h"
 
 static optim_status compare(struct sharder *sharder, struct rank_status *own) {
     return gpu_of(sharder) ? compare_gpus(sharder, own) : compare_ranks(&sharder->comm, own);

@@ -25,7 +25,7 @@ struct sharder {
     struct bucket_limits limits;
     int32_t lane_count;
     bool compares_every_call;
-    bool shares_machines; /* see dist/transport/placement.h */
+    bool shares_machines; /* see find_shared_machines */
     const struct row_ops *rows;
     int64_t first_unsynced; /* ids below this have had rank 0's weights */
     struct agreed_signatures agreed;

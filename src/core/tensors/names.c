@@ -1,5 +1,7 @@
 #include "core/tensors/names.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -65,4 +67,12 @@ void names_rebuild(struct name_index *index, const struct tensor_table *all) {
         index->cells /= 2;
     if (index->cells)
         fill_cells(index, all);
+}
+
+struct tensor_label label_tensor(int64_t id, const char *name) {
+    const struct quoted quoted = name ? quote(name) : (struct quoted){""};
+    struct tensor_label label;
+    (void)snprintf(label.text, sizeof label.text, "tensor %" PRId64 "%s%s", id, name ? " " : "",
+                   quoted.text);
+    return label;
 }

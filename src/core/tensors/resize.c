@@ -1,5 +1,4 @@
-#include "core/tensors/resize.h"
-
+/* Giving a tensor other rows, with their state. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -11,6 +10,7 @@
 #include "core/tensors/describe.h"
 #include "core/tensors/ownership.h"
 #include "core/tensors/shards.h"
+#include "core/tensors/tensors.h"
 
 /* The tensor is made anew beside the old one, which it replaces once nothing can fail. */
 struct resizing {

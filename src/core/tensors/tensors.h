@@ -1,4 +1,4 @@
-/* Adding, changing and removing an optimizer's tensors.  */
+/* Adding, changing, resizing and removing an optimizer's tensors. */
 #ifndef CORE_TENSORS_TENSORS_H
 #define CORE_TENSORS_TENSORS_H
 
@@ -7,6 +7,7 @@
 /* It takes the next id. With `needs_state`, it must bring its own unless it is frozen. */
 optim_status add_tensor(optim_optimizer *opt, const optim_tensor *given, bool needs_state);
 optim_status remove_tensor(optim_optimizer *opt, int32_t slot);
+optim_status resize_tensor(optim_optimizer *opt, int32_t slot, const optim_new_rows *rows);
 
 /* Frees what the optimizer holds for all tensors, with no check. */
 void release_tensors(optim_optimizer *opt);

@@ -1,7 +1,7 @@
-#include "core/schedule.h"
-
+/* Warm-up and decay, as a multiplier of the learning rates. It involves no optimizer. */
 #include <inttypes.h>
 
+#include "api/arguments.h"
 #include "base/check.h"
 #include "fused/fp_mode.h"
 
@@ -46,7 +46,9 @@ static optim_status check_decay(const optim_schedule *schedule) {
     return OPTIM_OK;
 }
 
-optim_status schedule_at(const optim_schedule *schedule, int64_t step, double *multiplier) {
+optim_status optim_schedule_at(const optim_schedule *schedule, int64_t step, double *multiplier) {
+    TRY(CHECK_SIZE(optim_schedule, schedule));
+    REQUIRE(multiplier);
     TRY(check_enum("decay", "optim_lr_decay", (int)schedule->decay, OPTIM_LR_CONSTANT));
     TRY(check_count("warmup_steps", schedule->warmup_steps, INT64_MAX));
     TRY(check_count("step", step, INT64_MAX));
