@@ -61,7 +61,7 @@ test-cmake: $(BUILD)/liboptim.a $(BUILD)/digests.txt | need-cmake need-c++ ## co
 
 # A library of one object is enough to show what the link adds.
 $(BUILD)/fast-math.so: private override LDFLAGS += -Ofast -ffast-math -funsafe-math-optimizations
-$(BUILD)/fast-math.so: $(call objects,src/base/bump.c) mk/flags.mk
+$(BUILD)/fast-math.so: $(call objects,src/base/sort.c) mk/flags.mk
 	$(SAY)
 	$(Q)$(LINK) -shared $< -o $@
 

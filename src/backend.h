@@ -128,6 +128,8 @@ struct stream_ops {
 /* What a sharded step needs of a GPU. All but the first queue work on the context's stream. */
 struct sharding_ops {
     optim_status (*is_capturing)(const struct device *device, bool *capturing);
+    /* One copy, either side of which may be pinned memory. */
+    optim_status (*transfer)(const struct device *device, void *to, const void *from, size_t bytes);
     optim_status (*copy)(const struct device *device, const struct copy *copies, int32_t count);
     optim_status (*average)(const struct device *device, const struct segment *segments,
                             int32_t count, const struct addends *addends);

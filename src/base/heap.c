@@ -170,3 +170,9 @@ void heap_advise(const struct heap *heap, const struct allocation *allocation, b
     if (heap_maps_pages(heap))
         advise_pages(allocation->memory, allocation->bytes, scattered);
 }
+
+void *bump_allocate(struct bump_allocator *bump, int64_t count, size_t each) {
+    char *part = bump->memory ? bump->memory + bump->used : NULL;
+    bump->used += round_up((size_t)count * each, CACHE_LINE_BYTES);
+    return part;
+}

@@ -71,6 +71,14 @@ static inline size_t round_up(size_t value, size_t multiple) {
     return (value + multiple - 1) / multiple * multiple;
 }
 
+/* Hands out the parts of one allocation. Run it without memory first, to learn its size. */
+struct bump_allocator {
+    char *memory;
+    size_t used;
+};
+
+void *bump_allocate(struct bump_allocator *bump, int64_t count, size_t each);
+
 #ifdef __cplusplus
 }
 #endif

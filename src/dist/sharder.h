@@ -2,7 +2,6 @@
 #ifndef DIST_SHARDER_H
 #define DIST_SHARDER_H
 
-#include "base/bump.h"
 #include "core/tensors/shards.h"
 #include "dist/dense/buckets.h"
 #include "dist/dense/copies.h"

@@ -27,8 +27,8 @@ for flag in -Ofast -ffast-math -ffinite-math-only; do
 done
 # shellcheck disable=SC2086 # A list of words.
 check "but not with our flags after it" preprocess_loops -Ofast $EXACT_MATH
-check "make compiles with -O3 in place of -Ofast" prints ' -O3 -g .* -c src/base/bump.c' \
-    env MAKEFLAGS= "$MAKE" -n V=1 CUDA=0 CFLAGS='-Ofast -g' BUILD="$scratch" "$scratch/obj/src/base/bump.o"
+check "make compiles with -O3 in place of -Ofast" prints ' -O3 -g .* -c src/base/sort.c' \
+    env MAKEFLAGS= "$MAKE" -n V=1 CUDA=0 CFLAGS='-Ofast -g' BUILD="$scratch" "$scratch/obj/src/base/sort.o"
 check "the compiler can fuse" equal "$(fused_operations -ffp-contract=fast)" 1
 check "but by default does not in our code" equal "$(fused_operations -include src/fused/shared.h)" 0
 check "a library that was linked with fast math leaves the process alone" leaves_the_process_alone

@@ -105,26 +105,3 @@ Test(slices, may_have_a_gradient_of_another_dtype_than_their_tensor) {
         run_slice(twins.view, slice_number(i % SLICES, wide.grad, OPTIM_F32), NULL);
     EXPECT(end_as_equals(&twins));
 }
-
-/* The copy on the second stream must wait for the step, and the next step for the copy. */
-Test(slices, a_second_stream_is_ordered_with_the_steps_by_events) {
-    const struct twins twins = make_twins(specs[0]);
-    const optim_tensor between = TENSOR(ELEMENTS);
-    const struct device *device = twins.view->device;
-    const struct stream_ops *streams = device->backend->streams;
-    void *copies = NULL, *event = NULL;
-    OK(streams->create_stream(device, &copies));
-    OK(streams->create_event(device, &event));
-    OK(optim_step(twins.of_sliced));
-    OK(streams->record(device, event, device->stream));
-    OK(streams->wait_for(device, event, copies));
-    OK(streams->queue_copy(device, between.data, twins.sliced.data, part_bytes(&between, P),
-                           copies));
-    OK(streams->record(device, event, copies));
-    OK(streams->wait_for(device, event, device->stream));
-    OK(optim_step(twins.of_sliced));
-    NEAR(fabs(at(&between, P, 0) - 1), 0.1, 1e-6);
-    OK(streams->destroy_event(device, event));
-    OK(streams->destroy_stream(device, copies));
-    EXPECT(end_as_equals(&twins));
-}

@@ -1,5 +1,7 @@
 #include "dist/transport/exchanges.h"
 
+#include <string.h>
+
 #include "base/error.h"
 
 /* Takes up to `most` bytes off the front of a message. */
@@ -84,9 +86,11 @@ optim_status all_to_all(struct communicator *comm, struct partition out, struct 
         comm->receives[rank] = part_of_rank(in, rank);
     }
     const optim_message from = part_of_rank(out, comm->rank), to = part_of_rank(in, comm->rank);
-    if (from.memory && to.memory)
-        TRY(abort_on_error(comm, device->backend->streams->queue_copy(
-                                     device, to.memory, from.memory, from.bytes, device->stream)));
+    if (from.memory && to.memory && is_host(device))
+        memcpy(to.memory, from.memory, from.bytes);
+    else if (from.memory && to.memory)
+        TRY(abort_on_error(
+            comm, device->backend->sharding->transfer(device, to.memory, from.memory, from.bytes)));
     return send_and_receive(comm);
 }
 

@@ -33,8 +33,7 @@ static optim_message take_room(char **room, size_t bytes) {
 static optim_status queue_copy(const struct device *device, void *to, optim_message from) {
     if (from.bytes == 0)
         return OPTIM_OK;
-    return device->backend->streams->queue_copy(device, to, from.memory, from.bytes,
-                                                device->stream);
+    return device->backend->sharding->transfer(device, to, from.memory, from.bytes);
 }
 
 optim_status stage_sends(const struct device *device, const struct host_staging *staging,

@@ -3,7 +3,6 @@
 #include "gpu/host/lists.cuh"
 #include "gpu/host/sharding.cuh"
 #include "gpu/host/staging.cuh"
-#include "gpu/host/streams.cuh"
 #include "gpu/kernels/ema.cuh"
 #include "gpu/kernels/task.cuh"
 
@@ -228,9 +227,14 @@ static optim_status summarize(const struct backend_view *view, const struct work
     return queue_summary(view->device, step, work, own, summaries, rank, ranks);
 }
 
-static constexpr sharding_ops sharding_table = {is_capturing,    queue_copies,  queue_averages,
-                                                summarize,       queue_verdict, queue_tick,
-                                                queue_row_merge, queue_row_move};
+static optim_status queue_transfer(const struct device *device, void *to, const void *from,
+                                   size_t bytes) {
+    return on_device(device, [&] { return vendor::queue_copy(to, from, bytes, device->stream); });
+}
+
+static constexpr sharding_ops sharding_table = {is_capturing,   queue_transfer,  queue_copies,
+                                                queue_averages, summarize,       queue_verdict,
+                                                queue_tick,     queue_row_merge, queue_row_move};
 
 static constexpr struct backend make_table() {
     struct backend table = {};
@@ -238,7 +242,6 @@ static constexpr struct backend make_table() {
     table.open = open_device;
     table.thread_limit = thread_limit;
     table.refuse_capture = refuse_capture;
-    table.streams = &stream_table;
     table.reserve = reserve;
     table.publish = publish;
     table.publish_value = publish_value;
