@@ -2,9 +2,9 @@
  * layers, by AdamW with clipping, on a cosine schedule. */
 #include "common/check.h"
 #include "common/embedding.h"
-#include "common/megatron.h"
 #include "common/mlp.h"
 #include "common/run.h"
+#include "common/tokens.h"
 
 #include <inttypes.h>
 #include <math.h>

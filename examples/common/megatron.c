@@ -1,4 +1,5 @@
-/* An index is little-endian and has no padding:
+/* Megatron's token sets: PREFIX.bin has the ids, and PREFIX.idx their type and their sequences.
+ * An index is little-endian and has no padding:
  *
  *     "MMIDIDX\0\0", u64 version, u8 dtype, u64 sequences, u64 document marks
  *     i32 length of each sequence, in tokens
@@ -6,9 +7,8 @@
  *     i64 for each document mark       (not used here)
  *     i8 mode of each sequence         (only in multimodal sets; not used here)
  */
-#include "megatron.h"
-
 #include "check.h"
+#include "tokens.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -41,4 +41,10 @@ void tokens_read(const token_set *set, int64_t first, int count, int *ids);
 /* The least loss on these tokens, in nats, of any model that ignores the context. */
 double tokens_unigram_entropy(const token_set *set, int64_t first, int count);
 
+/* Whether the path is one of a Megatron set's two files, or is their prefix and no file itself. */
+bool megatron_names_set(const char *path);
+
+/* Joins its sequences into one stream. It fails unless both files are whole and they agree. */
+token_set megatron_open(const char *path);
+
 #endif

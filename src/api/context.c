@@ -3,8 +3,10 @@
 #include "api/arguments.h"
 
 optim_status optim_device_count(optim_backend backend, int32_t *count) {
+    const struct backend *table = NULL;
     REQUIRE(count);
-    return count_devices_of(backend, count);
+    TRY(find_backend(backend, &table));
+    return table->count_devices(count);
 }
 
 const char *optim_isa_name(optim_isa isa) {
@@ -41,17 +43,29 @@ optim_status optim_context_set_stream(optim_context *context, void *stream) {
 optim_status optim_context_get_info(const optim_context *context, optim_context_info *info) {
     REQUIRE(context);
     TRY(CHECK_SIZE(optim_context_info, info));
-    *info = context_info(context);
+    const struct device *device = context_device(context);
+    *info =
+        (optim_context_info){OPTIM_CONTEXT_INFO_INIT,
+                             .backend = is_host(device) ? OPTIM_BACKEND_CPU : OPTIM_BACKEND_CUDA,
+                             .device = device->ordinal,
+                             .name = device->name,
+                             .isa = device->isa,
+                             .threads = device->backend->thread_limit(device)};
     return OPTIM_OK;
 }
 
 optim_status optim_allocate_pinned(optim_context *context, size_t bytes, void **memory) {
     REQUIRE(context);
     REQUIRE(memory);
-    return context_allocate_pinned(context, bytes, memory);
+    TRY(check_not_capturing(context_kernel_optimizer(context), "pin memory"));
+    return allocate_at(context_device(context), PINNED, bytes ? bytes : 1, memory);
 }
 
 optim_status optim_release_pinned(optim_context *context, void *memory, size_t bytes) {
     REQUIRE(context);
-    return memory ? context_release_pinned(context, memory, bytes) : OPTIM_OK;
+    if (!memory)
+        return OPTIM_OK;
+    TRY(check_not_capturing(context_kernel_optimizer(context), "release pinned memory"));
+    return release_from(context_device(context), PINNED,
+                        (struct allocation){memory, bytes ? bytes : 1});
 }

@@ -1,7 +1,6 @@
 /* The calls on the caller's own buffers. */
 #include "api/arguments.h"
 #include "core/context.h"
-#include "core/kernel_call.h"
 #include "core/step/options.h"
 #include "core/step/step.h"
 

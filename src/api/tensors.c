@@ -4,7 +4,6 @@
 #include "base/check.h"
 #include "core/hyperparameters.h"
 #include "core/state/access.h"
-#include "core/state/ema.h"
 #include "core/tensors/describe.h"
 #include "core/tensors/shards.h"
 #include "core/tensors/slots.h"

@@ -14,19 +14,13 @@ struct optim_context {
 /* A wrong value should be an error here, not a failure to make threads inside OpenMP. */
 enum { MOST_THREADS = 4096 };
 
-static optim_status find_backend(optim_backend kind, const struct backend **backend) {
+optim_status find_backend(optim_backend kind, const struct backend **backend) {
     if (kind == OPTIM_BACKEND_CUDA)
         return find_cuda_backend(backend);
     if (kind != OPTIM_BACKEND_CPU)
         return FAIL(OPTIM_ERROR_INVALID, "backend is %d, which is no optim_backend", (int)kind);
     *backend = &cpu_backend;
     return OPTIM_OK;
-}
-
-optim_status count_devices_of(optim_backend backend, int32_t *count) {
-    const struct backend *table = NULL;
-    TRY(find_backend(backend, &table));
-    return table->count_devices(count);
 }
 
 static bool is_cpu(const struct device *device) {
@@ -111,26 +105,6 @@ optim_status context_set_threads(optim_context *context, int32_t threads) {
 
 optim_status context_set_stream(optim_context *context, void *stream) {
     return set_stream(&context->device, stream);
-}
-
-optim_status context_allocate_pinned(optim_context *context, size_t bytes, void **memory) {
-    TRY(check_not_capturing(&context->kernel_optimizer, "pin memory"));
-    return allocate_at(&context->device, PINNED, bytes ? bytes : 1, memory);
-}
-
-optim_status context_release_pinned(optim_context *context, void *memory, size_t bytes) {
-    TRY(check_not_capturing(&context->kernel_optimizer, "release pinned memory"));
-    return release_from(&context->device, PINNED, (struct allocation){memory, bytes ? bytes : 1});
-}
-
-optim_context_info context_info(const optim_context *context) {
-    const struct device *device = &context->device;
-    return (optim_context_info){OPTIM_CONTEXT_INFO_INIT,
-                                .backend = is_cpu(device) ? OPTIM_BACKEND_CPU : OPTIM_BACKEND_CUDA,
-                                .device = device->ordinal,
-                                .name = device->name,
-                                .isa = device->isa,
-                                .threads = device->backend->thread_limit(device)};
 }
 
 const struct device *context_device(const optim_context *context) {

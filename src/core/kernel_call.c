@@ -1,7 +1,7 @@
-#include "core/kernel_call.h"
-
+/* Loading the list of a kernel call into its context's optimizer. */
 #include <string.h>
 
+#include "core/context.h"
 #include "core/groups.h"
 #include "core/hyperparameters.h"
 #include "core/optimizer_private.h"

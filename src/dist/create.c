@@ -5,12 +5,10 @@
 #include "core/lifecycle.h"
 #include "core/step/options.h"
 #include "core/step/work.h"
+#include "dist/consistency/consistency.h"
 #include "dist/consistency/digests.h"
-#include "dist/consistency/gpu_consistency.h"
-#include "dist/dense/weights.h"
 #include "dist/options.h"
 #include "dist/sparse/rows.h"
-#include "dist/step.h"
 
 static optim_status compare(struct sharder *sharder, struct rank_status *own) {
     return gpu_of(sharder) ? compare_gpus(sharder, own) : compare_ranks(&sharder->comm, own);

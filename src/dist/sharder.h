@@ -56,4 +56,20 @@ static inline const struct sharding_ops *gpu_of(const struct sharder *sharder) {
     return device_of(sharder->opt)->backend->sharding;
 }
 
+/* -- step.c has the process group's `prepare`, `measure` and `update`. */
+
+optim_status prepare_sharded(struct sharder *sharder, optim_status own);
+optim_status measure_sharded(struct sharder *sharder, const struct call *call, bool add,
+                             optim_measurement *measurement, optim_status own);
+optim_status update_sharded(struct sharder *sharder, const struct call *call,
+                            optim_measurement *measured, optim_status own);
+
+/* -- dense/weights.c makes whole tensors of weights the same on all ranks. */
+
+/* From the rank that keeps each shard. */
+optim_status gather_tensor(struct sharder *sharder, int32_t slot);
+
+/* The process group's sync_weights. */
+optim_status sync_tensors(struct sharder *sharder, enum weights weights);
+
 #endif

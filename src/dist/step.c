@@ -1,12 +1,10 @@
-#include "dist/step.h"
-
+/* The sharded step. */
+#include "core/step/step.h"
 #include "base/error.h"
 #include "core/step/options.h"
-#include "core/step/step.h"
 #include "core/step/work.h"
 #include "dist/dense/lanes.h"
 #include "dist/dense/pipeline.h"
-#include "dist/dense/weights.h"
 #include "dist/sparse/rows.h"
 
 /* A call that measures keeps this rank's shard of the gradients, to spare a second reduction. */

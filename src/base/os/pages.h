@@ -4,10 +4,6 @@
 
 #include "optim.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 enum { CACHE_LINE_BYTES = 64, PAGE_BYTES = 4096 };
 
 /* From this size an allocation is mapped afresh. Its pages then cost nothing until they are used,
@@ -20,9 +16,5 @@ void host_release(void *memory, size_t bytes);
 
 /* Tells the system whether all of such memory will be used, or only scattered pages. */
 void advise_pages(void *memory, size_t bytes, bool scattered);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

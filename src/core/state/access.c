@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "base/check.h"
-#include "core/state/ema.h"
 #include "core/state/ema_values.h"
 
 static optim_status no_state(void) {

@@ -13,4 +13,14 @@ optim_status refresh_master(const optim_optimizer *opt, int32_t slot);
 optim_status get_step_count(const optim_optimizer *opt, int32_t slot, int64_t *steps);
 optim_status set_step_count(const optim_optimizer *opt, int32_t slot, int64_t steps);
 
+/* -- ema.c uses the average of the weights. */
+
+/* The tensor with its trained weights, wherever those are now. */
+struct device_tensor trained_tensor(const optim_optimizer *opt, int32_t slot);
+
+optim_status restart_ema(optim_optimizer *opt, int32_t slot);
+
+/* A collective call. */
+optim_status use_ema(optim_optimizer *opt, bool use);
+
 #endif

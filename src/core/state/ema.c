@@ -1,6 +1,6 @@
-#include "core/state/ema.h"
-
+/* Using the average of the weights. */
 #include "core/optimizer_private.h"
+#include "core/state/access.h"
 #include "core/state/allocate.h"
 #include "core/state/ema_values.h"
 #include "core/step/ema_step.h"

@@ -37,4 +37,7 @@ struct rank_status {
 /* Returns the same on all ranks, but for one that leaves. */
 optim_status compare_ranks(struct communicator *comm, struct rank_status *own);
 
+/* The same for ranks on GPUs. It leaves the reasons to skip in the sharder's verdict. */
+optim_status compare_gpus(struct sharder *sharder, struct rank_status *own);
+
 #endif

@@ -1,11 +1,15 @@
-#include "dist/consistency/gpu_consistency.h"
-
+/* How ranks on GPUs open a collective call.
+ *
+ * A comparison in full reads every step count from the device, and so is kept for when something
+ * has changed. Otherwise each rank only sends a summary, of the same size in every call. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "core/step/work.h"
+#include "dist/consistency/consistency.h"
 #include "dist/consistency/digests.h"
+#include "dist/sharder.h"
 
 /* Never 0, which marks a free place. */
 static uint64_t entry_for(uint64_t signature) {

@@ -1,6 +1,4 @@
-#include "dist/dense/weights.h"
-
-#include "base/error.h"
+#include "dist/sharder.h"
 
 static struct partition shards_of_weights(struct sharder *sharder, int32_t slot) {
     const optim_optimizer *opt = sharder->opt;

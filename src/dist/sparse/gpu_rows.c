@@ -2,7 +2,6 @@
  * Every rank sums its own repeats and sends all its rows to all, padded to one length. */
 #include <inttypes.h>
 
-#include "dist/dense/weights.h"
 #include "dist/sparse/rows.h"
 
 /* What a table keeps: `each` entries from every rank. */
