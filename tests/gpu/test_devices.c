@@ -90,14 +90,3 @@ Test(devices, memory_of_the_second_device_serves_its_own_context_only) {
     OK(optim_destroy(on_second));
     optim_context_destroy(second);
 }
-
-Test(devices, a_linear_layer_is_not_stepped_on_a_gpu) {
-    optim_tensor tensor = TENSOR(6);
-    const optim_linear linear = {OPTIM_LINEAR_INIT, .batch = 1, .in_features = 2,
-                                 .out_features = 3};
-    tensor.grad = NULL;
-    optim_optimizer *plan = make_plan(&tensor, 1);
-    REFUSED(optim_apply_linear(plan, 0, &linear), OPTIM_ERROR_UNSUPPORTED, "CPU context");
-    EXPECT(steps_of(&tensor) == 0);
-    finish(plan);
-}

@@ -93,86 +93,41 @@ TEST(graphs, a_new_lr_config_and_lr_scale_reach_later_replays) {
     release_graph(graph, plan);
 }
 
-TEST(graphs, each_replay_reads_the_skip_flag) {
-    const optim_tensor tensor = TENSOR(10);
-    int32_t *skip = make_buffer(sizeof *skip, 0);
-    optim_optimizer *plan = test_plan(&tensor, 1);
-    OK(optim_set_step_options(plan, &(optim_step_options){OPTIM_STEP_OPTIONS_INIT, .skip = skip}));
-    cudaGraphExec_t graph = capture_step(plan);
-    for (int32_t flag = 0; flag < 2; flag++) {
-        to_device(skip, &flag, sizeof flag);
-        replay(graph, 1);
-        EXPECT(report_of(plan).skipped == flag && steps_of(&tensor) == 1);
-    }
-    release_graph(graph, plan);
-}
-
-/* Choices 0 and 1 may come from graphs. Choice 1 leaves the first tensor out. */
-static void choose_gradients(optim_optimizer *plan, void *const *grads, int choice) {
-    OK(optim_set_grad(plan, 0, choice == 1 ? NULL : grads[choice]));
-    OK(optim_set_grad(plan, 1, grads[choice]));
-}
-
-static uint64_t run_mixture(bool with_graphs) {
-    static const int choices[] = {2, 0, 2, 1, 0, 0, 2, 2, 1, 2};
-    const optim_tensor tensors[] = {TENSOR(50), TENSOR(50)};
-    void *grads[] = {make_gradient(tensors, 1), make_gradient(tensors, -3),
-                     make_gradient(tensors, 7)};
-    optim_optimizer *plan = make_plan(tensors, LENGTH(tensors));
-    cudaGraphExec_t graphs[2] = {NULL, NULL};
-    OK(optim_step(plan));
-    for (int choice = 0; with_graphs && choice < LENGTH(graphs); choice++) {
-        choose_gradients(plan, grads, choice);
-        graphs[choice] = capture_step(plan);
-    }
-    for (int i = 0; i < LENGTH(choices); i++) {
-        if (with_graphs && choices[i] < LENGTH(graphs)) {
-            replay(graphs[choices[i]], 1);
-        } else {
-            choose_gradients(plan, grads, choices[i]);
-            OK(optim_step(plan));
-        }
-    }
-    const uint64_t result = digest(tensors, LENGTH(tensors));
-    for (int choice = 0; with_graphs && choice < LENGTH(graphs); choice++)
-        release_graph(graphs[choice], plan);
-    finish(plan);
-    return result;
-}
-
-TEST(graphs, two_graphs_and_eager_steps_each_keep_their_own_gradients) {
-    EXPECT(run_mixture(true) == run_mixture(false));
+/* Every third list leaves the first tensor out. */
+static void choose_list(optim_optimizer *plan, void *const *grads, int list) {
+    OK(optim_set_grad(plan, 0, list % 3 == 1 ? NULL : grads[list]));
+    OK(optim_set_grad(plan, 1, grads[list]));
 }
 
 /* Too many for the room that is set aside, so the last ones carry their lists with them. */
 static uint64_t run_many_lists(bool with_graphs) {
     enum { LISTS = 12, STEPS = 40 };
-    const optim_tensor tensor = TENSOR(50);
+    const optim_tensor tensors[] = {TENSOR(50), TENSOR(50)};
     void *grads[LISTS];
     cudaGraphExec_t graphs[LISTS];
     for (int list = 0; list < LISTS; list++)
-        grads[list] = make_gradient(&tensor, list - 4.5);
-    optim_optimizer *plan = make_plan(&tensor, 1);
+        grads[list] = make_gradient(tensors, list - 4.5);
+    optim_optimizer *plan = test_plan(tensors, LENGTH(tensors));
+    OK(optim_step(plan));
     for (int list = 0; with_graphs && list < LISTS; list++) {
-        OK(optim_set_grad(plan, 0, grads[list]));
+        choose_list(plan, grads, list);
         graphs[list] = capture_step(plan);
     }
     for (int step = 0; step < STEPS; step++) {
         const int list = step % 3 ? step * 5 % LISTS : 0;
-        OK(optim_set_grad(plan, 0, grads[step % 3 && with_graphs ? 0 : list]));
-        if (with_graphs && step % 3)
+        const bool replays = with_graphs && step % 3;
+        choose_list(plan, grads, replays ? 0 : list);
+        if (replays)
             replay(graphs[list], 1);
         else
             OK(optim_step(plan));
     }
-    const uint64_t result = digest(&tensor, 1);
     for (int list = 0; with_graphs && list < LISTS; list++)
         release_graph(graphs[list], plan);
-    finish(plan);
-    return result;
+    return digest(tensors, LENGTH(tensors));
 }
 
-TEST(graphs, any_number_of_graphs_keep_their_own_gradients) {
+TEST(graphs, any_number_of_graphs_and_eager_steps_each_keep_their_own_gradients) {
     EXPECT(run_many_lists(true) == run_many_lists(false));
 }
 

@@ -151,19 +151,6 @@ TEST(partial_loads, of_fewer_rows_start_the_others_afresh_in_every_format) {
     }
 }
 
-TEST(partial_loads, of_fewer_elements_need_the_same_rows) {
-    struct tape tape = {0};
-    struct run saved = begin_run(NULL, &storages[0], 12);
-    optim_optimizer *optimizer = test_optimizer(base_config());
-    optim_tensor wider = named("w", (struct spec){.count = 18});
-    wider.shape = (const int64_t[]){6, 3};
-    wider.dims = 2;
-    add_owned(optimizer, wider);
-    OK(SAVE(saved.optimizer, &tape, .weights = true));
-    REFUSED(LOAD(optimizer, &tape, .allow_growth = true), OPTIM_ERROR_MISMATCH, "another shape");
-    OK(optim_destroy(saved.optimizer));
-}
-
 TEST(partial_loads, keep_the_state_of_a_frozen_tensor_that_the_file_lacks) {
     struct tape tape = {0};
     char list[LIST_BYTES] = "";
@@ -224,8 +211,8 @@ TEST(partial_loads, and_whole_ones_never_cut_a_files_rows_into_others) {
                 optim_optimizer *optimizer = with_rows(count, width, (optim_sparsity)(pair / 3));
                 const uint64_t before = fingerprint(optimizer);
                 set_scene("pair %d, %d in rows of %d", pair, (int)count, (int)width);
-                EXPECT(LOAD(optimizer, &tape, .weights = pair % 2, .allow_growth = count > 12) ==
-                       (width == 4 ? OPTIM_OK : OPTIM_ERROR_MISMATCH));
+                REFUSED(LOAD(optimizer, &tape, .weights = pair % 2, .allow_growth = count > 12),
+                        width == 4 ? OPTIM_OK : OPTIM_ERROR_MISMATCH, pair ? "" : "another shape");
                 EXPECT(width == 4 || fingerprint(optimizer) == before);
                 OK(optim_destroy(optimizer));
             }

@@ -60,8 +60,8 @@ TEST(checkpoint, three_steps_a_load_and_three_more_give_the_bits_of_six) {
 
 TEST(checkpoint, a_file_loads_into_other_formats) {
     enum { COUNT = 2070 };
-    static const int pairs[][2] = {{0, 1}, {1, 0}, {0, 5}, {5, 0}, {4, 3}, {3, 4},
-                                   {2, 4}, {6, 1}, {4, 5}, {5, 3}, {4, 7}};
+    static const int pairs[][2] = {{0, 1}, {1, 0}, {0, 5}, {5, 0}, {4, 3},  {3, 4}, {2, 4},
+                                   {6, 1}, {4, 5}, {5, 3}, {4, 7}, {10, 3}, {10, 4}};
     for (int p = 0; p < LENGTH(pairs); p++) {
         const struct storage *from = &storages[pairs[p][0]], *to = &storages[pairs[p][1]];
         set_scene("%s to %s", from->name, to->name);
@@ -132,18 +132,6 @@ TEST(checkpoint, tensors_are_matched_by_any_name_and_must_keep_their_size) {
     }
     OK(LOAD(loaded, &tape, .weights = false));
     end_test_with(saved, loaded);
-}
-
-TEST(checkpoint, a_transposed_tensor_is_refused) {
-    struct run saved = begin_run(NULL, &storages[0], 6);
-    optim_tensor tensor = named("w", (struct spec){.count = 6});
-    struct tape tape = {0};
-    tensor.shape = (const int64_t[]){2, 3};
-    tensor.dims = 2;
-    optim_optimizer *loaded = with_tensors(base_config(), &tensor, 1);
-    OK(SAVE(saved.optimizer, &tape, .weights = false));
-    REFUSED(LOAD(loaded, &tape, .weights = false), OPTIM_ERROR_MISMATCH, "another shape");
-    end_test_with(saved.optimizer, loaded);
 }
 
 TEST(checkpoint, amsgrad_starts_or_stops_at_a_load_only_on_request) {

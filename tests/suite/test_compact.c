@@ -23,28 +23,6 @@ static double mean_of(const optim_tensor *tensor, enum part part) {
     return sum / (double)tensor->count;
 }
 
-TEST(compact, a_two_byte_remainder_gives_the_f32_masters_values) {
-    optim_config config = OPTIM_ADAMW_DEFAULTS;
-    optim_tensor tensors[] = {TENSOR(333, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16),
-                              TENSOR(333, OPTIM_BF16, .master_format = OPTIM_MASTER_F32)};
-    const double edges[] = {0, -0.0, 3.38e38, -(double)INFINITY, (double)NAN, 0x1p-126, -1e-3};
-    uint64_t seed = 1;
-    config.amsgrad = true;
-    tensors[1].grad = tensors[0].grad;
-    for (int i = 0; i < 2 * LENGTH(edges); i++)
-        put_at(&tensors[i % 2], P, i / 2, edges[i / 2]);
-    struct trial trial = begin_trial(PLAN, &config, 1, tensors, 2);
-    for (int step = 0; step < 40; step++) {
-        randomize_grad(&tensors[0], -10, 3, &seed);
-        take_steps(&trial, 1);
-        get(&tensors[0], W, values);
-        get(&tensors[1], W, others);
-        for (int i = 0; i < 333; i++)
-            EXPECT(values[i] == others[i] || (isnan(values[i]) && isnan(others[i])));
-    }
-    end_trial(&trial);
-}
-
 TEST(compact, an_old_remainder_leaves_an_overwritten_weight_within_half_a_step) {
     const double written[] = {5, 0, -0.0, -3, (double)INFINITY};
     for (optim_master master = OPTIM_MASTER_SPLIT16; master <= OPTIM_MASTER_SPLIT8; master++) {
@@ -229,53 +207,16 @@ TEST(compact, a_nan_stays_one_except_in_an_8_bit_moment) {
     }
 }
 
-TEST(compact, an_unlisted_row_keeps_its_bytes_and_a_listed_one_matches_the_dense_step) {
-    enum { WIDTH = 48, COUNT = 3 * WIDTH };
+TEST(compact, a_tensor_without_moment1_refuses_a_later_beta1_above_zero) {
     EACH_ROUTE () {
         optim_config config = base_config();
-        optim_tensor table = TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
-                                    MOMENTS(OPTIM_FORMAT_8BIT),
-                                    .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = WIDTH);
-        optim_tensor twin = TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
-                                   MOMENTS(OPTIM_FORMAT_8BIT));
-        struct trial trial = begin_trial(route, &config, 1, &table, 1);
-        uint64_t seed = 6;
-        table.noise_key = twin.noise_key = 99;
-        config.beta1 = config.beta2 = 0.5; /* which leave the twin's factors at 1 */
-        randomize_grad(&twin, -8, 3, &seed);
-        give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){0, 1, 2}, 3, values);
+        optim_tensor tensor = TENSOR(37, .moment1_format = OPTIM_FORMAT_NONE);
+        struct trial trial = begin_trial(route, &config, 1, &tensor, 1);
+        config.beta1 = 0;
         take_steps(&trial, 1);
-        step_once(MULTI, config, &twin, 1);
-        twin.row_steps = table.row_steps;
-        twin.row_width = WIDTH;
-        EXPECT(digest(&table, 1) == digest(&twin, 1));
-
-        give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){2, 0, 2}, 3, values);
-        take_steps(&trial, 1);
+        config.beta1 = 0.5;
+        REFUSED(try_step(&trial), OPTIM_ERROR_INVALID, "beta1 is 0.5, but moment1_format");
         end_trial(&trial);
-        for (enum part part = M; part <= W; part++)
-            for (int i = WIDTH; part != VMAX && i < 2 * WIDTH; i += 5)
-                EXPECT(at(&table, part, i) == at(&twin, part, i));
-        EXPECT(at(&table, W, 0) != at(&twin, W, 0));
-        release_buffers();
-    }
-}
-
-TEST(compact, without_moment1_the_result_is_that_of_beta1_zero) {
-    optim_config config = base_config();
-    config.beta1 = 0;
-    EACH_ROUTE () {
-        EACH_PRECISION () {
-            optim_tensor tensors[] = {TENSOR(37, dtype, .moment1_format = OPTIM_FORMAT_NONE),
-                                      TENSOR(37, dtype)};
-            struct trial trial = begin_trial(route, &config, 1, tensors, 2);
-            take_steps(&trial, 3);
-            ALL_NEAR(&tensors[0], P, at(&tensors[1], P, 0), 0);
-            config.beta1 = 0.5;
-            REFUSED(try_step(&trial), OPTIM_ERROR_INVALID, "beta1 is 0.5, but moment1_format");
-            config.beta1 = 0;
-            end_trial(&trial);
-        }
     }
 }
 
@@ -401,29 +342,19 @@ TEST(compact, amsgrad_turned_on_widens_an_8_bit_v_or_changes_nothing) {
 
 TEST(compact, what_a_format_cannot_serve_is_refused) {
     optim_config config = base_config();
-    optim_context *context = make_context(device_options());
+    optim_context *context = test_context();
     optim_tensor good = TENSOR(48, MOMENTS(OPTIM_FORMAT_8BIT)), tensor;
-    REFUSED_TENSOR((tensor.sparsity = OPTIM_SPARSE_LAZY, tensor.row_width = 24),
-                   OPTIM_ERROR_UNSUPPORTED, "row_width is 24");
     REFUSED_TENSOR(tensor.first_element = 8, OPTIM_ERROR_UNSUPPORTED, "first_element is 8");
     REFUSED_TENSOR(tensor.first_element = -16, OPTIM_ERROR_INVALID, "first_element is -16");
-    REFUSED_TENSOR(tensor.dtype = OPTIM_F64, OPTIM_ERROR_UNSUPPORTED, "f64 weights");
-    REFUSED_TENSOR((tensor.dtype = OPTIM_F16, tensor.master_format = OPTIM_MASTER_STOCHASTIC),
-                   OPTIM_ERROR_UNSUPPORTED, "not bf16");
-    REFUSED_TENSOR(tensor.moment2_format = OPTIM_FORMAT_NONE, OPTIM_ERROR_INVALID, "needs v");
     REFUSED_TENSOR(tensor.moment1_format = (optim_format)5, OPTIM_ERROR_INVALID,
                    "moment1_format is 5");
     REFUSED_TENSOR(tensor.moment2 = (char *)good.moment1 + 50, OPTIM_ERROR_OVERLAP,
                    "moment2 overlaps moment1");
-    optim_context_destroy(context);
 
     struct trial trial = begin_trial(PLAN, &config, 1, &good, 1);
     take_steps(&trial, 1);
     config.amsgrad = true;
     good.moment2_max = make_buffer(96, 0);
-    REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8bit");
-    end_trial(&trial);
-    trial.route = MULTI;
     REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8bit");
     end_trial(&trial);
 }

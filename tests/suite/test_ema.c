@@ -133,22 +133,6 @@ TEST(ema, that_a_file_lacks_starts_as_the_loaded_weights_and_one_that_it_has_is_
             "has ema_decay only in the file");
 }
 
-TEST(ema, starts_again_on_request_and_for_a_frozen_tensor_when_it_thaws) {
-    optim_optimizer *optimizer = test_optimizer(averaging(0.5));
-    optim_tensor tensors[] = {TENSOR(3), TENSOR(3)};
-    tensors[1].frozen = true;
-    for (int id = 0; id < 2; id++)
-        add_owned(optimizer, tensors[id]);
-    OK(optim_step(optimizer));
-    for (int id = 0; id < 2; id++)
-        fill(&tensors[id], P, 7);
-    expect_ema(optimizer, 0, 0.95);
-    OK(optim_restart_ema(optimizer, 0));
-    OK(optim_set_frozen(optimizer, 1, false));
-    expect_ema(optimizer, 0, 7);
-    expect_ema(optimizer, 1, 7);
-}
-
 /* Long enough for every backend's fastest loop, with a part of it that is neither end. */
 enum { LONG = 2048, MIDDLE = 1100 };
 

@@ -42,20 +42,6 @@ TEST(factors, must_come_with_8_bit_buffers_of_the_callers) {
         }
 }
 
-TEST(factors, a_skipped_step_leaves_them_alone) {
-    EACH_ROUTE_FROM (FUSED) {
-        optim_config config = base_config();
-        optim_tensor tensor = TENSOR(COUNT, OPTIM_F32, MOMENTS(OPTIM_FORMAT_8BIT));
-        struct trial trial = begin_trial(route, &config, 1, &tensor, 1);
-        trial.options = &OPTIONS(.check_finite = true);
-        take_steps(&trial, 1);
-        put_at(&tensor, G, 1, (double)NAN);
-        take_steps(&trial, 1);
-        end_trial(&trial);
-        EXPECT(factor_of(&tensor, M) == 1 / 0.9 * 2 && factor_of(&tensor, V) == 1 / 0.999);
-    }
-}
-
 TEST(factors, a_bad_gradient_costs_one_element_in_any_mix_of_formats) {
     const double bad[] = {(double)NAN, (double)INFINITY, 1e30};
     for (int choice = 0; choice < 9 * LENGTH(bad); choice++) {

@@ -16,27 +16,11 @@ static optim_report fused_step(enum route route, optim_step_options options, opt
     return trial.report;
 }
 
-TEST(fused, gradients_are_unscaled_and_then_clipped_by_their_joint_norm) {
-    EACH_ROUTE_FROM (FUSED) {
-        EACH_DTYPE () {
-            optim_tensor tensors[] = {TENSOR(1, dtype), TENSOR(1)};
-            fill(&tensors[0], G, 3072);
-            fill(&tensors[1], G, 4096);
-            const optim_report report = fused_step(
-                route, OPTIONS(.loss_scale = scale_of(1024), .max_grad_norm = 1), tensors, 2);
-            EXPECT(report.grad_norm == 5 && report.loss_scale == 1024 && !report.skipped);
-            NEAR(report.clip, 1 / (5 + 1e-6), 1e-16);
-            ALL_NEAR(&tensors[0], M, 0.06, 1e-7);
-            ALL_NEAR(&tensors[1], M, 0.08, 1e-7);
-            ALL_NEAR(&tensors[0], G, 3072, 0);
-        }
-    }
-}
-
-TEST(fused, a_small_norm_is_not_clipped_and_an_unasked_one_not_measured) {
+TEST(fused, only_a_large_norm_is_clipped_and_an_unasked_one_is_not_measured) {
     optim_tensor tensor = TENSOR(4);
     optim_report report = fused_step(FUSED, OPTIONS(.max_grad_norm = 2.1), &tensor, 1);
     EXPECT(report.grad_norm == 2 && report.clip == 1);
+    NEAR(fused_step(FUSED, OPTIONS(.max_grad_norm = 1), &tensor, 1).clip, 1 / (2 + 1e-6), 1e-16);
     tensor = TENSOR(4);
     report = fused_step(FUSED,
                         OPTIONS(.loss_scale = scale_of(4),
@@ -48,45 +32,38 @@ TEST(fused, a_small_norm_is_not_clipped_and_an_unasked_one_not_measured) {
     EXPECT(report.grad_norm == 0 && !report.skipped);
 }
 
-TEST(fused, the_norm_matches_a_long_double_sum) {
-    enum { LONGEST = 70001 };
-    const int64_t counts[] = {LONGEST, 0, 1, 255, 257, 8193};
-    double *values = make_scratch(LONGEST * sizeof *values);
-    optim_tensor tensors[4 * LENGTH(counts)];
+/* Draws gradients between these powers of two, and holds their norm to a sum in long double. */
+static void expect_exact_norm(optim_tensor *tensors, int count, int lowest, int highest) {
     uint64_t seed = 9;
     long double squares = 0;
-    for (int i = 0; i < LENGTH(tensors); i++) {
-        tensors[i] = TENSOR(counts[i / 4], (optim_dtype)(OPTIM_F32 + i % 4), .offsets = {0, i % 7});
-        for (int64_t k = 0; k < tensors[i].count; k++)
-            values[k] = random_magnitude(&seed, -6, 3);
-        put(&tensors[i], G, values);
-        get(&tensors[i], G, values);
-        for (int64_t k = 0; k < tensors[i].count; k++)
-            squares += (long double)values[k] * (long double)values[k];
+    for (const optim_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        double *values = make_scratch((size_t)tensor->count * sizeof *values);
+        for (int64_t i = 0; i < tensor->count; i++)
+            values[i] = random_magnitude(&seed, lowest, highest);
+        put(tensor, G, values);
+        get(tensor, G, values); /* as they were rounded */
+        for (int64_t i = 0; i < tensor->count; i++)
+            squares += (long double)values[i] * values[i];
     }
     const optim_report report =
-        fused_step(FUSED, OPTIONS(.max_grad_norm = (double)INFINITY), tensors, LENGTH(tensors));
+        fused_step(FUSED, OPTIONS(.max_grad_norm = (double)INFINITY), tensors, count);
     NEAR(report.grad_norm / (double)sqrtl(squares), 1, 1e-14);
     EXPECT(report.clip == 1);
 }
 
+TEST(fused, the_norm_matches_a_long_double_sum) {
+    const int64_t counts[] = {70001, 0, 1, 255, 257, 8193};
+    optim_tensor tensors[4 * LENGTH(counts)];
+    for (int i = 0; i < LENGTH(tensors); i++)
+        tensors[i] = TENSOR(counts[i / 4], (optim_dtype)(OPTIM_F32 + i % 4), .offsets = {0, i % 7});
+    expect_exact_norm(tensors, LENGTH(tensors), -6, 3);
+}
+
 TEST(fused, the_norm_of_16_bit_gradients_is_as_exact_at_every_magnitude) {
-    enum { COUNT = 9001 };
-    double *values = make_scratch(COUNT * sizeof *values);
-    uint64_t seed = 0;
     for (int highest = -110; highest <= 120; highest += 10) {
         set_scene("up to 2^%d", highest);
-        optim_tensor tensor = TENSOR(COUNT, highest == 0 ? OPTIM_F16 : OPTIM_BF16);
-        long double squares = 0;
-        for (int i = 0; i < COUNT; i++)
-            values[i] = random_magnitude(&seed, highest - 14, highest);
-        put(&tensor, G, values);
-        get(&tensor, G, values); /* as they were rounded */
-        for (int i = 0; i < COUNT; i++)
-            squares += (long double)values[i] * values[i];
-        const optim_report report =
-            fused_step(FUSED, OPTIONS(.max_grad_norm = (double)INFINITY), &tensor, 1);
-        NEAR(report.grad_norm / (double)sqrtl(squares), 1, 1e-14);
+        optim_tensor tensor = TENSOR(9001, highest == 0 ? OPTIM_F16 : OPTIM_BF16);
+        expect_exact_norm(&tensor, 1, highest - 14, highest);
     }
 }
 

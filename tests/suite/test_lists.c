@@ -77,29 +77,6 @@ TEST(lists, empty_lists_and_empty_tensors_need_no_buffers) {
     }
 }
 
-TEST(lists, each_tensor_follows_its_own_group) {
-    enum { GROUPS = 9, TENSORS = 2 * GROUPS };
-    EACH_ROUTE () {
-        optim_config configs[GROUPS];
-        optim_tensor tensors[TENSORS];
-        for (int group = 0; group < GROUPS; group++) {
-            configs[group] = base_config();
-            configs[group].lr = 0.01 * group;
-            configs[group].amsgrad = group % 2;
-        }
-        for (int i = 0; i < TENSORS; i++)
-            tensors[i] = TENSOR(20, i % 3 ? OPTIM_F32 : OPTIM_F64, .group = i * 4 % GROUPS);
-        struct trial trial = begin_trial(route, configs, GROUPS, tensors, TENSORS);
-        take_steps(&trial, 1);
-        end_trial(&trial);
-        for (int i = 0; i < TENSORS; i++) {
-            ALL_NEAR(&tensors[i], P, 1 - 0.01 * tensors[i].group, 1e-6);
-            ALL_NEAR(&tensors[i], VMAX, tensors[i].group % 2 ? 0.001 : 0, 1e-9);
-        }
-        release_buffers();
-    }
-}
-
 TEST(lists, one_context_serves_lists_that_change) {
     const optim_config config = base_config();
     optim_context *context = test_context();

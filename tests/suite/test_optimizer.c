@@ -1,8 +1,7 @@
-/* The optimizer object: names, groups, tensors that change, and access to state. */
+/* The optimizer object's defaults, names and refusals. sequences/ tests what its calls do. */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "support/random.h"
 #include "support/routes.h"
 
 enum { COUNT = 24 };
@@ -90,94 +89,23 @@ TEST(optimizer, names_and_shapes_are_copied_unique_and_found) {
     EXPECT(id == TENSORS);
 }
 
-TEST(optimizer, groups_change_their_hyperparameters_between_steps) {
+TEST(optimizer, bad_arguments_are_refused_and_change_nothing) {
     optim_config config = base_config();
     optim_optimizer *optimizer = test_optimizer(config);
-    int32_t group = 0;
-    config.lr = 0.2;
-    OK(optim_add_group(optimizer, &config, &group));
-    const optim_tensor first = TENSOR(COUNT), second = TENSOR(COUNT, .group = group);
-    add_owned(optimizer, first);
-    add_owned(optimizer, second);
-    OK(optim_step(optimizer));
-    OK(optim_set_lr(optimizer, group, 0.3));
-    OK(optim_step(optimizer));
-    OK(optim_set_lr(optimizer, OPTIM_ALL_GROUPS, 0.01));
-    REFUSED(optim_set_lr(optimizer, 2, 1), OPTIM_ERROR_NOT_FOUND, "group is 2");
-    REFUSED(optim_set_lr(optimizer, 0, -1), OPTIM_ERROR_INVALID, "lr is -1");
-    config.beta1 = 2;
-    REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_INVALID, "beta1 is 2");
-    OK(optim_step(optimizer));
-    ALL_NEAR(&first, P, 0.79, 1e-6);
-    ALL_NEAR(&second, P, 0.49, 1e-6);
-    OK(optim_get_config(optimizer, group, &config));
-    EXPECT(config.lr == 0.01 && config.beta1 == 0.9);
-}
-
-TEST(optimizer, a_frozen_tensor_has_no_state_until_thawed_and_then_keeps_it) {
-    optim_optimizer *optimizer = test_optimizer(base_config());
     optim_tensor tensor = TENSOR(COUNT);
-    float value = 0;
-    int64_t steps = -1;
-    tensor.frozen = true;
+    float values[4] = {0};
     add_owned(optimizer, tensor);
-    OK(optim_step(optimizer));
-    EXPECT(!described(optimizer, 0).moment1);
-    REFUSED(optim_read_state(optimizer, 0, OPTIM_MOMENT1, 0, 1, &value), OPTIM_ERROR_NOT_FOUND,
-            "frozen");
-    for (int round = 0; round < 4; round++) {
-        OK(optim_set_frozen(optimizer, 0, round % 2));
-        OK(optim_step(optimizer));
-    }
-    OK(optim_get_step_count(optimizer, 0, &steps));
-    EXPECT(steps == 2);
-    ALL_NEAR(&tensor, P, 0.8, 1e-6);
-}
-
-TEST(optimizer, weights_can_move_and_even_swap) {
-    optim_optimizer *optimizer = test_optimizer(base_config());
-    const optim_tensor a = TENSOR(COUNT), b = TENSOR(COUNT);
-    add_owned(optimizer, a);
-    add_owned(optimizer, b);
-    OK(optim_set_lr_scale(optimizer, 1, 3));
-    OK(optim_step(optimizer));
-    OK(optim_set_data(optimizer, 0, b.data));
-    REFUSED(optim_step(optimizer), OPTIM_ERROR_OVERLAP, "data overlaps data");
-    REFUSED(optim_set_data(optimizer, 1, NULL), OPTIM_ERROR_INVALID, "data is NULL");
-    OK(optim_set_data(optimizer, 1, a.data));
-    OK(optim_step(optimizer));
-    ALL_NEAR(&a, P, 0.6, 1e-6);
-    ALL_NEAR(&b, P, 0.6, 1e-6);
-}
-
-TEST(optimizer, removing_a_tensor_leaves_the_others_their_ids) {
-    optim_optimizer *optimizer = test_optimizer(base_config());
-    const optim_tensor a = TENSOR(COUNT), b = TENSOR(COUNT);
-    add_owned(optimizer, a);
-    add_owned(optimizer, a);
-    add_owned(optimizer, b);
+    add_owned(optimizer, tensor);
     REFUSED(optim_prepare(optimizer), OPTIM_ERROR_OVERLAP, "tensor 1");
     OK(optim_remove(optimizer, 1));
-    OK(optim_step(optimizer));
-    OK(optim_remove(optimizer, 0));
-    OK(optim_step(optimizer));
-    REFUSED(optim_set_grad(optimizer, 0, NULL), OPTIM_ERROR_NOT_FOUND, "removed");
+
+    config.beta1 = 2;
+    REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_INVALID, "beta1 is 2");
+    REFUSED(optim_set_lr(optimizer, 2, 1), OPTIM_ERROR_NOT_FOUND, "group is 2");
+    REFUSED(optim_set_lr(optimizer, 0, -1), OPTIM_ERROR_INVALID, "lr is -1");
+    REFUSED(optim_set_data(optimizer, 0, NULL), OPTIM_ERROR_INVALID, "data is NULL");
     REFUSED(optim_set_grad(optimizer, 3, NULL), OPTIM_ERROR_NOT_FOUND, "id is 3");
-    EXPECT(described(optimizer, 2).data == b.data);
-    ALL_NEAR(&a, P, 0.9, 1e-6);
-    ALL_NEAR(&b, P, 0.8, 1e-6);
-}
-
-TEST(optimizer, state_is_read_and_written_in_pieces) {
-    optim_optimizer *optimizer = test_optimizer(base_config());
-    double values[4] = {0};
-    add_owned(optimizer, TENSOR(COUNT, OPTIM_F64));
-    OK(optim_write_state(optimizer, 0, OPTIM_MOMENT2, COUNT - 3, 2, (double[]){3, 5}));
-    OK(optim_read_state(optimizer, 0, OPTIM_MOMENT2, COUNT - 4, 4, values));
-    EXPECT(values[0] == 0 && values[1] == 3 && values[2] == 5 && values[3] == 0);
-    const optim_tensor owned = described(optimizer, 0);
-    NEAR(at(&owned, V, COUNT - 2), 5, 0);
-
+    REFUSED(optim_set_step_count(optimizer, 0, -1), OPTIM_ERROR_INVALID, "steps is -1");
     REFUSED(optim_read_state(optimizer, 0, OPTIM_MOMENT1, COUNT - 3, 4, values),
             OPTIM_ERROR_INVALID, "count is 4");
     REFUSED(optim_read_state(optimizer, 0, OPTIM_MOMENT1, -1, 1, values), OPTIM_ERROR_INVALID,
@@ -188,31 +116,13 @@ TEST(optimizer, state_is_read_and_written_in_pieces) {
             "state is 9");
     REFUSED(optim_write_state(optimizer, 0, OPTIM_MOMENT1, 0, 1, NULL), OPTIM_ERROR_INVALID,
             "values is NULL");
-    REFUSED(optim_set_step_count(optimizer, 0, -1), OPTIM_ERROR_INVALID, "steps is -1");
-}
+    OK(optim_step(optimizer));
+    ALL_NEAR(&tensor, P, 0.9, 1e-6);
 
-TEST(optimizer, amsgrad_turned_on_starts_from_v_each_time) {
-    EACH_ROUTE_FROM (PLAN) {
-        optim_config config = base_config();
-        optim_tensor tensor = TENSOR(COUNT);
-        struct trial trial = begin_trial(route, &config, 1, &tensor, 1);
-        config.beta2 = 0.5;
-        fill(&tensor, VMAX, 99);
-        take_steps(&trial, 1);
-        fill(&tensor, G, 0);
-        for (int round = 0; round < 2; round++) {
-            const double v = at(&tensor, V, 0);
-            config.amsgrad = true;
-            take_steps(&trial, 1);
-            ALL_NEAR(&tensor, VMAX, v, 0);
-            if (round == 0)
-                ALL_NEAR(&tensor, P, 0.841986, 1e-6);
-            config.amsgrad = false;
-            take_steps(&trial, 1);
-            EXPECT(!described(trial.optimizer, 0).moment2_max);
-        }
-        end_trial(&trial);
-    }
+    tensor = TENSOR(COUNT);
+    tensor.frozen = true;
+    REFUSED(optim_read_state(optimizer, add_owned(optimizer, tensor), OPTIM_MOMENT1, 0, 1, values),
+            OPTIM_ERROR_NOT_FOUND, "frozen");
 }
 
 TEST(optimizer, amsgrad_is_refused_without_a_sound_buffer_of_the_callers) {
@@ -230,30 +140,6 @@ TEST(optimizer, amsgrad_is_refused_without_a_sound_buffer_of_the_callers) {
         ALL_NEAR(&tensors[0], P, 0.8, 1e-6);
         ALL_NEAR(&tensors[0], VMAX, 0, 0);
         end_trial(&trial);
-    }
-}
-
-TEST(optimizer, names_that_come_and_go_hide_no_other) {
-    enum { NAMES = 31 };
-    optim_optimizer *optimizer = test_optimizer(base_config());
-    int64_t ids[NAMES] = {0}, found = -1;
-    bool present[NAMES] = {false};
-    char name[16];
-    uint64_t seed = 1;
-    for (int turn = 0; turn < 500; turn++) {
-        const int chosen = random_below(&seed, NAMES);
-        snprintf(name, sizeof name, "%d", chosen);
-        if (present[chosen])
-            OK(optim_remove(optimizer, ids[chosen]));
-        else
-            ids[chosen] = add_owned(
-                optimizer, (optim_tensor){OPTIM_TENSOR_INIT, .name = name, .frozen = true});
-        present[chosen] = !present[chosen];
-        for (int i = 0; i < NAMES; i++) {
-            snprintf(name, sizeof name, "%d", i);
-            EXPECT((optim_find(optimizer, name, &found) == OPTIM_OK) == present[i]);
-            EXPECT(!present[i] || found == ids[i]);
-        }
     }
 }
 

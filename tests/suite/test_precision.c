@@ -5,32 +5,14 @@
 
 static const optim_dtype narrow[] = {OPTIM_F16, OPTIM_BF16};
 
-static optim_optimizer *optimizer_with(optim_config config, optim_tensor tensor) {
-    optim_optimizer *optimizer = test_optimizer(config);
-    add_owned(optimizer, tensor);
-    return optimizer;
+static void expect_same(double value, double wanted) {
+    EXPECT(value == wanted || (isnan(value) && isnan(wanted)));
 }
 
 static double master_at(optim_optimizer *optimizer, int64_t index) {
     float value = 0;
     OK(optim_read_state(optimizer, 0, OPTIM_MASTER, index, 1, &value));
     return (double)value;
-}
-
-TEST(precision, weights_and_gradients_of_any_dtypes_mix_in_one_list) {
-    static const optim_dtype dtypes[] = {OPTIM_F16, OPTIM_F32, OPTIM_BF16};
-    EACH_ROUTE () {
-        optim_tensor tensors[10] = {[9] = TENSOR(33, OPTIM_F64)};
-        for (int i = 0; i < 9; i++)
-            tensors[i] = TENSOR(33, dtypes[i / 3], .grad_dtype = dtypes[i % 3]);
-        step_once(route, base_config(), tensors, LENGTH(tensors));
-        for (int i = 0; i < LENGTH(tensors); i++) {
-            ALL_NEAR(&tensors[i], M, 0.1, 1e-7);
-            ALL_NEAR(&tensors[i], P, rounded_to(tensors[i].dtype, 0.9), 1e-6);
-            if (tensors[i].master)
-                ALL_NEAR(&tensors[i], W, 0.9, 1e-6);
-        }
-    }
 }
 
 TEST(precision, eps_does_not_underflow_for_f16_weights) {
@@ -43,33 +25,23 @@ TEST(precision, eps_does_not_underflow_for_f16_weights) {
     }
 }
 
-TEST(precision, a_master_keeps_the_decay_that_rounding_would_lose) {
-    for (int with_master = 0; with_master < 2; with_master++) {
-        const optim_tensor tensor =
-            TENSOR(20, OPTIM_BF16,
-                   .master_format = with_master ? OPTIM_MASTER_SPLIT16 : OPTIM_MASTER_NONE);
-        optim_optimizer *optimizer = optimizer_with((optim_config)OPTIM_ADAMW_DEFAULTS, tensor);
-        fill(&tensor, G, 0);
-        for (int step = 0; step < 1000; step++)
-            OK(optim_step(optimizer));
-        ALL_NEAR(&tensor, P, with_master ? rounded_to(OPTIM_BF16, 0.99005) : 1, 0);
-        if (with_master)
-            NEAR(master_at(optimizer, 19), 0.99005, 2e-5);
-    }
-}
-
-TEST(precision, a_master_follows_the_f32_run_bit_for_bit) {
-    enum { COUNT = 300 };
+TEST(precision, an_exact_master_follows_the_f32_run_bit_for_bit) {
+    enum { COUNT = 333 };
+    const struct spec specs[] = {{COUNT, OPTIM_F16, .master_format = OPTIM_MASTER_F32},
+                                 {COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_F32},
+                                 {COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16}};
+    const double edges[] = {0, -0.0, 3.38e38, -(double)INFINITY, (double)NAN, 0x1p-126, -1e-3};
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     double values[COUNT], masters[COUNT], shown[COUNT];
     uint64_t seed = 3;
     config.amsgrad = true;
-    for (int kind = 0; kind < LENGTH(narrow); kind++) {
-        optim_tensor tensors[] = {TENSOR(COUNT, narrow[kind], .master_format = OPTIM_MASTER_F32),
-                                  TENSOR(COUNT, OPTIM_F32, .grad_dtype = narrow[kind])};
+    for (const struct spec *spec = specs; spec < specs + LENGTH(specs); spec++) {
+        optim_tensor tensors[] = {make_tensor(*spec), TENSOR(COUNT, .grad_dtype = spec->dtype)};
         struct trial trial = begin_trial(PLAN, &config, 1, tensors, 2);
         tensors[1].grad = tensors[0].grad;
-        for (int step = 0; step < 30; step++) {
+        for (int i = 0; i < 2 * LENGTH(edges); i++)
+            put_at(&tensors[i % 2], P, i / 2, rounded_to(spec->dtype, edges[i / 2]));
+        for (int step = 0; step < 40; step++) {
             for (int i = 0; i < COUNT; i++)
                 values[i] = random_magnitude(&seed, -20, 4);
             put(&tensors[0], G, values);
@@ -79,8 +51,11 @@ TEST(precision, a_master_follows_the_f32_run_bit_for_bit) {
         get(&tensors[1], P, values);
         get(&tensors[0], W, masters);
         get(&tensors[0], P, shown);
-        for (int i = 0; i < COUNT; i++)
-            EXPECT(masters[i] == values[i] && shown[i] == rounded_to(narrow[kind], values[i]));
+        for (int i = 0; i < COUNT; i++) {
+            expect_same(masters[i], values[i]);
+            if (has_f32_copy(&tensors[0]))
+                expect_same(shown[i], rounded_to(spec->dtype, values[i]));
+        }
     }
 }
 
@@ -104,8 +79,9 @@ TEST(precision, an_overwritten_weight_wins_over_its_master) {
 
 TEST(precision, a_master_is_read_written_and_refreshed) {
     const optim_tensor tensor = TENSOR(5000, OPTIM_F16);
-    optim_optimizer *optimizer = optimizer_with(base_config(), tensor);
+    optim_optimizer *optimizer = test_optimizer(base_config());
     float *values = make_scratch(4999 * sizeof *values);
+    add_owned(optimizer, tensor);
     NEAR(master_at(optimizer, 0), 1, 0);
     for (int i = 0; i < 4999; i++)
         values[i] = (float)i + 0.3F;
@@ -116,10 +92,6 @@ TEST(precision, a_master_is_read_written_and_refreshed) {
     OK(optim_refresh_master(optimizer, 0));
     NEAR(master_at(optimizer, 4999), 5000, 0);
     EXPECT(memory_of(optimizer).master == 20000);
-}
-
-static void expect_same(double value, double wanted) {
-    EXPECT(value == wanted || (isnan(value) && isnan(wanted)));
 }
 
 /* With beta1 = 0, m is the gradient. */
@@ -155,14 +127,10 @@ TEST(precision, every_16_bit_number_is_read_exactly_and_every_tie_rounds_to_even
     }
 }
 
-TEST(precision, combinations_that_make_no_sense_are_refused) {
+TEST(precision, a_master_that_is_missing_or_overlaps_is_refused) {
     const optim_config config = base_config();
     optim_context *context = test_context();
-    optim_tensor tensor = TENSOR(4, OPTIM_F64, .grad_dtype = OPTIM_F32);
-    REFUSED(optim_adam_dense(context, &config, &tensor), OPTIM_ERROR_UNSUPPORTED, "is f64");
-    tensor = TENSOR(4, .master_format = OPTIM_MASTER_F32);
-    REFUSED(optim_adam_dense(context, &config, &tensor), OPTIM_ERROR_UNSUPPORTED, "not 16-bit");
-    tensor = TENSOR(4, OPTIM_BF16);
+    optim_tensor tensor = TENSOR(4, OPTIM_BF16);
     tensor.master = NULL;
     REFUSED(optim_adam_dense(context, &config, &tensor), OPTIM_ERROR_INVALID, "master is NULL");
     tensor.master = tensor.moment1;

@@ -75,27 +75,24 @@ Test(properties, every_step_is_within_rounding_of_the_reference) {
     }
 }
 
-Test(properties, every_call_and_alignment_gives_the_same_bits) {
-    for (enum values values = ORDINARY; values <= EXTREME; values++) {
-        struct scenario scenario = {.seed = 1 + values, values, .options = device_options()};
-        const uint64_t wanted = run_scenario(scenario);
-        EACH_ROUTE () {
-            scenario.route = route;
-            scenario.alignment_seed = route == MULTI ? 0 : 100 + route;
-            EXPECT(run_scenario(scenario) == wanted);
-        }
-        scenario.seed += 10;
-        EXPECT(run_scenario(scenario) != wanted);
+static void expect_the_same_bits_from(enum route first, struct scenario scenario) {
+    scenario.options = device_options();
+    scenario.route = first;
+    const uint64_t wanted = run_scenario(scenario);
+    EACH_ROUTE_FROM (first) {
+        scenario.route = route;
+        scenario.alignment_seed = route == MULTI ? 0 : 100 + route;
+        EXPECT(run_scenario(scenario) == wanted);
     }
+    scenario.seed += 10;
+    EXPECT(run_scenario(scenario) != wanted);
+}
+
+Test(properties, every_call_and_alignment_gives_the_same_bits) {
+    expect_the_same_bits_from(DENSE, (struct scenario){.seed = 1, .values = ORDINARY});
+    expect_the_same_bits_from(DENSE, (struct scenario){.seed = 2, .values = EXTREME});
 }
 
 Test(properties, every_fused_call_and_alignment_gives_the_same_bits_and_norm) {
-    struct scenario scenario = {
-        .seed = 7, .route = FUSED, .fused = true, .options = device_options()};
-    const uint64_t wanted = run_scenario(scenario);
-    EACH_ROUTE_FROM (FUSED) {
-        scenario.route = route;
-        scenario.alignment_seed = 200 + route;
-        EXPECT(run_scenario(scenario) == wanted);
-    }
+    expect_the_same_bits_from(FUSED, (struct scenario){.seed = 7, .fused = true});
 }

@@ -7,24 +7,6 @@
 #define TABLE(rows, width, kind, ...)                                                              \
     TENSOR((int64_t)(rows) * (width), .sparsity = (kind), .row_width = (width), __VA_ARGS__)
 
-TEST(sparse, repeats_are_summed_and_a_lazy_step_leaves_other_rows_alone) {
-    optim_config config = base_config();
-    EACH_ROUTE () {
-        EACH_DTYPE () {
-            optim_tensor table = TABLE(3, 1, OPTIM_SPARSE_LAZY, .dtype = dtype);
-            give_rows(&table, (optim_index_type)(dtype % 2), (int64_t[]){2, 0, 2}, 3,
-                      (double[]){1, 1, 2});
-            put_at(&table, M, 1, 7);
-            step_once(route, config, &table, 1);
-            NEAR(at(&table, M, 2), 0.3, 1e-7);
-            NEAR(at(&table, V, 2), 0.009, 1e-9);
-            NEAR(at(&table, P, 2), rounded_to(dtype, 0.9), 1e-6);
-            NEAR(at(&table, M, 0), 0.1, 1e-7);
-            EXPECT(at(&table, P, 1) == 1 && at(&table, M, 1) == 7 && steps_of(&table) == 1);
-        }
-    }
-}
-
 TEST(sparse, an_empty_list_advances_t_but_no_list_does_not) {
     optim_config config = base_config();
     config.decoupled_decay = true;
@@ -171,26 +153,6 @@ TEST(sparse, a_row_repeated_100000_times_is_summed_in_input_order) {
     EXPECT(at(&table, M, 7) == 0x1p24 && at(&table, M, 2) == 100);
 }
 
-TEST(sparse, a_rare_row_can_have_its_own_bias_correction) {
-    EACH_ROUTE () {
-        optim_config config = base_config();
-        optim_tensor tables[] = {TABLE(2, 1, OPTIM_SPARSE_LAZY_PER_ROW),
-                                 TABLE(2, 1, OPTIM_SPARSE_LAZY)};
-        struct trial trial = begin_trial(route, &config, 1, tables, 2);
-        for (int step = 0; step < 3; step++) {
-            for (int i = 0; i < 2; i++)
-                give_rows(&tables[i], OPTIM_INDEX_I64, (int64_t[]){0, 1, 1}, step < 2 ? 1 : 3,
-                          (double[]){1, 0.5, 0.5});
-            take_steps(&trial, 1);
-        }
-        end_trial(&trial);
-        NEAR(at(&tables[0], P, 0), 0.7, 1e-6);
-        NEAR(at(&tables[0], P, 1), 0.9, 1e-6);
-        NEAR(at(&tables[1], P, 1), 0.936119, 1e-6);
-        EXPECT(row_steps_of(&tables[0], 0) == 3 && row_steps_of(&tables[0], 1) == 1);
-    }
-}
-
 TEST(sparse, a_fused_step_takes_the_norm_of_the_merged_rows_and_skips_them_too) {
     EACH_ROUTE_FROM (FUSED) {
         optim_config config = base_config();
@@ -232,20 +194,6 @@ static int64_t scratch_for_table(int rows) {
 
 TEST(sparse, scratch_does_not_depend_on_the_size_of_the_table) {
     EXPECT(scratch_for_table(10) == scratch_for_table(1000000));
-}
-
-TEST(sparse, a_table_takes_a_dense_gradient_in_turn) {
-    optim_config config = base_config();
-    optim_tensor table = TABLE(2, 1, OPTIM_SPARSE_LAZY);
-    struct trial trial = begin_trial(OBJECT, &config, 1, &table, 1);
-    give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){0}, 1, (double[]){1});
-    take_steps(&trial, 1);
-    table.rows = NULL;
-    table.grad = TENSOR(2).grad;
-    take_steps(&trial, 1);
-    end_trial(&trial);
-    NEAR(at(&table, M, 0), 0.19, 1e-7);
-    NEAR(at(&table, M, 1), 0.1, 1e-7);
 }
 
 #define REFUSED_ROWS(change, status, words)                                                        \

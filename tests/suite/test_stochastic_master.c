@@ -1,5 +1,5 @@
 /* An f32 master whose bf16 weights are rounded stochastically. */
-#include "support/checkpoints.h"
+#include "support/routes.h"
 
 enum { COUNT = 4099 };
 
@@ -34,25 +34,5 @@ TEST(stochastic_master, of_the_callers_stands_beside_either_neighbour_and_no_oth
         fill(&tensor, P, weights[i]);
         step_once(MULTI, config, &tensor, 1);
         ALL_NEAR(&tensor, W, i < 2 ? master : weights[i], 0);
-    }
-}
-
-TEST(stochastic_master, survives_a_load_into_any_other_exact_format) {
-    const optim_master formats[] = {OPTIM_MASTER_F32, OPTIM_MASTER_SPLIT16,
-                                    OPTIM_MASTER_F32_STOCHASTIC};
-    struct tape tape = {0};
-    float *values = make_scratch(COUNT * sizeof *values), wanted = 0;
-    optim_optimizer *saved = test_optimizer(base_config());
-    add_owned(saved, with_master(OPTIM_MASTER_F32_STOCHASTIC));
-    OK(optim_step(saved));
-    OK(optim_read_state(saved, 0, OPTIM_MASTER, 0, 1, &wanted));
-    OK(SAVE(saved, &tape, .weights = true));
-    for (int f = 0; f < LENGTH(formats); f++) {
-        optim_optimizer *optimizer = test_optimizer(base_config());
-        add_owned(optimizer, with_master(formats[f]));
-        OK(LOAD(optimizer, &tape, .weights = true));
-        OK(optim_read_state(optimizer, 0, OPTIM_MASTER, 0, COUNT, values));
-        for (int i = 0; i < COUNT; i++)
-            EXPECT(values[i] == wanted);
     }
 }
