@@ -29,14 +29,13 @@ static struct run enter_folder(void) {
 }
 
 /* Returns how many files were left. */
-static int leave_folder(struct run *run) {
+static int leave_folder(void) {
     int files = 0;
     DIR *listing = opendir(".");
     EXPECT(listing);
     for (const struct dirent *file; (file = readdir(listing));)
         files += file->d_name[0] != '.' && remove(file->d_name) == 0;
     EXPECT(closedir(listing) == 0 && chdir("/") == 0 && rmdir(folder) == 0);
-    OK(optim_destroy(run->optimizer));
     release_buffers();
     return files;
 }
@@ -86,7 +85,7 @@ Test(checkpoint_file, a_run_resumes_in_another_process) {
     advance(&run, 6, 7);
     OK(load_run(&run, "state"));
     EXPECT(fingerprint(run.optimizer) == whole);
-    EXPECT(leave_folder(&run) == 1);
+    EXPECT(leave_folder() == 1);
 }
 
 static void fill_the_disk(struct run *run) {
@@ -118,7 +117,7 @@ static void break_a_save(void (*mishap)(struct run *), int wait_status, int file
     EXPECT(in_child(mishap, &run) == wait_status);
     OK(load_run(&run, "state"));
     EXPECT(fingerprint(run.optimizer) == saved);
-    EXPECT(leave_folder(&run) == files_left);
+    EXPECT(leave_folder() == files_left);
 }
 
 Test(checkpoint_file, a_full_disk_leaves_the_old_file_and_no_other) {
@@ -173,7 +172,7 @@ Test(checkpoint_file, a_buffer_that_changes_during_a_save_gives_a_file_that_load
     const float last = *changing_weights;
     OK(load_run(&run, "state"));
     EXPECT(*changing_weights > 1 && *changing_weights < last);
-    EXPECT(leave_folder(&run) == 1);
+    EXPECT(leave_folder() == 1);
 }
 
 Test(checkpoint_file, an_open_file_without_a_name_is_written_if_it_is_empty) {
@@ -193,7 +192,7 @@ Test(checkpoint_file, an_open_file_without_a_name_is_written_if_it_is_empty) {
     REFUSED(save_run(&run, path), OPTIM_ERROR_IO, "empty it first");
     OK(load_run(&run, path));
     EXPECT(fingerprint(run.optimizer) == saved);
-    EXPECT(close(file) == 0 && leave_folder(&run) == 0);
+    EXPECT(close(file) == 0 && leave_folder() == 0);
 }
 
 Test(checkpoint_file, all_of_it_is_synced_before_the_rename_and_its_folder_after) {
@@ -209,7 +208,7 @@ Test(checkpoint_file, all_of_it_is_synced_before_the_rename_and_its_folder_after
     EXPECT(S_ISDIR(syncs.synced[1].st_mode) && syncs.in_place[1].st_ino == now.st_ino);
     syncs.failing_call = syncs.calls + 2;
     REFUSED(save_run(&run, "state"), OPTIM_ERROR_IO, "though the new file is in place");
-    EXPECT(leave_folder(&run) == 1);
+    EXPECT(leave_folder() == 1);
 }
 
 static void fail_to_sync(struct run *run) {
@@ -234,7 +233,7 @@ Test(checkpoint_file, links_and_modes_stay_as_they_were) {
     EXPECT(stat("target", &facts) == 0 && (facts.st_mode & 0777) == 0604);
     EXPECT(lstat("latest", &facts) == 0 && S_ISLNK(facts.st_mode));
     OK(load_run(&run, "latest"));
-    EXPECT(unlink("sub/link") == 0 && leave_folder(&run) == 3);
+    EXPECT(unlink("sub/link") == 0 && leave_folder() == 3);
 }
 
 /* The kernel's form of: user::rw- user:1234:rw- group::--- mask::rw- other::--- */
@@ -267,7 +266,7 @@ Test(checkpoint_file, acls_and_attributes_stay_as_they_were) {
         OK(save_run(&run, "state"));
         EXPECT(has_attribute(ACCESS_ACL, &acl, sizeof acl) && has_attribute("user.run", "7", 1));
     }
-    EXPECT(leave_folder(&run) == 1);
+    EXPECT(leave_folder() == 1);
     if (!has_acls)
         cr_skip_test("/tmp has no ACLs or no user attributes");
 }
@@ -287,7 +286,7 @@ Test(checkpoint_file, a_group_that_cannot_be_kept_gets_no_more_than_others_had) 
         EXPECT(in_child(save_as_another_user, &run) == 0 && stat("state", &facts) == 0);
         EXPECT(facts.st_gid == 1234 && (facts.st_mode & 0777) == 0644);
     }
-    EXPECT(leave_folder(&run) == 1);
+    EXPECT(leave_folder() == 1);
     if (!is_root)
         cr_skip_test("only root can make a file of another user's");
 }
@@ -301,7 +300,7 @@ Test(checkpoint_file, a_path_that_cannot_be_one_is_refused) {
     REFUSED(save_run(&run, "./"), OPTIM_ERROR_IO, "a file's name");
     REFUSED(save_run(&run, "none/state"), OPTIM_ERROR_IO, "cannot open its folder");
     REFUSED(load_run(&run, "none"), OPTIM_ERROR_IO, "\"none\": cannot open the file");
-    EXPECT(leave_folder(&run) == 2);
+    EXPECT(leave_folder() == 2);
 }
 
 Test(checkpoint_file, a_header_beyond_the_formats_limit_is_not_written) {
@@ -311,5 +310,5 @@ Test(checkpoint_file, a_header_beyond_the_formats_limit_is_not_written) {
     REFUSED(optim_save(run.optimizer, &SAVING(.path = "state", .metadata_keys = &key,
                                               .metadata_values = &value, .metadata_count = 1)),
             OPTIM_ERROR_INVALID, "limit of 100000000");
-    EXPECT(leave_folder(&run) == 0);
+    EXPECT(leave_folder() == 0);
 }

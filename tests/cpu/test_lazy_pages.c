@@ -73,6 +73,4 @@ TEST(lazy_pages, rows_never_listed_stay_untouched_by_save_and_load) {
     EXPECT(resident_bytes() - before < 2L * COUNT);
     OK(optim_read_state(loaded.optimizer, 0, OPTIM_MOMENT2_MAX, 7, 1, &maximum));
     NEAR(maximum, 0.001, 1e-9);
-    OK(optim_destroy(saved.optimizer));
-    OK(optim_destroy(loaded.optimizer));
 }

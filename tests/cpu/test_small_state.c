@@ -18,18 +18,12 @@ static int64_t add(optim_optimizer *optimizer, int index, int64_t count) {
 }
 
 static optim_optimizer *make_filled(optim_config config) {
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     for (int i = 0; i < WIDTH; i++)
         grad[i] = 1;
     for (int index = 0; index < TENSORS; index++)
         add(optimizer, index, WIDTH);
     return optimizer;
-}
-
-static int64_t total_bytes(const optim_optimizer *optimizer) {
-    optim_memory memory = {OPTIM_MEMORY_INIT};
-    OK(optim_get_memory(optimizer, &memory));
-    return memory.total;
 }
 
 enum page { UNMAPPED, UNTOUCHED, RESIDENT };
@@ -56,7 +50,6 @@ TEST(small_state, lies_end_to_end_and_is_first_touched_by_the_step) {
     EXPECT(adjacent > TENSORS * 9 / 10 && resident == TENSORS);
     /* A slab's header touches one page, which is much of the slab where pages are large. */
     EXPECT(untouched > TENSORS * 9 / 10 || sysconf(_SC_PAGESIZE) > 4096);
-    OK(optim_destroy(optimizer));
 }
 
 TEST(small_state, turning_amsgrad_off_gives_the_pages_back) {
@@ -67,14 +60,13 @@ TEST(small_state, turning_amsgrad_off_gives_the_pages_back) {
         config.amsgrad = true;
         OK(optim_set_config(optimizer, 0, &config));
         const float *maximum = described(optimizer, TENSORS / 2).moment2_max;
-        const int64_t with_maximum = total_bytes(optimizer);
+        const int64_t with_maximum = memory_of(optimizer).total;
         NEAR(maximum[WIDTH - 1], 0.001, 1e-9);
         config.amsgrad = false;
         OK(optim_set_config(optimizer, 0, &config));
         EXPECT(page_at(maximum) == UNMAPPED);
-        NEAR(with_maximum - total_bytes(optimizer), TENSORS * BYTES, 0.03 * TENSORS * BYTES);
+        NEAR(with_maximum - memory_of(optimizer).total, TENSORS * BYTES, 0.03 * TENSORS * BYTES);
     }
-    OK(optim_destroy(optimizer));
 }
 
 TEST(small_state, removed_tensors_do_not_pile_up_between_those_that_stay) {
@@ -86,7 +78,7 @@ TEST(small_state, removed_tensors_do_not_pile_up_between_those_that_stay) {
         add(without_state, index, 1);
         OK(optim_remove(without_state, add(without_state, TENSORS, 0)));
     }
-    EXPECT(total_bytes(optimizer) - total_bytes(without_state) < TENSORS * BYTES / 4);
+    EXPECT(memory_of(optimizer).total - memory_of(without_state).total < TENSORS * BYTES / 4);
 }
 
 TEST(small_state, a_removal_leaves_its_neighbours_whole_and_the_last_frees_all) {
@@ -106,5 +98,4 @@ TEST(small_state, a_removal_leaves_its_neighbours_whole_and_the_last_frees_all) 
         OK(optim_remove(optimizer, id));
     }
     EXPECT(page_at(moment) == UNMAPPED);
-    OK(optim_destroy(optimizer));
 }

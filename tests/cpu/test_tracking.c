@@ -6,7 +6,7 @@
 #include "cpu/tracking.h"
 
 #define COURSE(...) ((struct course){.beta1 = 0.9, .updates = 12000, .window = 500, __VA_ARGS__})
-#define MOMENTS(format) .moment1 = (format), .moment2 = (format)
+#define BOTH(format) .moment1 = (format), .moment2 = (format)
 
 static const double MOST_8BIT = 0.10, MOST_BF16 = 0.04;
 
@@ -49,7 +49,7 @@ Test(tracking, an_8_bit_v_follows_gradients_that_fall) {
  * not average out. That error is the one that AMSGrad shows, with its finer v. */
 Test(tracking, so_do_two_8_bit_moments) {
     for (int fall = 1; fall <= 1000; fall *= 10) {
-        struct course course = COURSE(.beta2 = 0.999, MOMENTS(OPTIM_FORMAT_8BIT), .fall = fall);
+        struct course course = COURSE(.beta2 = 0.999, BOTH(OPTIM_FORMAT_8BIT), .fall = fall);
         const struct errors errors = shown(course);
         NEAR(errors.worst, 0, MOST_8BIT);
         NEAR(errors.after_disturbance, 0, fall <= 10 ? MOST_8BIT : 0.115);
@@ -62,20 +62,20 @@ Test(tracking, when_half_of_each_block_falls) {
     for (int choice = 0; choice < 8; choice++) {
         const optim_format format = choice % 2 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_BF16;
         struct course course = COURSE(.beta2 = choice / 2 % 2 ? 0.95 : 0.999, .amsgrad = choice / 4,
-                                      MOMENTS(format), .fall = 10, .only_half_fall = true);
+                                      BOTH(format), .fall = 10, .only_half_fall = true);
         course.updates = 4000;
         expect_every_window(course, choice % 2 ? MOST_8BIT : MOST_BF16);
     }
     expect_every_window(
-        COURSE(.beta2 = 0.999, MOMENTS(OPTIM_FORMAT_8BIT), .fall = 1000, .only_half_fall = true),
+        COURSE(.beta2 = 0.999, BOTH(OPTIM_FORMAT_8BIT), .fall = 1000, .only_half_fall = true),
         MOST_8BIT);
 }
 
 Test(tracking, beta2_may_change_during_a_run) {
     expect_every_window(
-        COURSE(.beta2 = 0.95, .later_beta2 = 0.999, MOMENTS(OPTIM_FORMAT_8BIT), .fall = 10),
+        COURSE(.beta2 = 0.95, .later_beta2 = 0.999, BOTH(OPTIM_FORMAT_8BIT), .fall = 10),
         MOST_8BIT);
-    expect_every_window(COURSE(.beta2 = 0.9999, .later_beta2 = 0.99, MOMENTS(OPTIM_FORMAT_8BIT)),
+    expect_every_window(COURSE(.beta2 = 0.9999, .later_beta2 = 0.99, BOTH(OPTIM_FORMAT_8BIT)),
                         MOST_8BIT);
 }
 
@@ -83,7 +83,7 @@ Test(tracking, a_finite_outlier_stalls_its_block_only_until_it_has_decayed) {
     for (int choice = 0; choice < 4; choice++) {
         const optim_format format = choice % 2 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_BF16;
         struct course course =
-            COURSE(.beta2 = 0.95, .amsgrad = choice / 2, MOMENTS(format), .outlier = 1e6);
+            COURSE(.beta2 = 0.95, .amsgrad = choice / 2, BOTH(format), .outlier = 1e6);
         course.updates = 2500;
         NEAR(shown(course).last, 0, choice % 2 ? MOST_8BIT : MOST_BF16);
     }
@@ -94,7 +94,7 @@ Test(tracking, a_bad_gradient_does_not_disturb_its_block) {
     const double bad[] = {(double)NAN, (double)INFINITY, -(double)INFINITY, 1e30};
     for (int choice = 0; choice < 2 * LENGTH(bad); choice++) {
         struct course course = COURSE(.beta2 = 0.999, .amsgrad = choice % 2,
-                                      MOMENTS(OPTIM_FORMAT_8BIT), .outlier = bad[choice / 2]);
+                                      BOTH(OPTIM_FORMAT_8BIT), .outlier = bad[choice / 2]);
         course.updates = 2000;
         expect_every_window(course, MOST_8BIT);
     }
@@ -105,8 +105,8 @@ Test(tracking, lazy_rows_are_followed_whatever_the_period_of_their_visits) {
     const int periods[] = {1, 13, 89, 151, 233, 265, 351, 987, 1024};
     for (int choice = 0; choice < 2 * LENGTH(periods); choice++) {
         const optim_format format = choice % 2 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_BF16;
-        struct course course = COURSE(.beta2 = 0.999, MOMENTS(format),
-                                      .sparsity = OPTIM_SPARSE_LAZY, .period = periods[choice / 2]);
+        struct course course = COURSE(.beta2 = 0.999, BOTH(format), .sparsity = OPTIM_SPARSE_LAZY,
+                                      .period = periods[choice / 2]);
         course.updates = 300;
         course.window = 100;
         NEAR(shown(course).worst, 0, choice % 2 ? 0.11 : 0.012);
@@ -121,7 +121,7 @@ Test(tracking, with_slower_moments) {
     for (int i = 0; i < LENGTH(betas); i++) {
         for (int fall = shows() ? 1 : 1000; fall <= 1000; fall *= 10) {
             struct course course =
-                COURSE(.beta2 = betas[i].beta2, MOMENTS(OPTIM_FORMAT_8BIT), .fall = fall);
+                COURSE(.beta2 = betas[i].beta2, BOTH(OPTIM_FORMAT_8BIT), .fall = fall);
             course.beta1 = betas[i].beta1;
             NEAR(shown(course).worst, 0, betas[i].most);
             course.moment1 = OPTIM_FORMAT_BF16;
@@ -135,7 +135,7 @@ Test(tracking, with_slower_moments) {
 Test(tracking, lazy_rows_have_no_factors_and_drift_as_documented) {
     static const double most[] = {MOST_8BIT, 0.15, 0.34, 0.6};
     for (int i = 0; i < LENGTH(most); i++)
-        expect_every_window(COURSE(.beta2 = 0.999, MOMENTS(OPTIM_FORMAT_8BIT), .fall = pow(10, i),
+        expect_every_window(COURSE(.beta2 = 0.999, BOTH(OPTIM_FORMAT_8BIT), .fall = pow(10, i),
                                    .sparsity = OPTIM_SPARSE_LAZY, .period = 1),
                             most[i]);
 }

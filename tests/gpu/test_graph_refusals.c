@@ -96,13 +96,13 @@ Test(graph_refusals, nothing_that_a_graph_uses_moves_until_it_is_released) {
     release_buffers();
 }
 
-Test(graph_refusals, more_rows_than_before_wait_for_the_release) {
+TEST(graph_refusals, more_rows_than_before_wait_for_the_release) {
     enum { MANY = 1000 };
     static const int64_t indices[MANY];
     static const double values[MANY] = {1};
     optim_tensor table = TENSOR(10, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 1);
     give_rows(&table, OPTIM_INDEX_I64, indices, 1, values);
-    optim_optimizer *plan = make_plan(&table, 1);
+    optim_optimizer *plan = test_plan(&table, 1);
     cudaGraphExec_t graph = capture_step(plan);
     give_rows(&table, OPTIM_INDEX_I64, indices, MANY, values);
     OK(optim_set_rows(plan, 0, table.rows));
@@ -112,7 +112,6 @@ Test(graph_refusals, more_rows_than_before_wait_for_the_release) {
     release_graph(graph, plan);
     OK(optim_step(plan));
     NEAR(at(&table, P, 0), 0.8, 1e-6);
-    finish(plan);
 }
 
 Test(graph_refusals, a_context_with_scratch_is_not_destroyed_during_capture) {
@@ -144,20 +143,19 @@ static void end_other_capture(cudaStream_t other) {
     CUDA_OK(cudaStreamDestroy(other));
 }
 
-Test(graph_refusals, adding_a_tensor_leaves_a_capture_on_another_stream_valid) {
+TEST(graph_refusals, adding_a_tensor_leaves_a_capture_on_another_stream_valid) {
     const optim_tensor tensor = without_state(TENSOR(10));
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     cudaStream_t other = begin_other_capture(cudaStreamNonBlocking);
     OK(optim_add(optimizer, &tensor, NULL));
     OK(optim_step(optimizer));
     end_other_capture(other);
     ALL_NEAR(&tensor, P, 0.9, 1e-6);
-    finish(optimizer);
 }
 
-Test(graph_refusals, the_default_stream_is_not_used_while_a_blocking_stream_captures) {
+TEST(graph_refusals, the_default_stream_is_not_used_while_a_blocking_stream_captures) {
     const optim_tensor tensor = TENSOR(10);
-    optim_optimizer *plan = make_plan(&tensor, 1);
+    optim_optimizer *plan = test_plan(&tensor, 1);
     CUDA_OK(cudaStreamSynchronize(test_stream()));
     OK(optim_context_set_stream(optim_get_context(plan), NULL));
     cudaStream_t other = begin_other_capture(cudaStreamDefault);
@@ -168,14 +166,13 @@ Test(graph_refusals, the_default_stream_is_not_used_while_a_blocking_stream_capt
     OK(optim_step(plan));
     CUDA_OK(cudaStreamSynchronize(NULL));
     ALL_NEAR(&tensor, P, 0.9, 1e-6);
-    finish(plan);
 }
 
-Test(graph_refusals, a_tensors_limit_may_change_but_not_come_or_go) {
+TEST(graph_refusals, a_tensors_limit_may_change_but_not_come_or_go) {
     optim_config config = base_config();
     config.beta1 = 0;
     config.max_tensor_norm = 1;
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     const optim_tensor tensor = described(optimizer, add_owned(optimizer, TENSOR(100)));
     OK(optim_prepare(optimizer));
     cudaGraphExec_t graph = capture_step(optimizer);
@@ -187,5 +184,4 @@ Test(graph_refusals, a_tensors_limit_may_change_but_not_come_or_go) {
     replay(graph, 1);
     ALL_NEAR(&tensor, M, 0.5, 0);
     release_graph(graph, optimizer);
-    finish(optimizer);
 }

@@ -210,15 +210,12 @@ static uint64_t run_fused(struct spec spec, bool in_graph) {
 }
 
 TEST(graphs, fused_replays_with_new_rows_and_overflows_give_the_bits_of_eager_steps) {
-    const struct spec specs[] = {{.dtype = OPTIM_F32},
-                                 {.dtype = OPTIM_BF16,
-                                  .master_format = OPTIM_MASTER_SPLIT8,
-                                  .moment1_format = OPTIM_FORMAT_BF16,
-                                  .moment2_format = OPTIM_FORMAT_BF16},
-                                 {.dtype = OPTIM_BF16,
-                                  .master_format = OPTIM_MASTER_STOCHASTIC,
-                                  .moment1_format = OPTIM_FORMAT_8BIT,
-                                  .moment2_format = OPTIM_FORMAT_8BIT}};
+    const struct spec specs[] = {
+        {.dtype = OPTIM_F32},
+        {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8, MOMENTS(OPTIM_FORMAT_BF16)},
+        {.dtype = OPTIM_BF16,
+         .master_format = OPTIM_MASTER_STOCHASTIC,
+         MOMENTS(OPTIM_FORMAT_8BIT)}};
     for (int i = 0; i < LENGTH(specs); i++) {
         set_scene("spec %d", i);
         EXPECT(run_fused(specs[i], true) == run_fused(specs[i], false));

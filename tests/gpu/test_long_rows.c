@@ -50,7 +50,6 @@ static void expect_sums_in_order(struct spec spec, uint64_t seed) {
     }
     NEAR(trial.report.grad_norm / sqrt(squares), 1, 1e-14);
     ALL_NEAR(&table, G, 0, 0);
-    end_trial(&trial);
     release_buffers();
 }
 

@@ -48,14 +48,13 @@ Test(pointers, a_cpu_context_refuses_device_memory) {
                         make_host_tensor(), TENSOR(4), "GPU", false);
 }
 
-Test(pointers, a_gpu_context_refuses_a_gradient_in_pinned_host_memory) {
+TEST(pointers, a_gpu_context_refuses_a_gradient_in_pinned_host_memory) {
     const optim_tensor tensor = TENSOR(4);
-    optim_optimizer *plan = make_plan(&tensor, 1);
+    optim_optimizer *plan = test_plan(&tensor, 1);
     void *pinned = NULL;
     CUDA_OK(cudaMallocHost(&pinned, 4 * sizeof(float)));
     REFUSED(optim_set_grad(plan, 0, pinned), OPTIM_ERROR_INVALID, "host memory");
     CUDA_OK(cudaFreeHost(pinned));
-    finish(plan);
 }
 
 Test(pointers, both_backends_accept_managed_memory) {

@@ -3,8 +3,6 @@
 #include "support/checkpoints.h"
 #include "support/random.h"
 
-#define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
-
 struct twins {
     optim_optimizer *of[2]; /* resident, and offloaded */
 };
@@ -14,7 +12,7 @@ static struct twins make_twins(optim_config config, const struct spec *specs, in
     for (int offloads = 0; offloads < 2; offloads++) {
         uint64_t seed = 3;
         config.offload = offloads;
-        twins.of[offloads] = make_optimizer(config);
+        twins.of[offloads] = test_optimizer(config);
         for (int id = 0; id < count; id++) {
             optim_tensor tensor = make_tensor(specs[id]);
             double *values = make_scratch((size_t)tensor.count * sizeof *values);
@@ -30,14 +28,12 @@ static struct twins make_twins(optim_config config, const struct spec *specs, in
 }
 
 static void end_as_equals(struct twins twins, int64_t steps) {
-    optim_memory memory = {OPTIM_MEMORY_INIT};
     const optim_tensor first = described(twins.of[1], 0);
-    OK(optim_get_memory(twins.of[1], &memory));
+    const optim_memory memory = memory_of(twins.of[1]);
     EXPECT(memory.staging > 0 && memory.staging < (65 << 20));
     EXPECT(memory.on_gpu - memory.staging < (1 << 17));
     EXPECT(steps_of(&first) == steps && fingerprint(twins.of[0]) == fingerprint(twins.of[1]));
-    OK(optim_destroy(twins.of[0]));
-    finish(twins.of[1]);
+    release_buffers();
 }
 
 /* Their pieces go round the four areas twice, through every kind of kernel. Two take no area. */

@@ -220,9 +220,8 @@ Test(growth, with_checkpoints) {
 enum { CHANGES = 1000 };
 
 static void apply_one(optim_optimizer *optimizer, int64_t id) {
-    optim_memory memory = {OPTIM_MEMORY_INIT};
     OK(optim_apply(optimizer, &id, 1, NULL));
-    OK(optim_get_memory(optimizer, &memory));
+    (void)memory_of(optimizer);
 }
 
 static void switch_amsgrad(optim_optimizer *optimizer, int32_t group) {

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "support/counting_allocator.h"
 #include "support/numbers.h"
 #include "support/random.h"
 #include "support/reference.h"
@@ -21,8 +20,7 @@ Test(large, the_last_of_two_billion_compact_elements_moves) {
                                  .count = count,
                                  .dtype = OPTIM_BF16,
                                  .master_format = OPTIM_MASTER_STOCHASTIC,
-                                 .moment1_format = OPTIM_FORMAT_8BIT,
-                                 .moment2_format = OPTIM_FORMAT_8BIT};
+                                 MOMENTS(OPTIM_FORMAT_8BIT)};
     EXPECT(tensor.data && tensor.grad);
     for (int i = 0; i < LENGTH(probes); i++)
         encode(OPTIM_BF16, tensor.grad, probes[i], 1);

@@ -73,21 +73,16 @@ static struct model *trained(struct recipe recipe, int ranks, struct file *file)
 }
 
 Test(checkpoints, are_byte_for_byte_those_of_one_process) {
-    const int ranks = size_of(world());
+    const struct twins twins = make_twins(mixed_recipe());
     struct file wanted = {0}, file = {0};
-    struct model *plain = trained(mixed_recipe(), ranks, &wanted);
-    struct model *sharded = make_model(world(), mixed_recipe());
-    for (int step = 0; step < 3; step++) {
-        set_gradients(sharded, step, ranks);
-        OK(optim_step(sharded->optimizer));
-    }
-    OK(save(sharded, &file));
-    EXPECT(file.length == (sharded->rank == 0 ? wanted.length : 0));
+    run_steps(twins, 0, 3, 0);
+    OK(save(twins.plain, &wanted));
+    OK(save(twins.sharded, &file));
+    EXPECT(file.length == (twins.sharded->rank == 0 ? wanted.length : 0));
     EXPECT(file.length == 0 || memcmp(file.bytes, wanted.bytes, wanted.length) == 0);
     free(file.bytes);
     free(wanted.bytes);
-    free_model(sharded);
-    free_model(plain);
+    free_twins(twins);
 }
 
 /* From a run on `before` ranks to one on `after`; 0 ranks is a plain optimizer. */
@@ -144,15 +139,12 @@ Test(checkpoints, load_into_other_formats_as_in_one_process) {
     free_model(trained(saved, 2, &file));
     for (int weights = 0; weights < 2; weights++) {
         tensors[9].dtype = weights ? OPTIM_F32 : OPTIM_BF16;
-        struct model *sharded = make_model(world(), recipe_of(tensors, saved.count));
-        struct model *plain = make_model(MPI_COMM_NULL, recipe_of(tensors, saved.count));
-        OK(load(sharded, &file, weights));
-        OK(load(plain, &file, weights));
-        expect_same(sharded, plain, 0);
-        step_both(sharded, plain, 3, size_of(world()));
-        expect_same(sharded, plain, 0);
-        free_model(sharded);
-        free_model(plain);
+        const struct twins twins = make_twins(recipe_of(tensors, saved.count));
+        OK(load(twins.sharded, &file, weights));
+        OK(load(twins.plain, &file, weights));
+        expect_same(twins.sharded, twins.plain, 0);
+        run_steps(twins, 3, 4, 0);
+        free_twins(twins);
     }
     free(file.bytes);
 }

@@ -7,12 +7,10 @@ static optim_tensor good[2], tensors[2];
 static optim_config config;
 
 static void reset(void) {
-    if (!good[0].size) {
-        good[0] = TENSOR(COUNT);
-        good[1] = TENSOR(COUNT);
-        good[0].name = "first";
-        good[1].name = "second";
-    }
+    good[0] = TENSOR(COUNT);
+    good[1] = TENSOR(COUNT);
+    good[0].name = "first";
+    good[1].name = "second";
     memcpy(tensors, good, sizeof good);
     config = base_config();
     config.amsgrad = true;
@@ -26,9 +24,9 @@ static void expect_refusal(int line, enum route last_route, optim_status status,
         set_scene("%s", route_name(route));
         struct trial trial = begin_trial(route, &config, 1, tensors, 2);
         expect_status_at(__FILE__, line, try_step(&trial), status, words);
-        end_trial(&trial);
         EXPECT(digest(good, 2) == before);
     }
+    release_buffers();
 }
 
 #define BREAK(change, status, words)                                                               \
@@ -120,11 +118,11 @@ Test(bad_input, a_long_name_is_cut_between_characters) {
     INVALID((tensors[1].name = name, tensors[1].data = NULL), "é...\": data is NULL");
 }
 
-Test(bad_input, null_handles_and_outputs) {
+TEST(bad_input, null_handles_and_outputs) {
     optim_optimizer *optimizer = NULL;
     optim_report report = {0};
     reset();
-    optim_context *context = make_context(device_options());
+    optim_context *context = test_context();
     REFUSED(optim_adam_dense(NULL, &config, tensors), OPTIM_ERROR_INVALID, "context is NULL");
     REFUSED(optim_adam_dense(context, NULL, tensors), OPTIM_ERROR_INVALID, "config is NULL");
     REFUSED(optim_adam_dense(context, &config, NULL), OPTIM_ERROR_INVALID, "tensor is NULL");
@@ -143,6 +141,5 @@ Test(bad_input, null_handles_and_outputs) {
     REFUSED(optim_set_lr(NULL, 0, 1), OPTIM_ERROR_INVALID, "optimizer is NULL");
     OK(optim_destroy(NULL));
     optim_context_destroy(NULL);
-    optim_context_destroy(context);
     EXPECT(!optimizer && steps_of(&good[0]) == 0);
 }

@@ -1,6 +1,5 @@
 /* Damaged checkpoints, and reads, writes and allocations that fail. */
 #include "support/checkpoints.h"
-#include "support/counting_allocator.h"
 
 /* A tape of one run, and another run that could load it. */
 struct fixture {
@@ -11,24 +10,19 @@ struct fixture {
 };
 
 static void set_up(struct fixture *fixture, int from, int to, int64_t count) {
-    optim_context *context = NULL;
     struct run saved = begin_run(NULL, &storages[from], count);
     *fixture = (struct fixture){0};
     advance(&saved, 0, 2);
     OK(SAVE(saved.optimizer, &fixture->tape, .weights = true));
     fixture->saved = fingerprint(saved.optimizer);
-    OK(optim_destroy(saved.optimizer));
-    OK(create_counting_context(&fixture->allocations, &context));
-    fixture->run = begin_run(context, &storages[to], count);
-    OK(optim_context_destroy(context));
+    fixture->run = begin_run(counting_context(&fixture->allocations), &storages[to], count);
     advance(&fixture->run, 4, 5);
     fixture->before = fingerprint(fixture->run.optimizer);
 }
 
 static void tear_down(struct fixture *fixture) {
-    OK(optim_destroy(fixture->run.optimizer));
-    EXPECT(fixture->allocations.bytes == 0);
     release_buffers();
+    EXPECT(fixture->allocations.bytes == 0);
 }
 
 static optim_status load(struct fixture *fixture) {
@@ -79,7 +73,7 @@ TEST(checkpoint, every_truncation_and_every_flipped_byte_is_refused) {
 #define ENTRY(name, dtype, shape, begin, end)                                                      \
     "\"" name "\":{\"dtype\":\"" dtype "\",\"shape\":[" shape "],\"data_offsets\":[" #begin        \
     "," #end "]}"
-#define MOMENTS ENTRY("w.exp_avg", "F16", "2", 0, 4) "," ENTRY("w.exp_avg_sq", "F16", "2", 4, 8)
+#define M_AND_V ENTRY("w.exp_avg", "F16", "2", 0, 4) "," ENTRY("w.exp_avg_sq", "F16", "2", 4, 8)
 
 TEST(checkpoint, a_bad_header_gets_a_message_with_the_cause) {
     /* The data is 12 bytes, and ends with the float 1.5. */
@@ -105,9 +99,9 @@ TEST(checkpoint, a_bad_header_gets_a_message_with_the_cause) {
         {"{" ENTRY("a", "F32", "2", 0, 8) "," ENTRY("b", "F32", "2", 4, 12) "}", "overlaps"},
         {"{" ENTRY("a", "F32", "2", 0, 8) "," ENTRY("\\u0061", "F32", "", 8, 12) "}", "twice"},
         {"{\"__metadata__\":null," ENTRY("a", "F8_E4M3", "12", 0, 12) "}", "missing"},
-        {"{" MOMENTS "," ENTRY("w.step", "F32", "", 8, 12) "}", "\"w.step\" is not a whole number"},
-        {"{" MOMENTS "," ENTRY("w.step", "U32", "", 8, 12) "}", "cannot be of dtype \"U32\""},
-        {"{" MOMENTS "," ENTRY("w.step", "F16", "2", 8, 12) "}", "has 2 elements"}};
+        {"{" M_AND_V "," ENTRY("w.step", "F32", "", 8, 12) "}", "\"w.step\" is not a whole number"},
+        {"{" M_AND_V "," ENTRY("w.step", "U32", "", 8, 12) "}", "cannot be of dtype \"U32\""},
+        {"{" M_AND_V "," ENTRY("w.step", "F16", "2", 8, 12) "}", "has 2 elements"}};
     struct fixture fixture;
     set_up(&fixture, 0, 0, 2);
     for (int i = 0; i < LENGTH(cases); i++) {
@@ -159,7 +153,6 @@ TEST(checkpoint, a_buffer_that_changes_after_its_checksum_went_to_a_callback_is_
     const optim_io io = {OPTIM_IO_INIT, .user = &run.tensor, .write = change_weights};
     REFUSED(optim_save(run.optimizer, &SAVING(.io = &io, .weights = true)), OPTIM_ERROR_INVALID,
             "\"w\": its data changed during the save");
-    OK(optim_destroy(run.optimizer));
 }
 
 TEST(checkpoint, a_failed_read_changes_nothing_or_blocks_steps_until_a_load_succeeds) {
@@ -218,9 +211,7 @@ TEST(checkpoint, a_save_survives_each_write_and_allocation_failing) {
 
 /* Tables keep any room that they have gained. A leak shows when the optimizer is destroyed. */
 static int64_t state_bytes_of(const optim_optimizer *optimizer) {
-    optim_memory memory = {OPTIM_MEMORY_INIT};
-    OK(optim_get_memory(optimizer, &memory));
-    return memory.total - memory.overhead;
+    return memory_of(optimizer).total - memory_of(optimizer).overhead;
 }
 
 TEST(checkpoint, a_load_that_must_allocate_state_survives_each_allocation_failing) {
@@ -248,7 +239,6 @@ TEST(checkpoint, a_load_that_must_allocate_state_survives_each_allocation_failin
         status = load(&fixture);
     }
     EXPECT(status == OPTIM_OK && n > 8 && fingerprint(optimizer) == fingerprint(saved.optimizer));
-    OK(optim_destroy(saved.optimizer));
     tear_down(&fixture);
 }
 
@@ -256,10 +246,9 @@ TEST(checkpoint, the_memory_that_it_takes_does_not_grow_with_the_state) {
     int64_t extra[2];
     for (int large = 0; large < 2; large++) {
         struct allocations allocations = {0};
-        optim_context *context = NULL;
         struct tape tape = {0};
-        OK(create_counting_context(&allocations, &context));
-        struct run run = begin_run(context, &storages[0], large ? 200002 : 2);
+        struct run run =
+            begin_run(counting_context(&allocations), &storages[0], large ? 200002 : 2);
         OK(optim_prepare(run.optimizer));
         const int64_t last = run.tensor.count - 1;
         put_at(&run.tensor, P, last, 7);
@@ -269,8 +258,7 @@ TEST(checkpoint, the_memory_that_it_takes_does_not_grow_with_the_state) {
         OK(LOAD(run.optimizer, &tape, .weights = true));
         EXPECT(at(&run.tensor, P, last) == 7);
         extra[large] = allocations.peak - allocations.bytes;
-        OK(optim_destroy(run.optimizer));
-        OK(optim_context_destroy(context));
+        release_buffers();
     }
     EXPECT(extra[0] > 0 && extra[1] < extra[0] + 4096);
 }

@@ -48,8 +48,6 @@ TEST(partial_loads, of_weights_alone_bring_the_master_and_leave_state_and_settin
         OK(SAVE(saved.optimizer, &tape, .weights = false));
         REFUSED(LOAD(run.optimizer, &tape, .weights_only = true), OPTIM_ERROR_MISMATCH,
                 "the file lacks its weights");
-        OK(optim_destroy(saved.optimizer));
-        OK(optim_destroy(run.optimizer));
         release_buffers();
     }
 }
@@ -135,9 +133,6 @@ static void load_grown(const struct storage *from, const struct storage *into) {
 
     OK(SAVE(run.optimizer, &tape, .weights = true));
     REFUSED(LOAD(twin.optimizer, &tape, .allow_growth = true), OPTIM_ERROR_MISMATCH, "its count");
-    OK(optim_destroy(saved.optimizer));
-    OK(optim_destroy(twin.optimizer));
-    OK(optim_destroy(run.optimizer));
     release_buffers();
 }
 
@@ -189,7 +184,7 @@ TEST(partial_loads, that_break_off_are_mended_by_the_same_part_and_by_no_smaller
 
 /* One tensor, with a shape if it is dense and has a width, after a step of it. */
 static optim_optimizer *with_rows(int64_t count, int64_t width, optim_sparsity sparsity) {
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     optim_tensor tensor = named(
         "w",
         (struct spec){.count = count, .sparsity = sparsity, .row_width = sparsity ? width : 0});
@@ -214,9 +209,7 @@ TEST(partial_loads, and_whole_ones_never_cut_a_files_rows_into_others) {
                 REFUSED(LOAD(optimizer, &tape, .weights = pair % 2, .allow_growth = count > 12),
                         width == 4 ? OPTIM_OK : OPTIM_ERROR_MISMATCH, pair ? "" : "another shape");
                 EXPECT(width == 4 || fingerprint(optimizer) == before);
-                OK(optim_destroy(optimizer));
             }
-        OK(optim_destroy(saved));
     }
 }
 
@@ -236,7 +229,6 @@ TEST(partial_loads, of_fewer_rows_need_the_tensors_shape_unless_the_file_has_no_
         else
             REFUSED(LOAD(flat, &tape, .allow_growth = true), OPTIM_ERROR_MISMATCH,
                     "give the tensor's shape");
-        OK(optim_destroy(flat));
     }
 }
 
@@ -248,7 +240,6 @@ static void save_finished_run(struct tape *tape, int way) {
     OK(optim_set_lr_scale(saved, 0, way == 2 ? 0 : 1));
     OK(optim_set_frozen(saved, 0, way == 3));
     OK(SAVE(saved, tape, .weights = true));
-    OK(optim_destroy(saved));
 }
 
 TEST(partial_loads, with_a_new_head_or_new_rows_train_though_the_saved_run_had_come_to_rest) {
@@ -264,7 +255,6 @@ TEST(partial_loads, with_a_new_head_or_new_rows_train_though_the_saved_run_had_c
             const optim_tensor body = described(optimizer, 0), added = described(optimizer, last);
             NEAR(at(&body, P, 0), 0.8, 1e-6);
             EXPECT(at(&added, P, added.count - 1) < (grows ? 0.85 : 0.95));
-            OK(optim_destroy(optimizer));
         }
     }
 }

@@ -3,14 +3,8 @@
 
 #include "support/checkpoints.h"
 
-static void end_test_with(optim_optimizer *first, optim_optimizer *second) {
-    OK(optim_destroy(first));
-    OK(optim_destroy(second));
-    release_buffers();
-}
-
 static optim_optimizer *with_tensors(optim_config config, const optim_tensor *tensors, int count) {
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     for (int i = 0; i < count; i++)
         OK(optim_add(optimizer, &tensors[i], NULL));
     return optimizer;
@@ -25,9 +19,8 @@ static double state_at(const struct run *run, optim_state state, int64_t i) {
 }
 
 static double weight_at(const struct run *run, int64_t i) {
-    optim_tensor tensor = {OPTIM_TENSOR_INIT};
-    OK(optim_get_tensor(run->optimizer, 0, &tensor));
-    return tensor.master ? state_at(run, OPTIM_MASTER, i) : at(&run->tensor, P, i);
+    return described(run->optimizer, 0).master ? state_at(run, OPTIM_MASTER, i)
+                                               : at(&run->tensor, P, i);
 }
 
 TEST(checkpoint, three_steps_a_load_and_three_more_give_the_bits_of_six) {
@@ -54,7 +47,6 @@ TEST(checkpoint, three_steps_a_load_and_three_more_give_the_bits_of_six) {
         advance(&whole, 3, 6);
         advance(&resumed, 3, 6);
         EXPECT(fingerprint(resumed.optimizer) == fingerprint(whole.optimizer));
-        end_test_with(whole.optimizer, resumed.optimizer);
     }
 }
 
@@ -76,7 +68,6 @@ TEST(checkpoint, a_file_loads_into_other_formats) {
             for (optim_state state = OPTIM_MOMENT1; state <= OPTIM_MOMENT2; state++)
                 NEAR(state_at(&loaded, state, i) / state_at(&saved, state, i), 1, to->moment_error);
         }
-        end_test_with(saved.optimizer, loaded.optimizer);
     }
 }
 
@@ -95,7 +86,6 @@ TEST(checkpoint, a_master_joins_weights_that_the_caller_restored) {
         OK(LOAD(loaded.optimizer, &tape, .weights = false));
         for (int i = 0; i < 20; i++)
             EXPECT(weight_at(&loaded, i) == weight_at(&saved, i));
-        end_test_with(saved.optimizer, loaded.optimizer);
     }
 }
 
@@ -131,7 +121,6 @@ TEST(checkpoint, tensors_are_matched_by_any_name_and_must_keep_their_size) {
         OK(optim_remove(loaded, id));
     }
     OK(LOAD(loaded, &tape, .weights = false));
-    end_test_with(saved, loaded);
 }
 
 TEST(checkpoint, amsgrad_starts_or_stops_at_a_load_only_on_request) {
@@ -148,7 +137,6 @@ TEST(checkpoint, amsgrad_starts_or_stops_at_a_load_only_on_request) {
     REFUSED(LOAD(plain.optimizer, &tape, .weights = false), OPTIM_ERROR_MISMATCH,
             "amsgrad only in the file");
     OK(LOAD(plain.optimizer, &tape, .keep_hyperparameters = true));
-    end_test_with(plain.optimizer, ams.optimizer);
 }
 
 TEST(checkpoint, settings_come_back_exactly_unless_they_are_kept) {
@@ -163,7 +151,6 @@ TEST(checkpoint, settings_come_back_exactly_unless_they_are_kept) {
     first[2].noise_key = UINT64_MAX;
     optim_optimizer *saved = with_tensors(base_config(), first, 3);
     optim_optimizer *loaded = with_tensors(base_config(), second, 3);
-    optim_tensor now = {OPTIM_TENSOR_INIT};
     optim_config config = base_config();
     struct tape tape = {0};
     OK(optim_step(saved));
@@ -174,9 +161,9 @@ TEST(checkpoint, settings_come_back_exactly_unless_they_are_kept) {
 
     OK(LOAD(loaded, &tape, .keep_hyperparameters = true));
     OK(optim_get_config(loaded, 0, &config));
-    OK(optim_get_tensor(loaded, 2, &now));
+    optim_tensor now = described(loaded, 2);
     EXPECT(config.lr == 0.1 && now.frozen && steps_of(&now) == 1);
-    OK(optim_get_tensor(loaded, 0, &now));
+    now = described(loaded, 0);
     EXPECT(!now.frozen && steps_of(&now) == 0 && at(&now, M, 3) == 0);
 
     OK(LOAD(loaded, &tape, .weights = true));
@@ -189,7 +176,6 @@ TEST(checkpoint, settings_come_back_exactly_unless_they_are_kept) {
 
     OK(optim_add_group(loaded, &config, NULL));
     REFUSED(LOAD(loaded, &tape, .weights = true), OPTIM_ERROR_MISMATCH, "lacks group 1");
-    end_test_with(saved, loaded);
 }
 
 static void count_note(void *user, const char *key, const char *value) {
@@ -207,7 +193,6 @@ TEST(checkpoint, the_callers_metadata_comes_back_alone) {
             .metadata_count = 3));
     OK(LOAD(run.optimizer, &tape, .on_metadata = count_note, .metadata_user = &notes));
     EXPECT(notes == 3);
-    end_test_with(run.optimizer, NULL);
 }
 
 TEST(checkpoint, saving_refuses_what_could_not_be_loaded) {
@@ -238,7 +223,6 @@ TEST(checkpoint, saving_refuses_what_could_not_be_loaded) {
     OK(optim_apply(run.optimizer, NULL, OPTIM_ALL_TENSORS, measurement));
     REFUSED(SAVE(run.optimizer, &tape, .weights = true), OPTIM_ERROR_INVALID, "optim_finish");
     EXPECT(tape.length == 0);
-    end_test_with(run.optimizer, NULL);
 }
 
 /* It is longer than the pieces in which a load converts, and no two blocks near by share a base. */
@@ -259,7 +243,6 @@ TEST(checkpoint, each_8_bit_block_is_converted_with_its_own_base) {
         for (int i = 0; i < COUNT; i++)
             NEAR(found[i], wanted[i], 0);
     }
-    end_test_with(saved.optimizer, loaded.optimizer);
 }
 
 TEST(checkpoint, a_loss_scale_resumes_under_a_shorter_interval_that_is_kept) {
@@ -275,5 +258,4 @@ TEST(checkpoint, a_loss_scale_resumes_under_a_shorter_interval_that_is_kept) {
     OK(optim_get_loss_scaling(loaded.optimizer, &scaling));
     EXPECT(scaling.scale == 8 * 3 && scaling.good_steps == 0);
     EXPECT(scaling.backoff_factor == 0.25 && scaling.growth_interval == 10);
-    end_test_with(saved.optimizer, loaded.optimizer);
 }

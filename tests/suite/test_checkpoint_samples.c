@@ -16,7 +16,6 @@ static void check_sample(int version, const struct storage *storage) {
     double weights[COUNT] = {0};
     bool has_epoch = false;
     struct run run = begin_run(NULL, storage, COUNT);
-    optim_tensor now = {OPTIM_TENSOR_INIT};
     optim_config config = base_config();
     set_scene("%s", storage->name);
     snprintf(path, sizeof path, FOLDER "v%d_%s.safetensors", version, storage->name);
@@ -24,7 +23,7 @@ static void check_sample(int version, const struct storage *storage) {
         NULL, &LOADING(.path = path, .on_metadata = take_epoch, .metadata_user = &has_epoch)));
     OK(optim_set_lr(run.optimizer, 0, 5));
     OK(optim_load(run.optimizer, &LOADING(.path = path, .weights = true)));
-    OK(optim_get_tensor(run.optimizer, 0, &now));
+    const optim_tensor now = described(run.optimizer, 0);
     OK(optim_get_config(run.optimizer, 0, &config));
     EXPECT(has_epoch && config.lr == 0.1 && steps_of(&now) == 1);
     EXPECT(!now.row_steps || row_steps_of(&now, 1) == 1);
@@ -42,7 +41,6 @@ static void check_sample(int version, const struct storage *storage) {
         if (now.moment1)
             NEAR(m[i] / (0.1 * g), 1, storage->moment_error);
     }
-    OK(optim_destroy(run.optimizer));
     release_buffers();
 }
 
@@ -73,14 +71,12 @@ TEST(checkpoint, files_of_version_3_load) {
 static void expect_averages(const char *path, struct spec spec, const double wanted[3]) {
     optim_config config = base_config();
     config.ema_decay = 0.5;
-    optim_optimizer *optimizer = make_optimizer(config);
+    optim_optimizer *optimizer = test_optimizer(config);
     add_owned(optimizer, named("w", spec));
     OK(optim_load(optimizer, &LOADING(.path = path, .weights = true)));
     const double *values = read_doubles(optimizer, 0, OPTIM_EMA);
     for (int64_t i = 0; i < spec.count; i++)
         NEAR(values[i], wanted[i * 3 / spec.count], 1e-6);
-    OK(optim_destroy(optimizer));
-    release_buffers();
 }
 
 /* Row 0 has had three steps, row 1 only the first, and row 2 none. */
@@ -109,8 +105,7 @@ TEST(checkpoint, a_file_of_pytorchs_state_loads) {
     }
     OK(optim_load(optimizer, &LOADING(.path = FOLDER "torch.safetensors", .weights = true)));
     for (int id = 0; id < LENGTH(names); id++) {
-        optim_tensor now = {OPTIM_TENSOR_INIT};
-        OK(optim_get_tensor(optimizer, id, &now));
+        const optim_tensor now = described(optimizer, id);
         EXPECT(steps_of(&now) == 2);
         ALL_NEAR(&now, P, 0.8, errors[id]);
         for (int i = 0; i < 6; i++) {

@@ -1,9 +1,6 @@
 /* Compact masters and moments. */
-#include "support/counting_allocator.h"
 #include "support/random.h"
 #include "support/routes.h"
-
-#define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
 
 enum { MANY = 4096 };
 
@@ -42,7 +39,6 @@ TEST(compact, an_old_remainder_leaves_an_overwritten_weight_within_half_a_step) 
             EXPECT(at(&tensor, P, i) == written[i % LENGTH(written)]);
         OK(optim_refresh_master(trial.optimizer, 0));
         EXPECT(at(&tensor, W, 0) == 5);
-        end_trial(&trial);
     }
 }
 
@@ -54,7 +50,6 @@ TEST(compact, decay_survives_a_one_byte_remainder_and_stochastic_rounding) {
     fill(&tensors[1], G, 0);
     struct trial trial = begin_trial(PLAN, &config, 1, tensors, 2);
     take_steps(&trial, 1000);
-    end_trial(&trial);
     ALL_NEAR(&tensors[0], W, 0.99005, 2e-4);
     NEAR(mean_of(&tensors[1], P), 0.99005, 3e-4);
 }
@@ -138,7 +133,6 @@ TEST(compact, v_can_fall_and_the_maximum_neither_falls_nor_creeps_up) {
     fill(&tensors[0], G, 0);
     fill(&tensors[1], G, 0);
     take_steps(&trial, 1000);
-    end_trial(&trial);
     for (int i = 0; i < 2; i++) {
         const double exact = 0.001 * pow(0.999, 1000);
         NEAR(mean_of(&tensors[i], V), exact, i ? 1e-5 : exact / 200);
@@ -181,7 +175,6 @@ static void expect_bounded_steps(double beta2, optim_format format) {
         ALL_NEAR(&tensor, P, 0,
                  (1 + 1e-6) * config.lr * bound * sqrt(1 - pow(beta2, t)) / (1 - pow(0.9, t)));
     }
-    end_trial(&trial);
     release_buffers();
 }
 
@@ -216,13 +209,11 @@ TEST(compact, a_tensor_without_moment1_refuses_a_later_beta1_above_zero) {
         take_steps(&trial, 1);
         config.beta1 = 0.5;
         REFUSED(try_step(&trial), OPTIM_ERROR_INVALID, "beta1 is 0.5, but moment1_format");
-        end_trial(&trial);
     }
 }
 
 TEST(compact, a_groups_formats_reach_the_tensors_that_can_take_them) {
     optim_config config = base_config();
-    optim_memory memory = {OPTIM_MEMORY_INIT};
     optim_layout layout = {OPTIM_LAYOUT_INIT};
     config.master_format = OPTIM_MASTER_SPLIT8;
     config.moment1_format = config.moment2_format = OPTIM_FORMAT_8BIT;
@@ -231,7 +222,7 @@ TEST(compact, a_groups_formats_reach_the_tensors_that_can_take_them) {
     optim_tensor small = TENSOR(OPTIM_COMPACT_ELEMENTS - 1, OPTIM_F16);
     large.master_format = small.master_format = OPTIM_MASTER_DEFAULT;
     add_owned(optimizer, large);
-    OK(optim_get_memory(optimizer, &memory));
+    const optim_memory memory = memory_of(optimizer);
     OK(optim_get_layout(&config, &large, &layout));
     EXPECT(memory.moment1 == 4097 + 257 && memory.moment2 == 4097 + 257 && memory.master == 4097);
     EXPECT(layout.moment1_bytes == memory.moment1 && layout.moment2_bytes == memory.moment2);
@@ -296,14 +287,11 @@ TEST(compact, state_goes_in_and_out_as_f32_in_pieces_of_any_length) {
 TEST(compact, amsgrad_turned_on_widens_an_8_bit_v_or_changes_nothing) {
     struct allocations allocations = {0};
     optim_config config = base_config();
-    optim_context *context = NULL;
-    optim_optimizer *optimizer = NULL;
+    optim_optimizer *optimizer = make_counted_optimizer(&allocations, config);
     optim_tensor tensor = TENSOR(3000, MOMENTS(OPTIM_FORMAT_8BIT)),
                  frozen = TENSOR(16, MOMENTS(OPTIM_FORMAT_8BIT));
     uint64_t seed = 5;
     frozen.frozen = true;
-    OK(create_counting_context(&allocations, &context));
-    OK(optim_create(context, &config, &optimizer));
     add_owned(optimizer, frozen);
     add_owned(optimizer, tensor);
     randomize_grad(&tensor, -5, 5, &seed);
@@ -332,7 +320,6 @@ TEST(compact, amsgrad_turned_on_widens_an_8_bit_v_or_changes_nothing) {
     OK(optim_step(optimizer));
     ALL_NEAR(&frozen, P, 0.9, 1e-6);
     OK(optim_destroy(optimizer));
-    OK(optim_context_destroy(context));
     EXPECT(allocations.bytes == 0);
 }
 
@@ -356,7 +343,6 @@ TEST(compact, what_a_format_cannot_serve_is_refused) {
     config.amsgrad = true;
     good.moment2_max = make_buffer(96, 0);
     REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8bit");
-    end_trial(&trial);
 }
 
 TEST(compact, a_table_whose_rows_would_cut_blocks_keeps_full_moments_in_an_8_bit_group) {

@@ -42,7 +42,6 @@ TEST(device_values, give_the_bits_of_plain_ones) {
                 configs[1].beta2 = schedule[step][2];
                 take_steps(&trial, 1);
             }
-            end_trial(&trial);
             EXPECT(at(&tensors[0], P, 0) < 0.7 && digest(&tensors[0], 1) == digest(&tensors[1], 1));
         }
 }
@@ -50,8 +49,8 @@ TEST(device_values, give_the_bits_of_plain_ones) {
 TEST(device_values, a_negative_lr_climbs) {
     for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_8BIT; format++) {
         optim_config config = with_device_values(OPTIM_F32);
-        optim_tensor tensor = TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16,
-                                     .moment1_format = format, .moment2_format = format);
+        optim_tensor tensor =
+            TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16, MOMENTS(format));
         set_values(&config, (double[]){-0.25, 0.5, 0.75});
         step_once(PLAN, config, &tensor, 1);
         ALL_NEAR(&tensor, P, 1.25, 0);
@@ -73,7 +72,6 @@ TEST(device_values, that_are_out_of_range_change_nothing) {
         else
             EXPECT(status == OPTIM_OK &&
                    trial.report.skip_reasons == OPTIM_SKIP_BAD_HYPERPARAMETER);
-        end_trial(&trial);
         EXPECT(digest(&tensor, 1) == before);
     }
 }

@@ -1,6 +1,5 @@
 /* The moving average of the weights. */
 #include "support/checkpoints.h"
-#include "support/counting_allocator.h"
 #include "support/numbers.h"
 
 static optim_config averaging(double decay) {
@@ -78,8 +77,6 @@ TEST(ema, stands_in_for_the_weights_and_the_run_goes_on_with_the_same_bits) {
         OK(optim_use_ema(run.optimizer, false));
         advance(&run, 2, 4);
         EXPECT(fingerprint(run.optimizer) == fingerprint(plain.optimizer));
-        OK(optim_destroy(run.optimizer));
-        OK(optim_destroy(plain.optimizer));
         release_buffers();
     }
 }
@@ -87,13 +84,8 @@ TEST(ema, stands_in_for_the_weights_and_the_run_goes_on_with_the_same_bits) {
 TEST(ema, in_the_place_of_the_weights_cannot_be_trained_or_saved_and_outlives_the_optimizer) {
     struct allocations allocations = {0};
     struct tape tape = {0};
-    optim_context *context = NULL;
-    optim_optimizer *optimizer = NULL;
-    const optim_config config = averaging(0.5);
+    optim_optimizer *optimizer = make_counted_optimizer(&allocations, averaging(0.5));
     const optim_tensor tensor = without_state(TENSOR(9, OPTIM_F16));
-    OK(create_counting_context(&allocations, &context));
-    OK(optim_create(context, &config, &optimizer));
-    OK(optim_context_destroy(context));
     OK(optim_add(optimizer, &tensor, NULL));
     OK(optim_step(optimizer));
     OK(SAVE(optimizer, &tape, .weights = true));
@@ -148,7 +140,6 @@ TEST(ema, in_a_zeroed_buffer_starts_from_the_weights_at_any_step_count) {
                 take_steps(&trial, 1);
                 ALL_NEAR(&tensor, E, 2.975, 1e-5);
             }
-            end_trial(&trial);
             release_buffers();
         }
 }
@@ -164,7 +155,6 @@ TEST(ema, that_is_zeroed_in_the_middle_of_a_run_and_of_its_buffer_starts_an_upda
         NEAR(at(&tensor, E, MIDDLE + 1), -0.025, 1e-6);
         put_at(&tensor, E, MIDDLE, 0);
         take_steps(&trial, 1);
-        end_trial(&trial);
         NEAR(at(&tensor, E, MIDDLE), 0.8, 1e-6);
     }
 }

@@ -14,19 +14,17 @@ enum buffers { OPTIMIZERS, OWN, OWN_WITH_STAMPS };
 static const struct {
     struct spec spec;
     enum buffers buffers;
-} kinds[] = {
-    {{MOST, .dtype = OPTIM_F32}, OPTIMIZERS},
-    {{MOST, OPTIM_BF16, 1, .master_format = OPTIM_MASTER_SPLIT16}, OPTIMIZERS},
-    {{MOST, OPTIM_F32, .moment1_format = OPTIM_FORMAT_8BIT, .moment2_format = OPTIM_FORMAT_8BIT},
-     OWN},
-    {{5, OPTIM_F64, .group = 1}, OWN},
-    {{TABLE(OPTIM_SPARSE, 3), .dtype = OPTIM_F16}, OPTIMIZERS},
-    {{TABLE(OPTIM_SPARSE_LAZY, 32), .dtype = OPTIM_F32, .group = 1}, OPTIMIZERS},
-    {{TABLE(OPTIM_SPARSE_LAZY, 1), .dtype = OPTIM_F64}, OPTIMIZERS},
-    {{TABLE(OPTIM_SPARSE_LAZY_PER_ROW, MOST_WIDTH), .dtype = OPTIM_BF16}, OPTIMIZERS},
-    {{TABLE(OPTIM_SPARSE_LAZY, 16), .dtype = OPTIM_F32}, OWN_WITH_STAMPS},
-    {{TABLE(OPTIM_SPARSE_LAZY, 5), .dtype = OPTIM_BF16, .group = 1}, OWN},
-    {{TABLE(OPTIM_SPARSE_LAZY_PER_ROW, 4), .dtype = OPTIM_F64}, OWN}};
+} kinds[] = {{{MOST, .dtype = OPTIM_F32}, OPTIMIZERS},
+             {{MOST, OPTIM_BF16, 1, .master_format = OPTIM_MASTER_SPLIT16}, OPTIMIZERS},
+             {{MOST, OPTIM_F32, MOMENTS(OPTIM_FORMAT_8BIT)}, OWN},
+             {{5, OPTIM_F64, .group = 1}, OWN},
+             {{TABLE(OPTIM_SPARSE, 3), .dtype = OPTIM_F16}, OPTIMIZERS},
+             {{TABLE(OPTIM_SPARSE_LAZY, 32), .dtype = OPTIM_F32, .group = 1}, OPTIMIZERS},
+             {{TABLE(OPTIM_SPARSE_LAZY, 1), .dtype = OPTIM_F64}, OPTIMIZERS},
+             {{TABLE(OPTIM_SPARSE_LAZY_PER_ROW, MOST_WIDTH), .dtype = OPTIM_BF16}, OPTIMIZERS},
+             {{TABLE(OPTIM_SPARSE_LAZY, 16), .dtype = OPTIM_F32}, OWN_WITH_STAMPS},
+             {{TABLE(OPTIM_SPARSE_LAZY, 5), .dtype = OPTIM_BF16, .group = 1}, OWN},
+             {{TABLE(OPTIM_SPARSE_LAZY_PER_ROW, 4), .dtype = OPTIM_F64}, OWN}};
 
 enum { TENSORS = LENGTH(kinds) };
 
@@ -55,7 +53,7 @@ static struct trainer *make_trainer(uint64_t seed) {
     trainer->configs[1] = trainer->configs[0];
     trainer->configs[1].offload = true;
     trainer->configs[1].max_tensor_norm = (double)INFINITY;
-    trainer->optimizer = make_optimizer(trainer->configs[0]);
+    trainer->optimizer = test_optimizer(trainer->configs[0]);
     trainer->skip = make_buffer(sizeof(int32_t), 0);
     OK(optim_add_group(trainer->optimizer, &trainer->configs[1], NULL));
     OK(optim_set_step_options(trainer->optimizer, &OPTIONS(.skip = trainer->skip)));
@@ -190,7 +188,6 @@ TEST(ema, is_a_plain_loop_over_all_weights_whatever_a_step_leaves_out) {
             if (step % 16 == 0)
                 expect_them_in_the_weights(trainer);
         }
-        OK(optim_destroy(trainer->optimizer));
         release_buffers();
     }
 }
@@ -207,12 +204,9 @@ TEST(ema, has_the_same_bits_after_looking_saving_and_resuming) {
         expect_them_in_the_weights(trainer);
         OK(SAVE(trainer->optimizer, &tape, .weights = true));
         OK(LOAD(resumed->optimizer, &tape, .weights = true));
-        OK(optim_destroy(trainer->optimizer));
         memcpy(resumed->configs, trainer->configs, sizeof trainer->configs);
         resumed->has_started = trainer->has_started;
         trainer = resumed;
     }
     EXPECT(fingerprint(trainer->optimizer) == fingerprint(plain->optimizer));
-    OK(optim_destroy(trainer->optimizer));
-    OK(optim_destroy(plain->optimizer));
 }

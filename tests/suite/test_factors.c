@@ -1,8 +1,6 @@
 /* The factors that take the decay of 8-bit moments. cpu/test_tracking.c measures what they gain. */
 #include "support/checkpoints.h"
 
-#define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
-
 enum { COUNT = 96, SPLIT8 = 5 };
 
 TEST(factors, decay_is_exact_whatever_the_betas) {
@@ -23,7 +21,6 @@ TEST(factors, decay_is_exact_whatever_the_betas) {
             NEAR(at(&tensor, M, 0) / m, 1, 1e-12);
             NEAR(at(&tensor, V, 0) / v, 1, 1e-12);
         }
-        end_trial(&trial);
     }
 }
 
@@ -37,7 +34,6 @@ TEST(factors, must_come_with_8_bit_buffers_of_the_callers) {
             struct trial trial = begin_trial(route, &config, 1, &tensor, 1);
             tensor.factors = NULL;
             REFUSED(try_step(&trial), OPTIM_ERROR_INVALID, "factors is NULL");
-            end_trial(&trial);
             ALL_NEAR(&tensor, P, 1, 0);
         }
 }
@@ -58,7 +54,6 @@ TEST(factors, a_bad_gradient_costs_one_element_in_any_mix_of_formats) {
         take_steps(&trial, 1);
         fill(&tensors[0], G, 1);
         take_steps(&trial, 10);
-        end_trial(&trial);
         for (int i = 0; i < COUNT; i++)
             EXPECT(i == 20 || at(&tensors[0], P, i) == at(&tensors[1], P, i));
         release_buffers();
@@ -82,7 +77,6 @@ TEST(factors, lazy_stochastic_weights_do_not_resonate_with_their_visits) {
         set_steps(&table, (int64_t)visit * PERIOD);
         take_steps(&trial, 1);
     }
-    end_trial(&trial);
     get(&table, P, weights);
     for (int i = 0; i < COUNT; i++)
         square_error += pow((1 - weights[i]) * 0x1p8 - VISITS / 10.0, 2) / COUNT;
@@ -126,7 +120,6 @@ TEST(factors, a_checkpoint_that_has_them_loads_into_state_that_has_none) {
     OK(LOAD(run.optimizer, &again, .weights = true));
     read_moments(run.optimizer, wanted);
     EXPECT(same_bytes(wanted, loaded, sizeof loaded));
-    OK(optim_destroy(run.optimizer));
 }
 
 TEST(factors, values_that_a_load_would_refuse_are_not_saved) {

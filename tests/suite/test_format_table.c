@@ -52,6 +52,7 @@ static struct subject begin(struct mix mix, optim_context_options options, int64
     subject.config.amsgrad = mix.amsgrad;
     give_buffers(&subject, ROWS * width);
     OK(optim_create(subject.context, &subject.config, &subject.optimizer));
+    destroy_with_buffers(subject.optimizer, subject.context);
     OK(optim_add(subject.optimizer,
                  &(optim_tensor){OPTIM_TENSOR_INIT, .name = "w", .data = subject.weights,
                                  .grad = subject.grad, .count = subject.count,
@@ -59,11 +60,6 @@ static struct subject begin(struct mix mix, optim_context_options options, int64
                                  .moment1_format = mix.moment1, .moment2_format = mix.moment2},
                  NULL));
     return subject;
-}
-
-static void end(struct subject *subject) {
-    OK(optim_destroy(subject->optimizer));
-    optim_context_destroy(subject->context);
 }
 
 /* The gradients lie within a few octaves, which any format reaches. */
@@ -153,8 +149,6 @@ static void compare_with_portable(struct mix mix, optim_context_options options)
         train(&both[k], 3, 4);
     }
     expect_same_bytes(&both[0], &both[1]);
-    end(&both[0]);
-    end(&both[1]);
 }
 
 TEST(format_table, every_mix_has_the_bytes_of_the_portable_loops) {
@@ -175,8 +169,6 @@ static void follow_f32(struct mix mix, optim_context_options options) {
         switch_amsgrad(&both[k]);
     }
     expect_moments(&both[0], both[1].optimizer, NULL, error_of(mix));
-    end(&both[0]);
-    end(&both[1]);
 }
 
 TEST(format_table, every_mix_follows_f32_and_keeps_its_moments_when_amsgrad_is_switched) {
@@ -198,9 +190,6 @@ static void resume_and_convert(struct mix mix, optim_context_options options) {
     tape = saved(&wide);
     OK(LOAD(run.optimizer, &tape, .weights = true));
     expect_moments(&run, wide.optimizer, NULL, error_of(mix));
-    end(&run);
-    end(&resumed);
-    end(&wide);
 }
 
 TEST(format_table, every_mix_resumes_bit_for_bit_and_loads_to_and_from_f32) {
@@ -219,9 +208,6 @@ static void load_into_more_rows(struct mix mix, optim_context_options options) {
 
     struct subject narrow = begin(mix, options, BLOCK_ELEMENTS);
     REFUSED(LOAD(narrow.optimizer, &tape, .allow_growth = true), OPTIM_ERROR_MISMATCH, "count");
-    end(&run);
-    end(&grown);
-    end(&narrow);
 }
 
 TEST(format_table, every_mix_loads_into_a_tensor_that_has_grown) {
@@ -235,8 +221,8 @@ static void step_rows(struct mix mix, optim_context_options options) {
     int64_t indices[ROWS];
     for (int64_t row = 0; row < ROWS; row++)
         indices[row] = row;
-    OK(optim_destroy(table.optimizer));
     OK(optim_create(table.context, &table.config, &table.optimizer));
+    destroy_with_buffers(table.optimizer, NULL);
     OK(optim_add(
         table.optimizer,
         &(optim_tensor){OPTIM_TENSOR_INIT, .name = "w", .data = table.weights, .count = table.count,
@@ -249,8 +235,6 @@ static void step_rows(struct mix mix, optim_context_options options) {
     train(&dense, 0, 2);
     train(&table, 0, 2);
     expect_same_bytes(&table, &dense);
-    end(&dense);
-    end(&table);
 }
 
 TEST(format_table, every_mix_steps_sparse_rows_as_it_does_a_dense_gradient) {
@@ -265,8 +249,6 @@ static void resize(struct mix mix, optim_context_options options) {
         train(&before, 0, 2);
         const int64_t *from = shuffle_rows(&resized);
         expect_moments(&resized, before.optimizer, from, width == WIDTH ? error_of(mix) : 0);
-        end(&resized);
-        end(&before);
     }
 }
 

@@ -16,7 +16,6 @@ static void expect_result(optim_config config, const double *gradients, int step
                 fill(&tensor, G, gradients[step]);
                 take_steps(&trial, 1);
             }
-            end_trial(&trial);
             ALL_NEAR(&tensor, P, p, SIX_DIGITS);
             ALL_NEAR(&tensor, M, m, m * SIX_DIGITS);
             ALL_NEAR(&tensor, V, v, v * SIX_DIGITS);
@@ -53,7 +52,6 @@ TEST(formula, a_tensor_without_a_gradient_keeps_its_own_step_count) {
         ALL_NEAR(&tensors[1], P, 1, 0);
         tensors[1].grad = grad;
         take_steps(&trial, 1);
-        end_trial(&trial);
         EXPECT(steps_of(&tensors[0]) == 3 && steps_of(&tensors[1]) == 1);
         ALL_NEAR(&tensors[0], P, 0.7, SIX_DIGITS);
         ALL_NEAR(&tensors[1], P, 0.9, SIX_DIGITS);

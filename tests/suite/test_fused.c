@@ -12,7 +12,6 @@ static optim_report fused_step(enum route route, optim_step_options options, opt
     struct trial trial = begin_trial(route, &config, 1, tensors, count);
     trial.options = &options;
     take_steps(&trial, 1);
-    end_trial(&trial);
     return trial.report;
 }
 
@@ -130,7 +129,6 @@ TEST(fused, one_inf_or_nan_skips_the_whole_step) {
             take_steps(&trial, 1);
             EXPECT(!trial.report.skipped && steps_of(&tensors[1]) == 1);
             ALL_NEAR(&tensors[0], P, 0.9, 1e-6);
-            end_trial(&trial);
             release_buffers();
         }
     }

@@ -1,7 +1,6 @@
 /* What is allocated, when, and what happens if it cannot be. */
 #include <sys/mman.h>
 
-#include "support/counting_allocator.h"
 #include "support/routes.h"
 
 TEST(memory, without_amsgrad_a_given_moment2_max_is_never_touched) {
@@ -54,7 +53,7 @@ TEST(memory, steady_steps_allocate_nothing_though_gradients_and_rates_change) {
         optim_tensor tensors[] = {TENSOR(20000), TENSOR(7), TENSOR(7)};
         void *grads[] = {NULL, tensors[1].grad, tensors[2].grad};
         struct trial trial = begin_trial(route, &config, 1, tensors, LENGTH(tensors));
-        OK(create_counting_context(&allocations, &trial.context));
+        trial.context = counting_context(&allocations);
         tensors[2].grad = NULL;
         take_steps(&trial, 1);
         const int64_t calls = allocations.calls;
@@ -64,9 +63,8 @@ TEST(memory, steady_steps_allocate_nothing_though_gradients_and_rates_change) {
             take_steps(&trial, 1);
         }
         EXPECT(allocations.calls == calls);
-        end_trial(&trial);
-        EXPECT(allocations.bytes == 0);
         release_buffers();
+        EXPECT(allocations.bytes == 0);
     }
 }
 

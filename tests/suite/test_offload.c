@@ -1,24 +1,17 @@
 /* State in host memory. On the CPU, the option must change nothing. */
 #include "support/checkpoints.h"
-#include "support/counting_allocator.h"
 
 enum { COUNT = 4 * ROW_WIDTH };
 
-/* begin_run, with the tensor added anew and offloaded. */
-static struct run begin_offloaded(const struct storage *storage) {
-    struct run run = begin_run(NULL, storage, COUNT);
-    optim_config config = base_config();
-    OK(optim_get_config(run.optimizer, 0, &config));
-    OK(optim_destroy(run.optimizer));
-    config.offload = true;
-    run.optimizer = make_optimizer(config);
-    OK(optim_add(run.optimizer, &run.tensor, NULL));
-    return run;
+/* Without a shape, a table's file has its rows, which the other run must take too. */
+static struct run begin_offloaded(struct storage storage) {
+    storage.offload = storage.has_no_shape = true;
+    return begin_run(NULL, &storage, COUNT);
 }
 
 TEST(offload, has_the_bits_of_resident_state_and_shares_its_checkpoints) {
     for (int s = 0; s < STORAGES; s++) {
-        struct run runs[] = {begin_run(NULL, &storages[s], COUNT), begin_offloaded(&storages[s])};
+        struct run runs[] = {begin_run(NULL, &storages[s], COUNT), begin_offloaded(storages[s])};
         struct tape tape = {0};
         set_scene("%s", storages[s].name);
         for (int saver = 0; saver < 2; saver++) {
@@ -34,14 +27,12 @@ TEST(offload, has_the_bits_of_resident_state_and_shares_its_checkpoints) {
         EXPECT((memory_of(runs[1].optimizer).offloaded > 0) == tests_a_gpu());
         EXPECT(tests_a_gpu() ||
                memory_of(runs[0].optimizer).moment2 == memory_of(runs[1].optimizer).moment2);
-        OK(optim_destroy(runs[0].optimizer));
-        OK(optim_destroy(runs[1].optimizer));
         release_buffers();
     }
 }
 
 TEST(offload, reading_and_writing_state_come_after_the_steps_in_flight) {
-    struct run run = begin_offloaded(&storages[0]);
+    struct run run = begin_offloaded(storages[0]);
     float m = 0;
     OK(optim_step(run.optimizer));
     OK(optim_read_state(run.optimizer, 0, OPTIM_MOMENT1, 5, 1, &m));
@@ -50,17 +41,12 @@ TEST(offload, reading_and_writing_state_come_after_the_steps_in_flight) {
     OK(optim_write_state(run.optimizer, 0, OPTIM_MOMENT1, 5, 1, &(float){3}));
     OK(optim_read_state(run.optimizer, 0, OPTIM_MOMENT1, 5, 1, &m));
     EXPECT(m == 3);
-    OK(optim_destroy(run.optimizer));
 }
 
 TEST(offload, follows_the_group_unless_a_tensor_says_otherwise_and_is_counted_at_its_true_size) {
     struct allocations allocations = {0};
-    optim_context *context = NULL;
-    optim_optimizer *optimizer = NULL;
     optim_config config = base_config();
-    OK(create_counting_context(&allocations, &context));
-    OK(optim_create(context, &config, &optimizer));
-    OK(optim_context_destroy(context));
+    optim_optimizer *optimizer = make_counted_optimizer(&allocations, config);
     config.offload = true;
     OK(optim_add_group(optimizer, &config, NULL));
     int64_t wanted = 0;

@@ -139,7 +139,6 @@ TEST(optimizer, amsgrad_is_refused_without_a_sound_buffer_of_the_callers) {
         take_steps(&trial, 1);
         ALL_NEAR(&tensors[0], P, 0.8, 1e-6);
         ALL_NEAR(&tensors[0], VMAX, 0, 0);
-        end_trial(&trial);
     }
 }
 

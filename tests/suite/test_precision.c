@@ -47,7 +47,6 @@ TEST(precision, an_exact_master_follows_the_f32_run_bit_for_bit) {
             put(&tensors[0], G, values);
             take_steps(&trial, 1);
         }
-        end_trial(&trial);
         get(&tensors[1], P, values);
         get(&tensors[0], W, masters);
         get(&tensors[0], P, shown);
@@ -69,7 +68,6 @@ TEST(precision, an_overwritten_weight_wins_over_its_master) {
             put_at(&tensor, P, 3, 5);
             put_at(&tensor, P, 39, 0);
             take_steps(&trial, 1);
-            end_trial(&trial);
             NEAR(at(&tensor, P, 2), rounded_to(narrow[kind], 0.8), 0);
             NEAR(at(&tensor, P, 3), rounded_to(narrow[kind], 4.9), 0);
             NEAR(at(&tensor, P, 39), rounded_to(narrow[kind], -0.1), 0);

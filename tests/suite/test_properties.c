@@ -62,7 +62,6 @@ static void check_random_run(uint64_t seed, enum route route, optim_dtype dtype)
         expect_reference_step(before, after, &config, first_step + step,
                               dtype == OPTIM_F64 ? DBL_EPSILON : (double)FLT_EPSILON);
     }
-    end_trial(&trial);
     release_buffers();
 }
 

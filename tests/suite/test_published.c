@@ -25,7 +25,6 @@ TEST(published, five_hundred_steps_end_where_pytorch_does) {
             fill(&tensors[0], G, rare_large_gradient(step));
             take_steps(&trial, 1);
         }
-        end_trial(&trial);
         for (int i = 0; i < 4; i++)
             NEAR(at(&tensors[i], P, 0), wanted[i], 1e-12);
     }
@@ -49,7 +48,6 @@ TEST(published, amsgrad_finds_the_optimum_where_adam_finds_the_worst_point) {
         for (int i = 0; i < 2; i++)
             x[i] = fmax(-1, fmin(1, at(&tensors[i], P, 0)));
     }
-    end_trial(&trial);
     NEAR(x[0], 0.993, 0.0005);
     NEAR(x[1], -0.998, 0.0005);
 }

@@ -1,6 +1,5 @@
 /* Keeping, dropping, reordering and appending rows, with their state. */
 #include "support/checkpoints.h"
-#include "support/counting_allocator.h"
 #include "support/random.h"
 
 static const optim_state states[] = {OPTIM_MOMENT1, OPTIM_MOMENT2, OPTIM_MOMENT2_MAX, OPTIM_MASTER,
@@ -35,21 +34,10 @@ static void resize_and_compare(struct run *run, int64_t width, const int64_t *so
     }
 }
 
-static struct run begin_flat_run(optim_context *context, const struct storage *storage,
-                                 int64_t count) {
-    struct run run = begin_run(context, storage, 2 * (int64_t)ROW_WIDTH);
-    optim_config config = base_config();
-    struct spec spec = storage->spec;
-    OK(optim_get_config(run.optimizer, 0, &config));
-    context = optim_get_context(run.optimizer);
-    optim_optimizer *shaped = run.optimizer;
-    config.offload = count % 2;
-    OK(optim_create(context, &config, &run.optimizer));
-    OK(optim_destroy(shaped));
-    spec.count = count;
-    run.tensor = named("w", spec);
-    OK(optim_add(run.optimizer, &run.tensor, NULL));
-    return run;
+static struct run begin_flat_run(struct storage storage, int64_t count) {
+    storage.has_no_shape = true;
+    storage.offload = count % 2;
+    return begin_run(NULL, &storage, count);
 }
 
 TEST(resize, carries_each_rows_state_in_every_format_and_at_any_width) {
@@ -62,7 +50,7 @@ TEST(resize, carries_each_rows_state_in_every_format_and_at_any_width) {
         if (storage->spec.sparsity && width != ROW_WIDTH)
             continue;
         set_scene("%s, width %d", storage->name, (int)width);
-        struct run run = begin_flat_run(NULL, storage, ROWS * width);
+        struct run run = begin_flat_run(*storage, ROWS * width);
         int64_t sources[MOST_ROWS], steps = 0;
         for (int row = 0; row < MOST_ROWS; row++)
             sources[row] = random_below(&seed, ROWS + 1) - 1;
@@ -75,7 +63,6 @@ TEST(resize, carries_each_rows_state_in_every_format_and_at_any_width) {
         resize_and_compare(&run, width, NULL, 2);
         OK(optim_get_step_count(run.optimizer, 0, &steps));
         EXPECT(steps == 4);
-        OK(optim_destroy(run.optimizer));
         release_buffers();
     }
 }
@@ -83,22 +70,19 @@ TEST(resize, carries_each_rows_state_in_every_format_and_at_any_width) {
 TEST(resize, to_the_same_rows_changes_no_bit_of_the_run) {
     for (int s = 0; s < STORAGES; s++) {
         set_scene("%s", storages[s].name);
-        struct run plain = begin_flat_run(NULL, &storages[s], 96);
-        struct run run = begin_flat_run(NULL, &storages[s], 96);
+        struct run plain = begin_flat_run(storages[s], 96);
+        struct run run = begin_flat_run(storages[s], 96);
         advance(&plain, 0, 6);
         advance(&run, 0, 3);
         resize_and_compare(&run, ROW_WIDTH, NULL, 96 / ROW_WIDTH);
         advance(&run, 3, 6);
         EXPECT(fingerprint(run.optimizer) == fingerprint(plain.optimizer));
-        OK(optim_destroy(run.optimizer));
-        OK(optim_destroy(plain.optimizer));
         release_buffers();
     }
 }
 
 TEST(resize, rounds_8_bit_moments_below_their_new_blocks_reach_as_a_write_does) {
-    const struct spec spec = {32, .moment1_format = OPTIM_FORMAT_8BIT,
-                              .moment2_format = OPTIM_FORMAT_8BIT};
+    const struct spec spec = {32, MOMENTS(OPTIM_FORMAT_8BIT)};
     optim_optimizer *optimizer = test_optimizer(base_config());
     float values[32];
     add_owned(optimizer, make_tensor(spec));
@@ -135,10 +119,7 @@ TEST(resize, moves_row_step_counts_and_gives_the_shape_its_new_length) {
 
 TEST(resize, that_fails_says_why_and_changes_nothing) {
     struct allocations allocations = {0};
-    optim_context *context = NULL;
-    OK(create_counting_context(&allocations, &context));
-    struct run run = begin_run(context, &storages[STORAGES - 1], 8);
-    OK(optim_context_destroy(context));
+    struct run run = begin_run(counting_context(&allocations), &storages[STORAGES - 1], 8);
     advance(&run, 0, 1);
     const uint64_t before = fingerprint(run.optimizer);
     const optim_tensor fresh = TENSOR(10, OPTIM_BF16);
@@ -171,7 +152,7 @@ TEST(resize, that_fails_says_why_and_changes_nothing) {
     allocations.failing_call = 0;
     REFUSED(optim_resize(run.optimizer, add_owned(run.optimizer, TENSOR(6)), &good),
             OPTIM_ERROR_INVALID, "row_width is 0");
-    OK(optim_destroy(run.optimizer));
+    release_buffers();
     EXPECT(allocations.bytes == 0);
 }
 

@@ -1,5 +1,4 @@
 /* Sparse gradients, lazy and not. */
-#include "support/counting_allocator.h"
 #include "support/numbers.h"
 #include "support/random.h"
 #include "support/scenario.h"
@@ -53,7 +52,6 @@ TEST(sparse, an_index_out_of_range_stops_the_whole_step) {
             give_rows(&tensors[1], cases[i].type, (int64_t[]){0}, 1, (double[]){1});
             take_steps(&trial, 1);
             EXPECT(!trial.report.skipped && steps_of(&tensors[0]) == 1);
-            end_trial(&trial);
         }
     }
 }
@@ -115,7 +113,6 @@ static void compare_with_dense(uint64_t seed, int rows, int64_t width, int count
                        (lazy && !listed[i / width] ? before[part * table.count + i] : wanted[i]));
         }
     }
-    end_trial(&trial);
     release_buffers();
 }
 
@@ -170,7 +167,6 @@ TEST(sparse, a_fused_step_takes_the_norm_of_the_merged_rows_and_skips_them_too) 
         const uint64_t before = digest(tensors, 2);
         take_steps(&trial, 1);
         EXPECT(trial.report.skipped && digest(tensors, 2) == before);
-        end_trial(&trial);
     }
 }
 
@@ -179,7 +175,7 @@ static int64_t scratch_for_table(int rows) {
     optim_config config = base_config();
     optim_tensor table = TABLE(rows, 1, OPTIM_SPARSE_LAZY);
     struct trial trial = begin_trial(FUSED, &config, 1, &table, 1);
-    OK(create_counting_context(&allocations, &trial.context));
+    trial.context = counting_context(&allocations);
     trial.options = &OPTIONS(.max_grad_norm = 1);
     give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){rows - 1, 0}, 2, (double[]){1, 1});
     take_steps(&trial, 1);
@@ -187,7 +183,6 @@ static int64_t scratch_for_table(int rows) {
     give_rows(&table, OPTIM_INDEX_I64, (int64_t[]){1}, 1, (double[]){1});
     take_steps(&trial, 1);
     EXPECT(allocations.calls == first.calls);
-    end_trial(&trial);
     release_buffers();
     return first.bytes;
 }

@@ -20,7 +20,6 @@ TEST(subnormals, zero_gradients_leave_no_subnormal_in_the_moments) {
     fill(&tensors[0], G, 0);
     fill(&tensors[1], G, 0);
     take_steps(&trial, 2000);
-    end_trial(&trial);
     for (int i = 0; i < 2; i++) {
         const double m = at(&tensors[i], M, 0);
         EXPECT(m == 0 || m >= smallest(tensors[i].dtype));

@@ -45,7 +45,6 @@ TEST(tensor_clipping, shortens_only_the_long_gradients_of_its_own_groups) {
             EXPECT(steps_of(&tensors[3]) == 2);
             EXPECT(route < FUSED ||
                    (trial.report.tensors_clipped == 2 && trial.report.tensors_skipped == 0));
-            end_trial(&trial);
         }
 }
 
@@ -74,7 +73,6 @@ TEST(tensor_clipping, skips_a_tensor_with_an_inf_or_a_nan_and_steps_the_others) 
             EXPECT(digest(&tensors[0], 1) == before && average[1] == 0);
             ALL_NEAR(&tensors[1], P, 0.9, 1e-6);
             EXPECT(!trial.report.skipped && trial.report.tensors_skipped == 1);
-            end_trial(&trial);
         }
 }
 

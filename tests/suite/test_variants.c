@@ -180,8 +180,7 @@ TEST(variants, a_second_moment_of_minus_zero_is_stored_as_the_portable_loop_stor
     optim_config config = base_config();
     config.beta2 = 0.75;
     for (optim_format format = OPTIM_FORMAT_BF16; format <= OPTIM_FORMAT_8BIT; format++) {
-        const struct spec spec = {64, .moment1_format = format, .moment2_format = format,
-                                  .sparsity = OPTIM_SPARSE_LAZY,
+        const struct spec spec = {64, MOMENTS(format), .sparsity = OPTIM_SPARSE_LAZY,
                                   .row_width = 64}; /* so, no factors */
         optim_tensor tensor = make_tensor(spec), wanted = make_tensor(spec);
         tensor.grad = make_buffer(part_bytes(&tensor, G), 0);

@@ -45,65 +45,24 @@ optim_status load_run(const struct run *run, const char *path) {
     return optim_load(run->optimizer, &LOADING(.path = path, .weights = true));
 }
 
-#define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
+#define BF16(master) .dtype = OPTIM_BF16, .master_format = (master)
 
 const struct storage storages[STORAGES] = {
-    {"f32", {.dtype = OPTIM_F32}, false, 1e-6, 1e-6, false},
-    {"f64_amsgrad", {.dtype = OPTIM_F64}, true, 1e-14, 1e-14, false},
-    {"f16_master",
-     {.dtype = OPTIM_F16, .master_format = OPTIM_MASTER_F32},
-     false,
-     1e-6,
-     1e-6,
-     false},
-    {"bf16_master",
-     {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_F32},
-     false,
-     1e-6,
-     1e-6,
-     false},
-    {"split16",
-     {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT16},
-     false,
-     1e-6,
-     1e-6,
-     false},
-    {"split8_8bit",
-     {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8, MOMENTS(OPTIM_FORMAT_8BIT)},
-     false,
-     0x1p-15,
-     0x1p-3,
-     false},
-    {"stochastic_bf16_amsgrad",
-     {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC, MOMENTS(OPTIM_FORMAT_BF16)},
-     true,
-     0x1p-7,
-     0x1p-7,
-     false},
-    {"f16_alone",
-     {.dtype = OPTIM_F16, .master_format = OPTIM_MASTER_NONE},
-     false,
-     0x1p-11,
-     1e-6,
-     false},
-    {"no_moment1",
-     {.dtype = OPTIM_F32, .moment1_format = OPTIM_FORMAT_NONE},
-     false,
-     1e-6,
-     1e-6,
-     false},
-    {"row_steps",
-     {.dtype = OPTIM_F32, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = ROW_WIDTH},
-     false,
-     1e-6,
-     1e-6,
-     false},
-    {"stochastic_master_ema",
-     {.dtype = OPTIM_BF16, .master_format = OPTIM_MASTER_F32_STOCHASTIC, .ema = true},
-     false,
-     1e-6,
-     1e-6,
-     true}};
+    {"f32", 1e-6, 1e-6, .spec = {.dtype = OPTIM_F32}},
+    {"f64_amsgrad", 1e-14, 1e-14, .spec = {.dtype = OPTIM_F64}, .amsgrad = true},
+    {"f16_master", 1e-6, 1e-6, .spec = {.dtype = OPTIM_F16, .master_format = OPTIM_MASTER_F32}},
+    {"bf16_master", 1e-6, 1e-6, .spec = {BF16(OPTIM_MASTER_F32)}},
+    {"split16", 1e-6, 1e-6, .spec = {BF16(OPTIM_MASTER_SPLIT16)}},
+    {"split8_8bit", 0x1p-15, 0x1p-3,
+     .spec = {BF16(OPTIM_MASTER_SPLIT8), MOMENTS(OPTIM_FORMAT_8BIT)}},
+    {"stochastic_bf16_amsgrad", 0x1p-7, 0x1p-7,
+     .spec = {BF16(OPTIM_MASTER_STOCHASTIC), MOMENTS(OPTIM_FORMAT_BF16)}, .amsgrad = true},
+    {"f16_alone", 0x1p-11, 1e-6, .spec = {.dtype = OPTIM_F16, .master_format = OPTIM_MASTER_NONE}},
+    {"no_moment1", 1e-6, 1e-6, .spec = {.dtype = OPTIM_F32, .moment1_format = OPTIM_FORMAT_NONE}},
+    {"row_steps", 1e-6, 1e-6,
+     .spec = {.dtype = OPTIM_F32, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = ROW_WIDTH}},
+    {"stochastic_master_ema", 1e-6, 1e-6, .spec = {BF16(OPTIM_MASTER_F32_STOCHASTIC), .ema = true},
+     .is_of_version_2 = true}};
 
 optim_tensor named(const char *name, struct spec spec) {
     optim_tensor tensor = without_state(make_tensor(spec));
@@ -117,17 +76,16 @@ struct run begin_run(optim_context *context, const struct storage *storage, int6
     struct spec spec = storage->spec;
     spec.count = count;
     config.amsgrad = storage->amsgrad;
+    config.offload = storage->offload;
     config.ema_decay = spec.ema ? 0.75 : 0;
     if (spec.moment1_format == OPTIM_FORMAT_NONE)
         config.beta1 = 0;
     struct run run = {.tensor = named("w", spec)};
-    if (context)
-        OK(optim_create(context, &config, &run.optimizer));
-    else
-        run.optimizer = make_optimizer(config);
+    OK(optim_create(context ? context : test_context(), &config, &run.optimizer));
+    destroy_with_buffers(run.optimizer, NULL);
     optim_tensor shaped = run.tensor;
-    shaped.shape = shape;
-    shaped.dims = 2;
+    shaped.shape = storage->has_no_shape ? NULL : shape;
+    shaped.dims = shaped.shape ? 2 : 0;
     OK(optim_add(run.optimizer, &shaped, NULL));
     return run;
 }

@@ -23,16 +23,16 @@ optim_status load_tape(optim_optimizer *optimizer, struct tape *tape, optim_load
 /* One way to store a tensor. tests/data/checkpoints has a file of each. */
 struct storage {
     const char *name;
-    struct spec spec;
-    bool amsgrad;
     double weight_error, moment_error; /* relative, after one step */
-    bool is_of_version_2;              /* and release 0.1.0 has no such storage */
+    struct spec spec;
+    bool amsgrad, offload, has_no_shape;
+    bool is_of_version_2; /* and release 0.1.0 has no such storage */
 };
 
 enum { STORAGES = 11, ROW_WIDTH = 16 };
 extern const struct storage storages[STORAGES];
 
-/* An optimizer with base_config() and one tensor, "w". */
+/* An optimizer with base_config() and one tensor, "w". release_buffers() destroys it. */
 struct run {
     optim_optimizer *optimizer;
     optim_tensor tensor;

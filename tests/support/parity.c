@@ -186,7 +186,6 @@ struct worst finish_replay(struct replay *r, double bound) {
     while (r->point < r->checkpoints.rows && r->worst.error <= bound)
         replay_step(r);
     const struct worst worst = r->worst;
-    end_trial(&r->trial);
     release_buffers();
     return worst;
 }

@@ -13,12 +13,29 @@ optim_context *make_context(optim_context_options options) {
     return context;
 }
 
-optim_optimizer *make_optimizer(optim_config config) {
-    optim_context *context = make_context(device_options());
+/* The optimizer takes the context over. */
+static optim_optimizer *make_optimizer_on(optim_context *context, optim_config config) {
     optim_optimizer *optimizer = NULL;
     OK(optim_create(context, &config, &optimizer));
-    optim_context_destroy(context);
+    OK(optim_context_destroy(context));
     return optimizer;
+}
+
+optim_optimizer *make_optimizer(optim_config config) {
+    return make_optimizer_on(make_context(device_options()), config);
+}
+
+optim_optimizer *make_counted_optimizer(struct allocations *allocations, optim_config config) {
+    optim_context *context = NULL;
+    OK(create_counting_context(allocations, &context));
+    return make_optimizer_on(context, config);
+}
+
+optim_context *counting_context(struct allocations *allocations) {
+    optim_context *context = NULL;
+    OK(create_counting_context(allocations, &context));
+    destroy_with_buffers(NULL, context);
+    return context;
 }
 
 optim_context *test_context(void) {
@@ -112,10 +129,13 @@ static optim_status create_object(struct trial *trial) {
 
 static optim_status step_optimizer(struct trial *trial) {
     if (!trial->optimizer) {
-        PASS_ON(trial->route == OBJECT
-                    ? create_object(trial)
-                    : optim_plan_create(trial->context, trial->configs, trial->config_count,
-                                        trial->tensors, trial->tensor_count, &trial->optimizer));
+        const optim_status created =
+            trial->route == OBJECT
+                ? create_object(trial)
+                : optim_plan_create(trial->context, trial->configs, trial->config_count,
+                                    trial->tensors, trial->tensor_count, &trial->optimizer);
+        destroy_with_buffers(trial->optimizer, NULL);
+        PASS_ON(created);
         PASS_ON(optim_set_step_options(trial->optimizer, trial->options));
         if (trial->scaling)
             PASS_ON(optim_set_loss_scaling(trial->optimizer, trial->scaling));
@@ -152,7 +172,7 @@ optim_status try_step(struct trial *trial) {
     EXPECT(!trial->options || trial->route >= FUSED);
     EXPECT(!trial->scaling || trial->route >= PLAN);
     if (!trial->context)
-        trial->context = make_context(device_options());
+        trial->context = test_context();
     switch (trial->route) {
     case DENSE:
         return step_one_by_one(trial);
@@ -172,17 +192,9 @@ void take_steps(struct trial *trial, int count) {
         OK(try_step(trial));
 }
 
-void end_trial(struct trial *trial) {
-    OK(optim_destroy(trial->optimizer));
-    optim_context_destroy(trial->context);
-    trial->optimizer = NULL;
-    trial->context = NULL;
-}
-
 void step_once(enum route route, optim_config config, optim_tensor *tensors, int tensor_count) {
     struct trial trial = begin_trial(route, &config, 1, tensors, tensor_count);
     take_steps(&trial, 1);
-    end_trial(&trial);
 }
 
 int64_t add_owned(optim_optimizer *optimizer, optim_tensor tensor) {
@@ -221,4 +233,14 @@ double *read_doubles(optim_optimizer *optimizer, int64_t id, optim_state state) 
     for (int64_t i = 0; !f64 && i < now.count; i++)
         values[i] = (double)floats[i];
     return status == OPTIM_OK ? values : NULL;
+}
+
+void outer_product(unsigned order, unsigned transpose_a, unsigned transpose_b, int m, int n, int k,
+                   float alpha, const float *a, int lda, const float *b, int ldb, float beta,
+                   float *c, int ldc) {
+    EXPECT(order == 101 && transpose_a == 112 && transpose_b == 111);
+    EXPECT(k == 1 && alpha == 1 && beta == 0 && lda >= m && ldb >= n);
+    for (int row = 0; row < m; row++)
+        for (int column = 0; column < n; column++)
+            c[row * ldc + column] = a[row] * b[column];
 }

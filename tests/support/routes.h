@@ -2,6 +2,7 @@
 #ifndef SUPPORT_ROUTES_H
 #define SUPPORT_ROUTES_H
 
+#include "support/counting_allocator.h"
 #include "support/tensors.h"
 
 /* DENSE takes one tensor at a time, through optim_adam_dense or optim_adam_sparse. */
@@ -9,7 +10,7 @@ enum route { DENSE, MULTI, FUSED, PLAN, OBJECT, ROUTES };
 
 /* The arrays stay the test's: a step takes the configs, gradient pointers and lr scales as they are
  * then. On the OBJECT route the optimizer owns the state, which starts as the tensors' and is
- * copied back to them after each step. */
+ * copied back to them after each step. release_buffers() destroys what a trial has made. */
 struct trial {
     enum route route;
     optim_config *configs;
@@ -28,24 +29,25 @@ struct trial begin_trial(enum route route, optim_config *configs, int config_cou
 optim_status try_step(struct trial *trial);
 void take_steps(struct trial *trial, int count);
 
-/* Destroys the optimizer and the context. The buffers stay. */
-void end_trial(struct trial *trial);
-
 /* A whole trial of one step. */
 void step_once(enum route route, optim_config config, optim_tensor *tensors, int tensor_count);
 
 optim_context *make_context(optim_context_options options);
 
-/* An optimizer on the device under test. */
+/* An optimizer on the device under test, with the default allocator or a counting one. */
 optim_optimizer *make_optimizer(optim_config config);
+optim_optimizer *make_counted_optimizer(struct allocations *allocations, optim_config config);
 
 /* An optimizer with base_config() over the tensors' own state, prepared but not stepped. */
 optim_optimizer *make_plan(const optim_tensor *tensors, int count);
 
-/* The same three on the device under test, for release_buffers() to destroy. */
+/* A context, an optimizer and a plan on the device under test, for release_buffers() to destroy. */
 optim_context *test_context(void);
 optim_optimizer *test_optimizer(optim_config config);
 optim_optimizer *test_plan(const optim_tensor *tensors, int count);
+
+/* Likewise, so call release_buffers() while `allocations` lives. */
+optim_context *counting_context(struct allocations *allocations);
 
 /* Adds a tensor, with state of the optimizer's own. */
 int64_t add_owned(optim_optimizer *optimizer, optim_tensor tensor);
@@ -55,6 +57,11 @@ optim_memory memory_of(const optim_optimizer *optimizer);
 
 /* All of an elementwise kind of state, until release_buffers(). NULL if the tensor has none. */
 double *read_doubles(optim_optimizer *optimizer, int64_t id, optim_state state);
+
+/* The one case of sgemm that a batch of 1 needs. */
+void outer_product(unsigned order, unsigned transpose_a, unsigned transpose_b, int m, int n, int k,
+                   float alpha, const float *a, int lda, const float *b, int ldb, float beta,
+                   float *c, int ldc);
 
 #define PASS_ON(call)                                                                              \
     do {                                                                                           \

@@ -151,6 +151,7 @@ uint64_t run_scenario(struct scenario scenario) {
 
     struct trial trial = begin_trial(scenario.route, configs, GROUPS, tensors, TENSORS);
     trial.context = make_context(scenario.options);
+    destroy_with_buffers(NULL, trial.context);
     trial.options = scenario.fused ? &fused : NULL;
     uint64_t result = 0;
     for (int step = 0; step < STEPS; step++) {
@@ -161,7 +162,6 @@ uint64_t run_scenario(struct scenario scenario) {
         if (scenario.fused)
             result = result * 31 + bits_of(trial.report.grad_norm);
     }
-    end_trial(&trial);
     release_buffers();
     return result;
 }

@@ -20,6 +20,7 @@ struct spec {
     int offsets[ALL_PARTS]; /* in elements, from a 256-byte boundary */
     bool ema;
 };
+#define MOMENTS(format) .moment1_format = (format), .moment2_format = (format)
 
 /* Its master, if any, is f32 unless the spec names another. Compact state is laid out as
  * docs/formats.md says, and is read here by code of the tests' own.

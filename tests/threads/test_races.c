@@ -49,15 +49,6 @@ Test(races, none_between_two_lists_of_mixed_formats_or_among_their_tasks) {
     EXPECT(digests[0] == digests[1]);
 }
 
-static void constant_gradient(unsigned order, unsigned transpose_a, unsigned transpose_b, int m,
-                              int n, int k, float alpha, const float *a, int lda, const float *b,
-                              int ldb, float beta, float *c, int ldc) {
-    (void)order, (void)transpose_a, (void)transpose_b, (void)k, (void)a, (void)lda, (void)b,
-        (void)ldb, (void)beta;
-    for (int i = 0; i < m * n; i++)
-        c[i / n * ldc + i % n] = alpha;
-}
-
 struct lives {
     optim_context *context;
     char folder[32];
@@ -65,10 +56,10 @@ struct lives {
 };
 
 static void step_as_a_layer(const struct run *run) {
-    static const float matrix[LAYER_ROWS];
+    static const float matrix[LAYER_ROWS] = {1};
     OK(optim_set_grad(run->optimizer, 0, NULL));
     OK(optim_apply_linear(run->optimizer, 0,
-                          &(optim_linear){OPTIM_LINEAR_INIT, .sgemm = constant_gradient,
+                          &(optim_linear){OPTIM_LINEAR_INIT, .sgemm = outer_product,
                                           .inputs = matrix, .output_grads = matrix, .batch = 1,
                                           .in_features = LAYER_COLUMNS,
                                           .out_features = LAYER_ROWS}));
@@ -93,7 +84,6 @@ static void whole_life(void *argument, int32_t index) {
     OK(optim_load(run.optimizer, &LOADING(.path = path, .weights = true)));
     advance(&run, 1, 2);
     lives->fingerprints[index] = fingerprint(run.optimizer);
-    OK(optim_destroy(run.optimizer));
     EXPECT(unlink(path) == 0);
     release_buffers();
 }

@@ -13,7 +13,6 @@ int main(int argc, char **argv) {
         advance(&run, 0, 1);
         OK(optim_save(run.optimizer, &SAVING(.path = path, .weights = true, .metadata_keys = &key,
                                              .metadata_values = &value, .metadata_count = 1)));
-        OK(optim_destroy(run.optimizer));
     }
     release_buffers();
     return 0;

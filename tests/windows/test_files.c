@@ -24,7 +24,7 @@ static struct run enter_folder(void) {
 }
 
 /* Returns how many files were left. */
-static int leave_folder(struct run *run) {
+static int leave_folder(void) {
     int files = 0;
     WIN32_FIND_DATAW file;
     HANDLE listing = FindFirstFileW(L"*", &file);
@@ -32,7 +32,6 @@ static int leave_folder(struct run *run) {
         files += DeleteFileW(file.cFileName) != 0;
     while (FindNextFileW(listing, &file));
     EXPECT(FindClose(listing) && SetCurrentDirectoryW(L"..") && RemoveDirectoryW(folder));
-    OK(optim_destroy(run->optimizer));
     release_buffers();
     return files;
 }
@@ -57,7 +56,7 @@ Test(windows_file, it_has_the_bytes_that_a_callback_gets) {
     FILE *file = fopen("state", "rb");
     EXPECT(file && fread(stored, 1, tape.length + 1, file) == tape.length && fclose(file) == 0);
     EXPECT(same_bytes(stored, tape.bytes, tape.length));
-    EXPECT(leave_folder(&run) == 1);
+    EXPECT(leave_folder() == 1);
 }
 
 Test(windows_file, a_path_is_utf8) {
@@ -66,7 +65,7 @@ Test(windows_file, a_path_is_utf8) {
     EXPECT(DeleteFileW(L"\u00e9\u72b6\U0001f600"));
     REFUSED(save_run(&run, "caf\xe9"), OPTIM_ERROR_IO, "not valid UTF-8");
     REFUSED(load_run(&run, "caf\xe9"), OPTIM_ERROR_IO, "not valid UTF-8");
-    EXPECT(leave_folder(&run) == 0);
+    EXPECT(leave_folder() == 0);
 }
 
 Test(windows_file, a_path_may_pass_260_characters) {
@@ -77,7 +76,7 @@ Test(windows_file, a_path_may_pass_260_characters) {
     wchar_t whole[2 * MAX_PATH];
     _snwprintf(whole, 2 * MAX_PATH, L"\\\\?\\%ls\\%hs", folder, name);
     EXPECT(wcslen(whole) > MAX_PATH && DeleteFileW(whole));
-    EXPECT(leave_folder(&run) == 0);
+    EXPECT(leave_folder() == 0);
 }
 
 Test(windows_file, a_path_that_cannot_be_one_is_refused) {
@@ -92,7 +91,7 @@ Test(windows_file, a_path_that_cannot_be_one_is_refused) {
     REFUSED(load_run(&run, "none"), OPTIM_ERROR_IO, "(error 2)");
     REFUSED(save_run(&run, endless), OPTIM_ERROR_IO, "too long");
     REFUSED(save_run(&run, endless + 5), OPTIM_ERROR_IO, "too long");
-    EXPECT(RemoveDirectoryW(L"sub") && leave_folder(&run) == 0);
+    EXPECT(RemoveDirectoryW(L"sub") && leave_folder() == 0);
 }
 
 Test(windows_file, a_file_that_is_read_only_or_open_stays_whole_and_alone) {
@@ -108,7 +107,7 @@ Test(windows_file, a_file_that_is_read_only_or_open_stays_whole_and_alone) {
     REFUSED(save_run(&run, "state"), OPTIM_ERROR_IO, "a program may have open");
     OK(load_run(&run, "state"));
     EXPECT(fingerprint(run.optimizer) == saved);
-    EXPECT(fclose(reader) == 0 && leave_folder(&run) == 1);
+    EXPECT(fclose(reader) == 0 && leave_folder() == 1);
 }
 
 static const char *acl_of_state(void) {
@@ -134,7 +133,7 @@ Test(windows_file, its_acl_stays_as_it_was) {
     OK(save_run(&run, "state"));
     set_scene("%s became %s", chosen, acl_of_state());
     EXPECT(strcmp(acl_of_state(), chosen) == 0);
-    EXPECT(leave_folder(&run) == 1);
+    EXPECT(leave_folder() == 1);
 }
 
 /* The rest use the library's inner calls, to stop within a save and to leave a hole in a file. */
@@ -151,7 +150,7 @@ Test(windows_file, a_kill_leaves_the_old_file_whole_and_no_other) {
     OK(save_run(&run, "beside"));
     EXPECT(CloseHandle(output.file));
     OK(load_run(&run, "state"));
-    EXPECT(leave_folder(&run) == 2);
+    EXPECT(leave_folder() == 2);
 }
 
 Test(windows_file, offsets_may_pass_4_gib) {
@@ -169,5 +168,5 @@ Test(windows_file, offsets_may_pass_4_gib) {
     EXPECT(length == far_offset + 4 && same_bytes(found, "last", 4));
     EXPECT(read_input(&input, far_offset + 1, found, 4) == OPTIM_ERROR_IO);
     close_input(&input);
-    EXPECT(leave_folder(&run) == 1);
+    EXPECT(leave_folder() == 1);
 }

@@ -66,9 +66,8 @@ TEST(costs, zero_and_tiny_gradients_stay_on_the_fast_way) {
     enum { COUNT = 4096, WORDS = COUNT * 2 / 16, PASSES = 3 }; /* p and g in, and p out */
     static const double gradients[] = {0, 1e-40, 1e-37, 1e-20, 1, 1e8};
     for (int i = 0; i < LENGTH(gradients); i++) {
-        optim_tensor tensor =
-            TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC,
-                   .moment1_format = OPTIM_FORMAT_8BIT, .moment2_format = OPTIM_FORMAT_8BIT);
+        optim_tensor tensor = TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC,
+                                     MOMENTS(OPTIM_FORMAT_8BIT));
         fill(&tensor, G, gradients[i]);
         const int64_t before = emulator_counts().wide_accesses;
         step_once(PLAN, base_config(), &tensor, 1);
@@ -104,7 +103,6 @@ TEST(costs, settings_that_are_given_again_are_not_sent_again) {
         const int64_t sent = patches();
         take_steps(&trial, 2);
         EXPECT(sent > 0 && patches() == sent);
-        end_trial(&trial);
     }
 }
 
@@ -166,8 +164,7 @@ TEST(costs, offset_views_and_wide_gradients_take_their_variants_kernel) {
                                  {.dtype = OPTIM_BF16,
                                   .grad_dtype = OPTIM_F32,
                                   .master_format = OPTIM_MASTER_STOCHASTIC,
-                                  .moment1_format = OPTIM_FORMAT_8BIT,
-                                  .moment2_format = OPTIM_FORMAT_8BIT}};
+                                  MOMENTS(OPTIM_FORMAT_8BIT)}};
     for (int i = 0; i < LENGTH(specs); i++) {
         struct spec spec = specs[i];
         spec.count = 2011;
@@ -192,11 +189,10 @@ TEST(costs, the_device_holds_moment2_max_only_under_amsgrad) {
     optim_optimizer *optimizer = make_optimizer(config);
     OK(optim_add(optimizer, &tensor, NULL));
     for (int round = 0; round < 3; round++) {
-        optim_memory memory = {OPTIM_MEMORY_INIT};
         config.amsgrad = round == 1;
         OK(optim_set_config(optimizer, 0, &config));
         OK(optim_step(optimizer));
-        OK(optim_get_memory(optimizer, &memory));
+        const optim_memory memory = memory_of(optimizer);
         EXPECT(memory.on_gpu == settled_device_bytes() - of_test);
         NEAR(memory.on_gpu, (config.amsgrad ? 3.0 : 2.0) * BYTES, 0.1 * BYTES);
     }

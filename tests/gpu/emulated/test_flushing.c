@@ -32,8 +32,8 @@ Test(flushing, products_at_the_smallest_normal_are_the_same_however_the_hardware
 
             const int64_t before = emulator_counts().wide_accesses;
             step_once(DENSE, config, &tensor, 1);
-            EXPECT(emulator_counts().wide_accesses - before == 7 * COUNT / 4); /* the fast way */
             get(&tensor, V, result);
+            EXPECT(emulator_counts().wide_accesses - before == 7 * COUNT / 4); /* the fast way */
             for (int i = 0; i < COUNT; i++) {
                 NEAR(result[i], rules_product(beta2, (float)v[i]), 0);
                 kept_from_below += beta2 * v[i] < FLT_MIN && result[i] != 0;

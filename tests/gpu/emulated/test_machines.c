@@ -60,14 +60,13 @@ Test(machines, kernels_that_were_compiled_for_an_older_device_do_not_start_early
     release_buffers();
 }
 
-Test(machines, a_full_device_is_out_of_memory_and_can_recover) {
+TEST(machines, a_full_device_is_out_of_memory_and_can_recover) {
     const optim_tensor tensor = without_state(TENSOR(100));
     optim_tensor huge = tensor;
     huge.count = INT64_C(1) << 30;
-    optim_optimizer *optimizer = make_optimizer(base_config());
+    optim_optimizer *optimizer = test_optimizer(base_config());
     REFUSED(optim_add(optimizer, &huge, NULL), OPTIM_ERROR_OUT_OF_MEMORY, "cudaMalloc");
     OK(optim_add(optimizer, &tensor, NULL));
     OK(optim_step(optimizer));
     ALL_NEAR(&tensor, P, 0.9, 1e-6);
-    finish(optimizer);
 }

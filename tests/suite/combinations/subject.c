@@ -35,17 +35,6 @@ struct settings settings_of(const struct choice *choice) {
                              .max_grad_norm = of[CLIP] ? 3 : 0};
 }
 
-/* The one case of sgemm that a batch of 1 needs. */
-static void outer_product(unsigned order, unsigned transpose_a, unsigned transpose_b, int m, int n,
-                          int k, float alpha, const float *a, int lda, const float *b, int ldb,
-                          float beta, float *c, int ldc) {
-    EXPECT(order == 101 && transpose_a == 112 && transpose_b == 111);
-    EXPECT(k == 1 && alpha == 1 && beta == 0 && lda >= m && ldb >= n);
-    for (int row = 0; row < m; row++)
-        for (int column = 0; column < n; column++)
-            c[row * ldc + column] = a[row] * b[column];
-}
-
 /* The arguments of a call. They point into each other. */
 struct request {
     struct settings settings;

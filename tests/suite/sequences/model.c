@@ -99,8 +99,7 @@ void compare_tensor(const struct model *model, struct entry *entry) {
 }
 
 static void compare_memory(const struct model *model) {
-    optim_memory memory = {OPTIM_MEMORY_INIT};
-    OK(optim_get_memory(model->optimizer, &memory));
+    optim_memory memory = memory_of(model->optimizer);
     for (const struct entry *entry = model->entries; entry < model->entries + model->count;
          entry++) {
         const optim_tensor now = described(model->optimizer, entry->id);

@@ -3,7 +3,6 @@
 #define SEQUENCES_MODEL_H
 
 #include "support/checkpoints.h"
-#include "support/counting_allocator.h"
 #include "support/reference.h"
 
 enum {

@@ -121,16 +121,6 @@ void step_some(struct model *model) {
         compare_tensor(model, entries[i]);
 }
 
-/* With a batch of one row, transposing changes nothing. */
-static void outer_product(unsigned order, unsigned transpose_a, unsigned transpose_b, int m, int n,
-                          int k, float alpha, const float *a, int lda, const float *b, int ldb,
-                          float beta, float *c, int ldc) {
-    (void)order, (void)transpose_a, (void)transpose_b, (void)lda, (void)ldb;
-    EXPECT(k == 1 && beta == 0);
-    for (int i = 0; i < m * n; i++)
-        c[i / n * ldc + i % n] = alpha * a[i / n] * b[i % n];
-}
-
 void step_a_layer(struct model *model) {
     struct entry *entry = pick_entry(model);
     optim_context_info info = {OPTIM_CONTEXT_INFO_INIT};

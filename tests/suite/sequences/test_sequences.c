@@ -34,19 +34,14 @@ static int pick_call(struct model *model) {
 /* Every other one has the default allocator, which pools small state. */
 static void run_sequence(int number) {
     struct model *model = make_scratch(sizeof *model);
-    optim_context *context = NULL;
     model->seed = (uint64_t)number;
     model->configs[model->group_count++] = base_config();
     model->configs[0].eps = 0.125;
     model->configs[0].beta2 = 0.9999;
     model->grad_multiplier = model->lr_multiplier = 1;
     model->wanted_count = MOST_TENSORS / 2;
-    if (number % 2)
-        OK(create_counting_context(&model->allocations, &context));
-    else
-        context = make_context(device_options());
-    OK(optim_create(context, &model->configs[0], &model->optimizer));
-    OK(optim_context_destroy(context));
+    model->optimizer = number % 2 ? make_counted_optimizer(&model->allocations, model->configs[0])
+                                  : make_optimizer(model->configs[0]);
     add_a_tensor(model);
     for (int i = 0; i < CALLS; i++) {
         const int call = pick_call(model);
