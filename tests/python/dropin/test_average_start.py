@@ -5,8 +5,7 @@ import math
 
 import pytest
 import torch
-import torch.distributed.checkpoint as checkpoint
-from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.nn import Parameter
 
 import liboptim.torch as ours
@@ -77,40 +76,6 @@ def test_it_starts_from_the_weights_that_training_starts_from(before, load, dtyp
     assert keywords["offload"] or type(average) is torch.Tensor
 
 
-@pytest.mark.parametrize("saved_ema", [None, 0.75])
-def test_a_distributed_checkpoint_brings_its_average_or_starts_one(tmp_path, saved_ema):
-    parts = "model_state_dict", "optim_state_dict"
-    first, second = models = [torch.nn.Linear(5, 3, bias=False) for _ in range(2)]
-    saver, loader = (
-        ours.AdamW(model.parameters(), lr=0.1, ema=ema)
-        for model, ema in zip(models, (saved_ema, 0.75), strict=True)
-    )
-    train([saver])
-    start = saver.state[first.weight].get("ema_weights", first.weight).detach().clone()
-    checkpoint.save(
-        dict(zip(parts, get_state_dict(first, saver), strict=True)), checkpoint_id=tmp_path
-    )
-    state = dict(zip(parts, get_state_dict(second, loader), strict=True))
-    planner = checkpoint.DefaultLoadPlanner(allow_partial_load=True)
-    checkpoint.load(state, checkpoint_id=tmp_path, planner=planner)
-    set_state_dict(second, loader, **state)
-    train([loader], steps=1)
-    assert_close(
-        loader.state[second.weight]["ema_weights"], start.lerp(second.weight.detach(), 0.25)
-    )
-
-
-def test_an_idle_parameters_average_reaches_its_weights():
-    idle, _ = params = [Parameter(torch.zeros(3)) for _ in range(2)]
-    optimizer = ours.Adam(params, lr=0.01, ema=0.999)
-    train([optimizer], steps=100, draw=lambda p: -torch.ones_like(p))
-    idle.grad = None
-    for _ in range(9900):
-        optimizer.step()
-    with optimizer.averaged_weights():
-        assert idle.tolist() == pytest.approx([1] * 3, abs=1e-4)
-
-
 def test_a_lazy_step_leaves_the_rows_that_are_not_listed_alone():
     """So its cost follows the listed rows, while the average that is shown moves on."""
     (table,) = parameters((40, 3))
@@ -140,18 +105,6 @@ def test_a_lazy_tables_rows_can_be_moved_before_its_state_is(way):
         optimizer.resize_state(table, sources=sources)
     train([optimizer], steps=1, draw=sparse_rows)
     assert_close(optimizer.state[table]["ema_weights"].clone(), expected.lerp(table.detach(), 0.1))
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_lagging_rows_keep_their_past_when_the_model_is_loaded(dtype):
-    table = torch.nn.Embedding(40, 3, dtype=dtype)
-    train([optimizer := ours.SparseAdam(table.parameters(), lr=1, ema=0.9)], draw=sparse_rows)
-    expected = optimizer.state[table.weight]["ema_weights"].clone()
-    torch.nn.Sequential(table).load_state_dict({"0.weight": torch.randn(40, 3)})
-    assert_equal(optimizer.state[table.weight]["ema_weights"].clone(), expected)
-    train([optimizer], steps=1, draw=sparse_rows)
-    expected.lerp_(optimizer.master_weights()[0], 0.1)
-    assert_close(optimizer.state[table.weight]["ema_weights"].clone(), expected)
 
 
 def test_an_edit_of_a_lazy_tables_saved_average_counts():

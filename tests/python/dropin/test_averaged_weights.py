@@ -53,6 +53,27 @@ def test_a_save_of_the_optimizer_is_refused(run, save):
     run.check_is_as_trained()
 
 
+CALLS = {
+    "step": lambda optimizer, _: optimizer.step(),
+    "masters": lambda optimizer, _: optimizer.master_weights(),
+    "restart": lambda optimizer, _: optimizer.restart_ema(),
+    "another block": lambda optimizer, _: optimizer.averaged_weights().__enter__(),
+    "load": ours.AdamW.load_state_dict,
+    "partial load": ours.AdamW.load_matching_state,
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_what_would_mix_the_averages_with_trained_state_is_refused(run, call):
+    saved = run.optimizer.state_dict()
+    with (
+        run.optimizer.averaged_weights(),
+        pytest.raises(RuntimeError, match="within averaged_weights"),
+    ):
+        CALLS[call](run.optimizer, saved)
+    run.check_is_as_trained()
+
+
 @pytest.mark.parametrize("write", [through_a_file, copy.deepcopy])
 def test_a_checkpoint_that_was_put_together_before_cannot_be_written_within(run, write):
     checkpoint = {"model": run.model.state_dict(), "optimizer": run.optimizer.state_dict()}

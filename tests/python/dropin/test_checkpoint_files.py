@@ -2,26 +2,22 @@
 
 import struct
 import zlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+import pytest
 import torch
 from safetensors import deserialize, safe_open
 from safetensors.torch import load_file
 
 FOLDER = Path(__file__).parents[2] / "data" / "checkpoints"
 GRADIENT = torch.tensor([(-1) ** i * (i % 13 + 1) / 8 for i in range(32)]).reshape(16, 2)
-
-raw_entries: Callable[[bytes], list[tuple[str, dict[str, Any]]]] = deserialize
-
-
-def metadata_of(path: Path) -> dict[str, str]:
-    with safe_open(path, framework="pt") as file:
-        return dict(file.metadata())
+# Those that hold one step with GRADIENT.
+OTHERS = {FOLDER / "v2_zero_ema.safetensors", FOLDER / "v3_lazy_ema.safetensors"}
+SAMPLES = sorted(set(FOLDER.glob("v[123]_*.safetensors")) - OTHERS)
+each_sample = pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 
 
-def second_moment(entries: dict[str, torch.Tensor]) -> torch.Tensor:
+def second_moment(entries):
     stored = entries["w.exp_avg_sq"]
     if stored.dtype != torch.uint8:
         return stored.float()
@@ -30,7 +26,12 @@ def second_moment(entries: dict[str, torch.Tensor]) -> torch.Tensor:
     return ((stored.int() << 20) + (bases << 23)).view(torch.float32) / factor
 
 
-def check_entries(path: Path) -> None:
+def test_the_samples_are_found():
+    assert len(SAMPLES) == 17
+
+
+@each_sample
+def test_state_has_pytorchs_names_and_the_tensors_shape(path):
     entries = load_file(path)
     assert entries["w.step"].shape == () and entries["w.step"].item() == 1
     assert ("w.max_exp_avg_sq" in entries) == ("amsgrad" in path.stem)
@@ -40,40 +41,24 @@ def check_entries(path: Path) -> None:
     torch.testing.assert_close(second_moment(entries), 0.001 * GRADIENT**2, rtol=2**-3, atol=0)
 
 
-def check_metadata(path: Path) -> None:
-    metadata = metadata_of(path)
+@each_sample
+def test_metadata_has_the_version_the_settings_and_zlibs_checksums(path):
+    with safe_open(path, framework="pt") as file:
+        metadata = dict(file.metadata())
     group = dict(field.split("=") for field in metadata["liboptim.group.0"].split())
     assert (metadata["liboptim.version"], metadata["epoch"]) == (path.stem[1], "1")
     assert float.fromhex(group["lr"]) == 0.1
 
     stated = metadata.pop("liboptim.header_crc32")
     meaning = "".join(f"{key}\0{value}\0" for key, value in sorted(metadata.items())).encode()
-    for name, entry in sorted(raw_entries(path.read_bytes())):
+    for name, entry in sorted(deserialize(path.read_bytes())):
         assert metadata[f"liboptim.crc32.{name}"] == f"{zlib.crc32(entry['data']):08x}"
         meaning += f"{name}\0{entry['dtype']}\0".encode()
         meaning += b"".join(struct.pack("<q", extent) for extent in entry["shape"])
     assert stated == f"{zlib.crc32(meaning):08x}"
 
 
-def samples() -> list[Path]:
-    """Those that hold one step with GRADIENT."""
-    others = {FOLDER / "v2_zero_ema.safetensors", FOLDER / "v3_lazy_ema.safetensors"}
-    paths = sorted(set(FOLDER.glob("v[123]_*.safetensors")) - others)
-    assert len(paths) == 17
-    return paths
-
-
-def test_state_has_pytorchs_names_and_the_tensors_shape() -> None:
-    for path in samples():
-        check_entries(path)
-
-
-def test_metadata_has_the_version_the_settings_and_zlibs_checksums() -> None:
-    for path in samples():
-        check_metadata(path)
-
-
-def test_the_docs_formula_gives_the_average_of_rows_that_are_behind() -> None:
+def test_the_docs_formula_gives_the_average_of_rows_that_are_behind():
     entries = load_file(FOLDER / "v3_lazy_ema.safetensors")
     stamps, clock = [
         (1 + entries[key].frac()) * 2 ** entries[key].floor()

@@ -86,6 +86,15 @@ def test_a_master_of_another_format_is_refused_by_name(tmp_path, waits, saved, l
         resumed_run(tmp_path, partly=True, dtype=torch.bfloat16, master=loaded, offload=offload)
 
 
+@pytest.mark.parametrize("saved_ema", [None, 0.75])
+def test_it_brings_its_average_or_starts_one(tmp_path, saved_ema):
+    saver, loader = saved_run(tmp_path, ema=saved_ema), resumed_run(tmp_path, partly=True, ema=0.75)
+    old, new = params_of(saver)[0], params_of(loader)[0]
+    start = saver.state[old].get("ema_weights", old).detach()
+    train([loader], steps=1)
+    assert_close(loader.state[new]["ema_weights"], start.lerp(new.detach(), 0.25))
+
+
 def test_pytorchs_bf16_checkpoint_loads_without_the_master_that_it_lacks(tmp_path):
     theirs = saved_run(tmp_path, module=torch.optim, dtype=torch.bfloat16)
     mine = resumed_run(tmp_path, partly=True, dtype=torch.bfloat16)

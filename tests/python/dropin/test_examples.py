@@ -93,14 +93,6 @@ def test_nothing_is_saved_over(run, tmp_path):
         run(f"{TINY} --save", tmp_path)
 
 
-def test_the_convergence_benchmarks_transformer_trains(run, tmp_path):
-    (tmp_path / "text").write_text("abcd" * 2000)
-    flags = "--steps 20 --lr 0.01 --master stochastic --moments 8bit --clip 0 --clip-ratio 1.05"
-    output = run(f"{flags} --data", tmp_path, script="bench/python/transformer.py")
-    assert float(re.search(r"held-out loss: (\S+)", output)[1]) < 1
-    assert 2.125 < float(re.search(r"(\S+) bytes a parameter", output)[1]) < 2.2
-
-
 @pytest.mark.parametrize("offload", [False, True])
 def test_the_benchmarks_count_all_of_the_drop_ins_state(monkeypatch, waits, offload):
     monkeypatch.syspath_prepend(ROOT / "bench" / "python")

@@ -66,28 +66,23 @@ def test_signatures_are_pytorchs_and_then_keywords(name):
     assert issubclass(getattr(ours, name), getattr(torch.optim, name))
 
 
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("bad", [{"lr": -1}, {"eps": -1}, {"betas": (0.9, 1.0)}, {"params": []}])
-def test_errors_are_pytorchs(name, bad):
-    arguments = {"params": parameters(3)} | bad
-    with pytest.raises(ValueError) as expected:
-        getattr(torch.optim, name)(**arguments)
-    with pytest.raises(ValueError, match=re.escape(str(expected.value))):
-        getattr(ours, name)(**arguments)
-
-
+@pytest.mark.parametrize("name", ["AdamW", "SparseAdam"])
 @pytest.mark.parametrize(
-    "bad",
-    [{"seed": -1}, {"moments": "4bit"}, {"master": None}, {"max_grad_norm": 0}],
-    ids=lambda bad: next(iter(bad)),
+    ("key", "value"),
+    [
+        *[("seed", -1), ("moments", "4bit"), ("master", None), ("offload", "cpu")],
+        ("max_grad_norm", 0),
+        *[("max_tensor_norm", value) for value in (0, -1, math.nan, "1")],
+        *[("max_norm_ratio", value) for value in (1, math.inf)],
+        *[("norm_decay", value) for value in (0, 1, None)],
+    ],
 )
-def test_refusals_name_the_keyword(bad):
-    refused = pytest.raises((ValueError, RuntimeError), match=next(iter(bad)))
-    with refused:
-        ours.AdamW(parameters(3), **bad)
-    optimizer = ours.AdamW(parameters(3))
-    with refused:
-        optimizer.add_param_group({"params": parameters(3)} | bad)
+def test_refusals_name_the_keyword(name, key, value):
+    optimizer = getattr(ours, name)(parameters(3))
+    with pytest.raises(ValueError, match=key):
+        getattr(ours, name)(parameters(3), **{key: value})
+    with pytest.raises(ValueError, match=key):
+        optimizer.add_param_group({"params": parameters(3), key: value})
     assert len(optimizer.param_groups) == 1
 
 

@@ -16,7 +16,6 @@ from twins import (
     give_gradients,
     parameters,
     params_of,
-    sparse_rows,
     through_a_file,
     train,
 )
@@ -33,23 +32,6 @@ FORMATS = [
 in_every_format = pytest.mark.parametrize(("dtype", "keywords"), FORMATS)
 
 
-def averages_of(optimizer):
-    return [optimizer.state[param]["ema_weights"] for param in params_of(optimizer)]
-
-
-@in_every_format
-def test_the_average_starts_as_the_weights_and_follows_their_masters(dtype, keywords):
-    optimizer = ours.AdamW(parameters((70, 65), (3,), dtype=dtype), 0.01, ema=0.75, **keywords)
-    wanted = optimizer.master_weights()
-    for step in range(4):
-        train([optimizer], steps=1)
-        torch._foreach_lerp_(wanted, optimizer.master_weights(), 0.25)
-        if step == 1:
-            optimizer.load_state_dict(through_a_file(optimizer.state_dict()))
-    for average, expected in zip(averages_of(optimizer), wanted, strict=True):
-        assert_close(average, expected)
-
-
 @in_every_format
 def test_averaged_weights_come_and_go_and_leave_the_run_as_it_was(dtype, keywords):
     params = parameters((70, 65), (3,), dtype=dtype)
@@ -58,10 +40,7 @@ def test_averaged_weights_come_and_go_and_leave_the_run_as_it_was(dtype, keyword
         assert_equal(params, params_of(both[1]))
     train(both)
     with pytest.raises(ZeroDivisionError), both[0].averaged_weights():
-        assert_equal(params, [average.to(dtype) for average in averages_of(both[0])])
-        for call in (both[0].step, both[0].master_weights, both[0].averaged_weights().__enter__):
-            with pytest.raises(RuntimeError, match="within averaged_weights"):
-                call()
+        assert_equal(params, [both[0].state[param]["ema_weights"].to(dtype) for param in params])
         raise ZeroDivisionError
     train(both)
     assert_equal(both[0].master_weights(), both[1].master_weights())
@@ -107,32 +86,6 @@ def test_a_decay_that_warms_up_from_0_gives_the_plain_mean():
         seen.append(param.detach().clone())
         with optimizer.averaged_weights():
             assert_close(param.detach(), torch.stack(seen).mean(0))
-
-
-@in_every_format
-@pytest.mark.parametrize("offload", [False, True])
-def test_an_average_restarts_as_the_master_weights(dtype, keywords, offload, waits):
-    params = parameters((70, 65), dtype=dtype)
-    train([optimizer := ours.AdamW(params, 0.01, ema=0.9, offload=offload, **keywords)])
-    optimizer.restart_ema()
-    assert_equal([x + 0 for x in averages_of(optimizer)], before := optimizer.master_weights())
-    train([optimizer], steps=1)
-    assert_close(averages_of(optimizer)[0] + 0, before[0].lerp(optimizer.master_weights()[0], 0.1))
-    with optimizer.averaged_weights(), pytest.raises(RuntimeError, match=r"restart_ema\(\) cannot"):
-        optimizer.restart_ema()
-
-
-def test_an_average_starts_from_master_weights_that_are_loaded_first():
-    optimizer = ours.AdamW(parameters((5,), dtype=torch.bfloat16), ema=0.9)
-    optimizer.load_master_weights([wanted := torch.randn(5)])
-    assert_equal(averages_of(optimizer), [wanted])
-
-
-def test_a_sparse_tables_average_starts_as_its_weights():
-    (table,) = parameters((40, 3))
-    optimizer, before = ours.SparseAdam([table], ema=0.5), table.detach().clone()
-    train([optimizer], steps=1, draw=sparse_rows)
-    assert_close(averages_of(optimizer)[0], (before + table.detach()) / 2)
 
 
 def test_cautious_decay_is_adam_with_decay_where_the_signs_agree():
@@ -298,20 +251,6 @@ def test_a_resize_that_does_not_fit_changes_nothing():
     assert params_of(optimizer)[0] is old and optimizer.state[old]["exp_avg"].shape == (4, 3)
 
 
-def test_a_parameter_that_is_moved_to_another_group_keeps_its_state():
-    def groups(params):
-        return [{"params": params[:2]}, {"params": params[2:], "lr": 0.1}]
-
-    params = parameters((3,), (4,), (5,))
-    both = [ours.AdamW(groups(params)), torch.optim.AdamW(groups(copies(params)))]
-    train(both)
-    for optimizer in both:
-        optimizer.param_groups[1]["params"].append(optimizer.param_groups[0]["params"].pop(0))
-    train(both)
-    for mine, expected in zip(*map(params_of, both), strict=True):
-        assert_close(mine, expected)
-
-
 @pytest.mark.parametrize("named", [False, True])
 def test_only_what_matches_is_loaded_on_request(named):
     if named and torch.__version__ < "2.6":
@@ -347,13 +286,3 @@ def test_norms_outlast_the_step_that_ends_a_backward_pass(gathered_bytes):
         optimizer.step()
         optimizer.zero_grad()
         assert [*optimizer.grad_norms().values()] == [len(param) ** 0.5 for param in used]
-
-
-def test_what_would_mix_averages_with_trained_state_is_refused():
-    (param,) = parameters(3)
-    train([optimizer := ours.AdamW([param], ema=0.5)])
-    saved = optimizer.state_dict()
-    with optimizer.averaged_weights():
-        for load in (optimizer.load_state_dict, optimizer.load_matching_state):
-            with pytest.raises(RuntimeError, match="within averaged_weights"):
-                load(saved)

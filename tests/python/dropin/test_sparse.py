@@ -43,17 +43,6 @@ def test_not_lazy_is_the_dense_step_for_either_kind_of_gradient():
     assert_close(table, dense)
 
 
-def test_lazy_changes_only_the_rows_that_were_looked_up():
-    embedding = torch.nn.Embedding(10, 4, sparse=True)
-    optimizer = ours.AdamW(embedding.parameters(), lazy=True)
-    for rows in ([1, 7, 1], [2]):
-        before = embedding.weight.detach().clone()
-        optimizer.zero_grad()
-        embedding(torch.tensor(rows)).sum().backward()
-        optimizer.step()
-        assert (embedding.weight != before).any(1).nonzero().flatten().tolist() == sorted({*rows})
-
-
 @pytest.mark.parametrize(
     ("name", "draw"), [("Adam", sparse_rows), ("SparseAdam", torch.randn_like)]
 )

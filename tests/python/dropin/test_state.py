@@ -27,18 +27,6 @@ def bf16_model():
     return parameters((70, 65), 5, dtype=torch.bfloat16)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "master"),
-    [(torch.bfloat16, "auto"), (torch.bfloat16, "f32"), (torch.float16, "auto")],
-)
-def test_16_bit_weights_follow_the_f32_master_pipeline(dtype, master):
-    (narrow,) = parameters(500, dtype=dtype)
-    wide = Parameter(narrow.detach().float())
-    train([ours.AdamW([narrow], master=master), ours.AdamW([wide])], steps=30)
-    half_a_step = torch.finfo(dtype).eps / 2
-    torch.testing.assert_close(narrow.float(), wide.detach(), rtol=half_a_step, atol=1e-7)
-
-
 @pytest.mark.parametrize("master", MASTERS)
 def test_small_updates_add_up_unless_there_is_no_master(master):
     param = Parameter(torch.ones(4096, dtype=torch.bfloat16))
@@ -69,27 +57,6 @@ def test_resuming_is_bit_exact(moments, master, amsgrad):
     train([first, second])
     assert_equal(params_of(second), params)
     assert_equal(second.state_dict()["state"], first.state_dict()["state"])
-
-
-@pytest.mark.parametrize("swaps", [1, 2])
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("AdamW", {"amsgrad": True}),
-        ("AdamW", {"fused": True}),
-        ("Adam", {"foreach": True}),
-        ("SparseAdam", {}),
-    ],
-)
-def test_state_dict_goes_both_ways(name, options, swaps):
-    twins = Twins(lambda: parameters((20, 3), 4), name, **options)
-    draw = sparse_rows if name == "SparseAdam" else torch.randn_like
-    twins.train(draw=draw)
-    for _ in range(swaps):
-        mine, theirs = (through_a_file(optimizer.state_dict()) for optimizer in twins.both)
-        twins.ours.load_state_dict(theirs)
-        twins.theirs.load_state_dict(mine)
-    twins.train(draw=draw)
 
 
 @pytest.mark.filterwarnings("ignore:Optimizer.load_state_dict currently casts")

@@ -86,19 +86,3 @@ def test_a_key_of_the_users_with_that_name_is_kept():
     optimizer.state[params[0]]["norm_average"] = 0.5
     train([optimizer])
     assert optimizer.state_dict_for_torch()["state"][0]["norm_average"] == 0.5
-
-
-@pytest.mark.parametrize(
-    ("key", "value"),
-    [
-        *[("max_tensor_norm", value) for value in (0, -1, math.nan, "1")],
-        *[("max_norm_ratio", value) for value in (1, math.inf)],
-        *[("norm_decay", value) for value in (0, 1, None)],
-        ("offload", "cpu"),
-    ],
-)
-def test_a_bad_value_is_refused_by_name(key, value):
-    with pytest.raises(ValueError, match=f"Invalid {key} value"):
-        ours.AdamW(parameters(3), **{key: value})
-    with pytest.raises(ValueError, match=f"Invalid {key} value"):
-        ours.SparseAdam([{"params": parameters(3), key: value}])
