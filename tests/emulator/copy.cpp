@@ -56,8 +56,3 @@ cudaError_t cudaMemsetAsync(void *memory, int value, size_t bytes, cudaStream_t 
         return submit(stream, [=] { memset(copy_view(memory, bytes), value, bytes); });
     });
 }
-
-/* Despite its name, CUDA's does not wait either. */
-cudaError_t cudaMemset(void *memory, int value, size_t bytes) {
-    return cudaMemsetAsync(memory, value, bytes, nullptr);
-}

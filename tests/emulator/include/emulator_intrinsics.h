@@ -69,11 +69,6 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
     return emulator::value_of_lane(mask, value, emulator::lane() ^ (unsigned)lane_mask);
 }
 
-template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned delta) {
-    const unsigned lane = emulator::lane();
-    return emulator::value_of_lane(mask, value, lane < delta ? lane : lane - delta);
-}
-
 inline int __popc(unsigned bits) {
     return __builtin_popcount(bits);
 }
@@ -106,20 +101,16 @@ template <class T> void __stcg(T *address, T value) {
 
 inline void __threadfence() {}
 
-#define EMULATOR_ATOMIC(name, type, result)                                                        \
-    inline type name(type(*address), type value) {                                                 \
-        const type old = *address;                                                                 \
-        *address = (result);                                                                       \
-        return old;                                                                                \
-    }
-#define EMULATOR_ATOMICS(name, result)                                                             \
-    EMULATOR_ATOMIC(name, unsigned, result)                                                        \
-    EMULATOR_ATOMIC(name, unsigned long long, result)
+template <class T> T atomicAdd(T *address, T value) {
+    const T old = *address;
+    *address += value;
+    return old;
+}
 
-EMULATOR_ATOMIC(atomicInc, unsigned, old >= value ? 0 : old + 1)
-EMULATOR_ATOMICS(atomicAdd, old + value)
-EMULATOR_ATOMICS(atomicMin, value < old ? value : old)
-EMULATOR_ATOMICS(atomicMax, value > old ? value : old)
-EMULATOR_ATOMICS(atomicOr, old | value)
+inline unsigned atomicInc(unsigned *address, unsigned last) {
+    const unsigned old = *address;
+    *address = old >= last ? 0 : old + 1;
+    return old;
+}
 
 #endif
