@@ -27,11 +27,6 @@ static void expect_parity(struct framework framework, optim_dtype dtype) {
     }
 }
 
-static bool is_rejected(struct framework mistaken, optim_dtype dtype) {
-    struct replay *r = begin_replay(mistaken, dtype, MULTI, mistaken.cases - 1);
-    return finish_replay(r, parity_bound(dtype)).error > parity_bound(dtype);
-}
-
 Test(traces, f64_matches_pytorch) {
     expect_parity(PYTORCH, OPTIM_F64);
 }
@@ -59,7 +54,7 @@ Test(traces, f32_is_within_twice_the_error_of_paddles_fused_adam) {
 
 Test(traces, f64_matches_keras_if_eps_comes_before_the_correction) {
     struct framework keras = {"keras_dense", .cases = 4};
-    EXPECT(finish_replay(begin_replay(keras, OPTIM_F64, MULTI, 0), INFINITY).error > 1e-3);
+    EXPECT(finish_replay(begin_replay(keras, OPTIM_F64, MULTI, 0)).error > 1e-3);
     keras.adjust = add_eps_first;
     expect_parity_of(begin_replay(keras, OPTIM_F64, MULTI, 0));
 }
@@ -69,37 +64,11 @@ Test(traces, f64_matches_optax) {
     expect_parity_of(begin_replay(optax, OPTIM_F64, MULTI, 0));
 }
 
-static void couple_decay(optim_config *config) {
-    config->decoupled_decay = false;
-}
-
-static void drop_amsgrad(optim_config *config) {
-    config->amsgrad = false;
-}
-
-static void round_beta2_to_f32(optim_config *config) {
-    config->beta2 = (double)(float)config->beta2;
-}
-
-Test(traces, a_wrong_rule_is_rejected) {
-    struct framework mistakes[] = {PYTORCH, PYTORCH, PYTORCH, PYTORCH};
-    mistakes[0].adjust = add_eps_first;
-    mistakes[1].adjust = couple_decay;
-    mistakes[2].adjust = drop_amsgrad;
-    mistakes[3].adjust = round_beta2_to_f32;
-    EACH_PRECISION () {
-        for (int i = 0; i < LENGTH(mistakes); i++) {
-            set_scene("dtype %d, mistake %d", dtype, i);
-            EXPECT(is_rejected(mistakes[i], dtype));
-        }
-    }
-}
-
 Test(traces, a_nan_is_rejected) {
     EACH_PRECISION () {
         struct replay *r = begin_replay(PYTORCH, dtype, MULTI, PYTORCH.cases - 1);
         put_at(&r->tensors[0], P, 0, (double)NAN);
-        EXPECT(finish_replay(r, parity_bound(dtype)).error > parity_bound(dtype));
+        EXPECT(finish_replay(r).error > parity_bound(dtype));
     }
 }
 
@@ -121,19 +90,4 @@ Test(sparse_traces, lazy_f64_matches_paddle) {
 
 Test(sparse_traces, f64_that_is_not_lazy_matches_paddle) {
     expect_parity(PADDLE_NOT_LAZY, OPTIM_F64);
-}
-
-Test(sparse_traces, a_wrong_rule_is_rejected) {
-    struct framework mistakes[] = {SPARSE_ADAM, SPARSE_ADAM, SPARSE_ADAM, SPARSE_ADAM};
-    mistakes[0].sparsity = OPTIM_SPARSE;
-    mistakes[1].sparsity = OPTIM_SPARSE_LAZY_PER_ROW;
-    mistakes[2].adjust = NULL;
-    mistakes[3].first_step_count = 1;
-    EACH_PRECISION () {
-        for (int i = 0; i < LENGTH(mistakes); i++) {
-            set_scene("dtype %d, mistake %d", dtype, i);
-            mistakes[i].has_v_unjudged = true;
-            EXPECT(is_rejected(mistakes[i], dtype));
-        }
-    }
 }

@@ -1,6 +1,5 @@
 #include "support/parity.h"
 
-#include "support/distance.h"
 #include "support/numbers.h"
 
 enum { MOST_ROWS = 16, MOST_ELEMENTS = 128 };
@@ -61,15 +60,25 @@ static optim_config recorded_config(const struct recorded_case *recorded, int st
     return config;
 }
 
+/* A NaN counts as infinite, so that no maximum can lose it. */
+static double error_ratio(double error, double allowed) {
+    const double ratio = error == 0 ? 0 : error / allowed;
+    return isnan(ratio) ? (double)INFINITY : ratio;
+}
+
 double parity_error(optim_dtype dtype, const double *values, const double *f64_run,
                     const double *f32_run, int count) {
-    if (dtype == OPTIM_F64)
-        return largest_relative_error(values, f64_run, count, 0);
-    return error_ratio(distance(values, f64_run, count), distance(f32_run, f64_run, count));
+    double largest = 0, ours = 0, theirs = 0;
+    for (int i = 0; i < count; i++) {
+        largest = fmax(largest, error_ratio(fabs(values[i] - f64_run[i]), fabs(f64_run[i])));
+        ours = hypot(ours, values[i] - f64_run[i]);
+        theirs = hypot(theirs, f32_run[i] - f64_run[i]);
+    }
+    return dtype == OPTIM_F64 ? largest : error_ratio(ours, theirs);
 }
 
 double parity_bound(optim_dtype dtype) {
-    return dtype == OPTIM_F64 ? F64_BOUND : NARROW_BOUND;
+    return dtype == OPTIM_F64 ? 1e-12 : 2;
 }
 
 static optim_tensor starting_tensor(const struct replay *r, int id, optim_dtype dtype) {
@@ -182,8 +191,8 @@ bool replay_step(struct replay *r) {
     return true;
 }
 
-struct worst finish_replay(struct replay *r, double bound) {
-    while (r->point < r->checkpoints.rows && r->worst.error <= bound)
+struct worst finish_replay(struct replay *r) {
+    while (r->point < r->checkpoints.rows)
         replay_step(r);
     const struct worst worst = r->worst;
     release_buffers();
@@ -193,7 +202,7 @@ struct worst finish_replay(struct replay *r, double bound) {
 void expect_parity_of(struct replay *r) {
     const char *route = route_name(r->trial.route);
     const double bound = parity_bound(r->tensors[0].dtype);
-    const struct worst worst = finish_replay(r, bound);
+    const struct worst worst = finish_replay(r);
     set_scene("%s, case %d, tensor %d, %s after %d steps", route, worst.case_index, worst.tensor,
               part_name(worst.part), worst.step);
     NEAR(worst.error, 0, bound);

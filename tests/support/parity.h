@@ -52,9 +52,8 @@ struct replay *begin_replay(struct framework framework, optim_dtype dtype, enum 
 /* Takes a step. If that reaches a checkpoint, it judges the run there and gives true. */
 bool replay_step(struct replay *r);
 
-/* Runs up to the last checkpoint, or to the first at which an error is over `bound`. Releases all
- * test buffers. */
-struct worst finish_replay(struct replay *r, double bound);
+/* Runs up to the last checkpoint. Releases all test buffers. */
+struct worst finish_replay(struct replay *r);
 
 /* Finishes the replay, and fails unless every error is within the parity_bound. */
 void expect_parity_of(struct replay *r);
