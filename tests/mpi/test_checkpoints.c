@@ -1,68 +1,28 @@
 /* One file, whatever the number of ranks. */
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "mpi/model.h"
 #include "support/counting_allocator.h"
+#include "support/tape.h"
 
-/* A checkpoint in memory. Reads or writes fail from the chosen one on. */
-struct file {
-    char *bytes;
-    size_t length;
-    int64_t calls, failing_call;
-};
-
-static bool fails(struct file *file) {
-    return ++file->calls >= file->failing_call && file->failing_call > 0;
-}
-
-static bool write_file(void *user, const void *bytes, size_t count) {
-    struct file *file = user;
-    if (fails(file))
-        return false;
-    char *longer = realloc(file->bytes, file->length + count);
-    EXPECT(longer != NULL);
-    memcpy(longer + file->length, bytes, count);
-    file->bytes = longer;
-    file->length += count;
-    return true;
-}
-
-static bool read_file(void *user, int64_t offset, void *bytes, size_t count) {
-    struct file *file = user;
-    EXPECT((size_t)offset + count <= file->length);
-    memcpy(bytes, file->bytes + offset, count);
-    return !fails(file);
-}
-
-static optim_status save(const struct model *model, struct file *file) {
+static optim_status save(const struct model *model, struct tape *file) {
     const char *key = "epoch", *value = "3";
-    const optim_io io = {OPTIM_IO_INIT, .user = file, .write = write_file};
-    return optim_save(model->optimizer,
-                      &(optim_save_options){OPTIM_SAVE_OPTIONS_INIT, .io = &io, .weights = true,
-                                            .metadata_keys = &key, .metadata_values = &value,
-                                            .metadata_count = 1});
+    return SAVE(model->optimizer, file, .weights = true, .metadata_keys = &key,
+                .metadata_values = &value, .metadata_count = 1);
 }
 
 static void count_epoch(void *user, const char *key, const char *value) {
     *(int *)user += strcmp(key, "epoch") == 0 && strcmp(value, "3") == 0;
 }
 
-static optim_status load(const struct model *model, struct file *file, bool weights) {
+static optim_status load(const struct model *model, struct tape *file, bool weights) {
     int notes = 0;
-    const optim_io io = {OPTIM_IO_INIT, .user = file, .read = read_file,
-                         .length = (int64_t)file->length};
-    file->calls = 0;
-    const optim_status status =
-        optim_load(model->optimizer,
-                   &(optim_load_options){OPTIM_LOAD_OPTIONS_INIT, .io = &io, .weights = weights,
-                                         .on_metadata = count_epoch, .metadata_user = &notes});
+    const optim_status status = LOAD(model->optimizer, file, .weights = weights,
+                                     .on_metadata = count_epoch, .metadata_user = &notes);
     EXPECT(notes == (status == OPTIM_OK));
     return status;
 }
 
 /* Every rank gets the file of a plain optimizer that has taken three steps. */
-static struct model *trained(struct recipe recipe, int ranks, struct file *file) {
+static struct model *trained(struct recipe recipe, int ranks, struct tape *file) {
     struct model *plain = make_model(MPI_COMM_NULL, recipe);
     for (int step = 0; step < 3; step++) {
         set_gradients(plain, step, ranks);
@@ -72,16 +32,14 @@ static struct model *trained(struct recipe recipe, int ranks, struct file *file)
     return plain;
 }
 
-Test(checkpoints, are_byte_for_byte_those_of_one_process) {
+TEST(checkpoints, are_byte_for_byte_those_of_one_process) {
     const struct twins twins = make_twins(mixed_recipe());
-    struct file wanted = {0}, file = {0};
+    struct tape wanted = {0}, file = {0};
     run_steps(twins, 0, 3, 0);
     OK(save(twins.plain, &wanted));
     OK(save(twins.sharded, &file));
     EXPECT(file.length == (twins.sharded->rank == 0 ? wanted.length : 0));
     EXPECT(file.length == 0 || memcmp(file.bytes, wanted.bytes, wanted.length) == 0);
-    free(file.bytes);
-    free(wanted.bytes);
     free_twins(twins);
 }
 
@@ -94,8 +52,7 @@ static void resume(int before, int after) {
     for (int step = 0; step < 2; step++)
         step_both(model, plain, step, before);
     if (savers != MPI_COMM_NULL) {
-        OK(optim_save(model->optimizer, &(optim_save_options){OPTIM_SAVE_OPTIONS_INIT, .path = path,
-                                                              .weights = true}));
+        OK(optim_save(model->optimizer, &SAVING(.path = path, .weights = true)));
         MPI_Comm_free(&savers);
     }
     free_model(model);
@@ -104,8 +61,7 @@ static void resume(int before, int after) {
     struct recipe fresh = mixed_recipe();
     fresh.configs[0].seed = 99;
     model = make_model(loaders, fresh);
-    OK(optim_load(model->optimizer,
-                  &(optim_load_options){OPTIM_LOAD_OPTIONS_INIT, .path = path, .weights = true}));
+    OK(optim_load(model->optimizer, &LOADING(.path = path, .weights = true)));
     expect_same(model, plain, 0);
     step_both(model, plain, 3, after ? after : 1);
     expect_same(model, plain, 0);
@@ -116,7 +72,7 @@ static void resume(int before, int after) {
     MPI_Barrier(world());
 }
 
-Test(checkpoints, resume_on_any_number_of_ranks) {
+TEST(checkpoints, resume_on_any_number_of_ranks) {
     const int ranks = size_of(world());
     for (int others = 0; others <= ranks; others++) {
         resume(ranks, others);
@@ -125,7 +81,7 @@ Test(checkpoints, resume_on_any_number_of_ranks) {
     }
 }
 
-Test(checkpoints, load_into_other_formats_as_in_one_process) {
+TEST(checkpoints, load_into_other_formats_as_in_one_process) {
     const struct recipe saved = mixed_recipe();
     optim_tensor tensors[MOST_TENSORS];
     memcpy(tensors, saved.tensors, (size_t)saved.count * sizeof *tensors);
@@ -135,7 +91,7 @@ Test(checkpoints, load_into_other_formats_as_in_one_process) {
     tensors[9] = (optim_tensor){.count = tensors[9].count};
     tensors[12].frozen = true;
     tensors[13].moment1_format = tensors[13].moment2_format = OPTIM_FORMAT_BF16;
-    struct file file = {0};
+    struct tape file = {0};
     free_model(trained(saved, 2, &file));
     for (int weights = 0; weights < 2; weights++) {
         tensors[9].dtype = weights ? OPTIM_F32 : OPTIM_BF16;
@@ -146,14 +102,13 @@ Test(checkpoints, load_into_other_formats_as_in_one_process) {
         run_steps(twins, 3, 4, 0);
         free_twins(twins);
     }
-    free(file.bytes);
 }
 
-Test(checkpoints, stream_through_little_memory) {
+TEST(checkpoints, stream_through_little_memory) {
     const optim_tensor tensor = {.count = tests_a_gpu() ? 300000 : 1 << 20, .group = 1};
     struct allocations allocations = {0};
     struct recipe recipe = recipe_of(&tensor, 1);
-    struct file file = {0};
+    struct tape file = {0};
     OK(create_counting_context(&allocations, &recipe.context));
     struct model *model = make_model(world(), recipe);
     set_gradients(model, 0, size_of(world()));
@@ -162,15 +117,14 @@ Test(checkpoints, stream_through_little_memory) {
     OK(save(model, &file));
     OK(load(model, &file, true));
     EXPECT(allocations.peak - allocations.bytes < 300000);
-    free(file.bytes);
     free_model(model);
     OK(optim_context_destroy(recipe.context));
 }
 
-Test(checkpoints, that_fail_on_rank_0_fail_on_all) {
+TEST(checkpoints, that_fail_on_rank_0_fail_on_all) {
     const int ranks = size_of(world());
     const optim_tensor tensors[] = {{.count = 100}, {.count = 70, .group = 1}};
-    struct file file = {0};
+    struct tape file = {0};
     struct model *plain = trained(recipe_of(tensors, 2), ranks, &file);
     struct model *sharded = make_model(world(), recipe_of(tensors, 2));
     optim_status status = OPTIM_ERROR_IO;
@@ -191,24 +145,22 @@ Test(checkpoints, that_fail_on_rank_0_fail_on_all) {
     expect_same(sharded, plain, 0);
 
     status = OPTIM_ERROR_IO;
-    for (int64_t failing = 1; status != OPTIM_OK; failing++) {
-        struct file written = {.failing_call = failing};
+    for (int failing = 1; status != OPTIM_OK; failing++) {
+        struct tape written = {.failing_call = failing};
         status = save(sharded, &written);
         if (status != OPTIM_OK || failing < 10)
             REFUSED(status, OPTIM_ERROR_IO, "rank 0: the write callback failed");
-        free(written.bytes);
     }
     step_both(sharded, plain, 3, ranks);
     expect_same(sharded, plain, 0);
-    free(file.bytes);
     free_model(sharded);
     free_model(plain);
 }
 
-Test(checkpoints, load_in_part_and_into_grown_tensors_as_in_one_process) {
+TEST(checkpoints, load_in_part_and_into_grown_tensors_as_in_one_process) {
     struct recipe recipe = mixed_recipe();
     optim_tensor tensors[MOST_TENSORS];
-    struct file file = {0};
+    struct tape file = {0};
     recipe.configs[0].ema_decay = 0.5;
     free_model(trained(recipe, 2, &file));
     recipe.tensors = memcpy(tensors, recipe.tensors, (size_t)recipe.count * sizeof *tensors);
@@ -216,18 +168,15 @@ Test(checkpoints, load_in_part_and_into_grown_tensors_as_in_one_process) {
     tensors[9].count *= 3;
     tensors[13].count *= 2;
     tensors[14].count += 30;
-    const optim_io io = {OPTIM_IO_INIT, .user = &file, .read = read_file,
-                         .length = (int64_t)file.length};
-    const optim_load_options options = {OPTIM_LOAD_OPTIONS_INIT, .io = &io, .weights = true,
-                                        .partial = true, .allow_growth = true};
+    const optim_load_options options =
+        LOADING(.weights = true, .partial = true, .allow_growth = true);
     const struct twins twins = make_twins(recipe);
     int64_t steps = 0;
-    OK(optim_load(twins.sharded->optimizer, &options));
-    OK(optim_load(twins.plain->optimizer, &options));
+    OK(load_tape(twins.sharded->optimizer, &file, options));
+    OK(load_tape(twins.plain->optimizer, &file, options));
     OK(optim_get_step_count(twins.sharded->optimizer, 9, &steps));
     EXPECT(steps == 3);
     expect_same(twins.sharded, twins.plain, 0);
     run_steps(twins, 3, 4, 0);
     free_twins(twins);
-    free(file.bytes);
 }

@@ -1,24 +1,9 @@
-/* Checkpoints in memory, and small runs to save and load. */
+/* Small runs to save and load. */
 #ifndef SUPPORT_CHECKPOINTS_H
 #define SUPPORT_CHECKPOINTS_H
 
 #include "support/routes.h"
-
-/* Its bytes last until release_buffers(). */
-struct tape {
-    char *bytes;
-    size_t length, capacity;
-    int calls;        /* of the latest save or load */
-    int failing_call; /* counted from 1; 0 for none */
-};
-
-optim_status save_tape(optim_optimizer *optimizer, struct tape *tape, optim_save_options options);
-optim_status load_tape(optim_optimizer *optimizer, struct tape *tape, optim_load_options options);
-
-#define SAVING(...) ((optim_save_options){OPTIM_SAVE_OPTIONS_INIT, __VA_ARGS__})
-#define LOADING(...) ((optim_load_options){OPTIM_LOAD_OPTIONS_INIT, __VA_ARGS__})
-#define SAVE(optimizer, tape, ...) save_tape(optimizer, tape, SAVING(__VA_ARGS__))
-#define LOAD(optimizer, tape, ...) load_tape(optimizer, tape, LOADING(__VA_ARGS__))
+#include "support/tape.h"
 
 /* One way to store a tensor. tests/data/checkpoints has a file of each. */
 struct storage {
