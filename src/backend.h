@@ -107,24 +107,6 @@ struct changed_tensors {
     int32_t first_group;
 };
 
-/* For copies and exchanges that run beside the updates, which are on the context's stream. The CPU
- * does everything at once, so there streams and events are NULL. */
-struct stream_ops {
-    /* The new stream is ordered with others by events alone. */
-    optim_status (*create_stream)(const struct device *device, void **stream);
-    optim_status (*create_event)(const struct device *device, void **event);
-    /* Work that has been queued still runs. */
-    optim_status (*destroy_stream)(const struct device *device, void *stream);
-    optim_status (*destroy_event)(const struct device *device, void *event);
-
-    /* Makes the event stand for the work that the stream has been given so far. */
-    optim_status (*record)(const struct device *device, void *event, void *stream);
-    /* Holds the stream's later work back until that has run. The host does not wait. */
-    optim_status (*wait_for)(const struct device *device, void *event, void *stream);
-    optim_status (*queue_copy)(const struct device *device, void *to, const void *from,
-                               size_t bytes, void *stream);
-};
-
 /* What a sharded step needs of a GPU. All but the first queue work on the context's stream. */
 struct sharding_ops {
     optim_status (*is_capturing)(const struct device *device, bool *capturing);
@@ -160,8 +142,6 @@ struct backend {
 
     /* Fails while the stream is being captured. `action` completes "cannot ...". */
     optim_status (*refuse_capture)(const struct device *device, const char *action);
-
-    const struct stream_ops *streams;
 
     /* Makes room for the view's tables as they are now, and publishes what has changed. With NULL
      * anything may have, and all must then be published. */

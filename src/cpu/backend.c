@@ -60,7 +60,6 @@ const struct backend cpu_backend = {
     .open = open_cpu,
     .thread_limit = thread_limit,
     .refuse_capture = never_capturing,
-    .streams = &cpu_streams,
     .reserve = already_there,
     .publish = already_seen,
     .publish_value = store_value,

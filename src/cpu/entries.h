@@ -15,6 +15,5 @@ void cpu_average(const struct device *device, const struct averages *averages);
 uint64_t cpu_fingerprint(const struct device *device, const void *memory, size_t bytes);
 
 extern const struct memory_ops cpu_memory;
-extern const struct stream_ops cpu_streams;
 
 #endif
