@@ -145,6 +145,10 @@ bool follow_learning_rates(Optimizer *plan, PyObject *groups, PyObject *lr_name)
 
 extern PyMethodDef file_functions[];
 
+/* -- pages.c */
+
+extern PyMethodDef page_functions[];
+
 /* -- block.c */
 
 extern PyType_Spec block_spec;

@@ -23,7 +23,8 @@ PyMODINIT_FUNC PyInit__C(void);
 PyMODINIT_FUNC PyInit__C(void) {
     optimizer_type = (PyTypeObject *)PyType_FromSpec(&optimizer_spec);
     PyObject *module = optimizer_type ? PyModule_Create(&definition) : NULL;
-    if (module && PyModule_AddType(module, optimizer_type) == 0 &&
+    if (module && PyModule_AddFunctions(module, page_functions) == 0 &&
+        PyModule_AddType(module, optimizer_type) == 0 &&
         add(module, "Library", PyType_FromSpec(&library_spec)) &&
         add(module, "Block", PyType_FromSpec(&block_spec)) &&
         add(module, "Table", PyType_FromSpec(&table_spec)) &&

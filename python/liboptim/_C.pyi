@@ -21,6 +21,11 @@ MEASUREMENT_DOUBLES: int
 def replace_file(path: str | PathLike[str], chunks: Iterable[bytes] | None, /) -> None:
     """Writes a file as optim_save does, or raises OSError. With None it only checks the path."""
 
+def fill_sparingly(to: int | None, size: int, source: int | None, /) -> int:
+    """Copies bytes, or zeros, into memory from malloc, whose pages of zeros then take no memory.
+
+    It gives the bytes of the other pages, even with nowhere to copy them to."""
+
 @final
 class Library:
     """A liboptim.so. Import PyTorch first, so that the two share an OpenMP runtime."""

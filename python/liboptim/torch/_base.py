@@ -32,6 +32,7 @@ from liboptim.torch._state.conform import (
     check_complete,
     note_master_format,
     restart_average,
+    spare_pages,
 )
 from liboptim.torch._state.hidden import hidden_of, hiding
 from liboptim.torch._step.plan import ClippingCounts, StepOptions
@@ -306,6 +307,8 @@ class Base(torch.optim.Optimizer):
         if state:
             self.state[new_param] = state
         for group in self.param_groups:
+            if structure_of(self, group).lazy and any(x is param for x in group["params"]):
+                spare_pages(state)
             group["params"][:] = [new_param if each is param else each for each in group["params"]]
 
     # -- Saving and loading.
@@ -409,10 +412,13 @@ class Base(torch.optim.Optimizer):
             self.keep_grad_norms()
         super().__setstate__(state)
         for group in self.param_groups:
+            structure = structure_of(self, group)
             for param in group["params"]:
                 if isinstance(loaded := self.state.get(param), dict):
                     note_master_format(loaded, group.get("master"))
-                    adopt(loaded, param, structure_of(self, group))
+                    adopt(loaded, param, structure)
+                    if structure.lazy:
+                        spare_pages(loaded)
                     self.state[param] = hiding(loaded, hidden_of(loaded))
         self._stepper.planner.note_load(self.param_groups, self.state)
 

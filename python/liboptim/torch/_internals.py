@@ -80,6 +80,7 @@ tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 _aten = torch.ops.aten
 TO_COPY, UNSCALE = _aten._to_copy.default, _aten._amp_foreach_non_finite_check_and_unscale_.default
 FOREACH_NORM, FOREACH_ZERO = _aten._foreach_norm.Scalar, _aten._foreach_zero_.default
+INDEX_PUT = _aten._index_put_impl_.default
 FOREACH_MULS = _aten._foreach_mul_.Scalar, _aten._foreach_mul_.Tensor
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from liboptim._C import fill_sparingly
 from liboptim.torch._internals import is_wrapper, is_zeros_without_memory
 
 # Dimensions from the outermost in memory to the innermost.
@@ -66,6 +67,26 @@ def is_flat(tensor: Tensor, order: Order) -> bool:
 
 def empty_flat(like: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
     return torch.empty_permuted(like.shape, order, dtype=dtype, device=like.device)
+
+
+def zeroed(fresh: Tensor, spares_pages: bool) -> Tensor:
+    """With `spares_pages`, host memory is taken only once it is written."""
+    if not (spares_pages and fresh.is_cpu):
+        return fresh.zero_()
+    fill_sparingly(fresh.data_ptr(), fresh.nbytes, None)
+    return fresh
+
+
+def without_pages_of_zeros(tensor: Tensor) -> Tensor:
+    """A copy that spares them, if they are most of a tensor in host memory."""
+    if not (tensor.is_cpu and is_flat(tensor, order := order_of(tensor))):
+        return tensor
+    check_storage(tensor)
+    if 2 * fill_sparingly(None, tensor.nbytes, tensor.data_ptr()) >= tensor.nbytes:
+        return tensor
+    fresh = empty_flat(tensor, order, tensor.dtype)
+    fill_sparingly(fresh.data_ptr(), fresh.nbytes, tensor.data_ptr())
+    return fresh
 
 
 def check_storage(tensor: Tensor) -> None:

@@ -48,6 +48,10 @@ class Average(Plain):
         self.steppable = None
         self.buffer, self.param, self.widen, self.lag = buffer, param, widen, lag
 
+    @property
+    def is_divisible(self) -> bool:
+        return False
+
     def lend_to_plan(self) -> dict[str, Tensor]:
         """Gives further fields of its optim_tensor. Until then, no step takes it for another."""
         self.steppable = self.stored

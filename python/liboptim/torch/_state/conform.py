@@ -16,6 +16,7 @@ from liboptim.torch._memory import Order, as_flat, row_major
 from liboptim.torch._settings import Structure
 from liboptim.torch._state import averages, formats, pinned
 from liboptim.torch._state.averages import Average
+from liboptim.torch._state.blocks import BLOCK_ELEMENTS
 from liboptim.torch._state.hidden import NORM_AVERAGE, ROW_WIDTH, hidden_of
 from liboptim.torch._state.read_only import writable
 from liboptim.torch._state.stored import (
@@ -27,6 +28,7 @@ from liboptim.torch._state.stored import (
     nearest,
     offloaded,
     pack,
+    spared,
 )
 from liboptim.torch._state.stores import FACTORED, Packed
 
@@ -56,6 +58,7 @@ class _Form(NamedTuple):
     factors: Tensor | None
     offloads: bool
     stochastic_master: bool
+    is_lazy: bool  # so the pages of rows that have never been listed need take no memory
 
 
 class Earlier(NamedTuple):
@@ -122,7 +125,7 @@ def conform(
     note_master_format(state, layout["master_format"])
     # Converting a master changes the weights, so all that can fail comes before.
     for key, dtype in sorted(dtypes.items(), key=lambda pair: pair[0] == "master"):
-        form = _Form(order, dtype, factors, offloads, is_stochastic)
+        form = _Form(order, dtype, factors, offloads, is_stochastic, is_lazy)
         buffers[key] = _conformed(state, key, param, form)
     note_master_format(buffers, layout["master_format"])
     for key in {*STATE_FIELDS, PACKED_ORDER, FACTORS} - buffers.keys():
@@ -200,6 +203,15 @@ def adopt(state: State, param: Tensor, structure: Structure) -> None:
     state.pop(PACKED_ORDER, None)
 
 
+def spare_pages(state: State) -> None:
+    """Of a lazy table's state that has been copied."""
+    name = formats.STOCHASTIC_MASTER if has_stochastic_master(state) else None
+    for key in state.keys() & STATE_FIELDS.keys():
+        if isinstance(state[key], Tensor):
+            state[key] = spared(state[key])
+    note_master_format(state, name)
+
+
 def is_saved_as_bytes(moment: Any) -> bool:
     return isinstance(moment, Mapping) or moment.dtype == formats.PACKED
 
@@ -229,7 +241,7 @@ def shaped(state: State, key: str, param: Tensor) -> Tensor:
 
 def _likely_shape(byte_count: int, weights: torch.Size) -> torch.Size:
     """Releases 0.1 and 0.2 saved only the bytes. They may be of more rows, or of fewer."""
-    count = byte_count * formats.BLOCK_ELEMENTS // (formats.BLOCK_ELEMENTS + 1)
+    count = byte_count * BLOCK_ELEMENTS // (BLOCK_ELEMENTS + 1)
     rows = torch.Size([count // max(1, math.prod(weights[1:])), *weights[1:]])
     return next((x for x in (weights, rows) if x.numel() == count), torch.Size([count]))
 
@@ -367,12 +379,15 @@ def _conformed(state: State, key: str, param: Tensor, form: _Form) -> Tensor:
     elif not (is_same_format and _is_pinned(buffer, weights.device, form.order)):
         buffer = _fill(_zeros(key, weights, form), nearest(buffer))
     kept: Tensor = state[source]
-    return kept if buffer is _shards.local(kept) else _shards.spread_like(buffer, param)
+    if buffer is _shards.local(kept):
+        return kept
+    return _shards.spread_like(spared(buffer) if form.is_lazy else buffer, param)
 
 
 def _zeros(key: str, weights: Tensor, form: _Form) -> Tensor:
     home = weights.device if form.offloads else None
-    stored = formats.zeros(weights.to("meta") if home else weights, form.order, form.dtype)
+    like = weights.to("meta") if home else weights
+    stored = formats.zeros(like, form.order, form.dtype, spares_pages=form.is_lazy)
     stored = pinned.zeros_like(stored, home) if home else stored
     if form.dtype == formats.PACKED:
         return StoredTensor(Packed(key, stored, form.factors, weights.shape, form.order, home))

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from liboptim._C import STATE_FIELDS, Optimizer
 from liboptim.torch._backend import Struct, context_for, library
-from liboptim.torch._memory import Order, as_flat, dtype_name, empty_flat, full_dtype
+from liboptim.torch._memory import Order, as_flat, dtype_name, empty_flat, full_dtype, zeroed
+from liboptim.torch._state.blocks import BLOCK_ELEMENTS, Blocks, count_of, places
 
 # 8-bit moments are stored as a flat run of codes and bases. All other state has the weights' shape.
 PACKED = torch.uint8
-BLOCK_ELEMENTS = 16  # the codes that share a base
 
 # By the library's name for the format.
 COMPACT_MOMENTS = {"bf16": torch.bfloat16, "8bit": PACKED}
@@ -38,15 +38,30 @@ def _format_field(key: str) -> str:
     return f"{STATE_FIELDS[DERIVED_FROM.get(key, key)]}_format"
 
 
-def zeros(weights: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
+def zeros(weights: Tensor, order: Order, dtype: torch.dtype, spares_pages: bool = False) -> Tensor:
     if dtype != PACKED:
-        return empty_flat(weights, order, dtype).zero_()
-    return torch.zeros(packed_bytes(weights.shape), dtype=PACKED, device=weights.device)
+        return zeroed(empty_flat(weights, order, dtype), spares_pages)
+    fresh = torch.empty(packed_bytes(weights.shape), dtype=PACKED, device=weights.device)
+    return zeroed(fresh, spares_pages)
 
 
 def packed_bytes(shape: torch.Size) -> int:
     layout = library.layout({}, {"count": shape.numel(), "moment1_format": "8bit"})
     return int(layout["moment1_bytes"])
+
+
+def parts_of(stored: Tensor, count: int, blocks: Blocks) -> list[tuple[Tensor, slice | Tensor]]:
+    """The codes and the bases of a packed moment, each with the places of these blocks in it.
+
+    What lies there, end to end, is a packed moment of just those blocks.
+    """
+    bases = count_of(count)
+    codes = len(stored) - bases
+    width = packed_bytes(torch.Size([BLOCK_ELEMENTS])) - 1
+    return [
+        (stored[:codes], places(blocks, width, codes)),
+        (stored[codes:], places(blocks, 1, bases)),
+    ]
 
 
 def decode(

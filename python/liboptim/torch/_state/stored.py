@@ -1,7 +1,7 @@
 """Tensors that show state as other values, or on another device, than it is stored."""
 
 import copy
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from typing import Any
 
 import torch
@@ -9,8 +9,9 @@ from torch import Tensor
 
 from liboptim.torch import _internals
 from liboptim.torch._internals import shares_storage, tree_leaves, tree_map_only
-from liboptim.torch._memory import Order, as_flat, empty_flat, order_of
-from liboptim.torch._state import formats
+from liboptim.torch._memory import Order, as_flat, empty_flat, order_of, without_pages_of_zeros
+from liboptim.torch._state import blocks, formats
+from liboptim.torch._state.blocks import BLOCK_ELEMENTS, Indices
 from liboptim.torch._state.read_only import ReadOnlyCopy
 from liboptim.torch._state.stores import Packed, Plain, Store
 
@@ -71,13 +72,14 @@ class StoredTensor(Tensor):
     def steppable(self) -> Tensor | None:
         return self._whole.steppable if self._whole else None
 
-    def within(self, values: Tensor) -> Tensor:
-        """This view of all the store's values."""
+    def within(self, values: Tensor, skipped_bytes: int = 0) -> Tensor:
+        """This view of the store's values, of which the first may be left out."""
+        offset = max(0, self.storage_offset() - skipped_bytes // self.itemsize)
         view = values.new_empty(0, dtype=self.dtype)
-        return view.set_(values.untyped_storage(), self.storage_offset(), self.shape, self.stride())
+        return view.set_(values.untyped_storage(), offset, self.shape, self.stride())
 
     def plain(self) -> Tensor:
-        return self.within(self.store.read()).clone()
+        return _Window([(self, None)]).view(self).clone()
 
     def nearest(self) -> Tensor:
         """The values, on the host if they are offloaded. They may share the store's memory."""
@@ -85,7 +87,7 @@ class StoredTensor(Tensor):
             return self.plain()
         if self.steppable is not None and type(self.store) is Plain:
             return self.store.settled()
-        return self.within(self.store.values()).clone()
+        return _Window([(self, None)], on_host=True).view(self).clone()
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -226,6 +228,16 @@ def widened(tensor: Tensor, dtype: torch.dtype) -> StoredTensor:
     return StoredTensor(Plain(backing_of(tensor), dtype, offloaded_from))
 
 
+def spared(tensor: Tensor) -> Tensor:
+    """For a lazy table's buffer, most of whose rows may never have been listed."""
+    if not isinstance(tensor, StoredTensor):
+        return without_pages_of_zeros(tensor)
+    if (store := tensor.packed) and not store.offloaded_from:
+        store.flush()
+        store.stored = store.steppable = without_pages_of_zeros(store.stored)
+    return tensor
+
+
 def backing_of(tensor: Tensor) -> Tensor:
     """The ordinary tensor whose memory holds this one."""
     return tensor.store.stored if isinstance(tensor, StoredTensor) else tensor
@@ -280,14 +292,61 @@ def _is_for_staging(tensor: StoredTensor, shape: list[int], options: dict[str, A
     return is_alike and tensor.whole is not None and options.get("device") == torch.device("cpu")
 
 
+class _Window:
+    """A copy of the stretch of a store that some views lie in. It has values only where they, or
+    what their indices pick, do."""
+
+    def __init__(
+        self, uses: list[tuple[StoredTensor, Indices | None]], on_host: bool = False
+    ) -> None:
+        self.store = store = uses[0][0].store
+        self._blocks: blocks.Blocks | None = None  # all of them
+        self._skipped_bytes = 0
+        if not store.is_divisible or any(x.whole and not indices for x, indices in uses):
+            self.values = store.values() if on_host else store.read()
+            return
+        shown, device = store.shown, torch.device("cpu") if on_host else store.device
+        self._blocks = blocks.joined([blocks.touched(x, shown.itemsize, at) for x, at in uses])
+        spans = [span for x, _ in uses if (span := blocks.span_of(x, shown.itemsize))] or [range(0)]
+        span = range(min(x.start for x in spans), max(x.stop for x in spans))
+        first, count = span.start * BLOCK_ELEMENTS, blocks.elements_in(span, shown.numel())
+        self._skipped_bytes = first * shown.itemsize
+        self._places = blocks.places(blocks.less(self._blocks, span.start), BLOCK_ELEMENTS, count)
+        self.values = torch.empty(count, dtype=shown.dtype, device=device)
+        self.values[self._places] = store.read_blocks(self._blocks).to(device)
+
+    def view(self, tensor: StoredTensor) -> Tensor:
+        return tensor.within(self.values, self._skipped_bytes)
+
+    def shown(self, view: Tensor) -> StoredTensor:
+        """The reverse."""
+        offset = view.storage_offset() + self._skipped_bytes // view.itemsize
+        meta = torch.empty(0, dtype=view.dtype, device="meta")
+        meta.set_(self.store.shown.untyped_storage(), offset, view.shape, view.stride())
+        return StoredTensor(self.store, meta)
+
+    def write(self, values: Tensor) -> None:
+        if self._blocks is None:
+            self.store.write(values)
+        else:
+            self.store.write_blocks(self._blocks, values[self._places])
+
+
 def _on_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    values: dict[Store, Tensor] = {}
+    is_first = bool(args) and isinstance(args[0], StoredTensor)
+    indices, func, args = blocks.picking(func, args) if is_first else (None, func, args)
+    uses: defaultdict[Store, list[tuple[StoredTensor, Indices | None]]] = defaultdict(list)
+    for each in tree_leaves((args, kwargs)):
+        if isinstance(each, StoredTensor):
+            uses[each.store].append((each, indices))
+            indices = None
+    if "as_strided" in func.__name__:  # these reach beyond their arguments
+        uses.update({store: [(StoredTensor(store), None)] for store in uses})
+    windows = {store: _Window(uses[store]) for store in uses}
     originals: dict[int, StoredTensor] = {}
 
     def unwrap(tensor: StoredTensor) -> Tensor:
-        if tensor.store not in values:
-            values[tensor.store] = tensor.store.read()
-        view = tensor.within(values[tensor.store])
+        view = windows[tensor.store].view(tensor)
         originals[id(view)] = tensor
         return view
 
@@ -295,15 +354,15 @@ def _on_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if id(tensor) in originals:
             return originals[id(tensor)]
         # Some operations give views without declaring it, such as `unsafe_chunk`.
-        for store, decoded in values.items():
-            if shares_storage(tensor, decoded):
-                return StoredTensor(store, tensor)
+        for window in windows.values():
+            if shares_storage(tensor, window.values):
+                return window.shown(tensor)
         return tensor
 
     plain_args, plain_kwargs = tree_map_only(StoredTensor, unwrap, (args, kwargs))
     result = func(*plain_args, **plain_kwargs)
     for store in _written_stores(func, args, kwargs, result):
-        store.write(_internals.once_written(func, values[store]))
+        windows[store].write(_internals.once_written(func, windows[store].values))
     return tree_map_only(Tensor, wrap, result)
 
 

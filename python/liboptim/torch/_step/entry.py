@@ -10,8 +10,8 @@ from liboptim.torch._gradients.kinds import GradientKind, kind_of
 from liboptim.torch._gradients.spent import unspent_gradient
 from liboptim.torch._settings import Structure
 from liboptim.torch._state import averages
+from liboptim.torch._state.blocks import BLOCK_ELEMENTS
 from liboptim.torch._state.conform import EMA, Earlier, State, conform, factors_of, last_row_width
-from liboptim.torch._state.formats import BLOCK_ELEMENTS
 from liboptim.torch._state.hidden import NORM_AVERAGE
 from liboptim.torch._state.stored import backing_of
 
