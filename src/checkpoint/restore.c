@@ -36,16 +36,23 @@ static optim_status read_elements(const struct restorer *restorer, int buffer, i
 /* Fills a buffer with the bytes that the file has for `source`, or with zeros if it has none. */
 static optim_status copy_part(const struct restorer *restorer, int buffer, int source) {
     const struct part part = part_of(restorer->tensor, buffer);
+    const bool is_in_file = source != ZEROS && restorer->entries[source];
+    /* A lazy table's zeros must not be written, so they pass through the chunk. */
+    const bool is_direct =
+        is_in_file && is_host(device_of(restorer->opt)) && !is_lazy(restorer->tensor);
     const int64_t at_once = part.bits ? 8L * IO_BYTES / part.bits : 1;
     for (int64_t first = 0; first < part.count; first += at_once) {
         const int64_t count = lesser(part.count - first, at_once);
         const size_t bytes = (size_t)bytes_of_codes(part.bits, count);
-        if (source != ZEROS && restorer->entries[source])
-            TRY(read_elements(restorer, source, first, count, restorer->chunk));
+        char *stored = part.memory + offset_of_code(part.bits, first);
+        if (is_in_file)
+            TRY(read_elements(restorer, source, first, count,
+                              is_direct ? stored : restorer->chunk));
         else
             memset(restorer->chunk, 0, bytes);
-        TRY(write_stored(device_of(restorer->opt), restorer->tensor,
-                         part.memory + offset_of_code(part.bits, first), restorer->chunk, bytes));
+        if (!is_direct)
+            TRY(write_stored(device_of(restorer->opt), restorer->tensor, stored, restorer->chunk,
+                             bytes));
     }
     return OPTIM_OK;
 }
