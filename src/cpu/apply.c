@@ -43,10 +43,11 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
         run.layout.grad = (uint8_t)slice->grad_dtype;
     move_to_slice(&run.buffers, tensor, slice);
     move_to_slice(&run.next, next, next_slice);
-    if (first > 0)
+    if (first > 0) {
         run.buffers = advanced(run.buffers, run.layout, first);
-    if (is_last)
-        run.next = run.buffers;
+        if (is_last)
+            run.next = run.buffers;
+    }
     __builtin_prefetch(next->step);
     __builtin_prefetch(next->float_step);
     loops_for(view->device->isa, tensor->layout)
@@ -64,7 +65,8 @@ static void update_share(void *argument, int32_t task) {
     const int64_t *before = job->work->grains_before;
     const int64_t from = first_grain(job, task);
     const int64_t to = first_grain(job, task + 1);
-    struct coefficient_cache cache = {0};
+    struct coefficient_cache cache;
+    empty_cache(&cache);
     const fp_mode callers_mode = fp_mode_enter(true);
 
     for (int32_t i = slice_holding(job->work, from); before[i] < to; i++) {

@@ -6,7 +6,7 @@
 #include "backend.h"
 #include "fused/coefficients.h"
 
-enum { CACHED_GROUPS = 4 };
+enum { CACHED_GROUPS = 8 };
 
 /* All that coefficients_for reads of a tensor. */
 struct coefficient_key {
@@ -15,13 +15,20 @@ struct coefficient_key {
     int32_t group, traits;
 };
 
-/* One thread's, for one step. Zeroed, it is empty. */
+/* One thread's, for one step. */
 struct coefficient_cache {
     struct cached_coefficients {
         struct coefficient_key key;
         struct coefficients coefficients;
     } entries[CACHED_GROUPS];
 };
+
+/* Clearing all of it would take as long as a small step. No update has the number 0. */
+static inline void empty_cache(struct coefficient_cache *cache) {
+    UNROLLED
+    for (int i = 0; i < CACHED_GROUPS; i++)
+        cache->entries[i].key.t = 0;
+}
 
 /* For update number `t` of a tensor. Expects fp_mode_set(true), and leaves it so. */
 const struct coefficients *cached_coefficients(struct coefficient_cache *cache,

@@ -25,7 +25,13 @@ static __attribute__((noinline)) double missed_share(double stamp, double clock)
 
 static __attribute__((noinline)) void scale(float *values, int64_t count, double times,
                                             double over) {
-    for (int64_t i = 0; i < count; i++)
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4) { /* the compiler makes vectors of these */
+        UNROLLED
+        for (int k = 0; k < 4; k++)
+            values[i + k] = (float)((double)values[i + k] * times / over);
+    }
+    for (; i < count; i++)
         values[i] = (float)((double)values[i] * times / over);
 }
 

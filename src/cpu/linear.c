@@ -74,7 +74,8 @@ static void update_share(void *argument, int32_t task) {
     const struct job *job = argument;
     const int64_t across = divide_up(job->columns, TILE_COLUMNS);
     const int64_t end = share_start(job->tile_count, task + 1, job->task_count);
-    struct coefficient_cache cache = {0};
+    struct coefficient_cache cache;
+    empty_cache(&cache);
     for (int64_t index = share_start(job->tile_count, task, job->task_count); index < end;
          index++) {
         struct tile tile = {.row = index / across * TILE_ROWS,
@@ -102,7 +103,7 @@ optim_status cpu_apply_linear(struct backend_view *view, const struct step_setti
     job.tile_elements =
         (int64_t)round_up((size_t)(lesser(job.rows, TILE_ROWS) * lesser(job.columns, TILE_COLUMNS)),
                           PADDING_ELEMENTS);
-    job.task_count = (int32_t)lesser(tasks_for(view->device, job.tensor->count), job.tile_count);
+    job.task_count = (int32_t)lesser(threads_for(view->device, job.tensor->count), job.tile_count);
     TRY(heap_grow(&view->heap, (size_t)(job.task_count * job.tile_elements) * sizeof(float),
                   &view->backend_state));
 

@@ -34,20 +34,9 @@ static int lanes_for(int64_t count) {
     return lanes;
 }
 
-static double folded(double *lanes, int count) {
-    typedef double pair __attribute__((vector_size(2 * sizeof(double)), aligned(8), may_alias));
-    pair *pairs = (pair *)lanes;
-    /* Three halvings at a time, so that most sums stay in registers. */
-    for (count /= 2; count >= 8; count /= 8) {
-        const ptrdiff_t eighth = count / 8;
-        for (pair *x = pairs; x < pairs + eighth; x++)
-            x[0] = ((x[0] + x[4 * eighth]) + (x[2 * eighth] + x[6 * eighth])) +
-                   ((x[eighth] + x[5 * eighth]) + (x[3 * eighth] + x[7 * eighth]));
-    }
-    for (int half = count; half > 0; half /= 2)
-        for (int lane = 0; lane < half; lane++)
-            lanes[lane] += lanes[lane + half];
-    return lanes[0];
+static double folded(const struct job *job, double *lanes, int64_t values) {
+    return loops_for(job->view->device->isa, layout_of_grad(OPTIM_F32))
+        ->fold(lanes, lanes_for(values));
 }
 
 static void sum_lanes(const struct job *job, const struct chunk *chunk, double scale,
@@ -71,7 +60,7 @@ static struct chunk_sum measure_chunk(const struct job *job, const struct chunk 
     const enum sum_kind range = range_for(sums.largest, f64);
     if (range != MIDDLE_SQUARES)
         sum_lanes(job, chunk, scale_for(range), &sums);
-    return chunk_sum_of(folded(sums.squares, lanes_for(chunk->end - chunk->first)), sums.largest,
+    return chunk_sum_of(folded(job, sums.squares, chunk->end - chunk->first), sums.largest,
                         job->unscaling, f64);
 }
 
@@ -152,16 +141,32 @@ static void add_up_share(void *argument, int32_t task) {
     fp_mode_restore(&callers_mode);
 }
 
-static __attribute__((noinline)) void add_up(struct total *total, double unscaling,
+/* One chunk needs no lanes. */
+static __attribute__((noinline)) void add_up(const struct job *job, int32_t first, int32_t end,
                                              optim_measurement *measurement) {
+    const struct chunk_sum *sums =
+        (const struct chunk_sum *)job->view->chunk_scratch.memory + first;
     double totals[SUM_KINDS];
-    for (int kind = 0; kind < SUM_KINDS; kind++)
-        totals[kind] = folded(total->lanes[kind], lanes_for(total->chunk_count));
-    add_totals(measurement, totals, unscaling);
+    if (end - first == 1) {
+        for (int kind = 0; kind < SUM_KINDS; kind++)
+            totals[kind] = part_of_total(*sums, kind);
+    } else {
+        struct total total; /* An initializer would clear lanes that are not reached. */
+        total.sums = sums;
+        total.chunk_count = end - first;
+        total.task_count =
+            (int32_t)lesser(tasks_for(job->view->device, end - first), LINES_OF_LANES);
+        for (int kind = 0; kind < SUM_KINDS; kind++)
+            memset(total.lanes[kind], 0, (size_t)lanes_for(end - first) * sizeof(double));
+        run_tasks(job->view->device, total.task_count, add_up_share, &total);
+        for (int kind = 0; kind < SUM_KINDS; kind++)
+            totals[kind] = folded(job, total.lanes[kind], end - first);
+    }
+    add_totals(measurement, totals, job->unscaling);
 }
 
 /* Gives each tensor the bits that a measurement of it alone would have. */
-static void add_up_each(const struct job *job, struct total *total) {
+static void add_up_each(const struct job *job) {
     const struct work_list *work = job->work;
     int32_t end = work->measured_chunk_count;
     for (int32_t item = items_in(work) - 1; item >= 0; item--) {
@@ -170,13 +175,8 @@ static void add_up_each(const struct job *job, struct total *total) {
                                                  : work->sparse[item - work->count].first_chunk;
         optim_measurement *own =
             measurement_of(&job->view->tensors[slot], scratch_of(job->view, slot));
-        total->sums = (const struct chunk_sum *)job->view->chunk_scratch.memory + first;
-        total->chunk_count = end - first;
-        for (int kind = 0; kind < SUM_KINDS; kind++)
-            memset(total->lanes[kind], 0, (size_t)lanes_for(end - first) * sizeof(double));
-        add_up_lanes(total, 0, NORM_LANES);
         *own = (optim_measurement){0};
-        add_up(total, job->unscaling, own);
+        add_up(job, first, end, own);
         end = first;
     }
 }
@@ -186,21 +186,18 @@ optim_status cpu_measure(struct backend_view *view, const struct work_list *work
     int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
     for (int32_t i = 0; i < work->sparse_count; i++)
         elements += work->sparse[i].count * view->tensors[work->sparse[i].slot].row_width;
-    struct job job = {view, work, tasks_for(view->device, elements), 0};
+    /* Every task looks at every table. */
+    struct job job = {
+        view, work, (work->sparse_count > 1 ? threads_for : tasks_for)(view->device, elements), 0};
     TRY(cpu_unscaling_factor(&work->settings, &job.unscaling));
     run_tasks(view->device, job.task_count, measure_share, &job);
 
-    struct total total = {.sums = view->chunk_scratch.memory,
-                          .chunk_count = work->measured_chunk_count,
-                          .task_count = (int32_t)lesser(
-                              tasks_for(view->device, work->measured_chunk_count), LINES_OF_LANES)};
-    run_tasks(view->device, total.task_count, add_up_share, &total);
     if (!add)
         *measurement = (optim_measurement){0};
     const fp_mode callers_mode = fp_mode_enter(false);
-    add_up(&total, job.unscaling, measurement);
+    add_up(&job, 0, work->measured_chunk_count, measurement);
     if (work->measures_each)
-        add_up_each(&job, &total);
+        add_up_each(&job);
     fp_mode_restore(&callers_mode);
     return OPTIM_OK;
 }

@@ -105,7 +105,8 @@ static void sort_table(const struct backend_view *view, struct sparse_item *item
                        int32_t task_count) {
     if (item->count == 0)
         return;
-    struct job job = {item, .bucket_count = (int32_t)lesser(task_count, MOST_BUCKETS)};
+    const int64_t threads = lesser(task_count, thread_limit(view->device));
+    struct job job = {item, .bucket_count = (int32_t)lesser(threads, MOST_BUCKETS)};
     choose_buckets(&job, (uint64_t)item->row_count);
     run_tasks(view->device, job.bucket_count, sort_bucket, &job);
     item->sorted = job.has_bad_index ? NULL : item->scratch;

@@ -119,7 +119,8 @@ static void update_all_rows(const struct job *job, int32_t task, struct coeffici
 
 static void update_share(void *argument, int32_t task) {
     const struct job *job = argument;
-    struct coefficient_cache cache = {0};
+    struct coefficient_cache cache;
+    empty_cache(&cache);
     const fp_mode callers_mode = fp_mode_enter(true);
     if (visits_all_rows(job->tensor))
         update_all_rows(job, task, &cache);

@@ -36,11 +36,13 @@ static void visit_small_tables(void *argument, int32_t task) {
 
 void visit_tables(const struct backend_view *view, const struct work_list *work,
                   struct table_visitor visitor) {
+    if (work->sparse_count == 0)
+        return;
     struct job job = {.view = view, .work = work, .visitor = visitor};
     int64_t total = 0;
     for (int32_t index = 0; index < work->sparse_count; index++)
         total += cost_of(&job, index);
-    job.small_cost = total / tasks_for(view->device, total) / TABLES_IN_SHARE;
+    job.small_cost = total / threads_for(view->device, total) / TABLES_IN_SHARE;
     if (job.small_cost < LEAST_SHARED_ELEMENTS)
         job.small_cost = LEAST_SHARED_ELEMENTS;
 
@@ -51,6 +53,6 @@ void visit_tables(const struct backend_view *view, const struct work_list *work,
         else
             job.small_total += cost;
     }
-    job.task_count = tasks_for(view->device, job.small_total);
+    job.task_count = threads_for(view->device, job.small_total);
     run_tasks(view->device, job.task_count, visit_small_tables, &job);
 }

@@ -1,5 +1,67 @@
 #include "cpu/threads.h"
 
+#include <stdatomic.h>
+
+#include "base/os/clock.h"
+#include "cpu/pacing.h"
+
+enum {
+    /* Starting on a task takes about 1% as long as this many elements. */
+    LEAST_SPARE_TASK_ELEMENTS = 32768,
+    MOST_TASKS_IN_SHARE = 16,
+    /* Memory is saturated long before, and the shares must fit the stack. */
+    MOST_SHARES = 512,
+    FROM_FRONT = 1,
+    FROM_BACK = 1 << 16
+};
+
+/* A thread takes the tasks of its own share from the front, and then what is left of the others'
+ * from the back. So only a thread that is behind by a whole task loses any. */
+struct region {
+    void (*task)(void *, int32_t);
+    void *work;
+    int32_t task_count, thread_count;
+    struct share {
+        _Alignas(CACHE_LINE_BYTES) atomic_int taken; /* a sum of FROM_FRONT and FROM_BACK */
+        struct effort effort;
+    } shares[MOST_SHARES];
+};
+
+/* Runs what it can take of a share, and returns how many tasks that was. */
+static int32_t take_tasks(struct region *region, int32_t share, int side) {
+    const int32_t first = (int32_t)share_start(region->task_count, share, region->thread_count);
+    const int32_t end = (int32_t)share_start(region->task_count, share + 1, region->thread_count);
+    atomic_int *shared = &region->shares[share].taken;
+    int32_t done = 0;
+    for (int taken = *shared; taken % FROM_BACK + taken / FROM_BACK < end - first;) {
+        if (!atomic_compare_exchange_weak(shared, &taken, taken + side))
+            continue;
+        region->task(region->work,
+                     side == FROM_FRONT ? first + taken % FROM_BACK : end - 1 - taken / FROM_BACK);
+        taken += side;
+        done++;
+    }
+    return done;
+}
+
+/* The first task of a share is always its owner's, so a small region needs no atomic operation. */
+static void run_share(void *argument, int32_t own) {
+    struct region *region = argument;
+    const int32_t threads = region->thread_count;
+    const int64_t start = steady_nanoseconds();
+    int32_t done = 1;
+    region->task(region->work, (int32_t)share_start(region->task_count, own, threads));
+    for (int32_t i = 0; region->task_count > threads && i < threads; i++)
+        done += take_tasks(region, (own + i) % threads, i == 0 ? FROM_FRONT : FROM_BACK);
+    region->shares[own].effort = (struct effort){steady_nanoseconds() - start, done};
+}
+
+static void divide_among(struct region *region, int32_t threads) {
+    region->thread_count = threads;
+    for (int32_t i = 0; region->task_count > threads && i < threads; i++)
+        atomic_init(&region->shares[i].taken, FROM_FRONT);
+}
+
 #ifdef _OPENMP
 
 #include <omp.h>
@@ -11,21 +73,21 @@ static int32_t own_thread_limit(int32_t requested) {
 }
 
 /* The team may be smaller than asked for, as it is inside the caller's own parallel region. */
-static void run_team(int32_t count, void (*task)(void *, int32_t), void *work) {
-#pragma omp parallel for num_threads(count) schedule(static, 1)
-    for (int32_t index = 0; index < count; index++)
-        task(work, index);
+static void run_team(struct region *region) {
+#pragma omp parallel for num_threads(region->thread_count) schedule(static, 1)
+    for (int32_t index = 0; index < region->thread_count; index++)
+        run_share(region, index);
 }
 
-static void run_on_own_threads(int32_t count, void (*task)(void *, int32_t), void *work) {
+static void run_shares(struct region *region) {
     if (!is_forked_child()) {
-        run_team(count, task, work);
+        run_team(region);
         return;
     }
     /* libgomp would wait for ever on its pool, whose threads stayed in the parent. It never takes
      * a nested team from the pool. */
 #pragma omp parallel num_threads(1)
-    run_team(count, task, work);
+    run_team(region);
 }
 
 #else
@@ -35,29 +97,61 @@ static int32_t own_thread_limit(int32_t requested) {
     return 1;
 }
 
-static void run_on_own_threads(int32_t count, void (*task)(void *, int32_t), void *work) {
-    for (int32_t index = 0; index < count; index++)
-        task(work, index);
+static void run_shares(struct region *region) {
+    run_share(region, 0);
 }
 
 #endif
 
-int32_t thread_limit(const struct device *device) {
-    return device->parallel_for ? device->threads : own_thread_limit(device->threads);
+static void run_on_own_threads(struct region *region, int32_t wanted) {
+    /* OpenMP's pool belongs to the calling thread, whichever optimizer it steps. */
+    static _Thread_local struct pacing pacing;
+    struct total_effort total = {0};
+    const int32_t threads = paced_threads(&pacing, region->task_count, wanted);
+    const int64_t start = steady_nanoseconds();
+    if (threads == 1) {
+        for (; total.tasks < region->task_count; total.tasks++)
+            region->task(region->work, total.tasks);
+    } else {
+        divide_among(region, threads);
+        run_shares(region);
+        for (int32_t i = 0; i < threads; i++)
+            add_effort(&total, region->shares[i].effort);
+    }
+    note_region(&pacing, &total, steady_nanoseconds() - start);
 }
 
-int32_t tasks_for(const struct device *device, int64_t elements) {
+int32_t thread_limit(const struct device *device) {
+    const int32_t asked =
+        device->parallel_for ? device->threads : own_thread_limit(device->threads);
+    return (int32_t)lesser(asked, MOST_SHARES);
+}
+
+int32_t threads_for(const struct device *device, int64_t elements) {
     if (elements < LEAST_SHARED_ELEMENTS)
         return 1;
     return (int32_t)lesser(elements / ELEMENTS_PER_TASK, thread_limit(device));
 }
 
-void run_tasks(const struct device *device, int32_t count, void (*task)(void *, int32_t),
-               void *work) {
-    if (count == 1)
-        task(work, 0);
-    else if (device->parallel_for)
-        device->parallel_for(device->parallel_for_user, count, task, work);
-    else
-        run_on_own_threads(count, task, work);
+int32_t tasks_for(const struct device *device, int64_t elements) {
+    const int32_t threads = threads_for(device, elements);
+    if (threads == 1)
+        return 1;
+    const int64_t each = elements / threads / LEAST_SPARE_TASK_ELEMENTS;
+    return threads * (int32_t)(each > 1 ? lesser(each, MOST_TASKS_IN_SHARE) : 1);
+}
+
+void run_in_parallel(const struct device *device, int32_t count, void (*task)(void *, int32_t),
+                     void *work) {
+    const int32_t threads = (int32_t)lesser(count, thread_limit(device));
+    struct region region; /* An initializer would write all of the shares. */
+    region.task = task;
+    region.work = work;
+    region.task_count = count;
+    if (!device->parallel_for) {
+        run_on_own_threads(&region, threads);
+        return;
+    }
+    divide_among(&region, threads);
+    device->parallel_for(device->parallel_for_user, threads, run_share, &region);
 }

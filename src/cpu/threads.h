@@ -9,16 +9,30 @@ enum { ELEMENTS_PER_TASK = 8192, LEAST_SHARED_ELEMENTS = 2 * ELEMENTS_PER_TASK }
 
 int32_t thread_limit(const struct device *device);
 
-/* How many tasks it pays to make of this many elements. */
+/* How many threads it pays to use for this many elements. */
+int32_t threads_for(const struct device *device, int64_t elements);
+
+/* The same, but with several tasks for each thread if there is enough work, so that one on a slow
+ * or a busy core can be relieved of some. */
 int32_t tasks_for(const struct device *device, int64_t elements);
 
-/* Calls task(work, i) for each i in [0, count). Task i goes to the same thread at every step, so
- * the state stays in that thread's cache and on its memory node. */
-void run_tasks(const struct device *device, int32_t count, void (*task)(void *, int32_t),
-               void *work);
+void run_in_parallel(const struct device *device, int32_t count, void (*task)(void *, int32_t),
+                     void *work);
+
+/* Calls task(work, i) for each i in [0, count). While the threads keep pace, task i goes to the
+ * same one at every step, so the state stays in that thread's cache and on its memory node. */
+static inline void run_tasks(const struct device *device, int32_t count,
+                             void (*task)(void *, int32_t), void *work) {
+    if (count == 1)
+        task(work, 0);
+    else
+        run_in_parallel(device, count, task, work);
+}
 
 /* Where the share of task `index` starts, when `count` tasks split `total` units. */
 static inline int64_t share_start(int64_t total, int32_t index, int32_t count) {
+    if (index == 0 || index == count) /* a small step would notice the division */
+        return index == 0 ? 0 : total;
     return total / count * index + lesser(index, total % count);
 }
 

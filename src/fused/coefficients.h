@@ -38,13 +38,13 @@ SHARED int64_t next_step(int64_t steps_done) {
 
 /* 1 - beta^t, by squaring: `pow` differs from one platform to the next. */
 SHARED double bias_correction(double beta, int64_t t) {
-    const double negligible = 0x1p-60; /* stopping here also keeps clear of subnormals */
+    if ((double)t * (1 - beta) > 80) /* the power is far too small to show */
+        return 1;
     double power = 1;
-    for (; t > 0; t /= 2) {
-        if (beta < negligible)
-            return 1;
-        if (t % 2)
-            power *= beta;
+    for (; t > 0; t >>= 1) {
+        /* No branch, since the bits change at every step. */
+        const double is_even = 1 - (double)(t & 1);
+        power *= beta > is_even ? beta : is_even;
         beta *= beta;
     }
     return 1 - power;

@@ -73,6 +73,43 @@ TEST(threads, a_list_takes_one_parallel_region_and_a_small_one_none) {
     optim_context_destroy(context);
 }
 
+/* A dense tensor with an average, one whose average only moves, and a lazy table, with clipping. */
+static uint64_t step_large_tensors(optim_context_options where) {
+    enum { COUNT = 300007, WIDTH = 48, ROWS = 5000, LISTED = 7000 };
+    optim_config configs[] = {base_config(), base_config()};
+    optim_tensor tensors[] = {TENSOR(COUNT, .ema = true), TENSOR(COUNT, .ema = true),
+                              TENSOR((int64_t)ROWS * WIDTH, .group = 1,
+                                     .sparsity = OPTIM_SPARSE_LAZY, .row_width = WIDTH)};
+    int64_t *indices = make_scratch(LISTED * sizeof *indices);
+    double *values = make_scratch((size_t)LISTED * WIDTH * sizeof *values);
+    for (int i = 0; i < LISTED * WIDTH; i++)
+        values[i] = sin(i);
+    for (int64_t i = 0; i < LISTED; i++)
+        indices[i] = i * i % ROWS;
+    put(&tensors[0], G, values);
+    fill(&tensors[1], E, 3);
+    tensors[1].grad = NULL;
+    give_rows(&tensors[2], OPTIM_INDEX_I64, indices, LISTED, values);
+    configs[0].ema_decay = 0.5;
+
+    optim_context *context = make_context(where);
+    const optim_step_options options = {OPTIM_STEP_OPTIONS_INIT, .max_grad_norm = 1};
+    OK(optim_adam_fused(context, configs, 2, tensors, LENGTH(tensors), &options, NULL));
+    optim_context_destroy(context);
+    ALL_NEAR(&tensors[1], E, 2, 0);
+    return digest(tensors, LENGTH(tensors));
+}
+
+/* When the threads run one after another, the first takes all that it can of the others' shares. */
+TEST(threads, a_thread_that_is_ahead_takes_over_work_and_no_bit_changes) {
+    struct loop_log log = {0};
+    const uint64_t wanted = step_large_tensors(with_threads(1));
+    for (int32_t threads = 2; threads <= 3; threads++) {
+        EXPECT(step_large_tensors(with_own_loop(threads, &log)) == wanted && log.tasks == threads);
+        EXPECT(step_large_tensors(with_threads(threads)) == wanted);
+    }
+}
+
 static void step_on_new_context(const optim_tensor *tensor) {
     const optim_config config = base_config();
     optim_context *context = make_context(with_threads(3));

@@ -4,21 +4,22 @@
 
 #include <windows.h>
 
-double steady_seconds(void) {
+int64_t steady_nanoseconds(void) {
     LARGE_INTEGER ticks, per_second;
     QueryPerformanceCounter(&ticks);
     QueryPerformanceFrequency(&per_second);
-    return (double)ticks.QuadPart / (double)per_second.QuadPart;
+    return ticks.QuadPart / per_second.QuadPart * 1000000000 +
+           ticks.QuadPart % per_second.QuadPart * 1000000000 / per_second.QuadPart;
 }
 
 #else
 
 #include <time.h>
 
-double steady_seconds(void) {
+int64_t steady_nanoseconds(void) {
     struct timespec now = {0};
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 #endif

@@ -2,6 +2,13 @@
 #ifndef BASE_OS_CLOCK_H
 #define BASE_OS_CLOCK_H
 
-double steady_seconds(void);
+#include <stdint.h>
+
+/* It leaves the floating-point flags alone. */
+int64_t steady_nanoseconds(void);
+
+static inline double steady_seconds(void) {
+    return 1e-9 * (double)steady_nanoseconds();
+}
 
 #endif

@@ -10,8 +10,10 @@
 #include "core/step/ema_step.h"
 #include "core/step/work.h"
 
-static optim_status check_input_overlap(const optim_optimizer *opt, const char *field,
+SHARED optim_status check_input_overlap(const optim_optimizer *opt, const char *field,
                                         const void *memory, size_t bytes) {
+    if (!memory)
+        return OPTIM_OK;
     TRY(check_argument_overlap(TENSORS_OF(opt), &opt->written, field, memory, bytes));
     return opt->work.settings.zero_grad
                ? check_argument_overlap(TENSORS_OF(opt), &opt->zeroed, field, memory, bytes)
@@ -39,7 +41,8 @@ static optim_status refuse_without_measurement(const optim_optimizer *opt) {
 /* Makes these tensors the work list, and checks what the call will read. */
 static optim_status list_and_check(optim_optimizer *opt, const int64_t *ids, int64_t id_count,
                                    const optim_measurement *measurement) {
-    TRY(check_scalar(opt->view.device, "measurement", measurement, sizeof(double)));
+    if (measurement)
+        TRY(check_scalar(opt->view.device, "measurement", measurement, sizeof(double)));
     TRY(check_intact(opt));
     TRY(list_work(opt, ids, id_count));
     opt->work.settings.tensor_count = items_in(&opt->work);

@@ -18,6 +18,20 @@ LANEWISE reals smaller_or_second(reals a, reals b) {
                   : (reals)_mm512_min_ps((__m512)a, (__m512)b);
 }
 
+#define HAS_MASKED_BYTES
+
+LANEWISE __mmask64 first_bytes(size_t count) {
+    return count < 64 ? (1ULL << count) - 1 : ~0ULL;
+}
+
+LANEWISE void fill_line(char *line, const char *from, size_t bytes) {
+    _mm512_storeu_si512(line, _mm512_maskz_loadu_epi8(first_bytes(bytes), from));
+}
+
+LANEWISE void copy_from_line(char *to, const char *line, size_t bytes) {
+    _mm512_mask_storeu_epi8(to, first_bytes(bytes), _mm512_loadu_si512(line));
+}
+
 #if PRECISION == 32
 
 #define PACKED_PRIMITIVES "cpu/isa/packed_avx512.h"

@@ -3,11 +3,19 @@
  * A part of cpu/loops/loops.c, so it has no guard. */
 
 enum {
-    /* The hardware prefetcher stops at each page, and knows nothing of the next tensor. */
-    PREFETCH_ELEMENTS = 512 / sizeof(real),
     /* The hardware gets no hold on a run this short, so the whole of the next is prefetched. */
-    SHORT_RUN_ELEMENTS = PAGE_BYTES / sizeof(real)
+    SHORT_RUN_ELEMENTS = PAGE_BYTES / sizeof(real),
+    /* A longer run does not fit the last cache. */
+    CACHED_RUN_ELEMENTS = (4 << 20) / sizeof(real)
 };
+
+/* In elements. The hardware prefetcher stops at each page, and knows nothing of the next tensor.
+ * But it keeps a loop of whole lines fed from memory best if it is left in the lead. On Zen 5, a
+ * distance between these two is slower than none. */
+LANEWISE int64_t prefetch_distance(int64_t count, struct layout layout) {
+    const bool takes_lines = LINE_VECTORS == 1 && layout.weights == DTYPE && !needs_noise(layout);
+    return (takes_lines && count > CACHED_RUN_ELEMENTS ? 256 : 2048) / (int64_t)sizeof(real);
+}
 
 /* Defines a function that gives `loop` the first `count` elements of a run, and has their last part
  * prefetch the start of the next run. It returns how many the loop did, since a packed one may stop
@@ -15,7 +23,7 @@ enum {
 #define DEFINE_SWEEP(name, loop)                                                                   \
     LANEWISE int64_t name(const struct run *run, int64_t count, struct layout layout,              \
                           const struct rule *rule) {                                               \
-        const int64_t distance = PREFETCH_ELEMENTS * (has_compact_moments(layout) ? 4L : 1L);      \
+        const int64_t distance = prefetch_distance(count, layout);                                 \
         const int64_t last_part = count <= SHORT_RUN_ELEMENTS ? count : distance;                  \
         struct buffers at = run->buffers;                                                          \
         struct buffers ahead = advanced(at, layout, last_part);                                    \
@@ -224,14 +232,23 @@ LANEWISE void dispatch_lines(const struct run *run, int64_t count,
         run_fastest_loop(run, count, coefficients);
 }
 
+LANEWISE void update_tail_as(struct layout layout, const struct run *run, int64_t first,
+                             const struct coefficients *coefficients) {
+    const struct buffers tail = advanced(run->buffers, layout, first);
+    const int64_t count = run->count - first;
+    struct padded_line line;
+    const struct run copy = {pad(&line, &tail, count, layout), run->next, count, layout};
+    dispatch_lines(&copy, LINE_ELEMENTS, coefficients);
+    unpad(&line, &tail, count, layout, WEIGHTS, coefficients->zeroes_grad);
+}
+
+/* Working out the buffers' sizes would take most of the time, so the usual layout is a constant. */
 static __attribute__((noinline)) void update_tail(const struct run *run, int64_t first,
                                                   const struct coefficients *coefficients) {
-    const struct buffers tail = advanced(run->buffers, run->layout, first);
-    struct padded_line line;
-    struct run copy = *run;
-    copy.buffers = pad(&line, &tail, run->count - first, run->layout);
-    dispatch_lines(&copy, LINE_ELEMENTS, coefficients);
-    unpad(&line, &tail, run->count - first, run->layout, WEIGHTS, coefficients->zeroes_grad);
+    if (same_layout(run->layout, full_layout(false)) && !run->layout.ema)
+        update_tail_as(full_layout(false), run, first, coefficients);
+    else
+        update_tail_as(run->layout, run, first, coefficients);
 }
 
 static void update(const struct run *run, const struct coefficients *coefficients) {

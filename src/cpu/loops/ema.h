@@ -16,10 +16,11 @@ static void move_ema(const struct buffers *at, int64_t count, struct layout layo
     if (whole == count)
         return;
 
+    layout.ema = true;
     layout.grad = NO_GRAD;
     layout.moment1 = layout.moment2 = OPTIM_FORMAT_NONE;
     const struct buffers tail = advanced(*at, layout, whole);
     struct padded_line line;
     move_ema_lines(pad(&line, &tail, count - whole, layout), LINE_ELEMENTS, layout, (real)share);
-    memcpy(tail.of[EMA], line.of[EMA], line.bytes[EMA]);
+    copy_from_line(tail.of[EMA], line.of[EMA], line.bytes[EMA]);
 }

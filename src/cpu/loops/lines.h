@@ -64,13 +64,12 @@ struct padded_line {
 LANEWISE struct buffers pad(struct padded_line *line, const struct buffers *tail, int64_t count,
                             struct layout layout) {
     struct buffers copy = *tail;
-    memset(line->of, 0, sizeof line->of);
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++) {
         line->bytes[b] = (size_t)bytes_of_elements(layout, b, count);
         copy.of[b] = line->of[b];
-        if (line->bytes[b])
-            memcpy(line->of[b], tail->of[b], line->bytes[b]);
+        if (uses(layout, b))
+            fill_line(line->of[b], tail->of[b], line->bytes[b]);
         if (is_half_byte(element_bits(layout, b)) && count % 2)
             line->of[b][count / 2] &= 15;
     }
@@ -84,7 +83,7 @@ LANEWISE void unpad(struct padded_line *line, const struct buffers *tail, int64_
     for (int b = first; b < BUFFER_KINDS; b++) {
         if (is_half_byte(element_bits(layout, b)) && count % 2)
             line->of[b][count / 2] &= 15;
-        if (line->bytes[b] && (b != GRAD || zeroes_grad))
-            memcpy(tail->of[b], line->of[b], line->bytes[b]);
+        if (uses(layout, b) && (b != GRAD || zeroes_grad))
+            copy_from_line(tail->of[b], line->of[b], line->bytes[b]);
     }
 }

@@ -20,11 +20,25 @@ enum {
     LINE_VECTORS = LINE_ELEMENTS / LANES
 };
 
+#ifndef HAS_MASKED_BYTES
+
+/* Copies at most a line, and fills the rest of it with zeros. */
+LANEWISE void fill_line(char *line, const char *from, size_t bytes) {
+    memset(line, 0, CACHE_LINE_BYTES);
+    memcpy(line, from, bytes);
+}
+
+LANEWISE void copy_from_line(char *to, const char *line, size_t bytes) {
+    memcpy(to, line, bytes);
+}
+
+#endif
+
 /* Lanes past the gradient's end are zero. */
 LANEWISE reals load_last_grad(const char *grad, int64_t first, int64_t end, struct layout layout) {
     const int width = element_bytes(layout, GRAD);
-    _Alignas(VECTOR_BYTES) char padded[VECTOR_BYTES] = {0};
-    memcpy(padded, grad + first * width, (size_t)((end - first) * width));
+    _Alignas(VECTOR_BYTES) char padded[CACHE_LINE_BYTES];
+    fill_line(padded, grad + first * width, (size_t)((end - first) * width));
     return load_grad(padded, 0, layout);
 }
 
@@ -51,6 +65,7 @@ const struct loops LOOPS = {.update = update,
                             .update_rows = update_rows,
                             .move_ema = move_ema,
                             .measure = measure,
+                            .fold = fold,
                             .merge = merge,
 #if PRECISION == 32
                             .decode = decode,

@@ -58,6 +58,9 @@ struct loops {
     /* `grad` starts at lane 0. */
     void (*measure)(const char *grad, int64_t count, struct layout layout, double scale,
                     struct lane_sums *sums);
+    /* The sum of lanes, in the norm's order and in any mode. It overwrites them. Their count is a
+     * power of two, and at least PADDING_ELEMENTS. */
+    double (*fold)(double *lanes, int count);
     /* Sums the entries in order, into padded values. */
     void (*merge)(char *values, const struct row_part *part);
     /* Elements [first, end) of the sum of gradients, taken in order, over a divisor. */

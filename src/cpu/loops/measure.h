@@ -30,10 +30,9 @@ struct float_lanes {
     reals sums[NORM_LANES / LANES], errors[NORM_LANES / LANES];
 };
 
-/* The vector from element i on goes into `floats`, or if that is NULL, into `sums`. */
-LANEWISE void measure_vector(reals g, int64_t i, reals scale, struct lane_sums *sums,
+/* A vector goes into `floats`, or if that is NULL, into `sums`. */
+LANEWISE void measure_vector(reals g, uint64_t lane, reals scale, struct lane_sums *sums,
                              struct float_lanes *floats, reals *largest) {
-    const uint64_t lane = (uint64_t)i % NORM_LANES;
     if (floats)
         add_square_to_floats(g, &floats->sums[lane / LANES], &floats->errors[lane / LANES],
                              largest);
@@ -41,26 +40,55 @@ LANEWISE void measure_vector(reals g, int64_t i, reals scale, struct lane_sums *
         measure_lanes(g, scale, &sums->squares[lane], largest);
 }
 
+LANEWISE void note_largest(reals largest, struct lane_sums *sums) {
+    UNROLLED
+    for (int gap = LANES / 2; gap > 0; gap /= 2) {
+        reals partner = largest;
+        UNROLLED
+        for (int lane = 0; lane < LANES; lane++)
+            partner[lane] = largest[lane ^ gap];
+        largest = larger_or_second(partner, largest);
+    }
+    sums->largest = (double)largest[0] > sums->largest ? (double)largest[0] : sums->largest;
+}
+
+/* 16-bit sizes are compared as integers, twice as many at once and beside the adders. A NaN then
+ * hides the other sizes of its place, but the chunk has overflowed anyway. */
+LANEWISE void take_in_sizes(words *sizes, const char *line) {
+#if PRECISION == 32
+    UNROLLED
+    for (int64_t k = 0; k < LINE_VECTORS; k++)
+        *sizes = larger_halves(*sizes, bits_of(load_reals(line, k * LANES)) & 0x7fff7fffU);
+#else
+    (void)sizes, (void)line;
+#endif
+}
+
 LANEWISE void measure_as(int dtype, const char *grad, int64_t count, double scale,
                          struct lane_sums *sums, struct float_lanes *floats) {
     const struct layout layout = layout_of_grad(dtype);
     const int64_t line_elements = CACHE_LINE_BYTES / dtype_bytes(dtype);
     const reals scales = splat((real)scale);
-    reals largest = splat(0);
+    reals largest = splat(0), unused = splat(0);
+    words sizes = splat_word(0);
     int64_t i = 0;
     for (; i + line_elements <= count; i += line_elements) {
         prefetch_for_measure(grad + i * dtype_bytes(dtype), count == CHUNK_ELEMENTS);
         UNROLLED
         for (int64_t k = 0; k < line_elements; k += LANES)
-            measure_vector(load_grad(grad, i + k, layout), i + k, scales, sums, floats, &largest);
+            measure_vector(load_grad(grad, i + k, layout), (uint64_t)i % NORM_LANES + (uint64_t)k,
+                           scales, sums, floats, floats ? &unused : &largest);
+        if (floats)
+            take_in_sizes(&sizes, grad + i * dtype_bytes(dtype));
     }
+    const words pairs = sizes;
+    for (int64_t k = 0; floats && k < 2; k++)
+        largest = larger_or_second(load_grad((const char *)&pairs, k * LANES, layout), largest);
     for (; i < count; i += LANES)
         measure_vector(i + LANES <= count ? load_grad(grad, i, layout)
                                           : load_last_grad(grad, i, count, layout),
-                       i, scales, sums, floats, &largest);
-    for (int lane = 0; lane < LANES; lane++)
-        if ((double)largest[lane] > sums->largest)
-            sums->largest = (double)largest[lane];
+                       (uint64_t)i % NORM_LANES, scales, sums, floats, &largest);
+    note_largest(largest, sums);
 }
 
 /* For a whole chunk. */
@@ -88,4 +116,23 @@ static void measure(const char *grad, int64_t count, struct layout layout, doubl
         measure_narrow(OPTIM_BF16, grad, count, sums);
     else
         measure_narrow(OPTIM_F16, grad, count, sums);
+}
+
+static double fold(double *lanes, int count) {
+    typedef double doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
+    enum { WIDTH = VECTOR_BYTES / sizeof(double) };
+    doubles *x = (doubles *)lanes;
+    for (int half = count / WIDTH / 2; half > 0; half /= 2)
+        for (int k = 0; k < half; k++)
+            x[k] += x[k + half];
+    doubles last = x[0];
+    UNROLLED
+    for (int half = WIDTH / 2; half > 0; half /= 2) {
+        doubles upper = last;
+        UNROLLED
+        for (int lane = 0; lane < WIDTH; lane++)
+            upper[lane] = last[lane ^ half];
+        last += upper;
+    }
+    return last[0];
 }

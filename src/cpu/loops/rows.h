@@ -2,6 +2,8 @@
  *
  * A part of cpu/loops/loops.c, so it has no guard. */
 
+enum { MOST_PREFETCHED_COLUMNS = 512 / sizeof(real) };
+
 LANEWISE void prefetch_elements(const char *from, int buffer, int64_t count, struct layout layout) {
     for (int64_t byte = 0; byte < bytes_of_elements(layout, buffer, count);
          byte += CACHE_LINE_BYTES)
@@ -76,14 +78,18 @@ LANEWISE void update_repeated_row(const struct sweep *sweep, int64_t entry, int6
         UNROLLED
         for (int b = 0; b < MOMENT1_BASES; b++)
             if (b != GRAD)
-                prefetch_elements(row.of[b], b, lesser(width, PREFETCH_ELEMENTS), merged);
+                prefetch_elements(row.of[b], b, lesser(width, MOST_PREFETCHED_COLUMNS), merged);
     }
     struct row_tile tile;
     for (int64_t column = 0; column < width; column += ROW_TILE_ELEMENTS) {
         const int64_t count = lesser(width - column, ROW_TILE_ELEMENTS);
         struct buffers at = advanced(buffers_of_entry(sweep, entry), sweep->layout, column);
         at.of[GRAD] = tile.values;
-        merge(tile.values, &(struct row_part){sweep->tensor, item, entry, end, column, count});
+        const struct row_part part = {sweep->tensor, item, entry, end, column, count};
+        if (sweep->rule)
+            merge_as(DTYPE, tile.values, &part);
+        else
+            merge(tile.values, &part);
         update_in_row(sweep, at, advanced(buffers_of_entry(sweep, last), sweep->layout, column),
                       count, merged);
     }
@@ -108,18 +114,24 @@ LANEWISE void sweep_rows(const struct sweep *sweep, int64_t entry, int64_t end) 
     }
 }
 
+/* The fewer instructions a row takes, the more of its misses overlap. So the loop gets copies,
+ * which no store can change. */
+LANEWISE void sweep_full_rows(struct device_tensor tensor, struct sparse_item item, int64_t first,
+                              int64_t end, const struct coefficients *coefficients, bool amsgrad) {
+    const struct layout layout = full_layout(amsgrad);
+    struct rule rule = plain_rule_from(coefficients, layout);
+    rule.is_cautious = false;
+    sweep_rows(&(struct sweep){&tensor, &item, coefficients, &rule, layout}, first, end);
+}
+
 static void update_rows(const struct device_tensor *tensor, const struct sparse_item *item,
                         int64_t first, int64_t end, const struct coefficients *coefficients) {
     const struct layout own = with_grad_dtype(tensor->layout, item->grad_dtype);
-    UNROLLED
-    for (int amsgrad = 0; amsgrad < 2; amsgrad++) {
-        const struct layout layout = full_layout(amsgrad);
-        if (same_layout(own, layout) && !own.ema && is_plain(coefficients) &&
-            tensor->row_width % LINE_ELEMENTS == 0) {
-            const struct rule rule = plain_rule_from(coefficients, layout);
-            sweep_rows(&(struct sweep){tensor, item, coefficients, &rule, layout}, first, end);
-            return;
-        }
-    }
-    sweep_rows(&(struct sweep){tensor, item, coefficients, NULL, own}, first, end);
+    if (!same_layout(own, full_layout(own.amsgrad)) || own.ema || !is_plain(coefficients) ||
+        coefficients->is_cautious || tensor->row_width % LINE_ELEMENTS != 0)
+        sweep_rows(&(struct sweep){tensor, item, coefficients, NULL, own}, first, end);
+    else if (own.amsgrad)
+        sweep_full_rows(*tensor, *item, first, end, coefficients, true);
+    else
+        sweep_full_rows(*tensor, *item, first, end, coefficients, false);
 }

@@ -1,0 +1,95 @@
+/* Taking fewer threads while more do not help.
+ *
+ * A parallel region ends only when all of its threads have run. If other programs want the cores,
+ * one may be off its core for milliseconds, which is many times as long as a small step. So each
+ * region is compared with what half its team would have taken. A team that has lost more than it
+ * has gained is halved for several times as long as the loss, and then all threads are tried again.
+ * This file reads no clock: all times are given to it, in nanoseconds. */
+#ifndef CPU_PACING_H
+#define CPU_PACING_H
+
+#include "fused/shared.h"
+
+enum {
+    /* A thread that loses its core is away for longer than this, and an interrupt is shorter. */
+    SHORTEST_STALL = 250000,
+    /* Enough for a rare stall on a quiet machine, and no more, since a new load uses it all up. */
+    MOST_CREDIT = 10000000,
+    /* A process that was suspended has lost time to nobody. */
+    MOST_DEBT = 500000000,
+    /* A halving lasts this many times the loss. The factor doubles for as long as the load stays.
+     */
+    LEAST_BACKOFF = 16,
+    MOST_BACKOFF = 64
+};
+
+/* Zeroed, it takes all threads. */
+struct pacing {
+    int64_t credit; /* what the present team has gained over half of it */
+    int64_t debt;   /* how much longer the halvings last */
+    int32_t halvings;
+    int32_t most_tasks; /* of a region that has lost; a larger one may still gain */
+    int32_t backoff;
+};
+
+/* What one thread has done in a region. */
+struct effort {
+    int64_t time;
+    int32_t tasks;
+};
+
+/* Zeroed, it has no thread's effort. */
+struct total_effort {
+    int64_t time, fastest_task;
+    int32_t threads, tasks;
+};
+
+static inline void add_effort(struct total_effort *total, struct effort effort) {
+    const int64_t each = effort.time / effort.tasks;
+    if (total->threads++ == 0 || each < total->fastest_task)
+        total->fastest_task = each;
+    total->time += effort.time;
+    total->tasks += effort.tasks;
+}
+
+/* A thread's time includes any that it spent off its core, which the fastest thread's pace shows.
+ */
+static inline int64_t time_of_work(const struct total_effort *total) {
+    return lesser(total->time, total->fastest_task * total->tasks +
+                                   (int64_t)SHORTEST_STALL * (total->threads - 1));
+}
+
+static inline int32_t paced_threads(const struct pacing *pacing, int32_t tasks, int32_t wanted) {
+    const int32_t threads = tasks <= pacing->most_tasks ? wanted >> pacing->halvings : wanted;
+    return threads > 1 ? threads : 1;
+}
+
+static inline void halve_team(struct pacing *pacing, int32_t tasks) {
+    pacing->backoff =
+        pacing->backoff ? (int32_t)lesser(2L * pacing->backoff, MOST_BACKOFF) : LEAST_BACKOFF;
+    pacing->debt = lesser(pacing->debt - pacing->credit * pacing->backoff, MOST_DEBT);
+    pacing->credit = 0;
+    pacing->halvings += tasks <= pacing->most_tasks || pacing->halvings == 0;
+    pacing->most_tasks = tasks > pacing->most_tasks ? tasks : pacing->most_tasks;
+}
+
+/* After a region that took `time` from start to end. */
+static inline void note_region(struct pacing *pacing, const struct total_effort *total,
+                               int64_t time) {
+    const int32_t half_team = total->threads / 2;
+    if (total->tasks <= pacing->most_tasks)
+        pacing->debt -= time;
+    if (half_team > 0)
+        pacing->credit += time_of_work(total) / half_team - time;
+
+    if (pacing->credit < -2L * SHORTEST_STALL) {
+        halve_team(pacing, total->tasks);
+    } else if (pacing->halvings > 0 && pacing->debt <= 0) {
+        *pacing = (struct pacing){.backoff = pacing->backoff};
+    } else if (pacing->credit > MOST_CREDIT) {
+        pacing->credit = MOST_CREDIT;
+        pacing->backoff = pacing->halvings > 0 ? pacing->backoff : 0;
+    }
+}
+
+#endif
