@@ -167,3 +167,43 @@ void time_baselines(const struct model *model) {
     time_beside_streams(model, timed, 3);
     partition_destroy(&baseline.partition);
 }
+
+/* A step's fixed cost depends on t, so that is kept to what training has. */
+enum { FIRST_TIMED_STEP = 1000, LAST_TIMED_STEP = 20000 };
+
+struct short_run {
+    optim_optimizer *optimizer;
+    struct baseline baseline;
+    int64_t steps;
+};
+
+static void step_liboptim_in_range(void *argument) {
+    struct short_run *run = argument;
+    if (++run->steps > LAST_TIMED_STEP)
+        require(optim_set_step_count(run->optimizer, 0, run->steps = FIRST_TIMED_STEP));
+    step_optimizer(run->optimizer);
+}
+
+static void step_plain_c_in_range(void *argument) {
+    struct baseline *baseline = &((struct short_run *)argument)->baseline;
+    if (baseline->steps >= LAST_TIMED_STEP)
+        baseline->steps = FIRST_TIMED_STEP;
+    step_plain_c(baseline);
+}
+
+void section_plain(const char *workload) {
+    struct model model = model_create(workload, F32_FORMAT);
+    for (int amsgrad = 0; amsgrad <= 1; amsgrad++) {
+        model_start(&model, amsgrad, ON_THREADS(1));
+        struct short_run run = {model.optimizer, baseline_on(&model), 1};
+        struct implementation timed[] = {{"liboptim", step_liboptim_in_range, .argument = &run},
+                                         {"plain C", step_plain_c_in_range, .argument = &run}};
+        time_rounds(timed, COUNT_OF(timed), options.rounds);
+        REPORT_ROW(TEXT("workload", 10, workload), FLAG("amsgrad", amsgrad),
+                   NUMBER("liboptim_ns", 0, 1e9 * median_seconds(&timed[0])),
+                   NUMBER("plain_ns", 0, 1e9 * median_seconds(&timed[1])),
+                   NUMBER("x_plain", 2, time_ratio(&timed[1], &timed[0])));
+        partition_destroy(&run.baseline.partition);
+    }
+    model_destroy(&model);
+}

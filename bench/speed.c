@@ -19,14 +19,19 @@ void report_timing(const struct model *model, const struct implementation *timed
                NUMBER("of_stream", 2, stream_share));
 }
 
-/* Makes an implementation for each instruction set that this CPU has, and returns their number.
- * Each is a plan over the optimizer's own buffers, so that nothing else differs. */
-static int plan_on_each_isa(const struct model *model, struct implementation *plans) {
+optim_tensor *tensors_with_state(const struct model *model) {
     optim_tensor *tensors = allocate(model->workload.tensors, sizeof *tensors);
     for (int i = 0; i < model->workload.tensors; i++) {
         tensors[i] = (optim_tensor){OPTIM_TENSOR_INIT};
         require(optim_get_tensor(model->optimizer, i, &tensors[i]));
     }
+    return tensors;
+}
+
+/* Makes an implementation for each instruction set that this CPU has, and returns their number.
+ * Each is a plan over the optimizer's own buffers, so that nothing else differs. */
+static int plan_on_each_isa(const struct model *model, struct implementation *plans) {
+    optim_tensor *tensors = tensors_with_state(model);
     int count = 0;
     optim_context_options where = ON_THREADS(model->threads);
     for (optim_isa isa = OPTIM_ISA_PORTABLE; optim_isa_name(isa) && count < MAX_ISAS; isa++) {
@@ -122,6 +127,12 @@ static const struct section sections[] = {
      "gpt2,resnet50,mlp,2000x512,1x1024000", section_workloads},
     {"sweep", "from the L1 cache to DRAM, at 16 bytes an element or 20 with AMSGrad",
      "1x512,1x2048,1x8192,1x32768,1x131072,1x524288,1x2097152,1x8388608,1x33554432", section_sweep},
+    {"plain", "on one thread; x_plain is speed over the plain loop",
+     "1x16,1x512,1x4096,1x32768,1x262144,1x2097152,1x16777216", section_plain},
+    {"features", "on one thread; time over the ordinary step's, and that for each byte moved",
+     "1000x320,3x3000000", section_features},
+    {"busy", "time on all threads over that on one: beside none, one, and two for each core",
+     "1x20000,mlp,3x3000000", section_busy},
     {"isas", "liboptim on each instruction set that this CPU has", "1x1024,mlp,resnet50",
      section_isas},
     {"formats", "on all threads; x_f32 is speed over f32 on the same instruction set", "resnet50",

@@ -33,6 +33,9 @@ struct partition partition_create(const struct model *model, int threads, int64_
 void partition_destroy(struct partition *partition);
 void partition_run(const struct partition *partition, span_loop *loop, const void *argument);
 
+/* As the kernel calls take them. Release the array with free. */
+optim_tensor *tensors_with_state(const struct model *model);
+
 /* Calls `measure` in f32, without and with AMSGrad, on `fewest_threads` and on all. */
 typedef void model_benchmark(const struct model *model);
 void in_each_setting(const char *workload, int fewest_threads, model_benchmark *measure);
@@ -54,6 +57,9 @@ static inline struct implementation stepping(const char *name, optim_optimizer *
 }
 
 void time_baselines(const struct model *model);
+void section_plain(const char *workload);
+void section_features(const char *workload);
+void section_busy(const char *workload);
 void section_layouts(const char *workload);
 void section_linear(const char *no_workload);
 void section_targets(const char *no_workload);

@@ -4,7 +4,7 @@
 # library, since `make gpu-check` builds two of them on machines where nothing can be installed.
 BENCH_DRIVER := $(call objects,$(patsubst %,bench/%.c,driver model report timing workloads) \
     examples/common/options.c src/base/os/clock.c)
-BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines layouts linear partition stream targets)
+BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines features layouts linear partition stream targets)
 BENCH_MEMORY := bench/memory.c bench/footprint.c $(GPU_MEMORY)
 
 $(call objects,bench/workloads.c): bench/workloads.txt
@@ -21,7 +21,7 @@ $(call objects,bench/baselines.c bench/linear.c bench/speed.c): | need-openblas
 
 $(BUILD)/bench-speed: $(BENCH_DRIVER) $(call objects,$(BENCH_SPEED)) $(BUILD)/liboptim.so | need-openblas
 	$(SAY)
-	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(OPENBLAS_LIBS) -o $@
+	$(Q)$(LINK) $(filter %.o,$^) $(USE_LIBRARY) $(OPENBLAS_LIBS) -pthread -o $@
 
 $(call objects,bench/footprint.c): PROGRAM_FLAGS = -Itools/common
 $(BUILD)/bench-memory: $(BENCH_DRIVER) $(call objects,$(BENCH_MEMORY)) $(BUILD)/liboptim.so
