@@ -104,15 +104,26 @@ typedef enum optim_format {
     OPTIM_FORMAT_DEFAULT = 0,
     OPTIM_FORMAT_FULL = 1, /* f32, or f64 for f64 weights, which can have no smaller format */
     OPTIM_FORMAT_BF16 = 2,
-    OPTIM_FORMAT_8BIT = 3, /* and a byte for each block; under amsgrad, moment2 is bf16 instead */
-    OPTIM_FORMAT_NONE = 4  /* for moment1 only, whose group must then keep beta1 at 0 */
+    OPTIM_FORMAT_8BIT = 3, /* and a byte for each block */
+    OPTIM_FORMAT_NONE = 4, /* for moment1 only, whose group must then keep beta1 at 0 */
+    OPTIM_FORMAT_4BIT = 5, /* and a byte for each block */
+
+    /* Two more ways to use 8 bits, which take the place of 8BIT and 4BIT where those are too
+     * coarse. The first is moment1's while beta1 is above OPTIM_SLOW_BETA1, and in 8 bits that of a
+     * lazy tensor too. The second is moment2's under amsgrad, when moment2_max is a byte for each
+     * element. State of your own is refused if it would have to grow, and its 8BIT moment1 stays
+     * that. */
+    OPTIM_FORMAT_8BIT_LINEAR = 6,
+    OPTIM_FORMAT_8BIT_AMSGRAD = 7
 } optim_format;
 
-/* With an 8-bit moment, `row_width` and `first_element` must be multiples of this. */
+#define OPTIM_SLOW_BETA1 0.95
+
+/* With a moment of 4 or 8 bits, `row_width` and `first_element` must be multiples of this. */
 #define OPTIM_BLOCK_ELEMENTS 16
 
-/* A group's bf16 or 8-bit moments are for its tensors of at least this many elements, and 8-bit
- * ones only if any rows are whole blocks. The others keep full moments. */
+/* A group's compact moments are for its tensors of at least this many elements, and those of 4 or 8
+ * bits only if any rows are whole blocks. The others keep full moments. */
 #define OPTIM_COMPACT_ELEMENTS 4096
 
 /* Arithmetic is f64 for f64 weights, and f32 for all others. */
@@ -283,9 +294,9 @@ typedef struct optim_tensor {
     void *master;       /* if master_format has one */
     int64_t *step;      /* the updates applied so far; each step adds 1 */
     int64_t *row_steps; /* the same for each row, under OPTIM_SPARSE_LAZY_PER_ROW */
-    /* Two numbers, for m and for v. An 8-bit moment is stored times its own, which each step
-     * changes so that decay is never rounded; 0 stands for 1. A lazy tensor needs none,
-     * and nor do other formats. */
+    /* Two numbers, for m and for v. A moment of 4 or 8 bits is stored times its own, which each
+     * step changes so that decay is never rounded; 0 stands for 1. A lazy tensor needs none, and
+     * nor do other formats. */
     double *factors;
 
     /* Optional: the step count as a float, as PyTorch keeps it. Each update stores the count there.
@@ -383,7 +394,7 @@ OPTIM_API optim_status optim_get_config(const optim_optimizer *optimizer, int32_
 
 /* Turning amsgrad on starts moment2_max as a copy of moment2, in a new buffer or in the one that
  * you gave with your own state. Turning it off frees the buffer if the optimizer allocated it.
- * Turning it on also widens an 8-bit moment2 to bf16 for good, which it refuses for your own state.
+ * A moment of 4 or 8 bits is converted if amsgrad or beta1 gives it another optim_format.
  * In the same way norm_average comes and goes with max_norm_ratio, and ema with ema_decay. */
 OPTIM_API optim_status optim_set_config(optim_optimizer *optimizer, int32_t group,
                                         const optim_config *config);
@@ -501,7 +512,9 @@ typedef enum optim_state {
 
 /* Copy elements [first, first + count) of a state buffer to or from `values` in host memory:
  * doubles for an f64 tensor, and floats for any other, whatever the format. Writing rounds to
- * nearest, so a run can move to other formats. */
+ * nearest, so a run can move to other formats. Where formats of 4 or 8 bits code one moment in
+ * units of the next, writing v, its maximum and then m loses the least. There a maximum is never
+ * written below v, and m is 0 wherever v is. */
 OPTIM_API optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, optim_state state,
                                         int64_t first, int64_t count, void *values);
 OPTIM_API optim_status optim_write_state(optim_optimizer *optimizer, int64_t id, optim_state state,

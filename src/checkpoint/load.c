@@ -9,6 +9,7 @@
 #include "checkpoint/restore.h"
 #include "core/groups.h"
 #include "core/hyperparameters.h"
+#include "core/state/switch.h"
 #include "core/step/ema_step.h"
 #include "core/step/options.h"
 #include "core/tensors/tensors.h"
@@ -48,6 +49,8 @@ static optim_status match_group(const struct loader *loader, int32_t group, opti
         set_field(option, config, field_value(option, &own));
     }
     TRY(allow_clipping_of(loader->opt, group, config));
+    if (switching_option(loader->opt, (struct range){group, group + 1}, config))
+        TRY(check_can_reallocate(loader->opt, "load a beta1 with which m takes another format"));
     return check_group_config(config, group) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_MISMATCH;
 }
 
@@ -210,9 +213,19 @@ static optim_status give_lacking_state(const struct loader *loader) {
     return status;
 }
 
+/* The file's beta1 may give m another format, which it needs before it is written. */
+static optim_status take_saved_formats(const struct loader *loader) {
+    const optim_config *configs = loader->configs.memory;
+    for (struct range one = {0, 1}; one.first < group_count_of(loader->opt); one.first = one.end++)
+        if (switching_option(loader->opt, one, &configs[one.first]))
+            TRY(switch_state(loader->opt, one, &configs[one.first]));
+    return OPTIM_OK;
+}
+
 static optim_status write_everything(struct loader *loader) {
     optim_optimizer *opt = loader->opt;
     const struct match *matches = loader->matches.memory;
+    TRY(take_saved_formats(loader));
     TRY(restart_ema_step(opt));
     FOR_EACH_TENSOR (opt, slot)
         TRY(matches[slot].is_left_out ? OPTIM_OK : restore_tensor(loader, slot, &matches[slot]));

@@ -212,15 +212,12 @@ static optim_status take_master(const struct matcher *matcher) {
 static optim_status take_factors(const struct matcher *matcher) {
     const struct source *source = &matcher->loader->source;
     struct match *match = matcher->match;
-    double stored[FACTORS];
     if (!find_part(matcher, MOMENT_FACTORS))
         return OPTIM_OK;
     TRY(take(matcher, MOMENT_FACTORS));
-    TRY(read_entry(source, match->entries[MOMENT_FACTORS], 0, stored, sizeof stored));
-    for (int i = 0; i < FACTORS; i++)
-        if (is_one_of(match->formats[MOMENT1 + i], FORMATS_WITH_FACTORS))
-            match->factors[i] = stored[i];
-    return check_factors(stored) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_BAD_FILE;
+    TRY(read_entry(source, match->entries[MOMENT_FACTORS], 0, match->factors,
+                   sizeof match->factors));
+    return check_factors(match->factors) == OPTIM_OK ? OPTIM_OK : OPTIM_ERROR_BAD_FILE;
 }
 
 /* For a tensor that has an average but keeps no stamps, and may have no rows either. */
@@ -295,8 +292,7 @@ static optim_status match_parts(struct matcher *matcher) {
         TRY(take(matcher, WEIGHTS));
         return take_master(matcher);
     }
-    if (check_beta1_for(matcher->tensor->layout.moment1, &configs[matcher->tensor->group]) !=
-        OPTIM_OK)
+    if (check_can_follow_config(matcher->host, &configs[matcher->tensor->group]) != OPTIM_OK)
         return OPTIM_ERROR_MISMATCH;
 
     const bool has_saved_state =

@@ -140,8 +140,14 @@ static optim_status restore_kind(const struct restorer *restorer, const struct s
     const int buffer = kind->buffer, source = restorer->entries[buffer] ? buffer : kind->starts_as;
     if (source == ZEROS)
         return start_state(device_of(restorer->opt), restorer->tensor, kind);
-    if (needs_conversion(restorer, source))
+    if (needs_conversion(restorer, source)) {
+        /* The old v would hold up a maximum that it is coded with. */
+        if (buffer == MOMENT2_MAX && is_coded_with_next(restorer->tensor->layout, MOMENT2)) {
+            TRY(copy_part(restorer, MOMENT2, ZEROS));
+            TRY(copy_part(restorer, MOMENT2_BASES, ZEROS));
+        }
         return convert_moment(restorer, buffer, source);
+    }
     if (ends_with_bases(kind, format_in(restorer->tensor, kind)))
         TRY(copy_part(restorer, bases_of(buffer), bases_of(buffer)));
     return copy_part(restorer, buffer, source);

@@ -74,7 +74,7 @@ optim_status set_lr(optim_optimizer *opt, struct range range, double lr) {
 /* Fails if the groups' state, or a graph, could not follow the new config. */
 static optim_status check_can_follow(const optim_optimizer *opt, struct range groups,
                                      const optim_config *config) {
-    bool starts_moment1 = false;
+    bool needs_more = false;
     for (int32_t group = groups.first; group < groups.end; group++) {
         const optim_config *old = &opt->view.configs[group];
         if (config->master_format != old->master_format ||
@@ -85,12 +85,13 @@ static optim_status check_can_follow(const optim_optimizer *opt, struct range gr
         if (config->offload != old->offload && !is_host(opt->view.device))
             return FAIL(OPTIM_ERROR_UNSUPPORTED, "offload of group %d cannot be changed", group);
         TRY(allow_clipping_of(opt, group, config));
-        starts_moment1 |= !needs_moment1(old) && needs_moment1(config);
+        needs_more |= needs_moment1(config) > needs_moment1(old) ||
+                      has_slow_moment1(config) > has_slow_moment1(old) ||
+                      config->amsgrad > old->amsgrad;
     }
-    if (starts_moment1)
+    if (needs_more)
         FOR_EACH_MEMBER (opt, groups, slot)
-            TRY(about_tensor(opt, slot,
-                             check_beta1_for(opt->view.tensors[slot].layout.moment1, config)));
+            TRY(about_tensor(opt, slot, check_can_follow_config(&opt->host_tensors[slot], config)));
     return OPTIM_OK;
 }
 
@@ -99,10 +100,10 @@ optim_status set_config(optim_optimizer *opt, struct range range, const optim_co
     TRY(admit_device_values(opt, config));
     TRY(check_can_follow(opt, range, config));
 
-    const struct state_kind *switched = switched_kind(opt, range, config);
+    const char *switched = switching_option(opt, range, config);
     if (switched) {
         char action[64];
-        (void)snprintf(action, sizeof action, "change %s", switched->switched_by.name);
+        (void)snprintf(action, sizeof action, "change %s", switched);
         TRY(check_can_reallocate(opt, action));
         TRY(switch_state(opt, range, config));
     } else {
@@ -135,7 +136,7 @@ optim_status move_to_group(optim_optimizer *opt, int32_t slot, int32_t group) {
     if (group == tensor->group)
         return OPTIM_OK;
     const optim_config *config = &opt->view.configs[group];
-    TRY(about_tensor(opt, slot, check_beta1_for(tensor->layout.moment1, config)));
+    TRY(about_tensor(opt, slot, check_can_follow_config(&opt->host_tensors[slot], config)));
     TRY(check_can_reallocate(opt, "move a tensor to another group"));
     TRY(switch_state_of(opt, slot, config));
     tensor_will_change(opt, slot);

@@ -19,6 +19,7 @@ struct coefficients {
     double step_size;
     double longest_direction;
     double ema_share;
+    struct pace pace;
     uint32_t noise_offset;
     uint32_t noise_step;
     bool shifts_grad;
@@ -153,6 +154,7 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
         c.eps = smallest; /* or a zero gradient would give 0 / 0 */
 
     c.longest_direction = in_precision(longest_direction(now.beta1, now.beta2) * of_direction, f64);
+    c.pace = pace_of(tensor, now.beta2, t);
     const struct noise_time time =
         noise_time_of(config->seed, t, tensor->sparsity == OPTIM_SPARSE_LAZY);
     c.noise_offset = time.offset;

@@ -76,6 +76,13 @@ SHARED int format_of(struct layout layout, int buffer) {
     }
 }
 
+/* The set of formats that a moment can have. */
+SHARED int formats_for(int moment) {
+    return moment == MOMENT1   ? MOMENT1_FORMATS
+           : moment == MOMENT2 ? MOMENT2_FORMATS
+                               : MAXIMUM_FORMATS;
+}
+
 SHARED int bases_of(int moment) {
     return moment == MOMENT1 ? MOMENT1_BASES : MOMENT2_BASES;
 }
@@ -160,7 +167,7 @@ SHARED int first_coded_with(struct layout layout, int buffer) {
 }
 
 SHARED int last_coded_with(struct layout layout, int buffer) {
-    while (is_coded_with_next(layout, buffer))
+    while (buffer < MOMENT2_MAX && is_coded_with_next(layout, buffer))
         buffer++;
     return buffer;
 }

@@ -6,10 +6,10 @@
 struct rule {
     reals grad_factor, grad_shift, coupled_decay, weight_keep;
     reals one_minus_beta1, beta2, one_minus_beta2, eps, step_size, lowest_direction,
-        highest_direction;
-    words weight_drift, moment1_drift, moment2_drift;
+        highest_direction, quiet_share;
+    words weight_drift, moment1_drift, moment2_drift, moment2_drop;
     uint32_t noise_offset;
-    bool shifts_grad, couples_decay, is_cautious, forgets_moment1, zeroes_grad;
+    bool shifts_grad, couples_decay, is_cautious, forgets_moment1, zeroes_grad, paces_moment2;
 };
 
 struct values {
@@ -65,6 +65,9 @@ LANEWISE struct rule rule_from(const struct coefficients *c) {
     r.step_size = splat((real)c->step_size);
     r.lowest_direction = splat((real)-c->longest_direction);
     r.highest_direction = splat((real)c->longest_direction);
+    r.quiet_share = splat((real)c->pace.quiet_share);
+    r.moment2_drop = splat_word(c->pace.drop);
+    r.paces_moment2 = c->pace.quiet_share != 0;
     r.noise_offset = c->noise_offset;
     r.weight_drift = splat_word(c->noise_step * WEIGHT_INCREMENT);
     r.moment1_drift = splat_word(c->noise_step * MOMENT1_INCREMENT);

@@ -17,14 +17,14 @@
 /* These have a value for each element, and their format is an expression of `layout`. */
 #define EACH_ELEMENT_STATE(X)                                                                      \
     X(MOMENT1, moment1, "exp_avg", layout.moment1,                                                 \
-      .loads_from = MOMENT_FORMATS, .starts_as = ZEROS,                                            \
+      .loads_from = MOMENT1_FORMATS, .starts_as = ZEROS,                                           \
       .if_absent = STARTS_IF_FILE_IS_OURS)                                                         \
     X(MOMENT2, moment2, "exp_avg_sq", layout.moment2,                                              \
-      .loads_from = MOMENT_FORMATS, .starts_as = ZEROS,                                            \
+      .loads_from = MOMENT2_FORMATS, .starts_as = ZEROS,                                           \
       .if_absent = LOAD_FAILS)                                                                     \
     X(MOMENT2_MAX, moment2_max, "max_exp_avg_sq",                                                  \
       layout.amsgrad ? layout.moment2 : (int)OPTIM_FORMAT_NONE,                                    \
-      .loads_from = MOMENT_FORMATS, .starts_as = MOMENT2,                                          \
+      .loads_from = MAXIMUM_FORMATS, .starts_as = MOMENT2,                                         \
       .if_absent = STARTS_ON_REQUEST, .switched_by = FIELD(optim_config, amsgrad, FLAG))           \
     X(MASTER, master, "master", format_of_master(layout.master),                                   \
       .loads_from = MASTER_FORMATS, .starts_as = ZEROS,                                            \

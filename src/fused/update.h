@@ -39,9 +39,7 @@ LANEWISE struct values stepped(reals p, reals g, struct values x, struct layout 
     x.g = g;
     x.m = flushed(x.m);
     x.v = flushed(x.v);
-    x = adam(x, rule, layout, stages);
-    x.m = moment1_to_store(x, layout);
-    return x;
+    return moments_to_store(adam(x, rule, layout, stages), x, layout, rule);
 }
 
 /* A zero of either sign comes out as -0. See fused/ema.h. */

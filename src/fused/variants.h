@@ -5,8 +5,8 @@
 
 #include "fused/layout.h"
 
-/* Calls X(name, weights, grad, master, moments, amsgrad) for each variant. The last two rows are
- * what a sharded step has, and so does accumulation in f32. */
+/* Calls X(name, weights, grad, master, moment1, moment2, amsgrad) for each variant. The last two
+ * rows are what a sharded step has, and so does accumulation in f32. */
 #define EACH_VARIANT(X)                                                                            \
     WITH_USUAL_MOMENTS(X, f32, OPTIM_F32, OPTIM_MASTER_NONE)                                       \
     WITH_USUAL_MOMENTS(X, f16, OPTIM_F16, OPTIM_MASTER_NONE)                                       \
@@ -23,13 +23,15 @@
 #define WITH_USUAL_MOMENTS(X, name, dtype, master)                                                 \
     AMSGRAD_OFF_AND_ON(X, name##_moments32, dtype, dtype, master, OPTIM_FORMAT_FULL)               \
     AMSGRAD_OFF_AND_ON(X, name##_moments16, dtype, dtype, master, OPTIM_FORMAT_BF16)               \
-    AMSGRAD_OFF_AND_ON(X, name##_moments8, dtype, dtype, master, OPTIM_FORMAT_8BIT)
+    X(name##_moments8, dtype, dtype, master, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT, false)          \
+    X(name##_moments8_16_amsgrad, dtype, dtype, master, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_BF16, true)
 
 #define WITH_F32_GRAD(X, name, dtype, master)                                                      \
     AMSGRAD_OFF_AND_ON(X, name##_moments32_grad32, dtype, OPTIM_F32, master, OPTIM_FORMAT_FULL)
 
-#define AMSGRAD_OFF_AND_ON(X, name, ...)                                                           \
-    X(name, __VA_ARGS__, false) X(name##_amsgrad, __VA_ARGS__, true)
+#define AMSGRAD_OFF_AND_ON(X, name, weights, grad, master, moments)                                \
+    X(name, weights, grad, master, moments, moments, false)                                        \
+    X(name##_amsgrad, weights, grad, master, moments, moments, true)
 
 #define AS_ENUMERATOR(name, ...) VARIANT_##name,
 enum { EACH_VARIANT(AS_ENUMERATOR) VARIANT_COUNT };
@@ -51,21 +53,20 @@ enum { GENERAL_VARIANT = VARIANT_COUNT };
 #endif
 
 /* From what EACH_VARIANT gives after the name. */
-SHARED struct layout layout_from(int weights, int grad, int master, int moments, bool amsgrad) {
-    struct layout layout = uniform_layout(weights, master, moments, amsgrad);
+SHARED struct layout layout_from(int weights, int grad, int master, int moment1, int moment2,
+                                 bool amsgrad) {
+    struct layout layout = uniform_layout(weights, master, moment1, amsgrad);
     layout.grad = (uint8_t)grad;
+    layout.moment2 = (uint8_t)moment2;
     return layout;
 }
 
-#define VARIANT_KEY(weights, grad, master, moments, amsgrad)                                       \
-    ((weights) << 12 | (grad) << 9 | (master) << 5 | (moments) << 1 | (amsgrad))
+#define VARIANT_KEY(weights, grad, master, moment1, moment2, amsgrad)                              \
+    ((weights) << 16 | (grad) << 13 | (master) << 9 | (moment1) << 5 | (moment2) << 1 | (amsgrad))
 
 SHARED int variant_of(struct layout layout) {
-    if (!same_layout(layout, layout_from(layout.weights, layout.grad, layout.master, layout.moment1,
-                                         layout.amsgrad)))
-        return GENERAL_VARIANT;
-    switch (
-        VARIANT_KEY(layout.weights, layout.grad, layout.master, layout.moment1, layout.amsgrad)) {
+    switch (VARIANT_KEY(layout.weights, layout.grad, layout.master, layout.moment1, layout.moment2,
+                        layout.amsgrad)) {
 #define AS_CASE(name, ...)                                                                         \
     case VARIANT_KEY(__VA_ARGS__):                                                                 \
         return VARIANT_##name;

@@ -15,7 +15,7 @@ static bool shows(void) {
 }
 
 static struct errors shown(struct course course) {
-    static const char *const formats[] = {"", "f32", "bf16", "8-bit"};
+    static const char *const formats[] = {"", "f32", "bf16", "8-bit", "", "4-bit"};
     static const char *const sparsities[] = {"dense", "sparse", "lazy", "per-row"};
     char label[200];
     snprintf(label, sizeof label,
@@ -53,9 +53,47 @@ Test(tracking, so_do_two_8_bit_moments) {
         const struct errors errors = shown(course);
         NEAR(errors.worst, 0, MOST_8BIT);
         NEAR(errors.after_disturbance, 0, fall <= 10 ? MOST_8BIT : 0.115);
-        course.amsgrad = true;
-        expect_every_window(course, MOST_8BIT);
     }
+}
+
+Test(tracking, a_maximum_in_one_byte_follows_falls_rises_and_outliers) {
+    static const struct {
+        double beta2, fall, outlier;
+    } cases[] = {{0.999, 1, 0},  {0.999, 1000, 0}, {0.999, 0.01, 0}, {0.95, 1, 0},
+                 {0.9999, 1, 0}, {0.999, 1, 1e3},  {0.999, 1, 1e6},  {0.999, 1, 1e9}};
+    for (int i = 0; i < LENGTH(cases); i++)
+        expect_every_window(COURSE(.beta2 = cases[i].beta2, .amsgrad = true,
+                                   .moment1 = OPTIM_FORMAT_FULL, .moment2 = OPTIM_FORMAT_8BIT,
+                                   .fall = cases[i].fall, .outlier = cases[i].outlier),
+                            0.035);
+}
+
+/* The limits are 0.015 above the errors with v and its maximum in bf16. */
+Test(tracking, so_does_it_beside_an_8_bit_m) {
+    static const double most[] = {0.038, 0.040, 0.073, 0.088};
+    for (int i = 0; i < LENGTH(most); i++)
+        expect_every_window(
+            COURSE(.beta2 = 0.999, .amsgrad = true, BOTH(OPTIM_FORMAT_8BIT), .fall = pow(10, i)),
+            most[i]);
+}
+
+Test(tracking, four_bits) {
+    static const struct {
+        optim_format moment2;
+        bool amsgrad;
+        double steady, after_fall;
+    } cases[] = {{OPTIM_FORMAT_4BIT, false, 0.32, 0.38},
+                 {OPTIM_FORMAT_8BIT, false, 0.10, 0.27},
+                 {OPTIM_FORMAT_4BIT, true, 0.065, 0.25}};
+    for (int i = 0; i < LENGTH(cases); i++)
+        for (int fall = 1; fall <= (shows() ? 1000 : 100); fall *= shows() ? 10 : 100) {
+            const struct errors errors = shown(COURSE(.beta2 = 0.999, .amsgrad = cases[i].amsgrad,
+                                                      .moment1 = OPTIM_FORMAT_4BIT,
+                                                      .moment2 = cases[i].moment2, .fall = fall));
+            if (fall <= 100)
+                NEAR(fmax(errors.worst, errors.after_disturbance), 0,
+                     fall == 1 ? cases[i].steady : cases[i].after_fall);
+        }
 }
 
 Test(tracking, when_half_of_each_block_falls) {
@@ -115,15 +153,13 @@ Test(tracking, lazy_rows_are_followed_whatever_the_period_of_their_visits) {
 
 /* Slower moments are rounded more often in the time that they remember. */
 Test(tracking, with_slower_moments) {
-    static const struct {
-        double beta1, beta2, most;
-    } betas[] = {{0.9, 0.9999, MOST_8BIT}, {0.99, 0.999, 0.21}, {0.99, 0.9999, 0.21}};
+    static const double betas[][2] = {{0.9, 0.9999}, {0.99, 0.999}, {0.99, 0.9999}};
     for (int i = 0; i < LENGTH(betas); i++) {
         for (int fall = shows() ? 1 : 1000; fall <= 1000; fall *= 10) {
             struct course course =
-                COURSE(.beta2 = betas[i].beta2, BOTH(OPTIM_FORMAT_8BIT), .fall = fall);
-            course.beta1 = betas[i].beta1;
-            NEAR(shown(course).worst, 0, betas[i].most);
+                COURSE(.beta2 = betas[i][1], BOTH(OPTIM_FORMAT_8BIT), .fall = fall);
+            course.beta1 = betas[i][0];
+            expect_every_window(course, 0.12);
             course.moment1 = OPTIM_FORMAT_BF16;
             expect_every_window(course, MOST_8BIT);
             course.moment2 = OPTIM_FORMAT_BF16;
@@ -132,10 +168,21 @@ Test(tracking, with_slower_moments) {
     }
 }
 
-Test(tracking, lazy_rows_have_no_factors_and_drift_as_documented) {
-    static const double most[] = {MOST_8BIT, 0.15, 0.34, 0.6};
-    for (int i = 0; i < LENGTH(most); i++)
-        expect_every_window(COURSE(.beta2 = 0.999, BOTH(OPTIM_FORMAT_8BIT), .fall = pow(10, i),
-                                   .sparsity = OPTIM_SPARSE_LAZY, .period = 1),
-                            most[i]);
+Test(tracking, a_slow_m_that_is_asked_for_in_4_bits_is_no_worse_for_it) {
+    static const double betas[] = {OPTIM_SLOW_BETA1, 0.99, 0.999};
+    for (int i = 0; i < LENGTH(betas); i++) {
+        struct course course = COURSE(.beta2 = 0.999, BOTH(OPTIM_FORMAT_4BIT));
+        course.beta1 = betas[i];
+        expect_every_window(course, 0.33);
+    }
+}
+
+Test(tracking, lazy_rows_that_are_listed_at_every_step_follow_gradients_that_fall) {
+    for (int fall = 1; fall <= 1000; fall *= 10) {
+        struct course course = COURSE(.beta2 = 0.999, BOTH(OPTIM_FORMAT_8BIT), .fall = fall,
+                                      .sparsity = OPTIM_SPARSE_LAZY, .period = 1);
+        expect_every_window(course, 0.12);
+        course.moment1 = course.moment2 = OPTIM_FORMAT_4BIT;
+        expect_every_window(course, 0.6);
+    }
 }

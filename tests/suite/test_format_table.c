@@ -33,6 +33,9 @@ static void for_each_mix(void (*check)(struct mix, optim_context_options),
     } rows[] = {EACH_MOMENT_FORMAT(AS_ROW)};
     for (int choice = 0; choice < 2 * LENGTH(rows) * LENGTH(rows); choice++) {
         const int m = choice / 2 % LENGTH(rows), v = choice / 2 / LENGTH(rows);
+        if (!is_one_of((int)rows[m].id, MOMENT1_FORMATS) ||
+            !is_one_of((int)rows[v].id, MOMENT2_FORMATS))
+            continue;
         set_scene("%s m, %s v%s", rows[m].name, rows[v].name, choice % 2 ? ", AMSGrad" : "");
         check((struct mix){rows[m].id, rows[v].id, choice % 2}, options);
         release_buffers();

@@ -48,10 +48,10 @@ static optim_status allocate_apart(struct heap *heap, struct device_tensor *tens
     return OPTIM_OK;
 }
 
-/* AMSGrad, when it is switched on, may put a moment2 of another format in its place. */
-static bool may_be_replaced(const struct device_tensor *tensor, const struct state_kind *kind) {
-    return kind->buffer == MOMENT2 &&
-           moment2_format_under(true, tensor->layout.moment2) != tensor->layout.moment2;
+/* A moment that was asked for in 4 bits has 8 while its group's config needs that. */
+static bool may_be_replaced(const struct host_tensor *host, const struct state_kind *kind) {
+    return (kind->buffer == MOMENT1 && is_half_byte(format_bits(host->asked.moment1))) ||
+           (kind->buffer == MOMENT2 && is_half_byte(format_bits(host->asked.moment2)));
 }
 
 /* Any factors follow the step count. */
@@ -69,7 +69,7 @@ static optim_status allocate_unpooled(struct heap *heap, struct device_tensor *t
                                       struct host_tensor *host) {
     size_t used = step_bytes(tensor), starts[STATE_KINDS] = {0};
     FOR_EACH_STATE (kind) {
-        if (!has_kind(tensor, kind) || kind->switched_by.name || may_be_replaced(tensor, kind) ||
+        if (!has_kind(tensor, kind) || kind->switched_by.name || may_be_replaced(host, kind) ||
             home_of(heap, host, kind->buffer) != ON_DEVICE)
             continue;
         starts[row_of(kind)] = place(tensor, kind, used, heap->device->alignment);
@@ -87,11 +87,12 @@ static optim_status allocate_unpooled(struct heap *heap, struct device_tensor *t
 }
 
 /* A replacement would leave a gap in a slab. */
-static bool suits_pools(const struct heap *heap, const struct device_tensor *tensor) {
+static bool suits_pools(const struct heap *heap, const struct device_tensor *tensor,
+                        const struct host_tensor *host) {
     bool suits = tensor->count > 0 && tensor->sparsity == OPTIM_DENSE;
     FOR_EACH_STATE (kind)
         suits =
-            suits && !may_be_replaced(tensor, kind) && pools_take(heap, state_bytes(tensor, kind));
+            suits && !may_be_replaced(host, kind) && pools_take(heap, state_bytes(tensor, kind));
     return suits;
 }
 
@@ -118,7 +119,7 @@ static optim_status allocate_in_pools(struct heap *heap, struct device_tensor *t
 
 optim_status allocate_kind(struct heap *heap, struct device_tensor *tensor,
                            struct host_tensor *host, const struct state_kind *kind) {
-    return kind->switched_by.name && suits_pools(heap, tensor)
+    return kind->switched_by.name && suits_pools(heap, tensor, host)
                ? allocate_in_pool(heap, tensor, host, kind)
                : allocate_apart(heap, tensor, host, kind);
 }
@@ -130,8 +131,9 @@ void release_kind(struct heap *heap, struct host_tensor *host, const struct stat
 
 optim_status allocate_state(struct heap *heap, struct device_tensor *tensor,
                             struct host_tensor *host) {
-    const optim_status status = suits_pools(heap, tensor) ? allocate_in_pools(heap, tensor, host)
-                                                          : allocate_unpooled(heap, tensor, host);
+    const optim_status status = suits_pools(heap, tensor, host)
+                                    ? allocate_in_pools(heap, tensor, host)
+                                    : allocate_unpooled(heap, tensor, host);
     if (status != OPTIM_OK)
         release_state(heap, tensor, host);
     return status;

@@ -49,10 +49,16 @@ static optim_status check_formats(optim_master master, optim_format moment1, opt
     TRY(check_enum("moment2_format", "optim_format", (int)moment2, last_moment));
     if (moment2 == OPTIM_FORMAT_NONE)
         return FAIL(OPTIM_ERROR_INVALID, "moment2_format is OPTIM_FORMAT_NONE, but Adam needs v");
+    if (is_one_of((int)moment1, MOMENT_FORMATS & ~MOMENT1_FORMATS))
+        return FAIL(OPTIM_ERROR_INVALID, "moment1_format is %s, which holds only v",
+                    format_name((int)moment1));
+    if (is_one_of((int)moment2, MOMENT_FORMATS & ~MOMENT2_FORMATS))
+        return FAIL(OPTIM_ERROR_INVALID, "moment2_format is %s, which holds only m",
+                    format_name((int)moment2));
     return OPTIM_OK;
 }
 
-optim_status check_beta1_for(int moment1_format, const optim_config *config) {
+static optim_status check_beta1_for(int moment1_format, const optim_config *config) {
     if (moment1_format != OPTIM_FORMAT_NONE || !needs_moment1(config))
         return OPTIM_OK;
     if (config->device_beta1)
@@ -97,16 +103,44 @@ static uint8_t resolve_moment(const optim_tensor *given, optim_format own, optim
     return (uint8_t)(own ? own : OPTIM_FORMAT_FULL);
 }
 
-uint8_t requested_moment2(const optim_tensor *given, const optim_config *config) {
-    return resolve_moment(given, given->moment2_format, config->moment2_format);
+struct asked_formats formats_asked_for(const optim_tensor *given, const optim_config *config) {
+    const uint8_t moment2 = resolve_moment(given, given->moment2_format, config->moment2_format);
+    return (struct asked_formats){
+        resolve_moment(given, given->moment1_format, config->moment1_format),
+        moment2 == OPTIM_FORMAT_8BIT_AMSGRAD ? (uint8_t)OPTIM_FORMAT_8BIT : moment2,
+        .is_lazy = given->sparsity >= OPTIM_SPARSE_LAZY, .gives_moment1 = given->moment1 != NULL};
 }
 
-optim_status check_given_moment2(int format, const optim_config *config) {
-    if (moment2_format_under(config->amsgrad, format) == format)
-        return OPTIM_OK;
-    return FAIL(OPTIM_ERROR_UNSUPPORTED,
-                "amsgrad needs a %s moment2, but the given one is %s: set moment2_format",
-                format_name(moment2_format_under(true, format)), format_name(format));
+bool has_slow_moment1(const optim_config *config) {
+    return config->beta1 > OPTIM_SLOW_BETA1;
+}
+
+/* The even levels are finer where it counts. A slow m needs that since it is rounded so often in
+ * the time that it remembers, and a lazy one since it has no factor. The caller's 8-bit codes keep
+ * the meaning that the caller knows. */
+static uint8_t moment1_format_under(const optim_config *config, struct asked_formats asked) {
+    const bool is_linear = asked.moment1 == OPTIM_FORMAT_4BIT
+                               ? has_slow_moment1(config)
+                               : asked.moment1 == OPTIM_FORMAT_8BIT && !asked.gives_moment1 &&
+                                     (has_slow_moment1(config) || asked.is_lazy);
+    return is_linear ? (uint8_t)OPTIM_FORMAT_8BIT_LINEAR : asked.moment1;
+}
+
+optim_status check_can_take(const optim_config *config, struct asked_formats asked,
+                            bool gives_state) {
+    if (gives_state &&
+        format_bits(moment1_format_under(config, asked)) != format_bits(asked.moment1))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                    "beta1 is %g, and above %g moment1 needs 8 bits, but the given one is %s: set "
+                    "moment1_format",
+                    config->beta1, OPTIM_SLOW_BETA1, format_name(asked.moment1));
+    const int moment2 = moment2_format_under(config->amsgrad, asked.moment2);
+    if (gives_state && format_bits(moment2) != format_bits(asked.moment2))
+        return FAIL(
+            OPTIM_ERROR_UNSUPPORTED,
+            "amsgrad needs %d bits for moment2, but the given one is %s: set moment2_format",
+            format_bits(moment2), format_name(asked.moment2));
+    return check_beta1_for(asked.moment1, config);
 }
 
 optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout) {
@@ -129,9 +163,7 @@ optim_status resolve_layout(const optim_tensor *given, const optim_config *confi
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "only one of dtype and grad_dtype is f64");
     TRY(resolve_master(given->master_format, config->master_format, layout));
 
-    layout->moment1 = resolve_moment(given, given->moment1_format, config->moment1_format);
-    layout->moment2 = requested_moment2(given, config);
-    *layout = layout_under(config, *layout);
+    *layout = layout_under(config, formats_asked_for(given, config), *layout);
     if (layout->weights == OPTIM_F64 && has_compact_moments(*layout))
         return FAIL(OPTIM_ERROR_UNSUPPORTED, "f64 weights cannot have compact moments");
     TRY(check_beta1_for(layout->moment1, config));
@@ -139,10 +171,12 @@ optim_status resolve_layout(const optim_tensor *given, const optim_config *confi
     return check_whole_blocks("first_element", given->first_element, *layout);
 }
 
-struct layout layout_under(const optim_config *config, struct layout layout) {
+struct layout layout_under(const optim_config *config, struct asked_formats asked,
+                           struct layout layout) {
     layout.amsgrad = config->amsgrad;
     layout.averages_norm = config->max_norm_ratio > 0;
     layout.ema = config->ema_decay > 0;
-    layout.moment2 = moment2_format_under(config->amsgrad, layout.moment2);
+    layout.moment1 = moment1_format_under(config, asked);
+    layout.moment2 = moment2_format_under(config->amsgrad, asked.moment2);
     return layout;
 }

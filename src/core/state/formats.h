@@ -15,11 +15,21 @@ static inline bool needs_moment1(const optim_config *config) {
     return config->beta1 != 0 || config->device_beta1;
 }
 
-/* Fails unless a group with this config can do with this optim_format of moment1. */
-optim_status check_beta1_for(int moment1_format, const optim_config *config);
+/* Whether beta1 is so high that an m in 4 or 8 bits takes OPTIM_FORMAT_8BIT_LINEAR. */
+bool has_slow_moment1(const optim_config *config);
 
-/* Fails if AMSGrad would have the caller's moment2 taken for one of another format. */
-optim_status check_given_moment2(int format, const optim_config *config);
+/* What a tensor or its group asked for when it was added. Its moments' formats follow from this and
+ * its group's present config. */
+struct asked_formats {
+    uint8_t moment1, moment2;
+    bool is_lazy, gives_moment1;
+};
+
+struct asked_formats formats_asked_for(const optim_tensor *given, const optim_config *config);
+
+/* Fails if the config needs an m that the tensor lacks, or more room than its given state has. */
+optim_status check_can_take(const optim_config *config, struct asked_formats asked,
+                            bool gives_state);
 
 /* Fails if a length or an offset would cut through a block of the layout. */
 optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout);
@@ -28,10 +38,8 @@ optim_status check_whole_blocks(const char *field, int64_t value, struct layout 
 optim_status resolve_layout(const optim_tensor *given, const optim_config *config,
                             struct layout *layout);
 
-/* The optim_format that the tensor or its group asks for, before AMSGrad has its say. */
-uint8_t requested_moment2(const optim_tensor *given, const optim_config *config);
-
 /* With the kinds of state that the config switches on, and no others. */
-struct layout layout_under(const optim_config *config, struct layout layout);
+struct layout layout_under(const optim_config *config, struct asked_formats asked,
+                           struct layout layout);
 
 #endif

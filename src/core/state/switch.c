@@ -7,12 +7,23 @@
 #include "core/tensors/describe.h"
 #include "core/tensors/slots.h"
 
-const struct state_kind *switched_kind(const optim_optimizer *opt, struct range groups,
-                                       const optim_config *config) {
-    FOR_EACH_STATE (kind)
-        for (int32_t group = groups.first; kind->switched_by.name && group < groups.end; group++)
-            if (is_switched_on(kind, &opt->view.configs[group]) != is_switched_on(kind, config))
-                return kind;
+const char *switching_option(const optim_optimizer *opt, struct range groups,
+                             const optim_config *config) {
+    bool crosses = false;
+    for (int32_t group = groups.first; group < groups.end; group++) {
+        const optim_config *old = &opt->view.configs[group];
+        FOR_EACH_STATE (kind)
+            if (is_switched_on(kind, old) != is_switched_on(kind, config))
+                return kind->switched_by.name;
+        crosses |= has_slow_moment1(old) != has_slow_moment1(config);
+    }
+    if (crosses)
+        FOR_EACH_MEMBER (opt, groups, slot) {
+            const struct layout layout = opt->view.tensors[slot].layout;
+            if (layout_under(config, opt->host_tensors[slot].asked, layout).moment1 !=
+                layout.moment1)
+                return "beta1 so that m takes another format";
+        }
     return NULL;
 }
 
@@ -31,34 +42,38 @@ static int32_t next_selected(const optim_optimizer *opt, struct selection chosen
 #define FOR_EACH_SELECTED(opt, chosen, slot)                                                       \
     for (int32_t slot = -1; ((slot) = next_selected(opt, chosen, slot)) >= 0;)
 
-static bool is_replaced(const struct device_tensor *before, const struct device_tensor *after,
-                        const struct state_kind *kind) {
-    return has_kind(before, kind) && has_kind(after, kind) &&
-           format_in(before, kind) != format_in(after, kind);
-}
-
-/* Whether `after` needs a buffer for the kind that `before` does not have. */
+/* Whether `after` needs a buffer for the kind that `before` does not have. A moment whose format
+ * changes but not its size is recoded where it lies. */
 static bool is_new(const struct device_tensor *before, const struct device_tensor *after,
                    const struct state_kind *kind) {
     return has_state(after) && has_kind(after, kind) &&
-           format_in(before, kind) != format_in(after, kind);
+           value_bits(before, kind->buffer) != value_bits(after, kind->buffer);
 }
 
-/* Whether v takes another format, or starts or ceases to be coded together with its maximum. */
+static bool is_replaced(const struct device_tensor *before, const struct device_tensor *after,
+                        const struct state_kind *kind) {
+    return has_kind(before, kind) && is_new(before, after, kind);
+}
+
+static struct allocation *replaced_of(struct host_tensor *host, const struct state_kind *kind) {
+    return &host->replaced[kind->buffer - MOMENT1];
+}
+
 static bool changes_coding(const struct device_tensor *before, const struct device_tensor *after) {
-    return has_state(after) && (before->layout.moment2 != after->layout.moment2 ||
+    return has_state(after) && (before->layout.moment1 != after->layout.moment1 ||
+                                before->layout.moment2 != after->layout.moment2 ||
                                 is_coded_with_next(before->layout, MOMENT2) !=
                                     is_coded_with_next(after->layout, MOMENT2));
 }
 
 /* A tensor that is switching, as it was. */
 static struct device_tensor before_switch(const struct device_tensor *tensor,
-                                          const struct host_tensor *host) {
+                                          struct host_tensor *host) {
     struct device_tensor before = *tensor;
     before.layout = host->earlier_layout;
     FOR_EACH_STATE (kind)
         if (is_replaced(&before, tensor, kind))
-            point_at_state(&before, kind, state_in(&host->replaced, &before, kind));
+            point_at_state(&before, kind, state_in(replaced_of(host, kind), &before, kind));
     return before;
 }
 
@@ -67,15 +82,13 @@ static optim_status begin_switch(struct heap *heap, struct device_tensor *tensor
                                  struct host_tensor *host, const optim_config *config,
                                  bool *gains) {
     const struct device_tensor before = *tensor;
-    if (!host->owns_state)
-        TRY(check_given_moment2(before.layout.moment2, config));
-    tensor->layout = layout_under(config, before.layout);
+    tensor->layout = layout_under(config, host->asked, before.layout);
     host->earlier_layout = before.layout;
     host->is_switching = true;
     *gains = *gains || changes_coding(&before, tensor);
     FOR_EACH_STATE (kind) {
         if (is_replaced(&before, tensor, kind)) {
-            host->replaced = host->state[row_of(kind)].apart;
+            *replaced_of(host, kind) = host->state[row_of(kind)].apart;
             host->state[row_of(kind)].apart = (struct allocation){0};
         }
     }
@@ -94,8 +107,7 @@ static optim_status begin_switch(struct heap *heap, struct device_tensor *tensor
 }
 
 static optim_status fill_new_buffers(const struct device *device,
-                                     const struct device_tensor *tensor,
-                                     const struct host_tensor *host) {
+                                     const struct device_tensor *tensor, struct host_tensor *host) {
     const struct device_tensor before = before_switch(tensor, host);
     FOR_EACH_STATE (kind)
         if (is_new(&before, tensor, kind))
@@ -108,19 +120,18 @@ static void end_switch(struct heap *heap, struct device_tensor *tensor, struct h
                        bool succeeded) {
     const struct device_tensor after = *tensor, before = before_switch(tensor, host);
     *tensor = succeeded ? after : before;
-    if (!can_have_factors(tensor))
-        tensor->factors = NULL;
     FOR_EACH_STATE (kind) {
         if (!has_kind(tensor, kind)) {
             release_kind(heap, host, kind);
             point_at_state(tensor, kind, NULL);
-        } else if (!succeeded && is_replaced(&before, &after, kind)) {
+        } else if (is_replaced(&before, &after, kind) && succeeded) {
+            heap_release(heap, home_of(heap, host, kind->buffer), replaced_of(host, kind));
+        } else if (is_replaced(&before, &after, kind)) {
             release_kind(heap, host, kind);
-            host->state[row_of(kind)].apart = host->replaced;
-            host->replaced = (struct allocation){0};
+            host->state[row_of(kind)].apart = *replaced_of(host, kind);
+            *replaced_of(host, kind) = (struct allocation){0};
         }
     }
-    heap_release(heap, home_of(heap, host, MOMENT2), &host->replaced);
     host->is_switching = false;
 }
 

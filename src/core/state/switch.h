@@ -4,9 +4,9 @@
 
 #include "core/optimizer.h"
 
-/* A kind that one of the groups would gain or lose under `config`, or NULL. */
-const struct state_kind *switched_kind(const optim_optimizer *opt, struct range groups,
-                                       const optim_config *config);
+/* The option by which `config` would change the groups' state or its formats, or NULL. */
+const char *switching_option(const optim_optimizer *opt, struct range groups,
+                             const optim_config *config);
 
 /* For all tensors of the groups, or for none. The groups still have their old configs. */
 optim_status switch_state(optim_optimizer *opt, struct range groups, const optim_config *config);

@@ -123,11 +123,23 @@ optim_status transfer_values(const struct transfer *transfer) {
     return OPTIM_OK;
 }
 
+static optim_status clear_piece(const struct transfer *transfer) {
+    const struct layout layout = transfer->tensor->layout;
+    const struct buffers stored = buffers_from(transfer->tensor, transfer->first);
+    for (int b = FIRST_STATE; b < BUFFER_KINDS; b++)
+        if (uses(layout, b) && kind_in(b)->buffer == transfer->buffer)
+            TRY(write_stored(transfer->device, transfer->tensor, stored.of[b], zeros,
+                             (size_t)bytes_of_elements(layout, b, transfer->count)));
+    return OPTIM_OK;
+}
+
 /* All are read before any is written, since `to` and `from` may share their buffers. */
 static optim_status recode_piece(const struct device *device, const struct device_tensor *to,
                                  const struct device_tensor *from, int64_t first) {
     _Alignas(float) char values[MOMENT2_MAX - MOMENT1 + 1][sizeof zeros];
-    const int lowest = first_coded_with(to->layout, MOMENT2);
+    const bool keeps_moment1 =
+        to->layout.moment1 == from->layout.moment1 && !is_coded_with_next(to->layout, MOMENT1);
+    const int lowest = keeps_moment1 ? MOMENT2 : MOMENT1;
     const int highest = to->layout.amsgrad ? MOMENT2_MAX : MOMENT2;
     const int64_t count = lesser(to->count - first, PIECE_ELEMENTS);
     bool is_zero = true;
@@ -137,6 +149,8 @@ static optim_status recode_piece(const struct device *device, const struct devic
             &(struct transfer){device, from, READ, source, first, count, values[b - MOMENT1]}));
         is_zero = is_zero && memcmp(values[b - MOMENT1], zeros, (size_t)count * sizeof(float)) == 0;
     }
+    for (int b = lowest; b <= highest; b++)
+        TRY(clear_piece(&(struct transfer){device, to, WRITE, b, first, count, NULL}));
     /* The pages of a lazy table's unused rows stay untouched. */
     for (int b = highest; !is_zero && b >= lowest; b--)
         TRY(transfer_values(

@@ -101,7 +101,7 @@ optim_status take_given_state(struct device_tensor *tensor, const struct state_k
 
 static optim_status take_state(const optim_tensor *given, const optim_config *config,
                                struct device_tensor *tensor) {
-    TRY(check_given_moment2(requested_moment2(given, config), config));
+    TRY(check_can_take(config, formats_asked_for(given, config), true));
     FOR_EACH_STATE (kind)
         if (has_kind(tensor, kind))
             TRY(take_given_state(tensor, kind, given_state(given, kind)));
@@ -171,6 +171,7 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
                                  .first_element = given->first_element,
                                  .max_rows = given->max_rows,
                                  .dims = given->dims,
+                                 .asked = formats_asked_for(given, config),
                                  .owns_state = owns_state,
                                  .offloads = given->offload ? given->offload == OPTIM_OFFLOAD_ON
                                                             : config->offload,

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "core/state/formats.h"
 #include "core/state/kinds.h"
 
 /* At most one of the two kinds is present. */
@@ -35,6 +36,7 @@ struct host_tensor {
     const char *name;
     struct gradient gradient;
     struct global_tensor global;
+    struct asked_formats asked;
     bool owns_state;
     bool offloads; /* the state that it owns, if its device is a GPU */
     bool frozen;
@@ -64,8 +66,13 @@ struct host_tensor {
     /* Only while a kind of state is being switched on or off. */
     bool is_switching;
     struct layout earlier_layout;
-    struct allocation replaced; /* of the kind whose format changes */
+    struct allocation replaced[MOMENT2 - MOMENT1 + 1]; /* of the moments whose size changes */
 };
+
+static inline optim_status check_can_follow_config(const struct host_tensor *host,
+                                                   const optim_config *config) {
+    return check_can_take(config, host->asked, !host->owns_state);
+}
 
 /* Both descriptors of each tensor, by slot. */
 struct tensor_table {

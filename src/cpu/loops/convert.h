@@ -41,6 +41,28 @@ static void decode(const struct buffers *at, int buffer, int64_t count, struct l
     }
 }
 
+/* Callers write one moment at a time, in any order, and one that is coded in units of the next
+ * would be lost if that were still zero. So a v that is far too small for its m becomes m's square,
+ * and a maximum rises to its v. Returns the last moment that is then to be stored. */
+static int make_room(const struct tile *tile, int written) {
+    const bool raises_v = written == MOMENT1 && is_coded_with_next(tile->layout, MOMENT1);
+    const bool raises_maximum =
+        (raises_v || written > MOMENT1) && is_coded_with_next(tile->layout, MOMENT2);
+    for (int64_t i = 0; (raises_v || raises_maximum) && i < tile->count; i += LANES) {
+        reals v = load_reals(tile->values[MOMENT2], i);
+        if (raises_v) {
+            const reals m = load_reals(tile->values[MOMENT1], i), square = mul(m, m);
+            v = choose(mul(square, splat(0x1p-20F)) > v, zero_unless_finite(square, square), v);
+            store_reals(tile->values[MOMENT2], i, v);
+        }
+        if (raises_maximum)
+            store_reals(tile->values[MOMENT2_MAX], i,
+                        larger_or_second(zero_unless_finite(v, v),
+                                         load_reals(tile->values[MOMENT2_MAX], i)));
+    }
+    return raises_maximum ? MOMENT2_MAX : raises_v ? MOMENT2 : written;
+}
+
 static void encode(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                    const char *values) {
     struct tile tile;
@@ -64,7 +86,7 @@ static void encode(const struct buffers *at, int buffer, int64_t count, struct l
         }
         if (buffer == WEIGHTS)
             store_weight_tile(&tile, 0);
-        for (int moment = buffer; buffer != WEIGHTS && moment >= lowest; moment--)
+        for (int moment = make_room(&tile, buffer); buffer != WEIGHTS && moment >= lowest; moment--)
             store_moment_tile(&tile, moment, 0);
     }
 }

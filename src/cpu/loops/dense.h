@@ -54,7 +54,8 @@ static __attribute__((noinline)) void update_any_layout(const struct run *run, i
 
 /* What the specialized loops leave out, since it is rare. */
 LANEWISE bool is_plain(const struct coefficients *coefficients) {
-    return !coefficients->shifts_grad && !coefficients->forgets_moment1;
+    return !coefficients->shifts_grad && !coefficients->forgets_moment1 &&
+           coefficients->pace.quiet_share == 0;
 }
 
 LANEWISE struct rule plain_rule_from(const struct coefficients *coefficients,
@@ -63,7 +64,7 @@ LANEWISE struct rule plain_rule_from(const struct coefficients *coefficients,
     /* Hiding where the constants came from keeps GCC from working them out again for each line. */
     if (layout.weights != DTYPE || needs_noise(layout))
         __asm__("" : "+m"(rule));
-    rule.shifts_grad = rule.forgets_moment1 = false;
+    rule.shifts_grad = rule.forgets_moment1 = rule.paces_moment2 = false;
     return rule;
 }
 
@@ -111,9 +112,7 @@ VARIANT_BODY int64_t update_packed(const struct run *run, int64_t count,
     X(moments16_and_8, OPTIM_FORMAT_BF16, OPTIM_FORMAT_8BIT, false)
 
 LANEWISE struct layout with_moments(struct layout layout, int moment1, int moment2, bool amsgrad) {
-    layout = layout_from(layout.weights, layout.grad, layout.master, moment1, amsgrad);
-    layout.moment2 = (uint8_t)moment2;
-    return layout;
+    return layout_from(layout.weights, layout.grad, layout.master, moment1, moment2, amsgrad);
 }
 
 #define DEFINE_MIX(name, ...)                                                                      \
@@ -145,9 +144,9 @@ LANEWISE variant_loop *loop_for_mix(struct layout layout) {
 
 #endif
 
-#define DEFINE_VARIANT(name, weights, grad, master, moments, amsgrad)                              \
-    DEFINE_LOOP(name, BODY_FOR(weights, master, moments),                                          \
-                layout_from(weights, grad, master, moments, amsgrad))
+#define DEFINE_VARIANT(name, weights, grad, master, moment1, moment2, amsgrad)                     \
+    DEFINE_LOOP(name, BODY_FOR(weights, master, moment1),                                          \
+                layout_from(weights, grad, master, moment1, moment2, amsgrad))
 EACH_VARIANT(DEFINE_VARIANT)
 
 /* NULL if the layout has no loop of its own. */

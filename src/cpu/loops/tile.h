@@ -101,7 +101,7 @@ LANEWISE void load_grad_tile(struct tile *tile) {
 #define WITH_MOMENT(loop, id, ...)                                                                 \
     UNROLLED                                                                                       \
     for (int each = MOMENT1; (id) != OPTIM_FORMAT_FULL && each <= MOMENT2_MAX; each++)             \
-        if (format == (id) && moment == each)                                                      \
+        if (is_one_of(id, formats_for(each)) && format == (id) && moment == each)                  \
             loop(tile, each, id, __VA_ARGS__);
 
 LANEWISE void load_moments_as(const struct tile *tile, int moment, int format, char *values) {
@@ -192,7 +192,7 @@ LANEWISE void step_tile(struct tile *tile, const uintptr_t *upcoming, struct rul
         if (uses(in_f32, b))
             values.of[b] = tile->at->of[b] + offset_of_element(in_f32, b, tile->first);
     if (is_usual)
-        rule.shifts_grad = rule.couples_decay = rule.is_cautious = false;
+        rule.shifts_grad = rule.couples_decay = rule.is_cautious = rule.paces_moment2 = false;
     UNROLLED
     for (int b = 0; b <= MOMENT2_MAX; b++) {
         values.of[b] = tile->values[b];
@@ -234,7 +234,8 @@ LANEWISE void update_tiles(const struct run *run, int64_t count, const struct ru
     const struct layout layout = run->layout;
     const int64_t distance = lesser(count, 2L * TILE_ELEMENTS);
     const int last = layout.amsgrad ? MOMENT2_MAX : MOMENT2;
-    const bool is_usual = !rule->shifts_grad && !rule->couples_decay && !rule->is_cautious;
+    const bool is_usual =
+        !rule->shifts_grad && !rule->couples_decay && !rule->is_cautious && !rule->paces_moment2;
     uintptr_t upcoming[MASTER + 1];
     struct tile tile;
     tile.at = &run->buffers;

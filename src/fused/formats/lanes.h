@@ -10,6 +10,10 @@
 #include "fused/formats/no_master.h"
 
 #include "fused/formats/8bit.h"
+#include "fused/formats/linear.h"
+
+#include "fused/formats/4bit.h"
+#include "fused/formats/8bit_amsgrad.h"
 #include "fused/formats/bf16.h"
 #include "fused/formats/f32_master.h"
 #include "fused/formats/full.h"
@@ -66,7 +70,7 @@ LANEWISE words load_base(const struct buffers *at, int moment, int64_t i, int fo
 
 LANEWISE reals value_for(int format, struct coding c) {
 #define LOAD(id, name, bits, dtype, block, traits, under_amsgrad, load, ...)                       \
-    if (format == (id))                                                                            \
+    if (is_one_of(id, formats_for(c.moment)) && format == (id))                                    \
         return load(c);
     EACH_MOMENT_FORMAT(LOAD)
 #undef LOAD
@@ -105,14 +109,31 @@ LANEWISE struct coding coding_of(int moment, int format, reals x, const struct n
     return c;
 }
 
-/* An m that outlived its v would drive the weight at full speed for hundreds of steps. */
-LANEWISE reals moment1_to_store(struct values x, struct layout layout) {
-    return has_blocks(layout) ? zero_unless_finite(x.m, x.v) : x.m;
+/* A lazy tensor's v has no factor to take its decay, and rounding that at every step would let it
+ * wander. So while an element's gradient is too small to count, its v falls by whole levels at the
+ * steps that fused/factors.h picks. */
+LANEWISE reals paced(reals v, reals before, const struct rule *r) {
+    const reals gained = sub(v, mul(r->beta2, before));
+    return choose(v < mul(r->quiet_share, before),
+                  add(flushed(from_bits(bits_of(before) - r->moment2_drop)), gained), v);
+}
+
+/* Where v starts afresh, an m that outlived it would drive the weight at full speed for hundreds of
+ * steps, and the maximum must not fall. */
+LANEWISE struct values moments_to_store(struct values x, struct values before, struct layout layout,
+                                        const struct rule *rule) {
+    if (has_blocks(layout))
+        x.m = zero_unless_finite(x.m, x.v);
+    if (layout.amsgrad && is_one_of(layout.moment2, BLOCK_FORMATS))
+        x.vmax = choose(magnitude(x.v) <= splat(FLT_MAX), x.vmax, before.vmax);
+    if (rule->paces_moment2)
+        x.v = paced(x.v, before.v, rule);
+    return x;
 }
 
 LANEWISE words needed_base(int format, struct coding c) {
 #define BASE(id, name, bits, dtype, block, traits, under_amsgrad, load, base, store)               \
-    if (format == (id))                                                                            \
+    if (is_one_of(id, formats_for(c.moment)) && format == (id))                                    \
         return base(c);
     EACH_MOMENT_FORMAT(BASE)
 #undef BASE
@@ -122,7 +143,7 @@ LANEWISE words needed_base(int format, struct coding c) {
 /* For a block that has its base by now. */
 LANEWISE words code_for(int format, struct coding c) {
 #define STORE(id, name, bits, dtype, block, traits, under_amsgrad, load, base, store)              \
-    if (format == (id))                                                                            \
+    if (is_one_of(id, formats_for(c.moment)) && format == (id))                                    \
         return store(c);
     EACH_MOMENT_FORMAT(STORE)
 #undef STORE

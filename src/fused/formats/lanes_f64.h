@@ -44,9 +44,10 @@ LANEWISE reals load_moment(const struct buffers *at, int moment, int64_t i, int 
     return format == OPTIM_FORMAT_NONE ? splat(0) : load_reals(at->of[moment], i);
 }
 
-LANEWISE reals moment1_to_store(struct values x, struct layout layout) {
-    (void)layout;
-    return x.m;
+LANEWISE struct values moments_to_store(struct values x, struct values before, struct layout layout,
+                                        const struct rule *rule) {
+    (void)before, (void)layout, (void)rule;
+    return x;
 }
 
 LANEWISE void store_moments(const struct buffers *at, int64_t i, bool inside, struct layout layout,

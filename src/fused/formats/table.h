@@ -24,7 +24,10 @@ enum format_trait {
     /* What is stored is the moment times a factor; see fused/factors.h. */
     FACTOR = 4,
     /* It is coded together with the next moment: m with the stored v, v with the stored maximum. */
-    RELATIVE = 8
+    RELATIVE = 8,
+    /* It cannot hold the other moment. */
+    FOR_M = 16,
+    FOR_V = 32
 };
 
 /* A moment's id is its optim_format. The other ids follow those. */
@@ -34,15 +37,22 @@ enum { FIRST_MASTER = 16, STEP_COUNTS = 28, DOUBLES, FORMAT_COUNT };
 /* clang-format off */
 
 /* These go on with the format that v and its maximum have in its place under AMSGrad, and then with
- * the format's load, base and store. One outlier would hold a block's maximum up for good, far above
- * what 8 bits reach from there, so AMSGrad takes bf16 for those. */
+ * the format's load, base and store. */
 #define EACH_MOMENT_FORMAT(X)                                                                      \
     X(OPTIM_FORMAT_FULL, "full", 32, F32, 1, 0,                                                    \
       OPTIM_FORMAT_FULL, load_full, no_base, store_full)                                           \
     X(OPTIM_FORMAT_BF16, "bf16", 16, BF16, 1, NOISY,                                               \
       OPTIM_FORMAT_BF16, load_bf16, no_base, store_bf16)                                           \
     X(OPTIM_FORMAT_8BIT, "8bit", 8, U8, BLOCK_ELEMENTS, NOISY | BASES | FACTOR,                    \
-      OPTIM_FORMAT_BF16, load_8bit, base_8bit, store_8bit)
+      OPTIM_FORMAT_8BIT_AMSGRAD, load_8bit, base_8bit, store_8bit)                                 \
+    X(OPTIM_FORMAT_4BIT, "4bit", 4, U8, BLOCK_ELEMENTS, NOISY | BASES | FACTOR | RELATIVE,         \
+      OPTIM_FORMAT_8BIT_AMSGRAD, load_4bit, base_4bit, store_4bit)                                 \
+    X(OPTIM_FORMAT_8BIT_LINEAR, "8bit_linear", 8, U8, BLOCK_ELEMENTS,                              \
+      NOISY | BASES | FACTOR | RELATIVE | FOR_M,                                                   \
+      OPTIM_FORMAT_8BIT_AMSGRAD, load_8bit_linear, base_8bit_linear, store_8bit_linear)            \
+    X(OPTIM_FORMAT_8BIT_AMSGRAD, "8bit_amsgrad", 8, U8, BLOCK_ELEMENTS,                            \
+      NOISY | BASES | RELATIVE | FOR_V,                                                            \
+      OPTIM_FORMAT_8BIT_AMSGRAD, load_8bit_amsgrad, base_8bit_amsgrad, store_8bit_amsgrad)
 
 /* These go on with whether f16 weights can take it, as bf16 ones can, and then with the load and the
  * store of the weights together with their master. */
@@ -75,11 +85,13 @@ enum { FIRST_MASTER = 16, STEP_COUNTS = 28, DOUBLES, FORMAT_COUNT };
 // NOLINTBEGIN(bugprone-macro-parentheses): each is one more term of a sum
 #define IF_LISTED(id, ...) | 1 << (id)
 #define IF_BLOCKS(id, name, bits, dtype, block, ...) | ((block) > 1) << (id)
-#define IF_HALF_BYTE(id, name, bits, ...) | ((bits) == 4) << (id)
 #define IF_NOISY(id, name, bits, dtype, block, traits, ...) | !!(NOISY & (traits)) << (id)
 #define IF_BASES(id, name, bits, dtype, block, traits, ...) | !!(BASES & (traits)) << (id)
 #define IF_FACTOR(id, name, bits, dtype, block, traits, ...) | !!(FACTOR & (traits)) << (id)
 #define IF_RELATIVE(id, name, bits, dtype, block, traits, ...) | !!(RELATIVE & (traits)) << (id)
+#define UNLESS_FOR_V(id, name, bits, dtype, block, traits, ...) | !(FOR_V & (traits)) << (id)
+#define UNLESS_FOR_M(id, name, bits, dtype, block, traits, ...) | !(FOR_M & (traits)) << (id)
+#define IF_UNDER_AMSGRAD(id, name, bits, dtype, block, traits, format, ...) | 1 << (format)
 #define IF_FOR_F16(id, name, bits, dtype, block, traits, for_f16, ...) | (for_f16) << (id)
 #define AMSGRAD_CELL(id, name, bits, dtype, block, traits, format, ...)                            \
     | (uint64_t)(format) << 4 * (id)
@@ -91,10 +103,12 @@ enum { FIRST_MASTER = 16, STEP_COUNTS = 28, DOUBLES, FORMAT_COUNT };
 /* Sets of formats, a bit for each. */
 enum {
     MOMENT_FORMATS = 0 EACH_MOMENT_FORMAT(IF_LISTED),
+    MOMENT1_FORMATS = 0 EACH_MOMENT_FORMAT(UNLESS_FOR_V),
+    MOMENT2_FORMATS = 0 EACH_MOMENT_FORMAT(UNLESS_FOR_M),
+    MAXIMUM_FORMATS = 0 EACH_MOMENT_FORMAT(IF_UNDER_AMSGRAD),
     MASTER_FORMATS = 0 EACH_MASTER_FORMAT(IF_LISTED),
     F16_MASTERS = 0 EACH_MASTER_FORMAT(IF_FOR_F16),
     BLOCK_FORMATS = 0 EACH_FORMAT(IF_BLOCKS),
-    HALF_BYTE_FORMATS = 0 EACH_FORMAT(IF_HALF_BYTE),
     NOISY_FORMATS = 0 EACH_FORMAT(IF_NOISY),
     FORMATS_WITH_BASES = 0 EACH_FORMAT(IF_BASES),
     FORMATS_WITH_FACTORS = 0 EACH_FORMAT(IF_FACTOR),
@@ -121,9 +135,8 @@ SHARED uint8_t moment2_format_under(bool amsgrad, int format) {
     return (uint8_t)(amsgrad ? (int)(cells >> 4 * format & 15) : format);
 }
 
-/* False while the table has no such format, so that it costs nothing until then. */
 SHARED bool is_half_byte(int bits) {
-    return HALF_BYTE_FORMATS != 0 && bits == 4;
+    return bits == 4;
 }
 
 /* The whole bytes before an element's code, and the bytes that hold so many codes. */

@@ -14,7 +14,7 @@ SHARED int32_t ctas_for_tasks(const step_arguments &step) {
 }
 
 LANEWISE method method_for(const struct coefficients &c, struct layout layout) {
-    if (c.shifts_grad || !(c.eps <= f32::finite::LARGEST_EPS) ||
+    if (c.shifts_grad || c.pace.quiet_share != 0 || !(c.eps <= f32::finite::LARGEST_EPS) ||
         !f32::finite::can_weigh_squares(c.one_minus_beta2))
         return method::FULL;
     const bool branches = c.couples_decay || c.is_cautious || c.forgets_moment1 || layout.ema;

@@ -93,7 +93,7 @@ VARIANT_BODY void update_span(const update_arguments &arguments, struct layout l
  * the smallest layout. A wider one has as many with six, and needs their 80 registers. Older GPUs
  * need more registers, and have less bandwidth for each multiprocessor to keep busy. */
 constexpr int ctas_at_once(int /* weights */, int /* grad */, int master, int moments,
-                           bool amsgrad) {
+                           int /* moment2 */, bool amsgrad) {
     const bool is_split = master == OPTIM_MASTER_SPLIT16 || master == OPTIM_MASTER_SPLIT8;
     return (moments != OPTIM_FORMAT_FULL && (is_split || amsgrad) ? 6 : 7) - vendor::IS_OLDER_GPU;
 }

@@ -169,8 +169,8 @@ VARIANT_BODY void update_span_anywhere(const update_arguments &arguments, struct
 
 /* Five CTAs on a multiprocessor leave a thread 96 registers, which CUDA 12 finds too few for a
  * third moment. */
-constexpr int ctas_anywhere(int /* weights */, int /* grad */, int /* master */, int /* moments */,
-                            bool amsgrad) {
+constexpr int ctas_anywhere(int /* weights */, int /* grad */, int /* master */, int /* moment1 */,
+                            int /* moment2 */, bool amsgrad) {
     return amsgrad ? 4 : 5;
 }
 
