@@ -143,6 +143,18 @@ optim_status check_can_take(const optim_config *config, struct asked_formats ask
     return check_beta1_for(asked.moment1, config);
 }
 
+optim_status check_given_formats(const optim_tensor *given, const optim_config *config,
+                                 struct layout layout) {
+    const int named = resolve_moment(given, given->moment2_format, config->moment2_format);
+    TRY(check_can_take(config, formats_asked_for(given, config), true));
+    if (named == layout.moment2)
+        return OPTIM_OK;
+    return FAIL(
+        OPTIM_ERROR_UNSUPPORTED,
+        "with%s amsgrad, 8 bits of moment2 are %s, but the given one is %s: set moment2_format",
+        config->amsgrad ? "" : "out", format_name(layout.moment2), format_name(named));
+}
+
 optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout) {
     if (!has_blocks(layout) || value % BLOCK_ELEMENTS == 0)
         return OPTIM_OK;

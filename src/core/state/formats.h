@@ -31,6 +31,10 @@ struct asked_formats formats_asked_for(const optim_tensor *given, const optim_co
 optim_status check_can_take(const optim_config *config, struct asked_formats asked,
                             bool gives_state);
 
+/* Fails unless the caller's moments are in the formats that the layout would take them for. */
+optim_status check_given_formats(const optim_tensor *given, const optim_config *config,
+                                 struct layout layout);
+
 /* Fails if a length or an offset would cut through a block of the layout. */
 optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout);
 

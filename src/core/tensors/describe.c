@@ -101,7 +101,7 @@ optim_status take_given_state(struct device_tensor *tensor, const struct state_k
 
 static optim_status take_state(const optim_tensor *given, const optim_config *config,
                                struct device_tensor *tensor) {
-    TRY(check_can_take(config, formats_asked_for(given, config), true));
+    TRY(check_given_formats(given, config, tensor->layout));
     FOR_EACH_STATE (kind)
         if (has_kind(tensor, kind))
             TRY(take_given_state(tensor, kind, given_state(given, kind)));
