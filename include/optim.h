@@ -108,11 +108,10 @@ typedef enum optim_format {
     OPTIM_FORMAT_NONE = 4, /* for moment1 only, whose group must then keep beta1 at 0 */
     OPTIM_FORMAT_4BIT = 5, /* and a byte for each block */
 
-    /* Two more ways to use 8 bits, which take the place of 8BIT and 4BIT where those are too
-     * coarse. The first is moment1's while beta1 is above OPTIM_SLOW_BETA1, and in 8 bits that of a
-     * lazy tensor too. The second is moment2's under amsgrad, when moment2_max is a byte for each
-     * element. State of your own is refused if it would have to grow, and its 8BIT moment1 stays
-     * that. */
+    /* Two more ways to use 8 bits, which the library takes by itself in place of 8BIT and 4BIT. The
+     * first is moment1's while beta1 is above OPTIM_SLOW_BETA1, and replaces 8BIT in a lazy tensor.
+     * The second is moment2's under amsgrad, when moment2_max is one byte for each element. For
+     * state of your own, name the formats that optim_get_layout reports. */
     OPTIM_FORMAT_8BIT_LINEAR = 6,
     OPTIM_FORMAT_8BIT_AMSGRAD = 7
 } optim_format;

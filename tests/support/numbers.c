@@ -63,15 +63,6 @@ double rounded_to(optim_dtype dtype, double value) {
     return dtype == OPTIM_F32 ? (double)(float)value : value;
 }
 
-double decode_8bit(int code, int base, bool is_signed) {
-    const int size = is_signed ? code % 128 : code, octave = base + size / 8;
-    if (size == 0)
-        return 0;
-    if (octave == 255)
-        return size % 8 ? (double)NAN : (size == code ? 1 : -1) * (double)INFINITY;
-    return (size == code ? 1 : -1) * ldexp(1 + size % 8 / 8.0, octave - 127);
-}
-
 double decode_split(uint16_t weight, int remainder) {
     const union {
         uint32_t bits;

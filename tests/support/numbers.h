@@ -16,9 +16,6 @@ double rounded_to(optim_dtype dtype, double value);
 void encode(optim_dtype dtype, void *raw, int64_t i, double value);
 double decode(optim_dtype dtype, const void *raw, int64_t i);
 
-/* A code of an 8-bit moment, in a block with that base. */
-double decode_8bit(int code, int base, bool is_signed);
-
 /* A bf16 weight and its remainder, in units of an f32's last place. */
 double decode_split(uint16_t weight, int remainder);
 

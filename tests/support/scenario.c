@@ -69,18 +69,17 @@ static void new_gradient(struct scenario *scenario, optim_tensor *tensor, double
 
 static void choose_formats(struct spec *spec, const optim_config *config, uint64_t *seed) {
     const int masters = spec->dtype == OPTIM_BF16 ? OPTIM_MASTER_F32_STOCHASTIC : OPTIM_MASTER_F32;
-    const int formats =
-        spec->row_width % OPTIM_BLOCK_ELEMENTS ? OPTIM_FORMAT_BF16 : OPTIM_FORMAT_8BIT;
+    static const optim_format formats[] = {OPTIM_FORMAT_FULL, OPTIM_FORMAT_BF16, OPTIM_FORMAT_8BIT,
+                                           OPTIM_FORMAT_4BIT};
+    const int count = spec->row_width % OPTIM_BLOCK_ELEMENTS ? 2 : LENGTH(formats);
     if (width_of(spec->dtype) == 2)
         spec->master_format = (optim_master)(1 + random_below(seed, masters));
     if (spec->dtype != OPTIM_F64) {
-        spec->moment1_format = (optim_format)(1 + random_below(seed, formats));
-        spec->moment2_format = random_below(seed, 3)
-                                   ? spec->moment1_format
-                                   : (optim_format)(1 + random_below(seed, formats));
+        spec->moment1_format = formats[random_below(seed, count)];
+        spec->moment2_format =
+            random_below(seed, 3) ? spec->moment1_format : formats[random_below(seed, count)];
     }
-    if (config->amsgrad && spec->moment2_format == OPTIM_FORMAT_8BIT)
-        spec->moment2_format = OPTIM_FORMAT_BF16;
+    name_formats_under(config, spec);
     if (config->beta1 == 0 && random_below(seed, 2))
         spec->moment1_format = OPTIM_FORMAT_NONE;
 }

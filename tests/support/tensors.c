@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "support/moments.h"
 #include "support/numbers.h"
 
 enum { MARGIN = 256, SENTINEL = 0xa5 };
@@ -109,7 +110,7 @@ bool has_f32_copy(const optim_tensor *tensor) {
 /* It cannot be set with `put`. */
 bool is_compact(const optim_tensor *tensor, enum part part) {
     return part == W ? tensor->master_format >= OPTIM_MASTER_SPLIT16 && !has_f32_copy(tensor)
-                     : part_format(tensor, part) == OPTIM_FORMAT_8BIT;
+                     : code_bits(part_format(tensor, part)) != 0;
 }
 
 optim_dtype part_dtype(const optim_tensor *tensor, enum part part) {
@@ -132,37 +133,49 @@ size_t part_width(const optim_tensor *tensor, enum part part) {
 
 size_t part_bytes(const optim_tensor *tensor, enum part part) {
     const size_t count = (size_t)part_count(tensor, part);
-    return count * part_width(tensor, part) +
-           (is_compact(tensor, part) && part != W ? (count + 15) / 16 : 0);
-}
-
-static double compact_at(const optim_tensor *tensor, enum part part, const void *raw,
-                         const uint16_t *weights, int64_t i) {
-    const uint8_t *bytes = raw;
-    if (part != W)
-        return decode_8bit(bytes[i], bytes[tensor->count + i / 16], part == M);
-    return decode_split(weights[i], part_width(tensor, W) == 2 ? ((const int16_t *)raw)[i]
-                                                               : ((const int8_t *)raw)[i] * 256);
+    const size_t bits = (size_t)code_bits(part_format(tensor, part));
+    if (bits == 0)
+        return count * part_width(tensor, part);
+    return (count * bits + 7) / 8 + (part == VMAX ? 0 : (count + 15) / 16);
 }
 
 double factor_of(const optim_tensor *tensor, enum part part) {
     double factor = 0;
-    if (tensor->factors && part != W && is_compact(tensor, part))
+    if (tensor->factors && part <= V && is_compact(tensor, part) &&
+        part_format(tensor, part) != OPTIM_FORMAT_8BIT_AMSGRAD)
         to_host(&factor, &tensor->factors[part - M], sizeof factor);
     return factor == 0 ? 1 : factor;
 }
 
+/* The values, or with `gaps` how far a rounding may have moved them. */
 static void get_compact(const optim_tensor *tensor, enum part part, int64_t first, int64_t count,
-                        double *values) {
-    void *raw = malloc(part_bytes(tensor, part) + 1), *weights = malloc(part_bytes(tensor, P) + 1);
-    EXPECT(raw && weights);
-    to_host(raw, part_of(tensor, part), part_bytes(tensor, part));
-    to_host(weights, tensor->data, part_bytes(tensor, P));
+                        double *values, bool gaps) {
+    void *raw[E] = {0};
+    for (enum part each = P; each < E; each++) {
+        if (each == G || !part_of(tensor, each))
+            continue;
+        EXPECT((raw[each] = malloc(part_bytes(tensor, each) + 1)));
+        to_host(raw[each], part_of(tensor, each), part_bytes(tensor, each));
+    }
     const double factor = factor_of(tensor, part);
-    for (int64_t i = 0; i < count; i++)
-        values[i] = compact_at(tensor, part, raw, weights, first + i) / factor;
-    free(raw);
-    free(weights);
+    for (int64_t i = first; i < first + count; i++) {
+        if (part == W) {
+            values[i - first] =
+                decode_split(((const uint16_t *)raw[P])[i],
+                             part_width(tensor, W) == 2 ? ((const int16_t *)raw[W])[i]
+                                                        : ((const int8_t *)raw[W])[i] * 256);
+            continue;
+        }
+        const struct stored x =
+            stored_moment(tensor, (const void *[]){raw[M], raw[V], raw[VMAX]}, (int)(part - M), i);
+        values[i - first] = (gaps ? x.gap : x.value) / factor;
+    }
+    for (enum part each = P; each < E; each++)
+        free(raw[each]);
+}
+
+void get_gaps(const optim_tensor *tensor, enum part moment, double *gaps) {
+    get_compact(tensor, moment, 0, tensor->count, gaps, true);
 }
 
 static void put_range(const optim_tensor *tensor, enum part part, int64_t first, int64_t count,
@@ -179,7 +192,7 @@ static void put_range(const optim_tensor *tensor, enum part part, int64_t first,
 static void get_range(const optim_tensor *tensor, enum part part, int64_t first, int64_t count,
                       double *values) {
     if (is_compact(tensor, part)) {
-        get_compact(tensor, part, first, count, values);
+        get_compact(tensor, part, first, count, values, false);
         return;
     }
     const size_t width = part_width(tensor, part);
@@ -245,7 +258,8 @@ optim_tensor make_tensor(struct spec spec) {
         tensor.master_format = OPTIM_MASTER_F32;
     const bool absent[ALL_PARTS] = {[G] = spec.sparsity != OPTIM_DENSE,
                                     [M] = spec.moment1_format == OPTIM_FORMAT_NONE,
-                                    [VMAX] = spec.moment2_format == OPTIM_FORMAT_8BIT,
+                                    [VMAX] = spec.moment2_format == OPTIM_FORMAT_8BIT ||
+                                             spec.moment2_format == OPTIM_FORMAT_4BIT,
                                     [W] = tensor.master_format <= OPTIM_MASTER_NONE ||
                                           tensor.master_format == OPTIM_MASTER_STOCHASTIC,
                                     [E] = !spec.ema};
@@ -263,6 +277,17 @@ optim_tensor make_tensor(struct spec spec) {
     if (spec.sparsity == OPTIM_SPARSE_LAZY_PER_ROW)
         tensor.row_steps = make_buffer((size_t)(spec.count / spec.row_width) * sizeof(int64_t), 0);
     return tensor;
+}
+
+void name_formats_under(const optim_config *config, struct spec *spec) {
+    optim_layout layout = {OPTIM_LAYOUT_INIT};
+    OK(optim_get_layout(config,
+                        &(optim_tensor){OPTIM_TENSOR_INIT, .moment1_format = spec->moment1_format,
+                                        .moment2_format = spec->moment2_format,
+                                        .sparsity = spec->sparsity, .row_width = spec->row_width},
+                        &layout));
+    spec->moment1_format = layout.moment1_format;
+    spec->moment2_format = layout.moment2_format;
 }
 
 void give_rows(optim_tensor *tensor, optim_index_type index_type, const int64_t *indices,

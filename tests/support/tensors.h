@@ -30,6 +30,9 @@ struct spec {
 optim_tensor make_tensor(struct spec spec);
 #define TENSOR(...) make_tensor((struct spec){.count = __VA_ARGS__})
 
+/* Puts in the formats that the library would choose, which state of the caller's own must name. */
+void name_formats_under(const optim_config *config, struct spec *spec);
+
 /* Gives a sparse tensor these rows as its gradient. Its part G is then their values. */
 void give_rows(optim_tensor *tensor, optim_index_type index_type, const int64_t *indices,
                int64_t count, const double *values);
@@ -75,6 +78,9 @@ void put(const optim_tensor *tensor, enum part part, const double *values);
 void put_at(const optim_tensor *tensor, enum part part, int64_t index, double value);
 void fill(const optim_tensor *tensor, enum part part, double value);
 void get(const optim_tensor *tensor, enum part part, double *values);
+/* How far a rounding may have moved each element of a moment. */
+void get_gaps(const optim_tensor *tensor, enum part moment, double *gaps);
+
 double at(const optim_tensor *tensor, enum part part, int64_t index);
 double factor_of(const optim_tensor *tensor, enum part part);
 int64_t steps_of(const optim_tensor *tensor);

@@ -3,11 +3,12 @@
 #include <float.h>
 #include <stdio.h>
 
+#include "support/moments.h"
 #include "support/numbers.h"
 #include "support/reference.h"
 #include "support/tensors.h"
 
-enum { F16_BITS = 10, BF16_BITS = 7, SPLIT8_BITS = 15, CODE_BITS = 3 };
+enum { F16_BITS = 10, BF16_BITS = 7, SPLIT8_BITS = 15 };
 
 /* No result of the rule has been through more roundings than this. */
 enum { ROUNDINGS = 16 };
@@ -72,37 +73,23 @@ static double weight_bound(const optim_tensor *tensor, double stored) {
     return tensor->master_format == OPTIM_MASTER_SPLIT8 ? spacing(stored, SPLIT8_BITS) : 0;
 }
 
-static double moment(const optim_tensor *tensor, enum part part, const double *raw, int64_t i) {
-    const uint8_t *bytes = (const void *)raw;
-    if (is_compact(tensor, part))
-        return decode_8bit(bytes[i], bytes[tensor->count + i / OPTIM_BLOCK_ELEMENTS], part == M);
-    return decode(part_dtype(tensor, part), raw, i);
-}
-
-static double moment_bound(const optim_tensor *tensor, enum part part, const double *raw,
-                           int64_t i) {
-    const double stored = moment(tensor, part, raw, i);
-    if (!is_compact(tensor, part))
-        return part_dtype(tensor, part) == OPTIM_BF16 ? spacing(stored, BF16_BITS) : 0;
-    if (part != M || stored != 0)
-        return spacing(stored, CODE_BITS);
-    double largest = 0;
-    for (int64_t j = i & -OPTIM_BLOCK_ELEMENTS; j <= (i | 15) && j < tensor->count; j++)
-        largest = fmax(largest, fabs(moment(tensor, M, raw, j)));
-    return 0x1p-14 * largest;
-}
-
-static double factor_in(const struct image *image, enum part part) {
-    return image->factors[part - M] != 0 ? image->factors[part - M] : 1;
+static struct stored moment(const optim_tensor *tensor, const struct image *image, enum part part,
+                            int64_t i) {
+    const void *const buffers[] = {image->moment1, image->moment2, image->moment2_max};
+    const bool has_factor =
+        part == M || (part == V && tensor->moment2_format != OPTIM_FORMAT_8BIT_AMSGRAD);
+    const double factor =
+        has_factor && image->factors[part - M] != 0 ? image->factors[part - M] : 1;
+    const struct stored x = stored_moment(tensor, buffers, (int)(part - M), i);
+    return (struct stored){x.value / factor, x.gap / factor};
 }
 
 /* Absent state is zeros in the image, which is what the reference takes for it. */
 static struct reference stored_state(const optim_tensor *tensor, const struct image *image,
                                      int64_t i) {
-    return (struct reference){full_weight(tensor, image, i),
-                              moment(tensor, M, image->moment1, i) / factor_in(image, M),
-                              moment(tensor, V, image->moment2, i) / factor_in(image, V),
-                              moment(tensor, VMAX, image->moment2_max, i)};
+    return (struct reference){full_weight(tensor, image, i), moment(tensor, image, M, i).value,
+                              moment(tensor, image, V, i).value,
+                              moment(tensor, image, VMAX, i).value};
 }
 
 /* -- The step. */
@@ -152,12 +139,10 @@ static void judge_update(const struct hearing *h, int64_t i, long double grad, i
     const long double m_error = h->arithmetic * (fabsl(old.m) + g_size);
     const long double v_error = h->arithmetic * (old.v + (1 - config->beta2) * g_size * g_size);
     if (tensor->moment1_format != OPTIM_FORMAT_NONE)
-        expect_within(h, "m", i, (double)got.m, x.m,
-                      m_error + moment_bound(tensor, M, after->moment1, i) / factor_in(after, M));
-    expect_within(h, "v", i, (double)got.v, x.v,
-                  v_error + moment_bound(tensor, V, after->moment2, i) / factor_in(after, V));
+        expect_within(h, "m", i, (double)got.m, x.m, m_error + moment(tensor, after, M, i).gap);
+    expect_within(h, "v", i, (double)got.v, x.v, v_error + moment(tensor, after, V, i).gap);
     expect_within(h, "vmax", i, (double)got.vmax, x.vmax,
-                  v_error + moment_bound(tensor, VMAX, after->moment2_max, i));
+                  v_error + moment(tensor, after, VMAX, i).gap);
 
     struct reference per_m = {0, 1, x.v, x.vmax};
     reference_move(&per_m, config, h->settings.lr_scale, t);
@@ -217,6 +202,16 @@ static void judge_other_bytes(const struct hearing *h) {
         REQUIRE(h, same_bytes(after->grad, h->before->grad, sizeof after->grad));
 }
 
+/* As docs/formats.md says that the library does. */
+static void choose_formats(optim_tensor *tensor, bool amsgrad) {
+    if (tensor->moment1_format == OPTIM_FORMAT_8BIT && tensor->sparsity >= OPTIM_SPARSE_LAZY)
+        tensor->moment1_format = OPTIM_FORMAT_8BIT_LINEAR;
+    if (amsgrad && code_bits(tensor->moment2_format))
+        tensor->moment2_format = OPTIM_FORMAT_8BIT_AMSGRAD;
+    else if (tensor->moment2_format == OPTIM_FORMAT_8BIT_AMSGRAD)
+        tensor->moment2_format = OPTIM_FORMAT_8BIT;
+}
+
 const char *fault_in_step(const struct choice *choice, const struct image *before,
                           const struct image *after, const optim_report *report) {
     static char fault[FAULT_BYTES];
@@ -224,8 +219,8 @@ const char *fault_in_step(const struct choice *choice, const struct image *befor
     optim_tensor *tensor = &h.settings.tensor;
     *fault = '\0';
     h.arithmetic = ROUNDINGS * (tensor->dtype == OPTIM_F64 ? DBL_EPSILON : FLT_EPSILON) / 2;
-    if (h.of[AMSGRAD] && tensor->moment2_format == OPTIM_FORMAT_8BIT)
-        tensor->moment2_format = OPTIM_FORMAT_BF16;
+    if (h.of[STATE] == LIBRARYS_STATE)
+        choose_formats(tensor, h.of[AMSGRAD]);
 
     const long double norm = gather_gradient(&h);
     long double clip = h.of[CLIP] ? fminl(1, h.settings.max_grad_norm / (norm + 1e-6L)) : 1;

@@ -7,7 +7,9 @@
 
 /* For the axes of formats. */
 #define TYPE(value) IS((value)-1)
-#define COMPACT (TYPE(OPTIM_FORMAT_BF16) | TYPE(OPTIM_FORMAT_8BIT))
+#define PLAIN_CODES (TYPE(OPTIM_FORMAT_8BIT) | TYPE(OPTIM_FORMAT_4BIT))
+#define CODES (PLAIN_CODES | TYPE(OPTIM_FORMAT_8BIT_LINEAR) | TYPE(OPTIM_FORMAT_8BIT_AMSGRAD))
+#define COMPACT (TYPE(OPTIM_FORMAT_BF16) | CODES)
 
 #define UNSUPPORTED OPTIM_ERROR_UNSUPPORTED
 #define INVALID OPTIM_ERROR_INVALID
@@ -19,16 +21,16 @@
     }
 #define COMPACT_F64(moment)                                                                        \
     {                                                                                              \
-        "f64 weights have a bf16 or 8-bit moment.",                                                \
+        "f64 weights have a moment in bf16, 8 bits or 4.",                                         \
             {[WEIGHT_TYPE] = TYPE(OPTIM_F64), [moment] = COMPACT}, UNSUPPORTED,                    \
             "f64 weights cannot have compact moments"                                              \
     }
 #define CUT_BLOCKS(...)                                                                            \
     {                                                                                              \
-        "A sparse tensor or a linear layer has an 8-bit moment, and rows whose width is no "       \
+        "A sparse tensor or a linear layer has a moment in 8 bits or 4, and rows whose width is "  \
+        "no "                                                                                      \
         "multiple of 16.",                                                                         \
-            {[WIDTH] = IS(ODD_WIDTH), __VA_ARGS__}, UNSUPPORTED,                                   \
-            "8bit moments need a multiple of 16"                                                   \
+            {[WIDTH] = IS(ODD_WIDTH), __VA_ARGS__}, UNSUPPORTED, " moments need a multiple of 16"  \
     }
 #define UNMEASURED(option)                                                                         \
     {                                                                                              \
@@ -38,8 +40,8 @@
             "needs a measurement of all gradients"                                                 \
     }
 
-#define NARROW_M [MOMENT1] = TYPE(OPTIM_FORMAT_8BIT)
-#define NARROW_V [MOMENT2] = TYPE(OPTIM_FORMAT_8BIT), [AMSGRAD] = IS_NOT_SET
+#define NARROW_M [MOMENT1] = CODES
+#define NARROW_V [MOMENT2] = CODES
 
 const struct refusal refusals[] = {
     MIXED_F64([WEIGHT_TYPE] = TYPE(OPTIM_F64), [GRAD_TYPE] = ~TYPE(OPTIM_F64)),
@@ -60,10 +62,24 @@ const struct refusal refusals[] = {
      INVALID,
      "moment1_format is OPTIM_FORMAT_NONE"},
     {"There is no second moment.", {[MOMENT2] = TYPE(OPTIM_FORMAT_NONE)}, INVALID, "Adam needs v"},
-    {"AMSGrad is on, and the second moment is an 8-bit buffer of your own.",
-     {[MOMENT2] = TYPE(OPTIM_FORMAT_8BIT), [AMSGRAD] = IS_SET, [STATE] = IS(CALLERS_STATE)},
+    {"`8BIT_AMSGRAD` is named for m.",
+     {[MOMENT1] = TYPE(OPTIM_FORMAT_8BIT_AMSGRAD)},
+     INVALID,
+     "holds only v"},
+    {"`8BIT_LINEAR` is named for v.",
+     {[MOMENT2] = TYPE(OPTIM_FORMAT_8BIT_LINEAR)},
+     INVALID,
+     "holds only m"},
+    {"AMSGrad is on, and a v of your own is named `8BIT` or `4BIT` instead of `8BIT_AMSGRAD`.",
+     {[MOMENT2] = PLAIN_CODES, [AMSGRAD] = IS_SET, [STATE] = IS(CALLERS_STATE)},
      UNSUPPORTED,
-     "amsgrad needs a bf16 moment2"},
+     "set moment2_format"},
+    {"AMSGrad is off, and a v of your own is named `8BIT_AMSGRAD`.",
+     {[MOMENT2] = TYPE(OPTIM_FORMAT_8BIT_AMSGRAD),
+      [AMSGRAD] = IS_NOT_SET,
+      [STATE] = IS(CALLERS_STATE)},
+     UNSUPPORTED,
+     "set moment2_format"},
     CUT_BLOCKS(NARROW_M, [SPARSITY] = IS_NOT(OPTIM_DENSE)),
     CUT_BLOCKS(NARROW_V, [SPARSITY] = IS_NOT(OPTIM_DENSE)),
     CUT_BLOCKS(NARROW_M, [CALL] = IS(LINEAR_CALL)),

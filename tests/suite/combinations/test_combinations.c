@@ -194,9 +194,9 @@ static void sweep(struct bench *bench, unsigned axes) {
 Test(combinations, of_all_formats) {
     struct bench bench = open_bench();
     sweep(&bench, FORMAT_AXES);
-    /* Nine kinds of weights, three of gradients, four of m and three of v; f64 with m or without.
+    /* Nine kinds of weights, three of gradients, six of m and five of v; f64 with m or without.
      */
-    EXPECT(bench.matched == 9 * 3 * 4 * 3 + 2);
+    EXPECT(bench.matched == 9 * 3 * 6 * 5 + 2);
     close_bench(&bench);
 }
 

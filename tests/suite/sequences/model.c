@@ -57,19 +57,19 @@ static long double *value_in(struct reference *values, enum part part) {
     return part == P ? &values->p : part == M ? &values->m : part == V ? &values->v : &values->vmax;
 }
 
-/* An 8-bit moment is off by up to a level, or by its block's reach. */
+/* A moment in blocks may be off by a rounding. */
 static void compare_part(const struct model *model, struct entry *entry, enum part part) {
-    const bool is_rounded =
-        part != P && part != E && entry->given.moment1_format == OPTIM_FORMAT_8BIT;
     const double error = entry->given.dtype == OPTIM_F64 ? 1e-12 : 1e-5;
-    double values[MOST_ELEMENTS], largest = part == P || part == E;
+    const optim_tensor now = described(model->optimizer, entry->id);
+    double values[MOST_ELEMENTS], gaps[MOST_ELEMENTS] = {0}, largest = part == P || part == E;
+    if (part >= M && part <= VMAX)
+        get_gaps(&now, part, gaps);
     read_part(model, entry, part, values);
     for (int i = 0; i < entry->given.count; i++)
         largest = fmax(largest, fmax(fabs(values[i]), part == M ? 1 : 0));
     for (int i = 0; i < entry->given.count; i++) {
         long double *wanted = part == E ? &entry->ema[i] : value_in(&entry->values[i], part);
-        NEAR(values[i], (double)*wanted,
-             largest * error + (is_rounded ? fabs((double)*wanted) / 7 + largest * 1e-4 : 0));
+        NEAR(values[i], (double)*wanted, largest * error + gaps[i]);
         *wanted = values[i];
     }
 }
@@ -107,7 +107,7 @@ static void compare_memory(const struct model *model) {
             continue;
         memory.moment1 -= (int64_t)part_bytes(&now, M);
         memory.moment2 -= (int64_t)part_bytes(&now, V);
-        memory.moment2_max -= now.moment2_max ? (int64_t)part_bytes(&now, V) : 0;
+        memory.moment2_max -= now.moment2_max ? (int64_t)part_bytes(&now, VMAX) : 0;
         memory.ema -= now.ema ? (int64_t)part_bytes(&now, E) : 0;
     }
     EXPECT(memory.ema == 0 && memory.moment1 == 0 && memory.moment2 == 0 &&

@@ -9,7 +9,8 @@ static struct spec random_spec(struct model *model) {
                         .ema = true};
     spec.grad_dtype = spec.dtype;
     if (spec.dtype == OPTIM_F32 && pick(model, 2))
-        spec.moment1_format = spec.moment2_format = OPTIM_FORMAT_8BIT;
+        spec.moment1_format = spec.moment2_format =
+            pick(model, 2) ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_4BIT;
     if (pick(model, 4) == 0) {
         spec.sparsity = OPTIM_SPARSE_LAZY;
         spec.row_width = WIDTH;
@@ -20,12 +21,11 @@ static struct spec random_spec(struct model *model) {
 void add_a_tensor(struct model *model) {
     const struct spec spec = random_spec(model);
     struct entry *entry = &model->entries[model->count++];
-    *entry =
-        (struct entry){.id = model->next_id++,
-                       .given = make_tensor(spec),
-                       .owns_state = spec.moment2_format == OPTIM_FORMAT_8BIT || pick(model, 3),
-                       .frozen = pick(model, 6) == 0,
-                       .lr_scale = 1};
+    *entry = (struct entry){.id = model->next_id++,
+                            .given = make_tensor(spec),
+                            .owns_state = spec.moment2_format || pick(model, 3),
+                            .frozen = pick(model, 6) == 0,
+                            .lr_scale = 1};
     entry->has_state = !entry->owns_state || !entry->frozen;
     for (int i = 0; i < MOST_ELEMENTS; i++) {
         entry->ema[i] = entry->values[i].p = entry->grad[i] = 1;
