@@ -511,9 +511,9 @@ typedef enum optim_state {
 
 /* Copy elements [first, first + count) of a state buffer to or from `values` in host memory:
  * doubles for an f64 tensor, and floats for any other, whatever the format. Writing rounds to
- * nearest, so a run can move to other formats. Where formats of 4 or 8 bits code one moment in
- * units of the next, writing v, its maximum and then m loses the least. There a maximum is never
- * written below v, and m is 0 wherever v is. */
+ * nearest, so a run can move to other formats. Formats of 4 or 8 bits may code a moment in units of
+ * the next. There, writing v, its maximum and then m loses the least, and two things always hold: a
+ * maximum is raised to its v, and m is 0 wherever v is. */
 OPTIM_API optim_status optim_read_state(optim_optimizer *optimizer, int64_t id, optim_state state,
                                         int64_t first, int64_t count, void *values);
 OPTIM_API optim_status optim_write_state(optim_optimizer *optimizer, int64_t id, optim_state state,

@@ -28,8 +28,9 @@ static struct coefficient_key key_for(const struct backend_view *view,
                                   .lr_scale_bits = bits_at(&tensor->lr_scale),
                                   .grad_factor_bits = bits_at(grad_factor_of(view, slot)),
                                   .group = tensor->group,
-                                  .traits =
-                                      (tensor->layout.weights == OPTIM_F64) + 2 * tensor->sparsity};
+                                  .traits = (tensor->layout.weights == OPTIM_F64) |
+                                            tensor->sparsity << 1 | tensor->layout.moment1 << 8 |
+                                            tensor->layout.moment2 << 16};
     for (int i = 0; tensor->factors && i < FACTORS; i++) {
         const double *factor = factor_address(tensor, MOMENT1 + i);
         key.factor_bits[i] = factor ? bits_at(factor) : 0;

@@ -106,6 +106,20 @@ SHARED void count_step(const struct device_tensor *tensor, const optim_config *c
         advance_factors(tensor, scheduled_now(&configs[tensor->group]));
 }
 
+/* What the rounding of update number `t` depends on. */
+SHARED void set_rounding(struct coefficients *c, const optim_config *config,
+                         const struct device_tensor *tensor, int64_t t) {
+    const struct noise_time time =
+        noise_time_of(config->seed, t, tensor->sparsity == OPTIM_SPARSE_LAZY);
+    c->noise_offset = time.offset;
+    c->noise_step = time.step;
+    /* Beside a gradient that repeats, regular noise biases so coarse an m by more than AMSGrad's
+     * convergence allows. So there every step has phases of its own. */
+    if (tensor->layout.amsgrad && tensor->layout.moment1 == OPTIM_FORMAT_4BIT)
+        c->noise_offset += (uint32_t)scrambled((uint64_t)t);
+    c->pace = pace_of(tensor, scheduled_now(config).beta2, t);
+}
+
 /* For update number `t`, of the tensor or of one of its rows. */
 SHARED struct coefficients coefficients_for(const optim_config *configs,
                                             const struct device_tensor *tensor, int64_t t,
@@ -154,11 +168,7 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
         c.eps = smallest; /* or a zero gradient would give 0 / 0 */
 
     c.longest_direction = in_precision(longest_direction(now.beta1, now.beta2) * of_direction, f64);
-    c.pace = pace_of(tensor, now.beta2, t);
-    const struct noise_time time =
-        noise_time_of(config->seed, t, tensor->sparsity == OPTIM_SPARSE_LAZY);
-    c.noise_offset = time.offset;
-    c.noise_step = time.step;
+    set_rounding(&c, config, tensor, t);
     return c;
 }
 

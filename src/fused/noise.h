@@ -8,9 +8,10 @@
 
 #include "fused/shared.h"
 
-/* As fractions of 2^32: the golden ratio, and the first two powers of 1 / the plastic number. */
+/* As fractions of 2^32: the golden ratio, (5 + sqrt 5) / 10, and 1 / the plastic number squared. m
+ * remembers only a few steps, so an increment near a simple fraction would bias it. */
 #define MOMENT2_INCREMENT 0x9e3779b9U
-#define MOMENT1_INCREMENT 0xc13fa9a9U
+#define MOMENT1_INCREMENT 0xb93e4b8dU
 #define WEIGHT_INCREMENT 0x91e10da5U
 
 /* The two multipliers of the hash that makes a phase. */

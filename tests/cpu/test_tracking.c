@@ -77,6 +77,38 @@ Test(tracking, so_does_it_beside_an_8_bit_m) {
             most[i]);
 }
 
+/* The counterexample of suite/test_published.c, whose best point is -1. Each element has a scale
+ * of its own, so the maxima lie all over their levels. */
+TEST(tracking, amsgrad_in_one_byte_converges_where_adam_finds_the_worst_point) {
+    enum { RUNS = 64 };
+    for (int choice = 0; choice < 4; choice++) {
+        const optim_format format = choice / 2 ? OPTIM_FORMAT_4BIT : OPTIM_FORMAT_8BIT;
+        float x[RUNS] = {0}, grad[RUNS];
+        optim_config config = OPTIM_ADAM_DEFAULTS;
+        config.beta2 = 0.99;
+        config.amsgrad = choice % 2;
+        optim_optimizer *optimizer = test_optimizer(config);
+        add_owned(optimizer, (optim_tensor){OPTIM_TENSOR_INIT, .data = x, .grad = grad,
+                                            .count = RUNS, MOMENTS(format)});
+        for (int t = 1; t <= 100000; t++) {
+            for (int i = 0; i < RUNS; i++) {
+                x[i] = fmaxf(-1, fminf(1, x[i]));
+                grad[i] = (t % 101 == 1 ? 1010.0F : -10.0F) * exp2f((float)i / RUNS);
+            }
+            OK(optim_set_lr(optimizer, 0, 5 / sqrt(t)));
+            OK(optim_step(optimizer));
+        }
+        double mean = 0;
+        for (int i = 0; i < RUNS; i++) {
+            mean += (double)x[i] / RUNS;
+            if (format == OPTIM_FORMAT_8BIT)
+                NEAR(x[i], config.amsgrad ? -1 : 1, 0.1);
+        }
+        /* A 4-bit m is too noisy for each run to have settled by now. */
+        NEAR(mean, config.amsgrad ? -1 : 1, 0.4);
+    }
+}
+
 Test(tracking, four_bits) {
     static const struct {
         optim_format moment2;
@@ -84,7 +116,7 @@ Test(tracking, four_bits) {
         double steady, after_fall;
     } cases[] = {{OPTIM_FORMAT_4BIT, false, 0.32, 0.38},
                  {OPTIM_FORMAT_8BIT, false, 0.10, 0.27},
-                 {OPTIM_FORMAT_4BIT, true, 0.065, 0.25}};
+                 {OPTIM_FORMAT_4BIT, true, 0.085, 0.25}};
     for (int i = 0; i < LENGTH(cases); i++)
         for (int fall = 1; fall <= (shows() ? 1000 : 100); fall *= shows() ? 10 : 100) {
             const struct errors errors = shown(COURSE(.beta2 = 0.999, .amsgrad = cases[i].amsgrad,

@@ -238,7 +238,7 @@ TEST(compact, a_groups_formats_reach_the_tensors_that_can_take_them) {
 
     config.amsgrad = true;
     OK(optim_get_layout(&config, &large, &layout));
-    EXPECT(layout.moment2_format == OPTIM_FORMAT_BF16 && layout.moment2_max_bytes == 8194);
+    EXPECT(layout.moment2_format == OPTIM_FORMAT_8BIT_AMSGRAD && layout.moment2_max_bytes == 4097);
     config = base_config();
     OK(optim_get_layout(&config, &large, &layout));
     EXPECT(layout.master_format == OPTIM_MASTER_SPLIT16 && layout.moment1_bytes == 16388);
@@ -284,45 +284,6 @@ TEST(compact, state_goes_in_and_out_as_f32_in_pieces_of_any_length) {
     }
 }
 
-TEST(compact, amsgrad_turned_on_widens_an_8_bit_v_or_changes_nothing) {
-    struct allocations allocations = {0};
-    optim_config config = base_config();
-    optim_optimizer *optimizer = make_counted_optimizer(&allocations, config);
-    optim_tensor tensor = TENSOR(3000, MOMENTS(OPTIM_FORMAT_8BIT)),
-                 frozen = TENSOR(16, MOMENTS(OPTIM_FORMAT_8BIT));
-    uint64_t seed = 5;
-    frozen.frozen = true;
-    add_owned(optimizer, frozen);
-    add_owned(optimizer, tensor);
-    randomize_grad(&tensor, -5, 5, &seed);
-    OK(optim_step(optimizer));
-    optim_tensor owned = described(optimizer, 1);
-    const uint64_t before = digest(&owned, 1);
-    get(&owned, V, others);
-
-    config.amsgrad = true;
-    for (int call = 1; call <= 2; call++) {
-        allocations.failing_call = allocations.calls + call;
-        REFUSED(optim_set_config(optimizer, 0, &config), OPTIM_ERROR_OUT_OF_MEMORY, "tensor 1");
-        owned = described(optimizer, 1);
-        EXPECT(digest(&owned, 1) == before &&
-               described(optimizer, 0).moment2_format == OPTIM_FORMAT_8BIT);
-    }
-    OK(optim_set_config(optimizer, 0, &config));
-    OK(optim_set_frozen(optimizer, 0, false));
-    owned = described(optimizer, 1);
-    EXPECT(owned.moment2_format == OPTIM_FORMAT_BF16 && owned.moment1_format == OPTIM_FORMAT_8BIT);
-    for (enum part part = V; part <= VMAX; part++) {
-        get(&owned, part, values);
-        for (int i = 0; i < 3000; i++)
-            NEAR(values[i], others[i], others[i] * 0x1p-8);
-    }
-    OK(optim_step(optimizer));
-    ALL_NEAR(&frozen, P, 0.9, 1e-6);
-    OK(optim_destroy(optimizer));
-    EXPECT(allocations.bytes == 0);
-}
-
 #define REFUSED_TENSOR(change, status, words)                                                      \
     (tensor = good, (change),                                                                      \
      REFUSED(optim_adam_dense(context, &config, &tensor), (status), (words)))
@@ -333,16 +294,10 @@ TEST(compact, what_a_format_cannot_serve_is_refused) {
     optim_tensor good = TENSOR(48, MOMENTS(OPTIM_FORMAT_8BIT)), tensor;
     REFUSED_TENSOR(tensor.first_element = 8, OPTIM_ERROR_UNSUPPORTED, "first_element is 8");
     REFUSED_TENSOR(tensor.first_element = -16, OPTIM_ERROR_INVALID, "first_element is -16");
-    REFUSED_TENSOR(tensor.moment1_format = (optim_format)5, OPTIM_ERROR_INVALID,
-                   "moment1_format is 5");
+    REFUSED_TENSOR(tensor.moment1_format = (optim_format)8, OPTIM_ERROR_INVALID,
+                   "moment1_format is 8");
     REFUSED_TENSOR(tensor.moment2 = (char *)good.moment1 + 50, OPTIM_ERROR_OVERLAP,
                    "moment2 overlaps moment1");
-
-    struct trial trial = begin_trial(PLAN, &config, 1, &good, 1);
-    take_steps(&trial, 1);
-    config.amsgrad = true;
-    good.moment2_max = make_buffer(96, 0);
-    REFUSED(try_step(&trial), OPTIM_ERROR_UNSUPPORTED, "given one is 8bit");
 }
 
 TEST(compact, a_table_whose_rows_would_cut_blocks_keeps_full_moments_in_an_8_bit_group) {
@@ -352,7 +307,7 @@ TEST(compact, a_table_whose_rows_would_cut_blocks_keeps_full_moments_in_an_8_bit
     for (int64_t width = 1; width <= 16; width *= 4) {
         const optim_tensor now = described(
             optimizer, add_owned(optimizer, TENSOR(OPTIM_COMPACT_ELEMENTS, .row_width = width,
-                                                   .sparsity = OPTIM_SPARSE_LAZY)));
+                                                   .sparsity = OPTIM_SPARSE)));
         const optim_format wanted = width == 16 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_FULL;
         EXPECT(now.moment1_format == wanted && now.moment2_format == wanted);
     }

@@ -5,7 +5,8 @@ enum { COUNT = 96, SPLIT8 = 5 };
 
 TEST(factors, decay_is_exact_whatever_the_betas) {
     static const double betas[] = {0.999, 0.9, 0.5, 0.3, 1 - 0x1p-30, 0.001, 0.9};
-    EACH_ROUTE () {
+    /* In the optimizer's own state, so slow an m would change its format. */
+    for (enum route route = DENSE; route <= PLAN; route++) {
         optim_config config = base_config();
         optim_tensor tensor = TENSOR(COUNT, OPTIM_F32, MOMENTS(OPTIM_FORMAT_8BIT));
         struct trial trial = begin_trial(route, &config, 1, &tensor, 1);

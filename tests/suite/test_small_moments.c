@@ -191,6 +191,32 @@ TEST(small_moments, in_the_callers_buffers_change_in_place_but_never_grow) {
             "above 0.95 moment1 needs 8 bits");
 }
 
+/* Tensors of one group and step share their coefficients if they can. */
+TEST(small_moments, are_rounded_the_same_whatever_the_format_of_the_tensor_before) {
+    for (int choice = 0; choice < 2; choice++) {
+        optim_config config = base_config();
+        config.amsgrad = choice;
+        struct spec spec = {64, MOMENTS(OPTIM_FORMAT_4BIT), .sparsity = OPTIM_SPARSE_LAZY,
+                            .row_width = 16};
+        name_formats_under(&config, &spec);
+        optim_tensor tensors[] = {TENSOR(64, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 16),
+                                  make_tensor(spec), make_tensor(spec)};
+        void *grad = make_buffer(sizeof(float[64]), 0);
+        for (int i = 0; i < 3; i++) {
+            tensors[i].grad = grad;
+            tensors[i].noise_key = 1;
+        }
+        struct trial together = begin_trial(PLAN, &config, 1, tensors, 2),
+                     alone = begin_trial(PLAN, &config, 1, tensors + 2, 1);
+        for (int step = 0; step < 60; step++) {
+            fill(&tensors[0], G, step == 0);
+            take_steps(&together, 1);
+            take_steps(&alone, 1);
+        }
+        EXPECT(digest(&tensors[1], 1) == digest(&tensors[2], 1));
+    }
+}
+
 static void write_doubles(optim_optimizer *optimizer, enum part part, const double *values) {
     float floats[COUNT];
     for (int i = 0; i < COUNT; i++)

@@ -41,4 +41,27 @@ static inline void reference_step(struct reference *x, long double grad, const o
     reference_move(x, config, lr_scale, t);
 }
 
+/* With what docs/formats.md adds for compact moments: Adam's bound, and the divisor of a coarse
+ * maximum. Returns that divisor's square. */
+static inline long double reference_step_as(const optim_tensor *formats, struct reference *x,
+                                            long double grad, const optim_config *config,
+                                            long double lr_scale, int64_t t) {
+    const long double beta1 = config->beta1, beta2 = config->beta2;
+    const struct reference old = *x;
+    reference_step(x, grad, config, lr_scale, t);
+    struct reference moving = {old.p, x->m, x->v, config->amsgrad ? x->vmax : x->v};
+    if (formats->moment2_format == OPTIM_FORMAT_8BIT_AMSGRAD && x->v <= old.vmax * 4 / 3)
+        moving.vmax = old.vmax;
+    if (formats->moment2_format > OPTIM_FORMAT_FULL && beta1 * beta1 < beta2) {
+        const bool scales_eps = !config->eps_before_correction && !config->no_bias_correction;
+        const long double eps =
+            config->eps * (scales_eps ? sqrtl(1 - powl(beta2, (long double)t)) : 1);
+        const long double bound = (1 - beta1) / sqrtl((1 - beta2) * (1 - beta1 * beta1 / beta2));
+        moving.m = copysignl(fminl(fabsl(x->m), bound * (sqrtl(moving.vmax) + eps)), x->m);
+    }
+    reference_move(&moving, config, lr_scale, t);
+    x->p = moving.p;
+    return moving.vmax;
+}
+
 #endif

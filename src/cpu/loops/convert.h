@@ -42,8 +42,9 @@ static void decode(const struct buffers *at, int buffer, int64_t count, struct l
 }
 
 /* Callers write one moment at a time, in any order, and one that is coded in units of the next
- * would be lost if that were still zero. So a v that is far too small for its m becomes m's square,
- * and a maximum rises to its v. Returns the last moment that is then to be stored. */
+ * would be lost if that were still zero. So a v that is too small for its m's scale rises, though
+ * to less than a true one, and a maximum rises to its v. Returns the last moment that is then to be
+ * stored. */
 static int make_room(const struct tile *tile, int written) {
     const bool raises_v = written == MOMENT1 && is_coded_with_next(tile->layout, MOMENT1);
     const bool raises_maximum =
@@ -51,8 +52,9 @@ static int make_room(const struct tile *tile, int written) {
     for (int64_t i = 0; (raises_v || raises_maximum) && i < tile->count; i += LANES) {
         reals v = load_reals(tile->values[MOMENT2], i);
         if (raises_v) {
-            const reals m = load_reals(tile->values[MOMENT1], i), square = mul(m, m);
-            v = choose(mul(square, splat(0x1p-20F)) > v, zero_unless_finite(square, square), v);
+            const reals m = load_reals(tile->values[MOMENT1], i);
+            const reals least = weighted_square(splat(0x1p-20F), m);
+            v = choose(least > v, zero_unless_finite(mul(least, splat(64)), least), v);
             store_reals(tile->values[MOMENT2], i, v);
         }
         if (raises_maximum)

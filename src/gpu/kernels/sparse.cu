@@ -11,7 +11,7 @@ struct table_arguments {
     struct coefficients *coefficients; /* for the tensor's t */
 };
 
-/* With noise_step, these are the coefficients that depend on t. */
+/* With those of set_rounding, these are the coefficients that depend on t. */
 struct row_coefficients {
     double step_size, eps;
 };
@@ -91,7 +91,8 @@ LANEWISE void update_table(const table_arguments &arguments, const struct device
             struct coefficients own = *arguments.coefficients;
             own.step_size = row_coefficients_of(item)[at.entry].step_size;
             own.eps = row_coefficients_of(item)[at.entry].eps;
-            own.noise_step = (uint32_t)tensor->row_steps[at.row];
+            set_rounding(&own, &arguments.step.configs[tensor->group], tensor,
+                         tensor->row_steps[at.row]);
             rule = Precision::prepare(&own);
         }
         Precision::update_with(g, &tensor->buffers, at.row * tensor->row_width + column,

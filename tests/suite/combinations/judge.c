@@ -132,7 +132,8 @@ static void judge_update(const struct hearing *h, int64_t i, long double grad, i
     const struct reference old = stored_state(tensor, h->before, i);
     const struct reference got = stored_state(tensor, after, i);
     struct reference x = old;
-    reference_step(&x, grad, config, h->settings.lr_scale, t);
+    const long double divisor_square =
+        reference_step_as(tensor, &x, grad, config, h->settings.lr_scale, t);
 
     const long double g_size =
         fabsl(grad) + (config->decoupled_decay ? 0 : config->weight_decay * fabsl(old.p));
@@ -144,7 +145,7 @@ static void judge_update(const struct hearing *h, int64_t i, long double grad, i
     expect_within(h, "vmax", i, (double)got.vmax, x.vmax,
                   v_error + moment(tensor, after, VMAX, i).gap);
 
-    struct reference per_m = {0, 1, x.v, x.vmax};
+    struct reference per_m = {0, 1, divisor_square, divisor_square};
     reference_move(&per_m, config, h->settings.lr_scale, t);
     const long double root_error = x.v > 0 ? v_error / (2 * x.v) : 0;
     const long double p_error =

@@ -22,10 +22,11 @@ void model_update(const struct model *model, struct entry *entry) {
     const double factor = model->grad_multiplier / (model->loss_scale != 0 ? model->loss_scale : 1);
     const optim_config *config = &model->configs[entry->given.group];
     entry->steps++;
+    const optim_tensor now = described(model->optimizer, entry->id);
     for (int i = 0; i < entry->given.count; i++) {
         if (entry->row_has_gradient[i / WIDTH])
-            reference_step(&entry->values[i], entry->grad[i] * factor, config,
-                           entry->lr_scale * model->lr_multiplier, entry->steps);
+            reference_step_as(&now, &entry->values[i], entry->grad[i] * factor, config,
+                              entry->lr_scale * model->lr_multiplier, entry->steps);
         if (model->zeroes_grad)
             entry->grad[i] = 0;
     }

@@ -1,10 +1,10 @@
 #include "suite/sequences/calls.h"
 
-/* Compact moments hold a step to Adam's bound, which a change of betas could pass. */
 static optim_config random_group(struct model *model) {
     optim_config config = base_config();
     config.lr = pick(model, 4) / 64.0;
     config.maximize = pick(model, 2);
+    config.beta1 = pick(model, 3) ? 0.9 : 0.96;
     config.beta2 = 0.9999;
     config.eps = 0.125;
     config.weight_decay = pick(model, 2) / 8.0;

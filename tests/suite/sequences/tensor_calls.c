@@ -161,6 +161,8 @@ void write_state(struct model *model) {
     }
     entry->steps = pick(model, 1000);
     entry->values[index].v = wide;
+    if (described(model->optimizer, entry->id).moment2_format == OPTIM_FORMAT_8BIT_AMSGRAD)
+        entry->values[index].vmax = fmaxl(entry->values[index].vmax, wide);
     OK(optim_set_step_count(model->optimizer, entry->id, entry->steps));
     OK(optim_write_state(model->optimizer, entry->id, OPTIM_MOMENT2, index, 1,
                          entry->given.dtype == OPTIM_F64 ? (const void *)&wide : &narrow));
