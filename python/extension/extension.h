@@ -105,6 +105,43 @@ PyObject *from_layout(const optim_layout *layout);
 PyObject *from_memory(const optim_memory *memory);
 PyObject *from_report(const optim_report *report);
 
+/* -- records.c: PyTorch's earlier answers about tensors. */
+
+/* Indices of 64-bit words, as `record_layout` in _internals.py gives them. All 0 if unknown. */
+struct record_layout {
+    int tensor;             /* in the Python object */
+    int storage, dims, end; /* in the tensor's record */
+    int data, bytes;        /* in the storage's */
+    unsigned long long tensor_class, storage_class;
+};
+
+struct records {
+    const void *of_tensor, *of_storage;
+    uintptr_t data; /* the storage's address */
+    uint64_t bytes; /* and its size */
+    uint64_t hash;  /* of all that decides the tensor's signature, and its offset from `data` */
+};
+
+struct answer {
+    uint64_t hash, signature;
+    uintptr_t offset;
+};
+
+struct answers {
+    struct answer *kept;
+    size_t capacity, count;
+};
+
+int to_record_layout(PyObject *tuple, struct record_layout *at);
+
+/* For an object of one of the plain types. False unless its records are of the usual kind. */
+bool find_records(const struct record_layout *at, PyObject *tensor, struct records *found);
+
+bool reserve_answers(struct answers *answers, Py_ssize_t count);
+/* If there is none, it gives one whose hash is 0. */
+struct answer *answer_for(const struct answers *answers, uint64_t hash);
+void keep_answer(struct answers *answers, struct answer answer);
+
 /* -- signatures.c: how a tensor lies in memory. */
 
 struct tensor_reader {
@@ -112,14 +149,26 @@ struct tensor_reader {
     PyObject *plain_types[2]; /* which that can read */
     PyObject *stored_type;    /* whose bytes are at ._whole.steppable */
     PyObject *describe;       /* for all else: gives a signature and an address */
+    PyObject *describe_rows;  /* gives a signature and the fields of optim_rows */
     PyObject *is_neg;         /* the method of Tensor */
     PyObject *whole_name, *steppable_name, *factors_name;
+    struct record_layout record_layout;
+    struct answers answers;
 };
 
 /* The signature is a hash of all but the address. It is 0 for what the library cannot be given. */
 struct placement {
     uint64_t signature;
     void *address;
+    const void *records[2]; /* only to prefetch */
+};
+
+/* A tensor on a CPU or a GPU whose memory holds just its values, row by row. */
+struct flat_tensor {
+    uint64_t type, shape; /* hashes; the first is of the dtype, the device and the dimensions */
+    int64_t count;
+    void *address;
+    char host_typecode; /* as in `followed_step`, or 0 */
 };
 
 static inline uint64_t mixed(uint64_t hash, uint64_t word) {
@@ -130,16 +179,24 @@ static inline uint64_t mixed(uint64_t hash, uint64_t word) {
 const void *exchange_api_in(PyObject *capsule);
 
 /* False if that has raised. */
-bool read_tensor(const struct tensor_reader *reader, PyObject *tensor, struct placement *found);
-bool read_gradient(const struct tensor_reader *reader, PyObject *grad, struct placement *found);
+bool read_tensor(struct tensor_reader *reader, PyObject *tensor, struct placement *found);
+
+/* The same for a sparse gradient. */
+bool read_rows(const struct tensor_reader *reader, PyObject *grad, uint64_t *signature,
+               optim_rows *rows);
+
+/* False for any other object, or if it cannot tell. It does not raise. */
+bool read_flat_tensor(const struct tensor_reader *reader, PyObject *tensor,
+                      struct flat_tensor *found);
 
 /* -- settings.c */
 
 /* Of the values of these keys in a list of groups. It is 0 if one could change in place. */
 uint64_t hash_settings(PyObject *groups, PyObject *keys);
 
-/* Gives a plan the groups' learning rates. False if that takes Python, or has raised. */
-bool follow_learning_rates(Optimizer *plan, PyObject *groups, PyObject *lr_name);
+/* Gives a plan the groups' lr and betas, whose keys these are. False if that takes Python, or has
+ * raised. */
+bool follow_schedules(Optimizer *plan, PyObject *groups, PyObject *keys);
 
 /* -- file.c: writing a file as optim_save does. */
 
@@ -148,6 +205,10 @@ extern PyMethodDef file_functions[];
 /* -- pages.c */
 
 extern PyMethodDef page_functions[];
+
+/* -- backward.c */
+
+extern PyMethodDef backward_functions[];
 
 /* -- block.c */
 

@@ -24,6 +24,7 @@ PyMODINIT_FUNC PyInit__C(void) {
     optimizer_type = (PyTypeObject *)PyType_FromSpec(&optimizer_spec);
     PyObject *module = optimizer_type ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddFunctions(module, page_functions) == 0 &&
+        PyModule_AddFunctions(module, backward_functions) == 0 &&
         PyModule_AddType(module, optimizer_type) == 0 &&
         add(module, "Library", PyType_FromSpec(&library_spec)) &&
         add(module, "Block", PyType_FromSpec(&block_spec)) &&

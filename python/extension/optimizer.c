@@ -122,20 +122,11 @@ static PyObject *set_step_options(Optimizer *self, PyObject *dict) {
                    CALL_ON(self, optim_set_step_options, &options));
 }
 
-/* Each call is too short to be worth giving up the GIL for. */
-static PyObject *set_grads(Optimizer *self, PyObject *arguments) {
-    PyObject *ids = NULL, *addresses = NULL;
-    if (!PyArg_ParseTuple(arguments, "SS", &ids, &addresses))
-        return NULL;
-    const Py_ssize_t bytes = PyBytes_Size(ids), word = sizeof(int64_t);
-    if (bytes != PyBytes_Size(addresses) || bytes % word != 0)
-        return PyErr_Format(PyExc_ValueError, "each id and each address must have 8 bytes");
-    const int64_t *id = (const int64_t *)PyBytes_AsString(ids);
-    const uint64_t *address = (const uint64_t *)PyBytes_AsString(addresses);
-    optim_status status = OPTIM_OK;
-    for (Py_ssize_t i = 0; i < bytes / word && status == OPTIM_OK; i++)
-        status = self->api.optim_set_grad(self->handle, id[i], (void *)(uintptr_t)address[i]);
-    return none_if(succeeded(&self->api, status));
+static PyObject *set_grad(Optimizer *self, PyObject *arguments) {
+    long long id = 0;
+    void *grad = NULL;
+    return none_if(PyArg_ParseTuple(arguments, "LO&", &id, to_address, &grad) &&
+                   CALL_ON(self, optim_set_grad, id, grad));
 }
 
 static PyObject *set_rows(Optimizer *self, PyObject *arguments) {
@@ -246,7 +237,7 @@ static PyMethodDef methods[] = {
     {"add_group", (PyCFunction)add_group, METH_O, NULL},
     {"set_config", (PyCFunction)set_config, METH_VARARGS, NULL},
     {"set_step_options", (PyCFunction)set_step_options, METH_O, NULL},
-    {"set_grads", (PyCFunction)set_grads, METH_VARARGS, NULL},
+    {"set_grad", (PyCFunction)set_grad, METH_VARARGS, NULL},
     {"set_rows", (PyCFunction)set_rows, METH_VARARGS, NULL},
     {"prepare", (PyCFunction)prepare, METH_NOARGS, NULL},
     {"step", (PyCFunction)step, METH_NOARGS, NULL},

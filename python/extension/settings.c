@@ -47,16 +47,37 @@ uint64_t hash_settings(PyObject *groups, PyObject *keys) {
     return hash | 1;
 }
 
-bool follow_learning_rates(Optimizer *plan, PyObject *groups, PyObject *lr_name) {
+static bool read_float(PyObject *value, double *number) {
+    *number = value && PyFloat_Check(value) ? PyFloat_AsDouble(value) : -1;
+    return !(*number < 0);
+}
+
+static bool read_schedule(PyObject *group, PyObject *keys, optim_config *config) {
+    PyObject *betas = PyDict_GetItemWithError(group, PyTuple_GetItem(keys, 1));
+    const bool is_tuple = betas && PyTuple_CheckExact(betas);
+    if (!(is_tuple || (betas && PyList_CheckExact(betas))) || Py_SIZE(betas) != 2)
+        return false;
+    PyObject *(*item)(PyObject *, Py_ssize_t) = is_tuple ? PyTuple_GetItem : PyList_GetItem;
+    return read_float(PyDict_GetItemWithError(group, PyTuple_GetItem(keys, 0)), &config->lr) &&
+           read_float(item(betas, 0), &config->beta1) && read_float(item(betas, 1), &config->beta2);
+}
+
+bool follow_schedules(Optimizer *plan, PyObject *groups, PyObject *keys) {
     const struct api *api = &plan->api;
     for (int32_t group = 0; group < PyList_Size(groups); group++) {
-        PyObject *value = PyDict_GetItemWithError(PyList_GetItem(groups, group), lr_name);
-        const double lr = value && PyFloat_Check(value) ? PyFloat_AsDouble(value) : -1;
-        optim_config config;
-        config.size = sizeof config;
-        if (lr < 0 || !succeeded(api, api->optim_get_config(plan->handle, group, &config)) ||
-            config.device_lr ||
-            (lr != config.lr && !succeeded(api, api->optim_set_lr(plan->handle, group, lr))))
+        optim_config had;
+        had.size = sizeof had;
+        if (!succeeded(api, api->optim_get_config(plan->handle, group, &had)) || had.device_lr)
+            return false;
+        optim_config wanted = had;
+        if (!read_schedule(PyList_GetItem(groups, group), keys, &wanted))
+            return false;
+        optim_status status = OPTIM_OK;
+        if (wanted.beta1 != had.beta1 || wanted.beta2 != had.beta2)
+            status = api->optim_set_config(plan->handle, group, &wanted);
+        else if (wanted.lr != had.lr)
+            status = api->optim_set_lr(plan->handle, group, wanted.lr);
+        if (!succeeded(api, status))
             return false;
     }
     return true;

@@ -14,6 +14,21 @@ static bool read_in_python(const struct tensor_reader *reader, PyObject *tensor,
     return parsed;
 }
 
+bool read_rows(const struct tensor_reader *reader, PyObject *grad, uint64_t *signature,
+               optim_rows *rows) {
+    unsigned long long hash = 0;
+    PyObject *pair = PyObject_CallFunctionObjArgs(reader->describe_rows, grad, NULL);
+    const bool parsed = pair && PyArg_ParseTuple(pair, "KO&", &hash, to_rows, rows);
+    *signature = hash;
+    Py_XDECREF(pair);
+    return parsed;
+}
+
+static bool is_plain(const struct tensor_reader *reader, PyObject *tensor) {
+    const PyObject *type = (PyObject *)Py_TYPE(tensor);
+    return type == reader->plain_types[0] || type == reader->plain_types[1];
+}
+
 /* An older header comes with an older PyTorch, which has no exchange API to call. */
 #if DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 3
 
@@ -27,31 +42,72 @@ const void *exchange_api_in(PyObject *capsule) {
                : NULL;
 }
 
-static uint64_t signature_of(const DLTensor *view, uintptr_t address) {
-    const DLDataType type = view->dtype;
-    const uint64_t is_aligned = address && (address & (type.bits / 8U - 1)) == 0;
-    uint64_t hash =
-        mixed((uint64_t)view->ndim << 33 | is_aligned << 32 | (uint64_t)type.lanes << 16 |
-                  (uint64_t)type.bits << 8 | type.code,
-              (uint64_t)view->device.device_type << 56 ^ (uint64_t)view->device.device_id << 44);
-    for (int32_t dim = 0; dim < view->ndim; dim++)
-        hash = mixed(mixed(hash, (uint64_t)view->shape[dim]), (uint64_t)view->strides[dim]);
-    return hash | 1;
+/* DLPack cannot tell a tensor from its conjugated or negated view. */
+static bool view_of(const struct tensor_reader *reader, PyObject *tensor, DLTensor *view) {
+    const DLPackExchangeAPI *api = reader->exchange_api;
+    PyObject *is_neg = api ? PyObject_CallFunctionObjArgs(reader->is_neg, tensor, NULL) : NULL;
+    const bool has_view = is_neg == Py_False &&
+                          api->dltensor_from_py_object_no_sync(tensor, view) == 0 &&
+                          view->dtype.code != kDLComplex;
+    Py_XDECREF(is_neg);
+    if (!has_view)
+        PyErr_Clear();
+    return has_view;
 }
 
-/* DLPack cannot tell a complex tensor from its conjugate view. */
-static bool read_plain(const struct tensor_reader *reader, PyObject *tensor,
-                       struct placement *found) {
-    const DLPackExchangeAPI *api = reader->exchange_api;
+static uintptr_t address_of(const DLTensor *view) {
+    return (uintptr_t)view->data + view->byte_offset;
+}
+
+static bool is_aligned(const DLTensor *view) {
+    return address_of(view) && (address_of(view) & (view->dtype.bits / 8U - 1)) == 0;
+}
+
+static uint64_t type_of(const DLTensor *view) {
+    const DLDataType type = view->dtype;
+    return mixed((uint64_t)view->ndim << 32 | (uint64_t)type.lanes << 16 |
+                     (uint64_t)type.bits << 8 | type.code,
+                 (uint64_t)view->device.device_type << 56 ^ (uint64_t)view->device.device_id << 44);
+}
+
+static bool ask(const struct tensor_reader *reader, PyObject *tensor, struct placement *found) {
     DLTensor view;
-    if (api->dltensor_from_py_object_no_sync(tensor, &view) != 0)
-        PyErr_Clear();
-    else if (view.dtype.code != kDLComplex) {
-        const uintptr_t address = (uintptr_t)view.data + view.byte_offset;
-        *found = (struct placement){signature_of(&view, address), (void *)address};
-        return true;
+    if (!view_of(reader, tensor, &view))
+        return read_in_python(reader, tensor, found);
+    uint64_t hash = mixed(type_of(&view), is_aligned(&view));
+    for (int32_t dim = 0; dim < view.ndim; dim++)
+        hash = mixed(mixed(hash, (uint64_t)view.shape[dim]), (uint64_t)view.strides[dim]);
+    found->signature = hash | 1;
+    found->address = (void *)address_of(&view);
+    return true;
+}
+
+static char host_typecode_of(const DLTensor *view) {
+    const DLDataType type = view->dtype;
+    if (view->device.device_type != kDLCPU)
+        return 0;
+    if (type.code == kDLFloat && type.bits >= 32)
+        return type.bits == 32 ? 'f' : 'd';
+    return type.code == kDLInt && type.bits == 64 ? 'q' : 0;
+}
+
+bool read_flat_tensor(const struct tensor_reader *reader, PyObject *tensor,
+                      struct flat_tensor *found) {
+    DLTensor view;
+    struct records records;
+    if (!is_plain(reader, tensor) || !view_of(reader, tensor, &view) || !is_aligned(&view) ||
+        (view.device.device_type != kDLCPU && view.device.device_type != kDLCUDA) ||
+        !find_records(&reader->record_layout, tensor, &records))
+        return false;
+    *found = (struct flat_tensor){type_of(&view), 1, 1, (void *)address_of(&view),
+                                  host_typecode_of(&view)};
+    for (int32_t dim = view.ndim - 1; dim >= 0; found->count *= view.shape[dim--]) {
+        if (view.shape[dim] != 1 && view.strides[dim] != found->count)
+            return false;
+        found->shape = mixed(found->shape, (uint64_t)view.shape[dim]);
     }
-    return read_in_python(reader, tensor, found);
+    const uintptr_t end = address_of(&view) + (uintptr_t)found->count * (view.dtype.bits / 8U);
+    return found->count > 0 && end <= records.data + records.bytes;
 }
 
 #else
@@ -60,25 +116,43 @@ const void *exchange_api_in(PyObject *Py_UNUSED(capsule)) {
     return NULL;
 }
 
-static bool read_plain(const struct tensor_reader *reader, PyObject *tensor,
-                       struct placement *found) {
+static bool ask(const struct tensor_reader *reader, PyObject *tensor, struct placement *found) {
     return read_in_python(reader, tensor, found);
+}
+
+bool read_flat_tensor(const struct tensor_reader *Py_UNUSED(reader), PyObject *Py_UNUSED(tensor),
+                      struct flat_tensor *Py_UNUSED(found)) {
+    return false;
 }
 
 #endif
 
-static bool read_unwrapped(const struct tensor_reader *reader, PyObject *tensor,
+static bool read_unwrapped(struct tensor_reader *reader, PyObject *tensor,
                            struct placement *found) {
-    const PyObject *type = (PyObject *)Py_TYPE(tensor);
-    return reader->exchange_api &&
-                   (type == reader->plain_types[0] || type == reader->plain_types[1])
-               ? read_plain(reader, tensor, found)
-               : read_in_python(reader, tensor, found);
+    struct records before, after;
+    *found = (struct placement){0};
+    if (!is_plain(reader, tensor))
+        return read_in_python(reader, tensor, found);
+    if (!find_records(&reader->record_layout, tensor, &before))
+        return ask(reader, tensor, found);
+    const struct answer *known = answer_for(&reader->answers, before.hash);
+    *found = (struct placement){known->signature,
+                                (void *)(before.data + known->offset),
+                                {before.of_tensor, before.of_storage}};
+    if (known->hash)
+        return true;
+    if (!ask(reader, tensor, found))
+        return false;
+    /* Asking makes the copy of a tensor that is copied on write. */
+    if (find_records(&reader->record_layout, tensor, &after) && after.hash == before.hash &&
+        after.data == before.data && found->address)
+        keep_answer(&reader->answers, (struct answer){before.hash, found->signature,
+                                                      (uintptr_t)found->address - before.data});
+    return true;
 }
 
 /* A plan keeps its factors alive, so no others can have their identity. */
-static bool read_store(const struct tensor_reader *reader, PyObject *store,
-                       struct placement *found) {
+static bool read_store(struct tensor_reader *reader, PyObject *store, struct placement *found) {
     PyObject *bytes = PyObject_GetAttr(store, reader->steppable_name);
     PyObject *factors = bytes ? PyObject_GetAttr(store, reader->factors_name) : NULL;
     const bool was_read = factors && read_unwrapped(reader, bytes, found);
@@ -89,23 +163,12 @@ static bool read_store(const struct tensor_reader *reader, PyObject *store,
     return was_read;
 }
 
-bool read_tensor(const struct tensor_reader *reader, PyObject *tensor, struct placement *found) {
+bool read_tensor(struct tensor_reader *reader, PyObject *tensor, struct placement *found) {
     if ((PyObject *)Py_TYPE(tensor) != reader->stored_type)
         return read_unwrapped(reader, tensor, found);
     PyObject *store = PyObject_GetAttr(tensor, reader->whole_name);
-    const bool was_read = store && (store == Py_None ? read_in_python(reader, store, found)
+    const bool was_read = store && (store == Py_None ? read_unwrapped(reader, store, found)
                                                      : read_store(reader, store, found));
     Py_XDECREF(store);
-    return was_read;
-}
-
-/* DLPack does not show that a tensor is a negated view, and asking takes as long as all the rest.
- * So only gradients are asked, which are other tensors in every step. */
-bool read_gradient(const struct tensor_reader *reader, PyObject *grad, struct placement *found) {
-    PyObject *is_neg = PyObject_CallFunctionObjArgs(reader->is_neg, grad, NULL);
-    const bool was_read = is_neg && read_tensor(reader, grad, found);
-    if (is_neg == Py_True)
-        found->signature = 0;
-    Py_XDECREF(is_neg);
     return was_read;
 }

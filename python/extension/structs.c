@@ -217,7 +217,7 @@ static int set_fields(PyObject *dict, const char *type, const struct field *fiel
         if (!name)
             return false;
         const struct field *field = fields;
-        while (field->name && strcmp(field->name, name) != 0)
+        while (field->name && (field->name[0] != name[0] || strcmp(field->name, name) != 0))
             field++;
         if (!field->name) {
             PyErr_Format(PyExc_AttributeError, "%s has no field %R in Python", type, key);

@@ -12,6 +12,18 @@ struct followed_step {
     char type; /* 'f', 'd' or 'q', as in Python's array module */
 };
 
+enum { MOST_STATE_KEYS = 8, USUAL_TENSORS = 5, SLOTS_AHEAD = 3 };
+
+/* Where a scan last read a slot's state and tensors. They lie all over the heap, and each leads to
+ * the next, so without this it would wait for one cache miss after another. */
+struct trail {
+    const void *state;
+    struct {
+        const void *object, *records[2];
+    } tensors[USUAL_TENSORS];
+    int count;
+};
+
 struct slot {
     const void *param; /* only to compare */
     Py_ssize_t group;
@@ -21,18 +33,18 @@ struct slot {
     uint64_t grad_signature; /* of a gradient that can be used where it lies, or 0 */
     void *bound_grad;
     struct followed_step step;
-    bool has_grad;
+    bool has_grad, has_rows;
+    Py_ssize_t state_index; /* a guess at its place in optimizer.state */
+    struct trail trail;
 };
-
-enum { MOST_STATE_KEYS = 8 };
 
 typedef struct {
     PyObject ob_base;
     struct tensor_reader reader;
     PyObject *references; /* a tuple that keeps the reader's objects alive */
-    PyObject *params_name, *grad_name, *lr_name, *group_keys;
+    PyObject *params_name, *grad_name, *scheduled_keys, *step_name, *version_name, *group_keys;
     Py_hash_t state_keys[MOST_STATE_KEYS];
-    PyObject *average_key, *version_name; /* NULL while no group has had an average */
+    PyObject *average_key; /* NULL while no group has had an average */
     struct slot *slots;
     Py_ssize_t count;
 } Table;
@@ -64,17 +76,36 @@ static bool is_state_key(const Table *self, Py_hash_t hash) {
     return false;
 }
 
-static bool mix_tensor(const Table *self, PyObject *tensor, uint64_t *hash) {
+/* GCC drops a call of a function that only prefetches. */
+#define PREFETCHING static inline __attribute__((always_inline)) void
+
+PREFETCHING prefetch_lines(const void *start, int count) {
+    for (int line = 0; line < count; line++)
+        __builtin_prefetch((const void *)((uintptr_t)start + (uintptr_t)line * 64));
+}
+
+PREFETCHING prefetch(const struct trail *trail) {
+    prefetch_lines(trail->state, 1);
+    for (int i = 0; i < trail->count; i++) {
+        prefetch_lines(trail->tensors[i].object, 1);
+        prefetch_lines(trail->tensors[i].records[0], 4);
+        prefetch_lines(trail->tensors[i].records[1], 2);
+    }
+}
+
+static bool mix_tensor(Table *self, PyObject *tensor, uint64_t *hash, struct trail *trail) {
     struct placement found;
     if (!read_tensor(&self->reader, tensor, &found))
         return false;
+    if (trail && trail->count < USUAL_TENSORS)
+        trail->tensors[trail->count++] =
+            (__typeof__(*trail->tensors)){tensor, {found.records[0], found.records[1]}};
     *hash = mixed(*hash + found.signature, (uintptr_t)found.address);
     return true;
 }
 
-/* Zeros in the middle of an average start in time only if the library is given it anew. */
-static void mix_version(const Table *self, PyObject *average, uint64_t *hash) {
-    PyObject *version = PyObject_GetAttr(average, self->version_name);
+static void mix_version(const Table *self, PyObject *tensor, uint64_t *hash) {
+    PyObject *version = PyObject_GetAttr(tensor, self->version_name);
     if (version)
         *hash = mixed(*hash, PyLong_AsUnsignedLongLongMask(version));
     else
@@ -82,22 +113,23 @@ static void mix_version(const Table *self, PyObject *average, uint64_t *hash) {
     Py_XDECREF(version);
 }
 
-/* `state` may be NULL, or no dict. */
-static bool fingerprint_of(const Table *self, PyObject *param, PyObject *state, uint64_t *hash) {
+/* `state` may be NULL, or no dict. `trail` may be NULL. */
+static bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *hash,
+                           struct trail *trail) {
     PyObject *key = NULL, *value = NULL;
     *hash = 0;
     for (Py_ssize_t position = 0; state && PyDict_Next(state, &position, &key, &value);) {
         const Py_hash_t key_hash = PyObject_Hash(key);
         if (!is_state_key(self, key_hash))
             continue;
-        /* A negated view of a buffer differs from it only in being another object. */
         *hash += (uint64_t)key_hash + (uintptr_t)value;
-        if (!mix_tensor(self, value, hash))
+        if (!mix_tensor(self, value, hash, trail))
             return false;
+        /* Zeros in the middle of an average start in time only if the library is given it anew. */
         if (self->average_key && key_hash == PyObject_Hash(self->average_key))
             mix_version(self, value, hash);
     }
-    return mix_tensor(self, param, hash);
+    return mix_tensor(self, param, hash, trail);
 }
 
 static struct slot *slot_at(const Table *self, Py_ssize_t number) {
@@ -122,14 +154,19 @@ struct scan {
     PyObject *stale, *unbound; /* with NULL, the scan ends at the first such slot */
 };
 
+/* NULL unless the guess is right. */
+static PyObject *state_at(struct scan *scan, Py_ssize_t index, PyObject *param) {
+    PyObject *key = NULL, *state = NULL;
+    if (!PyDict_Next(scan->states, &index, &key, &state) || key != param)
+        return NULL;
+    scan->cursor = index;
+    return state;
+}
+
 /* A tensor's hash is slow, and states are mostly in their parameters' order. */
 static PyObject *find_state(struct scan *scan, PyObject *param) {
-    PyObject *key = NULL, *state = NULL;
-    Py_ssize_t next = scan->cursor;
-    if (!PyDict_Next(scan->states, &next, &key, &state) || key != param)
-        return PyDict_GetItem(scan->states, param);
-    scan->cursor = next;
-    return state;
+    PyObject *state = state_at(scan, scan->cursor, param);
+    return state ? state : PyDict_GetItem(scan->states, param);
 }
 
 static bool append_number(PyObject *list, Py_ssize_t number) {
@@ -139,30 +176,54 @@ static bool append_number(PyObject *list, Py_ssize_t number) {
     return appended;
 }
 
-static bool bind_gradient(const Table *self, struct scan *scan, struct slot *slot, PyObject *grad) {
-    struct placement found = {slot->grad_signature, NULL};
-    if (slot->has_grad && slot->grad_signature && !read_gradient(&self->reader, grad, &found))
+/* A gradient of either kind, or none. */
+struct gradient {
+    uint64_t signature;
+    void *dense;
+    optim_rows rows; /* if its size is set */
+};
+
+static bool read_gradient(Table *self, const struct slot *slot, PyObject *grad,
+                          struct gradient *found) {
+    struct placement dense;
+    if (slot->has_rows)
+        return read_rows(&self->reader, grad, &found->signature, &found->rows);
+    if (!read_tensor(&self->reader, grad, &dense))
         return false;
-    if (slot->has_grad && (!slot->grad_signature || found.signature != slot->grad_signature)) {
-        slot->bound_grad = UNKNOWN_GRAD;
-        return append_number(scan->unbound, slot - self->slots);
-    }
-    const struct api *api = &slot->plan->api;
-    if (found.address != slot->bound_grad &&
-        !succeeded(api, api->optim_set_grad(slot->plan->handle, slot->id, found.address)))
-        return false;
-    slot->bound_grad = found.address;
+    found->signature = dense.signature;
+    found->dense = dense.address;
     return true;
 }
 
+static bool set_gradient(struct slot *slot, const struct gradient *grad) {
+    const struct api *api = &slot->plan->api;
+    optim_status status = OPTIM_OK;
+    if (grad->rows.size)
+        status = api->optim_set_rows(slot->plan->handle, slot->id, &grad->rows);
+    else if (grad->dense != slot->bound_grad)
+        status = api->optim_set_grad(slot->plan->handle, slot->id, grad->dense);
+    slot->bound_grad = status == OPTIM_OK && !grad->rows.size ? grad->dense : UNKNOWN_GRAD;
+    return succeeded(api, status);
+}
+
+static bool bind_gradient(Table *self, struct scan *scan, struct slot *slot, PyObject *grad) {
+    struct gradient found = {0};
+    if (slot->has_grad && slot->grad_signature && !read_gradient(self, slot, grad, &found))
+        return false;
+    if (!slot->has_grad || (found.signature && found.signature == slot->grad_signature))
+        return set_gradient(slot, &found);
+    slot->bound_grad = UNKNOWN_GRAD;
+    return append_number(scan->unbound, slot - self->slots);
+}
+
 /* An average moves in every step, so it needs a plan even without a gradient. */
-static bool has_average(const Table *self, struct scan *scan, PyObject *param) {
+static bool has_average(Table *self, struct scan *scan, PyObject *param) {
     PyObject *state = self->average_key ? find_state(scan, param) : NULL;
     return state && PyDict_GetItem(state, self->average_key);
 }
 
-static bool scan_with_gradient(const Table *self, struct scan *scan, struct slot *slot,
-                               PyObject *param, PyObject *grad) {
+static bool scan_with_gradient(Table *self, struct scan *scan, struct slot *slot, PyObject *param,
+                               PyObject *grad) {
     uint64_t fingerprint = 0;
     slot->has_grad = grad != Py_None;
     if (slot->has_grad && PyList_Append(scan->updated, param) != 0)
@@ -170,7 +231,8 @@ static bool scan_with_gradient(const Table *self, struct scan *scan, struct slot
     if (!slot->plan)
         return !(slot->has_grad || has_average(self, scan, param)) ||
                append_number(scan->stale, slot - self->slots);
-    if (!fingerprint_of(self, param, find_state(scan, param), &fingerprint))
+    PyObject *state = state_at(scan, slot->state_index, param);
+    if (!fingerprint_of(self, param, state ? state : find_state(scan, param), &fingerprint, NULL))
         return false;
     if (fingerprint != slot->fingerprint ||
         (slot->step.address && value_of(&slot->step) != slot->step.value))
@@ -178,7 +240,9 @@ static bool scan_with_gradient(const Table *self, struct scan *scan, struct slot
     return bind_gradient(self, scan, slot, grad);
 }
 
-static bool scan_slot(const Table *self, struct scan *scan, struct slot *slot, PyObject *param) {
+static bool scan_slot(Table *self, struct scan *scan, struct slot *slot, PyObject *param) {
+    if (self->slots + self->count - slot > SLOTS_AHEAD)
+        prefetch(&slot[SLOTS_AHEAD].trail);
     PyObject *grad = PyObject_GetAttr(param, self->grad_name);
     const bool scanned = grad && scan_with_gradient(self, scan, slot, param, grad);
     Py_XDECREF(grad);
@@ -199,7 +263,7 @@ static PyObject *params_of(const Table *self, PyObject *group) {
 
 /* These two are false if the groups are not as laid out, or if the scan has ended or raised. */
 
-static bool scan_group(const Table *self, struct scan *scan, PyObject *params, Py_ssize_t group,
+static bool scan_group(Table *self, struct scan *scan, PyObject *params, Py_ssize_t group,
                        Py_ssize_t *next) {
     const Py_ssize_t count = PyList_Size(params);
     for (Py_ssize_t i = 0; i < count; i++, ++*next) {
@@ -213,7 +277,7 @@ static bool scan_group(const Table *self, struct scan *scan, PyObject *params, P
     return true;
 }
 
-static bool scan_groups(const Table *self, struct scan *scan, PyObject *groups) {
+static bool scan_groups(Table *self, struct scan *scan, PyObject *groups) {
     if (!PyDict_Check(scan->states))
         return PyErr_Format(PyExc_TypeError, "optimizer.state must be a dict, not %R",
                             Py_TYPE(scan->states));
@@ -232,7 +296,7 @@ static PyObject *none_unless_raised(void) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-static bool scan_listed(const Table *self, struct scan *scan, PyObject *params, PyObject *numbers) {
+static bool scan_listed(Table *self, struct scan *scan, PyObject *params, PyObject *numbers) {
     for (Py_ssize_t i = 0; i < PyList_Size(numbers); i++) {
         struct slot *slot = listed_slot(self, numbers, i);
         PyObject *param = slot ? PyList_GetItem(params, slot - self->slots) : NULL;
@@ -304,11 +368,11 @@ static PyObject *settings(Table *self, PyObject *groups) {
     return PyLong_FromUnsignedLongLong(hash_settings(groups, self->group_keys));
 }
 
-static PyObject *follow_rates(Table *self, PyObject *arguments) {
+static PyObject *follow(Table *self, PyObject *arguments) {
     PyObject *groups = NULL, *plan = NULL;
     if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &groups, optimizer_type, &plan))
         return NULL;
-    const bool followed = follow_learning_rates((Optimizer *)plan, groups, self->lr_name);
+    const bool followed = follow_schedules((Optimizer *)plan, groups, self->scheduled_keys);
     return PyErr_Occurred() ? NULL : PyBool_FromLong(followed);
 }
 
@@ -322,9 +386,8 @@ static PyObject *step_if_unchanged(Table *self, PyObject *const *arguments, Py_s
         hash_settings(groups, self->group_keys) != PyLong_AsUnsignedLongLongMask(arguments[3]))
         return none_unless_raised();
     struct scan scan = {.states = arguments[1], .updated = PyList_New(0)};
-    if (scan.updated && follow_learning_rates(plan, groups, self->lr_name) &&
-        scan_groups(self, &scan, groups) &&
-        CALL(&plan->api, optim_apply, plan->handle, NULL, OPTIM_ALL_TENSORS, NULL)) {
+    if (scan.updated && follow_schedules(plan, groups, self->scheduled_keys) &&
+        scan_groups(self, &scan, groups) && CALL(&plan->api, optim_step, plan->handle)) {
         count_steps_of(self, plan);
         return scan.updated;
     }
@@ -346,6 +409,8 @@ static PyObject *lay_out(Table *self, PyObject *arguments) {
     const Py_ssize_t count = PyList_Size(params);
     if (PyList_Size(groups) != count)
         return PyErr_Format(PyExc_ValueError, "each parameter must have a group");
+    if (!reserve_answers(&self->reader.answers, USUAL_TENSORS * count))
+        return NULL;
     struct slot *slots = PyMem_Calloc((size_t)count + 1, sizeof *slots);
     if (!slots)
         return PyErr_NoMemory();
@@ -363,16 +428,17 @@ static PyObject *lay_out(Table *self, PyObject *arguments) {
 }
 
 static PyObject *watch(Table *self, PyObject *arguments) {
-    Py_ssize_t number = 0;
+    Py_ssize_t number = 0, state_index = 0;
     PyObject *plan = NULL, *param = NULL, *state = NULL;
     long long id = 0;
     int step_type = 0;
     struct followed_step step = {0};
-    if (!PyArg_ParseTuple(arguments, "nO!LOO|O&C", &number, optimizer_type, &plan, &id, &param,
-                          &state, to_address, &step.address, &step_type))
+    if (!PyArg_ParseTuple(arguments, "nO!LOOn|O&C", &number, optimizer_type, &plan, &id, &param,
+                          &state, &state_index, to_address, &step.address, &step_type))
         return NULL;
     struct slot *slot = slot_at(self, number);
-    if (!slot || !fingerprint_of(self, param, state, &slot->fingerprint))
+    struct trail trail = {.state = state};
+    if (!slot || !fingerprint_of(self, param, state, &slot->fingerprint, &trail))
         return NULL;
     step.type = (char)step_type;
     step.value = step.address ? value_of(&step) : 0;
@@ -380,19 +446,19 @@ static PyObject *watch(Table *self, PyObject *arguments) {
     slot->plan = (Optimizer *)Py_NewRef(plan);
     slot->id = id;
     slot->step = step;
+    slot->state_index = state_index;
+    slot->trail = trail;
     slot->grad_signature = 0;
     slot->bound_grad = UNKNOWN_GRAD;
     return Py_NewRef(Py_None);
 }
 
 static PyObject *watch_averages(Table *self, PyObject *arguments) {
-    PyObject *key = NULL, *version_name = NULL;
-    if (!PyArg_ParseTuple(arguments, "UU", &key, &version_name))
+    PyObject *key = NULL;
+    if (!PyArg_ParseTuple(arguments, "U", &key))
         return NULL;
     Py_XDECREF(self->average_key);
-    Py_XDECREF(self->version_name);
     self->average_key = Py_NewRef(key);
-    self->version_name = Py_NewRef(version_name);
     return Py_NewRef(Py_None);
 }
 
@@ -405,26 +471,128 @@ static PyObject *forget(Table *self, PyObject *arguments) {
     return Py_NewRef(Py_None);
 }
 
-static PyObject *expect_gradient(Table *self, PyObject *arguments) {
-    Py_ssize_t number = 0;
-    PyObject *grad = NULL;
-    struct placement found;
-    struct slot *slot =
-        PyArg_ParseTuple(arguments, "nO", &number, &grad) ? slot_at(self, number) : NULL;
-    if (!slot || !read_tensor(&self->reader, grad, &found))
+static PyObject *bind_gradients(Table *self, PyObject *arguments) {
+    PyObject *params = NULL, *numbers = NULL;
+    int are_sparse = 0;
+    if (!PyArg_ParseTuple(arguments, "O!O!|p", &PyList_Type, &params, &PyList_Type, &numbers,
+                          &are_sparse))
         return NULL;
-    slot->grad_signature = found.signature;
-    return Py_NewRef(Py_None);
+    for (Py_ssize_t i = 0; i < PyList_Size(numbers) && !PyErr_Occurred(); i++) {
+        struct slot *slot = listed_slot(self, numbers, i);
+        PyObject *param = slot && slot->plan ? PyList_GetItem(params, slot - self->slots) : NULL;
+        PyObject *grad = param ? PyObject_GetAttr(param, self->grad_name) : NULL;
+        if (!grad)
+            continue;
+        struct gradient found = {0};
+        slot->has_rows = are_sparse;
+        const bool is_bound = read_gradient(self, slot, grad, &found) && set_gradient(slot, &found);
+        slot->grad_signature = is_bound ? found.signature : 0;
+        Py_DECREF(grad);
+    }
+    return none_unless_raised();
+}
+
+/* -- Writes. */
+
+static PyObject *version_of(Table *self, PyObject *param, PyObject *state) {
+    struct placement weights;
+    if (!read_tensor(&self->reader, param, &weights))
+        return NULL;
+    uint64_t hash = (uintptr_t)weights.address;
+    mix_version(self, param, &hash);
+    PyObject *key = NULL, *value = NULL;
+    for (Py_ssize_t position = 0; state && PyDict_Next(state, &position, &key, &value);) {
+        uint64_t of_buffer = (uintptr_t)value + (uint64_t)PyObject_Hash(key);
+        if (!is_state_key(self, PyObject_Hash(key)) ||
+            !PyType_IsSubtype(Py_TYPE(value), (PyTypeObject *)self->reader.plain_types[0]))
+            continue;
+        mix_version(self, value, &of_buffer);
+        hash += of_buffer;
+    }
+    return PyLong_FromUnsignedLongLong(hash);
+}
+
+static PyObject *versions(Table *self, PyObject *arguments) {
+    PyObject *params = NULL;
+    struct scan scan = {0};
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &params, &PyDict_Type, &scan.states))
+        return NULL;
+    PyObject *found = PyList_New(PyList_Size(params));
+    for (Py_ssize_t i = 0; found && i < PyList_Size(params); i++) {
+        PyObject *param = PyList_GetItem(params, i);
+        PyObject *version = version_of(self, param, find_state(&scan, param));
+        if (!version || PyList_SetItem(found, i, version) != 0)
+            Py_CLEAR(found);
+    }
+    return found;
+}
+
+/* -- Parameters that are alike. */
+
+static bool is_usual_step(const struct flat_tensor *step) {
+    if (!step->host_typecode || step->count != 1)
+        return false;
+    const double count = value_of(&(struct followed_step){step->address, 0, step->host_typecode});
+    return count >= 0 && count < 0x1p62 && count == (double)(int64_t)count;
+}
+
+/* 0 if it has none. `state` may be NULL. */
+static uint64_t kind_of(const Table *self, PyObject *param, PyObject *grad, PyObject *state) {
+    struct flat_tensor weights, other;
+    if ((state && !PyDict_CheckExact(state)) || !read_flat_tensor(&self->reader, param, &weights) ||
+        !read_flat_tensor(&self->reader, grad, &other) || other.shape != weights.shape)
+        return 0;
+    const uint64_t magnitude = (uint64_t)__builtin_clzll((uint64_t)weights.count);
+    uint64_t kind = mixed(mixed(weights.type, magnitude), other.type);
+    PyObject *key = NULL, *value = NULL;
+    for (Py_ssize_t position = 0; state && PyDict_Next(state, &position, &key, &value);) {
+        const Py_hash_t key_hash = PyObject_Hash(key);
+        if (!read_flat_tensor(&self->reader, value, &other) ||
+            !(key_hash == PyObject_Hash(self->step_name) ? is_usual_step(&other)
+                                                         : other.shape == weights.shape))
+            return 0;
+        kind = mixed(mixed(kind, (uint64_t)key_hash), other.type);
+    }
+    return kind | 1;
+}
+
+static bool note_kind(const Table *self, struct scan *scan, PyObject *param, PyObject *number,
+                      PyObject *found) {
+    PyObject *grad = PyObject_GetAttr(param, self->grad_name);
+    const uint64_t kind = grad ? kind_of(self, param, grad, find_state(scan, param)) : 0;
+    PyObject *boxed = kind ? PyLong_FromUnsignedLongLong(kind) : NULL;
+    if (boxed)
+        PyDict_SetItem(found, number, boxed);
+    Py_XDECREF(boxed);
+    Py_XDECREF(grad);
+    return !PyErr_Occurred();
+}
+
+static PyObject *kinds(Table *self, PyObject *arguments) {
+    PyObject *params = NULL, *numbers = NULL;
+    struct scan scan = {0};
+    if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyList_Type, &params, &PyDict_Type, &scan.states,
+                          &PyList_Type, &numbers))
+        return NULL;
+    PyObject *found = PyDict_New();
+    for (Py_ssize_t i = 0; found && i < PyList_Size(numbers); i++) {
+        const struct slot *slot = listed_slot(self, numbers, i);
+        PyObject *param = slot ? PyList_GetItem(params, slot - self->slots) : NULL;
+        if (!param || !note_kind(self, &scan, param, PyList_GetItem(numbers, i), found))
+            Py_CLEAR(found);
+    }
+    return found;
 }
 
 /* -- The class. */
 
 static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     struct tensor_reader reader = {0};
-    PyObject *capsule = NULL, *keys = NULL, *group_keys = NULL;
-    if (!PyArg_ParseTuple(arguments, "OOOOOO!O!", &capsule, &reader.plain_types[0],
-                          &reader.plain_types[1], &reader.stored_type, &reader.describe,
-                          &PyTuple_Type, &keys, &PyTuple_Type, &group_keys))
+    PyObject *capsule = NULL, *keys = NULL, *group_keys = NULL, *version_name = NULL;
+    if (!PyArg_ParseTuple(arguments, "OO&OOOOOO!O!U", &capsule, to_record_layout,
+                          &reader.record_layout, &reader.plain_types[0], &reader.plain_types[1],
+                          &reader.stored_type, &reader.describe, &reader.describe_rows,
+                          &PyTuple_Type, &keys, &PyTuple_Type, &group_keys, &version_name))
         return NULL;
     if (PyTuple_Size(keys) > MOST_STATE_KEYS)
         return PyErr_Format(PyExc_ValueError, "there are over %d keys of state", MOST_STATE_KEYS);
@@ -435,16 +603,19 @@ static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py
         self->state_keys[i] = PyObject_Hash(PyTuple_GetItem(keys, i));
     reader.exchange_api = exchange_api_in(capsule);
     self->references =
-        Py_BuildValue("ONNNNNNN", arguments,
+        Py_BuildValue("ONNNNNNNN", arguments,
                       reader.is_neg = PyObject_GetAttrString(reader.plain_types[0], "is_neg"),
                       reader.whole_name = PyUnicode_InternFromString("_whole"),
                       reader.steppable_name = PyUnicode_InternFromString("steppable"),
                       reader.factors_name = PyUnicode_InternFromString("factors"),
                       self->params_name = PyUnicode_InternFromString("params"),
-                      self->lr_name = PyUnicode_InternFromString("lr"),
+                      self->step_name = PyUnicode_InternFromString("step"),
+                      self->scheduled_keys = Py_BuildValue("NN", PyUnicode_InternFromString("lr"),
+                                                           PyUnicode_InternFromString("betas")),
                       self->grad_name = PyUnicode_InternFromString("grad"));
     self->reader = reader;
     self->group_keys = group_keys;
+    self->version_name = version_name;
     if (PyErr_Occurred())
         Py_CLEAR(self);
     return (PyObject *)self;
@@ -453,9 +624,9 @@ static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py
 static void deallocate(Table *self) {
     release_slots(self, 0);
     PyMem_Free(self->slots);
+    PyMem_Free(self->reader.answers.kept);
     Py_XDECREF(self->references);
     Py_XDECREF(self->average_key);
-    Py_XDECREF(self->version_name);
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     PyObject_Free(self);
     Py_DECREF((PyObject *)type);
@@ -465,14 +636,16 @@ static PyMethodDef methods[] = {
     {"scan", (PyCFunction)scan_all, METH_VARARGS, NULL},
     {"scan_slots", (PyCFunction)scan_slots, METH_VARARGS, NULL},
     {"settings", (PyCFunction)settings, METH_O, NULL},
-    {"follow_learning_rates", (PyCFunction)follow_rates, METH_VARARGS, NULL},
+    {"follow_schedules", (PyCFunction)follow, METH_VARARGS, NULL},
     {"step_if_unchanged", (PyCFunction)(void (*)(void))step_if_unchanged, METH_FASTCALL, NULL},
     {"count_followed_steps", (PyCFunction)count_followed_steps, METH_VARARGS, NULL},
     {"lay_out", (PyCFunction)lay_out, METH_VARARGS, NULL},
     {"watch", (PyCFunction)watch, METH_VARARGS, NULL},
+    {"versions", (PyCFunction)versions, METH_VARARGS, NULL},
+    {"kinds", (PyCFunction)kinds, METH_VARARGS, NULL},
     {"watch_averages", (PyCFunction)watch_averages, METH_VARARGS, NULL},
     {"forget", (PyCFunction)forget, METH_VARARGS, NULL},
-    {"expect_gradient", (PyCFunction)expect_gradient, METH_VARARGS, NULL},
+    {"bind_gradients", (PyCFunction)bind_gradients, METH_VARARGS, NULL},
     {0},
 };
 

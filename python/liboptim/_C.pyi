@@ -26,6 +26,18 @@ def fill_sparingly(to: int | None, size: int, source: int | None, /) -> int:
 
     It gives the bytes of the other pages, even with nowhere to copy them to."""
 
+def on_gradient(
+    expected: dict[int, int],
+    arrived: list[Any],
+    room: list[int],
+    is_grad_enabled: Callable[[], bool],
+    otherwise: Callable[[Any], None],
+    param: object,
+    /,
+) -> None:
+    """Moves a parameter from `expected`, which has a size for its id, to `arrived`, and takes that
+    size from `room[0]`. If it cannot, or a graph is being built, it calls `otherwise` instead."""
+
 @final
 class Library:
     """A liboptim.so. Import PyTorch first, so that the two share an OpenMP runtime."""
@@ -63,8 +75,7 @@ class Optimizer:
     def add_group(self, config: _Struct, /) -> None: ...
     def set_config(self, group: int, config: _Struct, /) -> None: ...
     def set_step_options(self, options: _Struct, /) -> None: ...
-    def set_grads(self, ids: bytes, addresses: bytes, /) -> None:
-        """Both hold 64-bit integers. It stops at the first that the library refuses."""
+    def set_grad(self, id: int, address: int, /) -> None: ...
     def set_rows(self, id: int, rows: _Struct, /) -> None:
         """The indices have 64 bits."""
     def prepare(self) -> None: ...
@@ -98,16 +109,20 @@ class Table:
     def __new__(
         cls,
         exchange_api: object,
+        record_layout: tuple[int, ...] | None,
         tensor: type,
         parameter: type,
         stored: type,
         describe: Callable[[Any], tuple[int, int]],
+        describe_rows: Callable[[Any], tuple[int, _Struct]],
         state_keys: tuple[str, ...],
         group_keys: tuple[str, ...],
+        version_name: str,
         /,
     ) -> Table:
         """Tensors of the first two types are read through `Tensor.__dlpack_c_exchange_api__`, if
-        there is one. `describe` gives the signature and the address of anything else."""
+        there is one. `describe` gives the signature and the address of anything else. With
+        `record_layout`, neither is asked again about a tensor just like an earlier one."""
     def lay_out(self, params: list[Any], groups: list[int], /) -> None:
         """Gives each slot its parameter and its group. Slots go on watching what they did."""
     def watch(
@@ -117,17 +132,25 @@ class Table:
         id: int,
         param: object,
         state: dict[str, Any],
+        state_index: int,
         followed_step: int = ...,
         typecode: str = ...,
         /,
     ) -> None:
-        """Notes the weights and state as they are. `followed_step` is a count's host address."""
-    def watch_averages(self, key: str, version_name: str, /) -> None:
+        """Notes the weights and state as they are. `state_index` is a guess at the state's place
+        among all. `followed_step` is a count's host address."""
+    def kinds(self, params: list[Any], state: object, slots: list[int], /) -> dict[int, int]:
+        """For the slots whose weights, gradient and state are plain, flat and of one shape:
+        a hash of their keys, dtypes and devices, and of their size's highest bit."""
+    def versions(self, params: list[Any], state: object, /) -> list[int]:
+        """For each, a hash that changes when it or its state is written or replaced."""
+    def watch_averages(self, key: str, /) -> None:
         """From now on, a slot with this key of state needs a plan even without a gradient, and has
-        changed if that attribute of the tensor has."""
+        changed if that tensor has been written."""
     def forget(self, slot: int, /) -> None: ...
-    def expect_gradient(self, slot: int, grad: object, /) -> None:
-        """From now on, `scan` binds the slot's gradients that have this one's signature."""
+    def bind_gradients(self, params: list[Any], slots: list[int], sparse: bool = False, /) -> None:
+        """Gives the plans these slots' gradients, which must fit where they lie. From now on,
+        `scan` binds those that have the same signature."""
     def scan(
         self, groups: list[dict[str, Any]], state: object, /
     ) -> tuple[list[Any], list[int], list[int]] | None:
@@ -141,11 +164,11 @@ class Table:
         """Adds 1 to those, of these slots or of all, that had a gradient in their last scan."""
     def settings(self, groups: list[dict[str, Any]], /) -> int:
         """A hash of the values of `group_keys`. It is 0 if one is an object, such as a tensor."""
-    def follow_learning_rates(self, groups: list[dict[str, Any]], plan: Optimizer, /) -> bool:
-        """Gives them to the plan. False if one is no float from 0 up, or is read on the device."""
+    def follow_schedules(self, groups: list[dict[str, Any]], plan: Optimizer, /) -> bool:
+        """Gives it lr and betas. False if one is no float from 0 up, or is read on the device."""
     def step_if_unchanged(
         self, groups: list[dict[str, Any]], state: object, plan: Optimizer, settings: int, /
     ) -> list[Any] | None:
         """If the settings have that hash and a scan finds nothing, it updates the plan at the
-        groups' learning rates, counts the followed steps and gives the parameters with a gradient.
-        Otherwise it gives None, and may have set the learning rates."""
+        groups' lr and betas, counts the followed steps and gives the parameters with a gradient.
+        Otherwise it gives None, and may have set those."""

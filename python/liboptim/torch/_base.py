@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, cached_property
+from functools import cache, cached_property, wraps
 from typing import Any, ClassVar
 
 import torch
@@ -173,10 +173,24 @@ class Base(torch.optim.Optimizer):
             raise RuntimeError("it steps in backward already; remove() the first handle")
         if self._max_grad_norm is not None:
             refuse("max_grad_norm")
-        early = self._early_steps[1] if self._early_steps else EarlyStep()
+        early = (
+            self._early_steps[1] if self._early_steps else EarlyStep(self._stepper.planner.table)
+        )
         handle = StepsInBackward(self, self._stepper, early, defer, gathered_bytes)
         self._early_steps = handle, early
         return handle
+
+    @staticmethod
+    def profile_hook_step(step: Callable[..., Any]) -> Callable[..., Any]:
+        """PyTorch's wrapper takes a sixth of a small step, though there is no hook or profiler."""
+        hooked = torch.optim.Optimizer.profile_hook_step(step)
+
+        @wraps(step)
+        def wrapper(self: "Base", *args: Any, **kwargs: Any) -> Any:
+            is_observed = is_compiling() or _internals.is_step_observed(self)
+            return (hooked if is_observed else step)(self, *args, **kwargs)
+
+        return wrapper
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a gradient, and returns the closure's result."""
@@ -184,13 +198,16 @@ class Base(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        own = self.__dict__
-        has_options = self._max_grad_norm is not None or "found_inf" in own or "grad_scale" in own
+        own, limit = self.__dict__, self._max_grad_norm
+        is_scaled = "found_inf" in own or "grad_scale" in own
+        has_options = is_scaled or limit is not None
         if self._early_steps:
             self.__finish_early_step(*self._early_steps, has_options)
         # Hiding from the compiler takes as long as all of a small step's own work.
         elif (
-            is_compiling() or has_options or not self._stepper.repeat(self.param_groups, self.state)
+            is_compiling()
+            or is_scaled
+            or not self._stepper.repeat(self.param_groups, self.state, limit)
         ):
             self.__update(has_options)
         self._skipped_by_scaler = False
@@ -200,16 +217,20 @@ class Base(torch.optim.Optimizer):
     def __finish_early_step(
         self, handle: StepsInBackward, early: EarlyStep, has_options: bool
     ) -> None:
+        has_gradients = True
         if self._stepper.in_backward:
-            handle.before_step()
+            has_gradients = handle.before_step()
         else:
             self._early_steps = None
             if not early.has_stand_ins():
                 early.forget()  # ordinary passes may have followed the removal
         if has_options and early.is_open:
             refuse("max_grad_norm or a GradScaler")
-        with early.finishing(self.param_groups, self.state):
-            self.__update(has_options)
+        was_open = early.is_open
+        early.close(self.param_groups, self.state)
+        if has_gradients or not (was_open and self._stepper.end_parts()):
+            with early.without_stand_ins():
+                self.__update(has_options)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __update(self, has_options: bool) -> None:

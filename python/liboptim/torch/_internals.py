@@ -1,7 +1,8 @@
 """All of PyTorch's private names that the package uses. A new PyTorch may break this file alone."""
 
+import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -51,18 +52,55 @@ def shares_storage(tensor: Tensor, other: Tensor) -> bool:
     return tensor.layout == torch.strided and torch._C._is_alias_of(tensor, other)  # type: ignore[attr-defined]
 
 
-def storage_id(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+def storage_ids(tensors: list[Tensor]) -> list[int]:
+    return [tensor.untyped_storage()._cdata for tensor in tensors]
 
 
-def tensors_on_storage(tensor: Tensor) -> int:
-    storage = tensor.untyped_storage()  # which is a user too
-    return torch._C._storage_Use_Count(storage._cdata) - 1
+def users_of_storages(tensors: list[Tensor]) -> list[tuple[int, int]]:
+    """Each one's id, and the number of tensors on it."""
+    storages, count = [x.untyped_storage() for x in tensors], torch._C._storage_Use_Count
+    return [(key := x._cdata, count(key) - 1) for x in storages]  # each is a user too
+
+
+def is_any_held(tensors: Iterable[Tensor]) -> bool:
+    """As a gradient or by a graph, which its count of references need not show."""
+    return max(map(Tensor._use_count, tensors)) > 1
 
 
 def sparse_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
     """Indices and values. The public methods refuse a tensor that is not coalesced."""
     return tensor._indices(), tensor._values()
+
+
+def record_layout() -> tuple[int, ...] | None:
+    """Where PyTorch keeps what decides how a tensor lies in memory, for extension/records.c.
+
+    It looks for the values of a sample. It gives None unless they are all where that file reads.
+    """
+
+    def word(record: int, index: int) -> int:
+        return ctypes.c_uint64.from_address(record + 8 * index).value
+
+    def find(record: int, value: int, start: int = 2) -> int:
+        return next(index for index in range(start, start + 16) if word(record, index) == value)
+
+    sample = torch.empty(300, dtype=torch.float32, device="cpu").as_strided((3, 7), (23, 2), 11)
+    storage, record = sample.untyped_storage(), sample._cdata
+    try:
+        dims = find(record, sample.dim())
+        strides = find(record, 23, dims)
+        keys = find(record, torch._C._dispatch_keys(sample).raw_repr(), strides)
+        offset, data = find(record, 11, strides), find(storage._cdata, storage.data_ptr())
+        starts = find(id(sample), record), find(record, storage._cdata)
+        size = find(storage._cdata, storage.nbytes(), data)
+    except StopIteration:
+        return None
+    geometry = [word(record, index) for index in (dims + 1, dims + 2, strides + 1)]
+    retyped = sample.view(torch.int32)
+    shows_dtype = (word(retyped._cdata, keys - 1) ^ word(record, keys - 1)) & 0xFFFF
+    if geometry != [3, 7, 2] or not shows_dtype or not dims + 11 == strides + 5 <= offset < keys:
+        return None
+    return *starts, dims, keys + 1, data, size, word(record, 0), word(storage._cdata, 0)
 
 
 def current_stream(ordinal: int) -> int:
@@ -134,6 +172,21 @@ LOAD_OWN_TENSORS = Module, "_load_from_state_dict"
 
 # What a GradScaler asks of an optimizer, and what it gives one.
 SCALER_ATTRIBUTES = {"_step_supports_amp_scaling", "grad_scale", "found_inf"}
+
+
+_optimizers = sys.modules[torch.optim.Optimizer.__module__]
+
+
+def is_step_observed(optimizer: torch.optim.Optimizer) -> bool:
+    """By a hook or a profiler."""
+    return bool(
+        optimizer._optimizer_step_pre_hooks
+        or optimizer._optimizer_step_post_hooks
+        or _optimizers._global_optimizer_pre_hooks
+        or _optimizers._global_optimizer_post_hooks
+        or torch.autograd.profiler._is_profiler_enabled
+        or torch._C._autograd._profiler_enabled()
+    )
 
 
 def overrides_init_group(subclass: type, stock: type) -> bool:

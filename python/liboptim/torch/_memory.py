@@ -59,7 +59,7 @@ def is_flat(tensor: Tensor, order: Order) -> bool:
     """Whether its memory holds just its values, in that order and aligned."""
     return (
         not is_wrapper(tensor)
-        and tensor.permute(order).is_contiguous()
+        and (tensor if order == row_major(tensor) else tensor.permute(order)).is_contiguous()
         and not (tensor.is_conj() or tensor.is_neg() or is_zeros_without_memory(tensor))
         and is_aligned(tensor)
     )

@@ -19,7 +19,7 @@ def is_distributed(tensor: Tensor) -> TypeGuard["DTensor"]:
 
 
 def local(tensor: Tensor) -> Tensor:
-    return shard_of(tensor) if is_distributed(tensor) else tensor
+    return shard_of(tensor) if type(tensor) is not Tensor and is_distributed(tensor) else tensor
 
 
 def local_like(tensor: Tensor, param: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from pairs import WIDTH, Net, Pair, chain
 from twins import gradients_held, parameters, through_a_file
 
 COMPACT = {"moments": "8bit", "master": "split8"}
+alone_or_gathered = pytest.mark.parametrize("gathered_bytes", [0, 20_000])
 
 
 @pytest.mark.parametrize("gathered_bytes", [0, 20_000, 10**9])
@@ -49,8 +50,10 @@ def test_gradients_are_freed_as_it_goes_and_small_ones_share_a_launch(monkeypatc
     model = nn.Sequential(*(nn.Linear(8, 8, bias=False) for _ in range(25)))
     optimizer = ours.AdamW(model.parameters())
     optimizer.step_in_backward(gathered_bytes=10 * 256)
-    model(torch.ones(8)).sum().backward()
-    assert launches == [10, 10, 5] and held == [2560, 2560, 1280]
+    for _ in range(3):  # after the first pass, most gradients are gathered in C
+        model(torch.ones(8)).sum().backward()
+        optimizer.step()
+    assert launches == [10, 10, 5] * 3 and held == [2560, 2560, 1280] * 3
 
 
 def stepped_before_the_end(pair):
@@ -138,8 +141,9 @@ COMPILED = torch.compile(chain, backend="aot_eager")
     ],
 )
 @pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
-def test_no_weight_changes_while_a_checkpoint_still_needs_it(way, reentrant):
-    Pair(partial(way, reentrant=reentrant)).train()
+@alone_or_gathered
+def test_no_weight_changes_while_a_checkpoint_still_needs_it(way, reentrant, gathered_bytes):
+    Pair(partial(way, reentrant=reentrant), gathered_bytes=gathered_bytes).train()
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -170,6 +174,18 @@ def test_a_checkpoint_that_raises_is_no_longer_watched(reentrant):
     gc.collect()
     pair.train()
     assert not torch._C._len_torch_function_stack()
+
+
+@pytest.mark.filterwarnings("error:Dynamo does not know")
+def test_a_compiled_function_may_run_the_pass():
+    pair = Pair(gathered_bytes=10**9)
+    backward = torch.compile(lambda loss: loss.backward(), backend="eager")
+    for batch in [pair.batch() for _ in range(3)]:
+        for model, optimizer in zip(pair.models, pair.optimizers, strict=True):
+            backward(model(batch))
+            optimizer.step()
+            optimizer.zero_grad()
+    pair.check()
 
 
 def test_tied_and_unused_parameters():
@@ -211,8 +227,15 @@ ALIASES = {
 
 
 @pytest.mark.parametrize("use", ALIASES.values(), ids=ALIASES)
-def test_no_weight_changes_while_an_alias_may_be_read(use):
-    pair = Pair(lambda net, x: net.b(use(net, net.a(x).tanh()).tanh()))
+@alone_or_gathered
+def test_no_weight_changes_while_an_alias_may_be_read(use, gathered_bytes):
+    def way(net, x):
+        return net.b(net.c(use(net, net.a(x).tanh()).tanh()))
+
+    pair = Pair(gathered_bytes=gathered_bytes)
+    pair.train()  # so that it expects the gradients
+    for model in pair.models:
+        model.way = way
     pair.train(left_to_step=None)
 
 

@@ -10,6 +10,10 @@ from pathlib import Path
 import pytest
 import torch
 from torch.optim.lr_scheduler import OneCycleLR
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 import liboptim.torch as ours
 from liboptim import OptimError
@@ -145,6 +149,18 @@ def test_a_bad_hyperparameter_changes_nothing():
         twins.ours.step()
     twins.ours.param_groups[0]["lr"] = 0.01
     twins.train()
+
+
+def test_global_hooks_and_the_profiler_see_a_step():
+    train([optimizer := ours.AdamW(parameters(3))])
+    seen = []
+    for register in (register_optimizer_step_pre_hook, register_optimizer_step_post_hook):
+        with register(lambda *call: seen.append(call[0])):
+            optimizer.step()
+    assert seen == [optimizer] * 2
+    with torch.autograd.profiler.profile() as profile:
+        optimizer.step()
+    assert "Optimizer.step#AdamW.step" in [event.name for event in profile.function_events]
 
 
 def test_closures_and_hooks_run_once_and_in_order():

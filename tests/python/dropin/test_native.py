@@ -61,11 +61,6 @@ def test_a_bad_field_is_refused(config, tensor, error, words):
         library.create_plan({}, [config], [tensor])
 
 
-def test_lists_of_unequal_lengths_are_refused():
-    with pytest.raises(ValueError, match="8 bytes"):
-        library.create_optimizer({}, {}).set_grads(bytes(16), bytes(8))
-
-
 def test_a_file_that_is_not_the_library_is_refused():
     for path, cause in [
         (f"{library.path}.missing", "No such file"),

@@ -10,6 +10,7 @@ from twins import (
     copies,
     format_of,
     parameters,
+    params_of,
     sparse_rows,
     through_a_file,
     train,
@@ -73,3 +74,22 @@ def test_rows_that_are_not_whole_8_bit_blocks_keep_f32_moments(width, name, keyw
     both[0].load_master_weights(both[0].master_weights())
     train(both, draw=sparse_rows)
     assert_equal(*(each.master_weights()[0] for each in both))
+
+
+def test_rows_may_lie_anyhow_from_step_to_step():
+    twins = Twins(lambda: parameters((20, 6)), "SparseAdam")
+    (mine,), (theirs,) = map(params_of, twins.both)
+    usual = torch.arange(4)[None], torch.randn(4, 6)
+    unusual = [
+        (torch.arange(8)[None, ::2], usual[1]),
+        (usual[0], torch.randn(6, 4).t()),
+        (usual[0], torch.randn(6).expand(4, 6)),
+        (usual[0][:, :0], usual[1][:0]),
+        (usual[0][:, 1:], usual[1][1:]),
+    ]
+    for parts in (x for each in unusual for x in (usual, usual, each)):
+        mine.grad = torch.sparse_coo_tensor(*parts, mine.shape, check_invariants=False)
+        theirs.grad = mine.grad.clone()
+        for optimizer in twins.both:
+            optimizer.step()
+        twins.check()

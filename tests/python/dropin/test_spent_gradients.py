@@ -373,3 +373,23 @@ def test_stand_ins_keep_no_model_alive_and_let_it_be_converted_copied_and_compil
     del pair
     gc.collect()
     assert weight() is None
+
+
+def held_as_a_gradient(grad):
+    other = torch.zeros(4, requires_grad=True)
+    other.grad = grad
+    return other
+
+
+@pytest.mark.parametrize("keep", [lambda x: x, torch.Tensor.detach, held_as_a_gradient])
+def test_a_stand_in_that_is_kept_keeps_its_norm(keep):
+    params = [nn.Parameter(torch.ones(4)) for _ in range(3)]
+    (optimizer := ours.AdamW(params)).step_in_backward()
+    for scale in range(1, 7):
+        (scale * sum(params)).sum().backward()
+        assert [float(param.grad.norm()) for param in params] == [2 * scale] * 3
+        if scale == 3:
+            kept = keep(params[1].grad)
+        optimizer.step()
+        optimizer.zero_grad()
+    assert float((kept.grad if keep is held_as_a_gradient else kept).norm()) == 6

@@ -9,14 +9,17 @@ import torch
 from torch.nn import Parameter
 
 import liboptim.torch as ours
-from liboptim.torch._step import planner, signatures
+from liboptim.torch import _internals
+from liboptim.torch._step import signatures
+from liboptim.torch._step.plan import Plan
 from twins import Twins, assert_equal, give_gradients, parameters, params_of, train
 
 
-@pytest.fixture(autouse=True, params=["dlpack", "older pytorch"])
-def either_scan(request, monkeypatch):
-    if request.param != "dlpack":
-        monkeypatch.setattr(signatures, "EXCHANGE_API", None)
+@pytest.fixture(autouse=True, params=[None, "EXCHANGE_API", "RECORD_LAYOUT"])
+def each_way_to_read_a_tensor(request, monkeypatch):
+    """An older PyTorch lacks the first, and a newer one might lack the second."""
+    if request.param:
+        monkeypatch.setattr(signatures, request.param, None)
 
 
 needs_grad_dtype = pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="too old")
@@ -186,6 +189,48 @@ def test_a_moment_may_become_its_negated_view():
     twins.train()
 
 
+def test_a_moment_may_be_negated_where_it_lies():
+    twins = Twins()
+    twins.train()
+    for optimizer, negated in zip(twins.both, (torch._neg_view, torch.neg), strict=True):
+        for state in optimizer.state.values():
+            state["exp_avg"].data = negated(state["exp_avg"])
+    twins.train()
+
+
+def test_a_copy_on_write_keeps_its_values():
+    twins = Twins(lambda: parameters(8, 8, 8))
+    for _ in range(3):
+        states = twins.ours.state.values()
+        tensors = [*params_of(twins.ours), *(x for state in states for x in state.values())]
+        expected = [x.detach().clone() for x in tensors]
+        lazy = [torch._lazy_clone(x.detach()) for x in tensors]
+        twins.train()
+        assert_equal(lazy, expected)
+
+
+@pytest.mark.parametrize("dims", [2, 5, 6])
+def test_gradients_of_one_shape_may_lie_anywhere_and_in_any_order(dims):
+    twins = Twins(lambda: parameters(*[(2,) * dims] * 2))
+    for step in range(80):
+        for mine, theirs in zip(*map(params_of, twins.both), strict=True):
+            flat = torch.randn(2**dims + step // 3)[step // 3 :]
+            mine.grad = flat.view(mine.shape).transpose(-1, -1 - (step % 3 == 2))
+            theirs.grad = mine.grad.contiguous()
+        for optimizer in twins.both:
+            optimizer.step()
+    twins.check()
+
+
+def test_pytorch_is_asked_only_about_tensors_unlike_earlier_ones(monkeypatch):
+    asked, describe = [], signatures.describe
+    monkeypatch.setattr(signatures, "describe", lambda x: asked.append(x.shape) or describe(x))
+    monkeypatch.setattr(signatures, "EXCHANGE_API", None)
+    monkeypatch.setattr(signatures, "RECORD_LAYOUT", _internals.record_layout())
+    train([ours.AdamW(parameters(*[8] * 20))], steps=50)
+    assert 0 < len(asked) < 20 * 50
+
+
 def test_weights_may_become_their_conjugate_view():
     twins = Twins(lambda: parameters(5, dtype=torch.complex64))
     twins.train()
@@ -291,8 +336,8 @@ def test_memory_that_is_replaced_is_freed_at_once(victim):
 
 
 def test_only_experts_that_are_new_are_planned(monkeypatch):
-    made, entry = [], planner.Entry
-    monkeypatch.setattr(planner, "Entry", lambda *given: made.append(given[2]) or entry(*given))
+    made, add = [], Plan.add
+    monkeypatch.setattr(Plan, "add", lambda *given: made.append(given[1]["name"]) or add(*given))
     twins = Twins(lambda: parameters(*[5] * 30))
     for _ in range(40):
         give_gradients(*map(params_of, twins.both))

@@ -5,6 +5,7 @@ a second parameter. But every such alias counts as a user of the weight's storag
 """
 
 from collections import Counter
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -15,27 +16,36 @@ from liboptim.torch import _internals, _memory, _shards
 class Aliases:
     def __init__(self) -> None:
         self._addresses: list[int] = []
-        self._overlapping: set[int] = set()
+        self.overlapping: set[int] = set()  # the ids of the parameters that overlap another
         self._params_on: Counter[int] = Counter()  # by storage
 
-    def survey(self, params: list[Tensor]) -> None:
-        """Finds the aliases among the optimizer's own parameters."""
-        shards = {id(param): _shards.local(param) for param in params}
-        shards = {key: shard for key, shard in shards.items() if _has_storage(shard)}
-        self._params_on = Counter(map(_internals.storage_id, shards.values()))
-        addresses = [*shards, *(shard.data_ptr() for shard in shards.values())]
-        if addresses != self._addresses:
-            ranges = {key: _memory.address_range(shard) for key, shard in shards.items()}
-            self._addresses, self._overlapping = addresses, _memory.sharing_memory(ranges)
+    def survey(self, params: list[Tensor]) -> bool:
+        """Finds the aliases among the optimizer's own parameters. True if any has moved."""
+        shards = dict(zip(map(id, params), params, strict=True))
+        if not _are_plain(params):
+            shards = {key: x for key, p in shards.items() if _has_storage(x := _shards.local(p))}
+        tensors = list(shards.values())
+        self._params_on = Counter(_internals.storage_ids(tensors))
+        addresses = [*shards, *map(Tensor.data_ptr, tensors)]
+        if addresses == self._addresses:
+            return False
+        ranges = {key: _memory.address_range(shard) for key, shard in shards.items()}
+        self._addresses, self.overlapping = addresses, _memory.sharing_memory(ranges)
+        return True
 
-    def overlaps_another(self, param: Tensor) -> bool:
-        return id(param) in self._overlapping
+    def held_among(self, params: list[Tensor]) -> list[Tensor]:
+        """By another alias. No DTensor is, since all ranks must step it at once."""
+        params = params if _are_plain(params) else list(filter(_has_storage, params))
+        pairs, own = zip(params, _internals.users_of_storages(params), strict=True), self._params_on
+        return [param for param, (storage, users) in pairs if users > own[storage]]
 
     def is_held(self, param: Tensor) -> bool:
-        """By another alias. It is False for a DTensor, since all ranks must step it at once."""
-        if not _has_storage(param):
-            return False
-        return _internals.tensors_on_storage(param) > self._params_on[_internals.storage_id(param)]
+        return bool(self.held_among([param]))
+
+
+def _are_plain(params: list[Tensor]) -> bool:
+    types, layouts = set(map(type, params)), set(map(attrgetter("layout"), params))
+    return types <= {torch.nn.Parameter, Tensor} and layouts <= {torch.strided}
 
 
 def _has_storage(tensor: Tensor) -> bool:

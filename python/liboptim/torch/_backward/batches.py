@@ -12,6 +12,8 @@ from liboptim.torch import _internals, _shards
 class Batches:
     """On the CPU an update is over when it returns, so there is nothing to order."""
 
+    notes_streams = False
+
     def __init__(self) -> None:
         self._gathered: dict[int, Tensor] = {}
         self.gathered_bytes = 0
@@ -20,7 +22,12 @@ class Batches:
         """Call it on the stream that has made the gradient."""
         if id(param) not in self._gathered:
             self._gathered[id(param)] = param
-            self.gathered_bytes += _bytes_of_gradient(param)
+            self.gathered_bytes += bytes_of_gradient(param)
+
+    def gather_known(self, params: list[Tensor], sizes: dict[int, int]) -> None:
+        """Only if `notes_streams` is false. `sizes` has their bytes, by their ids."""
+        self._gathered.update(zip(map(id, params), params, strict=True))
+        self.gathered_bytes += sum(map(sizes.__getitem__, map(id, params)))
 
     def take(self) -> list[Tensor]:
         params, self._gathered, self.gathered_bytes = list(self._gathered.values()), {}, 0
@@ -48,6 +55,8 @@ class StreamBatches(Batches):
     for its update. So a slow link holds the backward pass back, gradients cannot pile up as they
     would under `record_stream`, and the host need not wait.
     """
+
+    notes_streams = True
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
@@ -103,7 +112,7 @@ def batches_for(device: torch.device) -> Batches:
     return StreamBatches(device) if device.type == "cuda" else Batches()
 
 
-def _bytes_of_gradient(param: Tensor) -> int:
+def bytes_of_gradient(param: Tensor) -> int:
     """The same on every rank, since their batches must be, even if their shards differ."""
     grad = param.grad
     if grad is None:

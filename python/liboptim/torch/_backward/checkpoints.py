@@ -21,6 +21,10 @@ def is_awaited(param: Tensor) -> bool:
     return any(id(param) in region.leaves for region in _awaited)
 
 
+def awaited_ids() -> list[int]:
+    return [key for region in _awaited for key in region.leaves]
+
+
 def reentrant(
     function: Callable[..., Any], announce: Callable[[Iterable[Tensor]], None]
 ) -> Callable[..., Any]:

@@ -5,16 +5,20 @@ dropped or replaced, or that a setting, a weight or its state has changed since 
 """
 
 import math
+import sys
 import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import starmap, zip_longest
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from liboptim._C import Table
 from liboptim.torch import _internals, _shards
 from liboptim.torch._gradients.spent import SpentGradient, source_of
 from liboptim.torch._internals import version_of
@@ -37,8 +41,9 @@ def _norms_of(measurements: Tensor) -> Tensor:
 class _Launch:
     """The measurements of gradients that were updated together, on the current stream."""
 
-    def __init__(self, measured: list[Measured]) -> None:
-        self._kept = kept = torch.stack([each.of_shard for each in measured])
+    def keep(self, measured: Measured) -> None:
+        vars(self).pop("norms", None)
+        self._kept = kept = torch.stack([of_shard for _, of_shard in measured.measurements])
         self._done = torch.cuda.current_stream(kept.device).record_event() if kept.is_cuda else None
 
     @cached_property
@@ -81,26 +86,61 @@ class _Update(NamedTuple):
         return grad is self.stand_in or source_of(grad) is self.source
 
 
+class _StandIns:
+    """Those of one launch. Making them takes longer than a small update, so they serve again."""
+
+    def __init__(self, step: "EarlyStep", measured: Measured) -> None:
+        self.launch, self._measurements = _Launch(), measured.measurements
+        self.updates: dict[int, _Update] = {}
+        for index, (param, (of_whole, _)) in enumerate(zip(*measured, strict=True)):
+            source, shape = _Source(step, id(param), self.launch, index), _shards.local(param).shape
+            assert param.grad is not None
+            shard = SpentGradient(source, shape, param.grad.dtype, param.device)
+            self.updates[id(param)] = _Update(
+                param, _shards.spread_like(shard, param), source, of_whole
+            )
+
+    def can_serve(self, measured: Measured) -> bool:
+        """Only while nothing else has one of them, or a view of it, and so can ask for its norm."""
+        pairs = zip_longest(measured.measurements, self._measurements)
+        if not all(starmap(is_, pairs)):  # it has others once its shape or its device has changed
+            return False
+
+        def each(attribute: str) -> Iterator[Any]:
+            return map(attrgetter(attribute), self.updates.values())
+
+        return (
+            [*each("stand_in.dtype")] == [*each("param.grad.dtype")]
+            and set(map(sys.getrefcount, each("stand_in"))) == {2}  # the update, and the argument
+            and set(map(sys.getrefcount, each("source"))) == {3}  # and the stand-in
+            and not _internals.is_any_held(each("stand_in"))
+        )
+
+
 class EarlyStep:
     """One optimizer's. A step is open from its first update until `step()`, and its stand-ins stay
     until `zero_grad()` or the next backward pass."""
 
-    def __init__(self) -> None:
+    def __init__(self, table: Table) -> None:
         self.updates: dict[int, _Update] = {}  # by a parameter's id
         self.is_open = False
         self.is_partial = False  # a pass has updated weights, and has not reached its end
         self._groups: list[tuple[set[int], Group]] = []  # their parameters' ids, and settings
-        self._versions: dict[int, object] = {}  # of the updated weights and their state
-        self._written: set[int] = set()  # the ids of those tensors
+        self._table = table
+        self._versions: dict[int, int] = {}  # of the updated weights and their state
+        self._states: _States = {}
+        self._written: set[int] | None = None  # the ids of those tensors, once they are wanted
+        # This step's, and during a pass the last step's too, by the id of their first parameter.
+        self._stand_ins: dict[int, _StandIns] = {}
 
     def __del__(self) -> None:
         self.forget()
 
     def forget(self) -> None:
         for update in self.updates.values():
-            if update.is_in_place():
+            if update.param.grad is not None and update.is_in_place():
                 update.param.grad = None
-        self.updates, self._versions = {}, {}
+        self.updates, self._versions, self._stand_ins = {}, {}, {}
         self.is_open = self.is_partial = False
 
     # -- For a backward pass.
@@ -109,42 +149,52 @@ class EarlyStep:
         if self.is_open:
             self._check(groups, states)
         if not self.is_open:
+            last = self._stand_ins
             self.forget()
+            self._stand_ins = last
+        self._states = states
         self._groups = [(set(map(id, x["params"])), _settings_of(x)) for x in groups]
 
-    def spend(self, measured: list[Measured]) -> None:
+    def spend(self, measured: Measured) -> None:
         """Frees the gradients of parameters on one device, which have just been updated."""
         self.is_open = self.is_partial = True
-        launch = _Launch(measured)
-        for index, (param, of_whole, _) in enumerate(measured):
-            assert param.grad is not None
-            source = _Source(self, id(param), launch, index)
-            shard = SpentGradient(
-                source, _shards.local(param).shape, param.grad.dtype, param.device
-            )
-            param.grad = stand_in = _shards.spread_like(shard, param)
-            self.updates[id(param)] = _Update(param, stand_in, source, of_whole)
+        first, self._written = id(measured.params[0]), None
+        if first not in self._stand_ins or not self._stand_ins[first].can_serve(measured):
+            self._stand_ins[first] = _StandIns(self, measured)
+        stand_ins = self._stand_ins[first]
+        stand_ins.launch.keep(measured)
+        self.updates |= stand_ins.updates
+        for param, stand_in, _, _ in stand_ins.updates.values():
+            param.grad = stand_in
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def end_pass(self, states: _States, put_back: list[Tensor]) -> None:
         """`put_back` lists parameters whose stand-ins the pass has had to take out of the way."""
         for param in put_back:
             param.grad = self.updates[id(param)].stand_in
-        self._versions = {key: _fingerprint(x.param, states) for key, x in self.updates.items()}
-        params = [update.param for update in self.updates.values()]
-        self._written = {id(x) for param in params for x in (param, *_buffers(param, states))}
+        self._stand_ins = {key: x for key, x in self._stand_ins.items() if key in self.updates}
+        self._versions = self._versions_now(states)
         self.is_partial = False
 
+    def _versions_now(self, states: _States) -> dict[int, int]:
+        params = [update.param for update in self.updates.values()]
+        return dict(zip(self.updates, self._table.versions(params, states), strict=True))
+
     def has_updated(self, tensor: Tensor) -> bool:
-        return self.is_open and id(tensor) in self._written
+        if not self.is_open:
+            return False
+        if self._written is None:
+            states = [self._states.get(update.param, {}) for update in self.updates.values()]
+            buffers = [state[key] for state in states for key in STEPPED_KEYS if key in state]
+            self._written = {*self.updates, *map(id, buffers)}
+        return id(tensor) in self._written
 
     # -- For step().
 
     def has_stand_ins(self) -> bool:
         return any(update.is_in_place() for update in self.updates.values())
 
-    @contextmanager
-    def finishing(self, groups: list[Group], states: _States) -> Iterator[None]:
-        """Within the block, just those parameters have a gradient that have yet to be stepped."""
+    def close(self, groups: list[Group], states: _States) -> None:
         if self.is_open:
             self._check(groups, states)
         elif self.has_stand_ins():
@@ -153,7 +203,15 @@ class EarlyStep:
                 "freed the last one's gradients; call zero_grad() after each step()"
             )
         self.is_open = False
-        hidden = [(x.param, x.param.grad) for x in self.updates.values() if x.is_in_place()]
+
+    @contextmanager
+    def without_stand_ins(self) -> Iterator[None]:
+        """Within the block, just those parameters have a gradient that have yet to be stepped."""
+        hidden = [
+            (x.param, grad)
+            for x in self.updates.values()
+            if (grad := x.param.grad) is x.stand_in or x.is_in_place()
+        ]
         for param, _ in hidden:
             param.grad = None
         try:
@@ -180,7 +238,8 @@ class EarlyStep:
                 f"updated {len(self.updates)} parameters"
             )
             return
-        if gone := [update for update in self.updates.values() if not update.is_in_place()]:
+        others = [x for x in self.updates.values() if x.param.grad is not x.stand_in]
+        if gone := [update for update in others if not update.is_in_place()]:
             self._check_dropped(gone)
         if self.is_open:
             self._check_groups(groups)
@@ -230,22 +289,15 @@ class EarlyStep:
                     )
 
     def _check_versions(self, states: _States) -> None:
+        if (now := self._versions_now(states)) == self._versions:
+            return
         for key, update in self.updates.items():
-            if _fingerprint(update.param, states) != self._versions[key]:
+            if now[key] != self._versions[key]:
                 self._fail(
                     f"a parameter of shape {tuple(update.param.shape)} or its state was written "
                     "between backward() and step(), but step_in_backward had already updated it; "
                     "write it after step(), or list it in `defer`"
                 )
-
-
-def _buffers(param: Tensor, states: _States) -> list[Tensor]:
-    return [x for x in map(states.get(param, {}).get, STEPPED_KEYS) if isinstance(x, Tensor)]
-
-
-def _fingerprint(param: Tensor, states: _States) -> object:
-    buffers = [(id(x), version_of(x)) for x in _buffers(param, states)]
-    return version_of(param), _internals.is_wrapper(param) or param.data_ptr(), buffers
 
 
 class _TensorSetting(NamedTuple):

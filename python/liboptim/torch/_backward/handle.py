@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
+from operator import attrgetter
 from typing import NoReturn
 
 import torch
@@ -17,7 +19,8 @@ from torch.utils.hooks import RemovableHandle
 from liboptim.torch import _internals
 from liboptim.torch._backward import checkpoints, ddp, watching
 from liboptim.torch._backward.aliases import Aliases
-from liboptim.torch._backward.batches import Batches, batches_for
+from liboptim.torch._backward.arrivals import Arrivals
+from liboptim.torch._backward.batches import Batches, batches_for, bytes_of_gradient
 from liboptim.torch._backward.early_step import EarlyStep
 from liboptim.torch._gradients.spent import refuse_further_gradient, refuse_scaler, unspent_gradient
 from liboptim.torch._settings import Group, all_params
@@ -27,6 +30,8 @@ from liboptim.torch._step.stepper import Stepper
 GATHERED_BYTES = 16 << 20
 # Offloaded state crosses in pieces of 16 MiB, and it takes several to keep the link busy.
 GATHERED_BYTES_IF_OFFLOADED = 64 << 20
+
+_CPU = torch.device("cpu")
 
 
 def refuse(what: str) -> NoReturn:
@@ -80,7 +85,7 @@ class StepsInBackward:
         self._batches: dict[torch.device, Batches] = {}
         self._pass: _Pass | None = None
         self._end_of_pass: object = None
-        self._aliases = Aliases()
+        self._aliases, self._arrivals = Aliases(), Arrivals(self._on_gradient)
         self._ddp_models: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
         self._under_ddp = ddp.ids_of_wrapped_parameters()  # a forward pass may have run already
         # Optimizers that have got some of the parameters since, and those parameters' ids.
@@ -115,6 +120,7 @@ class StepsInBackward:
     def accumulate(self, enabled: bool = True) -> Iterator[None]:
         """Backward passes within the block only add to the gradients, as they usually do."""
         self._holds += bool(enabled)
+        self._arrivals.expect_none()
         try:
             yield
         finally:
@@ -122,19 +128,24 @@ class StepsInBackward:
 
     # -- For the optimizer.
 
-    def before_step(self) -> None:
+    def before_step(self) -> bool:
+        """Whether any parameter still has its gradient."""
         self._leave_pass()
         params = all_params(self._owner().param_groups)
         self._hook(params)
-        held = [x for x in params if _has_dense_gradient(x) and id(x) not in self._deferred]
+        usual = {id(None), *(id(update.stand_in) for update in self._early.updates.values())}
+        left = [param for param in params if id(param.grad) not in usual]
+        for param in left:
+            self.on_swap(param)  # in case of one that was not seen
+        held = [x for x in left if _has_dense_gradient(x) and id(x) not in self._deferred]
         if any(map(self._is_shared, held)):
             warnings.warn(
                 "step_in_backward leaves parameters to step() while another optimizer has them too",
                 stacklevel=2,
             )
         if held:  # every pass may have been within accumulate()
-            self._aliases.survey(params)
-        held = [x for x in held if self._may_be_early(x) and self._aliases.is_held(x)]
+            self._survey(params)
+        held = self._aliases.held_among(list(filter(self._may_be_early, held)))
         if sum(param.nbytes for param in held) > GATHERED_BYTES:
             warnings.warn(
                 f"step_in_backward holds the gradients of {len(held)} parameters until step(), "
@@ -142,6 +153,7 @@ class StepsInBackward:
                 "are a state_dict(), delete it or keep a copy instead.",
                 stacklevel=2,
             )
+        return bool(left)
 
     def _is_shared(self, param: Tensor) -> bool:
         return bool(self._later) and any(id(param) in ids for ids in self._later.values())
@@ -156,9 +168,9 @@ class StepsInBackward:
             self._early.forget()
 
     def _hook(self, params: list[Tensor]) -> None:
-        wanted = {id(param): param for param in params if param.requires_grad and param.is_leaf}
-        new = wanted.keys() - self._hooks.keys()
-        early = [wanted[key] for key in new - self._deferred.keys()]
+        unhooked = [param for param in params if id(param) not in self._hooks]
+        new = {id(param): param for param in unhooked if param.requires_grad and param.is_leaf}
+        early = [param for key, param in new.items() if key not in self._deferred]
         if any(other.steps_early(param) for param in early for other in watching.watchers):
             raise RuntimeError(
                 "another optimizer already steps one of these parameters in backward; remove() its "
@@ -166,11 +178,10 @@ class StepsInBackward:
             )
         for key in self._hooks.keys() - set(map(id, params)):
             self._hooks.pop(key)[1].remove()
-        for key in new:
-            hook = wanted[key].register_post_accumulate_grad_hook(self._on_gradient)  # type: ignore[no-untyped-call]
-            self._hooks[key] = wanted[key], hook
-        for param in wanted.values():
-            self.on_swap(param)  # in case of one that was not seen
+        for key, param in new.items():
+            hook = param.register_post_accumulate_grad_hook(self._arrivals.hook)  # type: ignore[no-untyped-call]
+            self._hooks[key] = param, hook
+            self.on_swap(param)
 
     # -- For watching.py.
 
@@ -186,6 +197,10 @@ class StepsInBackward:
         shared = self._hooks.keys() & map(id, optimizer.param_groups[-1]["params"])
         if shared and optimizer is not self._optimizer():
             self._later.setdefault(optimizer, set()).update(shared)
+            self._arrivals.expect_none()
+
+    def on_scaled_pass(self) -> None:
+        self._arrivals.expect_none()
 
     def on_swap(self, tensor: Tensor) -> None:
         if id(tensor) in self._hooks:
@@ -199,6 +214,7 @@ class StepsInBackward:
         self._ddp_models.add(model)
         own = set(map(id, model.parameters()))
         self._under_ddp |= own
+        self._arrivals.expect_none()
         if own.isdisjoint(map(id, all_params(self._owner().param_groups))):
             return
         if (listeners := ddp.listeners_of(model)) is None:
@@ -220,6 +236,7 @@ class StepsInBackward:
             for param in ours:
                 if _internals.pass_reaches(param) and id(param) not in self._under_ddp:
                     current.for_the_end[id(param)] = param
+                    self._arrivals.expect_no_more_of(param)
 
     # -- During the backward pass.
 
@@ -227,6 +244,7 @@ class StepsInBackward:
     def _on_gradient(self, param: Tensor) -> None:
         with self._lock:
             current = self._stepping_pass()
+            self._arrivals.expect_no_more_of(param)
             if id(param) in self._early.updates:
                 refuse_further_gradient(param)
             if not current or id(param) in self._under_ddp or not self._may_be_early(param):
@@ -238,6 +256,22 @@ class StepsInBackward:
             batches.gather(param)
             if batches.gathered_bytes >= self._gathered_bytes:
                 self._launch(current, batches)
+            elif not batches.notes_streams and type(param) is torch.nn.Parameter and param.is_cpu:
+                self._arrivals.sizes[id(param)] = bytes_of_gradient(param)
+            self._leave_room()
+
+    def _leave_room(self) -> None:
+        if batches := self._batches.get(_CPU):
+            self._arrivals.leave_room(self._gathered_bytes - batches.gathered_bytes)
+
+    def _gather_arrivals(self, current: _Pass) -> None:
+        if not (params := self._arrivals.take()):
+            return
+        waiting = {*map(id, self._aliases.held_among(params)), *checkpoints.awaited_ids()}
+        if waiting := waiting | current.for_the_end.keys():
+            current.for_the_end |= {id(param): param for param in params if id(param) in waiting}
+            params = [param for param in params if id(param) not in waiting]
+        self._batches[_CPU].gather_known(params, self._arrivals.sizes)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _on_bucket(self, bucket: ddp.Bucket) -> None:
@@ -267,6 +301,8 @@ class StepsInBackward:
     def _leave_pass(self) -> None:
         with self._lock:
             self._pass = self._end_of_pass = None
+            self._arrivals.expect_none()
+            self._arrivals.take()
             for batches in self._batches.values():
                 batches.take()
                 batches.join()
@@ -279,12 +315,20 @@ class StepsInBackward:
         current.is_scaled |= bool(watching.scaled_passes)
         if current.params is None:
             current.params = self._begin(self._owner())
+            special = self._deferred, self._under_ddp, self._aliases.overlapping
+            known = self._early.updates, checkpoints.awaited_ids(), *self._later.values()
+            self._arrivals.expect(but=chain(*special, *known))
+        self._gather_arrivals(current)
         return current
+
+    def _survey(self, params: list[Tensor]) -> None:
+        if self._aliases.survey(params):
+            self._arrivals.sizes.clear()
 
     def _begin(self, optimizer: Optimizer) -> list[Tensor]:
         params = all_params(optimizer.param_groups)
-        self._aliases.survey(params)
-        for device in {param.device for param in params} - self._batches.keys():
+        self._survey(params)
+        for device in set(map(attrgetter("device"), params)) - self._batches.keys():
             self._batches[device] = batches_for(device)
         for batches in self._batches.values():
             batches.follow()
@@ -292,7 +336,7 @@ class StepsInBackward:
             return self._stepper.begin_parts(optimizer)
 
     def _may_be_early(self, param: Tensor) -> bool:
-        return self.steps_early(param) and not self._aliases.overlaps_another(param)
+        return self.steps_early(param) and id(param) not in self._aliases.overlapping
 
     def _is_in_use(self, param: Tensor) -> bool:
         """Whether this pass might read the weights again, although their gradient is complete."""
@@ -315,9 +359,10 @@ class StepsInBackward:
         assert current.params is not None
         with batches.launching(part), self._on_side_streams():
             wait()
-            if measured := self._stepper.step_part(self._owner(), current.params, part):
+            measured = self._stepper.step_part(self._owner(), current.params, part)
+            if measured.params:
                 self._early.spend(measured)
-        return [each.param for each in measured]
+        return measured.params
 
     def _launch_bucket(self, current: _Pass, must_wait: Callable[[Tensor], bool]) -> None:
         bucket, current.bucket = current.bucket, None
@@ -334,10 +379,12 @@ class StepsInBackward:
                 param.grad = None
                 current.stepped_in_buckets.append(param)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _end_pass(self, current: _Pass) -> None:
         """A weight that still has an alias is left to `step()`, since any code may use that."""
         with self._lock:
             if current.params is not None:
+                self._gather_arrivals(current)
                 self._launch_bucket(current, self._aliases.is_held)
                 for param in filter(self._may_be_early, current.for_the_end.values()):
                     if not self._aliases.is_held(param):

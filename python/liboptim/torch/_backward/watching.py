@@ -30,6 +30,8 @@ class Watcher(Protocol):
 
     def on_ddp_forward(self, model: DistributedDataParallel) -> None: ...
 
+    def on_scaled_pass(self) -> None: ...
+
     def on_swap(self, tensor: Tensor) -> None:
         """It has got the insides of another, as in Module.to() under swap_module_params."""
 
@@ -113,6 +115,8 @@ def _watch_scaling(scale: Callable[..., Any], scaler: GradScaler, /, outputs: An
 def _note_scaled_pass(_: Tensor) -> None:
     token = _ScaledPass()
     scaled_passes.add(token)
+    for watcher in list(watchers):
+        watcher.on_scaled_pass()
     _internals.at_end_of_pass(token.end)
 
 

@@ -78,7 +78,13 @@ def layout_for(param: Tensor, structure: Structure, row_width: int = 0) -> Struc
     """The optim_layout, whose formats follow the whole parameter so that all its shards agree."""
     # Complex state has no compact dtype, so it counts as too small. Empty weights still get state.
     count = 1 if param.is_complex() else max(1, param.numel())
-    tensor = {"count": count, "dtype": _memory.dtype_name(param.dtype)}
+    return layout_for_count(count, param.dtype, structure, row_width)
+
+
+def layout_for_count(
+    count: int, dtype: torch.dtype, structure: Structure, row_width: int = 0
+) -> Struct:
+    tensor = {"count": count, "dtype": _memory.dtype_name(dtype)}
     if row_width and count > 1:
         tensor |= {"sparsity": "sparse", "row_width": row_width}
     return library.layout(structure.formats(), tensor)

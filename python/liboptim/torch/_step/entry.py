@@ -37,7 +37,7 @@ class Entry:
                 "FullyShardedDataParallel; use fully_shard"
             )
         dtype = _memory.dtype_name(param.dtype)
-        self.group, self.structure = group, structure
+        self.structure = structure
         grad = unspent_gradient(param)
         if grad is None:
             self.kind = GradientKind(param.dtype, last_row_width(state, param, structure, earlier))
@@ -75,19 +75,27 @@ class Entry:
             buffers["measurement"] = whole
         # An optim_tensor, but for the step count.
         self.tensor: Struct = {
-            # The name keys the rounding noise, so a saved run depends on it.
-            "name": f"parameter {position}",
+            "name": name_of(position),
             "data": flat.data_ptr(),
             "count": flat.numel() * _memory.reals_per_element(flat),
             "group": group,
             "dtype": dtype,
             "grad_dtype": _memory.dtype_name(self.kind.dtype),
-            **{key: value for key, value in layout.items() if key.endswith("_format")},
+            **formats_in(layout),
             "first_element": _first_element(param, has_blocks=bool(layout["factors_bytes"])),
             "sparsity": sparsity,
             "row_width": self.kind.row_width,
             **{field: _address_of(buffer) for field, buffer in buffers.items()},
         }
+
+
+def name_of(position: int) -> str:
+    """It keys the rounding noise, so a saved run depends on it."""
+    return f"parameter {position}"
+
+
+def formats_in(layout: Struct) -> Struct:
+    return {key: value for key, value in layout.items() if key.endswith("_format")}
 
 
 def _first_element(param: Tensor, has_blocks: bool) -> int:

@@ -11,10 +11,11 @@ from liboptim._C import MEASUREMENT_DOUBLES
 from liboptim.torch import _backend, _internals, _shards
 from liboptim.torch._backend import Struct, library, with_room
 from liboptim.torch._settings import Hyperparameters, Structure
-from liboptim.torch._step.entry import Entry
 
 _COUNTS_IN_BLOCK = 256
 _SCHEDULED = ("lr", "beta1", "beta2")
+
+_Count = tuple[Tensor, int, int]  # a block of step counts, an index into it, and that one's address
 
 
 class StepOptions(NamedTuple):
@@ -31,6 +32,12 @@ class ClippingCounts(NamedTuple):
     skipped: int = 0
 
 
+def _new_counts(device: torch.device) -> list[_Count]:
+    block = torch.zeros(_COUNTS_IN_BLOCK, dtype=torch.int64, device=device)
+    start, size = block.data_ptr(), block.itemsize
+    return [(block, index, start + index * size) for index in reversed(range(_COUNTS_IN_BLOCK))]
+
+
 class Plan:
     def __init__(self, device: torch.device, process_groups: tuple[Any, ...]) -> None:
         self.device, self.process_groups = device, process_groups
@@ -44,8 +51,8 @@ class Plan:
 
         self._configs: list[Struct] = []
         self._schedules: dict[int, tuple[Tensor, list[float | None]]] = {}
-        self._counts: dict[int, Tensor] = {}
-        self._free_counts: list[Tensor] = []
+        self._counts: dict[int, _Count] = {}
+        self._free_counts: list[_Count] = []
 
         # What a step passes to the library in the device's memory.
         self.measurement = torch.zeros(MEASUREMENT_DOUBLES, dtype=torch.float64, device=device)
@@ -100,22 +107,23 @@ class Plan:
             norms = squares.sqrt().cpu()
         return list(norms.masked_fill(is_absent, -1).tolist())
 
-    def add(self, entry: Entry, step: Tensor) -> int:
-        """The library counts in `step` if it can, and otherwise the table must follow it."""
-        is_near = step.device == self.device
-        if is_near and step.dtype == torch.int64:
-            id_ = with_room(self.device, self.handle.add, entry.tensor | {"step": step.data_ptr()})
+    def add(self, tensor: Struct, step: Tensor) -> int:
+        """Completes the optim_tensor. The library counts in `step` if it can, and otherwise the
+        table must follow it."""
+        near_dtype = step.dtype if step.device == self.device else None
+        if near_dtype is torch.int64:
+            tensor["step"], tensor["float_step"] = step.data_ptr(), None
+            id_ = with_room(self.device, self.handle.add, tensor)
         else:
             if not self._free_counts:
-                block = torch.zeros(_COUNTS_IN_BLOCK, dtype=torch.int64, device=self.device)
-                self._free_counts = list(reversed(block.unbind()))
-            count, is_float = self._free_counts[-1], is_near and step.dtype == torch.float32
-            if not is_float:
-                count.fill_(int(step))
-            counts = {"step": count.data_ptr(), "float_step": step.data_ptr() if is_float else None}
-            id_ = with_room(self.device, self.handle.add, entry.tensor | counts)
+                self._free_counts = _new_counts(self.device)
+            block, index, tensor["step"] = self._free_counts[-1]
+            tensor["float_step"] = step.data_ptr() if near_dtype is torch.float32 else None
+            if near_dtype is not torch.float32:
+                block[index].fill_(int(step))
+            id_ = with_room(self.device, self.handle.add, tensor)
             self._counts[id_] = self._free_counts.pop()
-            if not is_float:
+            if near_dtype is not torch.float32:
                 self.followed.add(id_)
         self.size += 1
         return id_
@@ -154,7 +162,7 @@ class Plan:
         if group == len(self._configs):
             with_room(self.device, self.handle.add_group, config)
             self._configs.append(config)
-        elif "lr" in config or config != self._configs[group]:  # the table may have set another lr
+        elif "lr" in config or config != self._configs[group]:  # the table may have set others
             with_room(self.device, self.handle.set_config, group, config)
             self._configs[group] = config
 

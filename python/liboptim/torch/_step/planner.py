@@ -2,8 +2,8 @@
 
 import math
 from array import array
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 import torch
@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from liboptim import OptimError
 from liboptim.torch import _backend, _internals, _memory, _shards
 from liboptim.torch._gradients.kinds import kind_of, rows_of
-from liboptim.torch._gradients.spent import unspent_gradient
+from liboptim.torch._gradients.spent import refuse, source_of, unspent_gradient
 from liboptim.torch._settings import Group, Structure, all_params, hyperparameters_of
 from liboptim.torch._state import averages
 from liboptim.torch._state.conform import (
@@ -22,10 +22,12 @@ from liboptim.torch._state.conform import (
     Earlier,
     State,
     factors_of,
+    has_stochastic_master,
     settle_average,
 )
 from liboptim.torch._state.hidden import NORM_AVERAGE, hidden_of, hiding
 from liboptim.torch._step import signatures
+from liboptim.torch._step.alike import Example, example_from
 from liboptim.torch._step.entry import Entry, disjoint_sets
 from liboptim.torch._step.plan import ClippingCounts, Plan
 from liboptim.torch._step.stock import needs_pytorch
@@ -47,7 +49,7 @@ class Planner:
         self.table = signatures.new_table()
         self.plans: list[Plan] = []
         self.staged: dict[int, Tensor] = {}  # the flat copy of the weights, by slot
-        self.has_fsdp1_shards = self.has_dtensors = self.keeps_norms = False
+        self.has_fsdp1_shards = self.has_dtensors = self.has_averages = self.keeps_norms = False
 
         self.slot_of: dict[int, int] = {}  # by a parameter's id
         self.measured_shards: dict[int, Planned] = {}  # by slot: those clipped one by one
@@ -67,14 +69,14 @@ class Planner:
     def configure(self, optimizer: Optimizer, structures: list[Structure]) -> None:
         if structures != self._structures:
             self._leave_graphs()
-            self.drop(
-                slot
-                for slot, (entry, *_) in self._planned.items()
-                if entry.group >= len(structures) or entry.structure != structures[entry.group]
-            )
+            pairs = enumerate(zip(self._structures, structures, strict=False))
+            kept = {group for group, (old, new) in pairs if old == new}
+            if len(kept) < len(self._structures):
+                self.drop(slot for slot in self._planned if self._key_of(slot)[2] not in kept)
         self._structures = structures
-        if any(structure.ema for structure in structures):
-            self.table.watch_averages(EMA, _internals.VERSION)
+        self.has_averages = any(structure.ema for structure in structures)
+        if self.has_averages:
+            self.table.watch_averages(EMA)
         self._configure(optimizer, self.plans)
 
     def _configure(self, optimizer: Optimizer, plans: list[Plan]) -> None:
@@ -96,7 +98,12 @@ class Planner:
         self._keys, self.slot_of = keys, last_slots
         self.table.lay_out(params, group_of_slot)
         self.has_fsdp1_shards = any(map(_internals.is_fsdp1_shard, params))
-        self.has_dtensors = any(map(_shards.is_distributed, params))
+        self.has_dtensors = any(map(_shards.is_distributed, {type(p): p for p in params}.values()))
+
+    def _key_of(self, slot: int) -> tuple[int, int, int]:
+        key = self._keys[slot]
+        assert key is not None
+        return key
 
     def earlier(self, groups: list[Group]) -> dict[Tensor, Earlier]:
         params = dict.fromkeys(all_params(groups))
@@ -133,7 +140,7 @@ class Planner:
                 average.start()
             else:
                 settle_average(state, param)
-                self._watch(slot, param, state)
+                self._watch(slot, param, state, len(states))
 
     def clipping_counts(self) -> ClippingCounts:
         counts = self._counts_of_old_plans
@@ -159,15 +166,15 @@ class Planner:
             norms |= {slot: norm for slot, norm in zip(slots, found, strict=True) if norm != -1}
         return norms
 
-    def entry_of(self, param: Tensor) -> Entry:
-        return self._planned[self.slot_of[id(param)]].entry
+    def measurements_of(self, params: list[Tensor]) -> list[tuple[Tensor, ...]]:
+        planned, slot_of = self._planned, self.slot_of
+        return [planned[slot_of[id(param)]].entry.measurements for param in params]
 
     def ids_of(self, slots: list[int]) -> dict[Plan, bytes]:
         """For each plan that has any of these slots, in the order of the plans."""
         ids = {plan: array("q") for plan in self.plans}
-        for slot in slots:
-            if planned := self._planned.get(slot):
-                ids[planned.plan].append(planned.id)
+        for _, plan, id_ in filter(None, map(self._planned.get, slots)):
+            ids[plan].append(id_)
         return {plan: each.tobytes() for plan, each in ids.items() if each}
 
     def drop(self, slots: Iterable[int]) -> bool:
@@ -221,17 +228,21 @@ class Planner:
 
         Gives the copies of gradients that must live until the update, and the slots for PyTorch.
         """
+        kinds = {} if self.has_fsdp1_shards else self.table.kinds(params, optimizer.state, stale)
+        if any(source_of(params[slot].grad) for slot in stale + unbound if slot not in kinds):
+            refuse("A second optimizer")
         stale = stale + [slot for slot in unbound if not self._takes_gradient(slot, params[slot])]
         lost_all = self.drop(stale)
-        added, for_pytorch = self._classify(params, optimizer.state, stale)
-        if lost_all or (added and not self._try_to_add(optimizer, params, added)):
+        needed, for_pytorch = self._classify(params, optimizer.state, stale, kinds)
+        added = None if lost_all else self._try_to_add(optimizer, params, needed, kinds)
+        if added is None:
             added = self._add_all(optimizer, params)
         if any(plan.size == 0 for plan in self.plans):
             self._keep_plans({key: plan for key, plan in self._plan_at.items() if plan.size})
         copies: list[Tensor] = []
         for slot in {*unbound, *added} & self._planned.keys():
             if unspent_gradient(params[slot]) is not None:
-                self._bind_gradient(slot, params[slot], copies)
+                self._bind_gradient(slot, params, copies)
         return copies, for_pytorch
 
     def _takes_gradient(self, slot: int, param: Tensor) -> bool:
@@ -239,18 +250,25 @@ class Planner:
         return grad is None or kind_of(grad, param, entry.structure) == entry.kind
 
     def _classify(
-        self, params: list[Tensor], states: dict[Tensor, State], slots: Iterable[int]
+        self,
+        params: list[Tensor],
+        states: dict[Tensor, State],
+        slots: Iterable[int],
+        plain: Container[int] = (),
     ) -> tuple[list[int], list[int]]:
         """Splits the slots that a step changes into the library's and PyTorch's."""
         ours: list[int] = []
         theirs: list[int] = []
         for slot in slots:
-            if (key := self._keys[slot]) is None or not self._needs_a_plan(params[slot], states):
+            if (key := self._keys[slot]) is None:
                 continue
             structure = self._structures[key[2]]
-            reason = needs_pytorch(params[slot], structure)
-            structure.check_for_pytorch(reason)
-            (theirs if reason else ours).append(slot)
+            if slot in plain and not structure.needs_pytorch:
+                ours.append(slot)
+            elif self._needs_a_plan(params[slot], states):
+                reason = needs_pytorch(params[slot], structure)
+                structure.check_for_pytorch(reason)
+                (theirs if reason else ours).append(slot)
         return ours, theirs
 
     def _needs_a_plan(self, param: Tensor, states: dict[Tensor, State]) -> bool:
@@ -260,9 +278,7 @@ class Planner:
         return EMA in states.get(param, ()) and id(param) not in self.stepped_early
 
     def _make_entry(self, slot: int, param: Tensor, states: dict[Tensor, State]) -> Entry:
-        key = self._keys[slot]
-        assert key is not None
-        _, position, group = key
+        _, position, group = self._key_of(slot)
         # A capture would only record that new state is zeroed.
         if param.is_cuda and _backend.is_capturing():
             raise RuntimeError(_NEEDS_A_STEP)
@@ -288,35 +304,74 @@ class Planner:
             self._configure(optimizer, [plan])
             self._keep_plans(self._plan_at | {place: plan})
         plan = self._plan_at[place]
-        self._planned[slot] = Planned(entry, plan, plan.add(entry, state["step"]))
+        self._planned[slot] = Planned(entry, plan, plan.add(entry.tensor, state["step"]))
         if entry.measurements and plan.process_groups:
             self.measured_shards[slot] = self._planned[slot]
         if entry.staging is not None:
             self.staged[slot] = entry.staging
         if entry.has_unstarted_average:
             self.unstarted.add(slot)
-        self._watch(slot, param, state)
+        self._watch(slot, param, state, len(optimizer.state))
 
-    def _watch(self, slot: int, param: Tensor, state: State) -> None:
+    def _watch(self, slot: int, param: Tensor, state: State, among: int) -> None:
+        """`among` counts the optimizer's states, of which a new one is the last."""
         (_, plan, id_), step = self._planned[slot], state["step"]
         followed = (step.data_ptr(), STEP_TYPECODES[step.dtype]) if id_ in plan.followed else ()
-        self.table.watch(slot, plan.handle, id_, param, state, *followed)
+        self.table.watch(slot, plan.handle, id_, param, state, among - 1, *followed)
 
-    def _try_to_add(self, optimizer: Optimizer, params: list[Tensor], slots: list[int]) -> bool:
-        """False if all must be planned afresh, as weights that overlap must."""
-        if self._leave_graphs() or self._has_shared_weights or not self.plans:
-            return False
-        for slot in slots:
-            param = params[slot]
-            self._add(optimizer, slot, self._make_entry(slot, param, optimizer.state), param, 0)
+    def _try_to_add(
+        self, optimizer: Optimizer, params: list[Tensor], slots: list[int], kinds: dict[int, int]
+    ) -> list[int] | None:
+        """Gives those whose gradients it has not bound. None if all must be planned afresh, as
+        weights that overlap must."""
+        if not slots:
+            return []
+        if self._leave_graphs() or self._has_shared_weights:
+            return None
+        try:
+            unbound = self._add_by_kind(optimizer, params, slots, kinds)
+        except BaseException:
+            self._start_afresh()  # since none has been checked for overlaps
+            raise
         try:
             for plan in self.plans:
                 plan.check_tensors()
         except _backend.OutOfMemoryError:
             raise
         except OptimError:
-            return False
-        return True
+            return None
+        return unbound
+
+    def _add_by_kind(
+        self, optimizer: Optimizer, params: list[Tensor], slots: list[int], kinds: dict[int, int]
+    ) -> list[int]:
+        states = optimizer.state
+        examples: dict[object, tuple[Example, Plan] | None] = {}
+        counts, with_entries, alike = Counter(kinds.values()), [], []
+        for slot in slots:
+            param, (_, position, group) = params[slot], self._key_of(slot)
+            state, kind = states.get(param), (kinds.get(slot), self._structures[group])
+            if (found := examples.get(kind)) and not (state and has_stochastic_master(state)):
+                example, plan = found
+                if state is None:
+                    state = states[param] = example.fresh_state(param)
+                elif not state:
+                    state.update(example.fresh_state(param))
+                id_ = plan.add(example.tensor_for(param, state, position, group), state["step"])
+                self._planned[slot] = Planned(example.entry, plan, id_)
+                self._earlier.pop(position, None)
+                self._watch(slot, param, state, len(states))
+                alike.append(slot)
+                continue
+            before = dict(state) if state and slot in kinds else {}
+            entry = self._make_entry(slot, param, states)
+            self._add(optimizer, slot, entry, param, 0)
+            with_entries.append(slot)
+            if kind not in examples and kind[0] and counts[kind[0]] > 1:
+                made = example_from(entry, param, states[param], before)
+                examples[kind] = (made, self._planned[slot].plan) if made else None
+        self.table.bind_gradients(params, alike)
+        return with_entries
 
     def _add_all(self, optimizer: Optimizer, params: list[Tensor]) -> list[int]:
         """Gives the slots that need a plan. Dense ones that had one get one again too."""
@@ -347,24 +402,25 @@ class Planner:
             raise
         return needed
 
-    def _bind_gradient(self, slot: int, param: Tensor, copies: list[Tensor]) -> None:
-        entry, plan, id_ = self._planned[slot]
+    def _bind_gradient(self, slot: int, params: list[Tensor], copies: list[Tensor]) -> None:
+        param, (entry, plan, id_) = params[slot], self._planned[slot]
         assert param.grad is not None
         grad = _shards.local_like(param.grad, param)
         if grad.is_sparse:
-            indices, values = rows_of(grad, entry.kind.dtype)
-            copies += indices, values
-            rows = {"indices": indices.data_ptr(), "values": values.data_ptr()}
-            _backend.with_room(
-                plan.device, plan.handle.set_rows, id_, rows | {"count": len(indices)}
-            )
+            if grad.dtype == entry.kind.dtype and signatures.describe_rows(param.grad)[0]:
+                self.table.bind_gradients(params, [slot], True)
+            else:
+                copies += (parts := rows_of(grad, entry.kind.dtype))
+                _backend.with_room(
+                    plan.device, plan.handle.set_rows, id_, signatures.rows_struct(*parts)
+                )
             return
         flat = _memory.as_flat(grad, entry.order, entry.kind.dtype)
         flat = flat if flat.numel() else plan.stand_in_for_empty
         if not flat.data_ptr():
             raise RuntimeError(f"a gradient of shape {tuple(grad.shape)} has no memory")
-        plan.handle.set_grads(array("q", [id_]).tobytes(), array("Q", [flat.data_ptr()]).tobytes())
         if flat is _shards.local(param.grad):
-            self.table.expect_gradient(slot, param.grad)
+            self.table.bind_gradients(params, [slot])
         else:
+            plan.handle.set_grad(id_, flat.data_ptr())
             copies.append(flat)

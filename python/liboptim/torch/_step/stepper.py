@@ -1,10 +1,11 @@
 """One step, from top to bottom.
 
-The table in C finds what has changed: it hashes the settings, follows the learning rates, compares
+The table in C finds what has changed: it hashes the settings, follows lr and the betas, compares
 every parameter with what the plans were given, and hands over the gradients. Usually it finds
 nothing, and the library is called at once. planner.py deals with all that it does find.
 """
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import torch
@@ -14,7 +15,6 @@ from torch.optim import Optimizer
 
 from liboptim import OptimError
 from liboptim.torch import _backend, _internals, _shards
-from liboptim.torch._gradients import spent
 from liboptim.torch._settings import Group, all_params, checked_structure
 from liboptim.torch._state.conform import EMA, State
 from liboptim.torch._step import stock
@@ -28,11 +28,10 @@ _Found = tuple[list[Tensor], list[int], list[int]]  # as Table.scan gives it
 
 
 class Measured(NamedTuple):
-    """A parameter and the optim_measurements of its gradient, which its next update overwrites."""
+    """Parameters, and each one's `Entry.measurements`, which its next update overwrites."""
 
-    param: Tensor
-    of_whole: Tensor
-    of_shard: Tensor
+    params: list[Tensor]
+    measurements: list[tuple[Tensor, ...]]
 
 
 class Stepper:
@@ -62,10 +61,12 @@ class Stepper:
         """After a change that the groups do not show."""
         self._settings, self._only_plan = 0, None
 
-    def repeat(self, groups: list[Group], states: dict[Tensor, State]) -> bool:
-        """Takes a step without options in one call, if it is just like the last one."""
+    def repeat(
+        self, groups: list[Group], states: dict[Tensor, State], max_norm: float | None
+    ) -> bool:
+        """Takes a step without a GradScaler in one call, if it is just like the last one."""
         plan, table = self._only_plan, self.planner.table
-        if plan is None or self.is_averaged or plan.follow_torch():
+        if plan is None or plan.options[0] != max_norm or self.is_averaged or plan.follow_torch():
             return False
         try:
             updated = table.step_if_unchanged(groups, states, plan.handle, self._settings)
@@ -85,8 +86,11 @@ class Stepper:
         if not (stale or unbound or planner.staged or planner.unstarted):
             self._update(updated, options)
             planner.stepped_early.clear()
-            if self._settings and not (options or planner.has_dtensors) and len(planner.plans) == 1:
-                self._only_plan = planner.plans[0]
+            if self._settings and len(planner.plans) == 1 and not planner.has_dtensors:
+                (plan,) = planner.plans
+                # A followed count must not advance in a step that is skipped.
+                if not any(plan.options[1:]) and not (options and plan.followed):
+                    self._only_plan = plan
             return
         left = self._catch_up_and_update(optimizer, all_params(groups), found, options)
         planner.stepped_early.clear()
@@ -103,22 +107,28 @@ class Stepper:
         self.planner.drop(self._scan(groups, optimizer.state)[1])
         return all_params(groups)
 
-    def step_part(
-        self, optimizer: Optimizer, params: list[Tensor], part: list[Tensor]
-    ) -> list[Measured]:
+    def step_part(self, optimizer: Optimizer, params: list[Tensor], part: list[Tensor]) -> Measured:
         """Steps some of the parameters, in a time that follows their number, and gives those that
         it has stepped. The others are for PyTorch, or are no longer the optimizer's."""
         planner = self.planner
         for plan in planner.plans:
             plan.follow_torch()
-        slots = [planner.slot_of[id(param)] for param in part if id(param) in planner.slot_of]
+        slots = [slot for slot in map(planner.slot_of.get, map(id, part)) if slot is not None]
         found = planner.table.scan_slots(params, optimizer.state, slots)
         if found is None:
             raise RuntimeError("the optimizer's parameters have changed during the backward pass")
         left = self._catch_up_and_update(optimizer, params, found, None, slots)
-        stepped = [param for param in found[0] if id(param) not in left]
+        stepped = [param for param in found[0] if id(param) not in left] if left else found[0]
         planner.stepped_early.update(map(id, stepped))
-        return [Measured(p, *planner.entry_of(p).measurements) for p in stepped]
+        return Measured(stepped, planner.measurements_of(stepped))
+
+    def end_parts(self) -> bool:
+        """In place of `step`, if they have left no gradient. False if that has other work to do."""
+        self.check_not_averaged("step")
+        if self.planner.keeps_norms or self.planner.has_averages:
+            return False
+        self.planner.stepped_early.clear()
+        return True
 
     def _configure(self, optimizer: Optimizer, groups: list[Group]) -> None:
         planner, table = self.planner, self.planner.table
@@ -129,7 +139,7 @@ class Stepper:
         for plan in planner.plans:
             if plan.follow_torch():
                 _begin_capture(plan, groups)
-            is_current = is_current and table.follow_learning_rates(groups, plan.handle)
+            is_current = is_current and table.follow_schedules(groups, plan.handle)
         if not is_current:
             self._settings = 0
             structures = [checked_structure(optimizer, x, self.in_backward) for x in groups]
@@ -151,8 +161,6 @@ class Stepper:
     ) -> set[int]:
         """For these slots, or for all. Gives the ids of the parameters left for PyTorch."""
         planner, (updated, stale, unbound) = self.planner, found
-        if any(spent.source_of(params[slot].grad) for slot in stale + unbound):
-            spent.refuse("A second optimizer")
         copies, for_pytorch = planner.catch_up(optimizer, params, stale, unbound)
         if stale and slots is not None:
             # On this side stream, state may still be read that PyTorch has freed for its own.
@@ -167,7 +175,9 @@ class Stepper:
             for param, flat in staged:
                 flat.copy_(_shards.local(param))
             left = {id(params[slot]) for slot in for_pytorch}
-            self._update([param for param in updated if id(param) not in left], options, slots)
+            self._update(
+                [p for p in updated if id(p) not in left] if left else updated, options, slots
+            )
             for param, flat in staged:
                 if param.grad is not None:
                     _shards.local(param).copy_(flat)
@@ -249,8 +259,9 @@ def _unscale(params: list[Tensor], options: StepOptions) -> None:
     divisor = options.grad_scale.reshape(())
     if isinstance(options.found_inf, Tensor):
         divisor = divisor.where(_shards.local(options.found_inf).reshape(()) == 0, 1)
-    grads = [_shards.local(param.grad) for param in params if param.grad is not None]
-    for device in {grad.device for grad in grads}:
-        _internals.foreach_div_(
-            [grad for grad in grads if grad.device == device], divisor.to(device)
-        )
+    by_device: defaultdict[torch.device, list[Tensor]] = defaultdict(list)
+    for param in params:
+        if (grad := param.grad) is not None:
+            by_device[grad.device].append(_shards.local(grad))
+    for device, grads in by_device.items():
+        _internals.foreach_div_(grads, divisor.to(device))

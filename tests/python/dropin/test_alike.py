@@ -1,0 +1,74 @@
+"""Parameters of one kind are planned by the example of the first, to the same effect."""
+
+import copy
+
+import pytest
+import torch
+from torch.nn import Parameter
+
+import liboptim.torch as ours
+from liboptim.torch._step import planner, signatures
+from twins import assert_equal, copies, give_gradients, parameters, params_of, train
+
+SHAPES = [(9, 7), 40, (7, 9), 33, (), (), 4095, 4096, 4100, 0, 0, (8, 8), (11, 9)]
+KEYWORDS = [
+    {},
+    {"fused": True, "amsgrad": True, "max_grad_norm": 0.1},
+    {"moments": "bf16", "master": "split8"},
+    {"moments": "8bit", "master": "f32_stochastic"},
+    {"master": "f32", "ema": 0.5},
+    {"max_norm_ratio": 1.1},
+]
+
+
+def optimizer_of(params, **keywords):
+    return ours.AdamW([{"params": params[:4]}, {"params": params[4:], "lr": 0.1}], **keywords)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("keywords", KEYWORDS, ids=str)
+def test_a_run_has_the_same_bits_as_without_examples(keywords, dtype, monkeypatch):
+    def run():
+        torch.manual_seed(0)
+        params = parameters(*SHAPES, dtype=dtype)
+        params.append(Parameter(torch.randn(7, 9, dtype=dtype).t()))
+        train([first := optimizer_of(params, **keywords)])
+        second = optimizer_of(copies(params), **keywords)
+        second.load_state_dict(copy.deepcopy(first.state_dict()))
+        train([second])
+        return params_of(second), second.state_dict()["state"]
+
+    found = run()
+    monkeypatch.setattr(planner, "example_from", lambda *_: None)
+    assert_equal(found, run())
+
+
+@pytest.mark.skipif(not signatures.EXCHANGE_API, reason="too old")
+def test_few_get_an_entry_in_the_first_step_and_after_a_load(monkeypatch):
+    made, entry = [], planner.Entry
+    monkeypatch.setattr(planner, "Entry", lambda *given: made.append(given[2]) or entry(*given))
+    train([optimizer := optimizer_of(parameters(*range(64, 128)))])
+    optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    train([optimizer])
+    assert made == [0, 0]
+
+
+FAULTS = {
+    "whole number": lambda _, state: state["step"].fill_(1.5),
+    "from 0 up": lambda _, state: state["step"].fill_(-1),
+    "lacks 'exp_avg'": lambda _, state: state.pop("exp_avg"),
+    r"exp_avg has shape \(9,\)": lambda _, state: state.update(exp_avg=torch.zeros(9)),
+    r"gradient of shape \(9,\)": lambda param, _: setattr(param.grad, "data", torch.zeros(9)),
+    "has 8 of its 32": lambda _, state: state["exp_avg_sq"].untyped_storage().resize_(8),
+    "has 4 of its 32": lambda param, _: param.grad.untyped_storage().resize_(4),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_fault_in_a_later_one_is_found(message):
+    train([first := ours.AdamW(parameters(8, 8, 8))])
+    give_gradients(params := params_of(second := copy.deepcopy(first)))
+    FAULTS[message](params[2], second.state[params[2]])
+    with pytest.raises((RuntimeError, KeyError), match=message):
+        second.step()
+    assert_equal(params, params_of(first))
