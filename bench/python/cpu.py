@@ -1,66 +1,31 @@
 """`make bench-torch`: liboptim on the CPU, against PyTorch's fastest way to do the same job."""
 
 import json
-import statistics
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import torch
 
+import drop_in_costs
 from agreement import CHECKED_SIZES, CHECKED_TABLE, require_agreement
+from comparison import Comparison
 from implementation import Implementation, Timed
 from inputs import draw_model, draw_rows
 from pipelines import Pipeline, Ways, clipping_ways, only_adamw
 from scenarios import ROW_PATTERNS
 from tables import Row, print_table
-from targets import DROP_IN, LIBOPTIM, SPARSE_ADAM, TORCH
-from timing import Sampler, Timings, Work, repeated_sampler, staged_sampler, time_rounds
-from with_torch import FromC, Model, TorchOptimizer, drop_in, pytorch_best
-from workloads import COMPACT, F32, MAX_NORM, ROW_WIDTH, SPARSE, Case, tensor_sizes
+from targets import DROP_IN, LIBOPTIM, SPARSE_ADAM
+from timing import Sampler, Timings, Work, staged_sampler, time_rounds
+from with_torch import FromC, Model, drop_in, pytorch_best
+from workloads import COMPACT, MAX_NORM, ROW_WIDTH, SPARSE, Case, tensor_sizes
 
 FORMAT_TARGETS = [1.05, 1.5, 1.2, 1.2]  # of COMPACT without AMSGrad, over PyTorch's fused f32 step
-DROP_IN_TARGETS = {"gpt2": 1, "resnet50": 1, "mlp": 2, "2000x512": 7}
-MOST_ADDED_SECONDS = 5e-6  # to an empty step, by one on a tiny tensor
-FRESH_ELEMENTS = 20_000_000  # of new gradients, in one sample
 
 TARGETS_CAPTION = """\
 targets: medians of the ratios within each round, against the fastest baseline. at_least is of speed
 and at_most of time. x_usual is the speed over the first baseline, which is the usual way."""
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One benchmark, with its targets."""
-
-    name: str
-    timings: Timings
-    baselines: Sequence[str]  # the first is the usual way to do the job; targets are of the fastest
-    at_least: Mapping[str, float] = field(default_factory=dict)  # times its speed
-    at_most: Mapping[str, float] = field(default_factory=dict)  # times its time
-
-    @property
-    def fastest(self) -> str:
-        return min(self.baselines, key=lambda name: self.timings[name].median)
-
-    def timing_rows(self) -> Iterator[Row]:
-        for name, timing in self.timings.items():
-            row: Row = {"benchmark": self.name, "implementation": name}
-            row["ms_per_step"] = 1000 * timing.median
-            speed = timing.speed_against(self.timings[self.fastest])
-            yield row | {"spread_pct": 100 * timing.spread, "x_fastest": speed}
-
-    def verdict_rows(self) -> Iterator[Row]:
-        usual, fastest = self.timings[self.baselines[0]], self.timings[self.fastest]
-        for name in (*self.at_least, *self.at_most):
-            ours, least, most = self.timings[name], self.at_least.get(name), self.at_most.get(name)
-            measured = ours.speed_against(fastest) if least else fastest.speed_against(ours)
-            met = measured >= least if least else measured <= self.at_most[name]
-            row: Row = {"benchmark": self.name, "implementation": name, "against": self.fastest}
-            row |= {"at_least": least, "at_most": most, "measured": measured}
-            over_usual = ours.speed_against(usual) if least else None
-            yield row | {"result": "met" if met else "missed", "x_usual": over_usual}
 
 
 def require_side_effects(name: str, checked: Implementation) -> None:
@@ -121,54 +86,15 @@ def formats(options: Namespace) -> Iterator[Comparison]:
         yield Comparison(f"{title}, {options.workload}", timings, [*ways], targets)
 
 
-def fresh_gradient_sampler(timed: TorchOptimizer) -> Sampler:
-    """As in training, each step has new tensors for its gradients. Making them is not timed."""
-    model = timed.model
-    steps = min(50, max(1, FRESH_ELEMENTS // sum(map(torch.numel, model.grads))))
-
-    def renew() -> None:
-        for weights, grad in zip(model.weights, [x.clone() for x in model.grads], strict=True):
-            weights.grad = grad
-
-    sample = staged_sampler(renew, timed.step)
-    return lambda: statistics.median(sample() for _ in range(steps))
-
-
-class EmptyStep(torch.optim.Optimizer):  # type: ignore[misc]
-    def step(self, closure: None = None) -> None:
-        pass
-
-
-def through_drop_in(options: Namespace) -> Iterator[Comparison]:
-    """With all of Python's overhead."""
-    for workload, target in DROP_IN_TARGETS.items():
-        source = draw_model(F32, tensor_sizes(workload))
-        copy = partial(source.copy, F32, share_grads=True)
-        pair = {DROP_IN: drop_in(copy()), TORCH: pytorch_best(copy())}
-        require_agreement(pair, source)
-        samplers = {name: repeated_sampler(each.step, 0.05) for name, each in pair.items()}
-        timings = time_rounds(samplers, options.rounds)
-        yield Comparison(f"drop-in, {workload}", timings, [TORCH], {DROP_IN: target})
-        if target > 1:
-            samplers = {name: fresh_gradient_sampler(each) for name, each in pair.items()}
-            timings = time_rounds(samplers, options.rounds)
-            yield Comparison(f"drop-in, {workload}, new gradients", timings, [TORCH])
-
-    tiny, empty = drop_in(draw_model(F32, tensor_sizes("1x8"))), "empty Optimizer.step"
-    steps = {DROP_IN: tiny.optimizer.step, empty: EmptyStep(tiny.model.weights, {}).step}
-    timings = time_rounds({x: repeated_sampler(steps[x], 0.05) for x in steps}, options.rounds)
-    most = round(1 + MOST_ADDED_SECONDS / timings[empty].median, 2)
-    yield Comparison("drop-in, one tiny tensor", timings, [empty], at_most={DROP_IN: most})
-
-
-def sparse_pair(source: Model) -> Timed:
-    return {LIBOPTIM: FromC(source.copy(SPARSE)), SPARSE_ADAM: pytorch_best(source.copy(SPARSE))}
+def sparse_rivals(source: Model) -> Timed:
+    makers = {LIBOPTIM: FromC, DROP_IN: drop_in, SPARSE_ADAM: pytorch_best}
+    return {name: make(source.copy(SPARSE)) for name, make in makers.items()}
 
 
 def time_rows(options: Namespace, timed: Timed, source: Model) -> Iterator[tuple[str, Timings]]:
     for pattern in ROW_PATTERNS:
         small = draw_model(SPARSE, CHECKED_TABLE)
-        require_agreement(sparse_pair(small), small, pattern=pattern)
+        require_agreement(sparse_rivals(small), small, pattern=pattern)
     for name in timed.keys() - {SPARSE_ADAM}:  # which does so in its first step
         timed[name].touch_every_row(source.grads)
     rounds = 5 * options.rounds  # a step takes milliseconds, so it is noisy and cheap to sample
@@ -180,9 +106,9 @@ def time_rows(options: Namespace, timed: Timed, source: Model) -> Iterator[tuple
 
 def sparse(options: Namespace) -> Iterator[Comparison]:
     source = draw_model(SPARSE, [(options.table_rows, ROW_WIDTH)])
-    for pattern, timings in time_rows(options, sparse_pair(source), source):
+    for pattern, timings in time_rows(options, sparse_rivals(source), source):
         name = f"{pattern} rows of {options.table_rows:,}"
-        yield Comparison(name, timings, [SPARSE_ADAM], {LIBOPTIM: 10})
+        yield Comparison(name, timings, [SPARSE_ADAM], {LIBOPTIM: 15, DROP_IN: 15})
 
 
 def table_sizes(options: Namespace) -> Iterator[Comparison]:
@@ -194,8 +120,8 @@ def table_sizes(options: Namespace) -> Iterator[Comparison]:
         yield Comparison(f"{pattern} rows, larger table", timings, [small], at_most={large: 1.5})
 
 
-SECTIONS = {"clip": clipping, "bf16": bf16_pipeline, "formats": formats, "drop-in": through_drop_in}
-SECTIONS |= {"sparse": sparse, "table-size": table_sizes}
+SECTIONS = {"clip": clipping, "bf16": bf16_pipeline, "formats": formats}
+SECTIONS |= {"sparse": sparse, "table-size": table_sizes} | drop_in_costs.SECTIONS
 
 
 def main(options: Namespace) -> int:

@@ -25,7 +25,10 @@ COMMANDS = {
     "training_memory": "Measures the peak of memory over whole training steps of a Llama, beside "
     "PyTorch's AdamW. Exits with 1 if a run fails, and with 3 if a target is missed.",
 }
-CPU_SECTIONS = "clip,bf16,sparse,table-size,formats,drop-in"
+CPU_SECTIONS = (
+    "clip,bf16,sparse,table-size,formats,"
+    "drop-in,new-gradients,drop-in-8bit,first-step,backward,row-edit,lazy-memory,features"
+)
 GPU_SECTIONS = "usual,norm,clip,sparse,ema,offload,amsgrad,formats,peers"  # the most telling first
 
 
