@@ -235,10 +235,12 @@ static double learning_rate(int step) {
 
 /* OPTIM_FORMAT_DEFAULT for an unknown name. */
 static optim_format format_named(const char *name) {
-    static const char *const names[] = {
-        [OPTIM_FORMAT_FULL] = "f32", [OPTIM_FORMAT_BF16] = "bf16", [OPTIM_FORMAT_8BIT] = "8bit"};
-    for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_8BIT; format++)
-        if (strcmp(name, names[format]) == 0)
+    static const char *const names[] = {[OPTIM_FORMAT_FULL] = "f32",
+                                        [OPTIM_FORMAT_BF16] = "bf16",
+                                        [OPTIM_FORMAT_8BIT] = "8bit",
+                                        [OPTIM_FORMAT_4BIT] = "4bit"};
+    for (optim_format format = OPTIM_FORMAT_FULL; format <= OPTIM_FORMAT_4BIT; format++)
+        if (names[format] && strcmp(name, names[format]) == 0)
             return format;
     return OPTIM_FORMAT_DEFAULT;
 }
@@ -264,7 +266,7 @@ static struct settings parse_settings(int argc, char **argv) {
             settings.gpus.count = count_in(argv[++i]);
         else
             fail("usage", "cuda_loop [--in-backward] [--offload] [--moments FORMAT]" GPUS_USAGE
-                          ", where FORMAT is f32, bf16 or 8bit");
+                          ", where FORMAT is f32, bf16, 8bit or 4bit");
     }
     return settings;
 }

@@ -66,7 +66,8 @@ def parse_options() -> argparse.Namespace:
     add("--seed", type=int, default=0, help="default: %(default)s")
     add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--dtype", choices=DTYPES, default="bf16", help="of the weights; default: %(default)s")
-    add("--moments", choices=["f32", "bf16", "8bit"], default="f32", help="default: %(default)s")
+    formats = ["f32", "bf16", "8bit", "4bit,8bit", "4bit"]
+    add("--moments", choices=formats, default="f32", help="of both, or of m and v; default: f32")
     add("--master", choices=MASTERS, default="auto", help="default: %(default)s")
     add("--step-in-backward", action="store_true", help="never hold all gradients")
     add("--offload", action="store_true", help="keep the optimizer's state in host memory")
@@ -128,7 +129,7 @@ def train(task: Task, options: argparse.Namespace) -> list[float]:
     optimizer = AdamW(
         task.model.parameters(),
         lr=options.lr,
-        moments=options.moments,
+        moments=tuple(options.moments.split(",")) if "," in options.moments else options.moments,
         master=options.master,
         offload=options.offload,
         # In backward, the norm of all gradients would come too late.

@@ -15,8 +15,12 @@ static const choice masters[] = {{"f32", OPTIM_MASTER_F32},
                                  {"f32_stochastic", OPTIM_MASTER_F32_STOCHASTIC},
                                  {"none", OPTIM_MASTER_NONE},
                                  {0}};
-static const choice moments[] = {
-    {"f32", OPTIM_FORMAT_FULL}, {"bf16", OPTIM_FORMAT_BF16}, {"8bit", OPTIM_FORMAT_8BIT}, {0}};
+
+/* Not a format: m takes 4 bits, and v 8. */
+enum { FOUR_AND_EIGHT_BITS = 48 };
+static const choice moments[] = {{"f32", OPTIM_FORMAT_FULL},  {"bf16", OPTIM_FORMAT_BF16},
+                                 {"8bit", OPTIM_FORMAT_8BIT}, {"4bit,8bit", FOUR_AND_EIGHT_BITS},
+                                 {"4bit", OPTIM_FORMAT_4BIT}, {0}};
 
 void run_start(run_options *run, int argc, char **argv, const char *summary,
                const option_entry *own) {
@@ -50,7 +54,9 @@ optim_dtype run_dtype(const run_options *run) {
 optim_config run_config(const run_options *run) {
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     config.master_format = (optim_master)run->master;
-    config.moment1_format = config.moment2_format = (optim_format)run->moments;
+    const bool is_pair = run->moments == FOUR_AND_EIGHT_BITS;
+    config.moment1_format = is_pair ? OPTIM_FORMAT_4BIT : (optim_format)run->moments;
+    config.moment2_format = is_pair ? OPTIM_FORMAT_8BIT : (optim_format)run->moments;
     config.seed = (uint64_t)run->seed;
     return config;
 }

@@ -12,7 +12,7 @@ typedef struct run_options {
     double lr;
     int seed, threads;
     int master;                /* an optim_master; OPTIM_MASTER_DEFAULT stands for f32 weights */
-    int moments;               /* an optim_format */
+    int moments;               /* which run_config makes formats of */
     const char *save, *resume; /* either may be NULL */
 } run_options;
 

@@ -96,7 +96,9 @@ check "a 2-byte remainder" state_takes 14 --master split16
 check "a 1-byte remainder" state_takes 13 --master split8
 check "bf16 moments" state_takes 6 --master stochastic --moments bf16
 check "8-bit moments" state_takes 2 --moments 8bit --no-amsgrad
-check "8-bit moments with AMSGrad" state_takes 5 --moments 8bit
+check "8-bit moments with AMSGrad" state_takes 3 --moments 8bit
+check "4-bit moments" state_takes 1 --moments 4bit --no-amsgrad
+check "a 4-bit m beside an 8-bit v with AMSGrad" state_takes 2 --moments 4bit,8bit
 
 check "a missing file is named" refuses "no $train_images" train --data "$scratch"
 check "an empty file" refuses "$train_images is truncated" train_with $train_images true

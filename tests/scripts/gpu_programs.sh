@@ -21,7 +21,7 @@ check "cuda_loop trains with 8-bit moments" prints '^learned' "$emulated/cuda_lo
 losses() { "$emulated/cuda_loop" --in-backward "$@" | grep '^step'; }
 check "it trains in backward" prints '^learned' "$emulated/cuda_loop" --in-backward
 check "with the same losses when offloaded" equal "$(losses --offload)" "$(losses)"
-check "and names the formats that it takes" refuses 'f32, bf16 or 8bit' "$emulated/cuda_loop" --moments 4bit
+check "and names the formats that it takes" refuses 'f32, bf16, 8bit or 4bit' "$emulated/cuda_loop" --moments 2bit
 check "optim-info checks the GPU that it is given" prints '^gpu 1 self-check  *passed' "$emulated/optim-info" --quick --gpu 1
 check "bench-memory sees moment2_max on the GPU" prints 'cudaMemGetInfo  *added  *4[0-9]\{6\} ' \
     "$emulated/bench-memory" --gpu-only --workloads 1x1000000

@@ -16,7 +16,8 @@ static const char usage[] =
     "index; a folder with either; or any other file as a list, such as 'fc.weight 768x3072'.\n\n"
     "  --dtype NAME    only f32, f64, f16 or bf16 weights\n"
     "  --master NAME   only none, f32, f32_stochastic, split16, split8 or stochastic\n"
-    "  --moments NAME  only f32, bf16 or 8bit moments\n"
+    "  --moments NAME  only f32, bf16, 8bit or 4bit moments, or a pair for m and v, as 4bit,8bit\n"
+    "  --beta1 X       with this beta1; above 0.95, a 4-bit m takes 8 bits\n"
     "  --ema           with a moving average of the weights\n"
     "  --offload       with the state in pinned host memory\n"
     "  --ranks N       with the state sharded over N ranks\n"
@@ -28,11 +29,15 @@ static const char usage[] =
 
 enum { MOST_RANKS = 1000000, ANY_DEVICE = -2 };
 
-/* One for each dtype, master and moments' format, with AMSGrad off and on. */
-enum {
-    MOST_ROWS =
-        OPTIM_BF16 * __builtin_popcount(MASTER_FORMATS) * __builtin_popcount(MOMENT_FORMATS) * 2
-};
+/* The formats of m and v that are shown unless others are asked for. */
+static const optim_format usual_moments[][2] = {{OPTIM_FORMAT_FULL, OPTIM_FORMAT_FULL},
+                                                {OPTIM_FORMAT_BF16, OPTIM_FORMAT_BF16},
+                                                {OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT},
+                                                {OPTIM_FORMAT_4BIT, OPTIM_FORMAT_8BIT},
+                                                {OPTIM_FORMAT_4BIT, OPTIM_FORMAT_4BIT}};
+
+/* One for each dtype, master and pair of moments, with AMSGrad off and on. */
+enum { MOST_ROWS = OPTIM_BF16 * __builtin_popcount(MASTER_FORMATS) * COUNT_OF(usual_moments) * 2 };
 
 struct request {
     struct format only; /* a field of 0 is open */
@@ -41,11 +46,29 @@ struct request {
     int device;
 };
 
-static int choice_of(const char *option, const char *const *names, int count) {
+static int choice_of(const char *option, const char *text, const char *const *names, int count) {
     for (int value = 1; value < count; value++)
-        if (names[value] && strcmp(names[value], optarg) == 0)
+        if (names[value] && strcmp(names[value], text) == 0)
             return value;
-    fail("--%s cannot be '%s'; --help lists the values", option, optarg);
+    fail("--%s cannot be '%s'; --help lists the values", option, text);
+}
+
+static void read_moments(char *text, struct format *format) {
+    char *comma = strchr(text, ',');
+    if (comma)
+        *comma = '\0';
+    format->moment1 =
+        (optim_format)choice_of("moments", text, moment_names, COUNT_OF(moment_names));
+    format->moment2 = (optim_format)choice_of("moments", comma ? comma + 1 : text, moment_names,
+                                              COUNT_OF(moment_names));
+}
+
+static double beta1_in(const char *text) {
+    char *end = NULL;
+    const double beta1 = strtod(text, &end);
+    if (end == text || *end || !(beta1 >= 0 && beta1 < 1))
+        fail("--beta1 is '%s', but needs a number that is at least 0 and below 1", text);
+    return beta1;
 }
 
 static int number_in(const char *option, const char *text, int least, int most) {
@@ -65,28 +88,27 @@ static int device_named(const char *name) {
 }
 
 static struct request read_options(int argc, char **argv) {
-    static const struct option options[] = {{"dtype", required_argument, NULL, 'd'},
-                                            {"master", required_argument, NULL, 'a'},
-                                            {"moments", required_argument, NULL, 'm'},
-                                            {"ranks", required_argument, NULL, 'r'},
-                                            {"on", required_argument, NULL, 'o'},
-                                            {"ema", no_argument, NULL, 'e'},
-                                            {"offload", no_argument, NULL, 'f'},
-                                            {"measure", no_argument, NULL, 's'},
-                                            {"json", no_argument, NULL, 'j'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
-    struct request request = {.setting = {.ranks = 1}, .device = ANY_DEVICE};
+    static const struct option options[] = {
+        {"dtype", required_argument, NULL, 'd'},   {"master", required_argument, NULL, 'a'},
+        {"moments", required_argument, NULL, 'm'}, {"beta1", required_argument, NULL, 'b'},
+        {"ranks", required_argument, NULL, 'r'},   {"on", required_argument, NULL, 'o'},
+        {"ema", no_argument, NULL, 'e'},           {"offload", no_argument, NULL, 'f'},
+        {"measure", no_argument, NULL, 's'},       {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},          {0}};
+    const optim_config defaults = OPTIM_ADAMW_DEFAULTS;
+    struct request request = {.setting = {.ranks = 1, .beta1 = defaults.beta1},
+                              .device = ANY_DEVICE};
     for (int option; (option = next_option(argc, argv, options, usage)) != -1;) {
         if (option == 'd')
             request.only.dtype =
-                (optim_dtype)choice_of("dtype", dtype_names, COUNT_OF(dtype_names));
+                (optim_dtype)choice_of("dtype", optarg, dtype_names, COUNT_OF(dtype_names));
         if (option == 'a')
             request.only.master =
-                (optim_master)choice_of("master", master_names, COUNT_OF(master_names));
+                (optim_master)choice_of("master", optarg, master_names, COUNT_OF(master_names));
         if (option == 'm')
-            request.only.moments =
-                (optim_format)choice_of("moments", moment_names, COUNT_OF(moment_names));
+            read_moments(optarg, &request.only);
+        if (option == 'b')
+            request.setting.beta1 = beta1_in(optarg);
         if (option == 'r')
             request.setting.ranks = number_in("ranks", optarg, 1, MOST_RANKS);
         if (option == 'o')
@@ -105,7 +127,8 @@ static struct request read_options(int argc, char **argv) {
 static optim_status layout_of(struct format format, optim_layout *layout) {
     const optim_config config = OPTIM_ADAMW_DEFAULTS;
     const optim_tensor tensor = {OPTIM_TENSOR_INIT, .dtype = format.dtype,
-                                 .master_format = format.master, .moment1_format = format.moments};
+                                 .master_format = format.master, .moment1_format = format.moment1,
+                                 .moment2_format = format.moment2};
     *layout = (optim_layout){OPTIM_LAYOUT_INIT};
     return optim_get_layout(&config, &tensor, layout);
 }
@@ -126,28 +149,33 @@ static void settle_measuring(struct request *request, const struct model *model)
         only->dtype = layout_of(*only, &layout) == OPTIM_OK ? only->dtype : OPTIM_BF16;
     }
     require(layout_of(*only, &layout));
-    *only = (struct format){only->dtype, layout.master_format, layout.moment1_format};
+    *only = (struct format){only->dtype, layout.master_format, layout.moment1_format,
+                            layout.moment2_format};
 }
 
 static bool is_wanted(struct format format, struct format only) {
     optim_layout unused;
     return (only.dtype ? format.dtype == only.dtype : format.dtype != OPTIM_F64) &&
-           (!only.master || format.master == only.master) &&
-           (!only.moments || format.moments == only.moments) && master_names[format.master] &&
-           moment_names[format.moments] && layout_of(format, &unused) == OPTIM_OK;
+           (!only.master || format.master == only.master) && master_names[format.master] &&
+           layout_of(format, &unused) == OPTIM_OK;
 }
 
 static int fill_rows(const struct request *request, const struct model *model,
                      struct row rows[MOST_ROWS]) {
-    struct format format;
+    struct format format = request->only;
+    const int pairs = format.moment1 ? 1 : COUNT_OF(usual_moments);
     int count = 0;
     for (format.dtype = OPTIM_F32; format.dtype <= OPTIM_BF16; format.dtype++)
         for (format.master = 1; (int)format.master < COUNT_OF(master_names); format.master++)
-            for (format.moments = 1; (int)format.moments < COUNT_OF(moment_names); format.moments++)
+            for (int pair = 0; pair < pairs; pair++) {
+                if (pairs > 1)
+                    format = (struct format){format.dtype, format.master, usual_moments[pair][0],
+                                             usual_moments[pair][1]};
                 for (int amsgrad = 0; amsgrad < 2 && is_wanted(format, request->only); amsgrad++)
                     rows[count++] =
                         (struct row){format, amsgrad,
                                      .sizes = predict(model, format, request->setting, amsgrad)};
+            }
     if (count == 0)
         fail(
             "liboptim has no format with that --dtype, --master and --moments: an f32 master needs "

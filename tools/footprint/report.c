@@ -8,16 +8,24 @@
 const char *const dtype_names[] = {NULL, "f32", "f64", "f16", "bf16"};
 
 #define MASTER_NAME(id, name, ...) [(id)-FIRST_MASTER] = (name),
-#define MOMENT_NAME(id, name, ...) [id] = (id) == OPTIM_FORMAT_FULL ? "f32" : (name),
 const char *const master_names[] = {EACH_MASTER_FORMAT(MASTER_NAME)};
-const char *const moment_names[] = {EACH_MOMENT_FORMAT(MOMENT_NAME)};
+const char *const moment_names[] = {[OPTIM_FORMAT_FULL] = "f32",
+                                    [OPTIM_FORMAT_BF16] = "bf16",
+                                    [OPTIM_FORMAT_8BIT] = "8bit",
+                                    [OPTIM_FORMAT_4BIT] = "4bit"};
 
 static const char *const size_names[SIZES] = {"weights", "gradients",   "master", "moment1",
                                               "moment2", "moment2_max", "ema",    "state",
                                               "total",   "on_device",   "pinned"};
 
+/* It lasts until the next call. */
 static const char *moments_of(struct format format) {
-    return format.dtype == OPTIM_F64 ? "f64" : moment_names[format.moments];
+    static char pair[16];
+    if (format.moment1 == format.moment2)
+        return format.dtype == OPTIM_F64 ? "f64" : moment_names[format.moment1];
+    snprintf(pair, sizeof pair, "%s,%s", moment_names[format.moment1],
+             moment_names[format.moment2]);
+    return pair;
 }
 
 static bool is_shown(int size, struct setting setting) {
@@ -38,7 +46,7 @@ static struct unit unit_for(const struct model *model) {
 }
 
 static void print_format(const char *dtype, const char *master, const char *moments) {
-    printf("%-5s %-14s %-7s", dtype, master, moments);
+    printf("%-5s %-14s %-9s", dtype, master, moments);
 }
 
 static void print_sizes(const struct report *report, bool amsgrad, struct unit unit) {

@@ -8,7 +8,7 @@
 /* By the values of the enums. Those that cannot be asked for have none. */
 extern const char *const dtype_names[OPTIM_BF16 + 1];
 extern const char *const master_names[FORMAT_COUNT - FIRST_MASTER];
-extern const char *const moment_names[FIRST_MASTER];
+extern const char *const moment_names[OPTIM_FORMAT_4BIT + 1];
 
 struct row {
     struct format format;

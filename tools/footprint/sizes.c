@@ -8,7 +8,9 @@ optim_config config_for(struct format format, struct setting setting, bool amsgr
     optim_config config = OPTIM_ADAMW_DEFAULTS;
     config.amsgrad = amsgrad;
     config.master_format = format.master;
-    config.moment1_format = config.moment2_format = format.moments;
+    config.moment1_format = format.moment1;
+    config.moment2_format = format.moment2;
+    config.beta1 = setting.beta1;
     config.offload = setting.offload;
     config.ema_decay = setting.ema ? 0.999 : 0;
     return config;

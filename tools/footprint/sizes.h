@@ -7,12 +7,13 @@
 struct format {
     optim_dtype dtype; /* of weights and gradients */
     optim_master master;
-    optim_format moments;
+    optim_format moment1, moment2;
 };
 
 /* What holds for every format. */
 struct setting {
     int32_t ranks;
+    double beta1;
     bool offload, ema;
 };
 

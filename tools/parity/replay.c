@@ -88,7 +88,7 @@ static bool read_step(const struct replay *replay, const struct traced *tensor,
     step->check_finite = value_at(trace, trace->check_finite, index, 0) != 0;
     step->measurement = replay->measurements ? &replay->measurements[index] : NULL;
     step->is_idle = !read_gradient(trace, tensor, index, &step->gradient);
-    return !step->is_idle || (trace->averages_idle_weights && step->config.ema_decay > 0);
+    return !step->is_idle || (trace->version > 1 && step->config.ema_decay > 0);
 }
 
 static void measure_tensor(const struct replay *replay, const struct traced *tensor) {

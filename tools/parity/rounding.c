@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "fused/formats/table.h"
 #include "program.h"
 
 /* A buffer is rounded twice in a step, as in p * keep - update, and there are two runs. */
@@ -17,14 +18,11 @@
 
 static struct grain grain_of(int dtype) {
     if (dtype == OPTIM_F64) /* with room for powers of beta that are running products */
-        return (struct grain){0x1p-48, DBL_MIN, 0};
+        return (struct grain){.relative = 0x1p-48, .absolute = DBL_MIN};
     if (dtype == OPTIM_F16)
-        return (struct grain){0x1p-11, 0x1p-25, 0};
-    return (struct grain){dtype == OPTIM_BF16 ? 0x1p-8 : 0x1p-24, (double)FLT_MIN, 0};
-}
-
-static struct grain coarser(struct grain a, struct grain b) {
-    return a.relative > b.relative ? a : b;
+        return (struct grain){.relative = 0x1p-11, .absolute = 0x1p-25};
+    return (struct grain){.relative = dtype == OPTIM_BF16 ? 0x1p-8 : 0x1p-24,
+                          .absolute = (double)FLT_MIN};
 }
 
 /* liboptim's own formats round once in a step, so a stochastic one costs no more than two
@@ -34,7 +32,7 @@ static struct grain grain_of_weights(const optim_tensor *formats) {
         formats->master_format == OPTIM_MASTER_STOCHASTIC)
         return grain_of((int)formats->dtype);
     if (formats->master_format == OPTIM_MASTER_SPLIT8)
-        return (struct grain){0x1p-16, (double)FLT_MIN, 0};
+        return (struct grain){.relative = 0x1p-16, .absolute = (double)FLT_MIN};
     return grain_of(OPTIM_F32);
 }
 
@@ -42,10 +40,25 @@ static optim_format format_of(const struct traced *tensor, enum result moment) {
     return moment == OF_MOMENT1 ? tensor->formats.moment1_format : tensor->formats.moment2_format;
 }
 
+/* It covers each coding that the moment has had, in this release or an earlier one. */
 static struct grain grain_of_moment(const struct traced *tensor, enum result moment) {
-    if (format_of(tensor, moment) == OPTIM_FORMAT_8BIT)
-        return (struct grain){0x1p-4, (double)FLT_MIN, moment == OF_MOMENT1 ? 0x1p-15 : 0x1p-31};
-    return grain_of(format_of(tensor, moment) == OPTIM_FORMAT_BF16 ? OPTIM_BF16 : OPTIM_F32);
+    const optim_format format = format_of(tensor, moment);
+    struct grain grain = grain_of(format == OPTIM_FORMAT_BF16 ? OPTIM_BF16 : OPTIM_F32);
+    if (!is_one_of((int)format, BLOCK_FORMATS))
+        return grain;
+    const bool is_4bit = format == OPTIM_FORMAT_4BIT;
+    if (moment == OF_MOMENT1) {
+        grain.relative = 0x1p-4;
+        grain.of_block = 0x1p-15;
+        grain.of_roots = is_4bit ? 1.0 / 7 : tensor->has_linear_moment1 ? 0x1p-6 : 0;
+    } else if (moment == OF_MOMENT2) {
+        grain.relative = is_4bit ? 0x1p-1 : 0x1p-4;
+        grain.of_block = is_4bit ? 0x1p-9 : 0x1p-31;
+        grain.of_maximum = tensor->has_8bit_maximum ? 0x1p-8 : 0;
+    } else {
+        grain.relative = 0x1p-3;
+    }
+    return grain;
 }
 
 static struct grain grain_in_run(const struct traced *tensor, enum result result) {
@@ -54,35 +67,50 @@ static struct grain grain_in_run(const struct traced *tensor, enum result result
         grain = result == OF_WEIGHTS ? grain_of_weights(&tensor->formats)
                                      : grain_of_moment(tensor, result);
     const struct entry *recorded = tensor->results[AS_RECORDED][result];
-    return recorded ? coarser(grain_of(recorded->dtype), grain) : grain;
+    if (recorded && grain_of(recorded->dtype).relative > grain.relative) {
+        grain.relative = grain_of(recorded->dtype).relative;
+        grain.absolute = grain_of(recorded->dtype).absolute;
+    }
+    return grain;
 }
 
 static bool is_compact(const struct traced *tensor, enum result moment) {
-    return format_of(tensor, moment) == OPTIM_FORMAT_BF16 ||
-           format_of(tensor, moment) == OPTIM_FORMAT_8BIT;
+    return is_one_of((int)format_of(tensor, moment), NOISY_FORMATS);
 }
 
 bool rounds_by_the_same_chance(const struct traced *tensor, enum result result) {
-    const bool has_blocks = format_of(tensor, OF_MOMENT1) == OPTIM_FORMAT_8BIT ||
-                            format_of(tensor, OF_MOMENT2) == OPTIM_FORMAT_8BIT;
+    const bool has_blocks = is_one_of((int)format_of(tensor, OF_MOMENT1), BLOCK_FORMATS) ||
+                            is_one_of((int)format_of(tensor, OF_MOMENT2), BLOCK_FORMATS);
     /* Other factors put the values on another grid, which may suit all of them better. */
-    if (has_blocks && tensor->first_values[OF_MOMENT2] && !tensor->first_factors)
+    const bool lacks_factors = tensor->first_values[OF_MOMENT2] && !tensor->first_factors &&
+                               tensor->formats.sparsity < OPTIM_SPARSE_LAZY;
+    if (tensor->was_coded_otherwise || (has_blocks && lacks_factors))
         return false;
     if (result != OF_WEIGHTS && result != OF_EMA)
         return is_compact(tensor, result);
     return tensor->formats.master_format == OPTIM_MASTER_STOCHASTIC ||
-           tensor->formats.master_format == OPTIM_MASTER_SPLIT8 || is_compact(tensor, OF_MOMENT2);
+           tensor->formats.master_format == OPTIM_MASTER_SPLIT8 || is_compact(tensor, OF_MOMENT1) ||
+           is_compact(tensor, OF_MOMENT2);
 }
 
 /* What storing element i of a buffer costs both runs. */
-static double cost_of_storing(struct grain grain, const double *values, int64_t i, int64_t count) {
-    double largest = 0;
+static double cost_of_storing(struct grain grain, const struct values *all, enum result result,
+                              int64_t i, int64_t count) {
+    const double *values = all->of[result], *v = all->of[OF_MOMENT2];
+    double largest = 0, most_roots = 0;
     const int64_t first = i - i % OPTIM_BLOCK_ELEMENTS;
     for (int64_t j = first; grain.of_block > 0 && j < first + OPTIM_BLOCK_ELEMENTS && j < count;
-         j++)
+         j++) {
         largest = isfinite(values[j]) ? fmax(largest, fabs(values[j])) : largest;
-    return ROUNDINGS *
-           (grain.relative * fabs(values[i]) + grain.absolute + grain.of_block * largest);
+        const double roots = grain.of_roots > 0 ? fabs(values[j]) / sqrt(v[j]) : 0;
+        most_roots = isfinite(roots) ? fmax(most_roots, roots) : most_roots;
+    }
+    double cost = grain.relative * fabs(values[i]) + grain.absolute + grain.of_block * largest;
+    if (grain.of_roots > 0)
+        cost += grain.of_roots * most_roots * sqrt(v[i]);
+    if (grain.of_maximum > 0)
+        cost += grain.of_maximum * all->of[OF_MAXIMUM][i];
+    return ROUNDINGS * cost;
 }
 
 struct rounding start_rounding(const struct traced *tensor, enum precision precision,
@@ -101,7 +129,7 @@ struct rounding start_rounding(const struct traced *tensor, enum precision preci
         rounding.allowances[k] = allocate(tensor->count, sizeof(double));
         for (int64_t i = 0; i < tensor->count; i++)
             rounding.allowances[k][i] =
-                cost_of_storing(rounding.grains[k], start->of[k], i, tensor->count) / 2;
+                cost_of_storing(rounding.grains[k], start, (enum result)k, i, tensor->count) / 2;
     }
     return rounding;
 }
@@ -169,8 +197,8 @@ struct update {
 static double cost_in(const struct rounding *rounding, const struct update *update,
                       enum result result, int64_t i) {
     const struct grain grain = rounding->grains[result];
-    return fmax(cost_of_storing(grain, update->before->of[result], i, update->count),
-                cost_of_storing(grain, update->after->of[result], i, update->count));
+    return fmax(cost_of_storing(grain, update->before, result, i, update->count),
+                cost_of_storing(grain, update->after, result, i, update->count));
 }
 
 static double coupled_decay_of(const optim_config *config) {
@@ -193,7 +221,9 @@ static void follow_moments(struct rounding *rounding, const struct update *updat
     of[OF_MOMENT2][i] = beta2 * of[OF_MOMENT2][i] + (1 - beta2) * of_g * (2 * g + of_g) +
                         rounding->of_a_constant * (g * g + v) +
                         cost_in(rounding, update, OF_MOMENT2, i);
-    of[OF_MAXIMUM][i] = fmax(of[OF_MAXIMUM][i], of[OF_MOMENT2][i]);
+    /* The maximum's own rounding does not add up. */
+    of[OF_MAXIMUM][i] =
+        fmax(of[OF_MAXIMUM][i], fmax(of[OF_MOMENT2][i], cost_in(rounding, update, OF_MAXIMUM, i)));
     rounding->fed_to_m[i] = beta1 * rounding->fed_to_m[i] + (1 - beta1) * fed;
     rounding->fed_to_v[i] = beta2 * rounding->fed_to_v[i] + (1 - beta2) * fed * (2 * g + fed);
 }

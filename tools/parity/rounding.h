@@ -8,8 +8,10 @@
 /* The most that storing a number costs. */
 struct grain {
     double relative;
-    double absolute; /* where the format's range ends */
-    double of_block; /* relative to the largest value of an 8-bit block */
+    double absolute;   /* where the format's range ends */
+    double of_block;   /* relative to the largest value of its block */
+    double of_roots;   /* the same for an m that is coded in units of the root of v */
+    double of_maximum; /* for a v that is coded as a fraction of its maximum */
 };
 
 struct rounding {

@@ -56,9 +56,10 @@ static void write_result(const struct run *run, enum result result, double *valu
     require(status == OPTIM_ERROR_NOT_FOUND ? OPTIM_OK : status);
 }
 
+/* From the last to the first, since a moment may be coded in units of the next. */
 static void put_state(const struct trace *trace, const struct traced *tensor, struct run *run,
                       double *values) {
-    for (int k = 0; k < RESULTS; k++) {
+    for (int k = RESULTS - 1; k >= 0; k--) {
         if (!tensor->first_values[k])
             continue;
         read_numbers(trace, tensor->first_values[k], 0, tensor->count, values);
@@ -75,7 +76,7 @@ struct run start_run(const struct trace *trace, const struct traced *tensor,
     struct run run = {.target = target,
                       .tensor = tensor->formats,
                       .is_f64 = is_f64,
-                      .averages_idle_weights = trace->averages_idle_weights};
+                      .averages_idle_weights = trace->version > 1};
     if (is_f64)
         run.tensor = (optim_tensor){.dtype = OPTIM_F64,
                                     .sparsity = tensor->formats.sparsity,

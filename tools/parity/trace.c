@@ -152,9 +152,28 @@ static void find_settings(const struct trace *trace, const char *folder, struct 
     tensor->formats.master_format =
         (optim_master)find_number(trace, folder, "master_format", 0, OPTIM_MASTER_F32_STOCHASTIC);
     tensor->formats.moment1_format =
-        (optim_format)find_number(trace, folder, "moment1_format", 0, OPTIM_FORMAT_NONE);
+        (optim_format)find_number(trace, folder, "moment1_format", 0, OPTIM_FORMAT_8BIT_LINEAR);
     tensor->formats.moment2_format =
-        (optim_format)find_number(trace, folder, "moment2_format", 0, OPTIM_FORMAT_8BIT);
+        (optim_format)find_number(trace, folder, "moment2_format", 0, OPTIM_FORMAT_8BIT_AMSGRAD);
+}
+
+static void find_codings(const struct trace *trace, struct traced *tensor) {
+    optim_tensor asked = tensor->formats;
+    asked.size = sizeof asked;
+    asked.count = tensor->count;
+    for (int64_t step = 0; asked.moment1_format + asked.moment2_format && step < trace->steps;
+         step++) {
+        const optim_config config = config_at(trace, tensor, step);
+        optim_layout layout = {OPTIM_LAYOUT_INIT};
+        require(optim_get_layout(&config, &asked, &layout));
+        tensor->has_linear_moment1 |= layout.moment1_format == OPTIM_FORMAT_8BIT_LINEAR;
+        tensor->has_8bit_maximum |= layout.moment2_format == OPTIM_FORMAT_8BIT_AMSGRAD;
+    }
+    const bool paces_moment2 =
+        asked.sparsity >= OPTIM_SPARSE_LAZY && asked.moment2_format == OPTIM_FORMAT_8BIT;
+    tensor->was_coded_otherwise =
+        trace->version == 1 &&
+        (paces_moment2 || tensor->has_linear_moment1 || tensor->has_8bit_maximum);
 }
 
 static void find_results(const struct trace *trace, const char *folder, struct traced *tensor) {
@@ -212,8 +231,8 @@ void open_trace(struct trace *trace, const char *path) {
     require(open_source(&trace->source, host_heap(), path, NULL));
     const struct header *header = &trace->source.header;
     const char *version = find_metadata(header, "optim_trace", "");
-    trace->averages_idle_weights = version && strcmp(version, "2") == 0;
-    if (version && strcmp(version, "1") != 0 && !trace->averages_idle_weights)
+    trace->version = version && strcmp(version, "2") == 0 ? 2 : 1;
+    if (version && strcmp(version, "1") != 0 && trace->version == 1)
         fail("it is a trace of version %s, but this program reads versions 1 and 2", version);
 
     trace->tensors = allocate((int64_t)header->entry_count, sizeof *trace->tensors);
@@ -235,6 +254,7 @@ void open_trace(struct trace *trace, const char *path) {
          tensor++) {
         find_settings(trace, tensor->name, tensor);
         find_results(trace, tensor->name, tensor);
+        find_codings(trace, tensor);
         if (*tensor->name)
             tensor->name[strlen(tensor->name) - 1] = '\0';
     }

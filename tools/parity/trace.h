@@ -31,13 +31,16 @@ struct traced {
     int64_t first_step_count, most_rows;
     uint64_t seed;
     optim_tensor formats; /* and the sparsity, and where its rounding noise comes from */
+    /* At some step, an option makes the library code a moment otherwise than `formats` says. */
+    bool has_linear_moment1, has_8bit_maximum;
+    bool was_coded_otherwise; /* perhaps: the releases that wrote version 1 had no such codings */
 };
 
 struct trace {
     struct source source;
     struct traced *tensors;
     int tensor_count;
-    bool averages_idle_weights; /* in version 1, an average moves only with its own update */
+    int version; /* in version 1, an average moves only with its own update */
     int64_t steps;
     int64_t *checkpoints, checkpoint_count;
     const struct entry *max_grad_norm, *loss_scale, *check_finite;

@@ -10,6 +10,7 @@ from programs import ROOT, refusal, run
 from safetensors.numpy import save_file
 
 WIDTHS = {"f32": 4, "f16": 2, "bf16": 2}
+MOMENT_WIDTHS = {"f32": 4, "bf16": 2, "8bit": 1 + 1 / 16, "4bit": 1 / 2 + 1 / 16}
 MASTER_WIDTHS = {
     "none": 0,
     "stochastic": 0,
@@ -39,18 +40,44 @@ def listed(tmp_path):
 def test_every_format_has_the_bytes_that_its_widths_give(listed):
     count = 768 * 3072
     rows = footprint("--ema", listed("fc 768x3072\n"))["formats"]
-    assert len({(x["dtype"], x["master"], x["moments"], x["amsgrad"]) for x in rows}) == 54
+    assert len({(x["dtype"], x["master"], x["moments"], x["amsgrad"]) for x in rows}) == 90
     for row in rows:
-        moment = count * {"f32": 4, "bf16": 2, "8bit": 1 + 1 / 16}[row["moments"]]
-        second = max(moment, 2 * count) if row["amsgrad"] else moment
+        names = row["moments"].split(",")
+        moment, second = (count * MOMENT_WIDTHS[name] for name in (names[0], names[-1]))
+        maximum = second
+        if row["amsgrad"] and names[-1] in ("4bit", "8bit"):
+            second, maximum = count * MOMENT_WIDTHS["8bit"], count
         sizes = row["bytes"]
         assert sizes["weights"] == sizes["gradients"] == count * WIDTHS[row["dtype"]]
         assert sizes["master"] == count * MASTER_WIDTHS[row["master"]]
         assert (sizes["moment1"], sizes["moment2"], sizes["ema"]) == (moment, second, 4 * count)
-        assert sizes["moment2_max"] == (second if row["amsgrad"] else 0)
+        assert sizes["moment2_max"] == (maximum if row["amsgrad"] else 0)
         kinds = ("master", "moment1", "moment2", "moment2_max", "ema")
         assert sizes["state"] == sum(sizes[kind] for kind in kinds)
         assert sizes["total"] == sizes["on_device"] == sizes["state"] + 2 * sizes["weights"]
+
+
+@pytest.mark.parametrize(
+    ("options", "sixteenths"),
+    [
+        ("--moments=4bit", [18, 42]),
+        ("--moments=4bit,8bit", [26, 42]),
+        ("--moments=8bit", [34, 50]),
+        ("--moments=8bit,bf16", [49, 81]),
+        ("--moments=4bit --beta1=0.95", [18, 42]),
+        ("--moments=4bit --beta1=0.99", [26, 50]),
+    ],
+)
+def test_the_state_of_a_pair_and_of_a_high_beta1(options, sixteenths, listed):
+    rows = footprint("--dtype=f32", *options.split(), listed("fc 4096x16\n"))["formats"]
+    assert [row["bytes"]["state"] / 4096 for row in rows] == sixteenths
+
+
+@pytest.mark.parametrize(
+    "option", ["--moments=4bit,", "--moments=4bit,8bit,8bit", "--moments=8bit_linear", "--beta1=1"]
+)
+def test_bad_moments_and_a_bad_beta1_are_refused(option, listed):
+    assert option.split("=")[0] in refusal("optim-footprint", option, listed("fc 16"))
 
 
 def test_offloading_and_ranks_move_and_divide_the_state_alone(listed):
@@ -70,7 +97,7 @@ def test_the_text_has_both_tables(listed):
     assert " ".join(on.split()) == "8.00 8.00 0.00 8.00 8.00 8.00 40.00 20.00"
 
 
-@pytest.mark.parametrize("options", [F32, ("--dtype=bf16", "--moments=8bit", "--ema")])
+@pytest.mark.parametrize("options", [F32, ("--dtype=bf16", "--moments=4bit,8bit", "--ema")])
 def test_real_steps_take_what_was_predicted(options, listed):
     off, on = footprint("--measure", "--on=cpu", *options, listed("a 4096x4096\nb 7"))["formats"]
     for row in (off, on):

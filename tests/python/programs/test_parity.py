@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 import pytest
-from programs import ROOT, assert_parity, refusal, replay, run
+import safetensors.torch
+from programs import ROOT, assert_no_mismatch, assert_parity, refusal, replay, run
 from safetensors.numpy import load_file, save_file
 
 FOLDER = ROOT / "tests" / "data" / "traces"
@@ -50,6 +51,16 @@ def test_in_a_trace_of_release_0_2_idle_averages_stand_still(saved):
     outcome = replay(saved(load_file(path), {"optim_trace": "2"}))
     assert {row["buffer"] for row in outcome["results"] if row["first_bad_step"]} == {"ema_weights"}
     assert outcome["disagreeing_tensors"] == 2
+
+
+def test_a_trace_of_release_0_2_has_other_codings_of_8_bits(tmp_path):
+    """Its m is lazy and slow, but not on even levels, and its v and maximum are bf16."""
+    path = FOLDER.with_name("recorded") / "v0.2_8bit.safetensors"
+    assert_no_mismatch(path)
+    trace = safetensors.torch.load_file(path)
+    wrong = {key: x * 2 if key.endswith("/lr") else x for key, x in trace.items()}
+    safetensors.torch.save_file(wrong, path := tmp_path / "wrong.safetensors")
+    assert replay(path)["verdict"] == "mismatch"
 
 
 @pytest.mark.parametrize(
