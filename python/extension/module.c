@@ -30,6 +30,7 @@ PyMODINIT_FUNC PyInit__C(void) {
         add(module, "Block", PyType_FromSpec(&block_spec)) &&
         add(module, "Table", PyType_FromSpec(&table_spec)) &&
         add(module, "STATE_FIELDS", state_fields()) &&
+        add(module, "SLOW_BETA1", PyFloat_FromDouble(OPTIM_SLOW_BETA1)) &&
         add(module, "MEASUREMENT_DOUBLES",
             PyLong_FromSize_t(sizeof(optim_measurement) / sizeof(double))))
         return module;

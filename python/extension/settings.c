@@ -72,6 +72,8 @@ bool follow_schedules(Optimizer *plan, PyObject *groups, PyObject *keys) {
         optim_config wanted = had;
         if (!read_schedule(PyList_GetItem(groups, group), keys, &wanted))
             return false;
+        if ((wanted.beta1 > OPTIM_SLOW_BETA1) != (had.beta1 > OPTIM_SLOW_BETA1))
+            return false; /* m may need another format */
         optim_status status = OPTIM_OK;
         if (wanted.beta1 != had.beta1 || wanted.beta2 != had.beta2)
             status = api->optim_set_config(plan->handle, group, &wanted);

@@ -17,6 +17,8 @@ _Struct: TypeAlias = dict[str, Any]
 STATE_FIELDS: dict[str, str]
 # The length of an optim_measurement.
 MEASUREMENT_DOUBLES: int
+# Above it, an m of 4 or 8 bits takes the format 8bit_linear.
+SLOW_BETA1: float
 
 def replace_file(path: str | PathLike[str], chunks: Iterable[bytes] | None, /) -> None:
     """Writes a file as optim_save does, or raises OSError. With None it only checks the path."""
@@ -165,7 +167,8 @@ class Table:
     def settings(self, groups: list[dict[str, Any]], /) -> int:
         """A hash of the values of `group_keys`. It is 0 if one is an object, such as a tensor."""
     def follow_schedules(self, groups: list[dict[str, Any]], plan: Optimizer, /) -> bool:
-        """Gives it lr and betas. False if one is no float from 0 up, or is read on the device."""
+        """Gives it lr and betas. False if one is no float from 0 up, or is read on the device,
+        or if beta1 has crossed SLOW_BETA1."""
     def step_if_unchanged(
         self, groups: list[dict[str, Any]], state: object, plan: Optimizer, settings: int, /
     ) -> list[Any] | None:

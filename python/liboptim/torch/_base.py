@@ -342,15 +342,16 @@ class Base(torch.optim.Optimizer):
                 if key in saved["state"]:
                     yield key, param, group
 
+    def __structures(self) -> list[_settings.Structure]:
+        return [structure_of(self, group) for group in self.param_groups]
+
     def __states_to_save(self) -> dict[Tensor, State]:
         if self._stepper.is_averaged:
             refuse_to_save()
         earlier = self._stepper.planner.earlier(self.param_groups)
         return {
-            param: saving.with_hidden(
-                state, earlier[param], keyword(self, group, "moments") == "8bit"
-            )
-            for group in self.param_groups
+            param: saving.with_hidden(state, earlier[param], structure.has_blocks)
+            for group, structure in zip(self.param_groups, self.__structures(), strict=True)
             for param in group["params"]
             if isinstance(state := self.state.get(param), dict)
         }
@@ -384,13 +385,12 @@ class Base(torch.optim.Optimizer):
 
         def shield(_: object, saved: StateDict) -> StateDict:
             state = dict(saved["state"])
+            structures = self.__structures()
             for key, param, group in self._numbered(saved):
                 check_complete(state[key])
                 tag = saved["param_groups"][group].get("master")
                 saving.check_master(state[key], param, self.state.get(param, {}), tag)
-                ours = self.param_groups[group]
-                moments, offload = keyword(self, ours, "moments"), keyword(self, ours, "offload")
-                state[key] = saving.shielded(state[key], param, moments, offload, tag)
+                state[key] = saving.shielded(state[key], param, structures[group], tag)
             groups = list(saved["param_groups"])
             for index, ours in enumerate(self.param_groups[: len(groups)]):
                 theirs = {key: x for key, x in groups[index].items() if key not in _FORMAT_KEYS}

@@ -18,7 +18,7 @@ class Adam(Base, TorchAdam):
     """torch.optim.Adam, with these keywords besides:
 
     max_grad_norm: clip the 2-norm of all gradients together, and skip a step with an Inf or a NaN.
-    moments: "f32", "bf16" or "8bit".
+    moments: "f32", "bf16", "8bit" or "4bit", or a pair of them for m and v.
     master: for 16-bit weights, "f32", "f32_stochastic", "split16", "split8", "stochastic" or
         "none". "auto" is "split16" for bf16, and "f32" for f16.
     lazy: take sparse gradients, and update only their rows (True) or all rows (False).

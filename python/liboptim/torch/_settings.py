@@ -6,20 +6,23 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from torch import Tensor
 from torch.optim import Adam, AdamW, Optimizer, SparseAdam
+from torch.utils.weak import WeakIdKeyDictionary
 
+from liboptim._C import SLOW_BETA1
 from liboptim.torch import _internals
 from liboptim.torch._backend import Struct
 
 Group = dict[str, Any]
-Moments = Literal["f32", "bf16", "8bit"]
+Format = Literal["f32", "bf16", "8bit", "4bit"]
+Moments = Format | tuple[Format, Format]  # of both, or of m and of v
 Master = Literal["auto", "f32", "f32_stochastic", "split16", "split8", "stochastic", "none"]
 
 # The extra keywords that a group may set, and their defaults.
 KEYWORDS: Group = {"moments": "f32", "master": "auto", "lazy": None, "seed": 0, "offload": False}
 KEYWORDS |= {"max_tensor_norm": None, "max_norm_ratio": None, "norm_decay": 0.98}
 KEYWORDS |= {"ema": None, "cautious_decay": False}
+_FORMATS, _IN_BLOCKS = get_args(Format), ("8bit", "4bit")
 _CHOICES = {
-    "moments": get_args(Moments),
     "master": get_args(Master),
     "lazy": (None, False, True),
     "offload": (False, True),
@@ -38,6 +41,8 @@ GROUP_KEYS = (
     *("betas", "eps", "weight_decay", "maximize", "amsgrad", "decoupled_weight_decay"),
     *("fused", "capturable", "differentiable", *KEYWORDS),
 )
+
+_first_values = WeakIdKeyDictionary()  # of the beta1s that are on a GPU
 
 
 class Hyperparameters(NamedTuple):
@@ -62,7 +67,8 @@ class Hyperparameters(NamedTuple):
 class Structure(NamedTuple):
     """What decides a group's state and its kind of gradient. A change needs new entries."""
 
-    moments: Moments
+    moments: tuple[Format, Format]
+    is_slow: bool  # beta1 is so high that m takes another format
     master: Master
     lazy: bool | None  # None refuses sparse gradients
     amsgrad: bool
@@ -84,10 +90,19 @@ class Structure(NamedTuple):
         return self.clips_each or self.in_backward
 
     @property
+    def has_blocks(self) -> bool:
+        return any(name in _IN_BLOCKS for name in self.moments)
+
+    @property
+    def sparsity(self) -> str:
+        """That of a tensor whose gradient is sparse."""
+        return "sparse_lazy" if self.lazy else "sparse"
+
+    @property
     def is_stock(self) -> bool:
         """Whether PyTorch's own step could do the same."""
         return (
-            (self.moments, self.master) == ("f32", "auto")
+            (*self.moments, self.master) == ("f32", "f32", "auto")
             and not (self.clips or self.clips_each or self.offload)
             and not (self.ema or self.is_cautious)
             and (self.sparse_only or self.lazy is None)
@@ -100,12 +115,13 @@ class Structure(NamedTuple):
 
     def formats(self) -> Struct:
         """As fields of optim_config."""
-        moments = "full" if self.moments == "f32" else self.moments
+        first, second = ("full" if name == "f32" else name for name in self.moments)
         return {
             "amsgrad": self.amsgrad,
             "ema_decay": 0.5 * self.ema,  # any will do
-            "moment1_format": moments,
-            "moment2_format": moments,
+            "beta1": (1 + SLOW_BETA1) / 2 if self.is_slow else SLOW_BETA1,
+            "moment1_format": first,
+            "moment2_format": second,
             "master_format": "default" if self.master == "auto" else self.master,
         }
 
@@ -154,8 +170,10 @@ def structure_of(optimizer: Optimizer, group: Group, in_backward: bool = False) 
         needs_pytorch = "differentiable=True"
     elif is_dense and _internals.overrides_init_group(type(optimizer), stock):
         needs_pytorch = "a subclass that overrides _init_group"
+    moments = _pair_of(ours["moments"])
     return Structure(
-        moments=ours["moments"],
+        moments=moments,
+        is_slow=moments[0] in _IN_BLOCKS and _is_slow(group["betas"][0]),
         master=ours["master"],
         lazy=ours["lazy"] if is_dense else True,
         amsgrad=is_dense and bool(group["amsgrad"]),
@@ -171,6 +189,24 @@ def structure_of(optimizer: Optimizer, group: Group, in_backward: bool = False) 
         is_cautious=is_dense and ours["cautious_decay"],
         in_backward=in_backward,
     )
+
+
+def _pair_of(moments: Any) -> tuple[Format, Format]:
+    pair = tuple(moments) if isinstance(moments, tuple | list) else (moments, moments)
+    if len(pair) != 2 or pair[0] not in _FORMATS or pair[1] not in _FORMATS:
+        raise ValueError(
+            f"Invalid moments value: {moments!r}; it must be one of {_FORMATS}, or a pair of them"
+        )
+    return pair[0], pair[1]
+
+
+def _is_slow(beta1: float | Tensor) -> bool:
+    """A tensor on a GPU is read only once, since that waits for the GPU."""
+    if not (isinstance(beta1, Tensor) and beta1.is_cuda):
+        return float(beta1) > SLOW_BETA1
+    if beta1 not in _first_values:
+        _first_values[beta1] = float(beta1)
+    return bool(_first_values[beta1] > SLOW_BETA1)
 
 
 def checked_structure(optimizer: Optimizer, group: Group, in_backward: bool = False) -> Structure:
@@ -198,6 +234,7 @@ def check_group(group: Group) -> None:
             "max_grad_norm covers all parameters, so it cannot be set for a group, nor through "
             "ZeroRedundancyOptimizer, which gives each rank only some of them"
         )
+    _pair_of(group.get("moments", KEYWORDS["moments"]))
     for key, allowed in _CHOICES.items():
         if key in group and group[key] not in allowed:
             raise ValueError(f"Invalid {key} value: {group[key]!r}; it must be one of {allowed}")

@@ -1,6 +1,7 @@
 """The runs behind tests/data/dropin, which every later release must load.
 
-Running this saves a new file there, at the path given. A committed one is never written again.
+Running this saves a new file there, at the path given, of all runs or of those named after it.
+A committed one is never written again.
 """
 
 import sys
@@ -19,9 +20,22 @@ RUNS = {
     "split16": ("AdamW", torch.bfloat16, {}, {"moments": "bf16", "max_grad_norm": LIMIT}),
     "split8": ("AdamW", torch.bfloat16, {}, {"master": "split8"}),
     "8bit": ("AdamW", torch.float32, {}, {"moments": "8bit"}),
+    "8bit amsgrad": ("AdamW", torch.float32, {"amsgrad": True}, {"moments": "8bit"}),
+    "8bit slow": ("AdamW", torch.float32, {"betas": (0.99, 0.999)}, {"moments": "8bit"}),
+    "8bit lazy": ("SparseAdam", torch.float32, {}, {"moments": "8bit"}),
+    "4bit": ("AdamW", torch.float32, {}, {"moments": "4bit"}),
+    "4bit, bf16": ("AdamW", torch.float32, {"amsgrad": True}, {"moments": ("4bit", "bf16")}),
     "sparse": ("SparseAdam", torch.float64, {}, {}),
     "ema": ("AdamW", torch.bfloat16, {}, {"master": "f32_stochastic", "ema": 0.5}),
     "lazy ema": ("SparseAdam", torch.float32, {}, {"ema": 0.5, "max_norm_ratio": 100.0}),
+}
+# These are held to a share of each tensor's norm, since a rounding follows the neighbours.
+CODED_TOGETHER = {
+    "8bit amsgrad": 0.1,
+    "8bit slow": 0.1,
+    "8bit lazy": 0.1,
+    "4bit": 0.3,
+    "4bit, bf16": 0.2,
 }
 
 
@@ -52,7 +66,7 @@ def advance(optimizer, steps):
 
 
 if __name__ == "__main__":
-    optimizers = {run: advance(start(run), range(STEPS)) for run in RUNS}
+    optimizers = {run: advance(start(run), range(STEPS)) for run in sys.argv[2:] or RUNS}
     state_dicts = {run: optimizer.state_dict() for run, optimizer in optimizers.items()}
     with open(sys.argv[1], "xb") as file:
         torch.save({"pickles": optimizers, "state_dicts": state_dicts}, file)

@@ -34,6 +34,7 @@ FORMATS = [
     {"moments": "bf16", "master": "f32_stochastic", "ema": 0.5},
     {"moments": "8bit", "master": "split8"},
     {"moments": "8bit", "master": "stochastic", "amsgrad": True},
+    {"moments": "4bit"},
     {"offload": True, "max_norm_ratio": 2, "ema": 0.5},
     {"offload": True, "moments": "8bit", "master": "split8"},
 ]
@@ -108,9 +109,17 @@ def check(keywords, folder, sharded, hybrid):
 
     for mesh in (hybrid, None):
         resumed = Run(mesh, keywords).load(folder)
-        assert_equal(resumed.values(), saved)
-        # The rounding noise is another, and so may move a value by a level at each step.
-        torch.testing.assert_close(resumed.train([3, 4]).values(), expected, rtol=0.3, atol=4e-3)
+        loaded, trained = resumed.values(), resumed.train([3, 4]).values()
+        if keywords.get("moments") == "4bit":
+            # Other shards have other blocks, and here the levels of m depend on its block.
+            torch.testing.assert_close(loaded, saved, rtol=0.15, atol=0)
+            assert all(
+                (x - y).norm() < 0.3 * y.norm() for x, y in zip(trained, expected, strict=True)
+            )
+        else:
+            assert_equal(loaded, saved)
+            # The rounding noise is another, and so may move a value by a level at each step.
+            torch.testing.assert_close(trained, expected, rtol=0.3, atol=4e-3)
         if mesh is not None:
             for param in resumed.model.parameters():
                 replica = param.detach().to_local().clone()

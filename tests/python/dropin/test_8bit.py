@@ -222,8 +222,7 @@ def test_moments_that_come_back_to_the_same_address_bring_their_own_factors(opti
     """As after a trip to the host, when a GPU's allocator hands out the same blocks again."""
     twin = copy.deepcopy(optimizer)
     train([optimizer, twin])
-    for key in ("exp_avg", "exp_avg_sq"):
-        store = state_of(twin)[key].store
-        store.factors = store.factors.clone()
+    coded = state_of(twin)["exp_avg"].store.coded
+    coded.factors = coded.factors.clone()
     train([optimizer, twin])
     assert_equal(values_of(twin), values_of(optimizer))

@@ -31,6 +31,7 @@ alone_or_gathered = pytest.mark.parametrize("gathered_bytes", [0, 20_000])
         {},
         {"amsgrad": True, "fused": True},
         {"dtype": torch.bfloat16, **COMPACT},
+        {"moments": "4bit", "amsgrad": True},
         {"max_tensor_norm": 0.01, "max_norm_ratio": 1.05, "norm_decay": 0.25},
     ],
 )

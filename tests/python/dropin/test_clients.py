@@ -76,14 +76,16 @@ def test_lightning_clips_unscaled_gradients(precision):
     assert_same_runs(run, **({} if precision == "32-true" else {"rtol": 1e-2, "atol": 1e-4}))
 
 
-def test_lightning_resumes_8_bit_state_exactly(tmp_path):
+def test_lightning_resumes_packed_state_exactly(tmp_path):
     def compact(params):
-        return ours.AdamW(params, moments="8bit", max_grad_norm=1, **OPTIONS)
+        return ours.AdamW(
+            params, moments=("4bit", "8bit"), amsgrad=True, max_grad_norm=1, **OPTIONS
+        )
 
     fit(compact)[0].save_checkpoint(tmp_path / "saved")
     trainer, resumed = fit(compact, epochs=2, resume=tmp_path / "saved")
     assert_equal(list(resumed.parameters()), list(fit(compact, epochs=2)[1].parameters()))
-    assert format_of(trainer.optimizers[0].state[resumed.model[0].weight]["exp_avg"]) == "8bit"
+    assert format_of(trainer.optimizers[0].state[resumed.model[0].weight]["exp_avg"]) == "4bit"
     assert resumed.optimizers().last_grad_norm > 0
 
 

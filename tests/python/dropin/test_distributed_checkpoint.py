@@ -13,7 +13,7 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 
 import liboptim.torch as ours
 from samples import start
-from twins import assert_close, assert_equal, params_of, train
+from twins import assert_close, assert_equal, params_of, sparse_rows, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 PARTS = ("model_state_dict", "optim_state_dict")
@@ -61,6 +61,32 @@ def test_a_resume_is_bit_exact(tmp_path, moments, master):
     pair = saved_run(tmp_path, **settings), resumed_run(tmp_path, **settings)
     train(pair)
     assert_equal(pair[1].master_weights(), pair[0].master_weights())
+
+
+@pytest.mark.parametrize("moments", ["8bit", "4bit", ("4bit", "8bit"), ("4bit", "bf16")], ids=str)
+@pytest.mark.parametrize("amsgrad", [False, True])
+@pytest.mark.parametrize("betas", itertools.product([0.9, 0.99], repeat=2), ids=str)
+def test_so_is_one_of_moments_that_are_coded_together(tmp_path, moments, amsgrad, betas):
+    """The state that it fills may be of another format, since beta1 comes with the checkpoint."""
+    saved, fresh = ({"moments": moments, "amsgrad": amsgrad, "betas": (x, 0.999)} for x in betas)
+    train(pair := (saved_run(tmp_path, **saved), resumed_run(tmp_path, **fresh)))
+    assert_equal(*map(params_of, pair))
+
+
+@pytest.mark.parametrize("moments", ["8bit", "4bit"])
+def test_so_is_one_of_a_lazy_table(tmp_path, moments):
+    """It fills the state of a dense step, which has factors."""
+    tables = [torch.nn.Embedding(70, 64) for _ in range(2)]
+    first, second = [(x, ours.AdamW(x.parameters(), moments=moments, lazy=True)) for x in tables]
+    train([first[1]], draw=sparse_rows)
+    first[1].zero_grad()
+    checkpoint.save(dict(zip(PARTS, get_state_dict(*first), strict=True)), checkpoint_id=tmp_path)
+    state = dict(zip(PARTS, get_state_dict(*second), strict=True))
+    planner = checkpoint.DefaultLoadPlanner(allow_partial_load=True)
+    checkpoint.load(state, checkpoint_id=tmp_path, planner=planner)
+    set_state_dict(*second, **state)
+    train([first[1], second[1]], draw=sparse_rows)
+    assert_equal(*(table.weight for table in tables))
 
 
 @pytest.mark.parametrize(("saved", "loaded"), [*itertools.permutations(["f32", "bf16", "8bit"], 2)])

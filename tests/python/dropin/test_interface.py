@@ -74,7 +74,7 @@ def test_signatures_are_pytorchs_and_then_keywords(name):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        *[("seed", -1), ("moments", "4bit"), ("master", None), ("offload", "cpu")],
+        *[("seed", -1), ("moments", "2bit"), ("master", None), ("offload", "cpu")],
         ("max_grad_norm", 0),
         *[("max_tensor_norm", value) for value in (0, -1, math.nan, "1")],
         *[("max_norm_ratio", value) for value in (1, math.inf)],
@@ -277,7 +277,7 @@ def test_patch_gives_its_keywords_to_optimizers_that_do_not_name_them():
     with pytest.raises(TypeError, match="'lr'"):
         ours.patch(lr=1)
     with pytest.raises(ValueError, match="moments"):
-        ours.patch(moments="4bit")
+        ours.patch(moments="2bit")
     with ours.patch(moments="8bit", lazy=True, max_grad_norm=2):
         with ours.patch(moments="bf16"):
             assert torch.optim.Adam(parameters(3)).defaults["moments"] == "bf16"

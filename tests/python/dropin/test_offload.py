@@ -21,6 +21,7 @@ FORMATS = [
     {"moments": "bf16", "master": "f32"},
     {"moments": "8bit", "master": "split8"},
     {"moments": "8bit", "master": "stochastic", "max_grad_norm": 1},
+    {"moments": "4bit", "amsgrad": True},
 ]
 each_format = pytest.mark.parametrize("keywords", FORMATS, ids=str)
 
@@ -103,7 +104,7 @@ def test_other_threads_wait_neither_for_a_copy_nor_to_free_state(waits):
     assert not pinned._sizes
 
 
-@pytest.mark.parametrize("moments", ["f32", "bf16", "8bit"])
+@pytest.mark.parametrize("moments", ["f32", "bf16", "8bit", "4bit"])
 def test_a_load_takes_no_state_through_the_gpu(waits, moments, monkeypatch):
     def only_if_resident(store):
         assert not store.offloaded_from

@@ -58,11 +58,11 @@ def moment_of(optimizer):
 @pytest.mark.parametrize("use", USES)
 def test_only_the_blocks_in_use_are_decoded_and_encoded(weights, use, monkeypatch):
     train([optimizer := ours.AdamW([Parameter(weights)], moments="8bit")], steps=2)
-    twin, coded, transfer = copy.deepcopy(optimizer), [], formats._transfer
+    twin, coded, codec = copy.deepcopy(optimizer), [], formats._Codec
     expected = USES[use](values := moment_of(twin).clone())
     moment_of(twin).copy_(values)
     with monkeypatch.context() as patch:
-        patch.setattr(formats, "_transfer", lambda *x: coded.append(x[4].numel()) or transfer(*x))
+        patch.setattr(formats, "_Codec", lambda *x: coded.append(x[2]) or codec(*x))
         assert_equal(USES[use](moment_of(optimizer)), expected)
         optimizer.step()
     assert sum(coded) < weights.numel() / 2

@@ -38,4 +38,4 @@ def test_ddp_zero_fsdp_and_a_sharded_scaler_on_two_ranks(tmp_path):
 
 @pytest.mark.parametrize("ranks", [1, pytest.param(4, marks=pytest.mark.release)])
 def test_every_format_under_fsdp2_and_hsdp(tmp_path, ranks):
-    assert output_of("sharded_formats.py", ranks, tmp_path).count("6 passed") == ranks
+    assert output_of("sharded_formats.py", ranks, tmp_path).count("7 passed") == ranks

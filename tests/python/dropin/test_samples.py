@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import liboptim.torch as ours
-from samples import RUNS, STEPS, advance, start
-from twins import params_of
+from samples import CODED_TOGETHER, RUNS, STEPS, advance, start
+from twins import assert_equal, format_of, params_of, through_a_file
 
 FILES = sorted((Path(__file__).parents[2] / "data" / "dropin").glob("*.pt"))
 
@@ -17,7 +17,8 @@ FILES = sorted((Path(__file__).parents[2] / "data" / "dropin").glob("*.pt"))
 MOMENT_ERRORS = {"f32": 1e-6, "bf16": 2**-6, "8bit": 2**-2}
 WEIGHT_ERRORS = {"split16": 2e-4, "split8": 1e-4, "8bit": 2e-3}
 
-SAMPLES = [(file, run) for file in FILES for run in torch.load(file, weights_only=False)["pickles"]]
+ALL = [(file, run) for file in FILES for run in torch.load(file, weights_only=False)["pickles"]]
+SAMPLES = [(file, run) for file, run in ALL if run not in CODED_TOGETHER]
 
 
 @pytest.mark.parametrize(("file", "run"), SAMPLES, ids=lambda each: getattr(each, "name", each))
@@ -51,7 +52,78 @@ def test_a_sample_carries_on(file, run, form):
         torch.testing.assert_close(optimizer.state[weights]["ema_weights"], average)
 
 
-@pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
+def loaded(file, run, form, **keywords):
+    saved = torch.load(file, weights_only=False)
+    if form == "pickle":
+        (optimizer := saved["pickles"][run]).param_groups[0].update(keywords)
+        return optimizer
+    (optimizer := start(run)).param_groups[0].update(keywords)
+    params_of(optimizer)[0].data.copy_(params_of(saved["pickles"][run])[0])
+    optimizer.load_state_dict(saved["state_dicts"][run])
+    return optimizer
+
+
+def moments_of(optimizer):
+    state = optimizer.state_dict_for_torch()["state"][0]
+    return {key: x.clone() for key, x in state.items() if key != "step"}
+
+
+def converted(optimizer):
+    """By a step that is skipped."""
+    (weights,), optimizer.max_grad_norm = params_of(optimizer), 1
+    grad = torch.full_like(weights, torch.inf)
+    weights.grad = grad.to_sparse(1) if isinstance(optimizer, ours.SparseAdam) else grad
+    optimizer.step()
+    return moments_of(optimizer)
+
+
+@pytest.mark.parametrize(
+    ("file", "run"), [x for x in ALL if x not in SAMPLES], ids=lambda x: getattr(x, "name", x)
+)
+@pytest.mark.parametrize("form", ["pickle", "state_dict"])
+def test_so_does_one_of_moments_that_are_coded_together(file, run, form):
+    optimizer, judge = loaded(file, run, form), advance(start(run, torch.optim), range(STEPS + 1))
+    found, expected = moments_of(advance(optimizer, [STEPS])), judge.state_dict()["state"][0]
+    assert found.keys() == expected.keys() - {"step"}
+    for key, values in found.items():
+        assert (values - expected[key]).norm() < CODED_TOGETHER[run] * expected[key].norm()
+    (first,), (weights,), (theirs,) = map(params_of, (start(run), optimizer, judge))
+    assert (weights - theirs).norm() < CODED_TOGETHER[run] * (theirs - first).norm()
+
+
+released = pytest.mark.parametrize(
+    "file", [x for x in FILES if x.match("v*-8bit.pt")], ids=lambda file: file.name
+)
+
+
+@pytest.mark.parametrize("form", ["pickle", "state_dict"])
+@released
+def test_a_released_bf16_pair_takes_a_byte_each_unless_bf16_is_named(file, form):
+    before = moments_of(optimizer := loaded(file, "8bit amsgrad", form))
+    after, (state,) = converted(optimizer), optimizer.state.values()
+    assert {format_of(state[key]) for key in after} == {"8bit"}
+    assert_equal(after["exp_avg"], before["exp_avg"])
+    levels = [each["max_exp_avg_sq"].view(torch.int32) >> 21 for each in (after, before)]
+    assert_equal(*levels)
+    assert (
+        (after["exp_avg_sq"] - before["exp_avg_sq"]).abs() <= before["max_exp_avg_sq"] / 128
+    ).all()
+    assert_equal(converted(loaded(file, "8bit amsgrad", form, moments=("8bit", "bf16"))), before)
+
+
+@pytest.mark.parametrize("run", ["8bit slow", "8bit lazy"])
+@pytest.mark.parametrize("form", ["pickle", "state_dict"])
+@released
+def test_a_released_slow_or_lazy_m_is_rounded_once_to_even_levels(file, run, form):
+    before = moments_of(optimizer := loaded(file, run, form))
+    after = converted(optimizer)
+    assert "8bit_linear" in through_a_file(optimizer.state_dict())["state"][0]["exp_avg"]
+    assert_equal(after["exp_avg_sq"], before["exp_avg_sq"])
+    level = before["exp_avg"].abs().max() / 63
+    torch.testing.assert_close(after["exp_avg"], before["exp_avg"], rtol=0, atol=level / 2)
+
+
+@pytest.mark.parametrize("file", [x for x, run in ALL if run == "8bit"], ids=lambda file: file.name)
 def test_saved_8_bit_moments_match_with_a_shape_or_without(file):
     saved, optimizer = torch.load(file, weights_only=False)["state_dicts"]["8bit"], start("8bit")
     assert optimizer.load_matching_state(saved) == []
@@ -77,5 +149,5 @@ def test_counts_and_schedules_that_release_0_2_pickled_load():
 
 
 def test_the_samples_are_there():
-    assert {"v0.1.pt", "v0.2.pt"} <= {file.name for file in FILES}
-    assert {run for _, run in SAMPLES} == RUNS.keys()
+    assert {"v0.1.pt", "v0.1-8bit.pt", "v0.2.pt", "v0.2-8bit.pt"} <= {file.name for file in FILES}
+    assert {run for _, run in ALL} == RUNS.keys()

@@ -112,7 +112,7 @@ def test_saved_bytes_that_are_cut_short_are_refused():
     saved, twin = through_a_file(optimizer.state_dict()), copy.deepcopy(optimizer)
     moment = saved["state"][0]["exp_avg_sq"]
     moment["8bit"] = moment["8bit"][:-1]
-    with pytest.raises(RuntimeError, match="not the bytes of an 8-bit moment"):
+    with pytest.raises(RuntimeError, match="not the bytes of a moment"):
         optimizer.load_state_dict(saved)
     train([optimizer, twin])
     assert_equal(params_of(optimizer), params_of(twin))

@@ -27,7 +27,8 @@ def parameters(*shapes, dtype=torch.float32):
 
 
 def format_of(moment):
-    return {4: "f32", 2: "bf16", 1: "8bit"}[moment.nbytes // moment.numel()]
+    """By the memory that it takes."""
+    return {4: "f32", 2: "bf16", 1: "8bit", 0: "4bit"}[moment.nbytes // moment.numel()]
 
 
 def through_a_file(state_dict):

@@ -66,6 +66,10 @@ def test_groups_and_a_schedule_of_rates_and_betas(module, name, dtype, path):
         (torch.float32, {"max_tensor_norm": 1.0, "max_norm_ratio": 1.05}),
         (torch.float32, {"moments": "bf16", "seed": 2**64 - 3}),
         (torch.float32, {"moments": "8bit", "amsgrad": True}),
+        (torch.float32, {"moments": "8bit", "betas": (0.99, 0.999)}),
+        (torch.float32, {"moments": "4bit"}),
+        (torch.float32, {"moments": ("4bit", "8bit"), "amsgrad": True}),
+        (torch.float32, {"moments": ("4bit", "bf16"), "amsgrad": True}),
         (torch.float16, {"ema": 0.9}),
         *[(torch.bfloat16, {"master": x}) for x in ("f32", "f32_stochastic", "stochastic", "none")],
         (torch.bfloat16, {"master": "split8", "moments": "8bit"}),
@@ -87,10 +91,34 @@ def test_our_own_keywords(dtype, keywords, steps_before, path):
     assert replay(path)["verdict"] == "mismatch"
 
 
-def test_8_bit_moments_of_weights_that_are_not_row_major(path):
+@pytest.mark.parametrize("moments", ["8bit", "4bit", ("8bit", "bf16")], ids=str)
+@pytest.mark.parametrize("lazy", [None, False, True])
+def test_the_library_changes_formats_in_mid_run_as_the_drop_in_does(moments, lazy, path):
+    (param,) = make_params(shapes=[(70, 64)])
+    optimizer = ours.AdamW([param], lr=0.05, weight_decay=0.5, moments=moments, lazy=lazy)
+
+    def steps(amsgrad, beta1):
+        optimizer.param_groups[0].update(amsgrad=amsgrad, betas=(beta1, 0.999))
+        for _ in range(3):
+            grad = torch.randn_like(param) * (torch.rand(70, 1) < 0.7)
+            param.grad = grad if lazy is None else grad.to_sparse(1)
+            optimizer.step()
+
+    steps(False, 0.9)
+    with ours.record(optimizer, path):
+        for setting in [(True, 0.99), (True, 0.9), (False, 0.9), (False, 0.99), (True, 0.9)]:
+            steps(*setting)
+    assert {row["error"] for row in assert_parity(path)["results"]} == {0}
+    trace = load_file(path)
+    save_file({k: x * 3 if k.endswith("/lr") else x for k, x in trace.items()}, path)
+    assert replay(path)["verdict"] != "parity"
+
+
+@pytest.mark.parametrize("moments", ["8bit", ("f32", "4bit")], ids=str)
+def test_packed_moments_of_weights_that_are_not_row_major(moments, path):
     param = torch.randn(16, 32, 3, 3).to(memory_format=torch.channels_last)
     scales = torch.exp(8 * torch.randn_like(param))
-    optimizer = ours.AdamW([param], lr=0.01, moments="8bit")
+    optimizer = ours.AdamW([param], lr=0.01, moments=moments)
     with ours.record(optimizer, path):
         for _ in range(5):
             param.grad = scales * torch.randn_like(param)

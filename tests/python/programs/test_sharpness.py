@@ -14,7 +14,7 @@ FORMATS = [
     (torch.optim, torch.bfloat16, {"fused": True}),
     *[(ours, x, {}) for x in (torch.float64, torch.float32, torch.float16)],
     *[(ours, torch.bfloat16, {"master": x}) for x in MASTERS],
-    *[(ours, torch.float32, {"moments": x}) for x in ("bf16", "8bit")],
+    *[(ours, torch.float32, {"moments": x}) for x in ("bf16", "8bit", "4bit")],
     (ours, torch.bfloat16, {"master": "stochastic", "moments": "8bit"}),
 ]
 WEIGHT, BIAS = "group0.param0", "group0.param1"

@@ -18,7 +18,14 @@ from liboptim.torch import _shards, _wrappers
 from liboptim.torch._base import Base
 from liboptim.torch._gradients.kinds import kind_of
 from liboptim.torch._record.spool import Spool
-from liboptim.torch._record.trace_writer import FORMATS, Gradient, Options, TraceWriter, series
+from liboptim.torch._record.trace_writer import (
+    FORMAT_KEYS,
+    FORMATS,
+    Gradient,
+    Options,
+    TraceWriter,
+    series,
+)
 from liboptim.torch._settings import (
     KEYWORDS,
     Group,
@@ -85,8 +92,10 @@ def _formats_of(optimizer: Optimizer, group: Group, param: Tensor) -> Options:
         row_width = last_row_width(optimizer.state[param], param, structure, Earlier())
     else:
         row_width = kind_of(param.grad, param, structure).row_width
-    layout = layout_for(param, structure, row_width)
-    formats: Options = {k: FORMATS.index(layout[k]) for k in ("moment1_format", "moment2_format")}
+    # As they are asked for. The replay then makes of them what the run's options do at each step.
+    asked = structure._replace(amsgrad=False, is_slow=False, lazy=False)
+    layout = layout_for(param, asked, row_width)
+    formats: Options = {k: FORMATS.index(layout[k]) for k in FORMAT_KEYS}
     formats["master_format"] = _MASTERS.index(layout["master_format"])
     return formats | {"sparsity": _LAZY if structure.lazy else _NOT_LAZY, "row_width": row_width}
 

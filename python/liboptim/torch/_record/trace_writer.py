@@ -17,10 +17,12 @@ from liboptim.torch._state.conform import (
     has_master,
     values_of,
 )
+from liboptim.torch._state.formats import IN_BLOCKS, MAXIMUM, V
 from liboptim.torch._state.hidden import NORM_AVERAGE, has_norm_average
 
 Options = dict[str, float]
-FORMATS = ("default", "full", "bf16", "8bit")  # by their values in optim_format
+FORMATS = ("default", "full", "bf16", "8bit", "none", "4bit")  # by their values in optim_format
+FORMAT_KEYS = ("moment1_format", "moment2_format")
 
 
 class Gradient(NamedTuple):
@@ -66,8 +68,8 @@ class TraceWriter:
         self._spool, self._param = spool, param
         self._kind = self._kind_now()
         weights = _shards.local(param).detach()
-        # The blocks of 8-bit moments follow the weights' memory, so the trace must too.
-        has_blocks = formats.get("moment1_format") == FORMATS.index("8bit")
+        # The blocks of packed moments follow the weights' memory, so the trace must too.
+        has_blocks = any(FORMATS[int(formats.get(key, 0))] in IN_BLOCKS for key in FORMAT_KEYS)
         order = _memory.step_order(weights, int(formats.pop("row_width", 0)))
         self._order = order if has_blocks else _memory.row_major(weights)
         self._weights = self._arranged(weights).to("meta")
@@ -78,6 +80,8 @@ class TraceWriter:
         self._has_moved = False
 
         first = _buffers(state, param, options)
+        if options["amsgrad"] and V in first:
+            first.setdefault(MAXIMUM, first[V])
         if has_master(state, param):
             first["master"] = full_weights(state, param)
         first = {key: self._arranged(x) for key, x in first.items()}

@@ -1,7 +1,5 @@
 """Brings state[p] to the form that a plan needs, whoever wrote it."""
 
-import math
-from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,27 +14,27 @@ from liboptim.torch._memory import Order, as_flat, row_major
 from liboptim.torch._settings import Structure
 from liboptim.torch._state import averages, formats, pinned
 from liboptim.torch._state.averages import Average
-from liboptim.torch._state.blocks import BLOCK_ELEMENTS
 from liboptim.torch._state.hidden import NORM_AVERAGE, ROW_WIDTH, hidden_of
+from liboptim.torch._state.packed import Coded, Packed, encoded
 from liboptim.torch._state.read_only import writable
+from liboptim.torch._state.saved_bytes import (
+    FACTORS,
+    PACKED_ORDER,
+    given_factors,
+    is_saved_as_bytes,
+    saved_moments,
+)
 from liboptim.torch._state.stored import (
-    SAVED_BYTES,
-    SAVED_SHAPE,
     StoredTensor,
     as_plain,
     backing_of,
+    moments_in,
     nearest,
     offloaded,
-    pack,
     spared,
 )
-from liboptim.torch._state.stores import FACTORED, Packed
 
 State = dict[str, Any]
-
-# Saved 8-bit moments have these keys beside them: optim_tensor.factors, and the order in which they
-# were packed if that is not row-major. Live state lacks both, since pruning code cuts every tensor.
-FACTORS, PACKED_ORDER = "factors", "packed_order"
 
 EMA = "ema_weights"
 
@@ -46,7 +44,7 @@ STEPPED_KEYS = ("step", NORM_AVERAGE, *STATE_FIELDS)
 STEP_TYPECODES = {torch.float32: "f", torch.float64: "d", torch.int64: "q"}
 
 # The f32 masters whose weights were rounded stochastically. Any other format would take half of
-# their values for stale. A key beside them would upset pruning code, as the two above would.
+# their values for stale. A key beside them would upset pruning code, as FACTORS would.
 _stochastic_masters = WeakIdKeyDictionary()
 
 
@@ -55,7 +53,6 @@ class _Form(NamedTuple):
 
     order: Order
     dtype: torch.dtype
-    factors: Tensor | None
     offloads: bool
     stochastic_master: bool
     is_lazy: bool  # so the pages of rows that have never been listed need take no memory
@@ -86,7 +83,7 @@ def layout_for_count(
 ) -> Struct:
     tensor = {"count": count, "dtype": _memory.dtype_name(dtype)}
     if row_width and count > 1:
-        tensor |= {"sparsity": "sparse", "row_width": row_width}
+        tensor |= {"sparsity": structure.sparsity, "row_width": row_width}
     return library.layout(structure.formats(), tensor)
 
 
@@ -121,18 +118,18 @@ def conform(
     layout = layout_for(param, structure, row_width)
     is_lazy = bool(row_width and structure.lazy)
     dtypes = formats.state_dtypes(layout, param.dtype)
-    factors = None
-    if layout["factors_bytes"] and not is_lazy:
-        packed = [key for key in dtypes if dtypes[key] == formats.PACKED]
-        factors = _conformed_factors(state, packed, param.device, earlier.factors)
     buffers = {"step": _conformed_step(state, param, structure)}
     offloads = pinned.is_offloaded(structure.offload, param.device)
     is_stochastic = layout["master_format"] == formats.STOCHASTIC_MASTER
     note_master_format(state, layout["master_format"])
+    packed = {}
+    if names := formats.packed_names(layout):
+        form = _Form(order, formats.PACKED, offloads, is_stochastic, is_lazy)
+        packed = _conformed_packed(state, names, param, form, earlier.factors)
     # Converting a master changes the weights, so all that can fail comes before.
     for key, dtype in sorted(dtypes.items(), key=lambda pair: pair[0] == "master"):
-        form = _Form(order, dtype, factors, offloads, is_stochastic, is_lazy)
-        buffers[key] = _conformed(state, key, param, form)
+        form = _Form(order, dtype, offloads, is_stochastic, is_lazy)
+        buffers[key] = packed[key] if key in packed else _conformed(state, key, param, form)
     note_master_format(buffers, layout["master_format"])
     for key in {*STATE_FIELDS, PACKED_ORDER, FACTORS} - buffers.keys():
         if key in state and not _pytorch_would_keep(state, key, param, structure):
@@ -148,7 +145,7 @@ def conform(
     hidden: State = {}
     if structure.averages_norm:
         hidden[NORM_AVERAGE] = _conformed_norm_average(found, param.device)
-    if row_width and (structure.ema or structure.moments == "8bit"):
+    if row_width and (structure.ema or structure.has_blocks):
         hidden[ROW_WIDTH] = row_width
     return Conformed(layout, hidden, is_unstarted)
 
@@ -189,22 +186,27 @@ def restart_average(state: State, param: Tensor) -> None:
 
 
 def adopt(state: State, param: Tensor, structure: Structure) -> None:
-    """Makes saved 8-bit moments, as bytes or as values, live ones. A step refuses a misfit."""
-    factors, weights = _given_factors(state), _shards.local(param)
-    keys = [key for key in FACTORED if isinstance(state.get(key), Tensor | Mapping)]
-    if factors is None and not any(is_saved_as_bytes(state[key]) for key in keys):
+    """Makes saved packed moments, as bytes or as values, live ones. A step refuses a misfit."""
+    factors, weights = given_factors(state), _shards.local(param)
+    fresh = saved_moments(state, param)
+    if factors is None and not fresh:
         return
-    dtypes = formats.state_dtypes(layout_for(param, structure), param.dtype)
-    for key in keys:
-        values = shaped(state, key, param)
-        fits = values.shape == weights.shape
-        if isinstance(values, StoredTensor) and values.packed and values.packed.factors is factors:
-            values.packed.flush()
-        elif dtypes[key] == formats.PACKED and values.dtype == torch.float32:
-            home = param.device if pinned.is_offloaded(structure.offload, param.device) else None
-            order = _memory.order_of(weights if fits else values)
-            values = pack(key, nearest(values), factors, order, home)
-        state[key] = _shards.spread_like(values, param) if fits else values
+    names, coded = formats.packed_names(layout_for(param, structure)), coded_of(state)
+    if coded and coded.factors is factors:
+        # A checkpoint has filled them. In a format that the step will not keep, they would be
+        # rounded twice.
+        if coded.names == names and not structure.lazy:
+            coded.flush()
+    elif not fresh and names and all(isinstance(state.get(key), Tensor) for key in names):
+        values = {key: nearest(shaped(state, key, param)) for key in names}
+        first, *_ = values.values()
+        like = weights if first.shape == weights.shape else first
+        if all(x.shape == like.shape and x.is_floating_point() for x in values.values()):
+            offloads = pinned.is_offloaded(structure.offload, param.device)
+            order = _memory.order_of(like)
+            fresh = moments_in(encoded(names, values, factors, order, weights.device, offloads))
+    for key, moment in fresh.items():
+        state[key] = _shards.spread_like(moment, param) if moment.shape == weights.shape else moment
     state.pop(FACTORS, None)
     state.pop(PACKED_ORDER, None)
 
@@ -218,43 +220,24 @@ def spare_pages(state: State) -> None:
     note_master_format(state, name)
 
 
-def is_saved_as_bytes(moment: Any) -> bool:
-    return isinstance(moment, Mapping) or moment.dtype == formats.PACKED
-
-
 def shaped(state: State, key: str, param: Tensor) -> Tensor:
     """This rank's part of a buffer, in the shape that it was saved with. That may not fit."""
-    saved, weights = state[key], _shards.local(param)
-    if key not in FACTORED or not is_saved_as_bytes(saved):
-        return writable(_shards.local_like(saved, param))
-    if isinstance(saved, Mapping):
-        stored, shape = saved[SAVED_BYTES], torch.Size(saved[SAVED_SHAPE])
-    else:
-        stored = _shards.local_like(saved, param)
-        shape = _likely_shape(stored.numel(), weights.shape)
-    order = tuple(state.get(PACKED_ORDER, range(len(shape))))
-    if sorted(order) != list(range(len(shape))):
-        shape, order = torch.Size([shape.numel()]), (0,)
-    if (stored.dtype, stored.shape) != (formats.PACKED, (formats.packed_bytes(shape),)):
-        raise RuntimeError(
-            f"{key} has {stored.dtype} of shape {tuple(stored.shape)}, which are not the bytes "
-            f"of an 8-bit moment of shape {tuple(shape)}"
-        )
-    stored = as_flat(stored, (0,), formats.PACKED)
-    home = weights.device if stored.is_cpu and not weights.is_cpu else None
-    return StoredTensor(Packed(key, stored, _given_factors(state), shape, order, home))
-
-
-def _likely_shape(byte_count: int, weights: torch.Size) -> torch.Size:
-    """Releases 0.1 and 0.2 saved only the bytes. They may be of more rows, or of fewer."""
-    count = byte_count * BLOCK_ELEMENTS // (BLOCK_ELEMENTS + 1)
-    rows = torch.Size([count // max(1, math.prod(weights[1:])), *weights[1:]])
-    return next((x for x in (weights, rows) if x.numel() == count), torch.Size([count]))
+    if key in formats.MOMENTS and is_saved_as_bytes(state[key]):
+        return saved_moments(state, param)[key]
+    return writable(_shards.local_like(state[key], param))
 
 
 def packed_moments(state: State) -> dict[str, Packed]:
-    shards = {key: _shards.local(state[key]) for key in FACTORED if key in state}
+    shards = {key: _shards.local(state[key]) for key in formats.MOMENTS if key in state}
     return {k: x.packed for k, x in shards.items() if isinstance(x, StoredTensor) and x.packed}
+
+
+def coded_of(state: State) -> Coded | None:
+    """What its packed moments are all of, unless one has been replaced, removed or moved."""
+    stores = packed_moments(state)
+    coded = next((store.coded for store in stores.values()), None)
+    found = {key: (store.coded, store.key) for key, store in stores.items()}
+    return coded if coded and found == {key: (coded, key) for key in coded.names} else None
 
 
 def factors_of(state: State) -> Tensor | None:
@@ -268,7 +251,7 @@ def values_of(state: State, key: str, param: Tensor) -> Tensor:
     if key == "master":
         is_stochastic = has_stochastic_master(state) and weights.dtype == torch.bfloat16
         name = formats.STOCHASTIC_MASTER if is_stochastic else None
-        return formats.decode(key, stored, weights, _memory.order_of(weights), 1, name)
+        return formats.decode_master(stored, weights, _memory.order_of(weights), name)
     if key == EMA:
         return averages.true_values(stored, lambda: full_weights(state, param)).to(stored.device)
     return as_plain(stored)
@@ -329,16 +312,6 @@ def _conformed_step(state: State, param: Tensor, structure: Structure) -> Tensor
     return torch.full((), int(step), dtype=dtype, device=device)
 
 
-def _given_factors(state: State) -> Tensor | None:
-    """PyTorch's loader casts them too, but then the moments are plain values and need none."""
-    factors = state.get(FACTORS)
-    if not isinstance(factors, Tensor) or factors.dtype != torch.float64:
-        return None
-    if factors.shape != (len(FACTORED),):
-        raise RuntimeError(f"{FACTORS} has shape {tuple(factors.shape)}, but must have (2,)")
-    return factors
-
-
 def _pytorch_would_keep(state: State, key: str, param: Tensor, structure: Structure) -> bool:
     """A maximum for when AMSGrad comes back, or a key of the user's that has one of our names."""
     if key == "master":
@@ -347,57 +320,110 @@ def _pytorch_would_keep(state: State, key: str, param: Tensor, structure: Struct
     return key == "max_exp_avg_sq" and structure.is_stock
 
 
-def _conformed_factors(
-    state: State, keys: list[str], device: torch.device, earlier: Tensor | None
-) -> Tensor:
-    """New ones if a moment has been replaced, since whoever holds the old one needs the old."""
-    stores, factors = packed_moments(state), factors_of(state)
+def _conformed_packed(
+    state: State, names: formats.Names, param: Tensor, form: _Form, earlier: Tensor | None
+) -> dict[str, Tensor]:
+    """All are made anew if one has been replaced, since whoever holds the old one needs the old."""
+    weights, live = _shards.local(param), state | saved_moments(state, param)
+    sources = {key: key if key in live else formats.DERIVED_FROM.get(key, key) for key in names}
+    old = {key: fitting(live, source, param) for key, source in sources.items() if source in live}
+    coded = coded_of(old)
+    if coded and _is_steppable(coded, names, weights.device, form):
+        coded.flush()
+        coded.move(form.offloads)
+        moments = old
+    else:
+        factors = None if form.is_lazy else _fresh_factors(live, weights.device, earlier)
+        coded = _packed(old, names, factors, weights, form)
+        moments = {key: _kept_live(old.get(key), x) for key, x in moments_in(coded).items()}
+    for key, moment in moments.items():
+        is_kept = key in state and moment is _shards.local(state[key])
+        moments[key] = state[key] if is_kept else _shards.spread_like(moment, param)
+    return moments
+
+
+def _is_steppable(coded: Coded, names: formats.Names, device: torch.device, form: _Form) -> bool:
+    factors_are_on = None if coded.factors is None else coded.factors.device
+    wanted = names, form.order, device, None if form.is_lazy else device
+    return (coded.names, coded.order, coded.device, factors_are_on) == wanted
+
+
+def _fresh_factors(state: State, device: torch.device, earlier: Tensor | None) -> Tensor:
+    """With the values that the moments were last packed with."""
+    factors = factors_of(state)
     if factors is None:
-        factors = _given_factors(state)
-    elif factors.device == device and all(
-        k in stores and stores[k].factors is factors for k in keys
-    ):
-        return factors
-    if factors is None and "exp_avg" in state:
+        factors = given_factors(state)
+    if factors is None and formats.M in state and not packed_moments(state):
         factors = earlier
-    ones = torch.ones(len(FACTORED), dtype=torch.float64, device=device)
+    ones = torch.ones(2, dtype=torch.float64, device=device)
     return ones if factors is None else ones.copy_(factors)
+
+
+def _packed(
+    old: dict[str, Tensor],
+    names: formats.Names,
+    factors: Tensor | None,
+    weights: Tensor,
+    form: _Form,
+) -> Coded:
+    device, home = weights.device, weights.device if form.offloads else None
+    if not old:
+        sizes = formats.empty_moments(names, weights.numel(), "meta")
+        zeros = {key: _stored_zeros(x, (0,), device, form) for key, x in sizes.items()}
+        return Coded(names, zeros, factors, weights.shape, form.order, home)
+    values = {key: nearest(x) for key, x in old.items()}
+    coded = encoded(names, values, factors, form.order, device, form.offloads)
+    coded.move(form.offloads)
+    if form.is_lazy:
+        coded.spare_pages()
+    return coded
+
+
+def _kept_live(old: Tensor | None, fresh: StoredTensor) -> Tensor:
+    """Whoever holds a moment that is still the state's goes on seeing the state."""
+    if not (isinstance(old, StoredTensor) and old.packed and fresh.packed):
+        return fresh
+    if (old.packed.key, old.device) != (fresh.packed.key, fresh.device):
+        return fresh
+    old.data = fresh
+    return old
 
 
 def _conformed(state: State, key: str, param: Tensor, form: _Form) -> Tensor:
     weights = _shards.local(param).detach()
     source = key if key in state else formats.DERIVED_FROM.get(key, key)
     if not (has_master(state, param) if key == "master" else source in state):
-        return _shards.spread_like(_zeros(key, weights, form), param)
+        return _shards.spread_like(_zeros(weights, form), param)
 
     buffer = fitting(state, source, param)
     is_same_format = source == key and buffer.dtype == form.dtype
     if key == "master" and has_stochastic_master(state) and not form.stochastic_master:
         is_same_format = False
-    if form.dtype == formats.PACKED:
-        buffer = _packed(key, buffer, weights.device, form)
-    elif key == "master" and not is_same_format:
+    if key == "master" and not is_same_format:
         # The memory comes first, since encoding a master changes the weights.
-        buffer, values = _zeros(key, weights, form), values_of(state, key, param)
-        _fill(buffer, formats.encode(key, values, weights, form.order, form.dtype, 1))
+        buffer, values = _zeros(weights, form), values_of(state, key, param)
+        _fill(buffer, formats.encode_master(values, weights, form.order, form.dtype))
     elif is_same_format and not form.offloads:
         buffer = as_flat(buffer.to(weights.device), form.order, form.dtype)
     elif not (is_same_format and _is_pinned(buffer, weights.device, form.order)):
-        buffer = _fill(_zeros(key, weights, form), nearest(buffer))
+        buffer = _fill(_zeros(weights, form), nearest(buffer))
     kept: Tensor = state[source]
     if buffer is _shards.local(kept):
         return kept
     return _shards.spread_like(spared(buffer) if form.is_lazy else buffer, param)
 
 
-def _zeros(key: str, weights: Tensor, form: _Form) -> Tensor:
-    home = weights.device if form.offloads else None
-    like = weights.to("meta") if home else weights
-    stored = formats.zeros(like, form.order, form.dtype, spares_pages=form.is_lazy)
-    stored = pinned.zeros_like(stored, home) if home else stored
-    if form.dtype == formats.PACKED:
-        return StoredTensor(Packed(key, stored, form.factors, weights.shape, form.order, home))
-    return offloaded(stored, home) if home else stored
+def _stored_zeros(like: Tensor, order: Order, device: torch.device, form: _Form) -> Tensor:
+    home = "meta" if form.offloads else device
+    fresh = torch.empty_permuted(like.shape, order, dtype=form.dtype, device=home)
+    if form.offloads:
+        return pinned.zeros_like(fresh, device)
+    return _memory.zeroed(fresh, spares_pages=form.is_lazy)
+
+
+def _zeros(weights: Tensor, form: _Form) -> Tensor:
+    stored = _stored_zeros(weights, form.order, weights.device, form)
+    return offloaded(stored, weights.device) if form.offloads else stored
 
 
 def _fill(fresh: Tensor, values: Tensor) -> Tensor:
@@ -413,25 +439,6 @@ def _is_pinned(buffer: Tensor, device: torch.device, order: Order) -> bool:
         and pinned.holds(stored)
         and _memory.is_flat(stored, order)
     )
-
-
-def _packed(key: str, values: Tensor, device: torch.device, form: _Form) -> Tensor:
-    """With the factor that they were packed with, packing values again changes none of them."""
-    store = values.packed if isinstance(values, StoredTensor) else None
-    fits = store and (store.key, store.order, values.device) == (key, form.order, device)
-    if store and fits and store.factors is form.factors:
-        _memory.check_storage(store.stored)
-        store.flush()
-        store.move(form.offloads)
-        return values
-    home = device if form.offloads else None
-    plain = nearest(values) if home else as_plain(values).to(device)
-    packed = pack(key, plain, form.factors, form.order, home)
-    packed.store.move(form.offloads)
-    if not fits:
-        return packed
-    values.data = packed
-    return values
 
 
 def fitting(state: State, key: str, param: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ def load_master_weights(
         settle_average(state := states.get(param, {}), param)
         if has_master(state, param):
             master, order = _shards.local(state["master"]), _memory.order_of(weights)
-            master.copy_(formats.encode("master", values, weights, order, master.dtype, 1))
+            master.copy_(formats.encode_master(values, weights, order, master.dtype))
         else:
             weights.copy_(values)
         if EMA in state and not averages.has_started(_shards.local(state[EMA])):

@@ -7,7 +7,8 @@ from torch.optim.optimizer import StateDict
 
 from liboptim._C import STATE_FIELDS
 from liboptim.torch import _shards
-from liboptim.torch._state.conform import State, is_saved_as_bytes, note_master_format, shaped
+from liboptim.torch._state.conform import State, note_master_format, shaped
+from liboptim.torch._state.saved_bytes import is_saved_as_bytes
 
 
 def matched(own: StateDict, params: list[Tensor], saved: StateDict) -> tuple[StateDict, list[str]]:

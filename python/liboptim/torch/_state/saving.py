@@ -9,33 +9,29 @@ from torch import Tensor
 
 from liboptim._C import STATE_FIELDS
 from liboptim.torch import _internals, _shards
-from liboptim.torch._memory import as_flat, full_dtype, order_of, row_major
+from liboptim.torch._memory import as_flat, full_dtype, order_of
+from liboptim.torch._settings import Structure
 from liboptim.torch._state import averages, formats, pinned
 from liboptim.torch._state.conform import (
     EMA,
-    FACTORS,
-    PACKED_ORDER,
     Earlier,
     State,
+    coded_of,
     factors_of,
     has_master,
     has_stochastic_master,
-    is_saved_as_bytes,
     note_master_format,
     packed_moments,
-    shaped,
     values_of,
 )
 from liboptim.torch._state.hidden import LAG_KEYS, LiveState, hidden_of, listed_keys
-from liboptim.torch._state.stored import (
-    SAVED_BYTES,
-    StoredTensor,
-    backing_of,
-    kept_on_host,
-    nearest,
-    widened,
+from liboptim.torch._state.saved_bytes import (
+    FACTORS,
+    PACKED_ORDER,
+    is_saved_as_bytes,
+    saved_moments,
 )
-from liboptim.torch._state.stores import FACTORED
+from liboptim.torch._state.stored import StoredTensor, backing_of, kept_on_host, nearest, widened
 
 
 @dataclass(frozen=True)
@@ -45,12 +41,13 @@ class Shielded:
     value: Any
 
 
-def with_hidden(state: State, earlier: Earlier, is_8bit: bool) -> State:
+def with_hidden(state: State, earlier: Earlier, has_blocks: bool) -> State:
     """All that the next step would go on from. It is the state itself if that lists it all."""
     more = hidden_of(state, earlier.hidden)
     if EMA in state and (average := averages.store_of(state[EMA])):
         more |= average.lag_state()
-    if is_8bit and earlier.factors is not None and "exp_avg" in state and not packed_moments(state):
+    has_plain_moments = formats.M in state and not packed_moments(state)
+    if has_blocks and has_plain_moments and earlier.factors is not None:
         more[FACTORS] = state.get(FACTORS, earlier.factors)
     return state | more if more or isinstance(state, LiveState) else state
 
@@ -69,22 +66,22 @@ def as_stored(state: State, param: Tensor) -> State:
 
 
 def for_pickle(state: State) -> State:
-    """8-bit moments go into a file as their bytes, which the keys beside them explain."""
-    stores, factors = packed_moments(state), factors_of(state)
-    if not stores:
-        return state
-    order = next(iter(stores.values())).order
-    saved = dict(state) if factors is None else state | {FACTORS: factors}
-    for key, store in stores.items():
-        if (
-            isinstance(state[key], StoredTensor)
-            and store.factors is factors
-            and store.order == order
-        ):
-            saved[key] = StoredTensor(store, pickles_as_stored=True)
-            if order != row_major(state[key]):
-                saved[PACKED_ORDER] = order
-    return saved
+    """Packed moments go into a file as their bytes, which the keys beside them explain. If one has
+    been replaced, the bytes no longer belong together, and all go as their values."""
+    coded, factors = coded_of(state), factors_of(state)
+    saved = _rewrapped(state, pickles_as_stored=coded is not None)
+    more: State = {} if factors is None else {FACTORS: factors}
+    if coded and saved and coded.order != tuple(range(len(coded.shape))):
+        more[PACKED_ORDER] = coded.order
+    return state | saved | more if saved or more else state
+
+
+def _rewrapped(state: State, pickles_as_stored: bool) -> State:
+    return {
+        key: StoredTensor(store, None, pickles_as_stored)
+        for key, store in packed_moments(state).items()
+        if not _shards.is_distributed(state[key])
+    }
 
 
 def decoded(state: State, param: Tensor) -> State:
@@ -104,7 +101,7 @@ def decoded(state: State, param: Tensor) -> State:
 def _laid_out_as_weights(state: State, param: Tensor) -> State:
     """PyTorch's fused step takes that for granted, but a table's moments lie row by row."""
     order = order_of(param)
-    keys = state.keys() & {*FACTORED, *formats.DERIVED_FROM} - packed_moments(state).keys()
+    keys = state.keys() & {*formats.MOMENTS} - packed_moments(state).keys()
     moved = {
         key: as_flat(nearest(moment), order, moment.dtype)
         for key in keys
@@ -124,35 +121,35 @@ def _for_fsdp1(state: State, param: Tensor) -> State:
     return plain
 
 
-def shielded(state: State, param: Tensor, moments: str, offload: bool, master: str | None) -> State:
+def shielded(state: State, param: Tensor, structure: Structure, master: str | None) -> State:
     """PyTorch's loader still handles the step count, and any keys of the user's.
 
     `master` is the saved group's keyword.
     """
-    for key in FACTORED:
-        if isinstance(state.get(key), Mapping):
-            shaped(state, key, param)  # it raises now, while the optimizer is as it was
+    if any(isinstance(state.get(key), Mapping) for key in formats.MOMENTS):
+        saved_moments(state, param)  # it raises now, while the optimizer is as it was
     keys = state.keys() & {*_OUR_KEYS, *listed_keys(state)}
-    offloads = pinned.is_offloaded(offload, param.device)
-    ours = {key: _loaded(key, state[key], param, moments, offloads) for key in keys}
+    offloads = pinned.is_offloaded(structure.offload, param.device)
+    ours = {key: _loaded(key, state[key], param, structure.moments, offloads) for key in keys}
     note_master_format(ours, formats.STOCHASTIC_MASTER if has_stochastic_master(state) else master)
     return state | {key: Shielded(value) for key, value in ours.items()}
 
 
 def unshield(state: State) -> None:
     state.update({key: x.value for key, x in state.items() if isinstance(x, Shielded)})
+    state.update(_rewrapped(state, pickles_as_stored=False))
 
 
 _OUR_KEYS = {*STATE_FIELDS, FACTORS, PACKED_ORDER}
 
 
-def _loaded(key: str, value: Any, param: Tensor, moments: str, offloads: bool) -> Any:
-    if isinstance(value, Mapping) and SAVED_BYTES in value:
-        return {**value, SAVED_BYTES: _loaded(key, value[SAVED_BYTES], param, moments, offloads)}
+def _loaded(key: str, value: Any, param: Tensor, moments: tuple[str, str], offloads: bool) -> Any:
+    if isinstance(value, Mapping) and key in formats.MOMENTS:
+        return {name: _loaded(key, x, param, moments, offloads) for name, x in value.items()}
     if not isinstance(value, Tensor) or key in LAG_KEYS:
         return value
     is_moment = key in STATE_FIELDS and key != "master" and value.is_floating_point()
-    widens = is_moment and moments == "f32" and param.is_floating_point()
+    widens = is_moment and moments[key != formats.M] == "f32" and param.is_floating_point()
     dtype = full_dtype(param.dtype) if widens else value.dtype
     if key == "master" and dtype == torch.int32:
         dtype = torch.int16

@@ -9,17 +9,19 @@ from torch import Tensor
 
 from liboptim.torch import _internals
 from liboptim.torch._internals import shares_storage, tree_leaves, tree_map_only
-from liboptim.torch._memory import Order, as_flat, empty_flat, order_of, without_pages_of_zeros
-from liboptim.torch._state import blocks, formats
+from liboptim.torch._memory import as_flat, order_of, without_pages_of_zeros
+from liboptim.torch._state import blocks
 from liboptim.torch._state.blocks import BLOCK_ELEMENTS, Indices
-from liboptim.torch._state.read_only import ReadOnlyCopy
-from liboptim.torch._state.stores import Packed, Plain, Store
+from liboptim.torch._state.packed import Coded, Packed
+from liboptim.torch._state.read_only import ReadOnlyCopy, writable
+from liboptim.torch._state.stores import Plain, Store
 
 aten = torch.ops.aten
 
-# In a file, an 8-bit moment is a dict with these keys. PyTorch's optimizers would take a tensor of
-# bytes for values, and the bytes alone do not tell a shape from its transpose.
-SAVED_BYTES, SAVED_SHAPE = "8bit", "shape"
+# In a file, a packed moment is a dict of its bytes, under their format's name, and of this key.
+# PyTorch's optimizers would take a tensor of bytes for values, and the bytes alone tell neither
+# their format nor a shape from its transpose.
+SAVED_SHAPE = "shape"
 
 _NO_MEMORY = "the values of this state are not in memory as they are shown; clone() it to read them"
 
@@ -65,7 +67,7 @@ class StoredTensor(Tensor):
 
     @property
     def packed(self) -> Packed | None:
-        """The 8-bit moment that this is all of."""
+        """The packed moment that this is all of."""
         return self._whole if isinstance(self._whole, Packed) else None
 
     @property
@@ -104,6 +106,8 @@ class StoredTensor(Tensor):
             args[0].store.settled()
             blank = torch.empty_like(args[0].store.shown, device="cpu")
             return StoredTensor(Plain(blank, blank.dtype))
+        if func is aten.copy_.default and getattr(args[0], "packed", None):
+            return _overwritten(*args[:2])
         return _on_values(func, args, kwargs)
 
     # -- What PyTorch does without its dispatcher.
@@ -117,9 +121,7 @@ class StoredTensor(Tensor):
         store = self.store
         if isinstance(store, Packed):
             if not (isinstance(values, StoredTensor) and values.packed):
-                exact = empty_flat(values, order_of(values), torch.float32).copy_(values)
-                values = pack(store.key, exact, store.factors, order_of(values))
-                values.store.write(exact)  # as any edit, it is rounded only by the next step
+                values = StoredTensor(store.replaced_by(writable(values)))
         elif store.offloaded_from:
             values = offloaded(nearest(values).to("cpu", copy=True), values.device)
         else:
@@ -163,7 +165,8 @@ class StoredTensor(Tensor):
 
     def untyped_storage(self) -> torch.UntypedStorage:
         """That of the stored bytes, which a trainer may free for a time with `resize_`."""
-        self.store.flush()
+        if isinstance(self.store, Packed) and not self.store.coded.is_freed:
+            self.store.coded.flush()
         return self.store.stored.untyped_storage()
 
     def apply_(self, function: Any) -> Tensor:
@@ -185,9 +188,9 @@ class StoredTensor(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """In plain types, so that a file loads with `weights_only` and without this package."""
-        if self._pickles_as_stored and self.packed:
-            self.packed.flush()
-            saved = {SAVED_BYTES: self.packed.settled(), SAVED_SHAPE: tuple(self.shape)}
+        if self._pickles_as_stored and (store := self.packed):
+            store.coded.flush()
+            saved = {store.coded.names[store.key]: store.settled(), SAVED_SHAPE: tuple(self.shape)}
             return OrderedDict, (list(saved.items()),)
         values = self._whole.saved_values() if self._whole else None
         values = self.nearest() if values is None else values
@@ -232,9 +235,8 @@ def spared(tensor: Tensor) -> Tensor:
     """For a lazy table's buffer, most of whose rows may never have been listed."""
     if not isinstance(tensor, StoredTensor):
         return without_pages_of_zeros(tensor)
-    if (store := tensor.packed) and not store.offloaded_from:
-        store.flush()
-        store.stored = store.steppable = without_pages_of_zeros(store.stored)
+    if (store := tensor.packed) and store.key == next(iter(store.coded.names)):
+        store.coded.spare_pages()
     return tensor
 
 
@@ -243,19 +245,8 @@ def backing_of(tensor: Tensor) -> Tensor:
     return tensor.store.stored if isinstance(tensor, StoredTensor) else tensor
 
 
-def pack(
-    key: str,
-    values: Tensor,
-    factors: Tensor | None,
-    order: Order,
-    offloaded_from: torch.device | None = None,
-) -> StoredTensor:
-    values = values.cpu() if offloaded_from else values
-    stored = formats.zeros(values, order, formats.PACKED)
-    store = Packed(key, stored, factors, values.shape, order, offloaded_from)
-    store.write(values)
-    store.flush()
-    return StoredTensor(store)
+def moments_in(coded: Coded) -> dict[str, StoredTensor]:
+    return {key: StoredTensor(Packed(coded, key)) for key in coded.names}
 
 
 def _is_all_of(view: Tensor, shown: Tensor) -> bool:
@@ -284,6 +275,14 @@ def _moved(tensor: StoredTensor, options: dict[str, Any]) -> Tensor | None:
     if tensor.packed:
         return StoredTensor(tensor.packed.copied_to(device), None, tensor._pickles_as_stored)
     return tensor.nearest().to(device, copy=True) if tensor.store.offloaded_from else None
+
+
+def _overwritten(tensor: StoredTensor, values: Tensor) -> StoredTensor:
+    """Without decoding it, since what it is coded with may have been freed."""
+    store = tensor.store
+    store.settled()
+    store.write(torch.empty_like(store.shown, device="cpu").copy_(nearest(values)))
+    return tensor
 
 
 def _is_for_staging(tensor: StoredTensor, shape: list[int], options: dict[str, Any]) -> bool:

@@ -12,6 +12,7 @@ from liboptim.torch._settings import Structure
 from liboptim.torch._state import averages
 from liboptim.torch._state.blocks import BLOCK_ELEMENTS
 from liboptim.torch._state.conform import EMA, Earlier, State, conform, factors_of, last_row_width
+from liboptim.torch._state.formats import packed_names
 from liboptim.torch._state.hidden import NORM_AVERAGE
 from liboptim.torch._state.stored import backing_of
 
@@ -54,9 +55,6 @@ class Entry:
 
         conformed = conform(state, param, self.order, structure, self.kind.row_width, earlier)
         layout, self.hidden, self.has_unstarted_average = conformed
-        sparsity = (
-            ("sparse_lazy" if structure.lazy else "sparse") if self.kind.row_width else "dense"
-        )
         buffers = {
             field: state[key] for key, field in STATE_FIELDS.items() if layout[f"{field}_bytes"]
         }
@@ -82,8 +80,8 @@ class Entry:
             "dtype": dtype,
             "grad_dtype": _memory.dtype_name(self.kind.dtype),
             **formats_in(layout),
-            "first_element": _first_element(param, has_blocks=bool(layout["factors_bytes"])),
-            "sparsity": sparsity,
+            "first_element": _first_element(param, has_blocks=bool(packed_names(layout))),
+            "sparsity": structure.sparsity if self.kind.row_width else "dense",
             "row_width": self.kind.row_width,
             **{field: _address_of(buffer) for field, buffer in buffers.items()},
         }

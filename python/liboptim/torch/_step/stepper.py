@@ -135,7 +135,7 @@ class Stepper:
         self.check_not_averaged("step")
         self._only_plan = None
         settings = table.settings(groups)
-        is_current = settings != 0 and settings == self._settings
+        is_current = settings != 0 and settings == self._settings and bool(planner.plans)
         for plan in planner.plans:
             if plan.follow_torch():
                 _begin_capture(plan, groups)
