@@ -33,7 +33,7 @@ LANEWISE struct values adam(struct values x, const struct rule *r, struct layout
         /* A coarse maximum can be below v. Dividing by the larger would shorten just the steps with
          * large gradients, which is Adam's fault. So v counts only if it is past any such gap. */
         if (layout.amsgrad && layout.moment2 == OPTIM_FORMAT_8BIT_AMSGRAD)
-            x.vmax = choose(x.v <= mul(splat((real)4 / 3), x.vmax), x.vmax, x.v);
+            x.vmax = choose(x.v <= mul(splat((real)4 / 3), flushed(x.vmax)), x.vmax, x.v);
         else if (layout.amsgrad)
             x.vmax = maximum(x.vmax, x.v);
     }

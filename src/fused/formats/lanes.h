@@ -125,8 +125,7 @@ LANEWISE struct values moments_to_store(struct values x, struct values before, s
     if (has_blocks(layout))
         x.m = zero_unless_finite(x.m, x.v);
     if (layout.amsgrad && is_one_of(layout.moment2, BLOCK_FORMATS))
-        x.vmax =
-            choose(magnitude(x.v) <= splat(FLT_MAX), larger_or_second(x.v, x.vmax), before.vmax);
+        x.vmax = choose(magnitude(x.v) <= splat(FLT_MAX), maximum(x.vmax, x.v), before.vmax);
     if (rule->paces_moment2)
         x.v = paced(x.v, before.v, rule);
     return x;
