@@ -98,7 +98,6 @@ check "bf16 moments" state_takes 6 --master stochastic --moments bf16
 check "8-bit moments" state_takes 2 --moments 8bit --no-amsgrad
 check "8-bit moments with AMSGrad" state_takes 3 --moments 8bit
 check "4-bit moments" state_takes 1 --moments 4bit --no-amsgrad
-check "a 4-bit m beside an 8-bit v with AMSGrad" state_takes 2 --moments 4bit,8bit
 
 check "a missing file is named" refuses "no $train_images" train --data "$scratch"
 check "an empty file" refuses "$train_images is truncated" train_with $train_images true
@@ -119,7 +118,7 @@ check "a label out of range" refuses 'label 202 is 10' train_with $train_labels 
 check "test images of another size" refuses '4x4, but .* 5x5' train_with $test_images images 50 5
 
 check "--help shows the defaults" prints '--epochs N .*(default: 8)' train --help
-check "--help lists the choices" prints ': f32|bf16|8bit (default: f32)$' train --help
+check "--help lists the choices" prints ': f32|bf16|8bit|4bit,8bit|4bit (default: f32)$' train --help
 check "an unknown option" refuses "option '--rounds'" train --rounds 1
 check "a value without one" refuses "'3' is no option" train 3
 check "a missing value" refuses '--lr. requires an argument' train --lr

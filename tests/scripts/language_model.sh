@@ -98,6 +98,7 @@ check "--master changes the run" other_losses --master split16
 check "a master adds to the state" prints ' 10\.0[0-9] bytes a parameter' train --master split16
 # f32 moments for the table would add 0.17.
 check "8-bit moments shrink the state" prints ' 2\.20 bytes a parameter' train --moments 8bit
+check "and a 4-bit m by half a byte more" prints ' 1\.7[01] bytes a parameter' train --moments 4bit,8bit
 table_has_codes() {
     train --moments 8bit --save "$scratch/codes" &&
         grep -aq '"embedding.weight.exp_avg": *{"dtype": *"U8"' "$scratch/codes"

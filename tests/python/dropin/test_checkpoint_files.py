@@ -13,6 +13,7 @@ FOLDER = Path(__file__).parents[2] / "data" / "checkpoints"
 GRADIENT = torch.tensor([(-1) ** i * (i % 13 + 1) / 8 for i in range(32)]).reshape(16, 2)
 # Those that hold one step with GRADIENT.
 OTHERS = {FOLDER / "v2_zero_ema.safetensors", FOLDER / "v3_lazy_ema.safetensors"}
+OTHERS |= set(FOLDER.glob("v*_small_moments.safetensors"))
 SAMPLES = sorted(set(FOLDER.glob("v[123]_*.safetensors")) - OTHERS)
 each_sample = pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 
