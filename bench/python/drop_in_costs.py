@@ -8,7 +8,7 @@ import statistics
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from itertools import product
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR
 
 from agreement import require_agreement
 from comparison import Comparison
+from implementation import Implementation
 from inputs import draw_model
 from liboptim.torch import AdamW
 from targets import DROP_IN, LIBOPTIM, TORCH
@@ -160,7 +161,7 @@ def lazy_memory(options: Namespace) -> Iterator[Comparison]:
     rows = torch.randperm(options.table_rows)[: max(1, options.table_rows // 100)][:LISTED_ROWS]
     model.load(model.grads, rows.repeat(LISTED_ROWS)[:LISTED_ROWS].tolist())
 
-    def sample(make: Callable[[Model], FromC | TorchOptimizer]) -> float:
+    def sample(make: Callable[[Model], Implementation]) -> float:
         before, stepped = resident_bytes(), make(model)
         stepped.step()
         return resident_bytes() - before
@@ -184,7 +185,7 @@ def scaled(weights: list[Tensor], make: Make) -> Work:
 
 def averaged(weights: list[Tensor], make: Make) -> Work:
     if make is AdamW:
-        return AdamW(weights, ema=0.99).step
+        return partial(AdamW(weights, ema=0.99).step)
     optimizer, detached = make(weights), [x.detach() for x in weights]
     averages = [x.clone() for x in detached]
     return lambda: (optimizer.step(), torch._foreach_lerp_(averages, detached, 0.01))
@@ -192,7 +193,7 @@ def averaged(weights: list[Tensor], make: Make) -> Work:
 
 def clipped_each(weights: list[Tensor], make: Make) -> Work:
     if make is AdamW:
-        return AdamW(weights, max_tensor_norm=MAX_NORM).step
+        return partial(AdamW(weights, max_tensor_norm=MAX_NORM).step)
     optimizer = make(weights)
 
     def step() -> None:
@@ -230,8 +231,8 @@ def saving(weights: list[Tensor], make: Make) -> Work:
 
 def loading(weights: list[Tensor], make: Make) -> Work:
     (optimizer := make(weights)).step()
-    saved = [copy.deepcopy(optimizer.state_dict()) for _ in range(2)]
-    return lambda: (saved.reverse(), optimizer.load_state_dict(saved[0]), optimizer.step())
+    saved = cycle([copy.deepcopy(optimizer.state_dict()) for _ in range(2)])
+    return lambda: (optimizer.load_state_dict(next(saved)), optimizer.step())
 
 
 def zeroing(weights: list[Tensor], make: Make) -> Work:

@@ -214,7 +214,7 @@ extern PyMethodDef backward_functions[];
 
 extern PyType_Spec block_spec;
 
-/* -- table.c: the loop that runs over every parameter in every step. */
+/* -- table.c, which table.h describes. */
 
 extern PyType_Spec table_spec;
 

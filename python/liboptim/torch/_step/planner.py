@@ -349,18 +349,10 @@ class Planner:
         examples: dict[object, tuple[Example, Plan] | None] = {}
         counts, with_entries, alike = Counter(kinds.values()), [], []
         for slot in slots:
-            param, (_, position, group) = params[slot], self._key_of(slot)
-            state, kind = states.get(param), (kinds.get(slot), self._structures[group])
+            param, kind = params[slot], (kinds.get(slot), self._structures[self._key_of(slot)[2]])
+            state = states.get(param)
             if (found := examples.get(kind)) and not (state and has_stochastic_master(state)):
-                example, plan = found
-                if state is None:
-                    state = states[param] = example.fresh_state(param)
-                elif not state:
-                    state.update(example.fresh_state(param))
-                id_ = plan.add(example.tensor_for(param, state, position, group), state["step"])
-                self._planned[slot] = Planned(example.entry, plan, id_)
-                self._earlier.pop(position, None)
-                self._watch(slot, param, state, len(states))
+                self._add_like(*found, slot, param, states, state)
                 alike.append(slot)
                 continue
             before = dict(state) if state and slot in kinds else {}
@@ -372,6 +364,25 @@ class Planner:
                 examples[kind] = (made, self._planned[slot].plan) if made else None
         self.table.bind_gradients(params, alike)
         return with_entries
+
+    def _add_like(
+        self,
+        example: Example,
+        plan: Plan,
+        slot: int,
+        param: Tensor,
+        states: dict[Tensor, State],
+        state: State | None,
+    ) -> None:
+        _, position, group = self._key_of(slot)
+        if state is None:
+            state = states[param] = example.fresh_state(param)
+        elif not state:
+            state.update(example.fresh_state(param))
+        id_ = plan.add(example.tensor_for(param, state, position, group), state["step"])
+        self._planned[slot] = Planned(example.entry, plan, id_)
+        self._earlier.pop(position, None)
+        self._watch(slot, param, state, len(states))
 
     def _add_all(self, optimizer: Optimizer, params: list[Tensor]) -> list[int]:
         """Gives the slots that need a plan. Dense ones that had one get one again too."""

@@ -1,0 +1,109 @@
+/* The class Table: a slot for each parameter that an optimizer's groups list.
+ *
+ * Before each step it finds the slots whose weights or state are no longer what the library was
+ * given, and hands the library the other slots' gradients. It keeps hashes and no tensor, so memory
+ * that the user lets go of is freed at once. */
+#ifndef TABLE_H
+#define TABLE_H
+
+#include "extension.h"
+
+/* A step count in host memory, of a type or on a device that the library does not count in. */
+struct followed_step {
+    void *address; /* or NULL */
+    double value;
+    char type; /* 'f', 'd' or 'q', as in Python's array module */
+};
+
+enum { MOST_STATE_KEYS = 8, USUAL_TENSORS = 5, SLOTS_AHEAD = 3 };
+
+/* Where a scan last read a slot's state and tensors. They lie all over the heap, and each leads to
+ * the next, so without this it would wait for one cache miss after another. */
+struct trail {
+    const void *state;
+    struct {
+        const void *object, *records[2];
+    } tensors[USUAL_TENSORS];
+    int count;
+};
+
+struct slot {
+    const void *param; /* only to compare */
+    Py_ssize_t group;
+    Optimizer *plan; /* NULL if none has it */
+    int64_t id;
+    uint64_t fingerprint;    /* of the weights and the state */
+    uint64_t grad_signature; /* of a gradient that can be used where it lies, or 0 */
+    void *bound_grad;
+    struct followed_step step;
+    bool has_grad, has_rows;
+    Py_ssize_t state_index; /* a guess at its place in optimizer.state */
+    struct trail trail;
+};
+
+typedef struct {
+    PyObject ob_base;
+    struct tensor_reader reader;
+    PyObject *references; /* a tuple that keeps the reader's objects alive */
+    PyObject *params_name, *grad_name, *scheduled_keys, *step_name, *version_name, *group_keys;
+    Py_hash_t state_keys[MOST_STATE_KEYS];
+    PyObject *average_key; /* NULL while no group has had an average */
+    struct slot *slots;
+    Py_ssize_t count;
+} Table;
+
+/* What Python has bound, and so is not known here. */
+#define UNKNOWN_GRAD ((void *)UINTPTR_MAX)
+
+struct scan {
+    PyObject *states;
+    Py_ssize_t cursor; /* in `states` */
+    PyObject *updated;
+    PyObject *stale, *unbound; /* with NULL, the scan ends at the first such slot */
+};
+
+static inline double value_of(const struct followed_step *step) {
+    if (step->type == 'q')
+        return (double)*(const int64_t *)step->address;
+    return step->type == 'd' ? *(const double *)step->address
+                             : (double)*(const float *)step->address;
+}
+
+static inline struct slot *slot_at(const Table *self, Py_ssize_t number) {
+    if (number >= 0 && number < self->count)
+        return &self->slots[number];
+    PyErr_Format(PyExc_IndexError, "there is no slot %zd", number);
+    return NULL;
+}
+
+/* The one that an element of a list names. */
+static inline struct slot *listed_slot(const Table *self, PyObject *numbers, Py_ssize_t index) {
+    const Py_ssize_t number = PyLong_AsSsize_t(PyList_GetItem(numbers, index));
+    return PyErr_Occurred() ? NULL : slot_at(self, number);
+}
+
+static inline PyObject *none_unless_raised(void) {
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+/* -- scan.c */
+
+/* `state` may be NULL, or no dict. `trail` may be NULL. */
+bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *hash,
+                    struct trail *trail);
+PyObject *find_state(struct scan *scan, PyObject *param);
+
+PyObject *table_scan(Table *self, PyObject *arguments);
+PyObject *table_scan_slots(Table *self, PyObject *arguments);
+PyObject *table_count_followed_steps(Table *self, PyObject *arguments);
+PyObject *table_settings(Table *self, PyObject *groups);
+PyObject *table_follow_schedules(Table *self, PyObject *arguments);
+PyObject *table_step_if_unchanged(Table *self, PyObject *const *arguments, Py_ssize_t count);
+PyObject *table_bind_gradients(Table *self, PyObject *arguments);
+PyObject *table_versions(Table *self, PyObject *arguments);
+
+/* -- kinds.c */
+
+PyObject *table_kinds(Table *self, PyObject *arguments);
+
+#endif
