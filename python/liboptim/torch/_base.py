@@ -34,6 +34,7 @@ from liboptim.torch._state.conform import (
     restart_average,
     spare_pages,
 )
+from liboptim.torch._state.formats import STOCHASTIC_MASTER
 from liboptim.torch._state.hidden import hidden_of, hiding
 from liboptim.torch._step.plan import ClippingCounts, StepOptions
 from liboptim.torch._step.stepper import Stepper
@@ -271,8 +272,9 @@ class Base(torch.optim.Optimizer):
     def _note_master_formats(self) -> None:
         """A master may have been copied or moved since the last step."""
         for group in self.param_groups:
-            for param in group["params"]:
-                note_master_format(self.state.get(param, {}), keyword(self, group, "master"))
+            if (name := keyword(self, group, "master")) == STOCHASTIC_MASTER:
+                for param in group["params"]:
+                    note_master_format(self.state.get(param, {}), name)
 
     # -- Averages and rows.
 
@@ -362,8 +364,10 @@ class Base(torch.optim.Optimizer):
             for key, param, group in self._numbered(saved):
                 state = saved["state"][key] = self._portable(convert(states[param], param))
                 # It tells a load whether a checkpoint has filled the master from another format.
-                settings = saved["param_groups"][group]
-                if master := saving.master_format_of(state, param, self.state[param]):
+                if "master" in state and (
+                    master := saving.master_format_of(state, param, self.state[param])
+                ):
+                    settings = saved["param_groups"][group]
                     is_default = master == "split16" and settings.get("master", "auto") == "auto"
                     settings["master"] = "auto" if is_default else master
 
@@ -435,12 +439,14 @@ class Base(torch.optim.Optimizer):
         for group in self.param_groups:
             structure = structure_of(self, group)
             for param in group["params"]:
-                if isinstance(loaded := self.state.get(param), dict):
+                if not isinstance(loaded := self.state.get(param), dict):
+                    continue
+                if not saving.is_ordinary(loaded, param):
                     note_master_format(loaded, group.get("master"))
                     adopt(loaded, param, structure)
-                    if structure.lazy:
-                        spare_pages(loaded)
                     self.state[param] = hiding(loaded, hidden_of(loaded))
+                if structure.lazy:
+                    spare_pages(self.state[param])
         self._stepper.planner.note_load(self.param_groups, self.state)
 
 

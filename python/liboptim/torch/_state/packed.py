@@ -26,17 +26,12 @@ class _Edits:
         self.values = torch.empty(count, dtype=torch.float32, device="cpu")
         marks = torch.empty(count_of(count), dtype=torch.bool, device="cpu")
         self.is_edited = zeroed(marks, spares_pages=True)
-        self.span = range(0)  # from the first block to the last
+        self.written: list[Blocks] = []
 
     def add(self, blocks: Blocks, values: Tensor) -> None:
         self.values[places(blocks, BLOCK_ELEMENTS, len(self.values))] = values.cpu()
         self.is_edited[places(blocks, 1, len(self.is_edited))] = True
-        ends = [int(x[end]) for x in (blocks, self.span) if len(x) for end in (0, -1)]
-        self.span = range(min(ends), max(ends) + 1) if ends else self.span
-
-    def blocks(self) -> Blocks:
-        marks = self.is_edited[self.span.start : self.span.stop]
-        return self.span if marks.all() else marks.nonzero()[:, 0] + self.span.start
+        self.written.append(blocks)
 
 
 class Coded:
@@ -100,7 +95,7 @@ class Coded:
     def flush(self) -> None:
         """Brings the bytes up to date with what has been written."""
         for keys in formats.coded_together(self.names):
-            if edited := [self.edits[key].blocks() for key in keys if key in self.edits]:
+            if edited := [x for key in keys if key in self.edits for x in self.edits[key].written]:
                 self._encode(keys, joined(edited))
                 self.edits = {key: x for key, x in self.edits.items() if key not in keys}
 

@@ -33,16 +33,34 @@ from liboptim.torch._state.saved_bytes import (
 )
 from liboptim.torch._state.stored import StoredTensor, backing_of, kept_on_host, nearest, widened
 
+_STOCK_KEYS = {"step", *formats.MOMENTS}
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class Shielded:
     """Hides a value from PyTorch's loader, which would cast it to the weights' dtype."""
 
     value: Any
 
 
+def is_ordinary(state: State, param: Tensor) -> bool:
+    """Whether it is what PyTorch's own class would keep, and so needs no converting."""
+    if type(state) is not dict or not state.keys() <= _STOCK_KEYS or not param.is_contiguous():
+        return False
+    if (dtype := param.dtype) not in (torch.float32, torch.float64):
+        return False
+    for key, value in state.items():
+        if type(value) is not Tensor or not value.is_contiguous():
+            return False
+        if value.dtype is not dtype and key != "step":
+            return False
+    return True
+
+
 def with_hidden(state: State, earlier: Earlier, has_blocks: bool) -> State:
     """All that the next step would go on from. It is the state itself if that lists it all."""
+    if not earlier.hidden and earlier.factors is None and type(state) is dict and EMA not in state:
+        return state
     more = hidden_of(state, earlier.hidden)
     if EMA in state and (average := averages.store_of(state[EMA])):
         more |= average.lag_state()
@@ -56,6 +74,8 @@ def as_stored(state: State, param: Tensor) -> State:
     """It shares the state's memory, and is the state itself unless something needs a wrapper."""
     if _internals.is_fsdp1_shard(param):
         return _for_fsdp1(state, param)
+    if is_ordinary(state, param):
+        return state
     state = _laid_out_as_weights(for_pickle(state), param)
     master = state.get("master")
     if isinstance(master, Tensor) and _shards.is_distributed(master) and master.itemsize == 2:
@@ -126,6 +146,9 @@ def shielded(state: State, param: Tensor, structure: Structure, master: str | No
 
     `master` is the saved group's keyword.
     """
+    if not structure.offload and is_ordinary(state, param):
+        device = param.device
+        return {key: x if key == "step" else Shielded(x.to(device)) for key, x in state.items()}
     if any(isinstance(state.get(key), Mapping) for key in formats.MOMENTS):
         saved_moments(state, param)  # it raises now, while the optimizer is as it was
     keys = state.keys() & {*_OUR_KEYS, *listed_keys(state)}
@@ -137,7 +160,8 @@ def shielded(state: State, param: Tensor, structure: Structure, master: str | No
 
 def unshield(state: State) -> None:
     state.update({key: x.value for key, x in state.items() if isinstance(x, Shielded)})
-    state.update(_rewrapped(state, pickles_as_stored=False))
+    if StoredTensor in map(type, state.values()):
+        state.update(_rewrapped(state, pickles_as_stored=False))
 
 
 _OUR_KEYS = {*STATE_FIELDS, FACTORS, PACKED_ORDER}
@@ -184,7 +208,7 @@ def check_master(saved: State, param: Tensor, live: State, saved_keyword: str | 
 
 
 def _is_filled_from(saved: State, live: State) -> bool:
-    if not all(isinstance(state.get("master"), Tensor) for state in (saved, live)):
+    if not (isinstance(saved.get("master"), Tensor) and isinstance(live.get("master"), Tensor)):
         return False
     theirs, ours = (backing_of(_shards.local(state["master"])) for state in (saved, live))
     return theirs.dtype == ours.dtype and theirs.data_ptr() == ours.data_ptr()

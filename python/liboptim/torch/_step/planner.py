@@ -26,6 +26,7 @@ from liboptim.torch._state.conform import (
     settle_average,
 )
 from liboptim.torch._state.hidden import NORM_AVERAGE, hidden_of, hiding
+from liboptim.torch._state.saving import is_ordinary
 from liboptim.torch._step import signatures
 from liboptim.torch._step.alike import Example, example_from
 from liboptim.torch._step.entry import Entry, disjoint_sets
@@ -36,6 +37,8 @@ _NEEDS_A_STEP = (
     "this step cannot be captured, since its parameters, state or settings are new: "
     "take an ordinary step with the same gradients first"
 )
+
+_NOTHING = Earlier()
 
 
 class Planned(NamedTuple):
@@ -107,7 +110,7 @@ class Planner:
 
     def earlier(self, groups: list[Group]) -> dict[Tensor, Earlier]:
         params = dict.fromkeys(all_params(groups))
-        return {p: self._earlier.get(position, Earlier()) for position, p in enumerate(params)}
+        return {p: self._earlier.get(position, _NOTHING) for position, p in enumerate(params)}
 
     def note_load(self, groups: list[Group], states: dict[Tensor, State]) -> None:
         """It may have brought other hidden state, or none, which no scan would notice."""
@@ -116,6 +119,8 @@ class Planner:
         )
         for position, (param, earlier) in enumerate(self.earlier(groups).items()):
             state = found if isinstance(found := states.get(param), dict) else {}
+            if not earlier.hidden and earlier.factors is None and is_ordinary(state, param):
+                continue
             factors = factors_of(state)
             factors = earlier.factors if factors is None else factors
             self._earlier[position] = Earlier(factors, hidden_of(state))
@@ -284,7 +289,7 @@ class Planner:
             raise RuntimeError(_NEEDS_A_STEP)
         state = states[param] if isinstance(states, defaultdict) else states.get(param, {})
         try:
-            earlier = self._earlier.get(position, Earlier())
+            earlier = self._earlier.get(position, _NOTHING)
             entry = Entry(param, state, position, group, self._structures[group], earlier)
         except (KeyError, RuntimeError) as error:
             where = f"This is the optimizer's parameter {position}, in group {group}."
