@@ -1,5 +1,7 @@
-/* The speed of every layout that the drop-in's keywords reach, for each byte that it moves. Each
- * is timed beside the nearest of the most used layouts that has the same moments. */
+/* The speed of every layout that the drop-in's keywords reach, for each byte that it moves, beside
+ * the nearest of the most used ones. And that of each pair of moments, beside two in 8 bits. */
+#include <stdlib.h>
+
 #include "speed.h"
 
 enum {
@@ -82,4 +84,67 @@ void section_layouts(const char *workload) {
             for (int weights = 0; weights < WEIGHT_KINDS; weights++)
                 if (weight_kinds[weights].neighbour[moments] != weights)
                     time_beside_neighbour(workload, weights, moments, amsgrad);
+}
+
+/* The first is the usual 8-bit step. The library picks the form that suits beta1 and AMSGrad. */
+static const struct pair {
+    const char *name;
+    optim_format moment1, moment2;
+    double beta1;
+    bool amsgrad, has_f32_grads;
+} pairs[] = {
+    {"8bit, 8bit", OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT, .beta1 = 0.9},
+    {"8bit, 8bit, f32 gradients", OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT, .beta1 = 0.9,
+     .has_f32_grads = true},
+    {"bf16, 8bit", OPTIM_FORMAT_BF16, OPTIM_FORMAT_8BIT, .beta1 = 0.9},
+    {"none, 8bit", OPTIM_FORMAT_NONE, OPTIM_FORMAT_8BIT, .beta1 = 0},
+    {"8bit_linear, 8bit", OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT, .beta1 = 0.99},
+    {"8bit_linear, 4bit", OPTIM_FORMAT_8BIT, OPTIM_FORMAT_4BIT, .beta1 = 0.99},
+    {"4bit, 8bit", OPTIM_FORMAT_4BIT, OPTIM_FORMAT_8BIT, .beta1 = 0.9},
+    {"4bit, 4bit", OPTIM_FORMAT_4BIT, OPTIM_FORMAT_4BIT, .beta1 = 0.9},
+    {"8bit, 8bit_amsgrad", OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT, .beta1 = 0.9, .amsgrad = true},
+    {"8bit_linear, 8bit_amsgrad", OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT, .beta1 = 0.99,
+     .amsgrad = true},
+    {"4bit, 8bit_amsgrad", OPTIM_FORMAT_4BIT, OPTIM_FORMAT_8BIT, .beta1 = 0.9, .amsgrad = true}};
+
+static struct model start_pair(const char *workload, int weights, const struct pair *pair) {
+    const struct format format = {.dtype = weight_kinds[weights].dtype,
+                                  .master = weight_kinds[weights].master};
+    struct model model = model_create(workload, &format);
+    model.config.moment1_format = pair->moment1;
+    model.config.moment2_format = pair->moment2;
+    model.config.beta1 = pair->beta1;
+    for (int i = 0; pair->has_f32_grads && i < model.workload.tensors; i++) {
+        optim_tensor *tensor = &model.tensors[i];
+        free(tensor->grad);
+        tensor->grad = fill_values(allocate(tensor->count, sizeof(float)), tensor->count,
+                                   GRADIENT_SCALE, (uint32_t)i);
+        tensor->grad_dtype = OPTIM_F32;
+    }
+    model_start(&model, pair->amsgrad, ON_THREADS(options.threads));
+    return model;
+}
+
+static void time_pairs(const char *workload, int weights) {
+    struct model models[COUNT_OF(pairs)];
+    struct implementation timed[COUNT_OF(pairs)];
+    for (int i = 0; i < COUNT_OF(pairs); i++) {
+        models[i] = start_pair(workload, weights, &pairs[i]);
+        timed[i] = stepping(pairs[i].name, models[i].optimizer);
+    }
+    time_rounds(timed, COUNT_OF(pairs), options.rounds);
+    for (int i = 0; i < COUNT_OF(pairs); i++) {
+        const double elements = (double)models[i].workload.elements;
+        REPORT_ROW(TEXT("workload", 10, workload), TEXT("weights", 16, weight_kinds[weights].name),
+                   TEXT("moments", 25, pairs[i].name),
+                   NUMBER("ns_per_element", 3, 1e9 * median_seconds(&timed[i]) / elements),
+                   NUMBER("spread_pct", 1, spread_percent(&timed[i])),
+                   NUMBER("x_8bit", 2, time_ratio(&timed[i], &timed[0])));
+        model_destroy(&models[i]);
+    }
+}
+
+void section_pairs(const char *workload) {
+    time_pairs(workload, F32);
+    time_pairs(workload, STOCHASTIC);
 }

@@ -139,6 +139,8 @@ static const struct section sections[] = {
      section_formats},
     {"layouts", "on all threads; time_per_byte is relative to the neighbour's", "resnet50",
      section_layouts},
+    {"pairs", "on all threads; x_8bit is time over that of the first row", "mlp,resnet50",
+     section_pairs},
     {"linear", "a 4096 x 4096 layer, from its inputs and output gradients", NULL, section_linear},
     {"targets", .run = section_targets},
     {0}};

@@ -61,6 +61,7 @@ void section_plain(const char *workload);
 void section_features(const char *workload);
 void section_busy(const char *workload);
 void section_layouts(const char *workload);
+void section_pairs(const char *workload);
 void section_linear(const char *no_workload);
 void section_targets(const char *no_workload);
 

@@ -93,6 +93,20 @@ static void encode(const struct buffers *at, int buffer, int64_t count, struct l
     }
 }
 
+/* In any mode. The values need no padding. */
+static void scale(float *values, int64_t count, double times, double over) {
+    typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        doubles x = __builtin_convertvector(load_reals((char *)values, i), doubles) * times;
+        if (over != 1)
+            x /= over;
+        store_reals((char *)values, i, __builtin_convertvector(x, reals));
+    }
+    for (; i < count; i++)
+        values[i] = (float)((double)values[i] * times / over);
+}
+
 /* -- Resizing. */
 
 /* Points a tile at the block of a tensor's moments that starts at `first`, or at a padded copy. */

@@ -94,67 +94,38 @@ typedef int64_t variant_loop(const struct run *run, int64_t count,
 
 #ifdef PACKED_PRIMITIVES
 
-DEFINE_SWEEP(sweep_packed_lines, update_packed_lines)
+DEFINE_SWEEP(sweep_mastered_lines, update_mastered_lines)
 
-VARIANT_BODY int64_t update_packed(const struct run *run, int64_t count,
-                                   const struct coefficients *coefficients, struct layout layout) {
+VARIANT_BODY int64_t update_mastered(const struct run *run, int64_t count,
+                                     const struct coefficients *coefficients,
+                                     struct layout layout) {
     const struct rule rule = plain_rule_from(coefficients, layout);
-    return sweep_packed_lines(run, count, layout, &rule);
+    return sweep_mastered_lines(run, count, layout, &rule);
 }
 
-/* These moments have a loop for any weights and gradient, on which it branches. That is slower than
- * a variant's, but faster than the tiles, whose loads and stores cannot overlap the divider. */
-#define EACH_PACKED_MIX(X)                                                                         \
-    X(moments16, OPTIM_FORMAT_BF16, OPTIM_FORMAT_BF16, false)                                      \
-    X(moments16_amsgrad, OPTIM_FORMAT_BF16, OPTIM_FORMAT_BF16, true)                               \
-    X(moments8, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT, false)                                       \
-    X(moments8_amsgrad, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_BF16, true)                                \
-    X(moments16_and_8, OPTIM_FORMAT_BF16, OPTIM_FORMAT_8BIT, false)
-
-LANEWISE struct layout with_moments(struct layout layout, int moment1, int moment2, bool amsgrad) {
-    return layout_from(layout.weights, layout.grad, layout.master, moment1, moment2, amsgrad);
-}
-
-#define DEFINE_MIX(name, ...)                                                                      \
-    DEFINE_LOOP(any_##name, update_packed, with_moments(run->layout, __VA_ARGS__))
-EACH_PACKED_MIX(DEFINE_MIX)
-
-LANEWISE variant_loop *loop_for_mix(struct layout layout) {
-    if (layout.grad == NO_GRAD || !is_one_of(MASTER_ID(layout.master), PACKED_FORMATS))
-        return NULL;
-#define PICK(name, ...)                                                                            \
-    if (same_layout(layout, with_moments(layout, __VA_ARGS__)))                                    \
-        return update_any_##name;
-    EACH_PACKED_MIX(PICK)
-#undef PICK
-    return NULL;
-}
-
-#define BODY_FOR(weights, master, moments)                                                         \
-    __builtin_choose_expr(HAS_PACKED_LOOP(weights, master, moments), update_packed, update_unpacked)
+/* Compact moments have stages in place of loops of their own. */
+#define HAS_OWN_LOOP(moment2) ((moment2) == OPTIM_FORMAT_FULL)
+#define BODY_FOR(weights)                                                                          \
+    __builtin_choose_expr((weights) == OPTIM_BF16, update_mastered, update_unpacked)
 
 #else
 
-LANEWISE variant_loop *loop_for_mix(struct layout layout) {
-    (void)layout;
-    return NULL;
-}
-
-#define BODY_FOR(weights, master, moments) update_unpacked
+#define HAS_OWN_LOOP(moment2) true
+#define BODY_FOR(weights) update_unpacked
 
 #endif
 
 #define DEFINE_VARIANT(name, weights, grad, master, moment1, moment2, amsgrad)                     \
-    DEFINE_LOOP(name, BODY_FOR(weights, master, moment1),                                          \
+    DEFINE_LOOP(name, BODY_FOR(weights),                                                           \
                 layout_from(weights, grad, master, moment1, moment2, amsgrad))
 EACH_VARIANT(DEFINE_VARIANT)
 
 /* NULL if the layout has no loop of its own. */
 LANEWISE variant_loop *loop_for(struct layout layout) {
-#define AS_LOOP(name, ...) update_##name,
+#define AS_LOOP(name, weights, grad, master, moment1, moment2, amsgrad)                            \
+    HAS_OWN_LOOP(moment2) ? update_##name : NULL,
     static variant_loop *const loops[GENERAL_VARIANT + 1] = {EACH_VARIANT(AS_LOOP)};
-    variant_loop *own = loops[variant_of(layout)];
-    return own ? own : loop_for_mix(layout);
+    return loops[variant_of(layout)];
 }
 
 #else
@@ -214,9 +185,7 @@ static __attribute__((noinline)) void update_with_ema(const struct run *run, int
     for (int64_t done = 0; done < count; done += TILE_ELEMENTS) {
         const int64_t here = lesser(count - done, TILE_ELEMENTS);
         tile.next = done + here < count ? advanced(tile.buffers, run->layout, here) : run->next;
-        if (coefficients->starts_ema || has_unstarted_end(tile.buffers.of[EMA], here, run->layout))
-            for (int64_t i = 0; i < here; i += LANES)
-                start_ema_lanes(&tile.buffers, i, run->layout);
+        start_ema_if_due(&tile.buffers, 0, here, run->layout, coefficients->starts_ema);
         run_fastest_loop(&tile, here, coefficients);
         update_ema_tile(&tile.buffers, tile.next.of[EMA], here, run->layout, share);
         tile.buffers = tile.next;
@@ -225,6 +194,12 @@ static __attribute__((noinline)) void update_with_ema(const struct run *run, int
 
 LANEWISE void dispatch_lines(const struct run *run, int64_t count,
                              const struct coefficients *coefficients) {
+#ifdef PACKED_PRIMITIVES
+    if (has_stages(run->layout, coefficients)) {
+        update_blocks(run, count, coefficients);
+        return;
+    }
+#endif
     if (run->layout.ema)
         update_with_ema(run, count, coefficients);
     else

@@ -50,6 +50,14 @@ LANEWISE int64_t update_lines(struct buffers at, struct buffers ahead, int64_t c
     return count;
 }
 
+/* Comes before the update of `count` elements from `first` on. */
+LANEWISE void start_ema_if_due(const struct buffers *at, int64_t first, int64_t count,
+                               struct layout layout, bool is_due) {
+    if (is_due || has_unstarted_end(at->of[EMA] + first * (int64_t)sizeof(real), count, layout))
+        for (int64_t i = first; i < first + count; i += LANES)
+            start_ema_lanes(at, i, layout);
+}
+
 /* Every buffer is in the precision of the arithmetic. */
 LANEWISE struct layout full_layout(bool amsgrad) {
     return uniform_layout(DTYPE, OPTIM_MASTER_NONE, OPTIM_FORMAT_FULL, amsgrad);

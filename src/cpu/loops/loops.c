@@ -52,6 +52,13 @@ LANEWISE reals load_last_grad(const char *grad, int64_t first, int64_t end, stru
 #endif
 #ifdef PACKED_PRIMITIVES
 #include "cpu/loops/packed.h"
+
+#include "cpu/loops/packed_formats.h"
+#include "cpu/loops/packed_weights.h"
+
+#include "cpu/loops/packed_moments.h"
+
+#include "cpu/loops/stages.h"
 #endif
 
 #include "cpu/loops/dense.h"
@@ -70,6 +77,7 @@ const struct loops LOOPS = {.update = update,
 #if PRECISION == 32
                             .decode = decode,
                             .encode = encode,
+                            .scale = scale,
                             .gather_moments = gather_moments,
 #endif
                             .average = average};

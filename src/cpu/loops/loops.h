@@ -73,6 +73,8 @@ struct loops {
                    char *values);
     void (*encode)(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                    const char *values);
+    /* Each becomes `times` over `over` of itself, worked out in double and in any mode. */
+    void (*scale)(float *values, int64_t count, double times, double over);
     /* Blocks [first, end) of the new tensor. */
     void (*gather_moments)(const struct gather *gather, int64_t first, int64_t end);
 };

@@ -65,6 +65,12 @@ LANEWISE void update_in_row(const struct sweep *sweep, struct buffers at, struct
         update(&(struct run){at, next, count, layout}, sweep->coefficients);
 }
 
+LANEWISE void zero_entries(const struct sweep *sweep, int64_t entry, int64_t end) {
+    for (; sweep->coefficients->zeroes_grad && entry < end; entry++)
+        memset(values_of(sweep->item, sweep->tensor, entry, 0), 0,
+               (size_t)bytes_of_elements(sweep->layout, GRAD, sweep->tensor->row_width));
+}
+
 /* Entries [entry, end) have the same row. Each stands in for the prefetch that it would have made
  * if it had a row of its own. */
 LANEWISE void update_repeated_row(const struct sweep *sweep, int64_t entry, int64_t end) {
@@ -93,9 +99,7 @@ LANEWISE void update_repeated_row(const struct sweep *sweep, int64_t entry, int6
         update_in_row(sweep, at, advanced(buffers_of_entry(sweep, last), sweep->layout, column),
                       count, merged);
     }
-    for (; sweep->coefficients->zeroes_grad && entry < end; entry++)
-        memset(buffers_of_entry(sweep, entry).of[GRAD], 0,
-               (size_t)bytes_of_elements(sweep->layout, GRAD, width));
+    zero_entries(sweep, entry, end);
 }
 
 LANEWISE void sweep_rows(const struct sweep *sweep, int64_t entry, int64_t end) {
@@ -124,9 +128,62 @@ LANEWISE void sweep_full_rows(struct device_tensor tensor, struct sparse_item it
     sweep_rows(&(struct sweep){&tensor, &item, coefficients, &rule, layout}, first, end);
 }
 
+#ifdef PACKED_PRIMITIVES
+
+/* One short row would keep each stage waiting for the last, so a batch takes several. */
+static __attribute__((noinline)) void sweep_rows_in_stages(const struct sweep *sweep, int64_t entry,
+                                                           int64_t end) {
+    const struct device_tensor *tensor = sweep->tensor;
+    const struct sparse_item *item = sweep->item;
+    const int64_t width = tensor->row_width, most_rows = BATCH_ELEMENTS / width;
+    const int64_t lead = ROWS_AHEAD + lesser(end - entry, most_rows) - 1;
+    float merged[BATCH_ELEMENTS];
+    struct batch batch;
+    start_batches(&batch, &tensor->buffers, sweep->layout, sweep->coefficients);
+    batch.stretch_lines = width / PACKED_ELEMENTS;
+    for (int64_t ahead = entry; entry < end;) {
+        const int64_t start = entry;
+        int64_t rows = 0;
+        for (; rows < most_rows && entry < end; rows++) {
+            const int64_t after = end_of_row(item, entry);
+            ahead = end_of_row(item, ahead);
+            ahead = lesser(ahead > entry + lead ? ahead : entry + lead, item->count - 1);
+            struct stretch *row = &batch.stretches[rows];
+            *row = (struct stretch){(int64_t)item->sorted[entry].key * width,
+                                    (int64_t)item->sorted[ahead].key * width,
+                                    values_of(item, tensor, entry, 0),
+                                    values_of(item, tensor, ahead, 0), item->grad_dtype};
+            if (after > entry + 1) {
+                row->grad = (char *)&merged[rows * width];
+                row->grad_dtype = DTYPE;
+                merge(row->grad, &(struct row_part){tensor, item, entry, after, 0, width});
+            }
+            entry = after;
+        }
+        batch.stretch_count = rows;
+        update_batch(&batch);
+        zero_entries(sweep, start, entry);
+    }
+}
+
+#endif
+
 static void update_rows(const struct device_tensor *tensor, const struct sparse_item *item,
                         int64_t first, int64_t end, const struct coefficients *coefficients) {
     const struct layout own = with_grad_dtype(tensor->layout, item->grad_dtype);
+#ifdef PACKED_PRIMITIVES
+    if (has_stages(own, coefficients) && tensor->row_width <= BATCH_ELEMENTS &&
+        tensor->row_width % BLOCK_ELEMENTS == 0) {
+#ifdef NARROWER_LOOPS
+        if (tensor->row_width % PACKED_ELEMENTS != 0) {
+            NARROWER_LOOPS.update_rows(tensor, item, first, end, coefficients);
+            return;
+        }
+#endif
+        sweep_rows_in_stages(&(struct sweep){tensor, item, coefficients, NULL, own}, first, end);
+        return;
+    }
+#endif
     if (!same_layout(own, full_layout(own.amsgrad)) || own.ema || !is_plain(coefficients) ||
         coefficients->is_cautious || tensor->row_width % LINE_ELEMENTS != 0)
         sweep_rows(&(struct sweep){tensor, item, coefficients, NULL, own}, first, end);

@@ -230,7 +230,7 @@ LANEWISE void look_ahead(const struct tile *tile, const struct buffers *at, int6
 }
 
 /* The first `count` elements of a run, a whole number of lines. */
-LANEWISE void update_tiles(const struct run *run, int64_t count, const struct rule *rule) {
+static void update_tiles(const struct run *run, int64_t count, const struct rule *rule) {
     const struct layout layout = run->layout;
     const int64_t distance = lesser(count, 2L * TILE_ELEMENTS);
     const int last = layout.amsgrad ? MOMENT2_MAX : MOMENT2;
