@@ -87,12 +87,24 @@ test-python test-wheel test-oldest-torch: export OPTIM_PROGRAMS = $(abspath $(BU
 PYTEST = OPTIM_LIBRARY= OMP_WAIT_POLICY=passive $(KEEP_FREED_MEMORY) $(IN_PYTHON_ENV) pytest --quiet
 
 test-python: python-package $(TESTED_PROGRAMS) $(PYTHON_SETUP) ## test the PyTorch drop-in, but for the slowest tests; takes PYTEST_ARGS
-	PYTHONPATH=$(abspath $(PYTHON_PATH)) $(PYTEST) -m 'not release' $(PYTEST_ARGS)
+	PYTHONPATH=$(abspath $(PYTHON_PATH)) $(PYTEST) -m 'not release and not peers' $(PYTEST_ARGS)
 
 test-wheel: wheel $(TESTED_PROGRAMS) | need-git ## run all the drop-in's tests on the wheel
 	rm -rf $(PYTHON_SITE)
 	$(IN_PYTHON_ENV) pip install --quiet --no-index --target $(PYTHON_SITE) $(PYTHON_DIST)/*.whl
-	PYTHONPATH=$(PYTHON_SITE) $(PYTEST) $(PYTEST_ARGS)
+	PYTHONPATH=$(PYTHON_SITE) $(PYTEST) -m 'not peers' $(PYTEST_ARGS)
+
+# TRL and bitsandbytes take 400 MB, and PEFT would import the latter in every test. dill, with which
+# datasets hashes its tables, tells an installed module by this folder's name.
+PEERS_SITE := $(abspath $(BUILD))/python/peers/site-packages
+$(PEERS_SITE)/installed: tests/python/dropin/peer-requirements.txt | $(PYTHON_SETUP)
+	rm -rf $(@D)
+	$(IN_PYTHON_ENV) pip install --quiet --no-deps --target $(@D) -r $<
+	touch $@
+
+.PHONY: test-peers
+test-peers: python-package $(PEERS_SITE)/installed ## test the drop-in with TRL and against bitsandbytes
+	PYTHONPATH=$(abspath $(PYTHON_PATH)):$(PEERS_SITE) HF_HUB_OFFLINE=1 $(PYTEST) -m peers $(PYTEST_ARGS)
 
 # The same wheel, on the oldest Python and PyTorch. The clients need newer ones.
 OLDEST_REQUIREMENTS := tests/python/dropin/oldest-requirements.txt

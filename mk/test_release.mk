@@ -2,7 +2,7 @@
 
 # One after the other, since each keeps the cores busy. It takes the usual GPUs, and so all of them.
 RELEASE_TESTS := gpu-report test-cmake test-variants test-windows test-macos test-oldest-cuda test-wheel \
-    test-oldest-torch test-mpich test-nccl-install test-bench gpu-check-rehearsal lint-tests-deeply
+    test-oldest-torch test-peers test-mpich test-nccl-install test-bench gpu-check-rehearsal lint-tests-deeply
 
 .PHONY: test-release
 test-release: ## run what is too slow for .ci/run; a release must pass both

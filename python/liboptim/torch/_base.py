@@ -25,7 +25,7 @@ from liboptim.torch._settings import (
     keyword,
     structure_of,
 )
-from liboptim.torch._state import masters, matching, resizing, saving
+from liboptim.torch._state import bitsandbytes, masters, matching, resizing, saving
 from liboptim.torch._state.conform import (
     State,
     adopt,
@@ -389,13 +389,15 @@ class Base(torch.optim.Optimizer):
 
         def shield(_: object, saved: StateDict) -> StateDict:
             state = dict(saved["state"])
-            structures = self.__structures()
+            structures, groups = self.__structures(), list(saved["param_groups"])
             for key, param, group in self._numbered(saved):
+                if bitsandbytes.moments_of(state[key]):
+                    state[key] = bitsandbytes.converted(state[key], param, structures[group])
+                    groups[group] = self.param_groups[group] | groups[group]  # it has fewer keys
                 check_complete(state[key])
                 tag = saved["param_groups"][group].get("master")
                 saving.check_master(state[key], param, self.state.get(param, {}), tag)
                 state[key] = saving.shielded(state[key], param, structures[group], tag)
-            groups = list(saved["param_groups"])
             for index, ours in enumerate(self.param_groups[: len(groups)]):
                 theirs = {key: x for key, x in groups[index].items() if key not in _FORMAT_KEYS}
                 groups[index] = {key: ours[key] for key in KEYWORDS if key in ours} | theirs

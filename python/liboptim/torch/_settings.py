@@ -68,6 +68,7 @@ class Structure(NamedTuple):
     """What decides a group's state and its kind of gradient. A change needs new entries."""
 
     moments: tuple[Format, Format]
+    min_8bit_size: int  # a parameter with fewer elements keeps full moments
     is_slow: bool  # beta1 is so high that m takes another format
     master: Master
     lazy: bool | None  # None refuses sparse gradients
@@ -173,6 +174,7 @@ def structure_of(optimizer: Optimizer, group: Group, in_backward: bool = False) 
     moments = _pair_of(ours["moments"])
     return Structure(
         moments=moments,
+        min_8bit_size=optimizer.defaults.get("min_8bit_size", 0),
         is_slow=moments[0] in _IN_BLOCKS and _is_slow(group["betas"][0]),
         master=ours["master"],
         lazy=ours["lazy"] if is_dense else True,

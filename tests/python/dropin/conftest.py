@@ -21,6 +21,14 @@ def seeded():
 
 
 @pytest.fixture
+def fresh_accelerator():
+    from accelerate.state import AcceleratorState
+
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@pytest.fixture
 def waits(monkeypatch):
     """The CPU stands in for a GPU that offloads. Gives the calls that would wait for it."""
     gc.collect()

@@ -6,22 +6,18 @@ import lightning
 import pytest
 import torch
 from accelerate import Accelerator
-from accelerate.state import AcceleratorState
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.utilities import grad_norm
-from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
+from transformers import Trainer, TrainingArguments
 
 import liboptim.torch as ours
 from pairs import WIDTH, Net, chain
+from trainers import NoGradientIsHeld, gpt2, logged, trainer_for
 from twins import assert_equal, gradients_held
 
 CLIP_IS_REFUSED = "Clipping or scaling a gradient.* cannot be used with step_in_backward"
 
-
-@pytest.fixture(autouse=True)
-def fresh_accelerator():
-    yield
-    AcceleratorState._reset_state(reset_partial_state=True)
+pytestmark = pytest.mark.usefixtures("fresh_accelerator")
 
 
 def assert_same_runs(run):
@@ -35,36 +31,20 @@ def assert_same_runs(run):
 
 
 class Accumulating(Trainer):
-    """As docs/pytorch.md has it."""
-
     def training_step(self, *arguments):
         with self.handle.accumulate(not self.accelerator.sync_gradients):
             return super().training_step(*arguments)
 
 
-class NoGradientIsHeld(TrainerCallback):
-    def on_pre_optimizer_step(self, *_, model, **__):
-        assert gradients_held(model) == 0
-
-
 def hugging_face(folder, in_backward, kind=Trainer, resume=None, **settings):
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 32, "n_positions": 8, "n_embd": 16, "n_layer": 2, "n_head": 2}
-    model = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
-    data = [{"input_ids": x, "labels": x} for x in torch.randint(32, (16, 8))]
-    quiet = {"report_to": "none", "disable_tqdm": True, "use_cpu": True, "logging_steps": 1}
-    arguments = TrainingArguments(
-        folder, max_steps=4, per_device_train_batch_size=2, save_steps=2, **quiet, **settings
-    )
-    optimizer = ours.AdamW(model.parameters(), lr=0.01)
-    trainer = (kind if in_backward else Trainer)(
-        model, arguments, train_dataset=data, optimizers=(optimizer, None)
-    )
+    optimizer = ours.AdamW((model := gpt2()).parameters(), lr=0.01)
+    given = {"optimizers": (optimizer, None)}
+    trainer = trainer_for(model, folder, kind if in_backward else Trainer, given, **settings)
     if in_backward:
         trainer.handle = optimizer.step_in_backward(gathered_bytes=0)
         trainer.add_callback(NoGradientIsHeld)
     trainer.train(resume_from_checkpoint=resume)
-    return model, [entry["grad_norm"] for entry in trainer.state.log_history if "loss" in entry]
+    return model, logged(trainer, "grad_norm")
 
 
 @pytest.mark.parametrize("settings", [{}, {"max_grad_norm": 1000}], ids=["default", "not reached"])

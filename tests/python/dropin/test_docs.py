@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 import liboptim.torch as ours
-from twins import train
+from twins import assert_equal, train
 
 ROOT = Path(__file__).parents[3]
 
@@ -39,6 +39,25 @@ def test_a_pages_blocks_run(page, tmp_path, monkeypatch):
         exec(compile(script_of(page), page, "exec"), names)
     finally:
         ours.unpatch()
+
+
+def test_the_recipes_for_lightning_and_muon_do_what_they_say(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(script_of(ROOT / "docs" / "trainers.md"), names := {})
+    fitter, data = names["fitter"], names["batches"].dataset
+    module, (optimizer,) = fitter.lightning_module, fitter.optimizers
+    with optimizer.averaged_weights():
+        of_average = module.training_step(data)
+    torch.testing.assert_close(fitter.callback_metrics["val_loss"], of_average)
+    assert module.training_step(data) < 0.95 * of_average
+    saved = torch.load(fitter.checkpoint_callback.best_model_path)
+    assert_equal(saved["state_dict"], module.state_dict())
+
+    muon, adamw = names["optimizers"]
+    assert len(muon.state) == 4 and all(state["step"] == 2 for state in adamw.state.values())
+    assert sorted(map(id, [*muon.state, *adamw.state])) == sorted(
+        map(id, names["gpt"].parameters())
+    )
 
 
 def test_the_export_gives_a_parameter_without_state_a_count_of_0(tmp_path, monkeypatch):

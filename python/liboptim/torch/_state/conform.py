@@ -81,6 +81,8 @@ def layout_for(param: Tensor, structure: Structure, row_width: int = 0) -> Struc
 def layout_for_count(
     count: int, dtype: torch.dtype, structure: Structure, row_width: int = 0
 ) -> Struct:
+    if count < structure.min_8bit_size:
+        structure = structure._replace(moments=("f32", "f32"))
     tensor = {"count": count, "dtype": _memory.dtype_name(dtype)}
     if row_width and count > 1:
         tensor |= {"sparsity": structure.sparsity, "row_width": row_width}

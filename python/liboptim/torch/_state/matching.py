@@ -7,6 +7,7 @@ from torch.optim.optimizer import StateDict
 
 from liboptim._C import STATE_FIELDS
 from liboptim.torch import _shards
+from liboptim.torch._state import bitsandbytes
 from liboptim.torch._state.conform import State, note_master_format, shaped
 from liboptim.torch._state.saved_bytes import is_saved_as_bytes
 
@@ -40,9 +41,10 @@ def _keys_by_label(state_dict: StateDict, by_name: bool) -> dict[str, Any]:
 
 
 def _misfit(state: State, param: Tensor) -> str | None:
-    for key in sorted(state.keys() & STATE_FIELDS.keys()):
-        saved, weights = state[key], param
-        if is_saved_as_bytes(saved):
+    ours = {key: state[key] for key in sorted(state.keys() & STATE_FIELDS.keys())}
+    for key, saved in (ours or bitsandbytes.moments_of(state)).items():
+        weights = param
+        if ours and is_saved_as_bytes(saved):
             saved, weights = shaped(state, key, param), _shards.local(param)
         if saved.shape != weights.shape:
             shapes = tuple(weights.shape), tuple(saved.shape)
