@@ -21,7 +21,7 @@ from comparison import Comparison
 from implementation import Implementation
 from inputs import draw_model
 from liboptim.torch import AdamW
-from targets import DROP_IN, LIBOPTIM, TORCH
+from targets import DROP_IN, LIBOPTIM, SPARSE_ADAM, TORCH
 from timing import Sampler, Work, repeated_sampler, staged_sampler, time_rounds, wall_clock
 from with_torch import FromC, Model, TorchOptimizer, drop_in, pytorch_best
 from workloads import F32, LISTED_ROWS, MAX_NORM, ROW_WIDTH, SPARSE, Case, tensor_sizes
@@ -166,7 +166,7 @@ def lazy_memory(options: Namespace) -> Iterator[Comparison]:
         stepped.step()
         return resident_bytes() - before
 
-    makers = {DROP_IN: drop_in, LIBOPTIM: FromC, TORCH: pytorch_best}
+    makers = {DROP_IN: drop_in, LIBOPTIM: FromC, SPARSE_ADAM: pytorch_best}
     sizes = time_rounds({name: partial(sample, make) for name, make in makers.items()}, 3)
     name, column = f"memory, 1% of {options.table_rows:,} rows", ("MiB", 2**-20)
     yield Comparison(name, sizes, [LIBOPTIM], at_most={DROP_IN: 1.1}, column=column)
