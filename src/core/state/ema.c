@@ -48,9 +48,11 @@ static optim_status make_room(optim_optimizer *opt) {
             home_of(heap_of(opt), host_tensor_at(opt, slot), EMA) == PINNED)
             opt->averaged.place = PINNED;
     }
-    return bytes ? heap_allocate(heap_of(opt), opt->averaged.place, bytes,
-                                 &opt->averaged.trained_weights)
-                 : OPTIM_OK;
+    if (bytes == 0)
+        return OPTIM_OK;
+    TRY(heap_allocate(heap_of(opt), opt->averaged.place, bytes, &opt->averaged.trained_weights));
+    heap_advise(heap_of(opt), &opt->averaged.trained_weights, false);
+    return OPTIM_OK;
 }
 
 static optim_status exchange_weights(optim_optimizer *opt, bool for_averages) {

@@ -31,8 +31,15 @@ static optim_status move_piece(struct transfer piece, enum direction direction, 
 }
 
 static void give_zeros_a_sign(const struct transfer *piece, union piece *values, bool minus) {
-    for (int64_t i = 0; dtype_of(piece) == OPTIM_F32 && i < piece->count; i++)
-        values->words[i] = values->words[i] << 1 ? values->words[i] : (uint32_t)minus << 31;
+    typedef uint32_t words __attribute__((vector_size(16), aligned(4), may_alias));
+    const int64_t count = dtype_of(piece) == OPTIM_F32 ? piece->count : 0;
+    const uint32_t zero = (uint32_t)minus << 31;
+    for (int64_t i = 0; i + 4 <= count; i += 4) {
+        words *x = (words *)&values->words[i];
+        *x ^= (words)(*x << 1 == 0) & (*x ^ zero);
+    }
+    for (int64_t i = count - count % 4; i < count; i++)
+        values->words[i] = values->words[i] << 1 ? values->words[i] : zero;
     for (int64_t i = 0; dtype_of(piece) == OPTIM_F64 && i < piece->count; i++)
         values->wide_words[i] =
             values->wide_words[i] << 1 ? values->wide_words[i] : (uint64_t)minus << 63;
