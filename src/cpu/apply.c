@@ -12,10 +12,14 @@
 #include "cpu/threads.h"
 #include "fused/fp_mode.h"
 
+/* With 16 bytes each, they fill half of a usual last cache. */
+enum { MOST_CACHED_ELEMENTS = 1 << 20 };
+
 struct job {
     const struct backend_view *view;
     const struct work_list *work;
     int32_t task_count;
+    bool is_cached;
 };
 
 static int64_t first_grain(const struct job *job, int32_t task) {
@@ -38,7 +42,7 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
     const struct slice *next_slice = is_last ? slice : slice + 1;
     const struct device_tensor *next = &view->tensors[next_slice->slot];
     /* It is changed in place, since copying a struct just after one field is stored would stall. */
-    struct run run = {tensor->buffers, next->buffers, end - first, tensor->layout};
+    struct run run = {tensor->buffers, next->buffers, end - first, tensor->layout, job->is_cached};
     if (slice->grad_dtype != tensor->layout.grad)
         run.layout.grad = (uint8_t)slice->grad_dtype;
     move_to_slice(&run.buffers, tensor, slice);
@@ -60,14 +64,13 @@ static void advance_step(const struct job *job, int32_t index) {
         cpu_count_step(job->view, &job->view->tensors[slice->slot]);
 }
 
-static void update_share(void *argument, int32_t task) {
-    const struct job *job = argument;
+/* Expects fp_mode_set(false), and may leave it set to true. */
+static void update_part(const struct job *job, int32_t task) {
     const int64_t *before = job->work->grains_before;
     const int64_t from = first_grain(job, task);
     const int64_t to = first_grain(job, task + 1);
     struct coefficient_cache cache;
     empty_cache(&cache);
-    const fp_mode callers_mode = fp_mode_enter(true);
 
     for (int32_t i = slice_holding(job->work, from); before[i] < to; i++) {
         const int64_t count = job->work->slices[i].count;
@@ -78,6 +81,11 @@ static void update_share(void *argument, int32_t task) {
         if (from <= before[i] && before[i + 1] <= to)
             advance_step(job, i);
     }
+}
+
+static void update_share(void *job, int32_t task) {
+    const fp_mode callers_mode = fp_mode_enter(false);
+    update_part(job, task);
     fp_mode_restore(&callers_mode);
 }
 
@@ -94,15 +102,32 @@ static void advance_shared_steps(const struct job *job) {
     }
 }
 
-optim_status cpu_apply(struct backend_view *view, const struct work_list *work,
-                       const optim_measurement *measurement) {
+static optim_status decide_and_clip(struct backend_view *view, const struct work_list *work,
+                                    const optim_measurement *measurement) {
     TRY(cpu_decide(view, &work->settings, measurement));
     cpu_clip_tensors(view, work);
-    catch_up_tables(view, work);
+    return OPTIM_OK;
+}
+
+/* A change of mode can take as long as the rest of a small step, so that has as few as it can. */
+optim_status cpu_apply(struct backend_view *view, const struct work_list *work,
+                       const optim_measurement *measurement) {
+    const int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
+    struct job job = {view, work, tasks_for(view->device, elements),
+                      elements <= MOST_CACHED_ELEMENTS};
+    const fp_mode callers_mode = fp_mode_enter(false);
+    const optim_status status = decide_and_clip(view, work, measurement);
     const struct decision *decision = &control_of(view)->decision;
-    if (work->count > 0 && (!decision->skip_reasons || decision->zero_grad)) {
-        const int64_t elements = work->grains_before[work->count] * GRAIN_ELEMENTS;
-        struct job job = {view, work, tasks_for(view->device, elements)};
+    const bool has_work =
+        status == OPTIM_OK && work->count > 0 && (!decision->skip_reasons || decision->zero_grad);
+    const bool is_done = has_work && job.task_count == 1 && !view->has_stamps;
+    if (is_done)
+        update_part(&job, 0);
+    fp_mode_restore(&callers_mode);
+    TRY(status);
+
+    if (has_work && !is_done) {
+        catch_up_tables(view, work);
         run_tasks(view->device, job.task_count, update_share, &job);
         advance_shared_steps(&job);
     }

@@ -30,7 +30,8 @@ static inline void empty_cache(struct coefficient_cache *cache) {
         cache->entries[i].key.t = 0;
 }
 
-/* For update number `t` of a tensor. Expects fp_mode_set(true), and leaves it so. */
+/* For update number `t` of a tensor. Leaves fp_mode_set(true), which all but the first call expect.
+ */
 const struct coefficients *cached_coefficients(struct coefficient_cache *cache,
                                                const struct backend_view *view,
                                                const struct device_tensor *tensor, int64_t t);

@@ -4,10 +4,7 @@
 #include "fused/coefficients.h"
 #include "fused/fp_mode.h"
 
-/* These are not inlined, so that none of their arithmetic moves across a change of mode. */
-
-static __attribute__((noinline)) optim_status find_factor(const struct step_settings *settings,
-                                                          double *factor) {
+optim_status cpu_unscaling_factor(const struct step_settings *settings, double *factor) {
     *factor = unscaling_factor(settings);
     if (!isnan(*factor))
         return OPTIM_OK;
@@ -18,7 +15,7 @@ static __attribute__((noinline)) optim_status find_factor(const struct step_sett
         loss_scale_of(settings), settings->grad_multiplier ? *settings->grad_multiplier : 1);
 }
 
-static __attribute__((noinline)) optim_status check_groups(const struct backend_view *view) {
+static optim_status check_groups(const struct backend_view *view) {
     const int32_t group = find_bad_group(view->configs, checked_groups(view));
     if (group < 0)
         return OPTIM_OK;
@@ -29,13 +26,7 @@ static __attribute__((noinline)) optim_status check_groups(const struct backend_
                 group, now.lr, now.beta1, now.beta2);
 }
 
-static __attribute__((noinline)) void record_decision(struct backend_view *view,
-                                                      const struct step_settings *settings,
-                                                      const optim_measurement *measurement) {
-    struct control *control = control_of(view);
-    control->decision = decide(settings, control->lr_multiplier, measurement, false);
-    control->newly_skipped = 0;
-}
+/* These two are not inlined, so that none of their arithmetic moves across a change of mode. */
 
 static __attribute__((noinline)) void advance(struct backend_view *view,
                                               const struct scaling_policy *policy) {
@@ -47,9 +38,10 @@ static __attribute__((noinline)) void count_with_factors(const struct backend_vi
     count_step(tensor, view->configs);
 }
 
-static __attribute__((noinline)) void clip_each(struct backend_view *view,
-                                                const struct work_list *work) {
+void cpu_clip_tensors(struct backend_view *view, const struct work_list *work) {
     struct control *control = control_of(view);
+    if (view->clipping_groups == 0 || control->decision.skip_reasons)
+        return;
     for (int32_t item = 0; item < items_in(work); item++) {
         const int32_t slot = slot_of_item(work, item);
         if (!is_clipped_alone(view, slot))
@@ -79,32 +71,15 @@ void cpu_count_step(const struct backend_view *view, const struct device_tensor 
     fp_mode_restore(&callers_mode);
 }
 
-optim_status cpu_unscaling_factor(const struct step_settings *settings, double *factor) {
-    const fp_mode callers_mode = fp_mode_enter(false);
-    const optim_status status = find_factor(settings, factor);
-    fp_mode_restore(&callers_mode);
-    return status;
-}
-
 optim_status cpu_decide(struct backend_view *view, const struct step_settings *settings,
                         const optim_measurement *measurement) {
     double factor = 0;
-    const fp_mode callers_mode = fp_mode_enter(false);
-    optim_status status = find_factor(settings, &factor);
-    if (status == OPTIM_OK)
-        status = check_groups(view);
-    if (status == OPTIM_OK)
-        record_decision(view, settings, measurement);
-    fp_mode_restore(&callers_mode);
-    return status;
-}
-
-void cpu_clip_tensors(struct backend_view *view, const struct work_list *work) {
-    if (view->clipping_groups == 0 || control_of(view)->decision.skip_reasons)
-        return;
-    const fp_mode callers_mode = fp_mode_enter(false);
-    clip_each(view, work);
-    fp_mode_restore(&callers_mode);
+    TRY(cpu_unscaling_factor(settings, &factor));
+    TRY(check_groups(view));
+    struct control *control = control_of(view);
+    control->decision = decide(settings, control->lr_multiplier, measurement, false);
+    control->newly_skipped = 0;
+    return OPTIM_OK;
 }
 
 optim_status cpu_finish(struct backend_view *view, const struct scaling_policy *policy) {

@@ -1,10 +1,11 @@
-/* The shared decisions, made in the default floating-point mode whatever the caller's. */
+/* The shared decisions, which are made in the default floating-point mode. */
 #ifndef CPU_CONTROL_H
 #define CPU_CONTROL_H
 
 #include "backend.h"
 
-/* Both fail if the caller's loss scale and multiplier make no factor. */
+/* These three expect fp_mode_set(false). The first two fail if the caller's loss scale and
+ * multiplier make no factor. */
 optim_status cpu_unscaling_factor(const struct step_settings *settings, double *factor);
 optim_status cpu_decide(struct backend_view *view, const struct step_settings *settings,
                         const optim_measurement *measurement);

@@ -107,7 +107,10 @@ optim_status cpu_apply_linear(struct backend_view *view, const struct step_setti
     TRY(heap_grow(&view->heap, (size_t)(job.task_count * job.tile_elements) * sizeof(float),
                   &view->backend_state));
 
-    TRY(cpu_decide(view, settings, NULL));
+    const fp_mode callers_mode = fp_mode_enter(false);
+    const optim_status status = cpu_decide(view, settings, NULL);
+    fp_mode_restore(&callers_mode);
+    TRY(status);
     if (control_of(view)->decision.skip_reasons)
         return OPTIM_OK;
     if (job.task_count > 0)

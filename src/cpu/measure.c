@@ -189,12 +189,15 @@ optim_status cpu_measure(struct backend_view *view, const struct work_list *work
     /* Every task looks at every table. */
     struct job job = {
         view, work, (work->sparse_count > 1 ? threads_for : tasks_for)(view->device, elements), 0};
-    TRY(cpu_unscaling_factor(&work->settings, &job.unscaling));
+    const fp_mode callers_mode = fp_mode_enter(false);
+    const optim_status status = cpu_unscaling_factor(&work->settings, &job.unscaling);
+    fp_mode_restore(&callers_mode);
+    TRY(status);
     run_tasks(view->device, job.task_count, measure_share, &job);
 
     if (!add)
         *measurement = (optim_measurement){0};
-    const fp_mode callers_mode = fp_mode_enter(false);
+    fp_mode_set(false);
     add_up(&job, 0, work->measured_chunk_count, measurement);
     if (work->measures_each)
         add_up_each(&job);

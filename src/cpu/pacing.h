@@ -8,6 +8,9 @@
 #ifndef CPU_PACING_H
 #define CPU_PACING_H
 
+#include <stdatomic.h>
+
+#include "base/heap.h"
 #include "fused/shared.h"
 
 enum {
@@ -17,9 +20,9 @@ enum {
     MOST_CREDIT = 10000000,
     /* A process that was suspended has lost time to nobody. */
     MOST_DEBT = 500000000,
-    /* A halving lasts this many times the loss. The factor doubles for as long as the load stays.
+    /* A halving lasts this many times the loss. The factor grows for as long as the load stays.
      */
-    LEAST_BACKOFF = 16,
+    LEAST_BACKOFF = 4,
     MOST_BACKOFF = 64
 };
 
@@ -32,31 +35,33 @@ struct pacing {
     int32_t backoff;
 };
 
-/* What one thread has done in a region. */
-struct effort {
-    int64_t time;
+/* One thread's part in a region. CPUs fetch lines in pairs. */
+struct share {
+    _Alignas(2 * CACHE_LINE_BYTES) atomic_int taken; /* of its tasks, by any thread */
+    /* What the thread has done in all. */
     int32_t tasks;
+    int64_t time;
 };
 
-/* Zeroed, it has no thread's effort. */
-struct total_effort {
-    int64_t time, fastest_task;
-    int32_t threads, tasks;
+struct outcome {
+    int64_t time; /* from start to end */
+    int32_t tasks, threads;
+    const struct share *shares; /* unless it had one thread */
 };
 
-static inline void add_effort(struct total_effort *total, struct effort effort) {
-    const int64_t each = effort.time / effort.tasks;
-    if (total->threads++ == 0 || each < total->fastest_task)
-        total->fastest_task = each;
-    total->time += effort.time;
-    total->tasks += effort.tasks;
-}
-
-/* A thread's time includes any that it spent off its core, which the fastest thread's pace shows.
- */
-static inline int64_t time_of_work(const struct total_effort *total) {
-    return lesser(total->time, total->fastest_task * total->tasks +
-                                   (int64_t)SHORTEST_STALL * (total->threads - 1));
+/* How long the tasks would have taken one after another. A thread's time includes any that it has
+ * spent off its core, which the fastest thread's pace shows. */
+static inline int64_t time_of_work(const struct outcome *outcome) {
+    int64_t total = 0, fastest = outcome->shares->time / outcome->shares->tasks;
+    /* Then no thread has stalled, and it is not worth fetching the others' lines. */
+    if (outcome->time < SHORTEST_STALL)
+        return fastest * outcome->tasks;
+    for (int32_t i = 0; i < outcome->threads; i++) {
+        total += outcome->shares[i].time;
+        fastest = lesser(fastest, outcome->shares[i].time / outcome->shares[i].tasks);
+    }
+    return lesser(total,
+                  fastest * outcome->tasks + (int64_t)SHORTEST_STALL * (outcome->threads - 1));
 }
 
 static inline int32_t paced_threads(const struct pacing *pacing, int32_t tasks, int32_t wanted) {
@@ -66,24 +71,21 @@ static inline int32_t paced_threads(const struct pacing *pacing, int32_t tasks, 
 
 static inline void halve_team(struct pacing *pacing, int32_t tasks) {
     pacing->backoff =
-        pacing->backoff ? (int32_t)lesser(2L * pacing->backoff, MOST_BACKOFF) : LEAST_BACKOFF;
+        pacing->backoff ? (int32_t)lesser(4L * pacing->backoff, MOST_BACKOFF) : LEAST_BACKOFF;
     pacing->debt = lesser(pacing->debt - pacing->credit * pacing->backoff, MOST_DEBT);
     pacing->credit = 0;
     pacing->halvings += tasks <= pacing->most_tasks || pacing->halvings == 0;
     pacing->most_tasks = tasks > pacing->most_tasks ? tasks : pacing->most_tasks;
 }
 
-/* After a region that took `time` from start to end. */
-static inline void note_region(struct pacing *pacing, const struct total_effort *total,
-                               int64_t time) {
-    const int32_t half_team = total->threads / 2;
-    if (total->tasks <= pacing->most_tasks)
-        pacing->debt -= time;
-    if (half_team > 0)
-        pacing->credit += time_of_work(total) / half_team - time;
+static inline void note_region(struct pacing *pacing, const struct outcome *outcome) {
+    if (outcome->tasks <= pacing->most_tasks)
+        pacing->debt -= outcome->time;
+    if (outcome->threads > 1)
+        pacing->credit += time_of_work(outcome) / (outcome->threads / 2) - outcome->time;
 
     if (pacing->credit < -2L * SHORTEST_STALL) {
-        halve_team(pacing, total->tasks);
+        halve_team(pacing, outcome->tasks);
     } else if (pacing->halvings > 0 && pacing->debt <= 0) {
         *pacing = (struct pacing){.backoff = pacing->backoff};
     } else if (pacing->credit > MOST_CREDIT) {

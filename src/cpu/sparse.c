@@ -48,40 +48,41 @@ struct job {
     double new_stamp; /* if the table has stamps */
 };
 
-/* Updates the row that `entry` leads, and returns the entry after the row. */
-static int64_t update_row(const struct job *job, int64_t entry, struct coefficient_cache *cache) {
+static void catch_up_entries(const struct job *job, int64_t entry, int64_t end) {
+    const struct sparse_item *item = job->item;
+    for (; entry < end; entry = end_of_row(item, entry)) {
+        __builtin_prefetch(&job->tensor->ema_stamps[item->sorted[entry_ahead(item, entry)].key]);
+        catch_up_row(job->view, job->tensor, (int64_t)item->sorted[entry].key, job->new_stamp);
+    }
+}
+
+/* Updates the row that `entry` leads, and as many others before `to` as can go with it. Returns the
+ * entry after them. */
+static int64_t update_rows_from(const struct job *job, int64_t entry, int64_t to,
+                                struct coefficient_cache *cache) {
     const struct sparse_item *item = job->item;
     const struct device_tensor *tensor = job->tensor;
-    const int64_t end = end_of_row(item, entry);
-    const uint64_t row = item->sorted[entry].key;
-    const uint64_t row_ahead = item->sorted[entry_ahead(item, end - 1)].key;
     int64_t t = next_step_of(tensor);
     if (tensor->row_steps) {
-        __builtin_prefetch(&tensor->row_steps[row_ahead]);
-        t = tensor->row_steps[row] = next_step(tensor->row_steps[row]);
+        int64_t *steps = &tensor->row_steps[item->sorted[entry].key];
+        to = end_of_row(item, entry);
+        __builtin_prefetch(&tensor->row_steps[item->sorted[entry_ahead(item, to - 1)].key]);
+        t = *steps = next_step(*steps);
     }
-    if (has_stamps(tensor)) {
-        __builtin_prefetch(&tensor->ema_stamps[row_ahead]);
-        catch_up_row(job->view, tensor, (int64_t)row, job->new_stamp);
+    if (has_stamps(tensor)) { /* as many as the last updates have prefetched */
+        to = end_of_row(item, lesser(entry + ROWS_AHEAD, to) - 1);
+        catch_up_entries(job, entry, to);
     }
-    job->loops->update_rows(tensor, item, entry, end,
+    job->loops->update_rows(tensor, item, entry, to,
                             cached_coefficients(cache, job->view, tensor, t));
-    return end;
+    return to;
 }
 
 static void update_listed_rows(const struct job *job, int32_t task,
                                struct coefficient_cache *cache) {
-    const struct device_tensor *tensor = job->tensor;
     const int64_t to = first_entry_of_share(job->item, task + 1, job->task_count);
-    int64_t entry = first_entry_of_share(job->item, task, job->task_count);
-    if (tensor->row_steps || has_stamps(tensor)) {
-        while (entry < to)
-            entry = update_row(job, entry, cache);
-    } else {
-        job->loops->update_rows(
-            tensor, job->item, entry, to,
-            cached_coefficients(cache, job->view, tensor, next_step_of(tensor)));
-    }
+    for (int64_t entry = first_entry_of_share(job->item, task, job->task_count); entry < to;)
+        entry = update_rows_from(job, entry, to, cache);
 }
 
 static void update_unlisted_rows(const struct job *job, int64_t row, int64_t end,
@@ -111,7 +112,7 @@ static void update_all_rows(const struct job *job, int32_t task, struct coeffici
             update_unlisted_rows(job, row, listed, cache);
             row = listed;
         } else {
-            entry = update_row(job, entry, cache);
+            entry = update_rows_from(job, entry, end_of_row(item, entry), cache);
             row++;
         }
     }

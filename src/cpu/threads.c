@@ -6,11 +6,14 @@
 #include "cpu/pacing.h"
 
 enum {
-    /* Starting on a task takes about 1% as long as this many elements. */
-    LEAST_SPARE_TASK_ELEMENTS = 32768,
+    /* Starting on a task takes about 2% as long as this many elements. */
+    LEAST_SPARE_TASK_ELEMENTS = 65536,
     MOST_TASKS_IN_SHARE = 16,
     /* Memory is saturated long before, and the shares must fit the stack. */
-    MOST_SHARES = 512,
+    MOST_SHARES = 256,
+    /* In nanoseconds. A look at another core's cache line can take 1% of this. */
+    LEAST_TIME_TO_HELP = 30000,
+    /* A share's `taken` is a sum of these. */
     FROM_FRONT = 1,
     FROM_BACK = 1 << 16
 };
@@ -21,14 +24,11 @@ struct region {
     void (*task)(void *, int32_t);
     void *work;
     int32_t task_count, thread_count;
-    struct share {
-        _Alignas(CACHE_LINE_BYTES) atomic_int taken; /* a sum of FROM_FRONT and FROM_BACK */
-        struct effort effort;
-    } shares[MOST_SHARES];
+    struct share *shares;
 };
 
 /* Runs what it can take of a share, and returns how many tasks that was. */
-static int32_t take_tasks(struct region *region, int32_t share, int side) {
+static int32_t take_tasks(const struct region *region, int32_t share, int side) {
     const int32_t first = (int32_t)share_start(region->task_count, share, region->thread_count);
     const int32_t end = (int32_t)share_start(region->task_count, share + 1, region->thread_count);
     atomic_int *shared = &region->shares[share].taken;
@@ -44,16 +44,22 @@ static int32_t take_tasks(struct region *region, int32_t share, int side) {
     return done;
 }
 
-/* The first task of a share is always its owner's, so a small region needs no atomic operation. */
+/* The first task of a share is always its owner's. So a small region needs no atomic operation. */
 static void run_share(void *argument, int32_t own) {
-    struct region *region = argument;
+    const struct region *region = argument;
     const int32_t threads = region->thread_count;
     const int64_t start = steady_nanoseconds();
-    int32_t done = 1;
     region->task(region->work, (int32_t)share_start(region->task_count, own, threads));
-    for (int32_t i = 0; region->task_count > threads && i < threads; i++)
-        done += take_tasks(region, (own + i) % threads, i == 0 ? FROM_FRONT : FROM_BACK);
-    region->shares[own].effort = (struct effort){steady_nanoseconds() - start, done};
+    const bool has_more = region->task_count > threads;
+    int32_t done = 1 + (has_more ? take_tasks(region, own, FROM_FRONT) : 0);
+    int64_t time = steady_nanoseconds() - start;
+    if (has_more && time > LEAST_TIME_TO_HELP) {
+        for (int32_t i = 1; i < threads; i++)
+            done += take_tasks(region, (own + i) % threads, FROM_BACK);
+        time = steady_nanoseconds() - start;
+    }
+    region->shares[own].tasks = done;
+    region->shares[own].time = time;
 }
 
 static void divide_among(struct region *region, int32_t threads) {
@@ -72,11 +78,16 @@ static int32_t own_thread_limit(int32_t requested) {
     return requested ? requested : omp_get_max_threads();
 }
 
-/* The team may be smaller than asked for, as it is inside the caller's own parallel region. */
-static void run_team(struct region *region) {
-#pragma omp parallel for num_threads(region->thread_count) schedule(static, 1)
-    for (int32_t index = 0; index < region->thread_count; index++)
-        run_share(region, index);
+/* The team may be smaller than asked for, as it is inside the caller's own parallel region. Its
+ * threads get the fields themselves, since each pointer that they follow is a miss in the cache. */
+static void run_team(const struct region *region) {
+    void (*const task)(void *, int32_t) = region->task;
+    void *const work = region->work;
+    const int32_t tasks = region->task_count, threads = region->thread_count;
+    struct share *const shares = region->shares;
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+    for (int32_t index = 0; index < threads; index++)
+        run_share(&(struct region){task, work, tasks, threads, shares}, index);
 }
 
 static void run_shares(struct region *region) {
@@ -106,19 +117,16 @@ static void run_shares(struct region *region) {
 static void run_on_own_threads(struct region *region, int32_t wanted) {
     /* OpenMP's pool belongs to the calling thread, whichever optimizer it steps. */
     static _Thread_local struct pacing pacing;
-    struct total_effort total = {0};
     const int32_t threads = paced_threads(&pacing, region->task_count, wanted);
     const int64_t start = steady_nanoseconds();
-    if (threads == 1) {
-        for (; total.tasks < region->task_count; total.tasks++)
-            region->task(region->work, total.tasks);
-    } else {
+    if (threads > 1) {
         divide_among(region, threads);
         run_shares(region);
-        for (int32_t i = 0; i < threads; i++)
-            add_effort(&total, region->shares[i].effort);
     }
-    note_region(&pacing, &total, steady_nanoseconds() - start);
+    for (int32_t index = 0; threads == 1 && index < region->task_count; index++)
+        region->task(region->work, index);
+    note_region(&pacing, &(struct outcome){steady_nanoseconds() - start, region->task_count,
+                                           threads, region->shares});
 }
 
 int32_t thread_limit(const struct device *device) {
@@ -144,10 +152,8 @@ int32_t tasks_for(const struct device *device, int64_t elements) {
 void run_in_parallel(const struct device *device, int32_t count, void (*task)(void *, int32_t),
                      void *work) {
     const int32_t threads = (int32_t)lesser(count, thread_limit(device));
-    struct region region; /* An initializer would write all of the shares. */
-    region.task = task;
-    region.work = work;
-    region.task_count = count;
+    struct share shares[MOST_SHARES];
+    struct region region = {task, work, count, .shares = shares};
     if (!device->parallel_for) {
         run_on_own_threads(&region, threads);
         return;

@@ -17,8 +17,8 @@ static int64_t in_nanoseconds(double seconds) {
     return (int64_t)(1e9 * seconds);
 }
 
-/* Runs one region of `work` seconds, and returns its number of threads. A thread loses its core
- * in its task or before it, by turns. */
+/* Runs one region of `work` seconds, and returns its number of threads. Any thread may lose its
+ * core, in its task or before it. */
 static int32_t run_region(struct machine *machine, double work, int32_t tasks) {
     const int32_t threads =
         paced_threads(&machine->pacing, tasks, (int32_t)lesser(tasks, machine->cores));
@@ -27,14 +27,16 @@ static int32_t run_region(struct machine *machine, double work, int32_t tasks) {
     if (threads > 1 && threads > machine->cores - machine->busy_cores)
         stall = machine->slice *
                 fmin(1, last / machine->slice * 4 + (double)(machine->regions % 5 == 0));
-    struct total_effort total = {0};
-    for (int32_t i = 1; i < threads; i++)
-        add_effort(&total, (struct effort){in_nanoseconds(each), tasks / threads});
-    add_effort(&total,
-               (struct effort){in_nanoseconds(last + stall * (double)(machine->regions++ % 2)),
-                               tasks / threads});
+    struct share shares[128];
+    for (int32_t i = 0; i < threads; i++) {
+        shares[i].tasks = tasks / threads;
+        shares[i].time = in_nanoseconds(i + 1 < threads ? each : last);
+    }
+    if (machine->regions++ % 3 > 0)
+        shares[machine->regions % threads].time += in_nanoseconds(stall);
     const double seconds = last + stall + (threads > 1 ? WAKING : 0);
-    note_region(&machine->pacing, &total, in_nanoseconds(seconds));
+    note_region(&machine->pacing,
+                &(struct outcome){in_nanoseconds(seconds), tasks, threads, shares});
     machine->now += seconds;
     return threads;
 }

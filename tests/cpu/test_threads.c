@@ -75,7 +75,7 @@ TEST(threads, a_list_takes_one_parallel_region_and_a_small_one_none) {
 
 /* A dense tensor with an average, one whose average only moves, and a lazy table, with clipping. */
 static uint64_t step_large_tensors(optim_context_options where) {
-    enum { COUNT = 300007, WIDTH = 48, ROWS = 5000, LISTED = 7000 };
+    enum { COUNT = 400007, WIDTH = 48, ROWS = 5000, LISTED = 9000 };
     optim_config configs[] = {base_config(), base_config()};
     optim_tensor tensors[] = {TENSOR(COUNT, .ema = true), TENSOR(COUNT, .ema = true),
                               TENSOR((int64_t)ROWS * WIDTH, .group = 1,

@@ -2,19 +2,15 @@
  *
  * A part of cpu/loops/loops.c, so it has no guard. */
 
-enum {
-    /* The hardware gets no hold on a run this short, so the whole of the next is prefetched. */
-    SHORT_RUN_ELEMENTS = PAGE_BYTES / sizeof(real),
-    /* A longer run does not fit the last cache. */
-    CACHED_RUN_ELEMENTS = (4 << 20) / sizeof(real)
-};
+/* The hardware gets no hold on a run this short, so the whole of the next is prefetched. */
+enum { SHORT_RUN_ELEMENTS = PAGE_BYTES / sizeof(real) };
 
 /* In elements. The hardware prefetcher stops at each page, and knows nothing of the next tensor.
- * But it keeps a loop of whole lines fed from memory best if it is left in the lead. On Zen 5, a
- * distance between these two is slower than none. */
-LANEWISE int64_t prefetch_distance(int64_t count, struct layout layout) {
+ * But it feeds a loop of whole lines best from memory if it is left in the lead: there, on Zen 5,
+ * 512 bytes are a tenth slower than no prefetching. */
+LANEWISE int64_t prefetch_distance(const struct run *run, struct layout layout) {
     const bool takes_lines = LINE_VECTORS == 1 && layout.weights == DTYPE && !needs_noise(layout);
-    return (takes_lines && count > CACHED_RUN_ELEMENTS ? 256 : 2048) / (int64_t)sizeof(real);
+    return (!takes_lines ? 2048 : run->is_cached ? 512 : 256) / (int64_t)sizeof(real);
 }
 
 /* Defines a function that gives `loop` the first `count` elements of a run, and has their last part
@@ -23,7 +19,7 @@ LANEWISE int64_t prefetch_distance(int64_t count, struct layout layout) {
 #define DEFINE_SWEEP(name, loop)                                                                   \
     LANEWISE int64_t name(const struct run *run, int64_t count, struct layout layout,              \
                           const struct rule *rule) {                                               \
-        const int64_t distance = prefetch_distance(count, layout);                                 \
+        const int64_t distance = prefetch_distance(run, layout);                                   \
         const int64_t last_part = count <= SHORT_RUN_ELEMENTS ? count : distance;                  \
         struct buffers at = run->buffers;                                                          \
         struct buffers ahead = advanced(at, layout, last_part);                                    \
@@ -211,7 +207,7 @@ LANEWISE void update_tail_as(struct layout layout, const struct run *run, int64_
     const struct buffers tail = advanced(run->buffers, layout, first);
     const int64_t count = run->count - first;
     struct padded_line line;
-    const struct run copy = {pad(&line, &tail, count, layout), run->next, count, layout};
+    const struct run copy = {pad(&line, &tail, count, layout), run->next, count, layout, true};
     dispatch_lines(&copy, LINE_ELEMENTS, coefficients);
     unpad(&line, &tail, count, layout, WEIGHTS, coefficients->zeroes_grad);
 }

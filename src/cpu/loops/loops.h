@@ -14,6 +14,7 @@ struct run {
     struct buffers next; /* what the thread will update soon; only prefetched */
     int64_t count;
     struct layout layout;
+    bool is_cached; /* the step is small enough to stay in the last cache; only for prefetching */
 };
 
 /* Each listed row is a miss in the cache and in the TLB, so several must be under way at once. */

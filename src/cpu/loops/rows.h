@@ -59,10 +59,14 @@ LANEWISE struct buffers buffers_of_entry(const struct sweep *sweep, int64_t entr
 
 LANEWISE void update_in_row(const struct sweep *sweep, struct buffers at, struct buffers next,
                             int64_t count, struct layout layout) {
-    if (sweep->rule)
-        update_lines(at, next, count, layout, sweep->rule);
-    else
-        update(&(struct run){at, next, count, layout}, sweep->coefficients);
+    if (!sweep->rule) {
+        update(&(struct run){at, next, count, layout, false}, sweep->coefficients);
+        return;
+    }
+    update_lines(at, next, count, layout, sweep->rule);
+    /* With its stamp, the row has had its average started. */
+    for (int64_t i = 0; layout.ema && i < count; i += LANES)
+        update_ema_lanes(&at, i, layout, splat((real)sweep->coefficients->ema_share));
 }
 
 LANEWISE void zero_entries(const struct sweep *sweep, int64_t entry, int64_t end) {
@@ -121,8 +125,10 @@ LANEWISE void sweep_rows(const struct sweep *sweep, int64_t entry, int64_t end) 
 /* The fewer instructions a row takes, the more of its misses overlap. So the loop gets copies,
  * which no store can change. */
 LANEWISE void sweep_full_rows(struct device_tensor tensor, struct sparse_item item, int64_t first,
-                              int64_t end, const struct coefficients *coefficients, bool amsgrad) {
-    const struct layout layout = full_layout(amsgrad);
+                              int64_t end, const struct coefficients *coefficients, bool amsgrad,
+                              bool ema) {
+    struct layout layout = full_layout(amsgrad);
+    layout.ema = ema;
     struct rule rule = plain_rule_from(coefficients, layout);
     rule.is_cautious = false;
     sweep_rows(&(struct sweep){&tensor, &item, coefficients, &rule, layout}, first, end);
@@ -184,11 +190,14 @@ static void update_rows(const struct device_tensor *tensor, const struct sparse_
         return;
     }
 #endif
-    if (!same_layout(own, full_layout(own.amsgrad)) || own.ema || !is_plain(coefficients) ||
+    if (!same_layout(own, full_layout(own.amsgrad)) ||
+        (own.ema && (own.amsgrad || !has_stamps(tensor))) || !is_plain(coefficients) ||
         coefficients->is_cautious || tensor->row_width % LINE_ELEMENTS != 0)
         sweep_rows(&(struct sweep){tensor, item, coefficients, NULL, own}, first, end);
     else if (own.amsgrad)
-        sweep_full_rows(*tensor, *item, first, end, coefficients, true);
+        sweep_full_rows(*tensor, *item, first, end, coefficients, true, false);
+    else if (own.ema)
+        sweep_full_rows(*tensor, *item, first, end, coefficients, false, true);
     else
-        sweep_full_rows(*tensor, *item, first, end, coefficients, false);
+        sweep_full_rows(*tensor, *item, first, end, coefficients, false, false);
 }

@@ -25,7 +25,7 @@ LANEWISE struct run run_of_stretch(const struct batch *batch, const struct stret
     struct buffers at = advanced(*batch->at, layout, stretch->first);
     at.of[GRAD] = stretch->grad;
     return (struct run){at, at, batch->stretch_lines * PACKED_ELEMENTS,
-                        with_grad_dtype(layout, stretch->grad_dtype)};
+                        with_grad_dtype(layout, stretch->grad_dtype), false};
 }
 
 /* It may leave the gradients for the caller to zero. */
@@ -85,7 +85,7 @@ LANEWISE void update_blocks(const struct run *run, int64_t count,
                                                        : count - BLOCK_ELEMENTS;
     if (whole < count)
         NARROWER_LOOPS.update(&(struct run){advanced(run->buffers, run->layout, whole), run->next,
-                                            count - whole, run->layout},
+                                            count - whole, run->layout, false},
                               coefficients);
     count = whole;
 #endif
