@@ -18,6 +18,8 @@ enum {
     SHORTEST_STALL = 250000,
     /* Enough for a rare stall on a quiet machine, and no more, since a new load uses it all up. */
     MOST_CREDIT = 10000000,
+    /* After a region, OpenMP's threads spin for about this long, and take time from the caller. */
+    UNSEEN_LOSS = 5000000,
     /* A process that was suspended has lost time to nobody. */
     MOST_DEBT = 500000000,
     /* A halving lasts this many times the loss. The factor grows for as long as the load stays.
@@ -72,7 +74,8 @@ static inline int32_t paced_threads(const struct pacing *pacing, int32_t tasks, 
 static inline void halve_team(struct pacing *pacing, int32_t tasks) {
     pacing->backoff =
         pacing->backoff ? (int32_t)lesser(4L * pacing->backoff, MOST_BACKOFF) : LEAST_BACKOFF;
-    pacing->debt = lesser(pacing->debt - pacing->credit * pacing->backoff, MOST_DEBT);
+    pacing->debt =
+        lesser(pacing->debt + (UNSEEN_LOSS - pacing->credit) * pacing->backoff, MOST_DEBT);
     pacing->credit = 0;
     pacing->halvings += tasks <= pacing->most_tasks || pacing->halvings == 0;
     pacing->most_tasks = tasks > pacing->most_tasks ? tasks : pacing->most_tasks;
