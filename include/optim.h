@@ -99,13 +99,13 @@ typedef enum optim_master {
     OPTIM_MASTER_F32_STOCHASTIC = 6
 } optim_master;
 
-/* How a moment is stored. moment2_max has the format of moment2. */
+/* How a moment or a sum of gradients is stored. moment2_max has the format of moment2. */
 typedef enum optim_format {
     OPTIM_FORMAT_DEFAULT = 0,
     OPTIM_FORMAT_FULL = 1, /* f32, or f64 for f64 weights, which can have no smaller format */
     OPTIM_FORMAT_BF16 = 2,
     OPTIM_FORMAT_8BIT = 3, /* and a byte for each block */
-    OPTIM_FORMAT_NONE = 4, /* for moment1 only, whose group must then keep beta1 at 0 */
+    OPTIM_FORMAT_NONE = 4, /* for grad_sum, or for a moment1 whose group keeps beta1 at 0 */
     OPTIM_FORMAT_4BIT = 5, /* and a byte for each block */
 
     /* Two more ways to use 8 bits, which the library takes by itself in place of 8BIT and 4BIT. The
@@ -194,6 +194,11 @@ typedef struct optim_config {
     /* Leave out the decay of an element where m and p have opposite signs, so that it never works
      * against the update. It needs decoupled_decay. */
     bool cautious_decay;
+
+    /* With FULL, BF16 or 8BIT, the optimizer holds the gradients of the group's dense tensors: see
+     * optim_accumulate. By default it holds none. f64 tensors take FULL, and so do those below
+     * OPTIM_COMPACT_ELEMENTS in place of 8BIT. It cannot be changed. */
+    optim_format grad_sum_format;
 } optim_config;
 
 /* PyTorch's defaults, as initializers. */
@@ -201,13 +206,13 @@ typedef struct optim_config {
     {                                                                                              \
         OPTIM_FIRST_FIELD_(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.0, false, false, false, false, \
             false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0, NULL,      \
-            NULL, NULL, OPTIM_DTYPE_DEFAULT, false, 0, 0, 0, 0, false                              \
+            NULL, NULL, OPTIM_DTYPE_DEFAULT, false, 0, 0, 0, 0, false, OPTIM_FORMAT_DEFAULT        \
     }
 #define OPTIM_ADAMW_DEFAULTS                                                                       \
     {                                                                                              \
         OPTIM_FIRST_FIELD_(optim_config), 1e-3, 0.9, 0.999, 1e-8, 0.01, true, false, false, false, \
             false, OPTIM_MASTER_DEFAULT, OPTIM_FORMAT_DEFAULT, OPTIM_FORMAT_DEFAULT, 0, NULL,      \
-            NULL, NULL, OPTIM_DTYPE_DEFAULT, false, 0, 0, 0, 0, false                              \
+            NULL, NULL, OPTIM_DTYPE_DEFAULT, false, 0, 0, 0, 0, false, OPTIM_FORMAT_DEFAULT        \
     }
 
 /* The same for languages without macros. Set config->size first. */
@@ -328,6 +333,9 @@ typedef struct optim_tensor {
      * up to date, and a step costs as much as the whole table. */
     double *ema_stamps;
     double *ema_clock;
+
+    optim_format grad_sum_format; /* the default follows the group */
+    void *grad_sum;               /* state under that format; it alone need not be zeroed */
 } optim_tensor;
 
 #define OPTIM_TENSOR_INIT .size = sizeof(optim_tensor)
@@ -349,6 +357,8 @@ typedef struct optim_layout {
     int64_t ema_bytes;
     int64_t ema_stamps_bytes;
     int64_t ema_clock_bytes;
+    int64_t grad_sum_bytes;
+    optim_format grad_sum_format;
 } optim_layout;
 
 #define OPTIM_LAYOUT_INIT .size = sizeof(optim_layout)
@@ -467,8 +477,8 @@ typedef struct optim_new_rows {
      * An old row may be left out or repeated. With NULL, every row keeps its place. */
     const int64_t *sources;
     /* Only for a tensor with state of your own: its moment1, moment2, moment2_max, master, ema,
-     * row_steps and ema_stamps are the new buffers, which the call fills. Its other fields are
-     * ignored. */
+     * row_steps, ema_stamps and grad_sum are the new buffers, which the call fills. Its other
+     * fields are ignored. */
     const optim_tensor *state;
     /* Copy those rows' weights to `data` too, which must then overlap no registered weights. Put
      * the weights of other rows, and without this of all, in `data` before the next step. */
@@ -506,7 +516,8 @@ typedef enum optim_state {
     OPTIM_NORM_AVERAGE = 5, /* two doubles */
     OPTIM_EMA = 6,          /* up to date, even for lazy rows and before it has started */
     OPTIM_EMA_STAMPS = 7,   /* one double for each row */
-    OPTIM_EMA_CLOCK = 8     /* one double */
+    OPTIM_EMA_CLOCK = 8,    /* one double */
+    OPTIM_GRAD_SUM = 9      /* zeros while it has no pass; writing to those makes one */
 } optim_state;
 
 /* Copy elements [first, first + count) of a state buffer to or from `values` in host memory:
@@ -554,6 +565,7 @@ typedef struct optim_memory {
     int64_t ema;
     int64_t ema_stamps;
     int64_t ema_clock;
+    int64_t grad_sum;
 } optim_memory;
 
 #define OPTIM_MEMORY_INIT .size = sizeof(optim_memory)
@@ -706,6 +718,32 @@ typedef struct optim_linear {
  * clipping, check_finite and a managed loss scale are refused. */
 OPTIM_API optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
                                           const optim_linear *linear);
+
+/* -- Held gradients: the memory of stepping in the backward pass, with nothing ruled out.
+ *
+ * A tensor with a grad_sum_format has one more buffer of state, in which its gradients are summed.
+ * Steps, optim_measure and optim_apply take that sum as its gradient, and never look at `grad`.
+ * Without a pass in its sum, it has no gradient. An update ends the sum, even if it is skipped, and
+ * so do freezing and resizing. A step of all tensors fails if you have set such gradients, but have
+ * never added any.
+ *
+ * A BF16 sum is rounded to nearest after each pass, and an 8BIT one stochastically. Both keep an
+ * Inf or a NaN. A sum is offloaded with the other state, and is in no checkpoint. A sharded
+ * optimizer, the kernel calls, optim_apply_linear and CUDA graphs refuse held gradients. */
+
+/* Adds each tensor's `grad` to its sum, as one pass; the first overwrites. After that the buffer is
+ * yours again, on a GPU in the order of the stream, so all tensors may use one buffer in turn. The
+ * step option zero_grad zeroes it here. Frozen tensors and those without a gradient are left out.
+ * Listing one that holds no sum is an error. OPTIM_ALL_TENSORS leaves those out too, and the step
+ * takes their gradients as they then are. */
+OPTIM_API optim_status optim_accumulate(optim_optimizer *optimizer, const int64_t *ids,
+                                        int64_t id_count);
+
+/* The passes in a tensor's sum. Setting 0 drops the sum. Any other count takes the buffer as it is,
+ * so a new plan over the same state can carry on. Neither call waits. */
+OPTIM_API optim_status optim_get_pass_count(const optim_optimizer *optimizer, int64_t id,
+                                            int64_t *passes);
+OPTIM_API optim_status optim_set_pass_count(optim_optimizer *optimizer, int64_t id, int64_t passes);
 
 /* -- Checkpoints, as safetensors files. docs/checkpoints.md defines what is in them.
  *

@@ -7,6 +7,7 @@
 #include "fused/ema.h"
 #include "fused/exchange.h"
 #include "fused/gather.h"
+#include "fused/grad_sum.h"
 #include "fused/rows.h"
 
 #ifdef __cplusplus
@@ -170,6 +171,9 @@ struct backend {
                               const struct idle_tensors *idle);
     optim_status (*finish)(struct backend_view *view, const struct scaling_policy *policy);
 
+    /* Adds the gradients of the list's slices to their tensors' sums. It needs no `begin`. */
+    optim_status (*accumulate)(struct backend_view *view, const struct work_list *work);
+
     /* It waits for the device, as copy_ema does. */
     optim_status (*gather)(const struct device *device, const struct gather *gather);
 
@@ -202,6 +206,10 @@ void decode_state(const struct buffers *at, int buffer, int64_t count, struct la
                   float *values);
 void encode_state(const struct buffers *at, int buffer, int64_t count, struct layout layout,
                   const float *values);
+
+/* encode_state for a sum of gradients that `at` has in the place of m. It keeps an Inf or a NaN. */
+void encode_sum(const struct buffers *at, int buffer, int64_t count, struct layout layout,
+                const float *values);
 
 /* Starts elements of an ema, and moves them by what a row with this stamp has missed. */
 void catch_up_values(const struct buffers *at, int64_t count, struct layout layout, double stamp,

@@ -55,7 +55,7 @@ struct field {
 
 #define FORMAT_FIELDS(type)                                                                        \
     ENUM_FIELD(type, master_format, masters), ENUM_FIELD(type, moment1_format, formats),           \
-        ENUM_FIELD(type, moment2_format, formats)
+        ENUM_FIELD(type, moment2_format, formats), ENUM_FIELD(type, grad_sum_format, formats)
 
 static const struct field config_fields[] = {
     FIELD(optim_config, lr),

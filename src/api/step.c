@@ -2,6 +2,7 @@
 #include "core/step/step.h"
 #include "api/arguments.h"
 #include "core/step/each_tensor.h"
+#include "core/step/held.h"
 #include "core/step/options.h"
 
 optim_status optim_prepare(optim_optimizer *optimizer) {
@@ -37,6 +38,24 @@ optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id,
     TRY(check_id(optimizer, id, &slot));
     TRY(CHECK_SIZE(optim_linear, linear));
     return apply_linear(optimizer, slot, linear);
+}
+
+optim_status optim_accumulate(optim_optimizer *optimizer, const int64_t *ids, int64_t id_count) {
+    REQUIRE(optimizer);
+    return accumulate_gradients(optimizer, ids, id_count);
+}
+
+optim_status optim_get_pass_count(const optim_optimizer *optimizer, int64_t id, int64_t *passes) {
+    int32_t slot = 0;
+    TRY(check_id(optimizer, id, &slot));
+    REQUIRE(passes);
+    return get_pass_count(optimizer, slot, passes);
+}
+
+optim_status optim_set_pass_count(optim_optimizer *optimizer, int64_t id, int64_t passes) {
+    int32_t slot = 0;
+    TRY(check_id(optimizer, id, &slot));
+    return set_pass_count(optimizer, slot, passes);
 }
 
 optim_status optim_get_report(optim_optimizer *optimizer, optim_report *report) {

@@ -14,7 +14,7 @@ extern "C" {
  * dependent on a store with the same low 12 bits. */
 enum { STAGGER_BYTES = 768 };
 
-enum { POOLS = 10 };
+enum { POOLS = 11 };
 
 enum place {
     ON_HOST,   /* bookkeeping */

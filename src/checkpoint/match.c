@@ -59,7 +59,8 @@ static optim_status match_settings(struct matcher *matcher) {
 
 static struct entry *find_part(const struct matcher *matcher, int buffer) {
     const struct source *source = &matcher->loader->source;
-    if (source->is_ours && source->version < (uint64_t)first_version_with(buffer))
+    if (!is_saved(buffer) ||
+        (source->is_ours && source->version < (uint64_t)first_version_with(buffer)))
         return NULL;
     struct entry *entry = find_entry(&source->header, matcher->key, suffix_of(buffer));
     /* The weights of "a.master" must not pass for the master of "a". */
@@ -318,7 +319,7 @@ optim_status match_tensor(const struct loader *loader, int32_t slot, struct matc
                               .match = match};
     const optim_status status = match_parts(&matcher);
     for (int buffer = 0; buffer < ALL_BUFFER_KINDS; buffer++) {
-        struct entry *entry = buffer == GRAD ? NULL : find_part(&matcher, buffer);
+        struct entry *entry = find_part(&matcher, buffer);
         if (entry)
             entry->is_known = true;
         if (entry && status != OPTIM_OK && match->entries[buffer])

@@ -60,7 +60,7 @@ struct shard shard_of_part(const optim_optimizer *opt, int32_t slot, int buffer,
 }
 
 struct part part_of(const struct device_tensor *tensor, int buffer) {
-    if (buffer == GRAD || (buffer != WEIGHTS && !has_state(tensor)) ||
+    if (!is_saved(buffer) || (buffer != WEIGHTS && !has_state(tensor)) ||
         value_bits(tensor, buffer) == 0)
         return (struct part){.dtype = OTHER_DTYPE};
     return (struct part){buffer_memory(tensor, buffer), buffer_values(tensor, buffer),

@@ -16,6 +16,10 @@ struct part {
 };
 
 /* Here and below, `buffer` is any below ALL_BUFFER_KINDS. */
+static inline bool is_saved(int buffer) {
+    return buffer != GRAD && buffer != GRAD_SUM;
+}
+
 struct part part_of(const struct device_tensor *tensor, int buffer);
 
 /* The values of it that a rank keeps. What is replicated is taken from rank 0. */

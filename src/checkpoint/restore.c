@@ -220,7 +220,7 @@ static optim_status restore_state(const struct restorer *restorer) {
         TRY(device_copy(device_of(restorer->opt), tensor->factors, match->factors,
                         sizeof match->factors));
     FOR_EACH_STATE_BACKWARDS (kind)
-        if (kind->buffer != MASTER && has_kind(tensor, kind))
+        if (kind->buffer != MASTER && is_saved(kind->buffer) && has_kind(tensor, kind))
             TRY(restore_kind(restorer, kind));
     if (restorer->entries[EMA_STAMPS] && !has_stamps(tensor))
         TRY(settle_ema(restorer));
@@ -231,7 +231,7 @@ static optim_status restore_state(const struct restorer *restorer) {
 static optim_status start_all_state(const optim_optimizer *opt,
                                     const struct device_tensor *tensor) {
     FOR_EACH_STATE (kind)
-        if (has_kind(tensor, kind))
+        if (is_saved(kind->buffer) && has_kind(tensor, kind))
             TRY(start_state(device_of(opt), tensor, kind));
     return OPTIM_OK;
 }

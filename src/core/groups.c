@@ -79,7 +79,8 @@ static optim_status check_can_follow(const optim_optimizer *opt, struct range gr
         const optim_config *old = &opt->view.configs[group];
         if (config->master_format != old->master_format ||
             config->moment1_format != old->moment1_format ||
-            config->moment2_format != old->moment2_format)
+            config->moment2_format != old->moment2_format ||
+            config->grad_sum_format != old->grad_sum_format)
             return FAIL(OPTIM_ERROR_UNSUPPORTED, "the formats of group %d cannot be changed",
                         group);
         if (config->offload != old->offload && !is_host(opt->view.device))

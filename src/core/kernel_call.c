@@ -44,6 +44,9 @@ optim_status load_tensor(optim_optimizer *opt, int32_t slot, const optim_tensor 
     struct host_tensor host;
     TRY(check_group(opt, given->group));
     TRY(check_tensor(given, &opt->view.configs[given->group], slot, true, &tensor, &host));
+    if (holds_grad(&tensor))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                    "it has a grad_sum_format, but only an optimizer or a plan can hold gradients");
     const bool moved = !same_tensor(&tensor, &opt->view.tensors[slot]);
     const bool regraded = !same_gradient(&host.gradient, &opt->host_tensors[slot].gradient) ||
                           host.frozen != opt->host_tensors[slot].frozen;

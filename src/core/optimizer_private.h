@@ -26,6 +26,7 @@ struct staleness {
 struct totals {
     int64_t owned_bytes[STATE_KINDS];
     int64_t dense_chunks, sparse_tensors, emas;
+    int64_t grad_sums;    /* frozen tensors count too */
     int64_t measurements; /* that the caller has given places for */
 };
 
@@ -64,6 +65,7 @@ struct optim_optimizer {
     bool manages_scale;
     bool keeps_norms;
     bool awaits_finish;
+    bool has_had_pass;    /* in any sum of gradients */
     bool step_has_ended;  /* since the last measurement */
     uint64_t broken_load; /* unless 0, the state is a mix of a checkpoint and the earlier one */
 

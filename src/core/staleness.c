@@ -12,6 +12,7 @@ static void add_to_totals(optim_optimizer *opt, int32_t slot, int64_t times) {
     struct totals *totals = &opt->totals;
     totals->sparse_tensors += times * (tensor->sparsity != OPTIM_DENSE);
     totals->measurements += times * (tensor->measurement != NULL);
+    totals->grad_sums += times * holds_grad(tensor);
     if (!has_state(tensor))
         return;
     totals->emas += times * tensor->layout.ema;

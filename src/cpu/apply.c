@@ -8,6 +8,7 @@
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
 #include "cpu/ema.h"
+#include "cpu/held.h"
 #include "cpu/sparse.h"
 #include "cpu/threads.h"
 #include "fused/fp_mode.h"
@@ -34,7 +35,7 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
     const struct device_tensor *tensor = &view->tensors[slice->slot];
     if (is_skipped(view, slice->slot)) {
         const struct layout layout = layout_of_grad(slice->grad_dtype);
-        if (job->work->settings.zero_grad)
+        if (job->work->settings.zero_grad && !holds_grad(tensor))
             memset((char *)slice->grad + offset_of_element(layout, GRAD, first), 0,
                    (size_t)bytes_of_elements(layout, GRAD, end - first));
         return;
@@ -54,8 +55,13 @@ static void update_elements(const struct job *job, int32_t index, int64_t first,
     }
     __builtin_prefetch(next->step);
     __builtin_prefetch(next->float_step);
-    loops_for(view->device->isa, tensor->layout)
-        ->update(&run, cached_coefficients(cache, view, tensor, next_step_of(tensor)));
+    const struct loops *loops = loops_for(view->device->isa, tensor->layout);
+    const struct coefficients *coefficients =
+        cached_coefficients(cache, view, tensor, next_step_of(tensor));
+    if (holds_grad(tensor))
+        update_from_sum(loops, tensor, &run, *coefficients);
+    else
+        loops->update(&run, coefficients);
 }
 
 static void advance_step(const struct job *job, int32_t index) {

@@ -70,6 +70,7 @@ const struct backend cpu_backend = {
     .apply = cpu_apply,
     .move_emas = cpu_move_averages,
     .finish = cpu_finish,
+    .accumulate = cpu_accumulate,
     .gather = cpu_gather,
     .apply_linear = cpu_apply_linear,
     .average = cpu_average,

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "cpu/control.h"
 #include "cpu/dispatch.h"
+#include "cpu/held.h"
 #include "cpu/sparse.h"
 #include "cpu/threads.h"
 #include "fused/fp_mode.h"
@@ -22,6 +23,7 @@ struct chunk {
     struct layout layout;
     const char *grad;
     const struct sparse_item *sparse;
+    const struct device_tensor *tensor; /* of a dense one */
     int64_t first, end;
 };
 
@@ -48,6 +50,8 @@ static void sum_lanes(const struct job *job, const struct chunk *chunk, double s
     if (chunk->sparse)
         measure_merged(loops, chunk->sparse, &job->view->tensors[chunk->sparse->slot], chunk->first,
                        chunk->end, scale, sums);
+    else if (layout.grad == CODED_GRAD)
+        measure_coded(loops, chunk->tensor, chunk->first, chunk->end, sums);
     else
         loops->measure(chunk->grad + chunk->first * element_bytes(layout, GRAD),
                        chunk->end - chunk->first, layout, scale, sums);
@@ -88,7 +92,8 @@ static void measure_share(void *argument, int32_t task) {
     for (int32_t i = slice_holding(work, from); from < to && before[i] < to; i++) {
         const struct slice *slice = &work->slices[i];
         const struct chunk chunk = {.layout = layout_of_grad(slice->grad_dtype),
-                                    .grad = slice->grad};
+                                    .grad = slice->grad,
+                                    .tensor = &job->view->tensors[slice->slot]};
         measure_span(job, chunk, slice->first_chunk, slice->count,
                      from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0,
                      (to - before[i]) * GRAIN_ELEMENTS);

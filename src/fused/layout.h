@@ -20,7 +20,7 @@ enum buffer {
 /* A tensor's other buffers, which are in no `struct buffers`, carry the numbering on. */
 enum {
     LAST_BASES = BUFFER_KINDS - 1,
-    EACH_ROW_STATE(AS_ENUMERATOR)
+    EACH_HELD_STATE(AS_ENUMERATOR) EACH_ROW_STATE(AS_ENUMERATOR)
     /* These are for the tensor as a whole. */
     STEP,
     MOMENT_FACTORS,
@@ -28,13 +28,16 @@ enum {
 };
 #undef AS_ENUMERATOR
 
-/* As a gradient's dtype: there is no buffer, and every element is zero. */
-enum { NO_GRAD = OPTIM_DTYPE_DEFAULT };
+/* Two more dtypes of a gradient. */
+enum {
+    NO_GRAD = OPTIM_DTYPE_DEFAULT, /* there is no buffer, and every element is zero */
+    CODED_GRAD = OPTIM_BF16 + 1    /* a sum in 8 bits, whose bases follow its codes */
+};
 
 /* No field has its enum's default value. A variant's loop makes this a constant. */
 struct layout {
     uint8_t weights; /* an optim_dtype */
-    uint8_t grad;    /* an optim_dtype, or NO_GRAD */
+    uint8_t grad;    /* an optim_dtype, NO_GRAD or CODED_GRAD */
     uint8_t master;  /* an optim_master */
     uint8_t moment1; /* an optim_format */
     uint8_t moment2; /* an optim_format, for moment2_max too */
@@ -48,6 +51,10 @@ SHARED int dtype_bytes(int dtype) {
     if (dtype == OPTIM_F16 || dtype == OPTIM_BF16)
         return 2;
     return dtype == OPTIM_F64 ? 8 : 4;
+}
+
+SHARED int grad_bytes(int dtype) {
+    return dtype == CODED_GRAD ? 1 : dtype_bytes(dtype);
 }
 
 /* That of the arithmetic. */
@@ -93,7 +100,7 @@ SHARED int element_bits(struct layout layout, int buffer) {
     case WEIGHTS:
         return 8 * dtype_bytes(layout.weights);
     case GRAD:
-        return layout.grad == NO_GRAD ? 0 : 8 * dtype_bytes(layout.grad);
+        return layout.grad == NO_GRAD ? 0 : 8 * grad_bytes(layout.grad);
     case MASTER:
         return format_bits(MASTER_ID(layout.master));
     case MOMENT1_BASES:

@@ -13,7 +13,10 @@ struct slice {
     int32_t slot;
     int32_t first_chunk;
     int32_t grad_dtype; /* f64 exactly if the weights are */
-    int32_t advances;   /* the step count, which only a tensor's last slice of a step may do */
+    union {
+        int32_t advances; /* the step count, which only a tensor's last slice of a step may do */
+        int32_t pass;     /* in a list that is added to sums: how many this one has had */
+    };
 };
 
 SHARED struct layout with_grad_dtype(struct layout layout, int dtype) {

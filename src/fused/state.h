@@ -55,8 +55,15 @@
       .loads_from = 1 << DOUBLES, .starts_as = ZEROS,                                              \
       .if_absent = STARTS_ALWAYS, .switched_by = FIELD(optim_config, ema_decay, REAL))
 
+/* This has a value for each element, but an update takes it as its gradient. No checkpoint has it. */
+#define EACH_HELD_STATE(X)                                                                         \
+    X(GRAD_SUM, grad_sum, "grad_sum",                                                              \
+      holds_grad(tensor) ? tensor->grad_sum_format : OPTIM_FORMAT_NONE,                            \
+      .starts_as = ZEROS, .if_absent = STARTS_ALWAYS)
+
 /* clang-format on */
 
-#define EACH_STATE(X) EACH_ELEMENT_STATE(X) EACH_ROW_STATE(X) EACH_TENSOR_STATE(X)
+#define EACH_STATE(X)                                                                              \
+    EACH_ELEMENT_STATE(X) EACH_ROW_STATE(X) EACH_TENSOR_STATE(X) EACH_HELD_STATE(X)
 
 #endif

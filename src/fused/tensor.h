@@ -20,17 +20,23 @@ struct device_tensor {
     double *norm_average;           /* see fused/clipping.h */
     double *ema_stamps, *ema_clock; /* see fused/ema.h */
     optim_measurement *measurement; /* the caller's, or NULL */
+    char *grad_sum;                 /* see fused/grad_sum.h */
     int64_t count;
     int64_t row_width;
     double lr_scale;
     int32_t group;
-    int16_t sparsity;    /* an optim_sparsity */
-    int16_t stamps_rows; /* whether it has stamps while it has an ema */
+    int16_t sparsity;        /* an optim_sparsity */
+    bool stamps_rows;        /* whether it has stamps while it has an ema */
+    uint8_t grad_sum_format; /* an optim_format; 0 if it holds no gradient */
     struct layout layout;
 };
 
 SHARED bool is_lazy(const struct device_tensor *tensor) {
     return tensor->sparsity >= OPTIM_SPARSE_LAZY;
+}
+
+SHARED bool holds_grad(const struct device_tensor *tensor) {
+    return tensor->grad_sum_format != 0;
 }
 
 /* The base of the block that holds element `i`. */

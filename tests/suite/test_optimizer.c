@@ -112,8 +112,8 @@ TEST(optimizer, bad_arguments_are_refused_and_change_nothing) {
             "first is -1");
     REFUSED(optim_read_state(optimizer, 0, OPTIM_MOMENT2_MAX, 0, 1, values), OPTIM_ERROR_NOT_FOUND,
             "no moment2_max");
-    REFUSED(optim_read_state(optimizer, 0, (optim_state)9, 0, 1, values), OPTIM_ERROR_INVALID,
-            "state is 9");
+    REFUSED(optim_read_state(optimizer, 0, (optim_state)10, 0, 1, values), OPTIM_ERROR_INVALID,
+            "state is 10");
     REFUSED(optim_write_state(optimizer, 0, OPTIM_MOMENT1, 0, 1, NULL), OPTIM_ERROR_INVALID,
             "values is NULL");
     OK(optim_step(optimizer));

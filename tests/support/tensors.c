@@ -359,6 +359,7 @@ uint64_t digest(const optim_tensor *tensors, int count) {
 
 optim_tensor without_state(optim_tensor tensor) {
     tensor.moment1 = tensor.moment2 = tensor.moment2_max = tensor.master = tensor.ema = NULL;
+    tensor.grad_sum = NULL;
     tensor.step = tensor.row_steps = NULL;
     tensor.factors = tensor.norm_average = tensor.ema_stamps = tensor.ema_clock = NULL;
     return tensor;

@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "core/state/ema_values.h"
+#include "core/step/held.h"
 
 static optim_status no_state(void) {
     return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no state, since it has always been frozen");
@@ -71,8 +72,9 @@ static const struct state_kind *kind_named(optim_state state) {
     return NULL;
 }
 
-static optim_status move_state(const optim_optimizer *opt, struct transfer *transfer,
-                               const struct global_tensor *global, optim_state state) {
+static optim_status move_state(optim_optimizer *opt, int32_t slot, struct transfer *transfer,
+                               optim_state state) {
+    const struct global_tensor *global = &host_tensor_at(opt, slot)->global;
     const struct device_tensor *tensor = transfer->tensor;
     const struct state_kind *kind = kind_named(state);
     if (!kind)
@@ -82,7 +84,7 @@ static optim_status move_state(const optim_optimizer *opt, struct transfer *tran
     if (!has_kind(tensor, kind))
         return FAIL(OPTIM_ERROR_NOT_FOUND, "it has no %s", kind->field);
     transfer->buffer = kind->buffer;
-    if (!is_elementwise(kind->buffer))
+    if (!is_elementwise(kind->buffer) && kind->buffer != GRAD_SUM)
         return move_numbers(transfer, global, kind);
     if (kind->buffer == MASTER && transfer->direction == WRITE && is_sharded(ranks_of(opt)))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
@@ -90,17 +92,18 @@ static optim_status move_state(const optim_optimizer *opt, struct transfer *tran
     if (kind->buffer == MASTER)
         TRY(check_not_averaged(opt));
     TRY(locate(transfer, global, 1, dtype_bytes(working_dtype(tensor->layout))));
+    if (kind->buffer == GRAD_SUM)
+        return transfer_sum(opt, slot, transfer);
     return kind->buffer == EMA ? transfer_ema(transfer) : transfer_values(transfer);
 }
 
-optim_status access_state(const optim_optimizer *opt, int32_t slot, optim_state state,
+optim_status access_state(optim_optimizer *opt, int32_t slot, optim_state state,
                           struct transfer transfer) {
     const struct device_tensor tensor =
         state == OPTIM_EMA ? trained_tensor(opt, slot) : *tensor_at(opt, slot);
     transfer.device = device_of(opt);
     transfer.tensor = &tensor;
-    return about_tensor(opt, slot,
-                        move_state(opt, &transfer, &host_tensor_at(opt, slot)->global, state));
+    return about_tensor(opt, slot, move_state(opt, slot, &transfer, state));
 }
 
 optim_status refresh_master(const optim_optimizer *opt, int32_t slot) {

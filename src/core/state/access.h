@@ -6,7 +6,7 @@
 #include "core/state/transfer.h"
 
 /* `transfer` has the direction, the range within the whole tensor, and the values. */
-optim_status access_state(const optim_optimizer *opt, int32_t slot, optim_state state,
+optim_status access_state(optim_optimizer *opt, int32_t slot, optim_state state,
                           struct transfer transfer);
 
 optim_status refresh_master(const optim_optimizer *opt, int32_t slot);

@@ -58,6 +58,14 @@ static optim_status check_formats(optim_master master, optim_format moment1, opt
     return OPTIM_OK;
 }
 
+static optim_status check_sum_format(optim_format format) {
+    TRY(check_enum("grad_sum_format", "optim_format", (int)format, last_of(VALID_MOMENTS)));
+    if (format <= OPTIM_FORMAT_NONE)
+        return OPTIM_OK;
+    return FAIL(OPTIM_ERROR_INVALID, "grad_sum_format is %s, which holds only moments",
+                format_name((int)format));
+}
+
 static optim_status check_beta1_for(int moment1_format, const optim_config *config) {
     if (moment1_format != OPTIM_FORMAT_NONE || !needs_moment1(config))
         return OPTIM_OK;
@@ -70,6 +78,7 @@ static optim_status check_beta1_for(int moment1_format, const optim_config *conf
 
 optim_status check_config_formats(const optim_config *config) {
     TRY(check_formats(config->master_format, config->moment1_format, config->moment2_format));
+    TRY(check_sum_format(config->grad_sum_format));
     return check_beta1_for((int)config->moment1_format, config);
 }
 
@@ -181,6 +190,23 @@ optim_status resolve_layout(const optim_tensor *given, const optim_config *confi
     TRY(check_beta1_for(layout->moment1, config));
     TRY(check_whole_blocks("row_width", given->row_width, *layout));
     return check_whole_blocks("first_element", given->first_element, *layout);
+}
+
+optim_status resolve_sum_format(const optim_tensor *given, const optim_config *config,
+                                uint8_t *format) {
+    const optim_format own = given->grad_sum_format, asked = own ? own : config->grad_sum_format;
+    *format = 0;
+    TRY(check_sum_format(own));
+    if (!asked || asked == OPTIM_FORMAT_NONE || (!own && given->sparsity != OPTIM_DENSE))
+        return OPTIM_OK;
+    if (given->sparsity != OPTIM_DENSE)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "a sparse tensor cannot have a grad_sum_format");
+    if (given->dtype == OPTIM_F64 && own > OPTIM_FORMAT_FULL)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "f64 weights cannot have a compact grad_sum_format");
+    const bool is_small = asked == OPTIM_FORMAT_8BIT && given->count < OPTIM_COMPACT_ELEMENTS;
+    *format =
+        (uint8_t)(given->dtype == OPTIM_F64 || (!own && is_small) ? OPTIM_FORMAT_FULL : asked);
+    return OPTIM_OK;
 }
 
 struct layout layout_under(const optim_config *config, struct asked_formats asked,

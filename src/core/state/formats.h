@@ -42,6 +42,10 @@ optim_status check_whole_blocks(const char *field, int64_t value, struct layout 
 optim_status resolve_layout(const optim_tensor *given, const optim_config *config,
                             struct layout *layout);
 
+/* Gives 0 if the tensor holds no gradient. */
+optim_status resolve_sum_format(const optim_tensor *given, const optim_config *config,
+                                uint8_t *format);
+
 /* With the kinds of state that the config switches on, and no others. */
 struct layout layout_under(const optim_config *config, struct asked_formats asked,
                            struct layout layout);

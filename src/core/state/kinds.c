@@ -41,6 +41,7 @@ void point_at_state(struct device_tensor *tensor, const struct state_kind *kind,
         return;
         EACH_ROW_STATE(AS_CASE)
         EACH_TENSOR_STATE(AS_CASE)
+        EACH_HELD_STATE(AS_CASE)
 #undef AS_CASE
     default:
         break;

@@ -5,6 +5,7 @@
 #include "core/fields.h"
 #include "fused/ema.h"
 #include "fused/factors.h"
+#include "fused/grad_sum.h"
 #include "fused/rows.h"
 
 enum { ZEROS = -1 };
@@ -62,6 +63,7 @@ SHARED int format_of_buffer(const struct device_tensor *tensor, int buffer) {
         return format;
         EACH_ROW_STATE(AS_CASE)
         EACH_TENSOR_STATE(AS_CASE)
+        EACH_HELD_STATE(AS_CASE)
 #undef AS_CASE
     default:
         return format_of(tensor->layout, buffer);
@@ -76,9 +78,10 @@ static inline bool has_kind(const struct device_tensor *tensor, const struct sta
     return format_in(tensor, kind) != OPTIM_FORMAT_NONE;
 }
 
-/* Whether its buffer ends with the bases of its blocks. The maximum has those of v. */
+/* Whether its buffer ends with the bases of its blocks, as a buffer of their own. The maximum has
+ * those of v, and a sum's count among its values. */
 static inline bool ends_with_bases(const struct state_kind *kind, int format) {
-    return kind->buffer != MOMENT2_MAX && has_bases(format);
+    return kind->buffer <= MOMENT2 && has_bases(format);
 }
 
 /* With the bases that follow a moment's codes. */
@@ -97,6 +100,8 @@ SHARED char *buffer_memory(const struct device_tensor *tensor, int buffer) {
         return tensor->buffers.of[buffer];
     if (buffer == MOMENT_FACTORS)
         return (char *)tensor->factors;
+    if (buffer == GRAD_SUM)
+        return tensor->grad_sum;
     if (buffer == NORM_AVERAGE)
         return (char *)tensor->norm_average;
     if (buffer == EMA_STAMPS || buffer == EMA_CLOCK)
@@ -120,6 +125,9 @@ SHARED int64_t buffer_values(const struct device_tensor *tensor, int buffer) {
         return tensor->count;
     if (holds_bases(buffer))
         return divide_up(tensor->count, BLOCK_ELEMENTS);
+    if (buffer == GRAD_SUM)
+        return tensor->count +
+               (has_bases(tensor->grad_sum_format) ? divide_up(tensor->count, BLOCK_ELEMENTS) : 0);
     if (is_replicated(buffer))
         return buffer == STEP || buffer == EMA_CLOCK ? 1 : 2;
     return row_count_of(tensor);
@@ -128,6 +136,8 @@ SHARED int64_t buffer_values(const struct device_tensor *tensor, int buffer) {
 SHARED int value_bits(const struct device_tensor *tensor, int buffer) {
     if (buffer < BUFFER_KINDS)
         return element_bits(tensor->layout, buffer);
+    if (buffer == GRAD_SUM)
+        return holds_grad(tensor) ? 8 * grad_bytes(sum_dtype_of(tensor)) : 0;
     if (buffer == MOMENT_FACTORS)
         return tensor->factors ? format_bits(DOUBLES) : 0;
     return format_bits(buffer == STEP ? STEP_COUNTS : format_of_buffer(tensor, buffer));

@@ -8,6 +8,9 @@
 
 static const char zeros[PIECE_ELEMENTS * sizeof(float)];
 
+typedef void encoder(const struct buffers *at, int buffer, int64_t count, struct layout layout,
+                     const float *values);
+
 /* Whole blocks of a buffer on the host, with what it takes to make sense of them. */
 struct piece {
     int64_t first, count;
@@ -67,7 +70,8 @@ static optim_status move_piece(const struct transfer *transfer, enum direction d
     return OPTIM_OK;
 }
 
-static optim_status transfer_piece(const struct transfer *transfer, struct piece *piece) {
+static optim_status transfer_piece(const struct transfer *transfer, encoder *encode,
+                                   struct piece *piece) {
     const struct layout layout = transfer->tensor->layout;
     const int64_t from = transfer->first > piece->first ? transfer->first : piece->first;
     const int64_t count =
@@ -90,11 +94,11 @@ static optim_status transfer_piece(const struct transfer *transfer, struct piece
     /* Padding must not raise the last block's base. */
     for (int64_t i = piece->count; i % BLOCK_ELEMENTS != 0; i++)
         piece->values[i] = 0;
-    encode_state(&piece->stored.at, transfer->buffer, piece->count, layout, piece->values);
+    encode(&piece->stored.at, transfer->buffer, piece->count, layout, piece->values);
     return move_piece(transfer, WRITE, piece);
 }
 
-optim_status transfer_values(const struct transfer *transfer) {
+static optim_status transfer_with(encoder *encode, const struct transfer *transfer) {
     const struct device_tensor *tensor = transfer->tensor;
     const bool is_own_master = tensor->layout.weights == working_dtype(tensor->layout);
     const int buffer = transfer->buffer == MASTER && is_own_master ? WEIGHTS : transfer->buffer;
@@ -118,9 +122,24 @@ optim_status transfer_values(const struct transfer *transfer) {
     stage_for(tensor->layout, buffer, &piece.stored);
     for (; piece.first < end; piece.first += PIECE_ELEMENTS) {
         piece.count = lesser(end - piece.first, PIECE_ELEMENTS);
-        TRY(transfer_piece(transfer, &piece));
+        TRY(transfer_piece(transfer, encode, &piece));
     }
     return OPTIM_OK;
+}
+
+/* A sum of gradients is stored as an m would be that has no factor. */
+optim_status transfer_values(const struct transfer *transfer) {
+    if (transfer->buffer != GRAD_SUM)
+        return transfer_with(encode_state, transfer);
+    const struct device_tensor *tensor = transfer->tensor;
+    struct device_tensor with_sum = *tensor;
+    struct transfer of_moment = *transfer;
+    with_sum.layout.moment1 = tensor->grad_sum_format;
+    with_sum.factors = NULL;
+    point_at_state(&with_sum, kind_in(MOMENT1), tensor->grad_sum);
+    of_moment.tensor = &with_sum;
+    of_moment.buffer = MOMENT1;
+    return transfer_with(encode_sum, &of_moment);
 }
 
 static optim_status clear_piece(const struct transfer *transfer) {

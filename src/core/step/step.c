@@ -8,6 +8,7 @@
 #include "core/state/formats.h"
 #include "core/step/each_tensor.h"
 #include "core/step/ema_step.h"
+#include "core/step/held.h"
 #include "core/step/work.h"
 
 SHARED optim_status check_input_overlap(const optim_optimizer *opt, const char *field,
@@ -45,6 +46,8 @@ static optim_status list_and_check(optim_optimizer *opt, const int64_t *ids, int
         TRY(check_scalar(opt->view.device, "measurement", measurement, sizeof(double)));
     TRY(check_intact(opt));
     TRY(list_work(opt, ids, id_count));
+    if (opt->totals.grad_sums > 0)
+        TRY(check_sums(opt, id_count == OPTIM_ALL_TENSORS));
     opt->work.settings.tensor_count = items_in(&opt->work);
     TRY(check_inputs(opt, measurement));
     return prepare_each_tensor(opt);
@@ -116,6 +119,8 @@ static optim_status update(optim_optimizer *opt, const struct call *call, optim_
 
     opt->awaits_finish = true;
     note_updated(opt);
+    if (opt->totals.grad_sums > 0)
+        end_sums(opt);
     TRY(after_updates(opt));
     return call->id_count == OPTIM_ALL_TENSORS ? end_step(opt) : OPTIM_OK;
 }
@@ -208,6 +213,9 @@ static optim_status check_layer(const optim_optimizer *opt, int32_t slot,
     if (is_clipped_alone(&opt->view, slot))
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "its group clips each tensor, but optim_apply_linear measures nothing");
+    if (holds_grad(tensor))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                    "it has a grad_sum_format, but optim_apply_linear updates it at once");
     if (host->gradient.dense)
         return FAIL(OPTIM_ERROR_INVALID, "it has a gradient, so optim_step would step it again");
     REQUIRE(linear->sgemm);

@@ -46,14 +46,31 @@ static void append_sparse(optim_optimizer *opt, int32_t slot) {
                              .narrow_indices = rows->index_type == OPTIM_INDEX_I32};
 }
 
-static optim_status append(optim_optimizer *opt, int32_t slot) {
+static optim_status append_sum(optim_optimizer *opt, int32_t slot) {
+    const struct device_tensor *tensor = &opt->view.tensors[slot];
+    return append_slice(&opt->work, (struct slice){.grad = tensor->grad_sum,
+                                                   .count = tensor->count,
+                                                   .slot = slot,
+                                                   .grad_dtype = sum_dtype_of(tensor),
+                                                   .advances = true});
+}
+
+/* What a list is for. */
+enum purpose { TO_STEP, TO_ADD };
+
+static optim_status append(optim_optimizer *opt, enum purpose purpose, int32_t slot) {
     const struct host_tensor *host = &opt->host_tensors[slot];
+    const bool is_held = holds_grad(&opt->view.tensors[slot]);
+    if (purpose == TO_ADD && !is_held)
+        return OPTIM_OK;
+    if (purpose == TO_STEP && host->passes > 0)
+        return append_sum(opt, slot);
     if (host->lost_gradient && !host->frozen && host->global.count > 0)
         return about_tensor(opt, slot,
                             FAIL(OPTIM_ERROR_INVALID,
                                  "it has had no gradient since optim_resize: call optim_set_grad "
                                  "or optim_set_rows, with NULL if it is to stand still"));
-    if (host->frozen || !has_gradient(&host->gradient))
+    if (host->frozen || !has_gradient(&host->gradient) || (purpose == TO_STEP && is_held))
         return OPTIM_OK;
     TRY(check_gradient_overlap(TENSORS_OF(opt), &opt->written, slot));
     if (host->gradient.dense)
@@ -62,13 +79,14 @@ static optim_status append(optim_optimizer *opt, int32_t slot) {
     return OPTIM_OK;
 }
 
-static optim_status append_all(optim_optimizer *opt) {
+static optim_status append_all(optim_optimizer *opt, enum purpose purpose) {
     FOR_EACH_IN_TABLE (TENSORS_OF(opt), slot)
-        TRY(append(opt, slot));
+        TRY(append(opt, purpose, slot));
     return OPTIM_OK;
 }
 
-static optim_status append_subset(optim_optimizer *opt, const int64_t *ids, int64_t count) {
+static optim_status append_subset(optim_optimizer *opt, enum purpose purpose, const int64_t *ids,
+                                  int64_t count) {
     TRY(check_count("id_count", count, INT64_MAX));
     if (count > 0)
         REQUIRE(ids);
@@ -79,8 +97,10 @@ static optim_status append_subset(optim_optimizer *opt, const int64_t *ids, int6
         struct host_tensor *host = &opt->host_tensors[slot];
         if (host->listing == opt->listings)
             return about_tensor(opt, slot, FAIL(OPTIM_ERROR_OVERLAP, "ids lists it twice"));
+        if (purpose == TO_ADD && !holds_grad(&opt->view.tensors[slot]))
+            return refuse_without_sum(opt, slot);
         host->listing = opt->listings;
-        TRY(append(opt, slot));
+        TRY(append(opt, purpose, slot));
     }
     return OPTIM_OK;
 }
@@ -116,17 +136,32 @@ static optim_status assign_scratch(optim_optimizer *opt) {
     return OPTIM_OK;
 }
 
+static optim_status list_anew(optim_optimizer *opt, enum purpose purpose, const int64_t *ids,
+                              int64_t id_count) {
+    mark_stale(opt, STALE_WORK);
+    opt->work.count = opt->work.sparse_count = opt->work.chunk_count = 0;
+    TRY(id_count == OPTIM_ALL_TENSORS ? append_all(opt, purpose)
+                                      : append_subset(opt, purpose, ids, id_count));
+    if (opt->work.settings.zero_grad)
+        TRY(index_zeroed_gradients(&opt->view.heap, TENSORS_OF(opt), &opt->work, &opt->zeroed));
+    return OPTIM_OK;
+}
+
+optim_status list_additions(optim_optimizer *opt, const int64_t *ids, int64_t id_count) {
+    TRY(list_anew(opt, TO_ADD, ids, id_count));
+    for (struct slice *slice = opt->work.slices; slice < opt->work.slices + opt->work.count;
+         slice++)
+        slice->pass = (int32_t)lesser(opt->host_tensors[slice->slot].passes, INT32_MAX);
+    return OPTIM_OK;
+}
+
 optim_status list_work(optim_optimizer *opt, const int64_t *ids, int64_t id_count) {
     const bool whole = id_count == OPTIM_ALL_TENSORS;
     TRY(update_tables(opt));
     if (whole && !opt->stale.what)
         return OPTIM_OK;
 
-    mark_stale(opt, STALE_WORK);
-    opt->work.count = opt->work.sparse_count = opt->work.chunk_count = 0;
-    TRY(whole ? append_all(opt) : append_subset(opt, ids, id_count));
-    if (opt->work.settings.zero_grad)
-        TRY(index_zeroed_gradients(&opt->view.heap, TENSORS_OF(opt), &opt->work, &opt->zeroed));
+    TRY(list_anew(opt, TO_STEP, ids, id_count));
     TRY(assign_scratch(opt));
     if (whole)
         opt->stale.what = 0;

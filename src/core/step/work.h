@@ -9,6 +9,16 @@
  * stands. */
 optim_status list_work(optim_optimizer *opt, const int64_t *ids, int64_t id_count);
 
+/* Makes it the list of the gradients that are to be added to sums. The tables must be up to date.
+ */
+optim_status list_additions(optim_optimizer *opt, const int64_t *ids, int64_t id_count);
+
+static inline optim_status refuse_without_sum(const optim_optimizer *opt, int32_t slot) {
+    return about_tensor(opt, slot,
+                        FAIL(OPTIM_ERROR_NOT_FOUND, "it has no grad_sum, which needs a dense "
+                                                    "tensor with a grad_sum_format"));
+}
+
 /* The list must have room. */
 optim_status append_slice(struct work_list *work, struct slice slice);
 

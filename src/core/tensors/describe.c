@@ -131,6 +131,7 @@ optim_status check_description(const optim_tensor *given, const optim_config *co
                                      .sparsity = (int16_t)given->sparsity};
     tensor->stamps_rows = is_lazy(tensor);
     TRY(check_non_negative("lr_scale", tensor->lr_scale));
+    TRY(resolve_sum_format(given, config, &tensor->grad_sum_format));
     return resolve_layout(given, config, &tensor->layout);
 }
 
@@ -145,8 +146,9 @@ optim_status check_tensor(const optim_tensor *given, const optim_config *config,
                           struct host_tensor *host) {
     struct gradient gradient;
     TRY(check_description(given, config, tensor));
-    const uint64_t noise_key =
-        needs_noise(tensor->layout) ? noise_key_of(given, id) : given->noise_key;
+    const bool is_noisy =
+        needs_noise(tensor->layout) || tensor->grad_sum_format == OPTIM_FORMAT_8BIT;
+    const uint64_t noise_key = is_noisy ? noise_key_of(given, id) : given->noise_key;
     tensor->buffers.noise_position = noise_position_of(noise_key, given->first_element);
     TRY(check_buffer("data", given->data, given->count, dtype_bytes(tensor->layout.weights)));
     tensor->buffers.of[WEIGHTS] = given->data;
@@ -242,6 +244,7 @@ optim_tensor description_of(const struct device_tensor *tensor, const struct hos
                               .measurement = tensor->measurement,
                               .offload = host->offloads ? OPTIM_OFFLOAD_ON : OPTIM_OFFLOAD_OFF,
                               .max_rows = host->max_rows,
+                              .grad_sum_format = (optim_format)format_of_buffer(tensor, GRAD_SUM),
                               .factors = tensor->factors};
     FOR_EACH_STATE (kind) {
         const void *memory = buffer_memory(tensor, kind->buffer);
@@ -251,9 +254,11 @@ optim_tensor description_of(const struct device_tensor *tensor, const struct hos
 }
 
 optim_layout layout_report_of(const struct device_tensor *tensor) {
-    optim_layout report = {OPTIM_LAYOUT_INIT, .master_format = (optim_master)tensor->layout.master,
+    optim_layout report = {OPTIM_LAYOUT_INIT,
+                           .master_format = (optim_master)tensor->layout.master,
                            .moment1_format = (optim_format)tensor->layout.moment1,
                            .moment2_format = (optim_format)tensor->layout.moment2,
+                           .grad_sum_format = (optim_format)format_of_buffer(tensor, GRAD_SUM),
                            .factors_bytes = can_have_factors(tensor) ? sizeof(double[FACTORS]) : 0};
     FOR_EACH_STATE (kind)
         *(int64_t *)((char *)&report + kind->in_layout) = (int64_t)state_bytes(tensor, kind);

@@ -52,6 +52,7 @@ struct host_tensor {
     uint64_t noise_key;
     int64_t first_element;
     int64_t max_rows;    /* of a gradient; 0 for no limit */
+    int64_t passes;      /* in its grad_sum */
     uint64_t listing;    /* the latest subset that named the tensor */
     uint64_t updated_in; /* the number of the latest step that did; see core/step/ema_step.h */
     int64_t measured_at; /* the optimizer's `measurings` when its scratch got a measurement, or 0 */

@@ -57,7 +57,8 @@ static size_t list_zeroed(const struct tensor_table *all, const struct work_list
                           struct keyed *spans) {
     size_t count = 0;
     for (int32_t i = 0; i < work->count; i++)
-        count = list_span(all, work->slices[i].slot, GRAD, spans, count);
+        if (work->slices[i].grad != all->tensors[work->slices[i].slot].grad_sum)
+            count = list_span(all, work->slices[i].slot, GRAD, spans, count);
     for (int32_t i = 0; i < work->sparse_count; i++)
         count = list_span(all, work->sparse[i].slot, ROW_VALUES, spans, count);
     return count;

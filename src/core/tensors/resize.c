@@ -76,6 +76,7 @@ static optim_status describe_new(optim_optimizer *opt, struct resizing *job) {
     TRY(check_pointer(device, "data", rows->data, tensor->count));
     TRY(check_callers_memory(opt, "data", rows->data, tensor->count));
     point_at_weights(tensor, &job->host, rows->data);
+    job->host.passes = 0;
     job->host.lost_gradient =
         !rows->grad && (job->host.lost_gradient || has_gradient(&job->host.gradient));
     TRY(check_gradient(tensor, job->host.max_rows, rows->grad, NULL, &job->host.gradient));
@@ -187,7 +188,8 @@ static optim_status gather_state(const struct device *device, const struct resiz
     const bool cuts_blocks = has_blocks(job->old->layout) && job->row_width % BLOCK_ELEMENTS != 0;
     for (int buffer = FIRST_STATE; !is_replicated(buffer); buffer++) {
         const bool is_of_moment = buffer <= MOMENT2_MAX || holds_bases(buffer);
-        if (value_bits(job->old, buffer) != 0 && !(cuts_blocks && is_of_moment))
+        if (buffer != GRAD_SUM && value_bits(job->old, buffer) != 0 &&
+            !(cuts_blocks && is_of_moment))
             TRY(gather_buffer(device, job, buffer));
     }
     return cuts_blocks ? gather_moments(device, job) : OPTIM_OK;

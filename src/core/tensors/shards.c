@@ -49,6 +49,9 @@ optim_status keep_own_shard(const struct process_group *ranks, struct device_ten
     if (!host->owns_state)
         return FAIL(OPTIM_ERROR_UNSUPPORTED,
                     "it brings its own state, but a sharded optimizer allocates that itself");
+    if (holds_grad(tensor))
+        return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                    "it has a grad_sum_format, but a sharded optimizer cannot hold gradients");
     host->global.first_longer = ranks->first_longer;
     const struct shard own = cut(tensor, &host->global, ranks->rank, ranks->size);
     host->global.shard_first = own.first;

@@ -48,6 +48,8 @@ static optim_status append(optim_optimizer *opt, const optim_tensor *given, bool
     TRY(check_tensor_pointers(opt->view.device, &tensor));
     TRY(check_gradient_pointers(opt->view.device, &tensor, &host.gradient));
     TRY(check_scalars(opt->view.device, &tensor));
+    if (holds_grad(&tensor) && !opt->view.device->backend->accumulate)
+        return FAIL(OPTIM_ERROR_UNSUPPORTED, "it has a grad_sum_format, which needs the CPU");
     TRY(keep_own_shard(&opt->ranks, &tensor, &host));
     if (host.name) {
         const int32_t holder = names_find(&opt->names, TENSORS_OF(opt), host.name);
@@ -151,12 +153,18 @@ void take_state_back(optim_optimizer *opt, int32_t slot) {
     tensor_changed(opt, slot);
 }
 
+static void note_frozen(struct host_tensor *host, bool frozen) {
+    host->frozen = frozen;
+    if (frozen)
+        host->passes = 0;
+}
+
 optim_status set_frozen(optim_optimizer *opt, int32_t slot, bool frozen) {
     if (!frozen && !has_state(&opt->view.tensors[slot]))
         TRY(give_state(opt, slot));
     if (opt->host_tensors[slot].frozen != frozen)
         mark_stale(opt, STALE_WORK);
-    opt->host_tensors[slot].frozen = frozen;
+    note_frozen(&opt->host_tensors[slot], frozen);
     return OPTIM_OK;
 }
 
@@ -171,7 +179,7 @@ void restore_tensor_settings(optim_optimizer *opt, int32_t slot,
                              const struct tensor_settings *settings) {
     struct device_tensor *tensor = &opt->view.tensors[slot];
     struct host_tensor *host = &opt->host_tensors[slot];
-    host->frozen = settings->frozen;
+    note_frozen(host, settings->frozen);
     host->noise_key = settings->noise_key;
     tensor->lr_scale = settings->lr_scale;
     tensor->buffers.noise_position =

@@ -67,17 +67,20 @@ LANEWISE reals load_last_grad(const char *grad, int64_t first, int64_t end, stru
 #include "cpu/loops/ema.h"
 #include "cpu/loops/measure.h"
 #include "cpu/loops/rows.h"
+#include "cpu/loops/sums.h"
 
 const struct loops LOOPS = {.update = update,
                             .update_rows = update_rows,
                             .move_ema = move_ema,
                             .measure = measure,
                             .fold = fold,
+                            .accumulate = accumulate,
                             .merge = merge,
 #if PRECISION == 32
                             .decode = decode,
                             .encode = encode,
                             .scale = scale,
                             .gather_moments = gather_moments,
+                            .decode_sum = decode_sum,
 #endif
                             .average = average};

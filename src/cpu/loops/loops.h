@@ -6,6 +6,7 @@
 #include "fused/coefficients.h"
 #include "fused/ema.h"
 #include "fused/gather.h"
+#include "fused/grad_sum.h"
 #include "fused/rows.h"
 
 /* Consecutive elements of one tensor. */
@@ -62,6 +63,8 @@ struct loops {
     /* The sum of lanes, in the norm's order and in any mode. It overwrites them. Their count is a
      * power of two, and at least PADDING_ELEMENTS. */
     double (*fold)(double *lanes, int count);
+    /* It expects fp_mode_set(false), and zeroes nothing. Without noise it rounds to nearest. */
+    void (*accumulate)(const struct addition *addition, bool is_noisy);
     /* Sums the entries in order, into padded values. */
     void (*merge)(char *values, const struct row_part *part);
     /* Elements [first, end) of the sum of gradients, taken in order, over a divisor. */
@@ -78,6 +81,10 @@ struct loops {
     void (*scale)(float *values, int64_t count, double times, double over);
     /* Blocks [first, end) of the new tensor. */
     void (*gather_moments)(const struct gather *gather, int64_t first, int64_t end);
+    /* From a coded sum, at the start of a block, to padded values in bf16 or f32. Both are exact.
+     */
+    void (*decode_sum)(const char *codes, const uint8_t *bases, int64_t count, int dtype,
+                       char *values);
 };
 
 #endif

@@ -15,6 +15,7 @@
 #include "fused/formats/4bit.h"
 #include "fused/formats/8bit_amsgrad.h"
 #include "fused/formats/bf16.h"
+#include "fused/formats/coded_grad.h"
 #include "fused/formats/f32_master.h"
 #include "fused/formats/full.h"
 #include "fused/formats/split_master.h"

@@ -32,6 +32,8 @@ void resize_a_tensor(struct model *model);
 
 void change_groups(struct model *model);
 void change_options(struct model *model);
+void add_pass_of(struct model *model, struct entry *entry);
+void add_or_drop_passes(struct model *model);
 void step_all(struct model *model);
 void look_at_averages(struct model *model);
 void step_some(struct model *model);

@@ -4,6 +4,12 @@ bool has_gradient(const struct entry *entry) {
     return entry->given.grad || entry->given.rows;
 }
 
+const double *gradient_for_step(const struct entry *entry) {
+    if (entry->given.grad_sum_format)
+        return entry->passes > 0 ? entry->sum : NULL;
+    return has_gradient(entry) && !entry->frozen ? entry->grad : NULL;
+}
+
 void model_start_ema(struct entry *entry) {
     for (int i = 0; i < MOST_ELEMENTS; i++)
         entry->ema[i] = entry->values[i].p;
@@ -17,17 +23,19 @@ void model_switch(struct entry *entry, const optim_config *from, const optim_con
 }
 
 void model_update(const struct model *model, struct entry *entry) {
-    if (entry->frozen || !has_gradient(entry))
+    const double *grad = gradient_for_step(entry);
+    if (!grad)
         return;
+    entry->passes = 0;
     const double factor = model->grad_multiplier / (model->loss_scale != 0 ? model->loss_scale : 1);
     const optim_config *config = &model->configs[entry->given.group];
     entry->steps++;
     const optim_tensor now = described(model->optimizer, entry->id);
     for (int i = 0; i < entry->given.count; i++) {
         if (entry->row_has_gradient[i / WIDTH])
-            reference_step_as(&now, &entry->values[i], entry->grad[i] * factor, config,
+            reference_step_as(&now, &entry->values[i], grad[i] * factor, config,
                               entry->lr_scale * model->lr_multiplier, entry->steps);
-        if (model->zeroes_grad)
+        if (model->zeroes_grad && grad == entry->grad)
             entry->grad[i] = 0;
     }
 }
@@ -90,6 +98,10 @@ void compare_tensor(const struct model *model, struct entry *entry) {
     if (entry->name[0]) {
         OK(optim_find(model->optimizer, entry->name, &found));
         EXPECT(found == entry->id && strcmp(now.name, entry->name) == 0);
+    }
+    if (entry->given.grad_sum_format) {
+        OK(optim_get_pass_count(model->optimizer, entry->id, &found));
+        EXPECT(found == entry->passes);
     }
     compare_part(model, entry, P);
     for (enum part part = M; entry->has_state && part <= (amsgrad ? VMAX : V); part++)

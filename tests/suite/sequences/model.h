@@ -22,6 +22,8 @@ struct entry {
     int64_t steps;
     bool row_has_gradient[MOST_ROWS];
     double grad[MOST_ELEMENTS];
+    int64_t passes; /* of a tensor that holds its gradients */
+    double sum[MOST_ELEMENTS];
     struct reference values[MOST_ELEMENTS];
     long double ema[MOST_ELEMENTS];
 };
@@ -42,6 +44,9 @@ struct model {
 };
 
 bool has_gradient(const struct entry *entry);
+
+/* What a step would take, or NULL if it leaves the tensor alone. */
+const double *gradient_for_step(const struct entry *entry);
 
 /* Starts the state that the tensor gains when it goes from one config to another. */
 void model_switch(struct entry *entry, const optim_config *from, const optim_config *to);

@@ -66,14 +66,48 @@ void change_options(struct model *model) {
 static void compare_norm(const struct model *model, const struct entry *entry) {
     double norm = 0, squares = 0;
     OK(optim_get_grad_norms(model->optimizer, &entry->id, 1, &norm, NULL));
-    for (int i = 0; i < entry->given.count; i++)
+    const double *grad = gradient_for_step(entry);
+    for (int i = 0; grad && i < entry->given.count; i++)
         if (entry->row_has_gradient[i / WIDTH])
-            squares += entry->grad[i] * entry->grad[i];
-    if (entry->frozen || !has_gradient(entry))
+            squares += grad[i] * grad[i];
+    if (!grad)
         EXPECT(isnan(norm));
     else
         NEAR(norm, sqrt(squares) * fabs(model->grad_multiplier) / fmax(model->loss_scale, 1),
              1e-12);
+}
+
+static void model_add(const struct model *model, struct entry *entry) {
+    if (!entry->given.grad_sum_format || entry->frozen || !entry->given.grad)
+        return;
+    for (int i = 0; i < MOST_ELEMENTS; i++) {
+        entry->sum[i] = (entry->passes > 0 ? entry->sum[i] : 0) + entry->grad[i];
+        entry->grad[i] *= !model->zeroes_grad;
+    }
+    entry->passes++;
+}
+
+void add_pass_of(struct model *model, struct entry *entry) {
+    OK(optim_accumulate(model->optimizer, &entry->id, 1));
+    model_add(model, entry);
+}
+
+void add_or_drop_passes(struct model *model) {
+    struct entry *entry = pick_entry(model);
+    const int choice = pick(model, 8);
+    if (!entry->given.grad_sum_format) {
+        REFUSED(optim_accumulate(model->optimizer, &entry->id, 1), OPTIM_ERROR_NOT_FOUND,
+                "no grad_sum");
+    } else if (choice == 0) {
+        OK(optim_set_pass_count(model->optimizer, entry->id, entry->passes = 0));
+    } else if (choice < 4) {
+        add_pass_of(model, entry);
+    } else {
+        OK(optim_accumulate(model->optimizer, NULL, OPTIM_ALL_TENSORS));
+        for (int i = 0; i < model->count; i++)
+            model_add(model, &model->entries[i]);
+    }
+    compare_tensor(model, entry);
 }
 
 void step_all(struct model *model) {
@@ -86,7 +120,7 @@ void step_all(struct model *model) {
     for (struct entry *entry = model->entries; entry < model->entries + model->count; entry++) {
         if (keeps_norms)
             compare_norm(model, entry);
-        report.tensors_updated -= !entry->frozen && has_gradient(entry);
+        report.tensors_updated -= gradient_for_step(entry) != NULL;
         model_update(model, entry);
     }
     model_end_step(model);
@@ -137,7 +171,8 @@ void step_a_layer(struct model *model) {
     OK(optim_context_get_info(optim_get_context(model->optimizer), &info));
     OK(optim_set_grad(model->optimizer, entry->id, NULL));
     const bool can = info.backend == OPTIM_BACKEND_CPU && model->loss_scale == 0 &&
-                     entry->given.dtype == OPTIM_F32 && entry->given.sparsity == OPTIM_DENSE;
+                     entry->given.dtype == OPTIM_F32 && entry->given.sparsity == OPTIM_DENSE &&
+                     !entry->given.grad_sum_format;
     EXPECT(optim_apply_linear(model->optimizer, entry->id, &layer) ==
            (can ? OPTIM_OK : OPTIM_ERROR_UNSUPPORTED));
     if (can) {
@@ -161,5 +196,8 @@ void save_and_go_back(struct model *model) {
     OK(optim_set_lr_scale(model->optimizer, pick_entry(model)->id, 3));
     OK(optim_step(model->optimizer));
     OK(LOAD(model->optimizer, &tape, .weights = true));
+    for (struct entry *entry = model->entries; entry < model->entries + model->count; entry++)
+        if (entry->passes > 0)
+            OK(optim_set_pass_count(model->optimizer, entry->id, entry->passes));
     compare_all(model);
 }

@@ -31,6 +31,10 @@ void add_a_tensor(struct model *model) {
         entry->ema[i] = entry->values[i].p = entry->grad[i] = 1;
         entry->row_has_gradient[i / WIDTH] = true;
     }
+    if (!spec.sparsity && !entry->frozen && !tests_a_gpu() && pick(model, 3) == 0) {
+        entry->given.grad_sum_format = OPTIM_FORMAT_FULL;
+        entry->given.grad_sum = make_buffer(part_bytes(&entry->given, P), 0);
+    }
     optim_tensor given = entry->owns_state ? without_state(entry->given) : entry->given;
     given.frozen = entry->frozen;
     /* Names come back after their tensors have gone. */
@@ -41,6 +45,8 @@ void add_a_tensor(struct model *model) {
     given.name = entry->name[0] ? entry->name : NULL;
     OK(optim_add(model->optimizer, &given, &id));
     EXPECT(id == entry->id);
+    if (given.grad_sum_format)
+        add_pass_of(model, entry);
     compare_tensor(model, entry);
 }
 
@@ -141,6 +147,7 @@ void tune_a_tensor(struct model *model) {
     } else {
         entry->frozen = pick(model, 3) == 0;
         entry->has_state |= !entry->frozen;
+        entry->passes *= !entry->frozen;
         OK(optim_set_frozen(model->optimizer, entry->id, entry->frozen));
     }
     OK(optim_refresh_master(model->optimizer, entry->id));
@@ -190,6 +197,7 @@ void resize_a_tensor(struct model *model) {
     rows.data = make_buffer((size_t)rows.row_count * WIDTH * part_width(&old.given, P), 0);
     optim_tensor state = TENSOR(rows.row_count * WIDTH, old.given.dtype, .ema = true);
     fill(&state, M, 9);
+    state.grad_sum = state.grad;
     rows.state = entry->owns_state ? &state : NULL;
     REFUSED(optim_resize(model->optimizer, entry->id, &rows), OPTIM_ERROR_INVALID, "state is ");
     rows.state = entry->owns_state ? NULL : &state;
@@ -197,6 +205,7 @@ void resize_a_tensor(struct model *model) {
     if (has_gradient(&old) && !old.frozen)
         REFUSED(optim_prepare(model->optimizer), OPTIM_ERROR_INVALID, "since optim_resize");
     OK(optim_set_grad(model->optimizer, entry->id, NULL));
+    entry->passes = 0;
     entry->given.data = rows.data;
     entry->given.count = rows.row_count * WIDTH;
     entry->given.grad = NULL;

@@ -20,7 +20,8 @@ static const struct {
              CALL(change_options, 2),     CALL(step_all, 2),
              CALL(step_some, 20),         CALL(step_a_layer, 2),
              CALL(save_and_go_back, 1),   CALL(move_to_another_group, 4),
-             CALL(resize_a_tensor, 4),    CALL(look_at_averages, 1)};
+             CALL(resize_a_tensor, 4),    CALL(look_at_averages, 1),
+             CALL(add_or_drop_passes, 10)};
 
 static int pick_call(struct model *model) {
     int total = 0, call = 0;
