@@ -1,40 +1,55 @@
-/* The layouts in f32 arithmetic for which every backend has a loop or kernel of its own. Any other
+/* The layouts in f32 arithmetic for which a backend has a loop or kernel of its own. Any other
  * takes a general one, and gives the same bits. */
 #ifndef FUSED_VARIANTS_H
 #define FUSED_VARIANTS_H
 
 #include "fused/layout.h"
 
-/* Calls X(name, weights, grad, master, moment1, moment2, amsgrad) for each variant. The last two
- * rows are what a sharded step has, and so does accumulation in f32. */
+/* Calls X(name, weights, grad, master, moment1, moment2, amsgrad) for each variant of every
+ * backend. A gradient in f32 is what a sharded step has, and so does accumulation in f32. */
 #define EACH_VARIANT(X)                                                                            \
-    WITH_USUAL_MOMENTS(X, f32, OPTIM_F32, OPTIM_MASTER_NONE)                                       \
-    WITH_USUAL_MOMENTS(X, f16, OPTIM_F16, OPTIM_MASTER_NONE)                                       \
-    WITH_USUAL_MOMENTS(X, f16_master, OPTIM_F16, OPTIM_MASTER_F32)                                 \
-    WITH_USUAL_MOMENTS(X, bf16, OPTIM_BF16, OPTIM_MASTER_NONE)                                     \
-    WITH_USUAL_MOMENTS(X, bf16_master, OPTIM_BF16, OPTIM_MASTER_F32)                               \
-    WITH_USUAL_MOMENTS(X, bf16_split16, OPTIM_BF16, OPTIM_MASTER_SPLIT16)                          \
-    WITH_USUAL_MOMENTS(X, bf16_split8, OPTIM_BF16, OPTIM_MASTER_SPLIT8)                            \
-    WITH_USUAL_MOMENTS(X, bf16_stochastic, OPTIM_BF16, OPTIM_MASTER_STOCHASTIC)                    \
-    WITH_USUAL_MOMENTS(X, bf16_master_stochastic, OPTIM_BF16, OPTIM_MASTER_F32_STOCHASTIC)         \
-    WITH_F32_GRAD(X, f16_master, OPTIM_F16, OPTIM_MASTER_F32)                                      \
-    WITH_F32_GRAD(X, bf16_split16, OPTIM_BF16, OPTIM_MASTER_SPLIT16)
+    WITH_ANY_WEIGHTS(X, moments32, OPTIM_FORMAT_FULL, OPTIM_FORMAT_FULL, false)                    \
+    WITH_ANY_WEIGHTS(X, moments32_amsgrad, OPTIM_FORMAT_FULL, OPTIM_FORMAT_FULL, true)             \
+    WITH_ANY_WEIGHTS(X, moments16, OPTIM_FORMAT_BF16, OPTIM_FORMAT_BF16, false)                    \
+    WITH_ANY_WEIGHTS(X, moments16_amsgrad, OPTIM_FORMAT_BF16, OPTIM_FORMAT_BF16, true)             \
+    WITH_ANY_WEIGHTS(X, moments8, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT, false)                     \
+    WITH_USUAL_WEIGHTS(X, moments8_16_amsgrad, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_BF16, true)         \
+    WITH_F32_GRAD(X, moments32_grad32, OPTIM_FORMAT_FULL, OPTIM_FORMAT_FULL, false)                \
+    WITH_F32_GRAD(X, moments32_grad32_amsgrad, OPTIM_FORMAT_FULL, OPTIM_FORMAT_FULL, true)
 
-#define WITH_USUAL_MOMENTS(X, name, dtype, master)                                                 \
-    AMSGRAD_OFF_AND_ON(X, name##_moments32, dtype, dtype, master, OPTIM_FORMAT_FULL)               \
-    AMSGRAD_OFF_AND_ON(X, name##_moments16, dtype, dtype, master, OPTIM_FORMAT_BF16)               \
-    X(name##_moments8, dtype, dtype, master, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT, false)          \
-    X(name##_moments8_16_amsgrad, dtype, dtype, master, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_BF16, true)
+/* A GPU has more, since its general kernel is so much slower. */
+#define EACH_GPU_VARIANT(X)                                                                        \
+    EACH_VARIANT(X)                                                                                \
+    WITH_ANY_WEIGHTS(X, moments8_amsgrad, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT_AMSGRAD, true)      \
+    WITH_ANY_WEIGHTS(X, linear8, OPTIM_FORMAT_8BIT_LINEAR, OPTIM_FORMAT_8BIT, false)               \
+    WITH_ANY_WEIGHTS(X, linear8_amsgrad, OPTIM_FORMAT_8BIT_LINEAR, OPTIM_FORMAT_8BIT_AMSGRAD,      \
+                     true)                                                                         \
+    WITH_USUAL_WEIGHTS(X, linear8_4, OPTIM_FORMAT_8BIT_LINEAR, OPTIM_FORMAT_4BIT, false)           \
+    WITH_USUAL_WEIGHTS(X, moments4, OPTIM_FORMAT_4BIT, OPTIM_FORMAT_4BIT, false)                   \
+    WITH_USUAL_WEIGHTS(X, moments4_8, OPTIM_FORMAT_4BIT, OPTIM_FORMAT_8BIT, false)                 \
+    WITH_USUAL_WEIGHTS(X, moments4_8_amsgrad, OPTIM_FORMAT_4BIT, OPTIM_FORMAT_8BIT_AMSGRAD, true)
 
-#define WITH_F32_GRAD(X, name, dtype, master)                                                      \
-    AMSGRAD_OFF_AND_ON(X, name##_moments32_grad32, dtype, OPTIM_F32, master, OPTIM_FORMAT_FULL)
+#define WITH_USUAL_WEIGHTS(X, name, ...)                                                           \
+    X(f32_##name, OPTIM_F32, OPTIM_F32, OPTIM_MASTER_NONE, __VA_ARGS__)                            \
+    X(bf16_split16_##name, OPTIM_BF16, OPTIM_BF16, OPTIM_MASTER_SPLIT16, __VA_ARGS__)              \
+    X(bf16_split8_##name, OPTIM_BF16, OPTIM_BF16, OPTIM_MASTER_SPLIT8, __VA_ARGS__)                \
+    X(bf16_stochastic_##name, OPTIM_BF16, OPTIM_BF16, OPTIM_MASTER_STOCHASTIC, __VA_ARGS__)
 
-#define AMSGRAD_OFF_AND_ON(X, name, weights, grad, master, moments)                                \
-    X(name, weights, grad, master, moments, moments, false)                                        \
-    X(name##_amsgrad, weights, grad, master, moments, moments, true)
+#define WITH_ANY_WEIGHTS(X, name, ...)                                                             \
+    WITH_USUAL_WEIGHTS(X, name, __VA_ARGS__)                                                       \
+    X(f16_##name, OPTIM_F16, OPTIM_F16, OPTIM_MASTER_NONE, __VA_ARGS__)                            \
+    X(f16_master_##name, OPTIM_F16, OPTIM_F16, OPTIM_MASTER_F32, __VA_ARGS__)                      \
+    X(bf16_##name, OPTIM_BF16, OPTIM_BF16, OPTIM_MASTER_NONE, __VA_ARGS__)                         \
+    X(bf16_master_##name, OPTIM_BF16, OPTIM_BF16, OPTIM_MASTER_F32, __VA_ARGS__)                   \
+    X(bf16_master_stochastic_##name, OPTIM_BF16, OPTIM_BF16, OPTIM_MASTER_F32_STOCHASTIC,          \
+      __VA_ARGS__)
+
+#define WITH_F32_GRAD(X, name, ...)                                                                \
+    X(f16_master_##name, OPTIM_F16, OPTIM_F32, OPTIM_MASTER_F32, __VA_ARGS__)                      \
+    X(bf16_split16_##name, OPTIM_BF16, OPTIM_F32, OPTIM_MASTER_SPLIT16, __VA_ARGS__)
 
 #define AS_ENUMERATOR(name, ...) VARIANT_##name,
-enum { EACH_VARIANT(AS_ENUMERATOR) VARIANT_COUNT };
+enum { EACH_GPU_VARIANT(AS_ENUMERATOR) VARIANT_COUNT };
 #undef AS_ENUMERATOR
 
 /* A backend's table has its general loop or kernel here, after the variants. */
@@ -70,7 +85,7 @@ SHARED int variant_of(struct layout layout) {
 #define AS_CASE(name, ...)                                                                         \
     case VARIANT_KEY(__VA_ARGS__):                                                                 \
         return VARIANT_##name;
-        EACH_VARIANT(AS_CASE)
+        EACH_GPU_VARIANT(AS_CASE)
 #undef AS_CASE
     default:
         return GENERAL_VARIANT;

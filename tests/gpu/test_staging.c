@@ -64,13 +64,23 @@ Test(staging, keeps_the_bits_of_clipped_and_scaled_steps) {
     end_as_equals(twins, 1);
 }
 
-Test(staging, keeps_the_noise_and_the_blocks_of_8_bit_moments_across_pieces) {
-    const struct spec spec = {1400001, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
-                              MOMENTS(OPTIM_FORMAT_8BIT)};
-    const struct twins twins = make_twins(base_config(), &spec, 1);
+static void step_twins(optim_config config, struct spec spec) {
+    const struct twins twins = make_twins(config, &spec, 1);
     for (int step = 0; step < 4; step++)
         OK(optim_step(twins.of[step % 2]));
     end_as_equals(twins, 2);
+}
+
+Test(staging, keeps_the_noise_and_the_blocks_of_8_bit_moments_across_pieces) {
+    step_twins(base_config(),
+               (struct spec){1400001, OPTIM_BF16, .master_format = OPTIM_MASTER_SPLIT8,
+                             MOMENTS(OPTIM_FORMAT_8BIT)});
+}
+
+Test(staging, keeps_half_bytes_and_a_coded_maximum_across_pieces) {
+    step_twins(with_amsgrad(),
+               (struct spec){500001, OPTIM_BF16, .moment1_format = OPTIM_FORMAT_4BIT,
+                             .moment2_format = OPTIM_FORMAT_8BIT_AMSGRAD});
 }
 
 Test(staging, is_replayed_by_a_graph) {

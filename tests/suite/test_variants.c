@@ -6,36 +6,41 @@
 
 static struct layout layout_of_variant(int variant) {
 #define AS_LAYOUT(name, ...) layout_from(__VA_ARGS__),
-    const struct layout layouts[] = {EACH_VARIANT(AS_LAYOUT)};
+    const struct layout layouts[] = {EACH_GPU_VARIANT(AS_LAYOUT)};
     return layouts[variant];
 }
 
-TEST(variants, every_layout_that_the_drop_ins_keywords_reach_is_one) {
-    bool reached[VARIANT_COUNT] = {false};
-    int count = 0;
-    for (int choice = 0; choice < 3 * 7 * 3 * 2; choice++) {
+static struct layout chosen_layout(optim_dtype dtype, const optim_config *config) {
+    const optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = 4096, .dtype = dtype};
+    optim_layout chosen = {OPTIM_LAYOUT_INIT};
+    OK(optim_get_layout(config, &tensor, &chosen));
+    return layout_from(dtype, dtype, chosen.master_format, chosen.moment1_format,
+                       chosen.moment2_format, config->amsgrad);
+}
+
+/* Four bits have variants only for f32, and for bf16 with a split master or with noise alone. */
+TEST(variants, the_layouts_that_the_drop_ins_keywords_reach_are_variants) {
+    static const optim_format moments[][2] = {{OPTIM_FORMAT_FULL, OPTIM_FORMAT_FULL},
+                                              {OPTIM_FORMAT_BF16, OPTIM_FORMAT_BF16},
+                                              {OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT},
+                                              {OPTIM_FORMAT_4BIT, OPTIM_FORMAT_8BIT},
+                                              {OPTIM_FORMAT_4BIT, OPTIM_FORMAT_4BIT}};
+    for (int choice = 0; choice < 3 * 7 * 2 * 2 * LENGTH(moments); choice++) {
         const optim_dtype dtype = (optim_dtype[]){OPTIM_F32, OPTIM_F16, OPTIM_BF16}[choice % 3];
-        const optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = 4096, .dtype = dtype};
-        optim_layout chosen = {OPTIM_LAYOUT_INIT};
         optim_config config = base_config();
         config.master_format = (optim_master)(choice / 3 % 7);
-        config.moment1_format = config.moment2_format = (optim_format)(1 + choice / 21 % 3);
-        config.amsgrad = choice / 63;
-        OK(optim_get_layout(&config, &tensor, &chosen));
-        const struct layout layout = {(uint8_t)dtype,
-                                      (uint8_t)dtype,
-                                      (uint8_t)chosen.master_format,
-                                      (uint8_t)chosen.moment1_format,
-                                      (uint8_t)chosen.moment2_format,
-                                      config.amsgrad,
-                                      false,
-                                      false};
+        config.amsgrad = choice / 21 % 2;
+        config.beta1 = choice / 42 % 2 ? 0.99 : 0.9;
+        config.moment1_format = moments[choice / 84][0];
+        config.moment2_format = moments[choice / 84][1];
+        const struct layout layout = chosen_layout(dtype, &config);
+        const bool has_usual_weights = dtype == OPTIM_F32 || has_split_master(layout) ||
+                                       layout.master == OPTIM_MASTER_STOCHASTIC;
         const int variant = variant_of(layout);
-        EXPECT(variant != GENERAL_VARIANT && same_layout(layout_of_variant(variant), layout));
-        count += !reached[variant];
-        reached[variant] = true;
+        set_scene("choice %d", choice);
+        if (has_usual_weights || !has_moment_in(layout, 1 << OPTIM_FORMAT_4BIT))
+            EXPECT(variant != GENERAL_VARIANT && same_layout(layout_of_variant(variant), layout));
     }
-    EXPECT(count == 54);
 }
 
 /* The exponents of the weights and gradients. Each range meets another edge of the arithmetic. */
@@ -106,6 +111,8 @@ static void compare(optim_context *context, struct layout layout, struct exponen
                     uint64_t seed) {
     optim_config config = random_config(&seed);
     config.amsgrad = layout.amsgrad;
+    if (layout.moment1 == OPTIM_FORMAT_4BIT) /* a slower m would be widened */
+        config.beta1 = fmin(config.beta1, OPTIM_SLOW_BETA1);
     config.cautious_decay = config.decoupled_decay && random_below(&seed, 2);
     config.ema_decay = random_below(&seed, 3) ? 0 : 0.25;
     if (random_below(&seed, 8) == 0)

@@ -21,10 +21,10 @@ INSTRUCTIONS_FOR_A_BYTE = 7.9
 ELEMENTS_OF_UPDATE_THREAD, ELEMENTS_OF_NORM_THREAD = 32, 256
 
 VARIANT = re.compile(
-    r"update_(f32|b?f16)(_[a-z_]+\d*)?_moments(\d+)(_grad32)?(_amsgrad)?(?:_anywhere)?"
+    r"update_(f32|b?f16)(_[a-z_]+\d*)?_(?:moments|linear)(\d+)(?:_(\d+))?"
+    r"(_grad32)?(_amsgrad)?(?:_anywhere)?"
 )
 MASTER_BYTES = {"_master": 4, "_master_stochastic": 4, "_split16": 2, "_split8": 1}
-MOMENT_BYTES = {"32": 4, "16": 2, "8": 1 + 1 / 16}
 
 CAPTION = """\
 Instructions are for each element, on the main path, with a thread's setup shared among its
@@ -33,7 +33,7 @@ issue while it moves the element's bytes. Waits are the times that a thread stop
 round. The kernels without a count have no fixed main path."""
 RESOURCE_COLUMNS = "kernel", "registers", "shared", "local"
 COST_COLUMNS = "instructions", "branching", "bytes", "ceiling", "waits"
-ROW = "{:<46} {:>9} {:>7} {:>6} {:>13} {:>10} {:>6} {:>8} {:>6}"
+ROW = "{:<58} {:>9} {:>7} {:>6} {:>13} {:>10} {:>6} {:>8} {:>6}"
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,12 @@ class Cost:
 def bytes_moved(kernel: str) -> float | None:
     if not (match := VARIANT.fullmatch(kernel)):
         return None
-    dtype, master, moments, wide_grad, amsgrad = match.groups()
+    dtype, master, moment1, moment2, wide_grad, amsgrad = match.groups()
     weights = 4 if dtype == "f32" else 2
-    moment1 = MOMENT_BYTES[moments]
-    moment2 = 2 * max(moment1, 2) if amsgrad else moment1
-    written = weights + MASTER_BYTES.get(master, 0) + moment1 + moment2
+    bits1, bits2 = int(moment1), int(moment2 or moment1)
+    codes = (bits1 + bits2 * (2 if amsgrad else 1)) / 8
+    bases = sum(bits <= 8 for bits in (bits1, bits2)) / 16
+    written = weights + MASTER_BYTES.get(master, 0) + codes + bases
     return 2 * written + (4 if wide_grad else weights)
 
 

@@ -118,7 +118,8 @@ class Loop:
     def outside(self) -> int:
         """The instructions that a thread runs before the loop and after it."""
         before = forward_paths(self.code[: self.first + 1], 0, ("LDG",))[self.first]
-        after = forward_paths(self.code, self.last).values()
+        ends_with_test = self.code[self.last].is_conditional
+        after = forward_paths(self.code, self.last if ends_with_test else self.first).values()
         return len(before) + min(len(path) for path in after if path[-1].opcode == "EXIT") - 2
 
 

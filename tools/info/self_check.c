@@ -158,7 +158,7 @@ static void check_layouts(struct check *check) {
     struct layout mixed = uniform_layout(OPTIM_BF16, OPTIM_MASTER_SPLIT8, OPTIM_FORMAT_8BIT, false);
     mixed.moment1 = OPTIM_FORMAT_BF16;
 #define CHECK_VARIANT(name, ...) check_layout(check, #name, layout_from(__VA_ARGS__));
-    EACH_VARIANT(CHECK_VARIANT)
+    EACH_GPU_VARIANT(CHECK_VARIANT)
     check_layout(check, "f64", plain_layout(OPTIM_F64));
     check_layout(check, "mixed moments", mixed);
 }
@@ -187,6 +187,8 @@ static void check_features(struct check *check) {
                                         [AVERAGED] = "the weights' average"};
     const struct layout compact =
         uniform_layout(OPTIM_BF16, OPTIM_MASTER_SPLIT16, OPTIM_FORMAT_8BIT, false);
+    const struct layout smallest =
+        uniform_layout(OPTIM_F32, OPTIM_MASTER_NONE, OPTIM_FORMAT_4BIT, false);
     const int64_t staged = check->is_quick ? 300001 : 5000001;
     for (int kind = PLAIN; kind <= AVERAGED; kind++) {
         struct trial trial = trial_named(names[kind]);
@@ -195,12 +197,13 @@ static void check_features(struct check *check) {
         trial.scales_loss = kind == PLAIN;
         trial.config.max_tensor_norm = kind == PLAIN ? 1e-4 : 0;
         trial.config.ema_decay = kind == AVERAGED ? 0.5 : 0;
-        trial.tensors[0] =
-            (struct trial_tensor){compact, .count = kind == OFFLOADED ? staged : 3001};
+        trial.tensors[0] = (struct trial_tensor){kind == RESIZED ? smallest : compact,
+                                                 .count = kind == OFFLOADED ? staged : 3001};
         trial.tensors[1] =
             (struct trial_tensor){plain_layout(OPTIM_F32), 100000, .sparsity = OPTIM_SPARSE_LAZY,
                                   .row_width = 20, .listed_rows = 1100};
-        trial.tensors[2] = (struct trial_tensor){compact, 500, .is_idle = kind == AVERAGED};
+        trial.tensors[2] = (struct trial_tensor){kind == AVERAGED ? compact : smallest, 501,
+                                                 .is_idle = kind == AVERAGED};
         compare(check, &trial, "");
     }
 }

@@ -17,11 +17,14 @@ static const struct workload {
     double bytes_moved; /* for an element */
     optim_dtype dtype;
     optim_format moments; /* none for the norm alone */
-} workloads[] = {{"a copy", 8, OPTIM_F32, OPTIM_FORMAT_DEFAULT},
-                 {"f32", 28, OPTIM_F32, OPTIM_FORMAT_FULL},
-                 {"bf16, bf16 moments", 14, OPTIM_BF16, OPTIM_FORMAT_BF16},
-                 {"bf16, 8-bit moments", 10.25, OPTIM_BF16, OPTIM_FORMAT_8BIT},
-                 {"the norm of bf16", 2, OPTIM_BF16, OPTIM_FORMAT_DEFAULT}};
+    bool amsgrad;
+} workloads[] = {{"a copy", 8, OPTIM_F32, OPTIM_FORMAT_DEFAULT, false},
+                 {"f32", 28, OPTIM_F32, OPTIM_FORMAT_FULL, false},
+                 {"bf16, bf16 moments", 14, OPTIM_BF16, OPTIM_FORMAT_BF16, false},
+                 {"bf16, 8-bit moments", 10.25, OPTIM_BF16, OPTIM_FORMAT_8BIT, false},
+                 {"the same, AMSGrad", 12.25, OPTIM_BF16, OPTIM_FORMAT_8BIT, true},
+                 {"bf16, 4-bit moments", 8.25, OPTIM_BF16, OPTIM_FORMAT_4BIT, false},
+                 {"the norm of bf16", 2, OPTIM_BF16, OPTIM_FORMAT_DEFAULT, false}};
 
 enum { WORKLOADS = sizeof workloads / sizeof *workloads };
 
@@ -83,8 +86,9 @@ static const char *prepare(struct benchmark *bench, optim_context *context) {
     bench->measurement = (optim_measurement *)(bench->grads + bytes);
     for (int index = 1; index < WORKLOADS; index++) {
         const struct workload *own = &workloads[index];
-        const optim_config config = OPTIM_ADAMW_DEFAULTS;
-        const optim_format moments = own->moments ? own->moments : OPTIM_FORMAT_8BIT;
+        optim_config config = OPTIM_ADAMW_DEFAULTS;
+        config.amsgrad = own->amsgrad;
+        const optim_format moments = own->moments ? own->moments : OPTIM_FORMAT_4BIT;
         const optim_tensor tensor = {
             OPTIM_TENSOR_INIT,
             .data = bench->weights,
@@ -152,7 +156,7 @@ static void print_table(struct benchmark *bench, const char *name) {
 const char *print_timings(optim_context *context, const char *name, bool is_quick) {
     struct benchmark bench = {.info = {OPTIM_CONTEXT_INFO_INIT}};
     optim_context_get_info(context, &bench.info);
-    /* Far more than a cache holds, in 3.3 GB of a GPU's memory or 1.6 GB of the host's. */
+    /* Far more than a cache holds, in 3.7 GB of a GPU's memory or 1.9 GB of the host's. */
     bench.count = is_quick ? 1 << 15 : is_on_gpu(&bench) ? 1 << 27 : 1 << 26;
     const int runs = is_on_gpu(&bench) && !is_quick ? 10 : 1;
     const char *fault = prepare(&bench, context);

@@ -67,7 +67,8 @@ static void *add_part(struct arena *arena, const struct trial_tensor *plan, int 
                       : buffer == GRAD  ? layout.grad
                                         : dtype_of(format_of(layout, buffer), layout);
     const int elements = plan->is_misaligned ? (int)(next_random(arena) % 7) + (buffer == GRAD) : 0;
-    return add_buffer(arena, name, bytes, dtype, values, elements * element_bytes(layout, buffer));
+    return add_buffer(arena, name, bytes, dtype, values,
+                      (int)bytes_of_elements(layout, buffer, elements));
 }
 
 /* Some are the first row, which is then listed so often that a GPU sums it in another way. */

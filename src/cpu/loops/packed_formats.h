@@ -169,7 +169,7 @@ LANEWISE halves needed_scales(int format, struct line in_roots, struct line nois
     for (int k = 0; k < 2; k++) {
         const words x =
             bits_of(mul(operand(in_roots, k),
-                        splat(format == OPTIM_FORMAT_4BIT ? 1 / (1.5F * 7) : 0.00524934F)));
+                        splat(format == OPTIM_FORMAT_4BIT ? SCALE_FOR_4BIT : SCALE_FOR_8BIT)));
         const words away_from_zero = noise.of[k] ^ (words)((lane_mask)x >> 31);
         scales.of[k] = format == OPTIM_FORMAT_4BIT ? dithered(x, away_from_zero, LEVEL_SHIFT) : x;
     }

@@ -19,13 +19,16 @@ LANEWISE words rounded_level(struct coding c, int shift) {
     return dithered(bits_of(magnitude(c.value)), c.noise, shift) >> shift;
 }
 
+/* From an m in roots to the scale at which its code is 7. */
+#define SCALE_FOR_4BIT (1 / (1.5F * 7))
+
 /* The largest m is rounded to seven times a scale, with the noise that its code will take. So it
  * always gets a code of 7 or -7, no level is wasted, and storing what was loaded changes nothing.
  */
 LANEWISE words base_4bit(struct coding c) {
     if (c.moment == MOMENT1) {
         const words away_from_zero = c.noise ^ (splat_word(0) - (bits_of(c.value) >> 31));
-        const words scale = bits_of(mul(magnitude(in_roots(c)), splat(1 / (1.5F * 7))));
+        const words scale = bits_of(mul(magnitude(in_roots(c)), splat(SCALE_FOR_4BIT)));
         return base_for_scale(dithered(scale, away_from_zero, LEVEL_SHIFT) >> LEVEL_SHIFT);
     }
     const words reach = splat_word(REACH_4BIT);

@@ -33,19 +33,3 @@ LANEWISE words store_8bit(struct coding c) {
     const words unless_zero = (level + 0x7ffU) >> 11;
     return larger_halves(level, base + unless_zero) - base;
 }
-
-/* -- The packed loops and kernels keep m's level in the low half of a word, and v's in the high. */
-
-/* The levels of a block's two bases, from the larger_halves of all its levels. */
-LANEWISE words bases_for(words highest) {
-    const words reach = splat_word(MOMENT2_REACH * 8U << 16 | MOMENT1_REACH * 8U);
-    return larger_halves(highest & 0x07f807f8U, reach) - reach;
-}
-
-LANEWISE void store_bases(const struct buffers *at, int64_t i, struct layout layout,
-                          uint32_t bases) {
-    if (layout.moment1 == OPTIM_FORMAT_8BIT)
-        *base_of(at, MOMENT1, i) = (uint8_t)(bases >> 3);
-    if (layout.moment2 == OPTIM_FORMAT_8BIT)
-        *base_of(at, MOMENT2, i) = (uint8_t)(bases >> 19);
-}

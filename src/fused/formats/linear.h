@@ -48,10 +48,12 @@ LANEWISE reals load_8bit_linear(struct coding c) {
     return load_linear(c, 8);
 }
 
-/* The scale is a power of two, so that storing what was loaded changes no value. The factor is a
- * little under 1 / (1.5 * 127), for the same reason. */
+/* The scale is a power of two, so that storing what was loaded changes no value. For the same
+ * reason, this is a little under 1 / (1.5 * 127). */
+#define SCALE_FOR_8BIT 0.00524934F
+
 LANEWISE words base_8bit_linear(struct coding c) {
-    const words least = bits_of(mul(magnitude(in_roots(c)), splat(0.00524934F)));
+    const words least = bits_of(mul(magnitude(in_roots(c)), splat(SCALE_FOR_8BIT)));
     return base_for_scale(((least >> 23) + 1U) << 3) & 0xf8U;
 }
 

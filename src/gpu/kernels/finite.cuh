@@ -10,6 +10,11 @@
 
 namespace gpu::f32::finite {
 
+/* The operations flush their own operands. */
+LANEWISE float flushed(float x) {
+    return x;
+}
+
 /* A subnormal sum is exact, so it is flushed whenever the hardware judges it. */
 LANEWISE float add(float a, float b) {
     return vendor::flushing_add(a, b);
@@ -94,10 +99,12 @@ LANEWISE float unless_nan(float x, float /* otherwise */) {
 
 /* A running sum that is finite only if all the operations gave their proper bits. An infinity or a
  * NaN anywhere else in the rule ends up in one of these values. */
-LANEWISE float add_to_finite_check(float sum, struct values updated, bool amsgrad) {
+LANEWISE float add_to_finite_check(float sum, struct values updated, struct layout layout) {
     sum = fmaf(updated.direction, updated.p, sum);
-    /* The root of v would show a v below zero too, but AMSGrad does not take it. */
-    return amsgrad && bits_of(updated.v) >= bits_of(INFINITY) ? NAN : sum;
+    /* The root of v would show a v below zero too, but AMSGrad does not take it. A v that is a
+     * fraction of its maximum has no sign, and the rule passes its NaN on. */
+    const bool hides_v = layout.amsgrad && layout.moment2 != OPTIM_FORMAT_8BIT_AMSGRAD;
+    return hides_v && bits_of(updated.v) >= bits_of(INFINITY) ? NAN : sum;
 }
 
 } // namespace gpu::f32::finite

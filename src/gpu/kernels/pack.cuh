@@ -2,12 +2,9 @@
 #ifndef GPU_KERNELS_PACK_CUH
 #define GPU_KERNELS_PACK_CUH
 
-#include "gpu/kernels/kernels.cuh"
-#include "gpu/kernels/pairs.cuh"
+#include "gpu/kernels/blocks.cuh"
 
 namespace gpu::f32::finite {
-
-constexpr int MOST_PACK_ELEMENTS = vendor::WORD_BYTES / 2;
 
 struct pack {
     vendor::word of[BUFFER_KINDS];
@@ -30,6 +27,8 @@ LANEWISE vendor::word load_part(const char *address, int bytes) {
         return vendor::load_word(address);
     if (bytes == 1)
         return {vendor::load_word<uint8_t>(address), 0, 0, 0};
+    if (bytes == sizeof(uint16_t))
+        return {vendor::load_word<uint16_t>(address), 0, 0, 0};
     if (bytes == sizeof(uint32_t))
         return {vendor::load_word<uint32_t>(address), 0, 0, 0};
     const vendor::half_word half = vendor::load_word<vendor::half_word>(address);
@@ -41,6 +40,8 @@ LANEWISE void store_part(char *address, int bytes, vendor::word part) {
         vendor::store_word(address, part);
     else if (bytes == 1)
         vendor::store_word(address, (uint8_t)part.x);
+    else if (bytes == sizeof(uint16_t))
+        vendor::store_word(address, (uint16_t)part.x);
     else if (bytes == sizeof(uint32_t))
         vendor::store_word(address, part.x);
     else
@@ -62,66 +63,30 @@ LANEWISE void store_pack(const struct buffers &at, struct layout layout, const p
             store_part(at.of[b], part_bytes(layout, b), b == GRAD ? vendor::word{} : held.of[b]);
 }
 
-SHARED bool is_coded(struct layout layout, int moment) {
-    return format_of(layout, moment) == OPTIM_FORMAT_8BIT;
-}
-
-/* The 8-bit moments of a pack, until their block's base is known. */
-struct pending_codes {
-    words halves[MOMENT2 + 1][MOST_PACK_ELEMENTS / 2];
-};
-
 /* Updates elements i and i + 1, and returns the sum that add_to_finite_check keeps. */
 LANEWISE float update_pair(const struct buffers *held, int i, struct layout layout,
-                           const struct rule *rule, float sum, pending_codes *codes) {
+                           const struct rule *rule, float sum, pending_pair *pending) {
     const pair g = load_pair_as(layout.grad, held->of[GRAD], i);
-    pair p = load_weight_pair(held, i, layout), m = load_moment_pair(held, MOMENT1, i, layout),
-         v = load_moment_pair(held, MOMENT2, i, layout),
-         vmax = load_moment_pair(held, MOMENT2_MAX, i, layout);
+    pair p = load_weight_pair(held, i, layout);
+    const loaded_pair maxima = load_coded_pair(held, MOMENT2_MAX, i, layout, 0),
+                      squares = load_coded_pair(held, MOMENT2, i, layout, maxima.halves);
+    pair m = load_coded_pair(held, MOMENT1, i, layout, squares.halves).values, v = squares.values,
+         vmax = maxima.values;
     struct noise noise[2];
     UNROLLED
     for (int k = 0; k < 2; k++) {
         const struct values x =
             adam({p.of[k], g.of[k], m.of[k], v.of[k], vmax.of[k], 0}, rule, layout, ALL_STAGES);
-        sum = add_to_finite_check(sum, x, layout.amsgrad);
+        sum = add_to_finite_check(sum, x, layout);
         p.of[k] = x.p, m.of[k] = x.m, v.of[k] = x.v, vmax.of[k] = x.vmax;
         noise[k] = noise_at(held, i + k, rule);
     }
     store_weight_pair(held, i, layout, p, noise);
-    codes->halves[MOMENT1][i / 2] = store_moment_pair(held, MOMENT1, i, layout, m, noise);
-    codes->halves[MOMENT2][i / 2] = store_moment_pair(held, MOMENT2, i, layout, v, noise);
+    *pending = pending_of(m, v, maxima.halves, noise, layout);
+    store_moment_pair(held, MOMENT1, i, layout, m, noise);
+    store_moment_pair(held, MOMENT2, i, layout, v, noise);
     store_moment_pair(held, MOMENT2_MAX, i, layout, vmax, noise);
     return sum;
-}
-
-/* Returns whether all the threads that share the block had finite results. */
-LANEWISE bool finish_codes(const struct buffers *held, struct layout layout,
-                           const pending_codes &codes, bool is_finite, unsigned lanes) {
-    words largest[MOMENT2 + 1] = {};
-    UNROLLED
-    for (int moment = MOMENT1; moment <= MOMENT2; moment++) {
-        if (!is_coded(layout, moment))
-            continue;
-        UNROLLED
-        for (int k = 0; k < pack_elements(layout) / 2; k++)
-            largest[moment] =
-                larger_halves(largest[moment], sizes_of(codes.halves[moment][k], moment));
-    }
-    const words failed = UINT32_MAX;
-    const words highest =
-        largest_halves(is_finite ? larger_of_each(largest[MOMENT1], largest[MOMENT2]) : failed,
-                       BLOCK_ELEMENTS / pack_elements(layout), lanes);
-    const words bases = bases_for(highest / LEVEL);
-    UNROLLED
-    for (int moment = MOMENT1; moment <= MOMENT2; moment++) {
-        if (!is_coded(layout, moment))
-            continue;
-        UNROLLED
-        for (int64_t k = 0; k < pack_elements(layout) / 4; k++)
-            write_at(held->of[moment], k, four_codes(&codes.halves[moment][2 * k], bases, moment));
-    }
-    store_bases(held, 0, layout, bases);
-    return highest >> 31 == 0; /* that bit is also the sign of a v of -0, which the root lets by */
 }
 
 LANEWISE struct buffers in_registers(pack *held) {
@@ -148,13 +113,13 @@ LANEWISE bool update_pack(pack *held, void *grads, uint64_t noise_position, stru
     struct buffers registers = in_registers(held);
     registers.of[GRAD] = static_cast<char *>(grads);
     registers.noise_position = noise_position;
-    pending_codes codes = {};
+    pending_pair pending[MOST_PAIRS] = {};
     float sum = 0;
     UNROLLED
     for (int i = 0; i < pack_elements(layout); i += 2)
-        sum = update_pair(&registers, i, layout, rule, sum, &codes);
+        sum = update_pair(&registers, i, layout, rule, sum, &pending[i / 2]);
     const bool is_finite = fabsf(sum) <= FLT_MAX;
-    return has_blocks(layout) ? finish_codes(&registers, layout, codes, is_finite, lanes)
+    return has_blocks(layout) ? store_blocks(&registers, layout, pending, is_finite, lanes)
                               : is_finite;
 }
 

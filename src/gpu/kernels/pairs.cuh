@@ -9,7 +9,9 @@
 
 namespace gpu::f32::finite {
 
+using vendor::multiply_add;
 using vendor::pick_bytes;
+using vendor::smaller_halves;
 
 constexpr words BOTH_HALVES = 0x10001U;
 
@@ -23,6 +25,10 @@ LANEWISE pair widened(words halves) {
 
 LANEWISE words high_halves(words first, words second) {
     return pick_bytes(first, second, 0x7632);
+}
+
+LANEWISE words narrowed(pair x) {
+    return high_halves(bits_of(x.of[0]), bits_of(x.of[1]));
 }
 
 LANEWISE pair load_pair_as(int dtype, const char *buffer, int i) {
@@ -79,82 +85,39 @@ LANEWISE void store_weight_pair(const struct buffers *held, int i, struct layout
         write_at(held->of[MASTER], i / 2, (uint16_t)pick_bytes(bits[0], bits[1], 0x51));
 }
 
-/* -- Moments. A level fits the high half of a float, so a decoded 8-bit moment is a bf16, and so is
- * one that is about to be encoded. */
-
-/* One level, and one octave, in a bf16. */
-constexpr words LEVEL = 1U << (LEVEL_SHIFT - 16), OCTAVE = 8 * LEVEL;
-
-LANEWISE words decoded_halves(const struct buffers *held, int moment, int i) {
-    const words codes = read_at<words>(held->of[moment], i / 4);
-    const words base = read_at<words>(held->of[bases_of(moment)], 0);
-    words size = pick_bytes(codes, 0, i % 4 ? 0x4342 : 0x4140), sign = 0;
-    if (moment == MOMENT1) {
-        const words extended = pick_bytes(codes, 0, i % 4 ? 0xb3a2 : 0x9180);
-        size = extended & 0x7fU * BOTH_HALVES;
-        sign = extended & 0x8000U * BOTH_HALVES;
-    }
-    const words unless_zero = pick_bytes(size + 0x7fffU * BOTH_HALVES, 0, 0xbb99);
-    return (vendor::multiply_add(size, LEVEL, base * (OCTAVE * BOTH_HALVES)) | sign) & unless_zero;
-}
+/* -- Moments. Those in blocks are left to blocks.cuh. */
 
 LANEWISE pair load_moment_pair(const struct buffers *held, int moment, int i,
                                struct layout layout) {
     const int format = format_of(layout, moment);
     if (format == OPTIM_FORMAT_NONE)
         return {};
-    if (format == OPTIM_FORMAT_8BIT)
-        return widened(decoded_halves(held, moment, i));
     return load_pair_as(format == OPTIM_FORMAT_BF16 ? OPTIM_BF16 : OPTIM_F32, held->of[moment], i);
 }
 
-/* An 8-bit moment is not stored but returned, as two halves that only need cutting to levels. */
-LANEWISE words store_moment_pair(const struct buffers *held, int moment, int i,
-                                 struct layout layout, pair x, const struct noise noise[2]) {
-    const int format = format_of(layout, moment);
+/* Two bf16 values that only need cutting, at the bit that `dropped` gives in a float. */
+LANEWISE words dithered_halves(pair x, int moment, const struct noise noise[2], int dropped) {
     words bits[2];
     UNROLLED
-    for (int k = 0; k < 2; k++) {
+    for (int k = 0; k < 2; k++)
+        bits[k] = dithered(bits_of(x.of[k]),
+                           moment == MOMENT1 ? noise[k].moment1 : noise[k].moment2, dropped);
+    return high_halves(bits[0], bits[1]);
+}
+
+LANEWISE void store_moment_pair(const struct buffers *held, int moment, int i, struct layout layout,
+                                pair x, const struct noise noise[2]) {
+    const int format = format_of(layout, moment);
+    UNROLLED
+    for (int k = 0; k < 2; k++)
         if (format == OPTIM_FORMAT_FULL)
             store_reals(held->of[moment], i + k, x.of[k]);
-        bits[k] =
-            dithered(bits_of(x.of[k]), moment == MOMENT1 ? noise[k].moment1 : noise[k].moment2,
-                     format == OPTIM_FORMAT_8BIT ? LEVEL_SHIFT : 16);
-    }
-    words halves = high_halves(bits[0], bits[1]);
-    if (format == OPTIM_FORMAT_BF16 && moment == MOMENT2 && !layout.amsgrad) /* roundable_size */
-        halves = vendor::smaller_halves(halves, (PLAIN_NAN >> 16) * BOTH_HALVES);
-    if (format == OPTIM_FORMAT_BF16)
-        write_at(held->of[moment], i / 2, halves);
-    return halves;
-}
-
-LANEWISE words sizes_of(words halves, int moment) {
-    return moment == MOMENT1 ? halves & 0x7fffU * BOTH_HALVES : halves;
-}
-
-/* The larger of m's two halves in the low half, and that of v's in the high. */
-LANEWISE words larger_of_each(words of_moment1, words of_moment2) {
-    return larger_halves(pick_bytes(of_moment1, of_moment2, 0x5410),
-                         high_halves(of_moment1, of_moment2));
-}
-
-/* Each code is in the high byte of its half, without a sign. `bases` is from bases_for. */
-LANEWISE words encoded_halves(words halves, words bases, int moment) {
-    const words base = pick_bytes(bases * LEVEL, 0, moment == MOMENT1 ? 0x1010 : 0x3232);
-    const words lowest =
-        moment == MOMENT1 ? base : base + vendor::smaller_halves(halves, LEVEL * BOTH_HALVES);
-    const words to_high_byte = 256 / LEVEL;
-    return vendor::multiply_add(larger_halves(sizes_of(halves, moment), lowest), to_high_byte,
-                                base * -to_high_byte);
-}
-
-LANEWISE words four_codes(const words halves[2], words bases, int moment) {
-    const words high_bytes = 0x7531;
-    const words codes = pick_bytes(encoded_halves(halves[0], bases, moment),
-                                   encoded_halves(halves[1], bases, moment), high_bytes);
-    const words signs = pick_bytes(halves[0], halves[1], high_bytes) & 0x80808080U;
-    return moment == MOMENT1 ? codes | signs : codes;
+    if (format != OPTIM_FORMAT_BF16)
+        return;
+    words halves = dithered_halves(x, moment, noise, 16);
+    if (moment == MOMENT2 && !layout.amsgrad) /* roundable_size */
+        halves = smaller_halves(halves, (PLAIN_NAN >> 16) * BOTH_HALVES);
+    write_at(held->of[moment], i / 2, halves);
 }
 
 } // namespace gpu::f32::finite

@@ -90,12 +90,20 @@ VARIANT_BODY void update_span(const update_arguments &arguments, struct layout l
 }
 
 /* Seven CTAs on a multiprocessor leave a thread 72 registers, and have 44 KB of loads to issue in
- * the smallest layout. A wider one has as many with six, and needs their 80 registers. Older GPUs
- * need more registers, and have less bandwidth for each multiprocessor to keep busy. */
-constexpr int ctas_at_once(int /* weights */, int /* grad */, int master, int moments,
-                           int /* moment2 */, bool amsgrad) {
+ * the smallest layout. A wider one has as many with six, and needs their 80 registers. Beside
+ * blocks, an 8-bit maximum and a linear m each take the registers of one more, and so does a newer
+ * GPU. Older GPUs always need more, and have less bandwidth for each multiprocessor to keep busy.
+ * Four CTAs leave enough for anything. */
+constexpr int ctas_at_once(int /* weights */, int /* grad */, int master, int moment1, int moment2,
+                           bool amsgrad) {
     const bool is_split = master == OPTIM_MASTER_SPLIT16 || master == OPTIM_MASTER_SPLIT8;
-    return (moments != OPTIM_FORMAT_FULL && (is_split || amsgrad) ? 6 : 7) - vendor::IS_OLDER_GPU;
+    const bool is_wide = moment1 != OPTIM_FORMAT_FULL && (is_split || amsgrad);
+    const bool in_blocks = BLOCK_FORMATS >> moment1 & 1,
+               is_linear = RELATIVE_FORMATS >> moment1 & 1;
+    const int ctas =
+        7 - is_wide - vendor::IS_OLDER_GPU -
+        (in_blocks ? (moment2 == OPTIM_FORMAT_8BIT_AMSGRAD) + is_linear + vendor::IS_NEWER_GPU : 0);
+    return ctas > 4 ? ctas : 4;
 }
 
 #define DEFINE_KERNEL(name, ...)                                                                   \
@@ -103,11 +111,11 @@ constexpr int ctas_at_once(int /* weights */, int /* grad */, int master, int mo
         update_##name##_kernel(const __grid_constant__ update_arguments arguments) {               \
         update_span(arguments, layout_from(__VA_ARGS__));                                          \
     }
-EACH_VARIANT(DEFINE_KERNEL)
+EACH_GPU_VARIANT(DEFINE_KERNEL)
 
 static update_kernel kernel_at(int kernel) {
 #define AS_KERNEL(name, ...) update_##name##_kernel,
-    static const update_kernel kernels[VARIANT_COUNT] = {EACH_VARIANT(AS_KERNEL)};
+    static const update_kernel kernels[VARIANT_COUNT] = {EACH_GPU_VARIANT(AS_KERNEL)};
     return kernel < FIRST_ANYWHERE ? kernels[kernel] : anywhere_kernel(kernel - FIRST_ANYWHERE);
 }
 

@@ -4,6 +4,11 @@
 
 namespace gpu {
 
+/* What a buffer is sure to be aligned to: an element, or the byte that two share. */
+SHARED int unit_bytes(struct layout layout, int buffer) {
+    return (int)bytes_of_elements(layout, buffer, 1);
+}
+
 LANEWISE words load_element(const char *address, int bytes) {
     if (bytes == sizeof(uint32_t))
         return vendor::load_cached<uint32_t>(address);
@@ -93,7 +98,7 @@ LANEWISE void load_pack_anywhere(const struct buffers &at, struct layout layout,
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++)
         if (uses(layout, b) && b != GRAD)
-            held->of[b] = load_anywhere(at.of[b], part_bytes(layout, b), element_bytes(layout, b));
+            held->of[b] = load_anywhere(at.of[b], part_bytes(layout, b), unit_bytes(layout, b));
 }
 
 LANEWISE void store_pack_anywhere(const struct buffers &at, struct layout layout, const pack &held,
@@ -101,7 +106,7 @@ LANEWISE void store_pack_anywhere(const struct buffers &at, struct layout layout
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++)
         if (is_written(layout, b, false) && (starts_block || !holds_bases(b)))
-            store_anywhere(at.of[b], part_bytes(layout, b), element_bytes(layout, b),
+            store_anywhere(at.of[b], part_bytes(layout, b), unit_bytes(layout, b),
                            part_bytes(layout, b), held.of[b]);
 }
 
@@ -168,10 +173,10 @@ VARIANT_BODY void update_span_anywhere(const update_arguments &arguments, struct
 }
 
 /* Five CTAs on a multiprocessor leave a thread 96 registers, which CUDA 12 finds too few for a
- * third moment. */
-constexpr int ctas_anywhere(int /* weights */, int /* grad */, int /* master */, int /* moment1 */,
+ * third moment, and GPUs after sm_90 for blocks. */
+constexpr int ctas_anywhere(int /* weights */, int /* grad */, int /* master */, int moment1,
                             int /* moment2 */, bool amsgrad) {
-    return amsgrad ? 4 : 5;
+    return amsgrad || (vendor::IS_NEWER_GPU && BLOCK_FORMATS >> moment1 & 1) ? 4 : 5;
 }
 
 #define DEFINE_KERNEL(name, ...)                                                                   \
@@ -179,11 +184,11 @@ constexpr int ctas_anywhere(int /* weights */, int /* grad */, int /* master */,
         update_##name##_anywhere_kernel(const __grid_constant__ update_arguments arguments) {      \
         update_span_anywhere(arguments, layout_from(__VA_ARGS__));                                 \
     }
-EACH_VARIANT(DEFINE_KERNEL)
+EACH_GPU_VARIANT(DEFINE_KERNEL)
 
 update_kernel anywhere_kernel(int variant) {
 #define AS_KERNEL(name, ...) update_##name##_anywhere_kernel,
-    static const update_kernel kernels[VARIANT_COUNT] = {EACH_VARIANT(AS_KERNEL)};
+    static const update_kernel kernels[VARIANT_COUNT] = {EACH_GPU_VARIANT(AS_KERNEL)};
     return kernels[variant];
 }
 

@@ -62,17 +62,38 @@ TEST(costs, a_small_model_is_cut_into_short_spans) {
     EXPECT(emulator_counts().blocks - before >= 100);
 }
 
-TEST(costs, zero_and_tiny_gradients_stay_on_the_fast_way) {
+static const struct coded_moments {
+    optim_format moment1, moment2;
+    double largest_gradient;
+} coded_moments[] = {{OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT, 1e8},
+                     {OPTIM_FORMAT_8BIT_LINEAR, OPTIM_FORMAT_8BIT, 1e8},
+                     {OPTIM_FORMAT_4BIT, OPTIM_FORMAT_4BIT, 1e8},
+                     {OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT_AMSGRAD, 1e4},
+                     {OPTIM_FORMAT_4BIT, OPTIM_FORMAT_8BIT_AMSGRAD, 1e4}};
+
+static void expect_the_fast_way(struct coded_moments moments, double gradient) {
     enum { COUNT = 4096, WORDS = COUNT * 2 / 16, PASSES = 3 }; /* p and g in, and p out */
-    static const double gradients[] = {0, 1e-40, 1e-37, 1e-20, 1, 1e8};
-    for (int i = 0; i < LENGTH(gradients); i++) {
-        optim_tensor tensor = TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC,
-                                     MOMENTS(OPTIM_FORMAT_8BIT));
-        fill(&tensor, G, gradients[i]);
-        const int64_t before = emulator_counts().wide_accesses;
-        step_once(PLAN, base_config(), &tensor, 1);
-        EXPECT(steps_of(&tensor) == 1);
-        EXPECT(emulator_counts().wide_accesses - before == (int64_t)PASSES * WORDS);
+    optim_config config = base_config();
+    config.amsgrad = moments.moment2 == OPTIM_FORMAT_8BIT_AMSGRAD;
+    optim_tensor tensor =
+        TENSOR(COUNT, OPTIM_BF16, .master_format = OPTIM_MASTER_STOCHASTIC,
+               .moment1_format = moments.moment1, .moment2_format = moments.moment2);
+    set_scene("formats %d and %d, gradient %g", (int)moments.moment1, (int)moments.moment2,
+              gradient);
+    fill(&tensor, G, gradient);
+    const int64_t before = emulator_counts().wide_accesses;
+    for (int step = 0; step < 2; step++)
+        step_once(PLAN, config, &tensor, 1);
+    EXPECT(steps_of(&tensor) == 2);
+    EXPECT(emulator_counts().wide_accesses - before == (int64_t)2 * PASSES * WORDS);
+}
+
+TEST(costs, zero_and_tiny_gradients_stay_on_the_fast_way) {
+    static const double gradients[] = {0, 1e-40, 1e-37, 1e-20, 1e-18, 1};
+    for (int k = 0; k < LENGTH(coded_moments); k++) {
+        for (int i = 0; i < LENGTH(gradients); i++)
+            expect_the_fast_way(coded_moments[k], gradients[i]);
+        expect_the_fast_way(coded_moments[k], coded_moments[k].largest_gradient);
     }
 }
 
@@ -161,6 +182,7 @@ TEST(costs, offset_views_and_wide_gradients_take_their_variants_kernel) {
     const struct spec specs[] = {{.offsets = {1, 1, 1, 1}},
                                  {.offsets = {1, 2, 3, 0}},
                                  {.dtype = OPTIM_BF16, .offsets = {[G] = 3}},
+                                 {.offsets = {0, 0, 1, 3}, MOMENTS(OPTIM_FORMAT_4BIT)},
                                  {.dtype = OPTIM_BF16,
                                   .grad_dtype = OPTIM_F32,
                                   .master_format = OPTIM_MASTER_STOCHASTIC,
