@@ -7,11 +7,14 @@ LANEWISE int tile_buffer_of(int buffer) {
     return buffer >= MOMENT1 && buffer <= MOMENT2_MAX ? buffer : WEIGHTS;
 }
 
-/* With those that it is coded together with. */
-static void load_buffer_tile(struct tile *tile, int buffer, int64_t first, int64_t count) {
+/* With those that it is coded together with. Unless it is in f32, its values go to `to`. */
+static void load_buffer_tile(struct tile *tile, int buffer, int64_t first, int64_t count,
+                             char *to) {
     const int lowest = first_coded_with(tile->layout, buffer);
     const int highest = last_coded_with(tile->layout, buffer);
     place_tile(tile, first, count, lowest, highest);
+    if (!is_f32(tile->layout, buffer))
+        tile->values[buffer] = to;
     if (buffer == WEIGHTS)
         load_weight_tile(tile);
     for (int moment = highest; buffer != WEIGHTS && moment >= lowest; moment--)
@@ -35,9 +38,10 @@ static void decode(const struct buffers *at, int buffer, int64_t count, struct l
     tile.layout = layout;
     buffer = tile_buffer_of(buffer);
     for (int64_t first = 0; first < count; first += TILE_ELEMENTS) {
-        load_buffer_tile(&tile, buffer, first, in_whole_lines(count));
-        memcpy(values + first * (int64_t)sizeof(float), tile.values[buffer],
-               (size_t)tile.count * sizeof(float));
+        char *to = values + first * (int64_t)sizeof(float);
+        load_buffer_tile(&tile, buffer, first, in_whole_lines(count), to);
+        if (is_f32(layout, buffer))
+            memcpy(to, tile.values[buffer], (size_t)tile.count * sizeof(float));
     }
 }
 
@@ -78,7 +82,7 @@ static void encode(const struct buffers *at, int buffer, int64_t count, struct l
         if (is_coded_alone(layout, buffer))
             place_tile(&tile, done, in_whole_lines(count), buffer, buffer);
         else
-            load_buffer_tile(&tile, buffer, done, in_whole_lines(count));
+            load_buffer_tile(&tile, buffer, done, in_whole_lines(count), tile.floats[buffer]);
         for (int64_t i = 0; i < tile.count; i += LANES) {
             const reals x = load_reals(values, done + i);
             /* In bf16, a size of -0 would be taken for a NaN. */

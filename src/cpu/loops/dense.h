@@ -14,11 +14,11 @@ LANEWISE int64_t prefetch_distance(const struct run *run, struct layout layout) 
 }
 
 /* Defines a function that gives `loop` the first `count` elements of a run, and has their last part
- * prefetch the start of the next run. It returns how many the loop did, since a packed one may stop
- * early. It is a macro so that a variant inlines only the loop that it takes. */
+ * prefetch the start of the next run. It is a macro so that a variant inlines only the loop that it
+ * takes. */
 #define DEFINE_SWEEP(name, loop)                                                                   \
-    LANEWISE int64_t name(const struct run *run, int64_t count, struct layout layout,              \
-                          const struct rule *rule) {                                               \
+    LANEWISE void name(const struct run *run, int64_t count, struct layout layout,                 \
+                       const struct rule *rule) {                                                  \
         const int64_t distance = prefetch_distance(run, layout);                                   \
         const int64_t last_part = count <= SHORT_RUN_ELEMENTS ? count : distance;                  \
         struct buffers at = run->buffers;                                                          \
@@ -26,27 +26,22 @@ LANEWISE int64_t prefetch_distance(const struct run *run, struct layout layout) 
         int64_t part = count - last_part;                                                          \
         ROLLED                                                                                     \
         for (int pass = 0; pass < 2; pass++) {                                                     \
-            const int64_t done = loop(at, ahead, part, layout, rule);                              \
-            if (done < part)                                                                       \
-                return pass * (count - last_part) + done;                                          \
+            loop(at, ahead, part, layout, rule);                                                   \
             at = advanced(at, layout, part);                                                       \
             ahead = run->next;                                                                     \
             part = last_part;                                                                      \
         }                                                                                          \
-        return count;                                                                              \
     }
 
 DEFINE_SWEEP(sweep_lines, update_lines)
 
+#if PRECISION == 64
 static __attribute__((noinline)) void update_any_layout(const struct run *run, int64_t count,
                                                         const struct coefficients *coefficients) {
     const struct rule rule = rule_from(coefficients);
-#if PRECISION == 32
-    update_tiles(run, count, &rule);
-#else
     sweep_lines(run, count, run->layout, &rule);
-#endif
 }
+#endif
 
 /* What the specialized loops leave out, since it is rare. */
 LANEWISE bool is_plain(const struct coefficients *coefficients) {
@@ -64,26 +59,25 @@ LANEWISE struct rule plain_rule_from(const struct coefficients *coefficients,
     return rule;
 }
 
-/* Returns how many of the `count` elements it did. */
-VARIANT_BODY int64_t update_unpacked(const struct run *run, int64_t count,
-                                     const struct coefficients *coefficients,
-                                     struct layout layout) {
+VARIANT_BODY void update_unpacked(const struct run *run, int64_t count,
+                                  const struct coefficients *coefficients, struct layout layout) {
     struct rule rule = plain_rule_from(coefficients, layout);
     /* The shortest loops get a copy without this flag, whose test costs them up to a third. */
     if (!uses(layout, MASTER) && !needs_noise(layout) && !rule.is_cautious) {
         rule.is_cautious = false;
-        return sweep_lines(run, count, layout, &rule);
+        sweep_lines(run, count, layout, &rule);
+    } else {
+        sweep_lines(run, count, layout, &rule);
     }
-    return sweep_lines(run, count, layout, &rule);
 }
 
-typedef int64_t variant_loop(const struct run *run, int64_t count,
-                             const struct coefficients *coefficients);
+typedef void variant_loop(const struct run *run, int64_t count,
+                          const struct coefficients *coefficients);
 
 #define DEFINE_LOOP(name, body, layout)                                                            \
-    static int64_t update_##name(const struct run *run, int64_t count,                             \
-                                 const struct coefficients *coefficients) {                        \
-        return (body)(run, count, coefficients, layout);                                           \
+    static void update_##name(const struct run *run, int64_t count,                                \
+                              const struct coefficients *coefficients) {                           \
+        (body)(run, count, coefficients, layout);                                                  \
     }
 
 #if PRECISION == 32
@@ -92,11 +86,10 @@ typedef int64_t variant_loop(const struct run *run, int64_t count,
 
 DEFINE_SWEEP(sweep_mastered_lines, update_mastered_lines)
 
-VARIANT_BODY int64_t update_mastered(const struct run *run, int64_t count,
-                                     const struct coefficients *coefficients,
-                                     struct layout layout) {
+VARIANT_BODY void update_mastered(const struct run *run, int64_t count,
+                                  const struct coefficients *coefficients, struct layout layout) {
     const struct rule rule = plain_rule_from(coefficients, layout);
-    return sweep_mastered_lines(run, count, layout, &rule);
+    sweep_mastered_lines(run, count, layout, &rule);
 }
 
 /* Compact moments have stages in place of loops of their own. */
@@ -141,12 +134,7 @@ LANEWISE variant_loop *loop_for(struct layout layout) {
 LANEWISE void run_fastest_loop(const struct run *run, int64_t count,
                                const struct coefficients *coefficients) {
     variant_loop *loop = is_plain(coefficients) ? loop_for(run->layout) : NULL;
-    const int64_t done = loop ? loop(run, count, coefficients) : 0;
-    if (done < count) {
-        struct run rest = *run;
-        rest.buffers = advanced(run->buffers, run->layout, done);
-        update_any_layout(&rest, count - done, coefficients);
-    }
+    (loop ? loop : update_any_layout)(run, count, coefficients);
 }
 
 LANEWISE void update_ema_tile(const struct buffers *at, const char *ahead, int64_t count,

@@ -39,15 +39,13 @@ LANEWISE void update_line(const struct buffers *at, int64_t line, struct layout 
         store_moments(at, line, true, layout, x, noise, LINE_VECTORS);
 }
 
-/* Updates `count` elements, a whole number of lines, while it prefetches as many. Returns `count`.
- */
-LANEWISE int64_t update_lines(struct buffers at, struct buffers ahead, int64_t count,
-                              struct layout layout, const struct rule *rule) {
+/* Updates `count` elements, a whole number of lines, while it prefetches as many. */
+LANEWISE void update_lines(struct buffers at, struct buffers ahead, int64_t count,
+                           struct layout layout, const struct rule *rule) {
     for (int64_t i = 0; i < count; i += LINE_ELEMENTS) {
         prefetch_elements_of(&ahead, i, LINE_ELEMENTS, layout);
         update_line(&at, i, layout, rule);
     }
-    return count;
 }
 
 /* Comes before the update of `count` elements from `first` on. */

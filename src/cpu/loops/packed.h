@@ -96,13 +96,12 @@ struct batch {
     /* For each block of m and of v: its base, and the word that its codes are worked out with. */
     uint32_t bases[V + 1][BATCH_LINES * PACKED_BLOCKS], units[V + 1][BATCH_LINES * PACKED_BLOCKS];
     struct rule rule;
-    reals ema_share;
+    const struct coefficients *coefficients;
     struct stretch stretches[BATCH_LINES];
     int64_t stretch_count, stretch_lines;
     const struct buffers *at, *ahead; /* but for the gradient */
     struct layout layout;
     bool has_more; /* a master or an average */
-    bool starts_ema;
 };
 
 /* `i` counts from the stretch's start. */

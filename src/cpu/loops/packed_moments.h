@@ -165,8 +165,9 @@ LANEWISE void step_line(struct line g, const struct line *old, struct layout lay
         direction->of[k] = bits_of(adam(x, rule, layout, FIND_DIRECTION).direction);
         moments[M].of[k] = bits_of(x.m);
         moments[V].of[k] = bits_of(x.v);
-        moments[MAXIMUM].of[k] = bits_of(
-            layout.moment2 == OPTIM_FORMAT_8BIT_AMSGRAD ? larger_or_second(x.v, x.vmax) : x.vmax);
+        moments[MAXIMUM].of[k] = bits_of(layout.moment2 == OPTIM_FORMAT_8BIT_AMSGRAD
+                                             ? larger_or_second(flushed(x.vmax), x.v)
+                                             : x.vmax);
     }
     if (__builtin_expect(!rule->paces_moment2, 1))
         return;

@@ -132,7 +132,7 @@ VARIANT_BODY void couple_batch(struct batch *batch, struct layout layout) {
 
 VARIANT_BODY void average_batch(const struct batch *batch, struct layout layout) {
     const struct buffers at = *batch->at;
-    const reals share = batch->ema_share;
+    const reals share = splat((real)batch->coefficients->ema_share);
     FOR_EACH_LINE (batch, k, i) {
         update_ema_lanes(&at, i, layout, share);
         update_ema_lanes(&at, i + LANES, layout, share);
@@ -215,8 +215,8 @@ LANEWISE void update_mastered_batch(const struct buffers *at, const struct buffe
 }
 
 /* update_lines for such a variant. */
-LANEWISE int64_t update_mastered_lines(struct buffers at, struct buffers ahead, int64_t count,
-                                       struct layout layout, const struct rule *rule) {
+LANEWISE void update_mastered_lines(struct buffers at, struct buffers ahead, int64_t count,
+                                    struct layout layout, const struct rule *rule) {
     int64_t done = 0;
     while (count - done >= PACKED_ELEMENTS) {
         const int64_t lines =
@@ -231,5 +231,4 @@ LANEWISE int64_t update_mastered_lines(struct buffers at, struct buffers ahead, 
         prefetch_elements_of(&ahead, done, LINE_ELEMENTS, layout);
         update_line(&at, done, layout, rule);
     }
-    return count;
 }

@@ -13,11 +13,10 @@ LANEWISE bool has_stages(struct layout layout, const struct coefficients *coeffi
 LANEWISE void start_batches(struct batch *batch, const struct buffers *at, struct layout layout,
                             const struct coefficients *coefficients) {
     batch->rule = rule_from(coefficients);
-    batch->ema_share = splat((real)coefficients->ema_share);
+    batch->coefficients = coefficients;
     batch->at = batch->ahead = at;
     batch->layout = layout;
     batch->has_more = uses(layout, MASTER) || layout.ema;
-    batch->starts_ema = coefficients->starts_ema;
 }
 
 LANEWISE struct run run_of_stretch(const struct batch *batch, const struct stretch *stretch) {
@@ -34,7 +33,8 @@ static void update_batch(struct batch *batch) {
     const struct weight_stages *weights = &weight_stages[layout.weights][layout.master];
     const int64_t count = batch->stretch_lines * PACKED_ELEMENTS;
     for (int64_t s = 0; layout.ema && s < batch->stretch_count; s++)
-        start_ema_if_due(batch->at, batch->stretches[s].first, count, layout, batch->starts_ema);
+        start_ema_if_due(batch->at, batch->stretches[s].first, count, layout,
+                         batch->coefficients->starts_ema);
     if (batch->rule.couples_decay)
         weights->couple(batch);
     if (moment_stages[layout.moment1][layout.moment2][layout.amsgrad](batch)) {
@@ -42,7 +42,7 @@ static void update_batch(struct batch *batch) {
     } else {
         for (int64_t s = 0; s < batch->stretch_count; s++) {
             const struct run run = run_of_stretch(batch, &batch->stretches[s]);
-            update_tiles(&run, count, &batch->rule);
+            update_any_layout(&run, count, batch->coefficients);
         }
     }
     if (layout.ema)

@@ -220,6 +220,13 @@ LANEWISE void look_ahead(const struct tile *tile, const struct buffers *at, int6
                          uintptr_t *upcoming) {
     UNROLLED
     for (int b = 0; b <= MASTER; b++) {
+        if (i == 0 &&
+            tile->count == LINE_ELEMENTS) { /* the sizes would cost more than a prefetch */
+            upcoming[b] = (uintptr_t)at->of[b];
+            if (at->of[b])
+                __builtin_prefetch(at->of[b]);
+            continue;
+        }
         const uintptr_t bits = (uintptr_t)element_bits(tile->layout, b);
         const uintptr_t bytes =
             b <= MOMENT2_MAX && is_f32(tile->layout, b) ? 0 : bits * (uintptr_t)tile->count / 8;
@@ -230,38 +237,47 @@ LANEWISE void look_ahead(const struct tile *tile, const struct buffers *at, int6
 }
 
 /* The first `count` elements of a run, a whole number of lines. */
-static void update_tiles(const struct run *run, int64_t count, const struct rule *rule) {
+static __attribute__((noinline)) void update_any_layout(const struct run *run, int64_t count,
+                                                        const struct coefficients *coefficients) {
+    const struct rule rule = rule_from(coefficients);
     const struct layout layout = run->layout;
     const int64_t distance = lesser(count, 2L * TILE_ELEMENTS);
     const int last = layout.amsgrad ? MOMENT2_MAX : MOMENT2;
     const bool is_usual =
-        !rule->shifts_grad && !rule->couples_decay && !rule->is_cautious && !rule->paces_moment2;
+        !rule.shifts_grad && !rule.couples_decay && !rule.is_cautious && !rule.paces_moment2;
     uintptr_t upcoming[MASTER + 1];
     struct tile tile;
     tile.at = &run->buffers;
     tile.layout = layout;
     for (int64_t first = 0; first < count; first += TILE_ELEMENTS) {
         place_tile(&tile, first, count, WEIGHTS, last);
-        load_weight_tile(&tile);
+        if (!is_f32(layout, WEIGHTS))
+            load_weight_tile(&tile);
         load_grad_tile(&tile);
-        for (int moment = last; moment >= MOMENT1; moment--)
-            load_moment_tile(&tile, moment);
+        UNROLLED
+        for (int moment = MOMENT2_MAX; moment >= MOMENT1; moment--)
+            if (moment <= last && !is_f32(layout, moment))
+                load_moment_tile(&tile, moment);
 
         const bool is_near_end = first + distance >= count;
         look_ahead(&tile, is_near_end ? &run->next : &run->buffers,
                    first + distance - (is_near_end ? count : 0), upcoming);
         if (!is_usual)
-            step_tile(&tile, upcoming, *rule, layout.amsgrad, false);
+            step_tile(&tile, upcoming, rule, layout.amsgrad, false);
         else if (layout.amsgrad)
-            step_tile(&tile, upcoming, *rule, true, true);
+            step_tile(&tile, upcoming, rule, true, true);
         else
-            step_tile(&tile, upcoming, *rule, false, true);
+            step_tile(&tile, upcoming, rule, false, true);
 
-        store_weight_tile(&tile, rule->weight_drift[0]);
-        for (int moment = last; moment >= MOMENT1; moment--)
-            store_moment_tile(&tile, moment,
-                              moment == MOMENT1 ? rule->moment1_drift[0] : rule->moment2_drift[0]);
-        if (rule->zeroes_grad && layout.grad != NO_GRAD)
+        if (!is_f32(layout, WEIGHTS))
+            store_weight_tile(&tile, rule.weight_drift[0]);
+        UNROLLED
+        for (int moment = MOMENT2_MAX; moment >= MOMENT1; moment--)
+            if (!is_f32(layout, moment) && format_of(layout, moment) != OPTIM_FORMAT_NONE)
+                store_moment_tile(&tile, moment,
+                                  moment == MOMENT1 ? rule.moment1_drift[0]
+                                                    : rule.moment2_drift[0]);
+        if (rule.zeroes_grad && layout.grad != NO_GRAD)
             memset(run->buffers.of[GRAD] + offset_of_element(layout, GRAD, first), 0,
                    (size_t)bytes_of_elements(layout, GRAD, tile.count));
     }
