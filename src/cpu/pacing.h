@@ -71,11 +71,18 @@ static inline int32_t paced_threads(const struct pacing *pacing, int32_t tasks, 
     return threads > 1 ? threads : 1;
 }
 
-static inline void halve_team(struct pacing *pacing, int32_t tasks) {
+/* How long to do without the threads that have overdrawn the credit. */
+static inline int64_t penalty_for(struct pacing *pacing, const struct outcome *outcome) {
+    if (outcome->time < SHORTEST_STALL) /* no sign of load: the regions are just too small */
+        return -pacing->credit * MOST_BACKOFF;
     pacing->backoff =
         pacing->backoff ? (int32_t)lesser(4L * pacing->backoff, MOST_BACKOFF) : LEAST_BACKOFF;
-    pacing->debt =
-        lesser(pacing->debt + (UNSEEN_LOSS - pacing->credit) * pacing->backoff, MOST_DEBT);
+    return (UNSEEN_LOSS - pacing->credit) * pacing->backoff;
+}
+
+static inline void halve_team(struct pacing *pacing, const struct outcome *outcome) {
+    const int32_t tasks = outcome->tasks;
+    pacing->debt = lesser(pacing->debt + penalty_for(pacing, outcome), MOST_DEBT);
     pacing->credit = 0;
     pacing->halvings += tasks <= pacing->most_tasks || pacing->halvings == 0;
     pacing->most_tasks = tasks > pacing->most_tasks ? tasks : pacing->most_tasks;
@@ -88,7 +95,7 @@ static inline void note_region(struct pacing *pacing, const struct outcome *outc
         pacing->credit += time_of_work(outcome) / (outcome->threads / 2) - outcome->time;
 
     if (pacing->credit < -2L * SHORTEST_STALL) {
-        halve_team(pacing, outcome->tasks);
+        halve_team(pacing, outcome);
     } else if (pacing->halvings > 0 && pacing->debt <= 0) {
         *pacing = (struct pacing){.backoff = pacing->backoff};
     } else if (pacing->credit > MOST_CREDIT) {

@@ -102,4 +102,7 @@ TEST(pacing, small_regions_that_do_not_pay_take_no_threads_from_large_ones) {
         EXPECT(run_region(&machine, 1e-4, 64) == 8);
     }
     EXPECT(alone > 190000);
+    for (int region = 0; region < 500; region++)
+        run_region(&machine, 1e-4, 2);
+    EXPECT(run_region(&machine, 1e-4, 2) == 2);
 }
