@@ -109,8 +109,8 @@ test-peers: python-package $(PEERS_SITE)/installed ## test the drop-in with TRL 
 # The same wheel, on the oldest Python and PyTorch. The clients need newer ones.
 OLDEST_REQUIREMENTS := tests/python/dropin/oldest-requirements.txt
 OLDEST_ENV := $(CACHE)/oldest-torch-$(shell cat $(wildcard $(OLDEST_REQUIREMENTS)) /dev/null | cksum | cut -d' ' -f1)
-OLDEST_TESTS := 8bit average_start averaged_weights backends backward contract distributed_checkpoint interface offload \
-    pytorchs_rows samples sparse spent_gradients state tensor_clipping tensors
+OLDEST_TESTS := 8bit average_start averaged_weights backends backward bitsandbytes contract distributed_checkpoint interface \
+    offload pytorchs_rows row_steps samples sparse spent_gradients state tensor_clipping tensors
 $(OLDEST_ENV)/ready: CONDA_PACKAGES = python=3.10 pip
 
 $(OLDEST_ENV)/has-torch: $(OLDEST_ENV)/ready
@@ -122,5 +122,5 @@ test-oldest-torch: wheel $(TESTED_PROGRAMS) $(OLDEST_ENV)/has-torch ## test the 
 	rm -rf $(PYTHON_SITE)-oldest
 	$(OLDEST_ENV)/bin/python -m pip install --quiet --no-index --target $(PYTHON_SITE)-oldest $(PYTHON_DIST)/*.whl
 	PYTHONPATH=$(PYTHON_SITE)-oldest OPTIM_LIBRARY= OMP_WAIT_POLICY=passive $(OLDEST_ENV)/bin/python -m pytest \
-	    --quiet -p no:cacheprovider $(OLDEST_TESTS:%=tests/python/dropin/test_%.py) \
+	    --quiet -p no:cacheprovider -m 'not peers' $(OLDEST_TESTS:%=tests/python/dropin/test_%.py) \
 	    tests/python/programs/test_record.py

@@ -14,8 +14,11 @@ static const struct constant backends[] = {
     {"cpu", OPTIM_BACKEND_CPU}, {"cuda", OPTIM_BACKEND_CUDA}, {0}};
 static const struct constant dtypes[] = {
     {"f32", OPTIM_F32}, {"f64", OPTIM_F64}, {"f16", OPTIM_F16}, {"bf16", OPTIM_BF16}, {0}};
-static const struct constant sparsities[] = {
-    {"dense", OPTIM_DENSE}, {"sparse", OPTIM_SPARSE}, {"sparse_lazy", OPTIM_SPARSE_LAZY}, {0}};
+static const struct constant sparsities[] = {{"dense", OPTIM_DENSE},
+                                             {"sparse", OPTIM_SPARSE},
+                                             {"sparse_lazy", OPTIM_SPARSE_LAZY},
+                                             {"sparse_lazy_per_row", OPTIM_SPARSE_LAZY_PER_ROW},
+                                             {0}};
 
 #define MOMENT_CONSTANT(id, name, ...) {name, id},
 #define MASTER_CONSTANT(id, name, ...) {name, (id)-FIRST_MASTER},

@@ -99,6 +99,12 @@ struct run start_run(const struct trace *trace, const struct traced *tensor,
         require(optim_write_state(run.optimizer, 0, OPTIM_NORM_AVERAGE, 0, 2, values));
     }
     require(optim_set_step_count(run.optimizer, 0, step_count));
+    if (tensor->first_row_steps) {
+        const int64_t rows = tensor->first_row_steps->count;
+        require(read_entry(&trace->source, tensor->first_row_steps, 0, values,
+                           (size_t)rows * sizeof(int64_t)));
+        require(optim_write_state(run.optimizer, 0, OPTIM_ROW_STEPS, 0, rows, values));
+    }
     free(values);
     return run;
 }

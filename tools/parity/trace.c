@@ -104,6 +104,11 @@ static void find_rows(struct trace *trace, const char *folder, struct traced *te
         fail("\"%s\" needs row_offsets beside it, and weights that have rows", tensor->rows->name);
     tensor->formats.sparsity = sparsity ? (optim_sparsity)sparsity : OPTIM_SPARSE_LAZY;
     tensor->formats.row_width = tensor->count / tensor->start->shape[0];
+    if (sparsity == OPTIM_SPARSE_LAZY_PER_ROW)
+        tensor->first_row_steps = find(trace, folder, "start.row_steps", ANY_ABOVE);
+    require_count(tensor->first_row_steps, tensor->start->shape[0], 1, "rows");
+    if (tensor->first_row_steps && tensor->first_row_steps->dtype != DTYPE_I64)
+        fail("\"%s\" must be I64", tensor->first_row_steps->name);
     trace->steps = trace->steps ? trace->steps : tensor->row_offsets->count - 1;
     require_count(tensor->row_offsets, trace->steps + 1, 1, "borders of steps");
     require_count(tensor->grad, tensor->rows->count, tensor->formats.row_width, "listed rows");

@@ -25,7 +25,7 @@ struct traced {
     const struct entry *start, *grad, *stepped;
     const struct entry *rows, *row_offsets;
     const struct entry *first_values[RESULTS]; /* that of the weights is their master */
-    const struct entry *first_norm_average, *first_factors;
+    const struct entry *first_norm_average, *first_factors, *first_row_steps;
     const struct entry *options[MOST_OPTIONS]; /* by group_fields */
     const struct entry *results[PRECISIONS][RESULTS];
     int64_t first_step_count, most_rows;

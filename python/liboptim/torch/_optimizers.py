@@ -7,7 +7,7 @@ from torch.optim import SparseAdam as TorchSparseAdam
 from torch.optim.optimizer import ParamsT
 
 from liboptim.torch._base import Base
-from liboptim.torch._settings import Master, Moments
+from liboptim.torch._settings import Lazy, Master, Moments
 from liboptim.torch._state.conform import State
 
 # Since PyTorch 2.7. Before that, its Adam has no decoupled_weight_decay.
@@ -22,6 +22,7 @@ class Adam(Base, TorchAdam):
     master: for 16-bit weights, "f32", "f32_stochastic", "split16", "split8", "stochastic" or
         "none". "auto" is "split16" for bf16, and "f32" for f16.
     lazy: take sparse gradients, and update only their rows (True) or all rows (False).
+        "per_row" is True with a step count for each row, for its bias correction.
     seed: of the rounding noise. Give each of several optimizers its own.
     offload: keep the state of parameters on a GPU in pinned host memory.
     max_tensor_norm: clip the 2-norm of each gradient by itself, and skip one with an Inf or a NaN.
@@ -49,7 +50,7 @@ class Adam(Base, TorchAdam):
         max_grad_norm: float | None = None,
         moments: Moments = "f32",
         master: Master = "auto",
-        lazy: bool | None = None,
+        lazy: Lazy = None,
         seed: int = 0,
         offload: bool = False,
         max_tensor_norm: float | None = None,
@@ -89,7 +90,7 @@ class AdamW(Adam if _ADAMW_IS_ADAM else Base, TorchAdamW):  # type: ignore[misc]
         max_grad_norm: float | None = None,
         moments: Moments = "f32",
         master: Master = "auto",
-        lazy: bool | None = None,
+        lazy: Lazy = None,
         seed: int = 0,
         offload: bool = False,
         max_tensor_norm: float | None = None,

@@ -15,6 +15,7 @@ from liboptim.torch._backend import Struct
 Group = dict[str, Any]
 Format = Literal["f32", "bf16", "8bit", "4bit"]
 Moments = Format | tuple[Format, Format]  # of both, or of m and of v
+Lazy = bool | Literal["per_row"] | None
 Master = Literal["auto", "f32", "f32_stochastic", "split16", "split8", "stochastic", "none"]
 
 # The extra keywords that a group may set, and their defaults.
@@ -24,7 +25,7 @@ KEYWORDS |= {"ema": None, "cautious_decay": False}
 _FORMATS, _IN_BLOCKS = get_args(Format), ("8bit", "4bit")
 _CHOICES = {
     "master": get_args(Master),
-    "lazy": (None, False, True),
+    "lazy": (None, False, True, "per_row"),
     "offload": (False, True),
     "cautious_decay": (False, True),
 }
@@ -71,7 +72,7 @@ class Structure(NamedTuple):
     min_8bit_size: int  # a parameter with fewer elements keeps full moments
     is_slow: bool  # beta1 is so high that m takes another format
     master: Master
-    lazy: bool | None  # None refuses sparse gradients
+    lazy: Lazy  # None refuses sparse gradients
     amsgrad: bool
     sparse_only: bool
     fused: bool
@@ -97,7 +98,7 @@ class Structure(NamedTuple):
     @property
     def sparsity(self) -> str:
         """That of a tensor whose gradient is sparse."""
-        return "sparse_lazy" if self.lazy else "sparse"
+        return {True: "sparse_lazy", "per_row": "sparse_lazy_per_row"}.get(self.lazy, "sparse")
 
     @property
     def is_stock(self) -> bool:

@@ -250,7 +250,26 @@ def test_sparse_gradients(kind, keywords, path):
     assert load_file(path)["group0.param0/row_offsets"][-1] == (68 if keywords else 54)
 
 
-@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("moments", ["f32", "8bit"])
+@pytest.mark.parametrize("earlier", [[], ["per_row"] * 3, [True] * 3], ids=str)
+def test_rows_with_counts_of_their_own(earlier, moments, path):
+    table = torch.nn.Embedding(300, 16, sparse=True)
+    optimizer = ours.AdamW(table.parameters(), lr=0.1, moments=moments)
+
+    def steps(kinds):
+        for lazy in kinds:
+            optimizer.param_groups[0]["lazy"] = lazy
+            optimizer.zero_grad()
+            table(torch.randint(300, (90,))).square().sum().backward()
+            optimizer.step()
+
+    steps(earlier)
+    with ours.record(optimizer, path):
+        steps(["per_row"] * 6)
+    assert {row["error"] for row in assert_parity(path)["results"]} == {0}
+
+
+@pytest.mark.parametrize("lazy", [False, True, "per_row"])
 @pytest.mark.parametrize("every", [1, 4])
 def test_the_averages_of_idle_weights_and_rows(lazy, every, path):
     steady, fitful, stopped = make_params(shapes=[(9, 2)] * 3)

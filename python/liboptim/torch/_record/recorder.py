@@ -21,6 +21,7 @@ from liboptim.torch._record.spool import Spool
 from liboptim.torch._record.trace_writer import (
     FORMAT_KEYS,
     FORMATS,
+    SPARSITIES,
     Gradient,
     Options,
     TraceWriter,
@@ -36,9 +37,8 @@ from liboptim.torch._settings import (
 )
 from liboptim.torch._state.conform import EMA, Earlier, last_row_width, layout_for
 
-# By their values in optim_master and optim_sparsity.
+# By their values in optim_master.
 _MASTERS = ("default", "none", "f32", "split16", "split8", "stochastic", "f32_stochastic")
-_NOT_LAZY, _LAZY = 1, 2
 
 
 @contextmanager
@@ -86,7 +86,10 @@ def _options_of(optimizer: Optimizer, group: Group) -> Options:
 
 def _formats_of(optimizer: Optimizer, group: Group, param: Tensor) -> Options:
     if not isinstance(optimizer, Base):
-        return {"master_format": _MASTERS.index("none"), "sparsity": _LAZY}
+        return {
+            "master_format": _MASTERS.index("none"),
+            "sparsity": SPARSITIES.index("sparse_lazy"),
+        }
     structure = structure_of(optimizer, group)
     if param.grad is None:
         row_width = last_row_width(optimizer.state[param], param, structure, Earlier())
@@ -97,7 +100,7 @@ def _formats_of(optimizer: Optimizer, group: Group, param: Tensor) -> Options:
     layout = layout_for(param, asked, row_width)
     formats: Options = {k: FORMATS.index(layout[k]) for k in FORMAT_KEYS}
     formats["master_format"] = _MASTERS.index(layout["master_format"])
-    return formats | {"sparsity": _LAZY if structure.lazy else _NOT_LAZY, "row_width": row_width}
+    return formats | {"sparsity": SPARSITIES.index(structure.sparsity), "row_width": row_width}
 
 
 def _noise_of(optimizer: Optimizer, group: Group, param: Tensor) -> dict[str, int]:

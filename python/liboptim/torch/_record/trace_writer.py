@@ -11,10 +11,12 @@ from liboptim.torch._gradients.kinds import rows_of
 from liboptim.torch._record.spool import Entry, Piece, Spool
 from liboptim.torch._state.conform import (
     EMA,
+    ROW_STEPS,
     State,
     factors_of,
     full_weights,
     has_master,
+    row_steps_for,
     values_of,
 )
 from liboptim.torch._state.formats import IN_BLOCKS, MAXIMUM, V
@@ -22,6 +24,7 @@ from liboptim.torch._state.hidden import NORM_AVERAGE, has_norm_average
 
 Options = dict[str, float]
 FORMATS = ("default", "full", "bf16", "8bit", "none", "4bit")  # by their values in optim_format
+SPARSITIES = ("dense", "sparse", "sparse_lazy", "sparse_lazy_per_row")  # and in optim_sparsity
 FORMAT_KEYS = ("moment1_format", "moment2_format")
 
 
@@ -92,7 +95,12 @@ class TraceWriter:
         self._start = {f"start.{key}": spool.entry_of(x) for key, x in first.items()}
         self._start["start"] = spool.entry_of(self._arranged(weights))
         numbers = formats | {"start.step": float(state.get("step", 0))}
-        self._sparsity = numbers.pop("sparsity")
+        sparsity = int(numbers.pop("sparsity"))
+        self._if_sparse = {"sparsity": series(spool, [sparsity])}
+        if SPARSITIES[sparsity] == "sparse_lazy_per_row" and V in state and weights.numel():
+            width = weights.shape[1:].numel() * _memory.reals_per_element(weights)
+            counts = row_steps_for(state, param, width)
+            self._if_sparse[f"start.{ROW_STEPS}"] = spool.entry_of(counts)
         self._start |= {key: series(spool, [x]) for key, x in numbers.items() if x}
         self._start |= {key: _word(spool, x) for key, x in noise.items() if x}
 
@@ -172,7 +180,7 @@ class TraceWriter:
             "grad": Entry(dtype, (offsets[-1], *shape[1:]), pieces),
             "rows": Entry(torch.int64, offsets[-1:], rows),
             "row_offsets": self._spool.entry_of(torch.tensor(offsets, device="cpu")),
-            "sparsity": series(self._spool, [self._sparsity]),
+            **self._if_sparse,
         }
 
     def _result_entries(self, checkpoints: int) -> dict[str, Entry]:

@@ -37,8 +37,9 @@ from liboptim.torch._state.stored import (
 State = dict[str, Any]
 
 EMA = "ema_weights"
+ROW_STEPS = "row_steps"  # as in optim_tensor, and shaped like the weights' first dimensions
 
-STEPPED_KEYS = ("step", NORM_AVERAGE, *STATE_FIELDS)
+STEPPED_KEYS = ("step", ROW_STEPS, NORM_AVERAGE, *STATE_FIELDS)
 
 # Of a step count that can stay the live one, as Python's array module names them.
 STEP_TYPECODES = {torch.float32: "f", torch.float64: "d", torch.int64: "q"}
@@ -121,6 +122,8 @@ def conform(
     is_lazy = bool(row_width and structure.lazy)
     dtypes = formats.state_dtypes(layout, param.dtype)
     buffers = {"step": _conformed_step(state, param, structure)}
+    if structure.lazy == "per_row" and (row_width or has_row_steps(state)):
+        buffers[ROW_STEPS] = row_steps_for(state, param, row_width)
     offloads = pinned.is_offloaded(structure.offload, param.device)
     is_stochastic = layout["master_format"] == formats.STOCHASTIC_MASTER
     note_master_format(state, layout["master_format"])
@@ -133,7 +136,7 @@ def conform(
         form = _Form(order, dtype, offloads, is_stochastic, is_lazy)
         buffers[key] = packed[key] if key in packed else _conformed(state, key, param, form)
     note_master_format(buffers, layout["master_format"])
-    for key in {*STATE_FIELDS, PACKED_ORDER, FACTORS} - buffers.keys():
+    for key in {*STATE_FIELDS, ROW_STEPS, PACKED_ORDER, FACTORS} - buffers.keys():
         if key in state and not _pytorch_would_keep(state, key, param, structure):
             del state[key]
     state.update(buffers)
@@ -147,7 +150,7 @@ def conform(
     hidden: State = {}
     if structure.averages_norm:
         hidden[NORM_AVERAGE] = _conformed_norm_average(found, param.device)
-    if row_width and (structure.ema or structure.has_blocks):
+    if row_width and (structure.ema or structure.has_blocks or ROW_STEPS in buffers):
         hidden[ROW_WIDTH] = row_width
     return Conformed(layout, hidden, is_unstarted)
 
@@ -294,6 +297,34 @@ def _conformed_norm_average(hidden: State, device: torch.device) -> Tensor:
     return torch.zeros(2, dtype=torch.float64, device=device)
 
 
+def has_row_steps(state: State) -> bool:
+    """Anything else under that key is the user's."""
+    return getattr(state.get(ROW_STEPS), "dtype", None) == torch.int64
+
+
+def row_steps_for(state: State, param: Tensor, row_width: int) -> Tensor:
+    """Without saved ones, a row that has had gradients keeps the bias correction that it had."""
+    if not row_width:
+        raise RuntimeError(
+            'under lazy="per_row", a table that has had a sparse gradient cannot take a dense one; '
+            "give it `grad.to_sparse(1)`"
+        )
+    width = row_width // _memory.reals_per_element(param)
+    shapes = (param.shape[:n] for n in range(1, param.dim()) if param.shape[n:].numel() == width)
+    shape = next(shapes, param.shape)
+    if ROW_STEPS in state:
+        if state[ROW_STEPS].shape != shape:
+            raise RuntimeError(
+                f"{ROW_STEPS} has shape {tuple(state[ROW_STEPS].shape)}, but must have "
+                f"{tuple(shape)}; if the parameter has other rows now, call resize_state"
+            )
+        return as_flat(state[ROW_STEPS].to(param.device), tuple(range(len(shape))), torch.int64)
+    if formats.V not in state:
+        return _memory.zeroed(param.new_empty(shape, dtype=torch.int64), spares_pages=True)
+    was_listed = values_of(state, formats.V, param).reshape(*shape, width).any(-1)
+    return was_listed.to(param.device, torch.int64) * int(state["step"])
+
+
 def _conformed_step(state: State, param: Tensor, structure: Structure) -> Tensor:
     """Of PyTorch's type and on its device, unless the host could not know of a skipped step."""
     on_device = structure.fused or structure.capturable or structure.clips or structure.sparse_only
@@ -316,6 +347,8 @@ def _conformed_step(state: State, param: Tensor, structure: Structure) -> Tensor
 
 def _pytorch_would_keep(state: State, key: str, param: Tensor, structure: Structure) -> bool:
     """A maximum for when AMSGrad comes back, or a key of the user's that has one of our names."""
+    if key == ROW_STEPS:
+        return not has_row_steps(state)
     if key == "master":
         is_remainder = getattr(state[key], "dtype", None) in (torch.int16, torch.int8)
         return param.itemsize > 2 and not is_remainder

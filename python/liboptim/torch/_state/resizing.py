@@ -10,8 +10,10 @@ from liboptim.torch._memory import empty_flat, order_of
 from liboptim.torch._state import averages, formats
 from liboptim.torch._state.conform import (
     EMA,
+    ROW_STEPS,
     State,
     coded_of,
+    has_row_steps,
     has_stochastic_master,
     note_master_format,
     shaped,
@@ -34,14 +36,22 @@ def resized(state: State, param: Tensor, sources: Tensor | None, earlier: State 
     old = {key: _with_rows_of(live, key, param) for key in keys}
     if not keys:
         return state
-    old_rows = len(old["exp_avg"])
-    if uneven := sorted(key for key in keys if len(old[key]) != old_rows):
-        raise ValueError(f"exp_avg has {old_rows} rows, but {uneven[0]} has {len(old[uneven[0]])}")
+    rows = {key: len(x) for key, x in old.items()}
+    if has_row_steps(state):
+        rows[ROW_STEPS] = len(state[ROW_STEPS])
+    old_rows = rows["exp_avg"]
+    if uneven := sorted(key for key in rows if rows[key] != old_rows):
+        raise ValueError(f"exp_avg has {old_rows} rows, but {uneven[0]} has {rows[uneven[0]]}")
     sources = _checked(sources, old_rows, len(param))
     fresh: State = {}
     if coded := coded_of(old):
         fresh |= moments_in(_gathered_codes(coded, param, sources))
     fresh |= {key: _gathered(old[key], param, sources) for key in keys - fresh.keys()}
+    if has_row_steps(state):
+        counts = state[ROW_STEPS]  # and after them the zeros that a source of -1 picks
+        fresh[ROW_STEPS] = torch.cat([counts, counts.new_zeros(1, *counts.shape[1:])])[
+            sources.to(counts.device)
+        ]
     if has_stochastic_master(state):
         note_master_format(fresh, formats.STOCHASTIC_MASTER)
     hidden = {key: x for key, x in hidden_of(state, earlier).items() if key not in LAG_KEYS}

@@ -14,11 +14,13 @@ from liboptim.torch._settings import Structure
 from liboptim.torch._state import averages, formats, pinned
 from liboptim.torch._state.conform import (
     EMA,
+    ROW_STEPS,
     Earlier,
     State,
     coded_of,
     factors_of,
     has_master,
+    has_row_steps,
     has_stochastic_master,
     note_master_format,
     packed_moments,
@@ -106,7 +108,8 @@ def _rewrapped(state: State, pickles_as_stored: bool) -> State:
 
 def decoded(state: State, param: Tensor) -> State:
     """A copy with moments at full precision, and nothing that PyTorch does not know."""
-    ours = ("master", EMA, PACKED_ORDER, FACTORS, *listed_keys(state))
+    ours: tuple[str, ...] = ("master", EMA, PACKED_ORDER, FACTORS, *listed_keys(state))
+    ours += (ROW_STEPS,) * has_row_steps(state)
     plain = {key: value for key, value in state.items() if key not in ours}
     for key in plain.keys() & STATE_FIELDS.keys():
         values = plain[key]
@@ -164,7 +167,7 @@ def unshield(state: State) -> None:
         state.update(_rewrapped(state, pickles_as_stored=False))
 
 
-_OUR_KEYS = {*STATE_FIELDS, FACTORS, PACKED_ORDER}
+_OUR_KEYS = {*STATE_FIELDS, ROW_STEPS, FACTORS, PACKED_ORDER}
 
 
 def _loaded(key: str, value: Any, param: Tensor, moments: tuple[str, str], offloads: bool) -> Any:

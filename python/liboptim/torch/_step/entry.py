@@ -11,7 +11,16 @@ from liboptim.torch._gradients.spent import unspent_gradient
 from liboptim.torch._settings import Structure
 from liboptim.torch._state import averages
 from liboptim.torch._state.blocks import BLOCK_ELEMENTS
-from liboptim.torch._state.conform import EMA, Earlier, State, conform, factors_of, last_row_width
+from liboptim.torch._state.conform import (
+    EMA,
+    ROW_STEPS,
+    Earlier,
+    State,
+    conform,
+    factors_of,
+    has_row_steps,
+    last_row_width,
+)
 from liboptim.torch._state.formats import packed_names
 from liboptim.torch._state.hidden import NORM_AVERAGE
 from liboptim.torch._state.stored import backing_of
@@ -61,6 +70,8 @@ class Entry:
         self.factors = factors_of(state)
         if self.factors is not None:
             buffers["factors"] = self.factors
+        if has_row_steps(state):
+            buffers[ROW_STEPS] = state[ROW_STEPS]
         if structure.averages_norm:
             buffers[NORM_AVERAGE] = self.hidden[NORM_AVERAGE]
         if structure.ema and (average := averages.store_of(state[EMA])):
