@@ -191,7 +191,7 @@ def test_a_state_dict_for_another_model_is_refused():
 @pytest.mark.parametrize(
     ("state", "words"),
     [
-        ({"step": 5, "state1": torch.ones(3), "state2": torch.ones(3)}, "lacks 'exp_avg'"),
+        ({"step": 5, "state1": torch.ones(3)}, "lacks 'exp_avg'"),  # of bitsandbytes' Lion
         ({"step": 5, "exp_avg": torch.ones(3)}, "lacks 'exp_avg_sq'"),
         ({"exp_avg": torch.ones(3), "exp_avg_sq": torch.ones(3)}, "lacks 'step'"),
     ],
