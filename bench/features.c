@@ -298,7 +298,8 @@ void section_busy(const char *workload) {
         const double quiet = ratio_of_totals_beside(0, timed);
         const double one_busy = ratio_of_totals_beside(1, timed);
         const double crowded = ratio_of_totals_beside(2 * options.threads, timed);
-        (void)ratio_of_totals_beside(0, timed);
+        for (int turn = 0; turn < 2; turn++) /* the library takes half a second to notice */
+            (void)ratio_of_totals_beside(0, timed);
         REPORT_ROW(TEXT("workload", 10, workload), TEXT("feature", 13, feature->name),
                    NUMBER("quiet", 2, quiet), NUMBER("one_busy", 2, one_busy),
                    NUMBER("crowded", 2, crowded),
