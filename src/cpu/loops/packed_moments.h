@@ -195,9 +195,7 @@ LANEWISE void round_line(struct pending *line, const struct line *moments, struc
         line->m = m;
     if (layout.moment1 == OPTIM_FORMAT_8BIT)
         line->sizes[M] = line->codes[M] & 0x7fff;
-    line->sizes[V] = has_blocks(layout)
-                         ? high_halves(dithered_line(highest, noise, dropped_bits(format)))
-                         : rounded_sizes(highest, noise);
+    line->sizes[V] = high_halves(dithered_line(highest, noise, dropped_bits(format)));
     if (format == OPTIM_FORMAT_4BIT) {
         line->codes[V] = high_halves(dithered_line(highest, noise, 23));
     } else if (format == OPTIM_FORMAT_8BIT_AMSGRAD) {
@@ -208,14 +206,26 @@ LANEWISE void round_line(struct pending *line, const struct line *moments, struc
     }
 }
 
+LANEWISE void make_roundable(struct line *moments) {
+    UNROLLED
+    for (int k = 0; k < 2; k++) {
+        moments[M].of[k] = roundable_bits(from_bits(moments[M].of[k]));
+        moments[V].of[k] = roundable_size(from_bits(moments[V].of[k]));
+        moments[MAXIMUM].of[k] = roundable_size(from_bits(moments[MAXIMUM].of[k]));
+    }
+}
+
 /* Moments in bf16 need no further pass. */
-LANEWISE void store_bf16_lines(const struct buffers *at, int64_t i, struct layout layout,
-                               const struct pending *rounded) {
+LANEWISE void store_bf16_lines(const struct buffers *at, int64_t i, const struct line *moments,
+                               struct line phase, struct layout layout, const struct rule *rule) {
+    const struct line noise = noise_of(phase, rule->moment2_drift);
     if (uses(layout, MOMENT1))
-        store_halves(at->of[MOMENT1], i, rounded->codes[M]);
-    store_halves(at->of[layout.amsgrad ? MOMENT2_MAX : MOMENT2], i, rounded->sizes[V]);
+        store_halves(
+            at->of[MOMENT1], i,
+            high_halves(dithered_line(moments[M], noise_of(phase, rule->moment1_drift), 16)));
+    store_halves(at->of[MOMENT2], i, rounded_sizes(moments[V], noise));
     if (layout.amsgrad)
-        store_halves(at->of[MOMENT2], i, rounded->codes[V]);
+        store_halves(at->of[MOMENT2_MAX], i, rounded_sizes(moments[MAXIMUM], noise));
 }
 
 /* Beside blocks, it returns false if an m is NaN. Any other NaN has no low bits, so no carry from
@@ -234,7 +244,7 @@ LANEWISE bool find_directions(struct batch *batch, struct layout layout) {
         const struct stretch own = *stretch;
         words spread = spread_at(&at, own.first, 2 * lane_indices(), &rule);
         FOR_LINES_OF (stretch, k, i) {
-            struct pending *line = &batch->of[k], rounded;
+            struct pending *line = &batch->of[k];
             struct line old[MAXIMUM + 1], moments[MAXIMUM + 1];
             prefetch_weights(batch, i - own.first + own.ahead);
             if (!has_blocks(layout))
@@ -245,18 +255,15 @@ LANEWISE bool find_directions(struct batch *batch, struct layout layout) {
             if (__builtin_expect(has_nan(moments[M]), 0)) {
                 if (has_blocks(layout))
                     return false;
-                UNROLLED
-                for (int which = M; which <= MAXIMUM; which++)
-                    moments[which] =
-                        (struct line){{roundable_bits(from_bits(moments[which].of[0])),
-                                       roundable_bits(from_bits(moments[which].of[1]))}};
+                make_roundable(moments);
             }
             const struct line phase = phase_of_line(spread);
             spread += PACKED_ELEMENTS * PHASE_SPREAD;
             line->phase = phase;
-            round_line(has_blocks(layout) ? line : &rounded, moments, phase, layout, &rule);
-            if (!has_blocks(layout))
-                store_bf16_lines(&at, i, layout, &rounded);
+            if (has_blocks(layout))
+                round_line(line, moments, phase, layout, &rule);
+            else
+                store_bf16_lines(&at, i, moments, phase, layout, &rule);
         }
     }
     return true;
@@ -290,7 +297,7 @@ LANEWISE void scale_moment1(struct batch *batch, struct layout layout) {
     const words drift = batch->rule.moment1_drift;
     FOR_EACH_LINE (batch, k, i) {
         struct pending *line = &batch->of[k];
-        halves codes[MAXIMUM + 1];
+        halves codes[MAXIMUM + 1] = {0};
         line->m = line_in_roots(line->m, code_moment2(batch, k, layout, codes));
         line->codes[V] = codes[V];
         if (layout.amsgrad)
