@@ -22,8 +22,7 @@ enum {
     UNSEEN_LOSS = 5000000,
     /* A process that was suspended has lost time to nobody. */
     MOST_DEBT = 500000000,
-    /* A halving lasts this many times the loss. The factor grows for as long as the load stays.
-     */
+    /* A halving lasts this many times the loss. The factor grows while the load stays. */
     LEAST_BACKOFF = 4,
     MOST_BACKOFF = 64
 };
