@@ -92,17 +92,17 @@ VARIANT_BODY void update_span(const update_arguments &arguments, struct layout l
 /* Seven CTAs on a multiprocessor leave a thread 72 registers, and have 44 KB of loads to issue in
  * the smallest layout. A wider one has as many with six, and needs their 80 registers. Beside
  * blocks, an 8-bit maximum and a linear m each take the registers of one more, and so does a newer
- * GPU. Older GPUs always need more, and have less bandwidth for each multiprocessor to keep busy.
- * Four CTAs leave enough for anything. */
+ * GPU or an older compiler. Older GPUs always need more, and have less bandwidth for each
+ * multiprocessor to keep busy. Four CTAs leave enough for anything. */
 constexpr int ctas_at_once(int /* weights */, int /* grad */, int master, int moment1, int moment2,
                            bool amsgrad) {
     const bool is_split = master == OPTIM_MASTER_SPLIT16 || master == OPTIM_MASTER_SPLIT8;
     const bool is_wide = moment1 != OPTIM_FORMAT_FULL && (is_split || amsgrad);
-    const bool in_blocks = BLOCK_FORMATS >> moment1 & 1,
-               is_linear = RELATIVE_FORMATS >> moment1 & 1;
+    const int for_blocks = (moment2 == OPTIM_FORMAT_8BIT_AMSGRAD) +
+                           (RELATIVE_FORMATS >> moment1 & 1) +
+                           (vendor::IS_NEWER_GPU || vendor::IS_OLDER_COMPILER);
     const int ctas =
-        7 - is_wide - vendor::IS_OLDER_GPU -
-        (in_blocks ? (moment2 == OPTIM_FORMAT_8BIT_AMSGRAD) + is_linear + vendor::IS_NEWER_GPU : 0);
+        7 - is_wide - vendor::IS_OLDER_GPU - (BLOCK_FORMATS >> moment1 & 1 ? for_blocks : 0);
     return ctas > 4 ? ctas : 4;
 }
 
