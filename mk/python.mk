@@ -109,8 +109,8 @@ test-peers: python-package $(PEERS_SITE)/installed ## test the drop-in with TRL 
 # The same wheel, on the oldest Python and PyTorch. The clients need newer ones.
 OLDEST_REQUIREMENTS := tests/python/dropin/oldest-requirements.txt
 OLDEST_ENV := $(CACHE)/oldest-torch-$(shell cat $(wildcard $(OLDEST_REQUIREMENTS)) /dev/null | cksum | cut -d' ' -f1)
-OLDEST_TESTS := 8bit average_start averaged_weights backends backward bitsandbytes contract distributed_checkpoint interface \
-    offload pytorchs_rows row_steps samples sparse spent_gradients state tensor_clipping tensors
+OLDEST_TESTS := 8bit average_start averaged_weights backends backward bitsandbytes contract distributed_checkpoint \
+    held_gradients interface offload pytorchs_rows row_steps samples sparse spent_gradients state tensor_clipping tensors
 $(OLDEST_ENV)/ready: CONDA_PACKAGES = python=3.10 pip
 
 $(OLDEST_ENV)/has-torch: $(OLDEST_ENV)/ready

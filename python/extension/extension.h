@@ -14,6 +14,7 @@
 /* -- library.c: a liboptim.so that is chosen at run time. */
 
 #define EACH_FUNCTION(X)                                                                           \
+    X(optim_accumulate)                                                                            \
     X(optim_add)                                                                                   \
     X(optim_add_group)                                                                             \
     X(optim_allocate_pinned)                                                                       \
@@ -45,6 +46,7 @@
     X(optim_set_config)                                                                            \
     X(optim_set_grad)                                                                              \
     X(optim_set_lr)                                                                                \
+    X(optim_set_pass_count)                                                                        \
     X(optim_set_rows)                                                                              \
     X(optim_set_step_options)                                                                      \
     X(optim_status_name)                                                                           \

@@ -136,6 +136,26 @@ static PyObject *set_rows(Optimizer *self, PyObject *arguments) {
                    CALL_ON(self, optim_set_rows, id, &rows));
 }
 
+/* -- Held gradients. */
+
+static PyObject *set_pass_count(Optimizer *self, PyObject *arguments) {
+    long long id = 0, passes = 0;
+    return none_if(PyArg_ParseTuple(arguments, "LL", &id, &passes) &&
+                   CALL_ON(self, optim_set_pass_count, id, passes));
+}
+
+static PyObject *accumulate(Optimizer *self, PyObject *arguments) {
+    long long id = 0, passes = 0;
+    void *grad = NULL;
+    if (!PyArg_ParseTuple(arguments, "LO&L", &id, to_address, &grad, &passes) ||
+        !succeeded(&self->api, self->api.optim_set_pass_count(self->handle, id, passes)) ||
+        !succeeded(&self->api, self->api.optim_set_grad(self->handle, id, grad)))
+        return NULL;
+    const bool added = CALL_ON(self, optim_accumulate, &(int64_t){id}, 1);
+    self->api.optim_set_grad(self->handle, id, NULL);
+    return none_if(added);
+}
+
 /* -- The step. */
 
 static PyObject *prepare(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
@@ -239,6 +259,8 @@ static PyMethodDef methods[] = {
     {"set_step_options", (PyCFunction)set_step_options, METH_O, NULL},
     {"set_grad", (PyCFunction)set_grad, METH_VARARGS, NULL},
     {"set_rows", (PyCFunction)set_rows, METH_VARARGS, NULL},
+    {"set_pass_count", (PyCFunction)set_pass_count, METH_VARARGS, NULL},
+    {"accumulate", (PyCFunction)accumulate, METH_VARARGS, NULL},
     {"prepare", (PyCFunction)prepare, METH_NOARGS, NULL},
     {"step", (PyCFunction)step, METH_NOARGS, NULL},
     {"measure", (PyCFunction)measure, METH_VARARGS, NULL},

@@ -16,6 +16,7 @@ from liboptim.torch import _backend, _internals, _settings, _shards, _wrappers
 from liboptim.torch._averaged_weights import AveragedWeights, refuse_to_save
 from liboptim.torch._backward.early_step import EarlyStep
 from liboptim.torch._backward.handle import StepsInBackward, refuse
+from liboptim.torch._backward.holding import Holder
 from liboptim.torch._interception import intercept
 from liboptim.torch._settings import (
     KEYWORDS,
@@ -40,7 +41,7 @@ from liboptim.torch._step.plan import ClippingCounts, StepOptions
 from liboptim.torch._step.stepper import Stepper
 
 # These are the loading optimizer's to choose, whatever the saved one had.
-_FORMAT_KEYS = ("moments", "master", "offload")
+_FORMAT_KEYS = ("moments", "master", "offload", "gradients")
 
 
 class Base(torch.optim.Optimizer):
@@ -48,6 +49,7 @@ class Base(torch.optim.Optimizer):
 
     # A wrapper that forwards attributes, as Lightning's does, must not find these in the class.
     _stepper: Stepper
+    _holder: Holder
     _max_grad_norm: float | None
     _skipped_by_scaler: bool
     # From step_in_backward() to the first step() after the handle's removal.
@@ -56,7 +58,8 @@ class Base(torch.optim.Optimizer):
     def __new__(cls, *_: Any, **__: Any) -> Any:
         """Not every subclass calls __init__, and unpickling does not."""
         self = super().__new__(cls)
-        vars(self).update(_stepper=Stepper(), _max_grad_norm=None)
+        stepper = Stepper()
+        vars(self).update(_stepper=stepper, _holder=Holder(self, stepper), _max_grad_norm=None)
         vars(self).update(_skipped_by_scaler=False, _early_steps=None)
         Base._made += 1
         _wrappers.adapt_accelerate(Base)
@@ -86,6 +89,7 @@ class Base(torch.optim.Optimizer):
         """Takes those of __init__. The groups get only the extra keywords that are set."""
         ours = {"self", "max_grad_norm", *KEYWORDS}
         self._stepper = Stepper()
+        self._holder = Holder(self, self._stepper)
         stock_arguments = {key: x for key, x in arguments.items() if key not in ours}
         _settings.stock_class_of(self).__init__(self, **stock_arguments)
         self.max_grad_norm = arguments["max_grad_norm"]
@@ -97,6 +101,7 @@ class Base(torch.optim.Optimizer):
         for group in self.param_groups:
             group.update(keywords | group)
             checked_structure(self, group)
+        self._holder.follow_groups(self)
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
@@ -109,6 +114,7 @@ class Base(torch.optim.Optimizer):
         except RuntimeError:
             self.param_groups.pop()
             raise
+        self._holder.follow_groups(self, first=len(self.param_groups) - 1)
 
     @property
     def max_grad_norm(self) -> float | None:
@@ -174,6 +180,8 @@ class Base(torch.optim.Optimizer):
             raise RuntimeError("it steps in backward already; remove() the first handle")
         if self._max_grad_norm is not None:
             refuse("max_grad_norm")
+        if any(structure.gradients for structure in self.__structures()):
+            _settings.refuse_held_in_backward()
         early = (
             self._early_steps[1] if self._early_steps else EarlyStep(self._stepper.planner.table)
         )
@@ -238,6 +246,7 @@ class Base(torch.optim.Optimizer):
         own, options = self.__dict__, None
         if has_options:
             options = StepOptions(self._max_grad_norm, own.get("grad_scale"), own.get("found_inf"))
+        self._holder.follow_groups(self)
         self._stepper.step(self, options)
 
     # -- Master weights.
@@ -333,6 +342,7 @@ class Base(torch.optim.Optimizer):
             if structure_of(self, group).lazy and any(x is param for x in group["params"]):
                 spare_pages(state)
             group["params"][:] = [new_param if each is param else each for each in group["params"]]
+        self._holder.follow_groups(self)
 
     # -- Saving and loading.
 
@@ -450,6 +460,7 @@ class Base(torch.optim.Optimizer):
                 if structure.lazy:
                     spare_pages(self.state[param])
         self._stepper.planner.note_load(self.param_groups, self.state)
+        self._holder.follow_groups(self)
 
 
 @cache

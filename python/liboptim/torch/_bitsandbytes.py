@@ -69,4 +69,5 @@ class PagedAdamW8bit(AdamW8bit):
     """bitsandbytes.optim.PagedAdamW8bit: AdamW8bit with `offload=True` by default."""
 
     def __init__(self, params: ParamsT, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(params, *arguments, **{"is_paged": True} | keywords)
+        keywords.setdefault("is_paged", True)
+        super().__init__(params, *arguments, **keywords)

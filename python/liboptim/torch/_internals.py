@@ -62,9 +62,12 @@ def users_of_storages(tensors: list[Tensor]) -> list[tuple[int, int]]:
     return [(key := x._cdata, count(key) - 1) for x in storages]  # each is a user too
 
 
+use_count = Tensor._use_count  # by Python as a whole, by its views and by autograd
+
+
 def is_any_held(tensors: Iterable[Tensor]) -> bool:
     """As a gradient or by a graph, which its count of references need not show."""
-    return max(map(Tensor._use_count, tensors)) > 1
+    return max(map(use_count, tensors)) > 1
 
 
 def sparse_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
@@ -120,6 +123,13 @@ TO_COPY, UNSCALE = _aten._to_copy.default, _aten._amp_foreach_non_finite_check_a
 FOREACH_NORM, FOREACH_ZERO = _aten._foreach_norm.Scalar, _aten._foreach_zero_.default
 INDEX_PUT = _aten._index_put_impl_.default
 FOREACH_MULS = _aten._foreach_mul_.Scalar, _aten._foreach_mul_.Tensor
+FOREACH_DIVS = _aten._foreach_div_.Scalar, _aten._foreach_div_.Tensor
+# Where it exists, a DTensor may ask its shard for this in place of a norm. Each has one over lists.
+POWER_SUMS = (
+    {_aten.linalg__powsum.default: _aten._foreach_powsum.Scalar}
+    if hasattr(_aten, "linalg__powsum")
+    else {}
+)
 
 
 def written_arguments(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
@@ -139,8 +149,14 @@ def once_written(operator: Any, tensor: Tensor) -> Tensor:
 # -- Autograd.
 
 
+def current_pass() -> int | None:
+    """The number of the backward pass that is running."""
+    number = torch._C._current_graph_task_id()
+    return None if number == -1 else number
+
+
 def is_in_backward_pass() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return current_pass() is not None
 
 
 def pass_retains_graph() -> bool:

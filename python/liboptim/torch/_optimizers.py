@@ -7,7 +7,7 @@ from torch.optim import SparseAdam as TorchSparseAdam
 from torch.optim.optimizer import ParamsT
 
 from liboptim.torch._base import Base
-from liboptim.torch._settings import Lazy, Master, Moments
+from liboptim.torch._settings import Gradients, Lazy, Master, Moments
 from liboptim.torch._state.conform import State
 
 # Since PyTorch 2.7. Before that, its Adam has no decoupled_weight_decay.
@@ -30,6 +30,8 @@ class Adam(Base, TorchAdam):
     norm_decay: of that average.
     ema: keep a moving average of the weights with this decay. See `averaged_weights`.
     cautious_decay: decay no element against its update. It needs decoupled weight decay.
+    gradients: "f32", "bf16" or "8bit". Add each dense gradient to a sum in that format as soon as
+        it is complete, and free it. `p.grad` goes on working.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class Adam(Base, TorchAdam):
         norm_decay: float = 0.98,
         ema: float | None = None,
         cautious_decay: bool = False,
+        gradients: Gradients | None = None,
     ) -> None:
         arguments = dict(locals())
         if not _ADAMW_IS_ADAM:
@@ -98,12 +101,13 @@ class AdamW(Adam if _ADAMW_IS_ADAM else Base, TorchAdamW):  # type: ignore[misc]
         norm_decay: float = 0.98,
         ema: float | None = None,
         cautious_decay: bool = False,
+        gradients: Gradients | None = None,
     ) -> None:
         self._initialize_drop_in(locals())
 
 
 class SparseAdam(Base, TorchSparseAdam):
-    """torch.optim.SparseAdam, with the extra keywords of Adam but `lazy` and `cautious_decay`."""
+    """torch.optim.SparseAdam, with those extra keywords of Adam that suit sparse gradients."""
 
     def __init__(
         self,

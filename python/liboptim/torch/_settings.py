@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, NoReturn, get_args
 
 from torch import Tensor
 from torch.optim import Adam, AdamW, Optimizer, SparseAdam
@@ -16,15 +16,17 @@ Group = dict[str, Any]
 Format = Literal["f32", "bf16", "8bit", "4bit"]
 Moments = Format | tuple[Format, Format]  # of both, or of m and of v
 Lazy = bool | Literal["per_row"] | None
+Gradients = Literal["f32", "bf16", "8bit"]
 Master = Literal["auto", "f32", "f32_stochastic", "split16", "split8", "stochastic", "none"]
 
 # The extra keywords that a group may set, and their defaults.
 KEYWORDS: Group = {"moments": "f32", "master": "auto", "lazy": None, "seed": 0, "offload": False}
 KEYWORDS |= {"max_tensor_norm": None, "max_norm_ratio": None, "norm_decay": 0.98}
-KEYWORDS |= {"ema": None, "cautious_decay": False}
+KEYWORDS |= {"ema": None, "cautious_decay": False, "gradients": None}
 _FORMATS, _IN_BLOCKS = get_args(Format), ("8bit", "4bit")
 _CHOICES = {
     "master": get_args(Master),
+    "gradients": (None, *get_args(Gradients)),
     "lazy": (None, False, True, "per_row"),
     "offload": (False, True),
     "cautious_decay": (False, True),
@@ -72,6 +74,7 @@ class Structure(NamedTuple):
     min_8bit_size: int  # a parameter with fewer elements keeps full moments
     is_slow: bool  # beta1 is so high that m takes another format
     master: Master
+    gradients: Gradients | None  # the format in which they are held
     lazy: Lazy  # None refuses sparse gradients
     amsgrad: bool
     sparse_only: bool
@@ -106,7 +109,7 @@ class Structure(NamedTuple):
         return (
             (*self.moments, self.master) == ("f32", "f32", "auto")
             and not (self.clips or self.clips_each or self.offload)
-            and not (self.ema or self.is_cautious)
+            and not (self.ema or self.is_cautious or self.gradients)
             and (self.sparse_only or self.lazy is None)
         )
 
@@ -178,6 +181,7 @@ def structure_of(optimizer: Optimizer, group: Group, in_backward: bool = False) 
         min_8bit_size=optimizer.defaults.get("min_8bit_size", 0),
         is_slow=moments[0] in _IN_BLOCKS and _is_slow(group["betas"][0]),
         master=ours["master"],
+        gradients=ours["gradients"] if is_dense else None,
         lazy=ours["lazy"] if is_dense else True,
         amsgrad=is_dense and bool(group["amsgrad"]),
         sparse_only=not is_dense,
@@ -217,7 +221,16 @@ def checked_structure(optimizer: Optimizer, group: Group, in_backward: bool = Fa
     if not structure.is_stock or group.keys() & {"seed", "norm_decay", "max_grad_norm"}:
         check_group(group)
     structure.check_for_pytorch(structure.needs_pytorch)
+    if structure.gradients and in_backward:
+        refuse_held_in_backward()
     return structure
+
+
+def refuse_held_in_backward() -> NoReturn:
+    raise RuntimeError(
+        "gradients= cannot be used with step_in_backward, which leaves no gradient to hold; use "
+        "one of the two"
+    )
 
 
 def _scheduled(value: float | Tensor) -> float | Tensor:
@@ -241,6 +254,11 @@ def check_group(group: Group) -> None:
     for key, allowed in _CHOICES.items():
         if key in group and group[key] not in allowed:
             raise ValueError(f"Invalid {key} value: {group[key]!r}; it must be one of {allowed}")
+    if group.get("gradients") and group.get("capturable"):
+        raise ValueError(
+            "gradients= cannot be used with capturable=True, since a CUDA graph's replay would not "
+            "count the passes in a sum"
+        )
     for key, (is_in_range, wanted) in _RANGES.items():
         value = group.get(key, KEYWORDS[key])
         if value is not KEYWORDS[key] and not (

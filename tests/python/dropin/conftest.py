@@ -4,6 +4,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
+from liboptim.torch._gradients.sums import Sum
 from liboptim.torch._state import pinned
 
 
@@ -35,3 +36,11 @@ def waits(monkeypatch):
     monkeypatch.setattr(pinned, "is_offloaded", lambda offload, _: offload)
     monkeypatch.setattr(pinned, "wait_for_steps", waits := Mock())
     return waits
+
+
+@pytest.fixture
+def decodes(monkeypatch):
+    """Gives a list that grows whenever a held gradient is decoded."""
+    calls, values = [], Sum.values
+    monkeypatch.setattr(Sum, "values", lambda *call: calls.append(call) or values(*call))
+    return calls

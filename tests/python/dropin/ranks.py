@@ -1,9 +1,12 @@
 """What each of two ranks runs. PyTorch's optimizer on one whole model is the judge."""
 
 import copy
+import functools
+import itertools
 import math
 import sys
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from unittest import mock
 
 import pytest
 import torch
@@ -18,6 +21,8 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 import liboptim.torch as ours
+from liboptim.torch._gradients.held import held_in
+from liboptim.torch._gradients.sums import Sum
 from twins import assert_close, assert_equal, gradients_held, parameters, train
 
 # A large eps makes the step depend on the gradients' scale, and so on the clip.
@@ -264,6 +269,105 @@ def fsdp2_clips_whole_tensors():
         assert_close(mine, expected)
 
 
+class Wide(torch.nn.Module):
+    """Large enough for 8 bits. `rare` is used as its caller says, and a rank has none of `last`."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.rare = torch.nn.Linear(6, 701), torch.nn.Linear(6, 701)
+        self.last = torch.nn.Linear(701, 1)
+
+    def forward(self, x, uses_all=True):
+        return self.last((self.first(x) + (self.rare(x) if uses_all else 0)).tanh())
+
+
+def compare_held(make, unsynced, uses_all=lambda step, is_last: True, set_to_none=True):
+    """Three passes and a clip. Gives the 8-bit run's model, and how often that was decoded."""
+    results, batches = {}, torch.randn(3, 3, 2, 4, 6)
+    for gradients in (None, "f32", "8bit"):
+        optimizer = ours.AdamW((model := make()).parameters(), gradients=gradients, **OPTIONS)
+        norms = []
+        with mock.patch.object(Sum, "values", autospec=True, side_effect=Sum.values) as decode:
+            for index, passes in enumerate(batches):
+                optimizer.zero_grad(set_to_none)
+                for number, batch in enumerate(passes):
+                    with nullcontext() if number == 2 else unsynced(model):
+                        output = model(batch[dist.get_rank()], uses_all(index, number == 2))
+                        output.square().mean().backward()
+                norm = torch.nn.utils.clip_grad_norm_(model.parameters(), LIMIT)
+                norms.append(float(norm.full_tensor() if hasattr(norm, "full_tensor") else norm))
+                optimizer.step()
+        pairs = zip(whole(model), Wide().parameters(), strict=True)
+        moved = torch.cat([(now - start).detach().flatten() for now, start in pairs])
+        dist.broadcast(on_first_rank := moved.clone(), 0)
+        assert_equal(moved, on_first_rank)
+        results[gradients] = moved, norms
+    expected, expected_norms = results.pop(None)
+    for (moved, norms), bound in zip(results.values(), (1e-4, 0.2), strict=True):
+        assert (moved - expected).norm() < bound * expected.norm()
+        assert norms == pytest.approx(expected_norms, rel=bound / 4) and min(norms) > LIMIT
+    return model, decode.call_count
+
+
+def ddp_with_held_gradients():
+    def on_one_rank(index, is_last):
+        return dist.get_rank() == 0 and (index, is_last) in ((0, True), (1, False))
+
+    for views, set_to_none in itertools.product((False, True), repeat=2):
+        wrap = functools.partial(DistributedDataParallel, gradient_as_bucket_view=views)
+        no_sync = DistributedDataParallel.no_sync
+        model, _ = compare_held(lambda wrap=wrap: wrap(Wide()), no_sync, set_to_none=set_to_none)
+        assert all(bool(held_in(param.grad)) != views for param in model.parameters())
+        compare_held(
+            lambda wrap=wrap: wrap(Wide(), find_unused_parameters=True),
+            no_sync,
+            on_one_rank,
+            set_to_none,
+        )
+
+
+def fsdp2_with_held_gradients():
+    mesh = init_device_mesh("cpu", (2,))
+
+    def make():
+        for module in ((model := Wide()).first, model.last, model):
+            fully_shard(module, mesh=mesh)
+        return model
+
+    @contextmanager
+    def unsynced(model):
+        model.set_requires_gradient_sync(False)
+        yield
+        model.set_requires_gradient_sync(True)
+
+    for context in (unsynced, lambda _: nullcontext()):
+        model, decodes = compare_held(make, context)
+        assert decodes == 0 and all(held_in(param.grad) for param in model.parameters())
+
+    optimizer = ours.AdamW((model := make()).parameters(), gradients="8bit", max_tensor_norm=1)
+    optimizer.keep_grad_norms()
+    scaling = torch.amp.GradScaler("cpu", init_scale=4)
+    for is_bad in (True, False):
+        optimizer.zero_grad()
+        scaling.scale(model(torch.ones(4, 6)).sum()).backward()
+        if is_bad and dist.get_rank() == 0:
+            model.first.weight.grad.to_local()[0] = math.inf
+        scaling.step(optimizer)
+        scaling.update()
+        assert optimizer.last_step_skipped == is_bad
+    for param, norm in optimizer.grad_norms().items():
+        assert norm == pytest.approx(float(param.grad.full_tensor().norm()), rel=1e-5)
+
+
+def all_reduce_of_held_gradients():
+    optimizer = ours.AdamW(params := parameters(4096), gradients="8bit")
+    params[0].backward(torch.full((4096,), dist.get_rank() + 1.0))
+    dist.all_reduce(params[0].grad)
+    assert (params[0].grad == 3).all()
+    optimizer.step()
+
+
 def fsdp1():
     model = FullyShardedDataParallel(new_model(), device_id=torch.device("cpu"))
     optimizer = ours.AdamW(model.parameters(), max_grad_norm=LIMIT)
@@ -271,6 +375,8 @@ def fsdp1():
         step(model, optimizer, torch.randn(2, 4, 6))
     with pytest.raises(RuntimeError, match="use fully_shard"):
         ours.AdamW(model.parameters(), max_tensor_norm=1).step()
+    with pytest.raises(RuntimeError, match="use fully_shard"):
+        ours.AdamW(model.parameters(), gradients="f32")
     with pytest.raises(RuntimeError, match="use fully_shard"):
         ours.AdamW(model.parameters()).step_in_backward()
     for keeps_names in (True, False):
@@ -330,7 +436,9 @@ if __name__ == "__main__":
         fsdp2_in_backward,
         fsdp2_clips_whole_tensors,
     )
-    for client in (ddp, zero, fsdp2, fsdp1, fsdp1_compact, collectives, scaler, *in_backward):
+    held = ddp_with_held_gradients, fsdp2_with_held_gradients, all_reduce_of_held_gradients
+    usual = ddp, zero, fsdp2, fsdp1, fsdp1_compact, collectives, scaler
+    for client in (*usual, *in_backward, *held):
         client()
         print(f"{client.__name__} passed", flush=True)
     dist.barrier()  # or a thread of gloo's may still be freeing tensors as Python exits

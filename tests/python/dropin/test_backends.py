@@ -43,7 +43,7 @@ def test_a_gpus_ordinal_and_current_stream_are_passed_on(monkeypatch):
     context = _backend.context_for(torch.device("cuda", 3))
     assert context == {"backend": "cuda", "device": 3, "stream": 2**40}
 
-    plan = Plan(torch.device("cpu"), ())
+    plan = Plan(torch.device("cpu"), (), holds=False)
     plan.is_cuda, plan._context, plan.handle = True, context, Mock(Optimizer)
     streams[3] += 1
     assert plan.follow_torch() and plan.follow_torch()

@@ -8,11 +8,11 @@ import torch
 from accelerate import Accelerator
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.utilities import grad_norm
-from transformers import Trainer, TrainingArguments
+from transformers import Trainer
 
 import liboptim.torch as ours
 from pairs import WIDTH, Net, chain
-from trainers import NoGradientIsHeld, gpt2, logged, trainer_for
+from trainers import NoGradientIsHeld, checkpointing, gpt2, logged, trainer_for
 from twins import assert_equal, gradients_held
 
 CLIP_IS_REFUSED = "Clipping or scaling a gradient.* cannot be used with step_in_backward"
@@ -51,12 +51,6 @@ def hugging_face(folder, in_backward, kind=Trainer, resume=None, **settings):
 def test_the_trainers_clip_is_refused(tmp_path, settings):
     with pytest.raises(RuntimeError, match=f"{CLIP_IS_REFUSED}.*max_grad_norm=0"):
         hugging_face(tmp_path, True, **settings)
-
-
-def checkpointing(reentrant):
-    name = "activation" if hasattr(TrainingArguments, "activation_checkpointing") else "gradient"
-    kind = {"use_reentrant": reentrant}
-    return {f"{name}_checkpointing": True, f"{name}_checkpointing_kwargs": kind}
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_signatures_are_pytorchs_and_then_keywords(name):
     extras |= {} if name == "SparseAdam" else {"lazy": None}
     extras |= {"seed": 0, "offload": False, "max_tensor_norm": None, "max_norm_ratio": None}
     extras |= {"norm_decay": 0.98, "ema": None}
-    extras |= {} if name == "SparseAdam" else {"cautious_decay": False}
+    extras |= {} if name == "SparseAdam" else {"cautious_decay": False, "gradients": None}
     keywords = [(key, inspect.Parameter.KEYWORD_ONLY, value) for key, value in extras.items()]
     mine, theirs = described(ours), described(torch.optim)
     if name == "Adam" and "decoupled_weight_decay" not in str(theirs):  # before PyTorch 2.7

@@ -34,6 +34,7 @@ def test_ddp_zero_fsdp_and_a_sharded_scaler_on_two_ranks(tmp_path):
         assert output.count(f"{client} passed") == 2
     for client in ("waits_for_aliases", "lost_effects_are_errors"):
         assert output.count(f"{client} passed") == 2
+    assert output.count("held_gradients passed") == 3 * 2
 
 
 @pytest.mark.parametrize("ranks", [1, pytest.param(4, marks=pytest.mark.release)])

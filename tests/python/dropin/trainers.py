@@ -28,5 +28,11 @@ def trainer_for(model, folder, kind=Trainer, given=None, **settings):
     return kind(model, arguments, train_dataset=data, eval_dataset=data[:4], **given or {})
 
 
+def checkpointing(reentrant):
+    name = "activation" if hasattr(TrainingArguments, "activation_checkpointing") else "gradient"
+    kind = {"use_reentrant": reentrant}
+    return {f"{name}_checkpointing": True, f"{name}_checkpointing_kwargs": kind}
+
+
 def logged(trainer, key):
     return [entry[key] for entry in trainer.state.log_history if key in entry]

@@ -21,21 +21,13 @@ from torch import Tensor
 from liboptim._C import Table
 from liboptim.torch import _internals, _shards
 from liboptim.torch._gradients.spent import SpentGradient, source_of
+from liboptim.torch._gradients.stand_ins import norms_of
 from liboptim.torch._internals import version_of
 from liboptim.torch._settings import GROUP_KEYS, Group
 from liboptim.torch._state.conform import STEPPED_KEYS, State
 from liboptim.torch._step.stepper import Measured
 
 _States = dict[Tensor, State]
-
-_OVERFLOWS = 3  # the field of an optim_measurement
-
-
-def _norms_of(measurements: Tensor) -> Tensor:
-    """A norm is not finite if its gradient was not, and so was skipped."""
-    middle, large, small = measurements[..., :_OVERFLOWS].sqrt().unbind(-1)
-    norms = middle + large * 2.0**600 + small * 2.0**-600
-    return norms.masked_fill((measurements[..., _OVERFLOWS] != 0) & norms.isfinite(), math.inf)
 
 
 class _Launch:
@@ -50,7 +42,7 @@ class _Launch:
     def norms(self) -> Tensor:
         if self._done:  # a hook may ask before the pass has ended
             torch.cuda.current_stream(self._kept.device).wait_event(self._done)
-        return _norms_of(self._kept)
+        return norms_of(self._kept)
 
 
 class _Source:
@@ -247,7 +239,7 @@ class EarlyStep:
 
     def _check_dropped(self, gone: list[_Update]) -> None:
         """Dropping a gradient that was skipped anyway has the effect that it should have."""
-        norms = [float(_norms_of(update.measurement)) for update in gone]
+        norms = [float(norms_of(update.measurement)) for update in gone]
         updated = [x.param for x, norm in zip(gone, norms, strict=True) if math.isfinite(norm)]
         is_whole_batch = len(gone) == len(self.updates)
         if not updated:

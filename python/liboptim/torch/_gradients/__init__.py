@@ -1,1 +1,1 @@
-"""Gradients: the kinds that the library reads, and the stand-in for one that has been freed."""
+"""Gradients: the kinds that the library reads, and the stand-ins for those that are freed."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from liboptim.torch import _internals, _shards
+from liboptim.torch._gradients import stand_ins
 from liboptim.torch._internals import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
@@ -68,9 +69,8 @@ class SpentGradient(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if func in _OVER_LISTS:
-            results = [_OVER_LISTS[func](each, *args[1:], **(kwargs or {})) for each in args[0]]
-            return results if func is _internals.FOREACH_NORM else None
+        if func in stand_ins.OVER_LISTS:
+            return stand_ins.one_by_one(func, args, kwargs or {})
         if func in _ANSWERS and isinstance(args[0], cls):
             return _ANSWERS[func](*args, **(kwargs or {}))
         if func is _internals.UNSCALE:
@@ -158,7 +158,7 @@ def _norm(
     *,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    if order not in (2, None) or (dim and len(dim) < grad.dim()):
+    if not stand_ins.is_whole_norm(grad, order, dim):
         refuse("A norm other than the 2-norm of a whole gradient")
     norm = grad.source.norm().to((dtype or grad.dtype).to_real(), copy=True)
     return norm.view([1] * grad.dim() * keepdim).as_subclass(MeasuredNorm)
@@ -208,9 +208,7 @@ def _accumulate(grad: SpentGradient, more: Tensor, alpha: float = 1) -> Tensor:
 
 
 _ANSWERS: dict[object, Callable[..., Tensor]] = {
-    aten.linalg_vector_norm.default: _norm,
-    aten.norm.Scalar: _norm,
-    aten.norm.ScalarOpt_dim: _norm,
+    **dict.fromkeys(stand_ins.NORMS, _norm),
     aten.alias.default: _view,
     aten.detach.default: _view,
     aten.view.default: _view,
@@ -223,13 +221,4 @@ _ANSWERS: dict[object, Callable[..., Tensor]] = {
     aten.clamp_.default: lambda *_, **__: _refuse_scaling(),
     aten.zero_.default: _zero,
     aten.add_.Tensor: _accumulate,
-}
-
-# Their lists may hold ordinary gradients too.
-_OVER_LISTS: dict[object, Callable[..., Tensor]] = {
-    _internals.FOREACH_NORM: lambda grad, order=2, dtype=None: torch.linalg.vector_norm(
-        grad, order, dtype=dtype
-    ),
-    **dict.fromkeys(_internals.FOREACH_MULS, Tensor.mul_),
-    _internals.FOREACH_ZERO: Tensor.zero_,
 }

@@ -328,6 +328,7 @@ def row_steps_for(state: State, param: Tensor, row_width: int) -> Tensor:
 def _conformed_step(state: State, param: Tensor, structure: Structure) -> Tensor:
     """Of PyTorch's type and on its device, unless the host could not know of a skipped step."""
     on_device = structure.fused or structure.capturable or structure.clips or structure.sparse_only
+    on_device |= bool(structure.gradients)
     device = param.device if on_device or structure.skips_each else torch.device("cpu")
     is_double = torch.get_default_dtype() == torch.float64 and not structure.fused
     dtype = torch.int64 if structure.sparse_only else torch.float64 if is_double else torch.float32

@@ -54,7 +54,7 @@ class StoredTensor(Tensor):
             dtype=view.dtype,
             device=store.device,
         )
-        self.store, self._whole = store, store if _is_all_of(view, shown) else None
+        self.store, self._whole = store, store if view is shown or _is_all_of(view, shown) else None
         self._pickles_as_stored = pickles_as_stored
         return self
 
@@ -263,7 +263,7 @@ def _view(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     store = args[0].store
     views = func(args[0].within(store.shown), *args[1:], **kwargs)
     with torch.inference_mode(args[0].is_inference()):
-        return tree_map_only(Tensor, lambda view: StoredTensor(store, view), views)
+        return tree_map_only(Tensor, lambda view: type(args[0])(store, view), views)
 
 
 def _moved(tensor: StoredTensor, options: dict[str, Any]) -> Tensor | None:

@@ -42,7 +42,7 @@ def example_from(entry: Entry, param: Tensor, state: State, before: State) -> Ex
     """None unless planning has either made plain state of zeros, or left the state as it was."""
     if entry.hidden or entry.measurements or entry.structure.ema or has_stochastic_master(state):
         return None
-    if any(type(x) is not Tensor for x in state.values()):
+    if entry.sum or any(type(x) is not Tensor for x in state.values()):
         return None
     if before and [*map(id, before.values())] != [*map(id, state.values())]:
         return None

@@ -8,6 +8,7 @@ from liboptim.torch import _internals, _memory, _shards
 from liboptim.torch._backend import Struct
 from liboptim.torch._gradients.kinds import GradientKind, kind_of
 from liboptim.torch._gradients.spent import unspent_gradient
+from liboptim.torch._gradients.sums import Sum, form_for
 from liboptim.torch._settings import Structure
 from liboptim.torch._state import averages
 from liboptim.torch._state.blocks import BLOCK_ELEMENTS
@@ -37,6 +38,7 @@ class Entry:
         group: int,
         structure: Structure,
         earlier: Earlier,
+        last_sum: Sum | None,
     ) -> None:
         """`position` counts the optimizer's parameters, and keys the rounding noise."""
         if param.layout != torch.strided:
@@ -55,12 +57,18 @@ class Entry:
             self.kind = kind_of(grad, param, structure)
         weights = _shards.local(param).detach()
         self.order = _memory.step_order(weights, self.kind.row_width)
-        self.place = weights.device, _shards.process_groups_of(param)
+        holds = bool(structure.gradients) and not self.kind.row_width
+        self.place = weights.device, _shards.process_groups_of(param), holds
 
         # Weights that are strided, misaligned or of a wrapper subclass are stepped in a flat copy.
         flat = _memory.as_flat(weights, self.order, weights.dtype)
         self.staging = None if flat is weights else flat
         self.address_range = (0, 0) if flat is not weights else _memory.address_range(flat)
+
+        self.sum = None
+        if holds:
+            form = form_for(param, self.order, structure)
+            self.sum = last_sum if last_sum and last_sum.form == form else Sum(form)
 
         conformed = conform(state, param, self.order, structure, self.kind.row_width, earlier)
         layout, self.hidden, self.has_unstarted_average = conformed
@@ -82,6 +90,12 @@ class Entry:
             whole = torch.zeros(MEASUREMENT_DOUBLES, dtype=torch.float64, device=weights.device)
             self.measurements = whole, whole.clone() if self.place[1] else whole
             buffers["measurement"] = whole
+        has_blocks = bool(packed_names(layout))
+        if self.sum:
+            self.sum.shown = self.sum.shown.to(self.kind.dtype)
+            self.sum.measurement = buffers.setdefault("measurement", self.sum.measurement)
+            buffers["grad_sum"], layout["grad_sum_format"] = self.sum.buffer, self.sum.form.format
+            has_blocks |= self.sum.form.format == "8bit"
         # An optim_tensor, but for the step count.
         self.tensor: Struct = {
             "name": name_of(position),
@@ -91,7 +105,7 @@ class Entry:
             "dtype": dtype,
             "grad_dtype": _memory.dtype_name(self.kind.dtype),
             **formats_in(layout),
-            "first_element": _first_element(param, has_blocks=bool(packed_names(layout))),
+            "first_element": _first_element(param, has_blocks),
             "sparsity": structure.sparsity if self.kind.row_width else "dense",
             "row_width": self.kind.row_width,
             **{field: _address_of(buffer) for field, buffer in buffers.items()},

@@ -10,12 +10,15 @@ from torch import Tensor
 from liboptim._C import MEASUREMENT_DOUBLES
 from liboptim.torch import _backend, _internals, _shards
 from liboptim.torch._backend import Struct, library, with_room
+from liboptim.torch._gradients.stand_ins import norms_of
 from liboptim.torch._settings import Hyperparameters, Structure
 
 _COUNTS_IN_BLOCK = 256
 _SCHEDULED = ("lr", "beta1", "beta2")
 
 _Count = tuple[Tensor, int, int]  # a block of step counts, an index into it, and that one's address
+
+NO_OPTIONS: tuple[float | None, bool, bool, bool] = (None, False, False, False)
 
 
 class StepOptions(NamedTuple):
@@ -39,12 +42,16 @@ def _new_counts(device: torch.device) -> list[_Count]:
 
 
 class Plan:
-    def __init__(self, device: torch.device, process_groups: tuple[Any, ...]) -> None:
+    def __init__(self, device: torch.device, process_groups: tuple[Any, ...], holds: bool) -> None:
+        """`holds` is whether its tensors have sums of gradients. One factor multiplies them all."""
         self.device, self.process_groups = device, process_groups
         self.is_cuda = device.type == "cuda"
         self._context = _backend.context_for(device)
         self.handle = with_room(device, library.create_plan, self._context, [], [])
         self.is_captured = False  # by a CUDA graph, which then holds its tensors and its buffers
+        # Passes add on streams that the program does not choose, so it cannot order them.
+        self._last_stream = torch.cuda.current_stream(device) if holds and self.is_cuda else None
+        self._holds, self._aside = holds, dict[int, Tensor]()
         self.size = 0
         self.has_clipped_each = False
         self.followed: set[int] = set()  # the ids whose `step` the table counts in
@@ -58,10 +65,11 @@ class Plan:
         self.measurement = torch.zeros(MEASUREMENT_DOUBLES, dtype=torch.float64, device=device)
         self._skip = torch.zeros((), dtype=torch.int32, device=device)
         self._loss_scale = torch.ones((), dtype=torch.float32, device=device)
+        self._multiplier = torch.ones((), dtype=torch.float64, device=device)
         # NULL would mean no gradient, but an empty one must still advance the step count.
-        self.stand_in_for_empty = torch.empty(1, device=device)
-        # The library's max_grad_norm, and whether it reads `_loss_scale` and `_skip`.
-        self.options: tuple[float | None, bool, bool] = (None, False, False)
+        self._stand_in_for_empty = torch.empty(1, device=device)
+        # Its max_grad_norm, and whether the library reads `_loss_scale`, `_skip` and `_multiplier`.
+        self.options = NO_OPTIONS
 
     def follow_torch(self) -> bool:
         """Takes PyTorch's threads or its current stream. True if that is being captured."""
@@ -74,6 +82,9 @@ class Plan:
         if (stream := _internals.current_stream(context["device"])) != context["stream"]:
             self.handle.set_stream(stream)
             context["stream"] = stream
+            if self._last_stream is not None:
+                last, self._last_stream = self._last_stream, torch.cuda.current_stream(self.device)
+                self._last_stream.wait_stream(last)
         return _backend.is_capturing()
 
     def report(self) -> Struct:
@@ -93,19 +104,32 @@ class Plan:
 
         A square counts with its share, which is less than 1 if it is summed over ranks already.
         """
-        norms = torch.empty(len(ids), dtype=torch.float64, device="cpu")
-        overflowed = torch.empty(len(ids), dtype=torch.bool, device="cpu")
-        self.follow_torch()
-        listed = array("q", ids).tobytes()
-        self.handle.get_grad_norms(listed, norms.data_ptr(), overflowed.data_ptr())
-        is_absent = norms.isnan() & ~overflowed
-        norms[overflowed & norms.isfinite()] = math.inf
+        norms, is_absent = self._norms_set_aside(ids) if self._holds else self._last_norms(ids)
         if self.process_groups:
             squares = (norms.square() * norms.new_tensor(shares)).to(self.device)
             for process_group in self.process_groups:
                 torch.distributed.all_reduce(squares, group=process_group)
             norms = squares.sqrt().cpu()
         return list(norms.masked_fill(is_absent, -1).tolist())
+
+    def _last_norms(self, ids: list[int]) -> tuple[Tensor, Tensor]:
+        norms = torch.empty(len(ids), dtype=torch.float64, device="cpu")
+        overflowed = torch.empty(len(ids), dtype=torch.bool, device="cpu")
+        self.follow_torch()
+        listed = array("q", ids).tobytes()
+        self.handle.get_grad_norms(listed, norms.data_ptr(), overflowed.data_ptr())
+        is_absent = norms.isnan() & ~overflowed
+        return norms.masked_fill_(overflowed & norms.isfinite(), math.inf), is_absent
+
+    def set_norms_aside(self, measurements: dict[int, Tensor]) -> None:
+        """By id, after a step. Sums are measured between steps too, which overwrites these."""
+        norms = norms_of(torch.stack([*measurements.values()])).unbind() if measurements else ()
+        self._aside = dict(zip(measurements, norms, strict=True))
+
+    def _norms_set_aside(self, ids: list[int]) -> tuple[Tensor, Tensor]:
+        absent = self.measurement.new_full((), -1)
+        norms = torch.stack([self._aside.get(id_, absent) for id_ in ids]).cpu()
+        return norms, norms == -1
 
     def add(self, tensor: Struct, step: Tensor) -> int:
         """Completes the optim_tensor. The library counts in `step` if it can, and otherwise the
@@ -141,6 +165,22 @@ class Plan:
 
     def measure(self, ids: bytes | None = None) -> None:
         with_room(self.device, self.handle.measure, self.measurement.data_ptr(), ids)
+
+    def measure_as_stored(self, ids: list[int]) -> None:
+        """Between steps, without the last one's scale and factor."""
+        self.follow_torch()
+        self.set_options(StepOptions(self.options[0], None, None))
+        self.measure(array("q", ids).tobytes())
+
+    def accumulate(self, id_: int, grad: Tensor, passes: int) -> None:
+        self.follow_torch()
+        address = self.address_of(grad)
+        with_room(self.device, self.handle.accumulate, id_, address, passes)
+
+    def address_of(self, grad: Tensor) -> int:
+        if address := (grad if grad.numel() else self._stand_in_for_empty).data_ptr():
+            return address
+        raise RuntimeError(f"a gradient of shape {tuple(grad.shape)} has no memory")
 
     def apply(self, is_measured: bool, ids: bytes | None) -> None:
         measurement = self.measurement.data_ptr() if is_measured else None
@@ -188,14 +228,17 @@ class Plan:
             fields[f"device_{name}"] = buffer.data_ptr() + index * buffer.itemsize
         return fields
 
-    def set_options(self, options: StepOptions) -> None:
+    def set_options(self, options: StepOptions, factor: float | Tensor | None = None) -> None:
+        """`factor` multiplies all gradients."""
         max_norm, scale, found_inf = options
         has_flag = isinstance(found_inf, Tensor)
         if scale is not None:
             self._loss_scale.copy_(scale.reshape(()))
         if has_flag:
             self._skip.copy_(_shards.local(found_inf).reshape(()) != 0)
-        wanted = (max_norm, scale is not None, has_flag)
+        if factor is not None:
+            self._multiplier.fill_(factor)
+        wanted = (max_norm, scale is not None, has_flag, factor is not None)
         if wanted != self.options:
             self.handle.set_step_options(
                 {
@@ -203,6 +246,7 @@ class Plan:
                     "check_finite": max_norm is not None,
                     "loss_scale": None if scale is None else self._loss_scale.data_ptr(),
                     "skip": self._skip.data_ptr() if has_flag else None,
+                    "grad_multiplier": None if factor is None else self._multiplier.data_ptr(),
                 }
             )
             self.options = wanted

@@ -14,6 +14,7 @@ from liboptim import OptimError
 from liboptim.torch import _backend, _internals, _memory, _shards
 from liboptim.torch._gradients.kinds import kind_of, rows_of
 from liboptim.torch._gradients.spent import refuse, source_of, unspent_gradient
+from liboptim.torch._gradients.sums import Sum
 from liboptim.torch._settings import Group, Structure, all_params, hyperparameters_of
 from liboptim.torch._state import averages
 from liboptim.torch._state.conform import (
@@ -55,6 +56,7 @@ class Planner:
         self.has_fsdp1_shards = self.has_dtensors = self.has_averages = self.keeps_norms = False
 
         self.slot_of: dict[int, int] = {}  # by a parameter's id
+        self.sums: dict[int, Sum] = {}  # of held gradients, by the same
         self.measured_shards: dict[int, Planned] = {}  # by slot: those clipped one by one
         self.unstarted: set[int] = set()  # the slots whose average no step has started yet
         self.stepped_early: set[int] = set()  # the ids of the parameters that this step has had
@@ -77,6 +79,8 @@ class Planner:
             if len(kept) < len(self._structures):
                 self.drop(slot for slot in self._planned if self._key_of(slot)[2] not in kept)
         self._structures = structures
+        if not any(structure.gradients for structure in structures):
+            self.sums.clear()
         self.has_averages = any(structure.ema for structure in structures)
         if self.has_averages:
             self.table.watch_averages(EMA)
@@ -99,6 +103,7 @@ class Planner:
             keys[slot] = identity, position, group_of_slot[slot]
         self.drop(x for x in self._planned if x >= len(keys) or keys[x] != self._keys[x])
         self._keys, self.slot_of = keys, last_slots
+        self.sums = {key: total for key, total in self.sums.items() if key in last_slots}
         self.table.lay_out(params, group_of_slot)
         self.has_fsdp1_shards = any(map(_internals.is_fsdp1_shard, params))
         self.has_dtensors = any(map(_shards.is_distributed, {type(p): p for p in params}.values()))
@@ -194,7 +199,8 @@ class Planner:
         return False
 
     def _forget(self, slot: int) -> None:
-        del self._planned[slot]
+        if total := self._planned.pop(slot).entry.sum:
+            total.leave_plan()
         self.staged.pop(slot, None)
         self.unstarted.discard(slot)
         self.measured_shards.pop(slot, None)
@@ -290,7 +296,8 @@ class Planner:
         state = states[param] if isinstance(states, defaultdict) else states.get(param, {})
         try:
             earlier = self._earlier.get(position, _NOTHING)
-            entry = Entry(param, state, position, group, self._structures[group], earlier)
+            last_sum = self.sums.get(id(param))
+            entry = Entry(param, state, position, group, self._structures[group], earlier, last_sum)
         except (KeyError, RuntimeError) as error:
             where = f"This is the optimizer's parameter {position}, in group {group}."
             error.args = (f"{error.args[0] if error.args else error}\n{where}",)
@@ -310,6 +317,9 @@ class Planner:
             self._keep_plans(self._plan_at | {place: plan})
         plan = self._plan_at[place]
         self._planned[slot] = Planned(entry, plan, plan.add(entry.tensor, state["step"]))
+        self.sums.pop(id(param), None)
+        if total := entry.sum:
+            total.plan, total.id, self.sums[id(param)] = plan, self._planned[slot].id, total
         if entry.measurements and plan.process_groups:
             self.measured_shards[slot] = self._planned[slot]
         if entry.staging is not None:
@@ -421,6 +431,8 @@ class Planner:
     def _bind_gradient(self, slot: int, params: list[Tensor], copies: list[Tensor]) -> None:
         param, (entry, plan, id_) = params[slot], self._planned[slot]
         assert param.grad is not None
+        if entry.sum:
+            return
         grad = _shards.local_like(param.grad, param)
         if grad.is_sparse:
             if grad.dtype == entry.kind.dtype and signatures.describe_rows(param.grad)[0]:
@@ -432,11 +444,9 @@ class Planner:
                 )
             return
         flat = _memory.as_flat(grad, entry.order, entry.kind.dtype)
-        flat = flat if flat.numel() else plan.stand_in_for_empty
-        if not flat.data_ptr():
-            raise RuntimeError(f"a gradient of shape {tuple(grad.shape)} has no memory")
-        if flat is _shards.local(param.grad):
+        address = plan.address_of(flat)
+        if flat is _shards.local(param.grad) and flat.numel():
             self.table.bind_gradients(params, [slot])
         else:
-            plan.handle.set_grad(id_, flat.data_ptr())
+            plan.handle.set_grad(id_, address)
             copies.append(flat)

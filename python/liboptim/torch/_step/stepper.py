@@ -19,10 +19,9 @@ from liboptim.torch._settings import Group, all_params, checked_structure
 from liboptim.torch._state.conform import EMA, State
 from liboptim.torch._step import stock
 from liboptim.torch._step.entry import Entry
-from liboptim.torch._step.plan import Plan, StepOptions
+from liboptim.torch._step.held import lend_sums
+from liboptim.torch._step.plan import NO_OPTIONS, Plan, StepOptions
 from liboptim.torch._step.planner import Planner
-
-_NO_OPTIONS = (None, False, False)
 
 _Found = tuple[list[Tensor], list[int], list[int]]  # as Table.scan gives it
 
@@ -86,7 +85,8 @@ class Stepper:
         if not (stale or unbound or planner.staged or planner.unstarted):
             self._update(updated, options)
             planner.stepped_early.clear()
-            if self._settings and len(planner.plans) == 1 and not planner.has_dtensors:
+            is_simple = not (planner.has_dtensors or planner.sums)
+            if self._settings and len(planner.plans) == 1 and is_simple:
                 (plan,) = planner.plans
                 # A followed count must not advance in a step that is skipped.
                 if not any(plan.options[1:]) and not (options and plan.followed):
@@ -101,7 +101,7 @@ class Stepper:
             stock.step_groups(optimizer, [part for part in parts if part["params"]])
 
     def begin_parts(self, optimizer: Optimizer) -> list[Tensor]:
-        """Comes before the `step_part` calls of one step, and gives their `params`."""
+        """Comes before the `step_part` or `plan_part` calls of a pass, and gives their `params`."""
         self._configure(optimizer, groups := list(optimizer.param_groups))
         # Memory that a slot has lost may come back as another's gradient.
         self.planner.drop(self._scan(groups, optimizer.state)[1])
@@ -114,13 +114,21 @@ class Stepper:
         for plan in planner.plans:
             plan.follow_torch()
         slots = [slot for slot in map(planner.slot_of.get, map(id, part)) if slot is not None]
-        found = planner.table.scan_slots(params, optimizer.state, slots)
-        if found is None:
-            raise RuntimeError("the optimizer's parameters have changed during the backward pass")
+        found = self._scan_part(optimizer, params, slots)
         left = self._catch_up_and_update(optimizer, params, found, None, slots)
         stepped = [param for param in found[0] if id(param) not in left] if left else found[0]
         planner.stepped_early.update(map(id, stepped))
         return Measured(stepped, planner.measurements_of(stepped))
+
+    def plan_part(self, optimizer: Optimizer, params: list[Tensor], param: Tensor) -> None:
+        """Gives one parameter the state and the plan that its step will need."""
+        _, stale, unbound = self._scan_part(optimizer, params, [self.planner.slot_of[id(param)]])
+        self.planner.catch_up(optimizer, params, stale, unbound)
+
+    def _scan_part(self, optimizer: Optimizer, params: list[Tensor], slots: list[int]) -> _Found:
+        if (found := self.planner.table.scan_slots(params, optimizer.state, slots)) is None:
+            raise RuntimeError("the optimizer's parameters have changed during the backward pass")
+        return found
 
     def end_parts(self) -> bool:
         """In place of `step`, if they have left no gradient. False if that has other work to do."""
@@ -189,9 +197,11 @@ class Stepper:
     ) -> None:
         planner, total = self.planner, None
         listed = dict.fromkeys(planner.plans) if slots is None else planner.ids_of(slots)
+        lent = lend_sums(planner.sums, params, options) if planner.sums else {}
         for plan in listed:
-            if options or plan.options != _NO_OPTIONS:
-                plan.set_options(options or StepOptions(None, None, None))
+            if options or lent or plan.options != NO_OPTIONS:
+                factor = lent[plan].factor if plan in lent else None
+                plan.set_options(options or StepOptions(None, None, None), factor)
         if options and options.max_grad_norm is not None:
             total = self._measure()
         for plan, ids in listed.items():
@@ -206,6 +216,8 @@ class Stepper:
             # Asking a GPU would wait, and there only bad input skips a followed count's step.
             if plan.followed and (plan.is_cuda or not plan.handle.report()["skipped"]):
                 planner.table.count_followed_steps(plan.handle, slots)
+        for plan, (sums, _) in lent.items() if planner.keeps_norms else ():
+            plan.set_norms_aside({total.id: total.measurement for total in sums})
         if options and options.grad_scale is not None:
             _unscale(params, options)
         if planner.has_dtensors:
