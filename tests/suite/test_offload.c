@@ -63,11 +63,10 @@ TEST(offload, follows_the_group_unless_a_tensor_says_otherwise_and_is_counted_at
     }
     OK(optim_step(optimizer));
 
-    config.amsgrad = true; /* which widens v, and adds its maximum */
+    config.amsgrad = true; /* which adds a byte for the maximum */
     OK(optim_set_config(optimizer, 1, &config));
     OK(optim_step(optimizer));
-    EXPECT(memory_of(optimizer).offloaded ==
-           (tests_a_gpu() ? wanted + INT64_C(2) * (4004 - 1064) : 0));
+    EXPECT(memory_of(optimizer).offloaded == (tests_a_gpu() ? wanted + INT64_C(2) * 1001 : 0));
     const optim_tensor last = described(optimizer, 5);
     ALL_NEAR(&last, P, 0.8, 0.01);
 

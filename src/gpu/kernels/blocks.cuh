@@ -194,12 +194,13 @@ LANEWISE bool store_blocks(const struct buffers *held, struct layout layout, pen
     const words bases = bases_under(highest, layout), base_of_v = (bases >> 16) / OCTAVE;
     UNROLLED
     for (int k = 0; k < pack_elements(layout) / 4; k++) {
+        pending_pair *pairs = &x[int64_t{2} * k];
         if (layout.moment1 == OPTIM_FORMAT_8BIT)
-            store_8bit_codes(held, MOMENT1, k, &x[2 * k], bases);
+            store_8bit_codes(held, MOMENT1, k, pairs, bases);
         if (layout.moment2 == OPTIM_FORMAT_8BIT && !has_linear_moment1(layout))
-            store_8bit_codes(held, MOMENT2, k, &x[2 * k], bases);
+            store_8bit_codes(held, MOMENT2, k, pairs, bases);
         else if (has_bases(layout.moment2))
-            store_moment2_codes(held, k, layout, &x[2 * k], base_of_v);
+            store_moment2_codes(held, k, layout, pairs, base_of_v);
     }
     if (layout.moment1 == OPTIM_FORMAT_8BIT)
         write_at(held->of[MOMENT1_BASES], 0, (uint8_t)(bases / OCTAVE));
