@@ -151,7 +151,7 @@ test-docs: $(BUILD)/liboptim.so $(BUILD)/support.md | need-openblas need-c++ ## 
 # built-in runner, and objects of their own.
 rank_objects = $(patsubst %.c,$(BUILD)/obj/mpi/%.o,$(1))
 RANK_TESTS := $(call rank_objects,$(filter-out %/over_mpi.c,$(wildcard tests/mpi/*.c)) tests/runner/runner.c \
-    $(addprefix tests/support/,counting_allocator.c expect.c numbers.c tape.c tensors.c))
+    $(addprefix tests/support/,counting_allocator.c expect.c moments.c numbers.c tape.c tensors.c))
 
 $(BUILD)/obj/mpi/%.o: %.c $(SETTINGS_FILE) | need-mpi
 	$(SAY)

@@ -5,6 +5,7 @@
 
 #include "support/numbers.h"
 #include "support/random.h"
+#include "support/tensors.h"
 
 enum { MOST_RANKS = 8 };
 

@@ -56,7 +56,7 @@ struct stored stored_moment(const optim_tensor *tensor, const void *const buffer
     const int bits = code_bits(format);
     if (format == OPTIM_FORMAT_BF16) {
         const double value = decode(OPTIM_BF16, buffers[moment], i);
-        return (struct stored){value, value == 0 ? 0 : ldexp(1, ilogb(value) - 7)};
+        return (struct stored){value, fabs(value) > 0 ? ldexp(1, ilogb(value) - 7) : 0};
     }
     if (bits == 0)
         return (struct stored){
