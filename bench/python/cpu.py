@@ -10,6 +10,7 @@ import torch
 
 import drop_in_costs
 from agreement import CHECKED_SIZES, CHECKED_TABLE, require_agreement
+from array_costs import any_array
 from comparison import Comparison
 from implementation import Implementation, Timed
 from inputs import draw_model, draw_rows
@@ -121,7 +122,8 @@ def table_sizes(options: Namespace) -> Iterator[Comparison]:
 
 
 SECTIONS = {"clip": clipping, "bf16": bf16_pipeline, "formats": formats}
-SECTIONS |= {"sparse": sparse, "table-size": table_sizes} | drop_in_costs.SECTIONS
+SECTIONS |= {"sparse": sparse, "table-size": table_sizes, "any-array": any_array}
+SECTIONS |= drop_in_costs.SECTIONS
 
 
 def main(options: Namespace) -> int:

@@ -26,7 +26,7 @@ COMMANDS = {
     "PyTorch's AdamW. Exits with 1 if a run fails, and with 3 if a target is missed.",
 }
 CPU_SECTIONS = (
-    "clip,bf16,sparse,table-size,formats,"
+    "clip,bf16,sparse,table-size,formats,any-array,"
     "drop-in,new-gradients,drop-in-8bit,first-step,backward,row-edit,lazy-memory,features"
 )
 GPU_SECTIONS = "usual,norm,clip,sparse,ema,offload,amsgrad,formats,peers"  # the most telling first

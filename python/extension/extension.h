@@ -30,10 +30,14 @@
     X(optim_get_context)                                                                           \
     X(optim_get_grad_norms)                                                                        \
     X(optim_get_layout)                                                                            \
+    X(optim_get_lr_multiplier)                                                                     \
     X(optim_get_memory)                                                                            \
     X(optim_get_report)                                                                            \
+    X(optim_get_step_count)                                                                        \
+    X(optim_get_tensor)                                                                            \
     X(optim_keep_grad_norms)                                                                       \
     X(optim_last_error)                                                                            \
+    X(optim_load)                                                                                  \
     X(optim_measure)                                                                               \
     X(optim_plan_create)                                                                           \
     X(optim_prepare)                                                                               \
@@ -42,15 +46,22 @@
     X(optim_release_pinned)                                                                        \
     X(optim_remove)                                                                                \
     X(optim_resize)                                                                                \
+    X(optim_save)                                                                                  \
     X(optim_schedule_at)                                                                           \
     X(optim_set_config)                                                                            \
+    X(optim_set_data)                                                                              \
     X(optim_set_grad)                                                                              \
+    X(optim_set_group)                                                                             \
     X(optim_set_lr)                                                                                \
+    X(optim_set_lr_multiplier)                                                                     \
+    X(optim_set_lr_scale)                                                                          \
     X(optim_set_pass_count)                                                                        \
     X(optim_set_rows)                                                                              \
+    X(optim_set_step_count)                                                                        \
     X(optim_set_step_options)                                                                      \
     X(optim_status_name)                                                                           \
     X(optim_step)                                                                                  \
+    X(optim_use_ema)                                                                               \
     X(optim_version)                                                                               \
     X(optim_write_state)
 
@@ -87,6 +98,15 @@ extern PyTypeObject *optimizer_type;
 /* The object owns the handle, which is destroyed if this fails. */
 PyObject *wrap_optimizer(const struct api *api, optim_optimizer *handle);
 
+/* -- checkpoints.c: two more of its methods. */
+
+PyObject *save_checkpoint(Optimizer *self, PyObject *arguments);
+PyObject *load_checkpoint(Optimizer *self, PyObject *arguments);
+
+/* -- arrays.c: an optimizer over any arrays. */
+
+PyObject *arrays_type(void);
+
 /* -- structs.c: the structs of optim.h as dicts.
  *
  * Each to_ function is a converter for PyArg_ParseTuple's "O&". A tensor borrows its name from the
@@ -96,12 +116,14 @@ int to_address(PyObject *integer_or_none, void **address);
 int to_state(PyObject *field_name, optim_state *state);
 int to_config(PyObject *dict, optim_config *config);
 int to_context_options(PyObject *dict, optim_context_options *options);
+int to_load_options(PyObject *dict, optim_load_options *options);
 int to_rows(PyObject *dict, optim_rows *rows);
 int to_new_rows(PyObject *dict, optim_new_rows *rows);
 int to_schedule(PyObject *dict, optim_schedule *schedule);
 int to_step_options(PyObject *dict, optim_step_options *options);
 int to_tensor(PyObject *dict, optim_tensor *tensor);
 
+PyObject *from_config(const optim_config *config);
 PyObject *from_context_info(const optim_context_info *info);
 PyObject *from_layout(const optim_layout *layout);
 PyObject *from_memory(const optim_memory *memory);
@@ -177,6 +199,9 @@ static inline uint64_t mixed(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
     return hash ^ hash >> 32;
 }
+
+/* For an #if after dlpack.h. */
+#define HAS_EXCHANGE_API (DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 3)
 
 const void *exchange_api_in(PyObject *capsule);
 

@@ -27,6 +27,11 @@ PyMODINIT_FUNC PyInit__C(void) {
         PyModule_AddFunctions(module, backward_functions) == 0 &&
         PyModule_AddType(module, optimizer_type) == 0 &&
         add(module, "Library", PyType_FromSpec(&library_spec)) &&
+        add(module, "Arrays", arrays_type()) &&
+        add(module, "VERSION",
+            PyUnicode_FromFormat("%d.%d.%d", OPTIM_VERSION_MAJOR, OPTIM_VERSION_MINOR,
+                                 OPTIM_VERSION_PATCH)) &&
+        add(module, "MAX_DIMS", PyLong_FromLong(OPTIM_MAX_DIMS)) &&
         add(module, "Block", PyType_FromSpec(&block_spec)) &&
         add(module, "Table", PyType_FromSpec(&table_spec)) &&
         add(module, "STATE_FIELDS", state_fields()) &&

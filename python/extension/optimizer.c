@@ -116,6 +116,26 @@ static PyObject *set_config(Optimizer *self, PyObject *arguments) {
                    CALL_ON(self, optim_set_config, group, &config));
 }
 
+static PyObject *get_config(Optimizer *self, PyObject *arguments) {
+    int group = 0;
+    optim_config config = OPTIM_ADAM_DEFAULTS;
+    if (!PyArg_ParseTuple(arguments, "i", &group) ||
+        !CALL_ON(self, optim_get_config, group, &config))
+        return NULL;
+    return from_config(&config);
+}
+
+static PyObject *set_lr_multiplier(Optimizer *self, PyObject *arguments) {
+    double multiplier = 0;
+    return none_if(PyArg_ParseTuple(arguments, "d", &multiplier) &&
+                   CALL_ON(self, optim_set_lr_multiplier, multiplier));
+}
+
+static PyObject *get_lr_multiplier(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
+    double found = 0;
+    return CALL_ON(self, optim_get_lr_multiplier, &found) ? PyFloat_FromDouble(found) : NULL;
+}
+
 static PyObject *set_step_options(Optimizer *self, PyObject *dict) {
     optim_step_options options;
     return none_if(to_step_options(dict, &options) &&
@@ -160,6 +180,10 @@ static PyObject *accumulate(Optimizer *self, PyObject *arguments) {
 
 static PyObject *prepare(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
     return none_if(CALL(&self->api, optim_prepare, self->handle));
+}
+
+static PyObject *accumulate_all(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
+    return none_if(CALL_ON(self, optim_accumulate, NULL, OPTIM_ALL_TENSORS));
 }
 
 static PyObject *step(Optimizer *self, PyObject *Py_UNUSED(arguments)) {
@@ -244,6 +268,19 @@ static PyObject *write_state(Optimizer *self, PyObject *arguments) {
     return copy_state(self, arguments, true);
 }
 
+static PyObject *get_step_count(Optimizer *self, PyObject *arguments) {
+    long long id = 0;
+    int64_t steps = 0;
+    if (!PyArg_ParseTuple(arguments, "L", &id) || !CALL_ON(self, optim_get_step_count, id, &steps))
+        return NULL;
+    return PyLong_FromLongLong(steps);
+}
+
+static PyObject *use_ema(Optimizer *self, PyObject *arguments) {
+    int use = 0;
+    return none_if(PyArg_ParseTuple(arguments, "p", &use) && CALL_ON(self, optim_use_ema, use));
+}
+
 static PyMethodDef methods[] = {
     {"close", (PyCFunction)close_optimizer, METH_NOARGS, NULL},
     {"set_threads", (PyCFunction)set_threads, METH_VARARGS, NULL},
@@ -256,12 +293,16 @@ static PyMethodDef methods[] = {
     {"resize", (PyCFunction)resize, METH_VARARGS, NULL},
     {"add_group", (PyCFunction)add_group, METH_O, NULL},
     {"set_config", (PyCFunction)set_config, METH_VARARGS, NULL},
+    {"get_config", (PyCFunction)get_config, METH_VARARGS, NULL},
+    {"set_lr_multiplier", (PyCFunction)set_lr_multiplier, METH_VARARGS, NULL},
+    {"get_lr_multiplier", (PyCFunction)get_lr_multiplier, METH_NOARGS, NULL},
     {"set_step_options", (PyCFunction)set_step_options, METH_O, NULL},
     {"set_grad", (PyCFunction)set_grad, METH_VARARGS, NULL},
     {"set_rows", (PyCFunction)set_rows, METH_VARARGS, NULL},
     {"set_pass_count", (PyCFunction)set_pass_count, METH_VARARGS, NULL},
     {"accumulate", (PyCFunction)accumulate, METH_VARARGS, NULL},
     {"prepare", (PyCFunction)prepare, METH_NOARGS, NULL},
+    {"accumulate_all", (PyCFunction)accumulate_all, METH_NOARGS, NULL},
     {"step", (PyCFunction)step, METH_NOARGS, NULL},
     {"measure", (PyCFunction)measure, METH_VARARGS, NULL},
     {"apply", (PyCFunction)apply, METH_VARARGS, NULL},
@@ -271,6 +312,10 @@ static PyMethodDef methods[] = {
     {"memory", (PyCFunction)memory, METH_NOARGS, NULL},
     {"read_state", (PyCFunction)read_state, METH_VARARGS, NULL},
     {"write_state", (PyCFunction)write_state, METH_VARARGS, NULL},
+    {"get_step_count", (PyCFunction)get_step_count, METH_VARARGS, NULL},
+    {"use_ema", (PyCFunction)use_ema, METH_VARARGS, NULL},
+    {"save", (PyCFunction)save_checkpoint, METH_VARARGS, NULL},
+    {"load", (PyCFunction)load_checkpoint, METH_VARARGS, NULL},
     {0},
 };
 

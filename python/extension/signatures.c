@@ -30,7 +30,7 @@ static bool is_plain(const struct tensor_reader *reader, PyObject *tensor) {
 }
 
 /* An older header comes with an older PyTorch, which has no exchange API to call. */
-#if DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 3
+#if HAS_EXCHANGE_API
 
 const void *exchange_api_in(PyObject *capsule) {
     static const char NAME[] = "dlpack_exchange_api";

@@ -12,8 +12,12 @@ struct constant {
 
 static const struct constant backends[] = {
     {"cpu", OPTIM_BACKEND_CPU}, {"cuda", OPTIM_BACKEND_CUDA}, {0}};
-static const struct constant dtypes[] = {
-    {"f32", OPTIM_F32}, {"f64", OPTIM_F64}, {"f16", OPTIM_F16}, {"bf16", OPTIM_BF16}, {0}};
+static const struct constant dtypes[] = {{"default", OPTIM_DTYPE_DEFAULT},
+                                         {"f32", OPTIM_F32},
+                                         {"f64", OPTIM_F64},
+                                         {"f16", OPTIM_F16},
+                                         {"bf16", OPTIM_BF16},
+                                         {0}};
 static const struct constant sparsities[] = {{"dense", OPTIM_DENSE},
                                              {"sparse", OPTIM_SPARSE},
                                              {"sparse_lazy", OPTIM_SPARSE_LAZY},
@@ -70,6 +74,7 @@ static const struct field config_fields[] = {
     FIELD(optim_config, amsgrad),
     FIELD(optim_config, maximize),
     FIELD(optim_config, eps_before_correction),
+    FIELD(optim_config, no_bias_correction),
     FORMAT_FIELDS(optim_config),
     FIELD(optim_config, seed),
     FIELD(optim_config, offload),
@@ -91,7 +96,10 @@ static const struct field tensor_fields[] = {
     FIELD(optim_tensor, data),
     FIELD(optim_tensor, grad),
     FIELD(optim_tensor, count),
+    FIELD(optim_tensor, shape),
+    FIELD(optim_tensor, dims),
     FIELD(optim_tensor, group),
+    FIELD(optim_tensor, noise_key),
     ENUM_FIELD(optim_tensor, dtype, dtypes),
     ENUM_FIELD(optim_tensor, grad_dtype, dtypes),
     FORMAT_FIELDS(optim_tensor),
@@ -130,6 +138,16 @@ static const struct field step_options_fields[] = {
     {0},
 };
 
+static const struct field load_options_fields[] = {
+    FIELD(optim_load_options, weights),
+    FIELD(optim_load_options, maximum_from_moment2),
+    FIELD(optim_load_options, keep_hyperparameters),
+    FIELD(optim_load_options, weights_only),
+    FIELD(optim_load_options, partial),
+    FIELD(optim_load_options, allow_growth),
+    {0},
+};
+
 static const struct field context_options_fields[] = {
     ENUM_FIELD(optim_context_options, backend, backends),
     FIELD(optim_context_options, device),
@@ -152,14 +170,14 @@ static const struct field layout_fields[] = {
 
 #define STATE_MEMORY(name, field, key, ...) FIELD(optim_memory, field),
 static const struct field memory_fields[] = {
-    FIELD(optim_memory, total),
-    FIELD(optim_memory, on_gpu),
-    FIELD(optim_memory, overhead),
-    EACH_STATE(STATE_MEMORY){0},
+    FIELD(optim_memory, total),    FIELD(optim_memory, on_gpu), FIELD(optim_memory, offloaded),
+    FIELD(optim_memory, overhead), EACH_STATE(STATE_MEMORY){0},
 };
 
 static const struct field report_fields[] = {FIELD(optim_report, grad_norm),
+                                             FIELD(optim_report, clip),
                                              FIELD(optim_report, skipped),
+                                             FIELD(optim_report, tensors_updated),
                                              FIELD(optim_report, tensors_clipped),
                                              FIELD(optim_report, tensors_skipped),
                                              {0}};
@@ -242,6 +260,11 @@ int to_context_options(PyObject *dict, optim_context_options *options) {
     return set_fields(dict, "optim_context_options", context_options_fields, options);
 }
 
+int to_load_options(PyObject *dict, optim_load_options *options) {
+    *options = (optim_load_options){OPTIM_LOAD_OPTIONS_INIT};
+    return set_fields(dict, "optim_load_options", load_options_fields, options);
+}
+
 int to_rows(PyObject *dict, optim_rows *rows) {
     *rows = (optim_rows){OPTIM_ROWS_INIT};
     return set_fields(dict, "optim_rows", rows_fields, rows);
@@ -285,6 +308,8 @@ static PyObject *get_field(const struct field *field, const void *place) {
         return PyLong_FromLong(*(const int32_t *)place);
     case INT64:
         return PyLong_FromLongLong(*(const int64_t *)place);
+    case UINT64:
+        return PyLong_FromUnsignedLongLong(*(const uint64_t *)place);
     case DOUBLE:
         return PyFloat_FromDouble(*(const double *)place);
     case TEXT:
@@ -305,6 +330,10 @@ static PyObject *get_fields(const struct field *field, const void *source) {
         Py_XDECREF(value);
     }
     return dict;
+}
+
+PyObject *from_config(const optim_config *config) {
+    return get_fields(config_fields, config);
 }
 
 PyObject *from_context_info(const optim_context_info *info) {

@@ -9,10 +9,14 @@ release the GIL.
 
 from collections.abc import Callable, Iterable
 from os import PathLike
-from typing import Any, TypeAlias, final
+from typing import Any, TypeAlias, TypeVar, final
 
 _Struct: TypeAlias = dict[str, Any]
+_Result = TypeVar("_Result")
 
+VERSION: str
+# The most extents that an optim_tensor's shape may have.
+MAX_DIMS: int
 # For each kind of state, its key in PyTorch's state[p] and its field in optim_tensor.
 STATE_FIELDS: dict[str, str]
 # The length of an optim_measurement.
@@ -76,6 +80,9 @@ class Optimizer:
     def resize(self, id: int, rows: _Struct, state: _Struct, /) -> None: ...
     def add_group(self, config: _Struct, /) -> None: ...
     def set_config(self, group: int, config: _Struct, /) -> None: ...
+    def get_config(self, group: int, /) -> _Struct: ...
+    def set_lr_multiplier(self, multiplier: float, /) -> None: ...
+    def get_lr_multiplier(self) -> float: ...
     def set_step_options(self, options: _Struct, /) -> None: ...
     def set_grad(self, id: int, address: int, /) -> None: ...
     def set_rows(self, id: int, rows: _Struct, /) -> None:
@@ -84,6 +91,7 @@ class Optimizer:
     def accumulate(self, id: int, address: int, passes: int, /) -> None:
         """Adds that gradient to a sum of so many passes, and leaves the tensor with none set."""
     def prepare(self) -> None: ...
+    def accumulate_all(self) -> None: ...
     def step(self) -> None: ...
     def measure(self, measurement: int, ids: bytes | None = None, /) -> None:
         """Measures the gradients of these 64-bit ids, or all, into an optim_measurement."""
@@ -96,6 +104,32 @@ class Optimizer:
     def read_state(self, id: int, field: str, count: int, values: int, /) -> None:
         """Copies the first `count` elements of a field such as "moment1" to host memory."""
     def write_state(self, id: int, field: str, count: int, values: int, /) -> None: ...
+    def get_step_count(self, id: int, /) -> int: ...
+    def use_ema(self, use: bool, /) -> None: ...
+    def save(self, path: bytes, weights: bool, metadata: tuple[str, ...], /) -> None:
+        """`metadata` has all keys, and then their values."""
+    def load(
+        self, path: bytes, options: _Struct, metadata: dict[str, str], left_out: dict[str, str], /
+    ) -> None:
+        """Fills the two dicts."""
+
+@final
+class Arrays:
+    """Runs an optimizer over arrays that speak DLPack. Its tensors must have names."""
+
+    def __new__(cls, optimizer: Optimizer, device: tuple[str, int], /) -> Arrays: ...
+    @staticmethod
+    def describe(array: object, name: str, /) -> tuple[tuple[str, int], str, tuple[int, ...], int]:
+        """The device, dtype, shape and address of an array that can be weights."""
+    def call(
+        self,
+        function: Callable[[], _Result],
+        arrays: tuple[object, ...],
+        gradients: tuple[object, ...] = ...,
+        /,
+    ) -> _Result:
+        """Calls it while each tensor points at the array and the gradient at its id. An array is
+        None if its tensor is gone. A gradient may be None, or a pair of indices and rows."""
 
 class Block:
     """A context manager that ends even if a signal's handler raises while it begins or ends.

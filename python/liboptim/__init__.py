@@ -1,7 +1,19 @@
-"""Adam and AdamW from a C library. `liboptim.torch` has the optimizers for PyTorch."""
+"""Adam and AdamW from a C library, for any arrays that speak DLPack.
 
-__all__ = ["OptimError"]
+`liboptim.torch` has the optimizers for PyTorch.
+"""
+
+from liboptim._arrays import Adam, AdamW, Loaded, Report, Rows
+from liboptim._C import VERSION
+
+__all__ = ["Adam", "AdamW", "Loaded", "OptimError", "Report", "Rows", "__version__"]
+__version__ = VERSION
 
 
 class OptimError(RuntimeError):
     """The C library refused or failed a call. The message has its status and the cause."""
+
+
+# A pickle names its class's module, and must outlast the private ones.
+Adam.__module__ = AdamW.__module__ = __name__
+Loaded.__module__ = Report.__module__ = Rows.__module__ = __name__

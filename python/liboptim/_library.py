@@ -15,4 +15,10 @@ def packaged_library() -> Library:
     # The wheel's library names no OpenMP runtime, and takes the one that PyTorch has loaded.
     if not hasattr(ctypes.CDLL(None), "GOMP_parallel") and (runtime := find_library("gomp")):
         ctypes.CDLL(runtime, ctypes.RTLD_GLOBAL)
-    return Library(os.environ.get("OPTIM_LIBRARY") or Path(__file__).with_name("liboptim.so"))
+    try:
+        return Library(os.environ.get("OPTIM_LIBRARY") or Path(__file__).with_name("liboptim.so"))
+    except OSError as error:
+        if "omp_" not in str(error).lower():
+            raise
+        remedy = "liboptim needs OpenMP: install libgomp (libgomp1 on Debian), or import PyTorch"
+        raise OSError(f"{error}\n{remedy}") from None

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.optim.optimizer import StateDict
 
+from liboptim._keywords import checked_max_grad_norm
 from liboptim.torch import _backend, _internals, _settings, _shards, _wrappers
 from liboptim.torch._averaged_weights import AveragedWeights, refuse_to_save
 from liboptim.torch._backward.early_step import EarlyStep
@@ -128,7 +129,7 @@ class Base(torch.optim.Optimizer):
             refuse("max_grad_norm")
         if (limit is None) != (self._max_grad_norm is None):
             self._stepper.reread_groups()
-        self._max_grad_norm = _settings.checked_max_grad_norm(limit)
+        self._max_grad_norm = checked_max_grad_norm(limit)
 
     @property
     def last_grad_norm(self) -> float:

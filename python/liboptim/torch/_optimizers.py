@@ -6,8 +6,8 @@ from torch.optim import AdamW as TorchAdamW
 from torch.optim import SparseAdam as TorchSparseAdam
 from torch.optim.optimizer import ParamsT
 
+from liboptim._keywords import Gradients, Lazy, Master, Moments
 from liboptim.torch._base import Base
-from liboptim.torch._settings import Gradients, Lazy, Master, Moments
 from liboptim.torch._state.conform import State
 
 # Since PyTorch 2.7. Before that, its Adam has no decoupled_weight_decay.

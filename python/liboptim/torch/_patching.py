@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from liboptim._keywords import KEYWORDS, checked_max_grad_norm
 from liboptim.torch._base import Base
 from liboptim.torch._optimizers import Adam, AdamW, SparseAdam
-from liboptim.torch._settings import KEYWORDS, check_group, checked_max_grad_norm
+from liboptim.torch._settings import check_group
 
 _CLASSES = Adam, AdamW, SparseAdam
 _originals: dict[str, type] = {}

@@ -1,43 +1,29 @@
 """What a parameter group asks for, in the library's terms."""
 
-import sys
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, NoReturn, get_args
+from typing import Any, NamedTuple, NoReturn
 
 from torch import Tensor
 from torch.optim import Adam, AdamW, Optimizer, SparseAdam
 from torch.utils.weak import WeakIdKeyDictionary
 
 from liboptim._C import SLOW_BETA1
+from liboptim._keywords import KEYWORDS as KEYWORDS
+from liboptim._keywords import (
+    Format,
+    Gradients,
+    Lazy,
+    Master,
+    check_keywords,
+    format_fields,
+    pair_of,
+    sparsity_of,
+)
+from liboptim._keywords import Group as Group
+from liboptim._keywords import non_negative as non_negative
 from liboptim.torch import _internals
 from liboptim.torch._backend import Struct
 
-Group = dict[str, Any]
-Format = Literal["f32", "bf16", "8bit", "4bit"]
-Moments = Format | tuple[Format, Format]  # of both, or of m and of v
-Lazy = bool | Literal["per_row"] | None
-Gradients = Literal["f32", "bf16", "8bit"]
-Master = Literal["auto", "f32", "f32_stochastic", "split16", "split8", "stochastic", "none"]
-
-# The extra keywords that a group may set, and their defaults.
-KEYWORDS: Group = {"moments": "f32", "master": "auto", "lazy": None, "seed": 0, "offload": False}
-KEYWORDS |= {"max_tensor_norm": None, "max_norm_ratio": None, "norm_decay": 0.98}
-KEYWORDS |= {"ema": None, "cautious_decay": False, "gradients": None}
-_FORMATS, _IN_BLOCKS = get_args(Format), ("8bit", "4bit")
-_CHOICES = {
-    "master": get_args(Master),
-    "gradients": (None, *get_args(Gradients)),
-    "lazy": (None, False, True, "per_row"),
-    "offload": (False, True),
-    "cautious_decay": (False, True),
-}
-# What each number must satisfy, and that in words.
-_RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
-    "max_tensor_norm": (lambda x: x > 0, "above 0, or None"),
-    "max_norm_ratio": (lambda x: 1 < x <= sys.float_info.max, "finite and above 1, or None"),
-    "norm_decay": (lambda x: 0 < x < 1, "above 0 and below 1"),
-    "ema": (lambda x: 0 <= x < 1, "at least 0 and below 1, or None"),
-}
+_IN_BLOCKS = ("8bit", "4bit")
 
 # All that a step reads of a group, but for its parameters and its learning rate.
 GROUP_KEYS = (
@@ -101,7 +87,7 @@ class Structure(NamedTuple):
     @property
     def sparsity(self) -> str:
         """That of a tensor whose gradient is sparse."""
-        return {True: "sparse_lazy", "per_row": "sparse_lazy_per_row"}.get(self.lazy, "sparse")
+        return sparsity_of(self.lazy)
 
     @property
     def is_stock(self) -> bool:
@@ -120,15 +106,11 @@ class Structure(NamedTuple):
 
     def formats(self) -> Struct:
         """As fields of optim_config."""
-        first, second = ("full" if name == "f32" else name for name in self.moments)
         return {
             "amsgrad": self.amsgrad,
             "ema_decay": 0.5 * self.ema,  # any will do
             "beta1": (1 + SLOW_BETA1) / 2 if self.is_slow else SLOW_BETA1,
-            "moment1_format": first,
-            "moment2_format": second,
-            "master_format": "default" if self.master == "auto" else self.master,
-        }
+        } | format_fields(self.moments, self.master)
 
 
 def all_params(groups: list[Group]) -> list[Tensor]:
@@ -175,7 +157,7 @@ def structure_of(optimizer: Optimizer, group: Group, in_backward: bool = False) 
         needs_pytorch = "differentiable=True"
     elif is_dense and _internals.overrides_init_group(type(optimizer), stock):
         needs_pytorch = "a subclass that overrides _init_group"
-    moments = _pair_of(ours["moments"])
+    moments = pair_of(ours["moments"])
     return Structure(
         moments=moments,
         min_8bit_size=optimizer.defaults.get("min_8bit_size", 0),
@@ -196,15 +178,6 @@ def structure_of(optimizer: Optimizer, group: Group, in_backward: bool = False) 
         is_cautious=is_dense and ours["cautious_decay"],
         in_backward=in_backward,
     )
-
-
-def _pair_of(moments: Any) -> tuple[Format, Format]:
-    pair = tuple(moments) if isinstance(moments, tuple | list) else (moments, moments)
-    if len(pair) != 2 or pair[0] not in _FORMATS or pair[1] not in _FORMATS:
-        raise ValueError(
-            f"Invalid moments value: {moments!r}; it must be one of {_FORMATS}, or a pair of them"
-        )
-    return pair[0], pair[1]
 
 
 def _is_slow(beta1: float | Tensor) -> bool:
@@ -238,39 +211,15 @@ def _scheduled(value: float | Tensor) -> float | Tensor:
     return value if isinstance(value, Tensor) and value.is_cuda else float(value)
 
 
-def non_negative(value: float | Tensor) -> float:
-    """A schedule that ends at 0 may miss it by a rounding error."""
-    number = float(value)
-    return 0 if -1e-12 < number < 0 else number
-
-
 def check_group(group: Group) -> None:
     if "max_grad_norm" in group:
         raise ValueError(
             "max_grad_norm covers all parameters, so it cannot be set for a group, nor through "
             "ZeroRedundancyOptimizer, which gives each rank only some of them"
         )
-    _pair_of(group.get("moments", KEYWORDS["moments"]))
-    for key, allowed in _CHOICES.items():
-        if key in group and group[key] not in allowed:
-            raise ValueError(f"Invalid {key} value: {group[key]!r}; it must be one of {allowed}")
+    check_keywords(group)
     if group.get("gradients") and group.get("capturable"):
         raise ValueError(
             "gradients= cannot be used with capturable=True, since a CUDA graph's replay would not "
             "count the passes in a sum"
         )
-    for key, (is_in_range, wanted) in _RANGES.items():
-        value = group.get(key, KEYWORDS[key])
-        if value is not KEYWORDS[key] and not (
-            isinstance(value, int | float) and is_in_range(value)
-        ):
-            raise ValueError(f"Invalid {key} value: {value!r}; it must be {wanted}")
-    seed = group.get("seed") or 0
-    if not (isinstance(seed, int) and 0 <= seed < 2**64):
-        raise ValueError(f"Invalid seed value: {seed!r}; it must be an int from 0 to 2**64 - 1")
-
-
-def checked_max_grad_norm(limit: float | None) -> float | None:
-    if limit is not None and not limit > 0:
-        raise ValueError(f"Invalid max_grad_norm value: {limit}; it must be above 0, or None")
-    return None if limit is None else float(limit)
