@@ -111,6 +111,8 @@ void model_start(struct model *model, bool amsgrad, optim_context_options where)
     require(optim_create(context, &model->config, &model->optimizer));
     optim_context_destroy(context);
     model_add_to(model, model->optimizer);
+    if (model->config.grad_sum_format)
+        require(optim_accumulate(model->optimizer, NULL, OPTIM_ALL_TENSORS));
     step_optimizer(model->optimizer);
 }
 

@@ -5,6 +5,10 @@
 struct span span_of(const struct model *model, int tensor) {
     optim_tensor found = {OPTIM_TENSOR_INIT};
     require(optim_get_tensor(model->optimizer, tensor, &found));
+    if (found.grad_sum)
+        return (struct span){found.grad_sum, found.grad,
+                             .count =
+                                 found.dtype == OPTIM_F32 ? found.count : (found.count + 1) / 2};
     return (struct span){found.data,
                          found.grad,
                          found.moment1,

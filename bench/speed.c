@@ -4,8 +4,6 @@
 
 #include "speed.h"
 
-enum { MAX_ISAS = 8 };
-
 void report_timing(const struct model *model, const struct implementation *timed,
                    double stream_share) {
     const double nanoseconds = 1e9 * median_seconds(timed) / (double)model->workload.elements;
@@ -28,9 +26,7 @@ optim_tensor *tensors_with_state(const struct model *model) {
     return tensors;
 }
 
-/* Makes an implementation for each instruction set that this CPU has, and returns their number.
- * Each is a plan over the optimizer's own buffers, so that nothing else differs. */
-static int plan_on_each_isa(const struct model *model, struct implementation *plans) {
+int plan_on_each_isa(const struct model *model, struct implementation *plans) {
     optim_tensor *tensors = tensors_with_state(model);
     int count = 0;
     optim_context_options where = ON_THREADS(model->threads);
@@ -50,7 +46,7 @@ static int plan_on_each_isa(const struct model *model, struct implementation *pl
     return count;
 }
 
-static void destroy_plans(struct implementation *plans, int count) {
+void destroy_plans(struct implementation *plans, int count) {
     for (int i = 0; i < count; i++)
         require(optim_destroy(plans[i].argument));
 }
@@ -141,6 +137,8 @@ static const struct section sections[] = {
      section_layouts},
     {"pairs", "on all threads; x_8bit is time over that of the first row", "mlp,resnet50",
      section_pairs},
+    {"held", "adding a pass to held gradients; x_step is time over the ordinary step's",
+     "1000x320,resnet50", section_held},
     {"linear", "a 4096 x 4096 layer, from its inputs and output gradients", NULL, section_linear},
     {"targets", .run = section_targets},
     {0}};

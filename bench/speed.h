@@ -5,7 +5,7 @@
 #include "model.h"
 
 /* An f32 tensor or a part of one. moment2_max is NULL without AMSGrad. An ema takes its place,
- * since it makes the same traffic. */
+ * since it makes the same traffic. A held gradient has no moments, and its sum as `weights`. */
 struct span {
     float *weights, *grad, *moment1, *moment2, *moment2_max;
     int64_t count;
@@ -15,6 +15,8 @@ struct span span_of(const struct model *model, int tensor);
 
 static inline struct span span_part(struct span span, int64_t first, int64_t count) {
     float *maximum = span.moment2_max ? span.moment2_max + first : NULL;
+    if (!span.moment1)
+        return (struct span){span.weights + first, span.grad + first, .count = count};
     return (struct span){span.weights + first, span.grad + first, span.moment1 + first,
                          span.moment2 + first, maximum,           count};
 }
@@ -48,6 +50,15 @@ void require_agreement(const char *name, const struct model *actual, const struc
 enum { KEPT_STREAMS = 2 };
 double time_beside_streams(const struct model *model, struct implementation *timed, int count);
 
+/* The same without a report. The limit is then timed[count]. */
+void find_stream_limit(const struct model *model, struct implementation *timed, int count);
+
+/* Makes an implementation for each instruction set that this CPU has, and returns their number.
+ * Each is a plan over the optimizer's own buffers, so that nothing else differs. */
+enum { MAX_ISAS = 8 };
+int plan_on_each_isa(const struct model *model, struct implementation *plans);
+void destroy_plans(struct implementation *plans, int count);
+
 /* `stream_share` is NaN where no stream limit was measured. */
 void report_timing(const struct model *model, const struct implementation *timed,
                    double stream_share);
@@ -60,6 +71,7 @@ void time_baselines(const struct model *model);
 void section_plain(const char *workload);
 void section_features(const char *workload);
 void section_busy(const char *workload);
+void section_held(const char *workload);
 void section_layouts(const char *workload);
 void section_pairs(const char *workload);
 void section_linear(const char *no_workload);

@@ -17,25 +17,30 @@
 #define KEEP(value) __asm__ volatile("" : "+m"(value))
 #endif
 
+/* How many buffers are read, and all but the gradient written. */
+enum traffic { ADDING = 2, ADAM = 4, AMSGRAD = 5 };
+
 /* Loads and stores one `type` at element i of every buffer. */
-#define TOUCH(type, at, i, amsgrad)                                                                \
+#define TOUCH(type, at, i, traffic)                                                                \
     do {                                                                                           \
         type grad = *(type *)((at).grad + (i));                                                    \
         type weights = *(type *)((at).weights + (i));                                              \
-        type moment1 = *(type *)((at).moment1 + (i));                                              \
-        type moment2 = *(type *)((at).moment2 + (i));                                              \
-        if (amsgrad) {                                                                             \
-            type maximum = *(type *)((at).moment2_max + (i));                                      \
-            KEEP(maximum);                                                                         \
-            *(type *)((at).moment2_max + (i)) = maximum;                                           \
+        if ((traffic) >= ADAM) {                                                                   \
+            type moment1 = *(type *)((at).moment1 + (i));                                          \
+            type moment2 = *(type *)((at).moment2 + (i));                                          \
+            if ((traffic) == AMSGRAD) {                                                            \
+                type maximum = *(type *)((at).moment2_max + (i));                                  \
+                KEEP(maximum);                                                                     \
+                *(type *)((at).moment2_max + (i)) = maximum;                                       \
+            }                                                                                      \
+            KEEP(moment1);                                                                         \
+            KEEP(moment2);                                                                         \
+            *(type *)((at).moment1 + (i)) = moment1;                                               \
+            *(type *)((at).moment2 + (i)) = moment2;                                               \
         }                                                                                          \
         KEEP(grad);                                                                                \
         KEEP(weights);                                                                             \
-        KEEP(moment1);                                                                             \
-        KEEP(moment2);                                                                             \
         *(type *)((at).weights + (i)) = weights;                                                   \
-        *(type *)((at).moment1 + (i)) = moment1;                                                   \
-        *(type *)((at).moment2 + (i)) = moment2;                                                   \
     } while (0)
 
 /* The argument of a stream loop. */
@@ -44,7 +49,7 @@ static const struct prefetch {
     int cache_level;
 } prefetches[] = {{0, 0}, {512, 1}, {1024, 1}, {2048, 1}, {2048, 2}, {4096, 2}};
 
-typedef void touch_function(const struct span *at, int64_t i, bool amsgrad);
+typedef void touch_function(const struct span *at, int64_t i, enum traffic traffic);
 
 INLINE void prefetch_line(const float *buffer, int64_t i, int cache_level) {
     /* It may lie past the end of the buffer, which C allows an integer and not a pointer. */
@@ -55,29 +60,31 @@ INLINE void prefetch_line(const float *buffer, int64_t i, int cache_level) {
         __builtin_prefetch(line, 0, 2);
 }
 
-INLINE void touch_lines(struct span at, struct span ahead, touch_function *touch, bool amsgrad,
-                        int cache_level) {
+INLINE void touch_lines(struct span at, struct span ahead, touch_function *touch,
+                        enum traffic traffic, int cache_level) {
     for (int64_t i = 0; i < at.count; i += LINE_FLOATS) {
         prefetch_line(ahead.grad, i, cache_level);
         prefetch_line(ahead.weights, i, cache_level);
-        prefetch_line(ahead.moment1, i, cache_level);
-        prefetch_line(ahead.moment2, i, cache_level);
-        if (amsgrad)
+        if (traffic >= ADAM) {
+            prefetch_line(ahead.moment1, i, cache_level);
+            prefetch_line(ahead.moment2, i, cache_level);
+        }
+        if (traffic == AMSGRAD)
             prefetch_line(ahead.moment2_max, i, cache_level);
-        touch(&at, i, amsgrad);
+        touch(&at, i, traffic);
     }
 }
 
 /* The last lines of a span prefetch the first of the next. */
 INLINE void touch_span(struct span span, struct span next, int64_t distance, touch_function *touch,
-                       bool amsgrad, int cache_level) {
+                       enum traffic traffic, int cache_level) {
     const int64_t whole = span.count - span.count % LINE_FLOATS;
     const int64_t last = smaller(whole, distance);
-    touch_lines(span_part(span, 0, whole - last), span_part(span, last, 0), touch, amsgrad,
+    touch_lines(span_part(span, 0, whole - last), span_part(span, last, 0), touch, traffic,
                 cache_level);
-    touch_lines(span_part(span, whole - last, last), next, touch, amsgrad, cache_level);
+    touch_lines(span_part(span, whole - last, last), next, touch, traffic, cache_level);
     for (int64_t i = whole; i < span.count; i++)
-        TOUCH(float, span, i, amsgrad);
+        TOUCH(float, span, i, traffic);
 }
 
 /* This and the next make every choice a constant, so that the inner loops hold no branch. */
@@ -87,9 +94,11 @@ INLINE void touch_spans(const struct span *spans, int count, int64_t distance,
         const struct span span = spans[s];
         const struct span next = spans[s + 1 < count ? s + 1 : s];
         if (span.moment2_max)
-            touch_span(span, next, distance, touch, true, cache_level);
+            touch_span(span, next, distance, touch, AMSGRAD, cache_level);
+        else if (span.moment1)
+            touch_span(span, next, distance, touch, ADAM, cache_level);
         else
-            touch_span(span, next, distance, touch, false, cache_level);
+            touch_span(span, next, distance, touch, ADDING, cache_level);
     }
 }
 
@@ -107,10 +116,10 @@ INLINE void stream(const struct span *spans, int count, const struct prefetch *p
 /* Defines stream_BITS. The other arguments are attributes that allow vectors of that width. */
 #define DEFINE_STREAM(bits, ...)                                                                   \
     INLINE __attribute__((__VA_ARGS__)) void touch_line_##bits(const struct span *at, int64_t i,   \
-                                                               bool amsgrad) {                     \
+                                                               enum traffic traffic) {             \
         typedef float vector __attribute__((vector_size((bits) / 8), aligned(4)));                 \
         _Pragma("GCC unroll 4") for (int lane = 0; lane < LINE_FLOATS; lane += (bits) / 32)        \
-            TOUCH(vector, *at, i + lane, amsgrad);                                                 \
+            TOUCH(vector, *at, i + lane, traffic);                                                 \
     }                                                                                              \
     static __attribute__((__VA_ARGS__)) void stream_##bits(const struct span *spans, int count,    \
                                                            const void *prefetch) {                 \
@@ -190,11 +199,11 @@ static void select_streams(struct stream *streams, int count, struct implementat
             (struct implementation){loops[i].name, run_stream, .argument = loops[i].argument};
 }
 
-double time_beside_streams(const struct model *model, struct implementation *timed, int count) {
+void find_stream_limit(const struct model *model, struct implementation *timed, int count) {
     const int64_t elements = model->workload.elements;
     struct partition threaded = partition_create(model, model->threads, SELECTION_ELEMENTS);
     struct partition alone = partition_create(model, 1, elements);
-    struct stream streams[MAX_STREAMS];
+    static struct stream streams[MAX_STREAMS]; /* their names outlive the call */
     int stream_count = list_streams(streams, &threaded, "");
     if (model->threads > 1 && elements < SMALL_ELEMENTS)
         stream_count += list_streams(streams + stream_count, &alone, " alone");
@@ -205,9 +214,14 @@ double time_beside_streams(const struct model *model, struct implementation *tim
     threaded = partition_create(model, model->threads, elements);
     time_rounds(timed, count + KEPT_STREAMS, options.rounds);
     qsort(limit, KEPT_STREAMS, sizeof *limit, compare_times);
-    for (int i = 0; i <= count; i++)
-        report_timing(model, &timed[i], time_ratio(limit, &timed[i]));
     partition_destroy(&threaded);
     partition_destroy(&alone);
+}
+
+double time_beside_streams(const struct model *model, struct implementation *timed, int count) {
+    const struct implementation *limit = timed + count;
+    find_stream_limit(model, timed, count);
+    for (int i = 0; i <= count; i++)
+        report_timing(model, &timed[i], time_ratio(limit, &timed[i]));
     return time_ratio(limit, timed);
 }

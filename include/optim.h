@@ -735,7 +735,10 @@ OPTIM_API optim_status optim_apply_linear(optim_optimizer *optimizer, int64_t id
  * yours again, on a GPU in the order of the stream, so all tensors may use one buffer in turn. The
  * step option zero_grad zeroes it here. Frozen tensors and those without a gradient are left out.
  * Listing one that holds no sum is an error. OPTIM_ALL_TENSORS leaves those out too, and the step
- * takes their gradients as they then are. */
+ * takes their gradients as they then are.
+ *
+ * An offloaded sum crosses the link beside the later work of the stream. Every call that needs the
+ * sum comes after that. Before you use such a buffer yourself, call optim_prepare. */
 OPTIM_API optim_status optim_accumulate(optim_optimizer *optimizer, const int64_t *ids,
                                         int64_t id_count);
 

@@ -4,7 +4,7 @@
 # library, since `make gpu-check` builds two of them on machines where nothing can be installed.
 BENCH_DRIVER := $(call objects,$(patsubst %,bench/%.c,driver model report timing workloads) \
     examples/common/options.c src/base/os/clock.c)
-BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines features layouts linear partition stream targets)
+BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines features held layouts linear partition stream targets)
 BENCH_MEMORY := bench/memory.c bench/footprint.c $(GPU_MEMORY)
 
 $(call objects,bench/workloads.c): bench/workloads.txt

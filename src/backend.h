@@ -173,6 +173,8 @@ struct backend {
 
     /* Adds the gradients of the list's slices to their tensors' sums. It needs no `begin`. */
     optim_status (*accumulate)(struct backend_view *view, const struct work_list *work);
+    /* Additions may run beside the context's stream. After this, its later work follows them. */
+    optim_status (*join_additions)(const struct backend_view *view);
 
     /* It waits for the device, as copy_ema does. */
     optim_status (*gather)(const struct device *device, const struct gather *gather);

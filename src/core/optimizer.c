@@ -74,7 +74,15 @@ optim_status check_no_graph(const optim_optimizer *opt, const char *action) {
             OPTIM_ERROR_IN_GRAPH,
             "cannot %s while a captured graph holds a step: call optim_release_graphs first",
             action);
-    return check_not_capturing(opt, action);
+    TRY(check_not_capturing(opt, action));
+    return join_additions(opt);
+}
+
+optim_status join_additions(const optim_optimizer *opt) {
+    if (!opt->has_had_pass)
+        return OPTIM_OK;
+    TRY(check_not_capturing(opt, "use held gradients"));
+    return opt->view.device->backend->join_additions(&opt->view);
 }
 
 optim_status check_can_reallocate(const optim_optimizer *opt, const char *action) {

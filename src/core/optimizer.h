@@ -60,6 +60,10 @@ optim_status check_not_capturing(const optim_optimizer *opt, const char *action)
 optim_status check_no_graph(const optim_optimizer *opt, const char *action);
 optim_status check_not_averaged(const optim_optimizer *opt);
 
+/* Comes before anything that uses or frees a sum of gradients, or changes a step count. It is a
+ * part of check_no_graph, since all that frees state passes that. */
+optim_status join_additions(const optim_optimizer *opt);
+
 /* What a load that has broken off was writing, in the loader's terms. 0 for none. */
 void set_broken_load(optim_optimizer *opt, uint64_t reach);
 uint64_t broken_load_of(const optim_optimizer *opt);

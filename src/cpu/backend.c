@@ -51,6 +51,11 @@ static optim_status store_value(const struct device *device, double *to, double 
     return OPTIM_OK;
 }
 
+static optim_status already_added(const struct backend_view *view) {
+    (void)view;
+    return OPTIM_OK;
+}
+
 static void forget(struct backend_view *view) {
     heap_release(&view->heap, ON_HOST, &view->backend_state);
 }
@@ -71,6 +76,7 @@ const struct backend cpu_backend = {
     .move_emas = cpu_move_averages,
     .finish = cpu_finish,
     .accumulate = cpu_accumulate,
+    .join_additions = already_added,
     .gather = cpu_gather,
     .apply_linear = cpu_apply_linear,
     .average = cpu_average,

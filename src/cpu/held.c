@@ -67,7 +67,8 @@ static void add_elements(const struct job *job, const struct slice *slice, int64
     const struct loops *loops = loops_for(job->view->device->isa, tensor->layout);
     struct addition whole = addition_of(tensor, slice, job->work->settings.zero_grad);
     if (whole.sum_dtype == CODED_GRAD)
-        whole.noise_position += pass_noise(job->view->configs, tensor, slice->pass);
+        whole.noise_position +=
+            pass_noise(job->view->configs[tensor->group].seed, next_step_of(tensor), slice->pass);
     const int64_t at_once = whole.zeroes_grad ? ZEROED_ELEMENTS : end - first;
     for (; first < end; first += at_once) {
         const struct addition part = part_of_addition(whole, first, lesser(end - first, at_once));

@@ -91,10 +91,13 @@ SHARED struct scales scales_for(const struct device_tensor *tensor, struct sched
 }
 
 /* The t of a tensor's next update. Its integer stays exact where the float no longer is. */
+SHARED int64_t next_step_from(const int64_t *step, const float *given) {
+    const bool is_set = given && *given != (float)*step && *given >= 0 && *given < 0x1p63F;
+    return next_step(is_set ? (int64_t)*given : *step);
+}
+
 SHARED int64_t next_step_of(const struct device_tensor *tensor) {
-    const float *given = tensor->float_step;
-    const bool is_set = given && *given != (float)*tensor->step && *given >= 0 && *given < 0x1p63F;
-    return next_step(is_set ? (int64_t)*given : *tensor->step);
+    return next_step_from(tensor->step, tensor->float_step);
 }
 
 /* Ends a tensor's update, once nothing needs its coefficients to be worked out any more. */

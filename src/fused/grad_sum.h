@@ -3,7 +3,6 @@
 #ifndef FUSED_GRAD_SUM_H
 #define FUSED_GRAD_SUM_H
 
-#include "fused/coefficients.h"
 #include "fused/slice.h"
 
 /* As a gradient's. */
@@ -39,6 +38,11 @@ SHARED struct addition addition_of(const struct device_tensor *tensor, const str
     return whole;
 }
 
+/* With any bases. */
+SHARED int64_t bytes_of_sum(int dtype, int64_t count) {
+    return count * grad_bytes(dtype) + (dtype == CODED_GRAD ? divide_up(count, BLOCK_ELEMENTS) : 0);
+}
+
 SHARED struct addition part_of_addition(struct addition all, int64_t first, int64_t count) {
     all.sum += first * grad_bytes(all.sum_dtype);
     all.grad += first * dtype_bytes(all.grad_dtype);
@@ -49,10 +53,8 @@ SHARED struct addition part_of_addition(struct addition all, int64_t first, int6
 }
 
 /* Each pass of each step has phases of its own, which are not those of the update. */
-SHARED uint32_t pass_noise(const optim_config *configs, const struct device_tensor *tensor,
-                           int32_t pass) {
-    const uint64_t of_step = mixed(configs[tensor->group].seed, (uint64_t)next_step_of(tensor));
-    return (uint32_t)scrambled(mixed(of_step, (uint64_t)pass));
+SHARED uint32_t pass_noise(uint64_t seed, int64_t t, int32_t pass) {
+    return (uint32_t)scrambled(mixed(mixed(seed, (uint64_t)t), (uint64_t)pass));
 }
 
 #endif

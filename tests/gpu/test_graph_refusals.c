@@ -185,3 +185,19 @@ TEST(graph_refusals, a_tensors_limit_may_change_but_not_come_or_go) {
     ALL_NEAR(&tensor, M, 0.5, 0);
     release_graph(graph, optimizer);
 }
+
+Test(graph_refusals, held_gradients_cannot_be_captured_since_a_replay_would_not_count_passes) {
+    optim_config config = base_config();
+    config.grad_sum_format = OPTIM_FORMAT_FULL;
+    optim_optimizer *optimizer = make_optimizer(config);
+    const optim_tensor tensor = TENSOR(10);
+    add_owned(optimizer, tensor);
+    OK(optim_accumulate(optimizer, NULL, OPTIM_ALL_TENSORS));
+    begin_capture();
+    IN_GRAPH(optim_accumulate(optimizer, NULL, OPTIM_ALL_TENSORS), "add to held gradients");
+    IN_GRAPH(optim_step(optimizer), "step held gradients");
+    release_graph(end_capture(), optimizer);
+    OK(optim_step(optimizer));
+    NEAR(read_doubles(optimizer, 0, OPTIM_MOMENT1)[0], 0.1, 1e-7);
+    finish(optimizer);
+}

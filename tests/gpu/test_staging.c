@@ -83,6 +83,32 @@ Test(staging, keeps_half_bytes_and_a_coded_maximum_across_pieces) {
                              .moment2_format = OPTIM_FORMAT_8BIT_AMSGRAD});
 }
 
+/* The second pass follows the first at once, with other values in the same buffer. */
+static void step_held_twins(optim_format format, const struct spec *specs, int count) {
+    optim_config config = base_config();
+    config.grad_sum_format = format;
+    const struct twins twins = make_twins(config, specs, count);
+    for (int i = 0; i < 2; i++) {
+        const optim_tensor first = described(twins.of[i], 0);
+        OK(optim_accumulate(twins.of[i], NULL, OPTIM_ALL_TENSORS));
+        CUDA_OK(cudaMemsetAsync(first.grad, 0x3c, part_bytes(&first, G), test_stream()));
+        OK(optim_set_step_options(twins.of[i], &OPTIONS(.max_grad_norm = 1, .zero_grad = true)));
+        OK(optim_accumulate(twins.of[i], &(int64_t){0}, 1));
+        OK(optim_step(twins.of[i]));
+        ALL_NEAR(&first, G, 0, 0);
+    }
+    EXPECT(report_of(twins.of[0]).grad_norm == report_of(twins.of[1]).grad_norm);
+    end_as_equals(twins, 1);
+}
+
+Test(staging, keeps_the_bits_of_held_gradients_beside_other_tensors) {
+    step_held_twins(OPTIM_FORMAT_BF16, mixed + 1, LENGTH(mixed) - 1);
+}
+
+Test(staging, keeps_the_noise_and_the_blocks_of_8_bit_sums_across_pieces) {
+    step_held_twins(OPTIM_FORMAT_8BIT, &(struct spec){.count = 300001}, 1);
+}
+
 Test(staging, is_replayed_by_a_graph) {
     const struct twins twins = make_twins(with_amsgrad(), mixed, LENGTH(mixed));
     OK(optim_prepare(twins.of[1]));

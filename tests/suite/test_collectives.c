@@ -201,6 +201,8 @@ Test(a_sharded_optimizer, refuses_what_it_cannot_share) {
     OK(create(&pretence, 0, NULL, &optimizer));
     REFUSED(optim_add(optimizer, &with_state, NULL), OPTIM_ERROR_UNSUPPORTED, "its own state");
     OK(optim_add(optimizer, &narrow, NULL));
+    narrow.grad_sum_format = OPTIM_FORMAT_FULL;
+    REFUSED(optim_add(optimizer, &narrow, NULL), OPTIM_ERROR_UNSUPPORTED, "cannot hold gradients");
     REFUSED(optim_write_state(optimizer, 0, OPTIM_MASTER, 0, 1, moment1), OPTIM_ERROR_UNSUPPORTED,
             "different weights");
     REFUSED(optim_apply_linear(optimizer, 0, &(optim_linear){OPTIM_LINEAR_INIT}),

@@ -131,7 +131,10 @@ static const struct {
                 {", on extreme values with options", EXTREME, true},
                 {", on any bytes", ANY_BYTES, false}};
 
-/* Aligned, misaligned, and with a gradient in f32. The odd counts leave a tail. */
+static const optim_format sum_formats[] = {OPTIM_FORMAT_BF16, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_FULL,
+                                           OPTIM_FORMAT_8BIT, OPTIM_FORMAT_8BIT};
+
+/* Aligned, misaligned, with a gradient in f32, and from a sum. The odd counts leave a tail. */
 static void check_layout(struct check *check, const char *name, struct layout layout) {
     const int64_t count = check->is_quick ? 1101 : 9003;
     for (int index = 0; index < COUNT_OF(settings); index++) {
@@ -144,6 +147,10 @@ static void check_layout(struct check *check, const char *name, struct layout la
         trial.tensors[1] = (struct trial_tensor){layout, count / 2, .is_misaligned = true};
         trial.tensors[2] = (struct trial_tensor){layout, .count = count / 4};
         trial.tensors[2].layout.grad = working_dtype(layout);
+        trial.tensors[3] = (struct trial_tensor){layout, .count = count / 4};
+        trial.tensors[3].grad_sum_format = layout.weights == OPTIM_F64
+                                               ? OPTIM_FORMAT_FULL
+                                               : sum_formats[index % COUNT_OF(sum_formats)];
         if (settings[index].has_options) {
             trial.config.decoupled_decay = trial.config.cautious_decay = trial.values != TINY;
             trial.config.ema_decay = 0.25;
@@ -204,6 +211,8 @@ static void check_features(struct check *check) {
                                   .row_width = 20, .listed_rows = 1100};
         trial.tensors[2] = (struct trial_tensor){kind == AVERAGED ? compact : smallest, 501,
                                                  .is_idle = kind == AVERAGED};
+        if (kind == OFFLOADED)
+            trial.tensors[0].grad_sum_format = OPTIM_FORMAT_8BIT;
         compare(check, &trial, "");
     }
 }

@@ -91,6 +91,8 @@ static optim_status add_state(const struct trial *trial, const struct trial_tens
         add_part(arena, plan, MOMENT2_MAX, "moment2_max", sizes.moment2_max_bytes, values);
     tensor->master = add_part(arena, plan, MASTER, "master", sizes.master_bytes, values);
     tensor->ema = add_part(arena, plan, EMA, "ema", sizes.ema_bytes, values);
+    tensor->grad_sum = add_buffer(arena, "grad_sum", sizes.grad_sum_bytes,
+                                  dtype_of((int)sizes.grad_sum_format, plan->layout), ZEROS, 0);
     tensor->step = add_buffer(arena, "step", sizeof(int64_t), 0, ZEROS, 0);
     tensor->row_steps = add_buffer(arena, "row_steps", sizes.row_steps_bytes, 0, ZEROS, 0);
     tensor->factors = add_buffer(arena, "factors", sizes.factors_bytes, OPTIM_F64, ZEROS, 0);
@@ -111,6 +113,7 @@ static optim_status add_tensor(const struct trial *trial, struct arena *arena,
                              .master_format = layout.master,
                              .moment1_format = layout.moment1,
                              .moment2_format = layout.moment2,
+                             .grad_sum_format = plan->grad_sum_format,
                              .sparsity = plan->sparsity,
                              .row_width = plan->row_width};
     tensor->data = add_part(arena, plan, WEIGHTS, "weights",
@@ -153,6 +156,14 @@ static optim_status lay_out(const struct trial *trial, struct arena *arena, stru
 
 /* -- Steps. */
 
+static optim_status add_passes(const struct laid_out *all, optim_optimizer *optimizer) {
+    optim_status status = OPTIM_OK;
+    for (int call = 0; call < 2 * all->count && status == OPTIM_OK; call++)
+        if (all->tensors[call / 2].grad_sum_format)
+            status = optim_accumulate(optimizer, &(int64_t){call / 2}, 1);
+    return status;
+}
+
 static optim_status take_steps(const struct trial *trial, const struct laid_out *all,
                                optim_optimizer *optimizer, optim_report *report) {
     const optim_loss_scaling scaling = OPTIM_LOSS_SCALING_DEFAULTS;
@@ -165,6 +176,8 @@ static optim_status take_steps(const struct trial *trial, const struct laid_out 
     for (int step = 1; step <= trial->steps && status == OPTIM_OK; step++) {
         options.zero_grad = trial->options.zero_grad && step == trial->steps;
         status = optim_set_step_options(optimizer, &options);
+        if (status == OPTIM_OK)
+            status = add_passes(all, optimizer);
         if (status == OPTIM_OK)
             status = optim_step(optimizer);
         if (status == OPTIM_OK && trial->kind == RESIZED && step == 1)

@@ -10,11 +10,12 @@ struct trial_tensor {
     int64_t count;
     bool is_misaligned;
     bool is_idle; /* it has no gradient */
+    optim_format grad_sum_format;
     optim_sparsity sparsity;
     int64_t row_width, listed_rows;
 };
 
-enum { TRIAL_TENSORS = 3 };
+enum { TRIAL_TENSORS = 4 };
 
 /* Beyond the first, the optimizer owns the state, which then shows in the weights alone. */
 enum trial_kind { PLAIN, OFFLOADED, SHARDED, RESIZED, AVERAGED };

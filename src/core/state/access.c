@@ -130,6 +130,7 @@ optim_status set_step_count(const optim_optimizer *opt, int32_t slot, int64_t st
     TRY(about_tensor(opt, slot,
                      has_state(tensor) ? check_count("steps", steps, INT64_MAX) : no_state()));
     const float rounded = (float)steps;
+    TRY(join_additions(opt));
     if (tensor->float_step)
         TRY(device_copy(device_of(opt), tensor->float_step, &rounded, sizeof rounded));
     return device_copy(device_of(opt), tensor->step, &steps, sizeof steps);

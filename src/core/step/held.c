@@ -5,6 +5,7 @@
 #include "base/check.h"
 #include "core/optimizer_private.h"
 #include "core/step/work.h"
+#include "fused/coefficients.h"
 
 /* The work list depends on which sums have a pass. */
 static void count_passes(optim_optimizer *opt, int32_t slot, int64_t passes) {
@@ -19,8 +20,9 @@ optim_status accumulate_gradients(optim_optimizer *opt, const int64_t *ids, int6
     if (id_count == OPTIM_ALL_TENSORS && opt->totals.grad_sums == 0)
         return FAIL(OPTIM_ERROR_NOT_FOUND, "no tensor has a grad_sum: set grad_sum_format");
     TRY(list_additions(opt, ids, id_count));
-    if (opt->work.count > 0)
-        TRY(opt->view.device->backend->accumulate(&opt->view, &opt->work));
+    if (opt->work.count == 0)
+        return OPTIM_OK;
+    TRY(opt->view.device->backend->accumulate(&opt->view, &opt->work));
     for (int32_t i = 0; i < opt->work.count; i++) {
         const int32_t slot = opt->work.slices[i].slot;
         count_passes(opt, slot, next_step(opt->host_tensors[slot].passes));
@@ -52,6 +54,7 @@ optim_status set_pass_count(optim_optimizer *opt, int32_t slot, int64_t passes) 
 
 optim_status transfer_sum(optim_optimizer *opt, int32_t slot, const struct transfer *transfer) {
     const struct device_tensor *tensor = transfer->tensor;
+    TRY(join_additions(opt));
     if (opt->host_tensors[slot].passes > 0 || transfer->count == 0)
         return transfer_values(transfer);
     if (transfer->direction == READ) {
@@ -68,6 +71,7 @@ optim_status transfer_sum(optim_optimizer *opt, int32_t slot, const struct trans
 
 optim_status check_sums(const optim_optimizer *opt, bool is_whole) {
     TRY(check_not_capturing(opt, "step held gradients, whose passes a replay would not count"));
+    TRY(join_additions(opt));
     if (opt->has_had_pass || !is_whole)
         return OPTIM_OK;
     FOR_EACH_TENSOR (opt, slot) {

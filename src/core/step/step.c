@@ -57,6 +57,7 @@ static optim_status list_and_check(optim_optimizer *opt, const int64_t *ids, int
  * src/dist even after a failure, since the other ranks must learn of it. */
 
 optim_status prepare_step(optim_optimizer *opt) {
+    TRY(join_additions(opt));
     optim_status own = list_all_work(opt);
     if (own == OPTIM_OK)
         own = prepare_each_tensor(opt);

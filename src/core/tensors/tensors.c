@@ -48,8 +48,6 @@ static optim_status append(optim_optimizer *opt, const optim_tensor *given, bool
     TRY(check_tensor_pointers(opt->view.device, &tensor));
     TRY(check_gradient_pointers(opt->view.device, &tensor, &host.gradient));
     TRY(check_scalars(opt->view.device, &tensor));
-    if (holds_grad(&tensor) && !opt->view.device->backend->accumulate)
-        return FAIL(OPTIM_ERROR_UNSUPPORTED, "it has a grad_sum_format, which needs the CPU");
     TRY(keep_own_shard(&opt->ranks, &tensor, &host));
     if (host.name) {
         const int32_t holder = names_find(&opt->names, TENSORS_OF(opt), host.name);

@@ -17,6 +17,12 @@ LANEWISE halves larger_sizes(halves a, halves b) {
     return (halves)larger_halves((words)a, (words)b);
 }
 
+/* For each block, as a word. */
+LANEWISE words largest_in_group(const halves x[GROUP_LINES]) {
+    return unfolded(folded(folded(folded(x[0], x[1], 2), folded(x[2], x[3], 2), 4),
+                           folded(folded(x[4], x[5], 2), folded(x[6], x[7], 2), 4), 8));
+}
+
 /* 1 for any but 0. */
 LANEWISE halves at_most_one(halves x) {
     return smaller_halves(x, splat_half(1));

@@ -52,8 +52,7 @@ LANEWISE words largest_in_blocks(const struct pending *group, int which) {
     UNROLLED
     for (int k = 0; k < GROUP_LINES; k++)
         x[k] = group[k].sizes[which];
-    return unfolded(folded(folded(folded(x[0], x[1], 2), folded(x[2], x[3], 2), 4),
-                           folded(folded(x[4], x[5], 2), folded(x[6], x[7], 2), 4), 8));
+    return largest_in_group(x);
 }
 
 LANEWISE words unit_for(words base, int which, struct layout layout) {

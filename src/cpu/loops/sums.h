@@ -2,7 +2,8 @@
  *
  * A part of cpu/loops/loops.c, so it has no guard. */
 
-enum { SUM_PREFETCH_BYTES = 2048 };
+/* With so few streams, Zen 5 is a tenth slower at half of this. */
+enum { SUM_PREFETCH_BYTES = 4096 };
 
 LANEWISE void prefetch_past(const char *buffer, int64_t offset) {
     __builtin_prefetch((const void *)((uintptr_t)buffer + (uintptr_t)offset + SUM_PREFETCH_BYTES));
@@ -15,30 +16,32 @@ LANEWISE reals plus_grad(const struct addition *a, int64_t i, reals sum) {
 
 #if PRECISION == 32
 
-LANEWISE words spread_of_sum(const struct addition *a, int64_t i, words offsets) {
-    return (offsets + (a->noise_position + (uint32_t)i)) * PHASE_SPREAD;
-}
-
 LANEWISE void add_coded_line(const struct addition *a, int64_t line, bool is_noisy) {
-    struct coding c[LINE_VECTORS];
-    words needed = splat_word(0);
+    struct rounded_grad x[LINE_VECTORS];
+    words highest = splat_word(0);
     UNROLLED
     for (int64_t k = 0, i = line; k < LINE_VECTORS; k++, i += LANES) {
         const reals sum = a->overwrites ? splat(0) : load_coded_grad(a->sum, a->bases, i);
-        c[k] = coding_of_grad(plus_grad(a, i, sum),
-                              is_noisy ? phase_of(spread_of_sum(a, i, lane_indices()))
-                                       : splat_word(NOISE_FOR_NEAREST));
-        needed = larger_halves(needed, base_8bit(c[k]));
+        x[k] =
+            rounded_grad_of(plus_grad(a, i, sum),
+                            is_noisy ? phase_of(spread_of_sum(a->noise_position, i, lane_indices()))
+                                     : splat_word(NOISE_FOR_NEAREST));
+        highest = larger_halves(highest, x[k].level);
     }
-    const uint32_t base = largest_in_block(needed);
+    const uint32_t base = largest_in_block(base_for_level(highest, MOMENT1_REACH));
     a->bases[(uint64_t)line / BLOCK_ELEMENTS] = (uint8_t)base;
     UNROLLED
-    for (int64_t k = 0; k < LINE_VECTORS; k++) {
-        c[k].base = splat_word(base);
-        store_u8(a->sum, line + k * LANES, store_8bit(c[k]));
-    }
+    for (int64_t k = 0; k < LINE_VECTORS; k++)
+        store_u8(a->sum, line + k * LANES, signed_code(x[k].level, splat_word(base), x[k].bits));
 }
 
+#endif
+
+#ifdef PACKED_PRIMITIVES
+#include "cpu/loops/packed_sums.h"
+#else
+#define add_packed(a, i) (i)
+#define decode_packed(...) 0
 #endif
 
 LANEWISE void add_line(const struct addition *a, int64_t line, bool is_noisy) {
@@ -60,7 +63,7 @@ LANEWISE void add_line(const struct addition *a, int64_t line, bool is_noisy) {
 LANEWISE void add_lines_as(struct addition a, uint8_t sum_dtype, uint8_t grad_dtype) {
     a.sum_dtype = sum_dtype;
     a.grad_dtype = grad_dtype;
-    for (int64_t i = 0; i < a.count; i += LINE_ELEMENTS) {
+    for (int64_t i = 0; (i = add_packed(&a, i)) < a.count; i += LINE_ELEMENTS) {
         prefetch_past(a.sum, i * grad_bytes(sum_dtype));
         prefetch_past(a.grad, i * dtype_bytes(grad_dtype));
         add_line(&a, i, true);
@@ -116,9 +119,9 @@ LANEWISE void store_decoded(int dtype, char *values, int64_t i, reals x) {
         store_reals(values, i, x);
 }
 
-static void decode_sum(const char *codes, const uint8_t *bases, int64_t count, int dtype,
-                       char *values) {
-    int64_t i = 0;
+LANEWISE void decode_sum_as(int dtype, const char *codes, const uint8_t *bases, int64_t count,
+                            char *values) {
+    int64_t i = decode_packed(codes, bases, count, dtype, values);
     for (; i + LANES <= count; i += LANES) {
         prefetch_past(codes, i);
         store_decoded(dtype, values, i, load_coded_grad(codes, bases, i));
@@ -128,6 +131,14 @@ static void decode_sum(const char *codes, const uint8_t *bases, int64_t count, i
     _Alignas(CACHE_LINE_BYTES) char last[CACHE_LINE_BYTES];
     fill_line(last, codes + i, (size_t)(count - i));
     store_decoded(dtype, values, i, load_coded_grad(last, bases + i / BLOCK_ELEMENTS, 0));
+}
+
+static void decode_sum(const char *codes, const uint8_t *bases, int64_t count, int dtype,
+                       char *values) {
+    if (dtype == OPTIM_BF16)
+        decode_sum_as(OPTIM_BF16, codes, bases, count, values);
+    else
+        decode_sum_as(OPTIM_F32, codes, bases, count, values);
 }
 
 #endif

@@ -19,9 +19,16 @@ LANEWISE words level_of(struct coding c) {
     return dithered(bits_of(magnitude(c.value)), c.noise, LEVEL_SHIFT) >> LEVEL_SHIFT;
 }
 
+LANEWISE words base_for_level(words level, uint32_t reach) {
+    return larger_halves(level >> 3, splat_word(reach)) - reach;
+}
+
 LANEWISE words base_8bit(struct coding c) {
-    const words reach = splat_word(c.moment == MOMENT1 ? MOMENT1_REACH : MOMENT2_REACH);
-    return larger_halves(level_of(c) >> 3, reach) - reach;
+    return base_for_level(level_of(c), c.moment == MOMENT1 ? MOMENT1_REACH : MOMENT2_REACH);
+}
+
+LANEWISE words signed_code(words level, words base, words bits) {
+    return (larger_halves(level, base << 3) - (base << 3)) | (bits >> 24 & 0x80U);
 }
 
 /* Below the base, m becomes zero, and a v that is not zero takes the lowest code: both can only
@@ -29,7 +36,7 @@ LANEWISE words base_8bit(struct coding c) {
 LANEWISE words store_8bit(struct coding c) {
     const words level = level_of(c), base = c.base << 3;
     if (c.moment == MOMENT1)
-        return (larger_halves(level, base) - base) | (bits_of(c.value) >> 24 & 0x80U);
+        return signed_code(level, c.base, bits_of(c.value));
     const words unless_zero = (level + 0x7ffU) >> 11;
     return larger_halves(level, base + unless_zero) - base;
 }

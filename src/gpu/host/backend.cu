@@ -169,8 +169,8 @@ static optim_status launch_updates(const step_arguments &step, const schedule &d
         const int32_t first = dense.first_ctas[kernel], ctas = dense.first_ctas[kernel + 1] - first;
         if (ctas > 0)
             TRY(launch_update(kernel,
-                              {step.tasks, step.task_of_cta, first, dense.span_elements, {}, 0},
-                              ctas, start_early, stream));
+                              {step.tasks, step.task_of_cta, first, dense.span_elements, {}}, ctas,
+                              start_early, stream));
     }
     return OPTIM_OK;
 }
@@ -205,6 +205,36 @@ static optim_status finish(struct backend_view *view, const struct scaling_polic
     return queue(view, [&](void *stream, bool /* capturing */) {
         return launch_finish(control_of(view), *policy, stream);
     });
+}
+
+static optim_status accumulate(struct backend_view *view, const struct work_list *work) {
+    return on_device(view->device, [&] {
+        constexpr int32_t AT_ONCE = 48; /* one launch */
+        tables *t = tables_of(view);
+        pass_job direct[AT_ONCE];
+        int32_t count = 0;
+        for (const struct slice *slice = work->slices; slice < work->slices + work->count;
+             slice++) {
+            const struct device_tensor &tensor = view->tensors[slice->slot];
+            const pass_job job = {addition_of(&tensor, slice, work->settings.zero_grad),
+                                  tensor.step, tensor.float_step, view->configs[tensor.group].seed,
+                                  slice->pass};
+            if (stages_sum(t->dense, slice->slot))
+                TRY(add_staged(view, job, &t->offloaded));
+            else
+                direct[count++] = job;
+            if (count == AT_ONCE)
+                TRY(launch_passes(direct, count, view->device->stream));
+            count %= AT_ONCE;
+        }
+        return launch_passes(direct, count, view->device->stream);
+    });
+}
+
+static optim_status join_additions(const struct backend_view *view) {
+    tables *t = tables_of(view);
+    return t ? on_device(view->device, [&] { return join_staged_sums(view, &t->offloaded); })
+             : OPTIM_OK;
 }
 
 static optim_status gather_rows(const struct device *device, const struct gather *gather) {
@@ -253,6 +283,8 @@ static constexpr struct backend make_table() {
     table.apply = apply;
     table.move_emas = move_emas;
     table.finish = finish;
+    table.accumulate = accumulate;
+    table.join_additions = join_additions;
     table.gather = gather_rows;
     table.copy_ema = copy_ema;
     table.sharding = &sharding_table;

@@ -20,7 +20,7 @@ static uint32_t span_for(int64_t elements) {
 int kernel_for(struct layout layout, const struct buffers &buffers) {
     int variant = variant_of(layout);
     bool suits_packs = variant != GENERAL_VARIANT;
-    if (!suits_packs && layout.grad == OPTIM_F32)
+    if (!suits_packs && layout.grad != OPTIM_F16)
         variant = variant_of(with_grad_dtype(layout, layout.weights));
     if (variant == GENERAL_VARIANT)
         return GENERAL_KERNEL;
@@ -34,6 +34,7 @@ struct tensor_kernel {
     uint8_t kernel;
     uint8_t grad_alignment;
     bool is_pinned; /* all of its state is, and is worth staging */
+    bool has_pinned_sum;
 };
 
 /* A slice starts a block, so its buffers are as well aligned as its tensor's. */
@@ -62,6 +63,20 @@ static optim_status find_pinned(const struct device *device, const struct device
     return OPTIM_OK;
 }
 
+static optim_status find_pinned_sum(const struct device *device, const struct device_tensor &tensor,
+                                    bool *is_pinned) {
+    vendor::location found = {vendor::memory_kind::DEVICE, 0};
+    if (tensor.grad_sum &&
+        bytes_of_sum(sum_dtype_of(&tensor), tensor.count) >= LEAST_STAGED_SUM_BYTES)
+        TRY(locate(device, tensor.grad_sum, &found));
+    *is_pinned = found.kind == vendor::memory_kind::PINNED;
+    return OPTIM_OK;
+}
+
+bool stages_sum(const schedule &scheduled, int32_t slot) {
+    return as<tensor_kernel>(scheduled.kernels)[slot].has_pinned_sum;
+}
+
 optim_status reserve_schedule(struct backend_view *view, const struct changed_tensors *changed,
                               schedule *scheduled) {
     const size_t tensors = (size_t)view->tensor_count;
@@ -76,7 +91,8 @@ optim_status reserve_schedule(struct backend_view *view, const struct changed_te
         kernel.kernel = (uint8_t)kernel_for(tensor.layout, tensor.buffers);
         kernel.grad_alignment = (uint8_t)part_bytes(tensor.layout, GRAD);
         TRY(find_pinned(view->device, tensor, &kernel.is_pinned));
-        scheduled->may_stage = scheduled->may_stage || kernel.is_pinned;
+        TRY(find_pinned_sum(view->device, tensor, &kernel.has_pinned_sum));
+        scheduled->may_stage = scheduled->may_stage || kernel.is_pinned || kernel.has_pinned_sum;
     }
     return OPTIM_OK;
 }

@@ -17,6 +17,9 @@ enum { STAGED = GENERAL_KERNEL + 1, CATEGORIES };
  * the link for it. */
 constexpr int64_t LEAST_STAGED_BYTES = 1 << 20;
 
+/* A kernel that reaches across for a sum holds up the backward pass. */
+constexpr int64_t LEAST_STAGED_SUM_BYTES = 1 << 18;
+
 static inline int64_t state_bytes_of(struct layout layout, int64_t elements) {
     int64_t bytes = 0;
     for (int b = FIRST_STATE; b < BUFFER_KINDS; b++)
@@ -47,6 +50,9 @@ struct schedule {
 optim_status reserve_schedule(struct backend_view *view, const struct changed_tensors *changed,
                               schedule *scheduled);
 void release_schedule(struct heap *heap, schedule *scheduled);
+
+/* Whether the tensor's sum of gradients is pinned, and worth staging. */
+bool stages_sum(const schedule &scheduled, int32_t slot);
 
 /* For the same list as last time, it only compares the two. */
 optim_status update_schedule(const struct backend_view *view, const struct work_list *work,

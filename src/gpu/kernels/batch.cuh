@@ -7,6 +7,9 @@
 
 namespace gpu {
 
+/* For jobs that have nothing in common. */
+struct nothing {};
+
 template <class Job, class Common> struct batch {
     static constexpr int CAPACITY =
         (vendor::MOST_ARGUMENT_BYTES - sizeof(Common) - 2 * sizeof(int64_t)) /

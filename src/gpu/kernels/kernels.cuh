@@ -119,6 +119,7 @@ optim_status load_summary_kernels();
 optim_status load_shared_rows_kernels();
 optim_status load_rearranging_kernels();
 optim_status load_ema_kernels();
+optim_status load_accumulate_kernel();
 optim_status load_finish_kernel();
 
 static inline optim_status load_kernels(bool *can_start_early) {
@@ -137,6 +138,7 @@ static inline optim_status load_kernels(bool *can_start_early) {
     TRY(load_shared_rows_kernels());
     TRY(load_rearranging_kernels());
     TRY(load_ema_kernels());
+    TRY(load_accumulate_kernel());
     return load_finish_kernel();
 }
 
@@ -177,6 +179,18 @@ optim_status launch_general_update(const update_arguments &arguments, int32_t ct
                                    bool starts_early, void *stream);
 optim_status launch_sparse_update(const step_arguments &step, const struct sparse_item &item,
                                   const struct device_tensor &tensor, task *own_task, void *stream);
+
+/* An addition, with what its noise depends on. It needs none of the optimizer's tables, which may
+ * change while it waits on another stream. */
+struct pass_job {
+    struct addition addition;
+    const int64_t *step;
+    const float *float_step;
+    uint64_t seed;
+    int32_t pass;
+};
+
+optim_status launch_passes(const pass_job *jobs, int32_t count, void *stream);
 
 optim_status launch_finish(struct control *control, const struct scaling_policy &policy,
                            void *stream);

@@ -66,6 +66,15 @@ LANEWISE void add_products(double *sums, reals a, reals b) {
 
 #include "fused/update.h"
 
+LANEWISE reals load_any_grad(const char *grad, [[maybe_unused]] const uint8_t *bases, int64_t i,
+                             struct layout layout) {
+#if PRECISION == 32
+    if (layout.grad == CODED_GRAD)
+        return flushed(load_coded_grad(grad, bases, i));
+#endif
+    return load_grad(grad, i, layout);
+}
+
 /* Lets a template take the precision as an argument. */
 struct precision {
     using scalar = real;
@@ -100,9 +109,9 @@ struct precision {
             update_ema_lanes(at, i, layout, constants->ema_share);
     }
 
-    LANEWISE void update(const struct buffers *at, int64_t i, bool inside, struct layout layout,
-                         const constants *constants) {
-        const real g = inside ? load_grad(at->of[GRAD], i, layout) : 0;
+    LANEWISE void update(const struct buffers *at, const uint8_t *grad_bases, int64_t i,
+                         bool inside, struct layout layout, const constants *constants) {
+        const real g = inside ? load_any_grad(at->of[GRAD], grad_bases, i, layout) : 0;
         if (inside && constants->rule.zeroes_grad && layout.grad != NO_GRAD)
             store_zeros(layout.grad, at->of[GRAD], i);
         update_with(g, at, i, inside, layout, constants);
@@ -124,6 +133,13 @@ struct precision {
     /* `add`, but one instruction in f32: the sum of a long row is one chain of these. */
     LANEWISE real sum(real a, real b) {
         return PRECISION == 32 ? (real)vendor::flushing_add((float)a, (float)b) : add(a, b);
+    }
+
+    /* A pass into a sum that is not coded. */
+    LANEWISE void accumulate(int sum_dtype, char *sum, int grad_dtype, const char *grad, int64_t i,
+                             bool overwrites) {
+        const real g = load_as(grad_dtype, grad, i);
+        store_as(sum_dtype, sum, i, overwrites ? g : load_as(sum_dtype, sum, i) + g);
     }
 
     LANEWISE real mean(real sum, int32_t count) {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "gpu/kernels/norm.cuh"
-#include "gpu/kernels/pairs.cuh"
+#include "gpu/kernels/pack.cuh"
 
 namespace gpu {
 
@@ -13,7 +13,12 @@ constexpr int THREAD_LANES = NORM_LANES / WARP_LANES;
 constexpr int CHUNKS_IN_CTA = CTA_THREADS / WARP_LANES;
 
 /* The loads that a thread has under way at once. */
-constexpr int WORDS_AT_ONCE = 8;
+constexpr int WORDS_AT_ONCE = 8, CODED_ROWS = 8;
+
+struct coded_chunk {
+    const char *codes;
+    const uint8_t *bases;
+};
 
 struct measure_arguments {
     step_arguments step;
@@ -56,9 +61,15 @@ template <class Gradient, bool IN_FLOATS> class thread_lanes {
         ROLLED
         for (; done < count; done += NARROW_ROWS * NORM_LANES)
             take_narrow_rows(grad + (first + done) * Gradient::BYTES, count - first - done);
-        UNROLLED
-        for (int k = 0; IN_FLOATS && k < THREAD_LANES; k++)
-            squares[k] = (double)sums[k] + (double)errors[k];
+        return fold();
+    }
+
+    /* The same for codes, as the gradient in bf16 that they stand for. */
+    __device__ __forceinline__ chunk_totals sum(coded_chunk chunk, int count) {
+        const int first = (int)(threadIdx.x % WARP_LANES) * WORD_ELEMENTS;
+        ROLLED
+        for (int done = 0; done < count; done += CODED_ROWS * NORM_LANES)
+            take_coded_rows(chunk, first + done, count);
         return fold();
     }
 
@@ -102,6 +113,25 @@ template <class Gradient, bool IN_FLOATS> class thread_lanes {
         take(loaded);
     }
 
+    __device__ __forceinline__ void take_coded_rows(coded_chunk chunk, int first, int count) {
+        vendor::word codes[CODED_ROWS];
+        words bases[CODED_ROWS];
+        UNROLLED
+        for (int row = 0, i = first; row < CODED_ROWS; row++, i += NORM_LANES) {
+            codes[row] =
+                f32::finite::load_padded<uint8_t, WORD_ELEMENTS>(chunk.codes + i, count - i);
+            bases[row] = i < count ? chunk.bases[i / BLOCK_ELEMENTS] : 0;
+        }
+        UNROLLED
+        for (int row = 0; row < CODED_ROWS; row++) {
+            const auto pair_at = [&](int i) {
+                return f32::finite::decoded_8bit(reinterpret_cast<const char *>(&codes[row]), i,
+                                                 MOMENT1, bases[row]);
+            };
+            take(vendor::word{pair_at(0), pair_at(2), pair_at(4), pair_at(6)});
+        }
+    }
+
     __device__ __forceinline__ void fold_own(int from, int down_to) {
         UNROLLED
         for (int half = from / 2; half >= down_to; half /= 2) {
@@ -115,6 +145,9 @@ template <class Gradient, bool IN_FLOATS> class thread_lanes {
     /* From its highest bits down, a lane's number is its word, its thread and its place in the
      * word. Folding in halves takes them in that order. */
     __device__ __forceinline__ chunk_totals fold() {
+        UNROLLED
+        for (int k = 0; IN_FLOATS && k < THREAD_LANES; k++)
+            squares[k] = (double)sums[k] + (double)errors[k];
         fold_own(THREAD_LANES, WORD_ELEMENTS);
         ROLLED
         for (int gap = WARP_LANES / 2; gap > 0; gap /= 2) {
@@ -134,8 +167,8 @@ template <class Gradient, bool IN_FLOATS> class thread_lanes {
     float sums[THREAD_LANES] = {}, errors[THREAD_LANES] = {};
 };
 
-template <class Gradient>
-LANEWISE chunk_totals sum_chunk(const char *grad, int count, double scale) {
+template <class Gradient, class Chunk>
+LANEWISE chunk_totals sum_chunk(Chunk grad, int count, double scale) {
     if constexpr (Gradient::BYTES == 2) {
         const chunk_totals totals = thread_lanes<Gradient, true>(scale).sum(grad, count);
         if (squares_suit_floats(totals.largest))
@@ -150,9 +183,14 @@ LANEWISE void measure_dense(const step_arguments &step, int32_t chunk) {
     const int64_t first = (int64_t)(chunk - slice->first_chunk) * CHUNK_ELEMENTS;
     const int count = (int)lesser(slice->count - first, CHUNK_ELEMENTS);
     const int dtype = slice->grad_dtype;
-    const char *grad =
-        static_cast<const char *>(step.list.grads[index]) + first * dtype_bytes(dtype);
+    const char *start = static_cast<const char *>(step.list.grads[index]);
+    const char *grad = start + first * grad_bytes(dtype);
     const struct chunk_sum sum = measure_chunk(step, dtype == OPTIM_F64, [=](double scale) {
+        if (dtype == CODED_GRAD) {
+            const auto *bases = reinterpret_cast<const uint8_t *>(start + slice->count);
+            return sum_chunk<gradient<OPTIM_BF16>>(
+                coded_chunk{grad, bases + first / BLOCK_ELEMENTS}, count, scale);
+        }
         return with_gradient(
             dtype, [=](auto kind) { return sum_chunk<decltype(kind)>(grad, count, scale); });
     });

@@ -9,8 +9,6 @@ constexpr int COPIES_AT_ONCE = 4, COPY_ROUNDS = 2;
 constexpr int64_t CTA_COPY_BYTES =
     int64_t{CTA_THREADS} * vendor::WORD_BYTES * COPIES_AT_ONCE * COPY_ROUNDS;
 
-struct nothing {};
-
 /* Units [first, end) of the copy. */
 template <class Unit> LANEWISE void copy_units(const struct copy &job, int64_t first, int64_t end) {
     constexpr int64_t BYTES = sizeof(Unit);

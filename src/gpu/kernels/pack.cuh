@@ -48,6 +48,33 @@ LANEWISE void store_part(char *address, int bytes, vendor::word part) {
         vendor::store_word(address, vendor::half_word{part.x, part.y});
 }
 
+/* A part of COUNT units at any offset, of which at most `left` exist. Zeros stand in for the
+ * others. */
+
+template <class Unit, int COUNT> LANEWISE vendor::word load_padded(const char *address, int left) {
+    if (left >= COUNT && is_aligned(address, COUNT * sizeof(Unit)))
+        return load_part(address, COUNT * sizeof(Unit));
+    words part[WORD_FLOATS] = {};
+    UNROLLED
+    for (int k = 0; k < COUNT; k++)
+        if (k < left)
+            part[k * sizeof(Unit) / 4] |= words{read_at<Unit>(address, k)}
+                                          << k * sizeof(Unit) % 4 * 8;
+    return {part[0], part[1], part[2], part[3]};
+}
+
+template <class Unit, int COUNT>
+LANEWISE void store_padded(char *address, int left, vendor::word part) {
+    if (left >= COUNT && is_aligned(address, COUNT * sizeof(Unit))) {
+        store_part(address, COUNT * sizeof(Unit), part);
+        return;
+    }
+    UNROLLED
+    for (int k = 0; k < COUNT; k++)
+        if (k < left)
+            write_at(address, k, read_at<Unit>(reinterpret_cast<const char *>(&part), k));
+}
+
 LANEWISE void load_pack(const struct buffers &at, struct layout layout, pack *held) {
     UNROLLED
     for (int b = 0; b < BUFFER_KINDS; b++)

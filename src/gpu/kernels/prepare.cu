@@ -23,9 +23,9 @@ LANEWISE method method_for(const struct coefficients &c, struct layout layout) {
 
 /* The faster methods have lost the old weights by the time that they come to the average. */
 LANEWISE bool may_start_ema(const step_arguments &step, const task &of) {
-    return of.layout.ema && of.count > 0 &&
+    return of.layout.ema && of.buffers.count > 0 &&
            (step.control->starts_ema != 0 ||
-            has_unstarted_end(of.buffers.of[EMA], of.count, of.layout));
+            has_unstarted_end(of.buffers.of[EMA], of.buffers.count, of.layout));
 }
 
 LANEWISE void prepare_task(const step_arguments &step, int32_t index,
@@ -35,11 +35,11 @@ LANEWISE void prepare_task(const step_arguments &step, int32_t index,
     slice.grad = step.list.grads[place.slice];
     const struct device_tensor *tensor = &step.tensors[slice.slot];
     task *mine = &step.tasks[index];
-    mine->buffers = buffers_of_slice(tensor, &slice);
-    mine->count = slice.count;
+    mine->buffers = {buffers_of_slice(tensor, &slice), slice.count};
     mine->first_cta = place.first_cta;
     mine->layout = with_grad_dtype(tensor->layout, slice.grad_dtype);
-    const struct decision decision = decide_for_tensor(step, slice.slot, of_step);
+    struct decision decision = decide_for_tensor(step, slice.slot, of_step);
+    decision.zero_grad = decision.zero_grad && !holds_grad(tensor);
     if (decision.skip_reasons) {
         mine->how = method::SKIPPED;
         mine->coefficients.zeroes_grad = decision.zero_grad;

@@ -37,7 +37,7 @@ LANEWISE void sweep_undone(const span &mine, struct layout layout, rounds undone
         ROLLED
         for (unsigned packs = vendor::lanes_where(undone % 2); packs != 0;
              packs >>= packs_at_once, i += vendor::WARP_LANES)
-            f32::precision::update(mine.buffers, mine.first + i,
+            f32::precision::update(mine.buffers, grad_bases_of(mine.buffers), mine.first + i,
                                    i < (int)mine.count && (packs >> lane / elements) % 2, layout,
                                    &constants);
     }

@@ -16,11 +16,20 @@ enum class method : uint8_t {
     SKIPPED    /* only the gradient is zeroed, if the step options ask for that */
 };
 
+/* The buffers of so many elements. */
+struct extent : buffers {
+    int64_t count;
+};
+
+/* Those of a coded gradient. */
+LANEWISE const uint8_t *grad_bases_of(const extent *elements) {
+    return reinterpret_cast<const uint8_t *>(elements->of[GRAD]) + elements->count;
+}
+
 /* One slice's update in this step. */
 struct alignas(vendor::WORD_BYTES) task {
     f32::finite::rule rule;
-    struct buffers buffers;
-    int64_t count;
+    extent buffers;
     int32_t first_cta;
     method how;
     struct layout layout;
@@ -73,14 +82,13 @@ struct update_arguments {
     const int32_t *task_of_cta; /* NULL for a staged piece, which is a part of the first task */
     int32_t first_cta;          /* of this launch, among those of the whole step */
     uint32_t span_elements;
-    struct buffers piece;
-    int64_t piece_count;
+    extent piece;
 };
 
 /* The elements of one CTA. */
 struct span {
     const task *of;
-    const struct buffers *buffers;
+    const extent *buffers;
     int64_t first;
     unsigned count;
 };
@@ -88,12 +96,12 @@ struct span {
 LANEWISE span span_of_cta(const update_arguments &arguments) {
     vendor::wait_for_previous_kernel();
     span mine = {arguments.tasks, &arguments.piece, 0, 0};
-    int64_t count = arguments.piece_count;
+    int64_t count = arguments.piece.count;
     int32_t cta = arguments.first_cta + (int32_t)blockIdx.x;
     if (arguments.task_of_cta) {
         mine.of += arguments.task_of_cta[cta];
         mine.buffers = &mine.of->buffers;
-        count = mine.of->count;
+        count = mine.of->buffers.count;
         cta -= mine.of->first_cta;
     }
     mine.first = (int64_t)(uint32_t)cta * arguments.span_elements;

@@ -1,5 +1,6 @@
 /* A second kernel for each variant, for what the first has no registers for: buffers at any offset,
- * and gradients in f32 beside narrower weights. A part is what a pack has of one buffer. */
+ * and gradients in f32, bf16 or 8 bits beside any weights. A part is what a pack has of one buffer.
+ */
 #include "gpu/kernels/rounds.cuh"
 
 namespace gpu {
@@ -68,24 +69,53 @@ LANEWISE void load_floats(const char *address, struct layout layout, floats *loa
                 load_anywhere(address + w * vendor::WORD_BYTES, vendor::WORD_BYTES, sizeof(float));
 }
 
-/* A gradient in f32, or else in the layout's dtype. */
-LANEWISE void load_grads(const char *address, struct layout layout, bool is_f32, floats *grads) {
-    if (is_f32) {
-        load_floats(address, layout, grads);
-        return;
-    }
-    const vendor::word part =
-        load_anywhere(address, part_bytes(layout, GRAD), element_bytes(layout, GRAD));
+/* `pair_at(i)` gives elements i and i + 1. */
+template <class Pairs>
+LANEWISE void fill_floats(struct layout layout, floats *grads, Pairs pair_at) {
     UNROLLED
     for (int w = 0; w < MOST_FLOAT_WORDS; w++) {
         if (w >= words_of_floats(layout))
             continue;
-        const char *narrow = reinterpret_cast<const char *>(&part);
-        const pair low = load_pair_as(layout.grad, narrow, w * WORD_FLOATS),
-                   high = load_pair_as(layout.grad, narrow, w * WORD_FLOATS + 2);
+        const pair low = pair_at(w * WORD_FLOATS), high = pair_at(w * WORD_FLOATS + 2);
         grads->of[w] = {f32::bits_of(low.of[0]), f32::bits_of(low.of[1]), f32::bits_of(high.of[0]),
                         f32::bits_of(high.of[1])};
     }
+}
+
+LANEWISE vendor::word load_grad_part(const char *address, struct layout layout, int dtype) {
+    return load_anywhere(address, part_bytes(with_grad_dtype(layout, dtype), GRAD),
+                         grad_bytes(dtype));
+}
+
+/* Those of the pack at element `i` of the span. */
+LANEWISE void load_grads(const span &mine, unsigned i, const char *address, struct layout layout,
+                         uint8_t dtype, floats *grads) {
+    vendor::word part;
+    const char *narrow = reinterpret_cast<const char *>(&part);
+    if (dtype == OPTIM_F32) {
+        load_floats(address, layout, grads);
+    } else if (dtype == CODED_GRAD) {
+        const words base = grad_bases_of(mine.buffers)[(uint64_t)(mine.first + i) / BLOCK_ELEMENTS];
+        part = load_grad_part(address, layout, CODED_GRAD);
+        fill_floats(layout, grads,
+                    [&](int k) { return widened(decoded_8bit(narrow, k, MOMENT1, base)); });
+    } else {
+        part = load_grad_part(address, layout, OPTIM_BF16);
+        if (layout.grad == OPTIM_F16 && dtype == OPTIM_F16)
+            fill_floats(layout, grads, [&](int k) { return load_pair_as(OPTIM_F16, narrow, k); });
+        else
+            fill_floats(layout, grads, [&](int k) { return load_pair_as(OPTIM_BF16, narrow, k); });
+    }
+}
+
+/* In a form from which the compiler can tell that a variant never has some. */
+LANEWISE uint8_t grad_dtype_of(const span &mine, struct layout layout) {
+    const uint8_t dtype = mine.of->layout.grad;
+    if (layout.grad != layout.weights || dtype == layout.grad)
+        return layout.grad;
+    return dtype == OPTIM_F32    ? (uint8_t)OPTIM_F32
+           : dtype == CODED_GRAD ? (uint8_t)CODED_GRAD
+                                 : (uint8_t)OPTIM_BF16;
 }
 
 /* All but the gradient. A misaligned narrow part is waited for as it is put together, so all the
@@ -142,7 +172,7 @@ LANEWISE rounds sweep_anywhere(const span &mine, struct layout layout, uint8_t g
         if (has_ema)
             vendor::prefetch(ema_of(mine, i));
         load_pack_anywhere(at, layout, &held);
-        load_grads(at.of[GRAD], layout, grad_dtype == OPTIM_F32, &grads);
+        load_grads(mine, i, at.of[GRAD], layout, grad_dtype, &grads);
         const bool is_finite =
             update_pack(&held, &grads, at.noise_position, with_grad_dtype(layout, OPTIM_F32), &rule,
                         vendor::ALL_LANES);
@@ -161,7 +191,7 @@ LANEWISE rounds sweep_anywhere(const span &mine, struct layout layout, uint8_t g
 
 VARIANT_BODY void update_span_anywhere(const update_arguments &arguments, struct layout layout) {
     const span mine = span_of_cta(arguments);
-    const uint8_t grad_dtype = mine.of->layout.grad == OPTIM_F32 ? (uint8_t)OPTIM_F32 : layout.grad;
+    const uint8_t grad_dtype = grad_dtype_of(mine, layout);
     if (mine.of->how != method::SKIPPED) {
         const rounds undone =
             mine.of->how == method::FULL ? ~0U : sweep_anywhere(mine, layout, grad_dtype);
@@ -173,10 +203,10 @@ VARIANT_BODY void update_span_anywhere(const update_arguments &arguments, struct
 }
 
 /* Five CTAs on a multiprocessor leave a thread 96 registers, which CUDA 12 finds too few for a
- * third moment, and GPUs after sm_90 for blocks. */
+ * third moment, and GPUs after sm_90 for compact ones. */
 constexpr int ctas_anywhere(int /* weights */, int /* grad */, int /* master */, int moment1,
                             int /* moment2 */, bool amsgrad) {
-    return amsgrad || (vendor::IS_NEWER_GPU && BLOCK_FORMATS >> moment1 & 1) ? 4 : 5;
+    return amsgrad || (vendor::IS_NEWER_GPU && moment1 != OPTIM_FORMAT_FULL) ? 4 : 5;
 }
 
 #define DEFINE_KERNEL(name, ...)                                                                   \

@@ -12,6 +12,7 @@ struct tiles {
     static constexpr int BYTES = CTA_THREADS * WORD_BYTES;
     vendor::word words[BUFFER_KINDS][CTA_THREADS + 1];
     struct buffers source;
+    const uint8_t *grad_bases; /* which are read where they are */
     int bytes[BUFFER_KINDS];
 };
 
@@ -78,7 +79,7 @@ LANEWISE void update_tile(tiles *tile, int count, struct layout layout,
         held.of[b] = staged(tile, b);
     ROLLED
     for (int i = (int)threadIdx.x; i - i % vendor::WARP_LANES < count; i += CTA_THREADS)
-        Precision::update(&held, i, i < count, layout, &constants);
+        Precision::update(&held, tile->grad_bases, i, i < count, layout, &constants);
 }
 
 static __global__ void __launch_bounds__(CTA_THREADS, 3)
@@ -101,6 +102,7 @@ static __global__ void __launch_bounds__(CTA_THREADS, 3)
             tile.bytes[b] = (int)bytes_of_elements(layout, b, count);
         } else if (b == BUFFER_KINDS) {
             tile.source.noise_position = mine.buffers->noise_position + (uint64_t)first;
+            tile.grad_bases = grad_bases_of(mine.buffers) + (uint64_t)first / BLOCK_ELEMENTS;
         }
         __syncthreads();
         stage_in(&tile);

@@ -43,6 +43,70 @@ Test(link, a_piece_takes_one_kernel_of_the_highest_priority) {
     finish(optimizer);
 }
 
+static optim_optimizer *make_holding(void) {
+    optim_config config = base_config();
+    config.offload = true;
+    config.grad_sum_format = OPTIM_FORMAT_BF16;
+    return make_optimizer(config);
+}
+
+/* Each piece of its gradient and its sum fills an area, or nearly. */
+enum { PIECES = 2, HELD = (4 << 20) + 4097 };
+
+Test(link, a_pass_takes_its_sum_across_in_pieces_beside_the_stream_which_never_waits_for_the_host) {
+    optim_optimizer *optimizer = make_holding();
+    const optim_tensor tensor =
+        TENSOR(HELD, OPTIM_BF16, .master_format = OPTIM_MASTER_NONE, MOMENTS(OPTIM_FORMAT_4BIT));
+    float last = 0;
+    add_owned(optimizer, tensor);
+    OK(optim_prepare(optimizer));
+    const struct emulator_counters before = emulator_counts();
+    for (int pass = 0; pass < 2; pass++)
+        OK(optim_accumulate(optimizer, NULL, OPTIM_ALL_TENSORS));
+    EXPECT(emulator_counts().waits == before.waits);
+    CUDA_OK(cudaMemsetAsync(tensor.grad, 0, part_bytes(&tensor, G), test_stream()));
+    OK(optim_read_state(optimizer, 0, OPTIM_GRAD_SUM, HELD - 1, 1, &last));
+    const struct emulator_counters after = emulator_counts();
+    EXPECT(last == 2 && after.allocations == before.allocations);
+    EXPECT(after.launches - before.launches == 2L * PIECES);
+    EXPECT(after.urgent_launches - before.urgent_launches == 2L * PIECES);
+    EXPECT(after.bytes_in - before.bytes_in == INT64_C(2) * HELD);
+    EXPECT(after.bytes_out - before.bytes_out == INT64_C(4) * HELD);
+    finish(optimizer);
+}
+
+/* llama-1b's tensors, at one part in SCALE of their sizes. What the GPU holds beside the staging
+ * areas grows no faster than they do. */
+Test(link, llama_1b_with_held_gradients_takes_under_2_point_2_bytes_a_parameter_on_the_gpu) {
+    enum { SCALE = 256, WIDTH = 2048, LAYERS = 16 };
+    static const int64_t layer[] = {WIDTH, 512, 512, WIDTH, 8192, 8192, 8192, 1, 1};
+    const int64_t largest = INT64_C(128256) * WIDTH / SCALE;
+    void *grad = make_buffer((size_t)largest * 2, 0);
+    CUDA_OK(cudaStreamSynchronize(test_stream()));
+    const int64_t before = emulator_counts().device_bytes;
+    optim_optimizer *optimizer = make_holding();
+    int64_t parameters = 0, id = 0;
+    for (int i = -2; i < LAYERS * LENGTH(layer); i++) {
+        const int64_t count =
+            i == -2 ? largest : (i < 0 ? 1 : layer[i % LENGTH(layer)]) * WIDTH / SCALE;
+        OK(optim_add(optimizer,
+                     &(optim_tensor){OPTIM_TENSOR_INIT, .data = make_buffer((size_t)count * 2, 0),
+                                     .grad = grad, .count = count, .dtype = OPTIM_BF16},
+                     &id));
+        parameters += count;
+    }
+    const int64_t margins = (id + 1) * 512; /* round the test's buffers */
+    OK(optim_set_step_options(optimizer, &OPTIONS(.max_grad_norm = 1)));
+    OK(optim_accumulate(optimizer, NULL, OPTIM_ALL_TENSORS));
+    OK(optim_step(optimizer));
+    const optim_memory memory = memory_of(optimizer);
+    EXPECT(report_of(optimizer).tensors_updated == id + 1 && memory.grad_sum == 2 * parameters);
+    EXPECT(emulator_counts().device_bytes - before - margins == 2 * parameters + memory.on_gpu);
+    const double bytes = (double)(2 * parameters + memory.on_gpu - memory.staging) * SCALE;
+    NEAR((bytes + (double)memory.staging) / (double)(parameters * SCALE), 2.1, 0.1);
+    finish(optimizer);
+}
+
 Test(link, a_failure_to_pin_says_so_and_loses_nothing) {
     optim_optimizer *optimizer = make_offloading();
     optim_config config = base_config();
@@ -104,6 +168,8 @@ Test(link, system_memory_is_not_staged_since_its_copies_would_make_the_host_wait
 static optim_status add_step_and_destroy(optim_optimizer *optimizer, const optim_tensor *tensor) {
     optim_status status = optim_add(optimizer, tensor, NULL);
     if (status == OPTIM_OK)
+        status = optim_accumulate(optimizer, NULL, OPTIM_ALL_TENSORS);
+    if (status == OPTIM_OK)
         status = optim_step(optimizer);
     const optim_status destroyed = optim_destroy(optimizer);
     return status != OPTIM_OK ? status : destroyed;
@@ -111,7 +177,8 @@ static optim_status add_step_and_destroy(optim_optimizer *optimizer, const optim
 
 /* The step is skipped, since it is the copies that could outlive their memory. */
 Test(link, any_call_may_fail_without_a_copy_that_outlives_the_state) {
-    const optim_tensor tensor = without_state(TENSOR(STAGED / 2, OPTIM_F64));
+    optim_tensor tensor = without_state(TENSOR(STAGED / 2, OPTIM_F64));
+    tensor.grad_sum_format = OPTIM_FORMAT_FULL;
     const int32_t *skip = make_copy(&(int32_t){1}, sizeof *skip);
     int failing = 0;
     for (bool has_failed = true; has_failed;) {

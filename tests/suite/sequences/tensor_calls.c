@@ -31,7 +31,7 @@ void add_a_tensor(struct model *model) {
         entry->ema[i] = entry->values[i].p = entry->grad[i] = 1;
         entry->row_has_gradient[i / WIDTH] = true;
     }
-    if (!spec.sparsity && !entry->frozen && !tests_a_gpu() && pick(model, 3) == 0) {
+    if (!spec.sparsity && !entry->frozen && pick(model, 3) == 0) {
         entry->given.grad_sum_format = OPTIM_FORMAT_FULL;
         entry->given.grad_sum = make_buffer(part_bytes(&entry->given, P), 0);
     }
