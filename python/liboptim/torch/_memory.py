@@ -108,8 +108,10 @@ def as_flat(tensor: Tensor, order: Order, dtype: torch.dtype) -> Tensor:
 
 
 def address_range(tensor: Tensor) -> tuple[int, int]:
+    if tensor.is_contiguous():
+        return tensor.data_ptr(), tensor.data_ptr() + tensor.numel() * tensor.element_size()
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    extent = (last + 1) * tensor.element_size() if tensor.numel() else 0
+    extent = (last + 1) * tensor.element_size()
     return tensor.data_ptr(), tensor.data_ptr() + extent
 
 

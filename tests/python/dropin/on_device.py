@@ -227,6 +227,39 @@ def offloaded_state_takes_none_of_the_gpu_and_its_steps_do_not_wait():
         assert torch.cuda.memory_allocated() - held < moment.nbytes / 8
 
 
+def held_gradients_keep_the_bits_and_can_be_read():
+    results, batches = [], torch.randn(3, 2, 16, 64).to(DEVICE, torch.bfloat16)
+    for gradients, offload in [(None, False), *itertools.product(("bf16", "8bit"), (False, True))]:
+        model = small_network()
+        optimizer = ours.AdamW(model.parameters(), gradients=gradients, offload=offload)
+        for passes in batches:
+            optimizer.zero_grad()
+            for batch in passes:
+                model(batch).square().mean().backward()
+            torch._foreach_mul_([p.grad for p in model.parameters()], batches.new_full((), 0.5))
+            optimizer.step()
+        grad = model[1].weight.grad
+        torch.testing.assert_close(grad.norm(), grad.clone().norm())
+        results.append([*optimizer.master_weights(), grad.clone()])
+    for first, second in ((0, 1), (0, 2), (3, 4)):
+        assert_equal(results[first], results[second])
+
+
+def held_gradients_are_added_clipped_and_stepped_with_no_wait():
+    model, batch = small_network(), torch.ones(16, 64, device=DEVICE, dtype=torch.bfloat16)
+    optimizer = ours.AdamW(model.parameters(), gradients="8bit", offload=True)
+    for step in range(3):
+        if ON_GPU and step == 2:
+            torch.cuda._sleep(2_000_000_000)
+        for _ in range(2):
+            model(batch).sum().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+    assert not (ON_GPU and torch.cuda.current_stream().query())
+    assert not optimizer.last_step_skipped
+
+
 def averages_norms_and_new_rows_are_the_cpus():
     for offload in (False, True):
         results = []
@@ -245,6 +278,8 @@ def averages_norms_and_new_rows_are_the_cpus():
 
 
 CHECKS = [
+    held_gradients_keep_the_bits_and_can_be_read,
+    held_gradients_are_added_clipped_and_stepped_with_no_wait,
     averages_norms_and_new_rows_are_the_cpus,
     steps_in_backward_and_offloading_keep_the_bits,
     offloaded_state_takes_none_of_the_gpu_and_its_steps_do_not_wait,

@@ -315,6 +315,15 @@ def keep_across_passes(run):
     return row.clone()
 
 
+@torch.inference_mode()
+def in_inference_mode(run):
+    for param in run.params:
+        param.grad.view_as(param).mul_(torch.tensor([0.25]))
+    run.grad.clamp_(-0.1, 0.1)
+    run.optimizer.step()
+    return run.grad.norm() > 1
+
+
 def swap(run):
     first, rare = run.model.first.weight, run.model.rare.weight
     first.grad, rare.grad = rare.grad, first.grad
@@ -346,6 +355,9 @@ USES = {
     "out": lambda run: torch.sign(run.grad, out=run.grad).clone(),
     "convert": lambda run: run.model.double().float().first.weight.grad.clone(),
     "convert to the same": lambda run: run.model.to("cpu").first.weight.grad.clone(),
+    "zero as of old": lambda run: run.grad.detach_().zero_().add_(1).clone(),
+    "in inference mode": in_inference_mode,
+    "print": lambda run: torch.tensor(f"{run.grad[0, 0]:.3f}" in f"{run.grad[0, 0].item():.3f}"),
     "assign": assign,
     "assign data": assign_data,
     "view": edit_a_view,
@@ -366,6 +378,35 @@ def test_any_other_use_has_the_same_effect(waits, use):
     for each in (run, judge):
         each.train(use, steps=1)
     assert_near(run, judge, "8bit")
+
+
+def test_a_library_may_clip_in_a_way_of_its_own(decodes, factors):
+    def clip(run):
+        grads = [param.grad.detach() for param in run.params]
+        total = torch.stack([torch.norm(grad, 2.0, dtype=torch.float32) for grad in grads]).norm()
+        excess = total.reshape(1).clamp(min=1)
+        for grad in grads:
+            grad.data.mul_(0.5).div_(excess)
+
+    run, judge = pair("8bit")
+    for each in (run, judge):
+        each.train(clip)
+    assert not decodes
+    assert_near(run, judge, "8bit")
+
+
+def test_a_pass_that_raises_leaves_what_it_had_added():
+    run, judge = pair()
+    for each in (run, judge):
+        each.backward()
+        with (
+            each.model.conv.weight.register_hook(lambda _: 1 / 0),
+            pytest.raises(ZeroDivisionError),
+        ):
+            each.backward()
+        each.backward()
+        each.optimizer.step()
+    assert_same(run, judge)
 
 
 def test_a_factor_that_is_not_finite_reaches_the_step():

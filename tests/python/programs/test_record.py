@@ -405,3 +405,19 @@ def test_memory_does_not_grow_with_the_trace(path):
     size = path.stat().st_size
     path.unlink()
     assert size > 320e6 and grown < size / 10
+
+
+@pytest.mark.parametrize("gradients", ["f32", "bf16", "8bit"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_held_gradients_are_recorded_as_the_step_takes_them(gradients, dtype, path):
+    optimizer = ours.AdamW(params := make_params(dtype), lr=0.01, gradients=gradients)
+    with ours.record(optimizer, path):
+        train(optimizer, 2)
+        for index in range(10):
+            optimizer.zero_grad()
+            for _ in range(3):
+                torch.autograd.backward(params, [torch.randn_like(param) for param in params])
+            torch.nn.utils.clip_grad_norm_(params[: 1 if index % 2 else None], 1)
+            optimizer.step()
+    outcome = assert_parity(path)
+    assert outcome["steps"] == 12 and {row["error"] for row in outcome["results"]} == {0}

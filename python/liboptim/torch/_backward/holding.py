@@ -18,9 +18,10 @@ from torch.utils.hooks import RemovableHandle
 
 from liboptim.torch import _internals, _shards
 from liboptim.torch._gradients import sums
-from liboptim.torch._gradients.held import Held, HeldGradient
+from liboptim.torch._gradients.held import Held, HeldGradient, held_in
 from liboptim.torch._gradients.sums import Sum
 from liboptim.torch._settings import keyword
+from liboptim.torch._step.held import lend_sums
 from liboptim.torch._step.stepper import Stepper
 
 # By a parameter's id. Of several optimizers that have it, the last to be made or to step hooks it.
@@ -127,6 +128,24 @@ class Holder:
             for of_plan in by_plan.values():
                 sums.measure(of_plan)
 
+    # -- For record().
+
+    def lend_as_a_step_does(self) -> None:
+        """A step then finds nothing to round that would change the sums."""
+        params = [param for param in self._hooked.values() if param.grad is not None]
+        for param in params:
+            assert param.grad is not None
+            self._planned_sum(param, None if param.grad.is_sparse else param.grad.dtype)
+        lend_sums(self._stepper.planner.sums, params, None)
+
+    def lent_values(self, param: Tensor) -> Tensor | None:
+        """They may be finer than the gradient's dtype, or rounded from an assigned gradient."""
+        total, held = self._stepper.planner.sums.get(id(param)), held_in(param.grad)
+        if param.grad is None or not (total and total.plan):
+            return None
+        values = total.values(total.form.arithmetic)
+        return values.mul_(held.factor) if held and held.sum is total else values
+
     # -- Planning.
 
     def _look_round(self) -> Optimizer | None:
@@ -146,7 +165,7 @@ class Holder:
         for param in self._hooked.values():
             self.take(param)
 
-    def _planned_sum(self, param: Tensor, dtype: torch.dtype) -> Sum | None:
+    def _planned_sum(self, param: Tensor, dtype: torch.dtype | None) -> Sum | None:
         if (optimizer := self._look_round()) is None:
             return None
         planner = self._stepper.planner

@@ -257,14 +257,14 @@ def _on_host(number: float | Tensor) -> float | Tensor:
     return number if isinstance(number, Tensor) and not number.is_cpu else float(number)
 
 
-def _number_in(operand: object) -> Factor | None:
-    if type(operand) is Tensor and not operand.dim() and not operand.is_complex():
-        return _on_host(operand)
+def _number_in(operand: object, grad: Tensor) -> Factor | None:
+    if type(operand) is Tensor and operand.numel() == 1 and operand.dim() <= grad.dim():
+        return None if operand.is_complex() else _on_host(operand)
     return float(operand) if isinstance(operand, int | float) else None
 
 
 def _multiply(held: Held, grad: HeldGradient, operand: object) -> Tensor | None:
-    if (number := _number_in(operand)) is None:
+    if (number := _number_in(operand, grad)) is None:
         return None
     held.factor = _combined(operator.mul, held.factor, number)
     return grad
@@ -273,9 +273,9 @@ def _multiply(held: Held, grad: HeldGradient, operand: object) -> Tensor | None:
 def _divide(held: Held, grad: HeldGradient, operand: object) -> Tensor | None:
     """A sum that has lost nothing keeps the bits of a division, which its reciprocal lacks."""
     assert held.sum
-    if (number := _number_in(operand)) is None:
+    if (number := _number_in(operand, grad)) is None:
         return None
-    is_exact = held.stored.dtype == grad.dtype.to_real()
+    is_exact = held.sum.is_exact
     if isinstance(number, float) and (not number or (is_exact and math.frexp(number)[0] != 0.5)):
         return None
     held.factor = _combined(operator.truediv, held.factor, number)
@@ -295,7 +295,9 @@ def _combined(operation: Callable[[Any, Any], Factor], factor: Factor, number: F
     last_key, _, result = _last_combined[0]
     if key != last_key:
         with torch.inference_mode(False):
-            result = operation(*(x if isinstance(x, float) else x.double() for x in arguments))
+            result = operation(
+                *(x if isinstance(x, float) else x.double().reshape(()) for x in arguments)
+            )
         _last_combined[0] = key, arguments, result
     return result
 
@@ -311,7 +313,8 @@ def _unscale(grads: list[Tensor], found_inf: Tensor, inverse_scale: Tensor) -> N
     found_inf.masked_fill_(~torch.stack(norms).isfinite().all(), 1)
     if plain := [grad for grad in grads if not _is_stand_in(grad)]:
         _internals.UNSCALE(plain, found_inf, inverse_scale)
-    number = inverse_scale if inverse_scale.dim() == 0 else inverse_scale.reshape(())
+    # A view would be another tensor for each list, and so would seem another factor.
+    number = inverse_scale.reshape(()) if inverse_scale.dim() else inverse_scale
     for grad in filter(_is_stand_in, grads):
         grad.mul_(number)
 

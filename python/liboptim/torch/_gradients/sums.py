@@ -53,6 +53,7 @@ class Sum:
         self.form, self.passes = form, 0
         self.plan: Plan | None = None
         self.id = 0  # in that plan
+        self.is_exact = False  # it has been asked for in the gradients' own type
         self.norm: float | Tensor | None = None  # until the next pass
         self.gradient: Callable[[], Held | None] = lambda: None  # what shows it, while that lives
         self.measurement = torch.zeros(MEASUREMENT_DOUBLES, dtype=torch.float64, device=form.device)
@@ -68,6 +69,11 @@ class Sum:
         )
         if form.offloads:
             self.buffer = pinned.zeros_like(self.buffer, form.device)
+
+    def expect(self, dtype: torch.dtype, structure: Structure) -> None:
+        """Gradients of this dtype, from now on."""
+        self.shown = self.shown.to(dtype)
+        self.is_exact = self.buffer.dtype == dtype.to_real() and structure.gradients != "8bit"
 
     def leave_plan(self) -> None:
         """An addition to host memory may still be on that plan's own streams."""

@@ -167,14 +167,17 @@ class _Recorder:
         limit = optimizer.max_grad_norm if isinstance(optimizer, Base) else None
         options = {"loss_scale": 1.0 if scale is None else float(scale)}
         options |= {"max_grad_norm": limit or 0, "check_finite": limit is not None}
-        gradients = {}
+        gradients, holder = {}, optimizer._holder if isinstance(optimizer, Base) else None
+        if holder:
+            holder.lend_as_a_step_does()
         for number, group in enumerate(optimizer.param_groups):
             ours = _options_of(optimizer, group)
             for index, param in enumerate(group["params"]):
                 is_averaged = ours.get("ema_decay") and EMA in optimizer.state.get(param, ())
                 if param.grad is not None or is_averaged:
                     writer = self._writer(group, number, index, ours)
-                    gradients[param] = writer.take_gradient(ours)
+                    held = holder.lent_values(param) if holder else None
+                    gradients[param] = writer.take_gradient(ours, held)
         self._pending = (options, gradients) if gradients else None
 
     def _writer(self, group: Group, number: int, index: int, options: Options) -> TraceWriter:

@@ -120,10 +120,13 @@ class TraceWriter:
             raise RuntimeError("a trace cannot follow a parameter whose shape or dtype changes")
         return self._checksum_now() != self._checksum
 
-    def take_gradient(self, options: Options) -> Gradient:
+    def take_gradient(self, options: Options, held: Tensor | None) -> Gradient:
+        """`held` is what the step will take in its place."""
         if self._param.grad is None:
             return Gradient(None, None, options)
-        grad = _shards.local_like(self._param.grad, self._param)
+        grad = _shards.local_like(self._param.grad, self._param) if held is None else held
+        if held is not None and not any(each.values for each in self._gradients.values()):
+            self._grad_dtype = held.dtype
         if not grad.is_sparse:
             return Gradient(
                 self._spool.add(self._arranged(grad.to(self._grad_dtype))), None, options

@@ -181,6 +181,9 @@ class StoredTensor(Tensor):
     def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"StoredTensor({self.plain()!r})"
 
+    def __format__(self, spec: str) -> str:
+        return format(self.plain(), spec)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "StoredTensor":
         view = self.within(self.store.shown)
         self.store.settled()

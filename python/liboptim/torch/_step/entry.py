@@ -92,7 +92,7 @@ class Entry:
             buffers["measurement"] = whole
         has_blocks = bool(packed_names(layout))
         if self.sum:
-            self.sum.shown = self.sum.shown.to(self.kind.dtype)
+            self.sum.expect(self.kind.dtype, structure)
             self.sum.measurement = buffers.setdefault("measurement", self.sum.measurement)
             buffers["grad_sum"], layout["grad_sum_format"] = self.sum.buffer, self.sum.form.format
             has_blocks |= self.sum.form.format == "8bit"
