@@ -2,7 +2,7 @@
 
     python examples/finetune.py --model distilbert/distilgpt2 --data book.txt
     python examples/finetune.py --random-llama 7b --moments 8bit --master stochastic \\
-        --step-in-backward --offload --checkpointing --memory-cap 24
+        --gradients 8bit --offload --passes 4 --checkpointing --memory-cap 24
 
 It needs torch, tqdm and liboptim, and for --model also transformers.
 """
@@ -60,7 +60,8 @@ def parse_options() -> argparse.Namespace:
     add("--data", type=Path, help="a text in UTF-8; by default Python's language reference")
     add("--save", type=Path, help="a folder for the tuned model")
     add("--steps", type=positive(int), default=100, help="default: %(default)s")
-    add("--batch", type=positive(int), default=1, help="sequences a step; default: %(default)s")
+    add("--batch", type=positive(int), default=1, help="sequences a pass; default: %(default)s")
+    add("--passes", type=positive(int), default=1, help="accumulated a step; default: %(default)s")
     add("--length", type=positive(int), default=512, help="tokens in each; default: %(default)s")
     add("--lr", type=positive(float), default=2e-5, help="at its peak; default: %(default)s")
     add("--seed", type=int, default=0, help="default: %(default)s")
@@ -69,7 +70,9 @@ def parse_options() -> argparse.Namespace:
     formats = ["f32", "bf16", "8bit", "4bit,8bit", "4bit"]
     add("--moments", choices=formats, default="f32", help="of both, or of m and v; default: f32")
     add("--master", choices=MASTERS, default="auto", help="default: %(default)s")
-    add("--step-in-backward", action="store_true", help="never hold all gradients")
+    keep = parser.add_mutually_exclusive_group().add_argument
+    keep("--gradients", choices=["f32", "bf16", "8bit"], help="sum them so, and free each at once")
+    keep("--step-in-backward", action="store_true", help="keep none, with no global clip")
     add("--offload", action="store_true", help="keep the optimizer's state in host memory")
     add("--checkpointing", action="store_true", help="recompute activations instead of keeping")
     add("--memory-cap", type=positive(float), metavar="GB", help="use no more of the GPU than this")
@@ -78,6 +81,8 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"PyTorch {torch.__version__} finds no GPU")
     if options.memory_cap and options.device != "cuda":
         parser.error("--memory-cap is for a GPU")
+    if options.step_in_backward and options.passes > 1:
+        parser.error("--step-in-backward saves nothing with --passes; use --gradients")
     if options.length < 2:
         parser.error("--length must be at least 2, since the first token is not predicted")
     return options
@@ -131,6 +136,7 @@ def train(task: Task, options: argparse.Namespace) -> list[float]:
         lr=options.lr,
         moments=tuple(options.moments.split(",")) if "," in options.moments else options.moments,
         master=options.master,
+        gradients=options.gradients,
         offload=options.offload,
         # In backward, the norm of all gradients would come too late.
         max_grad_norm=None if options.step_in_backward else 1.0,
@@ -145,14 +151,15 @@ def train(task: Task, options: argparse.Namespace) -> list[float]:
     )
     windows, losses = task.tokens.unfold(0, options.length, 1), []
     for _ in (progress := tqdm(range(options.steps), unit="step")):
-        loss = task.loss_of(
-            windows[torch.randint(len(windows), (options.batch,))].to(options.device)
-        )
-        loss.backward()
+        total = torch.zeros((), device=options.device)
+        for starts in torch.randint(len(windows), (options.passes, options.batch)):
+            loss = task.loss_of(windows[starts].to(options.device)) / options.passes
+            loss.backward()
+            total += loss.detach()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
-        losses.append(loss.item())
+        losses.append(total.item())
         progress.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
     return losses
 

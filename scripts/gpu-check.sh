@@ -156,17 +156,19 @@ drop_in_stage() {
         tests/python/dropin/on_device.py "$torch_device"
 }
 
-# Alone, since the cap counts what other processes hold of the card.
+# finetune_stage NAME OPTION...: alone, since the cap counts what other processes hold of the card.
 finetune_stage() {
+    name=$1
+    shift
     options='--random-llama 7b --steps 4 --memory-cap 24' mib=$(ask_card memory.total)
     [ -z "$rehearsal" ] || options='--random-llama tiny --steps 4 --length 16 --device cpu'
     if [ "${mib:-24000}" -lt 23000 ]; then
-        skip_stage finetune 'the card has under 24 GB'
+        skip_stage "$name" 'the card has under 24 GB'
         return
     fi
     # shellcheck disable=SC2086 # The options are a list of words.
-    stage finetune 90 by_peak "$PYTHON" -u examples/finetune.py $options --moments 8bit \
-        --master stochastic --step-in-backward --offload --checkpointing
+    stage "$name" 90 by_peak "$PYTHON" -u examples/finetune.py $options --moments 8bit \
+        --master stochastic --offload --checkpointing "$@"
 }
 
 # ranks_stage NAME RANKS PROGRAM PATTERN...
@@ -310,9 +312,10 @@ check_what_matters_most
 check_results
 timing_stage llama-1b 60 usual,norm llama-1b
 timing_stage offload 60 offload gpt2,llama-1b
-finetune_stage
+finetune_stage finetune --gradients 8bit --passes 4
 check_ranks
 if [ -n "$rehearsal" ]; then rehearse_the_rest; else check_the_rest; fi
+finetune_stage 7b-backward --step-in-backward
 timing_stage options 60 clip,sparse,ema gpt2
 timing_stage formats 60 amsgrad,formats gpt2
 # Last, since some peers compile kernels for minutes.

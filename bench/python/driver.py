@@ -122,6 +122,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     memory = commands["training_memory"].add_argument
     memory("--device", choices=["cuda", "cpu"], default=None, help="None: a GPU if there is one")
     memory("--size", choices=["tiny", "1b", "7b"], default="1b", help="of the Llama")
+    memory("--only", default="", metavar="WORDS", help="leave out the rows whose names lack them")
 
     options = parser.parse_args(arguments)
     if options.command == "peers":

@@ -113,22 +113,26 @@ def backward(options: Namespace) -> Iterator[Comparison]:
         optimizer.step()
         optimizer.zero_grad()
 
-    ordinary, early = "ordinary loop", "step_in_backward"
+    ordinary, early, held = "ordinary loop", "step_in_backward", 'gradients="f32"'
     for width, rows in [(64, 32), (16, 4)]:
         model = nn.Sequential(
             *(x for _ in range(200) for x in (nn.Linear(width, width), nn.Tanh()))
         )
         for layer in model[::2]:
             nn.init.orthogonal_(layer.weight)  # so that no gradient becomes subnormal
-        models = {ordinary: model, early: copy.deepcopy(model)}
-        optimizers = {name: AdamW(each.parameters(), lr=1e-6) for name, each in models.items()}
+        models = {ordinary: model, early: copy.deepcopy(model), held: copy.deepcopy(model)}
+        optimizers = {
+            name: AdamW(each.parameters(), lr=1e-6, gradients="f32" if name == held else None)
+            for name, each in models.items()
+        }
         batch = torch.randn(rows, width)
         loops = {name: partial(loop, models[name], optimizers[name], batch) for name in models}
         with optimizers[early].step_in_backward():
             for each in [*loops.values()] * 3:
                 each()
-            if not all(map(torch.equal, *(each.parameters() for each in models.values()))):
-                raise SystemExit(f"{early} differs from the {ordinary}")
+            for name in (early, held):
+                if not all(map(torch.equal, models[name].parameters(), model.parameters())):
+                    raise SystemExit(f"{name} differs from the {ordinary}")
             timings = time_rounds(repeated(loops), options.rounds)
         name = f"200 layers of {width}, batch of {rows}"
         yield Comparison(name, timings, [ordinary], at_most={early: 1.2})

@@ -3,7 +3,7 @@
 A sequence is so short that activations hardly count. Each way runs in a process of its own.
 
 The 1B Llama's output layer is its embedding. Autograd sums the two gradients in a third tensor,
-whatever the optimizer, so the lookup's is left out of all rows but one.
+whatever the optimizer, so the lookup's is left out of all rows but two.
 """
 
 import multiprocessing
@@ -21,7 +21,8 @@ from llama import SIZES, Llama, Size, random_llama
 from targets import TARGET_MISSED
 
 STEPS, TOKENS = 2, 2
-SMALLEST = {"moments": "8bit", "master": "stochastic"}
+COMPACT = {"moments": "8bit", "master": "stochastic"}
+HELD = COMPACT | {"gradients": "8bit"}
 
 
 class Way(NamedTuple):
@@ -29,6 +30,7 @@ class Way(NamedTuple):
     rough_bytes: int  # a parameter, to tell whether it fits
     keywords: dict[str, Any] | None = None  # None for PyTorch's optimizer
     dtype: torch.dtype = torch.bfloat16
+    passes: int = 1  # several are followed by clip_grad_norm_
     in_backward: bool = False
     sums_tied: bool = False
     most_bytes: float | None = None  # the target for the 1B Llama, apart from the largest gradient
@@ -38,12 +40,14 @@ WAYS = [
     Way("PyTorch fused, f32", 18, dtype=torch.float32),
     Way("PyTorch fused, bf16", 9),
     Way("liboptim, bf16 with the defaults", 15, {}),
-    Way("8-bit moments, stochastic rounding", 7, SMALLEST),
-    Way("in backward", 6, SMALLEST, in_backward=True, most_bytes=4.3),
-    Way("in backward, with both tied gradients", 6, SMALLEST, in_backward=True, sums_tied=True),
-    Way(
-        "in backward, offloaded", 4, SMALLEST | {"offload": True}, in_backward=True, most_bytes=2.2
-    ),
+    Way("8-bit moments, stochastic rounding", 7, COMPACT),
+    Way("4 passes, held in 8 bits", 7, HELD, passes=4, most_bytes=5.3),
+    Way("4 passes, held, 4-bit moments", 6, HELD | {"moments": "4bit"}, passes=4, most_bytes=4.3),
+    Way("4 passes, held, both tied gradients", 7, HELD, passes=4, sums_tied=True),
+    Way("4 passes, held, offloaded", 4, HELD | {"offload": True}, passes=4, most_bytes=2.2),
+    Way("in backward", 6, COMPACT, in_backward=True, most_bytes=4.3),
+    Way("in backward, with both tied gradients", 6, COMPACT, in_backward=True, sums_tied=True),
+    Way("in backward, offloaded", 4, COMPACT | {"offload": True}, in_backward=True, most_bytes=2.2),
 ]
 
 
@@ -73,7 +77,10 @@ def train(way: Way, size: Size, device: str) -> None:
     if way.in_backward:
         optimizer.step_in_backward()
     for _ in range(STEPS):
-        model(torch.randint(size.vocabulary, (1, TOKENS + 1), device=device)).backward()
+        for _ in range(way.passes):
+            model(torch.randint(size.vocabulary, (1, TOKENS + 1), device=device)).backward()
+        if way.passes > 1:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
 
@@ -100,7 +107,7 @@ def main(options: Namespace) -> int:
     print(f"Whole steps on {name}, with {sum(counts):,} parameters")
     # Or the C library would keep freed gradients of up to 32 MB, in case they are wanted again.
     os.environ["MALLOC_MMAP_THRESHOLD_"] = "131072"
-    for way in WAYS:
+    for way in (way for way in WAYS if options.only in way.name):
         if device == "cpu" and "offload" in (way.keywords or {}):
             continue
         if way.rough_bytes * sum(counts) > room_on(device):

@@ -36,11 +36,11 @@ def losses(output):
 
 
 @pytest.mark.release
-def test_distilgpt2_learns_a_line_in_backward_and_is_saved(run, tmp_path):
+def test_distilgpt2_learns_a_line_and_is_saved(run, tmp_path):
     from transformers import AutoModelForCausalLM
 
     (data := tmp_path / "line.txt").write_text("Seven purple walruses audit the moon. ")
-    flags = "--dtype f32 --moments 8bit --step-in-backward --checkpointing --offload --device cpu"
+    flags = "--dtype f32 --moments 8bit --gradients 8bit --checkpointing --offload --device cpu"
     arguments = f"--model distilbert/distilgpt2 --steps 4 --length 8 --lr 2e-4 {flags} --data"
     output = run(arguments, data, "--save", tmp_path / "tuned")
     first, last = losses(output)
@@ -49,7 +49,14 @@ def test_distilgpt2_learns_a_line_in_backward_and_is_saved(run, tmp_path):
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "tuned").num_parameters() == 81_912_576
 
 
-@pytest.mark.parametrize("flags", ["", f"{SMALLEST} --step-in-backward --checkpointing"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        f"{SMALLEST} --gradients 8bit --passes 3 --checkpointing",
+        f"{SMALLEST} --step-in-backward --checkpointing",
+    ],
+)
 def test_a_random_llama_learns_with_no_download(run, flags):
     first, last = losses(run(f"{TINY} --lr 0.01 --batch 4 {flags}"))
     assert first == pytest.approx(math.log(256), abs=0.2) and last < first - 0.3
