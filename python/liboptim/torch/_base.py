@@ -112,10 +112,10 @@ class Base(torch.optim.Optimizer):
             for param in self.param_groups[-1]["params"]:
                 if param.is_cuda and not _internals.is_fake(_shards.local(param)):
                     _backend.check_gpu(param.device.index)
+            self._holder.follow_groups(self, first=len(self.param_groups) - 1)
         except RuntimeError:
             self.param_groups.pop()
             raise
-        self._holder.follow_groups(self, first=len(self.param_groups) - 1)
 
     @property
     def max_grad_norm(self) -> float | None:

@@ -493,6 +493,7 @@ def test_torch_compile():
 
         for _ in range(2):
             each.backward()
+            assert is_held(each.params[0]) == (each is run)
             step(torch.ones(4, WIDTH))
     assert_near(run, judge)
 
@@ -559,6 +560,24 @@ def test_a_run_resumes_bit_for_bit_and_sums_are_not_saved(gradients):
         each.train()
         assert all(map(is_held, each.params))
         assert_same(each, run)
+
+
+@pytest.mark.parametrize("old", ["f32_stochastic", "f32", "split16"])
+@pytest.mark.parametrize("new", ["split8", "f32", "stochastic"])
+def test_a_master_is_converted_only_by_the_step_since_that_writes_the_weights(decodes, old, new):
+    run, judge = pair("bf16", torch.bfloat16, master=old)
+    for each in (run, judge):
+        each.train(steps=1)
+        each.optimizer.param_groups[0]["master"] = new
+        each.optimizer.zero_grad()
+        for loss in [each.loss(), each.loss()]:
+            loss.backward()
+    assert all(map(is_held, run.params))
+    assert_same(run, judge)
+    for each in (run, judge):
+        each.optimizer.step()
+    assert_equal(*(each.optimizer.master_weights() for each in (run, judge)))
+    assert not decodes
 
 
 def test_the_loading_optimizer_chooses_the_format():

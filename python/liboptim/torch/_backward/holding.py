@@ -48,11 +48,8 @@ class Holder:
 
     def __init__(self, optimizer: Optimizer, stepper: Stepper) -> None:
         self.lock = threading.RLock()  # autograd has a thread for each device
-        self._optimizer, self._stepper, self._weak = (
-            weakref.ref(optimizer),
-            stepper,
-            weakref.ref(self),
-        )
+        self._optimizer, self._stepper = weakref.ref(optimizer), stepper
+        self._weak = weakref.ref(self)
         self._hook = partial(_on_gradient, self._weak)
         self._hooked: dict[int, Tensor] = {}
         self._params: list[Tensor] = []  # from Stepper.begin_parts

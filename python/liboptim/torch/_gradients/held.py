@@ -245,16 +245,15 @@ def _norm(
     if not stand_ins.is_whole_norm(grad, order, dim) or (norm := held.norm()) is None:
         return None
     norm, dtype = norm if power == 1 else norm * norm, (dtype or grad.dtype).to_real()
-    if isinstance(norm, Tensor):
-        norm = norm.to(dtype, copy=True)
-    else:
-        norm = torch.tensor(norm, dtype=dtype, device=grad.device)
+    if not isinstance(norm, Tensor):
+        norm = torch.scalar_tensor(norm, dtype=torch.float64, device=grad.device)
+    norm = norm.to(dtype, copy=True)
     return norm.view([1] * grad.dim()) if keepdim else norm
 
 
-def _on_host(number: float | Tensor) -> float | Tensor:
+def _on_host(number: Tensor) -> Factor:
     """As a float, unless reading it would wait for a GPU."""
-    return number if isinstance(number, Tensor) and not number.is_cpu else float(number)
+    return float(number) if number.is_cpu else number
 
 
 def _number_in(operand: object, grad: Tensor) -> Factor | None:

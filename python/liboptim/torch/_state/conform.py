@@ -291,6 +291,16 @@ def has_master(state: State, param: Tensor) -> bool:
     )
 
 
+def with_present_master(structure: Structure, state: State, param: Tensor) -> Structure:
+    """One under which `conform` converts no master, and so writes no weight."""
+    if not has_master(state, param):
+        return structure
+    name: Any = next(name for name, x in formats.MASTERS.items() if x == state["master"].dtype)
+    name = formats.STOCHASTIC_MASTER if has_stochastic_master(state) else name
+    is_wanted = layout_for(param, structure)["master_format"] == name
+    return structure if is_wanted else structure._replace(master=name)
+
+
 def _conformed_norm_average(hidden: State, device: torch.device) -> Tensor:
     if NORM_AVERAGE in hidden:
         return as_flat(hidden[NORM_AVERAGE].to(device), (0,), torch.float64)

@@ -25,6 +25,7 @@ from liboptim.torch._state.conform import (
     factors_of,
     has_stochastic_master,
     settle_average,
+    with_present_master,
 )
 from liboptim.torch._state.hidden import NORM_AVERAGE, hidden_of, hiding
 from liboptim.torch._state.saving import is_ordinary
@@ -60,6 +61,7 @@ class Planner:
         self.measured_shards: dict[int, Planned] = {}  # by slot: those clipped one by one
         self.unstarted: set[int] = set()  # the slots whose average no step has started yet
         self.stepped_early: set[int] = set()  # the ids of the parameters that this step has had
+        self.unconverted: set[int] = set()  # the slots whose master waits for a step to convert it
 
         self._planned: dict[int, Planned] = {}  # by slot
         self._counts_of_old_plans = ClippingCounts()
@@ -68,7 +70,7 @@ class Planner:
         self._keys: list[tuple[int, int, int] | None] = []
         self._structures: list[Structure] = []  # by group
         self._earlier: dict[int, Earlier] = {}  # by position; it outlives an entry
-        self._has_shared_weights = False
+        self._has_shared_weights = self._is_ahead = False
         self._held_by_graphs: list[object] = []
 
     def configure(self, optimizer: Optimizer, structures: list[Structure]) -> None:
@@ -203,6 +205,7 @@ class Planner:
             total.leave_plan()
         self.staged.pop(slot, None)
         self.unstarted.discard(slot)
+        self.unconverted.discard(slot)
         self.measured_shards.pop(slot, None)
         self.table.forget(slot)
 
@@ -256,6 +259,16 @@ class Planner:
                 self._bind_gradient(slot, params, copies)
         return copies, for_pytorch
 
+    def plan_ahead(
+        self, optimizer: Optimizer, params: list[Tensor], stale: list[int], unbound: list[int]
+    ) -> None:
+        """The same before the step, when the weights must not change."""
+        self._is_ahead = True
+        try:
+            self.catch_up(optimizer, params, stale, unbound)
+        finally:
+            self._is_ahead = False
+
     def _takes_gradient(self, slot: int, param: Tensor) -> bool:
         entry, grad = self._planned[slot].entry, param.grad
         return grad is None or kind_of(grad, param, entry.structure) == entry.kind
@@ -296,8 +309,10 @@ class Planner:
         state = states[param] if isinstance(states, defaultdict) else states.get(param, {})
         try:
             earlier = self._earlier.get(position, _NOTHING)
-            last_sum = self.sums.get(id(param))
-            entry = Entry(param, state, position, group, self._structures[group], earlier, last_sum)
+            structure, last_sum = self._structures[group], self.sums.get(id(param))
+            if self._is_ahead:
+                structure = with_present_master(structure, state, param)
+            entry = Entry(param, state, position, group, structure, earlier, last_sum)
         except (KeyError, RuntimeError) as error:
             where = f"This is the optimizer's parameter {position}, in group {group}."
             error.args = (f"{error.args[0] if error.args else error}\n{where}",)
@@ -322,6 +337,8 @@ class Planner:
             total.plan, total.id, self.sums[id(param)] = plan, self._planned[slot].id, total
         if entry.measurements and plan.process_groups:
             self.measured_shards[slot] = self._planned[slot]
+        if self._is_ahead and entry.structure != self._structures[self._key_of(slot)[2]]:
+            self.unconverted.add(slot)
         if entry.staging is not None:
             self.staged[slot] = entry.staging
         if entry.has_unstarted_average:

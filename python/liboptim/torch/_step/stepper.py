@@ -81,6 +81,8 @@ class Stepper:
     def step(self, optimizer: Optimizer, options: StepOptions | None) -> None:
         planner, groups = self.planner, list(optimizer.param_groups)
         self._configure(optimizer, groups)
+        if planner.unconverted:
+            planner.drop(planner.unconverted)
         found = updated, stale, unbound = self._scan(groups, optimizer.state)
         if not (stale or unbound or planner.staged or planner.unstarted):
             self._update(updated, options)
@@ -123,7 +125,7 @@ class Stepper:
     def plan_part(self, optimizer: Optimizer, params: list[Tensor], param: Tensor) -> None:
         """Gives one parameter the state and the plan that its step will need."""
         _, stale, unbound = self._scan_part(optimizer, params, [self.planner.slot_of[id(param)]])
-        self.planner.catch_up(optimizer, params, stale, unbound)
+        self.planner.plan_ahead(optimizer, params, stale, unbound)
 
     def _scan_part(self, optimizer: Optimizer, params: list[Tensor], slots: list[int]) -> _Found:
         if (found := self.planner.table.scan_slots(params, optimizer.state, slots)) is None:
