@@ -93,12 +93,12 @@ INLINE void touch_spans(const struct span *spans, int count, int64_t distance,
     for (int s = 0; s < count; s++) {
         const struct span span = spans[s];
         const struct span next = spans[s + 1 < count ? s + 1 : s];
-        if (span.moment2_max)
-            touch_span(span, next, distance, touch, AMSGRAD, cache_level);
-        else if (span.moment1)
-            touch_span(span, next, distance, touch, ADAM, cache_level);
-        else
+        if (!span.moment1)
             touch_span(span, next, distance, touch, ADDING, cache_level);
+        else if (span.moment2_max)
+            touch_span(span, next, distance, touch, AMSGRAD, cache_level);
+        else
+            touch_span(span, next, distance, touch, ADAM, cache_level);
     }
 }
 

@@ -6,27 +6,29 @@
 namespace gpu {
 
 /* COUNT elements of a dtype, in registers. */
-template <int DTYPE, int COUNT> struct held_part {
+template <int DTYPE, int COUNT> class held_part {
     static constexpr int BYTES = DTYPE == CODED_GRAD ? 1 : gradient<DTYPE>::BYTES;
     static constexpr int UNITS_EACH = BYTES == 8 ? 2 : 1;
     using unit =
         std::conditional_t<BYTES == 1, uint8_t, std::conditional_t<BYTES == 2, uint16_t, uint32_t>>;
 
+  public:
     __device__ __forceinline__ char *bytes() {
         return reinterpret_cast<char *>(&word);
     }
 
     /* From element `i` of `count` on. */
     __device__ __forceinline__ void load(const char *buffer, int i, int count) {
-        word = f32::finite::load_padded<unit, COUNT * UNITS_EACH>(buffer + i * BYTES,
+        word = f32::finite::load_padded<unit, COUNT * UNITS_EACH>(buffer + int64_t{i} * BYTES,
                                                                   (count - i) * UNITS_EACH);
     }
 
     __device__ __forceinline__ void store(char *buffer, int i, int count) const {
-        f32::finite::store_padded<unit, COUNT * UNITS_EACH>(buffer + i * BYTES,
+        f32::finite::store_padded<unit, COUNT * UNITS_EACH>(buffer + int64_t{i} * BYTES,
                                                             (count - i) * UNITS_EACH, word);
     }
 
+  private:
     vendor::word word = {};
 };
 

@@ -77,7 +77,7 @@ Test(link, a_pass_takes_its_sum_across_in_pieces_beside_the_stream_which_never_w
 
 /* llama-1b's tensors, at one part in SCALE of their sizes. What the GPU holds beside the staging
  * areas grows no faster than they do. */
-Test(link, llama_1b_with_held_gradients_takes_under_2_point_2_bytes_a_parameter_on_the_gpu) {
+Test(link, llama_1b_with_held_gradients_takes_under_2_point_1_bytes_a_parameter_on_the_gpu) {
     enum { SCALE = 256, WIDTH = 2048, LAYERS = 16 };
     static const int64_t layer[] = {WIDTH, 512, 512, WIDTH, 8192, 8192, 8192, 1, 1};
     const int64_t largest = INT64_C(128256) * WIDTH / SCALE;
@@ -103,7 +103,7 @@ Test(link, llama_1b_with_held_gradients_takes_under_2_point_2_bytes_a_parameter_
     EXPECT(report_of(optimizer).tensors_updated == id + 1 && memory.grad_sum == 2 * parameters);
     EXPECT(emulator_counts().device_bytes - before - margins == 2 * parameters + memory.on_gpu);
     const double bytes = (double)(2 * parameters + memory.on_gpu - memory.staging) * SCALE;
-    NEAR((bytes + (double)memory.staging) / (double)(parameters * SCALE), 2.1, 0.1);
+    NEAR((bytes + (double)memory.staging) / (double)(parameters * SCALE), 2.05, 0.05);
     finish(optimizer);
 }
 
