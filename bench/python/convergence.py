@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 
 import examples_study
+import rates_study
 import spike_study
 import transformer_study
 from targets import TARGET_MISSED
@@ -12,6 +13,8 @@ STUDIES = {
     "examples": examples_study.run,
     "spike": spike_study.run,
     "transformer": transformer_study.run,
+    "transformer-rates": rates_study.on_transformer,
+    "distilgpt2-rates": rates_study.on_distilgpt2,
 }
 
 

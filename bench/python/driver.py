@@ -20,7 +20,7 @@ COMMANDS = {
     "peers": "Times liboptim against PyTorch, DeepSpeed, Paddle, bitsandbytes and torchao. "
     "Exits with 1 if they disagree or liboptim fails, but not for a missed target or absent peer.",
     "plots": "Draws speed.png and memory.png from measured JSON.",
-    "convergence": "Trains both examples and a transformer in each compact format and in f32, "
+    "convergence": "Trains both examples, a transformer and distilgpt2 in each format, "
     "and with each kind of clipping. Exits with 1 if a run fails, and with 3 if one misses.",
     "training_memory": "Measures the peak of memory over whole training steps of a Llama, beside "
     "PyTorch's AdamW. Exits with 1 if a run fails, and with 3 if a target is missed.",
@@ -115,9 +115,9 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     option("convergence", "--programs", Path, "build", "folder of the built examples")
     option("convergence", "--output", Path, "build/convergence", "folder for the logs and the plot")
     option("convergence", "--jobs", at_least(1), 1, "runs at a time, each on one thread")
-    option("convergence", "--seeds", at_least(1), 3, "runs of each format")
+    option("convergence", "--seeds", at_least(2), 3, "runs of each format")
     option("convergence", "--from-logs", bool, False, "judge the last runs, without training")
-    subset("convergence", "--studies", "examples,spike,transformer")
+    subset("convergence", "--studies", "examples,spike,transformer,transformer-rates,distilgpt2-rates")
     option("convergence", "--torch-python", str, sys.executable, "one that has PyTorch")
     memory = commands["training_memory"].add_argument
     memory("--device", choices=["cuda", "cpu"], default=None, help="None: a GPU if there is one")

@@ -5,10 +5,13 @@ import shlex
 import subprocess
 import sys
 from argparse import Namespace
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
+from tables import Row
 from workloads import Case
 
 Words = list[str]  # a command without its seed; a program in Python ends with .py
@@ -58,7 +61,7 @@ def read_outcome(output: str) -> Outcome:
     return Outcome(float(score[1]), curve, float(state_bytes[1]))
 
 
-def run_each_seed(options: Namespace, commands: list[Words]) -> list[list[Outcome]]:
+def run_each_seed(options: Namespace, commands: list[Words], seeds: range | None = None) -> list[list[Outcome]]:
     def outcome_of(run: tuple[Words, int]) -> Outcome:
         log = options.output / log_name(*run)
         if not options.from_logs:
@@ -68,6 +71,21 @@ def run_each_seed(options: Namespace, commands: list[Words]) -> list[list[Outcom
         return outcome
 
     with ThreadPoolExecutor(options.jobs) as pool:
-        seeds = range(options.seeds)
+        seeds = range(options.seeds) if seeds is None else seeds
         outcomes = pool.map(outcome_of, [(words, seed) for words in commands for seed in seeds])
         return [[next(outcomes) for _ in seeds] for _ in commands]
+
+
+def scores_against(scores: Mapping[str, list[float]], baseline: str) -> Iterator[Row]:
+    """A mean loss may exceed the baseline's by as much as the baseline's seeds differ."""
+    f32 = scores[baseline]
+    for name, own in scores.items():
+        excess = fmean(own) - fmean(f32)
+        is_close = round(excess - (max(f32) - min(f32)), 9) <= 0
+        yield {
+            "run": name,
+            "mean": f"{fmean(own):.4f}",
+            "range": f"{min(own):.4f} to {max(own):.4f}",
+            "from f32": "" if own is f32 else f"{excess:+.4f}",
+            "target": "" if own is f32 else "met" if is_close else "MISSED",
+        }
