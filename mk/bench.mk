@@ -48,7 +48,7 @@ PEERS_SETUP := $(call env_for,$(PEERS_PYTHON),$(PEERS_VENV))
 $(PEERS_VENV)/installed: $(addprefix bench/python/,peers-requirements.txt requirements.txt)
 
 .PHONY: bench bench-c bench-torch bench-peers bench-plots bench-memory bench-training-memory bench-convergence \
-    test-bench
+    bench-tracking test-bench
 
 # One after the other, even under -j, or they would disturb each other.
 bench: ## measure speed: bench-c, then bench-torch
@@ -63,14 +63,17 @@ PYTHON_DRIVER := bench/python/driver.py
 drive = PYTHONPATH=$(PYTHON_PATH):examples $(1) $(PYTHON_DRIVER) $(2) --library $(BUILD)/liboptim.so
 
 # torch.compile, DeepSpeed and torchao build their kernels with a C++ compiler.
-bench-torch bench-peers bench-plots: $(BUILD)/liboptim.so $(PYTHON_PACKAGE) | need-c++
-bench-peers bench-plots: $(PEERS_SETUP) | need-python-headers
+bench-torch bench-peers bench-tracking bench-plots: $(BUILD)/liboptim.so $(PYTHON_PACKAGE) | need-c++
+bench-peers bench-tracking bench-plots: $(PEERS_SETUP) | need-python-headers
 
 bench-torch: $(BENCH_SETUP) ## measure speed against PyTorch; takes BENCH_TORCH_ARGS
 	$(Q)$(call drive,$(BENCH_PYTHON),cpu) $(BENCH_TORCH_ARGS)
 
 bench-peers: ## measure speed against PyTorch, DeepSpeed, Paddle and others; takes BENCH_PEERS_ARGS
 	$(Q)$(call drive,$(PEERS_PYTHON),peers) --output $(BUILD)/peers.json $(BENCH_PEERS_ARGS)
+
+bench-tracking: ## measure the error of small moments, beside torchao's and bitsandbytes'
+	$(Q)$(call drive,$(PEERS_PYTHON),tracking)
 
 # Powers of 4, from the first level of cache to far beyond the last.
 PLOT_SIZES := 1x1024,1x4096,1x16384,1x65536,1x262144,1x1048576,1x4194304,1x16777216,1x67108864

@@ -19,6 +19,8 @@ COMMANDS = {
     "Exits with 1 if they disagree, and with 3 if a GPU misses a target.",
     "peers": "Times liboptim against PyTorch, DeepSpeed, Paddle, bitsandbytes and torchao. "
     "Exits with 1 if they disagree or liboptim fails, but not for a missed target or absent peer.",
+    "tracking": "Measures how closely small moments follow f32 ones, beside torchao's and "
+    "bitsandbytes'.",
     "plots": "Draws speed.png and memory.png from measured JSON.",
     "convergence": "Trains both examples, a transformer and distilgpt2 in each format, "
     "and with each kind of clipping. Exits with 1 if a run fails, and with 3 if one misses.",
@@ -83,7 +85,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
         option(command, flag, any_of(*names.split(",")), names, "any of these")
 
     option(
-        "cpu gpu peers training_memory",
+        "cpu gpu peers tracking training_memory",
         "--library",
         existing,
         "build/liboptim.so",

@@ -41,5 +41,5 @@ def run(program: str, rates: list[str], options: Namespace) -> list[Row]:
     return rows
 
 
-on_transformer = partial(run, "transformer.py", ["3e-3", "6e-3", "1.2e-2"])
+on_transformer = partial(run, "transformer.py", ["6e-3", "1.2e-2", "2.4e-2"])
 on_distilgpt2 = partial(run, "distilgpt2.py", ["1e-4", "2e-4", "4e-4"])
