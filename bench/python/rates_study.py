@@ -42,4 +42,4 @@ def run(program: str, rates: list[str], options: Namespace) -> list[Row]:
 
 
 on_transformer = partial(run, "transformer.py", ["6e-3", "1.2e-2", "2.4e-2"])
-on_distilgpt2 = partial(run, "distilgpt2.py", ["1e-4", "2e-4", "4e-4"])
+on_distilgpt2 = partial(run, "distilgpt2.py", ["4e-4", "8e-4", "1.6e-3"])
