@@ -13,6 +13,7 @@ STUDIES = {
     "examples": examples_study.run,
     "spike": spike_study.run,
     "transformer": transformer_study.run,
+    "held": transformer_study.run_with_held_gradients,
     "transformer-rates": rates_study.on_transformer,
     "distilgpt2-rates": rates_study.on_distilgpt2,
 }

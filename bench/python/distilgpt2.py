@@ -7,11 +7,11 @@ from transformers import AutoModel, AutoTokenizer
 from training import parse_options, read_text, split, train
 
 MODEL, BLOCKS = "distilbert/distilgpt2", 2
-BATCH, LENGTH, TEXT_BYTES = 4, 32, 200_000
+LENGTH, TEXT_BYTES = 32, 200_000
 
 
 def main() -> None:
-    options = parse_options(__doc__, steps=150, lr=2e-4)
+    options = parse_options(__doc__, steps=150, batch=4, lr=2e-4)
     text = read_text(options.data)[:TEXT_BYTES].decode(errors="replace")
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     tokens = torch.tensor(tokenizer(text, verbose=False)["input_ids"])
@@ -28,7 +28,7 @@ def main() -> None:
         targets = torch.searchsorted(vocabulary, batch[:, 1:].flatten())
         return torch.nn.functional.cross_entropy(hidden.flatten(0, 1) @ head.T, targets)
 
-    train(options, trained.parameters(), loss_of, split(tokens, LENGTH), BATCH)
+    train(options, trained.parameters(), loss_of, split(tokens, LENGTH))
 
 
 if __name__ == "__main__":

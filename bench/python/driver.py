@@ -119,7 +119,11 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     option("convergence", "--jobs", at_least(1), 1, "runs at a time, each on one thread")
     option("convergence", "--seeds", at_least(2), 3, "runs of each format")
     option("convergence", "--from-logs", bool, False, "judge the last runs, without training")
-    subset("convergence", "--studies", "examples,spike,transformer,transformer-rates,distilgpt2-rates")
+    subset(
+        "convergence",
+        "--studies",
+        "examples,spike,transformer,held,transformer-rates,distilgpt2-rates",
+    )
     option("convergence", "--torch-python", str, sys.executable, "one that has PyTorch")
     memory = commands["training_memory"].add_argument
     memory("--device", choices=["cuda", "cpu"], default=None, help="None: a GPU if there is one")

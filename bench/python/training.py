@@ -13,14 +13,17 @@ from liboptim.torch import AdamW
 PROGRESS_LINES, HELD_OUT_PARTS = 10, 40
 
 
-def parse_options(description: str | None, steps: int, lr: float) -> argparse.Namespace:
+def parse_options(description: str | None, steps: int, batch: int, lr: float) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default="/usr/share/games/fortunes", help="a folder")
     parser.add_argument("--steps", type=int, default=steps)
+    parser.add_argument("--batch", type=int, default=batch, help="sequences in each step")
     parser.add_argument("--lr", type=float, default=lr)
     parser.add_argument("--master", help="makes the weights bf16")
     parser.add_argument("--moments", default="f32", help="one format, or m's and v's with a comma")
     parser.add_argument("--amsgrad", action="store_true")
+    parser.add_argument("--passes", type=int, default=1, help="that share each batch")
+    parser.add_argument("--gradients", help="the format in which the optimizer holds them")
     parser.add_argument("--clip", type=float, default=1, help="of all gradients; 0 for none")
     parser.add_argument("--tensor-clip", type=float, help="of each, with steps in backward")
     parser.add_argument("--clip-ratio", type=float, help="the same, relative to its average")
@@ -48,7 +51,6 @@ def train(
     params: Iterable[Tensor],
     loss_of: Callable[[Tensor], Tensor],
     sequences: tuple[Tensor, Tensor],
-    batch: int,
 ) -> None:
     training, held_out = sequences
     moments = options.moments.split(",")
@@ -59,6 +61,7 @@ def train(
         amsgrad=options.amsgrad,
         master=options.master or "auto",
         moments=(moments[0], moments[-1]),
+        gradients=options.gradients,
         seed=options.seed,
         max_grad_norm=options.clip or None,
         max_tensor_norm=options.tensor_clip,
@@ -69,12 +72,13 @@ def train(
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.steps)
     steps_per_line, losses = math.ceil(options.steps / PROGRESS_LINES), []
     for step in range(1, options.steps + 1):
-        loss = loss_of(training[torch.randint(len(training), (batch,))])
-        loss.backward()
+        for part in training[torch.randint(len(training), (options.batch,))].chunk(options.passes):
+            loss = loss_of(part)
+            (loss / options.passes).backward()
+            losses.append(loss.item())
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
-        losses.append(loss.item())
         if step % steps_per_line == 0:
             print(f"step {step}/{options.steps}  loss {sum(losses) / len(losses):.6f}", flush=True)
             losses.clear()

@@ -61,7 +61,9 @@ def read_outcome(output: str) -> Outcome:
     return Outcome(float(score[1]), curve, float(state_bytes[1]))
 
 
-def run_each_seed(options: Namespace, commands: list[Words], seeds: range | None = None) -> list[list[Outcome]]:
+def run_each_seed(
+    options: Namespace, commands: list[Words], seeds: range | None = None
+) -> list[list[Outcome]]:
     def outcome_of(run: tuple[Words, int]) -> Outcome:
         log = options.output / log_name(*run)
         if not options.from_logs:

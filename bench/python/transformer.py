@@ -6,11 +6,11 @@ from torch import Tensor
 from llama import SIZES, Llama
 from training import parse_options, read_text, split, train
 
-BATCH, LENGTH = 16, 32
+LENGTH = 32
 
 
 def main() -> None:
-    options = parse_options(__doc__, steps=3000, lr=1e-3)
+    options = parse_options(__doc__, steps=3000, batch=16, lr=1e-3)
     tokens = torch.frombuffer(bytearray(read_text(options.data)), dtype=torch.uint8)
     model = Llama(SIZES["tiny"]).to(torch.bfloat16 if options.master else torch.float32)
 
@@ -19,7 +19,7 @@ def main() -> None:
         weights = {name: param.float() for name, param in model.named_parameters()}
         return torch.func.functional_call(model, weights, batch)
 
-    train(options, model.parameters(), loss_of, split(tokens, LENGTH), BATCH)
+    train(options, model.parameters(), loss_of, split(tokens, LENGTH))
 
 
 if __name__ == "__main__":

@@ -26,3 +26,17 @@ def run(options: Namespace) -> list[Row]:
     control["target"] = "MISSED: it should fail" if is_close else "fails, as it should"
     print_table("Transformer: held-out loss, to exceed f32's by no more than f32's range", rows)
     return rows
+
+
+def run_with_held_gradients(options: Namespace) -> list[Row]:
+    rows = []
+    for passes, batch, steps in ((4, 16, 1000), (32, 64, 250)):
+        words = (
+            f"transformer.py --lr 6e-3 --passes {passes} --batch {batch} --steps {steps}".split()
+        )
+        names = [f"{passes} passes, summed in {sums}" for sums in ("f32", "8 bits")]
+        outcomes = run_each_seed(options, [words, [*words, "--gradients", "8bit"]])
+        scores = {name: [x.score for x in own] for name, own in zip(names, outcomes, strict=True)}
+        rows += scores_against(scores, names[0])
+    print_table("Held gradients: held-out loss, to exceed f32's by no more than f32's range", rows)
+    return rows
