@@ -259,6 +259,37 @@ TEST(small_moments, can_be_written_in_any_order) {
     }
 }
 
+/* All of m and then v in short rows, or each row's m and v in turn. Then some of v is zeroed. */
+TEST(small_moments, an_m_without_a_true_v_leaves_the_rest_of_its_block_alone) {
+    enum { WIDTH = 7 };
+    for (int choice = 0; choice < 4; choice++) {
+        optim_config config = base_config();
+        config.beta1 = choice % 2 ? 0.98 : 0.9;
+        const optim_tensor tensor = in_format(OPTIM_FORMAT_4BIT, COUNT);
+        optim_optimizer *optimizer = optimizer_of(config, &tensor);
+        float m[COUNT], v[COUNT];
+        uint64_t seed = 9;
+        for (int i = 0; i < COUNT; i++) {
+            m[i] = (float)random_magnitude(&seed, -11, -11);
+            v[i] = 0x1p-20F;
+        }
+        if (choice / 2)
+            OK(optim_write_state(optimizer, 0, OPTIM_MOMENT1, 0, COUNT, m));
+        for (int i = 0; i < COUNT; i += WIDTH) {
+            if (choice / 2 == 0)
+                OK(optim_write_state(optimizer, 0, OPTIM_MOMENT1, i, WIDTH, m + i));
+            OK(optim_write_state(optimizer, 0, OPTIM_MOMENT2, i, WIDTH, v + i));
+        }
+        for (int i = 0; i < COUNT; i += 16) {
+            m[i] = 0;
+            OK(optim_write_state(optimizer, 0, OPTIM_MOMENT2, i, 1, &m[i]));
+        }
+        const double *values = read_doubles(optimizer, 0, OPTIM_MOMENT1);
+        for (int i = 0; i < COUNT; i++)
+            NEAR(values[i], (double)m[i], fabs((double)m[i]) * (choice % 2 ? 0.05 : 0.5));
+    }
+}
+
 TEST(small_moments, a_load_that_converts_leaves_nothing_of_a_larger_maximum) {
     optim_config config = base_config();
     config.amsgrad = true;

@@ -45,28 +45,58 @@ static void decode(const struct buffers *at, int buffer, int64_t count, struct l
     }
 }
 
-/* Callers write one moment at a time, in any order, and one that is coded in units of the next
- * would be lost if that were still zero. So a v that is too small for its m's scale rises, though
- * to less than a true one, and a maximum rises to its v. Returns the last moment that is then to be
- * stored. */
-static int make_room(const struct tile *tile, int written) {
-    const bool raises_v = written == MOMENT1 && is_coded_with_next(tile->layout, MOMENT1);
-    const bool raises_maximum =
-        (raises_v || written > MOMENT1) && is_coded_with_next(tile->layout, MOMENT2);
-    for (int64_t i = 0; (raises_v || raises_maximum) && i < tile->count; i += LANES) {
-        reals v = load_reals(tile->values[MOMENT2], i);
-        if (raises_v) {
-            const reals m = load_reals(tile->values[MOMENT1], i);
-            const reals least = weighted_square(splat(0x1p-20F), m);
-            v = choose(least > v, zero_unless_finite(mul(least, splat(64)), least), v);
-            store_reals(tile->values[MOMENT2], i, v);
-        }
-        if (raises_maximum)
-            store_reals(tile->values[MOMENT2_MAX], i,
-                        larger_or_second(zero_unless_finite(v, v),
-                                         load_reals(tile->values[MOMENT2_MAX], i)));
+/* Callers write one moment at a time, in any order, so an m can meet a v that is zero, or that only
+ * stands in for the one to come. No step makes the square of m over v as large as the first of
+ * these. The second is what a stand-in makes it, which a block's scale can still reach. */
+static const float LARGEST_TRUE_RATIO = 0x1p18F, STAND_IN_RATIO = 0x1p20F;
+
+static bool is_true_pair(float m, float v) {
+    return !(m * m > LARGEST_TRUE_RATIO * v);
+}
+
+/* Such an m would be lost, or would take its block's scale out of the others' reach. It gives way
+ * if its v has just been written, and otherwise v does. */
+static void fit_block(float *m, float *v, const float *earlier_v) {
+    float ratio = 0;
+    for (int i = 0; i < BLOCK_ELEMENTS; i++)
+        if (is_true_pair(m[i], v[i]) && m[i] * m[i] > ratio * v[i])
+            ratio = m[i] * m[i] / v[i];
+    ratio = ratio > 0 ? fmaxf(ratio, 1) : STAND_IN_RATIO;
+    for (int i = 0; i < BLOCK_ELEMENTS; i++) {
+        if (is_true_pair(m[i], v[i]) || !(m[i] * m[i] <= FLT_MAX))
+            continue;
+        if (v[i] == earlier_v[i])
+            v[i] = m[i] * m[i] / ratio;
+        else
+            m[i] = copysignf(sqrtf(ratio * v[i]), m[i]);
     }
-    return raises_maximum ? MOMENT2_MAX : raises_v ? MOMENT2 : written;
+}
+
+/* Makes the moments fit the units that they are coded in. Returns the last that is then to be
+ * stored. */
+static int make_room(const struct tile *tile, int written, const float *earlier_v) {
+    float *m = (float *)(void *)tile->values[MOMENT1], *v = (float *)(void *)tile->values[MOMENT2];
+    int last = written;
+    for (int64_t i = 0;
+         written <= MOMENT2 && is_coded_with_next(tile->layout, MOMENT1) && i < tile->count;
+         i += BLOCK_ELEMENTS) {
+        bool is_true = true;
+        for (int k = 0; k < BLOCK_ELEMENTS; k++)
+            is_true &= is_true_pair(m[i + k], v[i + k]);
+        if (is_true)
+            continue;
+        fit_block(m + i, v + i, earlier_v + i);
+        last = MOMENT2;
+    }
+    if (last == MOMENT1 || !is_coded_with_next(tile->layout, MOMENT2))
+        return last;
+    for (int64_t i = 0; i < tile->count; i += LANES) {
+        const reals size = load_reals(tile->values[MOMENT2], i);
+        store_reals(tile->values[MOMENT2_MAX], i,
+                    larger_or_second(zero_unless_finite(size, size),
+                                     load_reals(tile->values[MOMENT2_MAX], i)));
+    }
+    return MOMENT2_MAX;
 }
 
 static void encode(const struct buffers *at, int buffer, int64_t count, struct layout layout,
@@ -83,6 +113,9 @@ static void encode(const struct buffers *at, int buffer, int64_t count, struct l
             place_tile(&tile, done, in_whole_lines(count), buffer, buffer);
         else
             load_buffer_tile(&tile, buffer, done, in_whole_lines(count), tile.floats[buffer]);
+        float earlier_v[TILE_ELEMENTS];
+        if (lowest == MOMENT1 && is_coded_with_next(layout, MOMENT1))
+            memcpy(earlier_v, tile.values[MOMENT2], (size_t)tile.count * sizeof(float));
         for (int64_t i = 0; i < tile.count; i += LANES) {
             const reals x = load_reals(values, done + i);
             /* In bf16, a size of -0 would be taken for a NaN. */
@@ -92,8 +125,9 @@ static void encode(const struct buffers *at, int buffer, int64_t count, struct l
         }
         if (buffer == WEIGHTS)
             store_weight_tile(&tile, 0);
-        for (int moment = make_room(&tile, buffer); buffer != WEIGHTS && moment >= lowest; moment--)
-            store_moment_tile(&tile, moment, 0);
+        else
+            for (int moment = make_room(&tile, buffer, earlier_v); moment >= lowest; moment--)
+                store_moment_tile(&tile, moment, 0);
     }
 }
 
