@@ -70,14 +70,21 @@ static uint64_t type_of(const DLTensor *view) {
                  (uint64_t)view->device.device_type << 56 ^ (uint64_t)view->device.device_id << 44);
 }
 
-static bool ask(const struct tensor_reader *reader, PyObject *tensor, struct placement *found) {
+/* A tensor that reaches past its storage, if that is known, gets no signature. */
+static bool ask(const struct tensor_reader *reader, PyObject *tensor, const struct records *records,
+                struct placement *found) {
     DLTensor view;
     if (!view_of(reader, tensor, &view))
         return read_in_python(reader, tensor, found);
     uint64_t hash = mixed(type_of(&view), is_aligned(&view));
-    for (int32_t dim = 0; dim < view.ndim; dim++)
+    int64_t reach = 1, count = 1;
+    for (int32_t dim = 0; dim < view.ndim; dim++) {
         hash = mixed(mixed(hash, (uint64_t)view.shape[dim]), (uint64_t)view.strides[dim]);
-    found->signature = hash | 1;
+        reach += (view.shape[dim] - 1) * view.strides[dim];
+        count *= view.shape[dim];
+    }
+    const uintptr_t end = address_of(&view) + (uintptr_t)reach * (view.dtype.bits / 8U);
+    found->signature = records && count > 0 && end > records->data + records->bytes ? 0 : hash | 1;
     found->address = (void *)address_of(&view);
     return true;
 }
@@ -116,7 +123,8 @@ const void *exchange_api_in(PyObject *Py_UNUSED(capsule)) {
     return NULL;
 }
 
-static bool ask(const struct tensor_reader *reader, PyObject *tensor, struct placement *found) {
+static bool ask(const struct tensor_reader *reader, PyObject *tensor,
+                const struct records *Py_UNUSED(records), struct placement *found) {
     return read_in_python(reader, tensor, found);
 }
 
@@ -134,14 +142,14 @@ static bool read_unwrapped(struct tensor_reader *reader, PyObject *tensor,
     if (!is_plain(reader, tensor))
         return read_in_python(reader, tensor, found);
     if (!find_records(&reader->record_layout, tensor, &before))
-        return ask(reader, tensor, found);
+        return ask(reader, tensor, NULL, found);
     const struct answer *known = answer_for(&reader->answers, before.hash);
     *found = (struct placement){known->signature,
                                 (void *)(before.data + known->offset),
                                 {before.of_tensor, before.of_storage}};
     if (known->hash)
         return true;
-    if (!ask(reader, tensor, found))
+    if (!ask(reader, tensor, &before, found))
         return false;
     /* Asking makes the copy of a tensor that is copied on write. */
     if (find_records(&reader->record_layout, tensor, &after) && after.hash == before.hash &&

@@ -226,3 +226,17 @@ def test_moments_that_come_back_to_the_same_address_bring_their_own_factors(opti
     coded.factors = coded.factors.clone()
     train([optimizer, twin])
     assert_equal(values_of(twin), values_of(optimizer))
+
+
+def test_a_saved_moment_keeps_its_meaning_without_the_keys_beside_it_or_in_a_later_file(optimizer):
+    earlier, values = through_a_file(optimizer.state_dict()), copy.deepcopy(values_of(optimizer))
+    train([optimizer])
+    saved = through_a_file(optimizer.state_dict())
+    wanted = values_of(optimizer) | {"exp_avg": values["exp_avg"]}
+    saved["state"][0]["exp_avg"] = earlier["state"][0]["exp_avg"]
+    optimizer.load_state_dict(saved)
+    assert_equal(values_of(optimizer), wanted)
+
+    earlier["state"][0] = {key: earlier["state"][0][key] for key in values}
+    optimizer.load_state_dict(earlier)
+    assert_equal(values_of(optimizer), values)

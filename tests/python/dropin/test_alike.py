@@ -72,3 +72,13 @@ def test_a_fault_in_a_later_one_is_found(message):
     with pytest.raises((RuntimeError, KeyError), match=message):
         second.step()
     assert_equal(params, params_of(first))
+
+
+@pytest.mark.parametrize("message", [x for x in FAULTS if x.startswith("has")])
+def test_a_storage_that_shrinks_after_some_steps_is_found(message):
+    optimizer = ours.AdamW([param := Parameter(torch.zeros(8))])
+    train([optimizer], 3)
+    param.grad = torch.ones(8)
+    FAULTS[message](param, optimizer.state[param])
+    with pytest.raises(RuntimeError, match=message):
+        optimizer.step()

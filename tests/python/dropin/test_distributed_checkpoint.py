@@ -65,7 +65,7 @@ def test_a_resume_is_bit_exact(tmp_path, moments, master):
 
 @pytest.mark.parametrize("moments", ["8bit", "4bit", ("4bit", "8bit"), ("4bit", "bf16")], ids=str)
 @pytest.mark.parametrize("amsgrad", [False, True])
-@pytest.mark.parametrize("betas", itertools.product([0.9, 0.99], repeat=2), ids=str)
+@pytest.mark.parametrize("betas", [*itertools.product([0.9, 0.99], repeat=2)], ids=str)
 def test_so_is_one_of_moments_that_are_coded_together(tmp_path, moments, amsgrad, betas):
     """The state that it fills may be of another format, since beta1 comes with the checkpoint."""
     saved, fresh = ({"moments": moments, "amsgrad": amsgrad, "betas": (x, 0.999)} for x in betas)

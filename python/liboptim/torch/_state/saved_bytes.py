@@ -14,7 +14,13 @@ from liboptim.torch._state import formats
 from liboptim.torch._state.blocks import BLOCK_ELEMENTS
 from liboptim.torch._state.hidden import State
 from liboptim.torch._state.packed import Coded
-from liboptim.torch._state.stored import SAVED_SHAPE, StoredTensor, moments_in
+from liboptim.torch._state.stored import (
+    SAVED_FACTOR,
+    SAVED_ORDER,
+    SAVED_SHAPE,
+    StoredTensor,
+    moments_in,
+)
 
 # Saved moments have these keys beside them: optim_tensor.factors, and the order in which they were
 # packed if that is not row-major. Live state lacks both, since pruning code cuts every tensor.
@@ -48,12 +54,32 @@ def saved_moments(state: State, param: Tensor) -> dict[str, StoredTensor]:
         if shapes[key] != shape:
             raise RuntimeError(f"{first} has shape {tuple(shape)}, but {key} {tuple(shapes[key])}")
         _check_needs(names, key)
-    order = tuple(state.get(PACKED_ORDER, range(len(shape))))
+    beside = state.get(PACKED_ORDER, range(len(shape)))
+    order, *others = {tuple(_own(state[key], SAVED_ORDER, beside)) for key in names}
+    if others:
+        raise RuntimeError(f"the saved moments were packed in the orders {order} and {others[0]}")
     if sorted(order) != list(range(len(shape))):
         shape, order = torch.Size([shape.numel()]), (0,)
     device = _shards.local(param).device
     home = device if stored[first].is_cpu and device.type != "cpu" else None
-    return moments_in(Coded(names, stored, given_factors(state), shape, order, home))
+    return moments_in(Coded(names, stored, _factors(state, device), shape, order, home))
+
+
+def _own(saved: Any, name: str, otherwise: Any) -> Any:
+    return saved.get(name, otherwise) if isinstance(saved, Mapping) else otherwise
+
+
+def _factors(state: State, device: torch.device) -> Tensor | None:
+    """A moment's own factor counts before those beside it."""
+    given = given_factors(state)
+    beside = [None, None] if given is None else given.tolist()
+    own = [
+        _own(state.get(key), SAVED_FACTOR, x)
+        for key, x in zip((formats.M, formats.V), beside, strict=True)
+    ]
+    if own == beside:
+        return given
+    return torch.tensor([x or 1 for x in own], dtype=torch.float64, device=device)
 
 
 def _check_needs(names: formats.Names, key: str) -> None:
@@ -70,8 +96,11 @@ def _checked(key: str, saved: Any, param: Tensor) -> tuple[str, Tensor, torch.Si
         # Releases 0.1 and 0.2 saved only the bytes, and had one such format.
         name, stored = "8bit", _shards.local_like(saved, param)
         shape = _likely_shape(stored.numel(), _shards.local(param).shape)
-    elif len(saved) == 2 and SAVED_SHAPE in saved:
-        (name,) = saved.keys() - {SAVED_SHAPE}
+    elif (
+        len(found := saved.keys() - {SAVED_SHAPE, SAVED_ORDER, SAVED_FACTOR}) == 1
+        and SAVED_SHAPE in saved
+    ):
+        (name,) = found
         stored, shape = saved[name], torch.Size(saved[SAVED_SHAPE])
     else:
         raise RuntimeError(f"{key} has the keys {list(saved)}, but needs a format and a shape")

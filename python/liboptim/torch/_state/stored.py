@@ -12,6 +12,7 @@ from liboptim.torch._internals import shares_storage, tree_leaves, tree_map_only
 from liboptim.torch._memory import as_flat, order_of, without_pages_of_zeros
 from liboptim.torch._state import blocks
 from liboptim.torch._state.blocks import BLOCK_ELEMENTS, Indices
+from liboptim.torch._state.formats import MAXIMUM, M
 from liboptim.torch._state.packed import Coded, Packed
 from liboptim.torch._state.read_only import ReadOnlyCopy, writable
 from liboptim.torch._state.stores import Plain, Store
@@ -21,7 +22,7 @@ aten = torch.ops.aten
 # In a file, a packed moment is a dict of its bytes, under their format's name, and of this key.
 # PyTorch's optimizers would take a tensor of bytes for values, and the bytes alone tell neither
 # their format nor a shape from its transpose.
-SAVED_SHAPE = "shape"
+SAVED_SHAPE, SAVED_ORDER, SAVED_FACTOR = "shape", "order", "factor"
 
 _NO_MEMORY = "the values of this state are not in memory as they are shown; clone() it to read them"
 
@@ -192,8 +193,13 @@ class StoredTensor(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         """In plain types, so that a file loads with `weights_only` and without this package."""
         if self._pickles_as_stored and (store := self.packed):
-            store.coded.flush()
-            saved = {store.coded.names[store.key]: store.settled(), SAVED_SHAPE: tuple(self.shape)}
+            coded, key = store.coded, store.key
+            coded.flush()
+            saved = {coded.names[key]: store.settled(), SAVED_SHAPE: tuple(self.shape)}
+            # So that it means the same if a script drops the keys beside it, or moves it.
+            saved[SAVED_ORDER] = coded.order
+            if coded.factors is not None and key != MAXIMUM:
+                saved[SAVED_FACTOR] = float(coded.factors[int(key != M)])
             return OrderedDict, (list(saved.items()),)
         values = self._whole.saved_values() if self._whole else None
         values = self.nearest() if values is None else values
