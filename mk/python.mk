@@ -33,7 +33,7 @@ $(EXTENSION_OBJECTS): | $(EXTENSION_SETUP)
 # That folder has the module among links to the sources, so that each build has its own.
 PYTHON_PATH := $(BUILD)/python/linked
 PYTHON_PACKAGE := $(PYTHON_PATH)/liboptim/_C.abi3.so
-PYTHON_SOURCES := $(wildcard python/liboptim/*.py) python/liboptim/torch
+PYTHON_SOURCES := $(wildcard python/liboptim/*.py) python/liboptim/paddle python/liboptim/torch
 $(PYTHON_PACKAGE): $(EXTENSION_OBJECTS) $(FILE_OBJECTS) $(PYTHON_SOURCES)
 	$(SAY)
 	$(Q)ln -sfr $(PYTHON_SOURCES) $(BUILD)/liboptim.so $(BUILD)/_info.so $(@D)
@@ -94,17 +94,20 @@ test-wheel: wheel $(TESTED_PROGRAMS) | need-git ## run all the drop-in's tests o
 	$(IN_PYTHON_ENV) pip install --quiet --no-index --target $(PYTHON_SITE) $(PYTHON_DIST)/*.whl
 	PYTHONPATH=$(PYTHON_SITE) $(PYTEST) -m 'not peers' $(PYTEST_ARGS)
 
-# TRL and bitsandbytes take 400 MB, and PEFT would import the latter in every test. dill, with which
-# datasets hashes its tables, tells an installed module by this folder's name.
+# TRL, bitsandbytes and Paddle take over a gigabyte, and PEFT would import bitsandbytes in every test.
+# dill, with which datasets hashes its tables, tells an installed module by this folder's name.
 PEERS_SITE := $(abspath $(BUILD))/python/peers/site-packages
 $(PEERS_SITE)/installed: tests/python/dropin/peer-requirements.txt | $(PYTHON_SETUP)
 	rm -rf $(@D)
 	$(IN_PYTHON_ENV) pip install --quiet --no-deps --target $(@D) -r $<
 	touch $@
 
+# Paddle has a process of its own, since it and PyTorch bring different OpenMP runtimes.
+WITH_PEERS = PYTHONPATH=$(abspath $(PYTHON_PATH)):$(PEERS_SITE) HF_HUB_OFFLINE=1
 .PHONY: test-peers
-test-peers: python-package $(PEERS_SITE)/installed ## test the drop-in with TRL and against bitsandbytes
-	PYTHONPATH=$(abspath $(PYTHON_PATH)):$(PEERS_SITE) HF_HUB_OFFLINE=1 $(PYTEST) -m peers $(PYTEST_ARGS)
+test-peers: python-package $(PEERS_SITE)/installed ## test the drop-ins with TRL, and against bitsandbytes and Paddle
+	$(WITH_PEERS) $(PYTEST) -m peers $(PYTEST_ARGS)
+	$(WITH_PEERS) $(PYTEST) -m peers tests/python/paddle_dropin
 
 # The same wheel, on the oldest Python and PyTorch. The clients need newer ones.
 OLDEST_REQUIREMENTS := tests/python/dropin/oldest-requirements.txt

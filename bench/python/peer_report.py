@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
-from scenarios import DEEPSPEED, FROM_C, OURS, TORCH_FUSED
+from scenarios import ALL_OURS, DEEPSPEED, FOR_PADDLE, FROM_C, OURS, PADDLE, TORCH_FUSED
 from tables import Row, print_table
 from timing import Timing, quartiles
 
 MLP_TARGETS = {DEEPSPEED: 1.5, TORCH_FUSED: 2.5}  # from C in f32, the least speed over each
+PADDLE_TARGET = 2  # the least speed of liboptim.paddle over Paddle's AdamW
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Run:
 
 def closest_peer(ours: str, runs: Sequence[Run]) -> Row:
     """Whether no peer is ahead, judged against the one that comes closest."""
-    verdicts = (run.verdict(ours, x, 1) for run in runs for x in run.timings if x not in OURS)
+    verdicts = (run.verdict(ours, x, 1) for run in runs for x in run.timings if x not in ALL_OURS)
     return min(verdicts, key=lambda verdict: verdict["speed"])
 
 
@@ -87,11 +88,20 @@ class Report:
                 peers = (peer for peer in run.timings if peer in MLP_TARGETS)
                 yield from (run.verdict(FROM_C, peer, MLP_TARGETS[peer]) for peer in peers)
 
+    def paddle_verdicts(self) -> Iterator[Row]:
+        """By their medians, since on a large model each has a run of its own."""
+        for runs in self.benchmarks():
+            seconds = {name: run.timings[name].median for run in runs for name in run.timings}
+            if FOR_PADDLE in seconds and PADDLE in seconds:
+                speed = seconds[PADDLE] / seconds[FOR_PADDLE]
+                yield runs[0].row(speed=speed, result="met" if speed >= PADDLE_TARGET else "missed")
+
     def json(self) -> str:
         tables = {
             "figures": list(self.figures()),
             "no_peer_ahead": [closest_peer(x, runs) for runs in self.benchmarks() for x in OURS],
             "mlp_targets": list(self.mlp_verdicts()),
+            "paddle_targets": list(self.paddle_verdicts()),
             "absences": self.absences,
             "runs": [asdict(run) for run in self.runs],
         }
@@ -118,4 +128,6 @@ class Report:
             for peer, least in MLP_TARGETS.items()
         ]
         print_table("Targets on the MLP in f32:", rows)
+        caption = f"Target: {FOR_PADDLE} at least {PADDLE_TARGET} times as fast as {PADDLE}:"
+        print_table(caption, list(self.paddle_verdicts()))
         print_table("Did not run:", self.absences)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from scenarios import OURS, SCENARIOS
+from scenarios import ALL_OURS, SCENARIOS
 from tables import Row
 
 MODEL_BYTES = {"f32": 8, "bf16": 4}  # of a weight and its gradient
@@ -38,7 +38,7 @@ def peer_footprints(peers: Row) -> Footprints:
     found: Footprints = {}
     for figure in by_size(peers):
         case, *_ = SCENARIOS[figure["scenario"]]
-        if not case.sparse and figure["implementation"] not in OURS:
+        if not case.sparse and figure["implementation"] not in ALL_OURS:
             model, totals = found.setdefault(figure["implementation"], (MODEL_BYTES["f32"], {}))
             totals[case.amsgrad] = model + figure["state_bytes"] / figure["parameters"]
     return found

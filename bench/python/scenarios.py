@@ -8,6 +8,7 @@ from workloads import F32, SPARSE, STANDARD, Case
 FROM_C, TORCH_DEFAULT, TORCH_FUSED = "liboptim from C", "PyTorch default", "PyTorch fused"
 DEEPSPEED, PADDLE_FUSED = "DeepSpeed CPUAdam", "Paddle fused_adam"
 BITSANDBYTES, TORCHAO = EIGHT_BIT_PEERS = "bitsandbytes AdamW8bit", "torchao AdamW8bit"
+PADDLE, FOR_PADDLE = "Paddle AdamW", "liboptim.paddle"
 ROW_PATTERNS = ["uniform", "Zipf"]
 
 # Its package as pip names it, what makes it from a Model of the same module, and that maker's
@@ -19,14 +20,16 @@ MAKERS = {
     TORCH_FUSED: ("torch", "with_torch:pytorch_best"),
     "PyTorch SparseAdam": ("torch", "with_torch:pytorch_best"),
     DEEPSPEED: ("deepspeed", "with_torch:TorchOptimizer", "deepspeed.ops.adam:DeepSpeedCPUAdam"),
-    "Paddle AdamW": ("paddlepaddle", "with_paddle:PaddleOptimizer"),
+    FOR_PADDLE: ("paddlepaddle", "with_paddle:DropIn"),
+    PADDLE: ("paddlepaddle", "with_paddle:PaddleOptimizer"),
     PADDLE_FUSED: ("paddlepaddle", "with_paddle:FusedOperator"),
     "Paddle lazy Adam": ("paddlepaddle", "with_paddle:LazyAdam"),
     BITSANDBYTES: ("bitsandbytes", "with_torch:Bitsandbytes", "bitsandbytes.optim:AdamW8bit"),
     TORCHAO: ("torchao", "with_torch:TorchOptimizer", "torchao.optim:AdamW8bit"),
 }
 OURS = [FROM_C, DROP_IN]
-F32_PEERS = [TORCH_DEFAULT, TORCH_FUSED, DEEPSPEED, "Paddle AdamW", PADDLE_FUSED]
+ALL_OURS = [*OURS, FOR_PADDLE]  # the last runs like a peer, since it needs Paddle's process
+F32_PEERS = [TORCH_DEFAULT, TORCH_FUSED, DEEPSPEED, FOR_PADDLE, PADDLE, PADDLE_FUSED]
 PACKAGES = list(dict.fromkeys(MAKERS[name][0] for name in MAKERS if name not in OURS))
 
 # The case, its peers and its usual workloads.

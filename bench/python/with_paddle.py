@@ -1,9 +1,11 @@
 """PaddlePaddle. Its AdamW has no multi-tensor option, but the fused_adam operator does that job."""
 
+import os
 from collections.abc import Iterable, Sequence
 
 import paddle
 
+import liboptim.paddle
 from implementation import Array, Implementation, Rows
 from workloads import WEIGHT_DECAY, Case
 
@@ -28,6 +30,22 @@ class Model:
                 found.backward(new_tensor(values))
             else:
                 weights.grad.set_value(values)
+
+
+class DropIn(Implementation):
+    def __init__(self, model: Model) -> None:
+        self.model, common = model, (LR, BETA1, BETA2, EPS, model.weights, WEIGHT_DECAY)
+        threads = int(os.environ["OMP_NUM_THREADS"])
+        self.optimizer = liboptim.paddle.AdamW(*common, amsgrad=model.case.amsgrad, threads=threads)
+
+    def step(self) -> None:
+        self.optimizer.step()
+
+    def read_state(self, name: str, tensor: int) -> paddle.Tensor:
+        return self.optimizer.state_dict()[f"{self.model.weights[tensor].name}_{name}_0"]
+
+    def state_bytes(self) -> int:
+        return int(self.optimizer.memory()["total"])
 
 
 class PaddleOptimizer(Implementation):

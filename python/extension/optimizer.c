@@ -142,6 +142,20 @@ static PyObject *set_step_options(Optimizer *self, PyObject *dict) {
                    CALL_ON(self, optim_set_step_options, &options));
 }
 
+static PyObject *set_group(Optimizer *self, PyObject *arguments) {
+    long long id = 0;
+    int group = 0;
+    return none_if(PyArg_ParseTuple(arguments, "Li", &id, &group) &&
+                   CALL_ON(self, optim_set_group, id, group));
+}
+
+static PyObject *set_lr_scale(Optimizer *self, PyObject *arguments) {
+    long long id = 0;
+    double scale = 0;
+    return none_if(PyArg_ParseTuple(arguments, "Ld", &id, &scale) &&
+                   CALL_ON(self, optim_set_lr_scale, id, scale));
+}
+
 static PyObject *set_grad(Optimizer *self, PyObject *arguments) {
     long long id = 0;
     void *grad = NULL;
@@ -276,6 +290,12 @@ static PyObject *get_step_count(Optimizer *self, PyObject *arguments) {
     return PyLong_FromLongLong(steps);
 }
 
+static PyObject *set_step_count(Optimizer *self, PyObject *arguments) {
+    long long id = 0, steps = 0;
+    return none_if(PyArg_ParseTuple(arguments, "LL", &id, &steps) &&
+                   CALL_ON(self, optim_set_step_count, id, steps));
+}
+
 static PyObject *use_ema(Optimizer *self, PyObject *arguments) {
     int use = 0;
     return none_if(PyArg_ParseTuple(arguments, "p", &use) && CALL_ON(self, optim_use_ema, use));
@@ -297,6 +317,8 @@ static PyMethodDef methods[] = {
     {"set_lr_multiplier", (PyCFunction)set_lr_multiplier, METH_VARARGS, NULL},
     {"get_lr_multiplier", (PyCFunction)get_lr_multiplier, METH_NOARGS, NULL},
     {"set_step_options", (PyCFunction)set_step_options, METH_O, NULL},
+    {"set_group", (PyCFunction)set_group, METH_VARARGS, NULL},
+    {"set_lr_scale", (PyCFunction)set_lr_scale, METH_VARARGS, NULL},
     {"set_grad", (PyCFunction)set_grad, METH_VARARGS, NULL},
     {"set_rows", (PyCFunction)set_rows, METH_VARARGS, NULL},
     {"set_pass_count", (PyCFunction)set_pass_count, METH_VARARGS, NULL},
@@ -313,6 +335,7 @@ static PyMethodDef methods[] = {
     {"read_state", (PyCFunction)read_state, METH_VARARGS, NULL},
     {"write_state", (PyCFunction)write_state, METH_VARARGS, NULL},
     {"get_step_count", (PyCFunction)get_step_count, METH_VARARGS, NULL},
+    {"set_step_count", (PyCFunction)set_step_count, METH_VARARGS, NULL},
     {"use_ema", (PyCFunction)use_ema, METH_VARARGS, NULL},
     {"save", (PyCFunction)save_checkpoint, METH_VARARGS, NULL},
     {"load", (PyCFunction)load_checkpoint, METH_VARARGS, NULL},

@@ -1,6 +1,6 @@
 """Adam and AdamW from a C library, for any arrays that speak DLPack.
 
-`liboptim.torch` has the optimizers for PyTorch.
+`liboptim.torch` and `liboptim.paddle` have the optimizers for those frameworks.
 """
 
 from liboptim._arrays import Adam, AdamW, Loaded, Report, Rows

@@ -24,20 +24,28 @@ class Binding:
         backend, ordinal = self._device = Arrays.describe(sample, name)[0]
         context = {"threads": threads or 0} if backend == "cpu" else {"device": ordinal}
         self.native = packaged_library().create_optimizer(context | {"backend": backend}, config)
-        self.arrays: tuple[Array, ...] = ()  # by id
+        self.arrays: tuple[Array, ...] = ()  # by id, with None for those removed
         self.lend = Arrays(self.native, self._device).call
 
     def add(self, tensors: list[tuple[Array, Struct]]) -> None:
-        """Each has the fields of optim_tensor that its array does not tell, with a name."""
-        added: list[Array] = []
+        """Each has the fields of optim_tensor that its array does not tell, with a name.
+        If one is refused, none is added."""
+        ids: list[int] = []
         try:
             for weights, fields in tensors:
-                self._add(weights, fields)
-                added.append(weights)
-        finally:
-            self.arrays += tuple(added)
+                ids.append(self._add(weights, fields))
+        except BaseException:
+            self.arrays += (None,) * len(ids)
+            for id in ids:
+                self.native.remove(id)
+            raise
+        self.arrays += tuple(weights for weights, _ in tensors)
 
-    def _add(self, weights: Array, fields: Struct) -> None:
+    def remove(self, id: int) -> None:
+        self.native.remove(id)
+        self.arrays = (*self.arrays[:id], None, *self.arrays[id + 1 :])
+
+    def _add(self, weights: Array, fields: Struct) -> int:
         device, dtype, shape, address = Arrays.describe(weights, fields["name"])
         if device != self._device:
             found, wanted = ("{}:{}".format(*each) for each in (device, self._device))
@@ -52,7 +60,7 @@ class Binding:
             tensor["sparsity"] = "dense"
         elif tensor.get("sparsity", "dense") != "dense":
             tensor["row_width"] = math.prod(shape[1:])
-        self.native.add(tensor)
+        return self.native.add(tensor)
 
     def call(self, method: Callable[..., _Result], *arguments: object) -> _Result:
         """For any call that may touch the weights."""

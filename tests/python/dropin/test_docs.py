@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import pytest
-import safetensors.numpy
 import safetensors.torch
 import torch
 
@@ -20,7 +19,8 @@ def script_of(page):
     return "".join(f"\n{p}" if i % 2 else "\n" * p.count("\n") for i, p in enumerate(parts))
 
 
-ALL_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# tests/python/paddle_dropin runs the page that needs Paddle.
+ALL_PAGES = [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md")} - {ROOT / "docs/paddle.md"})]
 PAGES = [page for page in ALL_PAGES if script_of(page).strip()]
 
 
@@ -70,28 +70,3 @@ def test_the_export_gives_a_parameter_without_state_a_count_of_0(tmp_path, monke
     exec(script_of(ROOT / "docs" / "checkpoints.md"), names)
     saved = safetensors.torch.load_file("state.safetensors")
     assert (saved["weight.step"], saved["bias.step"]) == (1, 0) and "bias.exp_avg" not in saved
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("steps", [1, 7, 1000, 50000, 120000])
-def test_the_recipe_for_paddle_gives_its_count_and_its_next_step(dtype, steps):
-    """tests/traces/paddle_checkpoint.py says what the file holds."""
-    page, names = (ROOT / "docs" / "checkpoints.md").read_text(), {}
-    exec(re.search(r"```python\n(import numpy.*?)```", page, re.S)[1], names)
-    state = safetensors.numpy.load_file(ROOT / "tests/data/checkpoints/paddle.safetensors")
-    name = f"{dtype}_{steps}"
-    entries = names["entries_from_paddle"](state, name)
-    if name == "float32_120000":  # its power has underflowed
-        assert 87000 < entries[f"{name}.step"] < steps
-    else:
-        assert entries[f"{name}.step"] == steps
-
-    weights = torch.tensor(state[name])
-    weights.grad = torch.tensor([1, 2, 3], dtype=weights.dtype)
-    optimizer = ours.Adam([weights], amsgrad=True)
-    optimizer.state[weights] = {key.split(".")[1]: torch.tensor(x) for key, x in entries.items()}
-    optimizer.step()
-    wanted = torch.tensor(state[f"{name}_next"])
-    # Paddle's f32 v is 1.3e-5 off, and so its step of 0.001 by half of that.
-    of_step = 0.001 * (1e-5 if dtype == "float32" else 1e-12)
-    torch.testing.assert_close(weights, wanted, rtol=torch.finfo(weights.dtype).eps, atol=of_step)
