@@ -45,7 +45,8 @@ def checkpoint_entries(name: str, state: State, betas: tuple[float, float]) -> S
 
 
 def _on_host(value: Any) -> NDArray[Any]:
-    tensor = paddle.to_tensor(value, place=paddle.CPUPlace())
+    is_tensor = isinstance(value, paddle.Tensor)
+    tensor = value if is_tensor else paddle.to_tensor(value, place=paddle.CPUPlace())
     return np.array(
         (tensor if tensor.dtype == paddle.float64 else tensor.astype("float32")).numpy()
     )

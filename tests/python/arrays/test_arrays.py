@@ -307,6 +307,15 @@ def test_a_lender_from_before_versions_serves():
     assert_allclose(weights, 0.5, rtol=1e-5)
 
 
+def test_memory_that_only_a_loan_holds_lasts_for_the_step():
+    class Computed:
+        def __dlpack__(self, **keywords):
+            return ones(2**20).__dlpack__(**keywords)
+
+    Adam([weights := ones(2**20)], lr=0.5).step([Computed()])
+    assert_allclose(weights, 0.5, rtol=1e-5)
+
+
 def test_threads_that_share_an_optimizer_take_turns():
     def train():
         for _ in range(50):
