@@ -74,6 +74,8 @@ def _check_trainer(trainer: Any, step_in_backward: bool, keywords: dict[str, Any
             "the trainer has an optimizer already; leave out `optimizers` and "
             "`optimizer_cls_and_kwargs`, and call attach() before train()"
         )
+    if args.optim_args:
+        raise ValueError(f"attach() would ignore optim_args={args.optim_args!r}; give it keywords")
     if trainer.is_deepspeed_enabled:
         raise ValueError("attach() does not work with DeepSpeed, which runs the step itself")
     clips = keywords.get("max_grad_norm") is not None

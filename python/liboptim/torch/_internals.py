@@ -243,3 +243,12 @@ def register_comm_hook(model: DistributedDataParallel, state: object, hook: Any)
 
 def divides_by_remaining_ranks(model: Any) -> bool:
     return bool(model._join_config.enable and not model._divide_by_initial_world_size)
+
+
+_forbid_data_access = getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None)
+
+
+def forbid_reading(wrapper: Tensor, message: str) -> None:
+    """Has a kernel that is given its storage raise, in the versions of PyTorch that can."""
+    if _forbid_data_access:
+        _forbid_data_access(Tensor.untyped_storage(wrapper)._cdata, message)

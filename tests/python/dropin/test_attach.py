@@ -208,6 +208,7 @@ ONLY_THE_BEST = {"load_best_model_at_end": True, "save_only_model": True, **EVAL
         ({}, {"max_grad_norm": 5}, "clips already"),
         ({"given": {"optimizer_cls_and_kwargs": (torch.optim.SGD, {})}}, {}, "optimizer already"),
         (ONLY_THE_BEST, {"ema": 0.5}, "save_only_model"),
+        ({"optim_args": "moments=8bit"}, {}, "would ignore optim_args"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_at_once(tmp_path, settings, keywords, message):

@@ -680,3 +680,26 @@ def test_random_loops_keep_the_bits(waits, factors, seed):
         results.append([draw.choice(ACTIONS)(run, draw) for _ in range(60)])
     assert_equal(*([x if x is None else x.clone() for x in each] for each in results))
     assert_same(*runs)
+
+
+@pytest.mark.parametrize("factor", [0.99, torch.full((256,), 0.99)], ids=["number", "tensor"])
+def test_the_roundings_of_8_bits_cancel_when_the_sum_is_changed_between_passes(factor):
+    param, exact = torch.nn.Parameter(torch.zeros(64, 256)), 0
+    optimizer = ours.AdamW([param], gradients="8bit")
+    for grad in torch.randn(64, *param.shape):
+        param.backward(grad)
+        param.grad.mul_(factor)
+        exact = (exact + grad) * factor
+    assert (param.grad - exact).norm() < 0.35 * exact.norm()
+    optimizer.step()
+
+
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="PyTorch cannot be told to raise")
+def test_a_tensor_that_has_taken_its_storage_raises_instead_of_reading_it():
+    param, other = torch.nn.Parameter(torch.zeros(8)), torch.zeros(8)
+    optimizer = ours.AdamW([param], gradients="f32")
+    param.sum().backward()
+    other.data = param.grad
+    with pytest.raises(RuntimeError, match="not in memory"):
+        other.clone()
+    optimizer.step()

@@ -73,8 +73,8 @@ class Held(Plain):
 
     def _restart_from(self, values: Tensor) -> None:
         assert self.sum
-        self.clear()
-        self.sum.add(values)
+        self.sum.replace(values)
+        self.factor = 1.0
 
     def let_go(self) -> None:
         if total := self.sum:

@@ -95,6 +95,15 @@ class Sum:
         self.plan.accumulate(self.id, flat, self.passes)
         self.passes, self.norm = self.passes + 1, None
 
+    def replace(self, values: Tensor) -> None:
+        """The noise of 8 bits follows the count of passes, so there the count goes on. With the
+        same noise, the same elements would be rounded up each time."""
+        if self.form.format == "8bit" and self.passes:
+            self.settled().zero_()
+        else:
+            self.passes = 0
+        self.add(values)
+
     def lend_to_plan(self) -> None:
         """Without a pass it is a gradient of zeros, which the library would take for none."""
         assert self.plan

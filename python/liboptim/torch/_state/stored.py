@@ -24,7 +24,9 @@ aten = torch.ops.aten
 # their format nor a shape from its transpose.
 SAVED_SHAPE, SAVED_ORDER, SAVED_FACTOR = "shape", "order", "factor"
 
-_NO_MEMORY = "the values of this state are not in memory as they are shown; clone() it to read them"
+_NO_MEMORY = (
+    "the values of this tensor are not in memory as they are shown; clone() it to read them"
+)
 
 
 class StoredTensor(Tensor):
@@ -55,6 +57,7 @@ class StoredTensor(Tensor):
             dtype=view.dtype,
             device=store.device,
         )
+        _internals.forbid_reading(self, _NO_MEMORY)  # as `plain.data = self` would
         self.store, self._whole = store, store if view is shown or _is_all_of(view, shown) else None
         self._pickles_as_stored = pickles_as_stored
         return self
@@ -98,7 +101,9 @@ class StoredTensor(Tensor):
     ) -> Any:
         kwargs = kwargs or {}
         if torch.Tag.inplace_view in func.tags:
-            raise RuntimeError(f"compact state does not support {func}; assign a new tensor")
+            raise RuntimeError(
+                f"compact state and held gradients do not support {func}; assign a new tensor"
+            )
         if func.is_view:
             return _view(func, args, kwargs)
         if func is _internals.TO_COPY and (moved := _moved(args[0], kwargs)) is not None:
