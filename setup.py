@@ -1,4 +1,4 @@
-"""Builds liboptim.so and optim-info with the Makefile, and the extension module beside them.
+"""Builds liboptim.so and two programs with the Makefile, and the extension module beside them.
 
 The Makefile's variables, such as CC, CUDA and DLPACK_INCLUDE, are taken from the environment. Its
 CFLAGS lacks -g, which would make the wheel larger and slower to build.
@@ -15,7 +15,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-MADE_BY_MAKE = ["liboptim", "_info"]
+MADE_BY_MAKE = ["liboptim", "_info", "_footprint"]
 # The module writes traces with the code that writes checkpoints.
 FILE_SOURCES = ("error", "os/output_file", "os/access_rules", "os/failure")
 MODULE = Extension(

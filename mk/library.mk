@@ -159,3 +159,20 @@ $(TOOLS:%=$(BUILD)/%): $(call objects,$(GPU_MEMORY)) $(LIBRARY_OBJECTS)
 $(BUILD)/_info.so: $(call objects,$(INFO_SOURCES))
 	$(SAY)
 	$(Q)$(filter-out -fopenmp,$(LINK)) -shared -Wl,-Bsymbolic,--exclude-libs,ALL $^ $(CUDA_LIBS) -lm -pthread -o $@
+
+# optim-footprint for liboptim.torch.footprint. It needs inner functions that liboptim.so hides, so
+# it has its own copies. Each is compiled into a section, and the linker drops all that are unused.
+FOOTPRINT_SOURCES := $(filter-out %/measure.c,$(wildcard tools/footprint/*.c tools/footprint/packaged/*.c)) \
+    tools/common/program.c $(patsubst %,src/%.c,$(addprefix api/,arguments status tensors) \
+    $(addprefix base/,check error heap sort span_tree os/failure os/input_file os/pages) \
+    $(addprefix checkpoint/,checksum crc32 header json source) \
+    $(addprefix core/,fields hyperparameters state/formats state/kinds tensors/describe tensors/names tensors/shards))
+
+$(BUILD)/obj/sections/%.o: %.c $(SETTINGS_FILE)
+	$(SAY)
+	$(Q)$(COMPILE) -Isrc -Itools/common -fPIC -ffunction-sections -fdata-sections -c $< -o $@
+
+$(BUILD)/_footprint.so: $(FOOTPRINT_SOURCES:%.c=$(BUILD)/obj/sections/%.o) tools/footprint/packaged/exports.map
+	$(SAY)
+	$(Q)$(filter-out -fopenmp,$(LINK)) -shared -Wl,--gc-sections,-z,defs,--version-script=$(filter %.map,$^) \
+	    $(filter %.o,$^) -lm -pthread -o $@

@@ -31,8 +31,7 @@ static void require_json(const struct scanner *scanner, bool is_valid) {
         fail("this is not the JSON of an index, at byte %td", scanner->at - scanner->start);
 }
 
-/* Passes over the start of an object's next member. NULL at the end of the object. */
-static const char *next_key(struct scanner *scanner, bool is_first) {
+const char *next_key(struct scanner *scanner, bool is_first) {
     const char *key = NULL;
     require_json(scanner, !is_first || accept_token(scanner, "{"));
     if (accept_token(scanner, "}"))
@@ -81,10 +80,7 @@ static bool counts_in(const struct weight_map *map, const struct shard *shards,
 }
 
 static void open_shard(struct shard *shard, const char *index) {
-    size_t folder_length = strlen(index);
-    while (folder_length > 0 && !strchr("/\\", index[folder_length - 1]))
-        folder_length--;
-    char *path = joined(index, folder_length, shard->file);
+    char *path = joined(index, (size_t)(file_name_of(index) - index), shard->file);
     require(open_header(&shard->source, host_heap(), current_file = path));
     close_input(&shard->source.file);
     current_file = index;

@@ -12,8 +12,9 @@
 struct list {
     struct model *model;
     struct titles titles;
-    struct line caption; /* the first line without a size, which only a header may follow */
-    struct line first;   /* of the tensors */
+    int64_t tensors, parameters; /* of this list */
+    struct line caption;         /* the first line without a size, which only a header may follow */
+    struct line first;           /* of the tensors */
     struct listed first_listed;
     int long_extents;       /* of the latest tensor */
     struct line doubtful;   /* the first whose first number may be its count */
@@ -47,11 +48,10 @@ static bool has_size(const struct line *line) {
 }
 
 static void read_tensor(struct list *list, const struct line *line) {
-    struct model *model = list->model;
     const struct listed listed = read_row(line, &list->titles);
-    if (is_named_total(&listed) || is_sum_of(list, &listed, model->tensor_count, model->parameters))
+    if (is_named_total(&listed) || is_sum_of(list, &listed, list->tensors, list->parameters))
         refuse(line, A_TOTAL);
-    if (model->tensor_count == 0) {
+    if (list->tensors == 0) {
         list->first = *line;
         list->first_listed = listed;
     }
@@ -59,7 +59,10 @@ static void read_tensor(struct list *list, const struct line *line) {
         list->doubtful = *line;
     list->has_plain_extents |= listed.starts_with_extent;
     list->long_extents = listed.long_extents;
-    add_to_model(model, listed.count, listed.dtype);
+    add_to_model(list->model, listed.name, (size_t)listed.name_length,
+                 (struct parameter){listed.count, .dtype = (optim_dtype)listed.dtype});
+    list->tensors++;
+    list->parameters += listed.count;
 }
 
 /* With no header below it, it was meant as a tensor, and read_row says what it lacks. */
@@ -69,7 +72,7 @@ static void refuse_caption(const struct list *list) {
 }
 
 static void read_line(struct list *list, struct line *line) {
-    const bool has_tensors = list->model->tensor_count > 0;
+    const bool has_tensors = list->tensors > 0;
     split_line(line, list->titles.separator);
     if (line->count == 0)
         return;
@@ -100,8 +103,8 @@ void read_list(struct model *model, char *text) {
         read_line(&list, &line);
     }
     refuse_caption(&list);
-    if (model->tensor_count > 0 && is_sum_of(&list, &list.first_listed, model->tensor_count - 1,
-                                             model->parameters - list.first_listed.count))
+    if (list.tensors > 0 && is_sum_of(&list, &list.first_listed, list.tensors - 1,
+                                      list.parameters - list.first_listed.count))
         refuse(&list.first, A_TOTAL);
     if (list.doubtful.text && !list.has_plain_extents)
         refuse(

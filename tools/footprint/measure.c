@@ -15,8 +15,10 @@ static struct measured read_meters(int device) {
     return (struct measured){.resident = resident_bytes(), .on_gpu = (int64_t)on_gpu};
 }
 
-static size_t room_for(int64_t count, optim_dtype dtype) {
-    return round_up((size_t)(count * dtype_bytes((int)dtype)), ALIGNMENT);
+static size_t room_for(const struct parameter *parameter, struct format format) {
+    const optim_tensor tensor = tensor_for(parameter, format);
+    const int64_t bytes = parameter->is_trained ? tensor.count * dtype_bytes((int)tensor.dtype) : 0;
+    return round_up((size_t)bytes, ALIGNMENT);
 }
 
 /* Values make no difference to memory, but the host's pages must have been written. */
@@ -27,22 +29,24 @@ static char *make_touched_buffer(int device, size_t bytes) {
     return buffer;
 }
 
-static struct measured take_steps(const struct model *model, optim_dtype dtype,
+static struct measured take_steps(const struct model *model, struct format format,
                                   const optim_config *config, optim_context *context, int device) {
     size_t bytes = 0;
     for (int64_t i = 0; i < model->tensor_count; i++)
-        bytes += room_for(model->counts[i], dtype);
+        bytes += room_for(&model->tensors[i], format);
     char *buffer = make_touched_buffer(device, 2 * bytes), *next = buffer;
     optim_optimizer *optimizer = NULL;
     optim_memory memory = {OPTIM_MEMORY_INIT};
 
     const struct measured before = read_meters(device);
     require(optim_create(context, config, &optimizer));
-    for (int64_t i = 0; i < model->tensor_count; next += room_for(model->counts[i++], dtype))
-        require(optim_add(optimizer,
-                          &(optim_tensor){OPTIM_TENSOR_INIT, .data = next, .grad = next + bytes,
-                                          .count = model->counts[i], .dtype = dtype},
-                          NULL));
+    for (int64_t i = 0; i < model->tensor_count; next += room_for(&model->tensors[i++], format)) {
+        optim_tensor tensor = tensor_for(&model->tensors[i], format);
+        tensor.data = next;
+        tensor.grad = next + bytes;
+        if (model->tensors[i].is_trained)
+            require(optim_add(optimizer, &tensor, NULL));
+    }
     for (int step = 0; step < STEPS; step++)
         require(optim_step(optimizer));
     const struct measured after = read_meters(device);
@@ -52,6 +56,11 @@ static struct measured take_steps(const struct model *model, optim_dtype dtype,
     free_buffer(device, buffer);
     return (struct measured){memory.total, memory.moment2_max, after.resident - before.resident,
                              after.on_gpu - before.on_gpu};
+}
+
+int usual_device(void) {
+    int32_t gpus = 0;
+    return optim_device_count(OPTIM_BACKEND_CUDA, &gpus) == OPTIM_OK ? 0 : OPTIM_HOST;
 }
 
 struct measured measure(const struct model *model, struct format format, struct setting setting,
@@ -71,9 +80,10 @@ struct measured measure(const struct model *model, struct format format, struct 
     require(optim_context_create(&options, &context));
 
     /* Code and the threads' stacks are not state, so a small model brings them in first. */
-    const struct model small = {.counts = &(int64_t){1 << 20}, .tensor_count = 1};
-    take_steps(&small, format.dtype, &config, context, device);
-    const struct measured measured = take_steps(model, format.dtype, &config, context, device);
+    const struct model small = {.tensors = &(struct parameter){1 << 20, .is_trained = true},
+                                .tensor_count = 1};
+    take_steps(&small, format, &config, context, device);
+    const struct measured measured = take_steps(model, format, &config, context, device);
     require(optim_context_destroy(context));
     return measured;
 }

@@ -24,6 +24,7 @@ struct report {
     int row_count;
     bool is_measured;
     int device;
+    int64_t room; /* that of --fit, or 0; the rows are then its answers */
 };
 
 void print_report(const struct report *report);

@@ -5,16 +5,17 @@
 #include "model.h"
 
 struct format {
-    optim_dtype dtype; /* of weights and gradients */
+    optim_dtype dtype; /* of trained weights and gradients; with 0, each keeps its own */
     optim_master master;
-    optim_format moment1, moment2;
+    optim_format moment1, moment2, grad_sum;
 };
 
 /* What holds for every format. */
 struct setting {
     int32_t ranks;
     double beta1;
-    bool offload, ema;
+    optim_dtype frozen_dtype; /* with 0, each keeps its own */
+    bool offload, ema, in_backward;
 };
 
 enum size {
@@ -25,7 +26,8 @@ enum size {
     MOMENT2_BYTES,
     MAXIMUM_BYTES,
     EMA_BYTES,
-    STATE_BYTES, /* the five above */
+    GRAD_SUM_BYTES,
+    STATE_BYTES, /* the six above */
     TOTAL_BYTES,
     DEVICE_BYTES,
     PINNED_BYTES,
@@ -39,6 +41,9 @@ struct sizes {
 
 optim_config config_for(struct format format, struct setting setting, bool amsgrad);
 
+/* The description of a trained tensor, without its buffers. */
+optim_tensor tensor_for(const struct parameter *parameter, struct format format);
+
 struct sizes predict(const struct model *model, struct format format, struct setting setting,
                      bool amsgrad);
 
@@ -51,6 +56,9 @@ struct measured {
     int64_t resident; /* as the operating system saw it */
     int64_t on_gpu;   /* as the driver saw it, which counts other processes too */
 };
+
+/* The first GPU, or else the host. */
+int usual_device(void);
 
 /* `device` is OPTIM_HOST or a GPU's ordinal. */
 struct measured measure(const struct model *model, struct format format, struct setting setting,

@@ -3,6 +3,7 @@
 from sys import modules as _modules
 
 from liboptim.torch._bitsandbytes import Adam8bit, AdamW8bit, PagedAdamW8bit
+from liboptim.torch._footprint import footprint
 from liboptim.torch._optimizers import Adam, AdamW, SparseAdam
 from liboptim.torch._patching import patch, unpatch
 from liboptim.torch._record.recorder import record
@@ -11,7 +12,7 @@ from liboptim.torch._step.plan import ClippingCounts
 
 __all__ = ["Adam", "AdamW", "ClippingCounts", "SparseAdam"]
 __all__ += ["Adam8bit", "AdamW8bit", "PagedAdamW8bit"]
-__all__ += ["patch", "record", "unpatch", "warmup_schedule"]
+__all__ += ["footprint", "patch", "record", "unpatch", "warmup_schedule"]
 
 # A pickle names its class's module, and must outlast the private ones.
 Adam.__module__ = AdamW.__module__ = SparseAdam.__module__ = ClippingCounts.__module__ = __name__

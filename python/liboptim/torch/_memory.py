@@ -19,6 +19,10 @@ _DTYPES = {
 }
 
 
+def is_supported(dtype: torch.dtype) -> bool:
+    return dtype in _DTYPES
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     """The library's name for the real numbers that it consists of."""
     if dtype not in _DTYPES:

@@ -38,7 +38,7 @@ def public(thing):
 
 def test_nothing_else_is_public():
     names = {*NAMES, "AdamW8bit", "Adam8bit", "PagedAdamW8bit", "ClippingCounts"}
-    names |= {"patch", "unpatch", "record", "warmup_schedule"}
+    names |= {"patch", "unpatch", "record", "warmup_schedule", "footprint"}
     assert public(ours) == set(ours.__all__) == names
     added = {"max_grad_norm", "last_grad_norm", "last_step_skipped", "state_dict_for_torch"}
     added |= {"master_weights", "load_master_weights", "step_in_backward", "clipping_counts"}

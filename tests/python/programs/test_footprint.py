@@ -343,3 +343,128 @@ def test_bad_files_and_arguments_are_refused(listed, tmp_path):
     (path := tmp_path / "notepad.txt").write_text("w 3x4", "utf-16")
     assert "UTF-8" in refusal("optim-footprint", path)
     assert run("optim-footprint", "--help").stdout.startswith("usage")
+
+
+def save(path, dtype=np.float32, **shapes):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file({name: np.zeros(shape, dtype) for name, shape in shapes.items()}, path)
+    return path
+
+
+def counts(*arguments):
+    found = footprint(*arguments)
+    return found["parameters"], found["trained_parameters"]
+
+
+def test_buffers_are_no_parameters(tmp_path):
+    buffers = {"h.0.attn.bias": (1, 1, 8, 8), "h.0.attn.masked_bias": (), "bn.running_var": 5}
+    weights = {"h.0.attn.c_attn.bias": 7, "h.1.attn.bias": 64, "norm.bias": (1, 3, 1, 1)}
+    found = footprint(save(tmp_path / "m.safetensors", **buffers, **weights))
+    assert (found["parameters"], found["buffers"]) == (74, 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "trained"),
+    [
+        ("--include=*.bias", 110),
+        ("--exclude=*.bias", 1001),
+        ("--include=a.* --include=head", 1011),
+        ("--include=?.* --exclude=b*s", 11),
+        ("--include=*a*a*", 10),
+    ],
+)
+def test_frozen_weights_count_as_weights_only(options, trained, listed, tmp_path):
+    shapes = {"a.weight": 1, "a.bias": 10, "b.bias": 100, "head": 1000}
+    text = "".join(f"{name} {count}x1\n" for name, count in shapes.items())
+    for path in (listed(text), save(tmp_path / "m.safetensors", **shapes)):
+        sizes = footprint(*F32, *options.split(), path)["formats"][1]["bytes"]
+        assert (sizes["weights"], sizes["gradients"]) == (4 * 1111, 4 * trained)
+        assert sizes["state"] == 12 * trained
+
+
+def test_only_trained_weights_are_measured(listed):
+    path = listed("a 512x512\nb 100x100\nc 256x512")
+    row = footprint("--measure", "--on=cpu", "--exclude=a", path)["formats"][1]
+    assert row["measured"]["moment2_max"] == row["bytes"]["moment2_max"] == 4 * (10000 + 2**17)
+
+
+def test_an_adapter_freezes_its_base_which_keeps_its_dtype(tmp_path):
+    base = save(tmp_path / "base/model.safetensors", np.float16, w=1000, head=100).parent
+    packed = save(tmp_path / "packed.safetensors", np.uint8, codes=500)
+    adapter = save(tmp_path / "lora/adapter_model.safetensors", lora_A=10)
+    assert counts(base, adapter.parent) == counts(adapter, base) == (1110, 10)
+    assert counts("--include=head", base, adapter) == (1110, 110)
+    assert footprint(base, packed, adapter)["formats"][0]["bytes"]["weights"] == 2200 + 500 + 40
+    assert footprint(*F32, base, packed, adapter)["formats"][0]["bytes"]["weights"] == 4940
+    assert "name its base model too" in run("optim-footprint", adapter.parent).stdout
+    assert "base model too" in refusal("optim-footprint", "--fit=1GB", adapter.parent)
+
+
+def test_a_pipeline_of_diffusers_counts_each_model_once(tmp_path):
+    parts = {name: ["library", "Class"] for name in ("scheduler", "text_encoder", "unet", "vae")}
+    index = {"_class_name": "Pipeline", "checker": [None, None], "needs_checker": False, **parts}
+    (tmp_path / "model_index.json").write_text(json.dumps(index))
+    save(tmp_path / "checker/model.safetensors", w=5000)
+    save(tmp_path / "text_encoder/model.safetensors", w=1)
+    save(tmp_path / "text_encoder/model.fp16.safetensors", w=1)
+    save(tmp_path / "unet/part.safetensors", w=10)
+    shards = tmp_path / "unet/diffusion_pytorch_model.safetensors.index.json"
+    shards.write_text('{"weight_map": {"w": "part.safetensors"}}')
+    vae = save(tmp_path / "vae/diffusion_pytorch_model.fp16.safetensors", w=100)
+    lora = save(tmp_path / "lora/pytorch_lora_weights.safetensors", w=1000)
+    assert counts("--include=unet.*", tmp_path) == (111, 10)
+    assert counts(tmp_path / "unet") == (10, 10)
+    assert counts(tmp_path, lora.parent) == (1111, 1000)
+    vae.rename(vae.with_name("config.json"))
+    assert "vae: this folder has no" in refusal("optim-footprint", tmp_path)
+
+
+def test_held_gradients_and_stepping_in_backward_keep_few_gradients(listed):
+    path, count = listed("a 1024x1024\nb 4096x2048\nc 2048x2048\n" + "d 1024x1024\n" * 51), 2**26
+
+    def sizes(*options):
+        return footprint(*F32, *options, path)["formats"][0]["bytes"]
+
+    for name in ("f32", "bf16", "8bit"):
+        held = sizes(f"--gradients={name}")
+        assert (held["grad_sum"], held["gradients"]) == (count * MOMENT_WIDTHS[name], 2**25)
+        assert held["total"] == 12 * count + held["grad_sum"] + 2**25
+    assert sizes("--gradients=8bit", "--offload")["on_device"] == 4 * count + 2**25
+    assert sizes("--in-backward")["gradients"] == (16 + 16 + 32 + 16) * 2**20
+    assert footprint(*F32, "--in-backward", listed("w 3"))["formats"][0]["bytes"]["gradients"] == 12
+
+
+def test_a_fit_is_exact_to_the_byte_and_keeps_what_was_asked_for(listed):
+    path = listed("a 1024x1024 bf16\n")
+
+    def fit(size, *options):
+        rows = footprint(f"--fit={size}", *options, path)["formats"]
+        return [row["fits"] and row["keywords"].partition(", ")[2] for row in rows]
+
+    assert fit("14MiB") == ["moments='f32'", "moments='bf16'"]
+    assert fit(f"{14 * 2**20 - 1}B")[0] == "moments='bf16'"
+    assert fit("0.0095 gb") == [
+        "moments='bf16', master='split8'",
+        "moments='8bit', master='split8'",
+    ]
+    assert fit("12MiB", "--moments=f32") == ["moments='f32', master='stochastic'", False]
+    assert fit("4MiB", "--offload") == ["moments='f32', offload=True"] * 2
+    output = run("optim-footprint", "--fit=1MB", path).stdout
+    assert output.count("nothing fits") == 2 and "gradients" not in output
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        *((f"--fit={size}", "needs a size") for size in ("24", "GB", "-1GB", "0GB", "1.2.3GB")),
+        ("--fit=1GB --dtype=f16 --master=split8", "no format"),
+        ("--fit=1GB --measure", "does not go with"),
+        ("--gradients=4bit", "cannot be '4bit'"),
+        ("--gradients=8bit --in-backward", "no gradient to hold"),
+        ("--gradients=8bit --ranks=2", "does not go with"),
+        ("--include=w --include=lora", "'lora' matches no tensor"),
+        ("--exclude=*", "no weights are left"),
+    ],
+)
+def test_bad_sizes_patterns_and_combinations_are_refused(options, message, listed):
+    assert message in refusal("optim-footprint", *options.split(), listed("w 3"))
