@@ -78,7 +78,7 @@ static void openblas_update(struct span chunk, struct factors f) {
 static void openblas_calls(const struct span *spans, int count, const void *argument) {
     const struct factors *f = argument;
     for (const struct span *s = spans; s < spans + count; s++)
-        for (int64_t first = 0; first < s->count; first += CHUNK_ELEMENTS)
+        for (int64_t first = 0; s->moment1 && first < s->count; first += CHUNK_ELEMENTS)
             openblas_update(span_part(*s, first, smaller(CHUNK_ELEMENTS, s->count - first)), *f);
 }
 

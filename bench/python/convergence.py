@@ -2,14 +2,16 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 
 import examples_study
 import rates_study
 import spike_study
 import transformer_study
+from tables import Row
 from targets import TARGET_MISSED
 
-STUDIES = {
+STUDIES: dict[str, Callable[[Namespace], list[Row]]] = {
     "examples": examples_study.run,
     "spike": spike_study.run,
     "transformer": transformer_study.run,

@@ -22,11 +22,11 @@ def main() -> None:
     vocabulary = tokens.unique()
     head = model.wte.weight[vocabulary]
 
-    @torch.autocast("cpu", torch.bfloat16)
     def loss_of(batch: Tensor) -> Tensor:
-        hidden = model(batch[:, :-1], use_cache=False).last_hidden_state
         targets = torch.searchsorted(vocabulary, batch[:, 1:].flatten())
-        return torch.nn.functional.cross_entropy(hidden.flatten(0, 1) @ head.T, targets)
+        with torch.autocast("cpu", torch.bfloat16):
+            hidden = model(batch[:, :-1], use_cache=False).last_hidden_state
+            return torch.nn.functional.cross_entropy(hidden.flatten(0, 1) @ head.T, targets)
 
     train(options, trained.parameters(), loss_of, split(tokens, LENGTH))
 

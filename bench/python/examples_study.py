@@ -31,7 +31,7 @@ class Study:
 
 STUDIES = (
     Study("Fashion-MNIST with AMSGrad", "fashion_mnist"),
-    # AMSGrad keeps v in bf16, so only runs without it try an 8-bit v.
+    # An 8-bit v has another format under AMSGrad.
     Study("Fashion-MNIST without AMSGrad", "fashion_mnist --no-amsgrad", (F32, *EIGHT_BIT)),
     Study("Language model", "language_model", ALL_FORMATS, "step", "held-out loss", 0.01, True),
 )

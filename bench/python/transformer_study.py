@@ -29,7 +29,7 @@ def run(options: Namespace) -> list[Row]:
 
 
 def run_with_held_gradients(options: Namespace) -> list[Row]:
-    rows = []
+    rows: list[Row] = []
     for passes, batch, steps in ((4, 16, 1000), (32, 64, 250)):
         words = (
             f"transformer.py --lr 6e-3 --passes {passes} --batch {batch} --steps {steps}".split()
