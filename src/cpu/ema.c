@@ -80,7 +80,7 @@ static void move_share(void *argument, int32_t task) {
     int64_t from = share_start(job->grains, task, job->task_count);
     int64_t to = share_start(job->grains, task + 1, job->task_count);
     const fp_mode callers_mode = fp_mode_enter(true);
-    for (const struct device_tensor *const *each = job->tensors; to > 0; each++) {
+    for (const struct device_tensor *const *each = job->tensors; to > 0 && *each; each++) {
         const int64_t first = from > 0 ? from * GRAIN_ELEMENTS : 0;
         const int64_t end = lesser(to * GRAIN_ELEMENTS, (*each)->count);
         if (first < end)

@@ -50,8 +50,9 @@ static struct stored maximum_in_8bit(int code, int base) {
                 : (struct stored){0, 0};
 }
 
-struct stored stored_moment(const optim_tensor *tensor, const void *const buffers[3], int moment,
-                            int64_t i) {
+/* `next` is the value of the moment after it. */
+static struct stored beside(double next, const optim_tensor *tensor, const void *const buffers[3],
+                            int moment, int64_t i) {
     const optim_format format = moment ? tensor->moment2_format : tensor->moment1_format;
     const int bits = code_bits(format);
     if (format == OPTIM_FORMAT_BF16) {
@@ -68,12 +69,20 @@ struct stored stored_moment(const optim_tensor *tensor, const void *const buffer
     if (format == OPTIM_FORMAT_8BIT)
         return in_8bit(code, base, moment == 0);
     if (moment == 0)
-        return m_on_even_levels(code, bits, base, stored_moment(tensor, buffers, 1, i).value);
+        return m_on_even_levels(code, bits, base, next);
     if (format == OPTIM_FORMAT_4BIT)
         return v_in_4bit(code, base);
     if (moment == 2)
         return maximum_in_8bit(code, base);
-    const double maximum = stored_moment(tensor, buffers, 2, i).value;
-    const double unit = maximum == 0 ? 0 : ldexp(1, ilogb(maximum) - 7);
+    const double unit = next == 0 ? 0 : ldexp(1, ilogb(next) - 7);
     return (struct stored){code * unit, unit};
+}
+
+struct stored stored_moment(const optim_tensor *tensor, const void *const buffers[3], int moment,
+                            int64_t i) {
+    const int last = tensor->moment2_format == OPTIM_FORMAT_8BIT_AMSGRAD ? 2 : 1;
+    struct stored x = {0, 0};
+    for (int each = last > moment ? last : moment; each >= moment; each--)
+        x = beside(x.value, tensor, buffers, each, i);
+    return x;
 }
