@@ -83,6 +83,7 @@ struct stored stored_moment(const optim_tensor *tensor, const void *const buffer
     const int last = tensor->moment2_format == OPTIM_FORMAT_8BIT_AMSGRAD ? 2 : 1;
     struct stored x = {0, 0};
     for (int each = last > moment ? last : moment; each >= moment; each--)
-        x = beside(x.value, tensor, buffers, each, i);
+        if (buffers[each])
+            x = beside(x.value, tensor, buffers, each, i);
     return x;
 }
