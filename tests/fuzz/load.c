@@ -39,8 +39,10 @@ static void try_loading(const optim_io *io, optim_dtype dtype, optim_format mome
     static const uint8_t zeros[ELEMENTS * sizeof(double)];
     _Alignas(double) uint8_t weights[sizeof zeros] = {0};
     const optim_config config = OPTIM_ADAM_DEFAULTS;
-    const optim_tensor tensor = {OPTIM_TENSOR_INIT, .name = "w",    .data = weights,
-                                 .count = ELEMENTS, .dtype = dtype, MOMENTS(moments)};
+    const optim_tensor tensor = {OPTIM_TENSOR_INIT,        .name = "w",
+                                 .data = weights,          .count = ELEMENTS,
+                                 .dtype = dtype,           .moment1_format = moments,
+                                 .moment2_format = moments};
     const optim_load_options options = {OPTIM_LOAD_OPTIONS_INIT, .io = io, .weights = true};
     optim_optimizer *optimizer = NULL;
     require(optim_create(NULL, &config, &optimizer) == OPTIM_OK &&
@@ -58,6 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memcpy(io.user, data, size);
     try_loading(&io, OPTIM_F64, OPTIM_FORMAT_FULL);
     try_loading(&io, OPTIM_BF16, OPTIM_FORMAT_8BIT);
+    try_loading(&io, OPTIM_BF16, OPTIM_FORMAT_4BIT);
     free(io.user);
     return 0;
 }

@@ -50,9 +50,6 @@ struct recipe mixed_recipe(void) {
          .moment1_format = OPTIM_FORMAT_8BIT,
          .moment2_format = OPTIM_FORMAT_BF16,
          .first_element = 48},
-        {.count = 1203, MOMENTS(OPTIM_FORMAT_4BIT)},
-        {.count = 1107, .dtype = OPTIM_BF16, .group = 1, MOMENTS(OPTIM_FORMAT_4BIT)},
-        {.count = 960, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 48, MOMENTS(OPTIM_FORMAT_4BIT)},
         {.count = 130, .frozen = true},
         {.count = 350, .sparsity = OPTIM_SPARSE, .row_width = 7, .group = 1},
         {.count = 3200,
@@ -62,7 +59,10 @@ struct recipe mixed_recipe(void) {
          .moment1_format = OPTIM_FORMAT_8BIT,
          .moment2_format = OPTIM_FORMAT_8BIT},
         {.count = 300, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = 3, .dtype = OPTIM_F64},
-        {.count = 2, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = 1, .dtype = OPTIM_F16}};
+        {.count = 2, .sparsity = OPTIM_SPARSE_LAZY_PER_ROW, .row_width = 1, .dtype = OPTIM_F16},
+        {.count = 1203, MOMENTS(OPTIM_FORMAT_4BIT)},
+        {.count = 1107, .dtype = OPTIM_BF16, .group = 1, MOMENTS(OPTIM_FORMAT_4BIT)},
+        {.count = 960, .sparsity = OPTIM_SPARSE_LAZY, .row_width = 48, MOMENTS(OPTIM_FORMAT_4BIT)}};
     return recipe_of(tensors, LENGTH(tensors));
 }
 

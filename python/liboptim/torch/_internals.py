@@ -249,6 +249,11 @@ _forbid_data_access = getattr(torch._C, "_set_storage_data_ptr_access_error_msg"
 
 
 def forbid_reading(wrapper: Tensor, message: str) -> None:
-    """Has a kernel that is given its storage raise, in the versions of PyTorch that can."""
-    if _forbid_data_access:
+    """Has a kernel that is given its storage raise, in the versions of PyTorch that can.
+
+    DDP asks for a gradient's address to see whether it is in a bucket, so ranks go without.
+    """
+    if _forbid_data_access and not (
+        torch.distributed.is_available() and torch.distributed.is_initialized()
+    ):
         _forbid_data_access(Tensor.untyped_storage(wrapper)._cdata, message)
