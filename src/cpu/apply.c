@@ -23,10 +23,6 @@ struct job {
     bool is_cached;
 };
 
-static int64_t first_grain(const struct job *job, int32_t task) {
-    return share_start(job->work->grains_before[job->work->count], task, job->task_count);
-}
-
 /* The last run of a share prefetches nothing new, since what follows is another thread's. */
 static void update_elements(const struct job *job, int32_t index, int64_t first, int64_t end,
                             bool is_last, struct coefficient_cache *cache) {
@@ -73,18 +69,15 @@ static void advance_step(const struct job *job, int32_t index) {
 /* Expects fp_mode_set(false), and may leave it set to true. */
 static void update_part(const struct job *job, int32_t task) {
     const int64_t *before = job->work->grains_before;
-    const int64_t from = first_grain(job, task);
-    const int64_t to = first_grain(job, task + 1);
+    const struct task_grains grains = grains_of_task(job->work, task, job->task_count);
     struct coefficient_cache cache;
     empty_cache(&cache);
 
-    for (int32_t i = slice_holding(job->work, from); before[i] < to; i++) {
-        const int64_t count = job->work->slices[i].count;
-        const int64_t first = from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0;
-        const int64_t end = lesser(count, (to - before[i]) * GRAIN_ELEMENTS);
+    FOR_EACH_SLICE_IN (grains, i) {
+        const int64_t first = first_element_in(grains, i), end = end_element_in(grains, i);
         if (first < end)
-            update_elements(job, i, first, end, before[i + 1] >= to, &cache);
-        if (from <= before[i] && before[i + 1] <= to)
+            update_elements(job, i, first, end, before[i + 1] >= grains.to, &cache);
+        if (grains.from <= before[i] && before[i + 1] <= grains.to)
             advance_step(job, i);
     }
 }
@@ -99,7 +92,7 @@ static void update_share(void *job, int32_t task) {
 static void advance_shared_steps(const struct job *job) {
     int32_t advanced_last = -1;
     for (int32_t task = 1; task < job->task_count; task++) {
-        const int64_t cut = first_grain(job, task);
+        const int64_t cut = grains_of_task(job->work, task, job->task_count).from;
         const int32_t index = slice_holding(job->work, cut);
         if (job->work->grains_before[index] < cut && index != advanced_last) {
             advance_step(job, index);

@@ -80,15 +80,11 @@ static void add_elements(const struct job *job, const struct slice *slice, int64
 
 static void add_share(void *argument, int32_t task) {
     const struct job *job = argument;
-    const struct work_list *work = job->work;
-    const int64_t *before = work->grains_before;
-    const int64_t from = share_start(before[work->count], task, job->task_count);
-    const int64_t to = share_start(before[work->count], task + 1, job->task_count);
+    const struct task_grains grains = grains_of_task(job->work, task, job->task_count);
     const fp_mode callers_mode = fp_mode_enter(false);
-    for (int32_t i = slice_holding(work, from); before[i] < to; i++)
-        add_elements(job, &work->slices[i],
-                     from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0,
-                     lesser(work->slices[i].count, (to - before[i]) * GRAIN_ELEMENTS));
+    FOR_EACH_SLICE_IN (grains, i)
+        add_elements(job, &job->work->slices[i], first_element_in(grains, i),
+                     end_element_in(grains, i));
     fp_mode_restore(&callers_mode);
 }
 

@@ -84,19 +84,17 @@ static void measure_span(const struct job *job, struct chunk chunk, int32_t firs
 static void measure_share(void *argument, int32_t task) {
     const struct job *job = argument;
     const struct work_list *work = job->work;
-    const int64_t *before = work->grains_before;
-    const int64_t from = share_start(before[work->count], task, job->task_count);
-    const int64_t to = share_start(before[work->count], task + 1, job->task_count);
+    const struct task_grains grains = grains_of_task(work, task, job->task_count);
     const fp_mode callers_mode = fp_mode_enter(true);
 
-    for (int32_t i = slice_holding(work, from); from < to && before[i] < to; i++) {
+    FOR_EACH_SLICE_IN (grains, i) {
         const struct slice *slice = &work->slices[i];
         const struct chunk chunk = {.layout = layout_of_grad(slice->grad_dtype),
                                     .grad = slice->grad,
                                     .tensor = &job->view->tensors[slice->slot]};
-        measure_span(job, chunk, slice->first_chunk, slice->count,
-                     from > before[i] ? (from - before[i]) * GRAIN_ELEMENTS : 0,
-                     (to - before[i]) * GRAIN_ELEMENTS);
+        /* An empty tensor has a chunk too. */
+        measure_span(job, chunk, slice->first_chunk, slice->count, first_element_in(grains, i),
+                     end_element_in(grains, i) + (slice->count == 0));
     }
     for (int32_t i = 0; i < work->sparse_count; i++) {
         const struct sparse_item *item = &work->sparse[i];

@@ -49,4 +49,32 @@ static inline int32_t slice_holding(const struct work_list *work, int64_t grain)
     return low;
 }
 
+/* What one task takes of a work list's slices: the grains [from, to). */
+struct task_grains {
+    const struct work_list *work;
+    int64_t from, to;
+};
+
+static inline struct task_grains grains_of_task(const struct work_list *work, int32_t task,
+                                                int32_t task_count) {
+    const int64_t total = work->grains_before[work->count];
+    return (struct task_grains){work, share_start(total, task, task_count),
+                                share_start(total, task + 1, task_count)};
+}
+
+#define FOR_EACH_SLICE_IN(grains, index)                                                           \
+    for (int32_t index = slice_holding((grains).work, (grains).from);                              \
+         (grains).work->grains_before[index] < (grains).to; (index)++)
+
+/* The task has the elements [first_element_in, end_element_in) of a slice. */
+static inline int64_t first_element_in(struct task_grains grains, int32_t index) {
+    const int64_t before = grains.work->grains_before[index];
+    return grains.from > before ? (grains.from - before) * GRAIN_ELEMENTS : 0;
+}
+
+static inline int64_t end_element_in(struct task_grains grains, int32_t index) {
+    return lesser(grains.work->slices[index].count,
+                  (grains.to - grains.work->grains_before[index]) * GRAIN_ELEMENTS);
+}
+
 #endif

@@ -135,6 +135,12 @@ static uint8_t moment1_format_under(const optim_config *config, struct asked_for
     return is_linear ? (uint8_t)OPTIM_FORMAT_8BIT_LINEAR : asked.moment1;
 }
 
+static optim_status refuse_given_moment2(const optim_config *config, int given, int needed) {
+    return FAIL(OPTIM_ERROR_UNSUPPORTED,
+                "with%s amsgrad, moment2 must be %s, but the given one is %s: set moment2_format",
+                config->amsgrad ? "" : "out", format_name(needed), format_name(given));
+}
+
 optim_status check_can_take(const optim_config *config, struct asked_formats asked,
                             bool gives_state) {
     if (gives_state &&
@@ -145,10 +151,7 @@ optim_status check_can_take(const optim_config *config, struct asked_formats ask
                     config->beta1, OPTIM_SLOW_BETA1, format_name(asked.moment1));
     const int moment2 = moment2_format_under(config->amsgrad, asked.moment2);
     if (gives_state && format_bits(moment2) != format_bits(asked.moment2))
-        return FAIL(
-            OPTIM_ERROR_UNSUPPORTED,
-            "amsgrad needs %d bits for moment2, but the given one is %s: set moment2_format",
-            format_bits(moment2), format_name(asked.moment2));
+        return refuse_given_moment2(config, asked.moment2, moment2);
     return check_beta1_for(asked.moment1, config);
 }
 
@@ -156,12 +159,7 @@ optim_status check_given_formats(const optim_tensor *given, const optim_config *
                                  struct layout layout) {
     const int named = resolve_moment(given, given->moment2_format, config->moment2_format);
     TRY(check_can_take(config, formats_asked_for(given, config), true));
-    if (named == layout.moment2)
-        return OPTIM_OK;
-    return FAIL(
-        OPTIM_ERROR_UNSUPPORTED,
-        "with%s amsgrad, 8 bits of moment2 are %s, but the given one is %s: set moment2_format",
-        config->amsgrad ? "" : "out", format_name(layout.moment2), format_name(named));
+    return named == layout.moment2 ? OPTIM_OK : refuse_given_moment2(config, named, layout.moment2);
 }
 
 optim_status check_whole_blocks(const char *field, int64_t value, struct layout layout) {
