@@ -27,7 +27,7 @@
 #include <stdint.h>
 
 #define OPTIM_VERSION_MAJOR 0
-#define OPTIM_VERSION_MINOR 2
+#define OPTIM_VERSION_MINOR 3
 #define OPTIM_VERSION_PATCH 0
 
 #if defined(__GNUC__)
