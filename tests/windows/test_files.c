@@ -155,7 +155,7 @@ Test(windows_file, a_kill_leaves_the_old_file_whole_and_no_other) {
 
 Test(windows_file, offsets_may_pass_4_gib) {
     const int64_t far_offset = (INT64_C(7) << 30) + 1;
-    struct run run = enter_folder();
+    enter_folder();
     struct input_file input = {0};
     int64_t length = 0;
     char found[4];
