@@ -1,4 +1,4 @@
-"""Builds liboptim.so and two programs with the Makefile, and the extension module beside them.
+"""Builds liboptim.so, which has the programs inside, and the extension module beside it.
 
 The Makefile's variables, such as CC, CUDA and DLPACK_INCLUDE, are taken from the environment. Its
 CFLAGS lacks -g, which would make the wheel larger and slower to build.
@@ -15,7 +15,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-MADE_BY_MAKE = ["liboptim", "_info", "_footprint"]
+LIBRARY = Extension("liboptim.liboptim", [])
 # The module writes traces with the code that writes checkpoints.
 FILE_SOURCES = ("error", "os/output_file", "os/access_rules", "os/failure")
 MODULE = Extension(
@@ -38,7 +38,7 @@ def dlpack_include() -> str:
 
 class BuildLibraryAndModule(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
-        if fullname.rpartition(".")[2] in MADE_BY_MAKE:
+        if fullname.rpartition(".")[2] == "liboptim":
             return os.path.join(*fullname.split(".")) + ".so"
         return super().get_ext_filename(fullname)
 
@@ -48,10 +48,10 @@ class BuildLibraryAndModule(build_ext):
             super().build_extension(ext)
             return
         destination = Path(self.get_ext_fullpath(ext.name))
-        built = Path(self.build_temp, destination.name)
+        built = Path(self.build_temp, "python", destination.name)
         # An outer make's options and variables are not meant for this build.
         environment = {"CFLAGS": "-O2", **os.environ, "MAKEFLAGS": ""}
-        command = ["make", f"-j{os.cpu_count() or 1}", f"BUILD={built.parent}", str(built)]
+        command = ["make", f"-j{os.cpu_count() or 1}", f"BUILD={self.build_temp}", str(built)]
         subprocess.run(command, env=environment, check=True)
         destination.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(built, destination)
@@ -60,7 +60,7 @@ class BuildLibraryAndModule(build_ext):
 header = Path("include/optim.h").read_text()
 setup(
     version=".".join(re.findall(r"#define OPTIM_VERSION_\w+ (\d+)", header)),
-    ext_modules=[MODULE, *(Extension(f"liboptim.{name}", []) for name in MADE_BY_MAKE)],
+    ext_modules=[MODULE, LIBRARY],
     cmdclass={"build_ext": BuildLibraryAndModule},
     options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

@@ -36,10 +36,11 @@ $(LOOP_OBJECTS): $(BUILD)/obj/loops/%.o: src/cpu/loops/loops.c $(SETTINGS_FILE)
 
 # With LINK_OPENMP=0 it names no OpenMP runtime, and takes the one that its process has loaded.
 LINK_OPENMP ?= 1
-$(BUILD)/$(SONAME): $(LIBRARY_OBJECTS) packaging/liboptim.map
+PACKAGED_LIBRARY := $(BUILD)/python/liboptim.so
+$(BUILD)/$(SONAME) $(PACKAGED_LIBRARY): $(LIBRARY_OBJECTS) packaging/liboptim.map
 	$(SAY)
 	$(Q)$(if $(filter 0,$(LINK_OPENMP)),$(filter-out -fopenmp,$(LINK)),$(LINK)) $(SHARED_FLAGS) \
-	    $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
+	    $(filter %.o,$^) $(LIBRARY_LIBS) -o $@
 
 $(BUILD)/$(LINK_NAME): $(BUILD)/$(SONAME)
 ifeq ($(TARGET_SYSTEM),windows)
@@ -139,40 +140,28 @@ $(BUILD)/liboptim_nccl.so.$(SOVERSION): private ADAPTER_LIBS = $(NCCL_LIBS)
 
 # -- The installed programs. Each has the library inside, so it runs wherever it is installed.
 
-TOOLS := $(addsuffix $(EXE),optim-info optim-parity optim-footprint)
+PROGRAMS := info parity footprint
+TOOLS := $(PROGRAMS:%=optim-%$(EXE))
 GPU_MEMORY := tools/common/gpu_memory_$(if $(CUDA_LIBS),cuda,absent).c
 INFO_SOURCES := $(wildcard tools/info/*.c) $(GPU_MEMORY) src/base/os/clock.c
+reader_objects = $(call objects,$(wildcard tools/$(1)/*.c) tools/common/program.c $(GPU_MEMORY))
 
-$(BUILD)/obj/tools/%.o: PROGRAM_FLAGS = -Isrc -Itools/common -fPIC $(CUDA_INCLUDE)
+$(BUILD)/obj/tools/%.o: PROGRAM_FLAGS = -Isrc -Itools/common -fPIC -fno-lto $(CUDA_INCLUDE)
 
-$(BUILD)/optim-info$(EXE): $(call objects,$(INFO_SOURCES))
-$(BUILD)/optim-parity$(EXE): $(call objects,$(wildcard tools/parity/*.c) tools/common/program.c)
-$(BUILD)/optim-footprint$(EXE): $(call objects,$(wildcard tools/footprint/*.c) tools/common/program.c)
+$(BUILD)/optim-info$(EXE) $(BUILD)/obj/optim-info.o: $(call objects,$(INFO_SOURCES))
+$(BUILD)/optim-parity$(EXE) $(BUILD)/obj/optim-parity.o: $(call reader_objects,parity)
+$(BUILD)/optim-footprint$(EXE) $(BUILD)/obj/optim-footprint.o: $(call reader_objects,footprint)
 
 # From the library's objects, since two of them read files with its inner functions.
 all: $(TOOLS:%=$(BUILD)/%)
-$(TOOLS:%=$(BUILD)/%): $(call objects,$(GPU_MEMORY)) $(LIBRARY_OBJECTS)
+$(TOOLS:%=$(BUILD)/%): $(LIBRARY_OBJECTS)
 	$(SAY)
 	$(Q)$(LINK) $(STANDALONE) $^ $(LIBRARY_LIBS) -o $@
 
-# optim-info for `python -m liboptim`, which loads the library and OpenMP before it.
-$(BUILD)/_info.so: $(call objects,$(INFO_SOURCES))
+# The Python package's library has the programs inside instead, so that a wheel holds the kernels once.
+# Each is one object, of which only `main` shows, as optim_NAME_main.
+PACKAGED_PROGRAMS := $(PROGRAMS:%=$(BUILD)/obj/optim-%.o)
+$(PACKAGED_LIBRARY): $(PACKAGED_PROGRAMS)
+$(PACKAGED_PROGRAMS): $(BUILD)/obj/optim-%.o:
 	$(SAY)
-	$(Q)$(filter-out -fopenmp,$(LINK)) -shared -Wl,-Bsymbolic,--exclude-libs,ALL $^ $(CUDA_LIBS) -lm -pthread -o $@
-
-# optim-footprint for liboptim.torch.footprint. It needs inner functions that liboptim.so hides, so
-# it has its own copies. Each is compiled into a section, and the linker drops all that are unused.
-FOOTPRINT_SOURCES := $(filter-out %/measure.c,$(wildcard tools/footprint/*.c tools/footprint/packaged/*.c)) \
-    tools/common/program.c $(patsubst %,src/%.c,$(addprefix api/,arguments status tensors) \
-    $(addprefix base/,check error heap sort span_tree os/failure os/input_file os/pages) \
-    $(addprefix checkpoint/,checksum crc32 header json source) \
-    $(addprefix core/,fields hyperparameters state/formats state/kinds tensors/describe tensors/names tensors/shards))
-
-$(BUILD)/obj/sections/%.o: %.c $(SETTINGS_FILE)
-	$(SAY)
-	$(Q)$(COMPILE) -Isrc -Itools/common -fPIC -ffunction-sections -fdata-sections -c $< -o $@
-
-$(BUILD)/_footprint.so: $(FOOTPRINT_SOURCES:%.c=$(BUILD)/obj/sections/%.o) tools/footprint/packaged/exports.map
-	$(SAY)
-	$(Q)$(filter-out -fopenmp,$(LINK)) -shared -Wl,--gc-sections,-z,defs,--version-script=$(filter %.map,$^) \
-	    $(filter %.o,$^) -lm -pthread -o $@
+	$(Q)$(CC) -r -nostdlib $^ -o $@ && $(call KEEP_ONLY_API,--redefine-sym main=optim_$*_main $@)

@@ -33,15 +33,14 @@ $(EXTENSION_OBJECTS): | $(EXTENSION_SETUP)
 # That folder has the module among links to the sources, so that each build has its own.
 PYTHON_PATH := $(BUILD)/python/linked
 PYTHON_PACKAGE := $(PYTHON_PATH)/liboptim/_C.abi3.so
-PACKAGED_PROGRAMS := $(BUILD)/_info.so $(BUILD)/_footprint.so
 PYTHON_SOURCES := $(wildcard python/liboptim/*.py) python/liboptim/paddle python/liboptim/torch
-$(PYTHON_PACKAGE): $(EXTENSION_OBJECTS) $(FILE_OBJECTS) $(PYTHON_SOURCES)
+$(PYTHON_PACKAGE): $(EXTENSION_OBJECTS) $(FILE_OBJECTS) $(PYTHON_SOURCES) | $(PACKAGED_LIBRARY)
 	$(SAY)
-	$(Q)ln -sfr $(PYTHON_SOURCES) $(BUILD)/liboptim.so $(PACKAGED_PROGRAMS) $(@D)
+	$(Q)ln -sfr $(PYTHON_SOURCES) $(PACKAGED_LIBRARY) $(@D)
 	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) -shared $(EXTENSION_OBJECTS) $(FILE_OBJECTS) -ldl -o $@
 
 .PHONY: python-package
-python-package: $(PYTHON_PACKAGE) $(BUILD)/liboptim.so $(PACKAGED_PROGRAMS) ## build the package for PYTHONPATH=build/python/linked
+python-package: $(PYTHON_PACKAGE) $(BUILD)/liboptim.so ## build the package for PYTHONPATH=build/python/linked
 
 # -- The wheel for other machines: one for every Python, an old glibc and an old driver.
 

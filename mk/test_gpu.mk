@@ -70,7 +70,7 @@ $(BUILD)/libnccl.so.2: $(NCCL_STAND_IN_SOURCES:%=$(BUILD)/obj/%.o) $(CUDA_STAND_
 	$(Q)$(CXX) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(@F) $(filter %.o,$^) $(CUDA_LIBS) -pthread -o $@
 
 $(BUILD)/liboptim_nccl.so.$(SOVERSION): $(BUILD)/libnccl.so.2
-$(BUILD)/$(SONAME): $(CUDA_STAND_IN)
+$(BUILD)/$(SONAME) $(PACKAGED_LIBRARY): $(CUDA_STAND_IN)
 $(TOOLS:%=$(BUILD)/%): | $(CUDA_STAND_IN)
 
 $(BUILD)/test-emulated: $(call objects,$(CUDA_TEST_SOURCES) $(wildcard tests/gpu/emulated/*.c))

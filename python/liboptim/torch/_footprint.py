@@ -2,8 +2,6 @@
 
 import json
 import struct
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,18 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-import liboptim
+from liboptim import _programs
 from liboptim.torch import _internals, _memory, _shards
-
-_PROGRAM = Path(liboptim.__file__).with_name("_footprint.so")
-
-# The program ends its process on bad input, so it gets one of its own.
-_LAUNCHER = """
-import ctypes, os, sys
-arguments = [os.fsencode(x) for x in sys.argv[1:]]
-argv = (ctypes.c_char_p * (len(arguments) + 1))(*arguments)
-sys.exit(ctypes.CDLL(sys.argv[1]).main(len(arguments), argv))
-"""
 
 
 def footprint(
@@ -113,8 +101,7 @@ def _run(options: list[str], header: bytes) -> str:
     with TemporaryDirectory() as folder:
         path = Path(folder, "model.safetensors")
         path.write_bytes(header)
-        command = [sys.executable, "-I", "-S", "-c", _LAUNCHER, str(_PROGRAM), *options, str(path)]
-        ended = subprocess.run(command, capture_output=True, text=True, check=False)
+        ended = _programs.run_apart("footprint", *options, str(path))
     if ended.returncode:
         raise (ValueError if ended.returncode == 2 else RuntimeError)(ended.stderr.strip())
     return ended.stdout

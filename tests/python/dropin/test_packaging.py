@@ -13,8 +13,8 @@ import pytest
 from liboptim._library import packaged_library
 
 ROOT = Path(__file__).parents[3]
-SOURCES = ["Makefile", "MANIFEST.in", "pyproject.toml", "setup.py"]
-FOLDERS = ["docs", "include", "mk", "packaging", "python", "src", "tools"]
+SOURCES = ["Makefile", "MANIFEST.in", "README.md", "pyproject.toml", "setup.py"]
+FOLDERS = ["include", "mk", "packaging", "python", "src", "tools"]
 
 
 @pytest.mark.release
@@ -25,6 +25,7 @@ def test_the_wheel_is_for_every_supported_python_on_one_platform():
     assert not [file for file in installed.files if "gomp" in file.name]
     dynamic = subprocess.check_output(["readelf", "--dynamic", packaged_library().path], text=True)
     assert "NEEDED" in dynamic and "PATH" not in dynamic and "gomp" not in dynamic
+    assert {x.name for x in installed.files if x.suffix == ".so"} == {"liboptim.so", "_C.abi3.so"}
     assert installed.version == packaged_library().version
 
 
@@ -64,3 +65,6 @@ def test_pip_installs_a_library_that_loads_with_no_tools(tmp_path):
     loaded = run(sys.executable, "-c", probe, cwd=site, PYTHONPATH="", PATH="", OPTIM_LIBRARY="")
     assert Path(loaded.strip()) == site / "liboptim" / "liboptim.so"
     assert (site / "liboptim" / "_C.abi3.so").is_file()
+    for command in ("optim-footprint", "optim-info", "optim-parity"):
+        usage = run(site / "bin" / command, "--help", cwd=site, PYTHONPATH=str(site), PATH="")
+        assert usage.startswith(f"usage: {command}")
