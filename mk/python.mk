@@ -126,4 +126,4 @@ test-oldest-torch: wheel $(TESTED_PROGRAMS) $(OLDEST_ENV)/has-torch ## test the 
 	$(OLDEST_ENV)/bin/python -m pip install --quiet --no-index --target $(PYTHON_SITE)-oldest $(PYTHON_DIST)/*.whl
 	PYTHONPATH=$(PYTHON_SITE)-oldest OPTIM_LIBRARY= OMP_WAIT_POLICY=passive $(OLDEST_ENV)/bin/python -m pytest \
 	    --quiet -p no:cacheprovider -m 'not peers' $(OLDEST_TESTS:%=tests/python/dropin/test_%.py) \
-	    tests/python/programs/test_record.py
+	    tests/python/arrays $(addprefix tests/python/programs/,test_commands.py test_record.py)

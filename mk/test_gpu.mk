@@ -134,12 +134,15 @@ $(SASS_VENV)/installed: tools/gpu_report/requirements.txt
 $(SASS_VENV)/programs: | $(SASS_VENV)/installed
 	ln -sfn $(abspath $(@D))/lib/python*/site-packages/nvidia/cu13/bin $@
 
-.PHONY: gpu-report
+.PHONY: gpu-report gpu-reports
 ifeq ($(CUDA),1)
 gpu-report: $(BUILD)/liboptim.so $(SASS_SETUP) | need-python ## print each kernel's registers and instructions, and fail on a spill; takes GPU_REPORT_ARGS
 	$(Q)$(GPU_REPORT) $< $(GPU_REPORT_ARGS)
+
+gpu-reports: $(BUILD)/liboptim.so $(SASS_SETUP) | need-python ## run gpu-report on each of CUDA_ARCHS
+	$(Q)for arch in $(CUDA_ARCHS); do $(GPU_REPORT) $< --arch $$arch || exit; done
 else
-gpu-report:
+gpu-report gpu-reports:
 	$(error $@ needs a build with CUDA, and so nvcc)
 endif
 

@@ -1,13 +1,19 @@
 # The tests in builds other than the usual one, and all that a release must pass.
 
 # One after the other, since each keeps the cores busy. It takes the usual GPUs, and so all of them.
-RELEASE_TESTS := gpu-report test-cmake test-variants test-windows test-macos test-oldest-cuda test-wheel \
-    test-oldest-torch test-peers test-mpich test-nccl-install test-bench gpu-check-rehearsal lint-tests-deeply
+# The two tests of the wheel share a run of make, so that it is built once.
+RELEASE_TESTS := gpu-reports 'WHOLE=1 test-gpu-ptx' test-cmake test-variants test-windows test-macos \
+    test-oldest-cuda 'test-wheel test-oldest-torch' test-peers test-mpich test-nccl-install test-bench \
+    gpu-check-rehearsal lint-tests-deeply
 
+# It goes on after a failure, so that one long run shows them all.
 .PHONY: test-release
 test-release: ## run what is too slow for .ci/run; a release must pass both
-	+$(MAKE) CUDA=1 WHOLE=1 test-gpu-ptx
-	+$(Q)for target in $(RELEASE_TESTS); do $(MAKE) CUDA=1 $$target || exit; done
+	+$(Q)status=0 summary=; for goals in $(RELEASE_TESTS); do \
+	    start=$$(date +%s) outcome=passed; \
+	    $(MAKE) CUDA=1 $$goals || outcome=FAILED status=1; \
+	    summary="$$summary== $$outcome in $$(($$(date +%s) - start)) s: make CUDA=1 $$goals\n"; \
+	done; printf %b "$$summary"; exit $$status
 
 # -- The CPU tests in other builds, each in a folder of its own. All must print this build's digests.
 
