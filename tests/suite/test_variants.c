@@ -14,8 +14,8 @@ static struct layout chosen_layout(optim_dtype dtype, const optim_config *config
     const optim_tensor tensor = {OPTIM_TENSOR_INIT, .count = 4096, .dtype = dtype};
     optim_layout chosen = {OPTIM_LAYOUT_INIT};
     OK(optim_get_layout(config, &tensor, &chosen));
-    return layout_from(dtype, dtype, chosen.master_format, chosen.moment1_format,
-                       chosen.moment2_format, config->amsgrad);
+    return layout_from((int)dtype, (int)dtype, (int)chosen.master_format,
+                       (int)chosen.moment1_format, (int)chosen.moment2_format, config->amsgrad);
 }
 
 /* Four bits have variants only for f32, and for bf16 with a split master or with noise alone. */
