@@ -10,6 +10,7 @@
 #include <optim.h>
 
 #include "fused/state.h"
+#include "records.h"
 
 /* -- library.c: a liboptim.so that is chosen at run time. */
 
@@ -129,41 +130,10 @@ PyObject *from_layout(const optim_layout *layout);
 PyObject *from_memory(const optim_memory *memory);
 PyObject *from_report(const optim_report *report);
 
-/* -- records.c: PyTorch's earlier answers about tensors. */
-
-/* Indices of 64-bit words, as `record_layout` in _internals.py gives them. All 0 if unknown. */
-struct record_layout {
-    int tensor;             /* in the Python object */
-    int storage, dims, end; /* in the tensor's record */
-    int data, bytes;        /* in the storage's */
-    unsigned long long tensor_class, storage_class;
-};
-
-struct records {
-    const void *of_tensor, *of_storage;
-    uintptr_t data; /* the storage's address */
-    uint64_t bytes; /* and its size */
-    uint64_t hash;  /* of all that decides the tensor's signature, and its offset from `data` */
-};
-
-struct answer {
-    uint64_t hash, signature;
-    uintptr_t offset;
-};
-
-struct answers {
-    struct answer *kept;
-    size_t capacity, count;
-};
+/* -- records.c, which records.h describes. */
 
 int to_record_layout(PyObject *tuple, struct record_layout *at);
-
-/* For an object of one of the plain types. False unless its records are of the usual kind. */
-bool find_records(const struct record_layout *at, PyObject *tensor, struct records *found);
-
 bool reserve_answers(struct answers *answers, Py_ssize_t count);
-/* If there is none, it gives one whose hash is 0. */
-struct answer *answer_for(const struct answers *answers, uint64_t hash);
 void keep_answer(struct answers *answers, struct answer answer);
 
 /* -- signatures.c: how a tensor lies in memory. */
@@ -184,7 +154,6 @@ struct tensor_reader {
 struct placement {
     uint64_t signature;
     void *address;
-    const void *records[2]; /* only to prefetch */
 };
 
 /* A tensor on a CPU or a GPU whose memory holds just its values, row by row. */
@@ -195,15 +164,31 @@ struct flat_tensor {
     char host_typecode; /* as in `followed_step`, or 0 */
 };
 
-static inline uint64_t mixed(uint64_t hash, uint64_t word) {
-    hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
-    return hash ^ hash >> 32;
+static inline bool is_plain(const struct tensor_reader *reader, PyObject *tensor) {
+    const PyObject *type = (PyObject *)Py_TYPE(tensor);
+    return type == reader->plain_types[0] || type == reader->plain_types[1];
+}
+
+/* NULL unless it is of a plain type, and its record of the usual kind. */
+static inline const uint64_t *plain_record(const struct tensor_reader *reader, PyObject *tensor) {
+    return is_plain(reader, tensor) ? record_of(&reader->record_layout, tensor) : NULL;
 }
 
 /* For an #if after dlpack.h. */
 #define HAS_EXCHANGE_API (DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 3)
 
 const void *exchange_api_in(PyObject *capsule);
+
+/* False unless PyTorch has been asked about a tensor with such a record, which may be NULL. */
+static inline bool recall(const struct tensor_reader *reader, const uint64_t *record,
+                          struct placement *found) {
+    struct records records;
+    if (!read_records(&reader->record_layout, record, &records))
+        return false;
+    const struct answer *known = answer_for(&reader->answers, records.hash);
+    *found = (struct placement){known->signature, (void *)(records.data + known->offset)};
+    return known->hash != 0;
+}
 
 /* False if that has raised. */
 bool read_tensor(struct tensor_reader *reader, PyObject *tensor, struct placement *found);

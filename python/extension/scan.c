@@ -18,45 +18,31 @@ static bool is_state_key(const Table *self, Py_hash_t hash) {
     return false;
 }
 
-/* GCC drops a call of a function that only prefetches. */
-#define PREFETCHING static inline __attribute__((always_inline)) void
-
-PREFETCHING prefetch_lines(const void *start, int count) {
-    for (int line = 0; line < count; line++)
-        __builtin_prefetch((const void *)((uintptr_t)start + (uintptr_t)line * 64));
-}
-
-PREFETCHING prefetch(const struct trail *trail) {
-    prefetch_lines(trail->state, 1);
-    for (int i = 0; i < trail->count; i++) {
-        prefetch_lines(trail->tensors[i].object, 1);
-        prefetch_lines(trail->tensors[i].records[0], 4);
-        prefetch_lines(trail->tensors[i].records[1], 2);
-    }
-}
-
-static bool mix_tensor(Table *self, PyObject *tensor, uint64_t *hash, struct trail *trail) {
+static inline bool mix_tensor(Table *self, PyObject *tensor, uint64_t *hash) {
+    struct tensor_reader *reader = &self->reader;
     struct placement found;
-    if (!read_tensor(&self->reader, tensor, &found))
+    if (!recall(reader, plain_record(reader, tensor), &found) &&
+        !read_tensor(reader, tensor, &found))
         return false;
-    if (trail && trail->count < USUAL_TENSORS)
-        trail->tensors[trail->count++] =
-            (__typeof__(*trail->tensors)){tensor, {found.records[0], found.records[1]}};
     *hash = mixed(*hash + found.signature, (uintptr_t)found.address);
     return true;
 }
 
+static _Atomic uint32_t *version_at(const Table *self, PyObject *tensor) {
+    return version_in(&self->reader.record_layout, plain_record(&self->reader, tensor));
+}
+
 static void mix_version(const Table *self, PyObject *tensor, uint64_t *hash) {
-    PyObject *version = PyObject_GetAttr(tensor, self->version_name);
-    if (version)
-        *hash = mixed(*hash, PyLong_AsUnsignedLongLongMask(version));
+    const _Atomic uint32_t *known = version_at(self, tensor);
+    PyObject *version = known ? NULL : PyObject_GetAttr(tensor, self->version_name);
+    if (known || version)
+        *hash = mixed(*hash, known ? *known : PyLong_AsUnsignedLongLongMask(version));
     else
         PyErr_Clear(); /* one from inference mode has none */
     Py_XDECREF(version);
 }
 
-bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *hash,
-                    struct trail *trail) {
+bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *hash) {
     PyObject *key = NULL, *value = NULL;
     *hash = 0;
     for (Py_ssize_t position = 0; state && PyDict_Next(state, &position, &key, &value);) {
@@ -64,13 +50,83 @@ bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *has
         if (!is_state_key(self, key_hash))
             continue;
         *hash += (uint64_t)key_hash + (uintptr_t)value;
-        if (!mix_tensor(self, value, hash, trail))
+        if (!mix_tensor(self, value, hash))
             return false;
         /* Zeros in the middle of an average start in time only if the library is given it anew. */
         if (self->average_key && key_hash == PyObject_Hash(self->average_key))
             mix_version(self, value, hash);
     }
-    return mix_tensor(self, param, hash, trail);
+    return mix_tensor(self, param, hash);
+}
+
+/* -- Prefetching. */
+
+static void extend_trail(const Table *self, struct trail *trail, PyObject *tensor) {
+    const uint64_t *record = plain_record(&self->reader, tensor);
+    if (record && trail->count < USUAL_TENSORS)
+        trail->tensors[trail->count++] = (__typeof__(*trail->tensors)){
+            (uintptr_t)tensor, (uintptr_t)record, record[self->reader.record_layout.storage]};
+}
+
+struct trail trail_of(const Table *self, PyObject *param, PyObject *state) {
+    enum { ENTRIES = 4 }; /* the word of a dict that points at them, in Python 3.10 to 3.14 */
+    const struct record_layout *at = &self->reader.record_layout;
+    const uint64_t *record = plain_record(&self->reader, param);
+    struct trail trail = {.state = (uintptr_t)state,
+                          .entries = PyDict_Check(state) ? ((uintptr_t *)state)[ENTRIES] : 0,
+                          .autograd = record ? record[at->autograd] : 0,
+                          .version = (uintptr_t)version_in(at, record)};
+    extend_trail(self, &trail, param);
+    PyObject *value = NULL;
+    for (Py_ssize_t position = 0; PyDict_Next(state, &position, NULL, &value);)
+        extend_trail(self, &trail, value);
+    return trail;
+}
+
+/* GCC drops a call of a function that only prefetches. */
+#define PREFETCHING static inline __attribute__((always_inline)) void
+
+enum {
+    SLOTS_AHEAD = 2,
+    OBJECT_WORDS = 4,
+    RECORD_WORDS = 22,
+    STORAGE_WORDS = 8,
+    ENTRIES_WORDS = 12
+};
+
+PREFETCHING prefetch(uint64_t start, unsigned words) {
+    for (unsigned word = 0; word < words - 1; word += 8)
+        __builtin_prefetch((const void *)(uintptr_t)(start + 8 * word));
+    __builtin_prefetch((const void *)(uintptr_t)(start + 8 * (words - 1)));
+}
+
+PREFETCHING prefetch_trail(const struct trail *trail) {
+    prefetch(trail->state, OBJECT_WORDS + 1);
+    prefetch(trail->entries, ENTRIES_WORDS);
+    prefetch(trail->autograd, STORAGE_WORDS);
+    for (int i = 0; i < trail->count; i++) {
+        prefetch(trail->tensors[i].object, OBJECT_WORDS);
+        prefetch(trail->tensors[i].record, RECORD_WORDS);
+        prefetch(trail->tensors[i].storage, STORAGE_WORDS);
+    }
+}
+
+static uint64_t gradient_of(const Table *self, PyObject *param) {
+    return gradient_in(&self->reader.record_layout, plain_record(&self->reader, param));
+}
+
+/* Gradients are new in each step, so the way to a later one is followed a link at a time. */
+PREFETCHING look_ahead(const Table *self, const struct slot *slot, PyObject *params,
+                       Py_ssize_t index) {
+    if (self->slots + self->count - slot > 3 * SLOTS_AHEAD)
+        prefetch_trail(&slot[3 * SLOTS_AHEAD].trail);
+    if (PyList_Size(params) - index <= 2 * SLOTS_AHEAD)
+        return;
+    prefetch(gradient_of(self, PyList_GetItem(params, index + 2 * SLOTS_AHEAD)), RECORD_WORDS);
+    const uint64_t next = gradient_of(self, PyList_GetItem(params, index + SLOTS_AHEAD));
+    if (next)
+        prefetch(((const uint64_t *)(uintptr_t)next)[self->reader.record_layout.storage],
+                 STORAGE_WORDS);
 }
 
 /* -- The scan. */
@@ -99,21 +155,25 @@ static bool append_number(PyObject *list, Py_ssize_t number) {
 
 /* A gradient of either kind, or none. */
 struct gradient {
-    uint64_t signature;
-    void *dense;
+    struct placement place;
     optim_rows rows; /* if its size is set */
 };
 
-static bool read_gradient(Table *self, const struct slot *slot, PyObject *grad,
+/* Asking for `param.grad` would make a Python object for each gradient of a backward pass. */
+static bool read_gradient(Table *self, const struct slot *slot, PyObject *param,
                           struct gradient *found) {
-    struct placement dense;
-    if (slot->has_rows)
-        return read_rows(&self->reader, grad, &found->signature, &found->rows);
-    if (!read_tensor(&self->reader, grad, &dense))
-        return false;
-    found->signature = dense.signature;
-    found->dense = dense.address;
-    return true;
+    struct tensor_reader *reader = &self->reader;
+    const uint64_t *record =
+        record_at(gradient_of(self, param), reader->record_layout.tensor_class);
+    if (!slot->has_rows && recall(reader, record, &found->place))
+        return true;
+    PyObject *grad = PyObject_GetAttr(param, self->grad_name);
+    found->place.address = NULL;
+    const bool was_read =
+        grad && (slot->has_rows ? read_rows(reader, grad, &found->place.signature, &found->rows)
+                                : read_tensor(reader, grad, &found->place));
+    Py_XDECREF(grad);
+    return was_read;
 }
 
 static bool set_gradient(struct slot *slot, const struct gradient *grad) {
@@ -121,20 +181,28 @@ static bool set_gradient(struct slot *slot, const struct gradient *grad) {
     optim_status status = OPTIM_OK;
     if (grad->rows.size)
         status = api->optim_set_rows(slot->plan->handle, slot->id, &grad->rows);
-    else if (grad->dense != slot->bound_grad)
-        status = api->optim_set_grad(slot->plan->handle, slot->id, grad->dense);
-    slot->bound_grad = status == OPTIM_OK && !grad->rows.size ? grad->dense : UNKNOWN_GRAD;
+    else if (grad->place.address != slot->bound_grad)
+        status = api->optim_set_grad(slot->plan->handle, slot->id, grad->place.address);
+    slot->bound_grad = status == OPTIM_OK && !grad->rows.size ? grad->place.address : UNKNOWN_GRAD;
     return succeeded(api, status);
 }
 
-static bool bind_gradient(Table *self, struct scan *scan, struct slot *slot, PyObject *grad) {
+static bool bind_gradient(Table *self, struct scan *scan, struct slot *slot, PyObject *param) {
     struct gradient found = {0};
-    if (slot->has_grad && slot->grad_signature && !read_gradient(self, slot, grad, &found))
+    if (slot->has_grad && slot->grad_signature && !read_gradient(self, slot, param, &found))
         return false;
-    if (!slot->has_grad || (found.signature && found.signature == slot->grad_signature))
+    if (!slot->has_grad || (found.place.signature && found.place.signature == slot->grad_signature))
         return set_gradient(slot, &found);
     slot->bound_grad = UNKNOWN_GRAD;
     return append_number(scan->unbound, slot - self->slots);
+}
+
+static bool note_if_it_has_grad(const Table *self, struct slot *slot, PyObject *param) {
+    const uint64_t known = gradient_of(self, param);
+    PyObject *grad = known ? NULL : PyObject_GetAttr(param, self->grad_name);
+    slot->has_grad = known ? known != self->reader.record_layout.no_tensor : grad != Py_None;
+    Py_XDECREF(grad);
+    return known || grad;
 }
 
 /* An average moves in every step, so it needs a plan even without a gradient. */
@@ -143,31 +211,21 @@ static bool has_average(Table *self, struct scan *scan, PyObject *param) {
     return state && PyDict_GetItem(state, self->average_key);
 }
 
-static bool scan_with_gradient(Table *self, struct scan *scan, struct slot *slot, PyObject *param,
-                               PyObject *grad) {
+static bool scan_slot(Table *self, struct scan *scan, struct slot *slot, PyObject *param) {
     uint64_t fingerprint = 0;
-    slot->has_grad = grad != Py_None;
-    if (slot->has_grad && PyList_Append(scan->updated, param) != 0)
+    if (!note_if_it_has_grad(self, slot, param) ||
+        (slot->has_grad && scan->updated && PyList_Append(scan->updated, param) != 0))
         return false;
     if (!slot->plan)
         return !(slot->has_grad || has_average(self, scan, param)) ||
                append_number(scan->stale, slot - self->slots);
     PyObject *state = state_at(scan, slot->state_index, param);
-    if (!fingerprint_of(self, param, state ? state : find_state(scan, param), &fingerprint, NULL))
+    if (!fingerprint_of(self, param, state ? state : find_state(scan, param), &fingerprint))
         return false;
     if (fingerprint != slot->fingerprint ||
         (slot->step.address && value_of(&slot->step) != slot->step.value))
         return append_number(scan->stale, slot - self->slots);
-    return bind_gradient(self, scan, slot, grad);
-}
-
-static bool scan_slot(Table *self, struct scan *scan, struct slot *slot, PyObject *param) {
-    if (self->slots + self->count - slot > SLOTS_AHEAD)
-        prefetch(&slot[SLOTS_AHEAD].trail);
-    PyObject *grad = PyObject_GetAttr(param, self->grad_name);
-    const bool scanned = grad && scan_with_gradient(self, scan, slot, param, grad);
-    Py_XDECREF(grad);
-    return scanned;
+    return bind_gradient(self, scan, slot, param);
 }
 
 static PyObject *params_of(const Table *self, PyObject *group) {
@@ -192,6 +250,7 @@ static bool scan_group(Table *self, struct scan *scan, PyObject *params, Py_ssiz
         if (*next == self->count || self->slots[*next].param != param ||
             self->slots[*next].group != group)
             return false;
+        look_ahead(self, &self->slots[*next], params, i);
         if (!scan_slot(self, scan, &self->slots[*next], param))
             return false;
     }
@@ -245,14 +304,13 @@ PyObject *table_bind_gradients(Table *self, PyObject *arguments) {
     for (Py_ssize_t i = 0; i < PyList_Size(numbers) && !PyErr_Occurred(); i++) {
         struct slot *slot = listed_slot(self, numbers, i);
         PyObject *param = slot && slot->plan ? PyList_GetItem(params, slot - self->slots) : NULL;
-        PyObject *grad = param ? PyObject_GetAttr(param, self->grad_name) : NULL;
-        if (!grad)
+        if (!param)
             continue;
         struct gradient found = {0};
         slot->has_rows = are_sparse;
-        const bool is_bound = read_gradient(self, slot, grad, &found) && set_gradient(slot, &found);
-        slot->grad_signature = is_bound ? found.signature : 0;
-        Py_DECREF(grad);
+        const bool is_bound =
+            read_gradient(self, slot, param, &found) && set_gradient(slot, &found);
+        slot->grad_signature = is_bound ? found.place.signature : 0;
     }
     return none_unless_raised();
 }
@@ -314,6 +372,33 @@ PyObject *table_follow_schedules(Table *self, PyObject *arguments) {
     return PyErr_Occurred() ? NULL : PyBool_FromLong(followed);
 }
 
+/* As increment_version does. It gives a list of the parameters whose counts it cannot find. */
+static PyObject *count_writes(const Table *self, PyObject *groups) {
+    enum { AHEAD = 12 };
+    PyObject *others = PyList_New(0);
+    const struct slot *slot = self->slots, *end = slot + self->count;
+    for (Py_ssize_t group = 0; others && group < PyList_Size(groups); group++) {
+        PyObject *params = params_of(self, PyList_GetItem(groups, group));
+        for (Py_ssize_t i = 0; params && i < PyList_Size(params) && slot < end; i++, slot++) {
+            if (end - slot > AHEAD) {
+                prefetch(slot[AHEAD].trail.tensors[0].object, OBJECT_WORDS);
+                prefetch(slot[AHEAD].trail.tensors[0].record, STORAGE_WORDS);
+                prefetch(slot[AHEAD].trail.version, 1);
+            }
+            PyObject *param = PyList_GetItem(params, i);
+            _Atomic uint32_t *version = slot->has_grad ? version_at(self, param) : NULL;
+            if (version)
+                ++*version;
+            else if (slot->has_grad)
+                PyList_Append(others, param);
+        }
+        Py_XDECREF(params);
+        if (PyErr_Occurred())
+            Py_CLEAR(others);
+    }
+    return others;
+}
+
 /* The whole of a usual step, since on small models each call from Python counts. */
 PyObject *table_step_if_unchanged(Table *self, PyObject *const *arguments, Py_ssize_t count) {
     if (count != 4 || Py_TYPE(arguments[2]) != optimizer_type)
@@ -323,14 +408,12 @@ PyObject *table_step_if_unchanged(Table *self, PyObject *const *arguments, Py_ss
     if (!PyList_Check(groups) ||
         hash_settings(groups, self->group_keys) != PyLong_AsUnsignedLongLongMask(arguments[3]))
         return none_unless_raised();
-    struct scan scan = {.states = arguments[1], .updated = PyList_New(0)};
-    if (scan.updated && follow_schedules(plan, groups, self->scheduled_keys) &&
-        scan_groups(self, &scan, groups) && CALL(&plan->api, optim_step, plan->handle)) {
-        count_steps_of(self, plan);
-        return scan.updated;
-    }
-    Py_XDECREF(scan.updated);
-    return none_unless_raised();
+    struct scan scan = {.states = arguments[1]};
+    if (!(follow_schedules(plan, groups, self->scheduled_keys) &&
+          scan_groups(self, &scan, groups) && CALL(&plan->api, optim_step, plan->handle)))
+        return none_unless_raised();
+    count_steps_of(self, plan);
+    return count_writes(self, groups);
 }
 
 /* -- Writes. */

@@ -24,11 +24,6 @@ bool read_rows(const struct tensor_reader *reader, PyObject *grad, uint64_t *sig
     return parsed;
 }
 
-static bool is_plain(const struct tensor_reader *reader, PyObject *tensor) {
-    const PyObject *type = (PyObject *)Py_TYPE(tensor);
-    return type == reader->plain_types[0] || type == reader->plain_types[1];
-}
-
 /* An older header comes with an older PyTorch, which has no exchange API to call. */
 #if HAS_EXCHANGE_API
 
@@ -104,7 +99,7 @@ bool read_flat_tensor(const struct tensor_reader *reader, PyObject *tensor,
     struct records records;
     if (!is_plain(reader, tensor) || !view_of(reader, tensor, &view) || !is_aligned(&view) ||
         (view.device.device_type != kDLCPU && view.device.device_type != kDLCUDA) ||
-        !find_records(&reader->record_layout, tensor, &records))
+        !read_records(&reader->record_layout, plain_record(reader, tensor), &records))
         return false;
     *found = (struct flat_tensor){type_of(&view), 1, 1, (void *)address_of(&view),
                                   host_typecode_of(&view)};
@@ -137,22 +132,19 @@ bool read_flat_tensor(const struct tensor_reader *Py_UNUSED(reader), PyObject *P
 
 static bool read_unwrapped(struct tensor_reader *reader, PyObject *tensor,
                            struct placement *found) {
+    const struct record_layout *at = &reader->record_layout;
     struct records before, after;
-    *found = (struct placement){0};
-    if (!is_plain(reader, tensor))
-        return read_in_python(reader, tensor, found);
-    if (!find_records(&reader->record_layout, tensor, &before))
-        return ask(reader, tensor, NULL, found);
-    const struct answer *known = answer_for(&reader->answers, before.hash);
-    *found = (struct placement){known->signature,
-                                (void *)(before.data + known->offset),
-                                {before.of_tensor, before.of_storage}};
-    if (known->hash)
+    if (recall(reader, plain_record(reader, tensor), found))
         return true;
+    *found = (struct placement){0};
+    if (!at->tensor && is_plain(reader, tensor))
+        return ask(reader, tensor, NULL, found);
+    if (!read_records(at, plain_record(reader, tensor), &before))
+        return read_in_python(reader, tensor, found);
     if (!ask(reader, tensor, &before, found))
         return false;
     /* Asking makes the copy of a tensor that is copied on write. */
-    if (find_records(&reader->record_layout, tensor, &after) && after.hash == before.hash &&
+    if (read_records(at, record_of(at, tensor), &after) && after.hash == before.hash &&
         after.data == before.data && found->address)
         keep_answer(&reader->answers, (struct answer){before.hash, found->signature,
                                                       (uintptr_t)found->address - before.data});

@@ -41,8 +41,7 @@ static PyObject *watch(Table *self, PyObject *arguments) {
                           &state, &state_index, to_address, &step.address, &step_type))
         return NULL;
     struct slot *slot = slot_at(self, number);
-    struct trail trail = {.state = state};
-    if (!slot || !fingerprint_of(self, param, state, &slot->fingerprint, &trail))
+    if (!slot || !fingerprint_of(self, param, state, &slot->fingerprint))
         return NULL;
     step.type = (char)step_type;
     step.value = step.address ? value_of(&step) : 0;
@@ -51,7 +50,7 @@ static PyObject *watch(Table *self, PyObject *arguments) {
     slot->id = id;
     slot->step = step;
     slot->state_index = state_index;
-    slot->trail = trail;
+    slot->trail = trail_of(self, param, state);
     slot->grad_signature = 0;
     slot->bound_grad = UNKNOWN_GRAD;
     return Py_NewRef(Py_None);

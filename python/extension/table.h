@@ -15,14 +15,15 @@ struct followed_step {
     char type; /* 'f', 'd' or 'q', as in Python's array module */
 };
 
-enum { MOST_STATE_KEYS = 8, USUAL_TENSORS = 5, SLOTS_AHEAD = 3 };
+enum { MOST_STATE_KEYS = 8, USUAL_TENSORS = 5 };
 
-/* Where a scan last read a slot's state and tensors. They lie all over the heap, and each leads to
- * the next, so without this it would wait for one cache miss after another. */
+/* Where a slot's state and tensors were when it was planned. They lie all over the heap, and each
+ * leads to the next, so without this a scan would wait for one cache miss after another. These
+ * addresses are only prefetched, and may be stale. */
 struct trail {
-    const void *state;
+    uintptr_t state, entries, autograd, version;
     struct {
-        const void *object, *records[2];
+        uintptr_t object, record, storage;
     } tensors[USUAL_TENSORS];
     int count;
 };
@@ -57,8 +58,8 @@ typedef struct {
 
 struct scan {
     PyObject *states;
-    Py_ssize_t cursor; /* in `states` */
-    PyObject *updated;
+    Py_ssize_t cursor;         /* in `states` */
+    PyObject *updated;         /* or NULL */
     PyObject *stale, *unbound; /* with NULL, the scan ends at the first such slot */
 };
 
@@ -88,9 +89,9 @@ static inline PyObject *none_unless_raised(void) {
 
 /* -- scan.c */
 
-/* `state` may be NULL, or no dict. `trail` may be NULL. */
-bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *hash,
-                    struct trail *trail);
+/* In these two, `state` may be NULL, or no dict. */
+bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *hash);
+struct trail trail_of(const Table *self, PyObject *param, PyObject *state);
 PyObject *find_state(struct scan *scan, PyObject *param);
 
 PyObject *table_scan(Table *self, PyObject *arguments);

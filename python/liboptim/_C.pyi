@@ -213,5 +213,6 @@ class Table:
         self, groups: list[dict[str, Any]], state: object, plan: Optimizer, settings: int, /
     ) -> list[Any] | None:
         """If the settings have that hash and a scan finds nothing, it updates the plan at the
-        groups' lr and betas, counts the followed steps and gives the parameters with a gradient.
-        Otherwise it gives None, and may have set those."""
+        groups' lr and betas, and counts the followed steps and the writes to the weights. It gives
+        the parameters whose writes it could not count. Otherwise it gives None, and may have set
+        lr and the betas."""

@@ -75,8 +75,9 @@ def sparse_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
     return tensor._indices(), tensor._values()
 
 
+@torch.inference_mode(False)
 def record_layout() -> tuple[int, ...] | None:
-    """Where PyTorch keeps what decides how a tensor lies in memory, for extension/records.c.
+    """Where PyTorch keeps what extension/records.h reads, in the order of its struct.
 
     It looks for the values of a sample. It gives None unless they are all where that file reads.
     """
@@ -88,22 +89,40 @@ def record_layout() -> tuple[int, ...] | None:
         return next(index for index in range(start, start + 16) if word(record, index) == value)
 
     sample = torch.empty(300, dtype=torch.float32, device="cpu").as_strided((3, 7), (23, 2), 11)
-    storage, record = sample.untyped_storage(), sample._cdata
+    storage, record = sample.untyped_storage(), (sample := sample.detach())._cdata
     try:
         dims = find(record, sample.dim())
         strides = find(record, 23, dims)
         keys = find(record, torch._C._dispatch_keys(sample).raw_repr(), strides)
         offset, data = find(record, 11, strides), find(storage._cdata, storage.data_ptr())
-        starts = find(id(sample), record), find(record, storage._cdata)
+        in_object, of_storage = find(id(sample), record), find(record, storage._cdata)
         size = find(storage._cdata, storage.nbytes(), data)
-    except StopIteration:
+        geometry = [word(record, index) for index in (dims + 1, dims + 2, strides + 1)]
+        retyped = sample.view(torch.int32)
+        shows_dtype = (word(retyped._cdata, keys - 1) ^ word(record, keys - 1)) & 0xFFFF
+        if (
+            geometry != [3, 7, 2]
+            or not shows_dtype
+            or not dims + 11 == strides + 5 <= offset < keys
+        ):
+            return None
+        # A gradient gives it autograd's record, and the first that a view shares is the counter.
+        pointers = {index: word(record, index) for index in range(of_storage + 1, dims)}
+        sample.grad = torch.empty_like(sample)
+        (autograd,) = (x for x, old in pointers.items() if not old and word(record, x))
+        counter = next(x for x, old in pointers.items() if old and old == word(retyped._cdata, x))
+        grad = find(word(record, autograd), sample.grad._cdata, 1)
+        sample.grad = None
+        torch.autograd.graph.increment_version([sample] * 77)
+        version = (ctypes.c_uint32 * 6).from_address(pointers[counter])[:].index(sample._version)
+    except (StopIteration, ValueError):
         return None
-    geometry = [word(record, index) for index in (dims + 1, dims + 2, strides + 1)]
-    retyped = sample.view(torch.int32)
-    shows_dtype = (word(retyped._cdata, keys - 1) ^ word(record, keys - 1)) & 0xFFFF
-    if geometry != [3, 7, 2] or not shows_dtype or not dims + 11 == strides + 5 <= offset < keys:
+    if not of_storage + 1 == autograd < counter:
         return None
-    return *starts, dims, keys + 1, data, size, word(record, 0), word(storage._cdata, 0)
+    of_autograd = word(record, autograd)
+    classes = word(record, 0), word(storage._cdata, 0), word(of_autograd, 0)
+    indices = in_object, of_storage, autograd, counter, dims, keys + 1, data, size, grad, version
+    return *indices, *classes, word(of_autograd, grad)
 
 
 def current_stream(ordinal: int) -> int:

@@ -231,6 +231,28 @@ def test_pytorch_is_asked_only_about_tensors_unlike_earlier_ones(monkeypatch):
     assert 0 < len(asked) < 20 * 50
 
 
+@pytest.mark.parametrize("victim", ["weights", "exp_avg"])
+def test_a_lazy_copy_keeps_its_values(victim):
+    train([optimizer := ours.AdamW(params := parameters(8))])
+    tensor = ({"weights": params[0]} | optimizer.state[params[0]])[victim]
+    for _ in range(3):
+        lazy, before = tensor._lazy_clone(), tensor.clone()
+        train([optimizer], steps=1)
+        assert_equal(lazy, before)
+        assert not tensor.equal(before)
+
+
+@pytest.mark.parametrize("shape", [(8,), (2, 1, 2, 1, 2, 1)])
+def test_a_new_gradient_that_reaches_past_its_storage_is_refused(shape):
+    if not signatures.RECORD_LAYOUT:
+        pytest.skip("DLPack does not tell the size of a storage")
+    train([optimizer := ours.AdamW(params := parameters(shape))])
+    params[0].grad = torch.ones(shape)
+    params[0].grad.untyped_storage().resize_(4)
+    with pytest.raises(RuntimeError, match="has 4 of its 32"):
+        optimizer.step()
+
+
 def test_weights_may_become_their_conjugate_view():
     twins = Twins(lambda: parameters(5, dtype=torch.complex64))
     twins.train()
@@ -295,10 +317,15 @@ def test_state_of_the_wrong_size_is_refused():
         optimizer.step()
 
 
-def test_autograd_notices_the_weights_that_changed():
-    stepped, untouched = parameters(3, 3)
+class OwnParameter(Parameter):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Parameter, OwnParameter])
+def test_autograd_notices_the_weights_that_changed(kind):
+    stepped, untouched = kind(torch.ones(3)), kind(torch.ones(3))
     optimizer = ours.AdamW([stepped, untouched])
-    for _ in range(3):
+    for _ in range(4):
         stepped.grad = torch.ones(3)
         stale, sound = stepped.square().sum(), untouched.square().sum()
         optimizer.step()

@@ -6,7 +6,7 @@ from torch import Tensor
 from liboptim._C import Table
 from liboptim.torch import _internals, _shards
 from liboptim.torch._backend import Struct
-from liboptim.torch._memory import is_flat, row_major
+from liboptim.torch._memory import check_storage, is_flat, row_major
 from liboptim.torch._settings import GROUP_KEYS
 from liboptim.torch._state.conform import STEPPED_KEYS
 from liboptim.torch._state.stored import StoredTensor
@@ -26,6 +26,11 @@ def describe(tensor: object) -> tuple[int, int]:
     if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
         return 0, 0
     address = 0 if _internals.is_wrapper(tensor) else tensor.data_ptr()
+    try:
+        if address:
+            check_storage(tensor)
+    except RuntimeError:
+        return 0, 0  # planning raises it again, if the step needs this tensor
     is_aligned = address != 0 and address % tensor.itemsize == 0
     geometry = (
         tensor.dtype,

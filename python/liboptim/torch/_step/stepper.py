@@ -68,15 +68,14 @@ class Stepper:
         if plan is None or plan.options[0] != max_norm or self.is_averaged or plan.follow_torch():
             return False
         try:
-            updated = table.step_if_unchanged(groups, states, plan.handle, self._settings)
+            uncounted = table.step_if_unchanged(groups, states, plan.handle, self._settings)
         except OptimError as error:
             if _backend.lacks_room(plan.device, error):
                 return False  # `step` makes room
             raise
-        if updated is None:
-            return False
-        increment_version(updated)
-        return True
+        if uncounted:
+            increment_version(uncounted)
+        return uncounted is not None
 
     def step(self, optimizer: Optimizer, options: StepOptions | None) -> None:
         planner, groups = self.planner, list(optimizer.param_groups)
