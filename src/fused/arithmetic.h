@@ -53,11 +53,13 @@ LANEWISE reals divide(reals a, reals b) {
     return choose(magnitude(a) < b * splat(REAL_MIN), quotient * splat(0), quotient);
 }
 
+#ifndef HAS_MAXIMUM
 /* A NaN on either side wins. Hardware that flushes still selects a subnormal `a` as it is, so every
  * target does. */
 LANEWISE reals maximum(reals a, reals b) {
     return choose((flushed(a) > b) | is_nan(a), a, b);
 }
+#endif
 
 LANEWISE reals root_of(reals x) {
     return square_root(flushed(x));

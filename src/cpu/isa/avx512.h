@@ -18,6 +18,19 @@ LANEWISE reals smaller_or_second(reals a, reals b) {
                   : (reals)_mm512_min_ps((__m512)a, (__m512)b);
 }
 
+/* The compiler's form of it in fused/arithmetic.h makes AMSGrad a tenth slower in the cache. */
+#define HAS_MAXIMUM
+
+LANEWISE reals maximum(reals a, reals b) {
+#if PRECISION == 64
+    const __mmask8 is_number = _mm512_cmpord_pd_mask(a, a);
+    return _mm512_mask_blend_pd(_mm512_mask_cmp_pd_mask(is_number, a, b, _CMP_NGT_UQ), a, b);
+#else
+    const __mmask16 is_number = _mm512_cmpord_ps_mask(a, a);
+    return _mm512_mask_blend_ps(_mm512_mask_cmp_ps_mask(is_number, a, b, _CMP_NGT_UQ), a, b);
+#endif
+}
+
 #define HAS_MASKED_BYTES
 
 LANEWISE __mmask64 first_bytes(size_t count) {

@@ -62,8 +62,12 @@ LANEWISE struct rule plain_rule_from(const struct coefficients *coefficients,
 VARIANT_BODY void update_unpacked(const struct run *run, int64_t count,
                                   const struct coefficients *coefficients, struct layout layout) {
     struct rule rule = plain_rule_from(coefficients, layout);
-    /* The shortest loops get a copy without this flag, whose test costs them up to a third. */
-    if (!uses(layout, MASTER) && !needs_noise(layout) && !rule.is_cautious) {
+    /* The shortest loops get copies without these flags, whose tests cost them up to a third. */
+    const bool is_short = !uses(layout, MASTER) && !needs_noise(layout) && !rule.is_cautious;
+    if (is_short && !rule.couples_decay && !rule.zeroes_grad) {
+        rule.is_cautious = rule.couples_decay = rule.zeroes_grad = false;
+        sweep_lines(run, count, layout, &rule);
+    } else if (is_short) {
         rule.is_cautious = false;
         sweep_lines(run, count, layout, &rule);
     } else {

@@ -102,7 +102,11 @@ struct batch {
     const struct buffers *at, *ahead; /* but for the gradient */
     struct layout layout;
     bool has_more; /* a master or an average */
+    /* Of both weights and gradients, if there is no f32 master, average, coupled decay or pace. */
+    int usual_dtype;
 };
+
+enum { ANY_BATCH = OPTIM_DTYPE_DEFAULT };
 
 /* `i` counts from the stretch's start. */
 LANEWISE struct line load_grad_line(const struct stretch *stretch, int dtype, int64_t i) {

@@ -228,26 +228,36 @@ LANEWISE void store_bf16_lines(const struct buffers *at, int64_t i, const struct
 }
 
 /* Beside blocks, it returns false if an m is NaN. Any other NaN has no low bits, so no carry from
- * below can hide it from find_bases. */
-LANEWISE bool find_directions(struct batch *batch, struct layout layout) {
-    const struct buffers at = *batch->at;
+ * below can hide it from find_bases. `dtype` is the batch's usual_dtype, or else ANY_BATCH. */
+LANEWISE bool find_directions_as(struct batch *batch, struct layout layout, int dtype) {
+    const struct buffers at = *batch->at, ahead = *batch->ahead;
     struct rule rule = batch->rule;
-    const bool is_coupled = rule.couples_decay;
+    const bool is_coupled = dtype == ANY_BATCH && rule.couples_decay;
+    const int master_bytes = element_bytes(batch->layout, MASTER);
+    const char *master_ahead = master_bytes ? ahead.of[MASTER] : ahead.of[WEIGHTS];
     rule.shifts_grad = rule.couples_decay = false;
     rule.forgets_moment1 = layout.moment1 == OPTIM_FORMAT_NONE;
-    rule.paces_moment2 &= is_one_of(layout.moment2, FORMATS_WITH_FACTORS);
+    rule.paces_moment2 &= dtype == ANY_BATCH && is_one_of(layout.moment2, FORMATS_WITH_FACTORS);
     if (is_coupled)
         rule.grad_factor = splat(1);
 
     FOR_EACH_STRETCH (batch, stretch, k) {
-        const struct stretch own = *stretch;
+        struct stretch own = *stretch;
+        if (dtype != ANY_BATCH)
+            own.grad_dtype = dtype;
         words spread = spread_at(&at, own.first, 2 * lane_indices(), &rule);
         FOR_LINES_OF (stretch, k, i) {
+            const int64_t later = i - own.first + own.ahead;
             struct pending *line = &batch->of[k];
             struct line old[MAXIMUM + 1], moments[MAXIMUM + 1];
-            prefetch_weights(batch, i - own.first + own.ahead);
+            if (dtype == ANY_BATCH)
+                prefetch_weights(batch, later);
+            else
+                prefetch_line(ahead.of[WEIGHTS], 8 * dtype_bytes(dtype), later);
+            if (dtype == OPTIM_BF16)
+                prefetch_line(master_ahead, 8, later * master_bytes);
             if (!has_blocks(layout))
-                prefetch_moments(batch->ahead, i - own.first + own.ahead, layout);
+                prefetch_moments(&ahead, later, layout);
             const struct line g = next_grad_line(&own, is_coupled, i - own.first, line);
             load_moment_lines(batch, &at, k, i, layout, old);
             step_line(g, old, layout, &rule, moments, &line->direction);
@@ -258,7 +268,8 @@ LANEWISE bool find_directions(struct batch *batch, struct layout layout) {
             }
             const struct line phase = phase_of_line(spread);
             spread += PACKED_ELEMENTS * PHASE_SPREAD;
-            line->phase = phase;
+            if (dtype != OPTIM_F32 || is_linear(layout.moment1))
+                line->phase = phase;
             if (has_blocks(layout))
                 round_line(line, moments, phase, layout, &rule);
             else
@@ -266,6 +277,16 @@ LANEWISE bool find_directions(struct batch *batch, struct layout layout) {
         }
     }
     return true;
+}
+
+/* The tests in that loop cost it up to a seventh, so the usual pairs have copies without them. */
+LANEWISE bool find_directions(struct batch *batch, struct layout layout) {
+    const bool is_usual_pair = layout.moment1 == layout.moment2 && !is_linear(layout.moment1);
+    if (is_usual_pair && batch->usual_dtype == OPTIM_F32)
+        return find_directions_as(batch, layout, OPTIM_F32);
+    if (is_usual_pair && batch->usual_dtype == OPTIM_BF16)
+        return find_directions_as(batch, layout, OPTIM_BF16);
+    return find_directions_as(batch, layout, ANY_BATCH);
 }
 
 /* -- From those to codes. */
@@ -315,25 +336,32 @@ LANEWISE halves code_moment1(const struct batch *batch, int64_t k, int format) {
                : code_of_8bit_moment1(line->codes[M], line->sizes[M], (halves)unit_of(batch, M, k));
 }
 
+LANEWISE void store_moment_line(const struct batch *batch, int64_t k, const struct buffers *at,
+                                int64_t i, struct layout layout) {
+    const struct pending *line = &batch->of[k];
+    if (is_8bit_pair(layout)) {
+        store_8bit_pair(at, i, line->codes[M], line->sizes, (halves)unit_of(batch, M, k),
+                        (halves)unit_of(batch, V, k));
+        return;
+    }
+    halves codes[MAXIMUM + 1] = {code_moment1(batch, k, layout.moment1)};
+    if (!is_linear(layout.moment1))
+        code_moment2(batch, k, layout, codes);
+    UNROLLED
+    for (int which = M; which <= MAXIMUM; which++)
+        if (uses(layout, MOMENT1 + which))
+            store_codes(format_of(layout, MOMENT1 + which), at->of[MOMENT1 + which], i,
+                        which > M && is_linear(layout.moment1) ? line->codes[which] : codes[which]);
+}
+
 LANEWISE void store_moment_lines(const struct batch *batch, struct layout layout) {
     const struct buffers at = *batch->at, ahead = *batch->ahead;
-    FOR_EACH_LINE (batch, k, i) {
-        const struct pending *line = &batch->of[k];
-        prefetch_moments(&ahead, i - stretch->first + stretch->ahead, layout);
-        if (is_8bit_pair(layout)) {
-            store_8bit_pair(&at, i, line->codes[M], line->sizes, (halves)unit_of(batch, M, k),
-                            (halves)unit_of(batch, V, k));
-            continue;
+    FOR_EACH_STRETCH (batch, stretch, k) {
+        const int64_t distance = stretch->ahead - stretch->first;
+        FOR_LINES_OF (stretch, k, i) {
+            prefetch_moments(&ahead, i + distance, layout);
+            store_moment_line(batch, k, &at, i, layout);
         }
-        halves codes[MAXIMUM + 1] = {code_moment1(batch, k, layout.moment1)};
-        if (!is_linear(layout.moment1))
-            code_moment2(batch, k, layout, codes);
-        UNROLLED
-        for (int which = M; which <= MAXIMUM; which++)
-            if (uses(layout, MOMENT1 + which))
-                store_codes(format_of(layout, MOMENT1 + which), at.of[MOMENT1 + which], i,
-                            which > M && is_linear(layout.moment1) ? line->codes[which]
-                                                                   : codes[which]);
     }
 }
 

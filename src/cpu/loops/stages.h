@@ -17,6 +17,7 @@ LANEWISE void start_batches(struct batch *batch, const struct buffers *at, struc
     batch->at = batch->ahead = at;
     batch->layout = layout;
     batch->has_more = uses(layout, MASTER) || layout.ema;
+    batch->usual_dtype = ANY_BATCH;
 }
 
 LANEWISE struct run run_of_stretch(const struct batch *batch, const struct stretch *stretch) {
@@ -58,6 +59,9 @@ static __attribute__((noinline)) void update_in_stages(const struct run *run, in
     struct batch batch;
     start_batches(&batch, &run->buffers, run->layout, coefficients);
     batch.stretch_count = 1;
+    if (dtype == run->layout.weights && !has_f32_master(run->layout) && !run->layout.ema &&
+        !batch.rule.couples_decay && !batch.rule.paces_moment2)
+        batch.usual_dtype = dtype;
     for (int64_t first = 0; first < count; first += BATCH_ELEMENTS) {
         /* The last part prefetches the start of the next run. */
         const int64_t here = lesser(count - first, BATCH_ELEMENTS), past = first + distance - count;
