@@ -536,8 +536,8 @@ OPTIM_API optim_status optim_refresh_master(optim_optimizer *optimizer, int64_t 
 /* With `use`, puts each tensor's ema in the place of its weights, rounded to their dtype, so that
  * you can evaluate or export it. The trained weights wait in a new allocation, and a call without
  * `use` brings them back. In between, calls that step, save, load, touch a master, or allocate,
- * free or move a buffer are refused, and you must not replay a graph. Settings and gradients may
- * change. optim_destroy leaves the averages in place. */
+ * free or move state are refused, and you must not replay a graph. Settings, gradients and the
+ * address of the weights may change. optim_destroy leaves the averages in place. */
 OPTIM_API optim_status optim_use_ema(optim_optimizer *optimizer, bool use);
 
 /* Sets a tensor's ema to its weights, for example after you have replaced them during a run. */

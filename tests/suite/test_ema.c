@@ -99,13 +99,32 @@ TEST(ema, in_the_place_of_the_weights_cannot_be_trained_or_saved_and_outlives_th
     REFUSED_MEANWHILE(LOAD(optimizer, &tape, .weights = true));
     REFUSED_MEANWHILE(SAVE(optimizer, &tape, .weights = true));
     REFUSED_MEANWHILE(optim_remove(optimizer, 0));
-    REFUSED_MEANWHILE(optim_set_data(optimizer, 0, tensor.grad));
     REFUSED_MEANWHILE(optim_restart_ema(optimizer, 0));
     REFUSED_MEANWHILE(optim_refresh_master(optimizer, 0));
     REFUSED_MEANWHILE(optim_write_state(optimizer, 0, OPTIM_MASTER, 0, 1, &(float){0}));
     OK(optim_destroy(optimizer));
     ALL_NEAR(&tensor, P, 0.95, 1e-3);
     EXPECT(allocations.bytes == 0);
+}
+
+TEST(ema, gives_the_trained_weights_back_where_the_tensor_has_moved_meanwhile) {
+    optim_optimizer *optimizer = test_optimizer(averaging(0.5));
+    const optim_tensor first = without_state(TENSOR(9, OPTIM_F32));
+    const optim_tensor second = without_state(TENSOR(9, OPTIM_F32));
+    const optim_tensor moved = TENSOR(9, OPTIM_F32);
+    OK(optim_add(optimizer, &first, NULL));
+    OK(optim_add(optimizer, &second, NULL));
+    OK(optim_step(optimizer));
+    OK(optim_use_ema(optimizer, true));
+
+    OK(optim_set_data(optimizer, 0, second.data));
+    REFUSED(optim_use_ema(optimizer, false), OPTIM_ERROR_OVERLAP, "overlaps data");
+    ALL_NEAR(&second, P, 0.95, 1e-6);
+    OK(optim_set_data(optimizer, 0, moved.data));
+    OK(optim_use_ema(optimizer, false));
+    ALL_NEAR(&first, P, 0.95, 1e-6);
+    ALL_NEAR(&moved, P, 0.9, 1e-6);
+    ALL_NEAR(&second, P, 0.9, 1e-6);
 }
 
 TEST(ema, that_a_file_lacks_starts_as_the_loaded_weights_and_one_that_it_has_is_not_dropped) {

@@ -77,8 +77,8 @@ optim_status use_ema(optim_optimizer *opt, bool use) {
     const bool changes = use != opt->averaged.is_on;
     const struct call call = {.kind = USING_EMA, .id_count = OPTIM_ALL_TENSORS, .arguments = use};
     optim_status status = check_not_capturing(opt, "use the ema");
-    if (status == OPTIM_OK && changes && use)
-        status = make_room(opt);
+    if (status == OPTIM_OK && changes) /* weights that have moved meanwhile may overlap */
+        status = use ? make_room(opt) : update_tables(opt);
     status = check_consistency(&opt->ranks, &call, status);
     if (status == OPTIM_OK && changes)
         status = exchange_weights(opt, use);

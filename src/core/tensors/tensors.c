@@ -129,7 +129,7 @@ optim_status set_weights(optim_optimizer *opt, int32_t slot, void *data) {
                      check_buffer("data", data, count, dtype_bytes(tensor->layout.weights))));
     TRY(about_tensor(opt, slot, check_pointer(opt->view.device, "data", data, count)));
     TRY(about_tensor(opt, slot, check_callers_memory(opt, "data", data, count)));
-    TRY(check_can_reallocate(opt, "move weights"));
+    TRY(check_no_graph(opt, "move weights"));
     tensor_will_change(opt, slot);
     point_at_weights(tensor, host, data);
     tensor_changed(opt, slot);
