@@ -6,16 +6,24 @@
 
 #include <string.h>
 
+/* Of a tensor's description, which takes as long to ask for as a small tensor's update. Only `data`
+ * changes, and only here. */
+struct known {
+    char *name; /* NULL until the tensor has been asked for */
+    void *data;
+    int64_t count, row_width;
+    optim_dtype dtype, grad_dtype;
+    bool takes_rows;
+};
+
 typedef struct {
     PyObject ob_base;
     Optimizer *optimizer;
     DLDevice device;
-    void *stream; /* the context's */
+    void *stream;        /* the context's */
+    struct known *known; /* by id */
+    Py_ssize_t known_count;
 } Arrays;
-
-struct loans {
-    struct loan weights, values, indices;
-};
 
 #define ASK(self, function, ...)                                                                   \
     succeeded(&(self)->optimizer->api,                                                             \
@@ -73,31 +81,27 @@ static bool check_shape(const DLTensor *tensor, const DLTensor *weights, int64_t
     return false;
 }
 
-static bool borrow_weights(PyObject *array, struct label label, struct workplace *place,
-                           struct loan *loan) {
-    return borrow(array, label, place, loan) &&
-           (loan->is_writable || refuse(PyExc_ValueError, label, "is read-only"));
-}
-
-/* A lender's code may run, so an exception is set aside. */
-static void give_all_back(struct loans *loans, Py_ssize_t count) {
-    PyObject *type = NULL, *value = NULL, *traceback = NULL;
-    PyErr_Fetch(&type, &value, &traceback);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        give_back(&loans[i].weights);
-        give_back(&loans[i].values);
-        give_back(&loans[i].indices);
-    }
-    PyErr_Restore(type, value, traceback);
+/* NumPy's arithmetic on an array without dimensions gives a scalar, which does not speak DLPack. */
+static bool borrow_gradient(PyObject *gradient, const DLTensor *weights, struct label label,
+                            struct workplace *place, struct loan *loan) {
+    const bool is_scalar = weights->ndim == 0 && !PyObject_HasAttrString(gradient, "__dlpack__") &&
+                           PyObject_HasAttrString(gradient, "__array__");
+    if (!is_scalar)
+        return borrow(gradient, TO_READ, label, place, loan);
+    PyObject *array = PyObject_CallMethod(gradient, "__array__", NULL);
+    const bool is_lent = array && borrow(array, TO_READ, label, place, loan);
+    Py_XDECREF(array); /* the loan has its memory */
+    return is_lent;
 }
 
 static PyObject *describe(PyObject *Py_UNUSED(nothing), PyObject *arguments) {
     PyObject *array = NULL, *found = NULL;
     struct label label = {"the array", NULL};
-    struct loans loans = {0};
+    struct workplace place = {0};
+    struct loan weights;
     if (PyArg_ParseTuple(arguments, "Os", &array, &label.name) &&
-        borrow_weights(array, label, &(struct workplace){0}, &loans.weights)) {
-        const DLTensor *tensor = loans.weights.tensor;
+        borrow(array, TO_WRITE, label, &place, &weights)) {
+        const DLTensor *tensor = &weights.tensor;
         const DLDevice device = device_of(tensor);
         if (dtype_of(tensor) == OPTIM_DTYPE_DEFAULT)
             refuse(PyExc_TypeError, label, "holds %s", DTYPE_NAMES[OPTIM_DTYPE_DEFAULT]);
@@ -105,64 +109,91 @@ static PyObject *describe(PyObject *Py_UNUSED(nothing), PyObject *arguments) {
             found =
                 Py_BuildValue("(si)sNK", device.device_type == kDLCPU ? "cpu" : "cuda",
                               device.device_id, DTYPE_NAMES[dtype_of(tensor)], shape_of(tensor, -1),
-                              (unsigned long long)(uintptr_t)loans.weights.address);
+                              (unsigned long long)(uintptr_t)weights.address);
     }
-    give_all_back(&loans, 1);
+    give_back(&place);
     return found;
 }
 
 /* -- Pointing the optimizer at the arrays. */
 
-static bool bind_rows(Arrays *self, int64_t id, const optim_tensor *known, PyObject *pair,
-                      struct workplace *place, struct loans *loans) {
+static bool make_room(Arrays *self, Py_ssize_t count) {
+    if (count <= self->known_count)
+        return true;
+    struct known *known = PyMem_Realloc(self->known, (size_t)count * sizeof *known);
+    if (!known)
+        return PyErr_NoMemory();
+    for (self->known = known; self->known_count < count; self->known_count++)
+        known[self->known_count].name = NULL;
+    return true;
+}
+
+static bool learn(Arrays *self, int64_t id, struct known *known) {
+    optim_tensor tensor = {OPTIM_TENSOR_INIT};
+    if (!ASK(self, optim_get_tensor, id, &tensor))
+        return false;
+    *known = (struct known){strdup(tensor.name),
+                            tensor.data,
+                            tensor.count,
+                            tensor.row_width,
+                            tensor.dtype,
+                            tensor.grad_dtype,
+                            tensor.sparsity != OPTIM_DENSE};
+    return known->name || PyErr_NoMemory();
+}
+
+static bool bind_rows(Arrays *self, int64_t id, const struct known *known, PyObject *pair,
+                      const DLTensor *weights, struct workplace *place) {
     const struct label of_indices = {"the array of indices for", known->name};
     const struct label of_values = {"the array of rows for", known->name};
-    if (known->sparsity == OPTIM_DENSE)
+    if (!known->takes_rows)
         return refuse(PyExc_ValueError, (struct label){"the gradient of", known->name},
                       "lists rows, which takes an array that has rows, in a group with lazy=True, "
                       "False or 'per_row'");
-    if (!borrow(PyTuple_GetItem(pair, 0), of_indices, place, &loans->indices) ||
-        !borrow(PyTuple_GetItem(pair, 1), of_values, place, &loans->values))
+    struct loan indices, values;
+    if (!borrow(PyTuple_GetItem(pair, 0), TO_READ, of_indices, place, &indices) ||
+        !borrow(PyTuple_GetItem(pair, 1), TO_READ, of_values, place, &values))
         return false;
-    const DLTensor *indices = loans->indices.tensor, *values = loans->values.tensor;
-    const bool is_narrow = has_type(indices, kDLInt, 32);
-    if (indices->ndim != 1 || !(is_narrow || has_type(indices, kDLInt, 64)))
+    const bool is_narrow = has_type(&indices.tensor, kDLInt, 32);
+    if (indices.tensor.ndim != 1 || !(is_narrow || has_type(&indices.tensor, kDLInt, 64)))
         return refuse(PyExc_TypeError, of_indices, "must hold int32 or int64, in one dimension");
-    const optim_rows rows = {OPTIM_ROWS_INIT, .indices = loans->indices.address,
-                             .values = loans->values.address, .count = loans->indices.count,
+    const optim_rows rows = {OPTIM_ROWS_INIT, .indices = indices.address, .values = values.address,
+                             .count = indices.count,
                              .index_type = is_narrow ? OPTIM_INDEX_I32 : OPTIM_INDEX_I64};
-    const int64_t wanted = rows.count * known->row_width;
-    return check_dtype(values, known->grad_dtype, of_values) &&
-           check_shape(values, loans->weights.tensor, rows.count, of_values) &&
-           (loans->values.count == wanted ||
+    return check_dtype(&values.tensor, known->grad_dtype, of_values) &&
+           check_shape(&values.tensor, weights, rows.count, of_values) &&
+           (values.count == rows.count * known->row_width ||
             refuse(PyExc_ValueError, of_values, "must have rows of %lld elements",
                    (long long)known->row_width)) &&
            ASK(self, optim_set_rows, id, &rows);
 }
 
 static bool bind(Arrays *self, int64_t id, PyObject *array, PyObject *gradient,
-                 struct workplace *place, struct loans *loans) {
-    optim_tensor known = {OPTIM_TENSOR_INIT};
-    if (!ASK(self, optim_get_tensor, id, &known))
+                 struct workplace *place) {
+    struct known *known = &self->known[id];
+    if (!known->name && !learn(self, id, known))
         return false;
-    struct label label = {"the array", known.name};
-    const struct loan *weights = &loans->weights, *values = &loans->values;
-    if (!borrow_weights(array, label, place, &loans->weights) ||
-        !check_dtype(weights->tensor, known.dtype, label))
+    struct label label = {"the array", known->name};
+    struct loan weights, values;
+    if (!borrow(array, TO_WRITE_AGAIN, label, place, &weights) ||
+        !check_dtype(&weights.tensor, known->dtype, label))
         return false;
-    if (weights->count != known.count)
+    if (weights.count != known->count)
         return refuse(PyExc_ValueError, label, "has %lld elements, but its state has %lld",
-                      (long long)weights->count, (long long)known.count);
-    if (weights->address != known.data && !ASK(self, optim_set_data, id, weights->address))
+                      (long long)weights.count, (long long)known->count);
+    if (weights.address != known->data && !ASK(self, optim_set_data, id, weights.address))
         return false;
+    known->data = weights.address;
 
+    if (gradient == Py_None)
+        return ASK(self, optim_set_grad, id, NULL);
     if (PyTuple_Check(gradient) && PyTuple_Size(gradient) == 2)
-        return bind_rows(self, id, &known, gradient, place, loans);
+        return bind_rows(self, id, known, gradient, &weights.tensor, place);
     label.role = "the gradient of";
-    return (gradient == Py_None || (borrow(gradient, label, place, &loans->values) &&
-                                    check_dtype(values->tensor, known.grad_dtype, label) &&
-                                    check_shape(values->tensor, weights->tensor, -1, label))) &&
-           ASK(self, optim_set_grad, id, values->address);
+    return borrow_gradient(gradient, &weights.tensor, label, place, &values) &&
+           check_dtype(&values.tensor, known->grad_dtype, label) &&
+           check_shape(&values.tensor, &weights.tensor, -1, label) &&
+           ASK(self, optim_set_grad, id, values.address);
 }
 
 /* The report is how the library waits for its stream. */
@@ -197,23 +228,18 @@ static PyObject *call(Arrays *self, PyObject *arguments) {
                           &gradients))
         return NULL;
     const Py_ssize_t count = PyTuple_Size(arrays);
-    struct loans *loans = PyMem_Calloc((size_t)count, sizeof *loans);
-    if (!loans)
-        return PyErr_NoMemory();
-
     struct workplace place = {.device = self->device};
-    bool bound = self->device.device_type == kDLCPU || choose_stream(self, arrays, &place);
+    bool bound = make_room(self, count) &&
+                 (self->device.device_type == kDLCPU || choose_stream(self, arrays, &place));
     for (Py_ssize_t id = 0; bound && id < count; id++) {
         PyObject *array = PyTuple_GetItem(arrays, id);
         PyObject *gradient = gradients ? PyTuple_GetItem(gradients, id) : Py_None;
-        bound =
-            gradient && (array == Py_None || bind(self, id, array, gradient, &place, &loans[id]));
+        bound = gradient && (array == Py_None || bind(self, id, array, gradient, &place));
     }
     PyObject *result = bound ? PyObject_CallNoArgs(function) : NULL;
     if (result && place.must_wait && !wait_for_gpu(self))
         Py_CLEAR(result);
-    give_all_back(loans, count);
-    PyMem_Free(loans);
+    give_back(&place);
     return result;
 }
 
@@ -232,6 +258,9 @@ static PyObject *new_arrays(PyTypeObject *type, PyObject *arguments, PyObject *P
 }
 
 static void deallocate(Arrays *self) {
+    for (Py_ssize_t id = 0; id < self->known_count; id++)
+        free(self->known[id].name);
+    PyMem_Free(self->known);
     Py_DECREF((PyObject *)self->optimizer);
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     PyObject_Free(self);

@@ -10,7 +10,8 @@
 struct workplace {
     DLDevice device; /* kDLCPU or kDLCUDA; with type 0, an array may be on either */
     void *stream;
-    bool must_wait; /* a lender will not order its later work after the call's */
+    bool must_wait;     /* a lender will not order its later work after the call's */
+    PyObject *capsules; /* a list of what is to be given back, or NULL */
 };
 
 /* What an error calls the array, such as "the gradient of" and "bias". */
@@ -19,25 +20,27 @@ struct label {
 };
 
 struct loan {
-    const DLTensor *tensor;
+    DLTensor tensor;
     void *address;
     int64_t count;
     bool is_writable;
-    PyObject *capsule; /* from __dlpack__ */
-    void *managed;     /* or from the exchange API */
 };
+
+/* The last is for an array that has been borrowed before, and so is of a kind that can be. */
+enum use { TO_READ, TO_WRITE, TO_WRITE_AGAIN };
 
 bool prepare_loans(void);
 
 /* Takes the stream on which the array's framework is working, if it tells. */
 bool follow_stream(PyObject *array, struct workplace *place);
 
-/* Raises unless the array is contiguous and on the device. A zeroed loan is to be given, and to be
- * given back even after a failure. */
-bool borrow(PyObject *array, struct label label, struct workplace *place, struct loan *loan);
+/* Raises unless the array is contiguous, on the device and fit for the use. The array must outlive
+ * the loan, unless it is NumPy's. */
+bool borrow(PyObject *array, enum use use, struct label label, struct workplace *place,
+            struct loan *loan);
 
-/* No exception may be set. */
-void give_back(struct loan *loan);
+/* Ends all of a call's loans, also after a failure. */
+void give_back(struct workplace *place);
 
 /* Pinned memory is the CPU's, and managed memory a GPU's. */
 DLDevice device_of(const DLTensor *tensor);

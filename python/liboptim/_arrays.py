@@ -1,10 +1,11 @@
 """Adam and AdamW over any arrays. The library owns the state and the settings."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from threading import RLock
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from liboptim._binding import Array, Binding, Struct
 from liboptim._keywords import (
@@ -91,11 +92,32 @@ def _listed(each: Iterable[Any], what: str) -> tuple[Any, ...]:
     return tuple(each)
 
 
+def _is_named(each: object) -> bool:
+    return isinstance(each, tuple) and len(each) == 2 and isinstance(each[0], str)
+
+
+class _Versions:
+    """Autograd refuses a graph whose weights have changed, but sees no write through DLPack."""
+
+    def __init__(self, arrays: tuple[Array, ...]) -> None:
+        torch = sys.modules.get("torch")
+        self.tensors = [
+            (id, each) for id, each in enumerate(arrays) if torch and isinstance(each, torch.Tensor)
+        ]
+
+    def increment(self, gradients: tuple[Any, ...] | None = None) -> None:
+        """Of those that have a gradient, or of all."""
+        if self.tensors:
+            sys.modules["torch"].autograd.graph.increment_version(
+                [x for id, x in self.tensors if gradients is None or gradients[id] is not None]
+            )
+
+
 class Adam:
     """Adam over writable, contiguous arrays that speak DLPack, which it updates in place.
 
-    arrays: a list, a dict by name, or a list of groups. A group is a dict with such arrays under
-        "params", and any settings of its own.
+    arrays: a list, a dict by name or its items, or a list of groups. A group is a dict with such
+        arrays under "params", and any settings of its own.
     max_grad_norm: clip the 2-norm of all gradients together, and skip a step with an Inf or a NaN.
     threads: the most to use on the CPU. By default it follows OpenMP's setting.
     settings: lr, betas, eps, weight_decay, amsgrad, maximize and decoupled_weight_decay as in
@@ -119,6 +141,7 @@ class Adam:
         self._ids: dict[str, int] = {}
         self._held: set[int] = set()  # the ids whose gradients are summed by `accumulate`
         self._fixed: list[Group] = []
+        self._is_in_block = self._holds_averages = False
         configs, tensors = [], []
         for number, given in enumerate(_groups_of(arrays)):
             members, group = given.pop("params"), self._DEFAULTS | {"lr": lr} | settings | given
@@ -133,6 +156,7 @@ class Adam:
         for config in configs[1:]:
             self._native.add_group(config)
         self._binding.add(tensors)
+        self._versions = _Versions(self._binding.arrays)
         self.max_grad_norm = max_grad_norm
         self._binding.call(self._native.prepare)
 
@@ -145,10 +169,11 @@ class Adam:
                 )
             common["sparsity"] = sparsity_of(group["lazy"])
         named: list[tuple[Array, Struct]]
-        if isinstance(members, Mapping):
-            named = [(weights, {"name": name}) for name, weights in members.items()]
+        listed = _listed(members.items() if isinstance(members, Mapping) else members, "arrays")
+        if isinstance(members, Mapping) or all(map(_is_named, listed)):
+            named = [(weights, {"name": name}) for name, weights in listed]
         else:  # with the key and the noise of a tensor that has no name in C
-            places = enumerate(_listed(members, "arrays"), len(self._ids))
+            places = enumerate(listed, len(self._ids))
             named = [(weights, {"name": str(id), "noise_key": id + 1}) for id, weights in places]
         for _, fields in named:
             name, id = fields["name"], len(self._ids)
@@ -194,7 +219,9 @@ class Adam:
         if self._held:
             self._refuse_given(listed, self._held, "is held, so give it to accumulate()")
         with self._lock:
+            self._require_trained_weights("step")
             self._binding.lend(self._native.step, self._binding.arrays, listed)
+            self._versions.increment(None if self._held else listed)
 
     def accumulate(self, gradients: Each) -> None:
         """Under `gradients=`, adds these to the sums that the next step takes."""
@@ -242,12 +269,17 @@ class Adam:
 
     def configure(self, group: int | None = None, **settings: Any) -> None:
         """Changes these settings of one group, or of all."""
-        for key in settings.keys() & _FIXED:
-            raise ValueError(f"{key} cannot change; load a checkpoint into a new optimizer instead")
+        if "max_grad_norm" in settings:
+            raise ValueError("max_grad_norm is an attribute: set optimizer.max_grad_norm")
         changes = _changing_fields(settings)
         numbers = range(len(self._fixed)) if group is None else [group]
         with self._lock:
             configs = {number: self._native.get_config(number) | changes for number in numbers}
+            for key in settings.keys() & _FIXED:
+                if any(settings[key] != self._fixed[number][key] for number in numbers):
+                    raise ValueError(
+                        f"{key} cannot change; load a checkpoint into a new optimizer instead"
+                    )
             for config in configs.values():  # so that no group changes if any refuses
                 packaged_library().layout(config, {})
             for number, config in configs.items():
@@ -272,12 +304,40 @@ class Adam:
     def averaged_weights(self) -> Iterator[None]:
         """Within the block, arrays with `ema` hold their averages, and a step is refused."""
         with self._lock:
-            self._binding.call(self._native.use_ema, True)
+            self._require_trained_weights("averaged_weights")
+            self._write(self._native.use_ema, True)
+            self._is_in_block = self._holds_averages = True
         try:
             yield
         finally:
             with self._lock:
-                self._binding.call(self._native.use_ema, False)
+                self._is_in_block = False
+                self._require_trained_weights("averaged_weights")
+
+    def _require_trained_weights(self, method: str) -> None:
+        """If an array did not fit at the end of a block, they have waited for it since then."""
+        if not self._holds_averages:
+            return
+        if self._is_in_block:
+            raise RuntimeError(f"{method}() cannot be called within averaged_weights()")
+        try:
+            self._write(self._native.use_ema, False)
+        except (TypeError, ValueError) as error:
+            raise type(error)(
+                f"{error}. The arrays still hold their averages. Once it fits again, the next "
+                "step() or save() brings back the trained weights"
+            ) from None
+        self._holds_averages = False
+
+    def _write(self, method: Callable[..., None], *arguments: object) -> None:
+        self._binding.call(method, *arguments)
+        self._versions.increment()
+
+    def __reduce__(self) -> NoReturn:
+        """A copy of a view would be cut off from the array that the model uses."""
+        raise TypeError(
+            "An optimizer cannot be pickled or copied: save() it, and load() that into a new one"
+        )
 
     def save(
         self,
@@ -293,6 +353,7 @@ class Adam:
                 raise TypeError(f"metadata must map str to str, but has {key!r}: {value!r}")
         texts = (*notes, *notes.values())
         with self._lock:
+            self._require_trained_weights("save")
             self._binding.call(self._native.save, os.fsencode(path), weights, texts)
 
     def load(
@@ -310,7 +371,8 @@ class Adam:
         options = {key: value for key, value in locals().items() if key not in ("self", "path")}
         loaded = Loaded({}, {})
         with self._lock:
-            self._binding.call(self._native.load, os.fsencode(path), options, *loaded)
+            self._require_trained_weights("load")
+            self._write(self._native.load, os.fsencode(path), options, *loaded)
         return loaded
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, Literal, get_args
 
 Group = dict[str, Any]
@@ -40,7 +41,7 @@ def check_keywords(group: Group) -> None:
     for key, (is_in_range, wanted) in _RANGES.items():
         value = group.get(key, KEYWORDS[key])
         if value is not KEYWORDS[key] and not (
-            isinstance(value, int | float) and is_in_range(value)
+            isinstance(value, Real) and is_in_range(float(value))
         ):
             raise ValueError(f"Invalid {key} value: {value!r}; it must be {wanted}")
     seed = group.get("seed") or 0

@@ -1,6 +1,8 @@
 """liboptim.Adam and AdamW over NumPy's and PyTorch's arrays."""
 
+import copy
 import gc
+import pickle
 import subprocess
 import sys
 import threading
@@ -85,8 +87,6 @@ def test_the_keywords_give_the_drop_ins_bits(dtype, settings):
         with ours.averaged_weights(), theirs.averaged_weights():
             torch.testing.assert_close(tensors, params, rtol=0, atol=0)
             averaged = tensors[0].clone()
-            with pytest.raises(OptimError):
-                ours.step(drawn(1))
         assert not averaged.equal(tensors[0])
     torch.testing.assert_close(tensors, params, rtol=0, atol=0)
 
@@ -124,6 +124,8 @@ def test_groups_have_their_own_settings_which_can_change():
     assert optimizer.memory()["moment2_max"] == 0
     assert [(x["lr"], x["eps"]) for x in map(optimizer.settings, (0, 1))] == [(0.5, 0.5), (1, 0.5)]
     assert Adam([ones(1)], **optimizer.settings(1)).settings() == optimizer.settings(1)
+    optimizer.configure(0, **optimizer.settings(1))
+    assert optimizer.settings(0) == optimizer.settings(1)
 
 
 def test_a_refused_setting_changes_no_group():
@@ -207,8 +209,9 @@ UNFIT = [
     (torch.ones(1, 3).expand(2, 3), ValueError, "has gaps"),
     (ones(2, 3, dtype=np.int32), TypeError, "holds no f64"),
     (ones(2, 3, dtype=">f4"), ValueError, "cannot be shared"),
-    (torch.ones(2, 3).to_sparse(), ValueError, "cannot be shared"),
-    (torch.ones(2, 3, device="meta"), ValueError, "cannot be shared"),
+    (torch.ones(2, 3).to_sparse(), ValueError, "is not a dense array.*Rows"),
+    (torch.ones(2, 3, device="meta"), ValueError, r"cannot be shared[^\n]*\Z"),
+    (torch._neg_view(torch.ones(2, 3)), ValueError, "is a negated view"),
     ([[1.0] * 3] * 2, TypeError, "is of <class 'list'>"),
 ]
 
@@ -252,6 +255,9 @@ def test_other_mistakes_are_refused():
         (ValueError, "all arrays", lambda: Adam([{"params": [array], "max_grad_norm": 1}])),
         (TypeError, "in a list or a dict", lambda: optimizer.step(array)),
         (TypeError, "needs the gradients", optimizer.step),
+        (TypeError, r"save\(\) it", lambda: pickle.dumps(optimizer)),
+        (TypeError, r"save\(\) it", lambda: copy.copy(optimizer)),
+        (ValueError, "is an attribute", lambda: optimizer.configure(max_grad_norm=1)),
         (ValueError, "2 arrays, but 1 gradients", lambda: optimizer.step([ones(2)])),
         (KeyError, "no array 'x'", lambda: optimizer.step({"x": ones(2)})),
     ]:
@@ -288,6 +294,87 @@ def test_an_array_is_followed_when_its_memory_moves(tmp_path):
         tensor.data = data
         with pytest.raises((TypeError, ValueError), match=f"'w' {words}"):
             optimizer.step([data.clone()])
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+@pytest.mark.parametrize("role", ["array", "gradient of"])
+def test_a_tensor_whose_storage_was_freed_is_refused(role, offset):
+    tensors = {each: torch.ones(2000)[offset:][:1000] for each in ("array", "gradient of")}
+    optimizer = Adam([tensors["array"]])
+    tensors[role].untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match=f"the {role} '0' (has no memory|.*storage of size 0)"):
+        optimizer.step([tensors["gradient of"]])
+
+
+def test_autograd_refuses_a_graph_from_before_the_weights_changed(tmp_path):
+    stepped, other = (torch.ones(2, requires_grad=True) for _ in range(2))
+    optimizer = Adam([stepped, other], ema=0.5)
+    optimizer.save(tmp_path / "run")
+    valid = other.square().sum()
+    optimizer.step([ones(2), None])
+    valid.backward()
+    for write in [
+        lambda: optimizer.step([ones(2), None]),
+        lambda: optimizer.load(tmp_path / "run"),
+        lambda: optimizer.averaged_weights().__enter__(),
+    ]:
+        stale = stepped.square().sum()
+        write()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            stale.backward()
+
+
+def test_named_parameters_and_numpys_scalars_serve():
+    model = torch.nn.Linear(2, 1)
+    optimizer = Adam(model.named_parameters(), ema=np.float32(0.5))
+    optimizer.step({"bias": ones(1)})
+    assert (optimizer.step_count("weight"), optimizer.step_count("bias")) == (0, 1)
+    assert optimizer.settings()["ema"] == 0.5
+    Adam([scalar := np.array(1.0)], lr=0.25, eps=0).step([-2 * scalar])
+    assert scalar == pytest.approx(1.25)
+
+
+def averaging():
+    optimizer = Adam([tensor := torch.ones(4)], lr=0.25, betas=(0, 0), eps=0, ema=0.5)
+    optimizer.step([ones(4)])
+    optimizer.step([ones(4)])
+    with optimizer.averaged_weights():
+        average = tensor[0].item()
+    assert tensor[0] == 0.5 < average < 1
+    return optimizer, tensor, average
+
+
+def test_the_averages_stay_for_the_whole_block(tmp_path):
+    optimizer, tensor, average = averaging()
+    optimizer.save(path := tmp_path / "run")
+    with optimizer.averaged_weights():
+        for call in [
+            lambda: optimizer.step([ones(4)]),
+            lambda: optimizer.save(path),
+            lambda: optimizer.load(path),
+            lambda: optimizer.averaged_weights().__enter__(),
+        ]:
+            with pytest.raises(RuntimeError, match=r"within averaged_weights\(\)"):
+                call()
+            assert (tensor == average).all()
+    assert (tensor == 0.5).all()
+
+
+def test_the_trained_weights_follow_a_tensor_that_moves_within_the_block():
+    optimizer, tensor, average = averaging()
+    with optimizer.averaged_weights():
+        old = tensor.data
+        tensor.data = old.clone()
+    assert (tensor == 0.5).all() and (old == average).all()
+
+
+def test_the_trained_weights_wait_for_a_tensor_that_was_converted_within_the_block():
+    optimizer, tensor, _ = averaging()
+    with pytest.raises(TypeError, match=r"holds f16.*still hold"), optimizer.averaged_weights():
+        tensor.data = tensor.half()
+    tensor.data = tensor.float()
+    optimizer.step([ones(4)])
+    assert (tensor == 0.25).all()
 
 
 def test_an_array_that_has_become_read_only_is_not_written():

@@ -373,6 +373,15 @@ def test_the_classes_for_any_array_take_paddles_tensors():
     assert_allclose(weights_of(model), wanted, atol=1e-9)
 
 
+def test_the_classes_for_any_array_refuse_paddles_sparse_tensors():
+    model = table()
+    optimizer = liboptim.Adam(model.parameters(), lazy=True)
+    loss_of_rows(model, 0).backward()
+    for gradient in (model.weight.grad, model.weight.detach().to_sparse_coo(1)):
+        with pytest.raises(ValueError, match=r"gradient of '0' is not a dense array.*Rows"):
+            optimizer.step([gradient])
+
+
 def test_the_docs_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = (ROOT / "docs/paddle.md").read_text().split("```python\n")[1].split("```")[0]
