@@ -72,7 +72,7 @@ bench-torch: $(BENCH_SETUP) ## measure speed against PyTorch; takes BENCH_TORCH_
 bench-peers: ## measure speed against PyTorch, DeepSpeed, Paddle and others; takes BENCH_PEERS_ARGS
 	$(Q)$(call drive,$(PEERS_PYTHON),peers) --output $(BUILD)/peers.json $(BENCH_PEERS_ARGS)
 
-bench-tracking: ## measure the error of small moments, beside torchao's and bitsandbytes'
+bench-tracking: ## measure the error of small moments, beside torchao's and bitsandbytes', and of held sums
 	$(Q)$(call drive,$(PEERS_PYTHON),tracking)
 
 # Powers of 4, from the first level of cache to far beyond the last.

@@ -44,6 +44,19 @@ def worst_errors(fall: int) -> list[float]:
     return [max(errors) for errors in zip(*windows, strict=True)]
 
 
+def error_of_sum(gradients: str, passes: int) -> float:
+    torch.manual_seed(0)
+    scales, grads = 1e-3 * torch.randn(SHAPE).exp(), torch.randn(passes, *SHAPE)
+    param = torch.zeros(SHAPE, requires_grad=True)
+    optimizer = liboptim.torch.AdamW([param], gradients=gradients)
+    for grad in scales * grads:
+        param.backward(grad)
+    exact = (scales * grads).sum(0)
+    error = float((param.grad.clone() - exact).norm() / exact.norm())
+    optimizer.zero_grad()
+    return error
+
+
 def main(_: Namespace) -> int:
     torch.set_num_threads(1)
     columns = {f"{fall}-fold": worst_errors(fall) for fall in (1, 10, 100, 1000)}
@@ -52,4 +65,9 @@ def main(_: Namespace) -> int:
         for i, name in enumerate(MAKERS)
     ]
     print_table("Tracking error in the worst window, by how far the gradients fall", rows)
+    sums = [
+        {"gradients": name} | {f"{n} passes": f"{error_of_sum(name, n):.3f}" for n in (1, 16, 64)}
+        for name in ("bf16", "8bit")
+    ]
+    print_table("Relative error of a held sum of random gradients", sums)
     return 0
