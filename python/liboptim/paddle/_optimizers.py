@@ -1,7 +1,7 @@
 """The public classes. Each extends Paddle's, which checks the arguments that they share."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,8 +30,12 @@ from liboptim.paddle._state_dict import (
 from liboptim.paddle._stepper import Batch, Stepper
 
 Pairs = list[tuple[Any, Any]]  # of a parameter and its gradient
+# The library's weight_decay, and whether that leaves Paddle no regularizer to apply.
+Decay = tuple[float, bool]
 
 _OF_GROUPS = ("moments", "master", "seed", "offload")
+# Subclasses change Paddle's step through these, as for layer-wise rates. Ours does not call them.
+_BYPASSED = ("_append_optimize_op", "_create_optimization_pass", "_create_param_lr")
 
 
 def _refuse(what: str) -> NoReturn:
@@ -49,6 +53,14 @@ def _number(group: Group, key: str, default: Any) -> float:
     return float(value.item() if isinstance(value, paddle.Tensor) else value)
 
 
+def _decay_by(regularizer: Any) -> Decay:
+    if type(regularizer) is L2Decay:
+        return float(regularizer._coeff), True
+    if regularizer is None or isinstance(regularizer, int):
+        return regularizer or 0, True
+    return 0, False
+
+
 class _Base(paddle.optimizer.Optimizer):  # type: ignore[misc]
     _stock: Any  # Paddle's class
 
@@ -63,6 +75,9 @@ class _Base(paddle.optimizer.Optimizer):  # type: ignore[misc]
         **kwargs: Any,
     ) -> None:
         _require_dynamic_mode()
+        for method in _BYPASSED:
+            if getattr(type(self), method) is not getattr(_Base, method):
+                _refuse(f"a subclass that overrides {method}; lr_ratio gives each parameter a rate")
         self._keywords = {"moments": moments, "master": master, "seed": seed, "offload": offload}
         check_keywords(self._keywords)
         arguments = inspect.signature(self._stock).bind(*args, **kwargs).arguments
@@ -126,35 +141,37 @@ class _Base(paddle.optimizer.Optimizer):  # type: ignore[misc]
                 with paddle.no_grad():
                     pairs = clip(pairs)
             for place, batch in enumerate(self._batches_of(group, pairs)):
-                batches[number, place] = batch
+                batches[number, place, batch.config["master_format"]] = batch
         self._stepper.step(batches, non_negative(self.get_lr()), max_grad_norm)
 
     def _can_fuse(self, clip: Any, group: Group, pairs: Pairs) -> bool:
         """The library clips all gradients together, and after Paddle has added to any."""
+        decay_of = self._decays_in(group)
         return (
             type(clip) is ClipGradByGlobalNorm
             and clip.clip_norm > 0
-            and all(getattr(p, "need_clip", True) and self._decay_of(p, group)[1] for p, _ in pairs)
+            and all(getattr(p, "need_clip", True) and decay_of(p)[1] for p, _ in pairs)
         )
 
     def _batches_of(self, group: Group, pairs: Pairs) -> Iterable[Batch]:
         by_decay: dict[float, Batch] = {}
+        decay_of, lr_ratio = self._decays_in(group), self._lr_ratio
         for param, grad in pairs:
-            decay, is_whole = self._decay_of(param, group)
+            decay, is_whole = decay_of(param)
             if not is_whole:
                 with paddle.no_grad():
                     grad = self._create_regularization_of_grad(param, grad, self.regularization)
             lr_scale = (getattr(param, "optimize_attr", None) or {}).get("learning_rate", 1.0)
-            if self._lr_ratio is not None:
-                lr_scale *= self._lr_ratio(param)
-            if decay not in by_decay:
+            if lr_ratio is not None:
+                lr_scale *= lr_ratio(param)
+            if (batch := by_decay.get(decay)) is None:
                 lazy = bool(group.get("lazy_mode", self._lazy_mode))
-                by_decay[decay] = Batch(self._config_of(group, decay), lazy, [])
-            by_decay[decay].updates.append((param, grad, float(lr_scale)))
+                batch = by_decay[decay] = Batch(self._config_of(group, decay), lazy, [])
+            batch.updates.append((param, grad, float(lr_scale)))
         return by_decay.values()
 
-    def _decay_of(self, param: Any, group: Group) -> tuple[float, bool]:
-        """The library's weight_decay, and whether that leaves Paddle no regularizer to apply."""
+    def _decays_in(self, group: Group) -> Callable[[Any], Decay]:
+        """Of each parameter."""
         raise NotImplementedError
 
     def _betas_of(self, group: Group) -> tuple[float, float]:
@@ -238,14 +255,14 @@ class Adam(_Base, paddle.optimizer.Adam):  # type: ignore[misc]
 
     _stock = paddle.optimizer.Adam
 
-    def _decay_of(self, param: Any, group: Group) -> tuple[float, bool]:
-        own = getattr(param, "regularizer", None)  # a group's weight_decay is there too
-        regularizer = self.regularization if own is None else own
-        if type(regularizer) is L2Decay:
-            return float(regularizer._coeff), True
-        if regularizer is None or isinstance(regularizer, int):
-            return regularizer or 0, True
-        return 0, False
+    def _decays_in(self, group: Group) -> Callable[[Any], Decay]:
+        usual = _decay_by(self.regularization)
+
+        def decay_of(param: Any) -> Decay:
+            own = getattr(param, "regularizer", None)  # a group's weight_decay is there too
+            return usual if own is None else _decay_by(own)
+
+        return decay_of
 
 
 class AdamW(_Base, paddle.optimizer.AdamW):  # type: ignore[misc]
@@ -253,7 +270,10 @@ class AdamW(_Base, paddle.optimizer.AdamW):  # type: ignore[misc]
 
     _stock = paddle.optimizer.AdamW
 
-    def _decay_of(self, param: Any, group: Group) -> tuple[float, bool]:
-        decays = self._apply_decay_param_fun is None or self._apply_decay_param_fun(param.name)
-        decay = _number(group, "weight_decay", self._weight_decay) if decays else 0
-        return decay, getattr(param, "regularizer", None) is None
+    def _decays_in(self, group: Group) -> Callable[[Any], Decay]:
+        decay = _number(group, "weight_decay", self._weight_decay)
+        applies = self._apply_decay_param_fun
+        return lambda param: (
+            decay if applies is None or applies(param.name) else 0,
+            getattr(param, "regularizer", None) is None,
+        )

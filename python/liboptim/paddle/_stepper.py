@@ -29,20 +29,23 @@ class Batch(NamedTuple):
 class _Entry:
     param: Any
     id: int
+    dtype: object  # the parameter's, when it was registered
     grad_dtype: object
     lazy: bool | None  # None unless it has had a sparse gradient
     has_master: bool
     group: int
     lr_scale: float = 1
-
-    @property
-    def steps_ahead(self) -> int:
-        """Paddle's bias correction of a sparse gradient is that of the next step."""
-        return int(self.lazy is not None)
+    # Paddle's bias correction of a sparse gradient is that of the next step, so the library's count
+    # is one more than Paddle's while the latest gradient is sparse.
+    is_ahead: bool = False
 
     @property
     def state_dtype(self) -> type:
-        return np.float64 if self.param.dtype == paddle.float64 else np.float32
+        return np.float64 if self.dtype == paddle.float64 else np.float32
+
+    @property
+    def was_converted(self) -> bool:
+        return bool(self.param.dtype != self.dtype)
 
 
 class Stepper:
@@ -66,8 +69,9 @@ class Stepper:
                 if (
                     entry is None
                     or entry.param is not param
-                    or entry.grad_dtype != grad.dtype
+                    or entry.grad_dtype is not grad.dtype  # comparing them takes five times as long
                     or (is_sparse and entry.lazy != batch.lazy)
+                    or (entry.group != group and self._masters_differ(entry.group, group))
                 ):
                     unready.append((param, grad, group, batch.lazy if is_sparse else None))
                     continue
@@ -77,7 +81,14 @@ class Stepper:
                 if entry.lr_scale != lr_scale:
                     binding.native.set_lr_scale(entry.id, lr_scale)
                     entry.lr_scale = lr_scale
-                gradients[entry.id] = _rows_of(grad, param) if is_sparse else _contiguous(grad)
+                if entry.is_ahead != is_sparse:
+                    steps = binding.native.get_step_count(entry.id) - entry.is_ahead
+                    binding.native.set_step_count(entry.id, steps + is_sparse)
+                    entry.is_ahead = is_sparse
+                if is_sparse:
+                    gradients[entry.id] = _rows_of(grad, param)
+                else:
+                    gradients[entry.id] = grad if grad.is_contiguous() else grad.contiguous()
         if unready:
             self._register(binding, unready)
             self.step(batches, lr, max_grad_norm)
@@ -101,8 +112,12 @@ class Stepper:
         self._numbers[key], self._configs[number : number + 1] = number, [batch.config]
         return self._binding, number
 
+    def _masters_differ(self, *groups: int) -> bool:
+        return len({self._configs[group]["master_format"] for group in groups}) > 1
+
     def _register(self, binding: Binding, unready: list[tuple[Any, Any, int, bool | None]]) -> None:
-        """One whose kind of gradient has changed is registered anew, with the state that it had."""
+        """One whose dtype, master or kind of gradient has changed is registered anew, with the
+        state that it had."""
         fresh: dict[str, _Entry] = {}
         tensors: list[tuple[Any, Struct]] = []
         for param, grad, group, lazy in unready:
@@ -111,9 +126,6 @@ class Stepper:
                 raise ValueError(f"Two parameters have the name {name!r}")
             if name in fresh:
                 continue
-            if old:
-                self._waiting[name] = binding.call(self._read, binding, old)
-                binding.remove(self._entries.pop(name).id)
             fields = {"name": name, "group": group, "grad_dtype": _DTYPES[grad.dtype]}
             tensors.append(
                 (param, fields | ({} if lazy is None else {"sparsity": sparsity_of(lazy)}))
@@ -122,7 +134,12 @@ class Stepper:
                 self._configs[group], {"count": 1, "dtype": _DTYPES[param.dtype]}
             )
             id = len(binding.arrays) + len(fresh)
-            fresh[name] = _Entry(param, id, grad.dtype, lazy, layout["master_bytes"] > 0, group)
+            has_master = layout["master_bytes"] > 0
+            fresh[name] = _Entry(param, id, param.dtype, grad.dtype, lazy, has_master, group)
+        outdated = [x for name, x in self._entries.items() if name in fresh or x.was_converted]
+        for entry, state in zip(outdated, self._read_all(binding, outdated), strict=True):
+            self._waiting[entry.param.name] = state
+            binding.remove(self._entries.pop(entry.param.name).id)
         binding.add(tensors)
         try:
             binding.call(self._start, binding, fresh.values())
@@ -148,9 +165,8 @@ class Stepper:
             for key in filter(state.__contains__, self._kinds(entry)):
                 values: NDArray[Any] = np.ascontiguousarray(state[key], entry.state_dtype)
                 binding.native.write_state(entry.id, key, values.size, values.ctypes.data)
-            steps = steps_in(state, self._betas(entry)) if state else 0
-            if steps + entry.steps_ahead:
-                binding.native.set_step_count(entry.id, steps + entry.steps_ahead)
+            if state:
+                binding.native.set_step_count(entry.id, steps_in(state, self._betas(entry)))
 
     def _read(self, binding: Binding, entry: _Entry) -> State:
         state: State = {
@@ -158,15 +174,23 @@ class Stepper:
         }
         for key, values in state.items():
             binding.native.read_state(entry.id, key, values.size, values.ctypes.data)
-        steps = binding.native.get_step_count(entry.id) - entry.steps_ahead
+        steps = binding.native.get_step_count(entry.id) - entry.is_ahead
         return state | powers_after(steps, self._betas(entry), entry.state_dtype)
+
+    def _read_all(self, binding: Binding, entries: Iterable[_Entry]) -> list[State]:
+        """A parameter that has been converted is lent as a copy in the dtype that it had."""
+        arrays = list(binding.arrays)
+        for entry in self._entries.values():
+            if entry.was_converted:
+                arrays[entry.id] = entry.param.detach().astype(entry.dtype)
+        return binding.lend(lambda: [self._read(binding, x) for x in entries], tuple(arrays))
 
     def states(self, with_masters: bool) -> Iterator[tuple[str, State]]:
         """`with_masters` gives one for all 16-bit weights, as Paddle's multi_precision expects."""
         yield from self._waiting.items()
         if binding := self._binding:
             entries = self._entries.values()
-            states = binding.call(lambda: [self._read(binding, entry) for entry in entries])
+            states = self._read_all(binding, entries)
             for entry in reversed(entries):
                 state = states.pop()  # so that each is freed once it has been converted
                 if with_masters and not entry.has_master and entry.param.element_size() == 2:
@@ -187,10 +211,6 @@ def _checked(param: Any) -> Any:
     if param.dtype not in _DTYPES:
         raise TypeError(f"liboptim does not support {param.dtype}, which {param.name!r} holds")
     return param
-
-
-def _contiguous(grad: Any) -> Any:
-    return grad if grad.is_contiguous() else grad.contiguous()
 
 
 def _rows_of(grad: Any, param: Any) -> tuple[Any, Any]:

@@ -171,14 +171,16 @@ def test_sparse_gradients_follow_paddles(lazy_mode, clip):
     assert_follows_paddle(make, 40, table, loss_of_rows)
 
 
-def test_state_is_kept_when_a_dense_gradient_turns_sparse():
+@pytest.mark.parametrize("kinds", ["dddsssss", "ssddsdss"])
+def test_gradients_may_turn_from_dense_to_sparse_and_back(kinds):
     def loss(model, step):
-        return (model.weight**3).sum() if step < 3 else loss_of_rows(model, step)
+        model.weight.clear_gradient(False)  # or a dense one would stay dense
+        return (model.weight**3).sum() if kinds[step] == "d" else loss_of_rows(model, step)
 
     def make(module, model):
         return module.Adam(0.01, parameters=model.parameters(), lazy_mode=True, amsgrad=True)
 
-    assert_follows_paddle(make, 8, table, loss)
+    assert_follows_paddle(make, len(kinds), table, loss)
 
 
 @pytest.mark.parametrize("method", ["step", "minimize"])
@@ -288,6 +290,34 @@ def test_multi_precision_keeps_small_updates_in_a_master_that_paddle_loads(dtype
     assert_allclose(optimizer.state_dict()["master_weights"][weight.name], 1 - 101e-4, rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        ("float32", "bfloat16"),
+        ("float16", "float16"),
+        ("bfloat16", "float32"),
+        ("float32", "float64"),
+    ],
+)
+def test_state_outlasts_a_conversion_of_the_model_and_a_late_multi_precision(first, then):
+    model = nn.Linear(2, 2, nn.initializer.Constant(1)).to(dtype=first)
+    optimizer, name = ours.Adam(1e-4, parameters=model.parameters()), model.weight.name
+    step_on(optimizer, model.parameters(), 1)
+    start = model.weight.astype(then).astype("float64").numpy()
+    model.clear_gradients(False)
+    model.to(dtype=then)
+    assert_allclose(optimizer.state_dict()[f"{name}_moment1_0"], 0.1, rtol=1e-6)
+
+    optimizer._multi_precision = True  # as paddle.amp.decorate does on a GPU
+    for _ in range(9):
+        step_on(optimizer, [model.weight], 1)
+    entries = optimizer.checkpoint_entries()
+    assert (entries[f"{name}.step"], entries[f"{model.bias.name}.step"]) == (10, 1)
+    assert_allclose(entries[f"{name}.exp_avg"], 1 - 0.9**10, rtol=1e-6)
+    exact = optimizer.state_dict().get("master_weights", {}).get(name, model.weight)
+    assert_allclose(exact.numpy(), start - 9e-4, atol=1e-6)
+
+
 @pytest.mark.parametrize("moments", ["bf16", "8bit", ("4bit", "8bit")])
 def test_compact_moments_train_and_resume(moments):
     def start(**settings):
@@ -360,6 +390,14 @@ def test_what_is_not_supported_is_refused_by_name():
             ours.Adam()
     finally:
         paddle.disable_static()
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW"])
+@pytest.mark.parametrize("method", ["_append_optimize_op", "_create_param_lr"])
+def test_a_subclass_whose_rule_would_be_ignored_is_refused(name, method):
+    subclass = type("LayerWise", (getattr(ours, name),), {method: lambda *_: None})
+    with pytest.raises(NotImplementedError, match=f"overrides {method}"):
+        subclass(parameters=network().parameters())
 
 
 def test_the_classes_for_any_array_take_paddles_tensors():
