@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.autograd.graph import get_gradient_edge
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils import _pytree, checkpoint
+from torch.utils.hooks import RemovableHandle
 
 if TYPE_CHECKING:
     from torch.distributed.tensor import DTensor
@@ -37,6 +39,11 @@ def base_of(view: Tensor) -> Tensor | None:
 
 def is_fake(tensor: Tensor) -> bool:
     return isinstance(tensor, FakeTensor)
+
+
+def is_tracing() -> bool:
+    """The compiler asks for the storage of each parameter's gradient, but only for its size."""
+    return torch._guards.detect_fake_mode() is not None
 
 
 def is_wrapper(tensor: Tensor) -> bool:
@@ -151,6 +158,30 @@ POWER_SUMS = (
 )
 
 
+# Code that asks for its address then raises. DDP must still be able to compare its storage.
+forbid_address = torch._C._set_throw_on_mutable_data_ptr
+
+
+def before_taking_storage(listener: Callable[[Tensor, Tensor], None]) -> object:
+    """It hears of `a.data = b` and `a.set_(b, ...)` if either is a wrapper, while the result lives.
+
+    Neither reaches `__torch_dispatch__`, but only wrappers have the key that comes before all.
+    """
+
+    def kernel(operator: Any, taker: Tensor, source: Tensor, *rest: Any) -> Any:
+        listener(taker, source)
+        with torch._C.DisableTorchFunction():
+            return operator.decompose(taker, source, *rest)
+
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    for operator in (
+        _aten._has_compatible_shallow_copy_type.default,
+        _aten.set_.source_Tensor_storage_offset,
+    ):
+        library.impl(operator, partial(kernel, operator), "PythonTLSSnapshot")  # type: ignore[no-untyped-call]
+    return library
+
+
 def written_arguments(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     return [
         args[index] if index < len(args) else kwargs.get(argument.name)
@@ -194,6 +225,17 @@ def at_end_of_pass(callback: Callable[[], None]) -> None:
 def renew_accumulation_hooks(leaf: Tensor) -> None:
     """After a swap the Python object still has them, but autograd hears only when they are set."""
     leaf._post_accumulate_grad_hooks = leaf._post_accumulate_grad_hooks
+
+
+def has_other_hooks(leaf: Tensor) -> bool:
+    """On its gradient, besides one that follows the accumulation."""
+    return bool(leaf._backward_hooks) or len(leaf._post_accumulate_grad_hooks or ()) > 1
+
+
+def run_first(leaf: Tensor, handle: RemovableHandle) -> None:
+    """Of the hooks that follow the accumulation. Autograd would not notice `move_to_end`."""
+    hooks: Any = leaf._post_accumulate_grad_hooks
+    hooks.update({key: hooks.pop(key) for key in list(hooks) if key != handle.id})
 
 
 # -- Functions to intercept.
@@ -262,17 +304,3 @@ def register_comm_hook(model: DistributedDataParallel, state: object, hook: Any)
 
 def divides_by_remaining_ranks(model: Any) -> bool:
     return bool(model._join_config.enable and not model._divide_by_initial_world_size)
-
-
-_forbid_data_access = getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None)
-
-
-def forbid_reading(wrapper: Tensor, message: str) -> None:
-    """Has a kernel that is given its storage raise, in the versions of PyTorch that can.
-
-    DDP asks for a gradient's address to see whether it is in a bucket, so ranks go without.
-    """
-    if _forbid_data_access and not (
-        torch.distributed.is_available() and torch.distributed.is_initialized()
-    ):
-        _forbid_data_access(Tensor.untyped_storage(wrapper)._cdata, message)

@@ -345,7 +345,12 @@ def fsdp2_with_held_gradients():
         model, decodes = compare_held(make, context)
         assert decodes == 0 and all(held_in(param.grad) for param in model.parameters())
 
-    optimizer = ours.AdamW((model := make()).parameters(), gradients="8bit", max_tensor_norm=1)
+    weight, kept = (model := make()).first.weight, []
+    with weight.register_post_accumulate_grad_hook(lambda x: kept.append(x.grad.detach())):
+        optimizer = ours.AdamW(model.parameters(), gradients="8bit", max_tensor_norm=1)
+        for _ in range(2):
+            model(torch.ones(4, 6)).sum().backward()
+    assert_equal(kept[0].full_tensor(), weight.grad.full_tensor())
     optimizer.keep_grad_norms()
     scaling = torch.amp.GradScaler("cpu", init_scale=4)
     for is_bad in (True, False):
@@ -365,6 +370,10 @@ def all_reduce_of_held_gradients():
     params[0].backward(torch.full((4096,), dist.get_rank() + 1.0))
     dist.all_reduce(params[0].grad)
     assert (params[0].grad == 3).all()
+    with pytest.raises(RuntimeError, match="Cannot access data pointer"):
+        torch.utils.dlpack.to_dlpack(params[0].grad)
+    (other := torch.zeros(1)).data = params[0].grad
+    assert (other == 3).all()
     optimizer.step()
 
 

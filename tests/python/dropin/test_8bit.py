@@ -125,7 +125,7 @@ def test_a_file_has_the_bytes_with_any_edits(optimizer):
 
 
 def test_a_change_of_its_shape_in_place_is_refused(optimizer):
-    with pytest.raises(RuntimeError, match="assign a new tensor"):
+    with pytest.raises(RuntimeError, match="use a clone"):
         state_of(optimizer)["exp_avg"].t_()
 
 

@@ -292,6 +292,24 @@ def assign_data(run):
     run.grad.data = run.grad.data.sign()
 
 
+def share(take):
+    """Another tensor takes its memory, and each then sees the other's writes."""
+
+    def use(run):
+        other = take(run.grad)
+        other[0] = 2
+        run.backward()
+        return other.mul_(0.5).clone()
+
+    return use
+
+
+def as_data(grad):
+    other = torch.zeros(1)
+    other.data = grad
+    return other
+
+
 def edit_a_view(run):
     view = run.grad.t()[1:3]
     view *= 3
@@ -360,6 +378,11 @@ USES = {
     "print": lambda run: torch.tensor(f"{run.grad[0, 0]:.3f}" in f"{run.grad[0, 0].item():.3f}"),
     "assign": assign,
     "assign data": assign_data,
+    "as data": share(as_data),
+    "a view as data": share(lambda grad: as_data(grad.data.t()[3:])),
+    "set": share(lambda grad: torch.empty(0).set_(grad, 0, (9,), (2,))),
+    "storage": share(lambda grad: torch.empty(0).set_(grad.untyped_storage())),
+    "share memory": lambda run: torch.tensor(run.grad.share_memory_().is_shared()),
     "view": edit_a_view,
     "numpy": edit_through_numpy,
     "keep": keep_across_passes,
@@ -429,6 +452,47 @@ def test_gradients_in_the_programs_own_memory_stay_there():
             flat.clamp_(-0.1, 0.1), kept.neg_()
             each.optimizer.step()
     assert_same(run, judge)
+
+
+ALIASES = {"itself": lambda x: x, "detach": torch.detach, "numpy": lambda x: x.numpy()}
+
+
+@pytest.mark.parametrize("alias", ALIASES.values(), ids=ALIASES)
+@pytest.mark.parametrize("keeper", ["older hook", "newer hook", "program"])
+def test_an_alias_of_a_gradient_follows_it(alias, keeper):
+    results = []
+    for keywords in ({"gradients": "f32"}, {}):
+        run, kept = Run(), []
+
+        def keep(param, kept=kept):
+            kept.append(alias(param.grad))
+
+        watched = run.model.first.weight, run.model.conv.bias
+        for param in watched * (keeper == "older hook"):
+            param.register_post_accumulate_grad_hook(keep)
+        run.optimizer = ours.AdamW(run.params, **OPTIONS, **keywords)
+        for param in watched * (keeper == "newer hook"):
+            param.register_post_accumulate_grad_hook(keep)
+        for param in watched * (keeper == "program"):
+            param.grad = torch.zeros_like(param)
+            keep(param)
+        run.backward(passes=2)
+        assert is_held(run.model.rare.weight) == bool(keywords)
+        torch._foreach_mul_([param.grad for param in run.params], 0.5)
+        for each in kept[:2]:
+            each[0] = 3
+        run.optimizer.step()
+        results.append([*(torch.as_tensor(each).clone() for each in kept), *run.params])
+    assert_equal(*results)
+
+
+def test_an_older_hook_that_keeps_nothing_lets_the_gradient_be_freed():
+    run, norms = Run(), []
+    for param in run.params:
+        param.register_post_accumulate_grad_hook(lambda x: norms.append(x.grad.detach().norm()))
+    run.optimizer = ours.AdamW(run.params, gradients="f32")
+    run.backward()
+    assert all(map(is_held, run.params))
 
 
 def test_a_gradient_outlasts_its_optimizer_which_leaves_no_hook():
@@ -691,15 +755,4 @@ def test_the_roundings_of_8_bits_cancel_when_the_sum_is_changed_between_passes(f
         param.grad.mul_(factor)
         exact = (exact + grad) * factor
     assert (param.grad - exact).norm() < 0.35 * exact.norm()
-    optimizer.step()
-
-
-@pytest.mark.skipif(torch.__version__ < "2.7", reason="PyTorch cannot be told to raise")
-def test_a_tensor_that_has_taken_its_storage_raises_instead_of_reading_it():
-    param, other = torch.nn.Parameter(torch.zeros(8)), torch.zeros(8)
-    optimizer = ours.AdamW([param], gradients="f32")
-    param.sum().backward()
-    other.data = param.grad
-    with pytest.raises(RuntimeError, match="not in memory"):
-        other.clone()
     optimizer.step()

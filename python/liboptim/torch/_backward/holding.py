@@ -54,6 +54,7 @@ class Holder:
         self._hooked: dict[int, Tensor] = {}
         self._params: list[Tensor] = []  # from Stepper.begin_parts
         self._pass: int | None = None  # for which they were listed
+        self._doubtful: list[Tensor] = []  # whose gradients' memory may be only autograd's too
 
     def __del__(self) -> None:
         self._unhook(list(self._hooked))
@@ -86,6 +87,8 @@ class Holder:
         is_trained = param.requires_grad  # a frozen one may be thawed at any time
         handle = param.requires_grad_().register_post_accumulate_grad_hook(self._hook)  # type: ignore[no-untyped-call]
         param.requires_grad_(is_trained)
+        if _shards.is_distributed(param):  # what an earlier hook keeps of a shard would not show
+            _internals.run_first(param, handle)
         if key in _hooks:
             _hooks[key][1].remove()
         _hooks[key] = self._hook, handle
@@ -96,10 +99,29 @@ class Holder:
             if key in _hooks and _hooks[key][0] is self._hook:
                 _hooks.pop(key)[1].remove()
 
-    def take(self, param: Tensor) -> None:
+    def on_gradient(self, param: Tensor) -> None:
+        """Some versions of autograd have an alias of a new gradient until its hooks have run. So
+        where the program could have one too, the next hook looks again."""
+        with self.lock:
+            self._take_doubtful()
+            if not _can_be_freed(param):
+                return
+            if _could_have_alias(param) and _has_alias(param):
+                self._doubtful.append(param)
+                _internals.at_end_of_pass(self._take_doubtful)
+            else:
+                self._take(param)
+
+    def _take_doubtful(self) -> None:
+        while self._doubtful:
+            self._take_if_unshared(self._doubtful.pop())
+
+    def _take_if_unshared(self, param: Tensor) -> None:
+        if _can_be_freed(param) and not _has_alias(param):
+            self._take(param)
+
+    def _take(self, param: Tensor) -> None:
         """Makes an ordinary gradient the first pass of a new sum, and leaves a stand-in."""
-        if not _can_be_freed(param):
-            return
         grad = param.grad
         assert grad is not None
         with self.lock:
@@ -160,7 +182,7 @@ class Holder:
         """DDP makes a gradient for a parameter that only other ranks have used. Unless that is
         rounded as theirs are before anything reads it, the ranks would clip differently."""
         for param in self._hooked.values():
-            self.take(param)
+            self._take_if_unshared(param)
 
     def _planned_sum(self, param: Tensor, dtype: torch.dtype | None) -> Sum | None:
         if (optimizer := self._look_round()) is None:
@@ -177,7 +199,7 @@ class Holder:
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _on_gradient(weak: Callable[[], Holder | None], param: Tensor) -> None:
     if holder := weak():
-        holder.take(param)
+        holder.on_gradient(param)
 
 
 def _can_be_freed(param: Tensor) -> bool:
@@ -193,3 +215,18 @@ def _can_be_freed(param: Tensor) -> bool:
     )
     del grad
     return not is_in_a_buffer and _users_of_gradient(param) == _UNSHARED
+
+
+def _could_have_alias(param: Tensor) -> bool:
+    """Not if the gradient is new, and no other hook has seen it."""
+    assert param.grad is not None
+    return _internals.version_of(param.grad) > 0 or _internals.has_other_hooks(param)
+
+
+def _has_alias(param: Tensor) -> bool:
+    """As `detach()`, `.data` and `numpy()` make. FSDP's shards all lie in one buffer."""
+    assert param.grad is not None
+    if _shards.is_distributed(param.grad):
+        return False
+    ((_, users),) = _internals.users_of_storages([param.grad])
+    return users > 1

@@ -169,6 +169,18 @@ class HeldGradient(StoredTensor):
     def data_ptr(self) -> int:
         return self._in_memory().data_ptr()
 
+    def untyped_storage(self) -> torch.UntypedStorage:
+        if _internals.is_tracing():
+            return super().untyped_storage()
+        return self._in_memory().untyped_storage()
+
+    def lend_storage(self) -> None:
+        Tensor.data.__set__(self, self._in_memory())  # type: ignore[attr-defined]
+
+    def share_memory_(self) -> "HeldGradient":
+        self._in_memory().share_memory_()  # type: ignore[no-untyped-call]
+        return self
+
     def __dlpack__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._in_memory().__dlpack__(*arguments, **keywords)
 

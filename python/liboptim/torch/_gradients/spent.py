@@ -14,6 +14,7 @@ from torch import Tensor
 from liboptim.torch import _internals, _shards
 from liboptim.torch._gradients import stand_ins
 from liboptim.torch._internals import tree_leaves, tree_map_only
+from liboptim.torch._state import without_memory
 
 aten = torch.ops.aten
 
@@ -30,18 +31,14 @@ class Source(Protocol):
         """Puts this in the stand-in's place. False if that is no longer the parameter's."""
 
 
-class SpentGradient(Tensor):
+class SpentGradient(without_memory.WithoutMemory):
     source: Source
-
-    __torch_function__ = _internals.NO_TORCH_FUNCTION
 
     @staticmethod
     def __new__(
         cls, source: Source, shape: torch.Size, dtype: torch.dtype, device: torch.device
     ) -> "SpentGradient":
-        self = _internals.make_wrapper_subclass(
-            cls, shape, dtype=dtype, device=device, storage_size=0
-        )
+        self = without_memory.new(cls, shape, dtype=dtype, device=device, storage_size=0)
         self.source = source
         return self
 
@@ -52,7 +49,11 @@ class SpentGradient(Tensor):
         refuse("Exporting a gradient's values")
 
     # No operator sees these.
-    numpy = tolist = data_ptr = __dlpack__ = __reduce_ex__ = _export
+    numpy = tolist = data_ptr = lend_storage = __dlpack__ = __reduce_ex__ = _export
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        """One that no tensor with values can be set to."""
+        return torch.UntypedStorage(device="meta")  # type: ignore[no-untyped-call]
 
     @property
     def data(self) -> Tensor:
@@ -166,7 +167,8 @@ def _norm(
 
 def _view(grad: SpentGradient, shape: list[int] | None = None) -> Tensor:
     size = grad.shape if shape is None else torch.empty(grad.shape, device="meta").view(shape).shape
-    return SpentGradient(grad.source, size, grad.dtype, grad.device)
+    with torch.inference_mode(grad.is_inference()):
+        return SpentGradient(grad.source, size, grad.dtype, grad.device)
 
 
 def _convert(

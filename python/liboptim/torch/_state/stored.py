@@ -10,12 +10,13 @@ from torch import Tensor
 from liboptim.torch import _internals
 from liboptim.torch._internals import shares_storage, tree_leaves, tree_map_only
 from liboptim.torch._memory import as_flat, order_of, without_pages_of_zeros
-from liboptim.torch._state import blocks
+from liboptim.torch._state import blocks, without_memory
 from liboptim.torch._state.blocks import BLOCK_ELEMENTS, Indices
 from liboptim.torch._state.formats import MAXIMUM, M
 from liboptim.torch._state.packed import Coded, Packed
 from liboptim.torch._state.read_only import ReadOnlyCopy, writable
 from liboptim.torch._state.stores import Plain, Store
+from liboptim.torch._state.without_memory import WithoutMemory
 
 aten = torch.ops.aten
 
@@ -29,10 +30,8 @@ _NO_MEMORY = (
 )
 
 
-class StoredTensor(Tensor):
+class StoredTensor(WithoutMemory):
     """A store's values, or a view of them. Any operation but a view works on a decoded copy."""
-
-    __torch_function__ = _internals.NO_TORCH_FUNCTION
 
     store: Store
     _whole: Store | None  # the store, unless this is only a part or a rearrangement of it
@@ -49,7 +48,7 @@ class StoredTensor(Tensor):
         view = shown if view is None else view
         if view.is_conj() or view.is_neg():
             raise RuntimeError("compact state has no conjugated or negated views; clone() it first")
-        self: StoredTensor = _internals.make_wrapper_subclass(
+        self = without_memory.new(
             cls,
             view.shape,
             view.stride(),
@@ -57,7 +56,6 @@ class StoredTensor(Tensor):
             dtype=view.dtype,
             device=store.device,
         )
-        _internals.forbid_reading(self, _NO_MEMORY)  # as `plain.data = self` would
         self.store, self._whole = store, store if view is shown or _is_all_of(view, shown) else None
         self._pickles_as_stored = pickles_as_stored
         return self
@@ -102,7 +100,8 @@ class StoredTensor(Tensor):
         kwargs = kwargs or {}
         if torch.Tag.inplace_view in func.tags:
             raise RuntimeError(
-                f"compact state and held gradients do not support {func}; assign a new tensor"
+                f"{func.overloadpacket.__name__} needs a tensor with memory of its own, which "
+                "compact state and held gradients lack; use a clone() in this one's place"
             )
         if func.is_view:
             return _view(func, args, kwargs)
@@ -164,6 +163,9 @@ class StoredTensor(Tensor):
         return values if is_expected else values.as_subclass(ReadOnlyCopy)
 
     def data_ptr(self) -> int:
+        raise RuntimeError(_NO_MEMORY)
+
+    def lend_storage(self) -> None:
         raise RuntimeError(_NO_MEMORY)
 
     def __dlpack__(self, *_: object, **__: object) -> Any:
