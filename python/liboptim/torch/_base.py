@@ -363,7 +363,7 @@ class Base(torch.optim.Optimizer):
             refuse_to_save()
         earlier = self._stepper.planner.earlier(self.param_groups)
         return {
-            param: saving.with_hidden(state, earlier[param], structure.has_blocks)
+            param: saving.with_hidden(state, earlier[param], structure)
             for group, structure in zip(self.param_groups, self.__structures(), strict=True)
             for param in group["params"]
             if isinstance(state := self.state.get(param), dict)

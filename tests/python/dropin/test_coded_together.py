@@ -196,6 +196,81 @@ def test_a_write_to_one_moment_leaves_the_others_their_values(optimizer, key):
     assert_equal(*({key: x[30:50] for key, x in each.items()} for each in (found, expected)))
 
 
+def edit_in_place(state, factors):
+    state[V].mul_(factors)
+
+
+def edit_by_replacing(state, factors):
+    state[V] = state[V] * factors
+
+
+def edit_data(state, factors):
+    state[V].data = state[V] * factors
+
+
+@pytest.mark.parametrize("edit", [edit_in_place, edit_by_replacing, edit_data])
+@pytest.mark.parametrize("factor", [1e-2, 1e-4, 1e-12, 0])
+@pytest.mark.parametrize(
+    ("keywords", "levels"),
+    [
+        ({"moments": "4bit"}, 7),
+        ({"moments": ("4bit", "f32")}, 7),
+        ({"moments": "8bit", "betas": SLOW}, 63),
+    ],
+    ids=str,
+)
+def test_a_few_elements_of_v_fall_without_coarsening_m(keywords, levels, factor, edit):
+    params = [Parameter(torch.randn(65, 71).t())]
+    train([optimizer := ours.AdamW(params, max_grad_norm=1e9, **keywords)], steps=2)
+    state = state_of(optimizer)
+    state[V].fill_(1), state[M].uniform_(-0.5, 0.5)
+
+    def packed_values():
+        train([optimizer], steps=1, draw=lambda p: torch.full_like(p, torch.inf))  # it is skipped
+        return values_of(optimizer)
+
+    before, is_edited = packed_values(), torch.rand(71, 65) < 0.05
+    edit(state, torch.where(is_edited, factor, 1.0))
+    after = packed_values()
+    assert (after[M] - before[M]).norm() < before[M].norm() / levels
+    assert_equal(after[V][~is_edited], before[V][~is_edited])
+    assert (after[V] < before[V] / 2)[is_edited].all()
+
+
+def test_all_of_v_can_be_scaled_down():
+    train([optimizer := ours.AdamW([Parameter(torch.randn(64, 64))], moments="4bit")])
+    expected = values_of(optimizer)
+    for each in (expected, state_of(optimizer)):
+        each[V] *= 2**-4
+    optimizer.load_state_dict(through_a_file(optimizer.state_dict()))
+    assert_equal(values_of(optimizer), expected)
+
+
+@pytest.mark.parametrize("view", [lambda x: x, torch.detach, lambda x: x.t()])
+@pytest.mark.parametrize("keys", [[M], [V], [M, V]], ids=str)
+@pytest.mark.parametrize("moments", ["8bit", "4bit"])
+def test_a_moment_that_two_parameters_share_is_refused(moments, keys, view):
+    train(
+        [optimizer := ours.AdamW([Parameter(torch.randn(64, 64)) for _ in "ab"], moments=moments)]
+    )
+    twin, (first, second) = copy.deepcopy(optimizer), optimizer.state.values()
+    own = dict(second)
+    second.update({key: view(first[key]) for key in keys})
+    with pytest.raises(RuntimeError, match=r"(?s)(?=.*parameter 0)(?=.*parameter 1).*overlap"):
+        optimizer.step()
+    second.update(own)
+    assert_go_on_alike(optimizer, twin)
+
+
+def test_moments_can_change_places():
+    train([optimizer := ours.AdamW([Parameter(torch.randn(64, 64)) for _ in "ab"], moments="8bit")])
+    twin = copy.deepcopy(optimizer)
+    for each, take in ((optimizer, torch.detach), (twin, torch.clone)):
+        first, second = each.state.values()
+        first[M], second[M] = take(second[M]), take(first[M])
+    assert_go_on_alike(optimizer, twin)
+
+
 def test_a_trainer_can_free_them_and_fill_them_in_any_order(optimizer):
     state = state_of(twin := copy.deepcopy(optimizer))
     for keys in itertools.permutations(values_of(twin)):

@@ -89,6 +89,32 @@ def test_so_is_one_of_a_lazy_table(tmp_path, moments):
     assert_equal(*(table.weight for table in tables))
 
 
+@pytest.mark.parametrize("keywords", [{}, {"moments": "8bit"}, {"ema": 0.9}], ids=str)
+def test_rows_get_their_own_counts_back_beside_a_dense_layer(tmp_path, keywords):
+    def start():
+        model = torch.nn.Sequential(torch.nn.Embedding(70, 64), torch.nn.Linear(64, 3))
+        return model, ours.AdamW(model.parameters(), lazy="per_row", **keywords)
+
+    def draw(param):
+        return sparse_rows(param) if len(param) == 70 else torch.randn_like(param)
+
+    first, second = start(), start()
+    train([first[1]], steps=5, draw=draw)
+    first[1].zero_grad()
+    checkpoint.save(dict(zip(PARTS, get_state_dict(*first), strict=True)), checkpoint_id=tmp_path)
+    state = dict(zip(PARTS, get_state_dict(*second), strict=True))
+    planner = checkpoint.DefaultLoadPlanner(allow_partial_load="moments" in keywords)
+    checkpoint.load(state, checkpoint_id=tmp_path, planner=planner)
+    set_state_dict(*second, **state)
+    for _, optimizer in (first, second):
+        optimizer.step()  # without gradients
+    train([first[1], second[1]], draw=draw)
+    assert_equal(params_of(second[1]), params_of(first[1]))
+    counts = [[x.get("row_steps") for x in run[1].state.values()] for run in (second, first)]
+    assert_equal(*counts)
+    assert counts[0][1:] == [None, None] and len(counts[0][0].unique()) > 2
+
+
 @pytest.mark.parametrize(("saved", "loaded"), [*itertools.permutations(["f32", "bf16", "8bit"], 2)])
 def test_moments_are_converted_or_the_missing_key_is_named(tmp_path, saved, loaded):
     first = saved_run(tmp_path, moments=saved)

@@ -383,3 +383,33 @@ def test_weights_that_come_to_share_memory_are_each_stepped():
     for first, second, _ in map(params_of, twins.both):
         second.data = first.data
     twins.train()
+
+
+def free(tensor):
+    tensor.untyped_storage().resize_(0)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda param: setattr(param.grad, "data", torch.ones(3)), "a gradient of shape"),
+        (lambda param: setattr(param, "grad", param.grad.to_sparse()), "sparse gradients"),
+        (lambda param: free(param.grad), "bytes of storage"),
+        (free, "bytes of storage"),
+    ],
+)
+@pytest.mark.parametrize("steps", [0, 2])
+@pytest.mark.parametrize("keywords", [{}, {"gradients": "f32"}], ids=str)
+def test_an_error_names_the_parameter(spoil, words, steps, keywords):
+    params = [torch.nn.Parameter(torch.ones(4, 4)) for _ in range(3)]
+    groups = [{"params": params[:1]}, {"params": params[1:]}]
+    optimizer = ours.AdamW(groups, **keywords)
+    optimizer.param_groups[1]["param_names"] = ["up", "down"]
+    for step in range(steps + 1):
+        for param in params:
+            param.grad = torch.ones(4, 4)
+        if step < steps:
+            optimizer.step()
+    spoil(params[2])
+    with pytest.raises(RuntimeError, match=rf"(?s){words}.*parameter 2 \(down\), in group 1"):
+        optimizer.step()

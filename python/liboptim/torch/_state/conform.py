@@ -38,6 +38,7 @@ State = dict[str, Any]
 
 EMA = "ema_weights"
 ROW_STEPS = "row_steps"  # as in optim_tensor, and shaped like the weights' first dimensions
+NO_COUNT = -1  # in all of a saved one: the parameter has had only dense gradients
 
 STEPPED_KEYS = ("step", ROW_STEPS, NORM_AVERAGE, *STATE_FIELDS)
 
@@ -94,6 +95,8 @@ def last_row_width(state: State, param: Tensor, structure: Structure, earlier: E
     """For a parameter that has no gradient now. It is 0 for a dense one."""
     width = int(hidden_of(state, earlier.hidden).get(ROW_WIDTH, 0))
     count = param.numel() * _memory.reals_per_element(param)
+    if not width and has_row_steps(state):  # torch.distributed.checkpoint brings only those
+        width = count // max(1, state[ROW_STEPS].numel())
     return width if structure.lazy is not None and width and count % width == 0 else 0
 
 
@@ -192,6 +195,8 @@ def restart_average(state: State, param: Tensor) -> None:
 
 def adopt(state: State, param: Tensor, structure: Structure) -> None:
     """Makes saved packed moments, as bytes or as values, live ones. A step refuses a misfit."""
+    if has_row_steps(state) and (state[ROW_STEPS] == NO_COUNT).all():
+        del state[ROW_STEPS]
     factors, weights = given_factors(state), _shards.local(param)
     fresh = saved_moments(state, param)
     if factors is None and not fresh:
@@ -418,6 +423,9 @@ def _packed(
         zeros = {key: _stored_zeros(x, (0,), device, form) for key, x in sizes.items()}
         return Coded(names, zeros, factors, weights.shape, form.order, home)
     values = {key: nearest(x) for key, x in old.items()}
+    m = packed_moments(old).get(formats.M)
+    if m and all(map(formats.is_m_in_units_of_v, (names, m.coded.names))):
+        values[formats.V] = m.coded.fitted_v(values[formats.M], values[formats.V])
     coded = encoded(names, values, factors, form.order, device, form.offloads)
     coded.move(form.offloads)
     if form.is_lazy:

@@ -52,11 +52,15 @@ def packed_names(layout: Struct) -> Names:
     return names | {MAXIMUM: second} if second == _WITH_MAXIMUM else names
 
 
+def is_m_in_units_of_v(names: Names) -> bool:
+    return names.get(M) in _IN_UNITS_OF_V
+
+
 def needed_for(names: Names, key: str) -> list[str]:
     """The moments whose bytes it takes to decode one."""
     if key != M:
         return [V, MAXIMUM] if names.get(key) == _WITH_MAXIMUM else [key]
-    return [M, *needed_for(names, V)] if names[M] in _IN_UNITS_OF_V else [M]
+    return [M, *needed_for(names, V)] if is_m_in_units_of_v(names) else [M]
 
 
 def coded_together(names: Names) -> list[list[str]]:

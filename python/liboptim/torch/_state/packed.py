@@ -14,7 +14,7 @@ from liboptim.torch._state.blocks import (
     joined,
     places,
 )
-from liboptim.torch._state.formats import Names
+from liboptim.torch._state.formats import M, Names, V
 from liboptim.torch._state.stores import Store, end_to_end, settled
 
 
@@ -73,11 +73,16 @@ class Coded:
         if not (edits := self.edits.get(key)):
             return self._decoded(key, blocks)
         edited = edits.values[places(blocks, BLOCK_ELEMENTS, self.count)]
-        marks = edits.is_edited[places(blocks, 1, count_of(self.count))]
+        marks = self._edited(key, blocks)
         if marks.all():
             return edited.clone()
         marks = marks.repeat_interleave(BLOCK_ELEMENTS)[: len(edited)]
         return edited.where(marks, self._decoded(key, blocks))
+
+    def _edited(self, key: str, blocks: Blocks) -> Tensor:
+        if key not in self.edits:
+            return torch.zeros(len(blocks), dtype=torch.bool, device="cpu")
+        return self.edits[key].is_edited[places(blocks, 1, count_of(self.count))]
 
     def _decoded(self, key: str, blocks: Blocks) -> Tensor:
         gathered = {
@@ -92,6 +97,30 @@ class Coded:
             self.edits[key] = _Edits(self.count)
         self.edits[key].add(blocks, values)
 
+    def fitted_v(self, m: Tensor, v: Tensor) -> Tensor:
+        """For its own m, and a v of that shape which takes the place of its own."""
+        flat = _flat(m, self.order), _flat(v, self.order)
+        raised = self._raised_v(*flat, range(count_of(self.count)))
+        return raised.as_strided(self.shape, Packed(self, V).shown.stride())
+
+    def _raised_v(self, m: Tensor, v: Tensor, blocks: Blocks) -> Tensor:
+        """A block's m is coded in parts of its largest |m| / sqrt(v). So beside elements whose v
+        has stayed, none may fall so far as to raise that, or to take it above 1 if it was less.
+
+        It leaves blocks whose m is written too, since a checkpoint may equal old values by chance.
+        """
+        if not (has_old_m := ~self._edited(M, blocks)).any():
+            return v
+        count = len(v)
+        m, v, old_v = (
+            torch.nn.functional.pad(x, (0, -count % BLOCK_ELEMENTS)).view(-1, BLOCK_ELEMENTS)
+            for x in (m, v, self._decoded(V, blocks))
+        )
+        has_neighbours = ((v == old_v) & (m != 0)).any(1) & has_old_m
+        largest = (m.abs() / old_v.sqrt()).nan_to_num(0, 0).amax(1, keepdim=True).clamp(min=1)
+        least = (m / largest).square().minimum(old_v)
+        return least.where((v < least) & has_neighbours[:, None], v).view(-1)[:count]
+
     def flush(self) -> None:
         """Brings the bytes up to date with what has been written."""
         for keys in formats.coded_together(self.names):
@@ -102,6 +131,8 @@ class Coded:
     def _encode(self, keys: list[str], blocks: Blocks) -> None:
         parts = {key: self._parts(key, blocks) for key in keys}
         values = {key: self.read(key, blocks) for key in keys}
+        if M in keys and V in keys:
+            values[V] = self._raised_v(values[M], values[V], blocks)
         for key, encoded in formats.encode(self.names, values, self.factors).items():
             stored = self.stored[key]
             rest = encoded.to(stored.device)

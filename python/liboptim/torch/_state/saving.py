@@ -14,6 +14,7 @@ from liboptim.torch._settings import Structure
 from liboptim.torch._state import averages, formats, pinned
 from liboptim.torch._state.conform import (
     EMA,
+    NO_COUNT,
     ROW_STEPS,
     Earlier,
     State,
@@ -59,17 +60,26 @@ def is_ordinary(state: State, param: Tensor) -> bool:
     return True
 
 
-def with_hidden(state: State, earlier: Earlier, has_blocks: bool) -> State:
+def with_hidden(state: State, earlier: Earlier, structure: Structure) -> State:
     """All that the next step would go on from. It is the state itself if that lists it all."""
+    more = _room_for_counts(state) if structure.lazy == "per_row" else {}
     if not earlier.hidden and earlier.factors is None and type(state) is dict and EMA not in state:
-        return state
-    more = hidden_of(state, earlier.hidden)
+        return state | more if more else state
+    more |= hidden_of(state, earlier.hidden)
     if EMA in state and (average := averages.store_of(state[EMA])):
         more |= average.lag_state()
     has_plain_moments = formats.M in state and not packed_moments(state)
-    if has_blocks and has_plain_moments and earlier.factors is not None:
+    if structure.has_blocks and has_plain_moments and earlier.factors is not None:
         more[FACTORS] = state.get(FACTORS, earlier.factors)
     return state | more if more or isinstance(state, LiveState) else state
+
+
+def _room_for_counts(state: State) -> State:
+    """torch.distributed.checkpoint reads only the keys that it finds after a dense step."""
+    v = state.get(formats.V)
+    if ROW_STEPS in state or not isinstance(v, Tensor) or not v.dim() or _shards.is_distributed(v):
+        return {}
+    return {ROW_STEPS: torch.full((len(v),), NO_COUNT, dtype=torch.int64, device="cpu")}
 
 
 def as_stored(state: State, param: Tensor) -> State:

@@ -29,6 +29,7 @@ from liboptim.torch._state.conform import (
 )
 from liboptim.torch._state.hidden import NORM_AVERAGE, hidden_of, hiding
 from liboptim.torch._state.saving import is_ordinary
+from liboptim.torch._state.sharing import must_repack, shared_moment
 from liboptim.torch._step import signatures
 from liboptim.torch._step.alike import Example, example_from
 from liboptim.torch._step.entry import Entry, disjoint_sets
@@ -41,6 +42,12 @@ _NEEDS_A_STEP = (
 )
 
 _NOTHING = Earlier()
+
+
+def _names_in(group: Group) -> list[str | None]:
+    """Code that changes a group's parameters may not know of their names."""
+    names, count = group.get("param_names", ()), len(group["params"])
+    return list(names) if len(names) == count else [None] * count
 
 
 class Planned(NamedTuple):
@@ -68,6 +75,7 @@ class Planner:
         self._plan_at: dict[object, Plan] = {}
         # For each slot, its parameter's id, position and group. None if it is listed again later.
         self._keys: list[tuple[int, int, int] | None] = []
+        self._names: list[str | None] = []  # by slot
         self._structures: list[Structure] = []  # by group
         self._earlier: dict[int, Earlier] = {}  # by position; it outlives an entry
         self._has_shared_weights = self._is_ahead = False
@@ -105,6 +113,7 @@ class Planner:
             keys[slot] = identity, position, group_of_slot[slot]
         self.drop(x for x in self._planned if x >= len(keys) or keys[x] != self._keys[x])
         self._keys, self.slot_of = keys, last_slots
+        self._names = [name for group in groups for name in _names_in(group)]
         self.sums = {key: total for key, total in self.sums.items() if key in last_slots}
         self.table.lay_out(params, group_of_slot)
         self.has_fsdp1_shards = any(map(_internals.is_fsdp1_shard, params))
@@ -114,6 +123,14 @@ class Planner:
         key = self._keys[slot]
         assert key is not None
         return key
+
+    def _where(self, slot: int) -> str:
+        (_, position, group), name = self._key_of(slot), self._names[slot]
+        return f"parameter {position}{f' ({name})' if name else ''}, in group {group}"
+
+    def _locate(self, error: Exception, slot: int) -> None:
+        message = error.args[0] if error.args else error
+        error.args = (f"{message}\nThis is the optimizer's {self._where(slot)}.",)
 
     def earlier(self, groups: list[Group]) -> dict[Tensor, Earlier]:
         params = dict.fromkeys(all_params(groups))
@@ -246,6 +263,8 @@ class Planner:
         if any(source_of(params[slot].grad) for slot in stale + unbound if slot not in kinds):
             refuse("A second optimizer")
         stale = stale + [slot for slot in unbound if not self._takes_gradient(slot, params[slot])]
+        if any(must_repack(optimizer.state.get(params[x])) for x in stale if x not in kinds):
+            self._check_unshared(optimizer.state, params)
         lost_all = self.drop(stale)
         needed, for_pytorch = self._classify(params, optimizer.state, stale, kinds)
         added = None if lost_all else self._try_to_add(optimizer, params, needed, kinds)
@@ -256,7 +275,11 @@ class Planner:
         copies: list[Tensor] = []
         for slot in {*unbound, *added} & self._planned.keys():
             if unspent_gradient(params[slot]) is not None:
-                self._bind_gradient(slot, params, copies)
+                try:
+                    self._bind_gradient(slot, params, copies)
+                except RuntimeError as error:
+                    self._locate(error, slot)
+                    raise
         return copies, for_pytorch
 
     def plan_ahead(
@@ -271,7 +294,17 @@ class Planner:
 
     def _takes_gradient(self, slot: int, param: Tensor) -> bool:
         entry, grad = self._planned[slot].entry, param.grad
-        return grad is None or kind_of(grad, param, entry.structure) == entry.kind
+        try:
+            return grad is None or kind_of(grad, param, entry.structure) == entry.kind
+        except RuntimeError as error:
+            self._locate(error, slot)
+            raise
+
+    def _check_unshared(self, states: dict[Tensor, State], params: list[Tensor]) -> None:
+        slots = [slot for slot in self.slot_of.values() if params[slot] in states]
+        if found := shared_moment({slot: states[params[slot]] for slot in slots}):
+            first, second = (f"the {key} of {self._where(slot)}" for slot, key in found)
+            raise RuntimeError(f"{first}, overlaps {second}; give each a clone() of its own")
 
     def _classify(
         self,
@@ -314,8 +347,7 @@ class Planner:
                 structure = with_present_master(structure, state, param)
             entry = Entry(param, state, position, group, structure, earlier, last_sum)
         except (KeyError, RuntimeError) as error:
-            where = f"This is the optimizer's parameter {position}, in group {group}."
-            error.args = (f"{error.args[0] if error.args else error}\n{where}",)
+            self._locate(error, slot)
             raise
         states[param] = hiding(state, entry.hidden)
         self._earlier[position] = Earlier(entry.factors, entry.hidden)
@@ -449,6 +481,8 @@ class Planner:
         param, (entry, plan, id_) = params[slot], self._planned[slot]
         assert param.grad is not None
         if entry.sum:
+            if not _internals.is_wrapper(grad := _shards.local(param.grad)):
+                _memory.check_storage(grad)
             return
         grad = _shards.local_like(param.grad, param)
         if grad.is_sparse:
