@@ -29,7 +29,7 @@ static bool may_be_total(const struct listed *listed) {
 static bool is_named_total(const struct listed *listed) {
     static const char words[] = "total totals subtotal sum";
     return listed->has_shape
-               ? is_one_of(listed->name, (size_t)listed->name_length, words)
+               ? is_among(listed->name, (size_t)listed->name_length, words)
                : may_be_total(listed) && has_one_of(listed->name, listed->name_length, words);
 }
 

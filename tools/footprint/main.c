@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "fit.h"
 #include "program.h"
+#include "words.h"
 
 const char program_name[] = "optim-footprint";
 
@@ -62,6 +62,13 @@ static int choice_of(const char *option, const char *text, const char *const *na
     fail("--%s cannot be '%s'; --help lists the values", option, text);
 }
 
+static optim_dtype dtype_in(const char *text) {
+    const optim_dtype dtype = dtype_named(text, strlen(text));
+    if (!dtype)
+        fail("--dtype cannot be '%s'; --help lists the values", text);
+    return dtype;
+}
+
 static void read_moments(char *text, struct format *format) {
     char *comma = strchr(text, ',');
     if (comma)
@@ -90,17 +97,18 @@ static int number_in(const char *option, const char *text, int least, int most) 
 
 static int64_t bytes_in(const char *text) {
     static const struct {
-        const char *name;
+        const char *names;
         double bytes;
-    } units[] = {{"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},    {"tb", 1e12},
-                 {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+    } units[] = {{"b", 1},           {"kb k", 1e3},      {"mb m", 1e6},
+                 {"gb g", 1e9},      {"tb t", 1e12},     {"kib ki", 0x1p10},
+                 {"mib mi", 0x1p20}, {"gib gi", 0x1p30}, {"tib ti", 0x1p40}};
     const size_t digits = strspn(text, "0123456789.");
     const char *unit = text + digits + strspn(text + digits, " ");
     char *end = NULL;
     const double number = strtod(text, &end);
     for (int i = 0; i < COUNT_OF(units) && end == text + digits; i++) {
         const double bytes = number * units[i].bytes;
-        if (strcasecmp(unit, units[i].name) == 0 && bytes >= 1 && bytes < 0x1p62)
+        if (is_among(unit, strlen(unit), units[i].names) && bytes >= 1 && bytes < 0x1p62)
             return llround(bytes);
     }
     fail("--fit is '%s', but needs a size with a unit, such as 24GB, 16GiB or 500MB", text);
@@ -150,8 +158,7 @@ static struct request read_options(int argc, char **argv, struct model *model) {
                               .device = ANY_DEVICE};
     for (int option; (option = next_option(argc, argv, options, usage)) != -1;) {
         if (option == 'd')
-            request.only.dtype =
-                (optim_dtype)choice_of("dtype", optarg, dtype_names, COUNT_OF(dtype_names));
+            request.only.dtype = dtype_in(optarg);
         if (option == 'a')
             request.only.master =
                 (optim_master)choice_of("master", optarg, master_names, COUNT_OF(master_names));

@@ -69,9 +69,9 @@ static bool is_buffer(const struct entry *entry) {
     if (strcmp(last, "bias") == 0)
         return entry->dims == 4 && entry->shape[0] == 1 && entry->shape[1] == 1 &&
                entry->shape[2] > 1 && entry->shape[2] == entry->shape[3];
-    return is_one_of(last, strlen(last),
-                     "masked_bias causal_mask inv_freq position_ids running_mean running_var "
-                     "num_batches_tracked");
+    return is_among(last, strlen(last),
+                    "masked_bias causal_mask inv_freq position_ids running_mean running_var "
+                    "num_batches_tracked vera_a vera_b pvera_a pvera_b randlora_a randlora_b");
 }
 
 static struct parameter parameter_of(const struct entry *entry) {
@@ -101,7 +101,8 @@ static void read_safetensors(struct model *model, const char *path) {
     struct source source;
     require(open_header(&source, host_heap(), path));
     for (size_t i = 0; i < source.header.entry_count; i++)
-        add_entry(model, &source, &source.header.entries[i]);
+        if (!model->reads_adapter || !is_surplus(path, source.header.entries[i].name))
+            add_entry(model, &source, &source.header.entries[i]);
     close_source(&source);
 }
 
@@ -113,7 +114,7 @@ char *joined(const char *folder, size_t length, const char *name) {
 
 static bool has_extension(const char *path, const char *extension) {
     const char *dot = strrchr(path, '.');
-    return dot && is_one_of(dot + 1, strlen(dot + 1), extension);
+    return dot && is_among(dot + 1, strlen(dot + 1), extension);
 }
 
 char *text_of(const char *path) {
@@ -144,6 +145,9 @@ static void read_text(struct model *model, const char *path) {
 
 void read_file(struct model *model, const char *path) {
     current_file = path;
+    if (has_extension(path, "bin pt pth ckpt"))
+        fail("for PyTorch's own format, load the model and call "
+             "liboptim.torch.footprint" NO_SAFETENSORS);
     (has_extension(path, "safetensors") ? read_safetensors : read_text)(model, path);
 }
 

@@ -53,6 +53,9 @@ void read_folder(struct model *model, const char *folder);
 /* Whether it is the file of an adapter from PEFT or diffusers, or a folder with only that. */
 bool is_adapter(const char *path);
 
+/* Whether an entry of an adapter's file repeats another, or a frozen weight of its base model. */
+bool is_surplus(const char *adapter, const char *name);
+
 /* Without a byte order mark. The caller frees it. */
 char *text_of(const char *path);
 

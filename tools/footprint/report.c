@@ -42,10 +42,10 @@ struct unit {
     double bytes;
 };
 
-static struct unit unit_for(const struct model *model) {
-    if (model->parameters >= 1000000000)
+static struct unit unit_for(int64_t amount) {
+    if (amount >= 1000000000)
         return (struct unit){"GB", 1e9};
-    return model->parameters >= 1000000 ? (struct unit){"MB", 1e6} : (struct unit){"kB", 1e3};
+    return amount >= 1000000 ? (struct unit){"MB", 1e6} : (struct unit){"kB", 1e3};
 }
 
 static void print_format(const char *dtype, const char *master, const char *moments) {
@@ -122,9 +122,10 @@ static void print_fit(const struct report *report, const struct row *row, struct
     printf("\nAMSGrad %s: %s %.2f %s (%" PRId64 " bytes)", row->amsgrad ? "on" : "off",
            fits(report, row) ? "these take" : "nothing fits. The smallest settings take",
            (double)bytes / unit.bytes, unit.name, bytes);
+    const struct unit of_rest = unit_for(report->room - bytes);
     if (fits(report, row))
-        printf(", and leave %.2f %s for activations", (double)(report->room - bytes) / unit.bytes,
-               unit.name);
+        printf(", and leave %.2f %s for activations",
+               (double)(report->room - bytes) / of_rest.bytes, of_rest.name);
     fputs(".\n  ", stdout);
     print_keywords(row, report->setting);
     puts(report->setting.in_backward ? "\n  Then call optimizer.step_in_backward()." : "");
@@ -155,11 +156,11 @@ void print_report(const struct report *report) {
         printf("The sizes are those of the first of %d ranks.\n", report->setting.ranks);
     for (int amsgrad = 0; amsgrad < 2; amsgrad++)
         if (report->room)
-            print_fit(report, &report->rows[amsgrad], unit_for(model));
+            print_fit(report, &report->rows[amsgrad], unit_for(model->parameters));
         else
-            print_sizes(report, amsgrad, unit_for(model));
+            print_sizes(report, amsgrad, unit_for(model->parameters));
     if (report->is_measured)
-        print_measurements(report, unit_for(model));
+        print_measurements(report, unit_for(model->parameters));
 }
 
 static void print_measured_as_json(const struct measured *measured, int device) {

@@ -33,8 +33,8 @@ static enum column column_titled(const struct word *title) {
         if (has_one_of(title->text, title->length, known[i].words))
             return known[i].column;
     /* Only by themselves, since they are parts of tensors' names too. */
-    return is_one_of(title->text, (size_t)title->length,
-                     "tensor parameter param weight layer module key")
+    return is_among(title->text, (size_t)title->length,
+                    "tensor parameter param weight layer module key")
                ? NAMES
                : UNKNOWN;
 }
@@ -113,7 +113,7 @@ __attribute__((noreturn)) static void refuse_text(const struct line *line, const
 /* Under a title that is not known, a word may say anything but how often a tensor counts. */
 static bool is_remark(const struct word *word) {
     return word->kind == TEXT && strcspn(word->text, "0123456789") >= (size_t)word->length &&
-           !is_one_of(word->text, (size_t)word->length, "false no n frozen tied shared");
+           !is_among(word->text, (size_t)word->length, "false no n frozen tied shared");
 }
 
 static void take_word(const struct line *line, const struct word *word, enum column column,

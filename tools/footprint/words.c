@@ -27,7 +27,7 @@ static bool skip(const char **at, const char *word) {
     return !word[i];
 }
 
-bool is_one_of(const char *text, size_t length, const char *list) {
+bool is_among(const char *text, size_t length, const char *list) {
     for (; *list; list += strcspn(list, " "), list += *list == ' ') {
         size_t same = 0;
         while (same < length && tolower((unsigned char)text[same]) == (unsigned char)list[same])
@@ -43,7 +43,7 @@ bool has_one_of(const char *text, int length, const char *list) {
         const int start = at;
         while (at < length && isalpha((unsigned char)text[at]))
             at++;
-        if (is_one_of(text + start, (size_t)(at - start), list))
+        if (is_among(text + start, (size_t)(at - start), list))
             return true;
     }
     return false;
@@ -160,18 +160,25 @@ static const char *scan_size(const struct line *line, struct word *word) {
                : NULL;
 }
 
-static void note_dtype(struct word *word) {
+optim_dtype dtype_named(const char *text, size_t length) {
     static const char *const names[] = {[OPTIM_F32] = "f32 fp32 float32",
                                         [OPTIM_F64] = "f64 fp64 float64",
                                         [OPTIM_F16] = "f16 fp16 float16",
                                         [OPTIM_BF16] = "bf16 bfloat16"};
-    const char *name = word->text;
+    const char *name = text;
     skip(&name, "torch.");
     for (int dtype = OPTIM_F32; dtype < COUNT_OF(names); dtype++)
-        if (is_one_of(name, (size_t)(word->text + word->length - name), names[dtype])) {
-            word->kind = DTYPE;
-            word->value = dtype;
-        }
+        if (is_among(name, (size_t)(text + length - name), names[dtype]))
+            return (optim_dtype)dtype;
+    return OPTIM_DTYPE_DEFAULT;
+}
+
+static void note_dtype(struct word *word) {
+    const optim_dtype dtype = dtype_named(word->text, (size_t)word->length);
+    if (dtype) {
+        word->kind = DTYPE;
+        word->value = dtype;
+    }
 }
 
 /* Within quotes, two stand for one. */

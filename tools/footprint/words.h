@@ -41,10 +41,13 @@ static inline bool is_size(const struct word *word) {
 }
 
 /* Whether the text is among the words of `list`, which are in lower case with spaces between. */
-bool is_one_of(const char *text, size_t length, const char *list);
+bool is_among(const char *text, size_t length, const char *list);
 
 /* Whether one of its runs of letters is. */
 bool has_one_of(const char *text, int length, const char *list);
+
+/* Such as bf16, bfloat16 or torch.bfloat16. Any other text gives 0. */
+optim_dtype dtype_named(const char *text, size_t length);
 
 int64_t product_of(const struct line *line, int64_t a, int64_t b);
 

@@ -17,7 +17,7 @@ from liboptim.torch import _internals, _memory, _shards
 def footprint(
     model: Module,
     *,
-    fit: str | int | None = None,
+    fit: str | float | None = None,
     dtype: torch.dtype | None = None,
     master: str | None = None,
     moments: str | tuple[str, str] | None = None,
@@ -39,9 +39,9 @@ def footprint(
     if not any(x.requires_grad and x.numel() for x in params):
         raise ValueError("the model has no parameter that requires a gradient")
     values = {
-        "fit": f"{fit}B" if isinstance(fit, int) else fit,
+        "fit": f"{fit:.0f}B" if isinstance(fit, int | float) else fit,
         "dtype": _memory.dtype_name(dtype) if isinstance(dtype, torch.dtype) else dtype,
-        "master": master,
+        "master": None if master == "auto" else master,
         "moments": ",".join(moments) if isinstance(moments, tuple | list) else moments,
         "gradients": gradients,
         "beta1": beta1,

@@ -58,6 +58,33 @@ def test_a_lora_run_has_the_table_of_its_two_folders(printed, tmp_path):
     assert text == program(tmp_path / "base", tmp_path / "lora")
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # PEFT's, about tied embeddings
+@pytest.mark.parametrize("save_embedding_layers", ["auto", True])
+@pytest.mark.parametrize(
+    "config",
+    [
+        peft.LoraConfig(),
+        peft.LoraConfig(target_modules=["wte", "lm_head", "c_attn"]),
+        peft.LoraConfig(modules_to_save=["ln_f", "lm_head"]),
+        peft.VeraConfig(target_modules=["c_attn"]),
+    ],
+)
+def test_frozen_weights_that_peft_saves_with_an_adapter_are_not_trained(
+    config, save_embedding_layers, tmp_path
+):
+    (base := gpt2()).save_pretrained(tmp_path / "base")
+    model = peft.get_peft_model(base, config)
+    model.save_pretrained(tmp_path / "adapter", save_embedding_layers=save_embedding_layers)
+    trained, everything = model.get_nb_trainable_parameters()
+    text = program(tmp_path / "base", tmp_path / "adapter")
+    assert f"trained parameters: {trained}\n" in text and f", parameters: {everything}\n" in text
+
+
+def test_the_drop_ins_default_master_and_a_float_of_bytes_serve(printed):
+    model = nn.Linear(2, 2)
+    assert printed(model, fit=24e9, master="auto") == printed(model, fit="24GB")
+
+
 @pytest.mark.parametrize("device", ["cpu", "meta"])
 def test_frozen_parameters_with_the_same_memory_count_once(device, printed):
     first, second = torch.ones(2, 100, device=device)

@@ -340,6 +340,7 @@ def test_bad_files_and_arguments_are_refused(listed, tmp_path):
     assert "2^50" in refusal("optim-footprint", listed("w 2000000000x2000000000"))
     assert "No such file" in refusal("optim-footprint", tmp_path / "none")
     assert "this folder has no" in refusal("optim-footprint", tmp_path)
+    assert "liboptim.torch.footprint" in refusal("optim-footprint", tmp_path / "pytorch_model.bin")
     (path := tmp_path / "notepad.txt").write_text("w 3x4", "utf-16")
     assert "UTF-8" in refusal("optim-footprint", path)
     assert run("optim-footprint", "--help").stdout.startswith("usage")
@@ -447,6 +448,9 @@ def test_a_fit_is_exact_to_the_byte_and_keeps_what_was_asked_for(listed):
         "moments='bf16', master='split8'",
         "moments='8bit', master='split8'",
     ]
+    assert fit("14M") == fit("14MB") != fit("14Mi") == fit("14MiB")
+    assert fit("14MiB", "--dtype=float32") == fit("14MiB", "--dtype=f32") != fit("14MiB")
+    assert "and leave 23.99 GB" in run("optim-footprint", "--fit=24G", path).stdout
     assert fit("12MiB", "--moments=f32") == ["moments='f32', master='stochastic'", False]
     assert fit("4MiB", "--offload") == ["moments='f32', offload=True"] * 2
     output = run("optim-footprint", "--fit=1MB", path).stdout
