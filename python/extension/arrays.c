@@ -89,9 +89,7 @@ static bool borrow_gradient(PyObject *gradient, const DLTensor *weights, struct 
     if (!is_scalar)
         return borrow(gradient, TO_READ, label, place, loan);
     PyObject *array = PyObject_CallMethod(gradient, "__array__", NULL);
-    const bool is_lent = array && borrow(array, TO_READ, label, place, loan);
-    Py_XDECREF(array); /* the loan has its memory */
-    return is_lent;
+    return keep(array, place) && borrow(array, TO_READ, label, place, loan);
 }
 
 static PyObject *describe(PyObject *Py_UNUSED(nothing), PyObject *arguments) {

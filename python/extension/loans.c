@@ -2,11 +2,12 @@
  * work joins that. Any other is told our stream in __dlpack__, and makes it wait for the array. */
 #include "loans.h"
 
-/* What a type of array offers. Each member may be NULL. */
+/* What a type of array offers. Each pointer may be NULL. */
 struct lender {
     const void *exchange_api;
     PyObject *is_dense;                /* Paddle's method */
     PyObject *is_neg, *storage_offset; /* PyTorch's */
+    bool is_numpy;                     /* and no subclass */
 };
 
 static PyObject *lenders; /* for each type of array, the address of its lender, which is for good */
@@ -73,11 +74,10 @@ DLDevice device_of(const DLTensor *tensor) {
     return device.device_type == kDLCUDAManaged ? (DLDevice){kDLCUDA, device.device_id} : device;
 }
 
-/* Takes over the reference, which is NULL after an error. */
-static bool keep(PyObject *capsule, struct workplace *place) {
-    const bool is_kept = capsule && (place->capsules || (place->capsules = PyList_New(0))) &&
-                         PyList_Append(place->capsules, capsule) == 0;
-    Py_XDECREF(capsule);
+bool keep(PyObject *object, struct workplace *place) {
+    const bool is_kept = object && (place->kept || (place->kept = PyList_New(0))) &&
+                         PyList_Append(place->kept, object) == 0;
+    Py_XDECREF(object);
     return is_kept;
 }
 
@@ -85,7 +85,9 @@ static bool keep(PyObject *capsule, struct workplace *place) {
 void give_back(struct workplace *place) {
     PyObject *type = NULL, *value = NULL, *traceback = NULL;
     PyErr_Fetch(&type, &value, &traceback);
-    Py_CLEAR(place->capsules);
+    Py_CLEAR(place->kept);
+    for (int i = 0; i < LOANS_AT_ONCE; i++)
+        Py_CLEAR(place->brief[i]);
     PyErr_Restore(type, value, traceback);
 }
 
@@ -165,6 +167,13 @@ bool prepare_loans(void) {
            (host_keywords = Py_BuildValue(NEWEST_VERSION));
 }
 
+static bool is_ndarray(PyObject *type) {
+    PyObject *numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
+    PyObject *ndarray = numpy ? attribute_or_null(numpy, "ndarray") : NULL;
+    Py_XDECREF(ndarray);
+    return type == ndarray;
+}
+
 static const struct lender *lender_of(PyObject *array) {
     PyObject *type = (PyObject *)Py_TYPE(array), *known = PyDict_GetItem(lenders, type);
     if (known)
@@ -174,7 +183,7 @@ static const struct lender *lender_of(PyObject *array) {
     if (lender)
         *lender = (struct lender){exchange_api_of(type), attribute_or_null(type, "is_dense"),
                                   attribute_or_null(type, "is_neg"),
-                                  attribute_or_null(type, "storage_offset")};
+                                  attribute_or_null(type, "storage_offset"), is_ndarray(type)};
     const bool is_noted = address && PyDict_SetItem(lenders, type, address) == 0;
     Py_XDECREF(address);
     if (is_noted)
@@ -227,20 +236,28 @@ static PyObject *capsule_with_keywords(PyObject *array, const struct workplace *
     return capsule;
 }
 
-/* The capsule keeps its name, and so frees the tensor when it is given back. Keywords double the
- * time that NumPy takes, and the first kind of capsule needs none. Only the second tells of a copy,
- * and can hold an array that is read-only. */
-static bool take_from_capsule(PyObject *array, enum use use, struct workplace *place,
-                              struct loan *loan) {
-    PyObject *capsule = use == TO_READ && place->device.device_type == kDLCPU
-                            ? PyObject_CallMethodObjArgs(array, method_name, NULL)
-                            : NULL;
-    if (!capsule && (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception))) {
+/* Keywords would double NumPy's time, and only a read-only array needs them. A capsule of NumPy's
+ * holds nothing but the array, so it can go while it is still in the cache. */
+static PyObject *capsule_from_numpy(PyObject *array, struct workplace *place) {
+    PyObject *capsule = PyObject_CallMethodObjArgs(array, method_name, NULL);
+    if (!capsule && PyErr_ExceptionMatches(PyExc_BufferError)) {
         PyErr_Clear();
         capsule = capsule_with_keywords(array, place);
     }
+    if (!capsule)
+        return NULL;
+    PyObject **oldest = &place->brief[place->brief_count++ % LOANS_AT_ONCE];
+    Py_XDECREF(*oldest);
+    return *oldest = capsule;
+}
+
+/* The capsule keeps its name, and so frees the tensor when it is given back. */
+static bool take_from_capsule(PyObject *array, const struct lender *lender, struct workplace *place,
+                              struct loan *loan) {
+    PyObject *capsule =
+        lender->is_numpy ? capsule_from_numpy(array, place) : capsule_with_keywords(array, place);
     place->must_wait |= place->device.device_type == kDLCUDA;
-    if (!keep(capsule, place))
+    if (!capsule || (!lender->is_numpy && !keep(capsule, place)))
         return false;
     if (!PyCapsule_IsValid(capsule, "dltensor"))
         return take_newer_capsule(capsule, loan);
@@ -249,8 +266,8 @@ static bool take_from_capsule(PyObject *array, enum use use, struct workplace *p
     return true;
 }
 
-static bool take(PyObject *array, const struct lender *lender, enum use use,
-                 struct workplace *place, struct loan *loan) {
+static bool take(PyObject *array, const struct lender *lender, struct workplace *place,
+                 struct loan *loan) {
     if (take_from_exchange(array, lender, place, loan))
         return true;
     if (PyErr_Occurred())
@@ -258,7 +275,7 @@ static bool take(PyObject *array, const struct lender *lender, enum use use,
     /* PyTorch's __dlpack__ refuses a tensor that requires a gradient. */
     PyObject *plain =
         lender->is_neg ? PyObject_CallMethod(array, "detach", NULL) : Py_NewRef(array);
-    const bool is_taken = plain && take_from_capsule(plain, use, place, loan);
+    const bool is_taken = plain && take_from_capsule(plain, lender, place, loan);
     Py_XDECREF(plain);
     return is_taken;
 }
@@ -310,7 +327,7 @@ bool borrow(PyObject *array, enum use use, struct label label, struct workplace 
     loan->address = NULL;
     if (!lender || (use != TO_WRITE_AGAIN && !check_lendable(lender, array, label)))
         return false;
-    if (!take(array, lender, use, place, loan))
+    if (!take(array, lender, place, loan))
         return name_in_error(array, label);
     if (use != TO_READ && !loan->is_writable)
         return refuse(PyExc_ValueError, label, "is read-only");

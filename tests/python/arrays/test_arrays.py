@@ -330,8 +330,9 @@ def test_named_parameters_and_numpys_scalars_serve():
     optimizer.step({"bias": ones(1)})
     assert (optimizer.step_count("weight"), optimizer.step_count("bias")) == (0, 1)
     assert optimizer.settings()["ema"] == 0.5
-    Adam([scalar := np.array(1.0)], lr=0.25, eps=0).step([-2 * scalar])
-    assert scalar == pytest.approx(1.25)
+    scalars = [np.array((-1.0) ** i) for i in range(8)]
+    Adam(scalars, lr=0.25, eps=0).step([-2 * x for x in scalars])
+    assert_allclose(scalars, [1.25, -1.25] * 4)
 
 
 def averaging():
