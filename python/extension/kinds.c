@@ -1,34 +1,53 @@
 /* Which parameters are so alike that one can be planned by the example of another. */
 #include "table.h"
 
-static bool is_usual_step(const struct flat_tensor *step) {
-    if (!step->host_typecode || step->count != 1)
-        return false;
-    const double count = value_of(&(struct followed_step){step->address, 0, step->host_typecode});
-    return count >= 0 && count < 0x1p62 && count == (double)(int64_t)count;
-}
-
-/* 0 if it has none. `state` may be NULL. */
-static uint64_t kind_of(const Table *self, PyObject *param, PyObject *grad, PyObject *state) {
-    struct flat_tensor weights, other;
-    if ((state && !PyDict_CheckExact(state)) || !read_flat_tensor(&self->reader, param, &weights) ||
-        !read_flat_tensor(&self->reader, grad, &other) || other.shape != weights.shape)
+/* 0 unless it is a usual count on the host. */
+static uint64_t type_of_step(const Table *self, PyObject *tensor) {
+    struct flat_tensor step;
+    if (!read_flat_tensor(&self->reader, tensor, &step) || !step.host_typecode || step.count != 1)
         return 0;
-    const uint64_t magnitude = (uint64_t)__builtin_clzll((uint64_t)weights.count);
-    uint64_t kind = mixed(mixed(weights.type, magnitude), other.type);
-    PyObject *key = NULL, *value = NULL;
-    for (Py_ssize_t position = 0; state && PyDict_Next(state, &position, &key, &value);) {
-        const Py_hash_t key_hash = PyObject_Hash(key);
-        if (!read_flat_tensor(&self->reader, value, &other) ||
-            !(key_hash == PyObject_Hash(self->step_name) ? is_usual_step(&other)
-                                                         : other.shape == weights.shape))
-            return 0;
-        kind = mixed(mixed(kind, (uint64_t)key_hash), other.type);
-    }
-    return kind | 1;
+    const double count = value_of(&(struct followed_step){step.address, 0, step.host_typecode});
+    return count >= 0 && count < 0x1p62 && count == (double)(int64_t)count ? step.type : 0;
 }
 
-static bool note_kind(const Table *self, struct scan *scan, PyObject *param, PyObject *number,
+struct weights {
+    struct flat_tensor flat;
+    struct placement place;
+};
+
+/* The tensor's type, or 0 unless it is flat and has the weights' shape. */
+static uint64_t type_beside(const Table *self, const struct weights *weights, PyObject *tensor) {
+    const struct tensor_reader *reader = &self->reader;
+    struct placement known;
+    struct flat_tensor flat;
+    if (recall(reader, plain_record(reader, tensor), &known) &&
+        known.signature == weights->place.signature)
+        return weights->flat.type;
+    return read_flat_tensor(reader, tensor, &flat) && flat.shape == weights->flat.shape ? flat.type
+                                                                                        : 0;
+}
+
+/* 0 if it has none, or if that has raised. `state` may be NULL. */
+static uint64_t kind_of(Table *self, PyObject *param, PyObject *grad, PyObject *state) {
+    struct weights weights;
+    if ((state && !PyDict_CheckExact(state)) ||
+        !read_flat_tensor(&self->reader, param, &weights.flat) ||
+        !read_tensor(&self->reader, param, &weights.place))
+        return 0;
+    const uint64_t magnitude = (uint64_t)__builtin_clzll((uint64_t)weights.flat.count);
+    uint64_t type = type_beside(self, &weights, grad);
+    uint64_t kind = mixed(mixed(weights.flat.type, magnitude), type);
+    PyObject *key = NULL, *value = NULL;
+    for (Py_ssize_t position = 0; type && state && PyDict_Next(state, &position, &key, &value);) {
+        const Py_hash_t key_hash = PyObject_Hash(key);
+        type = key_hash == PyObject_Hash(self->step_name) ? type_of_step(self, value)
+                                                          : type_beside(self, &weights, value);
+        kind = mixed(mixed(kind, (uint64_t)key_hash), type);
+    }
+    return type ? kind | 1 : 0;
+}
+
+static bool note_kind(Table *self, struct scan *scan, PyObject *param, PyObject *number,
                       PyObject *found) {
     PyObject *grad = PyObject_GetAttr(param, self->grad_name);
     const uint64_t kind = grad ? kind_of(self, param, grad, find_state(scan, param)) : 0;

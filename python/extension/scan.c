@@ -295,24 +295,12 @@ static PyObject *end_scan(const struct scan *scan, bool is_complete) {
     return result;
 }
 
-PyObject *table_bind_gradients(Table *self, PyObject *arguments) {
-    PyObject *params = NULL, *numbers = NULL;
-    int are_sparse = 0;
-    if (!PyArg_ParseTuple(arguments, "O!O!|p", &PyList_Type, &params, &PyList_Type, &numbers,
-                          &are_sparse))
-        return NULL;
-    for (Py_ssize_t i = 0; i < PyList_Size(numbers) && !PyErr_Occurred(); i++) {
-        struct slot *slot = listed_slot(self, numbers, i);
-        PyObject *param = slot && slot->plan ? PyList_GetItem(params, slot - self->slots) : NULL;
-        if (!param)
-            continue;
-        struct gradient found = {0};
-        slot->has_rows = are_sparse;
-        const bool is_bound =
-            read_gradient(self, slot, param, &found) && set_gradient(slot, &found);
-        slot->grad_signature = is_bound ? found.place.signature : 0;
-    }
-    return none_unless_raised();
+bool bind_first_gradient(Table *self, struct slot *slot, PyObject *param, bool is_sparse) {
+    struct gradient found = {0};
+    slot->has_rows = is_sparse;
+    const bool is_bound = read_gradient(self, slot, param, &found) && set_gradient(slot, &found);
+    slot->grad_signature = is_bound ? found.place.signature : 0;
+    return is_bound;
 }
 
 PyObject *table_scan(Table *self, PyObject *arguments) {

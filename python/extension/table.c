@@ -31,29 +31,85 @@ static PyObject *lay_out(Table *self, PyObject *arguments) {
     return none_unless_raised();
 }
 
-static PyObject *watch(Table *self, PyObject *arguments) {
-    Py_ssize_t number = 0, state_index = 0;
-    PyObject *plan = NULL, *param = NULL, *state = NULL;
-    long long id = 0;
-    int step_type = 0;
-    struct followed_step step = {0};
-    if (!PyArg_ParseTuple(arguments, "nO!LOOn|O&C", &number, optimizer_type, &plan, &id, &param,
-                          &state, &state_index, to_address, &step.address, &step_type))
+/* What a slot is to watch. */
+struct watched {
+    Py_ssize_t number, state_index;
+    PyObject *plan, *param, *state;
+    long long id;
+    struct followed_step step;
+};
+
+static struct slot *start_watching(Table *self, const struct watched *given) {
+    struct slot *slot = slot_at(self, given->number);
+    if (!slot || !fingerprint_of(self, given->param, given->state, &slot->fingerprint))
         return NULL;
-    struct slot *slot = slot_at(self, number);
-    if (!slot || !fingerprint_of(self, param, state, &slot->fingerprint))
-        return NULL;
-    step.type = (char)step_type;
-    step.value = step.address ? value_of(&step) : 0;
     Py_XDECREF((PyObject *)slot->plan);
-    slot->plan = (Optimizer *)Py_NewRef(plan);
-    slot->id = id;
-    slot->step = step;
-    slot->state_index = state_index;
-    slot->trail = trail_of(self, param, state);
+    slot->plan = (Optimizer *)Py_NewRef(given->plan);
+    slot->id = given->id;
+    slot->step = given->step;
+    slot->step.value = slot->step.address ? value_of(&slot->step) : 0;
+    slot->state_index = given->state_index;
+    slot->trail = trail_of(self, given->param, given->state);
     slot->grad_signature = 0;
     slot->bound_grad = UNKNOWN_GRAD;
-    return Py_NewRef(Py_None);
+    return slot;
+}
+
+static PyObject *watch(Table *self, PyObject *arguments) {
+    struct watched given = {0};
+    int step_type = 0;
+    if (!PyArg_ParseTuple(arguments, "nO!LOOn|O&C", &given.number, optimizer_type, &given.plan,
+                          &given.id, &given.param, &given.state, &given.state_index, to_address,
+                          &given.step.address, &step_type))
+        return NULL;
+    given.step.type = (char)step_type;
+    return start_watching(self, &given) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *bind_gradient(Table *self, PyObject *arguments) {
+    Py_ssize_t number = 0;
+    PyObject *param = NULL;
+    int is_sparse = 0;
+    struct slot *slot = PyArg_ParseTuple(arguments, "nO|p", &number, &param, &is_sparse)
+                            ? slot_at(self, number)
+                            : NULL;
+    if (slot && slot->plan)
+        bind_first_gradient(self, slot, param, is_sparse);
+    return none_unless_raised();
+}
+
+static bool point_at(Table *self, PyObject *tensor, void **address) {
+    struct placement found = {0};
+    const bool was_read = tensor && read_tensor(&self->reader, tensor, &found);
+    *address = found.address;
+    Py_XDECREF(tensor);
+    return was_read;
+}
+
+#define POINT_AT_STATE(name, field, key, ...)                                                      \
+    &&(!tensor->field || point_at(self, PyMapping_GetItemString(given->state, key), &tensor->field))
+
+/* Replaces each of the example's buffers. */
+static bool point_at_all(Table *self, const struct watched *given, optim_tensor *tensor) {
+    return point_at(self, Py_NewRef(given->param), &tensor->data)
+        EACH_ELEMENT_STATE(POINT_AT_STATE);
+}
+
+static PyObject *add_like(Table *self, PyObject *arguments) {
+    struct watched given = {0};
+    optim_tensor tensor;
+    int64_t id = 0;
+    if (!PyArg_ParseTuple(arguments, "nO!OOnO&", &given.number, optimizer_type, &given.plan,
+                          &given.param, &given.state, &given.state_index, to_tensor, &tensor) ||
+        !point_at_all(self, &given, &tensor))
+        return NULL;
+    const Optimizer *plan = (Optimizer *)given.plan;
+    if (!succeeded(&plan->api, plan->api.optim_add(plan->handle, &tensor, &id)))
+        return NULL;
+    given.id = id;
+    struct slot *slot = start_watching(self, &given);
+    return slot && bind_first_gradient(self, slot, given.param, false) ? PyLong_FromLongLong(id)
+                                                                       : NULL;
 }
 
 static PyObject *watch_averages(Table *self, PyObject *arguments) {
@@ -136,7 +192,8 @@ static PyMethodDef methods[] = {
     {"kinds", (PyCFunction)table_kinds, METH_VARARGS, NULL},
     {"watch_averages", (PyCFunction)watch_averages, METH_VARARGS, NULL},
     {"forget", (PyCFunction)forget, METH_VARARGS, NULL},
-    {"bind_gradients", (PyCFunction)table_bind_gradients, METH_VARARGS, NULL},
+    {"bind_gradient", (PyCFunction)bind_gradient, METH_VARARGS, NULL},
+    {"add_like", (PyCFunction)add_like, METH_VARARGS, NULL},
     {0},
 };
 

@@ -94,13 +94,16 @@ bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *has
 struct trail trail_of(const Table *self, PyObject *param, PyObject *state);
 PyObject *find_state(struct scan *scan, PyObject *param);
 
+/* For a slot with a plan. From now on, a scan binds the gradients that have this one's signature.
+ */
+bool bind_first_gradient(Table *self, struct slot *slot, PyObject *param, bool is_sparse);
+
 PyObject *table_scan(Table *self, PyObject *arguments);
 PyObject *table_scan_slots(Table *self, PyObject *arguments);
 PyObject *table_count_followed_steps(Table *self, PyObject *arguments);
 PyObject *table_settings(Table *self, PyObject *groups);
 PyObject *table_follow_schedules(Table *self, PyObject *arguments);
 PyObject *table_step_if_unchanged(Table *self, PyObject *const *arguments, Py_ssize_t count);
-PyObject *table_bind_gradients(Table *self, PyObject *arguments);
 PyObject *table_versions(Table *self, PyObject *arguments);
 
 /* -- kinds.c */

@@ -190,9 +190,21 @@ class Table:
         """From now on, a slot with this key of state needs a plan even without a gradient, and has
         changed if that tensor has been written."""
     def forget(self, slot: int, /) -> None: ...
-    def bind_gradients(self, params: list[Any], slots: list[int], sparse: bool = False, /) -> None:
-        """Gives the plans these slots' gradients, which must fit where they lie. From now on,
-        `scan` binds those that have the same signature."""
+    def bind_gradient(self, slot: int, param: object, sparse: bool = False, /) -> None:
+        """Gives its plan the gradient, which must fit where it lies. From now on, `scan` binds
+        those that have the same signature."""
+    def add_like(
+        self,
+        slot: int,
+        plan: Optimizer,
+        param: object,
+        state: dict[str, Any],
+        state_index: int,
+        tensor: _Struct,
+        /,
+    ) -> int:
+        """Adds the tensor to the plan, with these weights and state in place of the buffers that it
+        names. Then it does as `watch` and `bind_gradient` do, and gives the id."""
     def scan(
         self, groups: list[dict[str, Any]], state: object, /
     ) -> tuple[list[Any], list[int], list[int]] | None:

@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -13,10 +14,8 @@ from liboptim.torch._backend import Struct, library, with_room
 from liboptim.torch._gradients.stand_ins import norms_of
 from liboptim.torch._settings import Hyperparameters, Structure
 
-_COUNTS_IN_BLOCK = 256
+_COUNTS_IN_BLOCK, _COUNT_BYTES = 256, 8
 _SCHEDULED = ("lr", "beta1", "beta2")
-
-_Count = tuple[Tensor, int, int]  # a block of step counts, an index into it, and that one's address
 
 NO_OPTIONS: tuple[float | None, bool, bool, bool] = (None, False, False, False)
 
@@ -33,12 +32,6 @@ class ClippingCounts(NamedTuple):
 
     clipped: int = 0
     skipped: int = 0
-
-
-def _new_counts(device: torch.device) -> list[_Count]:
-    block = torch.zeros(_COUNTS_IN_BLOCK, dtype=torch.int64, device=device)
-    start, size = block.data_ptr(), block.itemsize
-    return [(block, index, start + index * size) for index in reversed(range(_COUNTS_IN_BLOCK))]
 
 
 class Plan:
@@ -58,8 +51,10 @@ class Plan:
 
         self._configs: list[Struct] = []
         self._schedules: dict[int, tuple[Tensor, list[float | None]]] = {}
-        self._counts: dict[int, _Count] = {}
-        self._free_counts: list[_Count] = []
+        # Step counts for the library, numbered through their blocks.
+        self._blocks: list[tuple[Tensor, int]] = []  # each with its address
+        self._counts: dict[int, int] = {}  # by id
+        self._free_counts: list[int] = []
 
         # What a step passes to the library in the device's memory.
         self.measurement = torch.zeros(MEASUREMENT_DOUBLES, dtype=torch.float64, device=device)
@@ -131,26 +126,34 @@ class Plan:
         norms = torch.stack([self._aside.get(id_, absent) for id_ in ids]).cpu()
         return norms, norms == -1
 
-    def add(self, tensor: Struct, step: Tensor) -> int:
-        """Completes the optim_tensor. The library counts in `step` if it can, and otherwise the
-        table must follow it."""
+    def add(self, tensor: Struct, step: Tensor, add: Callable[[Struct], int]) -> int:
+        """Completes the optim_tensor, for an `add` such as the handle's. The library counts in
+        `step` if it can, and otherwise the table must follow it."""
         near_dtype = step.dtype if step.device == self.device else None
         if near_dtype is torch.int64:
             tensor["step"], tensor["float_step"] = step.data_ptr(), None
-            id_ = with_room(self.device, self.handle.add, tensor)
+            id_ = with_room(self.device, add, tensor)
         else:
             if not self._free_counts:
-                self._free_counts = _new_counts(self.device)
-            block, index, tensor["step"] = self._free_counts[-1]
+                self._add_block()
+            number, index = divmod(self._free_counts[-1], _COUNTS_IN_BLOCK)
+            block, start = self._blocks[number]
+            tensor["step"] = start + index * _COUNT_BYTES
             tensor["float_step"] = step.data_ptr() if near_dtype is torch.float32 else None
             if near_dtype is not torch.float32:
                 block[index].fill_(int(step))
-            id_ = with_room(self.device, self.handle.add, tensor)
+            id_ = with_room(self.device, add, tensor)
             self._counts[id_] = self._free_counts.pop()
             if near_dtype is not torch.float32:
                 self.followed.add(id_)
         self.size += 1
         return id_
+
+    def _add_block(self) -> None:
+        block = torch.zeros(_COUNTS_IN_BLOCK, dtype=torch.int64, device=self.device)
+        first = len(self._blocks) * _COUNTS_IN_BLOCK
+        self._blocks.append((block, block.data_ptr()))
+        self._free_counts += reversed(range(first, first + _COUNTS_IN_BLOCK))
 
     def remove(self, id_: int) -> None:
         self.handle.remove(id_)

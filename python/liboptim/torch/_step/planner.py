@@ -4,6 +4,7 @@ import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -32,7 +33,7 @@ from liboptim.torch._state.saving import is_ordinary
 from liboptim.torch._state.sharing import must_repack, shared_moment
 from liboptim.torch._step import signatures
 from liboptim.torch._step.alike import Example, example_from
-from liboptim.torch._step.entry import Entry, disjoint_sets
+from liboptim.torch._step.entry import Entry, disjoint_sets, name_of
 from liboptim.torch._step.plan import ClippingCounts, Plan
 from liboptim.torch._step.stock import needs_pytorch
 
@@ -42,6 +43,8 @@ _NEEDS_A_STEP = (
 )
 
 _NOTHING = Earlier()
+
+_Key = tuple[int, int, int]  # a parameter's id, position and group
 
 
 def _names_in(group: Group) -> list[str | None]:
@@ -73,8 +76,7 @@ class Planner:
         self._planned: dict[int, Planned] = {}  # by slot
         self._counts_of_old_plans = ClippingCounts()
         self._plan_at: dict[object, Plan] = {}
-        # For each slot, its parameter's id, position and group. None if it is listed again later.
-        self._keys: list[tuple[int, int, int] | None] = []
+        self._keys: list[_Key | None] = []  # by slot; None if its parameter is listed again later
         self._names: list[str | None] = []  # by slot
         self._structures: list[Structure] = []  # by group
         self._earlier: dict[int, Earlier] = {}  # by position; it outlives an entry
@@ -108,7 +110,7 @@ class Planner:
         params = all_params(groups)
         group_of_slot = [index for index, group in enumerate(groups) for _ in group["params"]]
         last_slots = {id(param): slot for slot, param in enumerate(params)}
-        keys: list[tuple[int, int, int] | None] = [None] * len(params)
+        keys: list[_Key | None] = [None] * len(params)
         for position, (identity, slot) in enumerate(last_slots.items()):
             keys[slot] = identity, position, group_of_slot[slot]
         self.drop(x for x in self._planned if x >= len(keys) or keys[x] != self._keys[x])
@@ -119,7 +121,7 @@ class Planner:
         self.has_fsdp1_shards = any(map(_internals.is_fsdp1_shard, params))
         self.has_dtensors = any(map(_shards.is_distributed, {type(p): p for p in params}.values()))
 
-    def _key_of(self, slot: int) -> tuple[int, int, int]:
+    def _key_of(self, slot: int) -> _Key:
         key = self._keys[slot]
         assert key is not None
         return key
@@ -276,7 +278,7 @@ class Planner:
         for slot in {*unbound, *added} & self._planned.keys():
             if unspent_gradient(params[slot]) is not None:
                 try:
-                    self._bind_gradient(slot, params, copies)
+                    self._bind_gradient(slot, params[slot], copies)
                 except RuntimeError as error:
                     self._locate(error, slot)
                     raise
@@ -363,10 +365,11 @@ class Planner:
             self._configure(optimizer, [plan])
             self._keep_plans(self._plan_at | {place: plan})
         plan = self._plan_at[place]
-        self._planned[slot] = Planned(entry, plan, plan.add(entry.tensor, state["step"]))
+        id_ = plan.add(entry.tensor, state["step"], plan.handle.add)
+        self._planned[slot] = Planned(entry, plan, id_)
         self.sums.pop(id(param), None)
         if total := entry.sum:
-            total.plan, total.id, self.sums[id(param)] = plan, self._planned[slot].id, total
+            total.plan, total.id, self.sums[id(param)] = plan, id_, total
         if entry.measurements and plan.process_groups:
             self.measured_shards[slot] = self._planned[slot]
         if self._is_ahead and entry.structure != self._structures[self._key_of(slot)[2]]:
@@ -409,44 +412,49 @@ class Planner:
     def _add_by_kind(
         self, optimizer: Optimizer, params: list[Tensor], slots: list[int], kinds: dict[int, int]
     ) -> list[int]:
-        states = optimizer.state
-        examples: dict[object, tuple[Example, Plan] | None] = {}
-        counts, with_entries, alike = Counter(kinds.values()), [], []
+        states, keys = optimizer.state, self._keys
+        # By group, the first one with an equal structure. A number is quicker to hash.
+        firsts: dict[Structure, int] = {}
+        equal = [firsts.setdefault(x, group) for group, x in enumerate(self._structures)]
+        examples: dict[object, Example | None] = {}
+        counts, with_entries, had_state = Counter(kinds.values()), [], bool(states)
         for slot in slots:
-            param, kind = params[slot], (kinds.get(slot), self._structures[self._key_of(slot)[2]])
-            state = states.get(param)
-            if (found := examples.get(kind)) and not (state and has_stochastic_master(state)):
-                self._add_like(*found, slot, param, states, state)
-                alike.append(slot)
+            param, key = params[slot], keys[slot]
+            assert key
+            kind, state = (kinds.get(slot), equal[key[2]]), states.get(param) if had_state else None
+            if (example := examples.get(kind)) and not (state and has_stochastic_master(state)):
+                self._add_like(example, slot, param, states, state)
                 continue
             before = dict(state) if state and slot in kinds else {}
             entry = self._make_entry(slot, param, states)
             self._add(optimizer, slot, entry, param, 0)
             with_entries.append(slot)
             if kind not in examples and kind[0] and counts[kind[0]] > 1:
-                made = example_from(entry, param, states[param], before)
-                examples[kind] = (made, self._planned[slot].plan) if made else None
-        self.table.bind_gradients(params, alike)
+                plan = self._planned[slot].plan
+                examples[kind] = example_from(entry, plan, param, states[param], before)
         return with_entries
 
     def _add_like(
         self,
         example: Example,
-        plan: Plan,
         slot: int,
         param: Tensor,
         states: dict[Tensor, State],
         state: State | None,
     ) -> None:
-        _, position, group = self._key_of(slot)
+        (_, position, group), plan, tensor = self._key_of(slot), example.plan, example.tensor
         if state is None:
             state = states[param] = example.fresh_state(param)
         elif not state:
             state.update(example.fresh_state(param))
-        id_ = plan.add(example.tensor_for(param, state, position, group), state["step"])
+        tensor["name"], tensor["group"], tensor["count"] = name_of(position), group, param.numel()
+        add = partial(self.table.add_like, slot, plan.handle, param, state, len(states) - 1)
+        id_ = plan.add(tensor, state["step"], add)
         self._planned[slot] = Planned(example.entry, plan, id_)
         self._earlier.pop(position, None)
-        self._watch(slot, param, state, len(states))
+        if id_ in plan.followed:
+            self._watch(slot, param, state, len(states))
+            self.table.bind_gradient(slot, param)
 
     def _add_all(self, optimizer: Optimizer, params: list[Tensor]) -> list[int]:
         """Gives the slots that need a plan. Dense ones that had one get one again too."""
@@ -477,8 +485,8 @@ class Planner:
             raise
         return needed
 
-    def _bind_gradient(self, slot: int, params: list[Tensor], copies: list[Tensor]) -> None:
-        param, (entry, plan, id_) = params[slot], self._planned[slot]
+    def _bind_gradient(self, slot: int, param: Tensor, copies: list[Tensor]) -> None:
+        entry, plan, id_ = self._planned[slot]
         assert param.grad is not None
         if entry.sum:
             if not _internals.is_wrapper(grad := _shards.local(param.grad)):
@@ -487,7 +495,7 @@ class Planner:
         grad = _shards.local_like(param.grad, param)
         if grad.is_sparse:
             if grad.dtype == entry.kind.dtype and signatures.describe_rows(param.grad)[0]:
-                self.table.bind_gradients(params, [slot], True)
+                self.table.bind_gradient(slot, param, True)
             else:
                 copies += (parts := rows_of(grad, entry.kind.dtype))
                 _backend.with_room(
@@ -497,7 +505,7 @@ class Planner:
         flat = _memory.as_flat(grad, entry.order, entry.kind.dtype)
         address = plan.address_of(flat)
         if flat is _shards.local(param.grad) and flat.numel():
-            self.table.bind_gradients(params, [slot])
+            self.table.bind_gradient(slot, param)
         else:
             plan.handle.set_grad(id_, address)
             copies.append(flat)
