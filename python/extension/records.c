@@ -5,10 +5,10 @@
 
 int to_record_layout(PyObject *tuple, struct record_layout *at) {
     return tuple == Py_None ||
-           PyArg_ParseTuple(tuple, "iiiiiiiiiiKKKK", &at->tensor, &at->storage, &at->autograd,
+           PyArg_ParseTuple(tuple, "iiiiiiiiiiKKKKK", &at->tensor, &at->storage, &at->autograd,
                             &at->counter, &at->dims, &at->end, &at->data, &at->bytes, &at->grad,
                             &at->version, &at->tensor_class, &at->storage_class,
-                            &at->autograd_class, &at->no_tensor);
+                            &at->autograd_class, &at->no_tensor, &at->one_user);
 }
 
 bool reserve_answers(struct answers *answers, Py_ssize_t count) {

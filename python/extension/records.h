@@ -24,6 +24,7 @@ struct record_layout {
     /* A record's first word tells its class. */
     unsigned long long tensor_class, storage_class, autograd_class;
     unsigned long long no_tensor; /* the record that stands for None */
+    unsigned long long one_user;  /* the second word of a storage that only one tensor has */
 };
 
 struct records {
@@ -50,7 +51,7 @@ static inline const uint64_t *record_of(const struct record_layout *at, const vo
     return at->tensor ? record_at(((const uint64_t *)tensor)[at->tensor], at->tensor_class) : NULL;
 }
 
-/* -- These take NULL for a record that is unknown, and then give 0 or NULL. */
+/* -- These take NULL for a record that is unknown, and then give 0, NULL or false. */
 
 /* The address of its gradient's record, of whatever class, or `no_tensor`. */
 static inline uint64_t gradient_in(const struct record_layout *at, const uint64_t *record) {
@@ -62,6 +63,11 @@ static inline uint64_t gradient_in(const struct record_layout *at, const uint64_
 static inline _Atomic uint32_t *version_in(const struct record_layout *at, const uint64_t *record) {
     _Atomic uint32_t *counter = record ? (_Atomic uint32_t *)(uintptr_t)record[at->counter] : NULL;
     return counter ? counter + at->version : NULL;
+}
+
+static inline bool has_storage_alone(const struct record_layout *at, const uint64_t *record) {
+    const uint64_t *storage = record ? record_at(record[at->storage], at->storage_class) : NULL;
+    return storage && storage[1] == at->one_user;
 }
 
 static inline uint64_t hash_of_tensor(const struct record_layout *at, const uint64_t *words) {

@@ -62,20 +62,20 @@ bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *has
 /* -- Prefetching. */
 
 static void extend_trail(const Table *self, struct trail *trail, PyObject *tensor) {
+    const struct record_layout *at = &self->reader.record_layout;
     const uint64_t *record = plain_record(&self->reader, tensor);
     if (record && trail->count < USUAL_TENSORS)
-        trail->tensors[trail->count++] = (__typeof__(*trail->tensors)){
-            (uintptr_t)tensor, (uintptr_t)record, record[self->reader.record_layout.storage]};
+        trail->tensors[trail->count++] =
+            (__typeof__(*trail->tensors)){(uintptr_t)tensor, (uintptr_t)record, record[at->storage],
+                                          (uintptr_t)version_in(at, record)};
 }
 
 struct trail trail_of(const Table *self, PyObject *param, PyObject *state) {
     enum { ENTRIES = 4 }; /* the word of a dict that points at them, in Python 3.10 to 3.14 */
-    const struct record_layout *at = &self->reader.record_layout;
     const uint64_t *record = plain_record(&self->reader, param);
     struct trail trail = {.state = (uintptr_t)state,
                           .entries = PyDict_Check(state) ? ((uintptr_t *)state)[ENTRIES] : 0,
-                          .autograd = record ? record[at->autograd] : 0,
-                          .version = (uintptr_t)version_in(at, record)};
+                          .autograd = record ? record[self->reader.record_layout.autograd] : 0};
     extend_trail(self, &trail, param);
     PyObject *value = NULL;
     for (Py_ssize_t position = 0; PyDict_Next(state, &position, NULL, &value);)
@@ -86,13 +86,8 @@ struct trail trail_of(const Table *self, PyObject *param, PyObject *state) {
 /* GCC drops a call of a function that only prefetches. */
 #define PREFETCHING static inline __attribute__((always_inline)) void
 
-enum {
-    SLOTS_AHEAD = 2,
-    OBJECT_WORDS = 4,
-    RECORD_WORDS = 22,
-    STORAGE_WORDS = 8,
-    ENTRIES_WORDS = 12
-};
+enum { NEAR = 2, MIDDLE = 4, FAR = 6 }; /* slots ahead */
+enum { OBJECT_WORDS = 4, RECORD_WORDS = 22, STORAGE_WORDS = 8, ENTRIES_WORDS = 12 };
 
 PREFETCHING prefetch(uint64_t start, unsigned words) {
     for (unsigned word = 0; word < words - 1; word += 8)
@@ -100,33 +95,55 @@ PREFETCHING prefetch(uint64_t start, unsigned words) {
     __builtin_prefetch((const void *)(uintptr_t)(start + 8 * (words - 1)));
 }
 
-PREFETCHING prefetch_trail(const struct trail *trail) {
+PREFETCHING prefetch_state(const struct trail *trail) {
     prefetch(trail->state, OBJECT_WORDS + 1);
     prefetch(trail->entries, ENTRIES_WORDS);
-    prefetch(trail->autograd, STORAGE_WORDS);
-    for (int i = 0; i < trail->count; i++) {
-        prefetch(trail->tensors[i].object, OBJECT_WORDS);
-        prefetch(trail->tensors[i].record, RECORD_WORDS);
-        prefetch(trail->tensors[i].storage, STORAGE_WORDS);
-    }
+}
+
+PREFETCHING prefetch_tensor(const struct trail *trail, int index) {
+    prefetch(trail->tensors[index].object, OBJECT_WORDS);
+    prefetch(trail->tensors[index].record, RECORD_WORDS);
+    prefetch(trail->tensors[index].storage, STORAGE_WORDS);
+}
+
+PREFETCHING prefetch_version(const struct trail *trail, int index) {
+    prefetch(trail->tensors[index].object, OBJECT_WORDS);
+    prefetch(trail->tensors[index].record, STORAGE_WORDS);
+    prefetch(trail->tensors[index].version, 1);
 }
 
 static uint64_t gradient_of(const Table *self, PyObject *param) {
     return gradient_in(&self->reader.record_layout, plain_record(&self->reader, param));
 }
 
-/* Gradients are new in each step, so the way to a later one is followed a link at a time. */
-PREFETCHING look_ahead(const Table *self, const struct slot *slot, PyObject *params,
-                       Py_ssize_t index) {
-    if (self->slots + self->count - slot > 3 * SLOTS_AHEAD)
-        prefetch_trail(&slot[3 * SLOTS_AHEAD].trail);
-    if (PyList_Size(params) - index <= 2 * SLOTS_AHEAD)
-        return;
-    prefetch(gradient_of(self, PyList_GetItem(params, index + 2 * SLOTS_AHEAD)), RECORD_WORDS);
-    const uint64_t next = gradient_of(self, PyList_GetItem(params, index + SLOTS_AHEAD));
-    if (next)
-        prefetch(((const uint64_t *)(uintptr_t)next)[self->reader.record_layout.storage],
-                 STORAGE_WORDS);
+/* Gradients are new in each step, so the way to a later one is followed a link at a time.
+ * Each of the three may be NULL. */
+PREFETCHING look_ahead(const Table *self, PyObject *near, PyObject *middle,
+                       const struct slot *far) {
+    if (far) {
+        prefetch_state(&far->trail);
+        prefetch(far->trail.autograd, STORAGE_WORDS);
+        for (int i = 0; i < far->trail.count; i++)
+            prefetch_tensor(&far->trail, i);
+    }
+    if (middle)
+        prefetch(gradient_of(self, middle), RECORD_WORDS);
+    const uint64_t *grad = near ? (const uint64_t *)(uintptr_t)gradient_of(self, near) : NULL;
+    if (grad)
+        prefetch(grad[self->reader.record_layout.storage], STORAGE_WORDS);
+}
+
+static PyObject *item_if_any(PyObject *list, Py_ssize_t index) {
+    return index >= 0 && index < PyList_Size(list) ? PyList_GetItem(list, index) : NULL;
+}
+
+static const struct slot *slot_if_any(const Table *self, Py_ssize_t number) {
+    return number >= 0 && number < self->count ? &self->slots[number] : NULL;
+}
+
+static Py_ssize_t number_if_any(PyObject *numbers, Py_ssize_t index) {
+    PyObject *number = item_if_any(numbers, index);
+    return number && PyLong_CheckExact(number) ? (Py_ssize_t)PyLong_AsUnsignedLongMask(number) : -1;
 }
 
 /* -- The scan. */
@@ -144,6 +161,11 @@ static PyObject *state_at(struct scan *scan, Py_ssize_t index, PyObject *param) 
 PyObject *find_state(struct scan *scan, PyObject *param) {
     PyObject *state = state_at(scan, scan->cursor, param);
     return state ? state : PyDict_GetItem(scan->states, param);
+}
+
+static PyObject *state_of(struct scan *scan, const struct slot *slot, PyObject *param) {
+    PyObject *state = slot ? state_at(scan, slot->state_index, param) : NULL;
+    return state ? state : find_state(scan, param);
 }
 
 static bool append_number(PyObject *list, Py_ssize_t number) {
@@ -219,8 +241,7 @@ static bool scan_slot(Table *self, struct scan *scan, struct slot *slot, PyObjec
     if (!slot->plan)
         return !(slot->has_grad || has_average(self, scan, param)) ||
                append_number(scan->stale, slot - self->slots);
-    PyObject *state = state_at(scan, slot->state_index, param);
-    if (!fingerprint_of(self, param, state ? state : find_state(scan, param), &fingerprint))
+    if (!fingerprint_of(self, param, state_of(scan, slot, param), &fingerprint))
         return false;
     if (fingerprint != slot->fingerprint ||
         (slot->step.address && value_of(&slot->step) != slot->step.value))
@@ -250,7 +271,8 @@ static bool scan_group(Table *self, struct scan *scan, PyObject *params, Py_ssiz
         if (*next == self->count || self->slots[*next].param != param ||
             self->slots[*next].group != group)
             return false;
-        look_ahead(self, &self->slots[*next], params, i);
+        look_ahead(self, item_if_any(params, i + NEAR), item_if_any(params, i + MIDDLE),
+                   slot_if_any(self, *next + FAR));
         if (!scan_slot(self, scan, &self->slots[*next], param))
             return false;
     }
@@ -274,6 +296,9 @@ static bool scan_groups(Table *self, struct scan *scan, PyObject *groups) {
 
 static bool scan_listed(Table *self, struct scan *scan, PyObject *params, PyObject *numbers) {
     for (Py_ssize_t i = 0; i < PyList_Size(numbers); i++) {
+        look_ahead(self, item_if_any(params, number_if_any(numbers, i + NEAR)),
+                   item_if_any(params, number_if_any(numbers, i + MIDDLE)),
+                   slot_if_any(self, number_if_any(numbers, i + FAR)));
         struct slot *slot = listed_slot(self, numbers, i);
         PyObject *param = slot ? PyList_GetItem(params, slot - self->slots) : NULL;
         if (!param || slot->param != param || !scan_slot(self, scan, slot, param))
@@ -368,11 +393,8 @@ static PyObject *count_writes(const Table *self, PyObject *groups) {
     for (Py_ssize_t group = 0; others && group < PyList_Size(groups); group++) {
         PyObject *params = params_of(self, PyList_GetItem(groups, group));
         for (Py_ssize_t i = 0; params && i < PyList_Size(params) && slot < end; i++, slot++) {
-            if (end - slot > AHEAD) {
-                prefetch(slot[AHEAD].trail.tensors[0].object, OBJECT_WORDS);
-                prefetch(slot[AHEAD].trail.tensors[0].record, STORAGE_WORDS);
-                prefetch(slot[AHEAD].trail.version, 1);
-            }
+            if (end - slot > AHEAD)
+                prefetch_version(&slot[AHEAD].trail, 0);
             PyObject *param = PyList_GetItem(params, i);
             _Atomic uint32_t *version = slot->has_grad ? version_at(self, param) : NULL;
             if (version)
@@ -414,9 +436,10 @@ static PyObject *version_of(Table *self, PyObject *param, PyObject *state) {
     mix_version(self, param, &hash);
     PyObject *key = NULL, *value = NULL;
     for (Py_ssize_t position = 0; state && PyDict_Next(state, &position, &key, &value);) {
-        uint64_t of_buffer = (uintptr_t)value + (uint64_t)PyObject_Hash(key);
-        if (!is_state_key(self, PyObject_Hash(key)) ||
-            !PyType_IsSubtype(Py_TYPE(value), (PyTypeObject *)self->reader.plain_types[0]))
+        const Py_hash_t key_hash = PyObject_Hash(key);
+        uint64_t of_buffer = (uintptr_t)value + (uint64_t)key_hash;
+        if (!is_state_key(self, key_hash) ||
+            !PyObject_TypeCheck(value, (PyTypeObject *)self->reader.plain_types[0]))
             continue;
         mix_version(self, value, &of_buffer);
         hash += of_buffer;
@@ -425,14 +448,23 @@ static PyObject *version_of(Table *self, PyObject *param, PyObject *state) {
 }
 
 PyObject *table_versions(Table *self, PyObject *arguments) {
-    PyObject *params = NULL;
+    PyObject *params = NULL, *numbers = NULL;
     struct scan scan = {0};
-    if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &params, &PyDict_Type, &scan.states))
+    if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyList_Type, &params, &PyDict_Type, &scan.states,
+                          &PyList_Type, &numbers))
         return NULL;
     PyObject *found = PyList_New(PyList_Size(params));
     for (Py_ssize_t i = 0; found && i < PyList_Size(params); i++) {
+        const struct slot *slot = slot_if_any(self, number_if_any(numbers, i));
+        const struct slot *far = slot_if_any(self, number_if_any(numbers, i + FAR));
+        if (far) {
+            prefetch_state(&far->trail);
+            prefetch_tensor(&far->trail, 0);
+            for (int tensor = 0; tensor < far->trail.count; tensor++)
+                prefetch_version(&far->trail, tensor);
+        }
         PyObject *param = PyList_GetItem(params, i);
-        PyObject *version = version_of(self, param, find_state(&scan, param));
+        PyObject *version = version_of(self, param, state_of(&scan, slot, param));
         if (!version || PyList_SetItem(found, i, version) != 0)
             Py_CLEAR(found);
     }

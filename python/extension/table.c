@@ -162,7 +162,7 @@ static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py
     self->reader = reader;
     self->group_keys = group_keys;
     self->version_name = version_name;
-    if (PyErr_Occurred())
+    if (PyErr_Occurred() || !reserve_answers(&self->reader.answers, 0))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -189,6 +189,8 @@ static PyMethodDef methods[] = {
     {"lay_out", (PyCFunction)lay_out, METH_VARARGS, NULL},
     {"watch", (PyCFunction)watch, METH_VARARGS, NULL},
     {"versions", (PyCFunction)table_versions, METH_VARARGS, NULL},
+    {"places", (PyCFunction)table_places, METH_O, NULL},
+    {"perhaps_shared", (PyCFunction)table_perhaps_shared, METH_O, NULL},
     {"kinds", (PyCFunction)table_kinds, METH_VARARGS, NULL},
     {"watch_averages", (PyCFunction)watch_averages, METH_VARARGS, NULL},
     {"forget", (PyCFunction)forget, METH_VARARGS, NULL},

@@ -21,9 +21,9 @@ enum { MOST_STATE_KEYS = 8, USUAL_TENSORS = 5 };
  * leads to the next, so without this a scan would wait for one cache miss after another. These
  * addresses are only prefetched, and may be stale. */
 struct trail {
-    uintptr_t state, entries, autograd, version;
+    uintptr_t state, entries, autograd;
     struct {
-        uintptr_t object, record, storage;
+        uintptr_t object, record, storage, version;
     } tensors[USUAL_TENSORS];
     int count;
 };
@@ -105,6 +105,11 @@ PyObject *table_settings(Table *self, PyObject *groups);
 PyObject *table_follow_schedules(Table *self, PyObject *arguments);
 PyObject *table_step_if_unchanged(Table *self, PyObject *const *arguments, Py_ssize_t count);
 PyObject *table_versions(Table *self, PyObject *arguments);
+
+/* -- aliases.c */
+
+PyObject *table_places(Table *self, PyObject *params);
+PyObject *table_perhaps_shared(Table *self, PyObject *params);
 
 /* -- kinds.c */
 

@@ -184,8 +184,13 @@ class Table:
     def kinds(self, params: list[Any], state: object, slots: list[int], /) -> dict[int, int]:
         """For the slots whose weights, gradient and state are plain, flat and of one shape:
         a hash of their keys, dtypes and devices, and of their size's highest bit."""
-    def versions(self, params: list[Any], state: object, /) -> list[int]:
-        """For each, a hash that changes when it or its state is written or replaced."""
+    def versions(self, params: list[Any], state: object, slots: list[int], /) -> list[int]:
+        """For each, a hash that changes when it or its state is written or replaced. `slots` has
+        guesses at theirs, which only save time."""
+    def places(self, params: list[Any], /) -> int:
+        """A hash of which tensors they are, and of where and how they lie in memory."""
+    def perhaps_shared(self, params: list[Any], /) -> list[Any]:
+        """Leaves out tensors that are certainly the only user of their storage."""
     def watch_averages(self, key: str, /) -> None:
         """From now on, a slot with this key of state needs a plan even without a gradient, and has
         changed if that tensor has been written."""

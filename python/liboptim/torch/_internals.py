@@ -129,7 +129,12 @@ def record_layout() -> tuple[int, ...] | None:
     of_autograd = word(record, autograd)
     classes = word(record, 0), word(storage._cdata, 0), word(of_autograd, 0)
     indices = in_object, of_storage, autograd, counter, dims, keys + 1, data, size, grad, version
-    return *indices, *classes, word(of_autograd, grad)
+    lone = torch.empty(1, device="cpu")
+    of_lone = lone.untyped_storage()._cdata  # the Python object may go on counting as a user
+    one_user, _alias = word(of_lone, 1), lone.detach()
+    if word(of_lone, 1) != one_user + 1:
+        return None
+    return *indices, *classes, word(of_autograd, grad), one_user
 
 
 def current_stream(ordinal: int) -> int:

@@ -11,7 +11,6 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import starmap, zip_longest
 from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
@@ -33,9 +32,12 @@ _States = dict[Tensor, State]
 class _Launch:
     """The measurements of gradients that were updated together, on the current stream."""
 
-    def keep(self, measured: Measured) -> None:
+    def __init__(self, measured: Measured) -> None:
+        self._of_shards = [of_shard for _, of_shard in measured.measurements]
+
+    def keep(self) -> None:
         vars(self).pop("norms", None)
-        self._kept = kept = torch.stack([of_shard for _, of_shard in measured.measurements])
+        self._kept = kept = torch.stack(self._of_shards)
         self._done = torch.cuda.current_stream(kept.device).record_event() if kept.is_cuda else None
 
     @cached_property
@@ -82,31 +84,45 @@ class _StandIns:
     """Those of one launch. Making them takes longer than a small update, so they serve again."""
 
     def __init__(self, step: "EarlyStep", measured: Measured) -> None:
-        self.launch, self._measurements = _Launch(), measured.measurements
+        self.launch, self._measurements = _Launch(measured), measured.measurements
+        self._params, self._catch_ups = measured.params, measured.catch_ups
         self.updates: dict[int, _Update] = {}
-        for index, (param, (of_whole, _)) in enumerate(zip(*measured, strict=True)):
+        pairs = zip(measured.params, measured.measurements, strict=True)
+        for index, (param, (of_whole, _)) in enumerate(pairs):
             source, shape = _Source(step, id(param), self.launch, index), _shards.local(param).shape
             assert param.grad is not None
             shard = SpentGradient(source, shape, param.grad.dtype, param.device)
             self.updates[id(param)] = _Update(
                 param, _shards.spread_like(shard, param), source, of_whole
             )
+        self._dtypes = [*self._each("stand_in.dtype")]
+
+    def _each(self, attribute: str) -> Iterator[Any]:
+        return map(attrgetter(attribute), self.updates.values())
+
+    def _fits(self, measured: Measured) -> bool:
+        if self._catch_ups and measured.catch_ups == self._catch_ups:
+            return _are_same(measured.params, self._params)
+        self._catch_ups = measured.catch_ups
+        # A parameter has other measurements once its shape or its device has changed.
+        return _are_same(measured.measurements, self._measurements) and self._dtypes == [
+            *self._each("param.grad.dtype")
+        ]
 
     def can_serve(self, measured: Measured) -> bool:
         """Only while nothing else has one of them, or a view of it, and so can ask for its norm."""
-        pairs = zip_longest(measured.measurements, self._measurements)
-        if not all(starmap(is_, pairs)):  # it has others once its shape or its device has changed
-            return False
-
-        def each(attribute: str) -> Iterator[Any]:
-            return map(attrgetter(attribute), self.updates.values())
-
+        each = self._each
         return (
-            [*each("stand_in.dtype")] == [*each("param.grad.dtype")]
+            self._fits(measured)
+            and [*each("stand_in.dtype")] == self._dtypes
             and set(map(sys.getrefcount, each("stand_in"))) == {2}  # the update, and the argument
             and set(map(sys.getrefcount, each("source"))) == {3}  # and the stand-in
             and not _internals.is_any_held(each("stand_in"))
         )
+
+
+def _are_same(these: list[Any], those: list[Any]) -> bool:
+    return len(these) == len(those) and all(map(is_, these, those))
 
 
 class EarlyStep:
@@ -119,7 +135,8 @@ class EarlyStep:
         self.is_partial = False  # a pass has updated weights, and has not reached its end
         self._groups: list[tuple[set[int], Group]] = []  # their parameters' ids, and settings
         self._table = table
-        self._versions: dict[int, int] = {}  # of the updated weights and their state
+        self._slots: list[int] = []  # of the updates
+        self._versions: list[int] = []  # of the updated weights and their state
         self._states: _States = {}
         self._written: set[int] | None = None  # the ids of those tensors, once they are wanted
         # This step's, and during a pass the last step's too, by the id of their first parameter.
@@ -132,7 +149,7 @@ class EarlyStep:
         for update in self.updates.values():
             if update.param.grad is not None and update.is_in_place():
                 update.param.grad = None
-        self.updates, self._versions, self._stand_ins = {}, {}, {}
+        self.updates, self._slots, self._versions, self._stand_ins = {}, [], [], {}
         self.is_open = self.is_partial = False
 
     # -- For a backward pass.
@@ -154,7 +171,8 @@ class EarlyStep:
         if first not in self._stand_ins or not self._stand_ins[first].can_serve(measured):
             self._stand_ins[first] = _StandIns(self, measured)
         stand_ins = self._stand_ins[first]
-        stand_ins.launch.keep(measured)
+        stand_ins.launch.keep()
+        self._slots += measured.slots
         self.updates |= stand_ins.updates
         for param, stand_in, _, _ in stand_ins.updates.values():
             param.grad = stand_in
@@ -168,9 +186,9 @@ class EarlyStep:
         self._versions = self._versions_now(states)
         self.is_partial = False
 
-    def _versions_now(self, states: _States) -> dict[int, int]:
+    def _versions_now(self, states: _States) -> list[int]:
         params = [update.param for update in self.updates.values()]
-        return dict(zip(self.updates, self._table.versions(params, states), strict=True))
+        return self._table.versions(params, states, self._slots)
 
     def has_updated(self, tensor: Tensor) -> bool:
         if not self.is_open:
@@ -185,6 +203,11 @@ class EarlyStep:
 
     def has_stand_ins(self) -> bool:
         return any(update.is_in_place() for update in self.updates.values())
+
+    def with_other_gradients(self, params: list[Tensor]) -> list[Tensor]:
+        """Than none, or a stand-in of this step."""
+        usual = {id(None), *map(id, map(attrgetter("stand_in"), self.updates.values()))}
+        return [param for param in params if id(param.grad) not in usual]
 
     def close(self, groups: list[Group], states: _States) -> None:
         if self.is_open:
@@ -243,8 +266,10 @@ class EarlyStep:
         updated = [x.param for x, norm in zip(gone, norms, strict=True) if math.isfinite(norm)]
         is_whole_batch = len(gone) == len(self.updates)
         if not updated:
+            versions = dict(zip(self.updates, self._versions, strict=True))
             for update in gone:
-                del self.updates[id(update.param)]
+                del self.updates[id(update.param)], versions[id(update.param)]
+            self._versions = [*versions.values()]
             self.is_open = not is_whole_batch
         # A loss that is NaN may leave some gradients finite. A mean over no labels leaves zeros.
         elif is_whole_batch and not 0 < sum(norms) < math.inf:
@@ -283,8 +308,10 @@ class EarlyStep:
     def _check_versions(self, states: _States) -> None:
         if (now := self._versions_now(states)) == self._versions:
             return
-        for key, update in self.updates.items():
-            if now[key] != self._versions[key]:
+        for update, version, earlier in zip(
+            self.updates.values(), now, self._versions, strict=True
+        ):
+            if version != earlier:
                 self._fail(
                     f"a parameter of shape {tuple(update.param.shape)} or its state was written "
                     "between backward() and step(), but step_in_backward had already updated it; "

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
-from operator import attrgetter
 from typing import NoReturn
 
 import torch
@@ -85,7 +84,7 @@ class StepsInBackward:
         self._batches: dict[torch.device, Batches] = {}
         self._pass: _Pass | None = None
         self._end_of_pass: object = None
-        self._aliases, self._arrivals = Aliases(), Arrivals(self._on_gradient)
+        self._aliases, self._arrivals = Aliases(stepper.planner.table), Arrivals(self._on_gradient)
         self._ddp_models: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
         self._under_ddp = ddp.ids_of_wrapped_parameters()  # a forward pass may have run already
         # Optimizers that have got some of the parameters since, and those parameters' ids.
@@ -133,8 +132,7 @@ class StepsInBackward:
         self._leave_pass()
         params = all_params(self._owner().param_groups)
         self._hook(params)
-        usual = {id(None), *(id(update.stand_in) for update in self._early.updates.values())}
-        left = [param for param in params if id(param.grad) not in usual]
+        left = self._early.with_other_gradients(params)
         for param in left:
             self.on_swap(param)  # in case of one that was not seen
         held = [x for x in left if _has_dense_gradient(x) and id(x) not in self._deferred]
@@ -168,6 +166,8 @@ class StepsInBackward:
             self._early.forget()
 
     def _hook(self, params: list[Tensor]) -> None:
+        if self._hooks.keys() == (listed := set(map(id, params))):
+            return
         unhooked = [param for param in params if id(param) not in self._hooks]
         new = {id(param): param for param in unhooked if param.requires_grad and param.is_leaf}
         early = [param for key, param in new.items() if key not in self._deferred]
@@ -176,7 +176,7 @@ class StepsInBackward:
                 "another optimizer already steps one of these parameters in backward; remove() its "
                 "handle first"
             )
-        for key in self._hooks.keys() - set(map(id, params)):
+        for key in self._hooks.keys() - listed:
             self._hooks.pop(key)[1].remove()
         for key, param in new.items():
             hook = param.register_post_accumulate_grad_hook(self._arrivals.hook)  # type: ignore[no-untyped-call]
@@ -324,12 +324,12 @@ class StepsInBackward:
     def _survey(self, params: list[Tensor]) -> None:
         if self._aliases.survey(params):
             self._arrivals.sizes.clear()
+            for device in {param.device for param in params} - self._batches.keys():
+                self._batches[device] = batches_for(device)
 
     def _begin(self, optimizer: Optimizer) -> list[Tensor]:
         params = all_params(optimizer.param_groups)
         self._survey(params)
-        for device in set(map(attrgetter("device"), params)) - self._batches.keys():
-            self._batches[device] = batches_for(device)
         for batches in self._batches.values():
             batches.follow()
         with self._on_side_streams():

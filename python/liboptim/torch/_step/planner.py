@@ -72,6 +72,7 @@ class Planner:
         self.unstarted: set[int] = set()  # the slots whose average no step has started yet
         self.stepped_early: set[int] = set()  # the ids of the parameters that this step has had
         self.unconverted: set[int] = set()  # the slots whose master waits for a step to convert it
+        self.catch_ups = 0  # how many there have been; only they make entries
 
         self._planned: dict[int, Planned] = {}  # by slot
         self._counts_of_old_plans = ClippingCounts()
@@ -261,6 +262,7 @@ class Planner:
 
         Gives the copies of gradients that must live until the update, and the slots for PyTorch.
         """
+        self.catch_ups += 1
         kinds = {} if self.has_fsdp1_shards else self.table.kinds(params, optimizer.state, stale)
         if any(source_of(params[slot].grad) for slot in stale + unbound if slot not in kinds):
             refuse("A second optimizer")

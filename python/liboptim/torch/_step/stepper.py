@@ -6,7 +6,7 @@ nothing, and the library is called at once. planner.py deals with all that it do
 """
 
 from collections import defaultdict
-from typing import NamedTuple
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -26,11 +26,20 @@ from liboptim.torch._step.planner import Planner
 _Found = tuple[list[Tensor], list[int], list[int]]  # as Table.scan gives it
 
 
-class Measured(NamedTuple):
-    """Parameters, and each one's `Entry.measurements`, which its next update overwrites."""
+class Measured:
+    """Parameters that have just been stepped."""
 
-    params: list[Tensor]
-    measurements: list[tuple[Tensor, ...]]
+    def __init__(
+        self, planner: Planner, params: list[Tensor], slots: list[int], is_usual: bool
+    ) -> None:
+        self._planner, self.params = planner, params
+        self.catch_ups = planner.catch_ups if is_usual else None  # None if they have needed one
+        self.slots = slots  # that were scanned, which are usually theirs
+
+    @cached_property
+    def measurements(self) -> list[tuple[Tensor, ...]]:
+        """Each one's `Entry.measurements`, which its next update overwrites."""
+        return self._planner.measurements_of(self.params)
 
 
 class Stepper:
@@ -115,11 +124,14 @@ class Stepper:
         for plan in planner.plans:
             plan.follow_torch()
         slots = [slot for slot in map(planner.slot_of.get, map(id, part)) if slot is not None]
-        found = self._scan_part(optimizer, params, slots)
-        left = self._catch_up_and_update(optimizer, params, found, None, slots)
-        stepped = [param for param in found[0] if id(param) not in left] if left else found[0]
+        found = stepped, stale, unbound = self._scan_part(optimizer, params, slots)
+        if is_usual := not (stale or unbound or planner.staged):
+            self._update(stepped, None, slots)
+        else:
+            left = self._catch_up_and_update(optimizer, params, found, None, slots)
+            stepped = [param for param in stepped if id(param) not in left]
         planner.stepped_early.update(map(id, stepped))
-        return Measured(stepped, planner.measurements_of(stepped))
+        return Measured(planner, stepped, slots, is_usual)
 
     def plan_part(self, optimizer: Optimizer, params: list[Tensor], param: Tensor) -> None:
         """Gives one parameter the state and the plan that its step will need."""
