@@ -20,6 +20,17 @@ class Lent(NamedTuple):
     factor: Factor | None  # that is still to multiply them
 
 
+def not_in_sums(sums: dict[int, Sum], params: list[Tensor], slots: list[int]) -> list[int]:
+    """Leaves out the slots whose gradient stands for their own sum, and so needs no planning."""
+
+    def is_in_sum(param: Tensor) -> bool:
+        if (grad := param.grad) is None or not (held := held_in(grad)):
+            return False
+        return held.sum is sums.get(id(param)) and grad.shape == param.shape
+
+    return [slot for slot in slots if not is_in_sum(params[slot])]
+
+
 @torch.no_grad()
 def lend_sums(
     sums: dict[int, Sum], params: list[Tensor], options: StepOptions | None

@@ -19,7 +19,7 @@ from liboptim.torch._settings import Group, all_params, checked_structure
 from liboptim.torch._state.conform import EMA, State
 from liboptim.torch._step import stock
 from liboptim.torch._step.entry import Entry
-from liboptim.torch._step.held import lend_sums
+from liboptim.torch._step.held import lend_sums, not_in_sums
 from liboptim.torch._step.plan import NO_OPTIONS, Plan, StepOptions
 from liboptim.torch._step.planner import Planner
 
@@ -91,7 +91,10 @@ class Stepper:
         self._configure(optimizer, groups)
         if planner.unconverted:
             planner.drop(planner.unconverted)
-        found = updated, stale, unbound = self._scan(groups, optimizer.state)
+        updated, stale, unbound = self._scan(groups, optimizer.state)
+        if planner.sums:
+            unbound = not_in_sums(planner.sums, all_params(groups), unbound)
+        found = updated, stale, unbound
         if not (stale or unbound or planner.staged or planner.unstarted):
             self._update(updated, options)
             planner.stepped_early.clear()
