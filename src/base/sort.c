@@ -62,32 +62,24 @@ struct keyed *sort_by_key(struct keyed *entries, struct keyed *spare, size_t cou
     return entries;
 }
 
-static void swap(char *a, char *b, size_t width) {
-    for (size_t i = 0; i < width; i += sizeof(void *)) {
-        void *held;
-        memcpy(&held, a + i, sizeof held);
-        memcpy(a + i, b + i, sizeof held);
-        memcpy(b + i, &held, sizeof held);
-    }
-}
-
-static void sift_down(char *items, size_t parent, size_t count, size_t width,
-                      int (*compare)(const void *, const void *)) {
-    for (size_t child = 2 * parent + 1; child < count; parent = child, child = 2 * parent + 1) {
-        if (child + 1 < count && compare(items + child * width, items + (child + 1) * width) < 0)
-            child++;
-        if (compare(items + parent * width, items + child * width) >= 0)
-            return;
-        swap(items + parent * width, items + child * width, width);
-    }
-}
-
-void heap_sort(void *items, size_t count, size_t width,
-               int (*compare)(const void *, const void *)) {
-    for (size_t parent = count / 2; parent > 0; parent--)
-        sift_down(items, parent - 1, count, width, compare);
-    for (size_t left = count; left > 1; left--) {
-        swap(items, (char *)items + (left - 1) * width, width);
-        sift_down(items, 0, left - 1, width, compare);
+// NOLINTNEXTLINE(misc-no-recursion): each level halves the count
+void merge_sort(void *items, void *spare, size_t count, size_t width,
+                int (*compare)(const void *, const void *)) {
+    if (count < 2)
+        return;
+    char *out = items, *right = out + count / 2 * width, *const end = out + count * width;
+    merge_sort(out, spare, count / 2, width, compare);
+    merge_sort(right, spare, count - count / 2, width, compare);
+    if (compare(right - width, right) <= 0)
+        return;
+    /* Once the left half is used up, the rest of the right one is in its place. */
+    for (const char *left = memcpy(spare, out, (size_t)(right - out)); out < right; out += width) {
+        if (right < end && compare(left, right) > 0) {
+            memcpy(out, right, width);
+            right += width;
+        } else {
+            memcpy(out, left, width);
+            left += width;
+        }
     }
 }

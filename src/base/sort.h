@@ -14,8 +14,9 @@ struct keyed {
  * two holds the result. */
 struct keyed *sort_by_key(struct keyed *entries, struct keyed *spare, size_t count);
 
-/* With qsort's arguments, and in n log n time on any input. `width` is a multiple of a pointer's
- * size. */
-void heap_sort(void *items, size_t count, size_t width, int (*compare)(const void *, const void *));
+/* In n log n time on any input, and in linear time on sorted input. `spare` has room for half of
+ * the items. */
+void merge_sort(void *items, void *spare, size_t count, size_t width,
+                int (*compare)(const void *, const void *));
 
 #endif

@@ -57,9 +57,8 @@ optim_status check_header_checksum(const struct crc_tables *tables, const struct
     return OPTIM_OK;
 }
 
-optim_status check_data_checksum(const struct header *header, const struct entry *entry,
-                                 uint32_t crc) {
-    if (states_crc(find_metadata(header, DATA_CRC_PREFIX, entry->name), crc))
+optim_status check_data_checksum(const struct entry *entry, const char *stated, uint32_t crc) {
+    if (states_crc(stated, crc))
         return OPTIM_OK;
     return FAIL(OPTIM_ERROR_BAD_FILE, "the data of %s is damaged: its checksum does not match",
                 quote(entry->name).text);

@@ -12,7 +12,6 @@
 #define WEIGHTS_KEY OUR_PREFIX "weights"
 #define HEADER_CRC_KEY OUR_PREFIX "header_crc32"
 #define DATA_CRC_PREFIX OUR_PREFIX "crc32."
-#define CRC_FORMAT "%08" PRIx32
 
 enum { FIRST_VERSION = 1, SECOND_VERSION, THIRD_VERSION, LATEST_VERSION = THIRD_VERSION };
 
@@ -29,7 +28,6 @@ uint32_t header_crc(const struct crc_tables *tables, const struct header *header
 /* These are for our files only. */
 optim_status check_header_checksum(const struct crc_tables *tables, const struct header *header,
                                    uint64_t *version);
-optim_status check_data_checksum(const struct header *header, const struct entry *entry,
-                                 uint32_t crc);
+optim_status check_data_checksum(const struct entry *entry, const char *stated, uint32_t crc);
 
 #endif

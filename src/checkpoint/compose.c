@@ -1,6 +1,5 @@
 #include "checkpoint/compose.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/check.h"
@@ -8,7 +7,7 @@
 #include "core/groups.h"
 #include "core/step/options.h"
 
-/* The header's checksum comes first, so that it can be filled in last. */
+/* The header's checksum follows it. */
 #define OPENING "{\"" METADATA_NAME "\":{\"" HEADER_CRC_KEY "\":\""
 
 static void append_key(struct text *text, const char *head, const char *tail) {
@@ -42,19 +41,22 @@ static optim_status append_all_settings(const optim_optimizer *opt, struct text 
     }
     for (int32_t group = 0; group < group_count_of(opt); group++) {
         struct digits digits;
-        append_key(text, GROUP_PREFIX, in_decimal(group, &digits));
+        append_key(text, GROUP_PREFIX, in_decimal((uint64_t)group, &digits));
         append_settings(text, group_fields, config_of_group(opt, group));
     }
     append_tensor_settings(opt, text);
     return OPTIM_OK;
 }
 
-static void append_crc(const optim_optimizer *opt, const struct saved_part *saved,
-                       struct text *text) {
+static void append_crc(const optim_optimizer *opt, struct saved_part *saved, struct text *text) {
     struct digits digits;
     append(text, ",\"" DATA_CRC_PREFIX);
     append_escaped(text, key_of(opt, saved->slot, &digits));
-    append(text, "%s\":\"" CRC_FORMAT "\"", suffix_of(saved->buffer), saved->crc);
+    append(text, suffix_of(saved->buffer));
+    append(text, "\":\"");
+    saved->crc_place = text->length;
+    append_hex(text, 0, CRC_DIGITS);
+    append(text, "\"");
 }
 
 /* Returns how many there are. Codes of half a byte count in bytes along the last, if it is even. */
@@ -88,38 +90,42 @@ static void append_entry(const optim_optimizer *opt, const struct saved_part *sa
     const int32_t dims = find_extents(opt, saved, extents);
     struct digits digits;
     append_key(text, key_of(opt, saved->slot, &digits), suffix_of(saved->buffer));
-    append(text, "{\"dtype\":\"%s\",\"shape\":[", dtype_name(saved->part.dtype));
-    for (int32_t d = 0; d < dims; d++)
-        append(text, "%s%" PRId64, d ? "," : "", extents[d]);
-    append(text, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", begin,
-           begin + part_bytes(saved->part));
+    append(text, "{\"dtype\":\"");
+    append(text, dtype_name(saved->part.dtype));
+    append(text, "\",\"shape\":[");
+    for (int32_t d = 0; d < dims; d++) {
+        append(text, d ? "," : "");
+        append_decimal(text, (uint64_t)extents[d]);
+    }
+    append(text, "],\"data_offsets\":[");
+    append_decimal(text, (uint64_t)begin);
+    append(text, ",");
+    append_decimal(text, (uint64_t)(begin + part_bytes(saved->part)));
+    append(text, "]}");
 }
 
-/* Reading the header back finds names that collide, and gives the checksum as a load will. */
-static optim_status fill_in_checksum(const struct contents *contents, int64_t data_bytes,
-                                     struct text *text) {
-    struct header header = {0};
-    struct allocation copy;
-    TRY(heap_allocate(text->heap, ON_HOST, text->length + 1, &copy));
-    memcpy(copy.memory, text->storage.memory, text->length);
-    optim_status status = parse_header(text->heap, copy.memory, text->length, data_bytes, &header);
-    if (status == OPTIM_OK) {
-        char crc[CRC_DIGITS + 1];
-        (void)snprintf(crc, sizeof crc, CRC_FORMAT, header_crc(&contents->tables, &header));
-        memcpy((char *)text->storage.memory + strlen(OPENING), crc, CRC_DIGITS);
-    }
-    release_header(text->heap, &header);
-    heap_release(text->heap, ON_HOST, &copy);
+/* Reading the header back finds names that collide, and gives its checksum as a load will. */
+static optim_status read_back(struct contents *contents, int64_t data_bytes) {
+    const struct text *text = &contents->text;
+    TRY(heap_allocate(text->heap, ON_HOST, text->length + 1, &contents->copy));
+    memcpy(contents->copy.memory, text->storage.memory, text->length);
+    const optim_status status = parse_header(text->heap, contents->copy.memory, text->length,
+                                             data_bytes, &contents->header);
     if (status != OPTIM_ERROR_BAD_FILE)
         return status;
     add_error_context("names collide");
     return OPTIM_ERROR_INVALID;
 }
 
-optim_status compose_header(const struct contents *contents, struct text *text) {
+optim_status compose_header(struct contents *contents) {
+    struct text *text = &contents->text;
     const optim_optimizer *opt = contents->opt;
     const optim_save_options *options = contents->options;
-    append(text, OPENING CRC_FORMAT "\",\"" VERSION_KEY "\":\"%d\"", 0U, LATEST_VERSION);
+    append(text, OPENING);
+    append_hex(text, 0, CRC_DIGITS);
+    append(text, "\",\"" VERSION_KEY "\":\"");
+    append_decimal(text, LATEST_VERSION);
+    append(text, "\"");
     if (options->weights)
         append(text, ",\"" WEIGHTS_KEY "\":\"1\"");
     for (int64_t i = 0; i < options->metadata_count; i++) {
@@ -137,7 +143,26 @@ optim_status compose_header(const struct contents *contents, struct text *text) 
         data_bytes += part_bytes(contents->parts[i].part);
     }
     append(text, "}");
-    append(text, "%*s", (int)(round_up(text->length, sizeof(double)) - text->length), "");
+    while (text->status == OPTIM_OK && text->length % sizeof(double) != 0)
+        append(text, " ");
     TRY(text->status);
-    return fill_in_checksum(contents, data_bytes, text);
+    return read_back(contents, data_bytes);
+}
+
+/* Parsing leaves a string without escapes where it was, so each has one place in both texts. */
+void fill_in_checksums(struct contents *contents) {
+    char *text = contents->text.storage.memory, *copy = contents->copy.memory;
+    for (size_t i = 0; i < contents->part_count; i++) {
+        const struct saved_part *saved = &contents->parts[i];
+        put_hex(text + saved->crc_place, saved->crc, CRC_DIGITS);
+        memcpy(copy + saved->crc_place, text + saved->crc_place, CRC_DIGITS);
+    }
+    put_hex(text + strlen(OPENING), header_crc(&contents->tables, &contents->header), CRC_DIGITS);
+}
+
+void release_composed(struct contents *contents) {
+    struct heap *heap = contents->text.heap;
+    release_header(heap, &contents->header);
+    heap_release(heap, ON_HOST, &contents->copy);
+    heap_release(heap, ON_HOST, &contents->text.storage);
 }

@@ -10,6 +10,7 @@ struct saved_part {
     struct part part;
     int32_t slot, buffer;
     uint32_t crc;
+    size_t crc_place; /* in the text */
 };
 
 struct contents {
@@ -18,9 +19,18 @@ struct contents {
     struct saved_part *parts; /* in the order of their data */
     size_t part_count;
     struct crc_tables tables;
+
+    struct text text;
+    struct allocation copy; /* of the text, which `header` points into */
+    struct header header;
 };
 
-/* Fails for a header that could not be loaded again. */
-optim_status compose_header(const struct contents *contents, struct text *text);
+/* Leaves zeros for the checksums. Fails for a header that could not be loaded again. Call
+ * release_composed whatever it returns. */
+optim_status compose_header(struct contents *contents);
+void release_composed(struct contents *contents);
+
+/* Once the parts have theirs. */
+void fill_in_checksums(struct contents *contents);
 
 #endif

@@ -1,7 +1,6 @@
 #include "checkpoint/header.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -151,6 +150,15 @@ static optim_status parse_member(struct parser *parser, const char *name) {
                                                   : parse_object(parser, parse_metadata_item);
 }
 
+static optim_status sort(struct heap *heap, void *items, size_t count, size_t width,
+                         int (*compare)(const void *, const void *)) {
+    struct allocation spare;
+    TRY(heap_allocate(heap, ON_HOST, count / 2 * width, &spare));
+    merge_sort(items, spare.memory, count, width, compare);
+    heap_release(heap, ON_HOST, &spare);
+    return OPTIM_OK;
+}
+
 static int by_place(const void *left, const void *right) {
     const struct entry *a = left, *b = right;
     if (a->begin != b->begin)
@@ -158,9 +166,9 @@ static int by_place(const void *left, const void *right) {
     return (a->end > b->end) - (a->end < b->end);
 }
 
-static optim_status check_places(struct header *header, int64_t data_bytes) {
+static optim_status check_places(struct heap *heap, struct header *header, int64_t data_bytes) {
     int64_t covered = 0;
-    heap_sort(header->entries, header->entry_count, sizeof *header->entries, by_place);
+    TRY(sort(heap, header->entries, header->entry_count, sizeof *header->entries, by_place));
     for (size_t i = 0; i < header->entry_count; i++) {
         if (header->entries[i].begin != covered)
             return FAIL(OPTIM_ERROR_BAD_FILE, "the data of %s leaves a gap or overlaps other data",
@@ -183,8 +191,8 @@ static int by_name(const void *a, const void *b) {
     return strcmp(name_of(a), name_of(b));
 }
 
-static optim_status sort_names(void *items, size_t count, size_t width) {
-    heap_sort(items, count, width, by_name);
+static optim_status sort_names(struct heap *heap, void *items, size_t count, size_t width) {
+    TRY(sort(heap, items, count, width, by_name));
     for (size_t i = 1; i < count; i++) {
         const char *item = (const char *)items + i * width;
         if (by_name(item - width, item) == 0)
@@ -198,9 +206,9 @@ optim_status parse_header(struct heap *heap, char *text, size_t bytes, int64_t d
     struct parser parser = {.scanner = {text, text}, .heap = heap, .header = header};
     TRY(parse_object(&parser, parse_member));
     TRY(expect_end(&parser.scanner, text + bytes));
-    TRY(check_places(header, data_bytes));
-    TRY(sort_names(header->entries, header->entry_count, sizeof *header->entries));
-    return sort_names(header->metadata, header->metadata_count, sizeof *header->metadata);
+    TRY(check_places(heap, header, data_bytes));
+    TRY(sort_names(heap, header->entries, header->entry_count, sizeof *header->entries));
+    return sort_names(heap, header->metadata, header->metadata_count, sizeof *header->metadata);
 }
 
 void release_header(struct heap *heap, struct header *header) {
@@ -208,24 +216,67 @@ void release_header(struct heap *heap, struct header *header) {
     heap_release(heap, ON_HOST, &header->metadata_storage);
 }
 
-static int joined_by_name(const void *joined, const void *item) {
-    const char *const *halves = joined;
-    const size_t length = strlen(halves[0]);
-    const int order = strncmp(halves[0], name_of(item), length);
-    return order ? order : strcmp(halves[1], name_of(item) + length);
+/* A name in two halves. */
+struct joined {
+    const char *head, *tail;
+    size_t head_length;
+};
+
+static struct joined joined(const char *head, const char *tail) {
+    return (struct joined){head, tail, strlen(head)};
 }
 
-static void *find(const char *head, const char *tail, void *items, size_t count, size_t width) {
-    const char *halves[] = {head, tail};
-    return count ? bsearch(halves, items, count, width, joined_by_name) : NULL;
+static int compare_joined(const struct joined *name, const char *other) {
+    const int order = strncmp(name->head, other, name->head_length);
+    return order ? order : strcmp(name->tail, other + name->head_length);
+}
+
+/* The index of the first item that does not come before the name. */
+static size_t place_of(const struct joined *name, const void *items, size_t count, size_t width) {
+    size_t low = 0;
+    for (size_t high = count; low < high;) {
+        const size_t middle = low + (high - low) / 2;
+        if (compare_joined(name, name_of((const char *)items + middle * width)) > 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 struct entry *find_entry(const struct header *header, const char *stem, const char *suffix) {
-    return find(stem, suffix, header->entries, header->entry_count, sizeof *header->entries);
+    const struct joined name = joined(stem, suffix);
+    const size_t i = place_of(&name, header->entries, header->entry_count, sizeof(struct entry));
+    return i < header->entry_count && compare_joined(&name, header->entries[i].name) == 0
+               ? &header->entries[i]
+               : NULL;
+}
+
+size_t find_entries_under(const struct header *header, const char *stem, size_t *end) {
+    const struct joined name = joined(stem, ".");
+    const struct entry *entries = header->entries;
+    const size_t first = place_of(&name, entries, header->entry_count, sizeof *entries);
+    for (*end = first; *end < header->entry_count; ++*end)
+        if (strncmp(stem, entries[*end].name, name.head_length) != 0 ||
+            entries[*end].name[name.head_length] != '.')
+            break;
+    return first;
+}
+
+const char *next_metadata(const struct header *header, const char *prefix, const char *stem,
+                          size_t *place) {
+    const struct joined name = joined(prefix, stem);
+    for (; *place < header->metadata_count; ++*place) {
+        const int order = compare_joined(&name, header->metadata[*place].key);
+        if (order <= 0)
+            return order == 0 ? header->metadata[*place].value : NULL;
+    }
+    return NULL;
 }
 
 const char *find_metadata(const struct header *header, const char *prefix, const char *stem) {
-    const struct metadata_item *item =
-        find(prefix, stem, header->metadata, header->metadata_count, sizeof *item);
-    return item ? item->value : NULL;
+    const struct joined name = joined(prefix, stem);
+    size_t place =
+        place_of(&name, header->metadata, header->metadata_count, sizeof *header->metadata);
+    return next_metadata(header, prefix, stem, &place);
 }

@@ -29,8 +29,9 @@ struct entry {
     int64_t shape[OPTIM_MAX_DIMS]; /* the first extents, if there are more */
     int32_t dims;
     int32_t dtype;
-    bool claimed;  /* by a tensor that is being loaded */
-    bool is_known; /* as a part of such a tensor, whether or not it is loaded */
+    bool is_weights; /* by the word of our own metadata */
+    bool claimed;    /* by a tensor that is being loaded */
+    bool is_known;   /* as a part of such a tensor, whether or not it is loaded */
 };
 
 struct metadata_item {
@@ -56,5 +57,13 @@ void release_header(struct heap *heap, struct header *header);
 /* The name is the two strings joined. NULL if there is none such. */
 struct entry *find_entry(const struct header *header, const char *stem, const char *suffix);
 const char *find_metadata(const struct header *header, const char *prefix, const char *stem);
+
+/* The same for stems that are asked for in the order of their names, in linear time for all of
+ * them. `place` starts at 0. */
+const char *next_metadata(const struct header *header, const char *prefix, const char *stem,
+                          size_t *place);
+
+/* The entries from the returned one up to `end` are those that begin with the stem and a dot. */
+size_t find_entries_under(const struct header *header, const char *stem, size_t *end);
 
 #endif

@@ -15,7 +15,7 @@ static optim_status lacks(const struct scanner *scanner, const char *wanted) {
 }
 
 static bool is_space(char byte) {
-    return byte && strchr(" \t\r\n", byte);
+    return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
 }
 
 bool may_open_object(char byte) {
@@ -27,12 +27,21 @@ static void skip_space(struct scanner *scanner) {
         scanner->at++;
 }
 
+bool skip_word(const char **at, const char *word) {
+    size_t length = 0;
+    for (; word[length]; length++)
+        if ((*at)[length] != word[length])
+            return false;
+    *at += length;
+    return true;
+}
+
 bool accept_token(struct scanner *scanner, const char *token) {
     skip_space(scanner);
-    if (strncmp(scanner->at, token, strlen(token)) != 0)
-        return false;
-    scanner->at += strlen(token);
-    return true;
+    const char *end = scanner->at;
+    const bool found = skip_word(&end, token);
+    scanner->at += end - scanner->at;
+    return found;
 }
 
 optim_status expect_token(struct scanner *scanner, const char *token) {
@@ -114,10 +123,7 @@ static void put_utf8(char **out, uint64_t code) {
 }
 
 static bool scan_code_unit(const char **at, uint64_t *unit) {
-    if (strncmp(*at, "\\u", 2) != 0)
-        return false;
-    *at += 2;
-    return scan_hex(at, 4, unit);
+    return skip_word(at, "\\u") && scan_hex(at, 4, unit);
 }
 
 /* `at` is on the backslash. */
@@ -145,8 +151,10 @@ static bool scan_escape(const char **at, uint64_t *code) {
 optim_status scan_string(struct scanner *scanner, const char **string) {
     if (!accept_token(scanner, "\""))
         return lacks(scanner, "a string");
-    const char *in = scanner->at;
     char *out = scanner->at;
+    while ((signed char)*out >= ' ' && *out != '"' && *out != '\\')
+        out++; /* plain ASCII needs no copy and no check */
+    const char *in = out, *const rest = out;
     while (*in != '"') {
         uint64_t code;
         if ((unsigned char)*in < ' ')
@@ -159,7 +167,7 @@ optim_status scan_string(struct scanner *scanner, const char **string) {
             return lacks(scanner, "a string whose escapes are characters");
     }
     *out = '\0';
-    if (!is_utf8(scanner->at))
+    if (!is_utf8(rest))
         return lacks(scanner, "UTF-8");
     *string = scanner->at;
     scanner->at += in + 1 - scanner->at;

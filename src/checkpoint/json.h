@@ -25,6 +25,9 @@ optim_status scan_count(struct scanner *scanner, int64_t *count);
 /* Of any kind. */
 optim_status skip_value(struct scanner *scanner);
 
+/* Passes over the word, if the text begins with it. */
+bool skip_word(const char **at, const char *word);
+
 /* Passes over digits, whatever the locale. False if there are none or too many. */
 bool scan_decimal(const char **at, uint64_t *value);
 bool scan_hex(const char **at, int digits, uint64_t *value);

@@ -27,7 +27,7 @@ static optim_status leave_out(struct loader *loader, const char *name, optim_sta
 static optim_status match_group(const struct loader *loader, int32_t group, optim_config *config) {
     struct digits digits;
     const char *value =
-        find_metadata(&loader->source.header, GROUP_PREFIX, in_decimal(group, &digits));
+        find_metadata(&loader->source.header, GROUP_PREFIX, in_decimal((uint64_t)group, &digits));
     const optim_config own = *config;
     if (!value)
         return FAIL(OPTIM_ERROR_MISMATCH, "the file lacks group %" PRId32 KEEP_HINT, group);

@@ -16,8 +16,9 @@ struct matcher {
     const struct host_tensor *host;
     const char *key;
     struct match *match;
-    bool described;               /* by our own metadata */
-    struct tensor_settings saved; /* if it is described */
+    struct entry *parts[ALL_BUFFER_KINDS]; /* all that the file has under its key */
+    bool described;                        /* by our own metadata */
+    struct tensor_settings saved;          /* if it is described */
 };
 
 static optim_status differs(const char *what, int64_t saved, int64_t ours, const char *hint) {
@@ -57,17 +58,23 @@ static optim_status match_settings(struct matcher *matcher) {
     return OPTIM_OK;
 }
 
-static struct entry *find_part(const struct matcher *matcher, int buffer) {
+static void find_parts(struct matcher *matcher) {
     const struct source *source = &matcher->loader->source;
-    if (!is_saved(buffer) ||
-        (source->is_ours && source->version < (uint64_t)first_version_with(buffer)))
-        return NULL;
-    struct entry *entry = find_entry(&source->header, matcher->key, suffix_of(buffer));
-    /* The weights of "a.master" must not pass for the master of "a". */
-    if (entry && buffer != WEIGHTS && find_metadata(&source->header, WEIGHTS_KEY, "") &&
-        find_metadata(&source->header, TENSOR_PREFIX, entry->name))
-        return NULL;
-    return entry;
+    const size_t length = strlen(matcher->key);
+    size_t end = 0;
+    const size_t first = find_entries_under(&source->header, matcher->key, &end);
+    matcher->parts[WEIGHTS] = find_entry(&source->header, matcher->key, "");
+    for (int buffer = FIRST_STATE; buffer < ALL_BUFFER_KINDS; buffer++) {
+        if (!is_saved(buffer) ||
+            (source->is_ours && source->version < (uint64_t)first_version_with(buffer)))
+            continue;
+        const char *suffix = suffix_of(buffer);
+        for (size_t i = first; i < end; i++) {
+            struct entry *entry = &source->header.entries[i];
+            if (!entry->is_weights && strcmp(entry->name + length, suffix) == 0)
+                matcher->parts[buffer] = entry;
+        }
+    }
 }
 
 static struct quoted name_of_part(const struct matcher *matcher, int buffer) {
@@ -78,7 +85,7 @@ static struct quoted name_of_part(const struct matcher *matcher, int buffer) {
 
 /* 0 if the file does not tell, as for a flat list. */
 static int64_t saved_row_width(const struct matcher *matcher, const struct entry *entry) {
-    const struct entry *each_row = find_part(matcher, ROW_STEPS);
+    const struct entry *each_row = matcher->parts[ROW_STEPS];
     const int64_t rows = each_row ? each_row->count : entry->dims > 1 ? entry->shape[0] : 0;
     return rows > 0 ? entry->count / rows : 0;
 }
@@ -136,29 +143,30 @@ static struct entry in_elements(struct entry entry, int format, int64_t count) {
 }
 
 static optim_status take(const struct matcher *matcher, int buffer) {
-    struct entry *entry = find_part(matcher, buffer);
+    struct entry *entry = matcher->parts[buffer];
     const bool is_optional = kind_in(buffer) && kind_in(buffer)->if_absent == STARTS_ON_REQUEST;
     if (!entry)
         return FAIL(OPTIM_ERROR_MISMATCH, "the file lacks its %s, the entry %s%s",
                     buffer == WEIGHTS ? "weights" : suffix_of(buffer) + 1,
                     name_of_part(matcher, buffer).text,
                     is_optional ? "; maximum_from_moment2 starts it from v" : "");
-    const struct quoted name = quote(entry->name);
     const int64_t count = buffer_values(matcher->tensor, buffer);
     if (entry->claimed)
-        return FAIL(OPTIM_ERROR_MISMATCH, "names collide: another tensor takes %s too", name.text);
+        return FAIL(OPTIM_ERROR_MISMATCH, "names collide: another tensor takes %s too",
+                    quote(entry->name).text);
     const bool is_kind = kind_in(buffer) && !holds_bases(buffer);
     const int format = is_kind ? saved_format(matcher, buffer, entry->dtype) : 0;
     if (is_kind && !format)
-        return FAIL(OPTIM_ERROR_BAD_FILE, "the header names no format for %s", name.text);
+        return FAIL(OPTIM_ERROR_BAD_FILE, "the header names no format for %s",
+                    quote(entry->name).text);
     if (!can_hold(buffer, format, entry->dtype))
-        return FAIL(OPTIM_ERROR_MISMATCH, "%s cannot be of dtype %s", name.text,
+        return FAIL(OPTIM_ERROR_MISMATCH, "%s cannot be of dtype %s", quote(entry->name).text,
                     quote(entry->dtype_name).text);
     const struct entry elements = in_elements(*entry, format, count);
     if (elements.count != count)
         return FAIL(OPTIM_ERROR_MISMATCH,
-                    "%s has %" PRId64 " elements, but must have %" PRId64 "%s", name.text,
-                    elements.count, count,
+                    "%s has %" PRId64 " elements, but must have %" PRId64 "%s",
+                    quote(entry->name).text, elements.count, count,
                     is_elementwise(buffer) && elements.count < count ? growth_hint(matcher) : "");
     TRY(is_elementwise(buffer) ? check_rows(matcher, &elements) : OPTIM_OK);
     matcher->match->formats[buffer] = (uint8_t)format;
@@ -178,14 +186,14 @@ static bool may_lack(const struct matcher *matcher, const struct state_kind *kin
 /* The file's v may make no sense without its maximum, even if the tensor has none. */
 static bool needs_saved_maximum(const struct matcher *matcher) {
     struct layout saved = saved_layout(matcher->match);
-    saved.amsgrad = matcher->saved.moment2_format && find_part(matcher, MOMENT2_MAX);
+    saved.amsgrad = matcher->saved.moment2_format && matcher->parts[MOMENT2_MAX];
     return is_coded_with_next(saved, MOMENT2);
 }
 
 static optim_status take_kind(const struct matcher *matcher, const struct state_kind *kind) {
     const bool is_wanted = has_kind(matcher->tensor, kind) ||
                            (kind->buffer == MOMENT2_MAX && needs_saved_maximum(matcher));
-    if (!is_wanted || (may_lack(matcher, kind) && !find_part(matcher, kind->buffer)))
+    if (!is_wanted || (may_lack(matcher, kind) && !matcher->parts[kind->buffer]))
         return OPTIM_OK;
     TRY(take(matcher, kind->buffer));
     return ends_with_bases(kind, matcher->match->formats[kind->buffer])
@@ -199,7 +207,7 @@ static optim_status take_master(const struct matcher *matcher) {
     const int dtype = weights ? weights->dtype : matcher->tensor->layout.weights;
     const bool wanted =
         uses(matcher->tensor->layout, MASTER) || dtype != matcher->tensor->layout.weights;
-    if (!wanted || !find_part(matcher, MASTER))
+    if (!wanted || !matcher->parts[MASTER])
         return OPTIM_OK;
     TRY(take(matcher, MASTER));
     const struct entry *master = matcher->match->entries[MASTER];
@@ -213,7 +221,7 @@ static optim_status take_master(const struct matcher *matcher) {
 static optim_status take_factors(const struct matcher *matcher) {
     const struct source *source = &matcher->loader->source;
     struct match *match = matcher->match;
-    if (!find_part(matcher, MOMENT_FACTORS))
+    if (!matcher->parts[MOMENT_FACTORS])
         return OPTIM_OK;
     TRY(take(matcher, MOMENT_FACTORS));
     TRY(read_entry(source, match->entries[MOMENT_FACTORS], 0, match->factors,
@@ -223,7 +231,7 @@ static optim_status take_factors(const struct matcher *matcher) {
 
 /* For a tensor that has an average but keeps no stamps, and may have no rows either. */
 static optim_status take_stamps_to_settle(const struct matcher *matcher) {
-    const struct entry *stamps = find_part(matcher, EMA_STAMPS);
+    const struct entry *stamps = matcher->parts[EMA_STAMPS];
     struct device_tensor as_saved = *matcher->tensor;
     struct matcher of_table = *matcher;
     if (!stamps || !matcher->match->entries[EMA] || as_saved.stamps_rows || as_saved.count == 0)
@@ -240,7 +248,7 @@ static optim_status take_stamps_to_settle(const struct matcher *matcher) {
 /* A count of 0 needs no moments beside it. */
 static optim_status take_state(const struct matcher *matcher) {
     struct match *match = matcher->match;
-    const bool has_moments = find_part(matcher, MOMENT1) || find_part(matcher, MOMENT2);
+    const bool has_moments = matcher->parts[MOMENT1] || matcher->parts[MOMENT2];
     TRY(take(matcher, STEP));
     TRY(decode_step(&matcher->loader->source, match->entries[STEP], &match->step));
     if (match->step == 0 && !has_moments)
@@ -255,10 +263,10 @@ static optim_status take_state(const struct matcher *matcher) {
 static optim_status find_saved_size(const struct matcher *matcher, int64_t *count,
                                     int64_t *row_width) {
     const char *value = find_metadata(&matcher->loader->source.header, TENSOR_PREFIX, matcher->key);
-    const struct entry *entry = find_part(matcher, MOMENT2);
+    const struct entry *entry = matcher->parts[MOMENT2];
     struct tensor_settings saved = {.count = matcher->tensor->count};
     if (!entry || loads_weights(matcher->loader))
-        entry = find_part(matcher, WEIGHTS);
+        entry = matcher->parts[WEIGHTS];
     TRY(value ? parse_settings(value, tensor_fields, &saved) : OPTIM_OK);
     *count = entry && !value ? entry->count : saved.count;
     *row_width = entry && entry->dims > 1 && entry->count > 0 && *count >= entry->shape[0]
@@ -297,13 +305,13 @@ static optim_status match_parts(struct matcher *matcher) {
         return OPTIM_ERROR_MISMATCH;
 
     const bool has_saved_state =
-        find_part(matcher, STEP) || find_part(matcher, MOMENT1) || find_part(matcher, MOMENT2);
+        matcher->parts[STEP] || matcher->parts[MOMENT1] || matcher->parts[MOMENT2];
     const bool has_state_to_keep = loader->options->partial && has_state(matcher->tensor);
     if (!has_saved_state && !matcher->described && (!matcher->host->frozen || has_state_to_keep))
         return FAIL(OPTIM_ERROR_MISMATCH, "%s is missing from the file, which has no entry %s%s",
-                    find_part(matcher, WEIGHTS) ? "its state" : "it",
+                    matcher->parts[WEIGHTS] ? "its state" : "it",
                     name_of_part(matcher, MOMENT1).text,
-                    find_part(matcher, WEIGHTS) ? "; weights_only does without" : "");
+                    matcher->parts[WEIGHTS] ? "; weights_only does without" : "");
     if (loader->options->weights)
         TRY(take(matcher, WEIGHTS));
     return has_saved_state ? take_state(matcher) : OPTIM_OK;
@@ -317,9 +325,10 @@ optim_status match_tensor(const struct loader *loader, int32_t slot, struct matc
                               .host = host_tensor_at(loader->opt, slot),
                               .key = key_of(loader->opt, slot, &digits),
                               .match = match};
+    find_parts(&matcher);
     const optim_status status = match_parts(&matcher);
     for (int buffer = 0; buffer < ALL_BUFFER_KINDS; buffer++) {
-        struct entry *entry = find_part(&matcher, buffer);
+        struct entry *entry = matcher.parts[buffer];
         if (entry)
             entry->is_known = true;
         if (entry && status != OPTIM_OK && match->entries[buffer])

@@ -1,8 +1,5 @@
 #include "checkpoint/parts.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 const char *suffix_of(int buffer) {
     if (buffer < FIRST_STATE)
         return buffer == WEIGHTS ? "" : NULL;
@@ -67,12 +64,8 @@ struct part part_of(const struct device_tensor *tensor, int buffer) {
                          dtype_of(tensor, buffer), value_bits(tensor, buffer)};
 }
 
-const char *in_decimal(int64_t number, struct digits *digits) {
-    (void)snprintf(digits->text, sizeof digits->text, "%" PRId64, number);
-    return digits->text;
-}
-
 const char *key_of(const optim_optimizer *opt, int32_t slot, struct digits *digits) {
-    return host_tensor_at(opt, slot)->name ? host_tensor_at(opt, slot)->name
-                                           : in_decimal(host_tensor_at(opt, slot)->id, digits);
+    return host_tensor_at(opt, slot)->name
+               ? host_tensor_at(opt, slot)->name
+               : in_decimal((uint64_t)host_tensor_at(opt, slot)->id, digits);
 }

@@ -3,6 +3,7 @@
 #define CHECKPOINT_PARTS_H
 
 #include "checkpoint/checksum.h"
+#include "checkpoint/text.h"
 #include "core/tensors/shards.h"
 
 /* The most that goes between a device and a file at once. */
@@ -49,12 +50,6 @@ bool can_hold(int buffer, int format, int dtype);
 
 /* For state whose format the file does not name. Before version 3, its dtype told that. */
 int format_by_dtype(int buffer, int dtype);
-
-struct digits {
-    char text[21];
-};
-
-const char *in_decimal(int64_t number, struct digits *digits);
 
 /* The tensor's name, or else its id. */
 const char *key_of(const optim_optimizer *opt, int32_t slot, struct digits *digits);

@@ -12,7 +12,7 @@
 struct saver {
     struct contents contents;
     struct allocation part_storage, chunk;
-    struct text header;
+    size_t waiting;     /* bytes in the chunk, which are still to be written */
     const optim_io *io; /* the caller's callback, which only appends; or else a file is written */
     struct output_file file;
     int64_t offset; /* of the next write */
@@ -71,7 +71,7 @@ static optim_status list_parts(optim_optimizer *opt, struct saver *saver) {
                 const struct part part = part_of(&global, buffer);
                 if (dtype_width(part.dtype) == width)
                     contents->parts[contents->part_count++] =
-                        (struct saved_part){part, slot, buffer, 0};
+                        (struct saved_part){.part = part, .slot = slot, .buffer = buffer};
             }
         }
     return OPTIM_OK;
@@ -86,13 +86,22 @@ static optim_status check_loadable(int buffer, const void *values) {
 
 enum pass { SUMMING, WRITING };
 
+static optim_status write_chunk(struct saver *saver) {
+    const size_t bytes = saver->waiting;
+    saver->waiting = 0;
+    return bytes ? write_bytes(saver, saver->chunk.memory, bytes) : OPTIM_OK;
+}
+
+/* Small parts are written together. Their order keeps each aligned in the chunk. */
 static optim_status stream_shard(optim_optimizer *opt, struct saver *saver,
                                  struct saved_part *saved, int32_t rank, enum pass pass) {
-    char *chunk = saver->chunk.memory;
     const int64_t total = bytes_of_codes(
         saved->part.bits, shard_of_part(opt, saved->slot, saved->buffer, rank).count);
     for (int64_t done = 0; done < total; done += IO_BYTES) {
         const size_t bytes = next_io_bytes(done, total);
+        if (saver->waiting + bytes > IO_BYTES)
+            TRY(write_chunk(saver));
+        char *chunk = (char *)saver->chunk.memory + saver->waiting;
         TRY(fetch_part(
             opt, rank,
             (struct wanted){host_tensor_at(opt, saved->slot)->id, saved->buffer, done, bytes},
@@ -100,7 +109,7 @@ static optim_status stream_shard(optim_optimizer *opt, struct saver *saver,
         TRY(about_tensor(opt, saved->slot, check_loadable(saved->buffer, chunk)));
         saved->crc = extend_crc(&saver->contents.tables, saved->crc, chunk, bytes);
         if (pass == WRITING)
-            TRY(write_bytes(saver, chunk, bytes));
+            saver->waiting += bytes;
     }
     return OPTIM_OK;
 }
@@ -120,17 +129,16 @@ static optim_status stream_parts(optim_optimizer *opt, struct saver *saver, enum
                      "its %s changed during the save, so what was written will not load",
                      buffer_name(saved->buffer)));
     }
-    return OPTIM_OK;
+    return write_chunk(saver);
 }
 
-/* Its length does not depend on the checksums. */
 static optim_status write_header(struct saver *saver) {
+    const struct text *text = &saver->contents.text;
+    const uint64_t length = text->length;
+    fill_in_checksums(&saver->contents);
     saver->offset = 0;
-    saver->header.length = 0;
-    TRY(compose_header(&saver->contents, &saver->header));
-    const uint64_t length = saver->header.length;
     TRY(write_bytes(saver, &length, LENGTH_BYTES));
-    return write_bytes(saver, saver->header.storage.memory, saver->header.length);
+    return write_bytes(saver, text->storage.memory, text->length);
 }
 
 static optim_status save(optim_optimizer *opt, struct saver *saver) {
@@ -143,27 +151,28 @@ static optim_status save(optim_optimizer *opt, struct saver *saver) {
         TRY(open_output(&saver->file, saver->contents.options->path, saver->chunk.memory));
     TRY(list_parts(opt, saver));
     make_crc_tables(&saver->contents.tables);
+    TRY(compose_header(&saver->contents));
 
-    /* The checksums come before the data, so they take a pass of their own or a second header. */
-    if (io)
+    /* The checksums come before the data, so they take a pass of their own or are written last. */
+    if (io) {
         TRY(stream_parts(opt, saver, SUMMING));
-    TRY(write_header(saver));
+        TRY(write_header(saver));
+        return stream_parts(opt, saver, WRITING);
+    }
+    saver->offset = LENGTH_BYTES + (int64_t)saver->contents.text.length;
     TRY(stream_parts(opt, saver, WRITING));
-    if (io)
-        return OPTIM_OK;
     TRY(write_header(saver));
     return commit_output(&saver->file);
 }
 
 static optim_status write_file(optim_optimizer *opt, const optim_save_options *options) {
     struct heap *heap = heap_of(opt);
-    struct saver saver = {.contents = {.opt = opt, .options = options},
-                          .header = {.heap = heap},
+    struct saver saver = {.contents = {.opt = opt, .options = options, .text = {.heap = heap}},
                           .io = options->io,
                           .file = CLOSED_OUTPUT};
     const optim_status status = save(opt, &saver);
     close_output(&saver.file);
-    heap_release(heap, ON_HOST, &saver.header.storage);
+    release_composed(&saver.contents);
     heap_release(heap, ON_HOST, &saver.part_storage);
     heap_release(heap, ON_HOST, &saver.chunk);
     TRY(dismiss_ranks(opt));

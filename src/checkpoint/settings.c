@@ -1,6 +1,7 @@
 #include "checkpoint/settings.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -20,28 +21,25 @@ static void append_real(struct text *text, uint64_t bits) {
         return;
     }
     const int biased = (int)(bits >> FRACTION_BITS & 0x7ff);
-    append(text, "%s0x%d.%0*" PRIx64 "p%+d", bits >> 63 ? "-" : "", biased != 0, FRACTION_DIGITS,
-           bits & ((UINT64_C(1) << FRACTION_BITS) - 1), (biased ? biased : 1) - BIAS);
-}
-
-static bool skip(const char **at, const char *word) {
-    if (strncmp(*at, word, strlen(word)) != 0)
-        return false;
-    *at += strlen(word);
-    return true;
+    const int exponent = (biased ? biased : 1) - BIAS;
+    append(text, bits >> 63 ? "-" : "");
+    append(text, biased ? "0x1." : "0x0.");
+    append_hex(text, bits, FRACTION_DIGITS);
+    append(text, exponent < 0 ? "p-" : "p+");
+    append_decimal(text, (uint64_t)abs(exponent));
 }
 
 static bool scan_real(const char **at, uint64_t *bits) {
     uint64_t fraction, size;
     *bits = INFINITY_BITS;
-    if (skip(at, "inf"))
+    if (skip_word(at, "inf"))
         return true;
-    const uint64_t sign = skip(at, "-");
-    const bool normal = skip(at, "0x1.");
-    if (!(normal || skip(at, "0x0.")) || !scan_hex(at, FRACTION_DIGITS, &fraction))
+    const uint64_t sign = skip_word(at, "-");
+    const bool normal = skip_word(at, "0x1.");
+    if (!(normal || skip_word(at, "0x0.")) || !scan_hex(at, FRACTION_DIGITS, &fraction))
         return false;
-    const bool below_one = skip(at, "p-");
-    if (!(below_one || skip(at, "p+")) || !scan_decimal(at, &size) || size > BIAS)
+    const bool below_one = skip_word(at, "p-");
+    if (!(below_one || skip_word(at, "p+")) || !scan_decimal(at, &size) || size > BIAS)
         return false;
     const uint64_t biased = below_one ? BIAS - size : BIAS + size;
     *bits = sign << 63 | (normal ? biased : 0) << FRACTION_BITS | fraction;
@@ -53,13 +51,15 @@ void append_settings(struct text *text, const struct field *fields, const void *
         const uint64_t value = field_value(field, settings);
         if (field->is_optional && value == 0)
             continue;
-        append(text, "%c%s=", field == fields ? '"' : ' ', field->name);
+        append(text, field == fields ? "\"" : " ");
+        append(text, field->name);
+        append(text, "=");
         if (field->type == REAL)
             append_real(text, value);
         else if (field->type == FORMAT)
-            append(text, "%s", format_name((int)value));
+            append(text, format_name((int)value));
         else
-            append(text, "%" PRIu64, value);
+            append_decimal(text, value);
     }
     append(text, "\"");
 }
@@ -77,9 +77,11 @@ static optim_status unknown(const char *what, const char *name, size_t length) {
 }
 
 static optim_status find_field(const char *name, size_t length, const struct field **field) {
-    for (; (*field)->name; ++*field)
-        if (strlen((*field)->name) == length && memcmp((*field)->name, name, length) == 0)
+    for (; (*field)->name; ++*field) {
+        const char *end = name;
+        if (skip_word(&end, (*field)->name) && end == name + length)
             return OPTIM_OK;
+    }
     return unknown("setting", name, length);
 }
 
@@ -110,10 +112,10 @@ optim_status parse_settings(const char *text, const struct field *fields, void *
         TRY(find_field(text, length, &field));
         const uint64_t bit = UINT64_C(1) << (field - fields);
         text += length;
-        if (found & bit || !skip(&text, "="))
+        if (found & bit || !skip_word(&text, "="))
             return lacks(field);
         TRY(scan_value(&text, field, &value));
-        if (*text && !skip(&text, " "))
+        if (*text && !skip_word(&text, " "))
             return lacks(field);
         set_field(field, settings, value);
         found |= bit;

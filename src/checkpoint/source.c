@@ -7,13 +7,54 @@
 #include "checkpoint/json.h"
 #include "checkpoint/location.h"
 #include "checkpoint/parts.h"
+#include "checkpoint/settings.h"
+
+/* A call to the system takes longer than copying a small entry, so those are read with their
+ * neighbours. Each width of dtype has a part of the file to itself, and so needs a window. */
+enum { WINDOWS = 4, WINDOW_BYTES = 16384, LEAST_DIRECT_BYTES = WINDOW_BYTES / 4 };
+
+struct windows {
+    int64_t ends[WINDOWS]; /* in the file; 0 if it holds nothing */
+    int oldest;
+    char bytes[WINDOWS][WINDOW_BYTES];
+};
+
+/* `start` is a multiple of WINDOW_BYTES, and within the file. */
+static optim_status find_window(const struct source *source, int64_t start, const char **bytes) {
+    struct windows *windows = source->windows.memory;
+    const int64_t end = lesser(start + WINDOW_BYTES, source->length);
+    int i = 0;
+    while (i < WINDOWS && windows->ends[i] != end)
+        i++;
+    if (i == WINDOWS) {
+        i = windows->oldest;
+        windows->oldest = (i + 1) % WINDOWS;
+        windows->ends[i] = 0;
+        TRY(read_input(&source->file, start, windows->bytes[i], (size_t)(end - start)));
+        windows->ends[i] = end;
+    }
+    *bytes = windows->bytes[i];
+    return OPTIM_OK;
+}
+
+static optim_status read_file(const struct source *source, int64_t offset, void *bytes,
+                              size_t count) {
+    const int64_t within = offset % WINDOW_BYTES;
+    const char *window = NULL;
+    if (!source->windows.memory || count == 0 || count >= LEAST_DIRECT_BYTES ||
+        (int64_t)count > lesser(WINDOW_BYTES - within, source->length - offset))
+        return read_input(&source->file, offset, bytes, count);
+    TRY(find_window(source, offset - within, &window));
+    memcpy(bytes, window + within, count);
+    return OPTIM_OK;
+}
 
 optim_status read_at(const struct source *source, int64_t offset, void *bytes, size_t count) {
     if (source->io)
         return source->io->read(source->io->user, offset, bytes, count)
                    ? OPTIM_OK
                    : FAIL(OPTIM_ERROR_IO, "the read callback failed at byte %" PRId64, offset);
-    return read_input(&source->file, offset, bytes, count);
+    return read_file(source, offset, bytes, count);
 }
 
 optim_status read_entry(const struct source *source, const struct entry *entry, int64_t offset,
@@ -49,6 +90,15 @@ static optim_status read_header_length(const struct source *source, uint64_t *by
     return OPTIM_OK;
 }
 
+/* The weights of "a.master" must not pass for the master of "a". */
+static void mark_weights(const struct header *header) {
+    if (!find_metadata(header, WEIGHTS_KEY, ""))
+        return;
+    for (size_t i = 0, place = 0; i < header->entry_count; i++)
+        header->entries[i].is_weights =
+            next_metadata(header, TENSOR_PREFIX, header->entries[i].name, &place) != NULL;
+}
+
 static optim_status read_header(struct source *source, bool needs_data) {
     uint64_t bytes = 0;
     TRY(read_header_length(source, &bytes));
@@ -61,6 +111,7 @@ static optim_status read_header(struct source *source, bool needs_data) {
     source->is_ours = is_our_file(&source->header);
     if (!source->is_ours)
         return OPTIM_OK;
+    mark_weights(&source->header);
     make_crc_tables(&source->tables);
     return check_header_checksum(&source->tables, &source->header, &source->version);
 }
@@ -76,7 +127,8 @@ optim_status open_source(struct source *source, struct heap *heap, const char *p
     } else {
         TRY(open_input(&source->file, path, &source->length));
     }
-    return read_header(source, true);
+    TRY(read_header(source, true));
+    return io ? OPTIM_OK : heap_allocate(heap, ON_HOST, sizeof(struct windows), &source->windows);
 }
 
 optim_status open_header(struct source *source, struct heap *heap, const char *path) {
@@ -88,11 +140,12 @@ optim_status open_header(struct source *source, struct heap *heap, const char *p
 void close_source(struct source *source) {
     release_header(source->heap, &source->header);
     heap_release(source->heap, ON_HOST, &source->text);
+    heap_release(source->heap, ON_HOST, &source->windows);
     close_input(&source->file);
 }
 
 optim_status verify_data(const struct source *source, char *chunk) {
-    for (size_t i = 0; source->is_ours && i < source->header.entry_count; i++) {
+    for (size_t i = 0, place = 0; source->is_ours && i < source->header.entry_count; i++) {
         const struct entry *entry = &source->header.entries[i];
         const int64_t total = entry->end - entry->begin;
         uint32_t crc = 0;
@@ -100,7 +153,8 @@ optim_status verify_data(const struct source *source, char *chunk) {
             TRY(read_entry(source, entry, done, chunk, next_io_bytes(done, total)));
             crc = extend_crc(&source->tables, crc, chunk, next_io_bytes(done, total));
         }
-        TRY(check_data_checksum(&source->header, entry, crc));
+        TRY(check_data_checksum(
+            entry, next_metadata(&source->header, DATA_CRC_PREFIX, entry->name, &place), crc));
     }
     return OPTIM_OK;
 }

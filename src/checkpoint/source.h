@@ -12,6 +12,7 @@ struct source {
     struct input_file file;
     int64_t length, data_start;
     struct allocation text;
+    struct allocation windows; /* of a file, for its small entries */
     struct header header;
     uint64_t version; /* 0 unless it is ours */
     bool is_ours;

@@ -1,7 +1,5 @@
 #include "checkpoint/text.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -21,13 +19,33 @@ static void append_bytes(struct text *text, const char *bytes, size_t count) {
     text->length += count;
 }
 
-void append(struct text *text, const char *format, ...) {
-    char piece[128];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(piece, sizeof piece, format, arguments);
-    va_end(arguments);
-    append_bytes(text, piece, strlen(piece));
+void append(struct text *text, const char *string) {
+    append_bytes(text, string, strlen(string));
+}
+
+const char *in_decimal(uint64_t number, struct digits *digits) {
+    char *first = &digits->text[sizeof digits->text - 1];
+    *first = '\0';
+    do
+        *--first = (char)('0' + number % 10);
+    while ((number /= 10) > 0);
+    return first;
+}
+
+void append_decimal(struct text *text, uint64_t number) {
+    struct digits digits;
+    append(text, in_decimal(number, &digits));
+}
+
+void put_hex(char *to, uint64_t number, size_t digits) {
+    for (; digits > 0; number /= 16)
+        to[--digits] = "0123456789abcdef"[number % 16];
+}
+
+void append_hex(struct text *text, uint64_t number, size_t digits) {
+    char hex[2 * sizeof number];
+    put_hex(hex, number, digits);
+    append_bytes(text, hex, digits);
 }
 
 void append_with_nul(struct text *text, const char *string) {
@@ -41,10 +59,13 @@ void append_escaped(struct text *text, const char *string) {
             plain++;
         append_bytes(text, string, plain);
         string += plain;
-        if (*string == '"' || *string == '\\')
-            append(text, "\\%c", *string++);
-        else if (*string)
-            append(text, "\\u%04x", (unsigned)*string++);
+        if (*string == '"' || *string == '\\') {
+            append(text, "\\");
+            append_bytes(text, string++, 1);
+        } else if (*string) {
+            append(text, "\\u");
+            append_hex(text, (unsigned char)*string++, 4);
+        }
     }
 }
 

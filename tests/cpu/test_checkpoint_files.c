@@ -164,10 +164,11 @@ ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset) {
 
 Test(checkpoint_file, a_buffer_that_changes_during_a_save_gives_a_file_that_loads) {
     struct run run = enter_folder();
-    optim_tensor statistics = named("statistics", (struct spec){.count = COUNT});
+    enum { SEVERAL_WRITES = 150000 };
+    optim_tensor statistics = named("statistics", (struct spec){.count = SEVERAL_WRITES});
     statistics.frozen = true;
     OK(optim_add(run.optimizer, &statistics, NULL));
-    changing_weights = statistics.data;
+    changing_weights = (float *)statistics.data + SEVERAL_WRITES - 1;
     OK(save_run(&run, "state"));
     const float last = *changing_weights;
     OK(load_run(&run, "state"));
@@ -311,4 +312,31 @@ Test(checkpoint_file, a_header_beyond_the_formats_limit_is_not_written) {
                                               .metadata_values = &value, .metadata_count = 1)),
             OPTIM_ERROR_INVALID, "limit of 100000000");
     EXPECT(leave_folder() == 0);
+}
+
+/* Small entries are written and read with their neighbours, and these end anywhere among them. */
+Test(checkpoint_file, many_small_tensors_of_any_size_and_name_come_back) {
+    enum { TENSORS = 500 };
+    optim_optimizer *optimizers[2];
+    enter_folder();
+    for (int which = 0; which < 2; which++) {
+        optimizers[which] = test_optimizer(base_config());
+        for (int i = 0; i < TENSORS; i++) {
+            char name[32];
+            (void)snprintf(name, sizeof name, "%d.%d", i * 7 % 11, i * 263 % TENSORS);
+            const optim_tensor tensor =
+                named(name, (struct spec){.count = i * 37 % (i % 9 ? 200 : 1500),
+                                          .dtype = (optim_dtype)(OPTIM_F32 + i % 4)});
+            fill(&tensor, G, i + which + 1);
+            OK(optim_add(optimizers[which], &tensor, NULL));
+        }
+        for (int step = 0; step <= which; step++)
+            OK(optim_step(optimizers[which]));
+    }
+    OK(optim_save(optimizers[0],
+                  &(optim_save_options){OPTIM_SAVE_OPTIONS_INIT, .path = "a", .weights = true}));
+    OK(optim_load(optimizers[1],
+                  &(optim_load_options){OPTIM_LOAD_OPTIONS_INIT, .path = "a", .weights = true}));
+    EXPECT(fingerprint(optimizers[1]) == fingerprint(optimizers[0]));
+    EXPECT(leave_folder() == 1);
 }

@@ -190,7 +190,7 @@ TEST(checkpoint, a_failed_read_changes_nothing_or_blocks_steps_until_a_load_succ
 
 TEST(checkpoint, a_save_survives_each_write_and_allocation_failing) {
     struct fixture fixture;
-    set_up(&fixture, 5, 5, 20);
+    set_up(&fixture, 5, 5, 120000); /* so that the data takes several writes */
     struct allocations *allocations = &fixture.allocations;
     struct tape *tape = &fixture.tape;
     const int64_t held = allocations->bytes, earlier = allocations->calls;
