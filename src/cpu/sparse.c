@@ -48,41 +48,105 @@ struct job {
     double new_stamp; /* if the table has stamps */
 };
 
-static void catch_up_entries(const struct job *job, int64_t entry, int64_t end) {
-    const struct sparse_item *item = job->item;
+static void catch_up_entries(const struct job *job, const struct sparse_item *item, int64_t entry,
+                             int64_t end) {
     for (; entry < end; entry = end_of_row(item, entry)) {
         __builtin_prefetch(&job->tensor->ema_stamps[item->sorted[entry_ahead(item, entry)].key]);
         catch_up_row(job->view, job->tensor, (int64_t)item->sorted[entry].key, job->new_stamp);
     }
 }
 
-/* Updates the row that `entry` leads, and as many others before `to` as can go with it. Returns the
- * entry after them. */
-static int64_t update_rows_from(const struct job *job, int64_t entry, int64_t to,
-                                struct coefficient_cache *cache) {
-    const struct sparse_item *item = job->item;
-    const struct device_tensor *tensor = job->tensor;
-    int64_t t = next_step_of(tensor);
-    if (tensor->row_steps) {
-        int64_t *steps = &tensor->row_steps[item->sorted[entry].key];
-        to = end_of_row(item, entry);
-        __builtin_prefetch(&tensor->row_steps[item->sorted[entry_ahead(item, to - 1)].key]);
-        t = *steps = next_step(*steps);
+/* Gives update number `t` to the rows of entries [entry, to). */
+static void update_entries(const struct job *job, const struct sparse_item *item, int64_t entry,
+                           int64_t to, int64_t t, struct coefficient_cache *cache) {
+    for (int64_t end = to; entry < to; entry = end) {
+        if (has_stamps(job->tensor)) { /* as many as the last updates have prefetched */
+            end = end_of_row(item, lesser(entry + ROWS_AHEAD, to) - 1);
+            catch_up_entries(job, item, entry, end);
+        }
+        job->loops->update_rows(job->tensor, item, entry, end,
+                                cached_coefficients(cache, job->view, job->tensor, t));
     }
-    if (has_stamps(tensor)) { /* as many as the last updates have prefetched */
-        to = end_of_row(item, lesser(entry + ROWS_AHEAD, to) - 1);
-        catch_up_entries(job, entry, to);
+}
+
+/* Counts a step of the row that `entry` leads, and returns its number. */
+static int64_t count_row_step(const struct job *job, int64_t entry) {
+    int64_t *steps = &job->tensor->row_steps[job->item->sorted[entry].key];
+    return *steps = next_step(*steps);
+}
+
+/* Returns the entry after the row. */
+static int64_t update_row(const struct job *job, int64_t entry, struct coefficient_cache *cache) {
+    const int64_t end = end_of_row(job->item, entry);
+    update_entries(job, job->item, entry, end,
+                   job->tensor->row_steps ? count_row_step(job, entry) : next_step_of(job->tensor),
+                   cache);
+    return end;
+}
+
+enum { GROUPED_ENTRIES = 512 };
+
+/* Counts a step of each row in the entries [first, end), and lists each entry under its row's t.
+ * Returns whether several rows have the same t, on average. */
+static bool count_row_steps(const struct job *job, int64_t first, int64_t end, struct keyed *list) {
+    bool seen[GROUPED_ENTRIES] = {0};
+    int64_t rows = 0, different = 0;
+    for (int64_t entry = first, t = 0; entry < end; entry++) {
+        if (leads_row(job->item, entry)) {
+            t = count_row_step(job, entry);
+            rows++;
+        }
+        list[entry - first] = (struct keyed){(uint64_t)t, (uint64_t)entry};
     }
-    job->loops->update_rows(tensor, item, entry, to,
-                            cached_coefficients(cache, job->view, tensor, t));
-    return to;
+    for (int64_t i = 0; i < end - first; i++) {
+        different += !seen[list[i].key % GROUPED_ENTRIES];
+        seen[list[i].key % GROUPED_ENTRIES] = true;
+    }
+    return 3 * different < rows;
+}
+
+/* Rows with the same t share their coefficients, and the loops take them in batches. Where there
+ * are many such, that gains more than the order of their addresses would. Returns the entry after
+ * the rows that it has taken. */
+static int64_t update_rows_by_step(const struct job *job, int64_t first, int64_t to,
+                                   struct coefficient_cache *cache) {
+    struct sparse_item item = *job->item;
+    int64_t end = lesser(first + GROUPED_ENTRIES, to);
+    if (end < to)
+        end = first_entry_from(&item, item.sorted[end].key, first, end);
+    if (end == first)
+        return update_row(job, first, cache);
+
+    struct keyed lists[2][GROUPED_ENTRIES];
+    const struct keyed *steps = lists[0];
+    const int64_t count = end - first;
+    if (count_row_steps(job, first, end, lists[0])) {
+        steps = sort_by_key(lists[0], lists[1], (size_t)count);
+        struct keyed *entries = lists[steps == lists[0]];
+        for (int64_t i = 0; i < count; i++)
+            entries[i] = item.sorted[steps[i].value];
+        item.sorted = entries;
+        item.count = count;
+    } else {
+        item.sorted += first;
+        item.count -= first;
+    }
+    for (int64_t i = 0, after = 0; i < count; i = after) {
+        while (after < count && steps[after].key == steps[i].key)
+            after++;
+        update_entries(job, &item, i, after, (int64_t)steps[i].key, cache);
+    }
+    return end;
 }
 
 static void update_listed_rows(const struct job *job, int32_t task,
                                struct coefficient_cache *cache) {
+    int64_t entry = first_entry_of_share(job->item, task, job->task_count);
     const int64_t to = first_entry_of_share(job->item, task + 1, job->task_count);
-    for (int64_t entry = first_entry_of_share(job->item, task, job->task_count); entry < to;)
-        entry = update_rows_from(job, entry, to, cache);
+    if (!job->tensor->row_steps)
+        update_entries(job, job->item, entry, to, next_step_of(job->tensor), cache);
+    while (job->tensor->row_steps && entry < to)
+        entry = update_rows_by_step(job, entry, to, cache);
 }
 
 static void update_unlisted_rows(const struct job *job, int64_t row, int64_t end,
@@ -112,7 +176,7 @@ static void update_all_rows(const struct job *job, int32_t task, struct coeffici
             update_unlisted_rows(job, row, listed, cache);
             row = listed;
         } else {
-            entry = update_rows_from(job, entry, end_of_row(item, entry), cache);
+            entry = update_row(job, entry, cache);
             row++;
         }
     }

@@ -55,14 +55,20 @@ SHARED int64_t first_entry_from(const struct sparse_item *item, uint64_t row, in
     return low;
 }
 
-/* The entry after the last that has the same row. It gallops, since most rows come once. */
+SHARED bool is_of_row(const struct sparse_item *item, int64_t entry, uint64_t row) {
+    return entry < item->count && item->sorted[entry].key == row;
+}
+
+/* The entry after the last that has the same row. It gallops, since most rows come once. The rows
+ * may be in any order. */
 SHARED int64_t end_of_row(const struct sparse_item *item, int64_t entry) {
     const uint64_t row = item->sorted[entry].key;
     int64_t reach = 1;
-    while (entry + reach < item->count && item->sorted[entry + reach].key == row)
-        reach *= 2;
-    return first_entry_from(item, row + 1, entry + reach / 2 + 1,
-                            lesser(entry + reach, item->count));
+    for (; is_of_row(item, entry + reach, row); reach *= 2)
+        entry += reach;
+    for (reach /= 2; reach > 0; reach /= 2)
+        entry += is_of_row(item, entry + reach, row) ? reach : 0;
+    return entry + 1;
 }
 
 /* Where an entry's values are, from `column` on. */

@@ -155,3 +155,54 @@ TEST(sparse_threads, the_first_of_many_tables_with_a_bad_index_is_named) {
         EXPECT(steps_of(&tables[i]) == 0);
     optim_context_destroy(context);
 }
+
+enum { ENTRIES = 3000 };
+
+/* Lists all entries in one step, or each row's in a step of its own. */
+static uint64_t step_counted_rows(optim_format format, enum pattern pattern, int different_steps,
+                                  bool is_one_by_one) {
+    enum { WIDE = 2 * WIDTH };
+    uint64_t seed = 1;
+    const optim_config config = base_config();
+    optim_context *context = context_with(2);
+    optim_tensor table = TENSOR((int64_t)ROWS * WIDE, MOMENTS(format), .row_width = WIDE,
+                                .sparsity = OPTIM_SPARSE_LAZY_PER_ROW);
+    int64_t *indices = make_scratch(ENTRIES * sizeof *indices);
+    float *values = make_scratch((size_t)ENTRIES * WIDE * sizeof *values);
+    for (int row = 0; row < ROWS; row++)
+        table.row_steps[row] = random_below(&seed, different_steps);
+    for (int place = 0; place < ENTRIES; place++) {
+        indices[place] = row_in(pattern, place, &seed);
+        for (int column = 0; column < WIDE; column++)
+            values[place * WIDE + column] = (float)random_magnitude(&seed, -3, 0);
+    }
+    int64_t *listed = make_scratch(ENTRIES * sizeof *listed);
+    float *listed_values = make_scratch((size_t)ENTRIES * WIDE * sizeof *values);
+    for (int row = 0; row < (is_one_by_one ? ROWS : 1); row++) {
+        optim_rows rows = {OPTIM_ROWS_INIT, .indices = listed, .values = listed_values};
+        for (int64_t place = 0; place < ENTRIES; place++) {
+            if (is_one_by_one && indices[place] != row)
+                continue;
+            memcpy(&listed_values[rows.count * WIDE], &values[place * WIDE], sizeof(float[WIDE]));
+            listed[rows.count++] = indices[place];
+        }
+        OK(optim_adam_sparse(context, &config, &table, &rows));
+    }
+    set_steps(&table, 0);
+    const uint64_t hash = digest(&table, 1);
+    optim_context_destroy(context);
+    release_buffers();
+    return hash;
+}
+
+TEST(sparse_threads, a_row_with_its_own_t_gets_the_bits_that_it_would_get_alone) {
+    static const int different_steps[] = {3, 200, 100000};
+    for (int i = 0; i < 2 * LENGTH(different_steps); i++) {
+        for (enum pattern pattern = UNIFORM; pattern <= CROWDED; pattern++) {
+            const optim_format format = i % 2 ? OPTIM_FORMAT_8BIT : OPTIM_FORMAT_FULL;
+            set_scene("format %d, pattern %d, %d steps", format, pattern, different_steps[i / 2]);
+            EXPECT(step_counted_rows(format, pattern, different_steps[i / 2], false) ==
+                   step_counted_rows(format, pattern, different_steps[i / 2], true));
+        }
+    }
+}

@@ -19,7 +19,7 @@ struct run {
 };
 
 /* Each listed row is a miss in the cache and in the TLB, so several must be under way at once. */
-enum { ROWS_AHEAD = 6 };
+enum { ROWS_AHEAD = 10 };
 
 static inline int64_t entry_ahead(const struct sparse_item *item, int64_t entry) {
     return lesser(entry + ROWS_AHEAD, item->count - 1);

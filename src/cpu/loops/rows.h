@@ -37,12 +37,10 @@ static void merge(char *values, const struct row_part *part) {
         merge_as(OPTIM_F16, values, part);
 }
 
-/* With a rule, the layout is a constant and the rows are whole lines. */
 struct sweep {
     const struct device_tensor *tensor;
     const struct sparse_item *item;
     const struct coefficients *coefficients;
-    const struct rule *rule;
     struct layout layout;
 };
 
@@ -57,51 +55,49 @@ LANEWISE struct buffers buffers_of_entry(const struct sweep *sweep, int64_t entr
     return row;
 }
 
-LANEWISE void update_in_row(const struct sweep *sweep, struct buffers at, struct buffers next,
-                            int64_t count, struct layout layout) {
-    if (!sweep->rule) {
-        update(&(struct run){at, next, count, layout, false}, sweep->coefficients);
-        return;
-    }
-    update_lines(at, next, count, layout, sweep->rule);
-    /* With its stamp, the row has had its average started. */
-    for (int64_t i = 0; layout.ema && i < count; i += LANES)
-        update_ema_lanes(&at, i, layout, splat((real)sweep->coefficients->ema_share));
-}
-
 LANEWISE void zero_entries(const struct sweep *sweep, int64_t entry, int64_t end) {
     for (; sweep->coefficients->zeroes_grad && entry < end; entry++)
         memset(values_of(sweep->item, sweep->tensor, entry, 0), 0,
                (size_t)bytes_of_elements(sweep->layout, GRAD, sweep->tensor->row_width));
 }
 
-/* Entries [entry, end) have the same row. Each stands in for the prefetch that it would have made
- * if it had a row of its own. */
+/* The first columns of an entry's weights and state. */
+LANEWISE void prefetch_row(const struct sweep *sweep, int64_t entry, int64_t columns) {
+    const int64_t first = (int64_t)sweep->item->sorted[entry].key * sweep->tensor->row_width;
+    UNROLLED
+    for (int b = 0; b < BUFFER_KINDS; b++)
+        if (b != GRAD && uses(sweep->layout, b))
+            prefetch_elements(sweep->tensor->buffers.of[b] +
+                                  offset_of_element(sweep->layout, b, first),
+                              b, columns, sweep->layout);
+}
+
+/* Entries [entry, end) have the same row. Each stands in for the prefetch, `lead` entries on, that
+ * it would have made if it had a row of its own. Returns the entry that is left for the last. */
+LANEWISE int64_t prefetch_for_repeats(const struct sweep *sweep, int64_t entry, int64_t end,
+                                      int64_t lead) {
+    const int64_t last = lesser(end - 1 + lead, sweep->item->count - 1);
+    for (int64_t later = entry + lead > end ? entry + lead : end; later < last; later++)
+        if (leads_row(sweep->item, later))
+            prefetch_row(sweep, later, lesser(sweep->tensor->row_width, MOST_PREFETCHED_COLUMNS));
+    return last;
+}
+
 LANEWISE void update_repeated_row(const struct sweep *sweep, int64_t entry, int64_t end) {
     const struct sparse_item *item = sweep->item;
-    const int64_t width = sweep->tensor->row_width, last = entry_ahead(item, end - 1);
+    const int64_t width = sweep->tensor->row_width;
+    const int64_t last = prefetch_for_repeats(sweep, entry, end, ROWS_AHEAD);
     struct layout merged = sweep->layout;
     merged.grad = DTYPE;
-    for (int64_t later = entry + ROWS_AHEAD > end ? entry + ROWS_AHEAD : end; later < last;
-         later++) {
-        const struct buffers row = buffers_of_entry(sweep, later);
-        UNROLLED
-        for (int b = 0; b < MOMENT1_BASES; b++)
-            if (b != GRAD)
-                prefetch_elements(row.of[b], b, lesser(width, MOST_PREFETCHED_COLUMNS), merged);
-    }
     struct row_tile tile;
     for (int64_t column = 0; column < width; column += ROW_TILE_ELEMENTS) {
         const int64_t count = lesser(width - column, ROW_TILE_ELEMENTS);
         struct buffers at = advanced(buffers_of_entry(sweep, entry), sweep->layout, column);
         at.of[GRAD] = tile.values;
-        const struct row_part part = {sweep->tensor, item, entry, end, column, count};
-        if (sweep->rule)
-            merge_as(DTYPE, tile.values, &part);
-        else
-            merge(tile.values, &part);
-        update_in_row(sweep, at, advanced(buffers_of_entry(sweep, last), sweep->layout, column),
-                      count, merged);
+        merge(tile.values, &(struct row_part){sweep->tensor, item, entry, end, column, count});
+        update(&(struct run){at, advanced(buffers_of_entry(sweep, last), sweep->layout, column),
+                             count, merged, false},
+               sweep->coefficients);
     }
     zero_entries(sweep, entry, end);
 }
@@ -110,9 +106,10 @@ LANEWISE void sweep_rows(const struct sweep *sweep, int64_t entry, int64_t end) 
     const struct sparse_item *item = sweep->item;
     while (entry < end) {
         if (entry + 1 == end || leads_row(item, entry + 1)) {
-            update_in_row(sweep, buffers_of_entry(sweep, entry),
-                          buffers_of_entry(sweep, entry_ahead(item, entry)),
-                          sweep->tensor->row_width, sweep->layout);
+            update(&(struct run){buffers_of_entry(sweep, entry),
+                                 buffers_of_entry(sweep, entry_ahead(item, entry)),
+                                 sweep->tensor->row_width, sweep->layout, false},
+                   sweep->coefficients);
             entry++;
         } else {
             const int64_t after = end_of_row(item, entry);
@@ -122,16 +119,64 @@ LANEWISE void sweep_rows(const struct sweep *sweep, int64_t entry, int64_t end) 
     }
 }
 
-/* The fewer instructions a row takes, the more of its misses overlap. So the loop gets copies,
- * which no store can change. */
+/* Adds an entry of a repeated row to the row's sum. */
+LANEWISE void add_entry(char *sum, bool is_first, char *grad, const struct buffers *ahead,
+                        int64_t width, struct layout layout, bool zeroes_grad) {
+    for (int64_t line = 0; line < width; line += LINE_ELEMENTS) {
+        prefetch_elements_of(ahead, line, LINE_ELEMENTS, layout);
+        UNROLLED
+        for (int64_t k = 0, i = line; k < LINE_VECTORS; k++, i += LANES) {
+            const reals g = load_grad(grad, i, layout);
+            store_reals(sum, i, is_first ? g : add(load_reals(sum, i), g));
+            if (zeroes_grad)
+                store_zeros(DTYPE, grad, i);
+        }
+    }
+}
+
+/* For a constant layout, and rows of whole lines that fit a tile. Every entry prefetches a later
+ * one, so that memory stays busy while a repeated row is summed. */
+LANEWISE void sweep_entries(const struct sweep *sweep, int64_t entry, int64_t end,
+                            const struct rule *rule) {
+    const struct sparse_item *item = sweep->item;
+    const struct layout layout = sweep->layout;
+    const int64_t width = sweep->tensor->row_width;
+    struct row_tile sum;
+    for (bool leads = true; entry < end; entry++) {
+        struct buffers at = buffers_of_entry(sweep, entry);
+        const struct buffers ahead = buffers_of_entry(sweep, entry_ahead(item, entry));
+        const bool ends = !is_of_row(item, entry + 1, item->sorted[entry].key);
+        if (__builtin_expect(!(leads & ends), 0)) {
+            add_entry(sum.values, leads, at.of[GRAD], &ahead, width, layout, rule->zeroes_grad);
+            leads = ends;
+            if (!ends)
+                continue;
+            at.of[GRAD] = sum.values;
+        }
+        update_lines(at, ahead, width, layout, rule);
+        /* With its stamp, the row has had its average started. */
+        for (int64_t i = 0; layout.ema && i < width; i += LANES)
+            update_ema_lanes(&at, i, layout, splat((real)sweep->coefficients->ema_share));
+    }
+}
+
+/* A prefetch holds up what follows it until its page has been looked up, so the fewer instructions
+ * a row takes, the more look-ups overlap. The loop gets copies, which no store can change, and the
+ * usual step has a loop that tests no flag. */
 LANEWISE void sweep_full_rows(struct device_tensor tensor, struct sparse_item item, int64_t first,
                               int64_t end, const struct coefficients *coefficients, bool amsgrad,
                               bool ema) {
     struct layout layout = full_layout(amsgrad);
     layout.ema = ema;
+    const struct sweep sweep = {&tensor, &item, coefficients, layout};
     struct rule rule = plain_rule_from(coefficients, layout);
     rule.is_cautious = false;
-    sweep_rows(&(struct sweep){&tensor, &item, coefficients, &rule, layout}, first, end);
+    if (!amsgrad && !ema && !rule.couples_decay && !rule.zeroes_grad) {
+        rule.couples_decay = rule.zeroes_grad = false;
+        sweep_entries(&sweep, first, end, &rule);
+    } else {
+        sweep_entries(&sweep, first, end, &rule);
+    }
 }
 
 #ifdef PACKED_PRIMITIVES
@@ -142,18 +187,20 @@ static __attribute__((noinline)) void sweep_rows_in_stages(const struct sweep *s
     const struct device_tensor *tensor = sweep->tensor;
     const struct sparse_item *item = sweep->item;
     const int64_t width = tensor->row_width, most_rows = BATCH_ELEMENTS / width;
-    const int64_t lead = ROWS_AHEAD + lesser(end - entry, most_rows) - 1;
+    const int64_t lead = ROWS_AHEAD + most_rows - 1;
     float merged[BATCH_ELEMENTS];
     struct batch batch;
     start_batches(&batch, &tensor->buffers, sweep->layout, sweep->coefficients);
     batch.stretch_lines = width / PACKED_ELEMENTS;
-    for (int64_t ahead = entry; entry < end;) {
+    while (entry < end) {
         const int64_t start = entry;
         int64_t rows = 0;
         for (; rows < most_rows && entry < end; rows++) {
             const int64_t after = end_of_row(item, entry);
-            ahead = end_of_row(item, ahead);
-            ahead = lesser(ahead > entry + lead ? ahead : entry + lead, item->count - 1);
+            const int64_t ahead = prefetch_for_repeats(sweep, entry, after, lead);
+            /* The stages ask for a row's buffers far apart, and would wait for each page to be
+             * looked up in turn. Here the look-ups overlap. */
+            prefetch_row(sweep, ahead, 1);
             struct stretch *row = &batch.stretches[rows];
             *row = (struct stretch){(int64_t)item->sorted[entry].key * width,
                                     (int64_t)item->sorted[ahead].key * width,
@@ -186,14 +233,15 @@ static void update_rows(const struct device_tensor *tensor, const struct sparse_
             return;
         }
 #endif
-        sweep_rows_in_stages(&(struct sweep){tensor, item, coefficients, NULL, own}, first, end);
+        sweep_rows_in_stages(&(struct sweep){tensor, item, coefficients, own}, first, end);
         return;
     }
 #endif
     if (!same_layout(own, full_layout(own.amsgrad)) ||
         (own.ema && (own.amsgrad || !has_stamps(tensor))) || !is_plain(coefficients) ||
-        coefficients->is_cautious || tensor->row_width % LINE_ELEMENTS != 0)
-        sweep_rows(&(struct sweep){tensor, item, coefficients, NULL, own}, first, end);
+        coefficients->is_cautious || tensor->row_width % LINE_ELEMENTS != 0 ||
+        tensor->row_width > ROW_TILE_ELEMENTS)
+        sweep_rows(&(struct sweep){tensor, item, coefficients, own}, first, end);
     else if (own.amsgrad)
         sweep_full_rows(*tensor, *item, first, end, coefficients, true, false);
     else if (own.ema)
