@@ -139,6 +139,8 @@ static const struct section sections[] = {
      section_pairs},
     {"held", "adding a pass to held gradients; x_step is time over the ordinary step's",
      "1000x320,resnet50", section_held},
+    {"rows", "a lazy step on 16,384 rows of 64; the floor only reads and writes them, sorted",
+     "1x64000000", section_rows},
     {"linear", "a 4096 x 4096 layer, from its inputs and output gradients", NULL, section_linear},
     {"targets", .run = section_targets},
     {0}};

@@ -72,6 +72,7 @@ void section_plain(const char *workload);
 void section_features(const char *workload);
 void section_busy(const char *workload);
 void section_held(const char *workload);
+void section_rows(const char *workload);
 void section_layouts(const char *workload);
 void section_pairs(const char *workload);
 void section_linear(const char *no_workload);

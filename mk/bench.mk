@@ -4,7 +4,7 @@
 # library, since `make gpu-check` builds two of them on machines where nothing can be installed.
 BENCH_DRIVER := $(call objects,$(patsubst %,bench/%.c,driver model report timing workloads) \
     examples/common/options.c src/base/os/clock.c)
-BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines features held layouts linear partition stream targets)
+BENCH_SPEED := $(patsubst %,bench/%.c,speed baselines features held layouts linear partition rows stream targets)
 BENCH_MEMORY := bench/memory.c bench/footprint.c $(GPU_MEMORY)
 
 $(call objects,bench/workloads.c): bench/workloads.txt
@@ -14,6 +14,7 @@ BENCH_NATIVE = $(shell $(CC) -march=native -E -x c /dev/null >/dev/null 2>&1 && 
 
 # What liboptim is compared with gets the compiler's best, whatever CFLAGS says.
 $(call objects,bench/model.c bench/partition.c bench/stream.c): PROGRAM_FLAGS = -O3
+$(call objects,bench/rows.c): PROGRAM_FLAGS = -O3 $(BENCH_NATIVE)
 $(call objects,bench/baselines.c): PROGRAM_FLAGS = -O3 $(BENCH_NATIVE) -ffp-contract=fast \
     $(OPENBLAS_FLAGS)
 $(call objects,bench/linear.c bench/speed.c): PROGRAM_FLAGS = $(OPENBLAS_FLAGS)
