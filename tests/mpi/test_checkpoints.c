@@ -148,7 +148,7 @@ TEST(checkpoints, that_fail_on_rank_0_fail_on_all) {
     for (int failing = 1; status != OPTIM_OK; failing++) {
         struct tape written = {.failing_call = failing};
         status = save(sharded, &written);
-        if (status != OPTIM_OK || failing < 10)
+        if (status != OPTIM_OK || failing <= 3) /* the length, the header and the data */
             REFUSED(status, OPTIM_ERROR_IO, "rank 0: the write callback failed");
     }
     step_both(sharded, plain, 3, ranks);
