@@ -5,6 +5,7 @@
 
 #include "checkpoint/checksum.h"
 #include "checkpoint/source.h"
+#include "checkpoint/text.h"
 #include "core/optimizer.h"
 
 enum { ELEMENTS = 32 };
@@ -26,12 +27,9 @@ static void fix_checksum(struct heap *heap, const optim_io *io) {
     struct source source;
     (void)open_source(&source, heap, NULL, io);
     const char *value = source.is_ours ? find_metadata(&source.header, HEADER_CRC_KEY, "") : NULL;
-    if (value && strlen(value) == CRC_DIGITS) {
-        char crc[CRC_DIGITS + 1];
-        snprintf(crc, sizeof crc, CRC_FORMAT, header_crc(&source.tables, &source.header));
-        memcpy((char *)io->user + LENGTH_BYTES + (value - (char *)source.text.memory), crc,
-               CRC_DIGITS);
-    }
+    if (value && strlen(value) == CRC_DIGITS)
+        put_hex((char *)io->user + LENGTH_BYTES + (value - (char *)source.text.memory),
+                header_crc(&source.tables, &source.header), CRC_DIGITS);
     close_source(&source);
 }
 
