@@ -55,6 +55,8 @@ def parse_code(listing: str) -> Code:
     for _, predicate, opcode, operands in lines:
         # BRA.DIV is for a warp that has split, which the main path never has.
         jumps = opcode.startswith("BRA") and "DIV" not in opcode
+        # For sm_80, the jump out of a long loop is a conditional call that never returns.
+        jumps |= opcode.startswith("CALL.REL") and bool(predicate)
         target = index_of[int(operands.split()[-1], 16)] if jumps else None
         registers = tuple(map(int, re.findall(r"\bR(\d+)", operands)))
         code.append(Instruction(opcode, bool(predicate) or "," in operands, target, registers))
