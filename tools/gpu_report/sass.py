@@ -76,6 +76,9 @@ def following(code: Code, index: int) -> Iterator[int]:
     instruction = code[index]
     if instruction.target is not None and index < instruction.target < len(code):
         yield instruction.target
+    if instruction.opcode == "BRX":  # a switch, whose cases each follow a jump
+        jumps = (i for i in range(index + 1, len(code) - 1) if code[i].opcode == "BRA")
+        yield from (i + 1 for i in jumps if not code[i].is_conditional)
     ends = instruction.target is not None or instruction.opcode.startswith(("EXIT", "RET"))
     if instruction.is_conditional or not ends:
         yield index + 1
@@ -93,6 +96,10 @@ def forward_paths(code: Code, start: int, wanted: tuple[str, ...] = ()) -> dict[
             if after not in best or (more, -len(path) - 1) > (best[after][0], -len(best[after][1])):
                 best[after] = more, [*path, code[after]]
     return {index: path for index, (_, path) in best.items()}
+
+
+def lengths_to_exit(code: Code, start: int) -> list[int]:
+    return [len(path) for path in forward_paths(code, start).values() if path[-1].opcode == "EXIT"]
 
 
 @dataclass(frozen=True)
@@ -120,9 +127,17 @@ class Loop:
     def outside(self) -> int:
         """The instructions that a thread runs before the loop and after it."""
         before = forward_paths(self.code[: self.first + 1], 0, ("LDG",))[self.first]
-        ends_with_test = self.code[self.last].is_conditional
-        after = forward_paths(self.code, self.last if ends_with_test else self.first).values()
-        return len(before) + min(len(path) for path in after if path[-1].opcode == "EXIT") - 2
+        # The last jump out of the loop may lead only to a retry, as for sm_75's uniform branches.
+        after = (
+            min(lengths)
+            for index in range(self.last, self.first - 1, -1)
+            if self.may_leave_at(index) and (lengths := lengths_to_exit(self.code, index))
+        )
+        return len(before) + next(after) - 2
+
+    def may_leave_at(self, index: int) -> bool:
+        leaves = any(after > self.last for after in following(self.code, index))
+        return leaves or self.code[index].opcode == "EXIT"
 
 
 def loops(code: Code) -> Iterator[Loop]:
