@@ -57,7 +57,9 @@ def with_new_gradients(model: Model, work: Work) -> Sampler:
         for weights, grad in zip(model.weights, [x.clone() for x in model.grads], strict=True):
             weights.grad = grad
 
-    sample = staged_sampler(renew, work)
+    sample, warm_up = staged_sampler(renew, work), 2 * SAMPLE_SECONDS  # as in a repeated sampler
+    while warm_up > 0:
+        warm_up -= sample()
     return lambda: statistics.median(sample() for _ in range(steps))
 
 

@@ -130,6 +130,24 @@ static PyObject *forget(Table *self, PyObject *arguments) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *ids_in(Table *self, PyObject *arguments) {
+    PyObject *plan = NULL, *numbers = NULL;
+    if (!PyArg_ParseTuple(arguments, "OO!", &plan, &PyList_Type, &numbers))
+        return NULL;
+    int64_t *ids = PyMem_Calloc((size_t)PyList_Size(numbers) + 1, sizeof *ids), *end = ids;
+    if (!ids)
+        return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < PyList_Size(numbers) && !PyErr_Occurred(); i++) {
+        const struct slot *slot = listed_slot(self, numbers, i);
+        if (slot && (PyObject *)slot->plan == plan)
+            *end++ = slot->id;
+    }
+    PyObject *found =
+        PyErr_Occurred() ? NULL : PyBytes_FromStringAndSize((char *)ids, (char *)end - (char *)ids);
+    PyMem_Free(ids);
+    return found;
+}
+
 /* -- The class. */
 
 static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
@@ -193,6 +211,7 @@ static PyMethodDef methods[] = {
     {"perhaps_shared", (PyCFunction)table_perhaps_shared, METH_O, NULL},
     {"kinds", (PyCFunction)table_kinds, METH_VARARGS, NULL},
     {"watch_averages", (PyCFunction)watch_averages, METH_VARARGS, NULL},
+    {"ids_in", (PyCFunction)ids_in, METH_VARARGS, NULL},
     {"forget", (PyCFunction)forget, METH_VARARGS, NULL},
     {"bind_gradient", (PyCFunction)bind_gradient, METH_VARARGS, NULL},
     {"add_like", (PyCFunction)add_like, METH_VARARGS, NULL},

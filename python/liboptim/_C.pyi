@@ -194,6 +194,8 @@ class Table:
     def watch_averages(self, key: str, /) -> None:
         """From now on, a slot with this key of state needs a plan even without a gradient, and has
         changed if that tensor has been written."""
+    def ids_in(self, plan: Optimizer, slots: list[int], /) -> bytes:
+        """The 64-bit ids of those of the slots that it has."""
     def forget(self, slot: int, /) -> None: ...
     def bind_gradient(self, slot: int, param: object, sparse: bool = False, /) -> None:
         """Gives its plan the gradient, which must fit where it lies. From now on, `scan` binds

@@ -27,6 +27,7 @@ from liboptim.torch._state.conform import STEPPED_KEYS, State
 from liboptim.torch._step.stepper import Measured
 
 _States = dict[Tensor, State]
+_DTYPE, _GRAD = attrgetter("dtype"), attrgetter("grad")
 
 
 class _Launch:
@@ -85,7 +86,7 @@ class _StandIns:
 
     def __init__(self, step: "EarlyStep", measured: Measured) -> None:
         self.launch, self._measurements = _Launch(measured), measured.measurements
-        self._params, self._catch_ups = measured.params, measured.catch_ups
+        self.params, self._catch_ups = measured.params, measured.catch_ups
         self.updates: dict[int, _Update] = {}
         pairs = zip(measured.params, measured.measurements, strict=True)
         for index, (param, (of_whole, _)) in enumerate(pairs):
@@ -95,29 +96,26 @@ class _StandIns:
             self.updates[id(param)] = _Update(
                 param, _shards.spread_like(shard, param), source, of_whole
             )
-        self._dtypes = [*self._each("stand_in.dtype")]
-
-    def _each(self, attribute: str) -> Iterator[Any]:
-        return map(attrgetter(attribute), self.updates.values())
+        self.tensors = [update.stand_in for update in self.updates.values()]
+        self._sources = [update.source for update in self.updates.values()]
+        self._dtypes = [*map(_DTYPE, self.tensors)]
 
     def _fits(self, measured: Measured) -> bool:
         if self._catch_ups and measured.catch_ups == self._catch_ups:
-            return _are_same(measured.params, self._params)
+            return _are_same(measured.params, self.params)
         self._catch_ups = measured.catch_ups
         # A parameter has other measurements once its shape or its device has changed.
-        return _are_same(measured.measurements, self._measurements) and self._dtypes == [
-            *self._each("param.grad.dtype")
-        ]
+        is_planned_alike = _are_same(measured.measurements, self._measurements)
+        return is_planned_alike and [*map(_DTYPE, map(_GRAD, self.params))] == self._dtypes
 
     def can_serve(self, measured: Measured) -> bool:
         """Only while nothing else has one of them, or a view of it, and so can ask for its norm."""
-        each = self._each
         return (
             self._fits(measured)
-            and [*each("stand_in.dtype")] == self._dtypes
-            and set(map(sys.getrefcount, each("stand_in"))) == {2}  # the update, and the argument
-            and set(map(sys.getrefcount, each("source"))) == {3}  # and the stand-in
-            and not _internals.is_any_held(each("stand_in"))
+            and [*map(_DTYPE, self.tensors)] == self._dtypes
+            and max(map(sys.getrefcount, self.tensors)) == 3  # the update, the list, the argument
+            and set(map(sys.getrefcount, self._sources)) == {4}  # and the stand-in
+            and not _internals.is_any_held(self.tensors)
         )
 
 
@@ -133,9 +131,10 @@ class EarlyStep:
         self.updates: dict[int, _Update] = {}  # by a parameter's id
         self.is_open = False
         self.is_partial = False  # a pass has updated weights, and has not reached its end
-        self._groups: list[tuple[set[int], Group]] = []  # their parameters' ids, and settings
+        self._groups: list[tuple[list[Tensor], Group]] = []  # their parameters, and settings
         self._table = table
-        self._slots: list[int] = []  # of the updates
+        # The updates again, as lists that C and map() can run through.
+        self._params, self._tensors, self._slots = list[Tensor](), list[Tensor](), list[int]()
         self._versions: list[int] = []  # of the updated weights and their state
         self._states: _States = {}
         self._written: set[int] | None = None  # the ids of those tensors, once they are wanted
@@ -149,7 +148,8 @@ class EarlyStep:
         for update in self.updates.values():
             if update.param.grad is not None and update.is_in_place():
                 update.param.grad = None
-        self.updates, self._slots, self._versions, self._stand_ins = {}, [], [], {}
+        self.updates, self._stand_ins = {}, {}
+        self._params, self._tensors, self._slots, self._versions = [], [], [], []
         self.is_open = self.is_partial = False
 
     # -- For a backward pass.
@@ -162,7 +162,7 @@ class EarlyStep:
             self.forget()
             self._stand_ins = last
         self._states = states
-        self._groups = [(set(map(id, x["params"])), _settings_of(x)) for x in groups]
+        self._groups = [(list(x["params"]), _settings_of(x)) for x in groups]
 
     def spend(self, measured: Measured) -> None:
         """Frees the gradients of parameters on one device, which have just been updated."""
@@ -172,9 +172,11 @@ class EarlyStep:
             self._stand_ins[first] = _StandIns(self, measured)
         stand_ins = self._stand_ins[first]
         stand_ins.launch.keep()
+        self._params += stand_ins.params
+        self._tensors += stand_ins.tensors
         self._slots += measured.slots
         self.updates |= stand_ins.updates
-        for param, stand_in, _, _ in stand_ins.updates.values():
+        for param, stand_in in zip(stand_ins.params, stand_ins.tensors, strict=True):
             param.grad = stand_in
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -187,8 +189,7 @@ class EarlyStep:
         self.is_partial = False
 
     def _versions_now(self, states: _States) -> list[int]:
-        params = [update.param for update in self.updates.values()]
-        return self._table.versions(params, states, self._slots)
+        return self._table.versions(self._params, states, self._slots)
 
     def has_updated(self, tensor: Tensor) -> bool:
         if not self.is_open:
@@ -204,9 +205,14 @@ class EarlyStep:
     def has_stand_ins(self) -> bool:
         return any(update.is_in_place() for update in self.updates.values())
 
-    def with_other_gradients(self, params: list[Tensor]) -> list[Tensor]:
-        """Than none, or a stand-in of this step."""
-        usual = {id(None), *map(id, map(attrgetter("stand_in"), self.updates.values()))}
+    def _are_untouched(self) -> bool:
+        return all(map(is_, map(_GRAD, self._params), self._tensors))
+
+    def with_other_gradients(self, params: list[Tensor], ids: set[int]) -> list[Tensor]:
+        """Than none, or a stand-in of this step. `ids` are those of `params`."""
+        if self.updates.keys() >= ids and self._are_untouched():
+            return []
+        usual = {id(None), *map(id, self._tensors)}
         return [param for param in params if id(param.grad) not in usual]
 
     def close(self, groups: list[Group], states: _States) -> None:
@@ -253,8 +259,8 @@ class EarlyStep:
                 f"updated {len(self.updates)} parameters"
             )
             return
-        others = [x for x in self.updates.values() if x.param.grad is not x.stand_in]
-        if gone := [update for update in others if not update.is_in_place()]:
+        doubtful = () if self._are_untouched() else self.updates.values()
+        if gone := [update for update in doubtful if not update.is_in_place()]:
             self._check_dropped(gone)
         if self.is_open:
             self._check_groups(groups)
@@ -270,6 +276,8 @@ class EarlyStep:
             for update in gone:
                 del self.updates[id(update.param)], versions[id(update.param)]
             self._versions = [*versions.values()]
+            self._params = [update.param for update in self.updates.values()]
+            self._tensors = [update.stand_in for update in self.updates.values()]
             self.is_open = not is_whole_batch
         # A loss that is NaN may leave some gradients finite. A mean over no labels leaves zeros.
         elif is_whole_batch and not 0 < sum(norms) < math.inf:
@@ -289,8 +297,10 @@ class EarlyStep:
 
     def _check_groups(self, groups: list[Group]) -> None:
         """A group may be added, and one may change until its first update."""
-        for index, (ids, used) in enumerate(self._groups):
-            if not (updated := ids & self.updates.keys()):
+        for index, (params, used) in enumerate(self._groups):
+            if index < len(groups) and _is_unchanged(params, used, groups[index]):
+                continue
+            if not (updated := self.updates.keys() & map(id, params)):
                 continue
             if index >= len(groups) or not updated <= set(map(id, groups[index]["params"])):
                 self._fail(
@@ -335,6 +345,11 @@ def _settings_of(group: Group) -> Group:
         )
 
     return {key: copied(group.get(key)) for key in ("lr", *GROUP_KEYS)}
+
+
+def _is_unchanged(params: list[Tensor], used: Group, group: Group) -> bool:
+    has_settings = all(_is_same(value, group.get(key)) for key, value in used.items())
+    return has_settings and _are_same(params, group["params"])
 
 
 def _is_same(used: Any, now: Any) -> bool:

@@ -131,8 +131,9 @@ class StepsInBackward:
         """Whether any parameter still has its gradient."""
         self._leave_pass()
         params = all_params(self._owner().param_groups)
-        self._hook(params)
-        left = self._early.with_other_gradients(params)
+        if (ids := set(map(id, params))) != self._hooks.keys():
+            self._hook(params)
+        left = self._early.with_other_gradients(params, ids)
         for param in left:
             self.on_swap(param)  # in case of one that was not seen
         held = [x for x in left if _has_dense_gradient(x) and id(x) not in self._deferred]
@@ -166,8 +167,6 @@ class StepsInBackward:
             self._early.forget()
 
     def _hook(self, params: list[Tensor]) -> None:
-        if self._hooks.keys() == (listed := set(map(id, params))):
-            return
         unhooked = [param for param in params if id(param) not in self._hooks]
         new = {id(param): param for param in unhooked if param.requires_grad and param.is_leaf}
         early = [param for key, param in new.items() if key not in self._deferred]
@@ -176,7 +175,7 @@ class StepsInBackward:
                 "another optimizer already steps one of these parameters in backward; remove() its "
                 "handle first"
             )
-        for key in self._hooks.keys() - listed:
+        for key in self._hooks.keys() - set(map(id, params)):
             self._hooks.pop(key)[1].remove()
         for key, param in new.items():
             hook = param.register_post_accumulate_grad_hook(self._arrivals.hook)  # type: ignore[no-untyped-call]

@@ -1,7 +1,6 @@
 """Keeps the plans equal to an optimizer's parameters and state, redoing only what has changed."""
 
 import math
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from functools import partial
@@ -204,10 +203,7 @@ class Planner:
 
     def ids_of(self, slots: list[int]) -> dict[Plan, bytes]:
         """For each plan that has any of these slots, in the order of the plans."""
-        ids = {plan: array("q") for plan in self.plans}
-        for _, plan, id_ in filter(None, map(self._planned.get, slots)):
-            ids[plan].append(id_)
-        return {plan: each.tobytes() for plan, each in ids.items() if each}
+        return {plan: ids for plan in self.plans if (ids := self.table.ids_in(plan.handle, slots))}
 
     def drop(self, slots: Iterable[int]) -> bool:
         """True if all others had to go too."""
