@@ -67,6 +67,7 @@ PyObject *table_kinds(Table *self, PyObject *arguments) {
         return NULL;
     PyObject *found = PyDict_New();
     for (Py_ssize_t i = 0; found && i < PyList_Size(numbers); i++) {
+        prefetch_listed(self, params, numbers, i);
         const struct slot *slot = listed_slot(self, numbers, i);
         PyObject *param = slot ? PyList_GetItem(params, slot - self->slots) : NULL;
         if (!param || !note_kind(self, &scan, param, PyList_GetItem(numbers, i), found))

@@ -59,93 +59,6 @@ bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *has
     return mix_tensor(self, param, hash);
 }
 
-/* -- Prefetching. */
-
-static void extend_trail(const Table *self, struct trail *trail, PyObject *tensor) {
-    const struct record_layout *at = &self->reader.record_layout;
-    const uint64_t *record = plain_record(&self->reader, tensor);
-    if (record && trail->count < USUAL_TENSORS)
-        trail->tensors[trail->count++] =
-            (__typeof__(*trail->tensors)){(uintptr_t)tensor, (uintptr_t)record, record[at->storage],
-                                          (uintptr_t)version_in(at, record)};
-}
-
-struct trail trail_of(const Table *self, PyObject *param, PyObject *state) {
-    enum { ENTRIES = 4 }; /* the word of a dict that points at them, in Python 3.10 to 3.14 */
-    const uint64_t *record = plain_record(&self->reader, param);
-    struct trail trail = {.state = (uintptr_t)state,
-                          .entries = PyDict_Check(state) ? ((uintptr_t *)state)[ENTRIES] : 0,
-                          .autograd = record ? record[self->reader.record_layout.autograd] : 0};
-    extend_trail(self, &trail, param);
-    PyObject *value = NULL;
-    for (Py_ssize_t position = 0; PyDict_Next(state, &position, NULL, &value);)
-        extend_trail(self, &trail, value);
-    return trail;
-}
-
-/* GCC drops a call of a function that only prefetches. */
-#define PREFETCHING static inline __attribute__((always_inline)) void
-
-enum { NEAR = 2, MIDDLE = 4, FAR = 6 }; /* slots ahead */
-enum { OBJECT_WORDS = 4, RECORD_WORDS = 22, STORAGE_WORDS = 8, ENTRIES_WORDS = 12 };
-
-PREFETCHING prefetch(uint64_t start, unsigned words) {
-    for (unsigned word = 0; word < words - 1; word += 8)
-        __builtin_prefetch((const void *)(uintptr_t)(start + 8 * word));
-    __builtin_prefetch((const void *)(uintptr_t)(start + 8 * (words - 1)));
-}
-
-PREFETCHING prefetch_state(const struct trail *trail) {
-    prefetch(trail->state, OBJECT_WORDS + 1);
-    prefetch(trail->entries, ENTRIES_WORDS);
-}
-
-PREFETCHING prefetch_tensor(const struct trail *trail, int index) {
-    prefetch(trail->tensors[index].object, OBJECT_WORDS);
-    prefetch(trail->tensors[index].record, RECORD_WORDS);
-    prefetch(trail->tensors[index].storage, STORAGE_WORDS);
-}
-
-PREFETCHING prefetch_version(const struct trail *trail, int index) {
-    prefetch(trail->tensors[index].object, OBJECT_WORDS);
-    prefetch(trail->tensors[index].record, STORAGE_WORDS);
-    prefetch(trail->tensors[index].version, 1);
-}
-
-static uint64_t gradient_of(const Table *self, PyObject *param) {
-    return gradient_in(&self->reader.record_layout, plain_record(&self->reader, param));
-}
-
-/* Gradients are new in each step, so the way to a later one is followed a link at a time.
- * Each of the three may be NULL. */
-PREFETCHING look_ahead(const Table *self, PyObject *near, PyObject *middle,
-                       const struct slot *far) {
-    if (far) {
-        prefetch_state(&far->trail);
-        prefetch(far->trail.autograd, STORAGE_WORDS);
-        for (int i = 0; i < far->trail.count; i++)
-            prefetch_tensor(&far->trail, i);
-    }
-    if (middle)
-        prefetch(gradient_of(self, middle), RECORD_WORDS);
-    const uint64_t *grad = near ? (const uint64_t *)(uintptr_t)gradient_of(self, near) : NULL;
-    if (grad)
-        prefetch(grad[self->reader.record_layout.storage], STORAGE_WORDS);
-}
-
-static PyObject *item_if_any(PyObject *list, Py_ssize_t index) {
-    return index >= 0 && index < PyList_Size(list) ? PyList_GetItem(list, index) : NULL;
-}
-
-static const struct slot *slot_if_any(const Table *self, Py_ssize_t number) {
-    return number >= 0 && number < self->count ? &self->slots[number] : NULL;
-}
-
-static Py_ssize_t number_if_any(PyObject *numbers, Py_ssize_t index) {
-    PyObject *number = item_if_any(numbers, index);
-    return number && PyLong_CheckExact(number) ? (Py_ssize_t)PyLong_AsUnsignedLongMask(number) : -1;
-}
-
 /* -- The scan. */
 
 /* NULL unless the guess is right. */
@@ -271,8 +184,7 @@ static bool scan_group(Table *self, struct scan *scan, PyObject *params, Py_ssiz
         if (*next == self->count || self->slots[*next].param != param ||
             self->slots[*next].group != group)
             return false;
-        look_ahead(self, item_if_any(params, i + NEAR), item_if_any(params, i + MIDDLE),
-                   slot_if_any(self, *next + FAR));
+        prefetch_in_order(self, params, i, *next);
         if (!scan_slot(self, scan, &self->slots[*next], param))
             return false;
     }
@@ -296,9 +208,7 @@ static bool scan_groups(Table *self, struct scan *scan, PyObject *groups) {
 
 static bool scan_listed(Table *self, struct scan *scan, PyObject *params, PyObject *numbers) {
     for (Py_ssize_t i = 0; i < PyList_Size(numbers); i++) {
-        look_ahead(self, item_if_any(params, number_if_any(numbers, i + NEAR)),
-                   item_if_any(params, number_if_any(numbers, i + MIDDLE)),
-                   slot_if_any(self, number_if_any(numbers, i + FAR)));
+        prefetch_listed(self, params, numbers, i);
         struct slot *slot = listed_slot(self, numbers, i);
         PyObject *param = slot ? PyList_GetItem(params, slot - self->slots) : NULL;
         if (!param || slot->param != param || !scan_slot(self, scan, slot, param))
@@ -387,14 +297,12 @@ PyObject *table_follow_schedules(Table *self, PyObject *arguments) {
 
 /* As increment_version does. It gives a list of the parameters whose counts it cannot find. */
 static PyObject *count_writes(const Table *self, PyObject *groups) {
-    enum { AHEAD = 12 };
     PyObject *others = PyList_New(0);
     const struct slot *slot = self->slots, *end = slot + self->count;
     for (Py_ssize_t group = 0; others && group < PyList_Size(groups); group++) {
         PyObject *params = params_of(self, PyList_GetItem(groups, group));
         for (Py_ssize_t i = 0; params && i < PyList_Size(params) && slot < end; i++, slot++) {
-            if (end - slot > AHEAD)
-                prefetch_version(&slot[AHEAD].trail, 0);
+            prefetch_version(self, slot - self->slots);
             PyObject *param = PyList_GetItem(params, i);
             _Atomic uint32_t *version = slot->has_grad ? version_at(self, param) : NULL;
             if (version)
@@ -456,13 +364,7 @@ PyObject *table_versions(Table *self, PyObject *arguments) {
     PyObject *found = PyList_New(PyList_Size(params));
     for (Py_ssize_t i = 0; found && i < PyList_Size(params); i++) {
         const struct slot *slot = slot_if_any(self, number_if_any(numbers, i));
-        const struct slot *far = slot_if_any(self, number_if_any(numbers, i + FAR));
-        if (far) {
-            prefetch_state(&far->trail);
-            prefetch_tensor(&far->trail, 0);
-            for (int tensor = 0; tensor < far->trail.count; tensor++)
-                prefetch_version(&far->trail, tensor);
-        }
+        prefetch_versions(self, numbers, i);
         PyObject *param = PyList_GetItem(params, i);
         PyObject *version = version_of(self, param, state_of(&scan, slot, param));
         if (!version || PyList_SetItem(found, i, version) != 0)

@@ -22,6 +22,8 @@ static PyObject *lay_out(Table *self, PyObject *arguments) {
         if (i < self->count)
             slots[i] = self->slots[i];
         slots[i].param = PyList_GetItem(params, i);
+        if (!slots[i].plan)
+            slots[i].trail = trail_of(self, PyList_GetItem(params, i), Py_None);
         slots[i].group = PyLong_AsSsize_t(PyList_GetItem(groups, i));
     }
     release_slots(self, count);
@@ -31,15 +33,7 @@ static PyObject *lay_out(Table *self, PyObject *arguments) {
     return none_unless_raised();
 }
 
-/* What a slot is to watch. */
-struct watched {
-    Py_ssize_t number, state_index;
-    PyObject *plan, *param, *state;
-    long long id;
-    struct followed_step step;
-};
-
-static struct slot *start_watching(Table *self, const struct watched *given) {
+struct slot *start_watching(Table *self, const struct watched *given) {
     struct slot *slot = slot_at(self, given->number);
     if (!slot || !fingerprint_of(self, given->param, given->state, &slot->fingerprint))
         return NULL;
@@ -76,40 +70,6 @@ static PyObject *bind_gradient(Table *self, PyObject *arguments) {
     if (slot && slot->plan)
         bind_first_gradient(self, slot, param, is_sparse);
     return none_unless_raised();
-}
-
-static bool point_at(Table *self, PyObject *tensor, void **address) {
-    struct placement found = {0};
-    const bool was_read = tensor && read_tensor(&self->reader, tensor, &found);
-    *address = found.address;
-    Py_XDECREF(tensor);
-    return was_read;
-}
-
-#define POINT_AT_STATE(name, field, key, ...)                                                      \
-    &&(!tensor->field || point_at(self, PyMapping_GetItemString(given->state, key), &tensor->field))
-
-/* Replaces each of the example's buffers. */
-static bool point_at_all(Table *self, const struct watched *given, optim_tensor *tensor) {
-    return point_at(self, Py_NewRef(given->param), &tensor->data)
-        EACH_ELEMENT_STATE(POINT_AT_STATE);
-}
-
-static PyObject *add_like(Table *self, PyObject *arguments) {
-    struct watched given = {0};
-    optim_tensor tensor;
-    int64_t id = 0;
-    if (!PyArg_ParseTuple(arguments, "nO!OOnO&", &given.number, optimizer_type, &given.plan,
-                          &given.param, &given.state, &given.state_index, to_tensor, &tensor) ||
-        !point_at_all(self, &given, &tensor))
-        return NULL;
-    const Optimizer *plan = (Optimizer *)given.plan;
-    if (!succeeded(&plan->api, plan->api.optim_add(plan->handle, &tensor, &id)))
-        return NULL;
-    given.id = id;
-    struct slot *slot = start_watching(self, &given);
-    return slot && bind_first_gradient(self, slot, given.param, false) ? PyLong_FromLongLong(id)
-                                                                       : NULL;
 }
 
 static PyObject *watch_averages(Table *self, PyObject *arguments) {
@@ -167,13 +127,14 @@ static PyObject *new_table(PyTypeObject *type, PyObject *arguments, PyObject *Py
         self->state_keys[i] = PyObject_Hash(PyTuple_GetItem(keys, i));
     reader.exchange_api = exchange_api_in(capsule);
     self->references =
-        Py_BuildValue("ONNNNNNNN", arguments,
+        Py_BuildValue("ONNNNNNNNN", arguments,
                       reader.is_neg = PyObject_GetAttrString(reader.plain_types[0], "is_neg"),
                       reader.whole_name = PyUnicode_InternFromString("_whole"),
                       reader.steppable_name = PyUnicode_InternFromString("steppable"),
                       reader.factors_name = PyUnicode_InternFromString("factors"),
                       self->params_name = PyUnicode_InternFromString("params"),
                       self->step_name = PyUnicode_InternFromString("step"),
+                      self->numel_name = PyUnicode_InternFromString("numel"),
                       self->scheduled_keys = Py_BuildValue("NN", PyUnicode_InternFromString("lr"),
                                                            PyUnicode_InternFromString("betas")),
                       self->grad_name = PyUnicode_InternFromString("grad"));
@@ -214,7 +175,7 @@ static PyMethodDef methods[] = {
     {"ids_in", (PyCFunction)ids_in, METH_VARARGS, NULL},
     {"forget", (PyCFunction)forget, METH_VARARGS, NULL},
     {"bind_gradient", (PyCFunction)bind_gradient, METH_VARARGS, NULL},
-    {"add_like", (PyCFunction)add_like, METH_VARARGS, NULL},
+    {"add_alike", (PyCFunction)table_add_alike, METH_VARARGS, NULL},
     {0},
 };
 

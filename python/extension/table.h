@@ -46,7 +46,8 @@ typedef struct {
     PyObject ob_base;
     struct tensor_reader reader;
     PyObject *references; /* a tuple that keeps the reader's objects alive */
-    PyObject *params_name, *grad_name, *scheduled_keys, *step_name, *version_name, *group_keys;
+    PyObject *params_name, *grad_name, *scheduled_keys, *step_name, *numel_name, *version_name,
+        *group_keys;
     Py_hash_t state_keys[MOST_STATE_KEYS];
     PyObject *average_key; /* NULL while no group has had an average */
     struct slot *slots;
@@ -83,15 +84,58 @@ static inline struct slot *listed_slot(const Table *self, PyObject *numbers, Py_
     return PyErr_Occurred() ? NULL : slot_at(self, number);
 }
 
+/* These three are for guesses, and never raise. */
+
+static inline PyObject *item_if_any(PyObject *list, Py_ssize_t index) {
+    return index >= 0 && index < PyList_Size(list) ? PyList_GetItem(list, index) : NULL;
+}
+
+static inline const struct slot *slot_if_any(const Table *self, Py_ssize_t number) {
+    return number >= 0 && number < self->count ? &self->slots[number] : NULL;
+}
+
+static inline Py_ssize_t number_if_any(PyObject *numbers, Py_ssize_t index) {
+    PyObject *number = item_if_any(numbers, index);
+    return number && PyLong_CheckExact(number) ? (Py_ssize_t)PyLong_AsUnsignedLongMask(number) : -1;
+}
+
+/* As `gradient_in` gives it. */
+static inline uint64_t gradient_of(const Table *self, PyObject *param) {
+    return gradient_in(&self->reader.record_layout, plain_record(&self->reader, param));
+}
+
 static inline PyObject *none_unless_raised(void) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+/* -- table.c */
+
+struct watched {
+    Py_ssize_t number, state_index;
+    PyObject *plan, *param, *state;
+    long long id;
+    struct followed_step step;
+};
+
+/* NULL if that has raised. */
+struct slot *start_watching(Table *self, const struct watched *given);
+
+/* -- prefetch.c. Each is told where a loop is now, and fetches for its later turns. */
+
+struct trail trail_of(const Table *self, PyObject *param, PyObject *state);
+
+/* `params[index]` has the slot of that number, and the next ones follow it. */
+void prefetch_in_order(const Table *self, PyObject *params, Py_ssize_t index, Py_ssize_t number);
+/* `params` has the parameter of every slot, and the loop is over `numbers`. */
+void prefetch_listed(const Table *self, PyObject *params, PyObject *numbers, Py_ssize_t index);
+/* Of the weights alone, and of the weights and their state. */
+void prefetch_version(const Table *self, Py_ssize_t number);
+void prefetch_versions(const Table *self, PyObject *numbers, Py_ssize_t index);
+
 /* -- scan.c */
 
-/* In these two, `state` may be NULL, or no dict. */
+/* `state` may be NULL, or no dict. */
 bool fingerprint_of(Table *self, PyObject *param, PyObject *state, uint64_t *hash);
-struct trail trail_of(const Table *self, PyObject *param, PyObject *state);
 PyObject *find_state(struct scan *scan, PyObject *param);
 
 /* For a slot with a plan. From now on, a scan binds the gradients that have this one's signature.
@@ -105,6 +149,10 @@ PyObject *table_settings(Table *self, PyObject *groups);
 PyObject *table_follow_schedules(Table *self, PyObject *arguments);
 PyObject *table_step_if_unchanged(Table *self, PyObject *const *arguments, Py_ssize_t count);
 PyObject *table_versions(Table *self, PyObject *arguments);
+
+/* -- alike.c */
+
+PyObject *table_add_alike(Table *self, PyObject *arguments);
 
 /* -- aliases.c */
 

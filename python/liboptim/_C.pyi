@@ -200,18 +200,18 @@ class Table:
     def bind_gradient(self, slot: int, param: object, sparse: bool = False, /) -> None:
         """Gives its plan the gradient, which must fit where it lies. From now on, `scan` binds
         those that have the same signature."""
-    def add_like(
+    def add_alike(
         self,
-        slot: int,
-        plan: Optimizer,
-        param: object,
-        state: dict[str, Any],
-        state_index: int,
-        tensor: _Struct,
+        params: list[Any],
+        state: object,
+        alike: list[Any],
+        counts: list[int],
+        ids: list[int],
         /,
-    ) -> int:
-        """Adds the tensor to the plan, with these weights and state in place of the buffers that it
-        names. Then it does as `watch` and `bind_gradient` do, and gives the id."""
+    ) -> None:
+        """Gives each `Alike` its state if it has none, adds it to its example's plan, and does as
+        `watch` and `bind_gradient` do. `counts` has an address for each one's step count. It
+        appends their ids, and after an error another call goes on from there."""
     def scan(
         self, groups: list[dict[str, Any]], state: object, /
     ) -> tuple[list[Any], list[int], list[int]] | None:

@@ -1,14 +1,15 @@
 """Parameters of one kind are planned by the example of the first, to the same effect."""
 
 import copy
+import itertools
 
 import pytest
 import torch
 from torch.nn import Parameter
 
 import liboptim.torch as ours
-from liboptim.torch._step import planner, signatures
-from twins import assert_equal, copies, give_gradients, parameters, params_of, train
+from liboptim.torch._step import alike, planner, signatures
+from twins import Twins, assert_equal, copies, give_gradients, parameters, params_of, train
 
 SHAPES = [(9, 7), 40, (7, 9), 33, (), (), 4095, 4096, 4100, 0, 0, (8, 8), (11, 9)]
 KEYWORDS = [
@@ -51,6 +52,33 @@ def test_few_get_an_entry_in_the_first_step_and_after_a_load(monkeypatch):
     optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
     train([optimizer])
     assert made == [0, 0]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64])
+def test_each_counts_its_own_steps_in_any_dtype(dtype):
+    twins = Twins(lambda: parameters(*[8] * 5))
+    twins.train()
+    for optimizer in twins.both:
+        for index, state in enumerate(optimizer.state.values()):
+            state["step"] = torch.tensor(3 * index, dtype=dtype)
+    twins.train()
+    counts = [[int(x["step"]) for x in each.state.values()] for each in twins.both]
+    assert counts[0] == counts[1] and len(set(counts[0])) == 5
+
+
+@pytest.mark.skipif(not signatures.EXCHANGE_API, reason="too old")
+def test_all_are_stepped_after_a_failure_among_them(monkeypatch):
+    calls = itertools.count()
+
+    def fail_at_the_fourth(param):
+        return 1 / 0 if next(calls) == 4 else torch.zeros_like(param)
+
+    twins = Twins(lambda: parameters(*[8] * 6))
+    give_gradients(*map(params_of, twins.both))
+    monkeypatch.setattr(alike, "zeros_like", fail_at_the_fourth)
+    with pytest.raises(ZeroDivisionError):
+        twins.ours.step()
+    twins.train()
 
 
 FAULTS = {

@@ -10,8 +10,7 @@ from torch.nn import Parameter
 
 import liboptim.torch as ours
 from liboptim.torch import _internals
-from liboptim.torch._step import signatures
-from liboptim.torch._step.plan import Plan
+from liboptim.torch._step import entry, planner, signatures
 from twins import Twins, assert_equal, give_gradients, parameters, params_of, train
 
 
@@ -363,8 +362,9 @@ def test_memory_that_is_replaced_is_freed_at_once(victim):
 
 
 def test_only_experts_that_are_new_are_planned(monkeypatch):
-    made, add = [], Plan.add
-    monkeypatch.setattr(Plan, "add", lambda *given: made.append(given[1]["name"]) or add(*given))
+    made, name_of = [], entry.name_of
+    for module in (entry, planner):
+        monkeypatch.setattr(module, "name_of", lambda x: made.append(x) or name_of(x))
     twins = Twins(lambda: parameters(*[5] * 30))
     for _ in range(40):
         give_gradients(*map(params_of, twins.both))

@@ -14,26 +14,25 @@ from liboptim.torch._step.plan import Plan
 
 
 class Example:
-    def __init__(self, entry: Entry, plan: Plan, param: Tensor, state: State) -> None:
-        self.entry, self.plan, self._step = entry, plan, state["step"]
+    def __init__(self, slot: int, entry: Entry, plan: Plan, param: Tensor, state: State) -> None:
+        self.slot, self.entry, self.plan = slot, entry, plan
+        # Of fresh state: a key, a function, and its argument unless that is the weights.
+        self.makers: list[tuple[object, ...]] = [("step", Tensor.clone, state["step"])]
         # A keyword takes a quarter of such a call's time.
-        self._makers = [
+        self.makers += [
             (key, zeros_like if x.dtype == param.dtype else partial(zeros_like, dtype=x.dtype))
             for key, x in state.items()
             if key != "step"
         ]
-        # For Table.add_like, once it has another's name, group and count.
-        self.tensor = {field: x for field, x in entry.tensor.items() if x and x != "default"}
 
-    def fresh_state(self, param: Tensor) -> State:
-        state = {"step": self._step.clone()}
-        for key, make in self._makers:
-            state[key] = make(param)
-        return state
+
+# For Table.add_alike: the example's slot and makers, and then a parameter's slot, itself, its
+# state, its name, its position and its group.
+Alike = tuple[int, list[tuple[object, ...]], int, Tensor, State | None, str, int, int]
 
 
 def example_from(
-    entry: Entry, plan: Plan, param: Tensor, state: State, before: State
+    slot: int, entry: Entry, plan: Plan, param: Tensor, state: State, before: State
 ) -> Example | None:
     """None unless planning has either made plain state of zeros, or left the state as it was."""
     if entry.hidden or entry.measurements or entry.structure.ema or has_stochastic_master(state):
@@ -46,4 +45,4 @@ def example_from(
     least = 1 << param.numel().bit_length() - 1
     ends = (layout_for_count(x, param.dtype, entry.structure) for x in (least, 2 * least - 1))
     is_uniform = all(formats_in(layout).items() <= entry.tensor.items() for layout in ends)
-    return Example(entry, plan, param, state) if is_uniform else None
+    return Example(slot, entry, plan, param, state) if is_uniform else None

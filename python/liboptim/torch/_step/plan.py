@@ -14,7 +14,7 @@ from liboptim.torch._backend import Struct, library, with_room
 from liboptim.torch._gradients.stand_ins import norms_of
 from liboptim.torch._settings import Hyperparameters, Structure
 
-_COUNTS_IN_BLOCK, _COUNT_BYTES = 256, 8
+_LEAST_COUNTS_IN_BLOCK = 256
 _SCHEDULED = ("lr", "beta1", "beta2")
 
 NO_OPTIONS: tuple[float | None, bool, bool, bool] = (None, False, False, False)
@@ -45,14 +45,13 @@ class Plan:
         # Passes add on streams that the program does not choose, so it cannot order them.
         self._last_stream = torch.cuda.current_stream(device) if holds and self.is_cuda else None
         self._holds, self._aside = holds, dict[int, Tensor]()
-        self.size = 0
         self.has_clipped_each = False
         self.followed: set[int] = set()  # the ids whose `step` the table counts in
 
         self._configs: list[Struct] = []
         self._schedules: dict[int, tuple[Tensor, list[float | None]]] = {}
-        # Step counts for the library, numbered through their blocks.
-        self._blocks: list[tuple[Tensor, int]] = []  # each with its address
+        # The library's step counts. Each tensor has the address of one.
+        self._blocks: list[Tensor] = []
         self._counts: dict[int, int] = {}  # by id
         self._free_counts: list[int] = []
 
@@ -126,41 +125,57 @@ class Plan:
         norms = torch.stack([self._aside.get(id_, absent) for id_ in ids]).cpu()
         return norms, norms == -1
 
-    def add(self, tensor: Struct, step: Tensor, add: Callable[[Struct], int]) -> int:
-        """Completes the optim_tensor, for an `add` such as the handle's. The library counts in
-        `step` if it can, and otherwise the table must follow it."""
-        near_dtype = step.dtype if step.device == self.device else None
-        if near_dtype is torch.int64:
-            tensor["step"], tensor["float_step"] = step.data_ptr(), None
-            id_ = with_room(self.device, add, tensor)
-        else:
-            if not self._free_counts:
-                self._add_block()
-            number, index = divmod(self._free_counts[-1], _COUNTS_IN_BLOCK)
-            block, start = self._blocks[number]
-            tensor["step"] = start + index * _COUNT_BYTES
-            tensor["float_step"] = step.data_ptr() if near_dtype is torch.float32 else None
-            if near_dtype is not torch.float32:
-                block[index].fill_(int(step))
-            id_ = with_room(self.device, add, tensor)
-            self._counts[id_] = self._free_counts.pop()
-            if near_dtype is not torch.float32:
-                self.followed.add(id_)
-        self.size += 1
+    @property
+    def size(self) -> int:
+        return len(self._counts)
+
+    def add(self, tensor: Struct, step: Tensor) -> int:
+        """Completes the optim_tensor. The library counts in `step` if it can, and otherwise the
+        table must follow it."""
+        near_dtype, (count,) = step.dtype if step.device == self.device else None, self._take(1)
+        tensor["step"] = step.data_ptr() if near_dtype is torch.int64 else count
+        tensor["float_step"] = step.data_ptr() if near_dtype is torch.float32 else None
+        id_ = with_room(self.device, self.handle.add, tensor)
+        self._counts[id_] = count
+        if near_dtype not in (torch.int64, torch.float32):
+            self.follow(id_, step)
         return id_
 
-    def _add_block(self) -> None:
-        block = torch.zeros(_COUNTS_IN_BLOCK, dtype=torch.int64, device=self.device)
-        first = len(self._blocks) * _COUNTS_IN_BLOCK
-        self._blocks.append((block, block.data_ptr()))
-        self._free_counts += reversed(range(first, first + _COUNTS_IN_BLOCK))
+    def add_many(self, number: int, add: Callable[[list[int], list[int]], None]) -> list[int]:
+        """Gives their ids. `add` takes the last two arguments of `Table.add_alike`."""
+        counts, ids = self._take(number), list[int]()
+        with_room(self.device, add, counts, ids)
+        self._counts.update(zip(ids, counts, strict=True))
+        return ids
+
+    def follow(self, id_: int, step: Tensor) -> None:
+        """Starts the library's count at one that the table is to follow."""
+        for block in reversed(self._blocks):
+            if (
+                0
+                <= (index := (self._counts[id_] - block.data_ptr()) // block.itemsize)
+                < len(block)
+            ):
+                block[index].fill_(int(step))
+                break
+        self.followed.add(id_)
+
+    def _take(self, number: int) -> list[int]:
+        """Addresses of counts."""
+        if (lacking := number - len(self._free_counts)) > 0:
+            size = max(lacking, _LEAST_COUNTS_IN_BLOCK)
+            self._blocks.append(block := torch.zeros(size, dtype=torch.int64, device=self.device))
+            self._free_counts += range(
+                block.data_ptr(), block.data_ptr() + block.nbytes, block.itemsize
+            )
+        taken = self._free_counts[-number:]
+        del self._free_counts[-number:]
+        return taken
 
     def remove(self, id_: int) -> None:
         self.handle.remove(id_)
-        self.size -= 1
         self.followed.discard(id_)
-        if id_ in self._counts:
-            self._free_counts.append(self._counts.pop(id_))
+        self._free_counts.append(self._counts.pop(id_))
 
     def check_tensors(self) -> None:
         """Fails if their buffers overlap. Unlike `prepare`, it looks at no gradient."""

@@ -31,7 +31,7 @@ from liboptim.torch._state.hidden import NORM_AVERAGE, hidden_of, hiding
 from liboptim.torch._state.saving import is_ordinary
 from liboptim.torch._state.sharing import must_repack, shared_moment
 from liboptim.torch._step import signatures
-from liboptim.torch._step.alike import Example, example_from
+from liboptim.torch._step.alike import Alike, Example, example_from
 from liboptim.torch._step.entry import Entry, disjoint_sets, name_of
 from liboptim.torch._step.plan import ClippingCounts, Plan
 from liboptim.torch._step.stock import needs_pytorch
@@ -238,6 +238,8 @@ class Planner:
     def _start_afresh(self) -> None:
         for slot in list(self._planned):
             self._forget(slot)
+        for slot in range(len(self._keys)):  # an error may have come between the table and _planned
+            self.table.forget(slot)
         self._keep_plans({})
 
     def _keep_plans(self, kept: dict[object, Plan]) -> None:
@@ -363,7 +365,7 @@ class Planner:
             self._configure(optimizer, [plan])
             self._keep_plans(self._plan_at | {place: plan})
         plan = self._plan_at[place]
-        id_ = plan.add(entry.tensor, state["step"], plan.handle.add)
+        id_ = plan.add(entry.tensor, state["step"])
         self._planned[slot] = Planned(entry, plan, id_)
         self.sums.pop(id(param), None)
         if total := entry.sum:
@@ -416,12 +418,22 @@ class Planner:
         equal = [firsts.setdefault(x, group) for group, x in enumerate(self._structures)]
         examples: dict[object, Example | None] = {}
         counts, with_entries, had_state = Counter(kinds.values()), [], bool(states)
+        run: list[Alike] = []  # for one plan, in the order in which a norm is to be summed
+        of_run = None
         for slot in slots:
             param, key = params[slot], keys[slot]
             assert key
-            kind, state = (kinds.get(slot), equal[key[2]]), states.get(param) if had_state else None
-            if (example := examples.get(kind)) and not (state and has_stochastic_master(state)):
-                self._add_like(example, slot, param, states, state)
+            _, position, group = key
+            kind, state = (kinds.get(slot), equal[group]), states.get(param) if had_state else None
+            example = None if state and has_stochastic_master(state) else examples.get(kind)
+            if run and not (example and example.plan is of_run):
+                self._add_alike(run, params, states)
+                run = []
+            if example:
+                name, of_run = name_of(position), example.plan
+                run.append(
+                    (example.slot, example.makers, slot, param, state, name, position, group)
+                )
                 continue
             before = dict(state) if state and slot in kinds else {}
             entry = self._make_entry(slot, param, states)
@@ -429,30 +441,22 @@ class Planner:
             with_entries.append(slot)
             if kind not in examples and kind[0] and counts[kind[0]] > 1:
                 plan = self._planned[slot].plan
-                examples[kind] = example_from(entry, plan, param, states[param], before)
+                examples[kind] = example_from(slot, entry, plan, param, states[param], before)
+        if run:
+            self._add_alike(run, params, states)
         return with_entries
 
-    def _add_like(
-        self,
-        example: Example,
-        slot: int,
-        param: Tensor,
-        states: dict[Tensor, State],
-        state: State | None,
+    def _add_alike(
+        self, run: list[Alike], params: list[Tensor], states: dict[Tensor, State]
     ) -> None:
-        (_, position, group), plan, tensor = self._key_of(slot), example.plan, example.tensor
-        if state is None:
-            state = states[param] = example.fresh_state(param)
-        elif not state:
-            state.update(example.fresh_state(param))
-        tensor["name"], tensor["group"], tensor["count"] = name_of(position), group, param.numel()
-        add = partial(self.table.add_like, slot, plan.handle, param, state, len(states) - 1)
-        id_ = plan.add(tensor, state["step"], add)
-        self._planned[slot] = Planned(example.entry, plan, id_)
-        self._earlier.pop(position, None)
-        if id_ in plan.followed:
-            self._watch(slot, param, state, len(states))
-            self.table.bind_gradient(slot, param)
+        plan = self._planned[run[0][0]].plan
+        ids = plan.add_many(len(run), partial(self.table.add_alike, params, states, run))
+        for (like, _, slot, param, _, _, position, _), id_ in zip(run, ids, strict=True):
+            entry, _, id_of_example = self._planned[like]
+            self._planned[slot] = Planned(entry, plan, id_)
+            self._earlier.pop(position, None)
+            if id_of_example in plan.followed:
+                plan.follow(id_, states[param]["step"])
 
     def _add_all(self, optimizer: Optimizer, params: list[Tensor]) -> list[int]:
         """Gives the slots that need a plan. Dense ones that had one get one again too."""
