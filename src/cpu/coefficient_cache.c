@@ -6,13 +6,22 @@
 #include "fused/fp_mode.h"
 
 /* Not inlined, so that none of its arithmetic can move across a change of mode. */
-static __attribute__((noinline)) void fill(struct cached_coefficients *entry,
-                                           const struct backend_view *view,
-                                           const struct device_tensor *tensor) {
+static __attribute__((noinline)) void fill(const struct backend_view *view,
+                                           const struct device_tensor *tensor, const int64_t *t,
+                                           int count, struct coefficients *each) {
     struct decision decision = control_of(view)->decision;
-    memcpy(&decision.grad_factor, &entry->key.grad_factor_bits, sizeof decision.grad_factor);
-    entry->coefficients = coefficients_for(view->configs, tensor, entry->key.t, &decision);
-    entry->coefficients.starts_ema = control_of(view)->starts_ema != 0;
+    decision.grad_factor = *grad_factor_of(view, (int32_t)(tensor - view->tensors));
+    for (int i = 0; i < count; i++) {
+        each[i] = coefficients_for(view->configs, tensor, t[i], &decision);
+        each[i].starts_ema = control_of(view)->starts_ema != 0;
+    }
+}
+
+void coefficients_for_steps(const struct backend_view *view, const struct device_tensor *tensor,
+                            const int64_t *t, int count, struct coefficients *each) {
+    fp_mode_set(false);
+    fill(view, tensor, t, count, each);
+    fp_mode_set(true);
 }
 
 static uint64_t bits_at(const double *value) {
@@ -52,9 +61,7 @@ const struct coefficients *cached_coefficients(struct coefficient_cache *cache,
     const struct coefficient_key key = key_for(view, tensor, t);
     if (!same_key(entry->key, key)) {
         entry->key = key;
-        fp_mode_set(false);
-        fill(entry, view, tensor);
-        fp_mode_set(true);
+        coefficients_for_steps(view, tensor, &entry->key.t, 1, &entry->coefficients);
     }
     return &entry->coefficients;
 }

@@ -36,4 +36,9 @@ const struct coefficients *cached_coefficients(struct coefficient_cache *cache,
                                                const struct backend_view *view,
                                                const struct device_tensor *tensor, int64_t t);
 
+/* The same for several updates of its rows. A change of mode waits for all that is under way, so
+ * they share one. */
+void coefficients_for_steps(const struct backend_view *view, const struct device_tensor *tensor,
+                            const int64_t *t, int count, struct coefficients *each);
+
 #endif

@@ -56,16 +56,14 @@ static void catch_up_entries(const struct job *job, const struct sparse_item *it
     }
 }
 
-/* Gives update number `t` to the rows of entries [entry, to). */
 static void update_entries(const struct job *job, const struct sparse_item *item, int64_t entry,
-                           int64_t to, int64_t t, struct coefficient_cache *cache) {
+                           int64_t to, const struct coefficients *coefficients) {
     for (int64_t end = to; entry < to; entry = end) {
         if (has_stamps(job->tensor)) { /* as many as the last updates have prefetched */
             end = end_of_row(item, lesser(entry + ROWS_AHEAD, to) - 1);
             catch_up_entries(job, item, entry, end);
         }
-        job->loops->update_rows(job->tensor, item, entry, end,
-                                cached_coefficients(cache, job->view, job->tensor, t));
+        job->loops->update_rows(job->tensor, item, entry, end, coefficients);
     }
 }
 
@@ -78,9 +76,10 @@ static int64_t count_row_step(const struct job *job, int64_t entry) {
 /* Returns the entry after the row. */
 static int64_t update_row(const struct job *job, int64_t entry, struct coefficient_cache *cache) {
     const int64_t end = end_of_row(job->item, entry);
+    const int64_t t =
+        job->tensor->row_steps ? count_row_step(job, entry) : next_step_of(job->tensor);
     update_entries(job, job->item, entry, end,
-                   job->tensor->row_steps ? count_row_step(job, entry) : next_step_of(job->tensor),
-                   cache);
+                   cached_coefficients(cache, job->view, job->tensor, t));
     return end;
 }
 
@@ -103,6 +102,26 @@ static bool count_row_steps(const struct job *job, int64_t first, int64_t end, s
         seen[list[i].key % GROUPED_ENTRIES] = true;
     }
     return 3 * different < rows;
+}
+
+/* Each of the first `count` entries has its t as the key of `steps`. Neighbours with the same t go
+ * together. */
+static void update_by_steps(const struct job *job, const struct sparse_item *item,
+                            const struct keyed *steps, int64_t count) {
+    enum { AT_ONCE = 16 };
+    for (int64_t entry = 0; entry < count;) {
+        struct coefficients coefficients[AT_ONCE];
+        int64_t t[AT_ONCE], starts[AT_ONCE + 1] = {entry};
+        int groups = 0;
+        for (; groups < AT_ONCE && entry < count; starts[++groups] = entry) {
+            t[groups] = (int64_t)steps[entry].key;
+            while (entry < count && steps[entry].key == (uint64_t)t[groups])
+                entry++;
+        }
+        coefficients_for_steps(job->view, job->tensor, t, groups, coefficients);
+        for (int i = 0; i < groups; i++)
+            update_entries(job, item, starts[i], starts[i + 1], &coefficients[i]);
+    }
 }
 
 /* Rows with the same t share their coefficients, and the loops take them in batches. Where there
@@ -131,11 +150,7 @@ static int64_t update_rows_by_step(const struct job *job, int64_t first, int64_t
         item.sorted += first;
         item.count -= first;
     }
-    for (int64_t i = 0, after = 0; i < count; i = after) {
-        while (after < count && steps[after].key == steps[i].key)
-            after++;
-        update_entries(job, &item, i, after, (int64_t)steps[i].key, cache);
-    }
+    update_by_steps(job, &item, steps, count);
     return end;
 }
 
@@ -144,7 +159,9 @@ static void update_listed_rows(const struct job *job, int32_t task,
     int64_t entry = first_entry_of_share(job->item, task, job->task_count);
     const int64_t to = first_entry_of_share(job->item, task + 1, job->task_count);
     if (!job->tensor->row_steps)
-        update_entries(job, job->item, entry, to, next_step_of(job->tensor), cache);
+        update_entries(
+            job, job->item, entry, to,
+            cached_coefficients(cache, job->view, job->tensor, next_step_of(job->tensor)));
     while (job->tensor->row_steps && entry < to)
         entry = update_rows_by_step(job, entry, to, cache);
 }

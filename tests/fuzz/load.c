@@ -1,5 +1,4 @@
 /* A libFuzzer target: any bytes as a checkpoint. A load that fails must change nothing. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
