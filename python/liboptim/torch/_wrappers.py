@@ -5,11 +5,13 @@ methods would run on the wrapper, and write to the wrapper. All three keep what 
 """
 
 import sys
+from functools import partial
 from typing import Any
 
 from torch.optim import Optimizer
 
 from liboptim.torch import _internals
+from liboptim.torch._interception import intercept
 
 # What PyTorch keeps in an instance.
 _ATTRIBUTES = {"state", "param_groups", "defaults", *_internals.SCALER_ATTRIBUTES}
@@ -72,3 +74,15 @@ def adapt_accelerate(ours: type) -> None:
     wrapper = getattr(sys.modules.get("accelerate.optimizer"), "AcceleratedOptimizer", None)
     if wrapper is not None and "step_in_backward" not in vars(wrapper):
         _forward(wrapper, wrapper, ours)
+        accelerator = sys.modules["accelerate"].Accelerator
+        intercept(accelerator, "prepare", partial(_prepare, ours))
+
+
+def _prepare(ours: Any, prepare: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """For FSDP2 it puts other parameters into the groups. Their gradients must be held from the
+    first pass on, and the whole parameters must not be kept until the first step."""
+    prepared = prepare(*arguments, **keywords)
+    for optimizer in (unwrapped(x) for x in arguments if isinstance(x, Optimizer)):
+        if isinstance(optimizer, ours):
+            optimizer._holder.follow_groups(optimizer)
+    return prepared

@@ -40,3 +40,10 @@ def test_ddp_zero_fsdp_and_a_sharded_scaler_on_two_ranks(tmp_path):
 @pytest.mark.parametrize("ranks", [1, pytest.param(4, marks=pytest.mark.release)])
 def test_every_format_under_fsdp2_and_hsdp(tmp_path, ranks):
     assert output_of("sharded_formats.py", ranks, tmp_path).count("7 passed") == ranks
+
+
+@pytest.mark.release
+def test_attach_under_the_trainers_fsdp2(tmp_path):
+    output = output_of("sharded_trainer.py", 2, tmp_path)
+    for client in ("like_stock", "in_backward", "resumes", "averages"):
+        assert output.count(f"{client} passed") == 2
