@@ -6,6 +6,7 @@ import gc
 import mmap
 import statistics
 from argparse import Namespace
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import cycle, product
@@ -116,13 +117,16 @@ def backward(options: Namespace) -> Iterator[Comparison]:
         optimizer.zero_grad()
 
     ordinary, early, held = "ordinary loop", "step_in_backward", 'gradients="f32"'
+    hooked = "hooks that do nothing"  # what PyTorch alone adds to either of those two
     for width, rows in [(64, 32), (16, 4)]:
         model = nn.Sequential(
             *(x for _ in range(200) for x in (nn.Linear(width, width), nn.Tanh()))
         )
         for layer in model[::2]:
             nn.init.orthogonal_(layer.weight)  # so that no gradient becomes subnormal
-        models = {ordinary: model, early: copy.deepcopy(model), held: copy.deepcopy(model)}
+        models = {ordinary: model} | {x: copy.deepcopy(model) for x in (hooked, early, held)}
+        for param in models[hooked].parameters():
+            param.register_post_accumulate_grad_hook(deque(maxlen=0).append)
         optimizers = {
             name: AdamW(each.parameters(), lr=1e-6, gradients="f32" if name == held else None)
             for name, each in models.items()
