@@ -3,7 +3,7 @@
  * Asking how a tensor lies in memory takes longer than updating 512 elements, and a step must know
  * it of five tensors for each parameter. PyTorch answers from two records, the tensor's and its
  * storage's. So an answer is kept under a hash of their bytes, and any other bytes are asked about.
- * A tensor's record also leads to its gradient's, and to its count of writes.
+ * They also lead to the gradient, to the count of writes and to that of the storage's users.
  *
  * _internals.py finds where all these are, and without that PyTorch is asked about everything. */
 #ifndef RECORDS_H

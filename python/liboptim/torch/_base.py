@@ -449,18 +449,21 @@ class Base(torch.optim.Optimizer):
         if state.pop("keeps_grad_norms", False):
             self.keep_grad_norms()
         super().__setstate__(state)
+        ordinary: set[int] = set()
         for group in self.param_groups:
             structure = structure_of(self, group)
             for param in group["params"]:
                 if not isinstance(loaded := self.state.get(param), dict):
                     continue
-                if not saving.is_ordinary(loaded, param):
+                if saving.is_ordinary(loaded, param):
+                    ordinary.add(id(param))
+                else:
                     note_master_format(loaded, group.get("master"))
                     adopt(loaded, param, structure)
                     self.state[param] = hiding(loaded, hidden_of(loaded))
                 if structure.lazy:
                     spare_pages(self.state[param])
-        self._stepper.planner.note_load(self.param_groups, self.state)
+        self._stepper.planner.note_load(self.param_groups, self.state, ordinary)
         self._holder.follow_groups(self)
 
 

@@ -28,7 +28,6 @@ from liboptim.torch._state.conform import (
     with_present_master,
 )
 from liboptim.torch._state.hidden import NORM_AVERAGE, hidden_of, hiding
-from liboptim.torch._state.saving import is_ordinary
 from liboptim.torch._state.sharing import must_repack, shared_moment
 from liboptim.torch._step import signatures
 from liboptim.torch._step.alike import Alike, Example, example_from
@@ -79,6 +78,7 @@ class Planner:
         self._keys: list[_Key | None] = []  # by slot; None if its parameter is listed again later
         self._names: list[str | None] = []  # by slot
         self._structures: list[Structure] = []  # by group
+        self._first_equal: list[int] = []  # the first group with that structure, to hash quickly
         self._earlier: dict[int, Earlier] = {}  # by position; it outlives an entry
         self._has_shared_weights = self._is_ahead = False
         self._held_by_graphs: list[object] = []
@@ -90,7 +90,8 @@ class Planner:
             kept = {group for group, (old, new) in pairs if old == new}
             if len(kept) < len(self._structures):
                 self.drop(slot for slot in self._planned if self._key_of(slot)[2] not in kept)
-        self._structures = structures
+        self._structures, firsts = structures, dict[Structure, int]()
+        self._first_equal = [firsts.setdefault(x, group) for group, x in enumerate(structures)]
         if not any(structure.gradients for structure in structures):
             self.sums.clear()
         self.has_averages = any(structure.ema for structure in structures)
@@ -138,15 +139,19 @@ class Planner:
         params = dict.fromkeys(all_params(groups))
         return {p: self._earlier.get(position, _NOTHING) for position, p in enumerate(params)}
 
-    def note_load(self, groups: list[Group], states: dict[Tensor, State]) -> None:
-        """It may have brought other hidden state, or none, which no scan would notice."""
+    def note_load(
+        self, groups: list[Group], states: dict[Tensor, State], ordinary: set[int]
+    ) -> None:
+        """It may have brought other hidden state, or none, which no scan would notice. `ordinary`
+        has the ids of the parameters whose state is as PyTorch would keep it."""
         self.drop(
             slot for slot, (entry, *_) in self._planned.items() if NORM_AVERAGE in entry.hidden
         )
-        for position, (param, earlier) in enumerate(self.earlier(groups).items()):
-            state = found if isinstance(found := states.get(param), dict) else {}
-            if not earlier.hidden and earlier.factors is None and is_ordinary(state, param):
+        for position, (key, param) in enumerate({id(p): p for p in all_params(groups)}.items()):
+            earlier = self._earlier.get(position, _NOTHING)
+            if not earlier.hidden and earlier.factors is None and key in ordinary:
                 continue
+            state = found if isinstance(found := states.get(param), dict) else {}
             factors = factors_of(state)
             factors = earlier.factors if factors is None else factors
             self._earlier[position] = Earlier(factors, hidden_of(state))
@@ -412,10 +417,7 @@ class Planner:
     def _add_by_kind(
         self, optimizer: Optimizer, params: list[Tensor], slots: list[int], kinds: dict[int, int]
     ) -> list[int]:
-        states, keys = optimizer.state, self._keys
-        # By group, the first one with an equal structure. A number is quicker to hash.
-        firsts: dict[Structure, int] = {}
-        equal = [firsts.setdefault(x, group) for group, x in enumerate(self._structures)]
+        states, keys, equal = optimizer.state, self._keys, self._first_equal
         examples: dict[object, Example | None] = {}
         counts, with_entries, had_state = Counter(kinds.values()), [], bool(states)
         run: list[Alike] = []  # for one plan, in the order in which a norm is to be summed
