@@ -60,9 +60,8 @@ SHARED double in_precision(double value, bool f64) {
     return fabs(rounded) < smallest_normal(f64) ? 0 : rounded;
 }
 
-/* The most that |m| / sqrt(v) can be in exact arithmetic, by Cauchy and Schwarz. Coarse moments are
- * held to it, since their rounding could take them past it. But moments that have had other betas
- * may rightly be past it, so it applies only while their factors show that they have not. */
+/* The most that |m| / sqrt(v) can be in exact arithmetic, by Cauchy and Schwarz. Compact moments
+ * are held to it, since their rounding could take them past it. */
 SHARED double longest_direction(double beta1, double beta2) {
     if (beta1 > 0 && beta1 * beta1 >= beta2)
         return (double)INFINITY;
@@ -171,10 +170,7 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
     if (c.eps == 0 && config->eps > 0)
         c.eps = smallest; /* or a zero gradient would give 0 / 0 */
 
-    c.longest_direction =
-        has_kept_betas(tensor, now, t)
-            ? in_precision(longest_direction(now.beta1, now.beta2) * of_direction, f64)
-            : (double)INFINITY;
+    c.longest_direction = in_precision(longest_direction(now.beta1, now.beta2) * of_direction, f64);
     set_rounding(&c, config, tensor, t);
     return c;
 }

@@ -68,30 +68,6 @@ SHARED void advance_factors(const struct device_tensor *tensor, struct scheduled
                 decay_of(tensor, moment, moment == MOMENT1 ? now.beta1 : now.beta2).factor;
 }
 
-/* For one from 1 to under 4. */
-SHARED double without_exponent(double x) {
-    return x < 2 ? x : x / 2;
-}
-
-/* Whether the factor is what this beta alone would have made it in so many steps: times the power
- * of beta, it is then a power of two. The tolerance is for the roundings of 2^32 steps. */
-SHARED bool has_had_only(double beta, double factor, int64_t steps) {
-    int exponent;
-    double power = beta > 0 ? 2 * frexp(beta, &exponent) : 1, product = without_exponent(factor);
-    for (; steps > 0; steps >>= 1) {
-        product = without_exponent(product * (steps & 1 ? power : 1));
-        power = without_exponent(power * power);
-    }
-    return product < 1 + 0x1p-20 || product > 2 - 0x1p-19;
-}
-
-/* Before update number `t`. False if the tensor has no factors to tell by. */
-SHARED bool has_kept_betas(const struct device_tensor *tensor, struct scheduled now, int64_t t) {
-    const double *m = factor_address(tensor, MOMENT1), *v = factor_address(tensor, MOMENT2);
-    return m && v && has_had_only(now.beta1, factor_from(*m), t - 1) &&
-           has_had_only(now.beta2, factor_from(*v), t - 1);
-}
-
 /* What a lazy tensor has in place of v's factor. */
 struct pace {
     float quiet_share; /* a v that keeps less than this of itself is paced; 0 if none is */

@@ -161,8 +161,6 @@ static void expect_bounded_steps(double beta2, optim_format format) {
     optim_tensor tensor = TENSOR(COUNT, MOMENTS(format));
     struct trial trial = begin_trial(PLAN, &config, 1, &tensor, 1);
     const double bound = 0.1 / sqrt((1 - beta2) * (1 - 0.81 / beta2));
-    /* Without factors nothing holds it to the bound, so the stored moments' errors show. */
-    const double rounding = format == OPTIM_FORMAT_BF16 ? 0x1p-6 : 1e-6;
     uint64_t seed = 4;
     config.beta2 = beta2;
     config.eps = 1e-30;
@@ -175,7 +173,7 @@ static void expect_bounded_steps(double beta2, optim_format format) {
         fill(&tensor, P, 0);
         take_steps(&trial, 1);
         ALL_NEAR(&tensor, P, 0,
-                 (1 + rounding) * config.lr * bound * sqrt(1 - pow(beta2, t)) / (1 - pow(0.9, t)));
+                 (1 + 1e-6) * config.lr * bound * sqrt(1 - pow(beta2, t)) / (1 - pow(0.9, t)));
     }
     release_buffers();
 }
@@ -186,39 +184,6 @@ TEST(compact, no_gradient_makes_a_step_longer_than_adams_bound) {
         expect_bounded_steps(0.999, format);
         expect_bounded_steps(0.95, format);
     }
-    expect_bounded_steps(0.95, OPTIM_FORMAT_4BIT);
-}
-
-/* The mean movement in the ten steps after a change of betas, under a steady gradient. */
-static double movement_after(const double betas[2], optim_format format, enum route route) {
-    optim_config config = OPTIM_ADAM_DEFAULTS;
-    optim_tensor tensor = TENSOR(256, MOMENTS(format));
-    struct trial trial = begin_trial(route, &config, 1, &tensor, 1);
-    for (int i = 0; i < tensor.count; i++)
-        values[i] = 1 + i / 64.0;
-    put(&tensor, G, values);
-    take_steps(&trial, 40);
-    fill(&tensor, P, 0);
-    config.beta1 = betas[0];
-    config.beta2 = betas[1];
-    take_steps(&trial, 10);
-    const double movement = mean_of(&tensor, P);
-    release_buffers();
-    return movement;
-}
-
-TEST(compact, steps_are_as_long_as_in_f32_after_the_betas_change) {
-    static const double betas[][2] = {{0.9, 0.95}, {0.9, 0.99}, {0.95, 0.99}, {0.5, 0.9}};
-    const optim_format formats[] = {OPTIM_FORMAT_BF16, OPTIM_FORMAT_8BIT, OPTIM_FORMAT_4BIT};
-    EACH_ROUTE ()
-        for (int i = 0; i < LENGTH(betas); i++) {
-            const double wanted = movement_after(betas[i], OPTIM_FORMAT_FULL, route);
-            for (int k = 0; k < LENGTH(formats); k++) {
-                set_scene("betas %g and %g, format %d", betas[i][0], betas[i][1], (int)formats[k]);
-                NEAR(movement_after(betas[i], formats[k], route) / wanted, 1,
-                     formats[k] == OPTIM_FORMAT_4BIT ? 0.1 : 0.02);
-            }
-        }
 }
 
 TEST(compact, a_nan_stays_one_except_in_an_8_bit_moment) {

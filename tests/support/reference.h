@@ -41,28 +41,18 @@ static inline void reference_step(struct reference *x, long double grad, const o
     reference_move(x, config, lr_scale, t);
 }
 
-/* Whether this is the factor of a moment that has had `t` steps, all with this beta. */
-static inline bool shows_only(long double beta, optim_format format, double factor, int64_t t) {
-    const long double octaves = log2l(factor) + (beta > 0 ? (long double)t * log2l(beta) : 0);
-    return format >= OPTIM_FORMAT_8BIT && format != OPTIM_FORMAT_NONE &&
-           format != OPTIM_FORMAT_8BIT_AMSGRAD && fabsl(octaves - roundl(octaves)) < 1e-6L;
-}
-
 /* With what docs/formats.md adds for compact moments: Adam's bound, and the divisor of a coarse
- * maximum. `factors` are those after the step. Returns that divisor's square. */
-static inline long double reference_step_as(const optim_tensor *formats, const double factors[2],
-                                            struct reference *x, long double grad,
-                                            const optim_config *config, long double lr_scale,
-                                            int64_t t) {
+ * maximum. Returns that divisor's square. */
+static inline long double reference_step_as(const optim_tensor *formats, struct reference *x,
+                                            long double grad, const optim_config *config,
+                                            long double lr_scale, int64_t t) {
     const long double beta1 = config->beta1, beta2 = config->beta2;
     const struct reference old = *x;
     reference_step(x, grad, config, lr_scale, t);
     struct reference moving = {old.p, x->m, x->v, config->amsgrad ? x->vmax : x->v};
     if (formats->moment2_format == OPTIM_FORMAT_8BIT_AMSGRAD && x->v <= old.vmax * 4 / 3)
         moving.vmax = old.vmax;
-    if (formats->sparsity < OPTIM_SPARSE_LAZY && beta1 * beta1 < beta2 &&
-        shows_only(beta1, formats->moment1_format, factors[0], t) &&
-        shows_only(beta2, formats->moment2_format, factors[1], t)) {
+    if (formats->moment2_format > OPTIM_FORMAT_FULL && beta1 * beta1 < beta2) {
         const bool scales_eps = !config->eps_before_correction && !config->no_bias_correction;
         const long double eps =
             config->eps * (scales_eps ? sqrtl(1 - powl(beta2, (long double)t)) : 1);

@@ -366,28 +366,3 @@ def test_sparse_rows_follow_f32_and_resume(settings, lazy):
     (resumed := like(optimizer)).load_state_dict(through_a_file(optimizer.state_dict()))
     state_of(replaced := copy.deepcopy(optimizer)).update(values_of(optimizer))
     assert_go_on_alike(optimizer, resumed, replaced, draw=sparse_rows)
-
-
-@pytest.mark.parametrize("settings", [*SETTINGS, {"moments": "bf16"}, {"moments": "8bit"}], ids=str)
-@pytest.mark.parametrize("betas", [(0.9, 0.95), (0.99, 0.999)], ids=str)
-@pytest.mark.parametrize("lazy", [None, True])
-def test_other_betas_leave_steps_as_long_as_in_f32_also_after_a_load(settings, betas, lazy):
-    grad = 1 + torch.rand(64, 64)
-    optimizer, judge = (
-        ours.AdamW([Parameter(torch.zeros(64, 64))], weight_decay=0, lazy=lazy, **settings | more)
-        for more in ({}, {"moments": "f32"})
-    )
-
-    def draw(_):
-        return grad.to_sparse(1) if lazy else grad
-
-    train([optimizer, judge], steps=40, draw=draw)
-    for each in (optimizer, judge):
-        each.param_groups[0]["betas"] = betas
-        params_of(each)[0].data.zero_()
-    train([optimizer, judge], steps=1, draw=draw)
-    (resumed := like(optimizer)).load_state_dict(through_a_file(optimizer.state_dict()))
-    train([optimizer, resumed, judge], steps=9, draw=draw)
-    assert_equal(params_of(resumed), params_of(optimizer))
-    ratio = params_of(optimizer)[0].detach().mean() / params_of(judge)[0].detach().mean()
-    assert float(ratio) == pytest.approx(1, abs=0.06)

@@ -133,7 +133,7 @@ static void judge_update(const struct hearing *h, int64_t i, long double grad, i
     const struct reference got = stored_state(tensor, after, i);
     struct reference x = old;
     const long double divisor_square =
-        reference_step_as(tensor, after->factors, &x, grad, config, h->settings.lr_scale, t);
+        reference_step_as(tensor, &x, grad, config, h->settings.lr_scale, t);
 
     const long double g_size =
         fabsl(grad) + (config->decoupled_decay ? 0 : config->weight_decay * fabsl(old.p));

@@ -31,10 +31,9 @@ void model_update(const struct model *model, struct entry *entry) {
     const optim_config *config = &model->configs[entry->given.group];
     entry->steps++;
     const optim_tensor now = described(model->optimizer, entry->id);
-    const double factors[] = {factor_of(&now, M), factor_of(&now, V)};
     for (int i = 0; i < entry->given.count; i++) {
         if (entry->row_has_gradient[i / WIDTH])
-            reference_step_as(&now, factors, &entry->values[i], grad[i] * factor, config,
+            reference_step_as(&now, &entry->values[i], grad[i] * factor, config,
                               entry->lr_scale * model->lr_multiplier, entry->steps);
         if (model->zeroes_grad && grad == entry->grad)
             entry->grad[i] = 0;
