@@ -27,7 +27,6 @@ enum {
     MOST_BACKOFF = 64
 };
 
-/* Zeroed, it takes all threads. */
 struct pacing {
     int64_t credit; /* what the present team has gained over half of it */
     int64_t debt;   /* how much longer the halvings last */
@@ -35,6 +34,10 @@ struct pacing {
     int32_t most_tasks; /* of a region that has lost; a larger one may still gain */
     int32_t backoff;
 };
+
+/* The first regions start the threads and touch fresh pages, which is no sign of load. */
+#define FRESH_PACING                                                                               \
+    { .credit = MOST_CREDIT }
 
 /* One thread's part in a region. CPUs fetch lines in pairs. */
 struct share {

@@ -116,7 +116,7 @@ static void run_shares(struct region *region) {
 
 static void run_on_own_threads(struct region *region, int32_t wanted) {
     /* OpenMP's pool belongs to the calling thread, whichever optimizer it steps. */
-    static _Thread_local struct pacing pacing;
+    static _Thread_local struct pacing pacing = FRESH_PACING;
     const int32_t threads = paced_threads(&pacing, region->task_count, wanted);
     const int64_t start = steady_nanoseconds();
     if (threads > 1) {

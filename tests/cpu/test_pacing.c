@@ -60,6 +60,13 @@ TEST(pacing, a_quiet_machine_keeps_all_threads_through_rare_stalls_and_on_unequa
     }
 }
 
+TEST(pacing, a_slow_first_region_costs_no_threads) {
+    struct machine machine = {2, 1, .slice = 2e-3, .pacing = FRESH_PACING};
+    run_region(&machine, 50e-6, 2);
+    machine.busy_cores = 0;
+    EXPECT(machine.now > 2e-3 && run_region(&machine, 50e-6, 2) == 2);
+}
+
 TEST(pacing, beside_busy_cores_a_step_takes_little_longer_than_on_one_thread) {
     for (int milliseconds = 1; milliseconds < 50; milliseconds *= 3) {
         for (int microseconds = 5; microseconds < 2000; microseconds *= 4) {
