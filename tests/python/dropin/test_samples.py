@@ -149,5 +149,5 @@ def test_counts_and_schedules_that_release_0_2_pickled_load():
 
 
 def test_the_samples_are_there():
-    assert {"v0.1.pt", "v0.1-8bit.pt", "v0.2.pt", "v0.2-8bit.pt"} <= {file.name for file in FILES}
+    assert {"v0.1", "v0.1-8bit", "v0.2", "v0.2-8bit", "v0.3"} <= {file.stem for file in FILES}
     assert {run for _, run in ALL} == RUNS.keys()
