@@ -7,7 +7,7 @@
 
 #include "speed.h"
 
-/* A lazy table lists one in so many of its rows at each step. */
+/* A lazy table lists one in so many of its rows at each step, and at least one. */
 enum { ROW_WIDTH = 64, LISTS = 16, GROUPS = 20 };
 
 struct feature {
@@ -32,6 +32,10 @@ struct trial {
 
 static int64_t width_of(const optim_tensor *tensor) {
     return tensor->count % ROW_WIDTH == 0 ? ROW_WIDTH : 1;
+}
+
+static int64_t rows_listed(const optim_tensor *table) {
+    return (table->count / table->row_width + LISTS - 1) / LISTS;
 }
 
 static void step(void *trial) {
@@ -80,7 +84,7 @@ static void step_rows(void *argument) {
     const int64_t list = trial->calls++ % LISTS;
     FOR_EACH_TENSOR (trial, i) {
         const optim_tensor *table = &trial->model.tensors[i];
-        const int64_t listed = table->count / table->row_width / LISTS;
+        const int64_t listed = rows_listed(table);
         const optim_rows rows = {OPTIM_ROWS_INIT, .indices = trial->rows[i] + list * listed,
                                  .values = table->grad, .count = listed};
         require(optim_set_rows(trial->model.optimizer, i, &rows));
@@ -182,10 +186,10 @@ static void start_tables(struct trial *trial) {
         optim_tensor *table = &trial->model.tensors[i];
         table->sparsity = OPTIM_SPARSE_LAZY;
         table->row_width = width_of(table);
-        const int64_t count = table->count / table->row_width;
-        trial->rows[i] = allocate(count, sizeof **trial->rows);
-        for (int64_t place = 0; place < count; place++)
-            trial->rows[i][place] = random() % count;
+        const int64_t places = LISTS * rows_listed(table);
+        trial->rows[i] = allocate(places, sizeof **trial->rows);
+        for (int64_t place = 0; place < places; place++)
+            trial->rows[i][place] = random() % (table->count / table->row_width);
     }
 }
 

@@ -130,6 +130,7 @@ optim_status cpu_apply(struct backend_view *view, const struct work_list *work,
         run_tasks(view->device, job.task_count, update_share, &job);
         advance_shared_steps(&job);
     }
-    apply_sparse(view, work);
+    if (work->sparse_count > 0)
+        apply_sparse(view, work);
     return OPTIM_OK;
 }

@@ -102,7 +102,8 @@ static int64_t cost_of_sort(const struct backend_view *view, const struct sparse
 
 /* A bad index leaves the item with no sorted entries. */
 static void sort_table(const struct backend_view *view, struct sparse_item *item,
-                       int32_t task_count) {
+                       int32_t task_count, struct coefficient_cache *cache) {
+    (void)cache;
     if (item->count == 0)
         return;
     const int64_t threads = lesser(task_count, thread_limit(view->device));
@@ -113,6 +114,8 @@ static void sort_table(const struct backend_view *view, struct sparse_item *item
 }
 
 optim_status cpu_sort_rows(struct backend_view *view, struct work_list *work, int32_t *bad_slot) {
+    if (work->sparse_count == 0)
+        return OPTIM_OK;
     visit_tables(view, work, (struct table_visitor){cost_of_sort, sort_table});
     for (int32_t i = 0; i < work->sparse_count; i++) {
         const struct sparse_item *item = &work->sparse[i];

@@ -45,7 +45,8 @@ struct job {
     const struct device_tensor *tensor;
     const struct loops *loops;
     int32_t task_count;
-    double new_stamp; /* if the table has stamps */
+    double new_stamp;                /* if the table has stamps */
+    struct coefficient_cache *cache; /* or NULL, for each task to have its own */
 };
 
 static void catch_up_entries(const struct job *job, const struct sparse_item *item, int64_t entry,
@@ -158,7 +159,7 @@ static void update_listed_rows(const struct job *job, int32_t task,
                                struct coefficient_cache *cache) {
     int64_t entry = first_entry_of_share(job->item, task, job->task_count);
     const int64_t to = first_entry_of_share(job->item, task + 1, job->task_count);
-    if (!job->tensor->row_steps)
+    if (!job->tensor->row_steps && entry < to)
         update_entries(
             job, job->item, entry, to,
             cached_coefficients(cache, job->view, job->tensor, next_step_of(job->tensor)));
@@ -201,13 +202,13 @@ static void update_all_rows(const struct job *job, int32_t task, struct coeffici
 
 static void update_share(void *argument, int32_t task) {
     const struct job *job = argument;
-    struct coefficient_cache cache;
-    empty_cache(&cache);
+    struct coefficient_cache own, *cache = job->cache ? job->cache : &own;
+    empty_cache(&own);
     const fp_mode callers_mode = fp_mode_enter(true);
     if (visits_all_rows(job->tensor))
-        update_all_rows(job, task, &cache);
+        update_all_rows(job, task, cache);
     else
-        update_listed_rows(job, task, &cache);
+        update_listed_rows(job, task, cache);
     fp_mode_restore(&callers_mode);
 }
 
@@ -217,7 +218,7 @@ static int64_t elements_read(const struct backend_view *view, const struct spars
 }
 
 static void update_table(const struct backend_view *view, struct sparse_item *item,
-                         int32_t task_count) {
+                         int32_t task_count, struct coefficient_cache *cache) {
     const struct decision *decision = &control_of(view)->decision;
     const struct device_tensor *tensor = &view->tensors[item->slot];
     const int64_t listed = item->count * tensor->row_width;
@@ -228,7 +229,8 @@ static void update_table(const struct backend_view *view, struct sparse_item *it
     }
     struct job job = {view,       item,
                       tensor,     loops_for(view->device->isa, tensor->layout),
-                      task_count, has_stamps(tensor) ? cpu_stamp_after_step(view, tensor) : 0};
+                      task_count, has_stamps(tensor) ? cpu_stamp_after_step(view, tensor) : 0,
+                      cache};
     run_tasks(view->device, job.task_count, update_share, &job);
     cpu_count_step(view, tensor);
 }

@@ -23,21 +23,21 @@ static void visit_small_tables(void *argument, int32_t task) {
     const struct job *job = argument;
     const int64_t from = share_start(job->small_total, task, job->task_count);
     const int64_t to = share_start(job->small_total, task + 1, job->task_count);
+    struct coefficient_cache cache;
+    empty_cache(&cache);
     int64_t before = 0;
     for (int32_t index = 0; before < to; index++) {
         const int64_t cost = cost_of(job, index);
         if (cost > job->small_cost)
             continue;
         if (before >= from)
-            job->visitor.visit(job->view, &job->work->sparse[index], 1);
+            job->visitor.visit(job->view, &job->work->sparse[index], 1, &cache);
         before += cost;
     }
 }
 
 void visit_tables(const struct backend_view *view, const struct work_list *work,
                   struct table_visitor visitor) {
-    if (work->sparse_count == 0)
-        return;
     struct job job = {.view = view, .work = work, .visitor = visitor};
     int64_t total = 0;
     for (int32_t index = 0; index < work->sparse_count; index++)
@@ -49,7 +49,7 @@ void visit_tables(const struct backend_view *view, const struct work_list *work,
     for (int32_t index = 0; index < work->sparse_count; index++) {
         const int64_t cost = cost_of(&job, index);
         if (cost > job.small_cost)
-            visitor.visit(view, &work->sparse[index], tasks_for(view->device, cost));
+            visitor.visit(view, &work->sparse[index], tasks_for(view->device, cost), NULL);
         else
             job.small_total += cost;
     }
