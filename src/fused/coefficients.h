@@ -68,10 +68,10 @@ SHARED double longest_direction(double beta1, double beta2) {
     return (1 - beta1) / sqrt((1 - beta2) * (beta1 > 0 ? 1 - beta1 * beta1 / beta2 : 1));
 }
 
-/* What the rule's m, v and g are multiplied by, and the shares of them that make the new moments.
+/* What the rule's values are multiplied by, and the shares of them that make the new moments.
  * Without factors these are ones and the betas, and change no bit. */
 struct scales {
-    double of_m, of_root_v, of_g;
+    double of_direction, of_root_v, of_g; /* the direction is m over the root of v */
     double one_minus_beta1, beta2, one_minus_beta2;
 };
 
@@ -81,8 +81,8 @@ SHARED struct scales scales_for(const struct device_tensor *tensor, struct sched
         return s;
     const struct decay m = decay_of(tensor, MOMENT1, now.beta1);
     const struct decay v = decay_of(tensor, MOMENT2, now.beta2);
-    s.of_m = m.factor;
     s.of_root_v = sqrt(v.factor);
+    s.of_direction = m.factor / s.of_root_v;
     s.one_minus_beta1 = 1 - m.kept;
     s.of_g = (1 - now.beta1) * m.factor / s.one_minus_beta1;
     s.beta2 = v.kept;
@@ -130,14 +130,14 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
     const optim_config *config = &configs[tensor->group];
     const bool f64 = tensor->layout.weights == OPTIM_F64;
     const struct scheduled now = scheduled_now(config);
+    /* A small step waits for these, so they start first, and no needless division follows them. */
+    const bool corrects = !config->no_bias_correction;
+    const double root_correction2 = corrects ? sqrt(bias_correction(now.beta2, t)) : 1;
+    const double correction1 = corrects ? bias_correction(now.beta1, t) : 1;
     const struct scales scales = scales_for(tensor, now);
-    const double of_direction = scales.of_m / scales.of_root_v;
     const double grad_factor = decision->grad_factor * scales.of_g;
     const double smallest = smallest_normal(f64);
     const double lr = now.lr * decision->lr_multiplier * tensor->lr_scale;
-    const bool corrects = !config->no_bias_correction;
-    const double correction1 = corrects ? bias_correction(now.beta1, t) : 1;
-    const double root_correction2 = corrects ? sqrt(bias_correction(now.beta2, t)) : 1;
     struct coefficients c;
     c.zeroes_grad = decision->zero_grad;
     c.starts_ema = false;
@@ -149,7 +149,8 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
     else if (fabs(grad_factor) > 1 / smallest)
         c.grad_shift = 1 / smallest;
     c.shifts_grad = c.grad_shift != 1;
-    c.grad_factor = in_precision((config->maximize ? -1 : 1) * grad_factor / c.grad_shift, f64);
+    const double shifted = c.shifts_grad ? grad_factor / c.grad_shift : grad_factor;
+    c.grad_factor = in_precision(config->maximize ? -shifted : shifted, f64);
 
     c.couples_decay = !config->decoupled_decay && config->weight_decay != 0;
     c.coupled_decay = in_precision(config->weight_decay * scales.of_g, f64);
@@ -163,14 +164,18 @@ SHARED struct coefficients coefficients_for(const optim_config *configs,
     c.one_minus_beta2 = in_precision(scales.one_minus_beta2, f64);
 
     /* Moving the second correction into these two leaves one division for each element. */
-    c.step_size = in_precision(lr / correction1 * root_correction2 / of_direction, f64);
+    const double step_size = lr / correction1 * root_correction2;
+    c.step_size = in_precision(tensor->factors ? step_size / scales.of_direction : step_size, f64);
     c.eps = in_precision(config->eps * (config->eps_before_correction ? 1 : root_correction2) *
                              scales.of_root_v,
                          f64);
     if (c.eps == 0 && config->eps > 0)
         c.eps = smallest; /* or a zero gradient would give 0 / 0 */
 
-    c.longest_direction = in_precision(longest_direction(now.beta1, now.beta2) * of_direction, f64);
+    c.longest_direction =
+        has_compact_moments(tensor->layout)
+            ? in_precision(longest_direction(now.beta1, now.beta2) * scales.of_direction, f64)
+            : (double)INFINITY;
     set_rounding(&c, config, tensor, t);
     return c;
 }
