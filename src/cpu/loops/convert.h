@@ -133,13 +133,16 @@ static void encode(const struct buffers *at, int buffer, int64_t count, struct l
 
 /* In any mode. The values need no padding. */
 static void scale(float *values, int64_t count, double times, double over) {
-    typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
+    /* The doubles fill one register. GCC would pass a wider vector through the stack. */
+    typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
+    typedef float floats __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
     int64_t i = 0;
-    for (; i + LANES <= count; i += LANES) {
-        doubles x = __builtin_convertvector(load_reals((char *)values, i), doubles) * times;
+    for (; i + LANES / 2 <= count; i += LANES / 2) {
+        floats *at = (floats *)&values[i];
+        doubles x = __builtin_convertvector(*at, doubles) * times;
         if (over != 1)
             x /= over;
-        store_reals((char *)values, i, __builtin_convertvector(x, reals));
+        *at = __builtin_convertvector(x, floats);
     }
     for (; i < count; i++)
         values[i] = (float)((double)values[i] * times / over);
