@@ -19,6 +19,16 @@ struct values {
 /* A loop may take these in passes of their own, so that none waits for the divider. */
 enum stages { UPDATE_MOMENTS = 1, FIND_DIRECTION = 2, UPDATE_PARAMETERS = 4, ALL_STAGES = 7 };
 
+/* The two halves of FIND_DIRECTION. */
+
+LANEWISE reals root_in(struct values x, struct layout layout) {
+    return root_of(layout.amsgrad ? x.vmax : x.v);
+}
+
+LANEWISE reals direction_from(reals m, reals root, const struct rule *r) {
+    return divide(m, add(root, r->eps));
+}
+
 LANEWISE struct values adam(struct values x, const struct rule *r, struct layout layout,
                             int stages) {
     if (stages & UPDATE_MOMENTS) {
@@ -38,7 +48,7 @@ LANEWISE struct values adam(struct values x, const struct rule *r, struct layout
             x.vmax = maximum(x.vmax, x.v);
     }
     if (stages & FIND_DIRECTION)
-        x.direction = divide(x.m, add(root_of(layout.amsgrad ? x.vmax : x.v), r->eps));
+        x.direction = direction_from(x.m, root_in(x, layout), r);
     if (stages & UPDATE_PARAMETERS) {
         const reals direction =
             has_compact_moments(layout)

@@ -19,6 +19,10 @@ enum {
 /* With 32 registers, some passes are best taken as one. */
 enum { HAS_SPARE_REGISTERS = VECTOR_BYTES == 64 };
 
+/* With 16, the moments' pass is too long to hide both a root and a division. The weights' pass then
+ * takes the division, which on Zen 3 saves up to a tenth. */
+enum { DIVIDES_LATE = !HAS_SPARE_REGISTERS };
+
 typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t signed_halves __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -74,7 +78,8 @@ enum { M, V, MAXIMUM };
 
 /* What the passes over a batch hand on, for one line. */
 struct pending {
-    struct line direction; /* until there is one, the gradient with any coupled decay */
+    struct line direction; /* until there is one, the gradient with any coupled decay, and then m */
+    struct line root;      /* if DIVIDES_LATE */
     struct line phase;
     struct line m, v;          /* if they are coded in units of the next moment */
     struct line noise;         /* for the next rounding */

@@ -153,7 +153,7 @@ LANEWISE void load_moment_lines(const struct batch *batch, const struct buffers 
 }
 
 LANEWISE void step_line(struct line g, const struct line *old, struct layout layout,
-                        const struct rule *rule, struct line *moments, struct line *direction) {
+                        const struct rule *rule, struct line *moments, struct pending *line) {
     UNROLLED
     for (int k = 0; k < 2; k++) {
         struct values x = {.g = operand(g, k),
@@ -161,7 +161,10 @@ LANEWISE void step_line(struct line g, const struct line *old, struct layout lay
                            .v = operand(old[V], k),
                            .vmax = from_bits(old[MAXIMUM].of[k])};
         x = adam(x, rule, layout, UPDATE_MOMENTS);
-        direction->of[k] = bits_of(adam(x, rule, layout, FIND_DIRECTION).direction);
+        const reals root = root_in(x, layout);
+        line->direction.of[k] = bits_of(DIVIDES_LATE ? x.m : direction_from(x.m, root, rule));
+        if (DIVIDES_LATE)
+            line->root.of[k] = bits_of(root);
         moments[M].of[k] = bits_of(x.m);
         moments[V].of[k] = bits_of(x.v);
         moments[MAXIMUM].of[k] = bits_of(layout.moment2 == OPTIM_FORMAT_8BIT_AMSGRAD
@@ -260,7 +263,7 @@ LANEWISE bool find_directions_as(struct batch *batch, struct layout layout, int 
                 prefetch_moments(&ahead, later, layout);
             const struct line g = next_grad_line(&own, is_coupled, i - own.first, line);
             load_moment_lines(batch, &at, k, i, layout, old);
-            step_line(g, old, layout, &rule, moments, &line->direction);
+            step_line(g, old, layout, &rule, moments, line);
             if (__builtin_expect(has_nan(moments[M]), 0)) {
                 if (has_blocks(layout))
                     return false;

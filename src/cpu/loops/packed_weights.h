@@ -98,7 +98,14 @@ LANEWISE void move_batch_as(const struct batch *batch, struct layout layout, boo
     rule.is_cautious = is_cautious;
     layout.moment1 = layout.moment2 = OPTIM_FORMAT_BF16; /* any that is compact */
     FOR_EACH_LINE (batch, k, i) {
-        move_line(&at, i, layout, &rule, batch->of[k].direction, batch->of[k].phase);
+        const struct pending *line = &batch->of[k];
+        struct line direction = line->direction;
+        UNROLLED
+        for (int half = 0; half < 2; half++)
+            if (DIVIDES_LATE)
+                direction.of[half] = bits_of(direction_from(from_bits(direction.of[half]),
+                                                            from_bits(line->root.of[half]), &rule));
+        move_line(&at, i, layout, &rule, direction, line->phase);
     }
 }
 
