@@ -4,13 +4,15 @@
 
 /* What a type of array offers. Each pointer may be NULL. */
 struct lender {
+    PyTypeObject *type;
     const void *exchange_api;
     PyObject *is_dense;                /* Paddle's method */
     PyObject *is_neg, *storage_offset; /* PyTorch's */
-    bool is_numpy;                     /* and no subclass */
+    PyObject *numpy_dlpack;            /* ndarray's method, which a subclass does not get */
 };
 
 static PyObject *lenders; /* for each type of array, the address of its lender, which is for good */
+static const struct lender *latest_lender;
 static PyObject *method_name, *no_arguments, *host_keywords;
 
 static PyObject *attribute_or_null(PyObject *object, const char *name) {
@@ -167,23 +169,28 @@ bool prepare_loans(void) {
            (host_keywords = Py_BuildValue(NEWEST_VERSION));
 }
 
-static bool is_ndarray(PyObject *type) {
+static PyObject *method_if_ndarray(PyObject *type) {
     PyObject *numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
     PyObject *ndarray = numpy ? attribute_or_null(numpy, "ndarray") : NULL;
     Py_XDECREF(ndarray);
-    return type == ndarray;
+    return type == ndarray ? attribute_or_null(type, "__dlpack__") : NULL;
 }
 
 static const struct lender *lender_of(PyObject *array) {
+    if (latest_lender && latest_lender->type == Py_TYPE(array))
+        return latest_lender;
     PyObject *type = (PyObject *)Py_TYPE(array), *known = PyDict_GetItem(lenders, type);
     if (known)
-        return PyLong_AsVoidPtr(known);
+        return latest_lender = PyLong_AsVoidPtr(known);
     struct lender *lender = PyMem_Malloc(sizeof *lender);
     PyObject *address = lender ? PyLong_FromVoidPtr(lender) : PyErr_NoMemory();
     if (lender)
-        *lender = (struct lender){exchange_api_of(type), attribute_or_null(type, "is_dense"),
+        *lender = (struct lender){Py_TYPE(array),
+                                  exchange_api_of(type),
+                                  attribute_or_null(type, "is_dense"),
                                   attribute_or_null(type, "is_neg"),
-                                  attribute_or_null(type, "storage_offset"), is_ndarray(type)};
+                                  attribute_or_null(type, "storage_offset"),
+                                  method_if_ndarray(type)};
     const bool is_noted = address && PyDict_SetItem(lenders, type, address) == 0;
     Py_XDECREF(address);
     if (is_noted)
@@ -238,8 +245,8 @@ static PyObject *capsule_with_keywords(PyObject *array, const struct workplace *
 
 /* Keywords would double NumPy's time, and only a read-only array needs them. A capsule of NumPy's
  * holds nothing but the array, so it can go while it is still in the cache. */
-static PyObject *capsule_from_numpy(PyObject *array, struct workplace *place) {
-    PyObject *capsule = PyObject_CallMethodObjArgs(array, method_name, NULL);
+static PyObject *capsule_from_numpy(PyObject *array, PyObject *method, struct workplace *place) {
+    PyObject *capsule = PyObject_CallFunctionObjArgs(method, array, NULL);
     if (!capsule && PyErr_ExceptionMatches(PyExc_BufferError)) {
         PyErr_Clear();
         capsule = capsule_with_keywords(array, place);
@@ -254,10 +261,11 @@ static PyObject *capsule_from_numpy(PyObject *array, struct workplace *place) {
 /* The capsule keeps its name, and so frees the tensor when it is given back. */
 static bool take_from_capsule(PyObject *array, const struct lender *lender, struct workplace *place,
                               struct loan *loan) {
-    PyObject *capsule =
-        lender->is_numpy ? capsule_from_numpy(array, place) : capsule_with_keywords(array, place);
+    PyObject *capsule = lender->numpy_dlpack
+                            ? capsule_from_numpy(array, lender->numpy_dlpack, place)
+                            : capsule_with_keywords(array, place);
     place->must_wait |= place->device.device_type == kDLCUDA;
-    if (!capsule || (!lender->is_numpy && !keep(capsule, place)))
+    if (!capsule || (!lender->numpy_dlpack && !keep(capsule, place)))
         return false;
     if (!PyCapsule_IsValid(capsule, "dltensor"))
         return take_newer_capsule(capsule, loan);

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from threading import RLock
+from types import NoneType
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from liboptim._binding import Array, Binding, Struct
@@ -101,16 +102,21 @@ class _Versions:
 
     def __init__(self, arrays: tuple[Array, ...]) -> None:
         torch = sys.modules.get("torch")
-        self.tensors = [
-            (id, each) for id, each in enumerate(arrays) if torch and isinstance(each, torch.Tensor)
+        self.ids = [
+            id for id, each in enumerate(arrays) if torch and isinstance(each, torch.Tensor)
         ]
+        self.tensors = [arrays[id] for id in self.ids]
+        self.count_write = torch.autograd.graph.increment_version if torch and self.ids else None
 
-    def increment(self, gradients: tuple[Any, ...] | None = None) -> None:
-        """Of those that have a gradient, or of all."""
-        if self.tensors:
-            sys.modules["torch"].autograd.graph.increment_version(
-                [x for id, x in self.tensors if gradients is None or gradients[id] is not None]
-            )
+    def increment(self, gradients: tuple[Any, ...] = ()) -> None:
+        """Of all but those whose gradient is None."""
+        if self.count_write is None:
+            return
+        if NoneType not in map(type, gradients):  # an array would compare its elements with None
+            self.count_write(self.tensors)
+        else:
+            pairs = zip(self.ids, self.tensors, strict=True)
+            self.count_write([tensor for id, tensor in pairs if gradients[id] is not None])
 
 
 class Adam:
@@ -221,7 +227,7 @@ class Adam:
         with self._lock:
             self._require_trained_weights("step")
             self._binding.lend(self._native.step, self._binding.arrays, listed)
-            self._versions.increment(None if self._held else listed)
+            self._versions.increment(() if self._held else listed)
 
     def accumulate(self, gradients: Each) -> None:
         """Under `gradients=`, adds these to the sums that the next step takes."""
