@@ -123,21 +123,21 @@ SHARED void set_rounding(struct coefficients *c, const optim_config *config,
     c->pace = pace_of(tensor, scheduled_now(config).beta2, t);
 }
 
-/* For update number `t`, of the tensor or of one of its rows. */
+/* For update number `t`, of the tensor or of one of its rows. A small step waits for these, so
+ * they take no division by 1. */
 SHARED struct coefficients coefficients_for(const optim_config *configs,
                                             const struct device_tensor *tensor, int64_t t,
                                             const struct decision *decision) {
     const optim_config *config = &configs[tensor->group];
     const bool f64 = tensor->layout.weights == OPTIM_F64;
     const struct scheduled now = scheduled_now(config);
-    /* A small step waits for these, so they start first, and no needless division follows them. */
-    const bool corrects = !config->no_bias_correction;
-    const double root_correction2 = corrects ? sqrt(bias_correction(now.beta2, t)) : 1;
-    const double correction1 = corrects ? bias_correction(now.beta1, t) : 1;
     const struct scales scales = scales_for(tensor, now);
     const double grad_factor = decision->grad_factor * scales.of_g;
     const double smallest = smallest_normal(f64);
     const double lr = now.lr * decision->lr_multiplier * tensor->lr_scale;
+    const bool corrects = !config->no_bias_correction;
+    const double correction1 = corrects ? bias_correction(now.beta1, t) : 1;
+    const double root_correction2 = corrects ? sqrt(bias_correction(now.beta2, t)) : 1;
     struct coefficients c;
     c.zeroes_grad = decision->zero_grad;
     c.starts_ema = false;

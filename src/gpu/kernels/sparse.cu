@@ -28,7 +28,8 @@ SHARED int64_t counts_to_advance(const struct sparse_item *item,
     return (tensor->row_steps ? item->count : 0) + 1;
 }
 
-static __global__ void __launch_bounds__(CTA_THREADS)
+/* Without the 1, ptxas may spill to fit more CTAs, which so little work does not need. */
+static __global__ void __launch_bounds__(CTA_THREADS, 1)
     prepare_rows_kernel(const __grid_constant__ table_arguments arguments) {
     const struct sparse_item *item = &arguments.item;
     const struct device_tensor *tensor = &arguments.step.tensors[item->slot];
