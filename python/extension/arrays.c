@@ -173,7 +173,7 @@ static bool bind(Arrays *self, int64_t id, PyObject *array, PyObject *gradient,
         return false;
     struct label label = {"the array", known->name};
     struct loan weights, values;
-    if (!borrow(array, TO_WRITE_AGAIN, label, place, &weights) ||
+    if (!borrow(array, TO_WRITE, label, place, &weights) ||
         !check_dtype(&weights.tensor, known->dtype, label))
         return false;
     if (weights.count != known->count)

@@ -333,11 +333,11 @@ bool borrow(PyObject *array, enum use use, struct label label, struct workplace 
             struct loan *loan) {
     const struct lender *lender = lender_of(array);
     loan->address = NULL;
-    if (!lender || (use != TO_WRITE_AGAIN && !check_lendable(lender, array, label)))
+    if (!lender || !check_lendable(lender, array, label))
         return false;
     if (!take(array, lender, place, loan))
         return name_in_error(array, label);
-    if (use != TO_READ && !loan->is_writable)
+    if (use == TO_WRITE && !loan->is_writable)
         return refuse(PyExc_ValueError, label, "is read-only");
     const DLTensor *tensor = &loan->tensor;
     if (!check_device(device_of(tensor), place->device, label))

@@ -32,8 +32,7 @@ struct loan {
     bool is_writable;
 };
 
-/* The last is for an array that has been borrowed before, and so is of a kind that can be. */
-enum use { TO_READ, TO_WRITE, TO_WRITE_AGAIN };
+enum use { TO_READ, TO_WRITE };
 
 bool prepare_loans(void);
 

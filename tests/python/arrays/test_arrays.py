@@ -290,7 +290,11 @@ def test_an_array_is_followed_when_its_memory_moves(tmp_path):
     optimizer.load(tmp_path / "run")
     assert (old == 1).all() and torch.allclose(tensor, torch.tensor(0.75))
 
-    for data, words in [(torch.ones(3), "has 3 elements"), (old.half(), "holds f16")]:
+    for data, words in [
+        (torch._neg_view(tensor.data), "is a negated view"),
+        (torch.ones(3), "has 3 elements"),
+        (old.half(), "holds f16"),
+    ]:
         tensor.data = data
         with pytest.raises((TypeError, ValueError), match=f"'w' {words}"):
             optimizer.step([data.clone()])
