@@ -2,7 +2,18 @@
 #include <immintrin.h>
 
 #define VECTOR_BYTES 64
+#define HAS_LOAD_REALS
 #include "cpu/isa/lanes.h"
+
+/* On Zen 4, a 64-byte load waits for a recent store to an address with the same low bits, and two
+ * of 32 bytes do not. Buffers of a power of two that malloc puts side by side, as PyTorch's are,
+ * would make a step in the caches up to three times as slow. */
+LANEWISE reals load_reals(const char *buffer, int64_t i) {
+    const __m256i *parts = (const __m256i *)(buffer + i * (int64_t)sizeof(real));
+    __m256i low = _mm256_loadu_si256(parts);
+    __asm__("" : "+v"(low)); /* or the compiler may join them again */
+    return (reals)_mm512_inserti64x4(_mm512_castsi256_si512(low), _mm256_loadu_si256(parts + 1), 1);
+}
 
 LANEWISE reals square_root(reals x) {
     return IS_F64 ? (reals)_mm512_sqrt_pd((__m512d)x) : (reals)_mm512_sqrt_ps((__m512)x);

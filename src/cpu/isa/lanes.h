@@ -50,11 +50,13 @@ LANEWISE lane_mask is_plus_zero(reals x) {
     return (lane_mask)x == 0;
 }
 
+#ifndef HAS_LOAD_REALS
 LANEWISE reals load_reals(const char *buffer, int64_t i) {
     reals x;
     memcpy(&x, buffer + i * (int64_t)sizeof(real), sizeof x);
     return x;
 }
+#endif
 
 LANEWISE void store_reals(char *buffer, int64_t i, reals x) {
     memcpy(buffer + i * (int64_t)sizeof(real), &x, sizeof x);
