@@ -29,7 +29,9 @@ LANEWISE reals smaller_or_second(reals a, reals b) {
                   : (reals)_mm512_min_ps((__m512)a, (__m512)b);
 }
 
-/* The compiler's form of it in fused/arithmetic.h makes AMSGrad a tenth slower in the cache. */
+/* The compiler's form of it in fused/arithmetic.h makes AMSGrad a tenth slower in the cache. This
+ * one leaves it to the hardware to compare a subnormal as zero. */
+#ifndef SOFTWARE_FLUSH
 #define HAS_MAXIMUM
 
 LANEWISE reals maximum(reals a, reals b) {
@@ -41,6 +43,7 @@ LANEWISE reals maximum(reals a, reals b) {
     return _mm512_mask_blend_ps(_mm512_mask_cmp_ps_mask(is_number, a, b, _CMP_NGT_UQ), a, b);
 #endif
 }
+#endif
 
 #define HAS_MASKED_BYTES
 
