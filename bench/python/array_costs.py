@@ -17,7 +17,7 @@ from workloads import F32, WEIGHT_DECAY, tensor_sizes
 
 WORKLOADS = ["1x16", "mlp", "2000x512"]
 MOST_FOR_A_STEP, MOST_FOR_A_TENSOR = 2e-6, 0.5e-6  # seconds, over the step from C
-SAMPLE_SECONDS = 0.002
+SAMPLE_SECONDS = 0.008  # several of the longest step, or that alone would start with cold caches
 
 
 def cpu_clock(work: Work, repeats: int) -> float:
