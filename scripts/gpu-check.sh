@@ -74,6 +74,15 @@ lacks_pytorch() {
 
 by_python_counts() { lacks_pytorch || by_counts; }
 
+by_pytest() {
+    if logged "No module named '?pytest"; then
+        outcome=skipped detail="$PYTHON has no pytest"
+    elif ! lacks_pytorch; then
+        detail=$(tail -n 1 "$log")
+        logged '[0-9]+ passed' || outcome=FAILED
+    fi
+}
+
 by_peak() {
     if logged "No module named 'tqdm'"; then
         outcome=skipped detail="$PYTHON has no tqdm"
@@ -205,6 +214,8 @@ check_results() {
         drop_in_stage expandable expandable_segments:True
         drop_in_stage malloc-async backend:cudaMallocAsync
     fi
+    start_stage clients 90 by_pytest env TEST_DEVICE=$torch_device "$PYTHON" -m pytest --quiet --tb=short \
+        -p no:cacheprovider tests/python/dropin/test_gpu_trainers.py tests/python/arrays/test_gpu_arrays.py
     program_stage nccl-self 60 by_counts test-nccl-own-messages
     program_stage nccl-loop-1 60 by_status cuda_loop_nccl --gpus 1
     await_stages

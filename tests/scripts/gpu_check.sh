@@ -26,7 +26,7 @@ check_with() {
     if [ $# = 1 ]; then rm "$mocks/$1"; elif [ $# = 2 ]; then mock "$1" "$2"; fi
     # The drop-in's tests pass, whatever the benchmarks do.
     if [ -z "${FAIL_DROP_IN:-}" ]; then
-        sed -i '1a case $1 in tests/*) echo "1 passed, 0 failed, 0 skipped"; exit ;; esac' "$mocks/python"
+        sed -i '1a case $1 in tests/* | -m) echo "1 passed, 0 failed, 0 skipped"; exit ;; esac' "$mocks/python"
     fi
     check_again
 }
@@ -87,6 +87,10 @@ check "a sanitizer that finds a fault" refuses '^racecheck  *FAILED' \
 check "no PyTorch" prints '^timing  *skipped' check_with python "echo \"No module named 'torch'\"; exit 1"
 check "a failure of the drop-in" refuses '^drop-in  *FAILED .*1 failed' \
     with FAIL_DROP_IN=1 check_with python 'echo "7 passed, 1 failed, 0 skipped"; exit 1'
+check "trainers whose tests are all skipped" refuses '^clients  *FAILED .*9 skipped' \
+    with FAIL_DROP_IN=1 check_with python 'echo "9 skipped"'
+check "no pytest" prints '^clients  *skipped .*no pytest' with FAIL_DROP_IN=1 check_with python \
+    'echo "1 passed, 0 failed"; [ "$1" != -m ] || { echo "No module named pytest"; exit 1; }'
 check "a 7B model over its cap" refuses '^finetune  *FAILED' \
     check_with python 'case $2 in examples/*) exit 1 ;; esac'
 check "optimizers that disagree" refuses '^timing  *FAILED' check_with python 'exit 1'
